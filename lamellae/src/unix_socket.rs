@@ -1,0 +1,43 @@
+//! Abstract Unix sockets that admit only this user. They leave no file behind.
+
+use std::io;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+
+use rustix::rand::{GetRandomFlags, getrandom};
+
+/// Listens under a fresh random name, which is returned too. The listener does not block.
+pub(crate) fn listen() -> io::Result<(UnixListener, String)> {
+    let mut random = [0; 16];
+    getrandom(&mut random, GetRandomFlags::empty())?;
+    let name = format!("lamellar-{:032x}", u128::from_ne_bytes(random));
+    let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+    listener.set_nonblocking(true)?;
+    Ok((listener, name))
+}
+
+/// The next waiting connection of this user. Those of other users are closed unread.
+pub(crate) fn accept(listener: &UnixListener) -> io::Result<Option<UnixStream>> {
+    loop {
+        match listener.accept() {
+            Ok((stream, _)) if is_this_user(&stream)? => return Ok(Some(stream)),
+            Ok(_) => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// Connects to a listener of this user.
+pub(crate) fn connect(name: &str) -> io::Result<UnixStream> {
+    let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)?;
+    if !is_this_user(&stream)? {
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "another user owns the socket"));
+    }
+    Ok(stream)
+}
+
+// An abstract socket has no file permissions, so this check is all that keeps others out.
+fn is_this_user(stream: &UnixStream) -> io::Result<bool> {
+    Ok(rustix::net::sockopt::socket_peercred(stream)?.uid == rustix::process::geteuid())
+}
