@@ -32,7 +32,10 @@ pub(crate) fn accept(listener: &UnixListener) -> io::Result<Option<UnixStream>> 
 pub(crate) fn connect(name: &str) -> io::Result<UnixStream> {
     let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)?;
     if !is_this_user(&stream)? {
-        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "another user owns the socket"));
+        return Err(io::Error::new(
+            io::ErrorKind::PermissionDenied,
+            "another user owns the socket",
+        ));
     }
     Ok(stream)
 }

@@ -1,0 +1,93 @@
+//! Batches arrive once, whole and in order.
+
+use std::thread;
+
+use super::end::{End, pattern};
+use crate::{Event, MIN_BATCH};
+
+pub(super) fn identity(mut end: End) {
+    assert_eq!((end.transport.my_pe(), end.transport.num_pes()), (end.pe, end.num_pes));
+    assert!(!end.transport.name().is_empty());
+    assert!(end.transport.max_batch() >= MIN_BATCH);
+    end.barrier();
+    end.leave();
+}
+
+pub(super) fn sizes(mut end: End) {
+    let most = end.transport.max_batch();
+    let sizes =
+        || (1..300).chain([most - 1, most, 1, most / 3, most, 70, most, most / 2 + 1, most]);
+    let batch = |from: usize, to: usize, len: usize| pattern(from * 7 + to + len, len);
+    for len in sizes() {
+        for pe in end.peers() {
+            let whole = batch(end.pe, pe, len);
+            let (head, tail) = whole.split_at(len / 3);
+            end.send(pe, &[head, &[], tail]);
+        }
+    }
+    for pe in end.peers() {
+        for len in sizes() {
+            assert!(end.receive(pe) == batch(pe, end.pe, len), "a batch of {len} bytes differs");
+        }
+    }
+    end.barrier();
+    end.leave();
+}
+
+pub(super) fn concurrent_senders(mut end: End) {
+    const THREADS: u8 = 3;
+    const BATCHES: usize = 2000;
+    let body = |n: usize| pattern(n, n % 200);
+    if end.pe == 0 {
+        let transport = &*end.transport;
+        thread::scope(|scope| {
+            let send_all = |thread: u8| {
+                for n in 0..BATCHES {
+                    while !transport.try_send(1, &[&[thread], &body(n)]) {
+                        thread::yield_now();
+                    }
+                }
+            };
+            let senders: Vec<_> =
+                (0..THREADS).map(|thread| scope.spawn(move || send_all(thread))).collect();
+            while !senders.iter().all(|sender| sender.is_finished()) {
+                transport.poll(&mut |event| panic!("nothing was sent, but got {event:?}"));
+                thread::yield_now();
+            }
+        });
+        end.send(1, &[b"done"]);
+    } else {
+        let mut next = [0; THREADS as usize];
+        for _ in 0..next.len() * BATCHES {
+            let batch = end.receive(0);
+            let n = &mut next[usize::from(batch[0])];
+            assert_eq!(batch[1..], body(*n));
+            *n += 1;
+        }
+        assert_eq!(end.receive(0), b"done");
+    }
+    end.barrier();
+    end.leave();
+}
+
+pub(super) fn sending_from_poll(mut end: End) {
+    if end.pe == 0 {
+        end.send(1, &[b"echo"]);
+        assert_eq!(end.receive(1), b"echo");
+    } else {
+        let mut accepted = None;
+        while accepted.is_none() {
+            end.transport.poll(&mut |event| {
+                let Event::Batch { source, bytes } = event else { panic!("unexpected {event:?}") };
+                accepted = Some(end.transport.try_send(source, &[bytes]));
+                end.transport.wake();
+            });
+            thread::yield_now();
+        }
+        if accepted == Some(false) {
+            end.send(0, &[b"echo"]);
+        }
+    }
+    end.barrier();
+    end.leave();
+}

@@ -1,0 +1,107 @@
+//! One PE under test, with blocking calls built from the trait's.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Barrier};
+
+use crate::{Departure, Event, Lamellae};
+
+pub(super) struct End {
+    pub(super) transport: Box<dyn Lamellae>,
+    pub(super) pe: usize,
+    pub(super) num_pes: usize,
+    meeting: Arc<Barrier>,
+    batches: Vec<VecDeque<Vec<u8>>>,
+    departures: Vec<Option<Departure>>,
+}
+
+/// `len` bytes that differ from place to place and from `seed` to `seed`.
+pub(super) fn pattern(seed: usize, len: usize) -> Vec<u8> {
+    (0..len).map(|i| ((i + seed * 101) % 251) as u8).collect()
+}
+
+impl End {
+    pub(super) fn new(
+        transport: Box<dyn Lamellae>,
+        pe: usize,
+        num_pes: usize,
+        meeting: Arc<Barrier>,
+    ) -> Self {
+        let (batches, departures) = (vec![VecDeque::new(); num_pes], vec![None; num_pes]);
+        Self { transport, pe, num_pes, meeting, batches, departures }
+    }
+
+    pub(super) fn peers(&self) -> impl Iterator<Item = usize> + use<> {
+        let me = self.pe;
+        (0..self.num_pes).filter(move |&pe| pe != me)
+    }
+
+    /// Waits for the other PEs' threads without using the transport.
+    pub(super) fn meet(&self) {
+        self.meeting.wait();
+    }
+
+    /// Waits for the other PEs, and keeps the transport going meanwhile.
+    pub(super) fn barrier(&mut self) {
+        self.peers().for_each(|pe| self.send(pe, &[b"barrier"]));
+        self.peers().for_each(|pe| assert_eq!(self.receive(pe), b"barrier"));
+    }
+
+    /// Leaves in order, which delivers whatever the transport still holds.
+    pub(super) fn leave(self) {
+        self.transport.close(&Departure::Goodbye);
+    }
+
+    /// Polls and sleeps until `ready` gives a value. It sleeps without a limit, so a lost wake-up
+    /// is a hang.
+    pub(super) fn until<T>(&mut self, mut ready: impl FnMut(&mut Self) -> Option<T>) -> T {
+        loop {
+            let had_events = self.poll();
+            if let Some(value) = ready(self) {
+                return value;
+            }
+            if !had_events {
+                self.transport.wait(None);
+            }
+        }
+    }
+
+    pub(super) fn send(&mut self, pe: usize, parts: &[&[u8]]) {
+        self.until(|end| end.transport.try_send(pe, parts).then_some(()));
+    }
+
+    pub(super) fn receive(&mut self, source: usize) -> Vec<u8> {
+        self.until(|end| {
+            let batch = end.batches[source].pop_front();
+            assert!(
+                batch.is_some() || end.departures[source].is_none(),
+                "a batch from PE {source} is lost"
+            );
+            batch
+        })
+    }
+
+    pub(super) fn departure_of(&mut self, pe: usize) -> Departure {
+        self.until(|end| end.departures[pe].clone())
+    }
+
+    fn poll(&mut self) -> bool {
+        let mut had_events = false;
+        self.transport.poll(&mut |event| {
+            had_events = true;
+            match event {
+                Event::Batch { source, bytes } => {
+                    assert_eq!(
+                        self.departures[source], None,
+                        "a batch followed PE {source}'s departure"
+                    );
+                    self.batches[source].push_back(bytes.to_vec());
+                }
+                Event::Departed { pe, how } => {
+                    assert_ne!(pe, self.pe, "a PE was told of its own departure");
+                    assert_eq!(self.departures[pe].replace(how), None, "PE {pe} departed twice");
+                }
+            }
+        });
+        had_events
+    }
+}

@@ -1,0 +1,93 @@
+//! Exposed memory, where a transport has it.
+
+use std::sync::mpsc;
+use std::thread;
+
+use super::end::{End, pattern};
+use crate::Result;
+use crate::memory::{Access, AtomicOp, Exposed, Pages, Width, Window};
+
+const LEN: usize = 100_003;
+
+/// Exposes `LEN` bytes, and attaches to those of every PE.
+fn share(end: &mut End) -> Option<(Box<dyn Exposed>, Vec<Box<dyn Window>>)> {
+    let exposed = end.transport.memory()?.expose(LEN).expect("memory can be exposed");
+    assert!(contents(exposed.pages()) == [0; LEN], "exposed memory must start as zeros");
+    end.peers().for_each(|pe| end.send(pe, &[&exposed.key()]));
+    let attach = |pe| {
+        let key = if pe == end.pe { exposed.key() } else { end.receive(pe) };
+        Some(end.transport.memory()?.attach(pe, &key).expect("exposed memory can be attached"))
+    };
+    let windows = (0..3).map(attach).collect::<Option<_>>()?;
+    Some((exposed, windows))
+}
+
+fn contents(pages: &Pages) -> Vec<u8> {
+    let mut bytes = vec![0; pages.len()];
+    pages.read(0, &mut bytes).expect("the range is whole");
+    bytes
+}
+
+fn holding(bytes: &[u8]) -> Pages {
+    let pages = Pages::zeroed(bytes.len()).expect("memory can be mapped");
+    pages.write(0, bytes).expect("the range is whole");
+    pages
+}
+
+fn complete(end: &mut End, window: &dyn Window, at: usize, access: Access) -> Result<u64> {
+    let (done, outcome) = mpsc::channel();
+    window.start(at, access, Box::new(move |result| done.send(result).expect("the check waits")));
+    end.until(|_| outcome.try_recv().ok())
+}
+
+pub(super) fn put_and_get(mut end: End) {
+    let Some((exposed, windows)) = share(&mut end) else { return end.leave() };
+    let (next, previous) = ((end.pe + 1) % 3, (end.pe + 2) % 3);
+    let put = |pe| Access::Put(holding(&pattern(pe, LEN - 3)));
+    let mine = end.pe;
+    complete(&mut end, &*windows[next], 3, put(mine)).expect("a put in bounds succeeds");
+    complete(&mut end, &*windows[next], 4, put(mine)).expect_err("a put past the end fails");
+    end.barrier();
+    assert!(contents(exposed.pages()) == [&[0; 3][..], &pattern(previous, LEN - 3)].concat());
+
+    for (pe, window) in windows.iter().enumerate() {
+        let fetched = holding(&[0xff; 1000]);
+        complete(&mut end, &**window, 103, Access::Get(fetched.clone()))
+            .expect("a get in bounds succeeds");
+        assert_eq!(contents(&fetched), pattern((pe + 2) % 3, 1100)[100..]);
+        complete(&mut end, &**window, usize::MAX, Access::Get(fetched))
+            .expect_err("a get past the end fails");
+    }
+    end.barrier();
+    end.leave();
+}
+
+pub(super) fn atomics(mut end: End) {
+    const ROUNDS: u64 = 500;
+    let Some((_exposed, windows)) = share(&mut end) else { return end.leave() };
+    for (at, width) in [(8, Width::U64), (4, Width::U32)] {
+        let apply = |end: &mut End, op| {
+            complete(end, &*windows[0], at, Access::Atomic(width, op))
+                .expect("an aligned atomic succeeds")
+        };
+        for _ in 0..ROUNDS {
+            let mut current = apply(&mut end, AtomicOp::Add(1));
+            loop {
+                match apply(&mut end, AtomicOp::CompareExchange { current, new: current + 2 }) {
+                    previous if previous == current => break,
+                    previous => current = previous,
+                }
+                thread::yield_now();
+            }
+        }
+        end.barrier();
+        if end.pe == 1 {
+            assert_eq!(apply(&mut end, AtomicOp::Swap(5)), 3 * 3 * ROUNDS);
+            assert_eq!(apply(&mut end, AtomicOp::Load), 5);
+        }
+    }
+    complete(&mut end, &*windows[0], 2, Access::Atomic(Width::U32, AtomicOp::Load))
+        .expect_err("a misaligned atomic fails");
+    end.barrier();
+    end.leave();
+}

@@ -1,0 +1,63 @@
+//! Atomic operations on a word of exposed memory.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::Pages;
+use crate::Result;
+
+/// The size of an atomic word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Width {
+    /// Four bytes. Operands are cut to their low half.
+    U32,
+    /// Eight bytes.
+    U64,
+}
+
+/// What to do to a word. Each operation yields the previous value; any other can be built from
+/// `CompareExchange`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AtomicOp {
+    /// Changes nothing.
+    Load,
+    /// Stores the operand.
+    Swap(u64),
+    /// Adds the operand, wrapping.
+    Add(u64),
+    /// Stores `new` if the word equals `current`.
+    CompareExchange {
+        /// The value expected.
+        current: u64,
+        /// Its replacement.
+        new: u64,
+    },
+}
+
+macro_rules! apply {
+    ($word:expr, $op:expr) => {
+        match $op {
+            AtomicOp::Load => $word.load(SeqCst),
+            AtomicOp::Swap(new) => $word.swap(new as _, SeqCst),
+            AtomicOp::Add(amount) => $word.fetch_add(amount as _, SeqCst),
+            AtomicOp::CompareExchange { current, new } => $word
+                .compare_exchange(current as _, new as _, SeqCst, SeqCst)
+                .unwrap_or_else(|old| old),
+        }
+    };
+}
+
+impl Pages {
+    /// Applies `op` to the word at byte `at`, sequentially consistently, and returns its previous
+    /// value.
+    ///
+    /// # Errors
+    /// The word is out of bounds or misaligned.
+    #[inline]
+    pub fn atomic(&self, at: usize, width: Width, op: AtomicOp) -> Result<u64> {
+        Ok(match width {
+            Width::U32 => apply!(self.word::<AtomicU32>(at)?, op).into(),
+            Width::U64 => apply!(self.word::<AtomicU64>(at)?, op),
+        })
+    }
+}

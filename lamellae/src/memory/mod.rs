@@ -1,0 +1,74 @@
+//! Exposed memory: bytes that other PEs read, write and update without their owner's help.
+
+mod atomic;
+mod pages;
+
+pub use atomic::{AtomicOp, Width};
+pub use pages::Pages;
+
+use crate::Result;
+
+/// A transport's one-sided half.
+pub trait Memory: Send + Sync {
+    /// Makes `len` zeroed bytes, aligned to a page, that peers can [`attach`](Self::attach) to.
+    /// `len` is not 0.
+    ///
+    /// # Errors
+    /// The memory cannot be had.
+    fn expose(&self, len: usize) -> Result<Box<dyn Exposed>>;
+
+    /// Opens the memory that `pe`, which may be this PE, has exposed under `key`.
+    ///
+    /// # Errors
+    /// The key is malformed, or the memory cannot be mapped.
+    fn attach(&self, pe: usize, key: &[u8]) -> Result<Box<dyn Window>>;
+}
+
+/// Memory that this PE has exposed. Dropping it withdraws it.
+pub trait Exposed: Send + Sync {
+    /// The memory, as its owner sees it.
+    fn pages(&self) -> &Pages;
+
+    /// What a peer needs to attach.
+    fn key(&self) -> Vec<u8>;
+}
+
+/// A way into memory that some PE has exposed.
+pub trait Window: Send + Sync {
+    /// The memory itself, if this process can address it.
+    fn mapped(&self) -> Option<&Pages> {
+        None
+    }
+
+    /// Starts `access` at byte `at`. Once it has taken effect, `done` is called, from this call or
+    /// from a later [`poll`](crate::Lamellae::poll).
+    fn start(&self, at: usize, access: Access, done: Done);
+}
+
+/// Receives the outcome of an [`Access`]: an atomic's previous value, or else 0.
+pub type Done = Box<dyn FnOnce(Result<u64>) + Send>;
+
+/// A one-sided operation. It owns its local memory, so it cannot outlive it.
+#[derive(Debug)]
+pub enum Access {
+    /// Copies these bytes to the window.
+    Put(Pages),
+    /// Fills these bytes from the window.
+    Get(Pages),
+    /// Updates one aligned word, atomically against every other `Atomic` of that width.
+    Atomic(Width, AtomicOp),
+}
+
+impl Window for Pages {
+    fn mapped(&self) -> Option<&Pages> {
+        Some(self)
+    }
+
+    fn start(&self, at: usize, access: Access, done: Done) {
+        done(match access {
+            Access::Put(from) => self.copy_from(at, &from, 0, from.len()).map(|()| 0),
+            Access::Get(into) => into.copy_from(0, self, at, into.len()).map(|()| 0),
+            Access::Atomic(width, op) => self.atomic(at, width, op),
+        });
+    }
+}

@@ -1,0 +1,186 @@
+//! Mapped memory that others may change at any time.
+
+use std::ffi::c_void;
+use std::os::fd::BorrowedFd;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+use crate::error::Context;
+use crate::{Error, ErrorKind, Result};
+
+/// A range of mapped memory, which stays mapped while any clone or slice of it lives.
+///
+/// Other threads, processes or devices may write it at any time, so it is never lent as a Rust
+/// slice. Copies that race leave unspecified bytes, and nothing worse.
+#[derive(Clone, Debug)]
+pub struct Pages {
+    start: NonNull<u8>,
+    len: usize,
+    _mapping: Arc<Mapping>,
+}
+
+#[derive(Debug)]
+struct Mapping {
+    address: usize,
+    len: usize,
+}
+
+// SAFETY: the memory belongs to no thread, and is reached only by atomics and opaque copies.
+unsafe impl Send for Pages {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Pages {}
+
+/// An atomic integer: any bytes are a valid one, and it may be shared while it changes.
+pub(crate) trait Word {}
+impl Word for AtomicU32 {}
+impl Word for AtomicU64 {}
+
+const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+
+impl Pages {
+    /// Maps `len` zeroed bytes that are private to this process.
+    ///
+    /// # Errors
+    /// `len` is 0, or the system has no room.
+    pub fn zeroed(len: usize) -> Result<Self> {
+        // SAFETY: the kernel picks the address, so no existing memory is replaced.
+        let start =
+            unsafe { mm::mmap_anonymous(ptr::null_mut(), len, READ_WRITE, MapFlags::PRIVATE) };
+        Self::own(start, len)
+    }
+
+    /// Maps part of a file that cannot shrink.
+    pub(crate) fn shared(file: BorrowedFd<'_>, offset: u64, len: usize) -> Result<Self> {
+        // SAFETY: the kernel picks the address, so no existing memory is replaced.
+        let start =
+            unsafe { mm::mmap(ptr::null_mut(), len, READ_WRITE, MapFlags::SHARED, file, offset) };
+        Self::own(start, len)
+    }
+
+    fn own(mapped: rustix::io::Result<*mut c_void>, len: usize) -> Result<Self> {
+        let start = mapped.cannot(format_args!("map {len} bytes"))?;
+        let _mapping = Arc::new(Mapping { address: start.expose_provenance(), len });
+        Ok(Self { start: NonNull::new(start.cast()).expect("mmap returns no null"), len, _mapping })
+    }
+
+    /// The number of bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The address of the first byte, to give to a device or the kernel.
+    #[inline]
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
+    /// The `len` bytes from `at`.
+    ///
+    /// # Errors
+    /// They are out of bounds.
+    pub fn slice(&self, at: usize, len: usize) -> Result<Self> {
+        Ok(Self { start: self.locate(at, len)?, len, _mapping: self._mapping.clone() })
+    }
+
+    /// Copies `bytes` in, from byte `at` on.
+    ///
+    /// # Errors
+    /// They do not fit, and nothing is written.
+    #[inline]
+    pub fn write(&self, at: usize, bytes: &[u8]) -> Result<()> {
+        let to = self.locate(at, bytes.len())?;
+        // SAFETY: `locate` checked the target, and the source is a live slice.
+        unsafe { opaque_copy(to.as_ptr(), bytes.as_ptr(), bytes.len()) };
+        Ok(())
+    }
+
+    /// Fills `out`, from byte `at` on.
+    ///
+    /// # Errors
+    /// The range is out of bounds.
+    #[inline]
+    pub fn read(&self, at: usize, out: &mut [u8]) -> Result<()> {
+        let from = self.locate(at, out.len())?;
+        // SAFETY: `locate` checked the source, and the target is a live, exclusive slice.
+        unsafe { opaque_copy(out.as_mut_ptr(), from.as_ptr(), out.len()) };
+        Ok(())
+    }
+
+    /// Copies the `len` bytes at `source_at` of `source` to byte `at`. The two may overlap.
+    ///
+    /// # Errors
+    /// Either range is out of bounds, and nothing is written.
+    pub fn copy_from(&self, at: usize, source: &Pages, source_at: usize, len: usize) -> Result<()> {
+        let (to, from) = (self.locate(at, len)?, source.locate(source_at, len)?);
+        // SAFETY: `locate` checked both ranges.
+        unsafe { opaque_copy(to.as_ptr(), from.as_ptr(), len) };
+        Ok(())
+    }
+
+    /// The atomic at byte `at`.
+    #[inline]
+    pub(crate) fn word<W: Word>(&self, at: usize) -> Result<&W> {
+        let word = self.locate(at, size_of::<W>())?.cast::<W>();
+        if !word.is_aligned() {
+            return Err(misaligned(at, size_of::<W>()));
+        }
+        // SAFETY: it is in bounds, aligned and mapped while `self` lives, and `W` is a `Word`.
+        Ok(unsafe { word.as_ref() })
+    }
+
+    /// The address of byte `at`, if `len` bytes fit there.
+    #[inline]
+    pub(crate) fn locate(&self, at: usize, len: usize) -> Result<NonNull<u8>> {
+        if at > self.len || len > self.len - at {
+            return Err(out_of_bounds(at, len, self.len));
+        }
+        // SAFETY: `at` is within the mapping, or just past it.
+        Ok(unsafe { self.start.add(at) })
+    }
+}
+
+#[cold]
+fn out_of_bounds(at: usize, len: usize, size: usize) -> Error {
+    Error::new(ErrorKind::OutOfBounds, format!("{len} bytes at offset {at} do not fit in {size}"))
+}
+
+#[cold]
+fn misaligned(at: usize, size: usize) -> Error {
+    Error::new(ErrorKind::OutOfBounds, format!("offset {at} is misaligned for {size} bytes"))
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this is a whole mapping of ours, and the last `Pages` in it has gone.
+        let _ = unsafe { mm::munmap(ptr::with_exposed_provenance_mut(self.address), self.len) };
+    }
+}
+
+/// `memmove`, called from assembly. To the compiler it is a run of relaxed atomic byte accesses,
+/// so a race on either range is not undefined behaviour.
+///
+/// # Safety
+/// `from` must be readable and `to` writable for `len` bytes.
+#[inline]
+unsafe fn opaque_copy(to: *mut u8, from: *const u8, len: usize) {
+    let memmove: unsafe extern "C" fn(_, _, _) -> _ = libc::memmove;
+    // SAFETY: a call by the C convention, with arguments that the caller vouches for.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("call {}", in(reg) memmove, in("rdi") to, in("rsi") from, in("rdx") len, clobber_abi("C"));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("blr {}", in(reg) memmove, in("x0") to, in("x1") from, in("x2") len, clobber_abi("C"));
+    }
+}
+
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("Lamellar runs on Linux, on x86-64 and AArch64");

@@ -1,0 +1,201 @@
+//! Rings between every two PEs of a host: the transport behind both `local` and `shmem`.
+
+mod arena;
+mod layout;
+mod ring;
+mod station;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+pub(crate) use arena::Arena;
+use ring::{Position, Ring, Writer};
+use station::Exit;
+
+use crate::memory::Memory;
+use crate::{Departure, Event, Lamellae};
+
+/// Batches taken from one ring in one poll, so that no writer starves the rest.
+const BURST: usize = 8;
+
+/// One PE's end of the rings.
+pub(crate) struct Mesh {
+    name: &'static str,
+    my_pe: usize,
+    arena: Arena,
+    writers: Box<[Mutex<Writer>]>,
+    reader: Mutex<Reader>,
+    closed: AtomicBool,
+    /// Whatever must live exactly as long as this end.
+    _companion: Box<dyn Send + Sync>,
+}
+
+struct Reader {
+    /// `None` once that PE's departure has been reported.
+    positions: Box<[Option<Position>]>,
+    departures_seen: u32,
+}
+
+impl Mesh {
+    /// # Safety
+    /// No other `Mesh` may ever be made for `my_pe` on this arena's file, in any process.
+    pub(crate) unsafe fn new(
+        name: &'static str,
+        arena: Arena,
+        my_pe: usize,
+        companion: impl Send + Sync + 'static,
+    ) -> Self {
+        let pes = 0..arena.layout.num_pes();
+        let positions = pes.clone().map(|pe| (pe != my_pe).then(Position::default)).collect();
+        Self {
+            name,
+            my_pe,
+            arena,
+            writers: pes.map(|_| Mutex::default()).collect(),
+            reader: Mutex::new(Reader { positions, departures_seen: 0 }),
+            closed: AtomicBool::new(false),
+            _companion: Box::new(companion),
+        }
+    }
+
+    /// Takes up to `most` batches from `source`'s ring.
+    #[inline]
+    fn drain(
+        &self,
+        reader: &mut Reader,
+        source: usize,
+        most: usize,
+        on_event: &mut dyn FnMut(Event<'_>),
+    ) {
+        let Some(position) = &mut reader.positions[source] else { return };
+        let ring = self.arena.layout.ring(source, self.my_pe);
+        for _ in 0..most {
+            // SAFETY: only this `Mesh` reads rings into its PE, and it has one position for each.
+            match unsafe { ring.pop(position, |bytes| on_event(Event::Batch { source, bytes })) } {
+                None => break,
+                Some(true) => self.arena.layout.station(source).ring_bell(),
+                Some(false) => {}
+            }
+        }
+    }
+
+    #[cold]
+    fn report_departures(&self, reader: &mut Reader, on_event: &mut dyn FnMut(Event<'_>)) {
+        let mut departed: Vec<_> = (0..self.num_pes())
+            .filter(|&pe| reader.positions[pe].is_some())
+            .filter_map(|pe| Some((pe, self.arena.layout.station(pe).departure()?)))
+            .collect();
+        departed.sort_by_key(|(_, (ticket, _))| *ticket);
+        for (pe, (_, how)) in departed {
+            self.drain(reader, pe, usize::MAX, on_event);
+            reader.positions[pe] = None;
+            on_event(Event::Departed { pe, how });
+        }
+    }
+}
+
+impl Arena {
+    /// Tells every PE that `pe`'s process has ended.
+    pub(crate) fn report_death(&self, pe: usize, reporter: usize) {
+        self.record_exit(pe, Exit::Died);
+        // Every other process sees the death for itself.
+        self.layout.station(reporter).ring_bell();
+    }
+
+    fn record_exit(&self, pe: usize, exit: Exit) {
+        let ticket = self.layout.departure_tickets().fetch_add(1, AcqRel);
+        self.layout.station(pe).set_exit(exit, ticket);
+        self.layout.departures().fetch_add(1, AcqRel);
+    }
+}
+
+impl Lamellae for Mesh {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn my_pe(&self) -> usize {
+        self.my_pe
+    }
+
+    fn num_pes(&self) -> usize {
+        self.arena.layout.num_pes()
+    }
+
+    fn max_batch(&self) -> usize {
+        Ring::max_batch(self.arena.layout.sizes.ring_data)
+    }
+
+    fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool {
+        let ring = self.arena.layout.ring(self.my_pe, pe);
+        let station = self.arena.layout.station(pe);
+        // SAFETY: only this `Mesh` writes rings out of its PE, and it has one writer for each.
+        if unsafe { ring.push(&mut self.writers[pe].lock(), parts) } {
+            station.announce(self.my_pe);
+            return true;
+        }
+        station.has_left()
+    }
+
+    fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
+        let reader = &mut *self.reader.lock();
+        let station = self.arena.layout.station(self.my_pe);
+        station
+            .for_each_watched(self.num_pes(), |source| self.drain(reader, source, BURST, on_event));
+        let departures = self.arena.layout.departures().load(Acquire);
+        if departures != reader.departures_seen {
+            reader.departures_seen = departures;
+            self.report_departures(reader, on_event);
+        }
+    }
+
+    fn wait(&self, limit: Option<Duration>) {
+        let layout = &self.arena.layout;
+        let station = layout.station(self.my_pe);
+        let reader = self.reader.lock();
+        let mut ready = layout.departures().load(Acquire) != reader.departures_seen;
+        station.unwatch_all(self.num_pes(), |source| {
+            let ring = layout.ring(source, self.my_pe);
+            if reader.positions[source].is_some_and(|position| ring.peek(position).is_some()) {
+                station.watch(source);
+                ready = true;
+            }
+        });
+        drop(reader);
+        if !ready {
+            station.sleep(limit);
+        }
+    }
+
+    fn wake(&self) {
+        self.arena.layout.station(self.my_pe).ring_bell();
+    }
+
+    fn close(&self, how: &Departure) {
+        if self.closed.swap(true, AcqRel) {
+            return;
+        }
+        let exit = match how {
+            Departure::Goodbye => Exit::Goodbye,
+            Departure::Failed(reason) => {
+                self.arena.layout.station(self.my_pe).set_reason(reason);
+                Exit::GaveUp
+            }
+        };
+        self.arena.record_exit(self.my_pe, exit);
+        (0..self.num_pes()).for_each(|pe| self.arena.layout.station(pe).ring_bell());
+    }
+
+    fn memory(&self) -> Option<&dyn Memory> {
+        Some(&self.arena)
+    }
+}
+
+impl Drop for Mesh {
+    fn drop(&mut self) {
+        self.close(&Departure::Failed("dropped its transport without shutting down".into()));
+    }
+}

@@ -1,0 +1,160 @@
+//! A PE's shared state: which rings it watches, the bell it sleeps on, and whether it has left.
+//!
+//! # Why no wake-up is lost
+//!
+//! A PE polls only the rings whose bit is set in its station. A writer pushes a batch, fences, and
+//! looks at its bit; if that is clear it sets it and rings the bell. Before sleeping, the PE clears
+//! every bit, fences, and looks at those rings once more. Of two such fences one comes first, so
+//! either the PE sees the batch or the writer sees a clear bit. The bell stays rung until a sleeper
+//! has heard it. In steady traffic the bit stays set, and a writer only reads it from its cache.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::time::Duration;
+
+use rustix::thread::futex;
+
+use super::layout::LINE_PAIR;
+use crate::Departure;
+use crate::memory::Pages;
+
+const BELL: usize = 0;
+const STATUS: usize = 8;
+const REASON_LEN: usize = 16;
+const REASON: usize = LINE_PAIR;
+const MAX_REASON: usize = 1024;
+const WATCHED: usize = REASON + MAX_REASON;
+
+// The bell.
+const QUIET: u32 = 0;
+const SLEEPING: u32 = 1;
+const RUNG: u32 = 2;
+
+/// How a PE left. It is stored in the low half of the status, under the departure's ticket.
+#[derive(Clone, Copy)]
+pub(super) enum Exit {
+    Goodbye = 1,
+    GaveUp = 2,
+    Died = 3,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Station<'a> {
+    pages: &'a Pages,
+    start: usize,
+}
+
+impl<'a> Station<'a> {
+    pub(super) fn bytes(num_pes: usize) -> usize {
+        WATCHED + num_pes.div_ceil(8).next_multiple_of(LINE_PAIR)
+    }
+
+    #[inline]
+    pub(super) fn at(pages: &'a Pages, start: usize) -> Self {
+        Self { pages, start }
+    }
+
+    /// Tells this PE that `writer` has just pushed a batch.
+    #[inline]
+    pub(super) fn announce(self, writer: usize) {
+        fence(SeqCst);
+        if self.watched(writer / 64).load(Relaxed) & 1 << (writer % 64) == 0 {
+            self.watch(writer);
+            self.ring_bell();
+        }
+    }
+
+    pub(super) fn watch(self, writer: usize) {
+        self.watched(writer / 64).fetch_or(1 << (writer % 64), AcqRel);
+    }
+
+    /// Visits the writers whose rings may hold something.
+    #[inline]
+    pub(super) fn for_each_watched(self, num_pes: usize, mut visit: impl FnMut(usize)) {
+        for word in 0..num_pes.div_ceil(64) {
+            for_each_bit(word, self.watched(word).load(Acquire), &mut visit);
+        }
+    }
+
+    /// Stops watching every ring, and visits those that need a last look.
+    pub(super) fn unwatch_all(self, num_pes: usize, mut look_again: impl FnMut(usize)) {
+        for word in 0..num_pes.div_ceil(64) {
+            let bits = self.watched(word).swap(0, AcqRel);
+            fence(SeqCst);
+            for_each_bit(word, bits, &mut look_again);
+        }
+    }
+
+    pub(super) fn ring_bell(self) {
+        if self.bell().swap(RUNG, AcqRel) == SLEEPING {
+            // A private futex would not reach other processes.
+            let _ = futex::wake(self.bell(), futex::Flags::empty(), 1);
+        }
+    }
+
+    /// Sleeps unless the bell has been rung since the last call. One thread at a time may.
+    pub(super) fn sleep(self, limit: Option<Duration>) {
+        if self.bell().swap(SLEEPING, AcqRel) != RUNG {
+            let limit = limit.and_then(|limit| futex::Timespec::try_from(limit).ok());
+            let _ = futex::wait(self.bell(), futex::Flags::empty(), SLEEPING, limit.as_ref());
+        }
+        self.bell().swap(QUIET, AcqRel);
+    }
+
+    /// Stores why this PE gave up. Only the PE itself calls this, once, before `set_exit`.
+    pub(super) fn set_reason(self, reason: &str) {
+        let reason = &reason[..reason.floor_char_boundary(MAX_REASON)];
+        self.pages.write(self.start + REASON, reason.as_bytes()).expect("the station is mapped");
+        self.word(REASON_LEN).store(reason.len() as u64, Release);
+    }
+
+    /// Records that this PE has left, unless that is known already.
+    pub(super) fn set_exit(self, exit: Exit, ticket: u32) {
+        let status = u64::from(ticket) << 32 | exit as u64;
+        let _ = self.word(STATUS).compare_exchange(0, status, AcqRel, Acquire);
+    }
+
+    pub(super) fn has_left(self) -> bool {
+        self.word(STATUS).load(Acquire) != 0
+    }
+
+    /// The ticket and manner of this PE's departure.
+    pub(super) fn departure(self) -> Option<(u32, Departure)> {
+        let status = self.word(STATUS).load(Acquire);
+        let how = match status as u32 {
+            0 => return None,
+            exit if exit == Exit::Goodbye as u32 => Departure::Goodbye,
+            exit if exit == Exit::GaveUp as u32 => Departure::Failed(self.reason()),
+            _ => Departure::Failed("has died: its process ended without shutting down".into()),
+        };
+        Some(((status >> 32) as u32, how))
+    }
+
+    fn reason(self) -> String {
+        let mut reason = vec![0; MAX_REASON.min(self.word(REASON_LEN).load(Acquire) as usize)];
+        self.pages.read(self.start + REASON, &mut reason).expect("the station is mapped");
+        String::from_utf8_lossy(&reason).into_owned()
+    }
+
+    fn bell(self) -> &'a AtomicU32 {
+        self.pages.word(self.start + BELL).expect("the station is mapped")
+    }
+
+    #[inline]
+    fn watched(self, word: usize) -> &'a AtomicU64 {
+        self.word(WATCHED + word * size_of::<u64>())
+    }
+
+    #[inline]
+    fn word(self, offset: usize) -> &'a AtomicU64 {
+        self.pages.word(self.start + offset).expect("the station is mapped")
+    }
+}
+
+#[inline]
+fn for_each_bit(word: usize, mut bits: u64, visit: &mut impl FnMut(usize)) {
+    while bits != 0 {
+        visit(word * 64 + bits.trailing_zeros() as usize);
+        bits &= bits - 1;
+    }
+}

@@ -1,0 +1,92 @@
+//! The contract between the runtime and a transport.
+
+use std::time::Duration;
+
+use crate::memory::Memory;
+
+/// The least that [`Lamellae::max_batch`] may return.
+pub const MIN_BATCH: usize = 4096;
+
+/// One PE's end of a transport.
+///
+/// A transport must do three things:
+///
+/// - **Deliver.** An accepted batch arrives once, whole, and after those accepted earlier for the
+///   same PE. It may need the sender to go on calling [`poll`](Self::poll) or
+///   [`wait`](Self::wait), or to [`close`](Self::close).
+/// - **Sleep** until there is work.
+/// - **Report** each peer that leaves or dies, once, after the last batch from it.
+///
+/// Any method may be called from any thread, at the same time as any other, except that two calls
+/// of `poll` never overlap, nor two of `wait`. Only `wait` and `close` may block.
+pub trait Lamellae: Send + Sync + 'static {
+    /// A short name, such as `"shmem"`.
+    fn name(&self) -> &str;
+
+    /// This PE's rank.
+    fn my_pe(&self) -> usize;
+
+    /// The number of PEs in the job.
+    fn num_pes(&self) -> usize;
+
+    /// The most bytes in one batch. It never changes, and is at least [`MIN_BATCH`].
+    fn max_batch(&self) -> usize;
+
+    /// Sends `parts`, joined into one batch, to `pe`, or returns `false` if there is no room now.
+    ///
+    /// The batch is never empty and `pe` is never this PE. A batch for a PE that has departed is
+    /// accepted and discarded.
+    #[must_use]
+    fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool;
+
+    /// Hands a bounded number of events to `on_event`, which may call [`try_send`](Self::try_send)
+    /// and [`wake`](Self::wake).
+    fn poll(&self, on_event: &mut dyn FnMut(Event<'_>));
+
+    /// Sleeps until [`poll`](Self::poll) has an event, a refused batch has room,
+    /// [`wake`](Self::wake) is called, or `limit` has passed. It may return early, but not every
+    /// time.
+    fn wait(&self, limit: Option<Duration>);
+
+    /// Ends the [`wait`](Self::wait) in progress, or else the next one.
+    fn wake(&self);
+
+    /// Leaves the job, telling the peers `how`. Only the first call counts. A transport that is
+    /// dropped without it must appear to its peers as [`Departure::Failed`].
+    fn close(&self, how: &Departure);
+
+    /// Memory that peers reach without this PE's help, if the transport has any.
+    fn memory(&self) -> Option<&dyn Memory> {
+        None
+    }
+}
+
+/// What [`Lamellae::poll`] reports.
+#[non_exhaustive]
+#[derive(Debug)]
+pub enum Event<'a> {
+    /// A batch has arrived.
+    Batch {
+        /// The PE that sent it.
+        source: usize,
+        /// Its contents.
+        bytes: &'a [u8],
+    },
+    /// A peer has gone, and nothing more will come from it.
+    Departed {
+        /// The peer.
+        pe: usize,
+        /// How it went.
+        how: Departure,
+    },
+}
+
+/// How a PE left its job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Departure {
+    /// It shut down in order.
+    Goodbye,
+    /// It died or gave up. The text follows the PE's name in a sentence, as in "PE 3 *has died*".
+    /// A transport may shorten it to 256 bytes.
+    Failed(String),
+}
