@@ -7,6 +7,7 @@
 pub mod bootstrap;
 pub mod conformance;
 mod error;
+pub mod launch;
 pub mod local;
 pub mod memory;
 mod mesh;

@@ -1,0 +1,146 @@
+//! A PE's end of the line to our own launcher.
+
+use std::io::{self, Read};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustix::io::retry_on_intr;
+use rustix::net::{SendFlags, send};
+use rustix::process::{Signal, getpid, kill_process};
+
+use super::protocol::{
+    LAUNCHER_VARIABLE, LENGTH_BYTES, MAX_PAYLOAD, MY_PE_VARIABLE, NUM_PES_VARIABLE, Reply, Request,
+};
+use super::{Bootstrap, helper_thread};
+use crate::error::Context;
+use crate::{Error, ErrorKind, Result, unix_socket};
+
+/// How long a failing PE waits for a launcher that does not answer, such as a stopped one.
+const ANNOUNCE_LIMIT: Duration = Duration::from_secs(5);
+
+pub(super) struct Client {
+    my_pe: usize,
+    num_pes: usize,
+    /// Locked for writing only: the listening thread is the one reader.
+    stream: Mutex<Arc<UnixStream>>,
+    gathered: Mutex<Receiver<Result<Vec<Vec<u8>>>>>,
+    /// Apart from `gathered`, so that one thread can announce while another waits in a gather.
+    noted: Mutex<Receiver<()>>,
+}
+
+impl Client {
+    pub(super) fn from_environment() -> Result<Option<Self>> {
+        let Some(socket) = variable(LAUNCHER_VARIABLE) else { return Ok(None) };
+        Self::connect(&socket, number(MY_PE_VARIABLE)?, number(NUM_PES_VARIABLE)?).map(Some)
+    }
+
+    fn connect(socket: &str, my_pe: usize, num_pes: usize) -> Result<Self> {
+        let stream = unix_socket::connect(socket)
+            .cannot(format_args!("reach the launcher that {LAUNCHER_VARIABLE} names"))?;
+        let reply = write_request(&stream, &Request::Claim { pe: my_pe, num_pes })
+            .and_then(|()| read_reply(&stream))
+            .cannot(format_args!("claim PE {my_pe} from the launcher"))?;
+        if let Reply::Failed(refusal) = reply {
+            return Err(refusal);
+        }
+
+        let stream = Arc::new(stream);
+        let (gathered_sender, gathered) = channel();
+        let (noted_sender, noted) = channel();
+        let reader = Arc::clone(&stream);
+        helper_thread::spawn("lamellar-launcher", move || {
+            listen(&reader, &gathered_sender, &noted_sender);
+        })
+        .cannot("start the thread that watches the launcher")?;
+        Ok(Self {
+            my_pe,
+            num_pes,
+            stream: Mutex::new(stream),
+            gathered: Mutex::new(gathered),
+            noted: Mutex::new(noted),
+        })
+    }
+
+    fn request(&self, request: &Request) -> io::Result<()> {
+        write_request(&self.stream.lock(), request)
+    }
+}
+
+impl Bootstrap for Client {
+    fn my_pe(&self) -> usize {
+        self.my_pe
+    }
+
+    fn num_pes(&self) -> usize {
+        self.num_pes
+    }
+
+    fn all_gather(&self, mine: &[u8], limit: Duration) -> Result<Vec<Vec<u8>>> {
+        if mine.len() > MAX_PAYLOAD {
+            let message = format!("cannot gather {} bytes: the most is {MAX_PAYLOAD}", mine.len());
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        let gathered = self.gathered.lock();
+        // The launcher keeps the time, since it knows who is missing.
+        self.request(&Request::Gather { mine: mine.to_vec(), limit })
+            .cannot("write to the launcher")?;
+        gathered.recv().map_err(io::Error::other).cannot("hear from the launcher")?
+    }
+
+    fn announce_failure(&self, reason: &str) {
+        let reason = reason[..reason.floor_char_boundary(MAX_PAYLOAD)].to_owned();
+        let noted = self.noted.lock();
+        // Nothing orders messages on different sockets, so only the reply proves that ours is first.
+        if self.request(&Request::Announce { reason }).is_ok() {
+            let _ = noted.recv_timeout(ANNOUNCE_LIMIT);
+        }
+    }
+}
+
+/// Hands on the launcher's replies, and ends this process when the launcher has gone: the
+/// parent-death signal does not reach through a wrapper such as `sh -c`.
+fn listen(stream: &UnixStream, gathered: &Sender<Result<Vec<Vec<u8>>>>, noted: &Sender<()>) {
+    while let Ok(reply) = read_reply(stream) {
+        match reply {
+            Reply::Noted => _ = noted.send(()),
+            Reply::Gathered(parts) => _ = gathered.send(Ok(parts)),
+            Reply::Failed(error) => _ = gathered.send(Err(error)),
+        }
+    }
+    let _ = kill_process(getpid(), Signal::KILL);
+}
+
+fn write_request(stream: &UnixStream, request: &Request) -> io::Result<()> {
+    let frame = request.to_frame();
+    let mut sent = 0;
+    while sent < frame.len() {
+        sent += retry_on_intr(|| send(stream, &frame[sent..], SendFlags::NOSIGNAL))?;
+    }
+    Ok(())
+}
+
+fn read_reply(mut stream: &UnixStream) -> io::Result<Reply> {
+    let mut length = [0; LENGTH_BYTES];
+    stream.read_exact(&mut length).map_err(|_| io::Error::other("it hung up"))?;
+    let length = u64::from_le_bytes(length);
+    let mut body = Vec::new();
+    let whole = stream.take(length).read_to_end(&mut body)? as u64 == length;
+    Reply::parse(&body).filter(|_| whole).ok_or_else(|| io::Error::other("its reply is malformed"))
+}
+
+fn variable(name: &str) -> Option<String> {
+    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
+    (!value.is_empty()).then_some(value)
+}
+
+fn number(name: &str) -> Result<usize> {
+    let value = variable(name).unwrap_or_default();
+    value.parse().map_err(|_| {
+        let message =
+            format!("{LAUNCHER_VARIABLE} is set, so {name} must be a number, not {value:?}");
+        Error::new(ErrorKind::Config, message)
+    })
+}

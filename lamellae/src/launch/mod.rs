@@ -1,0 +1,140 @@
+//! Starts the processes of a job on this host, and watches them to its end.
+//!
+//! ```
+//! use lamellae::launch::Job;
+//!
+//! let job = Job::new("sh", 2).args(["-c", "echo hello"]).tag_output(true).capture()?;
+//! assert_eq!(job.code, 0);
+//! assert!(job.stdout.contains("[1] hello\n"));
+//! # Ok::<(), lamellae::Error>(())
+//! ```
+
+mod connection;
+mod cores;
+mod events;
+mod gather;
+mod orphans;
+mod output;
+mod processes;
+mod procfs;
+mod rendezvous;
+mod signals;
+mod spawn;
+mod supervisor;
+mod verdict;
+mod wording;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use crate::Result;
+use supervisor::{Role, supervise};
+
+/// How long the other PEs get to end by themselves after a failure or a signal.
+pub const GRACE: Duration = Duration::from_secs(2);
+
+/// A program to run as several PEs.
+///
+/// The job's exit code is that of the PE that failed first, or 128 plus the signal that killed it.
+/// It is 124 after a [timeout](Self::timeout), 127 if the program does not exist, and 126 if it
+/// cannot be run.
+#[derive(Clone, Debug)]
+#[must_use = "a job does nothing until `run` or `capture` is called"]
+pub struct Job {
+    program: OsString,
+    num_pes: usize,
+    args: Vec<OsString>,
+    env: Vec<(OsString, OsString)>,
+    bind: bool,
+    tag_output: bool,
+    pes_as_threads: bool,
+    timeout: Option<Duration>,
+}
+
+/// How a job ended, and what it wrote. Bytes that are not UTF-8 become U+FFFD.
+#[non_exhaustive]
+#[derive(Clone, Debug)]
+pub struct Captured {
+    /// The job's exit code.
+    pub code: u8,
+    /// The standard output of all PEs.
+    pub stdout: String,
+    /// The standard error of all PEs, then the launcher's account of a failure.
+    pub stderr: String,
+}
+
+impl Job {
+    /// A job of `num_pes` copies of `program`, which is looked up in `PATH` if it has no slash.
+    pub fn new(program: impl Into<OsString>, num_pes: usize) -> Self {
+        Self {
+            program: program.into(),
+            num_pes,
+            args: Vec::new(),
+            env: Vec::new(),
+            bind: false,
+            tag_output: false,
+            pes_as_threads: false,
+            timeout: None,
+        }
+    }
+
+    /// Adds arguments for the program.
+    pub fn args(mut self, args: impl IntoIterator<Item: Into<OsString>>) -> Self {
+        self.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets a variable in every PE, on top of this process's environment.
+    pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Gives each PE its own share of the usable cores, or one in turn if PEs outnumber them.
+    pub fn bind(self, on: bool) -> Self {
+        Self { bind: on, ..self }
+    }
+
+    /// Starts each line of output with its PE, as in `[3] line`.
+    pub fn tag_output(self, on: bool) -> Self {
+        Self { tag_output: on, ..self }
+    }
+
+    /// Starts one process that runs the PEs as its threads: it gets `LAMELLAR_BACKEND=local` and
+    /// `LAMELLAR_PES`, and no rank. Such PEs cannot be bound or tagged.
+    pub fn pes_as_threads(self, on: bool) -> Self {
+        Self { pes_as_threads: on, ..self }
+    }
+
+    /// Ends the job after `limit`, with SIGTERM and, [`GRACE`] later, SIGKILL.
+    pub fn timeout(self, limit: Duration) -> Self {
+        Self { timeout: Some(limit), ..self }
+    }
+
+    /// Runs the job from a process that does nothing but launch, and has no other thread.
+    ///
+    /// Forwards output and stdin, relays SIGINT, SIGTERM and SIGHUP, reaps and ends orphaned
+    /// descendants, and explains a failure on stderr. Those signals stay blocked afterwards, so
+    /// that the caller gets to exit with the job's code.
+    ///
+    /// # Errors
+    /// The job has no PEs, or the system refused a process, a descriptor or a thread.
+    pub fn run(self) -> Result<ExitCode> {
+        Ok(supervise(&self, Role::Owner)?.code.into())
+    }
+
+    /// Runs the job as a guest in a larger process, and collects its output.
+    ///
+    /// Touches no process-wide state, so several threads may call it at once. Stdin is `/dev/null`.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    pub fn capture(self) -> Result<Captured> {
+        supervise(&self, Role::Guest)
+    }
+
+    fn num_processes(&self) -> usize {
+        if self.pes_as_threads { 1 } else { self.num_pes }
+    }
+}

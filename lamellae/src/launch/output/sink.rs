@@ -1,0 +1,139 @@
+//! Where output ends up. No line there has two writers.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::pipe::PIPE_BUF;
+use rustix::stdio::{stderr, stdout};
+
+#[derive(Clone, Copy)]
+pub(super) enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// Who writes, and where.
+pub(super) struct Writer {
+    pub(super) id: usize,
+    pub(super) stream: Stream,
+    /// Starts each of its lines.
+    pub(super) tag: String,
+}
+
+enum Sink {
+    File(BorrowedFd<'static>),
+    Memory(Vec<u8>),
+    /// Discards, so that PEs can end in peace.
+    Failed,
+}
+
+pub(super) struct Sinks {
+    /// By [`Stream`].
+    sinks: [Sink; 2],
+    /// The writer whose unfinished line the stream ends in.
+    line_owners: [Option<usize>; 2],
+    /// Both streams lead to one place, so they share the first of `line_owners`.
+    joined: bool,
+    failure: Option<io::Error>,
+}
+
+impl Sinks {
+    pub(super) fn standard() -> Self {
+        let identity = |fd| rustix::fs::fstat(fd).map(|stat| (stat.st_dev, stat.st_ino));
+        let joined = identity(stdout()) == identity(stderr());
+        Self::new([stdout(), stderr()].map(Sink::File), joined)
+    }
+
+    pub(super) fn in_memory() -> Self {
+        Self::new([Vec::new(), Vec::new()].map(Sink::Memory), false)
+    }
+
+    fn new(sinks: [Sink; 2], joined: bool) -> Self {
+        Self { sinks, line_owners: [None; 2], joined, failure: None }
+    }
+
+    /// The terminal that `stream` leads to, if any.
+    pub(super) fn terminal(&self, stream: Stream) -> Option<BorrowedFd<'static>> {
+        match self.sinks[stream as usize] {
+            Sink::File(fd) if rustix::termios::isatty(fd) => Some(fd),
+            _ => None,
+        }
+    }
+
+    /// Writes `bytes`, after ending another writer's unfinished line.
+    pub(super) fn write(&mut self, writer: &Writer, bytes: &[u8]) {
+        let Some(&last) = bytes.last() else { return };
+        let owner = &mut self.line_owners[if self.joined { 0 } else { writer.stream as usize }];
+        let previous = std::mem::replace(owner, (last != b'\n').then_some(writer.id));
+        let continues = previous == Some(writer.id);
+        if previous.is_some() && !continues {
+            self.put(writer.stream, b"\n");
+        }
+        if writer.tag.is_empty() {
+            return self.put(writer.stream, bytes);
+        }
+        let mut tagged = Vec::with_capacity(bytes.len() + writer.tag.len());
+        for (index, line) in bytes.split_inclusive(|&byte| byte == b'\n').enumerate() {
+            if index > 0 || !continues {
+                tagged.extend_from_slice(writer.tag.as_bytes());
+            }
+            tagged.extend_from_slice(line);
+        }
+        self.put(writer.stream, &tagged);
+    }
+
+    /// Writes the launcher's own lines.
+    pub(super) fn write_report(&mut self, report: &str) {
+        let launcher = Writer { id: usize::MAX, stream: Stream::Stderr, tag: String::new() };
+        self.write(&launcher, report.as_bytes());
+    }
+
+    pub(super) fn take_failure(&mut self) -> Option<io::Error> {
+        self.failure.take()
+    }
+
+    pub(super) fn into_collected(self) -> [String; 2] {
+        self.sinks.map(|sink| match sink {
+            Sink::Memory(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+            Sink::File(_) | Sink::Failed => String::new(),
+        })
+    }
+
+    fn put(&mut self, stream: Stream, bytes: &[u8]) {
+        let sink = &mut self.sinks[stream as usize];
+        match sink {
+            Sink::File(fd) => {
+                if let Err(error) = write_all(*fd, bytes) {
+                    *sink = Sink::Failed;
+                    self.failure.get_or_insert(error);
+                }
+            }
+            Sink::Memory(collected) => collected.extend_from_slice(bytes),
+            Sink::Failed => {}
+        }
+    }
+}
+
+/// Writes to stderr if it has room: the last resort when the pump is stuck or has finished.
+pub(in crate::launch) fn report_without_waiting(report: &str) {
+    let mut room = [PollFd::from_borrowed_fd(stderr(), PollFlags::OUT)];
+    if poll(&mut room, Some(&Timespec::default())) == Ok(1) {
+        let _ = rustix::io::write(stderr(), &report.as_bytes()[..report.len().min(PIPE_BUF)]);
+    }
+}
+
+fn write_all(fd: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match retry_on_intr(|| rustix::io::write(fd, bytes)) {
+            Ok(count) => bytes = &bytes[count..],
+            // Another process that shares the file may have made it non-blocking.
+            Err(Errno::AGAIN) => {
+                retry_on_intr(|| poll(&mut [PollFd::new(&fd, PollFlags::OUT)], None))?;
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}

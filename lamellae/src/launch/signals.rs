@@ -1,0 +1,91 @@
+//! Signals, read from a descriptor.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::{io, mem, ptr};
+
+use rustix::process::{Signal, getpid, getsid};
+
+pub(super) struct Signals(OwnedFd);
+
+pub(super) enum Received {
+    ChildExited,
+    /// The job is to end. The terminal signals a whole process group, the PEs included.
+    Stop {
+        signal: Signal,
+        pes_have_it: bool,
+    },
+}
+
+impl Signals {
+    /// Blocks the signals that a launcher acts on, for good, and collects them here.
+    pub(super) fn take_over() -> io::Result<Self> {
+        // Ignoring is how `nohup`, and a script's `&`, say that the job is to carry on.
+        let stops = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
+        let stops = stops.into_iter().filter(|&signal| !is_ignored(signal));
+        let set = set_of(stops.chain([libc::SIGCHLD]));
+        // SAFETY: `set` is initialised, and no handler is installed.
+        let fd = unsafe {
+            // If SIGCHLD were left ignored, the kernel would discard the PEs' exit codes.
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+            libc::pthread_sigmask(libc::SIG_BLOCK, &set, ptr::null_mut());
+            libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK)
+        };
+        if fd < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
+    }
+
+    pub(super) fn receive(&self) -> Option<Received> {
+        // SAFETY: the struct holds only integers, and the kernel writes no more than its size.
+        let (count, info) = unsafe {
+            let mut info: libc::signalfd_siginfo = mem::zeroed();
+            (libc::read(self.0.as_raw_fd(), (&raw mut info).cast(), size_of_val(&info)), info)
+        };
+        if count <= 0 {
+            return None;
+        }
+        let signal = Signal::from_named_raw(info.ssi_signo as i32)?;
+        if signal == Signal::CHILD {
+            return Some(Received::ChildExited);
+        }
+        // A terminal that hangs up tells the leader of its session alone.
+        let only_to_us = signal == Signal::HUP && getsid(None) == Ok(getpid());
+        let pes_have_it = info.ssi_code == libc::SI_KERNEL && !only_to_us;
+        Some(Received::Stop { signal, pes_have_it })
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Empties this thread's signal mask. Safe to call between fork and exec.
+pub(super) fn unblock_all() {
+    // SAFETY: the set is initialised, and the old mask need not be asked for.
+    unsafe { libc::sigprocmask(libc::SIG_SETMASK, &set_of([]), ptr::null_mut()) };
+}
+
+fn set_of(signals: impl IntoIterator<Item = i32>) -> libc::sigset_t {
+    // SAFETY: a zeroed set is valid, and the calls write only to it.
+    unsafe {
+        let mut set = mem::zeroed();
+        libc::sigemptyset(&mut set);
+        for signal in signals {
+            libc::sigaddset(&mut set, signal);
+        }
+        set
+    }
+}
+
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: a zeroed action is valid, and with no new action the call only fills in the old.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}

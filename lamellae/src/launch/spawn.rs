@@ -1,0 +1,85 @@
+//! The command that starts one PE: its variables, cores, limits and signals.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::io::Errno;
+use rustix::process::{
+    Resource, Rlimit, Signal, getpid, getppid, getrlimit, set_parent_process_death_signal,
+    setrlimit,
+};
+use rustix::thread::{CpuSet, sched_setaffinity};
+
+use super::{Job, cores, signals};
+use crate::bootstrap::protocol::{LAUNCHER_VARIABLE, MY_PE_VARIABLE, NUM_PES_VARIABLE};
+
+/// Tells a program to start that many PEs itself.
+const PES_VARIABLE: &str = "LAMELLAR_PES";
+
+pub(super) struct Spawner<'a> {
+    job: &'a Job,
+    socket: &'a str,
+    /// Empty unless PEs are bound.
+    cores: Vec<CpuSet>,
+    /// As it was before the launcher raised its own.
+    descriptor_limit: Rlimit,
+}
+
+impl<'a> Spawner<'a> {
+    pub(super) fn new(job: &'a Job, socket: &'a str) -> io::Result<Self> {
+        let cores = if job.bind { cores::divide(job.num_processes())? } else { Vec::new() };
+        Ok(Self { job, socket, cores, descriptor_limit: getrlimit(Resource::Nofile) })
+    }
+
+    /// Lets this process, but not the PEs, open as many descriptors as the hard limit allows.
+    pub(super) fn raise_descriptor_limit(&self) {
+        let maximum = self.descriptor_limit.maximum;
+        // Most jobs fit without it, and one that does not will say so.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    }
+
+    /// The PE dies with the thread that spawns this command, which must therefore see the job out.
+    pub(super) fn command(&self, pe: usize) -> Command {
+        let job = self.job;
+        let mut command = Command::new(&job.program);
+        command.args(&job.args).envs(job.env.iter().map(|(name, value)| (name, value)));
+        if job.pes_as_threads {
+            command.env(PES_VARIABLE, job.num_pes.to_string()).env("LAMELLAR_BACKEND", "local");
+            for name in [LAUNCHER_VARIABLE, MY_PE_VARIABLE, NUM_PES_VARIABLE] {
+                command.env_remove(name);
+            }
+        } else {
+            command
+                .env_remove(PES_VARIABLE)
+                .env(LAUNCHER_VARIABLE, self.socket)
+                .env(MY_PE_VARIABLE, pe.to_string())
+                .env(NUM_PES_VARIABLE, job.num_pes.to_string());
+        }
+
+        let (launcher, cores, limit) =
+            (getpid(), self.cores.get(pe).copied(), self.descriptor_limit);
+        let prepare = move || {
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+            // The launcher may have died before that took effect.
+            if getppid() != Some(launcher) {
+                return Err(Errno::SRCH.into());
+            }
+            if let Some(cores) = &cores {
+                sched_setaffinity(None, cores)?;
+            }
+            setrlimit(Resource::Nofile, limit)?;
+            signals::unblock_all();
+            Ok(())
+        };
+        // SAFETY: `prepare` makes only system calls; it neither allocates nor locks.
+        unsafe { command.pre_exec(prepare) };
+        command
+    }
+}
+
+/// Whether a failed spawn is due to the program, and not to a lack of resources.
+pub(super) fn is_fault_of_program(error: &io::Error) -> bool {
+    let lack = [Errno::AGAIN, Errno::NOMEM, Errno::MFILE, Errno::NFILE];
+    !Errno::from_io_error(error).is_some_and(|errno| lack.contains(&errno))
+}

@@ -1,0 +1,197 @@
+//! Decides why a job ended, and so its exit code and the launcher's message. It does no I/O.
+//!
+//! A failing PE takes its peers down, and they may well exit first. So PEs are put in order not by
+//! their exits but by the first sign of their ends, and the earliest that did fail is the cause.
+
+use std::ffi::OsString;
+use std::io;
+use std::time::Duration;
+
+use super::wording::{name_pes, name_signal};
+
+/// How a process ended.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Exit {
+    Code(u8),
+    Signal(i32),
+}
+
+impl Exit {
+    fn code(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => 128 + signal as u8,
+        }
+    }
+}
+
+/// A reason to end the job that is no PE's failure.
+pub(super) enum Stop {
+    CannotRun { program: OsString, error: io::Error },
+    Signal(i32),
+    Timeout { limit: Duration, running: Vec<usize> },
+    Output(io::Error),
+}
+
+#[derive(Clone, Default)]
+struct Fate {
+    announced: Option<String>,
+    killed_by_us: bool,
+    exit: Option<Exit>,
+}
+
+impl Fate {
+    fn was_ended(&self) -> bool {
+        self.killed_by_us && self.exit == Some(Exit::Signal(libc::SIGKILL))
+    }
+
+    fn own_failure(&self) -> Option<Exit> {
+        self.exit.filter(|&exit| exit != Exit::Code(0) && !self.was_ended())
+    }
+}
+
+pub(super) struct Verdict {
+    fates: Vec<Fate>,
+    /// PEs, by the first sign of their ends.
+    order: Vec<usize>,
+    stop: Option<Stop>,
+    signalled: bool,
+    /// The one process holds all PEs, and has no line on which to announce anything.
+    pes_as_threads: bool,
+}
+
+impl Verdict {
+    pub(super) fn new(num_processes: usize, pes_as_threads: bool) -> Self {
+        let fates = vec![Fate::default(); num_processes];
+        Self { fates, order: Vec::new(), stop: None, signalled: false, pes_as_threads }
+    }
+
+    /// `pe` is on its way out, for better or worse.
+    pub(super) fn ending(&mut self, pe: usize) {
+        if !self.is_ending(pe) {
+            self.order.push(pe);
+        }
+    }
+
+    pub(super) fn is_ending(&self, pe: usize) -> bool {
+        self.order.contains(&pe)
+    }
+
+    pub(super) fn announced(&mut self, pe: usize, reason: String) {
+        self.ending(pe);
+        self.fates[pe].announced.get_or_insert(reason);
+    }
+
+    pub(super) fn exited(&mut self, pe: usize, exit: Exit) {
+        self.ending(pe);
+        self.fates[pe].exit = Some(exit);
+    }
+
+    pub(super) fn killing(&mut self, pe: usize) {
+        self.fates[pe].killed_by_us = true;
+    }
+
+    /// Whether the job can no longer succeed.
+    pub(super) fn has_failed(&self) -> bool {
+        self.stop.is_some() || self.fates.iter().any(|fate| fate.own_failure().is_some())
+    }
+
+    pub(super) fn was_signalled(&self) -> bool {
+        self.signalled
+    }
+
+    /// Takes `stop` as the cause unless there is one. A signal counts even after a PE's failure,
+    /// since the same Ctrl-C may have reached that PE first.
+    pub(super) fn stop(&mut self, stop: Stop) {
+        let is_signal = matches!(stop, Stop::Signal(_));
+        self.signalled |= is_signal;
+        if is_signal || !self.has_failed() {
+            self.stop.get_or_insert(stop);
+        }
+    }
+
+    /// The job's exit code, and the lines that explain it.
+    pub(super) fn outcome(&self) -> (u8, String) {
+        let (code, cause) = match &self.stop {
+            Some(stop) => self.explain(stop),
+            None => self.first_failure().unwrap_or((0, None)),
+        };
+        let ended: Vec<_> =
+            (0..self.fates.len()).filter(|&pe| self.fates[pe].was_ended()).collect();
+        let ended = (!ended.is_empty()).then(|| format!("had to end {}", self.name(&ended)));
+        (code, cause.into_iter().chain(ended).map(|line| format!("lamrun: {line}\n")).collect())
+    }
+
+    fn explain(&self, stop: &Stop) -> (u8, Option<String>) {
+        match stop {
+            Stop::CannotRun { program, error } => {
+                let code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+                (code, Some(format!("cannot run {}: {error}", program.display())))
+            }
+            Stop::Signal(signal) => {
+                let line = format!("stopped by {}", name_signal(*signal));
+                (Exit::Signal(*signal).code(), Some(line))
+            }
+            Stop::Timeout { limit, running } => {
+                let unfinished = match running[..] {
+                    [] => "output still unread".to_owned(),
+                    _ => format!("{} still running", self.name(running)),
+                };
+                (124, Some(format!("timed out after {limit:?} with {unfinished}")))
+            }
+            // Like any other program in front of `| head`.
+            Stop::Output(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                (Exit::Signal(libc::SIGPIPE).code(), None)
+            }
+            Stop::Output(error) => (1, Some(format!("cannot forward output: {error}"))),
+        }
+    }
+
+    fn first_failure(&self) -> Option<(u8, Option<String>)> {
+        let mut fates = self.order.iter().map(|&pe| (pe, &self.fates[pe]));
+        let code = fates.clone().find_map(|(_, fate)| fate.own_failure())?.code();
+        // One that announced and then hung is still the cause, though it has no code to give.
+        let (pe, fate) = fates.find(|(_, fate)| {
+            fate.own_failure().is_some() || (fate.was_ended() && fate.announced.is_some())
+        })?;
+        let what = match (fate.announced.as_deref(), fate.own_failure()) {
+            (Some(reason), _) if !reason.is_empty() => Some(reason.trim_end().to_owned()),
+            (_, Some(Exit::Signal(signal))) => {
+                Some(format!("was killed by {}", name_signal(signal)))
+            }
+            (None, _) if !self.pes_as_threads => Some(format!("exited with code {code}")),
+            _ => None,
+        };
+        Some((code, what.map(|what| format!("{} {what}", self.name(&[pe])))))
+    }
+
+    fn name(&self, pes: &[usize]) -> String {
+        if self.pes_as_threads { "the program".to_owned() } else { name_pes(pes) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cause_that_hangs_is_named_and_a_victim_gives_the_code() {
+        let mut verdict = Verdict::new(2, false);
+        verdict.announced(1, "panicked: boom".into());
+        verdict.exited(0, Exit::Code(3));
+        verdict.killing(1);
+        verdict.exited(1, Exit::Signal(libc::SIGKILL));
+        let message = "lamrun: PE 1 panicked: boom\nlamrun: had to end PE 1\n";
+        assert_eq!(verdict.outcome(), (3, message.into()));
+    }
+
+    #[test]
+    fn a_signal_overrides_a_failure_but_a_timeout_does_not() {
+        let mut verdict = Verdict::new(2, false);
+        verdict.exited(0, Exit::Code(3));
+        verdict.stop(Stop::Timeout { limit: Duration::ZERO, running: vec![1] });
+        assert_eq!(verdict.outcome().0, 3);
+        verdict.stop(Stop::Signal(libc::SIGINT));
+        assert_eq!(verdict.outcome().0, 130);
+    }
+}
