@@ -1,0 +1,146 @@
+//! The options, and the job that they describe.
+
+use std::ffi::{OsStr, OsString};
+use std::num::NonZeroUsize;
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{Parser, ValueEnum};
+use lamellae::launch::Job;
+
+const BACKENDS: [&str; 3] = ["auto", "local", "shmem"];
+
+/// Runs a program as the PEs of one job.
+#[derive(Parser)]
+#[command(
+    name = "lamrun",
+    version,
+    args_override_self = true,
+    override_usage = "lamrun [OPTIONS] <PROGRAM> [ARGS]..."
+)]
+pub(crate) struct Options {
+    /// Number of PEs; also -np [default: LAMELLAR_PES, or 1]
+    #[arg(short = 'n', long = "np", value_name = "N", value_parser = parse_count)]
+    num_pes: Option<NonZeroUsize>,
+
+    /// Set a variable in every PE, or pass on its present value; may be repeated
+    #[arg(
+        short = 'x',
+        value_name = "NAME[=VALUE]",
+        value_parser = OsStringValueParser::new().try_map(parse_export)
+    )]
+    exports: Vec<Export>,
+
+    /// Transport: auto, shmem, or local for threads of one process (sets LAMELLAR_BACKEND)
+    #[arg(long, value_name = "NAME", value_parser = parse_backend)]
+    backend: Option<&'static str>,
+
+    /// Threads that may run handlers in each PE (sets LAMELLAR_THREADS)
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    threads: Option<NonZeroUsize>,
+
+    /// Give each PE its own share of the cores
+    #[arg(
+        long,
+        value_name = "TO",
+        num_args = 0..=1,
+        require_equals = true,
+        ignore_case = true,
+        default_missing_value = "core"
+    )]
+    bind: Option<Bind>,
+
+    /// Start each line of output with its PE, as in "[3] line"
+    #[arg(long)]
+    tag_output: bool,
+
+    /// End the job after this long, with exit code 124
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    timeout: Option<Duration>,
+
+    /// The program that each PE runs
+    program: OsString,
+
+    /// Its arguments, passed on unchanged
+    args: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Bind {
+    Core,
+    None,
+}
+
+#[derive(Clone)]
+struct Export {
+    name: OsString,
+    /// `None` if it was not given and the variable is not set.
+    value: Option<OsString>,
+}
+
+impl Options {
+    /// The job to run, or what is wrong with a variable that stands in for an option.
+    pub(crate) fn into_job(self) -> Result<Job, String> {
+        let num_pes = self.or_variable(self.num_pes, "LAMELLAR_PES", parse_count)?;
+        let backend = self.or_variable(self.backend, "LAMELLAR_BACKEND", parse_backend)?;
+        let mut job = Job::new(self.program, num_pes.map_or(1, NonZeroUsize::get))
+            .args(self.args)
+            .bind(self.bind == Some(Bind::Core))
+            .tag_output(self.tag_output)
+            .pes_as_threads(backend == Some("local"));
+        for Export { name, value } in self.exports {
+            if let Some(value) = value {
+                job = job.env(name, value);
+            }
+        }
+        if let Some(backend) = backend {
+            job = job.env("LAMELLAR_BACKEND", backend);
+        }
+        if let Some(threads) = self.threads {
+            job = job.env("LAMELLAR_THREADS", threads.to_string());
+        }
+        if let Some(limit) = self.timeout {
+            job = job.timeout(limit);
+        }
+        Ok(job)
+    }
+
+    /// `option`, or else the variable `name` from `-x` or the environment, unless it is empty.
+    fn or_variable<T>(
+        &self,
+        option: Option<T>,
+        name: &str,
+        parse: fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, String> {
+        let exported = self.exports.iter().rfind(|export| export.name == name);
+        let value = exported.map_or_else(|| std::env::var_os(name), |export| export.value.clone());
+        let value = value.unwrap_or_default().to_string_lossy().into_owned();
+        if option.is_some() || value.trim().is_empty() {
+            return Ok(option);
+        }
+        parse(&value).map(Some).map_err(|why| format!("invalid value '{value}' for {name}: {why}"))
+    }
+}
+
+fn parse_count(text: &str) -> Result<NonZeroUsize, String> {
+    text.trim().parse().map_err(|_| "expected a whole number, 1 or more".to_owned())
+}
+
+fn parse_backend(text: &str) -> Result<&'static str, String> {
+    let found = BACKENDS.into_iter().find(|name| name.eq_ignore_ascii_case(text.trim()));
+    found.ok_or_else(|| format!("expected one of {}", BACKENDS.join(", ")))
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, String> {
+    let limit =
+        text.trim().parse().ok().and_then(|number| Duration::try_from_secs_f64(number).ok());
+    limit.filter(|limit| !limit.is_zero()).ok_or_else(|| "expected a number above 0".to_owned())
+}
+
+fn parse_export(text: OsString) -> Result<Export, &'static str> {
+    let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+    let name = parts.next().filter(|name| !name.is_empty()).ok_or("the name is missing")?;
+    let value = parts.next().map(OsStr::to_owned).or_else(|| std::env::var_os(name));
+    Ok(Export { name: name.to_owned(), value })
+}
