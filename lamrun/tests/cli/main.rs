@@ -1,0 +1,11 @@
+//! Runs `lamrun` and `lamellae::launch` with real processes.
+
+mod arguments;
+mod bootstrap;
+mod capture;
+mod failure;
+mod lifetime;
+mod output;
+mod scale;
+mod support;
+mod terminal;
