@@ -20,6 +20,8 @@ use crate::{Error, ErrorKind, Result, unix_socket};
 
 /// How long a failing PE waits for a launcher that does not answer, such as a stopped one.
 const ANNOUNCE_LIMIT: Duration = Duration::from_secs(5);
+/// Until it has claimed a rank, a PE looks like a stray, and a flood of those can push it out.
+const CLAIM_ATTEMPTS: usize = 10;
 
 pub(super) struct Client {
     my_pe: usize,
@@ -38,16 +40,7 @@ impl Client {
     }
 
     fn connect(socket: &str, my_pe: usize, num_pes: usize) -> Result<Self> {
-        let stream = unix_socket::connect(socket)
-            .cannot(format_args!("reach the launcher that {LAUNCHER_VARIABLE} names"))?;
-        let reply = write_request(&stream, &Request::Claim { pe: my_pe, num_pes })
-            .and_then(|()| read_reply(&stream))
-            .cannot(format_args!("claim PE {my_pe} from the launcher"))?;
-        if let Reply::Failed(refusal) = reply {
-            return Err(refusal);
-        }
-
-        let stream = Arc::new(stream);
+        let stream = Arc::new(claim(socket, my_pe, num_pes)?);
         let (gathered_sender, gathered) = channel();
         let (noted_sender, noted) = channel();
         let reader = Arc::clone(&stream);
@@ -96,6 +89,23 @@ impl Bootstrap for Client {
         // Nothing orders messages on different sockets, so only the reply proves that ours is first.
         if self.request(&Request::Announce { reason }).is_ok() {
             let _ = noted.recv_timeout(ANNOUNCE_LIMIT);
+        }
+    }
+}
+
+fn claim(socket: &str, pe: usize, num_pes: usize) -> Result<UnixStream> {
+    let mut attempts = 1;
+    loop {
+        let stream = unix_socket::connect(socket)
+            .cannot(format_args!("reach the launcher that {LAUNCHER_VARIABLE} names"))?;
+        let request = Request::Claim { pe, num_pes };
+        match write_request(&stream, &request).and_then(|()| read_reply(&stream)) {
+            Ok(Reply::Failed(refusal)) => return Err(refusal),
+            Ok(_) => return Ok(stream),
+            Err(_) if attempts < CLAIM_ATTEMPTS => attempts += 1,
+            Err(error) => {
+                return Err(error).cannot(format_args!("claim PE {pe} from the launcher"));
+            }
         }
     }
 }
