@@ -1,1 +1,44 @@
-//! A distributed runtime.
+//! A distributed runtime for irregular parallel programs.
+//!
+//! A job is a number of PEs (processing elements) that run one program. A PE sends another an
+//! *active message*: a value with a handler, which runs where it arrives.
+//!
+//! ```
+//! use lamellar::prelude::*;
+//!
+//! #[am]
+//! struct Square {
+//!     x: u64,
+//! }
+//!
+//! impl ActiveMessage for Square {
+//!     type Output = u64;
+//!
+//!     async fn exec(self, _: &AmContext) -> u64 {
+//!         self.x * self.x
+//!     }
+//! }
+//!
+//! #[lamellar::main]
+//! async fn main(world: World) -> lamellar::Result<()> {
+//!     let next = (world.my_pe() + 1) % world.num_pes();
+//!     assert_eq!(world.spawn(next, Square { x: 7 }).await?, 49);
+//!
+//!     let name = String::from("ring");
+//!     let greet = remote!(|cx, name: String| -> String { format!("{name} {}", cx.my_pe()) });
+//!     assert_eq!(world.spawn(next, greet).await?, format!("ring {next}"));
+//!     Ok(())
+//! }
+//! ```
+//!
+//! Run it with `LAMELLAR_PES=4 cargo run`, or with `lamrun -n 4 PROGRAM`. [`Team`] has the calls,
+//! [`WorldBuilder`] the settings, and [`lamellae`] the transports.
+
+pub use lamellae;
+pub use lamellar_core::*;
+pub use lamellar_macros::{am, main, remote, test};
+
+/// What nearly every program uses. It leaves out [`Result`], which would shadow the standard one.
+pub mod prelude {
+    pub use crate::{ActiveMessage, AmContext, Team, World, am, remote};
+}

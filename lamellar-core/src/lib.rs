@@ -1,1 +1,33 @@
-//! The engine of the Lamellar runtime.
+//! The engine of the Lamellar runtime. Programs depend on `lamellar-rt`, which re-exports it.
+
+#![forbid(unsafe_code)]
+
+mod codec;
+mod collective;
+mod driver;
+mod engine;
+mod error;
+mod message;
+mod registry;
+mod team;
+pub mod time;
+mod wakers;
+mod world;
+
+pub use codec::Value;
+pub use error::{Error, ErrorKind, Result};
+pub use message::{ActiveMessage, AmContext, Registered};
+pub use team::{Reply, Task, Team};
+pub use world::{Backend, World, WorldBuilder};
+
+/// What the macros expand to. None of it is stable.
+#[doc(hidden)]
+pub mod __private {
+    pub use inventory;
+    pub use serde;
+
+    pub use crate::__register_message as register_message;
+    pub use crate::codec::bulk;
+    pub use crate::registry::{Handler, Registration};
+    pub use crate::world::testing::run_test;
+}

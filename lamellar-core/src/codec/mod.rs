@@ -1,0 +1,108 @@
+//! How values become bytes. This is the only file that names bincode.
+
+pub mod bulk;
+
+use std::any::type_name;
+
+use bincode::config::{Configuration, Fixint, LittleEndian};
+use bincode::enc::write::Writer;
+use bincode::error::{DecodeError, EncodeError};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, ErrorKind, Result};
+
+/// A value that can travel in a message.
+pub trait Value: Serialize + DeserializeOwned + Send + 'static {}
+
+impl<T: Serialize + DeserializeOwned + Send + 'static> Value for T {}
+
+const FORMAT: Configuration<LittleEndian, Fixint> = bincode::config::legacy();
+
+/// Where encoded bytes go.
+pub(crate) trait Sink {
+    /// Appends `bytes`, or returns `false` if they cannot be taken.
+    #[must_use]
+    fn put(&mut self, bytes: &[u8]) -> bool;
+}
+
+impl Sink for Vec<u8> {
+    fn put(&mut self, bytes: &[u8]) -> bool {
+        self.extend_from_slice(bytes);
+        true
+    }
+}
+
+struct SinkWriter<'a, S>(&'a mut S);
+
+impl<S: Sink> Writer for SinkWriter<'_, S> {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> Result<(), EncodeError> {
+        if self.0.put(bytes) { Ok(()) } else { Err(EncodeError::UnexpectedEnd) }
+    }
+}
+
+/// Gives a value that is itself a vector of numbers, as many replies are, the one-copy form.
+#[derive(Serialize)]
+#[serde(transparent)]
+struct Outgoing<'a, T: Serialize + 'static>(#[serde(serialize_with = "serialize_borrowed")] &'a T);
+
+#[inline]
+fn serialize_borrowed<T: Serialize + 'static, S: serde::Serializer>(
+    value: &&T,
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    bulk::serialize(*value, to)
+}
+
+#[derive(Deserialize)]
+#[serde(transparent, bound = "T: Value")]
+struct Incoming<T>(#[serde(with = "bulk")] T);
+
+#[inline]
+pub(crate) fn encode<T: Value>(value: &T, sink: &mut impl Sink) -> Result<()> {
+    bincode::serde::encode_into_writer(Outgoing(value), SinkWriter(sink), FORMAT)
+        .map_err(|cause| unencodable(type_name::<T>(), cause))
+}
+
+pub(crate) fn to_bytes<T: Value>(value: &T) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    encode(value, &mut bytes).map(|()| bytes)
+}
+
+#[inline]
+pub(crate) fn decode<T: Value>(bytes: &[u8]) -> Result<T> {
+    match bincode::serde::borrow_decode_from_slice(bytes, FORMAT) {
+        Ok((Incoming(value), read)) if read == bytes.len() => Ok(value),
+        Ok(_) => {
+            Err(undecodable(type_name::<T>(), DecodeError::Other("it wrote more than it reads")))
+        }
+        Err(cause) => Err(undecodable(type_name::<T>(), cause)),
+    }
+}
+
+#[cold]
+fn unencodable(name: &str, cause: EncodeError) -> Error {
+    let cause = match cause {
+        EncodeError::OtherString(text) => text,
+        EncodeError::Serde(_) => {
+            "a sequence or map must know its length, so `flatten` cannot be used".into()
+        }
+        other => other.to_string(),
+    };
+    Error::new(ErrorKind::Codec, format!("cannot encode `{name}`: {cause}"))
+}
+
+#[cold]
+fn undecodable(name: &str, cause: DecodeError) -> Error {
+    let cause = match cause {
+        DecodeError::OtherString(text) => text,
+        DecodeError::Other(text) => text.into(),
+        DecodeError::UnexpectedEnd { .. } => "it reads more than it wrote".into(),
+        DecodeError::Serde(_) => {
+            "the format does not describe itself, as `untagged` and `tag` need".into()
+        }
+        other => other.to_string(),
+    };
+    Error::new(ErrorKind::Codec, format!("cannot decode `{name}`: {cause}"))
+}

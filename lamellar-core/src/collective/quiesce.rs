@@ -1,0 +1,88 @@
+//! Finding that a team has nothing left to do.
+//!
+//! In each round the members add up what they have sent and what they have finished. Both totals
+//! only grow, and at any instant no more is finished than was sent. So if what was finished in one
+//! round equals what was sent in the next, the two were equal in between: nothing was left.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Call, Collective, Signature};
+use crate::engine::Role;
+use crate::{Error, ErrorKind, Result, Team};
+
+#[derive(Serialize, Deserialize)]
+struct Tally {
+    sent: u64,
+    finished: u64,
+    failure: Option<Error>,
+}
+
+impl Tally {
+    fn plus(self, other: Self) -> Self {
+        Self {
+            sent: self.sent.wrapping_add(other.sent),
+            finished: self.finished.wrapping_add(other.finished),
+            failure: self.failure.or(other.failure),
+        }
+    }
+}
+
+impl Team {
+    /// Waits until every member has called `quiesce` and every message sent through this team has
+    /// finished, those that handlers sent in turn included. Collective.
+    ///
+    /// Local tasks are not awaited, and a faster PE's next messages may already be arriving when
+    /// this returns.
+    ///
+    /// # Errors
+    /// A handler that nobody awaited has failed since the last `quiesce`: every member gets that
+    /// error, and the team stays usable. Or a member has failed, or made a different collective
+    /// call, or this was called inside a handler.
+    pub fn quiesce(&self) -> impl Future<Output = Result<()>> + Send {
+        let settled = self.settle(Collective::Quiesce);
+        async { settled.await?.map_or(Ok(()), Err) }
+    }
+
+    /// Quiesces, and gives the first failure that had nobody to go to.
+    pub(crate) fn settle(
+        &self,
+        collective: Collective,
+    ) -> impl Future<Output = Result<Option<Error>>> + Send {
+        let signature = Signature::of(collective);
+        let refuse_handlers = move || match Role::current() {
+            Role::Handler => {
+                let message = format!(
+                    "{signature} was called inside a handler, where it would wait for itself"
+                );
+                Err(Error::new(ErrorKind::Mismatch, message))
+            }
+            _ => Ok(()),
+        };
+        let call = refuse_handlers().and_then(|()| Call::begin(self, signature));
+        async move {
+            let call = call?;
+            let outcome = call.count_until_balanced().await;
+            call.end(outcome)
+        }
+    }
+}
+
+impl Call<'_> {
+    async fn count_until_balanced(&self) -> Result<Option<Error>> {
+        let ledger = &self.team.state().ledger;
+        let mut previous: Option<Tally> = None;
+        loop {
+            // Rounds cannot balance while a handler runs here, so sleep rather than count.
+            let finished = self.until(|| ledger.finished()).await?;
+            self.team.engine().flush_all();
+            let earlier_failure = previous.as_mut().and_then(|tally| tally.failure.take());
+            let mine = Tally { sent: ledger.sent(), finished, failure: ledger.take_failure() };
+            let mut all = self.all_reduce_value(mine, Tally::plus).await?;
+            all.failure = earlier_failure.or(all.failure);
+            if previous.is_some_and(|previous| previous.finished == all.sent) {
+                return Ok(all.failure);
+            }
+            previous = Some(all);
+        }
+    }
+}

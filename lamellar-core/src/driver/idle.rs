@@ -1,0 +1,85 @@
+//! What a driver does between running out of work and sleeping.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{Duration, Instant};
+use std::{hint, thread};
+
+use super::Crew;
+use crate::engine::Engine;
+
+/// Empty steps between two looks at the clock: a few microseconds' worth.
+const SPINS: u32 = 128;
+
+/// Several times what it costs to sleep and be woken.
+const CALLER_PATIENCE: Duration = Duration::from_micros(300);
+
+/// Less, because a worker takes its core from the code that is computing.
+const WORKER_PATIENCE: Duration = Duration::from_micros(40);
+
+/// A spell of looking for work.
+pub(super) struct Search<'a> {
+    crew: &'a Crew,
+    is_caller: bool,
+    steps: u32,
+    since: Option<Instant>,
+}
+
+impl<'a> Search<'a> {
+    #[inline]
+    pub(super) fn for_caller(crew: &'a Crew) -> Self {
+        Self { crew, is_caller: true, steps: 0, since: None }
+    }
+
+    pub(super) fn for_worker(crew: &'a Crew) -> Self {
+        Self { crew, is_caller: false, steps: 0, since: None }
+    }
+
+    /// Pauses after an empty step. Returns `false` when it is time to sleep.
+    #[inline]
+    pub(super) fn go_on(&mut self, engine: &Engine) -> bool {
+        if self.steps == 0 {
+            self.crew.searching.fetch_add(1, SeqCst);
+            engine.flush();
+        }
+        self.steps += 1;
+        if self.steps < SPINS && !self.crew.crowded.load(Relaxed) {
+            hint::spin_loop();
+            return true;
+        }
+        self.go_on_slowly()
+    }
+
+    fn go_on_slowly(&mut self) -> bool {
+        let patience = match (self.is_caller, self.crew.crowded.load(Relaxed)) {
+            (true, _) => CALLER_PATIENCE,
+            (false, false) => WORKER_PATIENCE,
+            (false, true) => Duration::ZERO,
+        };
+        let now = Instant::now();
+        if now - *self.since.get_or_insert(now) >= patience {
+            self.restart();
+            return false;
+        }
+        // The awaited PE may need this core. A worker would yield to a computing thread, and lose a
+        // whole time slice.
+        if self.is_caller {
+            thread::yield_now();
+        }
+        true
+    }
+
+    #[inline]
+    pub(super) fn restart(&mut self) {
+        if self.steps > 0 {
+            self.crew.searching.fetch_sub(1, SeqCst);
+            (self.steps, self.since) = (0, None);
+        }
+    }
+}
+
+impl Drop for Search<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.restart();
+    }
+}

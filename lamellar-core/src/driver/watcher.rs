@@ -1,0 +1,82 @@
+//! The thread that keeps a PE responsive while its program computes or its handlers block.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle, Thread};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::Crew;
+use crate::engine::Engine;
+
+const TICK: Duration = Duration::from_millis(1);
+
+#[derive(Default)]
+pub(super) struct Watcher {
+    /// Whether it has stopped ticking, or is about to.
+    dormant: AtomicBool,
+    thread: OnceLock<Thread>,
+    handle: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Watcher {
+    pub(super) fn start(&self, crew: Arc<Crew>, engine: Arc<Engine>) -> std::io::Result<()> {
+        let handle = thread::Builder::new()
+            .name("lamellar-watch".into())
+            .spawn(move || watch(&crew, &engine))?;
+        self.thread.get_or_init(|| handle.thread().clone());
+        *self.handle.lock() = Some(handle);
+        Ok(())
+    }
+
+    /// Makes sure that it ticks.
+    #[inline]
+    pub(super) fn rouse(&self) {
+        if self.dormant.load(SeqCst) && self.dormant.swap(false, SeqCst) {
+            self.unpark();
+        }
+    }
+
+    pub(super) fn stop(&self) -> Option<JoinHandle<()>> {
+        self.unpark();
+        self.handle.lock().take()
+    }
+
+    fn unpark(&self) {
+        self.thread.get().into_iter().for_each(Thread::unpark);
+    }
+}
+
+fn watch(crew: &Crew, engine: &Engine) {
+    let steps = || (crew.caller_steps.load(Relaxed), crew.worker_steps.load(Relaxed));
+    let is_stopped = || crew.stopped.load(SeqCst);
+    while !is_stopped() {
+        let steps_before = steps();
+        thread::park_timeout(TICK);
+        engine.tick(Instant::now());
+
+        let is_driven = steps() != steps_before;
+        let is_unattended = !is_driven && !crew.has_listener();
+        if is_unattended {
+            engine.communicate();
+        }
+        // A driver that is stepping will take one seat itself.
+        let spare_seats = engine.free_seats().min(engine.seats().saturating_sub(is_driven.into()));
+        match engine.queued_work().min(spare_seats).max(is_unattended.into()) {
+            0 => {}
+            wanted => crew.recruit(wanted),
+        }
+
+        let is_needed = || !crew.has_listener() || engine.needs_tick();
+        if !is_needed() {
+            let dormant = &crew.watcher.dormant;
+            dormant.store(true, SeqCst);
+            while dormant.load(SeqCst) && !is_needed() && !is_stopped() {
+                thread::park();
+            }
+            dormant.store(false, SeqCst);
+        }
+    }
+}

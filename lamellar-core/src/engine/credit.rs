@@ -1,0 +1,173 @@
+//! Credits, which bound memory.
+//!
+//! Each record is charged for its bytes and a weight, and its receiver sends receipts for what it
+//! is done with. An ordinary `send` waits while a window's worth to its peer is outstanding. Other
+//! traffic never waits, so it cannot deadlock. While more than a window of that is outstanding to
+//! any peer, this PE *overflows*: it takes no ordinary `send` and starts no handler for one, which
+//! holds back whoever is causing the traffic.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::task::Waker;
+
+use parking_lot::Mutex;
+
+use super::frame::{Header, Kind};
+use super::work::{Batch, Work};
+use super::{Counter, Engine};
+
+/// The weight of a request or reply, which is done with as soon as it is taken up.
+pub(crate) const REQUEST_WEIGHT: u64 = 64;
+
+#[derive(Clone, Copy)]
+pub(super) enum Lane {
+    Credited,
+    Free,
+}
+
+impl Lane {
+    #[inline]
+    pub(super) fn of(kind: Kind) -> Self {
+        if kind == Kind::Send { Self::Credited } else { Self::Free }
+    }
+}
+
+/// Running totals for one peer, by lane.
+#[derive(Default)]
+pub(super) struct Account {
+    charged: [Counter; 2],
+    /// What the peer's receipts have covered.
+    settled: [Counter; 2],
+    /// How much of the peer's traffic this PE is done with.
+    released: [Counter; 2],
+}
+
+impl Account {
+    fn outstanding(&self, lane: Lane) -> u64 {
+        let settled = self.settled[lane as usize].load(SeqCst);
+        self.charged[lane as usize].load(SeqCst) - settled
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Flow {
+    /// Written only under the lock of `held_back`.
+    overflowing: AtomicBool,
+    held_back: Mutex<HeldBack>,
+}
+
+#[derive(Default)]
+struct HeldBack {
+    senders: Vec<Waker>,
+    batches: Vec<Batch>,
+}
+
+impl Engine {
+    /// The credit left for ordinary sends to `pe`.
+    pub(super) fn room(&self, pe: usize) -> u64 {
+        if self.is_overflowing() {
+            return 0;
+        }
+        self.limits.window.saturating_sub(self.peers[pe].account.outstanding(Lane::Credited))
+    }
+
+    #[inline]
+    pub(super) fn is_overflowing(&self) -> bool {
+        self.flow.overflowing.load(Relaxed)
+    }
+
+    /// Wakes `waker` when a send to `pe` is worth another try.
+    #[cold]
+    pub(crate) fn wait_for_room(&self, pe: usize, waker: &Waker) {
+        let mut held_back = self.flow.held_back.lock();
+        if self.room(pe) > 0 || self.departure(pe).is_some() {
+            drop(held_back);
+            return waker.wake_by_ref();
+        }
+        if !held_back.senders.iter().rev().take(8).any(|known| known.will_wake(waker)) {
+            held_back.senders.push(waker.clone());
+        }
+        drop(held_back);
+        self.about_to_wait();
+    }
+
+    /// Keeps messages that hold credit until the overflow ends.
+    pub(super) fn hold_back(&self, batch: Batch) {
+        self.flow.held_back.lock().batches.push(batch);
+        if !self.is_overflowing() {
+            self.review_flow();
+        }
+    }
+
+    /// The caller holds the lock of `pe`'s outbox.
+    #[inline]
+    pub(super) fn charge(&self, pe: usize, lane: Lane, cost: u64) {
+        let charged = &self.peers[pe].account.charged[lane as usize];
+        let before = charged.add_alone(cost);
+        if matches!(lane, Lane::Free) && self.passes_a_mark(before, cost) {
+            self.check_for_overflow(pe);
+        }
+    }
+
+    /// Notes that some of `source`'s traffic is done with, and tells it now and then.
+    #[inline]
+    pub(super) fn release(&self, source: usize, lane: Lane, cost: u64) {
+        let before = self.peers[source].account.released[lane as usize].fetch_add(cost, SeqCst);
+        if self.passes_a_mark(before, cost) {
+            self.send_receipt(source);
+        }
+    }
+
+    /// Marks lie at most a quarter of a window apart, so most of a window is always usable.
+    #[inline]
+    fn passes_a_mark(&self, total: u64, cost: u64) -> bool {
+        (total ^ (total + cost)) >> (self.limits.window / 4).ilog2() != 0
+    }
+
+    #[cold]
+    fn send_receipt(&self, source: usize) {
+        let released =
+            self.peers[source].account.released.each_ref().map(|total| total.load(SeqCst));
+        self.transmit(
+            source,
+            &[Header::alone(Kind::Receipt, 0, 0).as_bytes(), bytemuck::bytes_of(&released)],
+        );
+    }
+
+    pub(super) fn accept_receipt(&self, pe: usize, body: &[u8]) {
+        let released: [u64; 2] = bytemuck::pod_read_unaligned(body);
+        for (settled, released) in self.peers[pe].account.settled.iter().zip(released) {
+            // Receipts from two threads may overtake each other.
+            AtomicU64::fetch_max(settled, released, SeqCst);
+        }
+        self.review_flow();
+    }
+
+    fn overflows(&self, pe: usize) -> bool {
+        self.peers[pe].account.outstanding(Lane::Free) > self.limits.window
+            && self.departure(pe).is_none()
+    }
+
+    #[cold]
+    fn check_for_overflow(&self, pe: usize) {
+        let _held_back = self.flow.held_back.lock();
+        if self.overflows(pe) {
+            self.flow.overflowing.store(true, Relaxed);
+        }
+    }
+
+    /// Ends the overflow if it is over, and then lets go of whatever was held back.
+    pub(super) fn review_flow(&self) {
+        let mut held_back = self.flow.held_back.lock();
+        if self.is_overflowing() && !(0..self.peers.len()).any(|pe| self.overflows(pe)) {
+            self.flow.overflowing.store(false, Relaxed);
+        }
+        let batches =
+            if self.is_overflowing() { Vec::new() } else { std::mem::take(&mut held_back.batches) };
+        // Woken even in an overflow, since the peer that one waits for may have gone.
+        let mut senders = crate::wakers::WakeOnDrop::default();
+        held_back.senders.drain(..).for_each(|sender| senders.add(Some(sender)));
+        drop(held_back);
+        batches.into_iter().for_each(|batch| self.enqueue(Work::Batch(batch)));
+    }
+}

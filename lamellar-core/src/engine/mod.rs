@@ -1,0 +1,200 @@
+//! The engine of one PE: a value that owns no thread and reads no clock.
+//!
+//! A driver calls [`step`](Engine::step) again and again, [`flush`](Engine::flush) before it waits,
+//! and [`tick`](Engine::tick) about every millisecond while [`needs_tick`](Engine::needs_tick).
+//! Only `step` runs handlers and tasks. Every call may come from any thread.
+//!
+//! Locks are taken in this order: `receiving`, an outbox, then any one of the rest.
+
+mod counter;
+mod credit;
+mod departure;
+mod dispatch;
+pub(crate) mod frame;
+mod inbox;
+mod link;
+mod outbox;
+mod pe_set;
+mod pool;
+mod replies;
+#[cfg(test)]
+mod tests;
+mod work;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use lamellae::Lamellae;
+use parking_lot::Mutex;
+
+pub(crate) use counter::Counter;
+pub(crate) use credit::REQUEST_WEIGHT;
+pub(crate) use dispatch::{Run, Slot, run_messages, weight_of};
+pub(crate) use outbox::{Admission, Route};
+pub(crate) use pool::Held;
+pub(crate) use work::Role;
+
+use crate::team::TeamState;
+use crate::{Error, Team};
+use pe_set::PeSet;
+
+/// What the engine asks of whoever drives it. No method may block or run user code.
+pub(crate) trait Driver: Send + Sync {
+    /// Whether the calling thread will step this engine as soon as the present poll returns.
+    fn is_current(&self) -> bool;
+
+    /// `needs_tick` has become true.
+    fn tick_soon(&self);
+
+    /// There is work for a step.
+    fn work_queued(&self);
+
+    /// A future on some other executor waits for what the transport will bring.
+    fn listen(&self);
+
+    /// Runs `job` where it may block.
+    fn run_blocking(&self, job: async_task::Runnable);
+}
+
+/// What an engine is made from.
+pub(crate) struct Parts {
+    pub(crate) transport: Arc<dyn Lamellae>,
+    pub(crate) driver: Arc<dyn Driver>,
+    pub(crate) buffer_bytes: usize,
+    pub(crate) max_message: usize,
+    pub(crate) most_threads: usize,
+}
+
+pub(crate) struct Engine {
+    pub(crate) my_pe: usize,
+    pub(crate) transport: Arc<dyn Lamellae>,
+    pub(crate) driver: Arc<dyn Driver>,
+    pub(crate) pool: pool::Pool,
+    world: Arc<TeamState>,
+    limits: Limits,
+    peers: Box<[Peer]>,
+    /// Peers whose outbox may hold something. It changes only under that outbox's lock.
+    unflushed: PeSet,
+    /// Peers whose backlog holds something. It changes only under that backlog's lock.
+    backlogged: PeSet,
+    receiving: Mutex<inbox::Assemblies>,
+    flow: credit::Flow,
+    work: work::WorkQueue,
+    grace: Mutex<departure::Grace>,
+    closed: AtomicBool,
+}
+
+/// Everything kept for one PE, this one included.
+#[repr(align(128))]
+struct Peer {
+    outbox: Mutex<outbox::Outbox>,
+    departure: OnceLock<Error>,
+    backlog: Mutex<link::Backlog>,
+    account: credit::Account,
+    requests: Mutex<replies::Requests>,
+}
+
+/// How the budget is divided: a quarter each for what is on its way out, what has come in, batches
+/// being filled together with unused capacity, and the pool.
+struct Limits {
+    /// The credit for one peer.
+    window: u64,
+    /// The length at which a batch leaves.
+    batch: usize,
+    /// The most that the transport takes at once.
+    max_batch: usize,
+    max_message: usize,
+}
+
+/// Small enough to stay in the first-level cache.
+const LARGEST_BATCH: usize = 32 << 10;
+const SMALLEST_WINDOW: usize = 4 << 10;
+
+impl Limits {
+    fn new(parts: &Parts) -> Self {
+        let window = (parts.buffer_bytes / 4 / parts.transport.num_pes()).max(SMALLEST_WINDOW);
+        let max_batch = parts.transport.max_batch();
+        let capacity = 1 << LARGEST_BATCH.min(max_batch).min(window / 2).ilog2();
+        // The slack lets the record that fills a batch fit in its buffer.
+        Self {
+            window: window as u64,
+            batch: capacity - capacity / 32,
+            max_batch,
+            max_message: parts.max_message,
+        }
+    }
+}
+
+impl Engine {
+    /// Makes an engine, and returns the handle to its world team.
+    pub(crate) fn start(parts: Parts) -> Team {
+        crate::registry::handlers();
+        let (my_pe, num_pes) = (parts.transport.my_pe(), parts.transport.num_pes());
+        let world = Arc::new(TeamState::world(my_pe, num_pes));
+        let peer = |_| Peer {
+            outbox: Mutex::new(outbox::Outbox::new(world.clone())),
+            departure: OnceLock::new(),
+            backlog: Mutex::default(),
+            account: credit::Account::default(),
+            requests: Mutex::default(),
+        };
+        let engine = Self {
+            my_pe,
+            limits: Limits::new(&parts),
+            transport: parts.transport,
+            driver: parts.driver,
+            pool: pool::Pool::new(parts.buffer_bytes / 4),
+            peers: (0..num_pes).map(peer).collect(),
+            world: world.clone(),
+            unflushed: PeSet::new(num_pes),
+            backlogged: PeSet::new(num_pes),
+            receiving: Mutex::new(vec![Vec::new(); num_pes].into()),
+            flow: credit::Flow::default(),
+            work: work::WorkQueue::new(parts.most_threads),
+            grace: Mutex::default(),
+            closed: AtomicBool::new(false),
+        };
+        Team::new(Arc::new(engine), world)
+    }
+
+    /// Communicates, and runs a bounded amount of user code. Returns whether anything happened.
+    #[inline]
+    pub(crate) fn step(&self, world: &Team) -> bool {
+        let communicated = self.communicate();
+        let worked = self.run_work(world);
+        if worked && self.queued_work() == 0 {
+            self.flush();
+        }
+        communicated | worked
+    }
+
+    /// The part of a step that runs no user code.
+    #[inline]
+    pub(crate) fn communicate(&self) -> bool {
+        self.receive() | self.retry_backlogs()
+    }
+
+    /// Does what has waited long enough. It runs no user code.
+    pub(crate) fn tick(&self, now: Instant) {
+        self.flush_overdue();
+        self.share_slow_batches();
+        self.tick_grace(now);
+    }
+
+    pub(crate) fn needs_tick(&self) -> bool {
+        !self.unflushed.is_empty()
+            || self.queued_work() > 0
+            || self.has_work_to_share()
+            || !matches!(*self.grace.lock(), departure::Grace::None)
+    }
+
+    /// A future calls this before it returns `Pending`, holding no lock.
+    #[inline]
+    pub(crate) fn about_to_wait(&self) {
+        if !self.driver.is_current() {
+            self.flush();
+            self.driver.listen();
+        }
+    }
+}

@@ -1,0 +1,271 @@
+//! The batch being filled for each destination.
+
+use std::any::type_name;
+use std::sync::Arc;
+
+use super::Engine;
+use super::credit::Lane;
+use super::frame::{self, HEADER, Header, Kind, PREFIX, RequestId, Tag};
+use super::pool::Pool;
+use crate::codec::{self, Sink, Value};
+use crate::error::{Panic, catch};
+use crate::team::TeamState;
+use crate::{Error, ErrorKind, Result};
+
+/// Where a record goes, and as what.
+#[derive(Clone, Copy)]
+pub(crate) struct Route<'a> {
+    /// A world rank.
+    pub(crate) pe: usize,
+    pub(crate) team: &'a Arc<TeamState>,
+    pub(crate) tag: Tag,
+    /// What each record is charged beyond its bytes.
+    pub(crate) weight: u64,
+}
+
+/// Whether a record was taken. Only those of `Kind::Send` are ever turned away.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Admission {
+    Taken,
+    /// The sender must wait for credit.
+    NoRoom,
+    /// The sender has had the thread for a whole batch, and should let it receive.
+    YieldFirst,
+}
+
+pub(super) struct Outbox {
+    buffer: Vec<u8>,
+    run: OpenRun,
+    /// The team of the open run, or of the last one.
+    team: Arc<TeamState>,
+    yield_due: bool,
+}
+
+/// The run at the end of the buffer, which further records may join. The default is none.
+#[derive(Default)]
+struct OpenRun {
+    tag: Tag,
+    object: u64,
+    header_at: usize,
+    count: u32,
+    /// The count at which its credit is used up.
+    most: u32,
+    weight: u64,
+}
+
+impl Outbox {
+    pub(super) fn new(world: Arc<TeamState>) -> Self {
+        Self { buffer: Vec::new(), run: OpenRun::default(), team: world, yield_due: false }
+    }
+}
+
+/// Appends a record's bytes to a batch, which grows if it must.
+struct RecordSink<'a> {
+    buffer: &'a mut Vec<u8>,
+    pool: &'a Pool,
+    /// The buffer's length at which the record would be too large.
+    limit: usize,
+    refusal: Option<ErrorKind>,
+}
+
+impl Sink for RecordSink<'_> {
+    #[inline]
+    fn put(&mut self, bytes: &[u8]) -> bool {
+        if self.buffer.capacity() - self.buffer.len() < bytes.len() {
+            return self.grow_and_put(bytes);
+        }
+        self.buffer.extend_from_slice(bytes);
+        true
+    }
+}
+
+impl RecordSink<'_> {
+    #[cold]
+    fn grow_and_put(&mut self, bytes: &[u8]) -> bool {
+        if self.buffer.len() + bytes.len() > self.limit {
+            self.refusal = Some(ErrorKind::TooLarge);
+        } else if self.pool.grow(self.buffer, bytes.len()).is_err() {
+            self.refusal = Some(ErrorKind::OutOfMemory);
+        } else {
+            self.buffer.extend_from_slice(bytes);
+        }
+        self.refusal.is_none()
+    }
+}
+
+impl Engine {
+    /// Encodes `value`, after `request` if there is one, straight into the batch for `route.pe`.
+    /// If that fails, the batch is left as it was.
+    #[inline]
+    pub(crate) fn append<T: Value>(
+        &self,
+        route: Route<'_>,
+        request: Option<RequestId>,
+        value: &T,
+    ) -> Result<Admission> {
+        let peer = &self.peers[route.pe];
+        if let Some(departure) = peer.departure.get() {
+            return Err(departure.clone());
+        }
+        let outbox = &mut *peer.outbox.lock();
+        if outbox.run.tag != route.tag || outbox.run.object != route.team.id {
+            match self.open_run(outbox, route) {
+                Admission::Taken => {}
+                refused => return Ok(refused),
+            }
+        }
+
+        let start = outbox.buffer.len();
+        let value_at = start + PREFIX + request.map_or(0, |id| size_of_val(&id));
+        // However low the limit, a caller must hear of its handler's failure.
+        let is_failure = route.tag == Tag::new(Kind::Failure, 0);
+        let limit = if is_failure { usize::MAX } else { value_at + self.limits.max_message };
+        let mut sink =
+            RecordSink { buffer: &mut outbox.buffer, pool: &self.pool, limit, refusal: None };
+        // A refusal is recorded in the sink.
+        let _ = sink.put(&[0; PREFIX]) && request.is_none_or(|id| sink.put(&id.0.to_ne_bytes()));
+        let encoded = catch(|| codec::encode(value, &mut sink));
+        let (end, refusal) = (sink.buffer.len(), sink.refusal);
+        if !matches!(encoded, Ok(Ok(()))) || refusal.is_some() || end > limit {
+            return Err(self.withdraw(outbox, start, type_name::<T>(), refusal, encoded));
+        }
+
+        outbox.buffer[start..start + PREFIX].copy_from_slice(&frame::prefix(end - start - PREFIX));
+        outbox.run.count += 1;
+        if end >= self.limits.batch || outbox.run.count == outbox.run.most {
+            self.end_full_run(route.pe, outbox);
+        }
+        Ok(Admission::Taken)
+    }
+
+    fn open_run(&self, outbox: &mut Outbox, route: Route<'_>) -> Admission {
+        self.close_run(route.pe, outbox);
+        let mut most = u32::MAX;
+        if route.tag.kind() == Kind::Send {
+            if std::mem::take(&mut outbox.yield_due) && self.driver.is_current() {
+                return Admission::YieldFirst;
+            }
+            match self.room(route.pe) {
+                0 => return Admission::NoRoom,
+                room => most = room.div_ceil(route.weight).try_into().unwrap_or(most),
+            }
+        }
+        if outbox.buffer.capacity() == 0 {
+            outbox.buffer = self.pool.take(self.limits.batch);
+        }
+        if !self.unflushed.contains(route.pe) {
+            self.unflushed.insert(route.pe);
+            self.driver.tick_soon();
+        }
+        if !Arc::ptr_eq(&outbox.team, route.team) {
+            outbox.team = route.team.clone();
+        }
+        let header_at = outbox.buffer.len();
+        outbox.buffer.extend_from_slice(&[0; HEADER]);
+        outbox.run = OpenRun {
+            tag: route.tag,
+            object: route.team.id,
+            header_at,
+            count: 0,
+            most,
+            weight: route.weight,
+        };
+        Admission::Taken
+    }
+
+    /// Writes the open run's header, and counts its records as sent.
+    #[inline]
+    fn close_run(&self, pe: usize, outbox: &mut Outbox) {
+        if outbox.run.tag == Tag::default() {
+            return;
+        }
+        let run = std::mem::take(&mut outbox.run);
+        if run.count == 0 {
+            return outbox.buffer.truncate(run.header_at);
+        }
+        let (header, body) = outbox.buffer[run.header_at..].split_at_mut(HEADER);
+        header.copy_from_slice(Header::new(run.tag, run.object, run.count, body.len()).as_bytes());
+        outbox.team.ledger.count_sent(pe, run.count);
+        self.charge(
+            pe,
+            Lane::of(run.tag.kind()),
+            body.len() as u64 + u64::from(run.count) * run.weight,
+        );
+    }
+
+    #[inline(never)]
+    fn end_full_run(&self, pe: usize, outbox: &mut Outbox) {
+        if outbox.buffer.len() >= self.limits.batch {
+            self.seal(pe, outbox);
+            outbox.yield_due = true;
+        } else {
+            self.close_run(pe, outbox);
+        }
+    }
+
+    /// Removes a record that could not be encoded, and says why.
+    #[cold]
+    fn withdraw(
+        &self,
+        outbox: &mut Outbox,
+        start: usize,
+        name: &str,
+        refusal: Option<ErrorKind>,
+        encoded: Result<Result<()>, Panic>,
+    ) -> Error {
+        outbox.buffer.truncate(start);
+        outbox.buffer.shrink_to(self.limits.batch.next_power_of_two());
+        match (refusal, encoded) {
+            (Some(ErrorKind::OutOfMemory), _) => {
+                Error::new(ErrorKind::OutOfMemory, format!("there is no memory to encode `{name}`"))
+            }
+            (None, Err(panic)) => {
+                Error::panicked(format_args!("encoding `{name}`"), self.my_pe, panic)
+            }
+            (None, Ok(Err(error))) => error,
+            _ => {
+                let limit = self.limits.max_message;
+                let message = format!(
+                    "this `{name}` takes more than LAMELLAR_MAX_MESSAGE, which is {limit} bytes"
+                );
+                Error::new(ErrorKind::TooLarge, message)
+            }
+        }
+    }
+
+    /// Sends the batch, and leaves the outbox empty.
+    fn seal(&self, pe: usize, outbox: &mut Outbox) {
+        self.close_run(pe, outbox);
+        if outbox.buffer.len() > self.limits.max_batch {
+            self.transmit_owned(pe, std::mem::take(&mut outbox.buffer));
+        } else if !outbox.buffer.is_empty() {
+            self.transmit(pe, &[&outbox.buffer]);
+            outbox.buffer.clear();
+        }
+    }
+
+    /// Sends every batch that is not being written to at this moment.
+    #[inline]
+    pub(crate) fn flush(&self) {
+        self.unflushed.for_each(|pe| self.try_flush(pe, false));
+    }
+
+    /// As `flush`, on behalf of senders that have not waited for a while.
+    pub(super) fn flush_overdue(&self) {
+        self.unflushed.for_each(|pe| self.try_flush(pe, true));
+    }
+
+    fn try_flush(&self, pe: usize, overdue: bool) {
+        // The holder is in a user's `Serialize`, which may take any time.
+        if let Some(mut outbox) = self.peers[pe].outbox.try_lock() {
+            self.seal(pe, &mut outbox);
+            outbox.yield_due = overdue;
+            self.unflushed.remove(pe);
+        }
+    }
+
+    /// Sends every batch. Afterwards, whatever was appended before has been counted as sent.
+    pub(crate) fn flush_all(&self) {
+        self.unflushed.for_each(|pe| self.seal(pe, &mut self.peers[pe].outbox.lock()));
+    }
+}

@@ -1,0 +1,241 @@
+//! The queue of user code to run, and the seats that limit how many threads run it.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use async_task::Runnable;
+use parking_lot::Mutex;
+
+use super::Engine;
+use super::dispatch::{Slot, run_batch};
+use crate::Team;
+use crate::error::catch;
+
+/// What one step may run before it looks at the transport again: a few batches or many tasks.
+const STEP_BUDGET: u32 = 64;
+const BATCH_COST: u32 = 8;
+
+pub(crate) enum Work {
+    Batch(Batch),
+    /// The rest of a batch in which another thread has been for a while.
+    Shared(Arc<Batch>),
+    Task(Runnable, Role),
+}
+
+/// Messages that have arrived.
+pub(crate) struct Batch {
+    /// A world rank.
+    pub(super) source: usize,
+    pub(super) bytes: Vec<u8>,
+    /// When threads share the batch: every record before this offset has been taken by one of them.
+    pub(super) taken: AtomicUsize,
+    has_several: bool,
+    seen_by_tick: AtomicBool,
+}
+
+impl Batch {
+    pub(super) fn new(source: usize, bytes: Vec<u8>, messages: u32) -> Self {
+        Self {
+            source,
+            bytes,
+            taken: AtomicUsize::new(0),
+            has_several: messages > 1,
+            seen_by_tick: AtomicBool::new(false),
+        }
+    }
+
+    fn is_taken(&self) -> bool {
+        self.taken.load(Relaxed) == self.bytes.len()
+    }
+}
+
+/// What kind of code a thread is running.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Code that holds no seat.
+    Ordinary,
+    Task,
+    Handler,
+}
+
+thread_local! {
+    static ROLE: Cell<Role> = const { Cell::new(Role::Ordinary) };
+}
+
+impl Role {
+    #[inline]
+    pub(crate) fn current() -> Self {
+        ROLE.get()
+    }
+}
+
+pub(super) struct WorkQueue {
+    queue: Mutex<VecDeque<Work>>,
+    len: AtomicUsize,
+    seats: Box<[Seat]>,
+    open_seats: AtomicUsize,
+}
+
+/// The right to run user code.
+#[derive(Default)]
+#[repr(align(128))]
+struct Seat {
+    /// Locked by whoever has the seat. One slot for each handler.
+    slots: Mutex<Vec<Slot>>,
+    /// The batch being run, if other threads could help with it.
+    batch: Mutex<Option<Arc<Batch>>>,
+}
+
+impl WorkQueue {
+    /// Nothing runs until `open_seats` is called.
+    pub(super) fn new(most_seats: usize) -> Self {
+        Self {
+            queue: Mutex::default(),
+            len: AtomicUsize::new(0),
+            seats: (0..most_seats).map(|_| Seat::default()).collect(),
+            open_seats: AtomicUsize::new(0),
+        }
+    }
+
+    #[inline]
+    fn seats(&self) -> &[Seat] {
+        &self.seats[..self.open_seats.load(Relaxed)]
+    }
+
+    #[inline]
+    fn pop(&self) -> Option<Work> {
+        if self.len.load(Relaxed) == 0 {
+            return None;
+        }
+        let mut queue = self.queue.lock();
+        let work = queue.pop_front();
+        self.len.store(queue.len(), Relaxed);
+        work
+    }
+}
+
+impl Engine {
+    /// Lets `threads` threads run user code at once.
+    pub(crate) fn open_seats(&self, threads: usize) {
+        self.work.open_seats.store(threads.min(self.work.seats.len()), SeqCst);
+    }
+
+    pub(crate) fn seats(&self) -> usize {
+        self.work.seats().len()
+    }
+
+    pub(crate) fn free_seats(&self) -> usize {
+        self.work.seats().iter().filter(|seat| !seat.slots.is_locked()).count()
+    }
+
+    #[inline]
+    pub(crate) fn queued_work(&self) -> usize {
+        self.work.len.load(SeqCst)
+    }
+
+    pub(crate) fn enqueue(&self, work: Work) {
+        let mut queue = self.work.queue.lock();
+        if self.is_closed() {
+            // Dropping a task runs user code.
+            drop(queue);
+            return drop(work);
+        }
+        queue.push_back(work);
+        self.work.len.store(queue.len(), SeqCst);
+        drop(queue);
+        self.driver.work_queued();
+    }
+
+    /// Makes `future` a task that runs in `role`. It must not panic.
+    pub(crate) fn spawn<F>(self: &Arc<Self>, role: Role, future: F) -> async_task::Task<F::Output>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        let engine = self.clone();
+        let (runnable, task) =
+            async_task::spawn(future, move |runnable| engine.enqueue(Work::Task(runnable, role)));
+        self.enqueue(Work::Task(runnable, role));
+        task
+    }
+
+    pub(super) fn discard_work(&self) {
+        let discarded = std::mem::take(&mut *self.work.queue.lock());
+        self.work.len.store(0, SeqCst);
+        drop(discarded);
+    }
+
+    /// Runs a bounded amount of queued work, if a seat is free. Returns whether there was any.
+    #[inline]
+    pub(super) fn run_work(&self, world: &Team) -> bool {
+        self.work.len.load(Relaxed) != 0 && self.take_seat_and_run(world)
+    }
+
+    fn take_seat_and_run(&self, world: &Team) -> bool {
+        let mut seats = self.work.seats().iter();
+        let Some((seat, mut slots)) = seats.find_map(|seat| Some((seat, seat.slots.try_lock()?)))
+        else {
+            return false;
+        };
+        let mut spent = 0;
+        while spent < STEP_BUDGET
+            && let Some(work) = self.work.pop()
+        {
+            let (role, cost) = match work {
+                Work::Task(_, role) => (role, 1),
+                _ => (Role::Handler, BATCH_COST),
+            };
+            spent += cost;
+            let outer = ROLE.replace(role);
+            match work {
+                Work::Task(runnable, _) => drop(catch(|| runnable.run())),
+                Work::Batch(batch) if batch.has_several && self.seats() > 1 => {
+                    self.run_shared(world, seat, Arc::new(batch), &mut slots);
+                }
+                Work::Batch(batch) => {
+                    run_batch(world, &batch, false, &mut slots);
+                    self.pool.give(batch.bytes);
+                }
+                Work::Shared(batch) => self.run_shared(world, seat, batch, &mut slots),
+            }
+            ROLE.set(outer);
+        }
+        spent > 0
+    }
+
+    fn run_shared(&self, world: &Team, seat: &Seat, batch: Arc<Batch>, slots: &mut Vec<Slot>) {
+        *seat.batch.lock() = Some(batch.clone());
+        self.driver.tick_soon();
+        run_batch(world, &batch, true, slots);
+        *seat.batch.lock() = None;
+        if let Some(batch) = Arc::into_inner(batch) {
+            self.pool.give(batch.bytes);
+        }
+    }
+
+    fn unfinished_batches(&self) -> impl Iterator<Item = Arc<Batch>> {
+        self.work
+            .seats()
+            .iter()
+            .filter_map(|seat| seat.batch.lock().clone())
+            .filter(|batch| !batch.is_taken())
+    }
+
+    pub(super) fn has_work_to_share(&self) -> bool {
+        self.unfinished_batches().next().is_some()
+    }
+
+    /// Offers free seats the rest of each batch that has been running since the last tick, so that
+    /// slow handlers run side by side and a blocked one holds up no other.
+    pub(super) fn share_slow_batches(&self) {
+        for batch in self.unfinished_batches() {
+            if batch.seen_by_tick.swap(true, Relaxed) {
+                for _ in self.queued_work()..self.free_seats() {
+                    self.enqueue(Work::Shared(batch.clone()));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The one error type.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// The result of a call to the runtime.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The class of an [`Error`].
+#[non_exhaustive]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ErrorKind {
+    /// A PE that the call needs has died, panicked in `main` or shut down.
+    PeerFailed,
+    /// A handler, a task or a `Serialize` implementation panicked.
+    Panicked,
+    /// A rank is not in the team.
+    InvalidPe,
+    /// An index or a range is out of bounds.
+    OutOfBounds,
+    /// PEs disagree about a collective call or the program they run, or a call was made where it
+    /// could never finish.
+    Mismatch,
+    /// A message is larger than `LAMELLAR_MAX_MESSAGE`.
+    TooLarge,
+    /// Memory could not be had.
+    OutOfMemory,
+    /// A time limit passed.
+    Timeout,
+    /// A setting is wrong, or the system refused something that the job needs.
+    Config,
+    /// A value could not be encoded or decoded.
+    Codec,
+}
+
+/// A failure, with a message that names its cause. It can travel in messages and replies.
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+#[derive(Serialize, Deserialize)]
+struct Details {
+    kind: ErrorKind,
+    pe: Option<usize>,
+    message: String,
+}
+
+impl Error {
+    /// The class of this error.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The world rank of the PE at fault, if there is one.
+    pub fn pe(&self) -> Option<usize> {
+        self.0.pe
+    }
+
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Details { kind, pe: None, message: message.into() }))
+    }
+
+    #[cold]
+    pub(crate) fn on_pe(kind: ErrorKind, pe: usize, message: impl Into<String>) -> Self {
+        Self(Arc::new(Details { kind, pe: Some(pe), message: message.into() }))
+    }
+
+    /// `what` panicked on `pe`.
+    #[cold]
+    pub(crate) fn panicked(what: impl fmt::Display, pe: usize, panic: Panic) -> Self {
+        Self::on_pe(
+            ErrorKind::Panicked,
+            pe,
+            format!("{what} panicked on PE {pe}: {}", panic_text(panic)),
+        )
+    }
+}
+
+/// What `catch_unwind` catches.
+pub(crate) type Panic = Box<dyn Any + Send>;
+
+/// Runs user code. Callers repair whatever it may have left half done.
+#[inline]
+pub(crate) fn catch<T>(code: impl FnOnce() -> T) -> Result<T, Panic> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(code))
+}
+
+pub(crate) fn panic_text(panic: Panic) -> String {
+    let text = panic
+        .downcast_ref::<&str>()
+        .copied()
+        .or(panic.downcast_ref::<String>().map(String::as_str));
+    let text = text.unwrap_or("(the panic carried no message)").to_owned();
+    // A payload's own `Drop` may panic too.
+    std::mem::forget(catch(|| drop(panic)));
+    text
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+/// Readable, because this is what `?` in `main` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl Serialize for Error {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Details::serialize(&self.0, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Error {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Details::deserialize(deserializer).map(|details| Self(Arc::new(details)))
+    }
+}
+
+impl From<lamellae::Error> for Error {
+    #[cold]
+    fn from(error: lamellae::Error) -> Self {
+        let kind = match error.kind() {
+            lamellae::ErrorKind::PeerFailed => ErrorKind::PeerFailed,
+            lamellae::ErrorKind::Timeout => ErrorKind::Timeout,
+            lamellae::ErrorKind::OutOfMemory => ErrorKind::OutOfMemory,
+            lamellae::ErrorKind::OutOfBounds => ErrorKind::OutOfBounds,
+            _ => ErrorKind::Config,
+        };
+        Self(Arc::new(Details { kind, pe: error.pe(), message: error.to_string() }))
+    }
+}

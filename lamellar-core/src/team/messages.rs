@@ -1,0 +1,77 @@
+//! Sending active messages.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+
+use super::{Reply, Team};
+use crate::engine::frame::{Kind, Tag};
+use crate::engine::{Admission, REQUEST_WEIGHT, Role, Route, weight_of};
+use crate::{ActiveMessage, Registered, Result};
+
+impl Team {
+    /// Runs `message` on `pe`, and returns a future of its output.
+    ///
+    /// The message starts now, and never waits for room. Dropping the [`Reply`] only discards the
+    /// output.
+    #[inline]
+    pub fn spawn<M: ActiveMessage + Registered>(&self, pe: usize, message: M) -> Reply<M::Output> {
+        self.request(pe, &message)
+    }
+
+    /// Runs `message` on every PE of the team, this one included. The outputs are in PE order; if
+    /// any handler fails, so does the reply.
+    pub fn spawn_all<M: ActiveMessage + Registered>(&self, message: M) -> Reply<Vec<M::Output>> {
+        Reply::all((0..self.num_pes()).map(|pe| self.request(pe, &message)).collect())
+    }
+
+    /// Runs `message` on `pe`, and discards its output. [`quiesce`](Self::quiesce) tells when it
+    /// has run, and reports a panic in its handler.
+    ///
+    /// This waits while `pe` has too much unfinished, except in a handler, where it never waits. If
+    /// the future is dropped before it is ready, nothing is sent.
+    ///
+    /// # Errors
+    /// `pe` is not in the team or has failed, or the message is too large or cannot be encoded.
+    #[inline]
+    pub async fn send<M: ActiveMessage + Registered>(&self, pe: usize, message: M) -> Result<()> {
+        poll_fn(move |cx| self.poll_send(pe, &message, cx)).await
+    }
+
+    #[inline]
+    fn poll_send<M>(&self, rank: usize, message: &M, cx: &mut Context<'_>) -> Poll<Result<()>>
+    where
+        M: ActiveMessage + Registered,
+    {
+        let pe = self.locate(rank)?;
+        let kind = if Role::current() == Role::Handler { Kind::Forward } else { Kind::Send };
+        let route = Route {
+            pe,
+            team: self.state(),
+            tag: Tag::new(kind, M::handler().id()),
+            weight: weight_of::<M>(),
+        };
+        match self.engine().append(route, None, message)? {
+            Admission::Taken => return Poll::Ready(Ok(())),
+            Admission::NoRoom => self.engine().wait_for_room(pe, cx.waker()),
+            Admission::YieldFirst => cx.waker().wake_by_ref(),
+        }
+        Poll::Pending
+    }
+
+    #[inline]
+    fn request<M: ActiveMessage + Registered>(&self, rank: usize, message: &M) -> Reply<M::Output> {
+        let sent = self.locate(rank).and_then(|pe| {
+            let (engine, tag) = (self.engine(), Tag::new(Kind::Request, M::handler().id()));
+            let id = engine.open_request(pe);
+            engine
+                .append(
+                    Route { pe, team: self.state(), tag, weight: REQUEST_WEIGHT },
+                    Some(id),
+                    message,
+                )
+                .inspect_err(|_| engine.cancel_request(pe, id))?;
+            Ok(Reply::awaited(engine.clone(), pe, id))
+        });
+        sent.unwrap_or_else(Reply::failed)
+    }
+}

@@ -1,0 +1,82 @@
+//! Work that stays on this PE.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use super::Team;
+use crate::engine::{Engine, Role};
+use crate::error::catch;
+use crate::{Error, Result};
+
+/// The output of a local task or of blocking work. It runs on any executor.
+///
+/// A panic in the work gives [`Panicked`](crate::ErrorKind::Panicked). Dropping this lets the work
+/// go on unobserved.
+pub struct Task<T> {
+    task: Option<async_task::FallibleTask<Result<T>>>,
+    engine: Arc<Engine>,
+}
+
+impl Team {
+    /// Runs `future` on this PE's handler threads, starting now.
+    ///
+    /// [`quiesce`](Self::quiesce) does not wait for it, and shutting down drops it.
+    pub fn spawn_task<F>(&self, future: F) -> Task<F::Output>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        let my_pe = self.engine().my_pe;
+        let task = self.engine().spawn(Role::Task, async move {
+            let mut future = pin!(future);
+            poll_fn(|cx| match catch(|| future.as_mut().poll(cx)) {
+                Ok(poll) => poll.map(Ok),
+                Err(panic) => Poll::Ready(Err(Error::panicked("a task", my_pe, panic))),
+            })
+            .await
+        });
+        Task { task: Some(task.fallible()), engine: self.engine().clone() }
+    }
+
+    /// Runs `work` on a thread where it may block without holding up handlers, starting now.
+    pub fn spawn_blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Task<T> {
+        let my_pe = self.engine().my_pe;
+        let future = async move {
+            catch(work).map_err(|panic| Error::panicked("blocking work", my_pe, panic))
+        };
+        // It is never pending, so it is never scheduled again.
+        let (job, task) = async_task::spawn(future, drop);
+        self.engine().driver.run_blocking(job);
+        Task { task: Some(task.fallible()), engine: self.engine().clone() }
+    }
+}
+
+impl<T> Future for Task<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        let task = self.task.as_mut().expect("a `Task` was polled after it had completed");
+        let output = ready!(Pin::new(task).poll(cx));
+        self.task = None;
+        Poll::Ready(output.unwrap_or_else(|| Err(self.engine.closed_error())))
+    }
+}
+
+impl<T> Drop for Task<T> {
+    fn drop(&mut self) {
+        if let Some(task) = self.task.take() {
+            task.detach();
+        }
+    }
+}
+
+impl<T> fmt::Debug for Task<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Task").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,83 @@
+//! The first collective of a job. PE 0 checks that all run one binary with matching settings, and
+//! no PE can send a message before it has.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::host::{Placement, program_fingerprint};
+use super::settings::Settings;
+use crate::collective::{Call, Collective, Signature};
+use crate::time::timeout;
+use crate::{Error, ErrorKind, Result, Team};
+
+#[derive(Serialize, Deserialize)]
+struct Greeting {
+    buffer_bytes: usize,
+    placement: Placement,
+}
+
+/// How much longer than PE 0 the others wait, so that they hear from it who is absent.
+const VERDICT_DELAY: Duration = Duration::from_secs(1);
+
+/// Returns the number of PEs, this one included, that compete for this one's cores.
+pub(super) async fn exchange(world: &Team, settings: &Settings) -> Result<usize> {
+    let call = Call::begin(world, Signature::of(Collective::Start))?;
+    let mine = Greeting { buffer_bytes: settings.buffer_bytes, placement: Placement::here() };
+    let rivals = match world.my_pe() {
+        0 => receive_all(&call, mine, settings.start_timeout).await,
+        _ => greet(&call, &mine, settings.start_timeout).await,
+    };
+    call.end(rivals)
+}
+
+async fn greet(call: &Call<'_>, mine: &Greeting, limit: Duration) -> Result<usize> {
+    call.send(0, 0, &program_fingerprint().to_le_bytes());
+    call.send_value(0, 0, mine)?;
+    let verdict = timeout(limit.saturating_add(VERDICT_DELAY), call.receive_value(0, 0));
+    verdict.await.map_err(|_| absent(0, limit))?
+}
+
+async fn receive_all(call: &Call<'_>, mine: Greeting, limit: Duration) -> Result<usize> {
+    let start = Instant::now();
+    let program = program_fingerprint();
+    let mut placements = vec![mine.placement];
+    for pe in 1..call.team.num_pes() {
+        let arrival = timeout(limit.saturating_sub(start.elapsed()), call.receive(pe, 0));
+        if *arrival.await.map_err(|_| absent(pe, limit))?? != program.to_le_bytes() {
+            let message = format!(
+                "PE {pe} runs a different binary from PE 0; a job must run one build of one program"
+            );
+            return Err(Error::on_pe(ErrorKind::Mismatch, pe, message));
+        }
+        let Greeting { buffer_bytes, placement } = call.receive_value(pe, 0).await?;
+        if buffer_bytes != mine.buffer_bytes {
+            let here = mine.buffer_bytes;
+            let message = format!(
+                "LAMELLAR_BUFFER_BYTES must agree, but is {here} on PE 0 and {buffer_bytes} on PE {pe}"
+            );
+            return Err(Error::on_pe(ErrorKind::Config, pe, message));
+        }
+        placements.push(placement);
+    }
+
+    let mut known = HashMap::new();
+    let mut rivals_of = |placement| {
+        *known
+            .entry(placement)
+            .or_insert_with(|| placements.iter().filter(|other| other.overlaps(placement)).count())
+    };
+    for (pe, placement) in placements.iter().enumerate().skip(1) {
+        call.send_value(pe, 0, &rivals_of(placement))?;
+    }
+    Ok(rivals_of(&placements[0]))
+}
+
+fn absent(pe: usize, limit: Duration) -> Error {
+    Error::on_pe(
+        ErrorKind::Timeout,
+        pe,
+        format!("PE {pe} did not join within {limit:?} (LAMELLAR_START_SECONDS)"),
+    )
+}

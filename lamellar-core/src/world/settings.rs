@@ -1,0 +1,173 @@
+//! Settings, from the builder or else the environment.
+
+use std::env;
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::{Error, ErrorKind, Result};
+
+/// A transport that comes with the runtime.
+#[non_exhaustive]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    /// `Local` for one PE, and otherwise `Shmem`.
+    Auto,
+    /// PEs are threads of one process.
+    Local,
+    /// PEs are processes on one host, which share memory.
+    Shmem,
+}
+
+impl FromStr for Backend {
+    type Err = Error;
+
+    /// Takes the values of `LAMELLAR_BACKEND`.
+    fn from_str(name: &str) -> Result<Self> {
+        BACKEND.parse(name)
+    }
+}
+
+/// What the program has chosen. The environment fills in the rest.
+#[derive(Debug, Default)]
+pub(super) struct Choices {
+    pub(super) pes: Option<usize>,
+    pub(super) backend: Option<Backend>,
+    pub(super) threads: Option<usize>,
+    pub(super) buffer_bytes: Option<usize>,
+    pub(super) max_message: Option<usize>,
+    pub(super) start_timeout: Option<Duration>,
+}
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub(super) pes: usize,
+    pub(super) backend: Option<Backend>,
+    pub(super) threads: Option<usize>,
+    pub(super) buffer_bytes: usize,
+    pub(super) max_message: usize,
+    pub(super) start_timeout: Duration,
+}
+
+impl Choices {
+    pub(super) fn resolve(&self) -> Result<Settings> {
+        Ok(Settings {
+            pes: PES.resolve(self.pes)?.unwrap_or(1),
+            backend: BACKEND.resolve(self.backend)?,
+            threads: THREADS.resolve(self.threads)?,
+            buffer_bytes: BUFFER_BYTES.resolve(self.buffer_bytes)?.unwrap_or(32 << 20),
+            max_message: MAX_MESSAGE.resolve(self.max_message)?.unwrap_or(1 << 30),
+            start_timeout: START_SECONDS
+                .resolve(self.start_timeout)?
+                .unwrap_or(Duration::from_secs(60)),
+        })
+    }
+}
+
+struct Setting<T> {
+    variable: &'static str,
+    good_values: &'static str,
+    /// Gets trimmed, lower-case text.
+    read: fn(&str) -> Option<T>,
+    is_good: fn(&T) -> bool,
+}
+
+const PES: Setting<usize> = Setting {
+    variable: "LAMELLAR_PES",
+    good_values: "a whole number from 1 to 65536",
+    read: |text| text.parse().ok(),
+    is_good: |pes| (1..=1 << 16).contains(pes),
+};
+
+const THREADS: Setting<usize> = Setting { variable: "LAMELLAR_THREADS", ..PES };
+
+const BACKEND: Setting<Backend> = Setting {
+    variable: "LAMELLAR_BACKEND",
+    good_values: "one of auto, local, shmem",
+    read: |name| match name {
+        "auto" => Some(Backend::Auto),
+        "local" => Some(Backend::Local),
+        "shmem" => Some(Backend::Shmem),
+        _ => None,
+    },
+    is_good: |_| true,
+};
+
+const BUFFER_BYTES: Setting<usize> = Setting {
+    variable: "LAMELLAR_BUFFER_BYTES",
+    good_values: "a size of at least 64K, such as 1048576, 64M or 64MiB",
+    read: read_size,
+    is_good: |&bytes| (64 << 10..=LARGEST_SIZE).contains(&bytes),
+};
+
+const MAX_MESSAGE: Setting<usize> = Setting {
+    variable: "LAMELLAR_MAX_MESSAGE",
+    good_values: "a size above 0, such as 1048576, 64M or 64MiB",
+    read: read_size,
+    is_good: |&bytes| (1..=LARGEST_SIZE).contains(&bytes),
+};
+
+const START_SECONDS: Setting<Duration> = Setting {
+    variable: "LAMELLAR_START_SECONDS",
+    good_values: "a number of seconds above 0, such as 60 or 0.5",
+    read: |text| Duration::try_from_secs_f64(text.parse().ok()?).ok(),
+    is_good: |limit| !limit.is_zero(),
+};
+
+/// Leaves room to add to a size.
+const LARGEST_SIZE: usize = usize::MAX / 4;
+
+impl<T: std::fmt::Debug> Setting<T> {
+    fn resolve(&self, chosen: Option<T>) -> Result<Option<T>> {
+        match chosen {
+            Some(value) if (self.is_good)(&value) => Ok(Some(value)),
+            Some(value) => Err(self.refuse(format_args!("{value:?}, set through the builder"))),
+            None => {
+                let text = env::var_os(self.variable).unwrap_or_default();
+                let text = text.to_string_lossy();
+                (!text.trim().is_empty()).then(|| self.parse(&text)).transpose()
+            }
+        }
+    }
+
+    fn parse(&self, text: &str) -> Result<T> {
+        let value = (self.read)(&text.trim().to_lowercase());
+        value.filter(self.is_good).ok_or_else(|| self.refuse(format_args!("{text:?}")))
+    }
+
+    fn refuse(&self, value: std::fmt::Arguments<'_>) -> Error {
+        Error::new(
+            ErrorKind::Config,
+            format!("{} must be {}, but is {value}", self.variable, self.good_values),
+        )
+    }
+}
+
+/// Every unit is a power of 1024.
+fn read_size(text: &str) -> Option<usize> {
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let shift = match unit.trim_start() {
+        "" | "b" => 0,
+        "k" | "kb" | "kib" => 10,
+        "m" | "mb" | "mib" => 20,
+        "g" | "gb" | "gib" => 30,
+        "t" | "tb" | "tib" => 40,
+        _ => return None,
+    };
+    number.parse::<usize>().ok()?.checked_mul(1 << shift)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_take_units_in_any_case() {
+        for text in ["67108864", "64M", " 64mib ", "64 MiB", "65536k"] {
+            assert_eq!(BUFFER_BYTES.parse(text).unwrap(), 64 << 20, "{text}");
+        }
+        for text in ["M", "-64M", "1.5G", "64X", "63K", "99999999999T"] {
+            assert_eq!(BUFFER_BYTES.parse(text).unwrap_err().kind(), ErrorKind::Config, "{text}");
+        }
+    }
+}
