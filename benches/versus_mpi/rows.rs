@@ -1,0 +1,80 @@
+//! What is measured, against what, and to which target.
+
+use lamellar::World;
+
+use crate::{costs, messages};
+
+pub struct Row {
+    pub name: &'static str,
+    pub pes: usize,
+    pub unit: &'static str,
+    pub case: &'static str,
+    pub mpi_case: Option<&'static str>,
+    pub target: Target,
+}
+
+#[derive(Clone, Copy)]
+pub enum Target {
+    /// At most this multiple of Open MPI's time.
+    TimeRatio(f64),
+    /// At least this multiple of Open MPI's rate.
+    RateRatio(f64),
+    Under(f64),
+}
+
+use Target::{RateRatio, TimeRatio, Under};
+
+/// The case that does nothing, whose figure is the time that the whole job takes.
+pub const EMPTY: &str = "empty";
+
+const fn versus(
+    name: &'static str,
+    pes: usize,
+    unit: &'static str,
+    case: &'static str,
+    target: Target,
+) -> Row {
+    Row { name, pes, unit, case, mpi_case: Some(case), target }
+}
+
+pub const fn alone(
+    name: &'static str,
+    pes: usize,
+    unit: &'static str,
+    case: &'static str,
+    most: f64,
+) -> Row {
+    Row { name, pes, unit, case, mpi_case: None, target: Under(most) }
+}
+
+pub const ROWS: &[Row] = &[
+    versus("round trip", 2, "µs", "rtt", TimeRatio(1.5)),
+    versus("round trip", 8, "µs", "rtt", TimeRatio(1.5)),
+    versus("send rate", 2, "M/s", "msg_rate", RateRatio(8.0)),
+    Row { case: "spawn_rate", ..versus("spawn rate", 2, "M/s", "msg_rate", RateRatio(2.0)) },
+    versus("1 MiB message", 2, "GB/s", "send_bw", RateRatio(0.15)),
+    versus("barrier", 2, "µs", "barrier", TimeRatio(1.5)),
+    versus("barrier", 8, "µs", "barrier", TimeRatio(1.25)),
+    versus("empty job", 2, "ms", EMPTY, TimeRatio(0.2)),
+    alone("CPU of a waiting PE", 2, "%", "idle", 2.0),
+    alone("peak memory in a flood", 8, "MiB", "flood", 128.0),
+];
+
+/// Runs on every PE. One of them prints `CASE VALUE`, as `mpi_peer` does.
+pub async fn run_case(world: World, case: String) -> lamellar::Result<()> {
+    let figure = match &*case {
+        EMPTY => return Ok(()),
+        "rtt" => messages::round_trip(&world).await?,
+        "msg_rate" => messages::send_rate(&world).await?,
+        "spawn_rate" => messages::spawn_rate(&world).await?,
+        "send_bw" => messages::bandwidth(&world).await?,
+        "barrier" => messages::barrier(&world).await?,
+        "idle" => costs::waiting_cpu(&world).await?,
+        "flood" => costs::flood_memory(&world).await?,
+        _ => panic!("there is no case `{case}`"),
+    };
+    if world.my_pe() == 0 {
+        println!("{case} {figure}");
+    }
+    Ok(())
+}
