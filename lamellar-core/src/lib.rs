@@ -7,6 +7,7 @@ mod collective;
 mod driver;
 mod engine;
 mod error;
+mod lock;
 mod message;
 mod registry;
 mod team;

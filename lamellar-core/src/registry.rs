@@ -12,7 +12,7 @@ use crate::engine::{Run, Slot, run_messages, weight_of};
 /// How to run one type of message.
 pub struct Handler {
     pub(crate) name: fn() -> &'static str,
-    pub(crate) run: fn(&mut Run<'_>, &mut Slot),
+    pub(crate) run: fn(&Run<'_>, &mut Slot),
     pub(crate) weight: fn() -> u64,
     type_id: TypeId,
     id: AtomicU32,

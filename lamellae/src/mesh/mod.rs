@@ -9,14 +9,15 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
 pub(crate) use arena::Arena;
 use ring::{Position, Ring, Writer};
 use station::Exit;
 
 use crate::memory::Memory;
 use crate::{Departure, Event, Lamellae};
+
+/// Releasing it is a plain store, which counts on this path. It is held briefly and rarely wanted.
+type Mutex<T> = spin::mutex::SpinMutex<T, spin::relax::Yield>;
 
 /// Batches taken from one ring in one poll, so that no writer starves the rest.
 const BURST: usize = 8;

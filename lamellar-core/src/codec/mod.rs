@@ -65,6 +65,12 @@ pub(crate) fn encode<T: Value>(value: &T, sink: &mut impl Sink) -> Result<()> {
         .map_err(|cause| unencodable(type_name::<T>(), cause))
 }
 
+/// As `encode`, for a caller that does not ask why it failed.
+#[inline(always)]
+pub(crate) fn try_encode<T: Value>(value: &T, sink: &mut impl Sink) -> bool {
+    bincode::serde::encode_into_writer(value, SinkWriter(sink), FORMAT).is_ok()
+}
+
 pub(crate) fn to_bytes<T: Value>(value: &T) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     encode(value, &mut bytes).map(|()| bytes)

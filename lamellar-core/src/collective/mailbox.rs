@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::task::{Poll, Waker};
 
+use crate::lock::Lock;
 use bytemuck::{Pod, Zeroable};
-use parking_lot::Mutex;
 
 use super::Signature;
 use crate::engine::frame::{Header, Kind};
@@ -45,7 +45,7 @@ pub(super) struct Label {
 }
 
 #[derive(Default)]
-pub(crate) struct Mailbox(Mutex<Calls>);
+pub(crate) struct Mailbox(Lock<Calls>);
 
 #[derive(Default)]
 struct Calls {

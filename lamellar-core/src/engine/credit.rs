@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::Waker;
 
-use parking_lot::Mutex;
+use crate::lock::Lock;
 
 use super::frame::{Header, Kind};
 use super::work::{Batch, Work};
@@ -53,7 +53,7 @@ impl Account {
 pub(super) struct Flow {
     /// Written only under the lock of `held_back`.
     overflowing: AtomicBool,
-    held_back: Mutex<HeldBack>,
+    held_back: Lock<HeldBack>,
 }
 
 #[derive(Default)]

@@ -4,16 +4,17 @@
 //! polled once in a slot that is reused, and becomes a task only if it is pending.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::future::poll_fn;
-use std::ops::Range;
 use std::pin::Pin;
-use std::sync::atomic::AtomicUsize;
+
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 
 use super::credit::{Lane, REQUEST_WEIGHT};
 use super::frame::{self, Header, Kind, PREFIX, RequestId, Tag};
 use super::outbox::Route;
+use super::records::Records;
 use super::work::{Batch, Role};
 use crate::error::catch;
 use crate::registry::{Handler, handlers};
@@ -49,9 +50,11 @@ pub(super) fn run_batch(world: &Team, batch: &Batch, shared: bool, slots: &mut V
     {
         let handler = handlers[header.tag.handler()];
         let origin = Origin { team: world, source: batch.source, kind: header.tag.kind(), handler };
-        let mut run = Run::new(origin, header, &batch.bytes, body, shared.then_some(&batch.taken));
-        (handler.run)(&mut run, &mut slots[header.tag.handler()]);
-        run.finish();
+        let records = Records::new(&batch.bytes, body, shared.then_some(&batch.taken));
+        (handler.run)(
+            &Run { origin, header, records, pending: Cell::default() },
+            &mut slots[header.tag.handler()],
+        );
     }
     if shared {
         batch.taken.fetch_max(batch.bytes.len(), Relaxed);
@@ -72,137 +75,62 @@ struct Origin<T> {
 pub struct Run<'a> {
     origin: Origin<&'a Team>,
     header: Header,
-    /// The records that this thread has not looked at.
-    rest: &'a [u8],
-    /// The run's end, as an offset in its batch.
-    end: usize,
-    /// The batch's `taken`, if other threads may be in it.
-    shared: Option<&'a AtomicUsize>,
-    /// The records that this thread has run, and their bytes, less those that became tasks.
-    count: u32,
-    bytes: usize,
-    /// The requests that became tasks. They stay unfinished, but need no credit.
-    pending_requests: u32,
+    records: Records<'a>,
+    /// The records whose handlers became tasks, and their bytes.
+    pending: Cell<(u32, usize)>,
 }
 
-impl<'a> Run<'a> {
-    fn new(
-        origin: Origin<&'a Team>,
-        header: Header,
-        batch: &'a [u8],
-        body: Range<usize>,
-        shared: Option<&'a AtomicUsize>,
-    ) -> Self {
-        Self {
-            origin,
-            header,
-            end: body.end,
-            rest: &batch[body],
-            shared,
-            count: 0,
-            bytes: 0,
-            pending_requests: 0,
-        }
-    }
-
-    /// Takes the next record.
-    #[inline]
-    fn next(&mut self) -> Option<&'a [u8]> {
-        if self.origin.kind == Kind::Send && self.origin.team.engine().is_overflowing() {
-            self.hold_back_rest();
-        }
-        loop {
-            let (record, after) = frame::split_record(self.rest)?;
-            if self.take_until(after) {
-                self.count += 1;
-                self.bytes += PREFIX + record.len();
-                return Some(record);
-            }
-        }
-    }
-
-    /// Takes the next record, up to `after`, or else skips what other threads have taken.
-    #[inline]
-    fn take_until(&mut self, after: &'a [u8]) -> bool {
-        let at = self.end - self.rest.len();
-        match self.shared.map(|taken| taken.fetch_max(self.end - after.len(), Relaxed)) {
-            Some(taken) if taken > at => {
-                self.rest = self.rest.get(taken - at..).unwrap_or_default();
-                false
-            }
-            _ => {
-                self.rest = after;
-                true
-            }
-        }
-    }
-
-    #[cold]
-    fn hold_back_rest(&mut self) {
-        let rest = std::mem::take(&mut self.rest);
-        let taken = self.shared.map_or(0, |taken| taken.fetch_max(self.end, Relaxed));
-        let rest = &rest[taken.saturating_sub(self.end - rest.len()).min(rest.len())..];
-        if !rest.is_empty() {
-            let engine = self.origin.team.engine();
-            let header =
-                Header::new(self.header.tag, self.header.object, self.header.count, rest.len());
-            let bytes = engine.pool.join(&[header.as_bytes(), rest]);
-            engine.hold_back(Batch::new(self.origin.source, bytes, header.count));
-        }
-    }
-
+impl Run<'_> {
     #[inline]
     fn context(&self) -> AmContext {
-        AmContext {
-            team: self.origin.team.clone(),
-            source: self.origin.team.state().rank_of(self.origin.source),
+        let Origin { team, source, .. } = self.origin;
+        AmContext { team: team.clone(), source: team.state().rank_of(source) }
+    }
+
+    /// Puts off `records` until this PE's overflow ends.
+    #[cold]
+    fn hold_back(&self, records: &[u8]) {
+        if !records.is_empty() {
+            let engine = self.origin.team.engine();
+            let header =
+                Header::new(self.header.tag, self.header.object, self.header.count, records.len());
+            let bytes = engine.pool.join(&[header.as_bytes(), records]);
+            engine.hold_back(Batch::new(self.origin.source, bytes, header.count));
         }
     }
 
     /// Passes the accounting for `record`, whose handler is pending, to its task.
     #[cold]
-    fn detach(&mut self, record: &[u8]) -> Unfinished {
+    fn detach(&self, record: &[u8]) -> Unfinished {
         let bytes = PREFIX + record.len();
+        self.pending.update(|(count, total)| (count + 1, total + bytes));
         let Origin { team, source, kind, handler } = self.origin;
-        let origin = Origin { team: team.clone(), source, kind, handler };
-        if kind == Kind::Request {
-            self.pending_requests += 1;
-            return Unfinished { origin, cost: 0 };
-        }
-        self.count -= 1;
-        self.bytes -= bytes;
-        Unfinished { origin, cost: bytes as u64 + (handler.weight)() }
+        let cost = if kind == Kind::Request { 0 } else { bytes as u64 + (handler.weight)() };
+        Unfinished { origin: Origin { team: team.clone(), source, kind, handler }, cost }
     }
 
-    fn finish(self) {
-        let weight = if self.origin.kind == Kind::Request {
-            REQUEST_WEIGHT
-        } else {
-            (self.origin.handler.weight)()
+    /// Accounts for the `count` records, of `bytes` in all, that this thread has run. A request
+    /// holds no credit while it is pending, and any other message does.
+    fn finish(&self, count: u32, bytes: usize) {
+        let (pending, pending_bytes) = self.pending.get();
+        let cost = match self.origin.kind {
+            Kind::Request => bytes as u64 + u64::from(count) * REQUEST_WEIGHT,
+            _ => {
+                (bytes - pending_bytes) as u64
+                    + u64::from(count - pending) * (self.origin.handler.weight)()
+            }
         };
-        self.origin.finish(
-            self.count - self.pending_requests,
-            self.bytes as u64 + u64::from(self.count) * weight,
-        );
+        self.origin.finish(count - pending, cost);
     }
 }
 
 impl Origin<&Team> {
-    /// Sends the output to whoever asked for it.
-    #[inline]
-    fn answer<T: Value>(self, request: Option<RequestId>, output: &T) -> Result<()> {
-        match request {
-            Some(id) => self.reply(Kind::Reply, id, output),
-            None => Ok(()),
-        }
-    }
-
     #[inline]
     fn reply<T: Value>(self, kind: Kind, id: RequestId, value: &T) -> Result<()> {
         let engine = self.team.engine();
         let route = Route {
             pe: self.source,
-            team: self.team.state(),
+            team: self.team,
             tag: Tag::new(kind, 0),
             weight: REQUEST_WEIGHT,
         };
@@ -246,52 +174,61 @@ impl Unfinished {
     }
 }
 
-pub(crate) fn run_messages<M: ActiveMessage>(run: &mut Run<'_>, slot: &mut Slot) {
+pub(crate) fn run_messages<M: ActiveMessage>(run: &Run<'_>, slot: &mut Slot) {
     run_with(run, slot, handle::<M>);
 }
 
-#[inline]
-fn run_with<M, F>(run: &mut Run<'_>, slot: &mut Slot, handle: impl Fn(M, AmContext) -> F)
+#[inline(always)]
+fn run_with<M, F>(run: &Run<'_>, slot: &mut Slot, handle: impl Fn(M, AmContext) -> F)
 where
     M: ActiveMessage,
     F: Future<Output = (M::Output, AmContext)> + Send + 'static,
 {
     let slot = slot.get_or_insert_with(|| Box::new(Box::pin(None::<F>)));
     let slot: &mut Pin<Box<Option<F>>> = slot.downcast_mut().expect("a slot serves one handler");
-    let origin = run.origin;
-    let mut spare_context = None;
-    while let Some(record) = run.next() {
-        let (request, bytes) = match origin.kind {
+    // The loop's state is kept in locals, and so in registers.
+    let (origin, mut records, engine) = (run.origin, run.records, &**run.origin.team.engine());
+    let (mut count, mut bytes, mut spare_context) = (0, 0, None);
+    let mut place = slot.as_mut();
+    loop {
+        if origin.kind == Kind::Send && engine.is_overflowing() {
+            break run.hold_back(records.take_rest());
+        }
+        let Some(record) = records.next() else { break };
+        count += 1;
+        bytes += PREFIX + record.len();
+        let (request, encoded) = match origin.kind {
             Kind::Request => {
-                let (id, bytes) = RequestId::split(record);
-                (Some(id), bytes)
+                let (id, encoded) = RequestId::split(record);
+                (Some(id), encoded)
             }
             _ => (None, record),
         };
         let outcome = catch(|| {
-            let message = codec::decode(bytes)?;
-            slot.set(Some(handle(message, spare_context.take().unwrap_or_else(|| run.context()))));
+            let message = codec::decode(encoded)?;
+            place.set(Some(handle(message, spare_context.take().unwrap_or_else(|| run.context()))));
             // A task polls the future again, and that is when it learns its real waker.
-            match poll_slot(slot, &mut Context::from_waker(Waker::noop())) {
-                Poll::Ready((output, context)) => {
-                    spare_context = Some(context);
-                    origin.answer(request, &output)
-                }
-                Poll::Pending => {
-                    make_task(std::mem::replace(slot, Box::pin(None)), run.detach(record), request);
-                    Ok(())
-                }
-            }
+            let polled = poll_in(place.as_mut(), &mut Context::from_waker(Waker::noop()));
+            let Poll::Ready((output, context)) = polled else { return Ok(Poll::Pending) };
+            spare_context = Some(context);
+            request.map_or(Ok(()), |id| run.origin.reply(Kind::Reply, id, &output)).map(Poll::Ready)
         });
-        if let Some(failure) = outcome.map(Result::err).transpose() {
-            origin.fail(request, failure);
+        match outcome {
+            Ok(Ok(Poll::Ready(()))) => {}
+            Ok(Ok(Poll::Pending)) => {
+                make_task(std::mem::replace(slot, Box::pin(None)), run.detach(record), request);
+                place = slot.as_mut();
+            }
+            Ok(Err(error)) => run.origin.fail(request, Ok(error)),
+            Err(panic) => run.origin.fail(request, Err(panic)),
         }
     }
+    run.finish(count, bytes);
 }
 
-#[inline]
-fn poll_slot<F: Future>(slot: &mut Pin<Box<Option<F>>>, cx: &mut Context<'_>) -> Poll<F::Output> {
-    slot.as_mut().as_pin_mut().expect("the slot holds a future").poll(cx)
+#[inline(always)]
+fn poll_in<F: Future>(place: Pin<&mut Option<F>>, cx: &mut Context<'_>) -> Poll<F::Output> {
+    place.as_pin_mut().expect("the slot holds a future").poll(cx)
 }
 
 #[cold]
@@ -303,8 +240,9 @@ where
     let engine = message.origin.team.engine().clone();
     let task = poll_fn(move |cx| {
         let origin = message.origin();
-        match catch(|| poll_slot(&mut slot, cx).map(|(output, _)| origin.answer(request, &output)))
-        {
+        let answer =
+            |(output, _)| request.map_or(Ok(()), |id| origin.reply(Kind::Reply, id, &output));
+        match catch(|| poll_in(slot.as_mut(), cx).map(answer)) {
             Ok(Poll::Pending) => return Poll::Pending,
             Ok(Poll::Ready(Ok(()))) => {}
             Ok(Poll::Ready(Err(error))) => origin.fail(request, Ok(error)),

@@ -16,7 +16,9 @@ mod link;
 mod outbox;
 mod pe_set;
 mod pool;
+mod records;
 mod replies;
+mod sinks;
 #[cfg(test)]
 mod tests;
 mod work;
@@ -25,8 +27,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use crate::lock::Lock;
 use lamellae::Lamellae;
-use parking_lot::Mutex;
 
 pub(crate) use counter::Counter;
 pub(crate) use credit::REQUEST_WEIGHT;
@@ -78,21 +80,21 @@ pub(crate) struct Engine {
     unflushed: PeSet,
     /// Peers whose backlog holds something. It changes only under that backlog's lock.
     backlogged: PeSet,
-    receiving: Mutex<inbox::Assemblies>,
+    receiving: Lock<inbox::Assemblies>,
     flow: credit::Flow,
     work: work::WorkQueue,
-    grace: Mutex<departure::Grace>,
+    grace: Lock<departure::Grace>,
     closed: AtomicBool,
 }
 
 /// Everything kept for one PE, this one included.
 #[repr(align(128))]
 struct Peer {
-    outbox: Mutex<outbox::Outbox>,
+    outbox: Lock<outbox::Outbox>,
     departure: OnceLock<Error>,
-    backlog: Mutex<link::Backlog>,
+    backlog: Lock<link::Backlog>,
     account: credit::Account,
-    requests: Mutex<replies::Requests>,
+    requests: Lock<replies::Requests>,
 }
 
 /// How the budget is divided: a quarter each for what is on its way out, what has come in, batches
@@ -133,11 +135,11 @@ impl Engine {
         let (my_pe, num_pes) = (parts.transport.my_pe(), parts.transport.num_pes());
         let world = Arc::new(TeamState::world(my_pe, num_pes));
         let peer = |_| Peer {
-            outbox: Mutex::new(outbox::Outbox::new(world.clone())),
+            outbox: Lock::new(outbox::Outbox::new(world.clone())),
             departure: OnceLock::new(),
-            backlog: Mutex::default(),
+            backlog: Lock::default(),
             account: credit::Account::default(),
-            requests: Mutex::default(),
+            requests: Lock::default(),
         };
         let engine = Self {
             my_pe,
@@ -149,10 +151,10 @@ impl Engine {
             world: world.clone(),
             unflushed: PeSet::new(num_pes),
             backlogged: PeSet::new(num_pes),
-            receiving: Mutex::new(vec![Vec::new(); num_pes].into()),
+            receiving: Lock::new(vec![Vec::new(); num_pes].into()),
             flow: credit::Flow::default(),
             work: work::WorkQueue::new(parts.most_threads),
-            grace: Mutex::default(),
+            grace: Lock::default(),
             closed: AtomicBool::new(false),
         };
         Team::new(Arc::new(engine), world)

@@ -6,18 +6,18 @@ use std::sync::Arc;
 use super::Engine;
 use super::credit::Lane;
 use super::frame::{self, HEADER, Header, Kind, PREFIX, RequestId, Tag};
-use super::pool::Pool;
+use super::sinks::{PLAIN_RECORD, PlainSink, RecordSink};
 use crate::codec::{self, Sink, Value};
 use crate::error::{Panic, catch};
 use crate::team::TeamState;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Team};
 
 /// Where a record goes, and as what.
 #[derive(Clone, Copy)]
 pub(crate) struct Route<'a> {
     /// A world rank.
     pub(crate) pe: usize,
-    pub(crate) team: &'a Arc<TeamState>,
+    pub(crate) team: &'a Team,
     pub(crate) tag: Tag,
     /// What each record is charged beyond its bytes.
     pub(crate) weight: u64,
@@ -59,117 +59,121 @@ impl Outbox {
     }
 }
 
-/// Appends a record's bytes to a batch, which grows if it must.
-struct RecordSink<'a> {
-    buffer: &'a mut Vec<u8>,
-    pool: &'a Pool,
-    /// The buffer's length at which the record would be too large.
-    limit: usize,
-    refusal: Option<ErrorKind>,
-}
-
-impl Sink for RecordSink<'_> {
-    #[inline]
-    fn put(&mut self, bytes: &[u8]) -> bool {
-        if self.buffer.capacity() - self.buffer.len() < bytes.len() {
-            return self.grow_and_put(bytes);
-        }
-        self.buffer.extend_from_slice(bytes);
-        true
-    }
-}
-
-impl RecordSink<'_> {
-    #[cold]
-    fn grow_and_put(&mut self, bytes: &[u8]) -> bool {
-        if self.buffer.len() + bytes.len() > self.limit {
-            self.refusal = Some(ErrorKind::TooLarge);
-        } else if self.pool.grow(self.buffer, bytes.len()).is_err() {
-            self.refusal = Some(ErrorKind::OutOfMemory);
-        } else {
-            self.buffer.extend_from_slice(bytes);
-        }
-        self.refusal.is_none()
-    }
-}
-
 impl Engine {
-    /// Encodes `value`, after `request` if there is one, straight into the batch for `route.pe`.
-    /// If that fails, the batch is left as it was.
-    #[inline]
+    /// Adds `value`, after `request` if there is one, to the batch for `route.pe`. If that fails,
+    /// the batch is left as it was.
+    #[inline(always)]
     pub(crate) fn append<T: Value>(
         &self,
         route: Route<'_>,
         request: Option<RequestId>,
         value: &T,
     ) -> Result<Admission> {
+        // Plain data is encoded on the stack, where the compiler can work out its length.
+        if const { !std::mem::needs_drop::<T>() && size_of::<T>() <= PLAIN_RECORD / 2 } {
+            let mut sink = PlainSink { bytes: [0; PLAIN_RECORD], len: PREFIX };
+            if request.is_none_or(|id| sink.put(&id.0.to_ne_bytes()))
+                && matches!(catch(|| codec::try_encode(value, &mut sink)), Ok(true))
+                && sink.len <= self.limits.max_message
+            {
+                sink.bytes[..PREFIX].copy_from_slice(&frame::prefix(sink.len - PREFIX));
+                return self.add_record(route, |outbox| {
+                    outbox.buffer.extend_from_slice(&sink.bytes[..sink.len]);
+                    Ok(())
+                });
+            }
+        }
+        self.append_in_place(route, request, value)
+    }
+
+    /// Encodes straight into the batch.
+    fn append_in_place<T: Value>(
+        &self,
+        route: Route<'_>,
+        request: Option<RequestId>,
+        value: &T,
+    ) -> Result<Admission> {
+        self.add_record(route, |outbox| {
+            let start = outbox.buffer.len();
+            let value_at = start + PREFIX + request.map_or(0, |id| size_of_val(&id));
+            // However low the limit, a caller must hear of its handler's failure.
+            let is_failure = route.tag == Tag::new(Kind::Failure, 0);
+            let limit = if is_failure { usize::MAX } else { value_at + self.limits.max_message };
+            let mut sink =
+                RecordSink { buffer: &mut outbox.buffer, pool: &self.pool, limit, refusal: None };
+            // A refusal is recorded in the sink.
+            let _ =
+                sink.put(&[0; PREFIX]) && request.is_none_or(|id| sink.put(&id.0.to_ne_bytes()));
+            let encoded = catch(|| codec::encode(value, &mut sink));
+            let (end, refusal) = (sink.buffer.len(), sink.refusal);
+            if !matches!(encoded, Ok(Ok(()))) || refusal.is_some() || end > limit {
+                return Err(self.withdraw(outbox, start, type_name::<T>(), refusal, encoded));
+            }
+            outbox.buffer[start..start + PREFIX]
+                .copy_from_slice(&frame::prefix(end - start - PREFIX));
+            Ok(())
+        })
+    }
+
+    #[inline(always)]
+    fn add_record(
+        &self,
+        route: Route<'_>,
+        write: impl FnOnce(&mut Outbox) -> Result<()>,
+    ) -> Result<Admission> {
         let peer = &self.peers[route.pe];
         if let Some(departure) = peer.departure.get() {
             return Err(departure.clone());
         }
+        let (object, full) = (route.team.id(), self.limits.batch);
         let outbox = &mut *peer.outbox.lock();
-        if outbox.run.tag != route.tag || outbox.run.object != route.team.id {
-            match self.open_run(outbox, route) {
+        if outbox.run.tag != route.tag || outbox.run.object != object {
+            match self.open_run(outbox, route.pe, route.team, route.tag, route.weight) {
                 Admission::Taken => {}
                 refused => return Ok(refused),
             }
         }
-
-        let start = outbox.buffer.len();
-        let value_at = start + PREFIX + request.map_or(0, |id| size_of_val(&id));
-        // However low the limit, a caller must hear of its handler's failure.
-        let is_failure = route.tag == Tag::new(Kind::Failure, 0);
-        let limit = if is_failure { usize::MAX } else { value_at + self.limits.max_message };
-        let mut sink =
-            RecordSink { buffer: &mut outbox.buffer, pool: &self.pool, limit, refusal: None };
-        // A refusal is recorded in the sink.
-        let _ = sink.put(&[0; PREFIX]) && request.is_none_or(|id| sink.put(&id.0.to_ne_bytes()));
-        let encoded = catch(|| codec::encode(value, &mut sink));
-        let (end, refusal) = (sink.buffer.len(), sink.refusal);
-        if !matches!(encoded, Ok(Ok(()))) || refusal.is_some() || end > limit {
-            return Err(self.withdraw(outbox, start, type_name::<T>(), refusal, encoded));
-        }
-
-        outbox.buffer[start..start + PREFIX].copy_from_slice(&frame::prefix(end - start - PREFIX));
+        write(outbox)?;
         outbox.run.count += 1;
-        if end >= self.limits.batch || outbox.run.count == outbox.run.most {
+        if outbox.buffer.len() >= full || outbox.run.count == outbox.run.most {
             self.end_full_run(route.pe, outbox);
         }
         Ok(Admission::Taken)
     }
 
-    fn open_run(&self, outbox: &mut Outbox, route: Route<'_>) -> Admission {
-        self.close_run(route.pe, outbox);
+    /// It takes a route's fields singly, so that callers need not lay one out in memory.
+    fn open_run(
+        &self,
+        outbox: &mut Outbox,
+        pe: usize,
+        team: &Team,
+        tag: Tag,
+        weight: u64,
+    ) -> Admission {
+        self.close_run(pe, outbox);
         let mut most = u32::MAX;
-        if route.tag.kind() == Kind::Send {
+        if tag.kind() == Kind::Send {
             if std::mem::take(&mut outbox.yield_due) && self.driver.is_current() {
                 return Admission::YieldFirst;
             }
-            match self.room(route.pe) {
+            match self.room(pe) {
                 0 => return Admission::NoRoom,
-                room => most = room.div_ceil(route.weight).try_into().unwrap_or(most),
+                room => most = room.div_ceil(weight).try_into().unwrap_or(most),
             }
         }
         if outbox.buffer.capacity() == 0 {
             outbox.buffer = self.pool.take(self.limits.batch);
         }
-        if !self.unflushed.contains(route.pe) {
-            self.unflushed.insert(route.pe);
+        if !self.unflushed.contains(pe) {
+            self.unflushed.insert(pe);
             self.driver.tick_soon();
         }
-        if !Arc::ptr_eq(&outbox.team, route.team) {
-            outbox.team = route.team.clone();
+        if !Arc::ptr_eq(&outbox.team, team.state()) {
+            outbox.team = team.state().clone();
         }
         let header_at = outbox.buffer.len();
         outbox.buffer.extend_from_slice(&[0; HEADER]);
-        outbox.run = OpenRun {
-            tag: route.tag,
-            object: route.team.id,
-            header_at,
-            count: 0,
-            most,
-            weight: route.weight,
-        };
+        outbox.run = OpenRun { tag, object: team.id(), header_at, count: 0, most, weight };
         Admission::Taken
     }
 

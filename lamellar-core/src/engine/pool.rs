@@ -3,14 +3,14 @@
 use std::collections::TryReserveError;
 use std::ops::Deref;
 
-use parking_lot::Mutex;
+use crate::lock::Lock;
 
 const SMALLEST: usize = 128;
 
 /// Spare buffers, by power-of-two capacity, so that a short batch never ties up a long buffer.
 pub(crate) struct Pool {
     limit: usize,
-    spare: Mutex<Spare>,
+    spare: Lock<Spare>,
 }
 
 struct Spare {
@@ -22,7 +22,7 @@ impl Pool {
     /// A pool that keeps at most `limit` bytes.
     pub(crate) fn new(limit: usize) -> Self {
         let by_class = vec![Vec::new(); limit.ilog2() as usize + 1].into();
-        Self { limit, spare: Mutex::new(Spare { by_class, bytes: 0 }) }
+        Self { limit, spare: Lock::new(Spare { by_class, bytes: 0 }) }
     }
 
     /// An empty buffer with room for `len` bytes.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use crate::lock::Lock;
 use async_task::Runnable;
-use parking_lot::Mutex;
 
 use super::Engine;
 use super::dispatch::{Slot, run_batch};
@@ -73,7 +73,7 @@ impl Role {
 }
 
 pub(super) struct WorkQueue {
-    queue: Mutex<VecDeque<Work>>,
+    queue: Lock<VecDeque<Work>>,
     len: AtomicUsize,
     seats: Box<[Seat]>,
     open_seats: AtomicUsize,
@@ -84,16 +84,16 @@ pub(super) struct WorkQueue {
 #[repr(align(128))]
 struct Seat {
     /// Locked by whoever has the seat. One slot for each handler.
-    slots: Mutex<Vec<Slot>>,
+    slots: Lock<Vec<Slot>>,
     /// The batch being run, if other threads could help with it.
-    batch: Mutex<Option<Arc<Batch>>>,
+    batch: Lock<Option<Arc<Batch>>>,
 }
 
 impl WorkQueue {
     /// Nothing runs until `open_seats` is called.
     pub(super) fn new(most_seats: usize) -> Self {
         Self {
-            queue: Mutex::default(),
+            queue: Lock::default(),
             len: AtomicUsize::new(0),
             seats: (0..most_seats).map(|_| Seat::default()).collect(),
             open_seats: AtomicUsize::new(0),

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use parking_lot::Mutex;
+use crate::lock::Lock;
 
 use crate::Error;
 use crate::engine::Counter;
@@ -18,7 +18,7 @@ pub(crate) struct Ledger {
     /// Whether anything waits for `unfinished` to reach 0.
     watched: AtomicBool,
     /// The first failure that had nobody to go to.
-    failure: Mutex<Option<Error>>,
+    failure: Lock<Option<Error>>,
 }
 
 impl Ledger {
@@ -29,7 +29,7 @@ impl Ledger {
             arrived: totals(),
             unfinished: AtomicU64::new(0),
             watched: AtomicBool::new(false),
-            failure: Mutex::new(None),
+            failure: Lock::new(None),
         }
     }
 

@@ -46,7 +46,7 @@ impl Team {
         let kind = if Role::current() == Role::Handler { Kind::Forward } else { Kind::Send };
         let route = Route {
             pe,
-            team: self.state(),
+            team: self,
             tag: Tag::new(kind, M::handler().id()),
             weight: weight_of::<M>(),
         };
@@ -64,11 +64,7 @@ impl Team {
             let (engine, tag) = (self.engine(), Tag::new(Kind::Request, M::handler().id()));
             let id = engine.open_request(pe);
             engine
-                .append(
-                    Route { pe, team: self.state(), tag, weight: REQUEST_WEIGHT },
-                    Some(id),
-                    message,
-                )
+                .append(Route { pe, team: self, tag, weight: REQUEST_WEIGHT }, Some(id), message)
                 .inspect_err(|_| engine.cancel_request(pe, id))?;
             Ok(Reply::awaited(engine.clone(), pe, id))
         });

@@ -23,11 +23,14 @@ pub struct Team(Arc<Handle>);
 struct Handle {
     engine: Arc<Engine>,
     state: Arc<TeamState>,
+    // Copies from `state`, which spare each message a dependent load.
+    id: u64,
+    size: usize,
 }
 
 impl Team {
     pub(crate) fn new(engine: Arc<Engine>, state: Arc<TeamState>) -> Self {
-        Self(Arc::new(Handle { engine, state }))
+        Self(Arc::new(Handle { engine, id: state.id, size: state.size, state }))
     }
 
     /// This PE's rank in the team.
@@ -39,7 +42,12 @@ impl Team {
     /// The number of PEs in the team.
     #[inline]
     pub fn num_pes(&self) -> usize {
-        self.state().size
+        self.0.size
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
     }
 
     #[inline]

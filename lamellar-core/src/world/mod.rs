@@ -30,7 +30,10 @@ use settings::Settings;
 /// `#[lamellar::main]` makes one and shuts it down. If the last clone is dropped without
 /// [`shutdown`](Self::shutdown), this PE leaves at once and the others see it as failed.
 #[derive(Clone)]
-pub struct World(Arc<Membership>);
+pub struct World {
+    team: Team,
+    membership: Arc<Membership>,
+}
 
 struct Membership {
     team: Team,
@@ -58,12 +61,15 @@ impl World {
         crew.start(&team).map_err(|cause| {
             Error::new(ErrorKind::Config, format!("cannot start a thread: {cause}"))
         })?;
-        let world = Self(Arc::new(Membership { team, crew, shutdown: OnceLock::new() }));
+        let world = Self {
+            team: team.clone(),
+            membership: Arc::new(Membership { team, crew, shutdown: OnceLock::new() }),
+        };
 
         // Until the others have answered, assume that they need the cores.
-        world.0.crew.set_crowded(true);
+        world.membership.crew.set_crowded(true);
         let rivals = world.block_on(greeting::exchange(&world, settings))?;
-        world.0.crew.set_crowded(rivals > cores);
+        world.membership.crew.set_crowded(rivals > cores);
         world.engine().open_seats(settings.threads.unwrap_or((cores / rivals).max(1)));
         Ok(world)
     }
@@ -84,7 +90,7 @@ impl World {
         }
         let mut future = pin!(future);
         let mut output = None;
-        self.0.crew.block_on(
+        self.membership.crew.block_on(
             self,
             pin!(poll_fn(|cx| future.as_mut().poll(cx).map(|done| output = Some(done)))),
         );
@@ -105,7 +111,7 @@ impl World {
     /// `on_error` is called before the other PEs can see this one leave.
     fn shut_down(&self, on_error: impl FnOnce(&Error)) -> Result<()> {
         refuse_seat_holders("shutdown")?;
-        let outcome = self.0.shutdown.get_or_init(|| {
+        let outcome = self.membership.shutdown.get_or_init(|| {
             let (how, outcome) = match self.block_on(self.settle(Collective::Shutdown)) {
                 Ok(failure) => (Departure::Goodbye, failure.map_or(Ok(()), Err)),
                 Err(error) => (Departure::Failed(format!("gave up: {error}")), Err(error)),
@@ -114,7 +120,7 @@ impl World {
             if how == Departure::Goodbye {
                 self.block_on(poll_fn(|cx| self.poll_backlog_sent(cx)));
             }
-            let threads = self.0.leave(&how);
+            let threads = self.membership.leave(&how);
             // A task may never give its thread back.
             if self.engine().free_seats() == self.engine().seats() {
                 threads.into_iter().for_each(|thread| drop(thread.join()));
@@ -169,15 +175,12 @@ impl Deref for World {
 
     #[inline]
     fn deref(&self) -> &Team {
-        &self.0.team
+        &self.team
     }
 }
 
 impl fmt::Debug for World {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("World")
-            .field("team", &self.0.team)
-            .field("backend", &self.backend())
-            .finish()
+        f.debug_struct("World").field("team", &self.team).field("backend", &self.backend()).finish()
     }
 }

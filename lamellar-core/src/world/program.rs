@@ -113,7 +113,7 @@ fn run_pe(
         Err(panic) => {
             let reason = format!("panicked: {}", panic_text(panic));
             announce(&reason);
-            world.0.leave(&Departure::Failed(reason));
+            world.membership.leave(&Departure::Failed(reason));
             PANICKED.into()
         }
     }

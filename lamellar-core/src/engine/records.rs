@@ -1,0 +1,55 @@
+//! Walking the records of a run, alone or beside other threads.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::frame;
+
+/// The records of a run that this thread takes.
+#[derive(Clone, Copy)]
+pub(super) struct Records<'a> {
+    /// Those that this thread has not looked at.
+    rest: &'a [u8],
+    /// The run's end, as an offset in its batch.
+    end: usize,
+    /// If other threads may be in the batch: the offset before which every record has been taken.
+    taken: Option<&'a AtomicUsize>,
+}
+
+impl<'a> Records<'a> {
+    pub(super) fn new(batch: &'a [u8], body: Range<usize>, taken: Option<&'a AtomicUsize>) -> Self {
+        Self { end: body.end, rest: &batch[body], taken }
+    }
+
+    /// Takes all that remain.
+    pub(super) fn take_rest(self) -> &'a [u8] {
+        self.skipping(self.taken.map_or(0, |taken| taken.fetch_max(self.end, Relaxed)))
+    }
+
+    /// What remains from offset `taken` on.
+    #[inline]
+    fn skipping(self, taken: usize) -> &'a [u8] {
+        self.rest.get(taken.saturating_sub(self.end - self.rest.len())..).unwrap_or_default()
+    }
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = &'a [u8];
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<&'a [u8]> {
+        loop {
+            let (record, after) = frame::split_record(self.rest)?;
+            match self.taken.map(|taken| taken.fetch_max(self.end - after.len(), Relaxed)) {
+                Some(taken) if taken > self.end - self.rest.len() => {
+                    self.rest = self.skipping(taken)
+                }
+                _ => {
+                    self.rest = after;
+                    return Some(record);
+                }
+            }
+        }
+    }
+}
