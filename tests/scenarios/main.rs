@@ -1,0 +1,61 @@
+//! Whole jobs for the test suite to start and watch. The argument names the scenario.
+
+mod allocations;
+mod endings;
+mod flood;
+mod guest;
+
+use std::collections::HashSet;
+use std::process::{self, ExitCode};
+use std::{env, fs};
+
+use flood::Flood;
+use lamellar::prelude::*;
+use lamellar::{Backend, Result};
+
+fn main() -> ExitCode {
+    let builder = World::builder();
+    match env::args().nth(1).unwrap_or_default().as_str() {
+        "describe" => builder.run(describe),
+        "describe-three-threads" => builder.backend(Backend::Local).pes(3).run(describe),
+        "guest" => guest::main(),
+
+        "join" => endings::join(),
+        "idle" => builder.run(endings::idle),
+        "send-and-leave" => builder.run(endings::send_and_leave),
+        "send-and-fail" => builder.run(endings::send_and_fail),
+        "skip-barrier" => builder.run(endings::skip_barrier),
+        "unawaited-panic" => builder.run(endings::unawaited_panic),
+        "panic-in-main" => builder.run(endings::panic_in_main),
+        "pe-exits" => builder.run(|world| endings::lose_pe_1(world, || process::exit(5))),
+        "pe-is-killed" => builder.run(|world| endings::lose_pe_1(world, endings::kill_myself)),
+
+        "flood-blocking" => builder.run(|world| flood::main(world, Flood::Blocking)),
+        "flood-awaiting" => builder.run(|world| flood::main(world, Flood::Awaiting)),
+        "flood-relayed" => builder.run(|world| flood::main(world, Flood::Relayed)),
+        "flood-tiny" => builder.run(|world| flood::main(world, Flood::Tiny)),
+        "count-allocations" => builder.run(allocations::count_for_sends),
+        "drop-replies" => builder.run(allocations::drop_replies),
+
+        other => {
+            eprintln!("this program serves the test suite, and has no scenario {other:?}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn describe(world: World) -> Result<()> {
+    if world.my_pe() == 0 {
+        let pids = world.spawn_all(remote!(|_| -> u32 { process::id() })).await?;
+        let processes = HashSet::<u32>::from_iter(pids).len();
+        println!("{}: {} PEs in {processes} processes", world.backend(), world.num_pes());
+    }
+    Ok(())
+}
+
+/// One value from the kernel's account of this thread and its process.
+fn kernel_status(name: &str) -> String {
+    let status = fs::read_to_string("/proc/thread-self/status").unwrap();
+    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    value.unwrap().trim().to_owned()
+}

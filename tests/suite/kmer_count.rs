@@ -1,0 +1,219 @@
+//! The `kmer_count` example.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::{env, thread};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use tempfile::NamedTempFile;
+
+use crate::support::Job;
+
+const LAMBDA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/data/lambda_NC_001416.fa");
+
+fn kmer_count(pes: usize, k: usize) -> Job {
+    Job::example("kmer_count", pes).arg("-k").arg(k.to_string())
+}
+
+fn report([total, distinct, unique, max]: [usize; 4]) -> String {
+    format!("total {total}\ndistinct {distinct}\nunique {unique}\nmax {max}\n")
+}
+
+/// The figures are those of `jellyfish count -C`.
+fn assert_figures(path: &Path, k: usize, figures: [usize; 4]) {
+    for pes in [1, 3, 8] {
+        assert_eq!(
+            kmer_count(pes, k).arg(path).run().expect_success(),
+            report(figures),
+            "{pes} PEs"
+        );
+    }
+}
+
+#[test]
+fn lambda() {
+    assert_figures(Path::new(LAMBDA), 11, [48492, 47379, 46289, 3]);
+    assert_figures(Path::new(LAMBDA), 21, [48482, 48482, 48482, 1]);
+}
+
+#[test]
+fn k_is_21_by_default() {
+    let stdout = Job::example("kmer_count", 4).arg(LAMBDA).run().expect_success();
+    assert_eq!(stdout, report([48482, 48482, 48482, 1]));
+}
+
+#[test]
+fn real_reads() {
+    let Some(folder) = env::var_os("LAMELLAR_TEST_DATA").filter(|name| !name.is_empty()) else {
+        // Unlike `eprintln!`, this is not captured.
+        return writeln!(io::stderr(), "skipped real_reads: LAMELLAR_TEST_DATA is not set")
+            .unwrap();
+    };
+    let file = |name| PathBuf::from(&folder).join(name);
+    assert_figures(&file("illumina_amplicon_2500.fq"), 21, [517447, 48620, 32593, 2335]);
+    assert_figures(&file("illumina_amplicon_2500.fq"), 31, [492437, 61526, 43225, 1614]);
+    assert_figures(&file("kmernator_1000.fastq"), 21, [56000, 5407, 6, 21]);
+}
+
+const READS: [&str; 5] = [
+    "GGGCGGCGACCTCGCGGGTTTTCGCTATTTATGAAAATTTTCCGGTTTAAGG",
+    "CCTTAAACCGGAAAATTTTCATAAATAGCGAAAACCCGCNTTTTTTTTTTTTTTTTTTTTTTTTTTTTTTTTTT",
+    "ACG",
+    "",
+    "ACGTACGTACGTACGTACGTACGTACGTACGTACGTACGT",
+];
+
+/// Counts the slow and obvious way.
+fn expected(reads: &[&str], k: usize) -> String {
+    let complement = |base: &u8| b"ACGT".iter().position(|b| b == base).map(|at| b"TGCA"[at]);
+    let mut counts = HashMap::<Vec<u8>, usize>::new();
+    for window in reads.iter().flat_map(|read| read.as_bytes().windows(k)) {
+        if let Some(reverse) = window.iter().rev().map(complement).collect::<Option<Vec<_>>>() {
+            *counts.entry(reverse.min(window.to_vec())).or_default() += 1;
+        }
+    }
+    let unique = counts.values().filter(|&&count| count == 1).count();
+    report([counts.values().sum(), counts.len(), unique, *counts.values().max().unwrap_or(&0)])
+}
+
+fn wrapped(text: &str, width: usize) -> String {
+    let lines: Vec<_> = text.as_bytes().chunks(width).map(String::from_utf8_lossy).collect();
+    lines.join("\n")
+}
+
+fn fasta(width: usize) -> String {
+    READS.map(|read| format!(">a read\n{}\n", wrapped(read, width))).concat()
+}
+
+/// Its lines of qualities start like headers and separators.
+fn fastq(width: usize) -> String {
+    let record = |read: &str| {
+        let qualities = &"@+>".repeat(read.len())[..read.len()];
+        format!("@a read\n{}\n+\n{}\n", wrapped(read, width), wrapped(qualities, width))
+    };
+    READS.map(record).concat()
+}
+
+fn gzip(text: &str) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn file_with(content: impl AsRef<[u8]>) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, content).unwrap();
+    file
+}
+
+fn count(content: impl AsRef<[u8]>, k: usize) -> String {
+    let file = file_with(content);
+    kmer_count(2, k).arg(file.path()).run().expect_success()
+}
+
+#[test]
+fn the_shortest_and_longest_k() {
+    for k in [1, 2, 31, 32] {
+        assert_eq!(count(fasta(80), k), expected(&READS, k), "k = {k}");
+    }
+}
+
+#[test]
+fn the_way_a_file_was_saved_makes_no_difference() {
+    for text in [fasta(80), fasta(7), fastq(80), fastq(7)] {
+        let (head, tail) = text.split_at(text.len() / 2);
+        let variants: [(&str, Vec<u8>); _] = [
+            ("plain", text.clone().into()),
+            ("lower case", text.to_lowercase().into()),
+            ("CRLF", text.replace('\n', "\r\n").into()),
+            ("CR", text.replace('\n', "\r").into()),
+            ("blank lines", format!("\n \n{}\n", text.replace('\n', "\n\n")).into()),
+            ("trailing spaces", text.replace('\n', " \t\n").into()),
+            ("no last newline", text.trim_end().into()),
+            ("byte-order mark", format!("\u{feff}{text}").into()),
+            ("gzip", gzip(&text)),
+            ("several gzip members", [gzip(head), gzip(tail), gzip("")].concat()),
+        ];
+        for (name, content) in variants {
+            assert_eq!(count(content, 9), expected(&READS, 9), "{name} of\n{text}");
+        }
+    }
+}
+
+#[test]
+fn a_file_without_sequences_counts_nothing() {
+    for content in [Vec::new(), b"\n\r\n".into(), b">only a header".into(), gzip("")] {
+        assert_eq!(count(content, 5), report([0; 4]));
+    }
+}
+
+#[test]
+fn several_files_are_counted_together() {
+    let files = [file_with(fasta(80)), file_with(gzip(&fastq(80))), file_with(fasta(7))];
+    for pes in [1, 2, 3, 5] {
+        let job = files.iter().fold(kmer_count(pes, 9), |job, file| job.arg(file.path()));
+        assert_eq!(job.run().expect_success(), expected(&READS.repeat(3), 9), "{pes} PEs");
+    }
+}
+
+#[test]
+fn standard_input_is_counted_once() {
+    let figures = report([48492, 47379, 46289, 3]);
+    for name in ["-", "/dev/stdin"] {
+        let redirected = kmer_count(3, 11).arg(name).stdin(File::open(LAMBDA).unwrap());
+        assert_eq!(redirected.run().expect_success(), figures, "{name} from a file");
+
+        let (reader, mut writer) = io::pipe().unwrap();
+        let feeder = thread::spawn(move || writer.write_all(&fs::read(LAMBDA)?));
+        let piped = kmer_count(3, 11).arg(name).stdin(reader);
+        assert_eq!(piped.run().expect_success(), figures, "{name} from a pipe");
+        feeder.join().unwrap().unwrap();
+    }
+}
+
+#[track_caller]
+fn assert_refused(path: &Path, cause: &str) {
+    // After a good file, so that it falls to other PEs than PE 0.
+    let outcome = kmer_count(4, 9).arg(LAMBDA).arg(path).run();
+    let outcome = outcome.expect_failure(&[path.to_str().unwrap(), cause]);
+    assert!(outcome.stdout.is_empty() && outcome.stderr.lines().count() == 1, "{outcome:#?}");
+}
+
+#[test]
+fn a_file_that_cannot_be_opened_gives_one_message() {
+    let folder = tempfile::tempdir().unwrap();
+    assert_refused(&folder.path().join("missing.fa"), "No such file");
+    assert_refused(folder.path(), "directory");
+}
+
+#[test]
+fn a_damaged_file_gives_one_message() {
+    let (text, zipped) = (fastq(80), gzip(&fasta(80)));
+    let cases: [(&[u8], &str); _] = [
+        (b"name,sequence\n", "not FASTA or FASTQ"),
+        (&text.as_bytes()[..text.len() - 5], "truncated FASTQ"),
+        (b"@a\nACGT\n+\nIIII\n@b\nAC", "truncated FASTQ"),
+        (b"@a\nACGT\n+\nIIII\n@b\nACGT\n+\nIIIII\n", "record 2 (b)"),
+        (b"@a\nACGT\nIIII\n@b\nACGT\n+\nIIII\n", "record 1 (a)"),
+        (&zipped[..5], "gzip"),
+        (&zipped[..zipped.len() / 2], "gzip"),
+        (&zipped[..zipped.len() - 1], "gzip"),
+    ];
+    for (content, cause) in cases {
+        assert_refused(file_with(content).path(), cause);
+    }
+}
+
+#[test]
+fn usage_is_explained_once() {
+    for k in [0, 33] {
+        let outcome = kmer_count(3, k).arg(LAMBDA).run().expect_failure(&["1..=32"]);
+        assert_eq!(outcome.stderr.matches("error").count(), 1, "{outcome:#?}");
+        assert!(outcome.stdout.is_empty() && !outcome.stderr.contains("PE"), "{outcome:#?}");
+    }
+    let help = Job::example("kmer_count", 3).arg("--help").run().expect_success();
+    assert_eq!(help.matches("Usage:").count(), 1, "{help}");
+}

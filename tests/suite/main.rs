@@ -1,0 +1,25 @@
+//! Tests of the runtime as a user sees it: through `lamellar::`, the examples and `lamrun`.
+//!
+//! `LAMELLAR_BACKEND` picks the backend, `LAMELLAR_TEST_DATA` names a folder of real inputs, and
+//! `--include-ignored` adds the slow tests.
+
+mod support;
+
+mod barrier;
+mod closures;
+mod compilation;
+mod embedding;
+mod encoding;
+mod examples;
+mod failures;
+mod kmer_count;
+mod messages;
+mod panics;
+mod progress;
+mod quiescence;
+mod registry;
+mod resources;
+mod settings;
+mod shutdown;
+mod sizes;
+mod tasks;

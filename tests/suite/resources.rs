@@ -1,0 +1,48 @@
+//! What the runtime takes from its process. The scenarios measure, and fail if it is too much.
+
+use crate::support::Job;
+
+fn flood(scenario: &str) {
+    assert_eq!(Job::scenario(scenario, 8).run().expect_success(), "within bounds\n".repeat(8));
+}
+
+#[test]
+fn a_flood_of_blocking_handlers_stays_in_bounds() {
+    flood("flood-blocking");
+}
+
+#[test]
+fn a_flood_of_awaiting_handlers_stays_in_bounds() {
+    flood("flood-awaiting");
+}
+
+#[test]
+fn a_flood_from_inside_handlers_stays_in_bounds() {
+    flood("flood-relayed");
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_flood_of_tiny_awaiting_handlers_stays_in_bounds() {
+    flood("flood-tiny");
+}
+
+/// With the least budget, so that the pool of buffers is full after a short warm-up.
+fn measure_allocations(scenario: &str) {
+    Job::scenario(scenario, 2).env("LAMELLAR_BUFFER_BYTES", "256K").run().expect_success();
+}
+
+#[test]
+fn the_usual_message_allocates_nothing() {
+    measure_allocations("count-allocations");
+}
+
+#[test]
+fn a_reply_dropped_in_select_leaks_nothing() {
+    measure_allocations("drop-replies");
+}
+
+#[test]
+fn no_hook_signal_handler_or_pinning_is_imposed() {
+    Job::scenario("guest", 2).run().expect_success();
+}

@@ -1,0 +1,79 @@
+//! Environment variables and `World::builder()`.
+
+use lamellar::{Backend, ErrorKind, World, WorldBuilder};
+
+use crate::support::{Job, SCENARIOS, expect_error};
+
+fn describe(pes: usize, backend: &str) -> Job {
+    Job::scenario("describe", pes).env("LAMELLAR_BACKEND", backend)
+}
+
+#[test]
+fn auto_picks_threads_for_one_pe_and_processes_for_more() {
+    assert_eq!(describe(1, "auto").run().expect_success(), "local: 1 PEs in 1 processes\n");
+    assert_eq!(describe(3, "auto").run().expect_success(), "shmem: 3 PEs in 3 processes\n");
+}
+
+#[test]
+fn a_choice_ignores_case_and_spaces() {
+    assert_eq!(describe(3, " Local ").run().expect_success(), "local: 3 PEs in 1 processes\n");
+    assert_eq!(describe(1, "SHMEM").run().expect_success(), "shmem: 1 PEs in 1 processes\n");
+}
+
+#[test]
+fn an_empty_variable_counts_as_unset() {
+    let job = describe(2, "").env("LAMELLAR_PES", "").env("LAMELLAR_THREADS", "");
+    assert_eq!(job.run().expect_success(), "local: 1 PEs in 1 processes\n");
+}
+
+#[test]
+fn sizes_take_units() {
+    for size in ["64M", "64MiB", " 64mib ", "1048576"] {
+        describe(1, "local").env("LAMELLAR_BUFFER_BYTES", size).run().expect_success();
+    }
+}
+
+#[test]
+fn lamrun_sets_the_size_of_the_job() {
+    let job = Job::lamrun(4).arg(Job::program(SCENARIOS)).arg("describe");
+    let stdout = job.env("LAMELLAR_PES", "2").run().expect_success();
+    assert!(stdout.ends_with(": 4 PEs in 4 processes\n"), "{stdout}");
+}
+
+#[test]
+fn the_builder_overrides_the_environment() {
+    let job = Job::scenario("describe-three-threads", 2).env("LAMELLAR_BACKEND", "shmem");
+    assert_eq!(job.run().expect_success(), "local: 3 PEs in 1 processes\n");
+}
+
+#[test]
+fn an_unknown_backend_lists_the_known_ones() {
+    describe(2, "pigeon").run().expect_failure(&["LAMELLAR_BACKEND", "pigeon", "local", "shmem"]);
+}
+
+#[test]
+fn a_bad_variable_is_named_once_with_its_value() {
+    for (name, value) in [
+        ("LAMELLAR_PES", "0"),
+        ("LAMELLAR_PES", "many"),
+        ("LAMELLAR_THREADS", "0"),
+        ("LAMELLAR_THREADS", "-1"),
+        ("LAMELLAR_BUFFER_BYTES", "12"),
+        ("LAMELLAR_BUFFER_BYTES", "64 bananas"),
+        ("LAMELLAR_MAX_MESSAGE", "99999999999999G"),
+        ("LAMELLAR_START_SECONDS", "soon"),
+        ("LAMELLAR_START_SECONDS", "-3"),
+    ] {
+        let outcome =
+            Job::example("hello", 3).env(name, value).run().expect_failure(&[name, value]);
+        assert_eq!(outcome.stderr.lines().count(), 1, "{outcome:#?}");
+    }
+}
+
+#[test]
+fn a_bad_builder_is_a_config_error() {
+    let build = |builder: WorldBuilder| builder.backend(Backend::Local).build().map(drop);
+    expect_error(build(World::builder().pes(0)), ErrorKind::Config, "PES");
+    expect_error(build(World::builder().threads(0)), ErrorKind::Config, "THREADS");
+    expect_error(build(World::builder().buffer_bytes(100)), ErrorKind::Config, "BUFFER_BYTES");
+}

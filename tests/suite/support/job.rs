@@ -1,0 +1,174 @@
+//! Runs the workspace's programs as whole jobs, each under a time limit.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use tempfile::{NamedTempFile, TempDir};
+
+/// The program in `tests/scenarios`.
+pub const SCENARIOS: &str = "scenarios";
+const TIME_LIMIT: Duration = Duration::from_secs(240);
+
+/// This profile's output folder, brought up to date: `cargo test --test suite` builds no programs.
+static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
+    let suite = env::current_exe().unwrap();
+    let folder = suite.ancestors().nth(2).unwrap();
+    let profile = folder.file_name().unwrap();
+    let build = Command::new(env!("CARGO"))
+        .args(["build", "--workspace", "--bins", "--examples", "--profile"])
+        .arg(if profile == "debug" { OsStr::new("dev") } else { profile })
+        .arg("--target-dir")
+        .arg(folder.parent().unwrap())
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .output()
+        .unwrap();
+    assert!(build.status.success(), "{}", String::from_utf8_lossy(&build.stderr));
+    folder.to_owned()
+});
+
+/// A job that has not started yet.
+pub struct Job(Command);
+
+impl Job {
+    /// The path of an example.
+    pub fn program(name: &str) -> PathBuf {
+        PROGRAMS.join("examples").join(name)
+    }
+
+    /// An example that starts its own PEs, on the backend under test.
+    pub fn example(name: &str, pes: usize) -> Self {
+        Self::new(&Self::program(name)).env("LAMELLAR_PES", &pes.to_string())
+    }
+
+    pub fn scenario(name: &str, pes: usize) -> Self {
+        Self::example(SCENARIOS, pes).arg(name)
+    }
+
+    /// `lamrun -n PES`, to be followed by a program.
+    pub fn lamrun(pes: usize) -> Self {
+        Self::new(&PROGRAMS.join("lamrun")).arg("-n").arg(pes.to_string()).in_processes()
+    }
+
+    fn new(program: &Path) -> Self {
+        let mut command = Command::new(program);
+        command.env_remove("LAMELLAR_PES").stdin(Stdio::null());
+        Self(command)
+    }
+
+    /// Gives each PE a process, even if the backend under test would not.
+    pub fn in_processes(self) -> Self {
+        match env::var("LAMELLAR_BACKEND") {
+            Ok(backend) if backend == "local" => self.env("LAMELLAR_BACKEND", "shmem"),
+            _ => self,
+        }
+    }
+
+    pub fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
+        self.0.arg(argument);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.0.env(name, value);
+        self
+    }
+
+    pub fn stdin(mut self, input: impl Into<Stdio>) -> Self {
+        self.0.stdin(input);
+        self
+    }
+
+    pub fn start(mut self) -> Running {
+        let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        let scratch = TempDir::new().unwrap();
+        self.0.stdout(stdout.as_file().try_clone().unwrap());
+        self.0.stderr(stderr.as_file().try_clone().unwrap());
+        self.0.env("TMPDIR", scratch.path()).env("XDG_RUNTIME_DIR", scratch.path());
+        Running { child: self.0.spawn().unwrap(), start: Instant::now(), stdout, stderr, scratch }
+    }
+
+    #[track_caller]
+    pub fn run(self) -> Outcome {
+        self.start().finish()
+    }
+}
+
+/// A job that is killed if it is dropped.
+pub struct Running {
+    child: Child,
+    start: Instant,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+    scratch: TempDir,
+}
+
+impl Running {
+    pub fn stdout_so_far(&self) -> String {
+        text_of(&self.stdout)
+    }
+
+    /// Sends SIGKILL to the process that was started, and to no other.
+    pub fn kill(&mut self) {
+        self.child.kill().unwrap();
+    }
+
+    /// Waits for the end, and checks that the job left no temporary file.
+    #[track_caller]
+    pub fn finish(mut self) -> Outcome {
+        let status = loop {
+            if let Some(status) = self.child.try_wait().unwrap() {
+                break status;
+            }
+            assert!(self.start.elapsed() < TIME_LIMIT, "the job hangs:\n{}", text_of(&self.stderr));
+            thread::sleep(Duration::from_millis(2));
+        };
+        let left_behind: Vec<_> = fs::read_dir(&self.scratch).unwrap().collect();
+        assert!(left_behind.is_empty(), "{left_behind:?}");
+        let (stdout, stderr) = (text_of(&self.stdout), text_of(&self.stderr));
+        Outcome { status, stdout, stderr, elapsed: self.start.elapsed() }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // Neither does anything to a job that has finished.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn text_of(file: &NamedTempFile) -> String {
+    String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned()
+}
+
+/// How a job ended.
+#[derive(Debug)]
+pub struct Outcome {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+    pub elapsed: Duration,
+}
+
+impl Outcome {
+    /// Checks for exit code 0 and nothing on stderr, and returns stdout.
+    #[track_caller]
+    pub fn expect_success(self) -> String {
+        assert!(self.status.success() && self.stderr.is_empty(), "{self:#?}");
+        self.stdout
+    }
+
+    /// Checks for a failure with each of `words` on stderr.
+    #[track_caller]
+    pub fn expect_failure(self, words: &[&str]) -> Self {
+        assert!(!self.status.success(), "{self:#?}");
+        for word in words {
+            assert!(self.stderr.contains(word), "no {word:?} in {self:#?}");
+        }
+        self
+    }
+}
