@@ -1,6 +1,6 @@
 //! The engine of the Lamellar runtime. Programs depend on `lamellar-rt`, which re-exports it.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod codec;
 mod collective;

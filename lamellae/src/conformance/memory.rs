@@ -9,8 +9,10 @@ use crate::memory::{Access, AtomicOp, Exposed, Pages, Width, Window};
 
 const LEN: usize = 100_003;
 
+type Windows = Vec<Box<dyn Window>>;
+
 /// Exposes `LEN` bytes, and attaches to those of every PE.
-fn share(end: &mut End) -> Option<(Box<dyn Exposed>, Vec<Box<dyn Window>>)> {
+fn share(end: &mut End) -> Option<(Box<dyn Exposed>, Windows)> {
     let exposed = end.transport.memory()?.expose(LEN).expect("memory can be exposed");
     assert!(contents(exposed.pages()) == [0; LEN], "exposed memory must start as zeros");
     end.peers().for_each(|pe| end.send(pe, &[&exposed.key()]));

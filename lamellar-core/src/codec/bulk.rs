@@ -94,9 +94,20 @@ fn fill<N: Pod, V: From<Vec<N>> + 'static>(bytes: &[u8], slot: &mut dyn Any) {
 }
 
 /// The `N`s that `bytes` holds, however it is aligned.
+#[allow(unsafe_code)]
 pub(crate) fn vec_from_bytes<N: Pod>(bytes: &[u8]) -> Option<Vec<N>> {
-    let items = bytes.chunks_exact(size_of::<N>());
-    items.remainder().is_empty().then(|| items.map(bytemuck::pod_read_unaligned).collect())
+    let len = bytes
+        .len()
+        .checked_div(size_of::<N>())
+        .filter(|len| len * size_of::<N>() == bytes.len())?;
+    let mut numbers = Vec::<N>::with_capacity(len);
+    // SAFETY: the copy fills exactly `len` items of the new vector, and any bytes are a valid `N`.
+    // The safe ways zero the vector first, or go item by item in an unoptimised build.
+    unsafe {
+        numbers.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+        numbers.set_len(len);
+    }
+    Some(numbers)
 }
 
 struct Numbers<T>(Fill, PhantomData<T>);
