@@ -40,5 +40,5 @@ pub use lamellar_macros::{am, main, remote, test};
 
 /// What nearly every program uses. It leaves out [`Result`], which would shadow the standard one.
 pub mod prelude {
-    pub use crate::{ActiveMessage, AmContext, Team, World, am, remote};
+    pub use crate::{ActiveMessage, AmContext, Team, World, am, op, remote};
 }

@@ -55,6 +55,15 @@ pub trait Lamellae: Send + Sync + 'static {
     /// dropped without it must appear to its peers as [`Departure::Failed`].
     fn close(&self, how: &Departure);
 
+    /// Fills `into` from `address` in the private memory of `pe`, without its help. Returns `false`
+    /// if that cannot be done; the runtime then asks `pe` to send the bytes.
+    ///
+    /// The address may no longer be valid, and that must do no harm.
+    #[must_use]
+    fn pull(&self, _pe: usize, _address: usize, _into: &mut [u8]) -> bool {
+        false
+    }
+
     /// Memory that peers reach without this PE's help, if the transport has any.
     fn memory(&self) -> Option<&dyn Memory> {
         None

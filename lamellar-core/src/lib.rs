@@ -9,16 +9,25 @@ mod engine;
 mod error;
 mod lock;
 mod message;
+mod number;
+mod objects;
+pub mod op;
+mod post;
 mod registry;
 mod team;
 pub mod time;
+mod transfer;
+mod vectorise;
 mod wakers;
 mod world;
 
 pub use codec::Value;
 pub use error::{Error, ErrorKind, Result};
 pub use message::{ActiveMessage, AmContext, Registered};
-pub use team::{Reply, Task, Team};
+pub use number::{Number, Remote};
+pub use op::ReduceOp;
+pub use post::Received;
+pub use team::{Messenger, Reply, Task, Team};
 pub use world::{Backend, World, WorldBuilder};
 
 /// What the macros expand to. None of it is stable.

@@ -10,24 +10,34 @@ use crate::ActiveMessage;
 use crate::engine::{Run, Slot, run_messages, weight_of};
 
 /// How to run one type of message.
-pub struct Handler {
+pub(crate) struct Code {
     pub(crate) name: fn() -> &'static str,
     pub(crate) run: fn(&Run<'_>, &mut Slot),
     pub(crate) weight: fn() -> u64,
-    type_id: TypeId,
+    pub(crate) type_id: TypeId,
+}
+
+impl Code {
+    pub(crate) const fn of<M: ActiveMessage>() -> Self {
+        Self {
+            name: type_name::<M>,
+            run: run_messages::<M>,
+            weight: weight_of::<M>,
+            type_id: TypeId::of::<M>(),
+        }
+    }
+}
+
+/// The code of a type marked `#[am]`, and its number.
+pub struct Handler {
+    pub(crate) code: Code,
     id: AtomicU32,
 }
 
 impl Handler {
     /// The handler of `M`.
     pub const fn of<M: ActiveMessage>() -> Self {
-        Self {
-            name: type_name::<M>,
-            run: run_messages::<M>,
-            weight: weight_of::<M>,
-            type_id: TypeId::of::<M>(),
-            id: AtomicU32::new(u32::MAX),
-        }
+        Self { code: Code::of::<M>(), id: AtomicU32::new(u32::MAX) }
     }
 
     /// Its place in `handlers`, which every engine has built before it sends anything.
@@ -69,7 +79,7 @@ macro_rules! __register_message {
 pub(crate) fn handlers() -> &'static [&'static Handler] {
     static HANDLERS: LazyLock<Vec<&Handler>> = LazyLock::new(|| {
         let mut handlers: Vec<_> = inventory::iter::<Registration>().map(|entry| entry.0).collect();
-        handlers.sort_by_key(|handler| handler.type_id);
+        handlers.sort_by_key(|handler| handler.code.type_id);
         (0..).zip(&handlers).for_each(|(id, handler)| handler.id.store(id, Relaxed));
         handlers
     });
@@ -79,6 +89,8 @@ pub(crate) fn handlers() -> &'static [&'static Handler] {
 /// Equal on two PEs only if each id means the same type on both.
 pub(crate) fn fingerprint() -> u64 {
     let mut hasher = DefaultHasher::new();
-    handlers().iter().for_each(|handler| ((handler.name)(), handler.type_id).hash(&mut hasher));
+    handlers()
+        .iter()
+        .for_each(|handler| ((handler.code.name)(), handler.code.type_id).hash(&mut hasher));
     hasher.finish()
 }

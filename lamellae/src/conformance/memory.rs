@@ -93,3 +93,14 @@ pub(super) fn atomics(mut end: End) {
     end.barrier();
     end.leave();
 }
+
+pub(super) fn pull(mut end: End) {
+    let (peer, mine) = (1 - end.pe, pattern(end.pe, LEN));
+    end.send(peer, &[&mine.as_ptr().expose_provenance().to_le_bytes()]);
+    let address = usize::from_le_bytes(end.receive(peer).try_into().expect("an address was sent"));
+    let mut pulled = vec![0; LEN];
+    assert!(!end.transport.pull(peer, address, &mut pulled) || pulled == pattern(peer, LEN));
+    assert!(!end.transport.pull(peer, 8, &mut pulled), "a pull from an unmapped address must fail");
+    end.barrier();
+    end.leave();
+}

@@ -42,6 +42,7 @@ const CHECKS: &[Check] = &[
     ("a dropped end is a failure", 3, departure::dropped),
     ("exposed memory takes puts and gets", 3, memory::put_and_get),
     ("atomics are atomic", 3, memory::atomics),
+    ("a pull gets the right bytes or declines", 2, memory::pull),
 ];
 
 /// Checks a transport. `connect(n)` makes a new job of `n` PEs and returns its ends in PE order,

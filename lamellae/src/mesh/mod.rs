@@ -2,14 +2,17 @@
 
 mod arena;
 mod layout;
+mod pull;
 mod ring;
 mod station;
 
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::time::Duration;
 
 pub(crate) use arena::Arena;
+use pull::Process;
 use ring::{Position, Ring, Writer};
 use station::Exit;
 
@@ -30,6 +33,8 @@ pub(crate) struct Mesh {
     writers: Box<[Mutex<Writer>]>,
     reader: Mutex<Reader>,
     closed: AtomicBool,
+    /// For each PE, once it has been tried, the process whose memory can be read.
+    readable: Box<[OnceLock<Option<Process>>]>,
     /// Whatever must live exactly as long as this end.
     _companion: Box<dyn Send + Sync>,
 }
@@ -51,9 +56,11 @@ impl Mesh {
     ) -> Self {
         let pes = 0..arena.layout.num_pes();
         let positions = pes.clone().map(|pe| (pe != my_pe).then(Position::default)).collect();
+        arena.layout.station(my_pe).publish_process();
         Self {
             name,
             my_pe,
+            readable: pes.clone().map(|_| OnceLock::new()).collect(),
             arena,
             writers: pes.map(|_| Mutex::default()).collect(),
             reader: Mutex::new(Reader { positions, departures_seen: 0 }),
@@ -188,6 +195,12 @@ impl Lamellae for Mesh {
         };
         self.arena.record_exit(self.my_pe, exit);
         (0..self.num_pes()).for_each(|pe| self.arena.layout.station(pe).ring_bell());
+    }
+
+    fn pull(&self, pe: usize, address: usize, into: &mut [u8]) -> bool {
+        let process =
+            self.readable[pe].get_or_init(|| self.arena.layout.station(pe).readable_process());
+        process.is_some_and(|process| process.read(address, into))
     }
 
     fn memory(&self) -> Option<&dyn Memory> {

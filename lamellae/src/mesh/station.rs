@@ -8,6 +8,7 @@
 //! either the PE sees the batch or the writer sees a clear bit. The bell stays rung until a sleeper
 //! has heard it. In steady traffic the bit stays set, and a writer only reads it from its cache.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use std::time::Duration;
@@ -15,12 +16,16 @@ use std::time::Duration;
 use rustix::thread::futex;
 
 use super::layout::LINE_PAIR;
+use super::pull::Process;
 use crate::Departure;
 use crate::memory::Pages;
 
 const BELL: usize = 0;
 const STATUS: usize = 8;
 const REASON_LEN: usize = 16;
+const PROCESS_ID: usize = 24;
+const TOKEN: usize = 32;
+const TOKEN_ADDRESS: usize = 40;
 const REASON: usize = LINE_PAIR;
 const MAX_REASON: usize = 1024;
 const WATCHED: usize = REASON + MAX_REASON;
@@ -99,6 +104,23 @@ impl<'a> Station<'a> {
             let _ = futex::wait(self.bell(), futex::Flags::empty(), SLEEPING, limit.as_ref());
         }
         self.bell().swap(QUIET, AcqRel);
+    }
+
+    /// Says which process this PE is. It calls this before it sends anything.
+    pub(super) fn publish_process(self) {
+        self.word(PROCESS_ID).store(std::process::id().into(), Relaxed);
+        self.word(TOKEN).store(RandomState::new().hash_one(()), Relaxed);
+        self.word(TOKEN_ADDRESS).store(self.word(TOKEN).as_ptr().addr() as u64, Relaxed);
+    }
+
+    /// This PE's process, if the caller may read its memory. Finding the token there shows that the
+    /// id means the same process to both, which it need not in a container.
+    pub(super) fn readable_process(self) -> Option<Process> {
+        let process = Process(self.word(PROCESS_ID).load(Relaxed) as _);
+        let mut token = [0; size_of::<u64>()];
+        let is_readable = process.read(self.word(TOKEN_ADDRESS).load(Relaxed) as usize, &mut token);
+        (is_readable && u64::from_ne_bytes(token) == self.word(TOKEN).load(Relaxed))
+            .then_some(process)
     }
 
     /// Stores why this PE gave up. Only the PE itself calls this, once, before `set_exit`.

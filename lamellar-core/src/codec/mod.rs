@@ -55,9 +55,10 @@ fn serialize_borrowed<T: Serialize + 'static, S: serde::Serializer>(
     bulk::serialize(*value, to)
 }
 
-#[derive(Deserialize)]
+/// A value that keeps the one-copy form inside another.
+#[derive(Serialize, Deserialize)]
 #[serde(transparent, bound = "T: Value")]
-struct Incoming<T>(#[serde(with = "bulk")] T);
+pub(crate) struct Whole<T>(#[serde(with = "bulk")] pub(crate) T);
 
 #[inline]
 pub(crate) fn encode<T: Value>(value: &T, sink: &mut impl Sink) -> Result<()> {
@@ -79,7 +80,7 @@ pub(crate) fn to_bytes<T: Value>(value: &T) -> Result<Vec<u8>> {
 #[inline]
 pub(crate) fn decode<T: Value>(bytes: &[u8]) -> Result<T> {
     match bincode::serde::borrow_decode_from_slice(bytes, FORMAT) {
-        Ok((Incoming(value), read)) if read == bytes.len() => Ok(value),
+        Ok((Whole(value), read)) if read == bytes.len() => Ok(value),
         Ok(_) => {
             Err(undecodable(type_name::<T>(), DecodeError::Other("it wrote more than it reads")))
         }

@@ -1,13 +1,14 @@
 //! A team's collective calls in flight, and the parcels that have come for them.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use crate::lock::Lock;
 use bytemuck::{Pod, Zeroable};
 
 use super::Signature;
-use crate::engine::frame::{Header, Kind};
+use crate::engine::frame::{Header, Kind, Record};
 use crate::engine::{Engine, Held};
 use crate::team::TeamState;
 use crate::wakers::{WakeOnDrop, remember};
@@ -165,23 +166,38 @@ impl Mailbox {
         self.poll_call(number, waker, |_, _| ready().map(Ok))
     }
 
-    /// Takes the oldest parcel from `source` for `step`.
+    /// Takes the oldest parcel for `step` from `source`, or from any PE, and says which that was.
     #[inline]
     pub(super) fn poll_parcel(
         &self,
         engine: &Engine,
         number: CallNumber,
-        (source, step): (usize, u32),
+        (source, step): (Option<usize>, u32),
         waker: &Waker,
-    ) -> Poll<Result<Held>> {
+    ) -> Poll<Result<(usize, Held)>> {
         self.poll_call(number, waker, |parcels, failed_member| {
-            match parcels.iter().position(|parcel| (parcel.source, parcel.step) == (source, step)) {
-                Some(index) => parcels.remove(index).map(|parcel| Ok(parcel.bytes)),
+            let is_wanted = |parcel: &Parcel| {
+                parcel.step == step && source.is_none_or(|source| source == parcel.source)
+            };
+            match parcels.iter().position(is_wanted) {
+                Some(index) => {
+                    parcels.remove(index).map(|parcel| Ok((parcel.source, parcel.bytes)))
+                }
                 None => engine
-                    .departure(source)
+                    .departure(source?)
                     .map(|departure| Err(failed_member.unwrap_or(departure).clone())),
             }
         })
+    }
+
+    pub(crate) fn failed_member(&self) -> Option<Error> {
+        self.0.lock().failed_member.clone()
+    }
+
+    /// The oldest call before `number` that has not ended here.
+    pub(super) fn open_call_before(&self, number: CallNumber) -> Option<(CallNumber, Signature)> {
+        let calls = self.0.lock();
+        Some((calls.oldest, calls.slots.front()?.first_seen?.0)).filter(|_| calls.oldest != number)
     }
 
     #[inline]
@@ -220,7 +236,11 @@ impl Mailbox {
 impl TeamState {
     /// Gives a call its number.
     #[inline]
-    pub(super) fn begin_call(&self, engine: &Engine, signature: Signature) -> Result<CallNumber> {
+    pub(super) fn begin_call(
+        self: &Arc<Self>,
+        engine: &Engine,
+        signature: Signature,
+    ) -> Result<CallNumber> {
         let mut calls = self.mailbox.0.lock();
         let number = calls.next;
         if let Some(error) = calls.failure_of(number) {
@@ -243,10 +263,17 @@ impl TeamState {
         Ok(number)
     }
 
-    pub(crate) fn accept_parcel(&self, engine: &Engine, source: usize, step: u32, body: &[u8]) {
+    pub(crate) fn accept_parcel(
+        self: &Arc<Self>,
+        engine: &Engine,
+        source: usize,
+        header: Header,
+        body: &[u8],
+    ) {
         let (label, bytes) = body.split_at(size_of::<Label>());
         let Label { number, signature } = bytemuck::pod_read_unaligned(label);
-        let bytes = engine.pool.hold(bytes);
+        let bytes =
+            engine.hold_record(Record { bytes, has_handles: header.tag.handler() == 1 }, source);
         let mut woken = WakeOnDrop::default();
         let mut calls = self.mailbox.0.lock();
         if calls.failure_of(number).is_some() {
@@ -257,22 +284,26 @@ impl TeamState {
             drop(calls);
             return self.break_from(engine, number, &error);
         }
-        slot.parcels.push_back(Parcel { source, step, bytes });
+        slot.parcels.push_back(Parcel { source, step: header.count, bytes });
         woken.add(slot.waker.take());
     }
 
     /// Fails call `number` and all later ones, here and on the other members.
     #[cold]
-    pub(super) fn break_from(&self, engine: &Engine, number: CallNumber, error: &Error) {
+    pub(super) fn break_from(self: &Arc<Self>, engine: &Engine, number: CallNumber, error: &Error) {
         let mut woken = WakeOnDrop::default();
         if !self.mailbox.0.lock().fail_from(number, error, &mut woken) {
             return;
         }
-        let header = Header::alone(Kind::Broken, self.id, number.0);
-        let reason = codec::to_bytes(error).expect("an error can be encoded");
-        for rank in (0..self.size).filter(|&rank| rank != self.my_rank) {
-            engine.transmit(self.pe_of(rank), &[header.as_bytes(), &reason]);
-        }
+        let (team, reason) =
+            (self.clone(), codec::to_bytes(error).expect("an error can be encoded"));
+        let tell_others = move |engine: &Engine| {
+            let header = Header::alone(Kind::Broken, team.id, number.0);
+            let others = team.pes().filter(|&pe| pe != engine.my_pe);
+            others.for_each(|pe| engine.transmit(pe, &[header.as_bytes(), &reason]));
+        };
+        // If the panic ends this PE, the others should hear of that instead.
+        if std::thread::panicking() { engine.after_grace(tell_others) } else { tell_others(engine) }
     }
 
     #[cold]

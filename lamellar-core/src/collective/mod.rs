@@ -1,10 +1,16 @@
 //! Calls that every member of a team makes, in the same order.
+//!
+//! Each begins with an [agreement](agreement), and then runs an algorithm chosen by size. The
+//! algorithms work on bytes, so they are compiled once.
 
-mod barrier;
+mod agreement;
 mod call;
 mod mailbox;
+mod movement;
 mod quiesce;
+mod reduction;
 mod signature;
+mod slices;
 mod values;
 
 pub(crate) use call::Call;

@@ -31,6 +31,9 @@ impl Team {
     /// Waits until every member has called `quiesce` and every message sent through this team has
     /// finished, those that handlers sent in turn included. Collective.
     ///
+    /// Distributed objects of this team with no handle left have been dropped by then. Only the
+    /// world's `quiesce` follows work from one team to another.
+    ///
     /// Local tasks are not awaited, and a faster PE's next messages may already be arriving when
     /// this returns.
     ///
@@ -58,11 +61,17 @@ impl Team {
             }
             _ => Ok(()),
         };
-        let call = refuse_handlers().and_then(|()| Call::begin(self, signature));
+        let opening = refuse_handlers().map(|()| {
+            let opening = self.open(signature, Ok(()));
+            if matches!(collective, Collective::Shutdown) {
+                opening.fail_earlier_calls();
+            }
+            opening
+        });
         async move {
-            let call = call?;
-            let outcome = call.count_until_balanced().await;
-            call.end(outcome)
+            let call = opening?.agree().await?;
+            let failure = call.count_until_balanced().await?;
+            call.end(failure)
         }
     }
 }
@@ -76,8 +85,12 @@ impl Call<'_> {
             let finished = self.until(|| ledger.finished()).await?;
             self.team.engine().flush_all();
             let earlier_failure = previous.as_mut().and_then(|tally| tally.failure.take());
-            let mine = Tally { sent: ledger.sent(), finished, failure: ledger.take_failure() };
-            let mut all = self.all_reduce_value(mine, Tally::plus).await?;
+            let mine = Tally {
+                sent: ledger.sent(),
+                finished,
+                failure: self.team.engine().take_failure(self.team.state()),
+            };
+            let mut all = self.all_reduce_value(mine, &Tally::plus).await?;
             all.failure = earlier_failure.or(all.failure);
             if previous.is_some_and(|previous| previous.finished == all.sent) {
                 return Ok(all.failure);

@@ -20,10 +20,14 @@ use super::{Counter, Engine};
 pub(crate) const REQUEST_WEIGHT: u64 = 64;
 
 #[derive(Clone, Copy)]
-pub(super) enum Lane {
+pub(crate) enum Lane {
     Credited,
     Free,
+    /// Tagged transfers that carry their data unasked, until they are matched.
+    Letters,
 }
+
+const LANES: usize = 3;
 
 impl Lane {
     #[inline]
@@ -35,11 +39,11 @@ impl Lane {
 /// Running totals for one peer, by lane.
 #[derive(Default)]
 pub(super) struct Account {
-    charged: [Counter; 2],
+    charged: [Counter; LANES],
     /// What the peer's receipts have covered.
-    settled: [Counter; 2],
+    settled: [Counter; LANES],
     /// How much of the peer's traffic this PE is done with.
-    released: [Counter; 2],
+    released: [Counter; LANES],
 }
 
 impl Account {
@@ -91,6 +95,10 @@ impl Engine {
         self.about_to_wait();
     }
 
+    pub(super) fn discard_held_back(&self) {
+        let _batches = std::mem::take(&mut self.flow.held_back.lock().batches);
+    }
+
     /// Keeps messages that hold credit until the overflow ends.
     pub(super) fn hold_back(&self, batch: Batch) {
         self.flow.held_back.lock().batches.push(batch);
@@ -99,11 +107,19 @@ impl Engine {
         }
     }
 
-    /// The caller holds the lock of `pe`'s outbox.
+    /// Charges for a letter of `cost` to `pe`, if the window allows.
+    pub(crate) fn try_charge_letter(&self, pe: usize, cost: u64) -> bool {
+        let has_room = self.peers[pe].account.outstanding(Lane::Letters) < self.limits.window;
+        if has_room {
+            self.charge(pe, Lane::Letters, cost);
+        }
+        has_room
+    }
+
     #[inline]
     pub(super) fn charge(&self, pe: usize, lane: Lane, cost: u64) {
         let charged = &self.peers[pe].account.charged[lane as usize];
-        let before = charged.add_alone(cost);
+        let before = charged.fetch_add(cost, SeqCst);
         if matches!(lane, Lane::Free) && self.passes_a_mark(before, cost) {
             self.check_for_overflow(pe);
         }
@@ -111,7 +127,7 @@ impl Engine {
 
     /// Notes that some of `source`'s traffic is done with, and tells it now and then.
     #[inline]
-    pub(super) fn release(&self, source: usize, lane: Lane, cost: u64) {
+    pub(crate) fn release(&self, source: usize, lane: Lane, cost: u64) {
         let before = self.peers[source].account.released[lane as usize].fetch_add(cost, SeqCst);
         if self.passes_a_mark(before, cost) {
             self.send_receipt(source);
@@ -135,7 +151,7 @@ impl Engine {
     }
 
     pub(super) fn accept_receipt(&self, pe: usize, body: &[u8]) {
-        let released: [u64; 2] = bytemuck::pod_read_unaligned(body);
+        let released: [u64; LANES] = bytemuck::pod_read_unaligned(body);
         for (settled, released) in self.peers[pe].account.settled.iter().zip(released) {
             // Receipts from two threads may overtake each other.
             AtomicU64::fetch_max(settled, released, SeqCst);

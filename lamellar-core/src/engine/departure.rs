@@ -1,4 +1,4 @@
-//! What happens when a PE leaves, this one included.
+//! What happens when a PE leaves, this one included, and where failures go that nobody awaits.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
@@ -6,19 +6,24 @@ use std::time::{Duration, Instant};
 use lamellae::Departure;
 
 use super::Engine;
+use crate::objects::WORLD;
+use crate::team::TeamState;
 use crate::{Error, ErrorKind};
 
 /// How long collectives in flight may go on after a member fails. One that the member had already
 /// completed should succeed everywhere, and usually needs only a moment to do so.
 const GRACE: Duration = Duration::from_millis(250);
 
+type Action = Box<dyn FnOnce(&Engine) + Send>;
+
 #[derive(Default)]
-pub(super) enum Grace {
-    #[default]
-    None,
-    /// A peer has failed since the last tick.
-    Starting,
-    Until(Instant),
+pub(super) struct Troubles {
+    /// In the order in which they failed.
+    failed_pes: Vec<(usize, Error)>,
+    /// For each team, the first failure that had nobody to go to.
+    unobserved: Vec<(u64, Error)>,
+    /// Each is due at its time, which the next tick sets.
+    after_grace: Vec<(Option<Instant>, Action)>,
 }
 
 impl Engine {
@@ -36,14 +41,32 @@ impl Engine {
         };
         let error = Error::on_pe(ErrorKind::PeerFailed, pe, format!("PE {pe} {what}"));
         if matches!(how, Departure::Failed(_)) {
-            self.world.mailbox.note_failed_member(&error);
-            if let grace @ Grace::None = &mut *self.grace.lock() {
-                *grace = Grace::Starting;
-            }
-            self.driver.tick_soon();
+            self.note_failed_pe(pe, &error);
+            self.after_grace(Self::fail_open_calls);
         }
         self.cut_off(pe, error);
         self.wake_waiters();
+    }
+
+    fn note_failed_pe(&self, pe: usize, error: &Error) {
+        self.troubles.lock().failed_pes.push((pe, error.clone()));
+        self.objects.teams().iter().for_each(|team| self.tell_of_failed_members(team));
+    }
+
+    /// A new team calls this once it is in the table, so that it misses no failure.
+    pub(crate) fn tell_of_failed_members(&self, team: &TeamState) {
+        let first = self
+            .troubles
+            .lock()
+            .failed_pes
+            .iter()
+            .find(|(pe, _)| team.find_rank(*pe).is_some())
+            .cloned();
+        first.into_iter().for_each(|(_, error)| team.mailbox.note_failed_member(&error));
+    }
+
+    fn fail_open_calls(&self) {
+        self.objects.teams().iter().for_each(|team| team.mailbox.fail_open_calls());
     }
 
     fn cut_off(&self, pe: usize, error: Error) {
@@ -53,20 +76,39 @@ impl Engine {
 
     fn wake_waiters(&self) {
         self.review_flow();
-        self.world.mailbox.wake_all();
+        self.objects.teams().iter().for_each(|team| team.wake_all());
+    }
+
+    /// Runs `action`, which holds no user code, in a little while.
+    pub(crate) fn after_grace(&self, action: impl FnOnce(&Engine) + Send + 'static) {
+        self.troubles.lock().after_grace.push((None, Box::new(action)));
+        std::sync::atomic::fence(SeqCst);
+        self.driver.tick_soon();
+    }
+
+    pub(super) fn is_in_grace(&self) -> bool {
+        !self.troubles.lock().after_grace.is_empty()
     }
 
     pub(super) fn tick_grace(&self, now: Instant) {
-        let mut grace = self.grace.lock();
-        match *grace {
-            Grace::Starting => *grace = Grace::Until(now + GRACE),
-            Grace::Until(end) if now >= end => {
-                *grace = Grace::None;
-                drop(grace);
-                self.world.mailbox.fail_open_calls();
-            }
-            _ => {}
+        let is_due = |(time, _): &mut (Option<Instant>, _)| *time.get_or_insert(now + GRACE) <= now;
+        let due: Vec<_> = self.troubles.lock().after_grace.extract_if(.., is_due).collect();
+        due.into_iter().for_each(|(_, action)| action(self));
+    }
+
+    /// Fails the next `quiesce` of `team` or of the world, whichever comes first.
+    #[cold]
+    pub(crate) fn note_failure(&self, team: &TeamState, error: Error) {
+        let unobserved = &mut self.troubles.lock().unobserved;
+        if unobserved.iter().all(|(id, _)| *id != team.id) {
+            unobserved.push((team.id, error));
         }
+    }
+
+    pub(crate) fn take_failure(&self, team: &TeamState) -> Option<Error> {
+        let is_covered = |(id, _): &mut (u64, _)| team.id == WORLD || team.id == *id;
+        let unobserved = &mut self.troubles.lock().unobserved;
+        unobserved.extract_if(.., is_covered).map(|(_, error)| error).reduce(|first, _| first)
     }
 
     /// Leaves the job. Whatever is pending here fails, and queued work is dropped.
@@ -78,11 +120,13 @@ impl Engine {
         self.retry_backlogs();
         self.transport.close(how);
         let error = self.closed_error();
-        self.world.mailbox.note_failed_member(&error);
-        self.world.mailbox.fail_open_calls();
+        self.note_failed_pe(self.my_pe, &error);
+        self.fail_open_calls();
         (0..self.peers.len()).for_each(|pe| self.cut_off(pe, error.clone()));
         self.wake_waiters();
+        self.discard_held_back();
         self.discard_work();
+        self.objects.clear();
     }
 
     pub(crate) fn is_closed(&self) -> bool {

@@ -12,12 +12,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 
 use super::credit::{Lane, REQUEST_WEIGHT};
-use super::frame::{self, Header, Kind, PREFIX, RequestId, Tag};
+use super::frame::{self, Header, Kind, PREFIX, Record, RequestId, Tag};
 use super::outbox::Route;
 use super::records::Records;
 use super::work::{Batch, Role};
 use crate::error::catch;
-use crate::registry::{Handler, handlers};
+use crate::objects::Hold;
+use crate::objects::handles::{Scope, Trailer};
+use crate::registry::{Code, handlers};
 use crate::{ActiveMessage, AmContext, Error, Result, Team, Value, codec};
 
 /// Where one handler's futures are first polled, once it has run on this seat.
@@ -44,17 +46,23 @@ async fn handle<M: ActiveMessage>(message: M, cx: AmContext) -> (M::Output, AmCo
 /// Runs the messages of `batch`; if it is `shared`, those that no other thread takes first.
 pub(super) fn run_batch(world: &Team, batch: &Batch, shared: bool, slots: &mut Vec<Slot>) {
     let handlers = handlers();
-    slots.resize_with(handlers.len(), || None);
     for (header, body) in
         frame::runs(&batch.bytes).filter(|(header, _)| header.tag.kind().runs_handlers())
     {
-        let handler = handlers[header.tag.handler()];
-        let origin = Origin { team: world, source: batch.source, kind: header.tag.kind(), handler };
+        let (id, index) = (header.object, header.tag.handler());
+        let team = batch.teams.iter().find(|team| team.id() == id).unwrap_or(world);
+        let handler = match index.checked_sub(handlers.len()) {
+            None => &handlers[index].code,
+            Some(index) => team.state().registered.lock()[index],
+        };
+        if slots.len() <= index {
+            slots.resize_with(index + 1, || None);
+        }
+        let origin = Origin { team, source: batch.source, kind: header.tag.kind(), handler };
         let records = Records::new(&batch.bytes, body, shared.then_some(&batch.taken));
-        (handler.run)(
-            &Run { origin, header, records, pending: Cell::default() },
-            &mut slots[header.tag.handler()],
-        );
+        let run =
+            Run { origin, header, records, pending: Cell::default(), last_holds: Cell::default() };
+        (handler.run)(&run, &mut slots[index]);
     }
     if shared {
         batch.taken.fetch_max(batch.bytes.len(), Relaxed);
@@ -68,7 +76,7 @@ struct Origin<T> {
     /// A world rank.
     source: usize,
     kind: Kind,
-    handler: &'static Handler,
+    handler: &'static Code,
 }
 
 /// Messages of one type from one PE.
@@ -78,6 +86,9 @@ pub struct Run<'a> {
     records: Records<'a>,
     /// The records whose handlers became tasks, and their bytes.
     pending: Cell<(u32, usize)>,
+    /// The handles of the last record that had any. Keeping them until the next has been decoded
+    /// saves a repayment for each message.
+    last_holds: Cell<Vec<Hold>>,
 }
 
 impl Run<'_> {
@@ -85,6 +96,21 @@ impl Run<'_> {
     fn context(&self) -> AmContext {
         let Origin { team, source, .. } = self.origin;
         AmContext { team: team.clone(), source: team.state().rank_of(source) }
+    }
+
+    #[inline]
+    fn decode<M: Value>(&self, record: Record<'_>) -> Result<M> {
+        let has_handles = std::mem::needs_drop::<M>() && record.has_handles;
+        let (bytes, scope) =
+            if has_handles { self.adopt_handles(record.bytes) } else { (record.bytes, None) };
+        let message = codec::decode(bytes);
+        scope.into_iter().for_each(|scope| self.last_holds.set(scope.finish()));
+        message
+    }
+
+    fn adopt_handles<'r>(&self, record: &'r [u8]) -> (&'r [u8], Option<Scope>) {
+        let (bytes, holds) = Trailer::adopt(record, self.origin.team.engine(), self.origin.source);
+        (bytes, Some(Scope::decoding(holds)))
     }
 
     /// Puts off `records` until this PE's overflow ends.
@@ -95,7 +121,12 @@ impl Run<'_> {
             let header =
                 Header::new(self.header.tag, self.header.object, self.header.count, records.len());
             let bytes = engine.pool.join(&[header.as_bytes(), records]);
-            engine.hold_back(Batch::new(self.origin.source, bytes, header.count));
+            engine.hold_back(Batch::new(
+                self.origin.source,
+                bytes,
+                header.count,
+                vec![self.origin.team.clone()],
+            ));
         }
     }
 
@@ -112,6 +143,7 @@ impl Run<'_> {
     /// Accounts for the `count` records, of `bytes` in all, that this thread has run. A request
     /// holds no credit while it is pending, and any other message does.
     fn finish(&self, count: u32, bytes: usize) {
+        self.last_holds.take();
         let (pending, pending_bytes) = self.pending.get();
         let cost = match self.origin.kind {
             Kind::Request => bytes as u64 + u64::from(count) * REQUEST_WEIGHT,
@@ -150,7 +182,7 @@ impl Origin<&Team> {
         });
         match request {
             Some(id) => self.reply(Kind::Failure, id, &error).expect("an error can be encoded"),
-            None => self.team.state().ledger.note_failure(error),
+            None => self.team.engine().note_failure(self.team.state(), error),
         }
     }
 
@@ -184,8 +216,10 @@ where
     M: ActiveMessage,
     F: Future<Output = (M::Output, AmContext)> + Send + 'static,
 {
+    // Teams number the handlers that they register alike, so a slot can change its type.
+    slot.take_if(|slot| !slot.is::<Pin<Box<Option<F>>>>());
     let slot = slot.get_or_insert_with(|| Box::new(Box::pin(None::<F>)));
-    let slot: &mut Pin<Box<Option<F>>> = slot.downcast_mut().expect("a slot serves one handler");
+    let slot: &mut Pin<Box<Option<F>>> = slot.downcast_mut().expect("the slot has this type");
     // The loop's state is kept in locals, and so in registers.
     let (origin, mut records, engine) = (run.origin, run.records, &**run.origin.team.engine());
     let (mut count, mut bytes, mut spare_context) = (0, 0, None);
@@ -196,7 +230,7 @@ where
         }
         let Some(record) = records.next() else { break };
         count += 1;
-        bytes += PREFIX + record.len();
+        bytes += PREFIX + record.bytes.len();
         let (request, encoded) = match origin.kind {
             Kind::Request => {
                 let (id, encoded) = RequestId::split(record);
@@ -205,7 +239,7 @@ where
             _ => (None, record),
         };
         let outcome = catch(|| {
-            let message = codec::decode(encoded)?;
+            let message = run.decode(encoded)?;
             place.set(Some(handle(message, spare_context.take().unwrap_or_else(|| run.context()))));
             // A task polls the future again, and that is when it learns its real waker.
             let polled = poll_in(place.as_mut(), &mut Context::from_waker(Waker::noop()));
@@ -216,7 +250,11 @@ where
         match outcome {
             Ok(Ok(Poll::Ready(()))) => {}
             Ok(Ok(Poll::Pending)) => {
-                make_task(std::mem::replace(slot, Box::pin(None)), run.detach(record), request);
+                make_task(
+                    std::mem::replace(slot, Box::pin(None)),
+                    run.detach(record.bytes),
+                    request,
+                );
                 place = slot.as_mut();
             }
             Ok(Err(error)) => run.origin.fail(request, Ok(error)),

@@ -22,14 +22,22 @@ pub(crate) enum Kind {
     Receipt,
     /// Part of a batch that is too long for the transport. `object` is the length of the whole.
     Piece,
-    /// One step of a collective. `count` is the step.
+    /// One step of a collective. `count` is the step, and the handler is 1 if it holds handles.
     Parcel,
     /// An error that fails a team's collectives. `count` is the first one that it fails.
     Broken,
+    /// Handles to the object that the receiver had lent are gone.
+    Repay,
+    /// The object's last handle anywhere is gone.
+    Destroy,
+    /// The start of a tagged transfer.
+    Letter,
+    /// A later step of a tagged transfer. `count` is the step.
+    Talk,
 }
 
 impl Kind {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 13] = [
         Self::Send,
         Self::Forward,
         Self::Request,
@@ -39,6 +47,10 @@ impl Kind {
         Self::Piece,
         Self::Parcel,
         Self::Broken,
+        Self::Repay,
+        Self::Destroy,
+        Self::Letter,
+        Self::Talk,
     ];
 
     #[inline]
@@ -72,7 +84,7 @@ impl Tag {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
 pub(crate) struct Header {
-    /// The team.
+    /// The team, or other distributed object.
     pub(crate) object: u64,
     pub(crate) tag: Tag,
     /// The number of records.
@@ -115,21 +127,37 @@ pub(crate) fn runs(batch: &[u8]) -> impl Iterator<Item = (Header, std::ops::Rang
 
 pub(crate) const PREFIX: usize = size_of::<u16>();
 
-/// The prefix of a record of `len` bytes. The largest value means "to the end of the run", which
-/// works because a record that long fills its batch.
+/// The bit of a prefix that says that the record ends in a list of handles.
+const HAS_HANDLES: u16 = 1 << 15;
+
+/// The length that means "to the end of the run". It works because a record that long fills its
+/// batch.
+const TO_THE_END: u16 = HAS_HANDLES - 1;
+
 #[inline]
-pub(crate) fn prefix(len: usize) -> [u8; PREFIX] {
-    u16::try_from(len).unwrap_or(u16::MAX).to_ne_bytes()
+pub(crate) fn prefix(len: usize, has_handles: bool) -> [u8; PREFIX] {
+    (len.min(TO_THE_END.into()) as u16 | if has_handles { HAS_HANDLES } else { 0 }).to_ne_bytes()
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Record<'a> {
+    pub(crate) bytes: &'a [u8],
+    pub(crate) has_handles: bool,
 }
 
 /// The first record of `records`, and the rest.
 #[inline]
-pub(crate) fn split_record(records: &[u8]) -> Option<(&[u8], &[u8])> {
+pub(crate) fn split_record(records: &[u8]) -> Option<(Record<'_>, &[u8])> {
     let (prefix, rest) = records.split_first_chunk()?;
-    match u16::from_ne_bytes(*prefix) {
-        u16::MAX => Some((rest, &[])),
-        len => rest.split_at_checked(len.into()),
-    }
+    let prefix = u16::from_ne_bytes(*prefix);
+    let (bytes, rest) = match prefix & !HAS_HANDLES {
+        TO_THE_END => {
+            std::hint::cold_path();
+            (rest, &[][..])
+        }
+        len => rest.split_at_checked(len.into())?,
+    };
+    Some((Record { bytes, has_handles: prefix & HAS_HANDLES != 0 }, rest))
 }
 
 /// Matches a reply to its `spawn`.
@@ -138,8 +166,9 @@ pub(crate) struct RequestId(pub(crate) u32);
 
 impl RequestId {
     #[inline]
-    pub(crate) fn split(record: &[u8]) -> (Self, &[u8]) {
-        let (id, rest) = record.split_first_chunk().expect("a request number leads the record");
-        (Self(u32::from_ne_bytes(*id)), rest)
+    pub(crate) fn split(record: Record<'_>) -> (Self, Record<'_>) {
+        let (id, bytes) =
+            record.bytes.split_first_chunk().expect("a request number leads the record");
+        (Self(u32::from_ne_bytes(*id)), Record { bytes, ..record })
     }
 }

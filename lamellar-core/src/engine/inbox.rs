@@ -1,10 +1,15 @@
 //! Taking in what the transport delivers. No user code runs here.
 
+use std::sync::Arc;
+
 use lamellae::Event;
 
 use super::Engine;
-use super::frame::{self, Kind};
+use super::frame::{self, Header, Kind};
 use super::work::{Batch, Work};
+use crate::objects::WORLD;
+use crate::team::TeamState;
+use crate::{Team, post};
 
 /// For each peer, the long batch whose pieces are arriving.
 pub(super) type Assemblies = Box<[Vec<u8>]>;
@@ -50,36 +55,66 @@ impl Engine {
     }
 
     /// Handlers run from a copy, so that one that blocks holds up nothing in the transport.
-    pub(super) fn accept(&self, source: usize, batch: &[u8]) {
-        if let messages @ 1.. = self.sort(source, batch) {
-            self.enqueue(Work::Batch(Batch::new(source, self.pool.join(&[batch]), messages)));
+    pub(super) fn accept(&self, source: usize, bytes: &[u8]) {
+        if let Some(batch) = self.sort(source, bytes) {
+            self.enqueue(Work::Batch(Batch { bytes: self.pool.join(&[bytes]), ..batch }));
         }
     }
 
-    pub(super) fn accept_owned(&self, source: usize, batch: Vec<u8>) {
-        match self.sort(source, &batch) {
-            0 => self.pool.give(batch),
-            messages => self.enqueue(Work::Batch(Batch::new(source, batch, messages))),
+    pub(super) fn accept_owned(&self, source: usize, bytes: Vec<u8>) {
+        match self.sort(source, &bytes) {
+            Some(batch) => self.enqueue(Work::Batch(Batch { bytes, ..batch })),
+            None => self.pool.give(bytes),
         }
     }
 
-    /// Acts on every run that needs no handler, and returns the number of messages that do.
-    fn sort(&self, source: usize, batch: &[u8]) -> u32 {
-        let mut messages = 0;
-        for (header, body) in frame::runs(batch) {
-            let (team, body) = (&self.world, &batch[body]);
-            match header.tag.kind() {
-                Kind::Send | Kind::Forward | Kind::Request => {
-                    team.ledger.count_arrived(source, header.count);
-                    messages += header.count;
+    /// Acts on every run that needs no handler. If any does, returns its batch, less the bytes.
+    #[inline]
+    fn sort(&self, source: usize, bytes: &[u8]) -> Option<Batch> {
+        let (mut messages, mut teams) = (0, Vec::new());
+        for (header, body) in frame::runs(bytes) {
+            let (id, kind, body) = (header.object, header.tag.kind(), &bytes[body]);
+            match kind {
+                Kind::Send | Kind::Forward | Kind::Request if id == WORLD => {
+                    self.world.count_arrived(source, header.count)
                 }
-                Kind::Reply | Kind::Failure => self.accept_replies(source, team, header, body),
+                Kind::Send | Kind::Forward | Kind::Request => {
+                    let team = Team::from_hold(self.adopt(id, source)?)?;
+                    team.state().count_arrived(source, header.count);
+                    if !teams.iter().any(|known: &Team| known.id() == id) {
+                        teams.push(team);
+                    }
+                }
                 Kind::Receipt => self.accept_receipt(source, body),
-                Kind::Parcel => team.accept_parcel(self, source, header.count, body),
-                Kind::Broken => team.accept_breakage(header.count, body),
-                Kind::Piece => unreachable!("a piece has its batch to itself"),
+                Kind::Repay => self.accept_repayment(source, id, body),
+                Kind::Destroy => self.accept_destruction(source, id),
+                _ if id == WORLD => self.deliver(source, Some(&self.world), header, body),
+                _ => self.deliver(
+                    source,
+                    self.objects.find(id).as_ref().map(|team| &team.members),
+                    header,
+                    body,
+                ),
             }
+            messages += if kind.runs_handlers() { header.count } else { 0 };
         }
-        messages
+        (messages > 0).then(|| Batch::new(source, Vec::new(), messages, teams))
+    }
+
+    /// Passes a run to its team, which has ended if nobody can want the run any more.
+    #[inline]
+    fn deliver(&self, source: usize, team: Option<&Arc<TeamState>>, header: Header, body: &[u8]) {
+        match (header.tag.kind(), team) {
+            (Kind::Reply | Kind::Failure, _) => {
+                self.accept_replies(source, team.unwrap_or(&self.world), header, body)
+            }
+            (Kind::Letter, _) => {
+                post::accept_letter(self, team.map(|team| &team.post), source, header, body)
+            }
+            (Kind::Parcel, Some(team)) => team.accept_parcel(self, source, header, body),
+            (Kind::Broken, Some(team)) => team.accept_breakage(header.count, body),
+            (Kind::Talk, Some(team)) => team.post.accept_step(self, source, header.count, body),
+            _ => {}
+        }
     }
 }

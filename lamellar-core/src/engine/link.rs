@@ -27,9 +27,17 @@ impl Engine {
         self.transmit_owned(pe, self.pool.join(parts));
     }
 
+    /// As `transmit`, for two headers and a body of at most two parts.
+    #[inline]
+    pub(crate) fn transmit_after(&self, pe: usize, [outer, inner]: [&[u8]; 2], body: &[&[u8]]) {
+        let mut parts = [outer, inner, &[], &[]];
+        parts[2..2 + body.len()].copy_from_slice(body);
+        self.transmit(pe, &parts[..2 + body.len()]);
+    }
+
     /// Sends `parts` as one batch to another PE, if that takes no copy of ours.
     #[inline]
-    pub(crate) fn try_transmit(&self, pe: usize, parts: &[&[u8]]) -> bool {
+    fn try_transmit(&self, pe: usize, parts: &[&[u8]]) -> bool {
         parts.iter().map(|part| part.len()).sum::<usize>() <= self.limits.max_batch
             && !self.backlogged.contains(pe)
             && self.transport.try_send(pe, parts)

@@ -4,13 +4,15 @@
 //! and [`tick`](Engine::tick) about every millisecond while [`needs_tick`](Engine::needs_tick).
 //! Only `step` runs handlers and tasks. Every call may come from any thread.
 //!
-//! Locks are taken in this order: `receiving`, an outbox, then any one of the rest.
+//! Locks are taken in this order: `receiving`, an outbox, a table of requests or a mailbox,
+//! then any one of the rest.
 
 mod counter;
 mod credit;
 mod departure;
 mod dispatch;
 pub(crate) mod frame;
+mod held;
 mod inbox;
 mod link;
 mod outbox;
@@ -31,12 +33,13 @@ use crate::lock::Lock;
 use lamellae::Lamellae;
 
 pub(crate) use counter::Counter;
-pub(crate) use credit::REQUEST_WEIGHT;
+pub(crate) use credit::{Lane, REQUEST_WEIGHT};
 pub(crate) use dispatch::{Run, Slot, run_messages, weight_of};
+pub(crate) use held::Held;
 pub(crate) use outbox::{Admission, Route};
-pub(crate) use pool::Held;
 pub(crate) use work::Role;
 
+use crate::objects::Objects;
 use crate::team::TeamState;
 use crate::{Error, Team};
 use pe_set::PeSet;
@@ -66,6 +69,7 @@ pub(crate) struct Parts {
     pub(crate) buffer_bytes: usize,
     pub(crate) max_message: usize,
     pub(crate) most_threads: usize,
+    pub(crate) rdma: bool,
 }
 
 pub(crate) struct Engine {
@@ -73,7 +77,10 @@ pub(crate) struct Engine {
     pub(crate) transport: Arc<dyn Lamellae>,
     pub(crate) driver: Arc<dyn Driver>,
     pub(crate) pool: pool::Pool,
-    world: Arc<TeamState>,
+    pub(crate) world: Arc<TeamState>,
+    pub(crate) objects: Objects,
+    /// Whether to use the transport's one-sided paths, where it has them.
+    pub(crate) rdma: bool,
     limits: Limits,
     peers: Box<[Peer]>,
     /// Peers whose outbox may hold something. It changes only under that outbox's lock.
@@ -83,7 +90,7 @@ pub(crate) struct Engine {
     receiving: Lock<inbox::Assemblies>,
     flow: credit::Flow,
     work: work::WorkQueue,
-    grace: Lock<departure::Grace>,
+    troubles: Lock<departure::Troubles>,
     closed: AtomicBool,
 }
 
@@ -135,7 +142,7 @@ impl Engine {
         let (my_pe, num_pes) = (parts.transport.my_pe(), parts.transport.num_pes());
         let world = Arc::new(TeamState::world(my_pe, num_pes));
         let peer = |_| Peer {
-            outbox: Lock::new(outbox::Outbox::new(world.clone())),
+            outbox: Lock::default(),
             departure: OnceLock::new(),
             backlog: Lock::default(),
             account: credit::Account::default(),
@@ -154,10 +161,13 @@ impl Engine {
             receiving: Lock::new(vec![Vec::new(); num_pes].into()),
             flow: credit::Flow::default(),
             work: work::WorkQueue::new(parts.most_threads),
-            grace: Lock::default(),
+            troubles: Lock::default(),
+            objects: Objects::default(),
+            rdma: parts.rdma,
             closed: AtomicBool::new(false),
         };
-        Team::new(Arc::new(engine), world)
+        let engine = Arc::new(engine);
+        Team::from_hold(engine.objects.install_world(&engine, world)).expect("the world is a team")
     }
 
     /// Communicates, and runs a bounded amount of user code. Returns whether anything happened.
@@ -188,7 +198,12 @@ impl Engine {
         !self.unflushed.is_empty()
             || self.queued_work() > 0
             || self.has_work_to_share()
-            || !matches!(*self.grace.lock(), departure::Grace::None)
+            || self.is_in_grace()
+    }
+
+    /// The most that the transport takes at once.
+    pub(crate) fn max_batch(&self) -> usize {
+        self.limits.max_batch
     }
 
     /// A future calls this before it returns `Pending`, holding no lock.

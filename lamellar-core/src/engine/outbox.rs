@@ -1,7 +1,6 @@
 //! The batch being filled for each destination.
 
 use std::any::type_name;
-use std::sync::Arc;
 
 use super::Engine;
 use super::credit::Lane;
@@ -9,7 +8,8 @@ use super::frame::{self, HEADER, Header, Kind, PREFIX, RequestId, Tag};
 use super::sinks::{PLAIN_RECORD, PlainSink, RecordSink};
 use crate::codec::{self, Sink, Value};
 use crate::error::{Panic, catch};
-use crate::team::TeamState;
+use crate::objects::WORLD;
+use crate::objects::handles::{Scope, Trailer};
 use crate::{Error, ErrorKind, Result, Team};
 
 /// Where a record goes, and as what.
@@ -33,11 +33,10 @@ pub(crate) enum Admission {
     YieldFirst,
 }
 
+#[derive(Default)]
 pub(super) struct Outbox {
     buffer: Vec<u8>,
     run: OpenRun,
-    /// The team of the open run, or of the last one.
-    team: Arc<TeamState>,
     yield_due: bool,
 }
 
@@ -46,6 +45,8 @@ pub(super) struct Outbox {
 struct OpenRun {
     tag: Tag,
     object: u64,
+    /// The team, unless it is the world.
+    team: Option<Team>,
     header_at: usize,
     count: u32,
     /// The count at which its credit is used up.
@@ -54,8 +55,12 @@ struct OpenRun {
 }
 
 impl Outbox {
-    pub(super) fn new(world: Arc<TeamState>) -> Self {
-        Self { buffer: Vec::new(), run: OpenRun::default(), team: world, yield_due: false }
+    /// Completes the record that begins at `start`.
+    #[inline]
+    fn end_record(&mut self, start: usize, trailer: Option<Trailer>, pe: usize) {
+        let has_handles = trailer.map(|trailer| trailer.lend(pe, &mut self.buffer)).is_some();
+        let (prefix, record) = self.buffer[start..].split_at_mut(PREFIX);
+        prefix.copy_from_slice(&frame::prefix(record.len(), has_handles));
     }
 }
 
@@ -76,7 +81,7 @@ impl Engine {
                 && matches!(catch(|| codec::try_encode(value, &mut sink)), Ok(true))
                 && sink.len <= self.limits.max_message
             {
-                sink.bytes[..PREFIX].copy_from_slice(&frame::prefix(sink.len - PREFIX));
+                sink.bytes[..PREFIX].copy_from_slice(&frame::prefix(sink.len - PREFIX, false));
                 return self.add_record(route, |outbox| {
                     outbox.buffer.extend_from_slice(&sink.bytes[..sink.len]);
                     Ok(())
@@ -104,14 +109,19 @@ impl Engine {
             // A refusal is recorded in the sink.
             let _ =
                 sink.put(&[0; PREFIX]) && request.is_none_or(|id| sink.put(&id.0.to_ne_bytes()));
-            let encoded = catch(|| codec::encode(value, &mut sink));
+            let scope = std::mem::needs_drop::<T>().then(Scope::encoding);
+            let encoded = catch(|| {
+                codec::encode(value, &mut sink)?;
+                scope.map_or(Ok(None), |scope| Trailer::of(scope.finish(), self, route.pe))
+            });
             let (end, refusal) = (sink.buffer.len(), sink.refusal);
-            if !matches!(encoded, Ok(Ok(()))) || refusal.is_some() || end > limit {
-                return Err(self.withdraw(outbox, start, type_name::<T>(), refusal, encoded));
+            match encoded {
+                Ok(Ok(trailer)) if refusal.is_none() && end <= limit => {
+                    outbox.end_record(start, trailer, route.pe);
+                    Ok(())
+                }
+                _ => Err(self.withdraw(outbox, start, type_name::<T>(), refusal, encoded)),
             }
-            outbox.buffer[start..start + PREFIX]
-                .copy_from_slice(&frame::prefix(end - start - PREFIX));
-            Ok(())
         })
     }
 
@@ -168,12 +178,18 @@ impl Engine {
             self.unflushed.insert(pe);
             self.driver.tick_soon();
         }
-        if !Arc::ptr_eq(&outbox.team, team.state()) {
-            outbox.team = team.state().clone();
-        }
+
         let header_at = outbox.buffer.len();
         outbox.buffer.extend_from_slice(&[0; HEADER]);
-        outbox.run = OpenRun { tag, object: team.id(), header_at, count: 0, most, weight };
+        outbox.run = OpenRun {
+            tag,
+            object: team.id(),
+            team: (team.id() != WORLD).then(|| team.clone()),
+            header_at,
+            count: 0,
+            most,
+            weight,
+        };
         Admission::Taken
     }
 
@@ -189,7 +205,12 @@ impl Engine {
         }
         let (header, body) = outbox.buffer[run.header_at..].split_at_mut(HEADER);
         header.copy_from_slice(Header::new(run.tag, run.object, run.count, body.len()).as_bytes());
-        outbox.team.ledger.count_sent(pe, run.count);
+        run.team.as_ref().map_or(&self.world, Team::state).count_sent(pe, run.count);
+        // The handlers need the team, so the run counts as a handle to it.
+        run.team
+            .iter()
+            .filter(|_| run.tag.kind().runs_handlers())
+            .for_each(|team| team.hold().lend(pe));
         self.charge(
             pe,
             Lane::of(run.tag.kind()),
@@ -215,7 +236,7 @@ impl Engine {
         start: usize,
         name: &str,
         refusal: Option<ErrorKind>,
-        encoded: Result<Result<()>, Panic>,
+        encoded: Result<Result<Option<Trailer>>, Panic>,
     ) -> Error {
         outbox.buffer.truncate(start);
         outbox.buffer.shrink_to(self.limits.batch.next_power_of_two());
@@ -227,14 +248,28 @@ impl Engine {
                 Error::panicked(format_args!("encoding `{name}`"), self.my_pe, panic)
             }
             (None, Ok(Err(error))) => error,
-            _ => {
-                let limit = self.limits.max_message;
-                let message = format!(
-                    "this `{name}` takes more than LAMELLAR_MAX_MESSAGE, which is {limit} bytes"
-                );
-                Error::new(ErrorKind::TooLarge, message)
-            }
+            _ => self.too_large(name),
         }
+    }
+
+    fn too_large(&self, name: &str) -> Error {
+        let limit = self.limits.max_message;
+        let message =
+            format!("this `{name}` takes more than LAMELLAR_MAX_MESSAGE, which is {limit} bytes");
+        Error::new(ErrorKind::TooLarge, message)
+    }
+
+    /// Encodes `value` as a record of its own for `pe`, which must then be sent it. Also returns
+    /// whether it holds handles.
+    pub(crate) fn encode_for<T: Value>(&self, pe: usize, value: &T) -> Result<(Vec<u8>, bool)> {
+        let scope = Scope::encoding();
+        let mut bytes = codec::to_bytes(value)?;
+        if bytes.len() > self.limits.max_message {
+            return Err(self.too_large(type_name::<T>()));
+        }
+        let trailer = Trailer::of(scope.finish(), self, pe)?;
+        let has_handles = trailer.map(|trailer| trailer.lend(pe, &mut bytes)).is_some();
+        Ok((bytes, has_handles))
     }
 
     /// Sends the batch, and leaves the outbox empty.

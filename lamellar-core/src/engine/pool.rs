@@ -1,7 +1,6 @@
 //! Buffers kept for reuse.
 
 use std::collections::TryReserveError;
-use std::ops::Deref;
 
 use crate::lock::Lock;
 
@@ -73,45 +72,5 @@ impl Pool {
         larger.extend_from_slice(buffer);
         self.give(std::mem::replace(buffer, larger));
         Ok(())
-    }
-
-    /// A copy of `bytes` to keep for a while.
-    #[inline]
-    pub(crate) fn hold(&self, bytes: &[u8]) -> Held {
-        let mut inline = [0; INLINE];
-        match inline.get_mut(..bytes.len()) {
-            Some(start) => {
-                start.copy_from_slice(bytes);
-                Held::Inline(bytes.len() as u8, inline)
-            }
-            None => Held::Pooled(self.join(&[bytes])),
-        }
-    }
-
-    #[inline]
-    pub(crate) fn release(&self, held: Held) {
-        if let Held::Pooled(buffer) = held {
-            self.give(buffer);
-        }
-    }
-}
-
-const INLINE: usize = 30;
-
-/// Bytes that have arrived and wait to be used. A few need no buffer.
-pub(crate) enum Held {
-    Inline(u8, [u8; INLINE]),
-    Pooled(Vec<u8>),
-}
-
-impl Deref for Held {
-    type Target = [u8];
-
-    #[inline]
-    fn deref(&self) -> &[u8] {
-        match self {
-            Self::Inline(len, bytes) => &bytes[..usize::from(*len)],
-            Self::Pooled(buffer) => buffer,
-        }
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::frame;
+use super::frame::{self, Record};
 
 /// The records of a run that this thread takes.
 #[derive(Clone, Copy)]
@@ -35,10 +35,10 @@ impl<'a> Records<'a> {
 }
 
 impl<'a> Iterator for Records<'a> {
-    type Item = &'a [u8];
+    type Item = Record<'a>;
 
     #[inline(always)]
-    fn next(&mut self) -> Option<&'a [u8]> {
+    fn next(&mut self) -> Option<Record<'a>> {
         loop {
             let (record, after) = frame::split_record(self.rest)?;
             match self.taken.map(|taken| taken.fetch_max(self.end - after.len(), Relaxed)) {

@@ -5,8 +5,9 @@ use std::task::{Poll, Waker};
 
 use super::Engine;
 use super::credit::{Lane, REQUEST_WEIGHT};
-use super::frame::{self, Header, Kind, RequestId};
-use super::pool::Held;
+use super::frame::{self, Header, Kind, Record, RequestId};
+use super::held::Held;
+use crate::objects::handles::Trailer;
 use crate::team::TeamState;
 use crate::wakers::{WakeOnDrop, remember};
 use crate::{Error, Result, codec};
@@ -95,8 +96,8 @@ impl Engine {
         };
         drop(requests);
         match entry {
-            Entry::Answered(output) => self.pool.release(output),
-            Entry::Failed(error, team) => team.ledger.note_failure(error),
+            Entry::Answered(output) => self.recycle(output),
+            Entry::Failed(error, team) => self.note_failure(&team, error),
             _ => {}
         }
     }
@@ -108,26 +109,29 @@ impl Engine {
         header: Header,
         body: &[u8],
     ) {
-        let failure = |bytes| codec::decode::<Error>(bytes).unwrap_or_else(|error| error);
+        let failure =
+            |record: Record<'_>| codec::decode::<Error>(record.bytes).unwrap_or_else(|error| error);
         let failed = header.tag.kind() == Kind::Failure;
         let mut woken = WakeOnDrop::default();
         let mut requests = self.peers[source].requests.lock();
-        let mut rest = body;
+        let (mut rest, mut unwanted) = (body, Vec::new());
         while let Some((record, after)) = frame::split_record(rest) {
             rest = after;
-            let (id, bytes) = RequestId::split(record);
+            let (id, record) = RequestId::split(record);
             match requests.entries.get_mut(id.0 as usize) {
                 Some(Entry::Awaited(waker)) => {
                     woken.add(waker.take());
                     requests.entries[id.0 as usize] = match failed {
-                        false => Entry::Answered(self.pool.hold(bytes)),
-                        true => Entry::Failed(failure(bytes), team.clone()),
+                        false => Entry::Answered(self.hold_record(record, source)),
+                        true => Entry::Failed(failure(record), team.clone()),
                     };
                 }
                 Some(Entry::Abandoned) => {
                     requests.vacate(id);
                     if failed {
-                        team.ledger.note_failure(failure(bytes));
+                        self.note_failure(team, failure(record));
+                    } else if record.has_handles {
+                        unwanted.push(Trailer::adopt(record.bytes, self, source).1);
                     }
                 }
                 // The request failed when this PE shut down.
@@ -135,7 +139,9 @@ impl Engine {
             }
         }
         drop(requests);
-        team.ledger.count_consumed(source, header.count);
+        // What their end sets off must be counted before these replies are.
+        drop(unwanted);
+        team.count_consumed(source, header.count);
         self.release(
             source,
             Lane::Free,

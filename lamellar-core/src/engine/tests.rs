@@ -45,6 +45,7 @@ impl Job {
                 buffer_bytes: 64 << 10,
                 max_message: 1 << 20,
                 most_threads: 1,
+                rdma: true,
             }));
         }
         pes.iter().for_each(|pe| pe.engine().open_seats(1));

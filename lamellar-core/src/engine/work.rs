@@ -32,15 +32,18 @@ pub(crate) struct Batch {
     pub(super) bytes: Vec<u8>,
     /// When threads share the batch: every record before this offset has been taken by one of them.
     pub(super) taken: AtomicUsize,
-    has_several: bool,
-    seen_by_tick: AtomicBool,
+    /// The teams of its runs, other than the world.
+    pub(super) teams: Vec<Team>,
+    pub(super) has_several: bool,
+    pub(super) seen_by_tick: AtomicBool,
 }
 
 impl Batch {
-    pub(super) fn new(source: usize, bytes: Vec<u8>, messages: u32) -> Self {
+    pub(super) fn new(source: usize, bytes: Vec<u8>, messages: u32, teams: Vec<Team>) -> Self {
         Self {
             source,
             bytes,
+            teams,
             taken: AtomicUsize::new(0),
             has_several: messages > 1,
             seen_by_tick: AtomicBool::new(false),

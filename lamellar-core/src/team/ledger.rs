@@ -3,9 +3,6 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use crate::lock::Lock;
-
-use crate::Error;
 use crate::engine::Counter;
 
 /// Messages and replies through one team. Totals are kept for each PE, by world rank, so that a
@@ -17,8 +14,6 @@ pub(crate) struct Ledger {
     unfinished: AtomicU64,
     /// Whether anything waits for `unfinished` to reach 0.
     watched: AtomicBool,
-    /// The first failure that had nobody to go to.
-    failure: Lock<Option<Error>>,
 }
 
 impl Ledger {
@@ -29,27 +24,23 @@ impl Ledger {
             arrived: totals(),
             unfinished: AtomicU64::new(0),
             watched: AtomicBool::new(false),
-            failure: Lock::new(None),
         }
     }
 
-    /// The caller holds the lock of `pe`'s outbox.
     #[inline]
-    pub(crate) fn count_sent(&self, pe: usize, count: u32) {
-        self.sent[pe].add_alone(count.into());
+    pub(super) fn count_sent(&self, pe: usize, count: u32) {
+        self.sent[pe].fetch_add(count.into(), SeqCst);
     }
 
-    /// Counts messages whose handlers are yet to run.
     #[inline]
-    pub(crate) fn count_arrived(&self, source: usize, count: u32) {
+    pub(super) fn count_arrived(&self, source: usize, count: u32) {
         // In this order, so that `finished` never includes them early.
         self.unfinished.fetch_add(count.into(), SeqCst);
         self.count_consumed(source, count);
     }
 
-    /// Counts records that needed no handler, and have been dealt with.
     #[inline]
-    pub(crate) fn count_consumed(&self, source: usize, count: u32) {
+    pub(super) fn count_consumed(&self, source: usize, count: u32) {
         self.arrived[source].fetch_add(count.into(), SeqCst);
     }
 
@@ -70,16 +61,6 @@ impl Ledger {
 
     pub(crate) fn sent(&self) -> u64 {
         total(&self.sent)
-    }
-
-    /// Fails the next `quiesce`.
-    #[cold]
-    pub(crate) fn note_failure(&self, error: Error) {
-        self.failure.lock().get_or_insert(error);
-    }
-
-    pub(crate) fn take_failure(&self) -> Option<Error> {
-        self.failure.lock().take()
     }
 }
 

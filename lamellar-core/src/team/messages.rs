@@ -15,13 +15,13 @@ impl Team {
     /// output.
     #[inline]
     pub fn spawn<M: ActiveMessage + Registered>(&self, pe: usize, message: M) -> Reply<M::Output> {
-        self.request(pe, &message)
+        self.request(pe, M::handler().id(), &message)
     }
 
     /// Runs `message` on every PE of the team, this one included. The outputs are in PE order; if
     /// any handler fails, so does the reply.
     pub fn spawn_all<M: ActiveMessage + Registered>(&self, message: M) -> Reply<Vec<M::Output>> {
-        Reply::all((0..self.num_pes()).map(|pe| self.request(pe, &message)).collect())
+        self.request_all(M::handler().id(), &message)
     }
 
     /// Runs `message` on `pe`, and discards its output. [`quiesce`](Self::quiesce) tells when it
@@ -34,22 +34,21 @@ impl Team {
     /// `pe` is not in the team or has failed, or the message is too large or cannot be encoded.
     #[inline]
     pub async fn send<M: ActiveMessage + Registered>(&self, pe: usize, message: M) -> Result<()> {
-        poll_fn(move |cx| self.poll_send(pe, &message, cx)).await
+        poll_fn(move |cx| self.poll_send(pe, M::handler().id(), &message, cx)).await
     }
 
     #[inline]
-    fn poll_send<M>(&self, rank: usize, message: &M, cx: &mut Context<'_>) -> Poll<Result<()>>
-    where
-        M: ActiveMessage + Registered,
-    {
-        let pe = self.locate(rank)?;
+    pub(super) fn poll_send<M: ActiveMessage>(
+        &self,
+        rank: usize,
+        handler: u32,
+        message: &M,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<()>> {
+        let pe = self.to_world(rank)?;
         let kind = if Role::current() == Role::Handler { Kind::Forward } else { Kind::Send };
-        let route = Route {
-            pe,
-            team: self,
-            tag: Tag::new(kind, M::handler().id()),
-            weight: weight_of::<M>(),
-        };
+        let route =
+            Route { pe, team: self, tag: Tag::new(kind, handler), weight: weight_of::<M>() };
         match self.engine().append(route, None, message)? {
             Admission::Taken => return Poll::Ready(Ok(())),
             Admission::NoRoom => self.engine().wait_for_room(pe, cx.waker()),
@@ -58,10 +57,23 @@ impl Team {
         Poll::Pending
     }
 
+    pub(super) fn request_all<M: ActiveMessage>(
+        &self,
+        handler: u32,
+        message: &M,
+    ) -> Reply<Vec<M::Output>> {
+        Reply::all((0..self.num_pes()).map(|pe| self.request(pe, handler, message)).collect())
+    }
+
     #[inline]
-    fn request<M: ActiveMessage + Registered>(&self, rank: usize, message: &M) -> Reply<M::Output> {
-        let sent = self.locate(rank).and_then(|pe| {
-            let (engine, tag) = (self.engine(), Tag::new(Kind::Request, M::handler().id()));
+    pub(super) fn request<M: ActiveMessage>(
+        &self,
+        rank: usize,
+        handler: u32,
+        message: &M,
+    ) -> Reply<M::Output> {
+        let sent = self.to_world(rank).and_then(|pe| {
+            let (engine, tag) = (self.engine(), Tag::new(Kind::Request, handler));
             let id = engine.open_request(pe);
             engine
                 .append(Route { pe, team: self, tag, weight: REQUEST_WEIGHT }, Some(id), message)

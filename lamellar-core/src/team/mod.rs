@@ -1,7 +1,9 @@
 //! Teams, through which everything is addressed.
 
+mod forming;
 mod ledger;
 mod messages;
+mod messenger;
 mod reply;
 mod state;
 mod task;
@@ -9,14 +11,44 @@ mod task;
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+pub use messenger::Messenger;
 pub use reply::Reply;
 pub(crate) use state::TeamState;
 pub use task::Task;
 
 use crate::engine::Engine;
+use crate::objects::{Hold, WORLD, handles};
 use crate::{Error, ErrorKind, Result};
 
 /// Some PEs, ranked from 0. A [`World`](crate::World) derefs to the team of all of them.
+///
+/// A team can be a field of a message to one of its members, and ends after its last handle on any
+/// PE.
+///
+/// # Collectives
+///
+/// Every member must make the same collective calls in the same order. A call takes its place in
+/// that order when it is made, not when it is first polled, so several can be in flight at once. No
+/// member completes one before all have made it.
+///
+/// Bad arguments on any member fail that call on all, and change nothing. If calls differ, one is
+/// dropped unfinished or a member fails, that call and the team's later ones fail.
+///
+/// ```
+/// use lamellar_core::{World, op};
+///
+/// let world = World::builder().build()?;
+/// world.block_on(async {
+///     let row = world.split(world.my_pe() / 4, 0).await?;
+///     let mut sums = [1.0, 2.0];
+///     row.all_reduce(&mut sums, op::Sum).await?;
+///     assert_eq!(sums[0], row.num_pes() as f64);
+///     lamellar_core::Result::Ok(())
+/// })?;
+/// world.shutdown()
+/// ```
 #[derive(Clone)]
 pub struct Team(Arc<Handle>);
 
@@ -26,11 +58,22 @@ struct Handle {
     // Copies from `state`, which spare each message a dependent load.
     id: u64,
     size: usize,
+    hold: Hold,
 }
 
 impl Team {
-    pub(crate) fn new(engine: Arc<Engine>, state: Arc<TeamState>) -> Self {
-        Self(Arc::new(Handle { engine, id: state.id, size: state.size, state }))
+    /// The team that `hold` is on, if its object is one.
+    pub(crate) fn from_hold(hold: Hold) -> Option<Self> {
+        let state = hold.members.clone();
+        (hold.id == state.id).then(|| {
+            Self(Arc::new(Handle {
+                engine: hold.engine(),
+                id: state.id,
+                size: state.size(),
+                state,
+                hold,
+            }))
+        })
     }
 
     /// This PE's rank in the team.
@@ -43,6 +86,27 @@ impl Team {
     #[inline]
     pub fn num_pes(&self) -> usize {
         self.0.size
+    }
+
+    /// The world rank of the member with `rank`.
+    ///
+    /// # Errors
+    /// There is no such member.
+    #[inline]
+    pub fn to_world(&self, rank: usize) -> Result<usize> {
+        if rank >= self.num_pes() {
+            return Err(self.no_such_rank(rank));
+        }
+        Ok(if self.id() == WORLD { rank } else { self.state().pe_of(rank) })
+    }
+
+    /// The rank in this team of the PE with world rank `pe`, if it is a member.
+    pub fn rank_of(&self, pe: usize) -> Option<usize> {
+        self.state().find_rank(pe)
+    }
+
+    pub(crate) fn hold(&self) -> &Hold {
+        &self.0.hold
     }
 
     #[inline]
@@ -72,15 +136,6 @@ impl Team {
         self.rank_after(self.num_pes() - distance)
     }
 
-    /// The world rank of a rank that a user gave.
-    #[inline]
-    pub(crate) fn locate(&self, rank: usize) -> Result<usize> {
-        if rank >= self.num_pes() {
-            return Err(self.no_such_rank(rank));
-        }
-        Ok(self.state().pe_of(rank))
-    }
-
     #[cold]
     fn no_such_rank(&self, rank: usize) -> Error {
         let last = self.num_pes() - 1;
@@ -97,5 +152,17 @@ impl fmt::Debug for Team {
             .field("my_pe", &self.my_pe())
             .field("num_pes", &self.num_pes())
             .finish()
+    }
+}
+
+impl Serialize for Team {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        handles::serialize(self.hold(), serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Team {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        handles::deserialize(deserializer, "Team", Self::from_hold)
     }
 }

@@ -1,6 +1,5 @@
 //! The future of a spawned message's output.
 
-use std::any::type_name;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -8,10 +7,10 @@ use std::task::{Context, Poll, ready};
 
 use parking_lot::Mutex;
 
-use crate::engine::Engine;
 use crate::engine::frame::RequestId;
-use crate::error::catch;
-use crate::{Error, Result, Value, codec};
+use crate::engine::{Engine, Held};
+
+use crate::{Error, Result, Value};
 
 /// The output of a message that is already on its way. It runs on any executor.
 ///
@@ -24,7 +23,7 @@ enum State<T> {
         engine: Arc<Engine>,
         pe: usize,
         id: RequestId,
-        decode: fn(&[u8], usize) -> Result<T>,
+        decode: fn(&Engine, Held) -> Result<T>,
     },
     /// The lock is never taken. It only makes the future `Sync`.
     Gathering(Mutex<Pin<Box<dyn Future<Output = Result<T>> + Send>>>),
@@ -35,19 +34,13 @@ enum State<T> {
 impl<T: Value> Reply<T> {
     #[inline]
     pub(super) fn awaited(engine: Arc<Engine>, pe: usize, id: RequestId) -> Self {
-        Self(State::Awaited { engine, pe, id, decode: decode::<T> })
+        Self(State::Awaited { engine, pe, id, decode: Engine::decode })
     }
 
     #[cold]
     pub(super) fn failed(error: Error) -> Self {
         Self(State::Failed(error))
     }
-}
-
-fn decode<T: Value>(bytes: &[u8], my_pe: usize) -> Result<T> {
-    catch(|| codec::decode(bytes)).unwrap_or_else(|panic| {
-        Err(Error::panicked(format_args!("decoding `{}`", type_name::<T>()), my_pe, panic))
-    })
 }
 
 impl<T: Value> Reply<Vec<T>> {
@@ -70,11 +63,8 @@ impl<T> Future for Reply<T> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
         let output = match &mut self.0 {
             State::Awaited { engine, pe, id, decode } => {
-                ready!(engine.poll_request(*pe, *id, cx.waker())).and_then(|bytes| {
-                    let output = decode(&bytes, engine.my_pe);
-                    engine.pool.release(bytes);
-                    output
-                })
+                ready!(engine.poll_request(*pe, *id, cx.waker()))
+                    .and_then(|output| decode(engine, output))
             }
             State::Gathering(outputs) => ready!(outputs.get_mut().as_mut().poll(cx)),
             State::Failed(error) => Err(error.clone()),

@@ -1,45 +1,115 @@
 //! What a PE knows about one of its teams.
 
+use std::sync::Arc;
+
 use super::ledger::Ledger;
 use crate::collective::Mailbox;
+use crate::lock::Lock;
+use crate::objects::WORLD;
+use crate::post::PostOffice;
+use crate::registry::Code;
 
 pub(crate) struct TeamState {
     /// The same on every member.
     pub(crate) id: u64,
     pub(crate) my_rank: usize,
-    pub(crate) size: usize,
+    /// The world rank of each member.
+    pes: Box<[u32]>,
+    /// The rank of each PE of the world, where it has one.
+    ranks: Box<[Option<u32>]>,
     pub(crate) ledger: Ledger,
+    /// Counts this team's work too. The world itself has none.
+    world: Option<Arc<TeamState>>,
     pub(crate) mailbox: Mailbox,
+    pub(crate) post: PostOffice,
+    /// Handlers added by `register`, in the order of the calls.
+    pub(crate) registered: Lock<Vec<&'static Code>>,
 }
 
 impl TeamState {
     pub(crate) fn world(my_pe: usize, num_pes: usize) -> Self {
+        Self::new(WORLD, my_pe, &(0..num_pes).collect::<Vec<_>>(), None)
+    }
+
+    /// The team of the world ranks `pes`, which include `my_pe`.
+    pub(crate) fn new(id: u64, my_pe: usize, pes: &[usize], world: Option<Arc<Self>>) -> Self {
+        let world_size = world.as_ref().map_or(pes.len(), |world| world.size());
+        let mut ranks: Box<[_]> = vec![None; world_size].into();
+        (0..).zip(pes).for_each(|(rank, &pe)| ranks[pe] = Some(rank));
         Self {
-            id: 0,
-            my_rank: my_pe,
-            size: num_pes,
-            ledger: Ledger::new(num_pes),
+            id,
+            my_rank: ranks[my_pe].expect("this PE is a member") as usize,
+            pes: pes.iter().map(|&pe| pe as u32).collect(),
+            ranks,
+            ledger: Ledger::new(world_size),
+            world,
             mailbox: Mailbox::default(),
+            post: PostOffice::default(),
+            registered: Lock::default(),
         }
+    }
+
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        self.pes.len()
+    }
+
+    /// The world ranks of the members.
+    pub(crate) fn pes(&self) -> impl Iterator<Item = usize> {
+        self.pes.iter().map(|&pe| pe as usize)
     }
 
     /// The world rank of the member with `rank`.
     #[inline]
     pub(crate) fn pe_of(&self, rank: usize) -> usize {
-        rank
+        self.pes[rank] as usize
     }
 
     /// The rank of the member with world rank `pe`.
     #[inline]
     pub(crate) fn rank_of(&self, pe: usize) -> usize {
-        pe
+        self.find_rank(pe).expect("the PE is a member")
+    }
+
+    #[inline]
+    pub(crate) fn find_rank(&self, pe: usize) -> Option<usize> {
+        Some((*self.ranks.get(pe)?)? as usize)
+    }
+
+    /// This team, and then the world if that is another.
+    #[inline]
+    fn and_world(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.world.as_deref())
+    }
+
+    #[inline]
+    pub(crate) fn count_sent(&self, pe: usize, count: u32) {
+        self.and_world().for_each(|team| team.ledger.count_sent(pe, count));
+    }
+
+    /// Counts messages whose handlers are yet to run.
+    #[inline]
+    pub(crate) fn count_arrived(&self, source: usize, count: u32) {
+        self.and_world().for_each(|team| team.ledger.count_arrived(source, count));
+    }
+
+    /// Counts records that needed no handler, and have been dealt with.
+    #[inline]
+    pub(crate) fn count_consumed(&self, source: usize, count: u32) {
+        self.and_world().for_each(|team| team.ledger.count_consumed(source, count));
     }
 
     /// Counts messages whose handlers have ended.
     #[inline]
     pub(crate) fn count_finished(&self, count: u32) {
-        if self.ledger.count_finished(count) {
-            self.mailbox.wake_all();
-        }
+        self.and_world()
+            .filter(|team| team.ledger.count_finished(count))
+            .for_each(|team| team.mailbox.wake_all());
+    }
+
+    /// Wakes whatever waits for another member, so that it looks again.
+    pub(crate) fn wake_all(&self) {
+        self.mailbox.wake_all();
+        self.post.wake_all();
     }
 }

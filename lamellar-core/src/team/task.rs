@@ -11,7 +11,7 @@ use crate::engine::{Engine, Role};
 use crate::error::catch;
 use crate::{Error, Result};
 
-/// The output of a local task or of blocking work. It runs on any executor.
+/// The output of a local task, of blocking work or of a background transfer. It runs on any executor.
 ///
 /// A panic in the work gives [`Panicked`](crate::ErrorKind::Panicked). Dropping this lets the work
 /// go on unobserved.
@@ -28,14 +28,18 @@ impl Team {
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
+        self.spawn_fallible(async { Ok(future.await) })
+    }
+
+    pub(crate) fn spawn_fallible<T: Send + 'static>(
+        &self,
+        future: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Task<T> {
         let my_pe = self.engine().my_pe;
         let task = self.engine().spawn(Role::Task, async move {
             let mut future = pin!(future);
-            poll_fn(|cx| match catch(|| future.as_mut().poll(cx)) {
-                Ok(poll) => poll.map(Ok),
-                Err(panic) => Poll::Ready(Err(Error::panicked("a task", my_pe, panic))),
-            })
-            .await
+            let panicked = |panic| Poll::Ready(Err(Error::panicked("a task", my_pe, panic)));
+            poll_fn(|cx| catch(|| future.as_mut().poll(cx)).unwrap_or_else(panicked)).await
         });
         Task { task: Some(task.fallible()), engine: self.engine().clone() }
     }
@@ -53,6 +57,13 @@ impl Team {
         let (job, task) = async_task::spawn(future, drop);
         self.engine().driver.run_blocking(job);
         Task { task: Some(task.fallible()), engine: self.engine().clone() }
+    }
+}
+
+impl<T> Task<T> {
+    /// Whether the work is over, so that awaiting this would not wait.
+    pub fn is_done(&self) -> bool {
+        self.task.as_ref().is_none_or(async_task::FallibleTask::is_finished)
     }
 }
 

@@ -56,6 +56,13 @@ impl WorldBuilder {
         self
     }
 
+    /// Whether to reach other PEs' memory directly where the transport can (`LAMELLAR_RDMA`, on).
+    /// Off, everything goes by messages.
+    pub fn rdma(mut self, on: bool) -> Self {
+        self.choices.rdma = Some(on);
+        self
+    }
+
     /// Uses `transport`, which is already connected, in place of a backend and any launcher.
     pub fn lamellae(mut self, transport: impl Lamellae) -> Self {
         self.transport = Some(Box::new(transport));

@@ -10,6 +10,7 @@ use super::host::{Placement, program_fingerprint};
 use super::settings::Settings;
 use crate::collective::{Call, Collective, Signature};
 use crate::time::timeout;
+use crate::transfer::{Line, Step};
 use crate::{Error, ErrorKind, Result, Team};
 
 #[derive(Serialize, Deserialize)]
@@ -29,13 +30,13 @@ pub(super) async fn exchange(world: &Team, settings: &Settings) -> Result<usize>
         0 => receive_all(&call, mine, settings.start_timeout).await,
         _ => greet(&call, &mine, settings.start_timeout).await,
     };
-    call.end(rivals)
+    rivals.map_err(|error| call.fail(error)).and_then(|rivals| call.end(rivals))
 }
 
 async fn greet(call: &Call<'_>, mine: &Greeting, limit: Duration) -> Result<usize> {
-    call.send(0, 0, &program_fingerprint().to_le_bytes());
-    call.send_value(0, 0, mine)?;
-    let verdict = timeout(limit.saturating_add(VERDICT_DELAY), call.receive_value(0, 0));
+    call.send(0, Step::Data, &[&program_fingerprint().to_le_bytes()]);
+    call.send_value(0, mine)?;
+    let verdict = timeout(limit.saturating_add(VERDICT_DELAY), call.receive_value(0));
     verdict.await.map_err(|_| absent(0, limit))?
 }
 
@@ -44,14 +45,14 @@ async fn receive_all(call: &Call<'_>, mine: Greeting, limit: Duration) -> Result
     let program = program_fingerprint();
     let mut placements = vec![mine.placement];
     for pe in 1..call.team.num_pes() {
-        let arrival = timeout(limit.saturating_sub(start.elapsed()), call.receive(pe, 0));
+        let arrival = timeout(limit.saturating_sub(start.elapsed()), call.receive(pe, Step::Data));
         if *arrival.await.map_err(|_| absent(pe, limit))?? != program.to_le_bytes() {
             let message = format!(
                 "PE {pe} runs a different binary from PE 0; a job must run one build of one program"
             );
             return Err(Error::on_pe(ErrorKind::Mismatch, pe, message));
         }
-        let Greeting { buffer_bytes, placement } = call.receive_value(pe, 0).await?;
+        let Greeting { buffer_bytes, placement } = call.receive_value(pe).await?;
         if buffer_bytes != mine.buffer_bytes {
             let here = mine.buffer_bytes;
             let message = format!(
@@ -69,7 +70,7 @@ async fn receive_all(call: &Call<'_>, mine: Greeting, limit: Duration) -> Result
             .or_insert_with(|| placements.iter().filter(|other| other.overlaps(placement)).count())
     };
     for (pe, placement) in placements.iter().enumerate().skip(1) {
-        call.send_value(pe, 0, &rivals_of(placement))?;
+        call.send_value(pe, &rivals_of(placement))?;
     }
     Ok(rivals_of(&placements[0]))
 }

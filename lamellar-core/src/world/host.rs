@@ -12,6 +12,17 @@ pub(super) fn usable_cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+fn kernel_id() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}
+
+/// Equal for PEs of one host: those that share a kernel and a network namespace.
+pub(crate) fn host_id() -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (kernel_id(), fs::read_link("/proc/self/ns/net").ok()).hash(&mut hasher);
+    hasher.finish()
+}
+
 /// The cores on which a PE may run.
 #[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Placement {
@@ -25,7 +36,7 @@ impl Placement {
         let allowed = sched_getaffinity(None).ok();
         let is_allowed = |&core: &u16| allowed.is_none_or(|allowed| allowed.is_set(core.into()));
         Self {
-            kernel: fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default(),
+            kernel: kernel_id(),
             cores: (0..CpuSet::MAX_CPU as u16).filter(is_allowed).collect(),
         }
     }

@@ -17,6 +17,7 @@ use std::task::Poll;
 use lamellae::{Departure, Lamellae};
 
 pub use builder::WorldBuilder;
+pub(crate) use host::host_id;
 pub use settings::Backend;
 
 use crate::collective::Collective;
@@ -56,6 +57,7 @@ impl World {
             driver: crew.clone(),
             buffer_bytes: settings.buffer_bytes,
             max_message: settings.max_message,
+            rdma: settings.rdma,
             most_threads: settings.threads.unwrap_or(cores),
         });
         crew.start(&team).map_err(|cause| {

@@ -36,6 +36,7 @@ pub(super) struct Choices {
     pub(super) buffer_bytes: Option<usize>,
     pub(super) max_message: Option<usize>,
     pub(super) start_timeout: Option<Duration>,
+    pub(super) rdma: Option<bool>,
 }
 
 #[derive(Clone)]
@@ -46,11 +47,13 @@ pub(super) struct Settings {
     pub(super) buffer_bytes: usize,
     pub(super) max_message: usize,
     pub(super) start_timeout: Duration,
+    pub(super) rdma: bool,
 }
 
 impl Choices {
     pub(super) fn resolve(&self) -> Result<Settings> {
         Ok(Settings {
+            rdma: RDMA.resolve(self.rdma)?.unwrap_or(true),
             pes: PES.resolve(self.pes)?.unwrap_or(1),
             backend: BACKEND.resolve(self.backend)?,
             threads: THREADS.resolve(self.threads)?,
@@ -111,6 +114,17 @@ const START_SECONDS: Setting<Duration> = Setting {
     good_values: "a number of seconds above 0, such as 60 or 0.5",
     read: |text| Duration::try_from_secs_f64(text.parse().ok()?).ok(),
     is_good: |limit| !limit.is_zero(),
+};
+
+const RDMA: Setting<bool> = Setting {
+    variable: "LAMELLAR_RDMA",
+    good_values: "on or off",
+    read: |text| match text {
+        "on" | "1" | "true" => Some(true),
+        "off" | "0" | "false" => Some(false),
+        _ => None,
+    },
+    is_good: |_| true,
 };
 
 /// Leaves room to add to a size.

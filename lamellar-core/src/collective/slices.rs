@@ -1,0 +1,242 @@
+//! The collectives on slices: their checks and signatures.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::reduction::Typed;
+use super::{Collective, Signature, movement, reduction};
+use crate::{Error, ErrorKind, ReduceOp, Remote, Result, Team};
+
+impl Team {
+    /// Copies `root`'s `data` to every member's. Collective.
+    ///
+    /// # Errors
+    /// See [Collectives](Team#collectives), as for every call below.
+    pub fn broadcast<T: Remote>(
+        &self,
+        root: usize,
+        data: &mut [T],
+    ) -> impl Future<Output = Result<()>> + Send {
+        let signature = Signature::of(Collective::Broadcast).with_items(data).with_root(root);
+        let cargo = movement::rumour(size_of_val(data), root == self.my_pe(), cast_slice(data));
+        let opening = self.open_with(signature, self.check_root(root), cargo);
+        async move {
+            let call = opening.agree().await?;
+            call.broadcast(root, cast_slice_mut(data)).await?;
+            call.end(())
+        }
+    }
+
+    /// Puts every member's `mine`, in rank order, in `root`'s `all`. The other members' `all` is
+    /// not used, and may be empty. Collective.
+    pub fn gather<T: Remote>(
+        &self,
+        root: usize,
+        mine: &[T],
+        all: &mut [T],
+    ) -> impl Future<Output = Result<()>> + Send {
+        let checked = self.check_root_blocks(root, "all", all.len(), mine.len());
+        self.gather_to(
+            Some(root),
+            Signature::of(Collective::Gather).with_root(root),
+            checked,
+            mine,
+            all,
+        )
+    }
+
+    /// Puts every member's `mine`, in rank order, in every member's `all`. Collective.
+    pub fn all_gather<T: Remote>(
+        &self,
+        mine: &[T],
+        all: &mut [T],
+    ) -> impl Future<Output = Result<()>> + Send {
+        let checked = self.check_blocks("all", all.len(), mine.len());
+        self.gather_to(None, Signature::of(Collective::AllGather), checked, mine, all)
+    }
+
+    fn gather_to<T: Remote>(
+        &self,
+        root: Option<usize>,
+        signature: Signature,
+        checked: Result<()>,
+        mine: &[T],
+        all: &mut [T],
+    ) -> impl Future<Output = Result<()>> + Send {
+        let opening = self.open_with(
+            signature.with_items(mine),
+            checked,
+            movement::block(self, cast_slice(mine)),
+        );
+        async move {
+            let call = opening.agree().await?;
+            call.gather(root, cast_slice(mine), cast_slice_mut(all)).await?;
+            call.end(())
+        }
+    }
+
+    /// Cuts `root`'s `all` into equal blocks, and puts each member's in its `mine`. The other
+    /// members' `all` is not used, and may be empty. Collective.
+    pub fn scatter<T: Remote>(
+        &self,
+        root: usize,
+        all: &[T],
+        mine: &mut [T],
+    ) -> impl Future<Output = Result<()>> + Send {
+        let signature = Signature::of(Collective::Scatter).with_items(mine).with_root(root);
+        let checked = self.check_root_blocks(root, "all", all.len(), mine.len());
+        let cargo = movement::rumour(size_of_val(all), root == self.my_pe(), cast_slice(all));
+        let opening = self.open_with(signature, checked, cargo);
+        async move {
+            let call = opening.agree().await?;
+            call.scatter(root, cast_slice(all), cast_slice_mut(mine)).await?;
+            call.end(())
+        }
+    }
+
+    /// Cuts `outgoing` into equal blocks and sends each member its own. Block `i` of `incoming` is
+    /// what rank `i` sent. Collective.
+    pub fn all_to_all<T: Remote>(
+        &self,
+        outgoing: &[T],
+        incoming: &mut [T],
+    ) -> impl Future<Output = Result<()>> + Send {
+        let block = outgoing.len().div_ceil(self.num_pes());
+        let checked = self
+            .check_blocks("outgoing", outgoing.len(), block)
+            .and_then(|()| self.check_blocks("incoming", incoming.len(), block));
+        let opening = self.open(Signature::of(Collective::AllToAll).with_items(outgoing), checked);
+        async move {
+            let call = opening.agree().await?;
+            call.all_to_all(cast_slice(outgoing), cast_slice_mut(incoming)).await?;
+            call.end(())
+        }
+    }
+
+    /// Combines the members' `data` item by item, into `root`'s. The others' stay as they are.
+    /// Collective.
+    pub fn reduce<T: Remote>(
+        &self,
+        root: usize,
+        data: &mut [T],
+        op: impl ReduceOp<T>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let signature =
+            Signature::of(Collective::Reduce).with_items(data).with_op(&op).with_root(root);
+        let opening = self.open_with(
+            signature,
+            self.check_root(root),
+            reduction::cargo(self, cast_slice(data)),
+        );
+        async move {
+            let call = opening.agree().await?;
+            call.reduce(root, cast_slice_mut(data), &Typed::new(op)).await?;
+            call.end(())
+        }
+    }
+
+    /// Combines the members' `data` item by item, into every member's. Collective.
+    ///
+    /// A floating-point result has the same bits on every member, and in every run with the same
+    /// team size and length.
+    pub fn all_reduce<T: Remote>(
+        &self,
+        data: &mut [T],
+        op: impl ReduceOp<T>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let signature = Signature::of(Collective::AllReduce).with_items(data).with_op(&op);
+        let opening = self.open_with(signature, Ok(()), reduction::cargo(self, cast_slice(data)));
+        async move {
+            let call = opening.agree().await?;
+            call.all_reduce(cast_slice_mut(data), &Typed::new(op)).await?;
+            call.end(())
+        }
+    }
+
+    /// Combines the members' `all` item by item, cuts the result into equal blocks, and puts each
+    /// member's in its `mine`. Collective.
+    pub fn reduce_scatter<T: Remote>(
+        &self,
+        all: &[T],
+        mine: &mut [T],
+        op: impl ReduceOp<T>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let signature = Signature::of(Collective::ReduceScatter).with_items(all).with_op(&op);
+        let checked = self.check_blocks("all", all.len(), mine.len());
+        let opening = self.open_with(signature, checked, reduction::cargo(self, cast_slice(all)));
+        async move {
+            let call = opening.agree().await?;
+            call.reduce_scatter(cast_slice(all), cast_slice_mut(mine), &Typed::new(op)).await?;
+            call.end(())
+        }
+    }
+
+    /// Replaces each item of `data` with its combination over the ranks up to and including this
+    /// one. Collective.
+    pub fn scan<T: Remote>(
+        &self,
+        data: &mut [T],
+        op: impl ReduceOp<T>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        self.scan_from(Collective::Scan, None, data, op)
+    }
+
+    /// Replaces each item of `data` with its combination over the ranks before this one, or on rank
+    /// 0 with `identity`. Collective.
+    pub fn exclusive_scan<T: Remote>(
+        &self,
+        data: &mut [T],
+        identity: T,
+        op: impl ReduceOp<T>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        self.scan_from(Collective::ExclusiveScan, Some(identity), data, op)
+    }
+
+    fn scan_from<T: Remote>(
+        &self,
+        collective: Collective,
+        identity: Option<T>,
+        data: &mut [T],
+        op: impl ReduceOp<T>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let opening = self.open(Signature::of(collective).with_items(data).with_op(&op), Ok(()));
+        async move {
+            let call = opening.agree().await?;
+            call.scan(cast_slice_mut(data), identity.is_none(), &Typed::new(op)).await?;
+            if let (Some(identity), 0) = (identity, self.my_pe()) {
+                data.fill(identity);
+            }
+            call.end(())
+        }
+    }
+
+    pub(super) fn check_root(&self, root: usize) -> Result<()> {
+        self.to_world(root).map(drop)
+    }
+
+    /// Checks that the argument `name`, of `len` items, has a `block` for each member.
+    pub(super) fn check_blocks(&self, name: &str, len: usize, block: usize) -> Result<()> {
+        let (pe, size) = (self.engine().my_pe, self.num_pes());
+        let needed = size as u128 * block as u128;
+        if len as u128 == needed {
+            return Ok(());
+        }
+        let message = format!(
+            "`{name}` has {len} items on PE {pe}, but needs {needed}: {block} for each of {size} PEs"
+        );
+        Err(Error::on_pe(ErrorKind::Mismatch, pe, message))
+    }
+
+    pub(super) fn check_root_blocks(
+        &self,
+        root: usize,
+        name: &str,
+        len: usize,
+        block: usize,
+    ) -> Result<()> {
+        if root == self.my_pe() {
+            self.check_blocks(name, len, block)
+        } else {
+            self.check_root(root)
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Bytes that have arrived and wait to be used.
+
+use std::any::type_name;
+use std::ops::Deref;
+
+use super::Engine;
+use super::frame::Record;
+use crate::error::catch;
+use crate::objects::Hold;
+use crate::objects::handles::{Scope, Trailer};
+use crate::{Error, Result, Value, codec};
+
+const INLINE: usize = 30;
+
+pub(crate) enum Held {
+    /// A few need no buffer.
+    Inline(u8, [u8; INLINE]),
+    Pooled(Vec<u8>),
+    /// A value, and the counts of the handles in it.
+    WithHandles(Box<(Held, Vec<Hold>)>),
+}
+
+impl Deref for Held {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Inline(len, bytes) => &bytes[..usize::from(*len)],
+            Self::Pooled(buffer) => buffer,
+            Self::WithHandles(both) => &both.0,
+        }
+    }
+}
+
+impl Engine {
+    /// Keeps a copy of `bytes`.
+    #[inline]
+    pub(crate) fn hold(&self, bytes: &[u8]) -> Held {
+        let mut inline = [0; INLINE];
+        match inline.get_mut(..bytes.len()) {
+            Some(start) => {
+                start.copy_from_slice(bytes);
+                Held::Inline(bytes.len() as u8, inline)
+            }
+            None => Held::Pooled(self.pool.join(&[bytes])),
+        }
+    }
+
+    /// Keeps a copy of a record from `source`, and takes over its handles.
+    #[inline]
+    pub(crate) fn hold_record(&self, record: Record<'_>, source: usize) -> Held {
+        if !record.has_handles {
+            return self.hold(record.bytes);
+        }
+        let (value, holds) = Trailer::adopt(record.bytes, self, source);
+        Held::WithHandles(Box::new((self.hold(value), holds)))
+    }
+
+    #[inline]
+    pub(crate) fn recycle(&self, held: Held) {
+        if let Held::Pooled(buffer) = held {
+            self.pool.give(buffer);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn decode<T: Value>(&self, held: Held) -> Result<T> {
+        let (held, _scope) = match held {
+            Held::WithHandles(both) => (both.0, Some(Scope::decoding(both.1))),
+            plain => (plain, None),
+        };
+        let value = catch(|| codec::decode(&held)).unwrap_or_else(|panic| {
+            Err(Error::panicked(format_args!("decoding `{}`", type_name::<T>()), self.my_pe, panic))
+        });
+        self.recycle(held);
+        value
+    }
+}

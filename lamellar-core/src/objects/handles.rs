@@ -1,0 +1,130 @@
+//! How handles travel inside values.
+//!
+//! A handle encodes as its object's id. The counts travel beside the value, in a list that the
+//! runtime writes and reads and that serde reaches through a thread-local. So no bytes that a user
+//! makes up or copies can forge a handle or upset a count: decoding only clones from that list.
+
+use std::cell::RefCell;
+use std::thread::LocalKey;
+
+use serde::{Deserialize, Deserializer, Serializer, de, ser};
+
+use super::Hold;
+use crate::engine::Engine;
+use crate::{Error, ErrorKind, Result};
+
+type List = RefCell<Option<Vec<Hold>>>;
+
+thread_local! {
+    static OUTGOING: List = const { RefCell::new(None) };
+    static INCOMING: List = const { RefCell::new(None) };
+}
+
+/// While this lives, the thread encodes or decodes one value.
+pub(crate) struct Scope {
+    list: &'static LocalKey<List>,
+    outer: Option<Vec<Hold>>,
+}
+
+impl Scope {
+    pub(crate) fn encoding() -> Self {
+        Self::enter(&OUTGOING, Vec::new())
+    }
+
+    pub(crate) fn decoding(holds: Vec<Hold>) -> Self {
+        Self::enter(&INCOMING, holds)
+    }
+
+    fn enter(list: &'static LocalKey<List>, holds: Vec<Hold>) -> Self {
+        // A thread that is ending may have no list left, and then no handles can travel.
+        Self { list, outer: list.try_with(|list| list.replace(Some(holds))).unwrap_or_default() }
+    }
+
+    /// The handles that were encoded, or that could be decoded.
+    pub(crate) fn finish(self) -> Vec<Hold> {
+        self.list.try_with(RefCell::take).unwrap_or_default().unwrap_or_default()
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        let _unused = self.list.try_with(|list| list.replace(self.outer.take()));
+    }
+}
+
+pub(crate) fn serialize<S: Serializer>(hold: &Hold, serializer: S) -> Result<S::Ok, S::Error> {
+    let listed =
+        OUTGOING.try_with(|list| list.borrow_mut().as_mut().map(|holds| holds.push(hold.clone())));
+    match listed {
+        Ok(Some(())) => serializer.serialize_u64(hold.id),
+        _ => Err(ser::Error::custom("a handle can be serialised only inside a message")),
+    }
+}
+
+/// Decodes a handle to an object that `make` takes as a `what`.
+pub(crate) fn deserialize<'de, D: Deserializer<'de>, H>(
+    deserializer: D,
+    what: &str,
+    make: impl FnOnce(Hold) -> Option<H>,
+) -> Result<H, D::Error> {
+    let id = u64::deserialize(deserializer)?;
+    let listed = INCOMING.try_with(|list| {
+        let mut list = list.borrow_mut();
+        let holds = list.as_mut()?;
+        holds.binary_search_by_key(&id, |hold| hold.id).ok().map(|index| holds[index].clone())
+    });
+    let hold = listed.unwrap_or_default().ok_or_else(|| {
+        de::Error::custom("a handle can be deserialised only while the message that carries it is")
+    })?;
+    make(hold).ok_or_else(|| de::Error::custom(format_args!("the handle is not a `{what}`")))
+}
+
+/// What follows a value that holds handles: their ids, in order, and then their number.
+pub(crate) struct Trailer(Vec<Hold>);
+
+impl Trailer {
+    /// The trailer for sending `holds` to `pe`, if there are any.
+    pub(crate) fn of(mut holds: Vec<Hold>, engine: &Engine, pe: usize) -> Result<Option<Self>> {
+        holds.sort_by_key(|hold| hold.id);
+        if !holds.iter().all(|hold| hold.is_of(engine)) {
+            return Err(Error::new(
+                ErrorKind::Codec,
+                "a handle can travel only within its own world",
+            ));
+        }
+        if holds.iter().any(|hold| hold.members.find_rank(pe).is_none()) {
+            let message = format!("a handle cannot be sent to PE {pe}, which is outside its team");
+            return Err(Error::on_pe(ErrorKind::InvalidPe, pe, message));
+        }
+        holds.dedup_by_key(|hold| hold.id);
+        Ok((!holds.is_empty()).then_some(Self(holds)))
+    }
+
+    /// Counts the handles as sent to `pe`, and appends the trailer.
+    pub(crate) fn lend(self, pe: usize, record: &mut Vec<u8>) {
+        for hold in &self.0 {
+            hold.lend(pe);
+            record.extend(hold.id.to_ne_bytes());
+        }
+        record.extend(self.0.len().to_ne_bytes());
+    }
+
+    /// Takes over the handles of a record from `source`, and returns the rest of it too.
+    pub(crate) fn adopt<'a>(
+        record: &'a [u8],
+        engine: &Engine,
+        source: usize,
+    ) -> (&'a [u8], Vec<Hold>) {
+        let (rest, count) = record.split_last_chunk().expect("the record has a trailer");
+        let (value, ids) =
+            rest.split_at(rest.len() - usize::from_ne_bytes(*count) * size_of::<u64>());
+        (
+            value,
+            ids.as_chunks()
+                .0
+                .iter()
+                .filter_map(|&id| engine.adopt(u64::from_ne_bytes(id), source))
+                .collect(),
+        )
+    }
+}

@@ -1,0 +1,281 @@
+//! Distributed objects: one table and one lifetime protocol for all of them.
+//!
+//! An object has a part on each member of a team, and ends after the last handle anywhere. Handles
+//! are counted by a tree of debts (Dijkstra and Scholten's), rooted at the object's first member:
+//!
+//! - A PE that sends a handle has *lent* one to the receiver, which owes it from then on.
+//! - A PE that has no handle left repays its debts, except the one through which it first came to
+//!   hold one. It repays that when, in addition, everything it lent has been repaid.
+//! - At creation the root has lent every other member one.
+//!
+//! So every handle, in a message or not, hangs from the root by a chain of unpaid debts. When the
+//! root has no handle and no debtor, it tells the members to drop their parts. All these frames
+//! count as work, so `quiesce` waits for them.
+//!
+//! No frame can come for a part that does not exist yet, because constructors install their part
+//! and then synchronise.
+
+pub(crate) mod handles;
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use crate::Error;
+use crate::engine::frame::{Header, Kind};
+use crate::engine::{Engine, Role};
+use crate::error::catch;
+use crate::lock::Lock;
+use crate::team::TeamState;
+
+/// The id of the world team.
+pub(crate) const WORLD: u64 = 0;
+
+/// An id is its root's world rank above a serial number of this many bits.
+const SERIAL_BITS: u32 = 44;
+
+pub(crate) type Part = Arc<dyn Any + Send + Sync>;
+
+#[derive(Default)]
+pub(crate) struct Objects {
+    table: Lock<BTreeMap<u64, Arc<Object>>>,
+    made: AtomicU64,
+}
+
+pub(crate) struct Object {
+    pub(crate) id: u64,
+    /// The PEs that have a part. A team is the object whose id is that of its members.
+    pub(crate) members: Arc<TeamState>,
+    engine: Weak<Engine>,
+    part: Lock<Option<Part>>,
+    debts: Lock<Debts>,
+}
+
+/// Counts are kept for each PE, by world rank, so that a dead one can be left out.
+#[derive(Default)]
+struct Debts {
+    holds: usize,
+    lent: BTreeMap<usize, u64>,
+    owed: BTreeMap<usize, u64>,
+    anchor: Anchor,
+}
+
+/// What keeps the object alive on behalf of this PE.
+#[derive(Clone, Copy, Default)]
+enum Anchor {
+    /// Nothing: the PE has no handle and no debtor.
+    #[default]
+    None,
+    Root,
+    /// A debt to this PE, which is repaid last.
+    Creditor(usize),
+}
+
+/// One count on an object. Every handle contains one.
+pub(crate) struct Hold(Arc<Object>);
+
+impl Hold {
+    /// Counts a handle that is about to be sent to `pe`, which must [adopt](Engine::adopt) it.
+    pub(crate) fn lend(&self, pe: usize) {
+        *self.0.debts.lock().lent.entry(pe).or_default() += 1;
+    }
+
+    pub(crate) fn engine(&self) -> Arc<Engine> {
+        self.0.engine.upgrade().expect("handles are made only while their engine runs")
+    }
+
+    fn is_of(&self, engine: &Engine) -> bool {
+        std::ptr::eq(self.0.engine.as_ptr(), engine)
+    }
+}
+
+impl std::ops::Deref for Hold {
+    type Target = Object;
+
+    fn deref(&self) -> &Object {
+        &self.0
+    }
+}
+
+impl Clone for Hold {
+    fn clone(&self) -> Self {
+        self.0.debts.lock().holds += 1;
+        Self(self.0.clone())
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.0.update(|debts| debts.holds -= 1);
+    }
+}
+
+impl Object {
+    /// Changes the counts, and sends whatever that makes due.
+    fn update(&self, change: impl FnOnce(&mut Debts)) {
+        let mut debts = self.debts.lock();
+        change(&mut debts);
+        if debts.holds > 0 {
+            return;
+        }
+        let mut due = std::mem::take(&mut debts.owed);
+        let released =
+            if debts.lent.is_empty() { std::mem::take(&mut debts.anchor) } else { Anchor::None };
+        drop(debts);
+
+        let Some(engine) = self.engine.upgrade().filter(|engine| !engine.is_closed()) else {
+            return;
+        };
+        match released {
+            Anchor::None => {}
+            Anchor::Creditor(pe) => *due.entry(pe).or_default() += 1,
+            Anchor::Root => {
+                self.members.pes().for_each(|pe| self.tell(&engine, pe, Kind::Destroy, 0))
+            }
+        }
+        due.into_iter().for_each(|(pe, count)| self.tell(&engine, pe, Kind::Repay, count));
+    }
+
+    fn tell(&self, engine: &Engine, pe: usize, kind: Kind, count: u64) {
+        self.members.count_sent(pe, 1);
+        engine.transmit(pe, &[Header::alone(kind, self.id, 0).as_bytes(), &count.to_ne_bytes()]);
+    }
+}
+
+impl Objects {
+    /// Makes the world an object that never ends, so that its handles travel like any other.
+    pub(crate) fn install_world(&self, engine: &Arc<Engine>, world: Arc<TeamState>) -> Hold {
+        self.insert(
+            engine,
+            WORLD,
+            world,
+            None,
+            Debts { holds: 2, anchor: Anchor::Root, ..Debts::default() },
+        )
+    }
+
+    fn insert(
+        &self,
+        engine: &Arc<Engine>,
+        id: u64,
+        members: Arc<TeamState>,
+        part: Option<Part>,
+        debts: Debts,
+    ) -> Hold {
+        let engine = Arc::downgrade(engine);
+        let object = Arc::new(Object {
+            id,
+            members,
+            engine,
+            part: Lock::new(part),
+            debts: Lock::new(debts),
+        });
+        self.table.lock().insert(id, object.clone());
+        Hold(object)
+    }
+
+    pub(crate) fn find(&self, id: u64) -> Option<Arc<Object>> {
+        self.table.lock().get(&id).cloned()
+    }
+
+    pub(crate) fn teams(&self) -> Vec<Arc<TeamState>> {
+        let table = self.table.lock();
+        table
+            .values()
+            .filter(|object| object.id == object.members.id)
+            .map(|team| team.members.clone())
+            .collect()
+    }
+
+    /// Drops every part. Handles that remain keep what they refer to.
+    pub(crate) fn clear(&self) {
+        let table = std::mem::take(&mut *self.table.lock());
+        for object in table.into_values() {
+            let _part = object.part.lock().take();
+        }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn len(&self) -> usize {
+        self.table.lock().len()
+    }
+}
+
+impl Engine {
+    /// An id for an object whose root is this PE.
+    pub(crate) fn fresh_object_id(&self) -> u64 {
+        (self.my_pe as u64) << SERIAL_BITS | (self.objects.made.fetch_add(1, Relaxed) + 1)
+    }
+
+    /// Adds this PE's part of an object. The members must synchronise before any uses the handle.
+    pub(crate) fn install(
+        self: &Arc<Self>,
+        id: u64,
+        members: Arc<TeamState>,
+        part: Option<Part>,
+    ) -> Hold {
+        let mut debts = Debts {
+            holds: 1,
+            anchor: Anchor::Creditor((id >> SERIAL_BITS) as usize),
+            ..Debts::default()
+        };
+        if matches!(debts.anchor, Anchor::Creditor(root) if root == self.my_pe) {
+            debts.anchor = Anchor::Root;
+            debts.lent = members.pes().filter(|&pe| pe != self.my_pe).map(|pe| (pe, 1)).collect();
+        }
+        self.objects.insert(self, id, members, part, debts)
+    }
+
+    /// Takes over a handle that `source` has lent. It fails only after this PE has shut down.
+    pub(crate) fn adopt(&self, id: u64, source: usize) -> Option<Hold> {
+        let object = self.objects.find(id)?;
+        let mut debts = object.debts.lock();
+        debts.holds += 1;
+        match debts.anchor {
+            Anchor::None => debts.anchor = Anchor::Creditor(source),
+            _ => *debts.owed.entry(source).or_default() += 1,
+        }
+        drop(debts);
+        Some(Hold(object))
+    }
+
+    pub(crate) fn accept_repayment(&self, source: usize, id: u64, body: &[u8]) {
+        let Some(object) = self.objects.find(id) else {
+            return self.world.count_consumed(source, 1);
+        };
+        object.update(|debts| {
+            let lent = debts.lent.get_mut(&source).expect("only what was lent is repaid");
+            *lent -= bytemuck::pod_read_unaligned::<u64>(body);
+            if *lent == 0 {
+                debts.lent.remove(&source);
+            }
+        });
+        object.members.count_consumed(source, 1);
+    }
+
+    pub(crate) fn accept_destruction(&self, source: usize, id: u64) {
+        let removed = self.objects.table.lock().remove(&id);
+        let Some(object) = removed else { return self.world.count_consumed(source, 1) };
+        let (members, part) = (object.members.clone(), object.part.lock().take());
+        if id == members.id {
+            members.post.discard_unmatched(self);
+        }
+        let (Some(part), Some(engine)) = (part, object.engine.upgrade()) else {
+            return members.count_consumed(source, 1);
+        };
+        // Dropping a part is user code.
+        members.count_arrived(source, 1);
+        let task = engine.clone().spawn(Role::Handler, async move {
+            if let Err(panic) = catch(|| drop(part)) {
+                engine.note_failure(
+                    &members,
+                    Error::panicked("dropping a distributed value", engine.my_pe, panic),
+                );
+            }
+            members.count_finished(1);
+        });
+        task.detach();
+    }
+}

@@ -1,0 +1,131 @@
+//! Tagged transfers of slices from one member of a team to another.
+//!
+//! A send posts a *letter* when it is called. A short one carries its data while the receiver has
+//! room for that. Any other carries an offer, and the two sides then hold a *talk* in which the
+//! receiver fetches the data.
+
+mod office;
+mod talk;
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+
+pub(crate) use office::{PostOffice, accept_letter};
+use talk::Talk;
+
+use crate::number::TypeMark;
+use crate::transfer;
+use crate::{Error, ErrorKind, Remote, Result, Task, Team};
+
+/// What a receive has matched.
+#[non_exhaustive]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Received {
+    /// The sender's rank.
+    pub source: usize,
+    /// The number of items that it sent.
+    pub len: usize,
+}
+
+/// What leads a letter.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed(2))]
+struct Envelope {
+    tag: u64,
+    len: usize,
+    item: TypeMark,
+}
+
+impl Team {
+    /// Sends `data` to `pe`, which may be this one, for a receive with the same `tag`.
+    ///
+    /// Sends to one PE with one tag are matched in the order of the calls. The future is ready once
+    /// `data` is no longer needed. For a long slice that is when it has been received, so two PEs
+    /// that exchange slices should `join!` the send with the receive.
+    ///
+    /// # Errors
+    /// `pe` is not in the team or has failed, or a long slice's receive failed.
+    pub fn send_slice<T: Remote>(
+        &self,
+        pe: usize,
+        tag: u64,
+        data: &[T],
+    ) -> impl Future<Output = Result<()>> + Send {
+        let posted = self.post(pe, tag, data);
+        async move { lend(posted?, pe, cast_slice(data)).await }
+    }
+
+    /// As [`send_slice`](Self::send_slice), in the background. The task gives the vector back.
+    pub fn send_vec<T: Remote>(&self, pe: usize, tag: u64, data: Vec<T>) -> Task<Vec<T>> {
+        let posted = self.post(pe, tag, &data);
+        self.spawn_fallible(
+            async move { lend(posted?, pe, cast_slice(&data)).await.map(|()| data) },
+        )
+    }
+
+    fn post<T: Remote>(&self, pe: usize, tag: u64, data: &[T]) -> Result<Option<Talk>> {
+        Talk::post(
+            self,
+            pe,
+            Envelope { tag, len: data.len(), item: TypeMark::of::<T>() },
+            cast_slice(data),
+        )
+    }
+
+    /// Receives a slice with this `tag` into the start of `buffer`: from the rank `source`, or with
+    /// `None` from any.
+    ///
+    /// Receives are matched in the order of the calls. Dropping the future before any data has
+    /// moved loses no message.
+    ///
+    /// # Errors
+    /// [`Mismatch`](ErrorKind::Mismatch) if the message is longer than `buffer` or of another type;
+    /// it is then discarded. Or `source` is not in the team, or a PE that might send has failed.
+    pub fn receive_slice<T: Remote>(
+        &self,
+        source: impl Into<Option<usize>>,
+        tag: u64,
+        buffer: &mut [T],
+    ) -> impl Future<Output = Result<Received>> + Send {
+        let posted = Talk::expect(self, source.into(), tag);
+        async move {
+            let talk = posted?;
+            let (received, letter) = talk.matched::<T>().await?;
+            let Some(into) = buffer.get_mut(..received.len) else {
+                let (len, pe, room) = (received.len, letter.source, buffer.len());
+                let message = format!(
+                    "PE {pe} sent {len} items with tag {tag}, but the receive buffer holds {room}"
+                );
+                return Err(talk.refuse(Error::on_pe(ErrorKind::Mismatch, pe, message)));
+            };
+            talk.take(letter, cast_slice_mut(into)).await.map(|()| received)
+        }
+    }
+
+    /// As [`receive_slice`](Self::receive_slice), in the background, into a vector that is resized
+    /// to fit. Dropping the task does not cancel it.
+    pub fn receive_vec<T: Remote>(
+        &self,
+        source: impl Into<Option<usize>>,
+        tag: u64,
+        mut buffer: Vec<T>,
+    ) -> Task<(Vec<T>, Received)> {
+        let posted = Talk::expect(self, source.into(), tag);
+        self.spawn_fallible(async move {
+            let talk = posted?;
+            let (received, letter) = talk.matched::<T>().await?;
+            if buffer.try_reserve_exact(received.len.saturating_sub(buffer.len())).is_err() {
+                let message = format!("there is no memory to receive {} items", received.len);
+                return Err(talk.refuse(Error::new(ErrorKind::OutOfMemory, message)));
+            }
+            buffer.resize(received.len, T::zeroed());
+            talk.take(letter, cast_slice_mut(&mut buffer)).await.map(|()| (buffer, received))
+        })
+    }
+}
+
+async fn lend(talk: Option<Talk>, to: usize, bytes: &[u8]) -> Result<()> {
+    let Some(talk) = talk else { return Ok(()) };
+    transfer::serve(&talk, vec![(to, bytes)]).await?;
+    talk.end();
+    Ok(())
+}

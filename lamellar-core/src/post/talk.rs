@@ -1,0 +1,189 @@
+//! One side of a tagged transfer.
+
+use std::future::poll_fn;
+use std::task::{Poll, Waker};
+
+use super::office::{self, HANG_UP, Letter, Side, TalkId, Wish};
+use super::{Envelope, Received};
+use crate::engine::Held;
+use crate::engine::frame::{Header, Kind};
+use crate::number::TypeMark;
+use crate::transfer::{self, EAGER, Fetcher, Line, Step};
+use crate::wakers::{WakeOnDrop, remember};
+use crate::{Error, ErrorKind, Result, Team, codec};
+
+/// Unless it [ends](Self::end), the other side is told that it has been dropped.
+pub(super) struct Talk {
+    team: Team,
+    id: TalkId,
+    ended: bool,
+}
+
+impl Talk {
+    /// Sends a letter. Returns a talk if the receiver has to fetch `bytes`.
+    pub(super) fn post(
+        team: &Team,
+        to: usize,
+        envelope: Envelope,
+        bytes: &[u8],
+    ) -> Result<Option<Self>> {
+        let (engine, pe) = (team.engine(), team.to_world(to)?);
+        if let Some(departure) = engine.departure(pe) {
+            return Err(departure.clone());
+        }
+        let send = |holds_offer: bool, contents: &[&[u8]]| {
+            let header = Header::alone(Kind::Letter, team.id(), holds_offer.into());
+            engine.transmit_after(pe, [header.as_bytes(), bytemuck::bytes_of(&envelope)], contents);
+        };
+        if bytes.len() <= EAGER && engine.try_charge_letter(pe, office::cost(bytes.len())) {
+            send(false, &[bytes]);
+            return Ok(None);
+        }
+        let id =
+            team.state().post.0.lock().open(Side { peer: Some((pe, None)), ..Side::default() });
+        send(true, &[&id.to_ne_bytes(), &transfer::offer(bytes)]);
+        Ok(Some(Self { team: team.clone(), id, ended: false }))
+    }
+
+    /// Begins a receive.
+    pub(super) fn expect(team: &Team, source: Option<usize>, tag: u64) -> Result<Self> {
+        let wish = Wish { source: source.map(|rank| team.to_world(rank)).transpose()?, tag };
+        let mut woken = WakeOnDrop::default();
+        let mut desk = team.state().post.0.lock();
+        let id = desk.open(Side { wish: Some(wish), ..Side::default() });
+        desk.seek_letter(id, wish, &mut woken);
+        Ok(Self { team: team.clone(), id, ended: false })
+    }
+
+    /// Waits for the letter of a receive of `T`s.
+    pub(super) async fn matched<T: 'static>(&self) -> Result<(Received, Letter)> {
+        let take_letter = |side: &mut Side| {
+            let letter = side.letter.take()?;
+            (side.wish, side.peer) =
+                (None, letter.lender.map(|lender| (letter.source, Some(lender))));
+            Some(letter)
+        };
+        let letter = poll_fn(|cx| self.poll_side(cx.waker(), take_letter)).await?;
+        letter.release_credit(self.team.engine());
+        let (Envelope { tag, len, item }, pe) = (letter.envelope, letter.source);
+        if item != TypeMark::of::<T>() {
+            let wanted = std::any::type_name::<T>();
+            let message = format!(
+                "PE {pe} sent {len} × {item} with tag {tag}, but the receive is for {wanted}"
+            );
+            return Err(self.refuse(Error::on_pe(ErrorKind::Mismatch, pe, message)));
+        }
+        Ok((Received { source: self.team.state().rank_of(pe), len }, letter))
+    }
+
+    /// Completes a receive. `into` has the length of the letter's data.
+    pub(super) async fn take(self, letter: Letter, into: &mut [u8]) -> Result<()> {
+        if letter.lender.is_some() {
+            let mut fetcher = Fetcher::new(&self);
+            fetcher
+                .fetch(self.team.state().rank_of(letter.source), &letter.contents, into, None)
+                .await?;
+            fetcher.finish().await?;
+        } else {
+            into.copy_from_slice(&letter.contents);
+        }
+        self.team.engine().recycle(letter.contents);
+        self.end();
+        Ok(())
+    }
+
+    pub(super) fn end(mut self) {
+        self.ended = true;
+    }
+
+    /// Fails the other side, if it is waiting, with `error`.
+    pub(super) fn refuse(&self, error: Error) -> Error {
+        let peer = self.with_side(|side| side.peer.take());
+        self.tell(peer, HANG_UP, &[&codec::to_bytes(&error).expect("an error can be encoded")]);
+        error
+    }
+
+    fn tell(&self, peer: Option<(usize, Option<TalkId>)>, step: u32, parts: &[&[u8]]) {
+        if let Some((pe, theirs)) = peer {
+            let (header, ids) =
+                (Header::alone(Kind::Talk, self.team.id(), step), [theirs.unwrap_or(0), self.id]);
+            self.team.engine().transmit_after(
+                pe,
+                [header.as_bytes(), bytemuck::bytes_of(&ids)],
+                parts,
+            );
+        }
+    }
+
+    fn with_side<T>(&self, access: impl FnOnce(&mut Side) -> T) -> T {
+        access(self.team.state().post.0.lock().sides.get_mut(&self.id).expect("the side is open"))
+    }
+
+    /// Waits until `ready` gives a value, or it never can.
+    fn poll_side<T>(
+        &self,
+        waker: &Waker,
+        ready: impl FnOnce(&mut Side) -> Option<T>,
+    ) -> Poll<Result<T>> {
+        let (team, engine) = (self.team.state(), self.team.engine());
+        let poll = self.with_side(|side| {
+            if let Some(value) = ready(side) {
+                return Poll::Ready(Ok(value));
+            }
+            let failure =
+                match side.peer.map(|(pe, _)| pe).or(side.wish.and_then(|wish| wish.source)) {
+                    Some(pe) => side.hung_up.as_ref().or(engine.departure(pe)).cloned(),
+                    None => team.mailbox.failed_member(),
+                };
+            remember(&mut side.waker, waker);
+            failure.map_or(Poll::Pending, |error| Poll::Ready(Err(error)))
+        });
+        if poll.is_pending() {
+            engine.about_to_wait();
+        }
+        poll
+    }
+}
+
+/// A talk has two sides, so ranks mean nothing to it.
+impl Line for Talk {
+    fn team(&self) -> &Team {
+        &self.team
+    }
+
+    fn send(&self, _: usize, step: Step, parts: &[&[u8]]) {
+        self.tell(self.with_side(|side| side.peer), step as u32, parts);
+    }
+
+    fn poll_receive(
+        &self,
+        from: Option<usize>,
+        step: Step,
+        waker: &Waker,
+    ) -> Poll<Result<(usize, Held)>> {
+        let next =
+            |side: &mut Side| side.steps.pop_front_if(|(arrived, _)| *arrived == step as u32);
+        self.poll_side(waker, next)
+            .map_ok(|(_, bytes)| (from.expect("a talk names its peer"), bytes))
+    }
+}
+
+impl Drop for Talk {
+    fn drop(&mut self) {
+        let mut woken = WakeOnDrop::default();
+        let side = self.team.state().post.0.lock().close(self.id, &mut woken);
+        if !self.ended && side.peer.is_some() {
+            let pe = self.team.engine().my_pe;
+            let error = Error::on_pe(
+                ErrorKind::Mismatch,
+                pe,
+                format!("PE {pe} dropped its side of a transfer unfinished"),
+            );
+            self.tell(
+                side.peer,
+                HANG_UP,
+                &[&codec::to_bytes(&error).expect("an error can be encoded")],
+            );
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Making a team from members of another.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::{Team, TeamState};
+use crate::collective::{Call, Collective, Signature};
+use crate::world::host_id;
+use crate::{Error, ErrorKind, Result};
+
+impl Team {
+    /// Makes a team of the members that give the same `color`, ranked by `key` and then by their
+    /// rank here. Collective.
+    ///
+    /// # Errors
+    /// See [Collectives](Team#collectives).
+    pub fn split(&self, color: usize, key: usize) -> impl Future<Output = Result<Team>> + Send {
+        self.split_as(Collective::Split, color as u64, key)
+    }
+
+    /// Makes a team of the members on each host, in their order here. Collective.
+    pub fn split_by_host(&self) -> impl Future<Output = Result<Team>> + Send {
+        self.split_as(Collective::SplitByHost, host_id(), 0)
+    }
+
+    fn split_as(
+        &self,
+        collective: Collective,
+        color: u64,
+        key: usize,
+    ) -> impl Future<Output = Result<Team>> + Send {
+        let opening = self.open(Signature::of(collective), Ok(()));
+        async move {
+            let mut call = opening.agree().await?;
+            let wishes =
+                call.all_gather_value((color, key, self.engine().fresh_object_id())).await?;
+            let mut ranks: Vec<_> =
+                (0..wishes.len()).filter(|&rank| wishes[rank].0 == color).collect();
+            ranks.sort_by_key(|&rank| wishes[rank].1);
+            let team = self.install_subteam(wishes[ranks[0]].2, &ranks);
+            call.synchronise().await?;
+            call.end(team)
+        }
+    }
+
+    /// Makes a team of the members with the ranks `pes`, ranked in that order. The other members
+    /// get `None`. Collective: every member of this team calls it, with the same list.
+    ///
+    /// # Errors
+    /// [`InvalidPe`](ErrorKind::InvalidPe) if a rank is out of range or listed twice.
+    pub fn subteam(&self, pes: &[usize]) -> impl Future<Output = Result<Option<Team>>> + Send {
+        let opening =
+            self.open(Signature::of(Collective::Subteam).with_len(pes.len()), self.check_list(pes));
+        async move {
+            let mut call = opening.agree().await?;
+            let id = call.agree_on_list(pes).await?;
+            let team =
+                id.filter(|_| pes.contains(&self.my_pe())).map(|id| self.install_subteam(id, pes));
+            call.synchronise().await?;
+            call.end(team)
+        }
+    }
+
+    fn check_list(&self, ranks: &[usize]) -> Result<()> {
+        let mut seen = HashSet::new();
+        ranks.iter().try_for_each(|&rank| match seen.insert(self.to_world(rank)?) {
+            true => Ok(()),
+            false => Err(Error::new(ErrorKind::InvalidPe, format!("PE {rank} is listed twice"))),
+        })
+    }
+
+    /// `id` must come from the first of `ranks`.
+    fn install_subteam(&self, id: u64, ranks: &[usize]) -> Team {
+        let engine = self.engine();
+        let pes: Vec<_> = ranks.iter().map(|&rank| self.state().pe_of(rank)).collect();
+        let state = Arc::new(TeamState::new(id, engine.my_pe, &pes, Some(engine.world.clone())));
+        let team = Team::from_hold(engine.install(id, state, None)).expect("the object is a team");
+        engine.tell_of_failed_members(team.state());
+        team
+    }
+}
+
+impl Call<'_> {
+    /// Checks that all gave one list, and returns an id from its first member, if it has any.
+    async fn agree_on_list(&self, ranks: &[usize]) -> Result<Option<u64>> {
+        let team = self.team;
+        self.send_value(team.rank_after(1), &ranks.to_vec())?;
+        let theirs: Vec<usize> = self.receive_value(team.rank_before(1)).await?;
+        if theirs != ranks {
+            let (me, other) = (team.engine().my_pe, team.state().pe_of(team.rank_before(1)));
+            let message = format!(
+                "collective calls differ: PE {other} called `subteam` of {theirs:?}, but PE {me} called `subteam` of {ranks:?}"
+            );
+            return Err(self.fail(Error::on_pe(ErrorKind::Mismatch, other, message)));
+        }
+        let ids = self.all_gather_value(team.engine().fresh_object_id()).await?;
+        Ok(ranks.first().map(|&first| ids[first]))
+    }
+}

@@ -1,0 +1,234 @@
+//! Moving a long borrowed slice to a PE that is ready for it, in bounded memory.
+//!
+//! The lender offers the slice's address. Where the transport can, the fetcher pulls the bytes
+//! straight from there. A future can be forgotten and its slice freed, so a pull counts only once
+//! the lender has confirmed it from a later poll. Otherwise the fetcher asks for a few pieces at a
+//! time, and the lender sends each from a poll.
+
+use std::future::poll_fn;
+use std::ops::Range;
+use std::pin::pin;
+use std::task::{Poll, Waker};
+
+use crate::engine::Held;
+use crate::{Result, Team};
+
+/// The longest slice that is cheaper to send unasked.
+pub(crate) const EAGER: usize = 16 << 10;
+
+/// A pull into scratch memory, which should stay in the second-level cache.
+const STAGED_PULL: usize = 128 << 10;
+/// A pull into place. Between two, the thread does its other work.
+const DIRECT_PULL: usize = 4 << 20;
+const LONGEST_PIECE: usize = 64 << 10;
+const PIECES_AHEAD: usize = 4;
+/// More than any header.
+const HEADROOM: usize = 128;
+
+/// What a parcel is for. Each has its own order.
+#[derive(Clone, Copy)]
+pub(crate) enum Step {
+    /// A round of a barrier.
+    Signal,
+    /// Bytes, or an offer.
+    Data,
+    /// The range of bytes that a fetcher wants. An empty one says that it has pulled them all.
+    Request,
+    Confirmation,
+}
+
+/// A private channel among the members of a team.
+pub(crate) trait Line: Sync + Sized {
+    fn team(&self) -> &Team;
+
+    /// Sends at once, and never waits.
+    fn send(&self, to: usize, step: Step, parts: &[&[u8]]);
+
+    /// Takes the next parcel from `from`, or from anyone, and says whose it is.
+    fn poll_receive(
+        &self,
+        from: Option<usize>,
+        step: Step,
+        waker: &Waker,
+    ) -> Poll<Result<(usize, Held)>>;
+
+    #[inline]
+    fn receive(&self, from: usize, step: Step) -> impl Future<Output = Result<Held>> + Send {
+        poll_fn(move |cx| {
+            self.poll_receive(Some(from), step, cx.waker()).map_ok(|(_, bytes)| bytes)
+        })
+    }
+}
+
+/// What a lender sends in place of a long slice.
+pub(crate) fn offer(bytes: &[u8]) -> [u8; size_of::<usize>()] {
+    bytes.as_ptr().expose_provenance().to_ne_bytes()
+}
+
+/// Answers the fetchers of slices that have been offered, at most one to each rank.
+pub(crate) async fn serve(line: &impl Line, mut loans: Vec<(usize, &[u8])>) -> Result<()> {
+    while !loans.is_empty() {
+        let only = (loans.len() == 1).then(|| loans[0].0);
+        let (fetcher, request) =
+            poll_fn(|cx| line.poll_receive(only, Step::Request, cx.waker())).await?;
+        let [start, end]: [usize; 2] = bytemuck::pod_read_unaligned(&request);
+        let index =
+            loans.iter().position(|&(to, _)| to == fetcher).expect("only an offer is answered");
+        let bytes = loans[index].1;
+        line.send(
+            fetcher,
+            if start == end { Step::Confirmation } else { Step::Data },
+            &[&bytes[start..end]],
+        );
+        if end == bytes.len() {
+            loans.swap_remove(index);
+        }
+    }
+    Ok(())
+}
+
+/// Combines the items of one byte slice into another.
+#[derive(Clone, Copy)]
+pub(crate) struct Folding<'a> {
+    pub(crate) item_size: usize,
+    pub(crate) fold: &'a (dyn Fn(&mut [u8], &[u8]) + Sync),
+}
+
+/// Fetches one slice after another. Nothing that it fetched counts before it has finished.
+pub(crate) struct Fetcher<'a, L> {
+    line: &'a L,
+    unconfirmed: Vec<usize>,
+    scratch: Vec<u8>,
+}
+
+impl<'a, L: Line> Fetcher<'a, L> {
+    pub(crate) fn new(line: &'a L) -> Self {
+        Self { line, unconfirmed: Vec::new(), scratch: Vec::new() }
+    }
+
+    /// Copies or folds the slice that `from` has offered into `into`, which is as long.
+    pub(crate) async fn fetch(
+        &mut self,
+        from: usize,
+        offer: &[u8],
+        into: &mut [u8],
+        folding: Option<Folding<'_>>,
+    ) -> Result<()> {
+        let (len, engine) = (into.len(), self.line.team().engine());
+        let item_size = folding.map_or(1, |folding| folding.item_size);
+        let address: usize = bytemuck::pod_read_unaligned(offer);
+
+        let mut pulled = 0;
+        let pull_len = if folding.is_some() { STAGED_PULL } else { DIRECT_PULL };
+        for range in pieces(0..len, pull_len, item_size) {
+            if !engine.rdma
+                || !self.pull(from, address + range.start, &mut into[range.clone()], folding)
+            {
+                break;
+            }
+            pulled = range.end;
+            if pulled < len && pulled / DIRECT_PULL > range.start / DIRECT_PULL {
+                yield_now().await;
+            }
+        }
+        if pulled == len {
+            self.request(from, len..len);
+            self.unconfirmed.push(from);
+            return Ok(());
+        }
+
+        // The lender's answers confirm whatever was pulled before.
+        let expected =
+            pieces(pulled..len, LONGEST_PIECE.min(engine.max_batch() - HEADROOM), item_size);
+        let mut unrequested = expected.clone();
+        unrequested.by_ref().take(PIECES_AHEAD).for_each(|range| self.request(from, range));
+        for range in expected {
+            let piece = self.line.receive(from, Step::Data).await?;
+            unrequested.next().into_iter().for_each(|range| self.request(from, range));
+            place(&mut into[range], &piece, folding);
+            engine.recycle(piece);
+        }
+        Ok(())
+    }
+
+    fn pull(
+        &mut self,
+        from: usize,
+        address: usize,
+        into: &mut [u8],
+        folding: Option<Folding<'_>>,
+    ) -> bool {
+        let team = self.line.team();
+        let (engine, pe) = (team.engine(), team.state().pe_of(from));
+        let Some(Folding { fold, .. }) = folding else {
+            return engine.transport.pull(pe, address, into);
+        };
+        if self.scratch.len() < into.len() {
+            engine.pool.give(std::mem::replace(&mut self.scratch, engine.pool.take(into.len())));
+            self.scratch.resize(into.len(), 0);
+        }
+        let staged = &mut self.scratch[..into.len()];
+        let is_pulled = engine.transport.pull(pe, address, staged);
+        if is_pulled {
+            fold(into, staged);
+        }
+        is_pulled
+    }
+
+    fn request(&self, from: usize, range: Range<usize>) {
+        self.line.send(from, Step::Request, &[bytemuck::bytes_of(&[range.start, range.end])]);
+    }
+
+    pub(crate) async fn finish(self) -> Result<()> {
+        self.line.team().engine().pool.give(self.scratch);
+        for lender in self.unconfirmed {
+            self.line.receive(lender, Step::Confirmation).await?;
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+pub(crate) fn place(into: &mut [u8], bytes: &[u8], folding: Option<Folding<'_>>) {
+    match folding {
+        Some(Folding { fold, .. }) => fold(into, bytes),
+        None => into.copy_from_slice(bytes),
+    }
+}
+
+/// Cuts `whole` into ranges of whole items, each of about `len` bytes.
+pub(crate) fn pieces(
+    whole: Range<usize>,
+    len: usize,
+    item_size: usize,
+) -> impl Iterator<Item = Range<usize>> + Clone + Send {
+    let (len, end) = ((len / item_size).max(1) * item_size, whole.end);
+    whole.step_by(len).map(move |start| start..end.min(start + len))
+}
+
+async fn yield_now() {
+    let mut yielded = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
+
+/// Runs two futures side by side, until both succeed or one fails.
+pub(crate) async fn both(
+    first: impl Future<Output = Result<()>>,
+    second: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let (mut first, mut second) = (pin!(first), pin!(second));
+    let (mut first_done, mut second_done) = (false, false);
+    poll_fn(|cx| {
+        first_done = first_done || first.as_mut().poll(cx)?.is_ready();
+        second_done = second_done || second.as_mut().poll(cx)?.is_ready();
+        if first_done && second_done { Poll::Ready(Ok(())) } else { Poll::Pending }
+    })
+    .await
+}
