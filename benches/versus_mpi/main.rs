@@ -2,7 +2,9 @@
 //!
 //! `cargo bench` runs every row; `cargo bench -- WORD...` those whose name holds one of the words.
 
+mod buffer;
 mod build_cost;
+mod collectives;
 mod costs;
 mod launch;
 mod messages;

@@ -110,13 +110,3 @@ pub async fn bandwidth(world: &World) -> Result<f64> {
     assert!(world.my_pe() != 1 || RECEIVED.load(Relaxed) == timing.iterations * BYTES as u64);
     Ok(BYTES as f64 / timing.seconds / 1e9)
 }
-
-pub async fn barrier(world: &World) -> Result<f64> {
-    let timing = time(world, async |n| {
-        for _ in 0..n {
-            world.barrier().await?;
-        }
-        Ok(())
-    });
-    Ok(timing.await?.seconds * 1e6)
-}

@@ -2,7 +2,8 @@
 
 use lamellar::World;
 
-use crate::{costs, messages};
+use crate::buffer::MIB;
+use crate::{collectives, costs, messages};
 
 pub struct Row {
     pub name: &'static str,
@@ -55,6 +56,12 @@ pub const ROWS: &[Row] = &[
     versus("1 MiB message", 2, "GB/s", "send_bw", RateRatio(0.15)),
     versus("barrier", 2, "µs", "barrier", TimeRatio(1.5)),
     versus("barrier", 8, "µs", "barrier", TimeRatio(1.25)),
+    versus("all-reduce, 8 bytes", 2, "µs", "allreduce_8", TimeRatio(1.5)),
+    versus("all-reduce, 1 MiB", 2, "µs", "allreduce_1m_inplace", TimeRatio(1.0)),
+    versus("all-reduce, 64 MiB", 2, "µs", "allreduce_64m_inplace", TimeRatio(1.0)),
+    versus("broadcast, 1 MiB", 2, "µs", "bcast_1m", TimeRatio(1.25)),
+    versus("all-gather, 1 MiB", 2, "µs", "allgather_1m", TimeRatio(1.25)),
+    versus("all-to-all, 1 MiB", 2, "µs", "alltoall_1m", TimeRatio(1.25)),
     versus("empty job", 2, "ms", EMPTY, TimeRatio(0.2)),
     alone("CPU of a waiting PE", 2, "%", "idle", 2.0),
     alone("peak memory in a flood", 8, "MiB", "flood", 128.0),
@@ -68,7 +75,13 @@ pub async fn run_case(world: World, case: String) -> lamellar::Result<()> {
         "msg_rate" => messages::send_rate(&world).await?,
         "spawn_rate" => messages::spawn_rate(&world).await?,
         "send_bw" => messages::bandwidth(&world).await?,
-        "barrier" => messages::barrier(&world).await?,
+        "barrier" => collectives::barrier(&world).await?,
+        "allreduce_8" => collectives::sum_one(&world).await?,
+        "allreduce_1m_inplace" => collectives::sum(&world, MIB).await?,
+        "allreduce_64m_inplace" => collectives::sum(&world, 64 * MIB).await?,
+        "bcast_1m" => collectives::broadcast(&world).await?,
+        "allgather_1m" => collectives::all_gather(&world).await?,
+        "alltoall_1m" => collectives::all_to_all(&world).await?,
         "idle" => costs::waiting_cpu(&world).await?,
         "flood" => costs::flood_memory(&world).await?,
         _ => panic!("there is no case `{case}`"),

@@ -1,6 +1,5 @@
 //! Timing a case the way `mpi_peer.c` does.
 
-use std::sync::Mutex;
 use std::time::Instant;
 
 use lamellar::Result;
@@ -38,13 +37,22 @@ pub async fn time(world: &World, mut run: impl AsyncFnMut(u64) -> Result<()>) ->
     Ok(Timing { seconds: median(times).expect("there are samples"), iterations })
 }
 
+/// The time of one call of `operation`, which is told how many went before in its sample.
+pub async fn microseconds(
+    world: &World,
+    mut operation: impl AsyncFnMut(u64) -> Result<()>,
+) -> Result<f64> {
+    let timing = time(world, async |n| {
+        for i in 0..n {
+            operation(i).await?;
+        }
+        Ok(())
+    });
+    Ok(timing.await?.seconds * 1e6)
+}
+
 pub async fn largest(world: &World, mine: f64) -> Result<f64> {
-    static MINE: Mutex<f64> = Mutex::new(0.0);
-    *MINE.lock().unwrap() = mine;
-    world.barrier().await?;
-    let all = world.spawn_all(remote!(|_| -> f64 { *MINE.lock().unwrap() })).await?;
-    world.barrier().await?;
-    Ok(all.into_iter().fold(0.0, f64::max))
+    world.all_reduce_value(mine, op::Max).await
 }
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {

@@ -24,7 +24,12 @@ impl WakeOnDrop {
 impl Drop for WakeOnDrop {
     #[inline]
     fn drop(&mut self) {
-        self.first.take().into_iter().chain(self.rest.drain(..)).for_each(Waker::wake);
+        if let Some(first) = self.first.take() {
+            first.wake();
+            if !self.rest.is_empty() {
+                self.rest.drain(..).for_each(Waker::wake);
+            }
+        }
     }
 }
 

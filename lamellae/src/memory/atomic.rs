@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::Pages;
-use crate::Result;
+use crate::{Error, ErrorKind, Result};
 
 /// The size of an atomic word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,9 +55,18 @@ impl Pages {
     /// The word is out of bounds or misaligned.
     #[inline]
     pub fn atomic(&self, at: usize, width: Width, op: AtomicOp) -> Result<u64> {
+        let missing = || no_word(at, width, self.len());
         Ok(match width {
-            Width::U32 => apply!(self.word::<AtomicU32>(at)?, op).into(),
-            Width::U64 => apply!(self.word::<AtomicU64>(at)?, op),
+            Width::U32 => apply!(self.word::<AtomicU32>(at).ok_or_else(missing)?, op).into(),
+            Width::U64 => apply!(self.word::<AtomicU64>(at).ok_or_else(missing)?, op),
         })
     }
+}
+
+#[cold]
+fn no_word(at: usize, width: Width, len: usize) -> Error {
+    Error::new(
+        ErrorKind::OutOfBounds,
+        format!("there is no aligned {width:?} at offset {at} of {len} bytes"),
+    )
 }

@@ -126,36 +126,30 @@ impl Pages {
         Ok(())
     }
 
-    /// The atomic at byte `at`.
+    /// The atomic at byte `at`, if it is in bounds and aligned.
     #[inline]
-    pub(crate) fn word<W: Word>(&self, at: usize) -> Result<&W> {
-        let word = self.locate(at, size_of::<W>())?.cast::<W>();
-        if !word.is_aligned() {
-            return Err(misaligned(at, size_of::<W>()));
-        }
+    pub(crate) fn word<W: Word>(&self, at: usize) -> Option<&W> {
+        let word = self.address(at, size_of::<W>())?.cast::<W>();
         // SAFETY: it is in bounds, aligned and mapped while `self` lives, and `W` is a `Word`.
-        Ok(unsafe { word.as_ref() })
+        word.is_aligned().then(|| unsafe { word.as_ref() })
     }
 
     /// The address of byte `at`, if `len` bytes fit there.
     #[inline]
-    pub(crate) fn locate(&self, at: usize, len: usize) -> Result<NonNull<u8>> {
-        if at > self.len || len > self.len - at {
-            return Err(out_of_bounds(at, len, self.len));
-        }
+    pub(crate) fn address(&self, at: usize, len: usize) -> Option<NonNull<u8>> {
         // SAFETY: `at` is within the mapping, or just past it.
-        Ok(unsafe { self.start.add(at) })
+        (at <= self.len && len <= self.len - at).then(|| unsafe { self.start.add(at) })
+    }
+
+    #[inline]
+    fn locate(&self, at: usize, len: usize) -> Result<NonNull<u8>> {
+        self.address(at, len).ok_or_else(|| out_of_bounds(at, len, self.len))
     }
 }
 
 #[cold]
 fn out_of_bounds(at: usize, len: usize, size: usize) -> Error {
     Error::new(ErrorKind::OutOfBounds, format!("{len} bytes at offset {at} do not fit in {size}"))
-}
-
-#[cold]
-fn misaligned(at: usize, size: usize) -> Error {
-    Error::new(ErrorKind::OutOfBounds, format!("offset {at} is misaligned for {size} bytes"))
 }
 
 impl Drop for Mapping {

@@ -72,7 +72,7 @@ impl<'a> Ring<'a> {
     /// `at` is a multiple of a cache line, and `data_bytes` a power of two.
     #[inline]
     pub(super) fn at(pages: &'a Pages, at: usize, data_bytes: usize) -> Self {
-        let start = pages.locate(at, Self::bytes(data_bytes)).expect("the ring is mapped");
+        let start = pages.address(at, Self::bytes(data_bytes)).expect("the ring is mapped");
         Self { start, data_bytes: data_bytes as u32, _mapped: PhantomData }
     }
 

@@ -69,7 +69,7 @@ pub(crate) fn encode<T: Value>(value: &T, sink: &mut impl Sink) -> Result<()> {
 /// As `encode`, for a caller that does not ask why it failed.
 #[inline(always)]
 pub(crate) fn try_encode<T: Value>(value: &T, sink: &mut impl Sink) -> bool {
-    bincode::serde::encode_into_writer(value, SinkWriter(sink), FORMAT).is_ok()
+    bincode::serde::encode_into_writer(value, SinkWriter(sink), FORMAT).map_err(drop).is_ok()
 }
 
 pub(crate) fn to_bytes<T: Value>(value: &T) -> Result<Vec<u8>> {

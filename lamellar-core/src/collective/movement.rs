@@ -152,7 +152,9 @@ impl Call<'_> {
         let previous = Some(team.rank_before(1)).filter(|_| team.my_pe() != root);
         let next = Some(team.rank_after(1)).filter(|&next| next != root);
         let mut held = 0..0;
-        for range in pieces(0..len, segment_len(len, team.num_pes()), 1).chain([len..len]) {
+        for range in
+            pieces(0..len, segment_len(len, team.num_pes()), 1).chain(std::iter::once(len..len))
+        {
             let (before, after) = data.split_at_mut(range.start);
             let loan = next.filter(|_| !held.is_empty()).map(|next| (next, &before[held.clone()]));
             let fetch = previous

@@ -100,17 +100,20 @@ impl Run<'_> {
 
     #[inline]
     fn decode<M: Value>(&self, record: Record<'_>) -> Result<M> {
-        let has_handles = std::mem::needs_drop::<M>() && record.has_handles;
-        let (bytes, scope) =
-            if has_handles { self.adopt_handles(record.bytes) } else { (record.bytes, None) };
-        let message = codec::decode(bytes);
-        scope.into_iter().for_each(|scope| self.last_holds.set(scope.finish()));
-        message
+        if std::mem::needs_drop::<M>() && record.has_handles {
+            self.decode_with_handles(record.bytes)
+        } else {
+            codec::decode(record.bytes)
+        }
     }
 
-    fn adopt_handles<'r>(&self, record: &'r [u8]) -> (&'r [u8], Option<Scope>) {
+    #[inline(never)]
+    fn decode_with_handles<M: Value>(&self, record: &[u8]) -> Result<M> {
         let (bytes, holds) = Trailer::adopt(record, self.origin.team.engine(), self.origin.source);
-        (bytes, Some(Scope::decoding(holds)))
+        let scope = Scope::decoding(holds);
+        let message = codec::decode(bytes);
+        self.last_holds.set(scope.finish());
+        message
     }
 
     /// Puts off `records` until this PE's overflow ends.

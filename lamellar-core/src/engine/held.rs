@@ -70,10 +70,15 @@ impl Engine {
             Held::WithHandles(both) => (both.0, Some(Scope::decoding(both.1))),
             plain => (plain, None),
         };
-        let value = catch(|| codec::decode(&held)).unwrap_or_else(|panic| {
-            Err(Error::panicked(format_args!("decoding `{}`", type_name::<T>()), self.my_pe, panic))
-        });
+        let value = self.decode_bytes(&held);
         self.recycle(held);
         value
+    }
+
+    #[inline]
+    pub(super) fn decode_bytes<T: Value>(&self, bytes: &[u8]) -> Result<T> {
+        catch(|| codec::decode(bytes)).unwrap_or_else(|panic| {
+            Err(Error::panicked(format_args!("decoding `{}`", type_name::<T>()), self.my_pe, panic))
+        })
     }
 }

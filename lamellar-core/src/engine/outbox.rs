@@ -5,12 +5,15 @@ use std::any::type_name;
 use super::Engine;
 use super::credit::Lane;
 use super::frame::{self, HEADER, Header, Kind, PREFIX, RequestId, Tag};
-use super::sinks::{PLAIN_RECORD, PlainSink, RecordSink};
+use super::sinks::RecordSink;
 use crate::codec::{self, Sink, Value};
 use crate::error::{Panic, catch};
 use crate::objects::WORLD;
 use crate::objects::handles::{Scope, Trailer};
 use crate::{Error, ErrorKind, Result, Team};
+
+/// The most that plain data may take when encoded on the stack.
+const PLAIN_BYTES: usize = 96;
 
 /// Where a record goes, and as what.
 #[derive(Clone, Copy)]
@@ -25,6 +28,7 @@ pub(crate) struct Route<'a> {
 
 /// Whether a record was taken. Only those of `Kind::Send` are ever turned away.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(usize)] // With an `Error` beside it, a word comes back in registers.
 pub(crate) enum Admission {
     Taken,
     /// The sender must wait for credit.
@@ -75,29 +79,42 @@ impl Engine {
         value: &T,
     ) -> Result<Admission> {
         // Plain data is encoded on the stack, where the compiler can work out its length.
-        if const { !std::mem::needs_drop::<T>() && size_of::<T>() <= PLAIN_RECORD / 2 } {
-            let mut sink = PlainSink { bytes: [0; PLAIN_RECORD], len: PREFIX };
-            if request.is_none_or(|id| sink.put(&id.0.to_ne_bytes()))
-                && matches!(catch(|| codec::try_encode(value, &mut sink)), Ok(true))
-                && sink.len <= self.limits.max_message
-            {
-                sink.bytes[..PREFIX].copy_from_slice(&frame::prefix(sink.len - PREFIX, false));
-                return self.add_record(route, |outbox| {
-                    outbox.buffer.extend_from_slice(&sink.bytes[..sink.len]);
-                    Ok(())
-                });
+        if const { !std::mem::needs_drop::<T>() && size_of::<T>() <= PLAIN_BYTES / 2 } {
+            let mut scratch = [0; PLAIN_BYTES];
+            let mut free = &mut scratch[..];
+            let is_encoded = matches!(catch(|| codec::try_encode(value, &mut free)), Ok(true));
+            let len = PLAIN_BYTES - free.len();
+            if is_encoded && len <= self.limits.max_message {
+                return self.add_record(
+                    route,
+                    #[inline(always)]
+                    |outbox| {
+                        let id = request.map(|id| id.0.to_ne_bytes());
+                        outbox.buffer.extend_from_slice(&frame::prefix(
+                            len + id.map_or(0, |id| id.len()),
+                            false,
+                        ));
+                        id.iter().for_each(|id| outbox.buffer.extend_from_slice(id));
+                        outbox.buffer.extend_from_slice(&scratch[..len]);
+                        Ok(())
+                    },
+                );
             }
+            std::hint::cold_path();
         }
-        self.append_in_place(route, request, value)
+        self.append_in_place(route.team, (route.pe, route.tag), route.weight, request, value)
     }
 
-    /// Encodes straight into the batch.
+    /// Encodes straight into the batch. Like `open_run`, it takes the route in registers.
     fn append_in_place<T: Value>(
         &self,
-        route: Route<'_>,
+        team: &Team,
+        (pe, tag): (usize, Tag),
+        weight: u64,
         request: Option<RequestId>,
         value: &T,
     ) -> Result<Admission> {
+        let route = Route { pe, team, tag, weight };
         self.add_record(route, |outbox| {
             let start = outbox.buffer.len();
             let value_at = start + PREFIX + request.map_or(0, |id| size_of_val(&id));

@@ -7,10 +7,9 @@ use super::Engine;
 use super::credit::{Lane, REQUEST_WEIGHT};
 use super::frame::{self, Header, Kind, Record, RequestId};
 use super::held::Held;
-use crate::objects::handles::Trailer;
 use crate::team::TeamState;
 use crate::wakers::{WakeOnDrop, remember};
-use crate::{Error, Result, codec};
+use crate::{Error, Result, Value, codec};
 
 /// A table indexed by request number. A number is reused only once it has been answered and its
 /// `Reply` has gone, so none ever wraps.
@@ -20,12 +19,31 @@ pub(super) struct Requests {
     vacant: Vec<u32>,
 }
 
-enum Entry {
-    Vacant,
-    Awaited(Option<Waker>),
+/// Its fields change in place, which is quicker than moving an enum in and out. An output is
+/// decoded by whoever awaits it, since decoding is user code.
+#[derive(Default)]
+struct Entry {
+    state: State,
+    short: [u8; SHORT],
+    waker: Option<Waker>,
+    outcome: Option<Box<Outcome>>,
+}
+
+const SHORT: usize = 32;
+
+#[derive(Clone, Copy, Default)]
+enum State {
+    #[default]
+    Awaited,
     /// The `Reply` was dropped first.
     Abandoned,
-    /// The output is decoded by whoever awaits it, since decoding is user code.
+    /// The output is this many bytes of `short`.
+    Short(u8),
+    /// See `outcome`.
+    Other,
+}
+
+enum Outcome {
     Answered(Held),
     /// The handler failed. The team hears of it if nobody else does.
     Failed(Error, Arc<TeamState>),
@@ -35,14 +53,25 @@ enum Entry {
 const KEPT_ENTRIES: usize = 1 << 16;
 
 impl Requests {
+    /// The entry must hold no waker and no outcome.
     #[inline]
-    fn vacate(&mut self, id: RequestId) -> Entry {
-        let entry = std::mem::replace(&mut self.entries[id.0 as usize], Entry::Vacant);
+    fn vacate(&mut self, id: RequestId) {
+        self.entries[id.0 as usize].state = State::Awaited;
         self.vacant.push(id.0);
         if self.vacant.len() > KEPT_ENTRIES && self.vacant.len() == self.entries.len() {
-            *self = Self::default();
+            self.shrink();
         }
-        entry
+    }
+
+    #[cold]
+    fn grow(&mut self) -> u32 {
+        self.entries.push(Entry::default());
+        u32::try_from(self.entries.len() - 1).expect("fewer than 2^32 requests are open")
+    }
+
+    #[cold]
+    fn shrink(&mut self) {
+        *self = Self::default();
     }
 }
 
@@ -50,12 +79,7 @@ impl Engine {
     #[inline]
     pub(crate) fn open_request(&self, pe: usize) -> RequestId {
         let requests = &mut *self.peers[pe].requests.lock();
-        let id = requests.vacant.pop().unwrap_or_else(|| {
-            requests.entries.push(Entry::Vacant);
-            u32::try_from(requests.entries.len() - 1).expect("fewer than 2^32 requests are open")
-        });
-        requests.entries[id as usize] = Entry::Awaited(None);
-        RequestId(id)
+        RequestId(requests.vacant.pop().unwrap_or_else(|| requests.grow()))
     }
 
     /// Closes a request that was never sent.
@@ -65,40 +89,61 @@ impl Engine {
     }
 
     /// Once this is ready, the request is closed.
-    #[inline]
-    pub(crate) fn poll_request(
+    pub(crate) fn poll_request<T: Value>(
         &self,
         pe: usize,
         id: RequestId,
         waker: &Waker,
-    ) -> Poll<Result<Held>> {
+    ) -> Poll<Result<T>> {
         let mut requests = self.peers[pe].requests.lock();
-        if let Entry::Awaited(slot) = &mut requests.entries[id.0 as usize]
-            && self.departure(pe).is_none()
-        {
-            remember(slot, waker);
-            drop(requests);
-            self.about_to_wait();
-            return Poll::Pending;
+        let entry = &mut requests.entries[id.0 as usize];
+        match (entry.state, self.departure(pe)) {
+            (State::Short(len), _) => {
+                let output = entry.short;
+                requests.vacate(id);
+                drop(requests);
+                Poll::Ready(self.decode_bytes(&output[..len.into()]))
+            }
+            (State::Awaited, None) => {
+                remember(&mut entry.waker, waker);
+                drop(requests);
+                self.about_to_wait();
+                Poll::Pending
+            }
+            (_, departure) => {
+                drop(requests);
+                Poll::Ready(match self.close_request(pe, id).map(|outcome| *outcome) {
+                    Some(Outcome::Answered(output)) => self.decode(output),
+                    Some(Outcome::Failed(error, _)) => Err(error),
+                    None => {
+                        Err(departure.expect("only a departure ends a wait unanswered").clone())
+                    }
+                })
+            }
         }
-        Poll::Ready(match requests.vacate(id) {
-            Entry::Answered(output) => Ok(output),
-            Entry::Failed(error, _) => Err(error),
-            _ => Err(self.departure(pe).expect("only a departure ends a wait unanswered").clone()),
-        })
+    }
+
+    /// Frees the request's number, now or when its answer comes.
+    fn close_request(&self, pe: usize, id: RequestId) -> Option<Box<Outcome>> {
+        let mut requests = self.peers[pe].requests.lock();
+        let entry = &mut requests.entries[id.0 as usize];
+        let (_waker, outcome) = (entry.waker.take(), entry.outcome.take());
+        match entry.state {
+            State::Awaited => entry.state = State::Abandoned,
+            _ => requests.vacate(id),
+        }
+        drop(requests);
+        outcome
     }
 
     pub(crate) fn abandon_request(&self, pe: usize, id: RequestId) {
-        let mut requests = self.peers[pe].requests.lock();
-        let entry = match &mut requests.entries[id.0 as usize] {
-            entry @ Entry::Awaited(_) => std::mem::replace(entry, Entry::Abandoned),
-            _ => requests.vacate(id),
-        };
-        drop(requests);
-        match entry {
-            Entry::Answered(output) => self.recycle(output),
-            Entry::Failed(error, team) => self.note_failure(&team, error),
-            _ => {}
+        self.close_request(pe, id).into_iter().for_each(|outcome| self.discard(*outcome));
+    }
+
+    fn discard(&self, outcome: Outcome) {
+        match outcome {
+            Outcome::Answered(output) => self.recycle(output),
+            Outcome::Failed(error, team) => self.note_failure(&team, error),
         }
     }
 
@@ -109,38 +154,38 @@ impl Engine {
         header: Header,
         body: &[u8],
     ) {
-        let failure =
-            |record: Record<'_>| codec::decode::<Error>(record.bytes).unwrap_or_else(|error| error);
         let failed = header.tag.kind() == Kind::Failure;
-        let mut woken = WakeOnDrop::default();
+        let outcome = |record: Record<'_>| match failed {
+            true => Outcome::Failed(
+                codec::decode(record.bytes).unwrap_or_else(|error| error),
+                team.clone(),
+            ),
+            false => Outcome::Answered(self.hold_record(record, source)),
+        };
+        let (mut woken, mut unwanted) = (WakeOnDrop::default(), Vec::new());
         let mut requests = self.peers[source].requests.lock();
-        let (mut rest, mut unwanted) = (body, Vec::new());
+        let mut rest = body;
         while let Some((record, after)) = frame::split_record(rest) {
             rest = after;
             let (id, record) = RequestId::split(record);
-            match requests.entries.get_mut(id.0 as usize) {
-                Some(Entry::Awaited(waker)) => {
-                    woken.add(waker.take());
-                    requests.entries[id.0 as usize] = match failed {
-                        false => Entry::Answered(self.hold_record(record, source)),
-                        true => Entry::Failed(failure(record), team.clone()),
-                    };
-                }
-                Some(Entry::Abandoned) => {
-                    requests.vacate(id);
-                    if failed {
-                        self.note_failure(team, failure(record));
-                    } else if record.has_handles {
-                        unwanted.push(Trailer::adopt(record.bytes, self, source).1);
-                    }
-                }
-                // The request failed when this PE shut down.
-                _ => {}
+            let is_short = !failed && !record.has_handles && record.bytes.len() <= SHORT;
+            let entry = &mut requests.entries[id.0 as usize];
+            if matches!(entry.state, State::Abandoned) {
+                requests.vacate(id);
+                unwanted.extend((!is_short).then(|| outcome(record)));
+                continue;
             }
+            if is_short {
+                entry.short[..record.bytes.len()].copy_from_slice(record.bytes);
+                entry.state = State::Short(record.bytes.len() as u8);
+            } else {
+                (entry.state, entry.outcome) = (State::Other, Some(Box::new(outcome(record))));
+            }
+            woken.add(entry.waker.take());
         }
         drop(requests);
         // What their end sets off must be counted before these replies are.
-        drop(unwanted);
+        unwanted.into_iter().for_each(|outcome| self.discard(outcome));
         team.count_consumed(source, header.count);
         self.release(
             source,
@@ -152,10 +197,11 @@ impl Engine {
     /// Wakes everything that awaits `pe`, whose departure has been recorded.
     pub(super) fn wake_requests(&self, pe: usize) {
         let mut woken = WakeOnDrop::default();
-        for entry in &mut self.peers[pe].requests.lock().entries {
-            if let Entry::Awaited(waker) = entry {
-                woken.add(waker.take());
-            }
-        }
+        self.peers[pe]
+            .requests
+            .lock()
+            .entries
+            .iter_mut()
+            .for_each(|entry| woken.add(entry.waker.take()));
     }
 }

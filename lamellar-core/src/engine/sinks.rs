@@ -4,21 +4,11 @@ use super::pool::Pool;
 use crate::ErrorKind;
 use crate::codec::Sink;
 
-pub(super) const PLAIN_RECORD: usize = 128;
-
-/// Takes a short record.
-pub(super) struct PlainSink {
-    pub(super) bytes: [u8; PLAIN_RECORD],
-    pub(super) len: usize,
-}
-
-impl Sink for PlainSink {
+/// Takes a short value. The slice is what remains free.
+impl Sink for &mut [u8] {
     #[inline(always)]
     fn put(&mut self, bytes: &[u8]) -> bool {
-        let Some(room) = self.bytes.get_mut(self.len..self.len + bytes.len()) else { return false };
-        room.copy_from_slice(bytes);
-        self.len += bytes.len();
-        true
+        self.split_off_mut(..bytes.len()).map(|room| room.copy_from_slice(bytes)).is_some()
     }
 }
 

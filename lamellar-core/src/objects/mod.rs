@@ -196,11 +196,6 @@ impl Objects {
             let _part = object.part.lock().take();
         }
     }
-
-    #[cfg(test)]
-    pub(crate) fn len(&self) -> usize {
-        self.table.lock().len()
-    }
 }
 
 impl Engine {

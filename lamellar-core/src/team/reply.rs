@@ -3,12 +3,12 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use parking_lot::Mutex;
 
+use crate::engine::Engine;
 use crate::engine::frame::RequestId;
-use crate::engine::{Engine, Held};
 
 use crate::{Error, Result, Value};
 
@@ -16,43 +16,57 @@ use crate::{Error, Result, Value};
 ///
 /// Dropping it discards the output. A panic in the handler then fails the team's next
 /// [`quiesce`](crate::Team::quiesce).
-pub struct Reply<T>(State<T>);
-
-enum State<T> {
-    Awaited {
-        engine: Arc<Engine>,
-        pe: usize,
-        id: RequestId,
-        decode: fn(&Engine, Held) -> Result<T>,
-    },
-    /// The lock is never taken. It only makes the future `Sync`.
-    Gathering(Mutex<Pin<Box<dyn Future<Output = Result<T>> + Send>>>),
-    Failed(Error),
-    Done,
+pub struct Reply<T> {
+    /// The engine, while this is one request's reply and is still awaited. Every field is a word,
+    /// so that moving a new reply stalls on no narrower store.
+    engine: Option<Arc<Engine>>,
+    pe: usize,
+    id: usize,
+    poll: fn(&Engine, usize, RequestId, &Waker) -> Poll<Result<T>>,
+    /// Any other reply. The lock is never taken, and only makes it `Sync`.
+    other: Option<Box<Mutex<Boxed<T>>>>,
 }
+
+type Boxed<T> = Pin<Box<dyn Future<Output = Result<T>> + Send>>;
 
 impl<T: Value> Reply<T> {
     #[inline]
     pub(super) fn awaited(engine: Arc<Engine>, pe: usize, id: RequestId) -> Self {
-        Self(State::Awaited { engine, pe, id, decode: Engine::decode })
+        Self {
+            engine: Some(engine),
+            pe,
+            id: id.0 as usize,
+            poll: Engine::poll_request,
+            other: None,
+        }
     }
 
     #[cold]
     pub(super) fn failed(error: Error) -> Self {
-        Self(State::Failed(error))
+        Self::of(Box::pin(async { Err(error) }))
+    }
+
+    fn of(future: Boxed<T>) -> Self {
+        Self {
+            engine: None,
+            pe: 0,
+            id: 0,
+            poll: |_, _, _, _| Poll::Pending,
+            other: Some(Box::new(Mutex::new(future))),
+        }
     }
 }
 
 impl<T: Value> Reply<Vec<T>> {
     pub(super) fn all(replies: Vec<Reply<T>>) -> Self {
-        Self(State::Gathering(Mutex::new(Box::pin(async {
+        Self::of(Box::pin(async {
             // All are awaited, so that a second failure does not turn up again in `quiesce`.
             let mut outputs = Vec::with_capacity(replies.len());
             for reply in replies {
                 outputs.push(reply.await);
             }
             outputs.into_iter().collect()
-        }))))
+        }))
     }
 }
 
@@ -61,16 +75,12 @@ impl<T> Future for Reply<T> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        let output = match &mut self.0 {
-            State::Awaited { engine, pe, id, decode } => {
-                ready!(engine.poll_request(*pe, *id, cx.waker()))
-                    .and_then(|output| decode(engine, output))
-            }
-            State::Gathering(outputs) => ready!(outputs.get_mut().as_mut().poll(cx)),
-            State::Failed(error) => Err(error.clone()),
-            State::Done => panic!("a `Reply` was polled after it had completed"),
+        let Some(engine) = &self.engine else {
+            let other = self.other.as_mut().expect("a `Reply` was polled after it had completed");
+            return other.get_mut().as_mut().poll(cx);
         };
-        self.0 = State::Done;
+        let output = ready!((self.poll)(engine, self.pe, RequestId(self.id as u32), cx.waker()));
+        self.engine = None;
         Poll::Ready(output)
     }
 }
@@ -78,8 +88,8 @@ impl<T> Future for Reply<T> {
 impl<T> Drop for Reply<T> {
     #[inline]
     fn drop(&mut self) {
-        if let State::Awaited { engine, pe, id, .. } = &self.0 {
-            engine.abandon_request(*pe, *id);
+        if let Some(engine) = &self.engine {
+            engine.abandon_request(self.pe, RequestId(self.id as u32));
         }
     }
 }
