@@ -77,22 +77,18 @@ macro_rules! numbers {
 
 numbers!(integers: u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize; floats: f32 f64);
 
-/// A type, in a form that another PE can compare and describe.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C, packed(2))]
-pub(crate) struct TypeMark {
-    hash: u32,
-    /// Capped at the largest value.
-    size: u16,
-}
+/// A type, in a form that another PE can compare and describe: a 32-bit hash above a 16-bit size.
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub(crate) struct TypeMark(pub(crate) u64);
 
 impl TypeMark {
     #[inline]
     pub(crate) fn of<T: 'static>() -> Self {
-        Self {
-            hash: hash_of(TypeId::of::<T>()),
-            size: size_of::<T>().try_into().unwrap_or(u16::MAX),
-        }
+        Self(
+            u64::from(hash_of(TypeId::of::<T>())) << 16
+                | size_of::<T>().min(u16::MAX.into()) as u64,
+        )
     }
 }
 
@@ -125,7 +121,7 @@ fn hash_of(id: TypeId) -> u32 {
 
 impl fmt::Display for TypeMark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { hash, size } = *self;
+        let (hash, size) = ((self.0 >> 16) as u32, self.0 as u16);
         match PRIMITIVES.iter().find(|(id, _)| hash_of(*id) == hash) {
             Some((_, name)) => f.write_str(name()),
             None => write!(f, "type #{hash:08x} ({size} bytes)"),

@@ -28,8 +28,6 @@ const HEADROOM: usize = 128;
 /// What a parcel is for. Each has its own order.
 #[derive(Clone, Copy)]
 pub(crate) enum Step {
-    /// A round of a barrier.
-    Signal,
     /// Bytes, or an offer.
     Data,
     /// The range of bytes that a fetcher wants. An empty one says that it has pulled them all.

@@ -3,8 +3,9 @@
 use std::future::poll_fn;
 use std::task::{Poll, Waker};
 
-use super::Signature;
-use super::mailbox::Label;
+use super::agreement::{Cargo, Party};
+use super::signature::Label;
+use super::{Collective, Signature};
 use crate::engine::Held;
 use crate::engine::frame::{Header, Kind, Tag};
 use crate::transfer::{Line, Step};
@@ -18,40 +19,113 @@ pub(crate) struct Call<'a> {
     /// What came with the agreement.
     pub(super) cargo: Vec<u8>,
     label: Label,
-    ended: bool,
+}
+
+/// A call whose first signals have left.
+pub(crate) struct Opening<'a>(Result<Call<'a>>);
+
+impl Team {
+    /// Waits until every member has called `barrier`. Collective.
+    ///
+    /// It only synchronises: to wait for messages too, use [`quiesce`](Self::quiesce).
+    ///
+    /// # Errors
+    /// A member has failed, or made a different collective call.
+    #[inline]
+    pub fn barrier(&self) -> impl Future<Output = Result<()>> + Send {
+        self.open(Signature::of(Collective::Barrier), Ok(())).finish_with(|_| ())
+    }
+
+    /// Begins a call. `checked` is this member's verdict on its arguments.
+    #[inline]
+    pub(crate) fn open(&self, signature: Signature, checked: Result<()>) -> Opening<'_> {
+        self.open_with(signature, checked, Cargo::None)
+    }
+
+    #[inline]
+    pub(super) fn open_with(
+        &self,
+        signature: Signature,
+        checked: Result<()>,
+        cargo: Cargo<'_>,
+    ) -> Opening<'_> {
+        Opening(Call::begin_with(self, signature, Some((checked.err(), cargo))))
+    }
+}
+
+impl<'a> Opening<'a> {
+    /// Fails the team if a call before this one is still open here, and so was forgotten.
+    pub(super) fn fail_earlier_calls(&self) {
+        let Ok(call) = &self.0 else { return };
+        let Party { engine, team, label } = call.party();
+        if let Some((number, signature)) = team.mailbox.open_call_before(label.number()) {
+            call.team.state().break_from(engine, number, &call.unfinished("left", signature));
+        }
+    }
+
+    /// Waits until every member has made this call with good arguments.
+    pub(crate) async fn agree(self) -> Result<Call<'a>> {
+        let mut call = self.0?;
+        match poll_fn(|cx| call.poll_agreement(cx.waker())).await? {
+            None => Ok(call),
+            Some(objection) => call.end(()).and(Err(objection)),
+        }
+    }
+
+    /// The whole of a call that needs nothing but its agreement and cargo.
+    #[inline]
+    pub(crate) fn finish_with<T>(
+        self,
+        mut finish: impl FnMut(&Call<'a>) -> T + Send,
+    ) -> impl Future<Output = Result<T>> + Send {
+        let mut open = Some(self.0);
+        poll_fn(move |cx| {
+            let call = open.as_mut().expect("a collective was polled after it had completed");
+            let call = call.as_mut().map_err(|error| error.clone())?;
+            let output = std::task::ready!(call.poll_agreement(cx.waker()))?
+                .map_or_else(|| Ok(finish(call)), Err);
+            call.close();
+            std::mem::forget(open.take());
+            Poll::Ready(output)
+        })
+    }
 }
 
 impl<'a> Call<'a> {
-    #[inline]
+    /// Begins a call that has no agreement.
     pub(crate) fn begin(team: &'a Team, signature: Signature) -> Result<Self> {
-        let number = team.state().begin_call(team.engine(), signature)?;
-        Ok(Self { team, cargo: Vec::new(), label: Label { number, signature }, ended: false })
+        Self::begin_with(team, signature, None)
+    }
+
+    #[inline]
+    fn begin_with(
+        team: &'a Team,
+        signature: Signature,
+        opening: Option<(Option<Error>, Cargo<'_>)>,
+    ) -> Result<Self> {
+        let label = team.state().begin_call(team.engine(), signature, opening)?;
+        Ok(Self { team, cargo: Vec::new(), label })
     }
 
     #[inline]
     pub(crate) fn end<T>(mut self, output: T) -> Result<T> {
-        self.ended = true;
+        self.close();
+        std::mem::forget(self);
         Ok(output)
+    }
+
+    /// Gives up all that the call owns.
+    #[inline]
+    fn close(&mut self) {
+        self.team.state().mailbox.end_call(self.label.number(), &mut self.cargo);
+        self.cargo = Vec::new();
     }
 
     /// Makes `error` the reason why this call fails everywhere.
     #[cold]
     pub(crate) fn fail(&self, error: Error) -> Error {
-        self.team.state().break_from(self.team.engine(), self.label.number, &error);
+        self.team.state().break_from(self.team.engine(), self.label.number(), &error);
         error
-    }
-
-    /// Fails the team if a call before this one is still open here, and so was forgotten.
-    pub(super) fn fail_earlier_calls(&self) {
-        if let Some((number, signature)) =
-            self.team.state().mailbox.open_call_before(self.label.number)
-        {
-            self.team.state().break_from(
-                self.team.engine(),
-                number,
-                &self.unfinished("left", signature),
-            );
-        }
     }
 
     #[cold]
@@ -64,25 +138,50 @@ impl<'a> Call<'a> {
     }
 
     #[inline]
-    fn transmit(&self, pe: usize, step: Step, has_handles: bool, parts: &[&[u8]]) {
+    fn party(&self) -> Party<'a> {
+        Party { engine: self.team.engine(), team: self.team.state(), label: self.label }
+    }
+
+    fn poll_agreement(&mut self, waker: &Waker) -> Poll<Result<Option<Error>>> {
+        let party = self.party();
+        let mut poll = |waker| party.team.mailbox.poll_agreement(party, waker, &mut self.cargo);
+        let mut outcome = poll(None);
+        while outcome.is_pending() && party.engine.driver.linger(party.engine) {
+            outcome = poll(None);
+        }
+        if outcome.is_pending() {
+            outcome = poll(Some(waker));
+        }
+        self.follow_up(outcome)
+    }
+
+    /// A second barrier within this call, of which there can be one.
+    pub(crate) async fn synchronise(&mut self) -> Result<()> {
+        self.team.state().mailbox.agree_again(self.party());
+        poll_fn(|cx| self.poll_agreement(cx.waker())).await.map(drop)
+    }
+
+    /// The `len` bytes that `rank` gave as its block of the cargo.
+    #[inline]
+    pub(super) fn block_of(&self, rank: usize, len: usize) -> &[u8] {
+        &self.cargo[self.team.rank_before(rank) * len..][..len]
+    }
+
+    fn transmit(&self, pe: usize, step: Step, has_handles: bool, bytes: &[u8]) {
         let header = Header::new(
             Tag::new(Kind::Parcel, has_handles.into()),
             self.team.id(),
             step as u32,
             usize::MAX,
         );
-        self.team.engine().transmit_after(
-            pe,
-            [header.as_bytes(), bytemuck::bytes_of(&self.label)],
-            parts,
-        );
+        self.team.engine().transmit(pe, &[bytemuck::bytes_of(&self.label.after(header)), bytes]);
     }
 
     pub(crate) fn send_value(&self, to: usize, value: &impl Value) -> Result<()> {
         let pe = self.team.state().pe_of(to);
         let (bytes, has_handles) =
             self.team.engine().encode_for(pe, value).map_err(|error| self.fail(error))?;
-        self.transmit(pe, Step::Data, has_handles, &[&bytes]);
+        self.transmit(pe, Step::Data, has_handles, &bytes);
         Ok(())
     }
 
@@ -93,8 +192,8 @@ impl<'a> Call<'a> {
 
     /// Waits until `ready` gives a value. It is asked again whenever the team's mailbox is woken.
     pub(super) async fn until<T>(&self, ready: impl Fn() -> Option<T>) -> Result<T> {
-        let mailbox = &self.team.state().mailbox;
-        poll_fn(move |cx| self.follow_up(mailbox.poll_until(self.label.number, cx.waker(), &ready)))
+        let party = self.party();
+        poll_fn(move |cx| self.follow_up(party.team.mailbox.poll_until(party, cx.waker(), &ready)))
             .await
     }
 
@@ -108,38 +207,33 @@ impl<'a> Call<'a> {
 }
 
 impl Line for Call<'_> {
-    #[inline]
     fn team(&self) -> &Team {
         self.team
     }
 
-    #[inline]
     fn send(&self, to: usize, step: Step, parts: &[&[u8]]) {
-        self.transmit(self.team.state().pe_of(to), step, false, parts);
+        let [bytes] = parts else { unreachable!("a parcel has one part") };
+        self.transmit(self.team.state().pe_of(to), step, false, bytes);
     }
 
-    #[inline]
     fn poll_receive(
         &self,
         from: Option<usize>,
         step: Step,
         waker: &Waker,
     ) -> Poll<Result<(usize, Held)>> {
-        let (team, engine) = (self.team.state(), self.team.engine());
+        let party @ Party { team, .. } = self.party();
         let address = (from.map(|rank| team.pe_of(rank)), step as u32);
-        let parcel = team.mailbox.poll_parcel(engine, self.label.number, address, waker);
-        self.follow_up(parcel)
-            .map_ok(|(pe, bytes)| (from.unwrap_or_else(|| team.rank_of(pe)), bytes))
+
+        let parcel = team.mailbox.poll_parcel(party, address, waker);
+        self.follow_up(parcel).map_ok(|(pe, bytes)| (team.rank_of(pe), bytes))
     }
 }
 
 impl Drop for Call<'_> {
-    #[inline]
+    #[cold]
     fn drop(&mut self) {
-        if !self.ended {
-            self.fail(self.unfinished("dropped", self.label.signature));
-        }
-        self.team.state().mailbox.end_call(self.label.number);
-        self.team.engine().pool.give(std::mem::take(&mut self.cargo));
+        self.fail(self.unfinished("dropped", self.label.signature()));
+        self.close();
     }
 }

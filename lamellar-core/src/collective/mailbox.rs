@@ -5,68 +5,51 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use crate::lock::Lock;
-use bytemuck::{Pod, Zeroable};
 
 use super::Signature;
+use super::agreement::{Agreement, Cargo, Party};
+use super::signature::{CallNumber, Label};
 use crate::engine::frame::{Header, Kind, Record};
 use crate::engine::{Engine, Held};
 use crate::team::TeamState;
 use crate::wakers::{WakeOnDrop, remember};
 use crate::{Error, ErrorKind, Result, codec};
 
-/// A call's place in its team's order. It wraps, so numbers compare by their distance.
-#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
-#[repr(transparent)]
-pub(super) struct CallNumber(u32);
-
-impl CallNumber {
-    /// How far this comes after `other`, unless it comes before.
-    fn after(self, other: Self) -> Option<usize> {
-        usize::try_from(self.0.wrapping_sub(other.0).cast_signed()).ok()
-    }
-
-    fn next(self) -> Self {
-        Self(self.0.wrapping_add(1))
-    }
-}
-
-impl Default for CallNumber {
-    /// Close to wrapping, so that every test does.
-    fn default() -> Self {
-        Self(u32::MAX - 2)
-    }
-}
-
-/// What leads a parcel's bytes.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Label {
-    pub(super) number: CallNumber,
-    pub(super) signature: Signature,
-}
-
 #[derive(Default)]
 pub(crate) struct Mailbox(Lock<Calls>);
 
-#[derive(Default)]
 struct Calls {
     /// The number of this PE's next call.
     next: CallNumber,
-    /// The number of `slots[0]`. All before it have ended here.
+    /// Every call before this one has ended here.
     oldest: CallNumber,
-    slots: VecDeque<Slot>,
-    /// An ended call's list, kept for its capacity.
-    spare: VecDeque<Parcel>,
+    /// A ring of the calls from `oldest` on, by number. Its length is a power of two.
+    slots: Vec<Slot>,
     /// The first call that fails, and why. All later ones do too.
     broken: Option<(CallNumber, Error)>,
     /// The first member to fail. Others may only have followed it.
     failed_member: Option<Error>,
 }
 
+impl Default for Calls {
+    fn default() -> Self {
+        // Close to wrapping, so that every test does.
+        let first = CallNumber(u32::MAX - 2);
+        Self {
+            next: first,
+            oldest: first,
+            slots: vec![Slot::default()],
+            broken: None,
+            failed_member: None,
+        }
+    }
+}
+
 #[derive(Default)]
 struct Slot {
     /// The first signature seen for this call, and the world rank of its caller.
     first_seen: Option<(Signature, usize)>,
+    agreement: Agreement,
     parcels: VecDeque<Parcel>,
     waker: Option<Waker>,
     ended: bool,
@@ -79,16 +62,30 @@ struct Parcel {
 }
 
 impl Calls {
-    /// The slot of a call, unless it has ended here.
-    fn slot(&mut self, number: CallNumber) -> Option<&mut Slot> {
-        let index = number.after(self.oldest)?;
-        while self.slots.len() <= index {
-            self.slots
-                .push_back(Slot { parcels: std::mem::take(&mut self.spare), ..Slot::default() });
-        }
-        Some(&mut self.slots[index]).filter(|slot| !slot.ended)
+    #[inline]
+    fn at(&mut self, number: CallNumber) -> &mut Slot {
+        let index = number.0 as usize & (self.slots.len() - 1);
+        &mut self.slots[index]
     }
 
+    /// The slot of a call, unless it has ended here.
+    #[inline]
+    fn slot(&mut self, number: CallNumber) -> Option<&mut Slot> {
+        while number.after(self.oldest)? >= self.slots.len() {
+            self.grow();
+        }
+        Some(self.at(number)).filter(|slot| !slot.ended)
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let len = self.slots.len();
+        self.slots.rotate_left(self.oldest.0 as usize % len);
+        self.slots.resize_with(2 * len, Slot::default);
+        self.slots.rotate_right(self.oldest.0 as usize % (2 * len));
+    }
+
+    #[inline]
     fn failure_of(&self, number: CallNumber) -> Option<&Error> {
         self.broken.as_ref().and_then(|(first, error)| number.after(*first).map(|_| error))
     }
@@ -112,10 +109,12 @@ impl Slot {
     /// Checks `pe`'s call against the first one seen.
     #[inline]
     fn check(&mut self, signature: Signature, pe: usize, my_pe: usize) -> Result<()> {
-        match *self.first_seen.get_or_insert((signature, pe)) {
-            (first, _) if first == signature => Ok(()),
-            (first, other) => Err(mismatch((first, other), (signature, pe), my_pe)),
+        match self.first_seen {
+            None => self.first_seen = Some((signature, pe)),
+            Some((first, _)) if first == signature => {}
+            Some(first) => return Err(mismatch(first, (signature, pe), my_pe)),
         }
+        Ok(())
     }
 }
 
@@ -155,39 +154,55 @@ impl Mailbox {
         }
     }
 
-    /// Waits until `ready` gives a value, or the call fails. Whatever makes it ready must then call
-    /// `wake_all`.
+    /// Waits until `ready` gives a value. Whatever makes it ready must then call `wake_all`.
     pub(super) fn poll_until<T>(
         &self,
-        number: CallNumber,
+        party: Party<'_>,
         waker: &Waker,
         ready: impl FnOnce() -> Option<T>,
     ) -> Poll<Result<T>> {
-        self.poll_call(number, waker, |_, _| ready().map(Ok))
+        self.poll_call(party, Some(waker), |_| ready(), |_| None)
+    }
+
+    /// Waits for the call's barrier, and gives any objection. The cargo goes to `cargo`.
+    #[inline]
+    pub(super) fn poll_agreement(
+        &self,
+        party: Party<'_>,
+        waker: Option<&Waker>,
+        cargo: &mut Vec<u8>,
+    ) -> Poll<Result<Option<Error>>> {
+        let reached = |Slot { agreement, .. }: &mut Slot| {
+            agreement.is_reached().then(|| {
+                if !agreement.cargo.is_empty() {
+                    std::mem::swap(&mut agreement.cargo, cargo);
+                }
+                agreement.objection.take()
+            })
+        };
+        self.poll_call(party, waker, reached, |slot| {
+            slot.agreement.awaited(party).find(|&pe| party.engine.departure(pe).is_some())
+        })
+    }
+
+    pub(super) fn agree_again(&self, party: Party<'_>) {
+        self.0.lock().at(party.label.number()).agreement.begin_again(party);
     }
 
     /// Takes the oldest parcel for `step` from `source`, or from any PE, and says which that was.
-    #[inline]
     pub(super) fn poll_parcel(
         &self,
-        engine: &Engine,
-        number: CallNumber,
+        party: Party<'_>,
         (source, step): (Option<usize>, u32),
         waker: &Waker,
     ) -> Poll<Result<(usize, Held)>> {
-        self.poll_call(number, waker, |parcels, failed_member| {
-            let is_wanted = |parcel: &Parcel| {
-                parcel.step == step && source.is_none_or(|source| source == parcel.source)
-            };
-            match parcels.iter().position(is_wanted) {
-                Some(index) => {
-                    parcels.remove(index).map(|parcel| Ok((parcel.source, parcel.bytes)))
-                }
-                None => engine
-                    .departure(source?)
-                    .map(|departure| Err(failed_member.unwrap_or(departure).clone())),
-            }
-        })
+        let is_wanted = |parcel: &Parcel| {
+            parcel.step == step && source.is_none_or(|source| source == parcel.source)
+        };
+        let take =
+            |Slot { parcels, .. }: &mut Slot| parcels.remove(parcels.iter().position(is_wanted)?);
+        self.poll_call(party, Some(waker), take, |_| source)
+            .map_ok(|parcel| (parcel.source, parcel.bytes))
     }
 
     pub(crate) fn failed_member(&self) -> Option<Error> {
@@ -196,71 +211,101 @@ impl Mailbox {
 
     /// The oldest call before `number` that has not ended here.
     pub(super) fn open_call_before(&self, number: CallNumber) -> Option<(CallNumber, Signature)> {
-        let calls = self.0.lock();
-        Some((calls.oldest, calls.slots.front()?.first_seen?.0)).filter(|_| calls.oldest != number)
+        let calls = &mut *self.0.lock();
+        let oldest = calls.oldest;
+        Some((oldest, calls.at(oldest).first_seen?.0)).filter(|_| oldest != number)
     }
 
+    /// Waits until `ready` gives a value, the call fails, or the PE that `awaited` names has gone.
+    /// Without a waker it only looks.
     #[inline]
     fn poll_call<T>(
         &self,
-        number: CallNumber,
-        waker: &Waker,
-        ready: impl FnOnce(&mut VecDeque<Parcel>, Option<&Error>) -> Option<Result<T>>,
+        party: Party<'_>,
+        waker: Option<&Waker>,
+        ready: impl FnOnce(&mut Slot) -> Option<T>,
+        awaited: impl FnOnce(&Slot) -> Option<usize>,
     ) -> Poll<Result<T>> {
         let calls = &mut *self.0.lock();
-        if let Some(error) = calls.failure_of(number) {
+        if let Some(error) = calls.failure_of(party.label.number()) {
             return Poll::Ready(Err(error.clone()));
         }
-        let slot = &mut calls.slots[number.after(calls.oldest).expect("the call is open")];
-        ready(&mut slot.parcels, calls.failed_member.as_ref()).map_or_else(
-            || {
-                remember(&mut slot.waker, waker);
-                Poll::Pending
-            },
-            Poll::Ready,
-        )
+        let slot = calls.at(party.label.number());
+        if let Some(value) = ready(slot) {
+            return Poll::Ready(Ok(value));
+        }
+        let Some(waker) = waker else { return Poll::Pending };
+        remember(&mut slot.waker, waker);
+        let departure = awaited(slot).and_then(|pe| party.engine.departure(pe));
+        departure.map_or(Poll::Pending, |departure| {
+            Poll::Ready(Err(calls.failed_member.as_ref().unwrap_or(departure).clone()))
+        })
     }
 
     #[inline]
-    pub(super) fn end_call(&self, number: CallNumber) {
+    pub(super) fn end_call(&self, number: CallNumber, cargo: &mut Vec<u8>) {
         let calls = &mut *self.0.lock();
-        calls.slot(number).expect("a call ends once").ended = true;
-        while let Some(slot) = calls.slots.pop_front_if(|slot| slot.ended) {
+        calls.at(number).agreement.reset(cargo);
+        calls.at(number).ended = true;
+        while let slot @ Slot { ended: true, .. } = calls.at(calls.oldest) {
+            (slot.first_seen, slot.waker, slot.ended) = (None, None, false);
+            if !slot.parcels.is_empty() {
+                slot.parcels.clear();
+            }
             calls.oldest = calls.oldest.next();
-            calls.spare = slot.parcels;
-            calls.spare.clear();
         }
     }
 }
 
 impl TeamState {
-    /// Gives a call its number.
+    /// Gives a call its number, and sends the first signals of its agreement if it has one.
     #[inline]
     pub(super) fn begin_call(
         self: &Arc<Self>,
         engine: &Engine,
         signature: Signature,
-    ) -> Result<CallNumber> {
+        opening: Option<(Option<Error>, Cargo<'_>)>,
+    ) -> Result<Label> {
         let mut calls = self.mailbox.0.lock();
         let number = calls.next;
-        if let Some(error) = calls.failure_of(number) {
-            return Err(error.clone());
-        }
-        let admitted = match calls.failed_member.clone() {
-            Some(error) => Err(error),
-            None => calls.slot(number).expect("the call is new").check(
-                signature,
-                engine.my_pe,
-                engine.my_pe,
-            ),
+        let label = Label::new(number, signature);
+        let error = match calls.failure_of(number).or(calls.failed_member.as_ref()) {
+            Some(error) => error.clone(),
+            None => {
+                let slot = calls.slot(number).expect("the call is new");
+                match slot.check(signature, engine.my_pe, engine.my_pe) {
+                    Err(error) => error,
+                    Ok(()) => {
+                        if let Some((objection, cargo)) = opening {
+                            slot.agreement.begin(
+                                Party { engine, team: self, label },
+                                objection,
+                                cargo,
+                            );
+                        }
+                        calls.next = number.next();
+                        return Ok(label);
+                    }
+                }
+            }
         };
-        if let Err(error) = admitted {
-            drop(calls);
-            self.break_from(engine, number, &error);
-            return Err(error);
-        }
-        calls.next = number.next();
-        Ok(number)
+        drop(calls);
+        self.break_from(engine, number, &error);
+        Err(error)
+    }
+
+    #[inline]
+    pub(crate) fn accept_signal(
+        self: &Arc<Self>,
+        engine: &Engine,
+        source: usize,
+        header: Header,
+        body: &[u8],
+    ) {
+        let (label, bytes) = Label::split(body);
+        self.accept_for(engine, source, label, |slot| {
+            slot.agreement.hear(Party { engine, team: self, label }, header, bytes)
+        });
     }
 
     pub(crate) fn accept_parcel(
@@ -270,22 +315,38 @@ impl TeamState {
         header: Header,
         body: &[u8],
     ) {
-        let (label, bytes) = body.split_at(size_of::<Label>());
-        let Label { number, signature } = bytemuck::pod_read_unaligned(label);
+        let (label, bytes) = Label::split(body);
         let bytes =
             engine.hold_record(Record { bytes, has_handles: header.tag.handler() == 1 }, source);
-        let mut woken = WakeOnDrop::default();
+        let mut parcel = Some(Parcel { source, step: header.count, bytes });
+        self.accept_for(engine, source, label, |slot| {
+            slot.parcels.extend(parcel.take());
+            true
+        });
+    }
+
+    /// Checks `source`'s call against this PE's, and then lets `store` change its slot and say
+    /// whether to wake it.
+    #[inline]
+    fn accept_for(
+        self: &Arc<Self>,
+        engine: &Engine,
+        source: usize,
+        label: Label,
+        store: impl FnOnce(&mut Slot) -> bool,
+    ) {
         let mut calls = self.mailbox.0.lock();
-        if calls.failure_of(number).is_some() {
+        if calls.failure_of(label.number()).is_some() {
             return;
         }
-        let Some(slot) = calls.slot(number) else { return };
-        if let Err(error) = slot.check(signature, source, engine.my_pe) {
+        let Some(slot) = calls.slot(label.number()) else { return };
+        if let Err(error) = slot.check(label.signature(), source, engine.my_pe) {
             drop(calls);
-            return self.break_from(engine, number, &error);
+            return self.break_from(engine, label.number(), &error);
         }
-        slot.parcels.push_back(Parcel { source, step: header.count, bytes });
-        woken.add(slot.waker.take());
+        let waker = if store(slot) { slot.waker.take() } else { None };
+        drop(calls);
+        waker.into_iter().for_each(Waker::wake);
     }
 
     /// Fails call `number` and all later ones, here and on the other members.

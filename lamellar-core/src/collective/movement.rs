@@ -176,7 +176,8 @@ impl Call<'_> {
         let receives = root.is_none_or(|root| root == self.team.my_pe());
         if is_gathered(self.team, mine) {
             for rank in (0..self.team.num_pes()).filter(|_| receives) {
-                all[rank * mine.len()..][..mine.len()].copy_from_slice(self.block_of(rank));
+                all[rank * mine.len()..][..mine.len()]
+                    .copy_from_slice(self.block_of(rank, mine.len()));
             }
             return Ok(());
         }

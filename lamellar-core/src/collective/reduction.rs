@@ -111,8 +111,9 @@ impl Call<'_> {
     #[inline]
     pub(super) async fn all_reduce(&self, data: &mut [u8], op: &dyn Combine) -> Result<()> {
         if is_gathered(self.team, data) {
-            data.copy_from_slice(self.block_of(0));
-            (1..self.team.num_pes()).for_each(|rank| op.append(data, self.block_of(rank)));
+            data.copy_from_slice(self.block_of(0, data.len()));
+            (1..self.team.num_pes())
+                .for_each(|rank| op.append(data, self.block_of(rank, data.len())));
             Ok(())
         } else if self.is_long(data) {
             // Boxed, so that the future of a short reduction is small.

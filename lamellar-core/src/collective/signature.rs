@@ -4,6 +4,7 @@ use std::fmt;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::engine::frame::Header;
 use crate::number::TypeMark;
 use crate::{ReduceOp, op};
 
@@ -45,38 +46,33 @@ collectives! {
     AllReduceValue = "`all_reduce_value`",
 }
 
-/// A field that the call does not have is all ones. It is small enough to leave a short parcel in
-/// one cache line.
+/// Whole words, because a small struct that is written by fields and then moved stalls the
+/// processor. Fields that the call does not have are 0.
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C, packed(4))]
+#[repr(C)]
 pub(crate) struct Signature {
-    collective: u8,
-    op: u8,
-    item: TypeMark,
-    root: u32,
+    /// From the top: the type (48 bits), the operation plus 1, and the collective.
+    kind: u64,
+    /// The length plus 1.
     len: u64,
+    /// The root plus 1, in the top half. A label has its number in the other.
+    root: u64,
 }
 
 impl Signature {
     #[inline]
     pub(crate) fn of(collective: Collective) -> Self {
-        Self {
-            collective: collective as u8,
-            op: u8::MAX,
-            item: TypeMark::default(),
-            root: u32::MAX,
-            len: u64::MAX,
-        }
+        Self { kind: collective as u64, len: 0, root: 0 }
     }
 
     #[inline]
     pub(crate) fn with_type<T: 'static>(self) -> Self {
-        Self { item: TypeMark::of::<T>(), ..self }
+        Self { kind: self.kind | TypeMark::of::<T>().0 << 16, ..self }
     }
 
     #[inline]
     pub(crate) fn with_len(self, len: usize) -> Self {
-        Self { len: len as u64, ..self }
+        Self { len: (len as u64).saturating_add(1), ..self }
     }
 
     #[inline]
@@ -86,29 +82,84 @@ impl Signature {
 
     #[inline]
     pub(crate) fn with_root(self, root: usize) -> Self {
-        Self { root: root.try_into().unwrap_or(u32::MAX), ..self }
+        Self { root: (root as u64).saturating_add(1).min(u32::MAX.into()) << 32, ..self }
     }
 
     #[inline]
     pub(crate) fn with_op<T, O: ReduceOp<T>>(self, _: &O) -> Self {
-        Self { op: O::ID, ..self }
+        Self { kind: self.kind | (u64::from(O::ID) + 1) << 8, ..self }
+    }
+}
+
+/// A call's place in its team's order. It wraps, so numbers compare by their distance.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct CallNumber(pub(super) u32);
+
+impl CallNumber {
+    /// How far this comes after `other`, unless it comes before.
+    #[inline]
+    pub(super) fn after(self, other: Self) -> Option<usize> {
+        usize::try_from(self.0.wrapping_sub(other.0).cast_signed()).ok()
+    }
+
+    #[inline]
+    pub(super) fn next(self) -> Self {
+        Self(self.0.wrapping_add(1))
+    }
+}
+
+/// A call's number and signature. With a header and a short cargo, it fits in one cache line.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub(super) struct Label(Signature);
+
+/// What leads a signal or a parcel.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+pub(super) struct Head(Header, Label);
+
+impl Label {
+    #[inline]
+    pub(super) fn new(number: CallNumber, signature: Signature) -> Self {
+        Self(Signature { root: signature.root | u64::from(number.0), ..signature })
+    }
+
+    /// The label that leads `body`, and the rest.
+    #[inline]
+    pub(super) fn split(body: &[u8]) -> (Self, &[u8]) {
+        let (label, rest) = body.split_at(size_of::<Self>());
+        (bytemuck::pod_read_unaligned(label), rest)
+    }
+
+    #[inline]
+    pub(super) fn after(self, header: Header) -> Head {
+        Head(header, self)
+    }
+
+    #[inline]
+    pub(super) fn number(self) -> CallNumber {
+        CallNumber(self.0.root as u32)
+    }
+
+    #[inline]
+    pub(super) fn signature(self) -> Signature {
+        Signature { root: self.0.root >> 32 << 32, ..self.0 }
     }
 }
 
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { collective, op, item, root, len } = *self;
-        f.write_str(NAMES[usize::from(collective)])?;
-        match (len != u64::MAX, item != TypeMark::default()) {
-            (true, true) => write!(f, " of {len} × {item}")?,
-            (true, false) => write!(f, " of length {len}")?,
-            (false, true) => write!(f, " of {item}")?,
-            (false, false) => {}
+        f.write_str(NAMES[usize::from(self.kind as u8)])?;
+        match (self.len.checked_sub(1), TypeMark(self.kind >> 16)) {
+            (None, TypeMark(0)) => {}
+            (None, item) => write!(f, " of {item}")?,
+            (Some(len), TypeMark(0)) => write!(f, " of length {len}")?,
+            (Some(len), item) => write!(f, " of {len} × {item}")?,
         }
-        if op != u8::MAX {
-            write!(f, " by {}", op::name_of(op))?;
+        if let Some(id) = ((self.kind >> 8) as u8).checked_sub(1) {
+            write!(f, " by {}", op::name_of(id))?;
         }
-        if root != u32::MAX {
+        if let Some(root) = (self.root >> 32).checked_sub(1) {
             write!(f, " with root {root}")?;
         }
         Ok(())

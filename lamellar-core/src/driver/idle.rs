@@ -1,14 +1,14 @@
 //! What a driver does between running out of work and sleeping.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{hint, thread};
 
 use super::Crew;
 use crate::engine::Engine;
 
 /// Empty steps between two looks at the clock: a few microseconds' worth.
-const SPINS: u32 = 128;
+const SPINS: u32 = 400;
 
 /// Several times what it costs to sleep and be woken.
 const CALLER_PATIENCE: Duration = Duration::from_micros(300);
@@ -43,7 +43,7 @@ impl<'a> Search<'a> {
         }
         self.steps += 1;
         if self.steps < SPINS && !self.crew.crowded.load(Relaxed) {
-            hint::spin_loop();
+            // A step is already slower than a pause would be of use.
             return true;
         }
         self.go_on_slowly()

@@ -62,6 +62,8 @@ struct Roster {
 thread_local! {
     /// The crew for which this thread is a driver.
     static CURRENT: Cell<*const Crew> = const { Cell::new(ptr::null()) };
+    /// Whether this thread is polling the future of a `block_on`, and has not yet lingered in vain.
+    static MAY_LINGER: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Makes this thread a driver until it is dropped.
@@ -79,6 +81,7 @@ impl<'a> Shift<'a> {
 impl Drop for Shift<'_> {
     fn drop(&mut self) {
         CURRENT.set(self.outer);
+        MAY_LINGER.set(false);
         self.crew.hand_over();
     }
 }
@@ -116,7 +119,13 @@ impl Crew {
         let _shift = Shift::begin(self);
         let signal = Signal::new(engine, true);
         let waker = Waker::from(signal.clone());
-        while future.as_mut().poll(&mut Context::from_waker(&waker)).is_pending() {
+        loop {
+            MAY_LINGER.set(!self.crowded.load(Relaxed));
+            let poll = future.as_mut().poll(&mut Context::from_waker(&waker));
+            MAY_LINGER.set(false);
+            if poll.is_ready() {
+                return;
+            }
             // A future that only yields has not begun to wait, and may go on filling its batches.
             if !signal.is_raised() {
                 engine.flush();
@@ -207,6 +216,9 @@ impl Crew {
     }
 }
 
+/// About a microsecond, which is all that the other futures of a `join!` should be kept waiting.
+const LINGER_POLLS: u32 = 100;
+
 /// As much as a main thread has, since a handler may run on either.
 pub(crate) const STACK_BYTES: usize = 8 << 20;
 
@@ -219,6 +231,19 @@ impl Roster {
 impl Driver for Crew {
     fn is_current(&self) -> bool {
         ptr::eq(CURRENT.get(), self)
+    }
+
+    fn linger(&self, engine: &Engine) -> bool {
+        if !MAY_LINGER.get() || !self.is_current() {
+            return false;
+        }
+        bump(&self.caller_steps);
+        engine.flush();
+        let arrived = (0..LINGER_POLLS)
+            .take_while(|_| engine.queued_work() == 0)
+            .any(|_| engine.communicate());
+        MAY_LINGER.set(arrived);
+        arrived
     }
 
     fn tick_soon(&self) {

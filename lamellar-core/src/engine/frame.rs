@@ -22,6 +22,8 @@ pub(crate) enum Kind {
     Receipt,
     /// Part of a batch that is too long for the transport. `object` is the length of the whole.
     Piece,
+    /// One step of the barrier that opens a collective. `count` is where its cargo belongs.
+    Signal,
     /// One step of a collective. `count` is the step, and the handler is 1 if it holds handles.
     Parcel,
     /// An error that fails a team's collectives. `count` is the first one that it fails.
@@ -37,7 +39,7 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 13] = [
+    const ALL: [Self; 14] = [
         Self::Send,
         Self::Forward,
         Self::Request,
@@ -45,6 +47,7 @@ impl Kind {
         Self::Failure,
         Self::Receipt,
         Self::Piece,
+        Self::Signal,
         Self::Parcel,
         Self::Broken,
         Self::Repay,

@@ -111,6 +111,7 @@ impl Engine {
             (Kind::Letter, _) => {
                 post::accept_letter(self, team.map(|team| &team.post), source, header, body)
             }
+            (Kind::Signal, Some(team)) => team.accept_signal(self, source, header, body),
             (Kind::Parcel, Some(team)) => team.accept_parcel(self, source, header, body),
             (Kind::Broken, Some(team)) => team.accept_breakage(header.count, body),
             (Kind::Talk, Some(team)) => team.post.accept_step(self, source, header.count, body),

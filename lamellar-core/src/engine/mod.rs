@@ -49,6 +49,10 @@ pub(crate) trait Driver: Send + Sync {
     /// Whether the calling thread will step this engine as soon as the present poll returns.
     fn is_current(&self) -> bool;
 
+    /// Communicates for a moment from within a poll, if this thread is free to, and returns whether
+    /// anything arrived. For a wait that ends so soon, that is quicker than being woken.
+    fn linger(&self, engine: &Engine) -> bool;
+
     /// `needs_tick` has become true.
     fn tick_soon(&self);
 

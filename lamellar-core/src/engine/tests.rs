@@ -19,6 +19,10 @@ impl Driver for ByHand {
         true
     }
 
+    fn linger(&self, _: &Engine) -> bool {
+        false
+    }
+
     fn tick_soon(&self) {}
 
     fn work_queued(&self) {}

@@ -28,7 +28,7 @@ pub struct Received {
 
 /// What leads a letter.
 #[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, packed(2))]
+#[repr(C)]
 struct Envelope {
     tag: u64,
     len: usize,

@@ -124,16 +124,14 @@ impl Team {
         &self.0.state
     }
 
-    /// The rank `distance` places after this PE's, going round. `distance` is at most the size.
     #[inline]
     pub(crate) fn rank_after(&self, distance: usize) -> usize {
-        let rank = self.my_pe() + distance;
-        rank.checked_sub(self.num_pes()).unwrap_or(rank)
+        self.state().rank_after(distance)
     }
 
     #[inline]
     pub(crate) fn rank_before(&self, distance: usize) -> usize {
-        self.rank_after(self.num_pes() - distance)
+        self.state().rank_before(distance)
     }
 
     #[cold]

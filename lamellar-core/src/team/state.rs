@@ -76,6 +76,18 @@ impl TeamState {
         Some((*self.ranks.get(pe)?)? as usize)
     }
 
+    /// The rank `distance` places after this PE's, going round. `distance` is at most the size.
+    #[inline]
+    pub(crate) fn rank_after(&self, distance: usize) -> usize {
+        let rank = self.my_rank + distance;
+        rank.checked_sub(self.size()).unwrap_or(rank)
+    }
+
+    #[inline]
+    pub(crate) fn rank_before(&self, distance: usize) -> usize {
+        self.rank_after(self.size() - distance)
+    }
+
     /// This team, and then the world if that is another.
     #[inline]
     fn and_world(&self) -> impl Iterator<Item = &Self> {
