@@ -76,7 +76,7 @@ impl<'a> Ring<'a> {
         Self { start, data_bytes: data_bytes as u32, _mapped: PhantomData }
     }
 
-    /// Appends a batch. If there is no room it returns `false`, and the reader's next `pop` says so.
+    /// Appends a batch. If there is no room it returns `false`, and a `pop` that makes room says so.
     ///
     /// # Safety
     /// `writer` must be the only one ever used with this ring.
@@ -116,7 +116,9 @@ impl<'a> Ring<'a> {
         // SAFETY: `place` gave `len` bytes of the ring. The stamp shows that they are written, and
         // the writer leaves them alone until the swap below.
         consume(unsafe { slice::from_raw_parts(from, len) });
-        Some(self.published().swap(next.pack(), AcqRel) & STARVED != 0)
+        // A few slots more or less do not starve a writer.
+        let is_due = len > INLINE || next.slots % (SLOTS / 8) == 0;
+        Some(is_due && self.published().swap(next.pack(), AcqRel) & STARVED != 0)
     }
 
     /// The length of the batch at `read`, if it has been written.
@@ -213,7 +215,7 @@ mod tests {
             // SAFETY: the ring has one reader.
             let starved =
                 unsafe { ring.pop(&mut read, |bytes| assert_eq!(bytes, batch(received))) };
-            assert_eq!(starved, Some(true));
+            assert!(starved == Some(true) || batch(received).len() <= INLINE);
             received += 1;
         }
         assert!(read.slots < 1000 && read.bytes < 1 << 30);

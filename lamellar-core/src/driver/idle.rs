@@ -7,7 +7,11 @@ use std::time::{Duration, Instant};
 use super::Crew;
 use crate::engine::Engine;
 
-/// Empty steps between two looks at the clock: a few microseconds' worth.
+/// Empty steps before a search is announced. A round trip ends sooner, and so saves the trouble.
+const UNANNOUNCED_SPINS: u32 = 64;
+
+/// Empty steps before the first look at the clock: a few microseconds' worth. They need no `pause`,
+/// which would take longer than a step does.
 const SPINS: u32 = 400;
 
 /// Several times what it costs to sleep and be woken.
@@ -21,29 +25,33 @@ pub(super) struct Search<'a> {
     crew: &'a Crew,
     is_caller: bool,
     steps: u32,
+    /// Whether it is counted in `searching`.
+    is_announced: bool,
     since: Option<Instant>,
 }
 
 impl<'a> Search<'a> {
     #[inline]
     pub(super) fn for_caller(crew: &'a Crew) -> Self {
-        Self { crew, is_caller: true, steps: 0, since: None }
+        Self { crew, is_caller: true, steps: 0, is_announced: false, since: None }
     }
 
     pub(super) fn for_worker(crew: &'a Crew) -> Self {
-        Self { crew, is_caller: false, steps: 0, since: None }
+        Self { crew, is_caller: false, steps: 0, is_announced: false, since: None }
     }
 
     /// Pauses after an empty step. Returns `false` when it is time to sleep.
     #[inline]
     pub(super) fn go_on(&mut self, engine: &Engine) -> bool {
-        if self.steps == 0 {
+        self.steps += 1;
+        if self.steps < UNANNOUNCED_SPINS && !self.crew.crowded.load(Relaxed) {
+            return true;
+        }
+        if !std::mem::replace(&mut self.is_announced, true) {
             self.crew.searching.fetch_add(1, SeqCst);
             engine.flush();
         }
-        self.steps += 1;
         if self.steps < SPINS && !self.crew.crowded.load(Relaxed) {
-            // A step is already slower than a pause would be of use.
             return true;
         }
         self.go_on_slowly()
@@ -70,9 +78,10 @@ impl<'a> Search<'a> {
 
     #[inline]
     pub(super) fn restart(&mut self) {
-        if self.steps > 0 {
+        self.steps = 0;
+        if std::mem::take(&mut self.is_announced) {
             self.crew.searching.fetch_sub(1, SeqCst);
-            (self.steps, self.since) = (0, None);
+            self.since = None;
         }
     }
 }

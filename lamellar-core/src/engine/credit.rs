@@ -13,7 +13,7 @@ use std::task::Waker;
 use crate::lock::Lock;
 
 use super::frame::{Header, Kind};
-use super::work::{Batch, Work};
+use super::work::Batch;
 use super::{Counter, Engine};
 
 /// The weight of a request or reply, which is done with as soon as it is taken up.
@@ -111,15 +111,16 @@ impl Engine {
     pub(crate) fn try_charge_letter(&self, pe: usize, cost: u64) -> bool {
         let has_room = self.peers[pe].account.outstanding(Lane::Letters) < self.limits.window;
         if has_room {
-            self.charge(pe, Lane::Letters, cost);
+            self.peers[pe].account.charged[Lane::Letters as usize].fetch_add(cost, SeqCst);
         }
         has_room
     }
 
+    /// The caller holds the lock of `pe`'s outbox.
     #[inline]
     pub(super) fn charge(&self, pe: usize, lane: Lane, cost: u64) {
         let charged = &self.peers[pe].account.charged[lane as usize];
-        let before = charged.fetch_add(cost, SeqCst);
+        let before = charged.add_alone(cost);
         if matches!(lane, Lane::Free) && self.passes_a_mark(before, cost) {
             self.check_for_overflow(pe);
         }
@@ -184,6 +185,6 @@ impl Engine {
         let mut senders = crate::wakers::WakeOnDrop::default();
         held_back.senders.drain(..).for_each(|sender| senders.add(Some(sender)));
         drop(held_back);
-        batches.into_iter().for_each(|batch| self.enqueue(Work::Batch(batch)));
+        batches.into_iter().for_each(|batch| self.enqueue_batch(batch));
     }
 }

@@ -71,6 +71,7 @@ impl Engine {
 
     fn cut_off(&self, pe: usize, error: Error) {
         self.peers[pe].departure.get_or_init(|| error);
+        self.try_flush(pe, false);
         self.wake_requests(pe);
     }
 

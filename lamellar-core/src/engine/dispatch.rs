@@ -59,9 +59,16 @@ pub(super) fn run_batch(world: &Team, batch: &Batch, shared: bool, slots: &mut V
             slots.resize_with(index + 1, || None);
         }
         let origin = Origin { team, source: batch.source, kind: header.tag.kind(), handler };
+        let is_last = body.end == batch.bytes.len();
         let records = Records::new(&batch.bytes, body, shared.then_some(&batch.taken));
-        let run =
-            Run { origin, header, records, pending: Cell::default(), last_holds: Cell::default() };
+        let run = Run {
+            origin,
+            header,
+            records,
+            is_last,
+            pending: Cell::default(),
+            last_holds: Cell::default(),
+        };
         (handler.run)(&run, &mut slots[index]);
     }
     if shared {
@@ -84,6 +91,8 @@ pub struct Run<'a> {
     origin: Origin<&'a Team>,
     header: Header,
     records: Records<'a>,
+    /// Whether it ends its batch.
+    is_last: bool,
     /// The records whose handlers became tasks, and their bytes.
     pending: Cell<(u32, usize)>,
     /// The handles of the last record that had any. Keeping them until the next has been decoded
@@ -146,6 +155,10 @@ impl Run<'_> {
     /// Accounts for the `count` records, of `bytes` in all, that this thread has run. A request
     /// holds no credit while it is pending, and any other message does.
     fn finish(&self, count: u32, bytes: usize) {
+        // Replies leave before the bookkeeping.
+        if self.is_last {
+            self.origin.team.engine().flush_if_idle();
+        }
         self.last_holds.take();
         let (pending, pending_bytes) = self.pending.get();
         let cost = match self.origin.kind {

@@ -6,18 +6,19 @@ use lamellae::Event;
 
 use super::Engine;
 use super::frame::{self, Header, Kind};
-use super::work::{Batch, Work};
+use super::work::Batch;
 use crate::objects::WORLD;
-use crate::team::TeamState;
+use crate::team::{TeamState, Way};
 use crate::{Team, post};
 
 /// For each peer, the long batch whose pieces are arriving.
 pub(super) type Assemblies = Box<[Vec<u8>]>;
 
 impl Engine {
-    /// Polls the transport, unless another thread is doing so. Returns whether it had anything.
+    /// Polls the transport, unless another thread is doing so, and returns whether it had anything.
+    /// Batches of messages go to `take`.
     #[inline]
-    pub(super) fn receive(&self) -> bool {
+    pub(super) fn receive(&self, mut take: impl FnMut(Batch)) -> bool {
         let Some(mut assemblies) = self.receiving.try_lock() else { return false };
         let mut received = false;
         self.transport.poll(&mut |event| {
@@ -32,7 +33,7 @@ impl Engine {
                             &bytes[piece],
                         );
                     }
-                    _ => self.accept(source, bytes),
+                    _ => self.accept(source, bytes, &mut take),
                 },
                 Event::Departed { pe, how } => {
                     assemblies[pe] = Vec::new();
@@ -55,32 +56,35 @@ impl Engine {
     }
 
     /// Handlers run from a copy, so that one that blocks holds up nothing in the transport.
-    pub(super) fn accept(&self, source: usize, bytes: &[u8]) {
-        if let Some(batch) = self.sort(source, bytes) {
-            self.enqueue(Work::Batch(Batch { bytes: self.pool.join(&[bytes]), ..batch }));
+    #[inline]
+    pub(super) fn accept(&self, source: usize, bytes: &[u8], take: impl FnOnce(Batch)) {
+        let mut teams = Vec::new();
+        if let Some(messages @ 1..) = self.sort(source, bytes, &mut teams) {
+            take(Batch::new(source, self.pool.join(&[bytes]), messages, teams));
         }
     }
 
     pub(super) fn accept_owned(&self, source: usize, bytes: Vec<u8>) {
-        match self.sort(source, &bytes) {
-            Some(batch) => self.enqueue(Work::Batch(Batch { bytes, ..batch })),
-            None => self.pool.give(bytes),
+        let mut teams = Vec::new();
+        match self.sort(source, &bytes, &mut teams) {
+            Some(messages @ 1..) => self.enqueue_batch(Batch::new(source, bytes, messages, teams)),
+            _ => self.pool.give(bytes),
         }
     }
 
-    /// Acts on every run that needs no handler. If any does, returns its batch, less the bytes.
-    #[inline]
-    fn sort(&self, source: usize, bytes: &[u8]) -> Option<Batch> {
-        let (mut messages, mut teams) = (0, Vec::new());
+    /// Acts on every run that needs no handler. Returns the number of messages that do, and adds
+    /// their teams to `teams`, unless this PE has shut down.
+    fn sort(&self, source: usize, bytes: &[u8], teams: &mut Vec<Team>) -> Option<u32> {
+        let mut messages = 0;
         for (header, body) in frame::runs(bytes) {
             let (id, kind, body) = (header.object, header.tag.kind(), &bytes[body]);
             match kind {
                 Kind::Send | Kind::Forward | Kind::Request if id == WORLD => {
-                    self.world.count_arrived(source, header.count)
+                    self.world.count_arrived(source, Way::Batched, header.count)
                 }
                 Kind::Send | Kind::Forward | Kind::Request => {
                     let team = Team::from_hold(self.adopt(id, source)?)?;
-                    team.state().count_arrived(source, header.count);
+                    team.state().count_arrived(source, Way::Batched, header.count);
                     if !teams.iter().any(|known: &Team| known.id() == id) {
                         teams.push(team);
                     }
@@ -98,7 +102,7 @@ impl Engine {
             }
             messages += if kind.runs_handlers() { header.count } else { 0 };
         }
-        (messages > 0).then(|| Batch::new(source, Vec::new(), messages, teams))
+        Some(messages)
     }
 
     /// Passes a run to its team, which has ended if nobody can want the run any more.

@@ -19,7 +19,7 @@ impl Engine {
     pub(crate) fn transmit(&self, pe: usize, parts: &[&[u8]]) {
         if pe == self.my_pe {
             if let [batch] = parts {
-                return self.accept(pe, batch);
+                return self.accept(pe, batch, |batch| self.enqueue_batch(batch));
             }
         } else if self.try_transmit(pe, parts) {
             return;

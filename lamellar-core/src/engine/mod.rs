@@ -177,18 +177,31 @@ impl Engine {
     /// Communicates, and runs a bounded amount of user code. Returns whether anything happened.
     #[inline]
     pub(crate) fn step(&self, world: &Team) -> bool {
-        let communicated = self.communicate();
-        let worked = self.run_work(world);
-        if worked && self.queued_work() == 0 {
-            self.flush();
+        // A batch that finds the queue empty need not pass through it.
+        let mut first = None;
+        let received = self.receive(|batch| match first {
+            None if self.queued_work() == 0 => first = Some(batch),
+            _ => self.enqueue_batch(batch),
+        });
+        let communicated = received | self.retry_backlogs();
+        let worked = (first.is_some() || self.queued_work() > 0) && self.run_work(world, first);
+        if worked {
+            self.flush_if_idle();
         }
         communicated | worked
+    }
+
+    #[inline]
+    fn flush_if_idle(&self) {
+        if self.queued_work() == 0 {
+            self.flush();
+        }
     }
 
     /// The part of a step that runs no user code.
     #[inline]
     pub(crate) fn communicate(&self) -> bool {
-        self.receive() | self.retry_backlogs()
+        self.receive(|batch| self.enqueue_batch(batch)) | self.retry_backlogs()
     }
 
     /// Does what has waited long enough. It runs no user code.

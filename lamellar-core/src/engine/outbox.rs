@@ -10,6 +10,7 @@ use crate::codec::{self, Sink, Value};
 use crate::error::{Panic, catch};
 use crate::objects::WORLD;
 use crate::objects::handles::{Scope, Trailer};
+use crate::team::Way;
 use crate::{Error, ErrorKind, Result, Team};
 
 /// The most that plain data may take when encoded on the stack.
@@ -81,20 +82,16 @@ impl Engine {
         // Plain data is encoded on the stack, where the compiler can work out its length.
         if const { !std::mem::needs_drop::<T>() && size_of::<T>() <= PLAIN_BYTES / 2 } {
             let mut scratch = [0; PLAIN_BYTES];
-            let mut free = &mut scratch[..];
-            let is_encoded = matches!(catch(|| codec::try_encode(value, &mut free)), Ok(true));
+            let mut free = &mut scratch[PREFIX..];
+            let is_encoded = request.is_none_or(|id| free.put(&id.0.to_ne_bytes()))
+                && matches!(catch(|| codec::try_encode(value, &mut free)), Ok(true));
             let len = PLAIN_BYTES - free.len();
             if is_encoded && len <= self.limits.max_message {
+                scratch[..PREFIX].copy_from_slice(&frame::prefix(len - PREFIX, false));
                 return self.add_record(
                     route,
                     #[inline(always)]
                     |outbox| {
-                        let id = request.map(|id| id.0.to_ne_bytes());
-                        outbox.buffer.extend_from_slice(&frame::prefix(
-                            len + id.map_or(0, |id| id.len()),
-                            false,
-                        ));
-                        id.iter().for_each(|id| outbox.buffer.extend_from_slice(id));
                         outbox.buffer.extend_from_slice(&scratch[..len]);
                         Ok(())
                     },
@@ -148,13 +145,13 @@ impl Engine {
         route: Route<'_>,
         write: impl FnOnce(&mut Outbox) -> Result<()>,
     ) -> Result<Admission> {
-        let peer = &self.peers[route.pe];
-        if let Some(departure) = peer.departure.get() {
-            return Err(departure.clone());
-        }
-        let (object, full) = (route.team.id(), self.limits.batch);
-        let outbox = &mut *peer.outbox.lock();
-        if outbox.run.tag != route.tag || outbox.run.object != object {
+        let outbox = &mut *self.peers[route.pe].outbox.lock();
+        if outbox.run.tag != route.tag || outbox.run.object != route.team.id() {
+            std::hint::cold_path();
+            // A departure flushes the open run, so this need not be asked for each record.
+            if let Some(departure) = self.departure(route.pe) {
+                return Err(departure.clone());
+            }
             match self.open_run(outbox, route.pe, route.team, route.tag, route.weight) {
                 Admission::Taken => {}
                 refused => return Ok(refused),
@@ -162,7 +159,7 @@ impl Engine {
         }
         write(outbox)?;
         outbox.run.count += 1;
-        if outbox.buffer.len() >= full || outbox.run.count == outbox.run.most {
+        if outbox.buffer.len() >= self.limits.batch || outbox.run.count == outbox.run.most {
             self.end_full_run(route.pe, outbox);
         }
         Ok(Admission::Taken)
@@ -222,7 +219,7 @@ impl Engine {
         }
         let (header, body) = outbox.buffer[run.header_at..].split_at_mut(HEADER);
         header.copy_from_slice(Header::new(run.tag, run.object, run.count, body.len()).as_bytes());
-        run.team.as_ref().map_or(&self.world, Team::state).count_sent(pe, run.count);
+        run.team.as_ref().map_or(&self.world, Team::state).count_sent(pe, Way::Batched, run.count);
         // The handlers need the team, so the run counts as a handle to it.
         run.team
             .iter()
@@ -311,7 +308,7 @@ impl Engine {
         self.unflushed.for_each(|pe| self.try_flush(pe, true));
     }
 
-    fn try_flush(&self, pe: usize, overdue: bool) {
+    pub(super) fn try_flush(&self, pe: usize, overdue: bool) {
         // The holder is in a user's `Serialize`, which may take any time.
         if let Some(mut outbox) = self.peers[pe].outbox.try_lock() {
             self.seal(pe, &mut outbox);

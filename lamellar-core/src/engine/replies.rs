@@ -7,7 +7,7 @@ use super::Engine;
 use super::credit::{Lane, REQUEST_WEIGHT};
 use super::frame::{self, Header, Kind, Record, RequestId};
 use super::held::Held;
-use crate::team::TeamState;
+use crate::team::{TeamState, Way};
 use crate::wakers::{WakeOnDrop, remember};
 use crate::{Error, Result, Value, codec};
 
@@ -186,7 +186,7 @@ impl Engine {
         drop(requests);
         // What their end sets off must be counted before these replies are.
         unwanted.into_iter().for_each(|outcome| self.discard(outcome));
-        team.count_consumed(source, header.count);
+        team.count_consumed(source, Way::Batched, header.count);
         self.release(
             source,
             Lane::Free,

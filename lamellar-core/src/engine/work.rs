@@ -18,7 +18,7 @@ use crate::error::catch;
 const STEP_BUDGET: u32 = 64;
 const BATCH_COST: u32 = 8;
 
-pub(crate) enum Work {
+enum Work {
     Batch(Batch),
     /// The rest of a batch in which another thread has been for a while.
     Shared(Arc<Batch>),
@@ -34,8 +34,8 @@ pub(crate) struct Batch {
     pub(super) taken: AtomicUsize,
     /// The teams of its runs, other than the world.
     pub(super) teams: Vec<Team>,
-    pub(super) has_several: bool,
-    pub(super) seen_by_tick: AtomicBool,
+    has_several: bool,
+    seen_by_tick: AtomicBool,
 }
 
 impl Batch {
@@ -139,7 +139,11 @@ impl Engine {
         self.work.len.load(SeqCst)
     }
 
-    pub(crate) fn enqueue(&self, work: Work) {
+    pub(super) fn enqueue_batch(&self, batch: Batch) {
+        self.enqueue(Work::Batch(batch));
+    }
+
+    fn enqueue(&self, work: Work) {
         let mut queue = self.work.queue.lock();
         if self.is_closed() {
             // Dropping a task runs user code.
@@ -170,45 +174,52 @@ impl Engine {
         drop(discarded);
     }
 
-    /// Runs a bounded amount of queued work, if a seat is free. Returns whether there was any.
-    #[inline]
-    pub(super) fn run_work(&self, world: &Team) -> bool {
-        self.work.len.load(Relaxed) != 0 && self.take_seat_and_run(world)
-    }
-
-    fn take_seat_and_run(&self, world: &Team) -> bool {
+    /// Runs `first` and a bounded amount of queued work, if a seat is free. Returns whether it ran
+    /// anything.
+    pub(super) fn run_work(&self, world: &Team, first: Option<Batch>) -> bool {
         let mut seats = self.work.seats().iter();
         let Some((seat, mut slots)) = seats.find_map(|seat| Some((seat, seat.slots.try_lock()?)))
         else {
+            first.into_iter().for_each(|batch| self.enqueue_batch(batch));
             return false;
         };
-        let mut spent = 0;
+        let outer = ROLE.replace(Role::Handler);
+        let mut spent = first.map_or(0, |batch| self.run_on(world, seat, batch, &mut slots));
         while spent < STEP_BUDGET
             && let Some(work) = self.work.pop()
         {
-            let (role, cost) = match work {
-                Work::Task(_, role) => (role, 1),
-                _ => (Role::Handler, BATCH_COST),
-            };
-            spent += cost;
-            let outer = ROLE.replace(role);
-            match work {
-                Work::Task(runnable, _) => drop(catch(|| runnable.run())),
-                Work::Batch(batch) if batch.has_several && self.seats() > 1 => {
-                    self.run_shared(world, seat, Arc::new(batch), &mut slots);
-                }
-                Work::Batch(batch) => {
-                    run_batch(world, &batch, false, &mut slots);
-                    self.pool.give(batch.bytes);
-                }
+            spent += match work {
+                Work::Batch(batch) => self.run_on(world, seat, batch, &mut slots),
                 Work::Shared(batch) => self.run_shared(world, seat, batch, &mut slots),
-            }
-            ROLE.set(outer);
+                Work::Task(runnable, role) => {
+                    ROLE.set(role);
+                    drop(catch(|| runnable.run()));
+                    ROLE.set(Role::Handler);
+                    1
+                }
+            };
         }
+        ROLE.set(outer);
         spent > 0
     }
 
-    fn run_shared(&self, world: &Team, seat: &Seat, batch: Arc<Batch>, slots: &mut Vec<Slot>) {
+    #[inline]
+    fn run_on(&self, world: &Team, seat: &Seat, batch: Batch, slots: &mut Vec<Slot>) -> u32 {
+        if batch.has_several && self.seats() > 1 {
+            return self.run_shared(world, seat, Arc::new(batch), slots);
+        }
+        run_batch(world, &batch, false, slots);
+        self.pool.give(batch.bytes);
+        BATCH_COST
+    }
+
+    fn run_shared(
+        &self,
+        world: &Team,
+        seat: &Seat,
+        batch: Arc<Batch>,
+        slots: &mut Vec<Slot>,
+    ) -> u32 {
         *seat.batch.lock() = Some(batch.clone());
         self.driver.tick_soon();
         run_batch(world, &batch, true, slots);
@@ -216,6 +227,7 @@ impl Engine {
         if let Some(batch) = Arc::into_inner(batch) {
             self.pool.give(batch.bytes);
         }
+        BATCH_COST
     }
 
     fn unfinished_batches(&self) -> impl Iterator<Item = Arc<Batch>> {

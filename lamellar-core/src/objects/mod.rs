@@ -28,7 +28,7 @@ use crate::engine::frame::{Header, Kind};
 use crate::engine::{Engine, Role};
 use crate::error::catch;
 use crate::lock::Lock;
-use crate::team::TeamState;
+use crate::team::{TeamState, Way};
 
 /// The id of the world team.
 pub(crate) const WORLD: u64 = 0;
@@ -139,7 +139,7 @@ impl Object {
     }
 
     fn tell(&self, engine: &Engine, pe: usize, kind: Kind, count: u64) {
-        self.members.count_sent(pe, 1);
+        self.members.count_sent(pe, Way::Direct, 1);
         engine.transmit(pe, &[Header::alone(kind, self.id, 0).as_bytes(), &count.to_ne_bytes()]);
     }
 }
@@ -238,7 +238,7 @@ impl Engine {
 
     pub(crate) fn accept_repayment(&self, source: usize, id: u64, body: &[u8]) {
         let Some(object) = self.objects.find(id) else {
-            return self.world.count_consumed(source, 1);
+            return self.world.count_consumed(source, Way::Direct, 1);
         };
         object.update(|debts| {
             let lent = debts.lent.get_mut(&source).expect("only what was lent is repaid");
@@ -247,21 +247,23 @@ impl Engine {
                 debts.lent.remove(&source);
             }
         });
-        object.members.count_consumed(source, 1);
+        object.members.count_consumed(source, Way::Direct, 1);
     }
 
     pub(crate) fn accept_destruction(&self, source: usize, id: u64) {
         let removed = self.objects.table.lock().remove(&id);
-        let Some(object) = removed else { return self.world.count_consumed(source, 1) };
+        let Some(object) = removed else {
+            return self.world.count_consumed(source, Way::Direct, 1);
+        };
         let (members, part) = (object.members.clone(), object.part.lock().take());
         if id == members.id {
             members.post.discard_unmatched(self);
         }
         let (Some(part), Some(engine)) = (part, object.engine.upgrade()) else {
-            return members.count_consumed(source, 1);
+            return members.count_consumed(source, Way::Direct, 1);
         };
         // Dropping a part is user code.
-        members.count_arrived(source, 1);
+        members.count_arrived(source, Way::Direct, 1);
         let task = engine.clone().spawn(Role::Handler, async move {
             if let Err(panic) = catch(|| drop(part)) {
                 engine.note_failure(

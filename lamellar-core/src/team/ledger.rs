@@ -5,11 +5,33 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::engine::Counter;
 
-/// Messages and replies through one team. Totals are kept for each PE, by world rank, so that a
-/// dead one can be left out.
+/// How something travelled, which decides who may be counting it at the same time.
+#[derive(Clone, Copy)]
+pub(crate) enum Way {
+    /// In a batch. Those of one peer are counted under a lock: its outbox's, or `receiving`.
+    Batched,
+    /// As a frame of the lifetime protocol, which any thread may send.
+    Direct,
+}
+
+#[derive(Default)]
+struct Total([Counter; 2]);
+
+impl Total {
+    #[inline]
+    fn add(&self, way: Way, count: u32) {
+        match way {
+            Way::Batched => self.0[0].add_alone(count.into()),
+            Way::Direct => self.0[1].fetch_add(count.into(), SeqCst),
+        };
+    }
+}
+
+/// The work of one team. Totals are kept for each PE, by world rank, so that a dead one can be left
+/// out.
 pub(crate) struct Ledger {
-    sent: Box<[Counter]>,
-    arrived: Box<[Counter]>,
+    sent: Box<[Total]>,
+    arrived: Box<[Total]>,
     /// Messages that have arrived, and whose handlers have not ended.
     unfinished: AtomicU64,
     /// Whether anything waits for `unfinished` to reach 0.
@@ -18,7 +40,7 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub(super) fn new(num_pes: usize) -> Self {
-        let totals = || (0..num_pes).map(|_| Counter::default()).collect();
+        let totals = || (0..num_pes).map(|_| Total::default()).collect();
         Self {
             sent: totals(),
             arrived: totals(),
@@ -28,20 +50,20 @@ impl Ledger {
     }
 
     #[inline]
-    pub(super) fn count_sent(&self, pe: usize, count: u32) {
-        self.sent[pe].fetch_add(count.into(), SeqCst);
+    pub(super) fn count_sent(&self, pe: usize, way: Way, count: u32) {
+        self.sent[pe].add(way, count);
     }
 
     #[inline]
-    pub(super) fn count_arrived(&self, source: usize, count: u32) {
+    pub(super) fn count_arrived(&self, source: usize, way: Way, count: u32) {
         // In this order, so that `finished` never includes them early.
         self.unfinished.fetch_add(count.into(), SeqCst);
-        self.count_consumed(source, count);
+        self.count_consumed(source, way, count);
     }
 
     #[inline]
-    pub(super) fn count_consumed(&self, source: usize, count: u32) {
-        self.arrived[source].fetch_add(count.into(), SeqCst);
+    pub(super) fn count_consumed(&self, source: usize, way: Way, count: u32) {
+        self.arrived[source].add(way, count);
     }
 
     /// Returns whether a caller of `finished` should try again.
@@ -64,6 +86,10 @@ impl Ledger {
     }
 }
 
-fn total(counters: &[Counter]) -> u64 {
-    counters.iter().map(|counter| counter.load(SeqCst)).fold(0, u64::wrapping_add)
+fn total(totals: &[Total]) -> u64 {
+    totals
+        .iter()
+        .flat_map(|total| &total.0)
+        .map(|counter| counter.load(SeqCst))
+        .fold(0, u64::wrapping_add)
 }

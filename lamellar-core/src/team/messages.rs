@@ -33,8 +33,12 @@ impl Team {
     /// # Errors
     /// `pe` is not in the team or has failed, or the message is too large or cannot be encoded.
     #[inline]
-    pub async fn send<M: ActiveMessage + Registered>(&self, pe: usize, message: M) -> Result<()> {
-        poll_fn(move |cx| self.poll_send(pe, M::handler().id(), &message, cx)).await
+    pub fn send<M: ActiveMessage + Registered>(
+        &self,
+        pe: usize,
+        message: M,
+    ) -> impl Future<Output = Result<()>> + Send {
+        poll_fn(move |cx| self.poll_send(pe, M::handler().id(), &message, cx))
     }
 
     #[inline]

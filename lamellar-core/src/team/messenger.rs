@@ -71,8 +71,8 @@ impl<M: ActiveMessage> Messenger<M> {
 
     /// As [`Team::send`].
     #[inline]
-    pub async fn send(&self, pe: usize, message: M) -> Result<()> {
-        poll_fn(move |cx| self.team.poll_send(pe, self.handler, &message, cx)).await
+    pub fn send(&self, pe: usize, message: M) -> impl Future<Output = Result<()>> + Send {
+        poll_fn(move |cx| self.team.poll_send(pe, self.handler, &message, cx))
     }
 }
 

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+pub(crate) use ledger::Way;
 pub use messenger::Messenger;
 pub use reply::Reply;
 pub(crate) use state::TeamState;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Way};
 use crate::collective::Mailbox;
 use crate::lock::Lock;
 use crate::objects::WORLD;
@@ -95,20 +95,20 @@ impl TeamState {
     }
 
     #[inline]
-    pub(crate) fn count_sent(&self, pe: usize, count: u32) {
-        self.and_world().for_each(|team| team.ledger.count_sent(pe, count));
+    pub(crate) fn count_sent(&self, pe: usize, way: Way, count: u32) {
+        self.and_world().for_each(|team| team.ledger.count_sent(pe, way, count));
     }
 
     /// Counts messages whose handlers are yet to run.
     #[inline]
-    pub(crate) fn count_arrived(&self, source: usize, count: u32) {
-        self.and_world().for_each(|team| team.ledger.count_arrived(source, count));
+    pub(crate) fn count_arrived(&self, source: usize, way: Way, count: u32) {
+        self.and_world().for_each(|team| team.ledger.count_arrived(source, way, count));
     }
 
     /// Counts records that needed no handler, and have been dealt with.
     #[inline]
-    pub(crate) fn count_consumed(&self, source: usize, count: u32) {
-        self.and_world().for_each(|team| team.ledger.count_consumed(source, count));
+    pub(crate) fn count_consumed(&self, source: usize, way: Way, count: u32) {
+        self.and_world().for_each(|team| team.ledger.count_consumed(source, way, count));
     }
 
     /// Counts messages whose handlers have ended.
