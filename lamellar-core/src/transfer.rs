@@ -16,8 +16,9 @@ use crate::{Result, Team};
 /// The longest slice that is cheaper to send unasked.
 pub(crate) const EAGER: usize = 16 << 10;
 
-/// A pull into scratch memory, which should stay in the second-level cache.
-const STAGED_PULL: usize = 128 << 10;
+/// A pull into scratch memory, which should stay in the second-level cache. Shorter ones lose
+/// more to system calls than they gain.
+const STAGED_PULL: usize = 512 << 10;
 /// A pull into place. Between two, the thread does its other work.
 const DIRECT_PULL: usize = 4 << 20;
 const LONGEST_PIECE: usize = 64 << 10;
@@ -161,10 +162,10 @@ impl<'a, L: Line> Fetcher<'a, L> {
         let Some(Folding { fold, .. }) = folding else {
             return engine.transport.pull(pe, address, into);
         };
-        if self.scratch.len() < into.len() {
-            engine.pool.give(std::mem::replace(&mut self.scratch, engine.pool.take(into.len())));
-            self.scratch.resize(into.len(), 0);
+        if self.scratch.is_empty() {
+            self.scratch = engine.pool.take_scratch();
         }
+        self.scratch.resize(self.scratch.len().max(into.len()), 0);
         let staged = &mut self.scratch[..into.len()];
         let is_pulled = engine.transport.pull(pe, address, staged);
         if is_pulled {
@@ -178,7 +179,7 @@ impl<'a, L: Line> Fetcher<'a, L> {
     }
 
     pub(crate) async fn finish(self) -> Result<()> {
-        self.line.team().engine().pool.give(self.scratch);
+        self.line.team().engine().pool.give_scratch(self.scratch);
         for lender in self.unconfirmed {
             self.line.receive(lender, Step::Confirmation).await?;
         }

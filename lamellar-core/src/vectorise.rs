@@ -6,14 +6,25 @@
 #[inline]
 pub(crate) fn vectorised(work: impl FnOnce()) {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
+    {
+        #[target_feature(enable = "avx512f,avx512bw")]
+        fn with_avx512(work: impl FnOnce()) {
+            work();
+        }
+
         #[target_feature(enable = "avx2")]
         fn with_avx2(work: impl FnOnce()) {
             work();
         }
 
-        // SAFETY: this processor has AVX2.
-        return unsafe { with_avx2(work) };
+        if is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw") {
+            // SAFETY: this processor has both features.
+            return unsafe { with_avx512(work) };
+        }
+        if is_x86_feature_detected!("avx2") {
+            // SAFETY: this processor has AVX2.
+            return unsafe { with_avx2(work) };
+        }
     }
     work();
 }

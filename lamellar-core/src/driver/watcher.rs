@@ -13,6 +13,11 @@ use crate::engine::Engine;
 
 const TICK: Duration = Duration::from_millis(1);
 
+/// A tick interrupts a busy core, which in a virtual machine costs several percent of a
+/// millisecond. So once a driver has been stepping for a number of ticks, they come less often.
+const DRIVEN_TICKS: u32 = 8;
+const SLOW_TICK: Duration = Duration::from_millis(4);
+
 #[derive(Default)]
 pub(super) struct Watcher {
     /// Whether it has stopped ticking, or is about to.
@@ -52,12 +57,14 @@ impl Watcher {
 fn watch(crew: &Crew, engine: &Engine) {
     let steps = || (crew.caller_steps.load(Relaxed), crew.worker_steps.load(Relaxed));
     let is_stopped = || crew.stopped.load(SeqCst);
+    let mut driven_ticks = 0u32;
     while !is_stopped() {
         let steps_before = steps();
-        thread::park_timeout(TICK);
+        thread::park_timeout(if driven_ticks < DRIVEN_TICKS { TICK } else { SLOW_TICK });
         engine.tick(Instant::now());
 
         let is_driven = steps() != steps_before;
+        driven_ticks = if is_driven { driven_ticks.saturating_add(1) } else { 0 };
         let is_unattended = !is_driven && !crew.has_listener();
         if is_unattended {
             engine.communicate();
@@ -77,6 +84,7 @@ fn watch(crew: &Crew, engine: &Engine) {
                 thread::park();
             }
             dormant.store(false, SeqCst);
+            driven_ticks = 0;
         }
     }
 }
