@@ -11,7 +11,7 @@ use crate::rows::{Row, alone};
 
 pub const ROWS: [Row; 3] = [
     alone("clean release build", 1, "CPU s", "", 90.0),
-    alone("crates in that build", 1, "crates", "", 60.0),
+    alone("packages in that build", 1, "crates", "", 60.0),
     alone("rebuild after an edit", 1, "CPU s", "", 5.0),
 ];
 

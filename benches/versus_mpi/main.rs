@@ -8,6 +8,7 @@ mod collectives;
 mod costs;
 mod launch;
 mod messages;
+mod regions;
 mod rows;
 mod sample;
 

@@ -3,7 +3,7 @@
 use lamellar::World;
 
 use crate::buffer::MIB;
-use crate::{collectives, costs, messages};
+use crate::{collectives, costs, messages, regions};
 
 pub struct Row {
     pub name: &'static str,
@@ -56,6 +56,10 @@ pub const ROWS: &[Row] = &[
     versus("1 MiB message", 2, "GB/s", "send_bw", RateRatio(0.15)),
     versus("barrier", 2, "µs", "barrier", TimeRatio(1.5)),
     versus("barrier", 8, "µs", "barrier", TimeRatio(1.25)),
+    versus("put, 8 bytes", 2, "µs", "put_lat", TimeRatio(1.0)),
+    versus("fetch-add", 2, "µs", "fadd_lat", TimeRatio(1.0)),
+    versus("put, 1 MiB", 2, "GB/s", "put_bw", RateRatio(0.9)),
+    versus("get, 1 MiB", 2, "GB/s", "get_bw", RateRatio(0.9)),
     versus("all-reduce, 8 bytes", 2, "µs", "allreduce_8", TimeRatio(1.5)),
     versus("all-reduce, 1 MiB", 2, "µs", "allreduce_1m_inplace", TimeRatio(1.0)),
     versus("all-reduce, 64 MiB", 2, "µs", "allreduce_64m_inplace", TimeRatio(1.0)),
@@ -82,6 +86,10 @@ pub async fn run_case(world: World, case: String) -> lamellar::Result<()> {
         "bcast_1m" => collectives::broadcast(&world).await?,
         "allgather_1m" => collectives::all_gather(&world).await?,
         "alltoall_1m" => collectives::all_to_all(&world).await?,
+        "put_lat" => regions::put_latency(&world).await?,
+        "fadd_lat" => regions::fetch_add_latency(&world).await?,
+        "put_bw" => regions::put_bandwidth(&world).await?,
+        "get_bw" => regions::get_bandwidth(&world).await?,
         "idle" => costs::waiting_cpu(&world).await?,
         "flood" => costs::flood_memory(&world).await?,
         _ => panic!("there is no case `{case}`"),

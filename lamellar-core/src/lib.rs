@@ -4,6 +4,7 @@
 
 mod codec;
 mod collective;
+mod darc;
 mod driver;
 mod engine;
 mod error;
@@ -13,6 +14,7 @@ mod number;
 mod objects;
 pub mod op;
 mod post;
+mod region;
 mod registry;
 mod team;
 pub mod time;
@@ -22,11 +24,16 @@ mod wakers;
 mod world;
 
 pub use codec::Value;
+pub use darc::Darc;
 pub use error::{Error, ErrorKind, Result};
 pub use message::{ActiveMessage, AmContext, Registered};
 pub use number::{Number, Remote};
 pub use op::ReduceOp;
 pub use post::Received;
+pub use region::{
+    AtomicInteger, AtomicNumber, MemoryRegion, OneSidedMemoryRegion, RdmaInput, RdmaOutput,
+    SharedMemoryRegion, Signal,
+};
 pub use team::{Messenger, Reply, Task, Team};
 pub use world::{Backend, World, WorldBuilder};
 

@@ -19,6 +19,8 @@ pub(crate) mod sealed {
 
     /// Integers wrap. The smaller or larger of a NaN and a number is the number.
     pub trait Arithmetic {
+        const IS_FLOAT: bool;
+
         fn plus(self, other: Self) -> Self;
         fn times(self, other: Self) -> Self;
         fn smaller(self, other: Self) -> Self;
@@ -35,10 +37,11 @@ macro_rules! numbers {
     (integers: $($integer:ty)*; floats: $($float:ty)*) => {
         $(
             impl sealed::Integer for $integer {}
-            numbers!($integer: Self::wrapping_add, Self::wrapping_mul, Ord::min, Ord::max);
+            numbers!($integer: false, Self::wrapping_add, Self::wrapping_mul, Ord::min, Ord::max);
         )*
         // `f32::min` leaves the sign of a zero open, and so could differ between PEs.
         $(numbers!($float:
+            true,
             std::ops::Add::add,
             std::ops::Mul::mul,
             |a: Self, b| if b < a || a.is_nan() { b } else { a },
@@ -48,10 +51,12 @@ macro_rules! numbers {
         const PRIMITIVES: &[(TypeId, fn() -> &'static str)] =
             &[$((TypeId::of::<$integer>(), type_name::<$integer>),)* $((TypeId::of::<$float>(), type_name::<$float>),)*];
     };
-    ($number:ty: $plus:expr, $times:expr, $smaller:expr, $larger:expr) => {
+    ($number:ty: $is_float:expr, $plus:expr, $times:expr, $smaller:expr, $larger:expr) => {
         impl Number for $number {}
 
         impl sealed::Arithmetic for $number {
+            const IS_FLOAT: bool = $is_float;
+
             #[inline]
             fn plus(self, other: Self) -> Self {
                 $plus(self, other)

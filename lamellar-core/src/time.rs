@@ -38,14 +38,14 @@ pub fn timeout<F: Future>(limit: Duration, future: F) -> impl Future<Output = Re
     }
 }
 
-struct Sleep {
+pub(crate) struct Sleep {
     /// `None` is too far away to represent.
     deadline: Option<Instant>,
     alarm_id: Option<u64>,
 }
 
 impl Sleep {
-    fn new(duration: Duration) -> Self {
+    pub(crate) fn new(duration: Duration) -> Self {
         Self { deadline: Instant::now().checked_add(duration), alarm_id: None }
     }
 }

@@ -41,3 +41,22 @@ pub(crate) fn remember(slot: &mut Option<Waker>, waker: &Waker) {
         None => *slot = Some(waker.clone()),
     }
 }
+
+/// Tasks that wait for the same event.
+#[derive(Default)]
+pub(crate) struct WaitList(Vec<Waker>);
+
+impl WaitList {
+    pub(crate) fn add(&mut self, waker: &Waker) {
+        // One task that is polled again and again is among the last few.
+        if !self.0.iter().rev().take(8).any(|known| known.will_wake(waker)) {
+            self.0.push(waker.clone());
+        }
+    }
+
+    pub(crate) fn take(&mut self) -> WakeOnDrop {
+        let mut woken = WakeOnDrop::default();
+        self.0.drain(..).for_each(|waker| woken.add(Some(waker)));
+        woken
+    }
+}

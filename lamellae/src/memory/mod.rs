@@ -1,6 +1,7 @@
 //! Exposed memory: bytes that other PEs read, write and update without their owner's help.
 
 mod atomic;
+mod headroom;
 mod pages;
 
 pub use atomic::{AtomicOp, Width};

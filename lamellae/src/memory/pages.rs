@@ -1,12 +1,16 @@
 //! Mapped memory that others may change at any time.
 
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::io::Errno;
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+use super::headroom::headroom;
 
 use crate::error::Context;
 use crate::{Error, ErrorKind, Result};
@@ -38,6 +42,10 @@ pub(crate) trait Word {}
 impl Word for AtomicU32 {}
 impl Word for AtomicU64 {}
 
+/// Memory that is left for everything else.
+const RESERVE: u64 = 32 << 20;
+const COMMIT_STEP: usize = 8 << 20;
+
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 impl Pages {
@@ -64,6 +72,49 @@ impl Pages {
         let start = mapped.cannot(format_args!("map {len} bytes"))?;
         let _mapping = Arc::new(Mapping { address: start.expose_provenance(), len });
         Ok(Self { start: NonNull::new(start.cast()).expect("mmap returns no null"), len, _mapping })
+    }
+
+    /// Checks that the host and this process's cgroups can spare `len` more bytes.
+    ///
+    /// # Errors
+    /// They cannot. Mapping them would succeed, but touching them could get a process killed.
+    pub fn check_headroom(len: usize) -> Result<()> {
+        match headroom().map(|bytes| bytes.saturating_sub(RESERVE)) {
+            Some(left) if left < len as u64 => {
+                let message = format!(
+                    "{len} bytes are needed, but the host or its cgroup has {left} to spare"
+                );
+                Err(Error::new(ErrorKind::OutOfMemory, message))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes the memory behind a fresh mapping now, so that a shortage is an error and not a
+    /// signal later. It goes in steps, because other processes may be doing the same.
+    ///
+    /// # Errors
+    /// The memory runs out.
+    pub fn commit(&self) -> Result<()> {
+        for at in (0..self.len).step_by(COMMIT_STEP) {
+            if at > 0 {
+                Self::check_headroom(self.len - at)?;
+            }
+            let len = COMMIT_STEP.min(self.len - at);
+            // SAFETY: populating pages changes none of their contents.
+            match unsafe {
+                mm::madvise(self.locate(at, len)?.as_ptr().cast(), len, Advice::LinuxPopulateWrite)
+            } {
+                // Before Linux 5.14, pages have to be written.
+                Err(Errno::INVAL) => {
+                    (at..at + len).step_by(4096).try_for_each(|page| self.write(page, &[0]))?
+                }
+                outcome => outcome
+                    .map_err(|_| Errno::NOMEM)
+                    .cannot(format_args!("take {} bytes", self.len))?,
+            }
+        }
+        Ok(())
     }
 
     /// The number of bytes.
@@ -109,9 +160,16 @@ impl Pages {
     /// The range is out of bounds.
     #[inline]
     pub fn read(&self, at: usize, out: &mut [u8]) -> Result<()> {
+        // SAFETY: `read_uninit` writes only initialised bytes.
+        self.read_uninit(at, unsafe { &mut *(ptr::from_mut(out) as *mut [MaybeUninit<u8>]) })
+    }
+
+    /// As [`read`](Self::read), into memory that need not be initialised, and then is.
+    #[inline]
+    pub fn read_uninit(&self, at: usize, out: &mut [MaybeUninit<u8>]) -> Result<()> {
         let from = self.locate(at, out.len())?;
         // SAFETY: `locate` checked the source, and the target is a live, exclusive slice.
-        unsafe { opaque_copy(out.as_mut_ptr(), from.as_ptr(), out.len()) };
+        unsafe { opaque_copy(out.as_mut_ptr().cast(), from.as_ptr(), out.len()) };
         Ok(())
     }
 
@@ -129,9 +187,12 @@ impl Pages {
     /// The atomic at byte `at`, if it is in bounds and aligned.
     #[inline]
     pub(crate) fn word<W: Word>(&self, at: usize) -> Option<&W> {
-        let word = self.address(at, size_of::<W>())?.cast::<W>();
+        let word = self
+            .address(at, size_of::<W>())
+            .map(NonNull::cast::<W>)
+            .filter(|word| word.is_aligned())?;
         // SAFETY: it is in bounds, aligned and mapped while `self` lives, and `W` is a `Word`.
-        word.is_aligned().then(|| unsafe { word.as_ref() })
+        Some(unsafe { word.as_ref() })
     }
 
     /// The address of byte `at`, if `len` bytes fit there.

@@ -5,6 +5,7 @@
 
 mod agreement;
 mod call;
+mod constructor;
 mod mailbox;
 mod movement;
 mod quiesce;

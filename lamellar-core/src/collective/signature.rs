@@ -28,6 +28,8 @@ collectives! {
     SplitByHost = "`split_by_host`",
     Subteam = "`subteam`",
     Register = "`register`",
+    NewDarc = "`Darc::new`",
+    NewRegion = "`SharedMemoryRegion::new`",
     Broadcast = "`broadcast`",
     Gather = "`gather`",
     AllGather = "`all_gather`",

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::Waker;
 
 use crate::lock::Lock;
+use crate::wakers::WaitList;
 
 use super::frame::{Header, Kind};
 use super::work::Batch;
@@ -62,7 +63,7 @@ pub(super) struct Flow {
 
 #[derive(Default)]
 struct HeldBack {
-    senders: Vec<Waker>,
+    senders: WaitList,
     batches: Vec<Batch>,
 }
 
@@ -88,9 +89,7 @@ impl Engine {
             drop(held_back);
             return waker.wake_by_ref();
         }
-        if !held_back.senders.iter().rev().take(8).any(|known| known.will_wake(waker)) {
-            held_back.senders.push(waker.clone());
-        }
+        held_back.senders.add(waker);
         drop(held_back);
         self.about_to_wait();
     }
@@ -182,8 +181,7 @@ impl Engine {
         let batches =
             if self.is_overflowing() { Vec::new() } else { std::mem::take(&mut held_back.batches) };
         // Woken even in an overflow, since the peer that one waits for may have gone.
-        let mut senders = crate::wakers::WakeOnDrop::default();
-        held_back.senders.drain(..).for_each(|sender| senders.add(Some(sender)));
+        let _woken = held_back.senders.take();
         drop(held_back);
         batches.into_iter().for_each(|batch| self.enqueue_batch(batch));
     }

@@ -36,10 +36,16 @@ pub(crate) enum Kind {
     Letter,
     /// A later step of a tagged transfer. `count` is the step.
     Talk,
+    /// Puts, gets and atomics, each after a request number.
+    Access,
+    /// Their results, each after a request number. Unlike replies, these are not counted.
+    Outcome,
+    /// A region of the team has been written while its owner slept.
+    Alarm,
 }
 
 impl Kind {
-    const ALL: [Self; 14] = [
+    const ALL: [Self; 17] = [
         Self::Send,
         Self::Forward,
         Self::Request,
@@ -54,6 +60,9 @@ impl Kind {
         Self::Destroy,
         Self::Letter,
         Self::Talk,
+        Self::Access,
+        Self::Outcome,
+        Self::Alarm,
     ];
 
     #[inline]

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use lamellae::Event;
 
-use super::Engine;
 use super::frame::{self, Header, Kind};
 use super::work::Batch;
+use super::{Engine, Lane, REQUEST_WEIGHT};
 use crate::objects::WORLD;
 use crate::team::{TeamState, Way};
-use crate::{Team, post};
+use crate::{Team, post, region};
 
 /// For each peer, the long batch whose pieces are arriving.
 pub(super) type Assemblies = Box<[Vec<u8>]>;
@@ -109,9 +109,21 @@ impl Engine {
     #[inline]
     fn deliver(&self, source: usize, team: Option<&Arc<TeamState>>, header: Header, body: &[u8]) {
         match (header.tag.kind(), team) {
-            (Kind::Reply | Kind::Failure, _) => {
-                self.accept_replies(source, team.unwrap_or(&self.world), header, body)
+            (Kind::Reply | Kind::Failure | Kind::Access, _) => {
+                let team = team.unwrap_or(&self.world);
+                match header.tag.kind() {
+                    Kind::Access => region::serve_accesses(self, source, body),
+                    _ => self.accept_replies(source, team, header, body),
+                }
+                team.count_consumed(source, Way::Batched, header.count);
+                self.release(
+                    source,
+                    Lane::Free,
+                    body.len() as u64 + u64::from(header.count) * REQUEST_WEIGHT,
+                );
             }
+            (Kind::Outcome, _) => self.accept_replies(source, &self.world, header, body),
+            (Kind::Alarm, Some(team)) => team.ring_alarm(),
             (Kind::Letter, _) => {
                 post::accept_letter(self, team.map(|team| &team.post), source, header, body)
             }

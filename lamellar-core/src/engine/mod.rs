@@ -40,6 +40,7 @@ pub(crate) use outbox::{Admission, Route};
 pub(crate) use work::Role;
 
 use crate::objects::Objects;
+use crate::region::Heap;
 use crate::team::TeamState;
 use crate::{Error, Team};
 use pe_set::PeSet;
@@ -83,6 +84,7 @@ pub(crate) struct Engine {
     pub(crate) pool: pool::Pool,
     pub(crate) world: Arc<TeamState>,
     pub(crate) objects: Objects,
+    pub(crate) heap: Heap,
     /// Whether to use the transport's one-sided paths, where it has them.
     pub(crate) rdma: bool,
     limits: Limits,
@@ -167,6 +169,7 @@ impl Engine {
             work: work::WorkQueue::new(parts.most_threads),
             troubles: Lock::default(),
             objects: Objects::default(),
+            heap: Heap::default(),
             rdma: parts.rdma,
             closed: AtomicBool::new(false),
         };

@@ -139,6 +139,22 @@ impl Engine {
         })
     }
 
+    /// Adds a request of the runtime's own.
+    pub(crate) fn append_bytes(
+        &self,
+        route: Route<'_>,
+        id: RequestId,
+        [head, body]: [&[u8]; 2],
+    ) -> Result<Admission> {
+        self.add_record(route, |outbox| {
+            let start = outbox.buffer.len();
+            let parts = [&[0; PREFIX][..], &id.0.to_ne_bytes(), head, body];
+            parts.iter().for_each(|part| outbox.buffer.extend_from_slice(part));
+            outbox.end_record(start, None, route.pe);
+            Ok(())
+        })
+    }
+
     #[inline(always)]
     fn add_record(
         &self,

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use super::Engine;
-use super::credit::{Lane, REQUEST_WEIGHT};
+
 use super::frame::{self, Header, Kind, Record, RequestId};
 use super::held::Held;
-use crate::team::{TeamState, Way};
+use crate::team::TeamState;
 use crate::wakers::{WakeOnDrop, remember};
 use crate::{Error, Result, Value, codec};
 
@@ -186,12 +186,6 @@ impl Engine {
         drop(requests);
         // What their end sets off must be counted before these replies are.
         unwanted.into_iter().for_each(|outcome| self.discard(outcome));
-        team.count_consumed(source, Way::Batched, header.count);
-        self.release(
-            source,
-            Lane::Free,
-            body.len() as u64 + u64::from(header.count) * REQUEST_WEIGHT,
-        );
     }
 
     /// Wakes everything that awaits `pe`, whose departure has been recorded.

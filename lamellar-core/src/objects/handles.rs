@@ -7,7 +7,7 @@
 use std::cell::RefCell;
 use std::thread::LocalKey;
 
-use serde::{Deserialize, Deserializer, Serializer, de, ser};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::Hold;
 use crate::engine::Engine;
@@ -79,7 +79,23 @@ pub(crate) fn deserialize<'de, D: Deserializer<'de>, H>(
     make(hold).ok_or_else(|| de::Error::custom(format_args!("the handle is not a `{what}`")))
 }
 
-/// What follows a value that holds handles: their ids, in order, and then their number.
+/// A handle as a field of something larger.
+pub(crate) struct Listed<H>(pub(crate) H);
+
+impl Serialize for Listed<&Hold> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serialize(self.0, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Listed<Hold> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserialize(deserializer, "handle", |hold| Some(Self(hold)))
+    }
+}
+
+/// What follows a value that holds handles: for each in order of id, that id, its team's and its
+/// description, and then the length of all that.
 pub(crate) struct Trailer(Vec<Hold>);
 
 impl Trailer {
@@ -102,11 +118,17 @@ impl Trailer {
 
     /// Counts the handles as sent to `pe`, and appends the trailer.
     pub(crate) fn lend(self, pe: usize, record: &mut Vec<u8>) {
+        let start = record.len();
         for hold in &self.0 {
             hold.lend(pe);
-            record.extend(hold.id.to_ne_bytes());
+            record.extend_from_slice(bytemuck::bytes_of(&[
+                hold.id,
+                hold.members.id,
+                hold.description.len() as u64,
+            ]));
+            record.extend_from_slice(&hold.description);
         }
-        record.extend(self.0.len().to_ne_bytes());
+        record.extend(start.abs_diff(record.len()).to_ne_bytes());
     }
 
     /// Takes over the handles of a record from `source`, and returns the rest of it too.
@@ -115,16 +137,14 @@ impl Trailer {
         engine: &Engine,
         source: usize,
     ) -> (&'a [u8], Vec<Hold>) {
-        let (rest, count) = record.split_last_chunk().expect("the record has a trailer");
-        let (value, ids) =
-            rest.split_at(rest.len() - usize::from_ne_bytes(*count) * size_of::<u64>());
-        (
-            value,
-            ids.as_chunks()
-                .0
-                .iter()
-                .filter_map(|&id| engine.adopt(u64::from_ne_bytes(id), source))
-                .collect(),
-        )
+        let (rest, len) = record.split_last_chunk().expect("the record has a trailer");
+        let (value, mut entries) = rest.split_at(rest.len() - usize::from_ne_bytes(*len));
+        let mut holds = Vec::new();
+        while let Some(entry) = entries.split_off(..size_of::<[u64; 3]>()) {
+            let [id, team, described]: [u64; 3] = bytemuck::pod_read_unaligned(entry);
+            let description = entries.split_off(..described as usize).expect("the entry is whole");
+            holds.extend(engine.adopt_described(id, team, description, source));
+        }
+        (value, holds)
     }
 }

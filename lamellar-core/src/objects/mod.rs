@@ -12,6 +12,9 @@
 //! root has no handle and no debtor, it tells the members to drop their parts. All these frames
 //! count as work, so `quiesce` waits for them.
 //!
+//! A *solitary* object has a part on its root only. Another member makes an entry for it from the
+//! description that comes with a handle, and removes that when it has repaid its last debt.
+//!
 //! No frame can come for a part that does not exist yet, because constructors install their part
 //! and then synchronise.
 
@@ -46,8 +49,10 @@ pub(crate) struct Objects {
 
 pub(crate) struct Object {
     pub(crate) id: u64,
-    /// The PEs that have a part. A team is the object whose id is that of its members.
+    /// The PEs that may have a handle. A team is the object whose id is that of its members.
     pub(crate) members: Arc<TeamState>,
+    /// Empty unless the object is solitary.
+    pub(crate) description: Box<[u8]>,
     engine: Weak<Engine>,
     part: Lock<Option<Part>>,
     debts: Lock<Debts>,
@@ -91,6 +96,19 @@ impl Hold {
     }
 }
 
+/// What a user's handle points to.
+pub(crate) struct Handle<P> {
+    /// Dropped before the hold, so that the table's reference is the last.
+    pub(crate) part: Arc<P>,
+    pub(crate) hold: Hold,
+}
+
+impl<P> Handle<P> {
+    pub(crate) fn new(part: Arc<P>, hold: Hold) -> Arc<Self> {
+        Arc::new(Self { part, hold })
+    }
+}
+
 impl std::ops::Deref for Hold {
     type Target = Object;
 
@@ -113,6 +131,27 @@ impl Drop for Hold {
 }
 
 impl Object {
+    fn new(engine: Weak<Engine>, id: u64, members: Arc<TeamState>) -> Self {
+        Self {
+            id,
+            members,
+            description: Box::default(),
+            engine,
+            part: Lock::default(),
+            debts: Lock::default(),
+        }
+    }
+
+    /// This PE's part, if it has one and that is a `P`.
+    pub(crate) fn part<P: Send + Sync + 'static>(&self) -> Option<Arc<P>> {
+        let part = self.part.lock().clone();
+        part?.downcast().ok()
+    }
+
+    fn is_solitary(&self) -> bool {
+        !self.description.is_empty()
+    }
+
     /// Changes the counts, and sends whatever that makes due.
     fn update(&self, change: impl FnOnce(&mut Debts)) {
         let mut debts = self.debts.lock();
@@ -130,7 +169,15 @@ impl Object {
         };
         match released {
             Anchor::None => {}
-            Anchor::Creditor(pe) => *due.entry(pe).or_default() += 1,
+            Anchor::Creditor(pe) => {
+                *due.entry(pe).or_default() += 1;
+                if self.is_solitary() {
+                    engine.objects.forget_if_unused(self.id);
+                }
+            }
+            Anchor::Root if self.is_solitary() => {
+                self.tell(&engine, engine.my_pe, Kind::Destroy, 0)
+            }
             Anchor::Root => {
                 self.members.pes().for_each(|pe| self.tell(&engine, pe, Kind::Destroy, 0))
             }
@@ -147,33 +194,25 @@ impl Object {
 impl Objects {
     /// Makes the world an object that never ends, so that its handles travel like any other.
     pub(crate) fn install_world(&self, engine: &Arc<Engine>, world: Arc<TeamState>) -> Hold {
-        self.insert(
-            engine,
-            WORLD,
-            world,
-            None,
-            Debts { holds: 2, anchor: Anchor::Root, ..Debts::default() },
-        )
+        let debts = Debts { holds: 2, anchor: Anchor::Root, ..Debts::default() };
+        self.insert(Object {
+            debts: Lock::new(debts),
+            ..Object::new(Arc::downgrade(engine), WORLD, world)
+        })
     }
 
-    fn insert(
-        &self,
-        engine: &Arc<Engine>,
-        id: u64,
-        members: Arc<TeamState>,
-        part: Option<Part>,
-        debts: Debts,
-    ) -> Hold {
-        let engine = Arc::downgrade(engine);
-        let object = Arc::new(Object {
-            id,
-            members,
-            engine,
-            part: Lock::new(part),
-            debts: Lock::new(debts),
-        });
-        self.table.lock().insert(id, object.clone());
+    fn insert(&self, object: Object) -> Hold {
+        let object = Arc::new(object);
+        self.table.lock().insert(object.id, object.clone());
         Hold(object)
+    }
+
+    /// Under the table's lock, as `adopt` is, so that it cannot be taken up again meanwhile.
+    fn forget_if_unused(&self, id: u64) {
+        let mut table = self.table.lock();
+        if table.get(&id).is_some_and(|object| matches!(object.debts.lock().anchor, Anchor::None)) {
+            table.remove(&id);
+        }
     }
 
     pub(crate) fn find(&self, id: u64) -> Option<Arc<Object>> {
@@ -220,12 +259,49 @@ impl Engine {
             debts.anchor = Anchor::Root;
             debts.lent = members.pes().filter(|&pe| pe != self.my_pe).map(|pe| (pe, 1)).collect();
         }
-        self.objects.insert(self, id, members, part, debts)
+        self.objects.insert(Object {
+            part: Lock::new(part),
+            debts: Lock::new(debts),
+            ..Object::new(Arc::downgrade(self), id, members)
+        })
+    }
+
+    /// Makes an object that has a part on this PE only. `description` is not empty.
+    pub(crate) fn install_solitary(
+        self: &Arc<Self>,
+        members: Arc<TeamState>,
+        part: Part,
+        description: Vec<u8>,
+    ) -> Hold {
+        self.objects.insert(Object {
+            description: description.into(),
+            part: Lock::new(Some(part)),
+            debts: Lock::new(Debts { holds: 1, anchor: Anchor::Root, ..Debts::default() }),
+            ..Object::new(Arc::downgrade(self), self.fresh_object_id(), members)
+        })
     }
 
     /// Takes over a handle that `source` has lent. It fails only after this PE has shut down.
     pub(crate) fn adopt(&self, id: u64, source: usize) -> Option<Hold> {
-        let object = self.objects.find(id)?;
+        self.adopt_described(id, id, &[], source)
+    }
+
+    /// As `adopt`, for an object of `team` that is solitary if it has a description.
+    fn adopt_described(
+        &self,
+        id: u64,
+        team: u64,
+        description: &[u8],
+        source: usize,
+    ) -> Option<Hold> {
+        let mut table = self.objects.table.lock();
+        if !description.is_empty() && !table.contains_key(&id) {
+            // The root's part keeps the team alive.
+            let team = table.get(&team)?;
+            let object = Object::new(team.engine.clone(), id, team.members.clone());
+            table.insert(id, Arc::new(Object { description: description.into(), ..object }));
+        }
+        let object = table.get(&id)?.clone();
         let mut debts = object.debts.lock();
         debts.holds += 1;
         match debts.anchor {

@@ -76,14 +76,12 @@ impl Team {
         handler: u32,
         message: &M,
     ) -> Reply<M::Output> {
-        let sent = self.to_world(rank).and_then(|pe| {
-            let (engine, tag) = (self.engine(), Tag::new(Kind::Request, handler));
-            let id = engine.open_request(pe);
-            engine
-                .append(Route { pe, team: self, tag, weight: REQUEST_WEIGHT }, Some(id), message)
-                .inspect_err(|_| engine.cancel_request(pe, id))?;
-            Ok(Reply::awaited(engine.clone(), pe, id))
-        });
-        sent.unwrap_or_else(Reply::failed)
+        let pe = match self.to_world(rank) {
+            Ok(pe) => pe,
+            Err(error) => return Reply::failed(error),
+        };
+        let route =
+            Route { pe, team: self, tag: Tag::new(Kind::Request, handler), weight: REQUEST_WEIGHT };
+        Reply::of_request(self.engine(), pe, |id| self.engine().append(route, Some(id), message))
     }
 }

@@ -106,6 +106,12 @@ impl Team {
         self.state().find_rank(pe)
     }
 
+    pub(crate) fn rank_of_member(&self, pe: usize) -> Result<usize> {
+        self.rank_of(pe).ok_or_else(|| {
+            Error::on_pe(ErrorKind::InvalidPe, pe, format!("PE {pe} is outside the team"))
+        })
+    }
+
     pub(crate) fn hold(&self) -> &Hold {
         &self.0.hold
     }
@@ -136,7 +142,7 @@ impl Team {
     }
 
     #[cold]
-    fn no_such_rank(&self, rank: usize) -> Error {
+    pub(crate) fn no_such_rank(&self, rank: usize) -> Error {
         let last = self.num_pes() - 1;
         Error::new(
             ErrorKind::InvalidPe,

@@ -7,8 +7,8 @@ use std::task::{Context, Poll, Waker, ready};
 
 use parking_lot::Mutex;
 
-use crate::engine::Engine;
 use crate::engine::frame::RequestId;
+use crate::engine::{Admission, Engine};
 
 use crate::{Error, Result, Value};
 
@@ -30,10 +30,20 @@ pub struct Reply<T> {
 type Boxed<T> = Pin<Box<dyn Future<Output = Result<T>> + Send>>;
 
 impl<T: Value> Reply<T> {
+    /// Opens a request to `pe`, which `send` sends.
     #[inline]
-    pub(super) fn awaited(engine: Arc<Engine>, pe: usize, id: RequestId) -> Self {
+    pub(crate) fn of_request(
+        engine: &Arc<Engine>,
+        pe: usize,
+        send: impl FnOnce(RequestId) -> Result<Admission>,
+    ) -> Self {
+        let id = engine.open_request(pe);
+        if let Err(error) = send(id) {
+            engine.cancel_request(pe, id);
+            return Self::failed(error);
+        }
         Self {
-            engine: Some(engine),
+            engine: Some(engine.clone()),
             pe,
             id: id.0 as usize,
             poll: Engine::poll_request,

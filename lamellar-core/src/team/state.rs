@@ -1,6 +1,7 @@
 //! What a PE knows about one of its teams.
 
 use std::sync::Arc;
+use std::task::Waker;
 
 use super::ledger::{Ledger, Way};
 use crate::collective::Mailbox;
@@ -8,6 +9,7 @@ use crate::lock::Lock;
 use crate::objects::WORLD;
 use crate::post::PostOffice;
 use crate::registry::Code;
+use crate::wakers::WaitList;
 
 pub(crate) struct TeamState {
     /// The same on every member.
@@ -22,6 +24,8 @@ pub(crate) struct TeamState {
     world: Option<Arc<TeamState>>,
     pub(crate) mailbox: Mailbox,
     pub(crate) post: PostOffice,
+    /// Those that sleep in a region's `wait_until`.
+    sleepers: Lock<WaitList>,
     /// Handlers added by `register`, in the order of the calls.
     pub(crate) registered: Lock<Vec<&'static Code>>,
 }
@@ -46,6 +50,7 @@ impl TeamState {
             mailbox: Mailbox::default(),
             post: PostOffice::default(),
             registered: Lock::default(),
+            sleepers: Lock::default(),
         }
     }
 
@@ -123,5 +128,14 @@ impl TeamState {
     pub(crate) fn wake_all(&self) {
         self.mailbox.wake_all();
         self.post.wake_all();
+        self.ring_alarm();
+    }
+
+    pub(crate) fn wake_on_alarm(&self, waker: &Waker) {
+        self.sleepers.lock().add(waker);
+    }
+
+    pub(crate) fn ring_alarm(&self) {
+        let _woken = self.sleepers.lock().take();
     }
 }

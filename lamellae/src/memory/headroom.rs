@@ -1,0 +1,90 @@
+//! How much more memory this process can touch before the kernel kills something.
+
+use std::fs;
+use std::path::Path;
+
+/// The files of one version of the memory cgroup.
+struct Cgroups {
+    /// What precedes this process's group in `/proc/self/cgroup`.
+    marker: &'static str,
+    mount: &'static str,
+    limit: &'static str,
+    usage: &'static str,
+    /// Lines of `memory.stat` for page cache, which the kernel would give up.
+    reclaimable: [&'static str; 2],
+}
+
+const VERSIONS: [Cgroups; 2] = [
+    Cgroups {
+        marker: "0::/",
+        mount: "sys/fs/cgroup",
+        limit: "memory.max",
+        usage: "memory.current",
+        reclaimable: ["active_file", "inactive_file"],
+    },
+    Cgroups {
+        marker: ":memory:/",
+        mount: "sys/fs/cgroup/memory",
+        limit: "memory.limit_in_bytes",
+        usage: "memory.usage_in_bytes",
+        reclaimable: ["total_active_file", "total_inactive_file"],
+    },
+];
+
+/// The least that the host or any cgroup above this process has left, if any of them says.
+pub(super) fn headroom() -> Option<u64> {
+    headroom_under(Path::new("/"))
+}
+
+fn headroom_under(root: &Path) -> Option<u64> {
+    let read = |path: &Path| fs::read_to_string(path).unwrap_or_default();
+    let host =
+        number_after(&read(&root.join("proc/meminfo")), "MemAvailable:").map(|kib| kib << 10);
+    let membership = read(&root.join("proc/self/cgroup"));
+    let groups = VERSIONS.iter().flat_map(|version| {
+        let own = membership.lines().find_map(|line| Some(line.split_once(version.marker)?.1));
+        own.into_iter().flat_map(|own| Path::new(own).ancestors()).filter_map(move |group| {
+            let file = |name| read(&root.join(version.mount).join(group).join(name));
+            let limit: u64 = file(version.limit).trim().parse().ok()?;
+            let usage: u64 = file(version.usage).trim().parse().ok()?;
+            let statistics = file("memory.stat");
+            let cache =
+                version.reclaimable.iter().filter_map(|name| number_after(&statistics, name)).sum();
+            Some(limit.saturating_sub(usage.saturating_sub(cache)))
+        })
+    });
+    groups.chain(host).min()
+}
+
+fn number_after(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tightest_group_above_the_process_counts() {
+        let root = std::env::temp_dir().join(format!("lamellar-headroom-{}", std::process::id()));
+        let write = |name: &str, text: &str| {
+            fs::create_dir_all(root.join(name).parent().unwrap()).unwrap();
+            fs::write(root.join(name), text).unwrap();
+        };
+        write("proc/meminfo", "MemTotal: 900 kB\nMemAvailable:   100 kB\n");
+        assert_eq!(headroom_under(&root), Some(102_400));
+
+        write("proc/self/cgroup", "0::/job/step\n");
+        write("sys/fs/cgroup/job/step/memory.max", "max\n");
+        write("sys/fs/cgroup/job/memory.max", "9000\n");
+        write("sys/fs/cgroup/job/memory.current", "5000\n");
+        write("sys/fs/cgroup/job/memory.stat", "shmem 7\ninactive_file 200\nactive_file 30\n");
+        assert_eq!(headroom_under(&root), Some(4230));
+
+        write("proc/self/cgroup", "4:memory:/old\n0::/job/step\n");
+        write("sys/fs/cgroup/memory/old/memory.limit_in_bytes", "800\n");
+        write("sys/fs/cgroup/memory/old/memory.usage_in_bytes", "300\n");
+        assert_eq!(headroom_under(&root), Some(500));
+        fs::remove_dir_all(root).unwrap();
+    }
+}

@@ -1,0 +1,283 @@
+//! Put and get. Where the block is mapped, each is one copy in the future's first poll.
+
+use std::ops::{Range, RangeBounds};
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::fence;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use lamellae::memory::Pages;
+
+use super::input::Items;
+use super::output::Room;
+use super::part::{Part, Site};
+use super::view::resolve;
+use super::{MemoryRegion, RdmaInput, RdmaOutput, local, remote};
+use crate::{Error, ErrorKind, Remote, Result};
+
+/// Equal runs of bytes in a block, which lie one after another at the local end.
+#[derive(Clone, Copy)]
+pub(super) struct Runs {
+    offset: usize,
+    len: usize,
+    stride: usize,
+    count: usize,
+}
+
+impl Runs {
+    /// For each run, its offset in the block and its place at the local end.
+    #[inline]
+    pub(super) fn iter(self) -> impl Iterator<Item = (usize, Range<usize>)> + Send {
+        (0..self.count).map(move |index| {
+            (self.offset + index * self.stride, index * self.len..(index + 1) * self.len)
+        })
+    }
+}
+
+/// The local end of a put.
+#[derive(Clone, Copy)]
+pub(super) enum Origin<'a> {
+    Private(&'a [u8]),
+    /// A block, from this offset on.
+    Mapped(&'a Pages, usize),
+}
+
+impl Origin<'_> {
+    #[inline]
+    fn copy(self, place: Range<usize>, to: &Pages, at: usize) -> Result<()> {
+        Ok(match self {
+            Self::Private(bytes) => to.write(at, &bytes[place]),
+            Self::Mapped(from, offset) => to.copy_from(at, from, offset + place.start, place.len()),
+        }?)
+    }
+}
+
+/// The local end of a get.
+pub(super) enum Destination<'a> {
+    Private(&'a mut [u8]),
+    Mapped(&'a Pages, usize),
+}
+
+impl Destination<'_> {
+    #[inline]
+    pub(super) fn fill(&mut self, place: Range<usize>, from: Origin<'_>) -> Result<()> {
+        match (self, from) {
+            (Self::Mapped(to, offset), from) => {
+                from.copy(0..place.len(), to, *offset + place.start)?
+            }
+            (Self::Private(bytes), Origin::Mapped(from, at)) => from.read(at, &mut bytes[place])?,
+            (Self::Private(bytes), Origin::Private(from)) => bytes[place].copy_from_slice(from),
+        }
+        Ok(())
+    }
+}
+
+impl Part {
+    #[inline]
+    fn put_directly(
+        &self,
+        site: &Site,
+        pages: &Pages,
+        runs: Runs,
+        origin: Origin<'_>,
+    ) -> Result<()> {
+        runs.iter().try_for_each(|(at, place)| origin.copy(place, pages, at))?;
+        self.after_copy(site, pages);
+        Ok(())
+    }
+}
+
+impl<T: Remote> MemoryRegion<T> {
+    /// Copies `data` to position `at` on `pe`. When the future is ready, it is in that PE's memory.
+    ///
+    /// Dropping the future early may leave any part of `data` written.
+    #[inline]
+    pub fn put<'a>(
+        &self,
+        pe: usize,
+        at: usize,
+        data: impl Into<RdmaInput<'a, T>>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let data = data.into();
+        self.put_runs(pe, self.one_run(at, data.len()), data)
+    }
+
+    /// As [`put`](Self::put), to every PE that holds a part, this one included.
+    pub fn put_all<'a>(
+        &self,
+        at: usize,
+        data: impl Into<RdmaInput<'a, T>>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let data = data.into();
+        let ranks = self.owner().map_or(0..self.team().num_pes(), |owner| owner..owner + 1);
+        async move { self.put_to_each(ranks, self.one_run(at, data.len())?, &data).await }
+    }
+
+    /// Cuts `data` into runs of `run` items, and puts them at `at`, `at + stride` and so on.
+    ///
+    /// `run` must divide the length of `data`, and `stride` must be at least `run`.
+    pub fn put_strided<'a>(
+        &self,
+        pe: usize,
+        at: usize,
+        run: usize,
+        stride: usize,
+        data: impl Into<RdmaInput<'a, T>>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let data = data.into();
+        self.put_runs(pe, self.strided(at, run, stride, data.len()), data)
+    }
+
+    /// The items in `range` on `pe`.
+    pub fn get(
+        &self,
+        pe: usize,
+        range: impl RangeBounds<usize>,
+    ) -> impl Future<Output = Result<Vec<T>>> + Send {
+        let range = resolve(&range, self.len());
+        async move {
+            let (range, part) = (range?, self.part());
+            if let Some(pages) = part.pages(part.living_site(pe)?) {
+                return local::to_vec(
+                    pages,
+                    self.offset_of(range.start, range.len())?,
+                    range.len(),
+                );
+            }
+            let mut items = local::zeroed(range.len())?;
+            self.get_into(pe, range.start, &mut items).await.map(|()| items)
+        }
+    }
+
+    /// Fills `out` from position `at` on `pe`.
+    #[inline]
+    pub fn get_into<'a>(
+        &self,
+        pe: usize,
+        at: usize,
+        out: impl Into<RdmaOutput<'a, T>>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let out = out.into();
+        self.get_runs(pe, self.one_run(at, out.len()), out)
+    }
+
+    /// Fills `out` with runs of `run` items from `at`, `at + stride` and so on.
+    ///
+    /// `run` must divide the length of `out`, and `stride` must be at least `run`.
+    pub fn get_strided<'a>(
+        &self,
+        pe: usize,
+        at: usize,
+        run: usize,
+        stride: usize,
+        out: impl Into<RdmaOutput<'a, T>>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let out = out.into();
+        self.get_runs(pe, self.strided(at, run, stride, out.len()), out)
+    }
+
+    #[inline]
+    fn one_run(&self, at: usize, len: usize) -> Result<Runs> {
+        Ok(Runs {
+            offset: self.offset_of(at, len)?,
+            len: len * size_of::<T>(),
+            stride: 0,
+            count: 1,
+        })
+    }
+
+    fn strided(&self, at: usize, run: usize, stride: usize, len: usize) -> Result<Runs> {
+        if run == 0 || stride < run || !len.is_multiple_of(run) {
+            let message =
+                format!("{len} items cannot be cut into runs of {run} that start {stride} apart");
+            return Err(Error::new(ErrorKind::OutOfBounds, message));
+        }
+        let count = len / run;
+        if count <= 1 {
+            return self.one_run(at, len);
+        }
+        let offset = self.offset_of(at, (count - 1).saturating_mul(stride).saturating_add(run))?;
+        Ok(Runs { offset, len: run * size_of::<T>(), stride: stride * size_of::<T>(), count })
+    }
+
+    #[inline]
+    async fn put_runs(&self, pe: usize, runs: Result<Runs>, data: RdmaInput<'_, T>) -> Result<()> {
+        let (runs, part) = (runs?, self.part());
+        let site = part.living_site(pe)?;
+        match (part.pages(site), origin_of(&data)?) {
+            // Runs are copied one by one, so an early one could overwrite a later one's source.
+            (Some(pages), Some(origin)) if runs.count == 1 || !self.may_overlap(&data) => {
+                part.put_directly(site, pages, runs, origin)
+            }
+            // Boxed, so that the usual future is small.
+            _ => Box::pin(self.put_to_each(pe..pe + 1, runs, &data)).await,
+        }
+    }
+
+    async fn put_to_each(
+        &self,
+        ranks: Range<usize>,
+        runs: Runs,
+        data: &RdmaInput<'_, T>,
+    ) -> Result<()> {
+        let copy;
+        let origin = match origin_of(data)? {
+            Some(origin) if !self.may_overlap(data) => origin,
+            _ => {
+                let mut items = local::zeroed(data.len())?;
+                data.copy_to(&mut items).await?;
+                copy = items;
+                Origin::Private(cast_slice(&copy))
+            }
+        };
+        let (part, mut unmapped) = (self.part(), Vec::new());
+        for rank in ranks {
+            let site = part.living_site(rank)?;
+            match part.pages(site) {
+                Some(pages) => part.put_directly(site, pages, runs, origin)?,
+                None => unmapped.push(site.pe),
+            }
+        }
+        remote::put(self.id(), part, unmapped, runs, origin).await
+    }
+
+    fn may_overlap(&self, data: &RdmaInput<'_, T>) -> bool {
+        matches!(data.items(), Items::Region(region, _) if self.shares_items_with(region))
+    }
+
+    #[inline]
+    async fn get_runs(&self, pe: usize, runs: Result<Runs>, out: RdmaOutput<'_, T>) -> Result<()> {
+        let (runs, part) = (runs?, self.part());
+        let site = part.living_site(pe)?;
+        let (mut destination, written) = match out.0 {
+            Room::Private(items) => (Destination::Private(cast_slice_mut(items)), None),
+            Room::Region(region) => {
+                let (site, pages) = region.part().local()?;
+                (
+                    Destination::Mapped(pages, region.offset_of(0, 0)?),
+                    Some((region.part(), site, pages)),
+                )
+            }
+        };
+        match part.pages(site) {
+            Some(pages) => runs
+                .iter()
+                .try_for_each(|(at, place)| destination.fill(place, Origin::Mapped(pages, at)))?,
+            None => Box::pin(remote::get(self.id(), part, site.pe, runs, destination)).await?,
+        }
+        fence(Acquire);
+        written.into_iter().for_each(|(part, site, pages)| part.after_copy(site, pages));
+        Ok(())
+    }
+}
+
+/// Where `data` lies, unless it must first be fetched.
+#[inline]
+fn origin_of<'a, T: Remote>(data: &'a RdmaInput<'_, T>) -> Result<Option<Origin<'a>>> {
+    match data.items() {
+        Items::Private(items) => Ok(Some(Origin::Private(cast_slice(items)))),
+        Items::Region(region, rank) => {
+            let (part, offset) = (region.part(), region.offset_of(0, 0)?);
+            Ok(part.pages(part.living_site(rank)?).map(|pages| Origin::Mapped(pages, offset)))
+        }
+    }
+}

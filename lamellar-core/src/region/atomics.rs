@@ -1,0 +1,241 @@
+//! Atomic operations on a region's items. Whoever has the block mapped applies them with the
+//! processor's own instructions, so they are atomic against each other from every PE.
+
+use std::sync::atomic::{AtomicI32, AtomicI64, AtomicIsize, AtomicU32, AtomicU64, AtomicUsize};
+
+use bytemuck::{Pod, Zeroable};
+use lamellae::memory::{AtomicOp, Pages, Width};
+
+use super::part::{Part, Site};
+use super::{MemoryRegion, remote};
+use crate::number::sealed::{Arithmetic, Integer};
+use crate::{Number, Result};
+
+/// The integers and floats of 32 and 64 bits. Sealed.
+pub trait AtomicNumber: Number + sealed::Bits {
+    /// The standard atomic of the same size. For a float it holds the bits.
+    type Atomic: Send + Sync;
+}
+
+/// The integers of 32 and 64 bits. Sealed.
+pub trait AtomicInteger: AtomicNumber + Integer {}
+
+mod sealed {
+    pub trait Bits {
+        /// Says which type an `Update` is for.
+        const CODE: u32;
+
+        fn to_word(self) -> u64;
+        fn from_word(word: u64) -> Self;
+    }
+}
+
+macro_rules! atomic_numbers {
+    ($($code:literal: $number:ty, $bits:ty, $atomic:ty $(, $integer:ident)?;)*) => {
+        $(
+            impl AtomicNumber for $number {
+                type Atomic = $atomic;
+            }
+
+            $(impl $integer for $number {})?
+
+            impl sealed::Bits for $number {
+                const CODE: u32 = $code;
+
+                #[inline]
+                fn to_word(self) -> u64 {
+                    bytemuck::cast::<_, $bits>(self).into()
+                }
+
+                #[inline]
+                fn from_word(word: u64) -> Self {
+                    bytemuck::cast(word as $bits)
+                }
+            }
+        )*
+
+        impl Update {
+            /// Applies it to the word at `at`, and returns the previous one.
+            #[inline]
+            fn apply(self, pages: &Pages, at: usize) -> Result<u64> {
+                match self.number {
+                    $($code => self.apply_to::<$number>(pages, at),)*
+                    _ => unreachable!("an update is for one of these types"),
+                }
+            }
+        }
+    };
+}
+
+atomic_numbers! {
+    0: u32, u32, AtomicU32, AtomicInteger;
+    1: i32, u32, AtomicI32, AtomicInteger;
+    2: u64, u64, AtomicU64, AtomicInteger;
+    3: i64, u64, AtomicI64, AtomicInteger;
+    4: usize, u64, AtomicUsize, AtomicInteger;
+    5: isize, u64, AtomicIsize, AtomicInteger;
+    6: f32, u32, AtomicU32;
+    7: f64, u64, AtomicU64;
+}
+
+const LOAD: u32 = 0;
+const SWAP: u32 = 1;
+const COMPARE_EXCHANGE: u32 = 2;
+const ADD: u32 = 3;
+const MIN: u32 = 4;
+const MAX: u32 = 5;
+const AND: u32 = 6;
+const OR: u32 = 7;
+const XOR: u32 = 8;
+
+/// An atomic operation, in a form that can travel.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Update {
+    action: u32,
+    number: u32,
+    operand: u64,
+    expected: u64,
+}
+
+impl Update {
+    #[inline]
+    fn apply_to<T: AtomicNumber>(self, pages: &Pages, at: usize) -> Result<u64> {
+        let Self { action, operand, expected, .. } = self;
+        let width = if size_of::<T>() == size_of::<u32>() { Width::U32 } else { Width::U64 };
+        let apply = |op| Ok(pages.atomic(at, width, op)?);
+        match action {
+            LOAD => return apply(AtomicOp::Load),
+            SWAP => return apply(AtomicOp::Swap(operand)),
+            COMPARE_EXCHANGE => {
+                return apply(AtomicOp::CompareExchange { current: expected, new: operand });
+            }
+            ADD if !T::IS_FLOAT => return apply(AtomicOp::Add(operand)),
+            _ => {}
+        }
+        let mut current = apply(AtomicOp::Load)?;
+        loop {
+            let with = |operation: fn(T, T) -> T| {
+                operation(T::from_word(current), T::from_word(operand)).to_word()
+            };
+            let new = match action {
+                ADD => with(Arithmetic::plus),
+                MIN => with(Arithmetic::smaller),
+                MAX => with(Arithmetic::larger),
+                AND => current & operand,
+                OR => current | operand,
+                _ => current ^ operand,
+            };
+            match apply(AtomicOp::CompareExchange { current, new })? {
+                previous if previous == current => return Ok(previous),
+                previous => current = previous,
+            }
+        }
+    }
+}
+
+impl Part {
+    #[inline]
+    pub(super) fn update_directly(
+        &self,
+        site: &Site,
+        pages: &Pages,
+        at: usize,
+        update: Update,
+    ) -> Result<u64> {
+        let previous = update.apply(pages, at)?;
+        if update.action != LOAD {
+            self.after_update(site, pages);
+        }
+        Ok(previous)
+    }
+}
+
+macro_rules! updates {
+    ($($(#[$doc:meta])* $name:ident = $action:ident;)*) => {$(
+        $(#[$doc])*
+        #[inline]
+        pub fn $name(&self, pe: usize, at: usize, value: T) -> impl Future<Output = Result<T>> + Send {
+            self.update(pe, at, $action, value, value)
+        }
+    )*};
+}
+
+/// Atomics on the item at `at` on `pe`. They are sequentially consistent, and all but `store` return
+/// the item's previous value.
+impl<T: AtomicNumber> MemoryRegion<T> {
+    /// Reads the item.
+    #[inline]
+    pub fn load(&self, pe: usize, at: usize) -> impl Future<Output = Result<T>> + Send {
+        self.update(pe, at, LOAD, T::zeroed(), T::zeroed())
+    }
+
+    /// Sets the item to `value`.
+    #[inline]
+    pub async fn store(&self, pe: usize, at: usize, value: T) -> Result<()> {
+        self.swap(pe, at, value).await.map(drop)
+    }
+
+    /// Sets the item to `new` if it has the same bits as `current`, which the result then has too.
+    #[inline]
+    pub fn compare_exchange(
+        &self,
+        pe: usize,
+        at: usize,
+        current: T,
+        new: T,
+    ) -> impl Future<Output = Result<T>> + Send {
+        self.update(pe, at, COMPARE_EXCHANGE, new, current)
+    }
+
+    updates! {
+        /// Sets the item to `value`.
+        swap = SWAP;
+        /// Adds `value` to the item. Integers wrap.
+        fetch_add = ADD;
+        /// Sets the item to the smaller of it and `value`.
+        fetch_min = MIN;
+        /// Sets the item to the larger of it and `value`.
+        fetch_max = MAX;
+    }
+
+    #[inline]
+    async fn update(
+        &self,
+        pe: usize,
+        at: usize,
+        action: u32,
+        operand: T,
+        expected: T,
+    ) -> Result<T> {
+        let (offset, part) = (self.offset_of(at, 1)?, self.part());
+        let site = part.living_site(pe)?;
+        let update = Update {
+            action,
+            number: T::CODE,
+            operand: operand.to_word(),
+            expected: expected.to_word(),
+        };
+        let previous = match part.pages(site) {
+            Some(pages) => part.update_directly(site, pages, offset, update),
+            None => remote::update(self.id(), part, site.pe, offset, update).await,
+        };
+        previous.map(T::from_word)
+    }
+}
+
+impl<T: AtomicInteger> MemoryRegion<T> {
+    updates! {
+        /// Sets the item to its bitwise and with `value`.
+        fetch_and = AND;
+        /// Sets the item to its bitwise or with `value`.
+        fetch_or = OR;
+        /// Sets the item to its bitwise exclusive or with `value`.
+        fetch_xor = XOR;
+    }
+}
+
+#[inline]
+pub(super) fn load<T: AtomicNumber>(pages: &Pages, at: usize) -> Result<T> {
+    Update { action: LOAD, ..Update::zeroed() }.apply_to::<T>(pages, at).map(T::from_word)
+}

@@ -1,0 +1,188 @@
+//! The memory behind regions. A long block is a segment of its own; short ones share slabs, so that
+//! they cost no system call.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use lamellae::memory::{Exposed, Memory, Pages};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::engine::Engine;
+
+const SLAB: usize = 1 << 20;
+/// A cache line, so that two regions never share one.
+const SHORTEST_BLOCK: usize = 64;
+const LONGEST_IN_SLAB: usize = SLAB / 8;
+
+/// Segments of other PEs that stay mapped although no region uses them just now.
+const RECENT_WINDOWS: usize = 64;
+
+/// Where a block lies in its owner's exposed memory.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Address {
+    /// Never reused by one PE.
+    segment: u64,
+    key: Vec<u8>,
+    offset: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Heap {
+    open_slabs: Arc<OpenSlabs>,
+    segments_made: AtomicU64,
+    windows: Mutex<Windows>,
+}
+
+/// The slabs that have a vacancy, by block length and then by serial number.
+type OpenSlabs = Mutex<BTreeMap<usize, BTreeMap<u64, Slab>>>;
+
+struct Segment {
+    serial: u64,
+    pages: Pages,
+    /// `None` if peers must send messages.
+    exposed: Option<Box<dyn Exposed>>,
+}
+
+struct Slab {
+    segment: Arc<Segment>,
+    /// Offsets. What is there reads as zero.
+    vacant: Vec<usize>,
+}
+
+#[derive(Default)]
+struct Windows {
+    /// By world rank and segment.
+    known: BTreeMap<(usize, u64), Weak<Pages>>,
+    recent: VecDeque<Arc<Pages>>,
+    /// The size of `known` at which its dead entries are next removed.
+    sweep_at: usize,
+}
+
+/// Zeroed memory, aligned to its length rounded up to a power of two, or to a page.
+pub(super) struct Block {
+    pub(super) pages: Pages,
+    segment: Arc<Segment>,
+    offset: usize,
+    slabs: Option<Arc<OpenSlabs>>,
+}
+
+impl Block {
+    pub(super) fn address(&self) -> Option<Address> {
+        let key = self.segment.exposed.as_ref()?.key();
+        Some(Address { segment: self.segment.serial, key, offset: self.offset })
+    }
+}
+
+impl Engine {
+    fn exposable_memory(&self) -> Option<&dyn Memory> {
+        self.transport.memory().filter(|_| self.rdma)
+    }
+
+    fn new_segment(&self, len: usize) -> Result<Arc<Segment>> {
+        Pages::check_headroom(len)?;
+        let exposed = self.exposable_memory().map(|memory| memory.expose(len)).transpose()?;
+        let pages = exposed
+            .as_ref()
+            .map_or_else(|| Pages::zeroed(len), |exposed| Ok(exposed.pages().clone()))?;
+        Ok(Arc::new(Segment {
+            serial: self.heap.segments_made.fetch_add(1, Relaxed),
+            pages,
+            exposed,
+        }))
+    }
+
+    pub(super) fn allocate(&self, len: usize) -> Result<Block> {
+        if len > LONGEST_IN_SLAB {
+            let segment = self.new_segment(len)?;
+            segment.pages.commit()?;
+            return Ok(Block { pages: segment.pages.clone(), segment, offset: 0, slabs: None });
+        }
+        let len = len.max(SHORTEST_BLOCK).next_power_of_two();
+        let mut by_len = self.heap.open_slabs.lock();
+        let slabs = by_len.entry(len).or_default();
+        if slabs.is_empty() {
+            let segment = self.new_segment(SLAB)?;
+            slabs.insert(
+                segment.serial,
+                Slab { segment, vacant: (0..SLAB).step_by(len).rev().collect() },
+            );
+        }
+        // Filling the oldest lets the others empty.
+        let mut slab = slabs.first_entry().expect("there is an open slab");
+        let (segment, offset) =
+            (slab.get().segment.clone(), slab.get_mut().vacant.pop().expect("it has a vacancy"));
+        if slab.get().vacant.is_empty() {
+            slab.remove();
+        }
+        Ok(Block {
+            pages: segment.pages.slice(offset, len)?,
+            segment,
+            offset,
+            slabs: Some(self.heap.open_slabs.clone()),
+        })
+    }
+
+    /// The `len` bytes at `pe`'s `address`, if this process can map them, and their whole segment,
+    /// which others share for as long as it is kept.
+    pub(super) fn map_block(
+        &self,
+        pe: usize,
+        address: &Address,
+        len: usize,
+    ) -> Option<(Pages, Arc<Pages>)> {
+        let windows = &mut *self.heap.windows.lock();
+        let segment = match windows.known.get(&(pe, address.segment)).and_then(Weak::upgrade) {
+            Some(segment) => segment,
+            None => {
+                // If it cannot be mapped, messages still work.
+                let segment = Arc::new(
+                    self.exposable_memory()?.attach(pe, &address.key).ok()?.mapped()?.clone(),
+                );
+                windows.remember((pe, address.segment), &segment);
+                segment
+            }
+        };
+        Some((segment.slice(address.offset, len).ok()?, segment))
+    }
+}
+
+impl Windows {
+    fn remember(&mut self, name: (usize, u64), segment: &Arc<Pages>) {
+        if self.known.len() >= self.sweep_at {
+            self.known.retain(|_, segment| segment.strong_count() > 0);
+            self.sweep_at = 2 * self.known.len() + RECENT_WINDOWS;
+        }
+        self.known.insert(name, Arc::downgrade(segment));
+        // A longer segment serves one region only.
+        if segment.len() <= SLAB {
+            self.recent.truncate(RECENT_WINDOWS - 1);
+            self.recent.push_front(segment.clone());
+        }
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        let Some(by_len) = &self.slabs else { return };
+        let len = self.pages.len();
+        for at in (0..len).step_by(4096) {
+            self.pages
+                .write(at, &[0; 4096][..len.min(4096)])
+                .expect("the block is whole pages, or less than one");
+        }
+        let mut by_len = by_len.lock();
+        let slabs = by_len.entry(len).or_default();
+        let slab = slabs
+            .entry(self.segment.serial)
+            .or_insert_with(|| Slab { segment: self.segment.clone(), vacant: Vec::new() });
+        slab.vacant.push(self.offset);
+        // The last is kept, so that making and dropping one region in a loop maps nothing.
+        if slab.vacant.len() == SLAB / len && slabs.len() > 1 {
+            slabs.remove(&self.segment.serial);
+        }
+    }
+}

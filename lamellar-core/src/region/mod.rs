@@ -1,0 +1,22 @@
+//! Memory that other PEs put to, get from and update, without its owner's program taking part.
+
+mod access;
+mod atomics;
+mod heap;
+mod input;
+mod kinds;
+mod local;
+mod output;
+mod part;
+mod remote;
+mod signal;
+mod view;
+
+pub use atomics::{AtomicInteger, AtomicNumber};
+pub(crate) use heap::Heap;
+pub use input::RdmaInput;
+pub use kinds::{OneSidedMemoryRegion, SharedMemoryRegion};
+pub use output::RdmaOutput;
+pub(crate) use remote::serve_accesses;
+pub use signal::Signal;
+pub use view::MemoryRegion;

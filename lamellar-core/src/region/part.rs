@@ -1,0 +1,177 @@
+//! What one PE knows of a region: its own block, if it has one, and how to reach the others.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::fence;
+use std::sync::{Arc, OnceLock};
+
+use lamellae::memory::{AtomicOp, Pages, Width};
+use serde::{Deserialize, Serialize};
+
+use super::heap::{Address, Block};
+use crate::engine::frame::{Header, Kind};
+use crate::number::TypeMark;
+use crate::{Error, ErrorKind, Remote, Result, Team};
+
+/// The smallest page size.
+const LARGEST_ALIGNMENT: usize = 4096;
+const CACHE_LINE: usize = 64;
+
+pub(super) struct Part {
+    pub(super) team: Team,
+    pub(super) shape: Shape,
+    /// The rank of the only member that has a block, unless all have.
+    pub(super) owner: Option<usize>,
+    /// One for each member that has a block.
+    sites: Box<[Site]>,
+    _block: Option<Block>,
+}
+
+/// What every block of a region holds.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Shape {
+    item: u64,
+    pub(super) len: usize,
+    /// Where the items are followed, in a cache line of its own, by a word that is set while the
+    /// block's owner sleeps in `wait_until`.
+    alarm_at: usize,
+}
+
+/// One member's block.
+pub(super) struct Site {
+    /// A world rank.
+    pub(super) pe: usize,
+    address: Option<Address>,
+    /// Found on first use. `None` means by messages.
+    mapping: OnceLock<Option<(Pages, Option<Arc<Pages>>)>>,
+}
+
+impl Shape {
+    pub(super) fn of<T: Remote>(len: usize) -> Result<Self> {
+        if align_of::<T>() > LARGEST_ALIGNMENT {
+            let message = format!(
+                "a region's items cannot be aligned to more than {LARGEST_ALIGNMENT} bytes"
+            );
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        let bytes = len
+            .checked_mul(size_of::<T>())
+            .filter(|&bytes| bytes <= isize::MAX as usize)
+            .ok_or_else(|| {
+            Error::new(
+                ErrorKind::OutOfMemory,
+                format!("{len} items of {} bytes are more than any memory", size_of::<T>()),
+            )
+        })?;
+        // Never 0, so that even an empty block is as long, and so as aligned, as an item.
+        let alarm_at = bytes.max(1).next_multiple_of(CACHE_LINE.max(align_of::<T>()));
+        Ok(Self { item: TypeMark::of::<T>().0, len, alarm_at })
+    }
+
+    pub(super) fn holds<T: Remote>(&self) -> bool {
+        self.item == TypeMark::of::<T>().0
+    }
+
+    pub(super) fn block_len(&self) -> usize {
+        self.alarm_at + CACHE_LINE
+    }
+}
+
+impl Part {
+    /// `addresses` has an entry for each member that has a block.
+    pub(super) fn new(
+        team: &Team,
+        shape: Shape,
+        owner: Option<usize>,
+        addresses: Vec<Option<Address>>,
+        block: Option<Block>,
+    ) -> Self {
+        let site = |(index, address)| {
+            let rank = owner.unwrap_or(index);
+            let own = block.as_ref().filter(|_| rank == team.my_pe());
+            let mapping =
+                own.map_or_else(OnceLock::new, |block| Some((block.pages.clone(), None)).into());
+            Site { pe: team.state().pe_of(rank), address, mapping }
+        };
+        let sites = addresses.into_iter().enumerate().map(site).collect();
+        Self { team: team.clone(), shape, owner, sites, _block: block }
+    }
+
+    /// The block of the member with `rank`, whether or not that is still alive.
+    #[inline]
+    pub(super) fn site(&self, rank: usize) -> Result<&Site> {
+        self.sites.get(rank.wrapping_sub(self.owner.unwrap_or(0))).ok_or_else(|| self.no_site(rank))
+    }
+
+    #[cold]
+    fn no_site(&self, rank: usize) -> Error {
+        match self.owner {
+            Some(owner) => Error::new(
+                ErrorKind::InvalidPe,
+                format!("this region lives on PE {owner}, not on PE {rank}"),
+            ),
+            None => self.team.no_such_rank(rank),
+        }
+    }
+
+    #[inline]
+    pub(super) fn living_site(&self, rank: usize) -> Result<&Site> {
+        let site = self.site(rank)?;
+        self.team.engine().departure(site.pe).map_or(Ok(site), |departure| Err(departure.clone()))
+    }
+
+    /// The block's memory, unless it can be reached only by messages.
+    #[inline]
+    pub(super) fn pages<'a>(&self, site: &'a Site) -> Option<&'a Pages> {
+        let map = || {
+            let (block, segment) = self.team.engine().map_block(
+                site.pe,
+                site.address.as_ref()?,
+                self.shape.block_len(),
+            )?;
+            Some((block, Some(segment)))
+        };
+        site.mapping.get_or_init(map).as_ref().map(|(block, _)| block)
+    }
+
+    /// This PE's block.
+    #[inline]
+    pub(super) fn local(&self) -> Result<(&Site, &Pages)> {
+        let site = self.site(self.team.my_pe())?;
+        Ok((site, self.pages(site).expect("a PE's own block is mapped")))
+    }
+
+    /// Completes a copy into `site`'s block.
+    #[inline]
+    pub(super) fn after_copy(&self, site: &Site, pages: &Pages) {
+        fence(SeqCst);
+        self.after_update(site, pages);
+    }
+
+    /// Wakes the block's owner if it sleeps in `wait_until`. The owner sets the alarm and then looks
+    /// at the block; a writer changes the block and then looks at the alarm. So one sees the other.
+    #[inline]
+    pub(super) fn after_update(&self, site: &Site, pages: &Pages) {
+        if self.alarm(pages, AtomicOp::Load) != 0 {
+            self.ring_alarm(site, pages);
+        }
+    }
+
+    #[cold]
+    fn ring_alarm(&self, site: &Site, pages: &Pages) {
+        if self.alarm(pages, AtomicOp::Swap(0)) != 0 {
+            self.team
+                .engine()
+                .transmit(site.pe, &[Header::alone(Kind::Alarm, self.team.id(), 0).as_bytes()]);
+        }
+    }
+
+    pub(super) fn set_alarm(&self, pages: &Pages) {
+        self.alarm(pages, AtomicOp::Swap(1));
+        fence(SeqCst);
+    }
+
+    #[inline]
+    fn alarm(&self, pages: &Pages, op: AtomicOp) -> u64 {
+        pages.atomic(self.shape.alarm_at, Width::U64, op).expect("the block has an alarm")
+    }
+}

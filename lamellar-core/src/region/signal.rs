@@ -1,0 +1,105 @@
+//! Telling a PE that data has arrived, and sleeping until told.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use super::{AtomicNumber, MemoryRegion, RdmaInput};
+use crate::time::Sleep;
+use crate::{Remote, Result};
+
+/// Looks at the item before going to sleep: about a microsecond's worth.
+const SPINS: usize = 200;
+
+/// How often a sleeper looks anyway, for a write through `as_atomics` or a raw slice.
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+
+/// What [`put_with_signal`](MemoryRegion::put_with_signal) does to a word once its data is in place.
+#[derive(Clone, Copy, Debug)]
+pub struct Signal<'a> {
+    words: &'a MemoryRegion<u64>,
+    at: usize,
+    value: u64,
+    adds: bool,
+}
+
+impl<'a> Signal<'a> {
+    /// Sets the item at `at` of `words` to `value`.
+    pub fn set(words: &'a MemoryRegion<u64>, at: usize, value: u64) -> Self {
+        Self { words, at, value, adds: false }
+    }
+
+    /// Adds `value` to the item at `at` of `words`.
+    pub fn add(words: &'a MemoryRegion<u64>, at: usize, value: u64) -> Self {
+        Self { words, at, value, adds: true }
+    }
+}
+
+impl<T: Remote> MemoryRegion<T> {
+    /// [Puts](Self::put) `data`, and then gives `signal` on the same PE. Whoever sees the signal
+    /// sees the data.
+    pub fn put_with_signal<'a>(
+        &self,
+        pe: usize,
+        at: usize,
+        data: impl Into<RdmaInput<'a, T>>,
+        signal: Signal<'_>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let put = self.put(pe, at, data);
+        async move {
+            let Signal { words, at, value, adds } = signal;
+            let rank = words.team().rank_of_member(self.part().site(pe)?.pe)?;
+            words.offset_of(at, 1).and(words.part().site(rank))?;
+            put.await?;
+            if adds {
+                words.fetch_add(rank, at, value).await.map(drop)
+            } else {
+                words.store(rank, at, value).await
+            }
+        }
+    }
+}
+
+impl<T: AtomicNumber> MemoryRegion<T> {
+    /// Sleeps until this PE's item at `at` meets `condition`, and returns it.
+    ///
+    /// Any put or atomic wakes it. A value that is soon overwritten may be missed.
+    ///
+    /// # Errors
+    /// Also if any member of the team fails, since that may be the one that would have written.
+    pub async fn wait_until(
+        &self,
+        at: usize,
+        mut condition: impl FnMut(T) -> bool + Send,
+    ) -> Result<T> {
+        let (part, offset) = (self.part(), self.offset_of(at, 1)?);
+        let (team, (_, pages)) = (part.team.state(), part.local()?);
+        let mut look = || {
+            super::atomics::load(pages, offset)
+                .map(|item| condition(item).then_some(item))
+                .transpose()
+        };
+        if let Some(item) = (0..SPINS).find_map(|_| look()) {
+            return item;
+        }
+        let mut timer = Sleep::new(LOOK_AGAIN);
+        poll_fn(|cx| {
+            if let Some(item) = look() {
+                return Poll::Ready(item);
+            }
+            team.wake_on_alarm(cx.waker());
+            part.set_alarm(pages);
+            let failure = team.mailbox.failed_member();
+            if let Some(outcome) = look().or(failure.map(Err)) {
+                return Poll::Ready(outcome);
+            }
+            while Pin::new(&mut timer).poll(cx).is_ready() {
+                timer = Sleep::new(LOOK_AGAIN);
+            }
+            part.team.engine().about_to_wait();
+            Poll::Pending
+        })
+        .await
+    }
+}

@@ -1,0 +1,173 @@
+//! A handle to part of a region of either kind.
+
+use std::any::type_name;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Bound, Range, RangeBounds};
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use super::heap::Address;
+use super::part::{Part, Shape};
+use crate::objects::handles::Listed;
+use crate::objects::{Handle, Hold};
+use crate::{Error, ErrorKind, Remote, Result, Team, codec};
+
+/// Either a [`SharedMemoryRegion`](crate::SharedMemoryRegion) or a
+/// [`OneSidedMemoryRegion`](crate::OneSidedMemoryRegion), or a sub-region of one. Both deref to it.
+///
+/// Positions count items from the start of this sub-region, and ranks are those of the region's
+/// team. The handle can travel to any member. The memory is freed after the last handle anywhere.
+///
+/// An access that races with a write to the same items leaves or reads unspecified values, and
+/// nothing worse. Once a write's future is ready, whatever is ordered after that sees it: a later
+/// access, a [`barrier`](Team::barrier), a message or a signal.
+///
+/// # Errors
+///
+/// Every access fails, with nothing changed, if it reaches outside the sub-region
+/// ([`OutOfBounds`](ErrorKind::OutOfBounds)) or names a PE that holds no part of it
+/// ([`InvalidPe`](ErrorKind::InvalidPe)). It also fails if that PE has.
+pub struct MemoryRegion<T> {
+    handle: Arc<Handle<Part>>,
+    start: usize,
+    len: usize,
+    item: PhantomData<T>,
+}
+
+/// What a PE needs to reach a one-sided region that it has not seen before.
+pub(super) type Description = (Shape, usize, Option<Address>);
+
+impl<T> MemoryRegion<T> {
+    pub(super) fn whole(handle: Arc<Handle<Part>>) -> Self {
+        Self { start: 0, len: handle.part.shape.len, handle, item: PhantomData }
+    }
+
+    /// The number of items on each PE that holds a part.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no items.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The team whose members can use the region.
+    pub fn team(&self) -> &Team {
+        &self.part().team
+    }
+
+    /// The rank of the PE on which a one-sided region lives, or `None` for a shared one.
+    #[inline]
+    pub fn owner(&self) -> Option<usize> {
+        self.part().owner
+    }
+
+    /// The items in `range`, which is relative to this sub-region.
+    pub fn sub_region(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let range = resolve(&range, self.len)?;
+        Ok(Self { start: self.start + range.start, len: range.len(), ..self.clone() })
+    }
+
+    #[inline]
+    pub(super) fn part(&self) -> &Part {
+        &self.handle.part
+    }
+
+    #[inline]
+    pub(super) fn id(&self) -> u64 {
+        self.handle.hold.id
+    }
+
+    pub(super) fn shares_items_with(&self, other: &Self) -> bool {
+        self.id() == other.id()
+            && self.start < other.start + other.len
+            && other.start < self.start + self.len
+    }
+
+    /// The byte offset in a block of the `len` items at `at`, if they are within this sub-region.
+    #[inline]
+    pub(super) fn offset_of(&self, at: usize, len: usize) -> Result<usize> {
+        if at > self.len || len > self.len - at {
+            return Err(out_of_bounds(at, len, self.len));
+        }
+        Ok((self.start + at) * size_of::<T>())
+    }
+}
+
+/// `range`, if it lies within `len` items.
+pub(super) fn resolve(range: &impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
+    let start = match range.start_bound() {
+        Bound::Included(&start) => start as u128,
+        Bound::Excluded(&before) => before as u128 + 1,
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&last) => last as u128 + 1,
+        Bound::Excluded(&end) => end as u128,
+        Bound::Unbounded => start.max(len as u128),
+    };
+    match end.checked_sub(start) {
+        None => Err(Error::new(
+            ErrorKind::OutOfBounds,
+            format!("the range {start}..{end} ends before it starts"),
+        )),
+        Some(count) if end > len as u128 => Err(out_of_bounds(start, count, len)),
+        Some(_) => Ok(start as usize..end as usize),
+    }
+}
+
+#[cold]
+fn out_of_bounds(at: impl fmt::Display, count: impl fmt::Display, len: usize) -> Error {
+    Error::new(
+        ErrorKind::OutOfBounds,
+        format!("offset {at} with length {count} is out of bounds: there are {len} items"),
+    )
+}
+
+impl<T> Clone for MemoryRegion<T> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { handle: self.handle.clone(), ..*self }
+    }
+}
+
+impl<T> fmt::Debug for MemoryRegion<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MemoryRegion")
+            .field("owner", &self.owner())
+            .field("start", &self.start)
+            .field("len", &self.len)
+            .finish()
+    }
+}
+
+impl<T> Serialize for MemoryRegion<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        // A PE that has no part of the region may have no handle to its team either.
+        let team = self.owner().map(|_| self.team());
+        (Listed(&self.handle.hold), team, self.start, self.len).serialize(serializer)
+    }
+}
+
+impl<'de, T: Remote> Deserialize<'de> for MemoryRegion<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (Listed(hold), team, start, len) =
+            <(Listed<Hold>, Option<Team>, usize, usize)>::deserialize(deserializer)?;
+        let part = hold.part().or_else(|| {
+            let (shape, owner, address): Description = codec::decode(&hold.description).ok()?;
+            let team = team.filter(|team| team.id() == hold.members.id)?;
+            Some(Arc::new(Part::new(&team, shape, Some(owner), vec![address], None)))
+        });
+        let whole = part
+            .filter(|part| part.shape.holds::<T>())
+            .map(|part| Self::whole(Handle::new(part, hold)));
+        let region = whole.and_then(|whole| whole.sub_region(start..start.checked_add(len)?).ok());
+        region.ok_or_else(|| {
+            de::Error::custom(format_args!("the handle is not a region of `{}`", type_name::<T>()))
+        })
+    }
+}
