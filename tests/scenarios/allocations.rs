@@ -9,7 +9,8 @@ use lamellar::Result;
 use lamellar::prelude::*;
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
-static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
+pub static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
+pub static PEAK_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 struct Counting;
 
@@ -20,7 +21,7 @@ static ALLOCATOR: Counting = Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.fetch_add(1, Relaxed);
-        LIVE_BYTES.fetch_add(layout.size(), Relaxed);
+        PEAK_BYTES.fetch_max(LIVE_BYTES.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
         // SAFETY: the caller keeps the contract, which is the same.
         unsafe { System.alloc(layout) }
     }
@@ -33,7 +34,7 @@ unsafe impl GlobalAlloc for Counting {
 }
 
 /// By how much `counter` grows over `work`, when that has been run once before to fill the pools.
-async fn growth(counter: &AtomicUsize, work: impl AsyncFn() -> Result<()>) -> Result<usize> {
+pub async fn growth(counter: &AtomicUsize, work: impl AsyncFn() -> Result<()>) -> Result<usize> {
     work().await?;
     let before = counter.load(Relaxed);
     work().await?;

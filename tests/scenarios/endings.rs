@@ -12,7 +12,7 @@ use lamellar::time::sleep;
 use rustix::process::{Signal, getpid, kill_process};
 
 /// Prints how a call ended, in a form that a test can match.
-fn report<T>(call: &str, result: Result<T>) {
+pub fn report<T>(call: &str, result: Result<T>) {
     match result {
         Ok(_) => println!("{call}: ok"),
         Err(error) => println!("{call}: {:?} {:?}", error.kind(), error.pe()),

@@ -3,7 +3,9 @@
 mod allocations;
 mod endings;
 mod flood;
+mod footprint;
 mod guest;
+mod interruptions;
 
 use std::collections::HashSet;
 use std::process::{self, ExitCode};
@@ -30,12 +32,20 @@ fn main() -> ExitCode {
         "pe-exits" => builder.run(|world| endings::lose_pe_1(world, || process::exit(5))),
         "pe-is-killed" => builder.run(|world| endings::lose_pe_1(world, endings::kill_myself)),
 
+        "skip-all-reduce" => builder.run(interruptions::skip_all_reduce),
+        "forget-broadcast" => builder.run(interruptions::forget_broadcast),
+        "die-in-collective" => builder.run(interruptions::die_in_collective),
+        "die-in-transfer" => builder.run(interruptions::die_in_transfer),
+
         "flood-blocking" => builder.run(|world| flood::main(world, Flood::Blocking)),
         "flood-awaiting" => builder.run(|world| flood::main(world, Flood::Awaiting)),
         "flood-relayed" => builder.run(|world| flood::main(world, Flood::Relayed)),
         "flood-tiny" => builder.run(|world| flood::main(world, Flood::Tiny)),
         "count-allocations" => builder.run(allocations::count_for_sends),
         "drop-replies" => builder.run(allocations::drop_replies),
+        "long-collectives" => builder.run(footprint::long_collectives),
+        "early-sends" => builder.run(footprint::early_sends),
+        "passing-teams" => builder.run(footprint::passing_teams),
 
         other => {
             eprintln!("this program serves the test suite, and has no scenario {other:?}");

@@ -33,6 +33,25 @@ fn a_killed_pe_fails_every_call_that_needs_it() {
     }
 }
 
+fn assert_death_interrupts(scenario: &str, calls: &[&str]) {
+    for rdma in ["on", "off"] {
+        let job = Job::scenario(scenario, PES).in_processes().env("LAMELLAR_RDMA", rdma);
+        let outcome = job.run().expect_failure(&["PE 1", "KILL"]);
+        assert_pe_1_is_blamed(&outcome, calls, "PeerFailed");
+        assert_eq!(outcome.stdout.matches("survivors: ok\n").count(), PES - 1, "{outcome:#?}");
+    }
+}
+
+#[test]
+fn a_death_during_a_long_collective_fails_only_the_teams_of_the_dead() {
+    assert_death_interrupts("die-in-collective", &["all_reduce", "split"]);
+}
+
+#[test]
+fn a_death_during_long_transfers_fails_only_those_that_need_the_dead() {
+    assert_death_interrupts("die-in-transfer", &["send", "receive", "receive any", "later call"]);
+}
+
 #[test]
 fn a_pe_that_exits_gives_the_job_its_code() {
     for job in both_launchers("pe-exits") {

@@ -7,6 +7,7 @@ mod support;
 
 mod barrier;
 mod closures;
+mod collectives;
 mod compilation;
 mod embedding;
 mod encoding;
@@ -23,3 +24,5 @@ mod settings;
 mod shutdown;
 mod sizes;
 mod tasks;
+mod teams;
+mod transfers;

@@ -43,6 +43,23 @@ fn a_reply_dropped_in_select_leaks_nothing() {
 }
 
 #[test]
+fn teams_are_freed() {
+    measure_allocations("passing-teams");
+}
+
+#[test]
+fn scratch_memory_does_not_grow_with_the_slice() {
+    for rdma in ["on", "off"] {
+        Job::scenario("long-collectives", 3).env("LAMELLAR_RDMA", rdma).run().expect_success();
+    }
+}
+
+#[test]
+fn early_sends_do_not_fill_the_receiver() {
+    measure_allocations("early-sends");
+}
+
+#[test]
 fn no_hook_signal_handler_or_pinning_is_imposed() {
     Job::scenario("guest", 2).run().expect_success();
 }

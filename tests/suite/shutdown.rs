@@ -43,3 +43,17 @@ fn leaving_while_the_rest_wait_in_a_barrier_is_a_mismatch() {
     let outcome = Job::scenario("skip-barrier", 3).run().expect_failure(&["barrier"]);
     assert_eq!(outcome.stdout.matches("Mismatch").count(), 2, "{outcome:#?}");
 }
+
+#[test]
+fn leaving_while_the_rest_reduce_shows_both_calls() {
+    let outcome = Job::scenario("skip-all-reduce", 3).run();
+    let outcome = outcome.expect_failure(&["`all_reduce` of 4 × u32 by Sum", "left `main`"]);
+    assert_eq!(outcome.stdout.matches("all_reduce: Mismatch").count(), 2, "{outcome:#?}");
+}
+
+#[test]
+fn leaving_with_a_forgotten_collective_releases_the_rest() {
+    let outcome = Job::scenario("forget-broadcast", 3).run();
+    let outcome = outcome.expect_failure(&["PE 1 left `broadcast`", "unfinished"]);
+    assert_eq!(outcome.stdout, "broadcast: Mismatch Some(1)\n".repeat(2));
+}

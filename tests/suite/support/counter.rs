@@ -16,7 +16,7 @@ impl Counter {
     }
 
     pub fn on(&self, team: &Team) -> &AtomicUsize {
-        &self.0[team.my_pe()]
+        &self.0[team.to_world(team.my_pe()).unwrap()]
     }
 
     /// Returns the new value.

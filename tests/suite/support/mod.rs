@@ -1,6 +1,7 @@
 //! What several topics need.
 
 mod counter;
+pub mod data;
 mod job;
 
 use std::fmt::Debug;
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 
 pub use counter::Counter;
 pub use job::{Job, Outcome, SCENARIOS};
+use lamellar::time::timeout;
 use lamellar::{Error, ErrorKind, Team};
 
 /// How long a test waits for something that should take milliseconds.
@@ -17,6 +19,42 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 pub fn next_pe(team: &Team) -> usize {
     (team.my_pe() + 1) % team.num_pes()
 }
+
+pub fn previous_pe(team: &Team) -> usize {
+    (team.my_pe() + team.num_pes() - 1) % team.num_pes()
+}
+
+/// A team of the same PEs in reverse, which a test may break without failing the world's shutdown.
+pub async fn reversed(team: &Team) -> lamellar::Result<Team> {
+    team.split(0, team.num_pes() - team.my_pe()).await
+}
+
+/// Polls `future` for a while, in which it must not finish.
+pub async fn assert_waits(future: impl Future<Output: Debug>) {
+    expect_error(timeout(Duration::from_millis(50), future).await, ErrorKind::Timeout, "");
+}
+
+/// Makes two tests of an `async fn(World)`: long slices are pulled in one, and sent in the other.
+macro_rules! with_and_without_rdma {
+    (pes = $pes:tt, $(#[$attribute:meta])* $test:ident) => {
+        mod $test {
+            use lamellar::{Result, World};
+
+            #[lamellar::test(pes = $pes, builder = World::builder().rdma(true))]
+            $(#[$attribute])*
+            async fn with_rdma(world: World) -> Result<()> {
+                super::$test(world).await
+            }
+
+            #[lamellar::test(pes = $pes, builder = World::builder().rdma(false))]
+            $(#[$attribute])*
+            async fn without_rdma(world: World) -> Result<()> {
+                super::$test(world).await
+            }
+        }
+    };
+}
+pub(crate) use with_and_without_rdma;
 
 /// Blocks the thread, without a call to the runtime, until `condition` holds.
 #[track_caller]

@@ -1,0 +1,113 @@
+//! Several collectives at once, and on executors other than `main`'s.
+
+use std::thread;
+
+use futures::FutureExt;
+use futures::future::try_join_all;
+use lamellar::Result;
+use lamellar::prelude::*;
+
+use super::serial;
+use crate::support::data::{Affine, Item, LONG, assert_same, combined, joined, junk, noise};
+use crate::support::{next_pe, previous_pe, with_and_without_rdma};
+
+with_and_without_rdma!(pes = [2, 3, 9], the_call_sets_the_order_and_not_the_poll);
+async fn the_call_sets_the_order_and_not_the_poll(world: World) -> Result<()> {
+    let (me, size) = (world.my_pe(), world.num_pes());
+    for len in [1, 100, LONG / 3 / size_of::<Affine>()] {
+        // Two calls with one signature, which only their order tells apart.
+        let [mut first, mut second] = [me, size + me].map(|seed| noise::<Affine>(seed, len));
+        let [mine, mut copied, mut scanned] = [(); 3].map(|()| first.clone());
+        let mut all = junk(len * size);
+        let mut calls = vec![
+            world.all_reduce(&mut first, Affine::then).boxed(),
+            world.all_reduce(&mut second, Affine::then).boxed(),
+            world.broadcast(1, &mut copied).boxed(),
+            world.barrier().boxed(),
+            world
+                .split(0, size - me)
+                .map(|team| team.map(|team| assert_eq!(team.my_pe(), size - 1 - me)))
+                .boxed(),
+            world.all_gather(&mine, &mut all).boxed(),
+            world.scan(&mut scanned, Affine::then).boxed(),
+        ];
+        let messages = async {
+            for index in 0..100 {
+                let echo = remote!(|_, index: usize| -> usize { index });
+                assert_eq!(world.spawn(index % size, echo).await?, index);
+            }
+            Ok(())
+        };
+        calls.push(messages.boxed());
+        calls.rotate_left(me % 8);
+        try_join_all(calls).await?;
+
+        assert_same(&first, &combined(0..size, len));
+        assert_same(&second, &combined(size..2 * size, len));
+        assert_same(&copied, &noise(1, len));
+        assert_same(&all, &joined(0..size, len));
+        assert_same(&scanned, &combined(0..me + 1, len));
+    }
+    Ok(())
+}
+
+#[lamellar::test(pes = [2, 9])]
+async fn hundreds_can_be_in_flight(world: World) -> Result<()> {
+    let size = world.num_pes();
+    let sums = (0..300).map(|term: usize| world.all_reduce_value(term, op::Sum));
+    assert_eq!(try_join_all(sums).await?, Vec::from_iter((0..300).map(|term| term * size)));
+    Ok(())
+}
+
+/// Holds every kind of future across an await, with borrowing closures for operations.
+async fn use_everything(team: Team) -> Result<()> {
+    let (me, size) = (team.my_pe(), team.num_pes());
+    for len in [1, LONG / 8 / size_of::<Affine>()] {
+        serial::every_collective::<Affine>(&team, 0, len).await?;
+    }
+    let modulus = 7;
+    let mut sum = [me];
+    team.all_reduce(&mut sum, |a, b| (a + b) % modulus).await?;
+    assert_eq!(team.all_reduce_value(me, |a, b| (a + b) % modulus).await?, sum[0]);
+
+    // A value need not be `Sync`.
+    let value = std::cell::Cell::new;
+    assert_eq!(team.broadcast_value(0, Some(value(me))).await?.get(), 0);
+    assert_eq!(team.gather_value(0, value(me)).await?.is_some(), me == 0);
+    assert_eq!(team.all_gather_value(value(me)).await?.len(), size);
+    assert_eq!(team.scatter_value(0, (0..size).map(value).collect()).await?.get(), me);
+    assert_eq!(team.all_to_all_value(vec![value(me); size]).await?[0].get(), 0);
+
+    let team = team.split(0, 0).await?.split_by_host().await?;
+    assert_eq!(team.subteam(&[0]).await?.is_some(), me == 0);
+    assert_eq!(generic_library::tour(&team, me).await?.0, me);
+
+    let (outgoing, mut incoming) = (noise::<u8>(me, LONG), junk::<u8>(LONG));
+    futures::try_join!(
+        team.send_slice(next_pe(&team), 0, &outgoing),
+        team.receive_slice(previous_pe(&team), 0, &mut incoming),
+    )?;
+    assert_same(&incoming, &noise(previous_pe(&team), LONG));
+    Ok(())
+}
+
+#[lamellar::test(pes = 3)]
+async fn everything_runs_in_a_handler(world: World) -> Result<()> {
+    let team = world.split(0, 0).await?;
+    if world.my_pe() == 0 {
+        let work = remote!(|cx| -> Result<()> { use_everything(cx.team().clone()).await });
+        team.spawn_all(work).await?.into_iter().collect::<Result<()>>()?;
+    }
+    Ok(())
+}
+
+#[lamellar::test(pes = 3)]
+async fn everything_runs_in_a_tokio_task(world: World) -> Result<()> {
+    let run = move || {
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(2).build().unwrap();
+        runtime.block_on(runtime.spawn(use_everything(Team::clone(&world)))).unwrap()
+    };
+    // The PE's own thread only waits, so that nothing but tokio polls.
+    thread::spawn(run).join().unwrap()
+}

@@ -1,0 +1,63 @@
+//! The collectives on serde values.
+
+use lamellar::prelude::*;
+use lamellar::{ErrorKind, Result};
+
+use crate::support::{expect_error, reversed};
+
+/// Texts of very different sizes: every third is empty, and one is longer than a batch.
+fn text(seed: usize) -> String {
+    format!("{seed},").repeat(if seed == 1 { 100_000 } else { seed % 3 * seed })
+}
+
+fn texts(team: &Team) -> Vec<String> {
+    (0..team.num_pes()).map(text).collect()
+}
+
+#[lamellar::test(pes = [1, 2, 3, 5, 6, 7, 12])]
+async fn from_and_to_every_root(world: World) -> Result<()> {
+    let me = world.my_pe();
+    for root in 0..world.num_pes() {
+        let all = (me == root).then(|| texts(&world));
+        // What the others pass is ignored, whether or not they pass anything.
+        let offered = (me == root || me % 2 == 1).then(|| text(me));
+        assert!(world.broadcast_value(root, offered).await? == text(root));
+        assert!(world.gather_value(root, text(me)).await? == all);
+        assert!(world.scatter_value(root, all.unwrap_or_default()).await? == text(me));
+    }
+    Ok(())
+}
+
+#[lamellar::test(pes = [1, 2, 3, 5, 6, 7, 12])]
+async fn all_gather_and_all_reduce_keep_rank_order(world: World) -> Result<()> {
+    let mine = text(world.my_pe());
+    assert!(world.all_gather_value(mine.clone()).await? == texts(&world));
+    let concatenate = |lower: String, higher: String| lower + &higher;
+    assert!(world.all_reduce_value(mine, concatenate).await? == texts(&world).concat());
+    assert_eq!(world.all_reduce_value(world.my_pe(), op::Max).await?, world.num_pes() - 1);
+    Ok(())
+}
+
+#[lamellar::test(pes = [1, 2, 3, 5, 6, 7, 12])]
+async fn all_to_all_with_one_pe_empty_then_all_then_none(world: World) -> Result<()> {
+    let (me, size) = (world.my_pe(), world.num_pes());
+    for empty in [size - 1..size, 0..size, 0..0] {
+        let block = |from: usize, to: usize| {
+            let is_empty = empty.contains(&from) || empty.contains(&to);
+            vec![from * size + to; if is_empty { 0 } else { 1 + from + 100 * to }]
+        };
+        let incoming = world.all_to_all_value((0..size).map(|to| block(me, to)).collect()).await?;
+        assert_eq!(incoming, Vec::from_iter((0..size).map(|from| block(from, me))));
+    }
+    Ok(())
+}
+
+#[lamellar::test(pes = 3, builder = World::builder().max_message(4096))]
+async fn the_message_limit_holds_for_values_but_not_slices(world: World) -> Result<()> {
+    let team = reversed(&world).await?;
+    let mut data = vec![team.my_pe() as u8; 10_000];
+    team.broadcast(1, &mut data).await?;
+    assert!(data.iter().all(|&byte| byte == 1));
+    expect_error(team.broadcast_value(1, Some(data)).await, ErrorKind::TooLarge, "");
+    Ok(())
+}
