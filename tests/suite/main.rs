@@ -13,6 +13,7 @@ mod embedding;
 mod encoding;
 mod examples;
 mod failures;
+mod heat;
 mod kmer_count;
 mod messages;
 mod panics;
