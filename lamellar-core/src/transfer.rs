@@ -70,20 +70,21 @@ pub(crate) async fn serve(line: &impl Line, mut loans: Vec<(usize, &[u8])>) -> R
         let only = (loans.len() == 1).then(|| loans[0].0);
         let (fetcher, request) =
             poll_fn(|cx| line.poll_receive(only, Step::Request, cx.waker())).await?;
-        let [start, end]: [usize; 2] = bytemuck::pod_read_unaligned(&request);
         let index =
             loans.iter().position(|&(to, _)| to == fetcher).expect("only an offer is answered");
-        let bytes = loans[index].1;
-        line.send(
-            fetcher,
-            if start == end { Step::Confirmation } else { Step::Data },
-            &[&bytes[start..end]],
-        );
-        if end == bytes.len() {
+        if answer(line, fetcher, &request, loans[index].1) {
             loans.swap_remove(index);
         }
     }
     Ok(())
+}
+
+/// Answers one request for `bytes`, and returns whether it is the fetcher's last.
+pub(crate) fn answer(line: &impl Line, fetcher: usize, request: &[u8], bytes: &[u8]) -> bool {
+    let [start, end]: [usize; 2] = bytemuck::pod_read_unaligned(request);
+    let step = if start == end { Step::Confirmation } else { Step::Data };
+    line.send(fetcher, step, &[&bytes[start..end]]);
+    end == bytes.len()
 }
 
 /// Combines the items of one byte slice into another.

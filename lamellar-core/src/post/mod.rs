@@ -2,7 +2,8 @@
 //!
 //! A send posts a *letter* when it is called. A short one carries its data while the receiver has
 //! room for that. Any other carries an offer, and the two sides then hold a *talk* in which the
-//! receiver fetches the data.
+//! receiver fetches the data. A receive that is dropped midway leaves the offer to the next, so the
+//! send lasts until some receive confirms that it has everything.
 
 mod office;
 mod talk;
@@ -13,7 +14,6 @@ pub(crate) use office::{PostOffice, accept_letter};
 use talk::Talk;
 
 use crate::number::TypeMark;
-use crate::transfer;
 use crate::{Error, ErrorKind, Remote, Result, Task, Team};
 
 /// What a receive has matched.
@@ -74,8 +74,8 @@ impl Team {
     /// Receives a slice with this `tag` into the start of `buffer`: from the rank `source`, or with
     /// `None` from any.
     ///
-    /// Receives are matched in the order of the calls. Dropping the future before any data has
-    /// moved loses no message.
+    /// Receives are matched in the order of the calls. Dropping the future loses no message: the
+    /// next receive that fits gets it.
     ///
     /// # Errors
     /// [`Mismatch`](ErrorKind::Mismatch) if the message is longer than `buffer` or of another type;
@@ -125,7 +125,5 @@ impl Team {
 
 async fn lend(talk: Option<Talk>, to: usize, bytes: &[u8]) -> Result<()> {
     let Some(talk) = talk else { return Ok(()) };
-    transfer::serve(&talk, vec![(to, bytes)]).await?;
-    talk.end();
-    Ok(())
+    talk.lend(to, bytes).await
 }

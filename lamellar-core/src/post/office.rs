@@ -13,7 +13,7 @@ use crate::{Error, codec};
 /// Names one side of a talk, on the PE that holds it. Later talks have higher numbers.
 pub(super) type TalkId = u64;
 
-/// The step that ends a talk early, with an error. It is addressed by its sender's side.
+/// The step that ends a talk early, with an error.
 pub(super) const HANG_UP: u32 = u32::MAX;
 
 /// The credit that a letter with `len` bytes of data takes.
@@ -63,7 +63,8 @@ pub(super) struct Side {
     /// A receive's letter, from its match until its future takes it.
     pub(super) letter: Option<Letter>,
     pub(super) wish: Option<Wish>,
-    pub(super) steps: VecDeque<(u32, Held)>,
+    /// Each with the side that sent it, since one send may hear from several receives in turn.
+    pub(super) steps: VecDeque<(u32, TalkId, Held)>,
     pub(super) hung_up: Option<Error>,
     pub(super) waker: Option<Waker>,
 }
@@ -134,10 +135,15 @@ impl Desk {
         woken.add(side.waker.take());
     }
 
-    /// Closes a side. A letter that it never took goes to the next receive.
-    pub(super) fn close(&mut self, id: TalkId, woken: &mut WakeOnDrop) -> Side {
+    /// Closes a side. A letter that it never took, or was still `fetching`, goes to the next receive.
+    pub(super) fn close(
+        &mut self,
+        id: TalkId,
+        fetching: Option<Letter>,
+        woken: &mut WakeOnDrop,
+    ) -> Side {
         let mut side = self.sides.remove(&id).expect("a side is closed once");
-        match (side.letter.take(), side.wish) {
+        match (side.letter.take().or(fetching.filter(|_| side.hung_up.is_none())), side.wish) {
             (Some(letter), _) => self.seek_receive(letter, woken),
             (None, Some(wish)) => self
                 .under(wish.tag, |unmatched| unmatched.receives.retain(|(other, _)| *other != id)),
@@ -190,18 +196,22 @@ impl PostOffice {
         let bytes = engine.hold(body);
         let mut woken = WakeOnDrop::default();
         let desk = &mut *self.0.lock();
-        let peer = Some((source, Some(from)));
-        let side = match to {
-            0 => desk.sides.values_mut().find(|side| side.peer == peer),
-            id => desk.sides.get_mut(&id),
-        };
-        let Some(side) = side else { return desk.withdraw(source, from, &mut woken) };
-        side.peer = peer;
-        match step {
-            HANG_UP => side.hung_up = Some(codec::decode(&bytes).unwrap_or_else(|error| error)),
-            _ => side.steps.push_back((step, bytes)),
+        if step == HANG_UP {
+            let error = codec::decode(&bytes).unwrap_or_else(|error| error);
+            // A send may not know which receive has its offer.
+            let side = match desk.sides.contains_key(&to) {
+                true => desk.sides.get_mut(&to),
+                false => {
+                    desk.sides.values_mut().find(|side| side.peer == Some((source, Some(from))))
+                }
+            };
+            let Some(side) = side else { return desk.withdraw(source, from, &mut woken) };
+            side.hung_up = Some(error);
+            woken.add(side.waker.take());
+        } else if let Some(side) = desk.sides.get_mut(&to) {
+            side.steps.push_back((step, from, bytes));
+            woken.add(side.waker.take());
         }
-        woken.add(side.waker.take());
     }
 
     pub(crate) fn wake_all(&self) {

@@ -12,10 +12,12 @@ use crate::transfer::{self, EAGER, Fetcher, Line, Step};
 use crate::wakers::{WakeOnDrop, remember};
 use crate::{Error, ErrorKind, Result, Team, codec};
 
-/// Unless it [ends](Self::end), the other side is told that it has been dropped.
+/// If it is dropped unfinished, a send hangs up, and a receive leaves its letter to the next.
 pub(super) struct Talk {
     team: Team,
     id: TalkId,
+    /// The offer that a receive is fetching.
+    fetching: Option<Letter>,
     ended: bool,
 }
 
@@ -42,7 +44,7 @@ impl Talk {
         let id =
             team.state().post.0.lock().open(Side { peer: Some((pe, None)), ..Side::default() });
         send(true, &[&id.to_ne_bytes(), &transfer::offer(bytes)]);
-        Ok(Some(Self { team: team.clone(), id, ended: false }))
+        Ok(Some(Self { team: team.clone(), id, fetching: None, ended: false }))
     }
 
     /// Begins a receive.
@@ -52,7 +54,7 @@ impl Talk {
         let mut desk = team.state().post.0.lock();
         let id = desk.open(Side { wish: Some(wish), ..Side::default() });
         desk.seek_letter(id, wish, &mut woken);
-        Ok(Self { team: team.clone(), id, ended: false })
+        Ok(Self { team: team.clone(), id, fetching: None, ended: false })
     }
 
     /// Waits for the letter of a receive of `T`s.
@@ -77,23 +79,40 @@ impl Talk {
     }
 
     /// Completes a receive. `into` has the length of the letter's data.
-    pub(super) async fn take(self, letter: Letter, into: &mut [u8]) -> Result<()> {
-        if letter.lender.is_some() {
-            let mut fetcher = Fetcher::new(&self);
-            fetcher
-                .fetch(self.team.state().rank_of(letter.source), &letter.contents, into, None)
-                .await?;
-            fetcher.finish().await?;
-        } else {
+    pub(super) async fn take(mut self, letter: Letter, into: &mut [u8]) -> Result<()> {
+        if letter.lender.is_none() {
             into.copy_from_slice(&letter.contents);
+            self.team.engine().recycle(letter.contents);
+            return Ok(());
         }
-        self.team.engine().recycle(letter.contents);
-        self.end();
+        self.fetching = Some(letter);
+        let fetched = self.fetch(into).await;
+        (self.fetching, self.ended) = (None, true);
+        fetched
+    }
+
+    async fn fetch(&self, into: &mut [u8]) -> Result<()> {
+        let letter = self.fetching.as_ref().expect("there is an offer");
+        let lender = self.team.state().rank_of(letter.source);
+        let mut fetcher = Fetcher::new(self);
+        fetcher.fetch(lender, &letter.contents, into, None).await?;
+        fetcher.finish().await?;
+        self.send(lender, Step::Confirmation, &[]);
         Ok(())
     }
 
-    pub(super) fn end(mut self) {
+    /// Completes a send that has offered `bytes`.
+    pub(super) async fn lend(mut self, to: usize, bytes: &[u8]) -> Result<()> {
+        let next = |side: &mut Side| {
+            let (step, from, request) = side.steps.pop_front()?;
+            side.peer = side.peer.map(|(pe, _)| (pe, Some(from)));
+            Some((step == Step::Request as u32).then_some(request))
+        };
+        while let Some(request) = poll_fn(|cx| self.poll_side(cx.waker(), next)).await? {
+            transfer::answer(&self, to, &request, bytes);
+        }
         self.ended = true;
+        Ok(())
     }
 
     /// Fails the other side, if it is waiting, with `error`.
@@ -162,17 +181,18 @@ impl Line for Talk {
         waker: &Waker,
     ) -> Poll<Result<(usize, Held)>> {
         let next =
-            |side: &mut Side| side.steps.pop_front_if(|(arrived, _)| *arrived == step as u32);
+            |side: &mut Side| side.steps.pop_front_if(|(arrived, ..)| *arrived == step as u32);
         self.poll_side(waker, next)
-            .map_ok(|(_, bytes)| (from.expect("a talk names its peer"), bytes))
+            .map_ok(|(.., bytes)| (from.expect("a talk names its peer"), bytes))
     }
 }
 
 impl Drop for Talk {
     fn drop(&mut self) {
         let mut woken = WakeOnDrop::default();
-        let side = self.team.state().post.0.lock().close(self.id, &mut woken);
-        if !self.ended && side.peer.is_some() {
+        let is_fetching = self.fetching.is_some();
+        let side = self.team.state().post.0.lock().close(self.id, self.fetching.take(), &mut woken);
+        if !self.ended && !is_fetching && side.peer.is_some() {
             let pe = self.team.engine().my_pe;
             let error = Error::on_pe(
                 ErrorKind::Mismatch,

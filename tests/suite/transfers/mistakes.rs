@@ -100,10 +100,20 @@ async fn a_send_abandoned_midway_is_never_accepted(world: World) -> Result<()> {
     Ok(())
 }
 
-#[lamellar::test(pes = 1, builder = World::builder().rdma(false))]
-async fn a_receive_dropped_midway_fails_its_send(world: World) {
-    let (data, mut buffer) = (vec![1_u8; LONG], junk::<u8>(LONG));
-    let send = world.send_slice(0, 0, &data);
-    assert_waits(world.receive_slice(0, 0, &mut buffer)).await;
-    expect_error(send.await, ErrorKind::Mismatch, "dropped its side");
+#[lamellar::test(pes = 1)]
+async fn a_slice_that_both_sides_abandon_midway_is_gone(world: World) -> Result<()> {
+    for send_goes_first in [false, true] {
+        let (data, mut buffer) = (vec![1_u8; LONG], junk::<u8>(LONG));
+        let mut send = Box::pin(world.send_slice(0, 0, &data));
+        let mut receive = Box::pin(world.receive_slice(0, 0, &mut buffer));
+        assert!(poll!(&mut receive).is_pending() && poll!(&mut send).is_pending());
+        if send_goes_first {
+            drop((send, receive))
+        } else {
+            drop((receive, send))
+        }
+        world.send_slice(0, 0, &noise::<u8>(1, 10)).await?;
+        expect_noise(&world, 0, 0, 1, 10).await?;
+    }
+    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 
-use futures::FutureExt;
+use futures::{FutureExt, poll};
 use lamellar::Result;
 use lamellar::prelude::*;
 
@@ -60,6 +60,26 @@ async fn a_receive_that_is_given_up_loses_nothing(world: World) -> Result<()> {
             expect_noise(&world, other, 0, seed, len).await?;
         }
         futures::future::try_join_all(sends).await?;
+    }
+    Ok(())
+}
+
+with_and_without_rdma!(pes = [1, 2], a_receive_that_is_given_up_midway_loses_nothing);
+async fn a_receive_that_is_given_up_midway_loses_nothing(world: World) -> Result<()> {
+    const LEN: usize = 100_000;
+    let (other, data, mut buffer) = (next_pe(&world), noise::<u8>(0, LEN), junk::<u8>(LEN));
+    for sender_answers in [false, true] {
+        let mut send = pin!(world.send_slice(other, 0, &data));
+        world.send_slice(other, 0, &noise::<u8>(1, 10)).await?;
+        world.barrier().await?;
+        let mut receive = Box::pin(world.receive_slice(other, 0, &mut buffer));
+        assert!(poll!(&mut receive).is_pending());
+        world.barrier().await?;
+        assert!(!sender_answers || poll!(&mut send).is_pending());
+        world.barrier().await?;
+        drop(receive);
+        futures::try_join!(expect_noise(&world, other, 0, 0, LEN), send)?;
+        expect_noise(&world, other, 0, 1, 10).await?;
     }
     Ok(())
 }
