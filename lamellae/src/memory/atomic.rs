@@ -53,7 +53,7 @@ impl Pages {
     ///
     /// # Errors
     /// The word is out of bounds or misaligned.
-    #[inline]
+    #[inline(always)]
     pub fn atomic(&self, at: usize, width: Width, op: AtomicOp) -> Result<u64> {
         let missing = || no_word(at, width, self.len());
         Ok(match width {

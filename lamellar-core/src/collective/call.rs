@@ -58,7 +58,9 @@ impl<'a> Opening<'a> {
     pub(super) fn fail_earlier_calls(&self) {
         let Ok(call) = &self.0 else { return };
         let Party { engine, team, label } = call.party();
-        if let Some((number, signature)) = team.mailbox.open_call_before(label.number()) {
+        if let Some((number, signature, _)) = team.oldest_open_call()
+            && number != label.number()
+        {
             call.team.state().break_from(engine, number, &call.unfinished("left", signature));
         }
     }

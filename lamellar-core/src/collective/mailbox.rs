@@ -209,13 +209,6 @@ impl Mailbox {
         self.0.lock().failed_member.clone()
     }
 
-    /// The oldest call before `number` that has not ended here.
-    pub(super) fn open_call_before(&self, number: CallNumber) -> Option<(CallNumber, Signature)> {
-        let calls = &mut *self.0.lock();
-        let oldest = calls.oldest;
-        Some((oldest, calls.at(oldest).first_seen?.0)).filter(|_| oldest != number)
-    }
-
     /// Waits until `ready` gives a value, the call fails, or the PE that `awaited` names has gone.
     /// Without a waker it only looks.
     #[inline]
@@ -258,6 +251,13 @@ impl Mailbox {
 }
 
 impl TeamState {
+    /// The oldest call that has not ended here, if any member has begun it, and which one did.
+    pub(super) fn oldest_open_call(&self) -> Option<(CallNumber, Signature, usize)> {
+        let calls = &mut *self.mailbox.0.lock();
+        let oldest = calls.oldest;
+        calls.at(oldest).first_seen.map(|(signature, pe)| (oldest, signature, pe))
+    }
+
     /// Gives a call its number, and sends the first signals of its agreement if it has one.
     #[inline]
     pub(super) fn begin_call(

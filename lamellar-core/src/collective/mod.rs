@@ -6,6 +6,7 @@
 mod agreement;
 mod call;
 mod constructor;
+mod leaving;
 mod mailbox;
 mod movement;
 mod quiesce;

@@ -47,7 +47,7 @@ impl Team {
     }
 
     /// Quiesces, and gives the first failure that had nobody to go to.
-    pub(crate) fn settle(
+    pub(super) fn settle(
         &self,
         collective: Collective,
     ) -> impl Future<Output = Result<Option<Error>>> + Send {

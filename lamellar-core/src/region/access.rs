@@ -42,7 +42,7 @@ pub(super) enum Origin<'a> {
 }
 
 impl Origin<'_> {
-    #[inline]
+    #[inline(always)]
     fn copy(self, place: Range<usize>, to: &Pages, at: usize) -> Result<()> {
         Ok(match self {
             Self::Private(bytes) => to.write(at, &bytes[place]),
@@ -72,7 +72,7 @@ impl Destination<'_> {
 }
 
 impl Part {
-    #[inline]
+    #[inline(always)]
     fn put_directly(
         &self,
         site: &Site,
@@ -80,7 +80,9 @@ impl Part {
         runs: Runs,
         origin: Origin<'_>,
     ) -> Result<()> {
-        runs.iter().try_for_each(|(at, place)| origin.copy(place, pages, at))?;
+        for (at, place) in runs.iter() {
+            origin.copy(place, pages, at)?;
+        }
         self.after_copy(site, pages);
         Ok(())
     }
@@ -97,8 +99,7 @@ impl<T: Remote> MemoryRegion<T> {
         at: usize,
         data: impl Into<RdmaInput<'a, T>>,
     ) -> impl Future<Output = Result<()>> + Send {
-        let data = data.into();
-        self.put_runs(pe, self.one_run(at, data.len()), data)
+        self.put_runs(pe, data.into(), move |len| self.one_run(at, len))
     }
 
     /// As [`put`](Self::put), to every PE that holds a part, this one included.
@@ -123,8 +124,7 @@ impl<T: Remote> MemoryRegion<T> {
         stride: usize,
         data: impl Into<RdmaInput<'a, T>>,
     ) -> impl Future<Output = Result<()>> + Send {
-        let data = data.into();
-        self.put_runs(pe, self.strided(at, run, stride, data.len()), data)
+        self.put_runs(pe, data.into(), move |len| self.strided(at, run, stride, len))
     }
 
     /// The items in `range` on `pe`.
@@ -199,17 +199,26 @@ impl<T: Remote> MemoryRegion<T> {
         Ok(Runs { offset, len: run * size_of::<T>(), stride: stride * size_of::<T>(), count })
     }
 
+    /// `runs_of` lays out so many items.
     #[inline]
-    async fn put_runs(&self, pe: usize, runs: Result<Runs>, data: RdmaInput<'_, T>) -> Result<()> {
-        let (runs, part) = (runs?, self.part());
-        let site = part.living_site(pe)?;
-        match (part.pages(site), origin_of(&data)?) {
-            // Runs are copied one by one, so an early one could overwrite a later one's source.
-            (Some(pages), Some(origin)) if runs.count == 1 || !self.may_overlap(&data) => {
-                part.put_directly(site, pages, runs, origin)
+    #[expect(clippy::manual_async_fn, reason = "that would move the arguments once more")]
+    fn put_runs(
+        &self,
+        pe: usize,
+        data: RdmaInput<'_, T>,
+        runs_of: impl Fn(usize) -> Result<Runs> + Send,
+    ) -> impl Future<Output = Result<()>> + Send {
+        async move {
+            let part = self.part();
+            let (runs, site) = (runs_of(data.len())?, part.living_site(pe)?);
+            match (part.pages(site), origin_of(&data)?) {
+                // Runs are copied one by one, so an early one could overwrite a later one's source.
+                (Some(pages), Some(origin)) if runs.count == 1 || !self.may_overlap(&data) => {
+                    part.put_directly(site, pages, runs, origin)
+                }
+                // Boxed, so that the usual future is small.
+                _ => Box::pin(self.put_to_each(pe..pe + 1, runs, &data)).await,
             }
-            // Boxed, so that the usual future is small.
-            _ => Box::pin(self.put_to_each(pe..pe + 1, runs, &data)).await,
         }
     }
 
@@ -271,7 +280,7 @@ impl<T: Remote> MemoryRegion<T> {
 }
 
 /// Where `data` lies, unless it must first be fetched.
-#[inline]
+#[inline(always)]
 fn origin_of<'a, T: Remote>(data: &'a RdmaInput<'_, T>) -> Result<Option<Origin<'a>>> {
     match data.items() {
         Items::Private(items) => Ok(Some(Origin::Private(cast_slice(items)))),

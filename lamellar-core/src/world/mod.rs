@@ -20,7 +20,6 @@ pub use builder::WorldBuilder;
 pub(crate) use host::host_id;
 pub use settings::Backend;
 
-use crate::collective::Collective;
 use crate::driver::Crew;
 use crate::engine::{Engine, Parts, Role};
 use crate::{Error, ErrorKind, Result, Team};
@@ -114,7 +113,7 @@ impl World {
     fn shut_down(&self, on_error: impl FnOnce(&Error)) -> Result<()> {
         refuse_seat_holders("shutdown")?;
         let outcome = self.membership.shutdown.get_or_init(|| {
-            let (how, outcome) = match self.block_on(self.settle(Collective::Shutdown)) {
+            let (how, outcome) = match self.block_on(self.settle_for_good()) {
                 Ok(failure) => (Departure::Goodbye, failure.map_or(Ok(()), Err)),
                 Err(error) => (Departure::Failed(format!("gave up: {error}")), Err(error)),
             };

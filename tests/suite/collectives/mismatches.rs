@@ -153,3 +153,12 @@ async fn one_members_bad_buffer_fails_that_call_on_all(world: World) -> Result<(
     assert_eq!(world.all_reduce_value(1_usize, op::Sum).await?, size);
     Ok(())
 }
+
+#[lamellar::test(pes = [2, 12])]
+async fn a_member_of_a_subteam_leaves_main(world: World) -> Result<()> {
+    let team = world.split(0, 0).await?;
+    if world.my_pe() != 1 {
+        expect_error(team.barrier().await, ErrorKind::Mismatch, "`barrier`, but PE 1 left `main`");
+    }
+    Ok(())
+}
