@@ -19,12 +19,14 @@ use crate::{Result, Team};
 ///
 /// ```
 /// use std::sync::atomic::{AtomicU64, Ordering};
-/// use lamellar_core::{Darc, World};
+/// # use lamellar_core as lamellar;
+/// use lamellar::{Darc, World};
 ///
 /// let world = World::builder().build()?;
 /// let hits = world.block_on(Darc::new(&world, AtomicU64::new(0)))?;
 /// assert_eq!(hits.fetch_add(1, Ordering::Relaxed), 0);
-/// world.shutdown()
+/// world.shutdown()?;
+/// # Ok::<(), lamellar::Error>(())
 /// ```
 pub struct Darc<T>(Arc<Handle<Local<T>>>);
 

@@ -95,3 +95,11 @@ pub async fn lose_pe_1(world: World, die: fn()) {
     report("spawn", world.spawn(1, remote!(|_| {})).await);
     report("send", world.send(1, remote!(|_| {})).await);
 }
+
+pub async fn fail_while_awaited(world: World) -> ExitCode {
+    if world.my_pe() == 1 {
+        return ExitCode::from(9);
+    }
+    report("receive", world.receive_slice(1, 0, &mut [0_u8]).await);
+    ExitCode::SUCCESS
+}

@@ -23,6 +23,8 @@ pub enum Flood {
     Awaiting,
     /// Each message is passed on by a handler, which needs no credit.
     Relayed,
+    /// By two handlers, so that the first never sees the slow PE.
+    RelayedTwice,
     /// Awaiting handlers whose futures are far larger than their messages.
     Tiny,
 }
@@ -32,6 +34,7 @@ impl Flood {
     fn load(self) -> (usize, usize) {
         match self {
             Self::Tiny => (1 << 20, 0),
+            Self::RelayedTwice => (192 << 10, 8 << 10),
             _ => (24 << 10, 8 << 10),
         }
     }
@@ -48,12 +51,16 @@ impl ActiveMessage for Drip {
 
     async fn exec(self, cx: &AmContext) {
         if cx.my_pe() != 0 {
-            return cx.team().send(0, self).await.unwrap();
+            let (next, flood) = match self.flood {
+                Flood::RelayedTwice => (next_sender(cx.team()), Flood::Relayed),
+                flood => (0, flood),
+            };
+            return cx.team().send(next, Self { flood, ..self }).await.unwrap();
         }
         if let Some(stall) = STALL_ENDS.checked_duration_since(Instant::now()) {
             match self.flood {
-                Flood::Blocking | Flood::Relayed => thread::sleep(stall),
                 Flood::Awaiting | Flood::Tiny => sleep(stall).await,
+                _ => thread::sleep(stall),
             }
         }
         assert_eq!(self.payload.len(), self.flood.load().1);
@@ -61,11 +68,20 @@ impl ActiveMessage for Drip {
     }
 }
 
+fn next_sender(team: &Team) -> usize {
+    team.my_pe() % (team.num_pes() - 1) + 1
+}
+
 pub async fn main(world: World, flood: Flood) -> Result<()> {
     let (messages, bytes) = flood.load();
-    let senders = world.num_pes() - 1;
-    if world.my_pe() != 0 {
-        let target = if matches!(flood, Flood::Relayed) { world.my_pe() % senders + 1 } else { 0 };
+    // A relay that sent too would be held back for its own sake.
+    let senders = if matches!(flood, Flood::RelayedTwice) { 1 } else { world.num_pes() - 1 };
+    if (1..=senders).contains(&world.my_pe()) {
+        let target = if matches!(flood, Flood::Relayed | Flood::RelayedTwice) {
+            next_sender(&world)
+        } else {
+            0
+        };
         for _ in 0..messages {
             world.send(target, Drip { flood, payload: vec![1; bytes] }).await?;
         }

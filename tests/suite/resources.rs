@@ -22,6 +22,11 @@ fn a_flood_from_inside_handlers_stays_in_bounds() {
 }
 
 #[test]
+fn a_flood_down_a_chain_of_handlers_stays_in_bounds() {
+    flood("flood-relayed-twice");
+}
+
+#[test]
 #[ignore = "slow"]
 fn a_flood_of_tiny_awaiting_handlers_stays_in_bounds() {
     flood("flood-tiny");

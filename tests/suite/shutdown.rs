@@ -57,3 +57,10 @@ fn leaving_with_a_forgotten_collective_releases_the_rest() {
     let outcome = outcome.expect_failure(&["PE 1 left `broadcast`", "unfinished"]);
     assert_eq!(outcome.stdout, "broadcast: Mismatch Some(1)\n".repeat(2));
 }
+
+#[test]
+fn a_failed_main_does_not_wait_for_ever_for_a_pe_that_waits_for_it() {
+    let outcome = Job::scenario("fail-while-awaited", 2).run();
+    assert_eq!(outcome.status.code(), Some(9), "{outcome:#?}");
+    assert_eq!(outcome.stdout, "receive: PeerFailed Some(1)\n");
+}

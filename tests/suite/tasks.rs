@@ -1,7 +1,7 @@
 //! Local tasks, blocking work and timers.
 
 use std::future::pending;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use futures::channel::oneshot;
@@ -81,4 +81,24 @@ async fn timeout_gives_the_output_or_an_error(_: World) -> Result<()> {
 fn timers_need_no_world() {
     let result = futures::executor::block_on(timeout(MOMENT, pending::<()>()));
     assert_eq!(result.unwrap_err().kind(), ErrorKind::Timeout);
+}
+
+#[test]
+fn shutting_down_drops_tasks_that_sleep_or_wait_for_each_other() {
+    let transport = lamellar::lamellae::local::mesh(1).unwrap().remove(0);
+    let world = World::builder().lamellae(transport).build().unwrap();
+    let shared = Arc::new(futures::lock::Mutex::new(()));
+    let hold_the_lock = |shared: Arc<futures::lock::Mutex<()>>| async move {
+        let _guard = shared.lock().await;
+        sleep(Duration::from_secs(3600)).await;
+    };
+    let tasks = [(); 3].map(|()| world.spawn_task(hold_the_lock(shared.clone())));
+    world.block_on(sleep(MOMENT));
+    world.shutdown().unwrap();
+
+    for task in tasks {
+        let outcome = futures::executor::block_on(timeout(PATIENCE, task)).unwrap();
+        expect_error(outcome, ErrorKind::PeerFailed, "has shut down");
+    }
+    assert_eq!(Arc::strong_count(&shared), 1);
 }

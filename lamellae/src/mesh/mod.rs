@@ -110,7 +110,7 @@ impl Arena {
     pub(crate) fn report_death(&self, pe: usize, reporter: usize) {
         self.record_exit(pe, Exit::Died);
         // Every other process sees the death for itself.
-        self.layout.station(reporter).ring_bell();
+        self.layout.station(reporter).ring_bell_regardless();
     }
 
     fn record_exit(&self, pe: usize, exit: Exit) {

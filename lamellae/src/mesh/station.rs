@@ -92,9 +92,19 @@ impl<'a> Station<'a> {
 
     pub(super) fn ring_bell(self) {
         if self.bell().swap(RUNG, AcqRel) == SLEEPING {
-            // A private futex would not reach other processes.
-            let _ = futex::wake(self.bell(), futex::Flags::empty(), 1);
+            self.wake_sleeper();
         }
+    }
+
+    /// As `ring_bell`, after the death of a PE that may have rung it and not lived to wake anyone.
+    pub(super) fn ring_bell_regardless(self) {
+        self.bell().swap(RUNG, AcqRel);
+        self.wake_sleeper();
+    }
+
+    fn wake_sleeper(self) {
+        // A private futex would not reach other processes.
+        let _ = futex::wake(self.bell(), futex::Flags::empty(), 1);
     }
 
     /// Sleeps unless the bell has been rung since the last call. One thread at a time may.

@@ -4,8 +4,10 @@
 //! is done with. An ordinary `send` waits while a window's worth to its peer is outstanding. Other
 //! traffic never waits, so it cannot deadlock. While more than a window of that is outstanding to
 //! any peer, this PE *overflows*: it takes no ordinary `send` and starts no handler for one, which
-//! holds back whoever is causing the traffic.
+//! holds back whoever is causing the traffic. If what its handlers send piles up even so, the cause
+//! lies further up a chain of handlers, and it *pauses* the job: every PE then overflows with it.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::Waker;
@@ -19,6 +21,8 @@ use super::{Counter, Engine};
 
 /// The weight of a request or reply, which is done with as soon as it is taken up.
 pub(crate) const REQUEST_WEIGHT: u64 = 64;
+
+const WINDOWS_BEFORE_PAUSE: u64 = 3;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Lane {
@@ -65,6 +69,9 @@ pub(super) struct Flow {
 struct HeldBack {
     senders: WaitList,
     batches: Vec<Batch>,
+    /// Whether this PE has paused the others.
+    has_paused: bool,
+    paused_by: BTreeSet<usize>,
 }
 
 impl Engine {
@@ -117,11 +124,10 @@ impl Engine {
 
     /// The caller holds the lock of `pe`'s outbox.
     #[inline]
-    pub(super) fn charge(&self, pe: usize, lane: Lane, cost: u64) {
-        let charged = &self.peers[pe].account.charged[lane as usize];
-        let before = charged.add_alone(cost);
-        if matches!(lane, Lane::Free) && self.passes_a_mark(before, cost) {
-            self.check_for_overflow(pe);
+    pub(super) fn charge(&self, pe: usize, kind: Kind, cost: u64) {
+        let before = self.peers[pe].account.charged[Lane::of(kind) as usize].add_alone(cost);
+        if kind != Kind::Send && self.passes_a_mark(before, cost) {
+            self.check_for_overflow(pe, kind);
         }
     }
 
@@ -159,24 +165,50 @@ impl Engine {
         self.review_flow();
     }
 
-    fn overflows(&self, pe: usize) -> bool {
-        self.peers[pe].account.outstanding(Lane::Free) > self.limits.window
-            && self.departure(pe).is_none()
+    fn exceeds(&self, pe: usize, windows: u64) -> bool {
+        let outstanding = self.peers[pe].account.outstanding(Lane::Free);
+        outstanding > windows * self.limits.window && self.departure(pe).is_none()
     }
 
     #[cold]
-    fn check_for_overflow(&self, pe: usize) {
-        let _held_back = self.flow.held_back.lock();
-        if self.overflows(pe) {
+    fn check_for_overflow(&self, pe: usize, kind: Kind) {
+        let mut held_back = self.flow.held_back.lock();
+        if self.exceeds(pe, 1) {
             self.flow.overflowing.store(true, Relaxed);
+        }
+        if kind == Kind::Forward && self.exceeds(pe, WINDOWS_BEFORE_PAUSE) {
+            self.set_paused(&mut held_back, true);
+        }
+    }
+
+    fn set_paused(&self, held_back: &mut HeldBack, paused: bool) {
+        if std::mem::replace(&mut held_back.has_paused, paused) != paused {
+            let header = Header::alone(Kind::Pause, 0, paused.into());
+            (0..self.peers.len())
+                .filter(|&pe| pe != self.my_pe)
+                .for_each(|pe| self.transmit(pe, &[header.as_bytes()]));
+        }
+    }
+
+    pub(super) fn accept_pause(&self, pe: usize, paused: bool) {
+        let mut held_back = self.flow.held_back.lock();
+        if paused {
+            held_back.paused_by.insert(pe);
+            self.flow.overflowing.store(true, Relaxed);
+        } else {
+            held_back.paused_by.remove(&pe);
+            drop(held_back);
+            self.review_flow();
         }
     }
 
     /// Ends the overflow if it is over, and then lets go of whatever was held back.
     pub(super) fn review_flow(&self) {
         let mut held_back = self.flow.held_back.lock();
-        if self.is_overflowing() && !(0..self.peers.len()).any(|pe| self.overflows(pe)) {
-            self.flow.overflowing.store(false, Relaxed);
+        if self.is_overflowing() && !(0..self.peers.len()).any(|pe| self.exceeds(pe, 1)) {
+            self.set_paused(&mut held_back, false);
+            held_back.paused_by.retain(|&pe| self.departure(pe).is_none());
+            self.flow.overflowing.store(!held_back.paused_by.is_empty(), Relaxed);
         }
         let batches =
             if self.is_overflowing() { Vec::new() } else { std::mem::take(&mut held_back.batches) };

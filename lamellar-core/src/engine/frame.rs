@@ -20,6 +20,8 @@ pub(crate) enum Kind {
     Failure,
     /// How much of the sender's traffic is done with.
     Receipt,
+    /// Whether the sender asks that ordinary sends be held back, in `count`.
+    Pause,
     /// Part of a batch that is too long for the transport. `object` is the length of the whole.
     Piece,
     /// One step of the barrier that opens a collective. `count` is where its cargo belongs.
@@ -45,13 +47,14 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 17] = [
+    const ALL: [Self; 18] = [
         Self::Send,
         Self::Forward,
         Self::Request,
         Self::Reply,
         Self::Failure,
         Self::Receipt,
+        Self::Pause,
         Self::Piece,
         Self::Signal,
         Self::Parcel,

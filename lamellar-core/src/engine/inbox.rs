@@ -90,6 +90,7 @@ impl Engine {
                     }
                 }
                 Kind::Receipt => self.accept_receipt(source, body),
+                Kind::Pause => self.accept_pause(source, header.count == 1),
                 Kind::Repay => self.accept_repayment(source, id, body),
                 Kind::Destroy => self.accept_destruction(source, id),
                 _ if id == WORLD => self.deliver(source, Some(&self.world), header, body),

@@ -3,7 +3,7 @@
 use std::any::type_name;
 
 use super::Engine;
-use super::credit::Lane;
+
 use super::frame::{self, HEADER, Header, Kind, PREFIX, RequestId, Tag};
 use super::sinks::RecordSink;
 use crate::codec::{self, Sink, Value};
@@ -241,11 +241,7 @@ impl Engine {
             .iter()
             .filter(|_| run.tag.kind().runs_handlers())
             .for_each(|team| team.hold().lend(pe));
-        self.charge(
-            pe,
-            Lane::of(run.tag.kind()),
-            body.len() as u64 + u64::from(run.count) * run.weight,
-        );
+        self.charge(pe, run.tag.kind(), body.len() as u64 + u64::from(run.count) * run.weight);
     }
 
     #[inline(never)]

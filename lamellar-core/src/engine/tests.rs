@@ -144,7 +144,8 @@ fn a_barrier_in_flight_fails_a_moment_after_a_member_does() {
     let mut job = Job::of_three();
     let waiter = job.pes[0].clone();
     let mut barrier = pin!(waiter.barrier());
-    // PE 0 waits for PE 2 first, which is alive.
+    // PE 0 waits only for PE 2, which is alive.
+    std::mem::forget(job.pes[1].barrier());
     job.pes[1].engine().close(&Departure::Failed("fell over".into()));
     job.settle();
     job.advance(TICK);

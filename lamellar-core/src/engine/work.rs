@@ -1,10 +1,11 @@
 //! The queue of user code to run, and the seats that limit how many threads run it.
 
 use std::cell::Cell;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::task::Waker;
 
 use crate::lock::Lock;
 use async_task::Runnable;
@@ -80,6 +81,11 @@ pub(super) struct WorkQueue {
     len: AtomicUsize,
     seats: Box<[Seat]>,
     open_seats: AtomicUsize,
+    /// Set, under the queue's lock, once nothing will look at the queue again.
+    is_abandoned: AtomicBool,
+    /// The program's unfinished tasks, so that shutting down can drop those that are asleep.
+    tasks: Lock<BTreeMap<u64, Waker>>,
+    tasks_made: AtomicU64,
 }
 
 /// The right to run user code.
@@ -100,6 +106,9 @@ impl WorkQueue {
             len: AtomicUsize::new(0),
             seats: (0..most_seats).map(|_| Seat::default()).collect(),
             open_seats: AtomicUsize::new(0),
+            is_abandoned: AtomicBool::new(false),
+            tasks: Lock::default(),
+            tasks_made: AtomicU64::new(0),
         }
     }
 
@@ -117,6 +126,15 @@ impl WorkQueue {
         let work = queue.pop_front();
         self.len.store(queue.len(), Relaxed);
         work
+    }
+}
+
+/// Takes a task off the list of unfinished ones when it ends.
+struct Listing(Arc<Engine>, u64);
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        let _waker = self.0.work.tasks.lock().remove(&self.1);
     }
 }
 
@@ -145,10 +163,12 @@ impl Engine {
 
     fn enqueue(&self, work: Work) {
         let mut queue = self.work.queue.lock();
-        if self.is_closed() {
-            // Dropping a task runs user code.
+        if self.work.is_abandoned.load(Relaxed) {
             drop(queue);
-            return drop(work);
+            // Dropping a task runs user code, and whoever woke it may hold a lock that it needs.
+            let (job, task) = async_task::spawn(async move { drop(catch(|| drop(work))) }, drop);
+            task.detach();
+            return self.driver.run_blocking(job);
         }
         queue.push_back(work);
         self.work.len.store(queue.len(), SeqCst);
@@ -161,23 +181,39 @@ impl Engine {
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
+        let id = (role == Role::Task).then(|| self.work.tasks_made.fetch_add(1, Relaxed));
         let engine = self.clone();
+        let listing = id.map(|id| Listing(self.clone(), id));
+        let future = async move {
+            let _listing = listing;
+            future.await
+        };
         let (runnable, task) =
             async_task::spawn(future, move |runnable| engine.enqueue(Work::Task(runnable, role)));
+        id.into_iter().for_each(|id| drop(self.work.tasks.lock().insert(id, runnable.waker())));
         self.enqueue(Work::Task(runnable, role));
         task
     }
 
+    /// Drops all queued work and every task of the program's.
     pub(super) fn discard_work(&self) {
-        let discarded = std::mem::take(&mut *self.work.queue.lock());
-        self.work.len.store(0, SeqCst);
-        drop(discarded);
+        let sleeping = std::mem::take(&mut *self.work.tasks.lock());
+        sleeping.into_values().for_each(Waker::wake);
+        // Dropping one task may wake another.
+        while !self.work.is_abandoned.load(Relaxed) {
+            let mut queue = self.work.queue.lock();
+            let discarded = std::mem::take(&mut *queue);
+            self.work.is_abandoned.store(discarded.is_empty(), Relaxed);
+            self.work.len.store(0, SeqCst);
+            drop(queue);
+            drop(discarded);
+        }
     }
 
     /// Runs `first` and a bounded amount of queued work, if a seat is free. Returns whether it ran
     /// anything.
     pub(super) fn run_work(&self, world: &Team, first: Option<Batch>) -> bool {
-        let mut seats = self.work.seats().iter();
+        let mut seats = self.work.seats().iter().filter(|_| !self.is_closed());
         let Some((seat, mut slots)) = seats.find_map(|seat| Some((seat, seat.slots.try_lock()?)))
         else {
             first.into_iter().for_each(|batch| self.enqueue_batch(batch));
@@ -186,6 +222,7 @@ impl Engine {
         let outer = ROLE.replace(Role::Handler);
         let mut spent = first.map_or(0, |batch| self.run_on(world, seat, batch, &mut slots));
         while spent < STEP_BUDGET
+            && !self.is_closed()
             && let Some(work) = self.work.pop()
         {
             spent += match work {

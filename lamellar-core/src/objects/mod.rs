@@ -15,8 +15,8 @@
 //! A *solitary* object has a part on its root only. Another member makes an entry for it from the
 //! description that comes with a handle, and removes that when it has repaid its last debt.
 //!
-//! No frame can come for a part that does not exist yet, because constructors install their part
-//! and then synchronise.
+//! No handle can come for a part that does not exist yet, because constructors install their part
+//! and then synchronise. The parts of one that fails halfway may stay until shutdown.
 
 pub(crate) mod handles;
 

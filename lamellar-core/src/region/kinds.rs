@@ -16,7 +16,8 @@ use crate::{Error, ErrorKind, Remote, Result, Team, codec};
 /// The same number of items on each PE of a team. [`MemoryRegion`] has the operations.
 ///
 /// ```
-/// use lamellar_core::{SharedMemoryRegion, World};
+/// # use lamellar_core as lamellar;
+/// use lamellar::{SharedMemoryRegion, World};
 ///
 /// let world = World::builder().build()?;
 /// world.block_on(async {
@@ -25,9 +26,10 @@ use crate::{Error, ErrorKind, Remote, Result, Team, codec};
 ///     region.sub_region(4..)?.put(next, 1, [7, 8]).await?;
 ///     world.barrier().await?;
 ///     assert_eq!(region.read_local(4..7)?, [0, 7, 8]);
-///     lamellar_core::Result::Ok(())
+///     lamellar::Result::Ok(())
 /// })?;
-/// world.shutdown()
+/// world.shutdown()?;
+/// # Ok::<(), lamellar::Error>(())
 /// ```
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent, bound = "")]

@@ -38,7 +38,8 @@ use crate::{Error, ErrorKind, Result};
 /// dropped unfinished or a member fails, that call and the team's later ones fail.
 ///
 /// ```
-/// use lamellar_core::{World, op};
+/// # use lamellar_core as lamellar;
+/// use lamellar::{World, op};
 ///
 /// let world = World::builder().build()?;
 /// world.block_on(async {
@@ -46,9 +47,10 @@ use crate::{Error, ErrorKind, Result};
 ///     let mut sums = [1.0, 2.0];
 ///     row.all_reduce(&mut sums, op::Sum).await?;
 ///     assert_eq!(sums[0], row.num_pes() as f64);
-///     lamellar_core::Result::Ok(())
+///     lamellar::Result::Ok(())
 /// })?;
-/// world.shutdown()
+/// world.shutdown()?;
+/// # Ok::<(), lamellar::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct Team(Arc<Handle>);

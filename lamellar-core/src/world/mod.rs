@@ -13,6 +13,8 @@ use std::ops::Deref;
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use lamellae::{Departure, Lamellae};
 
@@ -22,6 +24,7 @@ pub use settings::Backend;
 
 use crate::driver::Crew;
 use crate::engine::{Engine, Parts, Role};
+use crate::time::timeout;
 use crate::{Error, ErrorKind, Result, Team};
 use settings::Settings;
 
@@ -106,26 +109,26 @@ impl World {
     /// # Errors
     /// Those of `quiesce`.
     pub fn shutdown(self) -> Result<()> {
-        self.shut_down(|_| {})
+        self.shut_down(Duration::MAX, |_| {})
     }
 
-    /// `on_error` is called before the other PEs can see this one leave.
-    fn shut_down(&self, on_error: impl FnOnce(&Error)) -> Result<()> {
+    /// Past `limit` it gives up on the other PEs. `on_error` is called before the other PEs can see this one leave.
+    fn shut_down(&self, limit: Duration, on_error: impl FnOnce(&Error)) -> Result<()> {
         refuse_seat_holders("shutdown")?;
         let outcome = self.membership.shutdown.get_or_init(|| {
-            let (how, outcome) = match self.block_on(self.settle_for_good()) {
-                Ok(failure) => (Departure::Goodbye, failure.map_or(Ok(()), Err)),
-                Err(error) => (Departure::Failed(format!("gave up: {error}")), Err(error)),
-            };
+            let (how, outcome) =
+                match self.block_on(timeout(limit, self.settle_for_good())).flatten() {
+                    Ok(failure) => (Departure::Goodbye, failure.map_or(Ok(()), Err)),
+                    Err(error) if error.kind() == ErrorKind::Timeout => {
+                        (Departure::Failed("has left `main` with an error".into()), Err(error))
+                    }
+                    Err(error) => (Departure::Failed(format!("gave up: {error}")), Err(error)),
+                };
             let outcome = outcome.inspect_err(on_error);
             if how == Departure::Goodbye {
                 self.block_on(poll_fn(|cx| self.poll_backlog_sent(cx)));
             }
-            let threads = self.membership.leave(&how);
-            // A task may never give its thread back.
-            if self.engine().free_seats() == self.engine().seats() {
-                threads.into_iter().for_each(|thread| drop(thread.join()));
-            }
+            await_threads(self.membership.leave(&how));
             outcome
         });
         outcome.clone()
@@ -142,6 +145,19 @@ impl World {
     }
 }
 
+/// Gives the runtime's threads a moment to end. One that is in a task may never do so.
+fn await_threads(threads: Vec<JoinHandle<()>>) {
+    let start = Instant::now();
+    for thread in threads {
+        while !thread.is_finished() && start.elapsed() < Duration::from_millis(200) {
+            std::thread::sleep(Duration::from_micros(50));
+        }
+        if thread.is_finished() {
+            let _ = thread.join();
+        }
+    }
+}
+
 fn refuse_seat_holders(call: &str) -> Result<()> {
     let place = match Role::current() {
         Role::Ordinary => return Ok(()),
@@ -154,7 +170,7 @@ fn refuse_seat_holders(call: &str) -> Result<()> {
 }
 
 impl Membership {
-    fn leave(&self, how: &Departure) -> Vec<std::thread::JoinHandle<()>> {
+    fn leave(&self, how: &Departure) -> Vec<JoinHandle<()>> {
         self.team.engine().close(how);
         self.crew.stop()
     }

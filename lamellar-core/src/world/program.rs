@@ -26,6 +26,9 @@ where
     Arc::new(move |world| world.block_on(main(world.clone())).report())
 }
 
+/// How long a PE whose `main` has failed waits for the others, which may be waiting for it.
+const FAILED_PATIENCE: Duration = Duration::from_secs(5);
+
 /// The exit code of a Rust program that panics.
 const PANICKED: u8 = 101;
 
@@ -102,12 +105,12 @@ fn run_pe(
                 announce("");
                 complain(&format_args!("PE {}: {error}", world.my_pe()));
             };
-            world.shut_down(report).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+            world.shut_down(Duration::MAX, report).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
         }
         Ok(failure) => {
             announce("");
             // `main` has said what went wrong, and an error here would only follow from that.
-            let _ = world.shut_down(|_| {});
+            let _ = world.shut_down(FAILED_PATIENCE, |_| {});
             failure
         }
         Err(panic) => {
