@@ -26,7 +26,7 @@ use crate::{Error, ErrorKind, Remote, Result, Team, codec};
 ///     region.sub_region(4..)?.put(next, 1, [7, 8]).await?;
 ///     world.barrier().await?;
 ///     assert_eq!(region.read_local(4..7)?, [0, 7, 8]);
-///     lamellar::Result::Ok(())
+///     Ok::<(), lamellar::Error>(())
 /// })?;
 /// world.shutdown()?;
 /// # Ok::<(), lamellar::Error>(())

@@ -47,7 +47,7 @@ use crate::{Error, ErrorKind, Result};
 ///     let mut sums = [1.0, 2.0];
 ///     row.all_reduce(&mut sums, op::Sum).await?;
 ///     assert_eq!(sums[0], row.num_pes() as f64);
-///     lamellar::Result::Ok(())
+///     Ok::<(), lamellar::Error>(())
 /// })?;
 /// world.shutdown()?;
 /// # Ok::<(), lamellar::Error>(())
