@@ -38,3 +38,40 @@ fn ring() {
         assert_eq!(Job::example("ring", pes).run().expect_success(), expected);
     }
 }
+
+/// Jobs of 1 and 3 PEs, with direct access to memory and without.
+fn region_jobs(name: &str) -> impl Iterator<Item = (usize, Job)> {
+    [(1, "on"), (1, "off"), (3, "on"), (3, "off")]
+        .into_iter()
+        .map(move |(pes, rdma)| (pes, Job::example(name, pes).env("LAMELLAR_RDMA", rdma)))
+}
+
+#[test]
+fn rdma() {
+    for (pes, job) in region_jobs("rdma") {
+        let expected = format!("every check passed; tickets drawn: {}\n", 10 * pes);
+        assert_eq!(job.run().expect_success(), expected);
+    }
+}
+
+#[test]
+fn matrix_product() {
+    for (options, checked) in [
+        // Short tiles at every edge.
+        ("--rows=70 --inner=45 --columns=53 --tile=16", "3710 of 3710"),
+        // One tile, so that some PEs have no rows and no work.
+        ("--rows=5 --inner=1 --columns=3 --tile=64", "15 of 15"),
+        ("--rows=7 --inner=4 --columns=6 --tile=1 --check-every=3", "14 of 42"),
+    ] {
+        let expected = format!("checked {checked} entries against a serial product\n");
+        for (_, job) in region_jobs("matrix_product") {
+            let output = options.split(' ').fold(job, Job::arg).run().expect_success();
+            assert!(output.starts_with(&expected), "{options}: {output}");
+        }
+    }
+}
+
+#[test]
+fn matrix_product_refuses_an_empty_tile() {
+    Job::example("matrix_product", 3).arg("--tile=0").run().expect_failure(&["--tile"]);
+}
