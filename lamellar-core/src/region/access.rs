@@ -69,6 +69,11 @@ impl Destination<'_> {
         }
         Ok(())
     }
+
+    #[inline]
+    fn gather(&mut self, from: &Pages, runs: Runs) -> Result<()> {
+        runs.iter().try_for_each(|(at, place)| self.fill(place, Origin::Mapped(from, at)))
+    }
 }
 
 impl Part {
@@ -259,6 +264,14 @@ impl<T: Remote> MemoryRegion<T> {
         let site = part.living_site(pe)?;
         let (mut destination, written) = match out.0 {
             Room::Private(items) => (Destination::Private(cast_slice_mut(items)), None),
+            // Runs are copied one by one, so an early one could overwrite a later one's source.
+            Room::Region(region)
+                if runs.count > 1
+                    && pe == self.team().my_pe()
+                    && self.shares_items_with(region) =>
+            {
+                return region.gather_within(runs);
+            }
             Room::Region(region) => {
                 let (site, pages) = region.part().local()?;
                 (
@@ -268,14 +281,20 @@ impl<T: Remote> MemoryRegion<T> {
             }
         };
         match part.pages(site) {
-            Some(pages) => runs
-                .iter()
-                .try_for_each(|(at, place)| destination.fill(place, Origin::Mapped(pages, at)))?,
+            Some(pages) => destination.gather(pages, runs)?,
             None => Box::pin(remote::get(self.id(), part, site.pe, runs, destination)).await?,
         }
         fence(Acquire);
         written.into_iter().for_each(|(part, site, pages)| part.after_copy(site, pages));
         Ok(())
+    }
+
+    /// Fills this PE's part with `runs` of its own block, reading them all first.
+    #[cold]
+    fn gather_within(&self, runs: Runs) -> Result<()> {
+        let mut items = local::zeroed::<T>(self.len())?;
+        Destination::Private(cast_slice_mut(&mut items)).gather(self.part().local()?.1, runs)?;
+        self.write_local(0, &items)
     }
 }
 
