@@ -19,6 +19,7 @@ mod messages;
 mod panics;
 mod progress;
 mod quiescence;
+mod regions;
 mod registry;
 mod resources;
 mod settings;
