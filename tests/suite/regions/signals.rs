@@ -94,3 +94,22 @@ async fn a_waiter_sleeps_rather_than_spins(world: World) -> Result<()> {
     assert_eq!(waiter.await?, -5);
     Ok(())
 }
+
+// A sleeper also looks ten times a second. Left to that, these rounds would outlast the time limit.
+with_and_without_rdma!(pes = 2, no_wake_up_is_lost_in_a_long_exchange);
+async fn no_wake_up_is_lost_in_a_long_exchange(world: World) -> Result<()> {
+    let ball = SharedMemoryRegion::<u32>::new(&world, 1).await?;
+    if world.my_pe() == 1 {
+        for round in 1..=2000 {
+            ball.wait_until(0, |item| item == round).await?;
+            ball.store(0, 0, round).await?;
+        }
+        return Ok(());
+    }
+    for round in 1..=2000 {
+        // Asleep before the other PE can answer.
+        let answer = ball.wait_until(0, |item| item >= round);
+        assert_eq!(try_join!(answer, ball.put(1, 0, round))?, (round, ()));
+    }
+    Ok(())
+}
