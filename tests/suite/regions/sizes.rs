@@ -60,12 +60,8 @@ async fn zero_sized_items_are_counted_but_take_no_memory(world: World) -> Result
     Ok(())
 }
 
-with_and_without_rdma!(
-    pes = 2,
-    #[ignore = "slow"]
-    lengths_past_2_gib_and_offsets_past_4_gib
-);
-async fn lengths_past_2_gib_and_offsets_past_4_gib(world: World) -> Result<()> {
+/// A length past 2 GiB, and an offset past 4 GiB.
+async fn long_and_far(world: World) -> Result<()> {
     const LEN: usize = (1 << 31) + 8;
     const AT: usize = (1 << 31) + 16;
     if world.my_pe() == 0 {
@@ -88,4 +84,16 @@ async fn lengths_past_2_gib_and_offsets_past_4_gib(world: World) -> Result<()> {
         assert_eq!(region.get(..64).await?, [0; 64]);
     }
     world.barrier().await
+}
+
+#[lamellar::test(timeout = 600, builder = World::builder().rdma(true))]
+#[ignore = "slow"]
+async fn lengths_and_offsets_pass_32_bits_with_rdma(world: World) -> Result<()> {
+    long_and_far(world).await
+}
+
+#[lamellar::test(timeout = 600, builder = World::builder().rdma(false))]
+#[ignore = "slow"]
+async fn lengths_and_offsets_pass_32_bits_without_rdma(world: World) -> Result<()> {
+    long_and_far(world).await
 }
