@@ -221,6 +221,11 @@ impl<T: Remote> MemoryRegion<T> {
                 (Some(pages), Some(origin)) if runs.count == 1 || !self.may_overlap(&data) => {
                     part.put_directly(site, pages, runs, origin)
                 }
+                (None, Some(Origin::Private(bytes)))
+                    if runs.count == 1 && (1..=remote::PIECE).contains(&bytes.len()) =>
+                {
+                    remote::put_piece(self.id(), part, site.pe, runs.offset, bytes).await
+                }
                 // Boxed, so that the usual future is small.
                 _ => Box::pin(self.put_to_each(pe..pe + 1, runs, &data)).await,
             }

@@ -17,7 +17,7 @@ use crate::transfer::pieces;
 use crate::{Reply, Result, Value};
 
 /// The most data in one record.
-const PIECE: usize = 16 << 10;
+pub(super) const PIECE: usize = 16 << 10;
 
 /// What one call keeps in flight, counting each record's weight.
 const IN_FLIGHT: usize = 512 << 10;
@@ -93,6 +93,17 @@ impl Flights<Vec<u8>> {
     }
 }
 
+/// Puts at most [`PIECE`] bytes, and allocates nothing.
+pub(super) fn put_piece(
+    region: u64,
+    part: &Part,
+    pe: usize,
+    offset: usize,
+    bytes: &[u8],
+) -> Reply<()> {
+    request(part, pe, Access { region, offset, action: PUT }, bytes)
+}
+
 pub(super) async fn put(
     region: u64,
     part: &Part,
@@ -111,10 +122,7 @@ pub(super) async fn put(
             }
         };
         for &pe in &pes {
-            flights.push(
-                request(part, pe, Access { region, offset, action: PUT }, bytes),
-                place.clone(),
-            );
+            flights.push(put_piece(region, part, pe, offset, bytes), place.clone());
         }
         flights.land(IN_FLIGHT).await?;
     }
