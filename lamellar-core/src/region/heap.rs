@@ -157,8 +157,8 @@ impl Windows {
             self.sweep_at = 2 * self.known.len() + RECENT_WINDOWS;
         }
         self.known.insert(name, Arc::downgrade(segment));
-        // A longer segment serves one region only.
-        if segment.len() <= SLAB {
+        // Any other segment serves one region only.
+        if segment.len() == SLAB {
             self.recent.truncate(RECENT_WINDOWS - 1);
             self.recent.push_front(segment.clone());
         }
