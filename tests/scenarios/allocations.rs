@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use lamellar::Result;
 use lamellar::prelude::*;
 
-static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+pub static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 pub static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 pub static PEAK_BYTES: AtomicUsize = AtomicUsize::new(0);
 

@@ -6,6 +6,7 @@ mod flood;
 mod footprint;
 mod guest;
 mod interruptions;
+mod regions;
 
 use std::collections::HashSet;
 use std::process::{self, ExitCode};
@@ -48,6 +49,12 @@ fn main() -> ExitCode {
         "long-collectives" => builder.run(footprint::long_collectives),
         "early-sends" => builder.run(footprint::early_sends),
         "passing-teams" => builder.run(footprint::passing_teams),
+
+        "single-puts" => builder.run(regions::single_puts),
+        "small-regions" => builder.run(regions::small_regions),
+        "passing-regions" => builder.run(regions::passing_regions),
+        "long-regions" => builder.run(regions::long_regions),
+        "one-pe-is-short" => builder.run(regions::one_pe_is_short),
 
         other => {
             eprintln!("this program serves the test suite, and has no scenario {other:?}");

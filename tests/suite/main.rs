@@ -15,6 +15,7 @@ mod examples;
 mod failures;
 mod heat;
 mod kmer_count;
+mod lifetimes;
 mod messages;
 mod panics;
 mod progress;

@@ -67,6 +67,14 @@ impl Job {
         }
     }
 
+    /// Has `wrapper` start the job, whose command line follows the wrapper's own.
+    pub fn under(self, wrapper: &[&str]) -> Self {
+        let mut job = Self::new(Path::new(wrapper[0]));
+        job.0.args(&wrapper[1..]).arg(self.0.get_program()).args(self.0.get_args());
+        job.0.envs(self.0.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        job
+    }
+
     pub fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
         self.0.arg(argument);
         self
