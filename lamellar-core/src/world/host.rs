@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::Read;
+use std::os::unix::fs::FileExt;
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::{Deserialize, Serialize};
@@ -53,8 +53,9 @@ pub(super) fn program_fingerprint() -> u64 {
     let mut hasher = DefaultHasher::new();
     crate::registry::fingerprint().hash(&mut hasher);
     if let Ok(program) = File::open("/proc/self/exe") {
-        let mut first_page = Vec::with_capacity(4096);
-        let _ = (&program).take(4096).read_to_end(&mut first_page);
+        let mut first_page = [0; 4096];
+        // Under Valgrind, every thread that opens this file shares one position in it.
+        let _ = program.read_exact_at(&mut first_page, 0);
         (first_page, program.metadata().map(|metadata| metadata.len()).ok()).hash(&mut hasher);
     }
     hasher.finish()
