@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::memory::Memory;
+use crate::{Error, ErrorKind};
 
 /// The least that [`Lamellae::max_batch`] may return.
 pub const MIN_BATCH: usize = 4096;
@@ -70,6 +71,52 @@ pub trait Lamellae: Send + Sync + 'static {
     }
 }
 
+impl<L: Lamellae + ?Sized> Lamellae for Box<L> {
+    fn name(&self) -> &str {
+        (**self).name()
+    }
+
+    fn my_pe(&self) -> usize {
+        (**self).my_pe()
+    }
+
+    fn num_pes(&self) -> usize {
+        (**self).num_pes()
+    }
+
+    fn max_batch(&self) -> usize {
+        (**self).max_batch()
+    }
+
+    fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool {
+        (**self).try_send(pe, parts)
+    }
+
+    fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
+        (**self).poll(on_event);
+    }
+
+    fn wait(&self, limit: Option<Duration>) {
+        (**self).wait(limit);
+    }
+
+    fn wake(&self) {
+        (**self).wake();
+    }
+
+    fn close(&self, how: &Departure) {
+        (**self).close(how);
+    }
+
+    fn pull(&self, pe: usize, address: usize, into: &mut [u8]) -> bool {
+        (**self).pull(pe, address, into)
+    }
+
+    fn memory(&self) -> Option<&dyn Memory> {
+        (**self).memory()
+    }
+}
+
 /// What [`Lamellae::poll`] reports.
 #[non_exhaustive]
 #[derive(Debug)]
@@ -98,4 +145,23 @@ pub enum Departure {
     /// It died or gave up. The text follows the PE's name in a sentence, as in "PE 3 *has died*".
     /// A transport may shorten it to 256 bytes.
     Failed(String),
+}
+
+impl Departure {
+    pub(crate) fn died() -> Self {
+        Self::Failed("has died: its process ended without shutting down".into())
+    }
+
+    pub(crate) fn dropped() -> Self {
+        Self::Failed("dropped its transport without shutting down".into())
+    }
+
+    /// The error for whatever still needs `pe`, which has left in this way.
+    pub fn as_error(&self, pe: usize) -> Error {
+        let what = match self {
+            Self::Goodbye => "has shut down",
+            Self::Failed(reason) => reason,
+        };
+        Error::new(ErrorKind::PeerFailed, format!("PE {pe} {what}")).with_pe(pe)
+    }
 }

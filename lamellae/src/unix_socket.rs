@@ -4,13 +4,11 @@ use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
-use rustix::rand::{GetRandomFlags, getrandom};
+use crate::random;
 
 /// Listens under a fresh random name, which is returned too. The listener does not block.
 pub(crate) fn listen() -> io::Result<(UnixListener, String)> {
-    let mut random = [0; 16];
-    getrandom(&mut random, GetRandomFlags::empty())?;
-    let name = format!("lamellar-{:032x}", u128::from_ne_bytes(random));
+    let name = format!("lamellar-{:032x}", u128::from_ne_bytes(random::bytes()?));
     let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
     listener.set_nonblocking(true)?;
     Ok((listener, name))

@@ -9,7 +9,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Parser, ValueEnum};
 use lamellae::launch::Job;
 
-const BACKENDS: [&str; 3] = ["auto", "local", "shmem"];
+const BACKENDS: [&str; 4] = ["auto", "local", "shmem", "tcp"];
 
 /// Runs a program as the PEs of one job.
 #[derive(Parser)]

@@ -11,12 +11,12 @@ use rustix::io::retry_on_intr;
 use rustix::net::{SendFlags, send};
 use rustix::process::{Signal, getpid, kill_process};
 
+use super::Bootstrap;
 use super::protocol::{
     LAUNCHER_VARIABLE, LENGTH_BYTES, MAX_PAYLOAD, MY_PE_VARIABLE, NUM_PES_VARIABLE, Reply, Request,
 };
-use super::{Bootstrap, helper_thread};
 use crate::error::Context;
-use crate::{Error, ErrorKind, Result, unix_socket};
+use crate::{Error, ErrorKind, Result, helper_thread, unix_socket};
 
 /// How long a failing PE waits for a launcher that does not answer, such as a stopped one.
 const ANNOUNCE_LIMIT: Duration = Duration::from_secs(5);

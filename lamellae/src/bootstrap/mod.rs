@@ -1,13 +1,12 @@
 //! How a process learns which PE it is, and exchanges addresses with the others.
 
 mod client;
-pub(crate) mod helper_thread;
 pub(crate) mod protocol;
 
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use crate::Result;
+use crate::{Config, Result};
 use client::Client;
 
 /// This process's line to whatever started the job.
@@ -37,7 +36,7 @@ pub trait Bootstrap: Send + Sync {
 ///
 /// # Errors
 /// A launcher's variables are set, but it cannot be reached or refuses the rank.
-pub fn detect() -> Result<Option<&'static dyn Bootstrap>> {
+pub fn detect(_config: &Config) -> Result<Option<&'static dyn Bootstrap>> {
     static CLIENT: OnceLock<Result<Option<Client>>> = OnceLock::new();
     match CLIENT.get_or_init(Client::from_environment) {
         Ok(client) => Ok(client.as_ref().map(|client| client as &dyn Bootstrap)),

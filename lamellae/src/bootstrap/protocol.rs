@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use crate::wire::{self, Fields};
 use crate::{Error, ErrorKind};
 
 /// Holds the name of the launcher's socket.
@@ -109,40 +110,7 @@ impl Reply {
 }
 
 fn frame(tag: u8, numbers: &[u64], byte_strings: &[&[u8]]) -> Vec<u8> {
-    let mut frame = vec![0; LENGTH_BYTES];
-    frame.push(tag);
-    frame.extend(numbers.iter().flat_map(|number| number.to_le_bytes()));
-    for bytes in byte_strings {
-        frame.extend((bytes.len() as u64).to_le_bytes());
-        frame.extend_from_slice(bytes);
-    }
-    let length = (frame.len() - LENGTH_BYTES) as u64;
-    frame[..LENGTH_BYTES].copy_from_slice(&length.to_le_bytes());
-    frame
-}
-
-/// The fields of a frame that have not been read yet.
-struct Fields<'a>(&'a [u8]);
-
-impl<'a> Fields<'a> {
-    fn number(&mut self) -> Option<u64> {
-        let (number, rest) = self.0.split_first_chunk()?;
-        self.0 = rest;
-        Some(u64::from_le_bytes(*number))
-    }
-
-    fn size(&mut self) -> Option<usize> {
-        self.number()?.try_into().ok()
-    }
-
-    fn bytes(&mut self) -> Option<&'a [u8]> {
-        let length = self.size()?;
-        self.0.split_off(..length)
-    }
-
-    fn text(&mut self) -> Option<String> {
-        Some(String::from_utf8_lossy(self.bytes()?).into_owned())
-    }
+    wire::encode(&[], &[&[&[tag][..], &wire::encode(numbers, byte_strings)].concat()])
 }
 
 #[cfg(test)]

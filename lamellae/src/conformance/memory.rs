@@ -36,7 +36,7 @@ fn holding(bytes: &[u8]) -> Pages {
     pages
 }
 
-fn complete(end: &mut End, window: &dyn Window, at: usize, access: Access) -> Result<u64> {
+fn complete(end: &mut End, window: &dyn Window, at: usize, access: Access<'_>) -> Result<u64> {
     let (done, outcome) = mpsc::channel();
     window.start(at, access, Box::new(move |result| done.send(result).expect("the check waits")));
     end.until(|_| outcome.try_recv().ok())
@@ -47,6 +47,12 @@ pub(super) fn put_and_get(mut end: End) {
     let (next, previous) = ((end.pe + 1) % 3, (end.pe + 2) % 3);
     let put = |pe| Access::Put(holding(&pattern(pe, LEN - 3)));
     let mine = end.pe;
+    let mut fetched = [0; 5];
+    complete(&mut end, &*windows[next], 7, Access::Write(b"bytes")).expect("a write succeeds");
+    let into = holding(&fetched);
+    complete(&mut end, &*windows[next], 7, Access::Get(into.clone())).expect("a get succeeds");
+    into.read(0, &mut fetched).expect("the range is whole");
+    assert_eq!(&fetched, b"bytes");
     complete(&mut end, &*windows[next], 3, put(mine)).expect("a put in bounds succeeds");
     complete(&mut end, &*windows[next], 4, put(mine)).expect_err("a put past the end fails");
     end.barrier();
@@ -67,6 +73,9 @@ pub(super) fn put_and_get(mut end: End) {
 pub(super) fn atomics(mut end: End) {
     const ROUNDS: u64 = 500;
     let Some((_exposed, windows)) = share(&mut end) else { return end.leave() };
+    if !windows.iter().all(|window| window.has_atomics()) {
+        return end.leave();
+    }
     for (at, width) in [(8, Width::U64), (4, Width::U32)] {
         let apply = |end: &mut End, op| {
             complete(end, &*windows[0], at, Access::Atomic(width, op))

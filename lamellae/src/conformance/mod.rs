@@ -10,7 +10,7 @@ mod end;
 mod memory;
 mod sleep;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::panic::resume_unwind;
 use std::sync::Barrier;

@@ -6,9 +6,9 @@ use std::sync::{Barrier, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use super::{LIMIT, run};
+use super::run;
 use crate::bootstrap::Bootstrap;
-use crate::{Departure, Event, Lamellae, Result, local, shmem};
+use crate::{Config, Departure, Event, Lamellae, Result, auto, local, shmem, tcp};
 
 /// A job whose PEs are threads.
 struct Threads<'a> {
@@ -35,18 +35,49 @@ impl Bootstrap for Threads<'_> {
     }
 }
 
+/// Runs the suite on PEs that `connect` joins.
+pub(crate) fn run_on_threads<L: Lamellae>(
+    config: &Config,
+    connect: impl Fn(&dyn Bootstrap, &Config) -> Result<L> + Sync,
+) {
+    run(|num_pes| connect_threads(num_pes, config, &connect));
+}
+
+pub(crate) fn connect_threads<L: Send>(
+    num_pes: usize,
+    config: &Config,
+    connect: impl Fn(&dyn Bootstrap, &Config) -> Result<L> + Sync,
+) -> Vec<L> {
+    let (board, meeting) = (&Mutex::new(vec![Vec::new(); num_pes]), &Barrier::new(num_pes));
+    let connect = &connect;
+    thread::scope(|scope| {
+        let join = |my_pe| scope.spawn(move || connect(&Threads { my_pe, board, meeting }, config));
+        let joining: Vec<_> = (0..num_pes).map(join).collect();
+        joining.into_iter().map(|pe| pe.join().unwrap().unwrap()).collect()
+    })
+}
+
 #[test]
 fn shmem_conforms() {
-    run(|num_pes| {
-        let (board, meeting) = (&Mutex::new(vec![Vec::new(); num_pes]), &Barrier::new(num_pes));
-        thread::scope(|scope| {
-            let connect = |my_pe| {
-                scope.spawn(move || shmem::connect(&Threads { my_pe, board, meeting }, LIMIT))
-            };
-            let joining: Vec<_> = (0..num_pes).map(connect).collect();
-            joining.into_iter().map(|pe| pe.join().unwrap().unwrap()).collect()
-        })
-    });
+    run_on_threads(&Config::default(), shmem::connect);
+}
+
+#[test]
+fn tcp_conforms() {
+    run_on_threads(&Config::default(), tcp::connect);
+}
+
+#[test]
+fn tcp_conforms_over_ipv6() {
+    if std::net::TcpListener::bind("[::1]:0").is_err() {
+        return eprintln!("skipped: this host has no IPv6 loopback");
+    }
+    run_on_threads(&Config { interface: Some("::1".into()), ..Config::default() }, tcp::connect);
+}
+
+#[test]
+fn shmem_beside_tcp_conforms() {
+    run_on_threads(&Config { pes_per_host: 2.try_into().ok(), ..Config::default() }, auto::connect);
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -13,7 +13,7 @@ use rustix::process::{
 use super::events::{Mailbox, Notice, Poller, Token};
 use super::rendezvous::MAX_STRAYS;
 use super::verdict::Exit;
-use crate::bootstrap::helper_thread;
+use crate::helper_thread;
 
 /// Two for output, a connection and a pidfd.
 const DESCRIPTORS_PER_PE: usize = 4;

@@ -41,17 +41,31 @@ pub trait Window: Send + Sync {
         None
     }
 
-    /// Starts `access` at byte `at`. Once it has taken effect, `done` is called, from this call or
-    /// from a later [`poll`](crate::Lamellae::poll).
-    fn start(&self, at: usize, access: Access, done: Done);
+    /// The length below which a put or get does better inside a batch.
+    fn shortest_worthwhile(&self) -> usize {
+        0
+    }
+
+    /// Whether it takes [`Access::Atomic`]. Those must then be atomic against the owner's
+    /// processor too.
+    fn has_atomics(&self) -> bool {
+        self.mapped().is_some()
+    }
+
+    /// Starts `access` at byte `at`. Once it has taken effect or has failed, `done` is called: from
+    /// this call, a later [`poll`](crate::Lamellae::poll) or [`close`](crate::Lamellae::close).
+    /// `done` may send, wake and start further accesses.
+    fn start(&self, at: usize, access: Access<'_>, done: Done);
 }
 
 /// Receives the outcome of an [`Access`]: an atomic's previous value, or else 0.
 pub type Done = Box<dyn FnOnce(Result<u64>) + Send>;
 
-/// A one-sided operation. It owns its local memory, so it cannot outlive it.
+/// A one-sided operation. It owns whatever local memory it needs once it has started.
 #[derive(Debug)]
-pub enum Access {
+pub enum Access<'a> {
+    /// Copies these bytes to the window. They are read only while it starts.
+    Write(&'a [u8]),
     /// Copies these bytes to the window.
     Put(Pages),
     /// Fills these bytes from the window.
@@ -65,8 +79,9 @@ impl Window for Pages {
         Some(self)
     }
 
-    fn start(&self, at: usize, access: Access, done: Done) {
+    fn start(&self, at: usize, access: Access<'_>, done: Done) {
         done(match access {
+            Access::Write(bytes) => self.write(at, bytes).map(|()| 0),
             Access::Put(from) => self.copy_from(at, &from, 0, from.len()).map(|()| 0),
             Access::Get(into) => into.copy_from(0, self, at, into.len()).map(|()| 0),
             Access::Atomic(width, op) => self.atomic(at, width, op),

@@ -210,6 +210,6 @@ impl Lamellae for Mesh {
 
 impl Drop for Mesh {
     fn drop(&mut self) {
-        self.close(&Departure::Failed("dropped its transport without shutting down".into()));
+        self.close(&Departure::dropped());
     }
 }

@@ -157,7 +157,7 @@ impl<'a> Station<'a> {
             0 => return None,
             exit if exit == Exit::Goodbye as u32 => Departure::Goodbye,
             exit if exit == Exit::GaveUp as u32 => Departure::Failed(self.reason()),
-            _ => Departure::Failed("has died: its process ended without shutting down".into()),
+            _ => Departure::died(),
         };
         Some(((status >> 32) as u32, how))
     }

@@ -1,6 +1,6 @@
 //! PEs as processes of one user on one host.
 //!
-//! PE 0 makes the shared memory, and hands it to the others over a Unix socket, along with a
+//! The first PE makes the shared memory, and hands it to the others over a Unix socket, along with a
 //! lifeline to every PE.
 
 mod descriptors;
@@ -14,53 +14,67 @@ use std::time::Duration;
 use crate::bootstrap::Bootstrap;
 use crate::error::Context;
 use crate::mesh::{Arena, Mesh};
-use crate::{Error, ErrorKind, Lamellae, Result, unix_socket};
+use crate::survey::Survey;
+use crate::{Config, Error, ErrorKind, Lamellae, Result, unix_socket};
 use lifeline::{Lifeline, Monitor};
 
-/// Joins the other PEs of `job`, waiting up to `limit` at each step. Collective.
+const NAME: &str = "shmem";
+
+/// Joins the other PEs of `job`. Collective.
 ///
 /// # Errors
-/// A PE fails to join, or the system refuses memory or descriptors.
-pub fn connect(job: &dyn Bootstrap, limit: Duration) -> Result<impl Lamellae + use<>> {
-    let my_pe = job.my_pe();
-    let lifeline = Lifeline::new().cannot("let peers watch this process")?;
-    let (arena, lifelines) = match my_pe {
-        0 => host(job, &lifeline, limit)?,
-        _ => join(job, &lifeline, limit)?,
-    };
-    let reporter = arena.clone();
-    let monitor = Monitor::start(lifelines, move |pe| reporter.report_death(pe, my_pe))
-        .cannot("watch the other PEs")?;
-    // SAFETY: the arena is new, and `host` has let one process claim each rank.
-    Ok(unsafe { Mesh::new("shmem", arena, my_pe, (lifeline, monitor)) })
+/// A PE fails to join or is on another host, or the system refuses memory or descriptors.
+pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<impl Lamellae + use<>> {
+    let survey = Survey::take(job, config, NAME)?;
+    if let Some(pe) = survey.first_on_second_host() {
+        let message = format!(
+            "the `shmem` backend serves one host, but PE {pe} is on another than PE 0: use `auto`"
+        );
+        return Err(Error::new(ErrorKind::Config, message).with_pe(pe));
+    }
+    connect_neighbours(&survey)
 }
 
-fn host(
-    job: &dyn Bootstrap,
-    lifeline: &Lifeline,
-    limit: Duration,
-) -> Result<(Arena, Vec<OwnedFd>)> {
-    let arena = Arena::create(job.num_pes())?;
+/// Joins the PEs of this host, which the mesh ranks among themselves. Collective over the job.
+pub(crate) fn connect_neighbours(survey: &Survey<'_>) -> Result<Mesh> {
+    let pes = survey.neighbours();
+    let my_rank = pes.partition_point(|&pe| pe < survey.job.my_pe());
+    let lifeline = Lifeline::new().cannot("let peers watch this process")?;
+    let (arena, lifelines) = match my_rank {
+        0 => host(survey, &pes, &lifeline)?,
+        _ => join(survey, &pes, my_rank, &lifeline)?,
+    };
+    let reporter = arena.clone();
+    let monitor = Monitor::start(lifelines, move |rank| reporter.report_death(rank, my_rank))
+        .cannot("watch the other PEs")?;
+    // SAFETY: the arena is new, and `host` has let one process claim each rank.
+    Ok(unsafe { Mesh::new(NAME, arena, my_rank, (lifeline, monitor)) })
+}
+
+fn host(survey: &Survey<'_>, pes: &[usize], lifeline: &Lifeline) -> Result<(Arena, Vec<OwnedFd>)> {
+    let limit = survey.config.start_limit;
+    let arena = Arena::create(pes.len())?;
     let (listener, name) = unix_socket::listen().cannot("listen for the other PEs")?;
-    job.all_gather(name.as_bytes(), limit)?;
+    survey.job.all_gather(name.as_bytes(), limit)?;
     // After this round every PE's request is queued, so nothing below waits for an absent one.
-    job.all_gather(&[], limit)?;
+    survey.job.all_gather(&[], limit)?;
 
     let mut streams = Vec::new();
     let mut lifelines = vec![lifeline.as_fd().try_clone_to_owned().cannot("copy a descriptor")?];
-    let guests = accept_guests(&listener, job.num_pes()).cannot("accept the other PEs")?;
-    for (pe, guest) in guests.into_iter().enumerate().skip(1) {
+    let guests = accept_guests(&listener, pes.len()).cannot("accept the other PEs")?;
+    for (&pe, guest) in pes.iter().zip(guests).skip(1) {
         let (stream, lifeline) = guest.ok_or_else(|| {
             let message = format!(
-                "PE {pe} did not reach PE 0, which may be out of descriptors (`ulimit -n`)"
+                "PE {pe} did not reach PE {}, which may be out of descriptors (`ulimit -n`)",
+                pes[0]
             );
             Error::new(ErrorKind::PeerFailed, message).with_pe(pe)
         })?;
-        streams.push(stream);
+        streams.push((pe, stream));
         lifelines.push(lifeline);
     }
     let shared: Vec<_> = lifelines.iter().map(AsFd::as_fd).chain([arena.file()]).collect();
-    for (pe, mut stream) in (1..).zip(streams) {
+    for (pe, mut stream) in streams {
         // The kernel limits descriptors in flight, so wait until each guest has taken its own.
         set_limit(&stream, limit)
             .and_then(|()| descriptors::send(&stream, &shared))
@@ -91,24 +105,26 @@ fn accept_guests(
 }
 
 fn join(
-    job: &dyn Bootstrap,
+    survey: &Survey<'_>,
+    pes: &[usize],
+    my_rank: usize,
     lifeline: &Lifeline,
-    limit: Duration,
 ) -> Result<(Arena, Vec<OwnedFd>)> {
-    let names = job.all_gather(&[], limit)?;
-    let lost_host = |cause| lost(0, &cause);
+    let limit = survey.config.start_limit;
+    let names = survey.job.all_gather(&[], limit)?;
+    let lost_host = |cause| lost(pes[0], &cause);
     let mut stream =
-        unix_socket::connect(&String::from_utf8_lossy(&names[0])).map_err(lost_host)?;
+        unix_socket::connect(&String::from_utf8_lossy(&names[pes[0]])).map_err(lost_host)?;
     set_limit(&stream, limit)
-        .and_then(|()| stream.write_all(&job.my_pe().to_le_bytes()))
+        .and_then(|()| stream.write_all(&my_rank.to_le_bytes()))
         .and_then(|()| descriptors::send(&stream, &[lifeline.as_fd()]))
         .map_err(lost_host)?;
-    job.all_gather(&[], limit)?;
+    survey.job.all_gather(&[], limit)?;
 
-    let mut lifelines = descriptors::receive(&stream, job.num_pes() + 1).map_err(lost_host)?;
+    let mut lifelines = descriptors::receive(&stream, pes.len() + 1).map_err(lost_host)?;
     stream.write_all(&[0]).map_err(lost_host)?;
-    let file = lifelines.remove(job.num_pes());
-    Ok((Arena::open(file, job.num_pes())?, lifelines))
+    let file = lifelines.remove(pes.len());
+    Ok((Arena::open(file, pes.len())?, lifelines))
 }
 
 fn set_limit(stream: &UnixStream, limit: Duration) -> io::Result<()> {

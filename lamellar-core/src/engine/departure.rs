@@ -35,11 +35,7 @@ impl Engine {
 
     #[cold]
     pub(super) fn accept_departure(&self, pe: usize, how: &Departure) {
-        let what = match how {
-            Departure::Goodbye => "has shut down",
-            Departure::Failed(reason) => reason,
-        };
-        let error = Error::on_pe(ErrorKind::PeerFailed, pe, format!("PE {pe} {what}"));
+        let error = how.as_error(pe).into();
         if matches!(how, Departure::Failed(_)) {
             self.note_failed_pe(pe, &error);
             self.after_grace(Self::fail_open_calls);

@@ -47,7 +47,8 @@ impl Engine {
 
     fn assemble(&self, source: usize, whole: &mut Vec<u8>, len: usize, piece: &[u8]) {
         if whole.is_empty() {
-            *whole = self.pool.take(len);
+            // Past this, it grows only as the bytes come.
+            *whole = self.pool.take(len.min(self.limits.max_message));
         }
         whole.extend_from_slice(piece);
         if whole.len() == len {

@@ -75,6 +75,7 @@ pub(crate) struct Parts {
     pub(crate) max_message: usize,
     pub(crate) most_threads: usize,
     pub(crate) rdma: bool,
+    pub(crate) host_id: u64,
 }
 
 pub(crate) struct Engine {
@@ -87,6 +88,8 @@ pub(crate) struct Engine {
     pub(crate) heap: Heap,
     /// Whether to use the transport's one-sided paths, where it has them.
     pub(crate) rdma: bool,
+    /// Equal for the PEs of one host.
+    pub(crate) host_id: u64,
     limits: Limits,
     peers: Box<[Peer]>,
     /// Peers whose outbox may hold something. It changes only under that outbox's lock.
@@ -171,6 +174,7 @@ impl Engine {
             objects: Objects::default(),
             heap: Heap::default(),
             rdma: parts.rdma,
+            host_id: parts.host_id,
             closed: AtomicBool::new(false),
         };
         let engine = Arc::new(engine);

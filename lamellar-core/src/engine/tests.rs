@@ -50,6 +50,7 @@ impl Job {
                 max_message: 1 << 20,
                 most_threads: 1,
                 rdma: true,
+                host_id: 0,
             }));
         }
         pes.iter().for_each(|pe| pe.engine().open_seats(1));

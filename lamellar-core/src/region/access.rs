@@ -5,13 +5,14 @@ use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::fence;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use lamellae::memory::Pages;
+use lamellae::memory::{Pages, Window};
 
 use super::input::Items;
 use super::output::Room;
 use super::part::{Part, Site};
 use super::view::resolve;
-use super::{MemoryRegion, RdmaInput, RdmaOutput, local, remote};
+use super::{MemoryRegion, RdmaInput, RdmaOutput, local, remote, windowed};
+use crate::transfer::both;
 use crate::{Error, ErrorKind, Remote, Result};
 
 /// Equal runs of bytes in a block, which lie one after another at the local end.
@@ -30,6 +31,11 @@ impl Runs {
         (0..self.count).map(move |index| {
             (self.offset + index * self.stride, index * self.len..(index + 1) * self.len)
         })
+    }
+
+    /// Whether each run is long enough to be an access of its own.
+    fn suit(self, window: &dyn Window) -> bool {
+        self.len >= window.shortest_worthwhile()
     }
 }
 
@@ -222,7 +228,9 @@ impl<T: Remote> MemoryRegion<T> {
                     part.put_directly(site, pages, runs, origin)
                 }
                 (None, Some(Origin::Private(bytes)))
-                    if runs.count == 1 && (1..=remote::PIECE).contains(&bytes.len()) =>
+                    if runs.count == 1
+                        && (1..=remote::PIECE).contains(&bytes.len())
+                        && self.aperture(site, |window| runs.suit(window)).is_none() =>
                 {
                     remote::put_piece(self.id(), part, site.pe, runs.offset, bytes).await
                 }
@@ -248,15 +256,21 @@ impl<T: Remote> MemoryRegion<T> {
                 Origin::Private(cast_slice(&copy))
             }
         };
-        let (part, mut unmapped) = (self.part(), Vec::new());
+        let (part, mut apertures, mut others) = (self.part(), Vec::new(), Vec::new());
         for rank in ranks {
             let site = part.living_site(rank)?;
-            match part.pages(site) {
-                Some(pages) => part.put_directly(site, pages, runs, origin)?,
-                None => unmapped.push(site.pe),
+            match (part.pages(site), self.aperture(site, |window| runs.suit(window))) {
+                (Some(pages), _) => part.put_directly(site, pages, runs, origin)?,
+                (None, Some(aperture)) => apertures.push(aperture),
+                (None, None) => others.push(site.pe),
             }
         }
-        remote::put(self.id(), part, unmapped, runs, origin).await
+        let read = match data.items() {
+            Items::Region(region, _) => Some(&region.handle),
+            Items::Private(_) => None,
+        };
+        let by_messages = remote::put(self.id(), part, others, runs, origin);
+        both(windowed::put(&apertures, runs, origin, read), by_messages).await
     }
 
     fn may_overlap(&self, data: &RdmaInput<'_, T>) -> bool {
@@ -281,17 +295,33 @@ impl<T: Remote> MemoryRegion<T> {
                 let (site, pages) = region.part().local()?;
                 (
                     Destination::Mapped(pages, region.offset_of(0, 0)?),
-                    Some((region.part(), site, pages)),
+                    Some((&region.handle, site, pages)),
                 )
             }
         };
         match part.pages(site) {
             Some(pages) => destination.gather(pages, runs)?,
-            None => Box::pin(remote::get(self.id(), part, site.pe, runs, destination)).await?,
+            None => {
+                let written = written.map(|(region, ..)| region);
+                Box::pin(self.get_unmapped(site, runs, destination, written)).await?
+            }
         }
         fence(Acquire);
-        written.into_iter().for_each(|(part, site, pages)| part.after_copy(site, pages));
+        written.into_iter().for_each(|(region, site, pages)| region.part.after_copy(site, pages));
         Ok(())
+    }
+
+    async fn get_unmapped(
+        &self,
+        site: &Site,
+        runs: Runs,
+        destination: Destination<'_>,
+        written: Option<&windowed::Region>,
+    ) -> Result<()> {
+        match self.aperture(site, |window| runs.suit(window)) {
+            Some(aperture) => aperture.get(runs, destination, written).await,
+            None => remote::get(self.id(), self.part(), site.pe, runs, destination).await,
+        }
     }
 
     /// Fills this PE's part with `runs` of its own block, reading them all first.

@@ -1,5 +1,6 @@
 //! Atomic operations on a region's items. Whoever has the block mapped applies them with the
-//! processor's own instructions, so they are atomic against each other from every PE.
+//! processor's own instructions, and a transport offers only atomics that agree with those. So they
+//! are atomic against each other from every PE.
 
 use std::sync::atomic::{AtomicI32, AtomicI64, AtomicIsize, AtomicU32, AtomicU64, AtomicUsize};
 
@@ -98,20 +99,31 @@ pub(super) struct Update {
     expected: u64,
 }
 
+#[inline]
+fn width_of<T>() -> Width {
+    if size_of::<T>() == size_of::<u32>() { Width::U32 } else { Width::U64 }
+}
+
 impl Update {
+    /// The one operation that does it, unless it takes a loop.
+    #[inline]
+    fn primitive<T: AtomicNumber>(self) -> Option<AtomicOp> {
+        let Self { action, operand, expected, .. } = self;
+        match action {
+            LOAD => Some(AtomicOp::Load),
+            SWAP => Some(AtomicOp::Swap(operand)),
+            COMPARE_EXCHANGE => Some(AtomicOp::CompareExchange { current: expected, new: operand }),
+            ADD if !T::IS_FLOAT => Some(AtomicOp::Add(operand)),
+            _ => None,
+        }
+    }
+
     #[inline]
     fn apply_to<T: AtomicNumber>(self, pages: &Pages, at: usize) -> Result<u64> {
-        let Self { action, operand, expected, .. } = self;
-        let width = if size_of::<T>() == size_of::<u32>() { Width::U32 } else { Width::U64 };
-        let apply = |op| Ok(pages.atomic(at, width, op)?);
-        match action {
-            LOAD => return apply(AtomicOp::Load),
-            SWAP => return apply(AtomicOp::Swap(operand)),
-            COMPARE_EXCHANGE => {
-                return apply(AtomicOp::CompareExchange { current: expected, new: operand });
-            }
-            ADD if !T::IS_FLOAT => return apply(AtomicOp::Add(operand)),
-            _ => {}
+        let Self { action, operand, .. } = self;
+        let apply = |op| Ok(pages.atomic(at, width_of::<T>(), op)?);
+        if let Some(op) = self.primitive::<T>() {
+            return apply(op);
         }
         let mut current = apply(AtomicOp::Load)?;
         loop {
@@ -218,7 +230,15 @@ impl<T: AtomicNumber> MemoryRegion<T> {
         };
         let previous = match part.pages(site) {
             Some(pages) => part.update_directly(site, pages, offset, update),
-            None => remote::update(self.id(), part, site.pe, offset, update).await,
+            None => match self
+                .aperture(site, |window| window.has_atomics())
+                .zip(update.primitive::<T>())
+            {
+                Some((aperture, op)) => {
+                    Box::pin(aperture.atomic(offset, width_of::<T>(), op)).await
+                }
+                None => remote::update(self.id(), part, site.pe, offset, update).await,
+            },
         };
         previous.map(T::from_word)
     }

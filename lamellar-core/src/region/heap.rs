@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use lamellae::memory::{Exposed, Memory, Pages};
+use lamellae::memory::{Exposed, Memory, Pages, Window};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,7 @@ use crate::engine::Engine;
 const SLAB: usize = 1 << 20;
 /// A cache line, so that two regions never share one.
 const SHORTEST_BLOCK: usize = 64;
-const LONGEST_IN_SLAB: usize = SLAB / 8;
+pub(super) const LONGEST_IN_SLAB: usize = SLAB / 8;
 
 /// Segments of other PEs that stay mapped although no region uses them just now.
 const RECENT_WINDOWS: usize = 64;
@@ -27,7 +27,7 @@ pub(super) struct Address {
     /// Never reused by one PE.
     segment: u64,
     key: Vec<u8>,
-    offset: usize,
+    pub(super) offset: usize,
 }
 
 #[derive(Default)]
@@ -56,8 +56,8 @@ struct Slab {
 #[derive(Default)]
 struct Windows {
     /// By world rank and segment.
-    known: BTreeMap<(usize, u64), Weak<Pages>>,
-    recent: VecDeque<Arc<Pages>>,
+    known: BTreeMap<(usize, u64), Weak<dyn Window>>,
+    recent: VecDeque<Arc<dyn Window>>,
     /// The size of `known` at which its dead entries are next removed.
     sweep_at: usize,
 }
@@ -126,39 +126,32 @@ impl Engine {
         })
     }
 
-    /// The `len` bytes at `pe`'s `address`, if this process can map them, and their whole segment,
-    /// which others share for as long as it is kept.
-    pub(super) fn map_block(
+    /// A window on the segment of `pe`'s block of `len` bytes, which others share for as long as
+    /// it is kept. Without one, messages still work.
+    pub(super) fn attach(
         &self,
         pe: usize,
         address: &Address,
         len: usize,
-    ) -> Option<(Pages, Arc<Pages>)> {
-        let windows = &mut *self.heap.windows.lock();
-        let segment = match windows.known.get(&(pe, address.segment)).and_then(Weak::upgrade) {
-            Some(segment) => segment,
-            None => {
-                // If it cannot be mapped, messages still work.
-                let segment = Arc::new(
-                    self.exposable_memory()?.attach(pe, &address.key).ok()?.mapped()?.clone(),
-                );
-                windows.remember((pe, address.segment), &segment);
-                segment
-            }
-        };
-        Some((segment.slice(address.offset, len).ok()?, segment))
+    ) -> Option<Arc<dyn Window>> {
+        let (windows, name) = (&mut *self.heap.windows.lock(), (pe, address.segment));
+        windows.known.get(&name).and_then(Weak::upgrade).or_else(|| {
+            let window = self.exposable_memory()?.attach(pe, &address.key).ok()?.into();
+            windows.remember(name, &window, len <= LONGEST_IN_SLAB);
+            Some(window)
+        })
     }
 }
 
 impl Windows {
-    fn remember(&mut self, name: (usize, u64), segment: &Arc<Pages>) {
+    fn remember(&mut self, name: (usize, u64), segment: &Arc<dyn Window>, is_slab: bool) {
         if self.known.len() >= self.sweep_at {
             self.known.retain(|_, segment| segment.strong_count() > 0);
             self.sweep_at = 2 * self.known.len() + RECENT_WINDOWS;
         }
         self.known.insert(name, Arc::downgrade(segment));
         // Any other segment serves one region only.
-        if segment.len() == SLAB {
+        if is_slab {
             self.recent.truncate(RECENT_WINDOWS - 1);
             self.recent.push_front(segment.clone());
         }

@@ -2,6 +2,7 @@
 
 mod access;
 mod atomics;
+mod flights;
 mod heap;
 mod input;
 mod kinds;
@@ -11,6 +12,7 @@ mod part;
 mod remote;
 mod signal;
 mod view;
+mod windowed;
 
 pub use atomics::{AtomicInteger, AtomicNumber};
 pub(crate) use heap::Heap;

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 use std::sync::{Arc, OnceLock};
 
-use lamellae::memory::{AtomicOp, Pages, Width};
+use lamellae::memory::{AtomicOp, Pages, Width, Window};
 use serde::{Deserialize, Serialize};
 
 use super::heap::{Address, Block};
@@ -41,8 +41,14 @@ pub(super) struct Site {
     /// A world rank.
     pub(super) pe: usize,
     address: Option<Address>,
-    /// Found on first use. `None` means by messages.
-    mapping: OnceLock<Option<(Pages, Option<Arc<Pages>>)>>,
+    /// Found on first use.
+    reach: OnceLock<Reach>,
+}
+
+/// How this PE reaches a block. With neither, it sends messages.
+struct Reach {
+    pages: Option<Pages>,
+    window: Option<Arc<dyn Window>>,
 }
 
 impl Shape {
@@ -88,9 +94,12 @@ impl Part {
         let site = |(index, address)| {
             let rank = owner.unwrap_or(index);
             let own = block.as_ref().filter(|_| rank == team.my_pe());
-            let mapping =
-                own.map_or_else(OnceLock::new, |block| Some((block.pages.clone(), None)).into());
-            Site { pe: team.state().pe_of(rank), address, mapping }
+            let own = own.map(|block| Reach { pages: Some(block.pages.clone()), window: None });
+            Site {
+                pe: team.state().pe_of(rank),
+                address,
+                reach: own.map_or_else(OnceLock::new, Into::into),
+            }
         };
         let sites = addresses.into_iter().enumerate().map(site).collect();
         Self { team: team.clone(), shape, owner, sites, _block: block }
@@ -119,18 +128,28 @@ impl Part {
         self.team.engine().departure(site.pe).map_or(Ok(site), |departure| Err(departure.clone()))
     }
 
-    /// The block's memory, unless it can be reached only by messages.
+    #[inline]
+    fn reach<'a>(&self, site: &'a Site) -> &'a Reach {
+        site.reach.get_or_init(|| {
+            let (engine, len, address) =
+                (self.team.engine(), self.shape.block_len(), site.address.as_ref());
+            let window = address.and_then(|address| engine.attach(site.pe, address, len));
+            let segment = window.as_ref().and_then(|window| window.mapped()).zip(address);
+            let pages =
+                segment.and_then(|(segment, address)| segment.slice(address.offset, len).ok());
+            Reach { pages, window }
+        })
+    }
+
+    /// The block's memory, if this process can address it.
     #[inline]
     pub(super) fn pages<'a>(&self, site: &'a Site) -> Option<&'a Pages> {
-        let map = || {
-            let (block, segment) = self.team.engine().map_block(
-                site.pe,
-                site.address.as_ref()?,
-                self.shape.block_len(),
-            )?;
-            Some((block, Some(segment)))
-        };
-        site.mapping.get_or_init(map).as_ref().map(|(block, _)| block)
+        self.reach(site).pages.as_ref()
+    }
+
+    /// The transport's way into the block, if it has one, and where the block starts in that.
+    pub(super) fn window<'a>(&self, site: &'a Site) -> Option<(&'a dyn Window, usize)> {
+        Some((self.reach(site).window.as_deref()?, site.address.as_ref()?.offset))
     }
 
     /// This PE's block.

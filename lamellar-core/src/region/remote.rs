@@ -3,17 +3,14 @@
 //! Requests are batched like any other message. The owner serves them as they arrive, with no user
 //! code and no seat, so a blocked handler delays none.
 
-use std::collections::VecDeque;
-use std::ops::Range;
-
 use bytemuck::{Pod, Zeroable, bytes_of};
 
 use super::access::{Destination, Origin, Runs};
 use super::atomics::Update;
+use super::flights::{Flights, pieces_of};
 use super::part::Part;
 use crate::engine::frame::{self, Header, Kind, PREFIX, RequestId, Tag};
-use crate::engine::{Engine, REQUEST_WEIGHT, Route};
-use crate::transfer::pieces;
+use crate::engine::{Admission, Engine, REQUEST_WEIGHT, Route};
 use crate::{Reply, Result, Value};
 
 /// The most data in one record.
@@ -26,6 +23,9 @@ const PUT: u64 = 0;
 const GET: u64 = 1;
 const UPDATE: u64 = 2;
 
+/// In place of the number of a request that wants no answer.
+const UNANSWERED: RequestId = RequestId(u32::MAX);
+
 /// Leads a request. A put's data or an `Update` follows.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -36,61 +36,20 @@ struct Access {
     action: u64,
 }
 
-fn request<T: Value>(part: &Part, pe: usize, access: Access, body: &[u8]) -> Reply<T> {
+fn append(part: &Part, pe: usize, id: RequestId, access: Access, body: &[u8]) -> Result<Admission> {
     let route =
         Route { pe, team: &part.team, tag: Tag::new(Kind::Access, 0), weight: REQUEST_WEIGHT };
-    Reply::of_request(part.team.engine(), pe, |id| {
-        part.team.engine().append_bytes(route, id, [bytes_of(&access), body])
-    })
+    part.team.engine().append_bytes(route, id, [bytes_of(&access), body])
 }
 
-/// Each piece's offset in the block, and its place at the local end.
-fn pieces_of(runs: Runs) -> impl Iterator<Item = (usize, Range<usize>)> + Send {
-    runs.iter().flat_map(|(at, run)| {
-        pieces(run.clone(), PIECE, 1).map(move |piece| (at + piece.start - run.start, piece))
-    })
+fn request<T: Value>(part: &Part, pe: usize, access: Access, body: &[u8]) -> Reply<T> {
+    Reply::of_request(part.team.engine(), pe, |id| append(part, pe, id, access, body))
 }
 
-/// Requests that await their answers, oldest first, each with its place at the local end.
-struct Flights<T> {
-    queue: VecDeque<(Reply<T>, Range<usize>)>,
-    weight: usize,
-}
-
-impl<T> Flights<T> {
-    fn new() -> Self {
-        Self { queue: VecDeque::new(), weight: 0 }
-    }
-
-    fn push(&mut self, reply: Reply<T>, place: Range<usize>) {
-        self.weight += place.len() + REQUEST_WEIGHT as usize;
-        self.queue.push_back((reply, place));
-    }
-
-    /// The oldest, while more than `weight` is in flight.
-    fn pop_above(&mut self, weight: usize) -> Option<(Reply<T>, Range<usize>)> {
-        let (reply, place) = self.queue.pop_front_if(|_| self.weight > weight)?;
-        self.weight -= place.len() + REQUEST_WEIGHT as usize;
-        Some((reply, place))
-    }
-}
-
-impl Flights<()> {
-    async fn land(&mut self, until: usize) -> Result<()> {
-        while let Some((reply, _)) = self.pop_above(until) {
-            reply.await?;
-        }
-        Ok(())
-    }
-}
-
-impl Flights<Vec<u8>> {
-    async fn land_in(&mut self, until: usize, destination: &mut Destination<'_>) -> Result<()> {
-        while let Some((reply, place)) = self.pop_above(until) {
-            destination.fill(place, Origin::Private(&reply.await?))?;
-        }
-        Ok(())
-    }
+/// An empty put, which only wakes the block's owner.
+pub(super) fn nudge(region: u64, part: &Part, pe: usize) {
+    // An owner that has gone needs no waking.
+    let _ = append(part, pe, UNANSWERED, Access { region, offset: 0, action: PUT }, &[]);
 }
 
 /// Puts at most [`PIECE`] bytes, and allocates nothing.
@@ -112,7 +71,7 @@ pub(super) async fn put(
     origin: Origin<'_>,
 ) -> Result<()> {
     let (mut flights, mut staged) = (Flights::new(), Vec::new());
-    for (offset, place) in pieces_of(runs).take_while(|_| !pes.is_empty()) {
+    for (offset, place) in pieces_of(runs, PIECE).take_while(|_| !pes.is_empty()) {
         let bytes = match origin {
             Origin::Private(bytes) => &bytes[place.clone()],
             Origin::Mapped(pages, start) => {
@@ -124,9 +83,9 @@ pub(super) async fn put(
         for &pe in &pes {
             flights.push(put_piece(region, part, pe, offset, bytes), place.clone());
         }
-        flights.land(IN_FLIGHT).await?;
+        flights.land(IN_FLIGHT, |(), _| Ok(())).await?;
     }
-    flights.land(0).await
+    flights.land(0, |(), _| Ok(())).await
 }
 
 pub(super) async fn get(
@@ -136,13 +95,14 @@ pub(super) async fn get(
     runs: Runs,
     mut destination: Destination<'_>,
 ) -> Result<()> {
+    let mut unload = |bytes: Vec<u8>, place| destination.fill(place, Origin::Private(&bytes));
     let mut flights = Flights::new();
-    for (offset, place) in pieces_of(runs) {
+    for (offset, place) in pieces_of(runs, PIECE) {
         let action = (place.len() as u64) << 8 | GET;
         flights.push(request(part, pe, Access { region, offset, action }, &[]), place);
-        flights.land_in(IN_FLIGHT, &mut destination).await?;
+        flights.land(IN_FLIGHT, &mut unload).await?;
     }
-    flights.land_in(0, &mut destination).await
+    flights.land(0, unload).await
 }
 
 pub(super) fn update(
@@ -171,7 +131,10 @@ pub(crate) fn serve_accesses(engine: &Engine, source: usize, mut records: &[u8])
         let _ = serve(engine, record.bytes, &mut answers);
         let (prefix, answer) = answers[start..].split_at_mut(PREFIX);
         prefix.copy_from_slice(&frame::prefix(answer.len(), false));
-        if answers.len() >= PIECE - PIECE / 8 || records.is_empty() {
+        if id.0 == UNANSWERED.0 {
+            answers.truncate(start);
+        }
+        if answers.len() >= PIECE - PIECE / 8 || records.is_empty() && !answers.is_empty() {
             send(&mut answers);
         }
     }
@@ -186,6 +149,7 @@ fn serve(engine: &Engine, request: &[u8], answer: &mut Vec<u8>) -> Option<()> {
     let (site, pages) = part.local().ok()?;
     match action & 0xff {
         PUT => pages.write(offset, body).ok().map(|()| part.after_copy(site, pages)),
+        GET if action >> 8 > PIECE as u64 => None,
         GET => {
             answer.extend((action >> 8).to_le_bytes());
             let start = answer.len();

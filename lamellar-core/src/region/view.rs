@@ -6,10 +6,12 @@ use std::marker::PhantomData;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
+use lamellae::memory::Window;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::heap::Address;
-use super::part::{Part, Shape};
+use super::part::{Part, Shape, Site};
+use super::windowed::Aperture;
 use crate::objects::handles::Listed;
 use crate::objects::{Handle, Hold};
 use crate::{Error, ErrorKind, Remote, Result, Team, codec};
@@ -30,7 +32,7 @@ use crate::{Error, ErrorKind, Remote, Result, Team, codec};
 /// ([`OutOfBounds`](ErrorKind::OutOfBounds)) or names a PE that holds no part of it
 /// ([`InvalidPe`](ErrorKind::InvalidPe)). It also fails if that PE has.
 pub struct MemoryRegion<T> {
-    handle: Arc<Handle<Part>>,
+    pub(super) handle: Arc<Handle<Part>>,
     start: usize,
     len: usize,
     item: PhantomData<T>,
@@ -80,6 +82,16 @@ impl<T> MemoryRegion<T> {
     #[inline]
     pub(super) fn id(&self) -> u64 {
         self.handle.hold.id
+    }
+
+    /// The transport's way into `site`'s block, if it has one that `suits`.
+    pub(super) fn aperture<'a>(
+        &'a self,
+        site: &'a Site,
+        suits: impl FnOnce(&dyn Window) -> bool,
+    ) -> Option<Aperture<'a>> {
+        let (window, offset) = self.part().window(site)?;
+        suits(window).then_some(Aperture { region: &self.handle, pe: site.pe, window, offset })
     }
 
     pub(super) fn shares_items_with(&self, other: &Self) -> bool {

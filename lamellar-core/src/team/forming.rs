@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::{Team, TeamState};
 use crate::collective::{Call, Collective, Signature};
-use crate::world::host_id;
 use crate::{Error, ErrorKind, Result};
 
 impl Team {
@@ -20,7 +19,7 @@ impl Team {
 
     /// Makes a team of the members on each host, in their order here. Collective.
     pub fn split_by_host(&self) -> impl Future<Output = Result<Team>> + Send {
-        self.split_as(Collective::SplitByHost, host_id(), 0)
+        self.split_as(Collective::SplitByHost, self.engine().host_id, 0)
     }
 
     fn split_as(

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use lamellae::{Lamellae, MIN_BATCH, bootstrap, local, shmem};
+use lamellae::{Lamellae, MIN_BATCH, auto, bootstrap, local, shmem, tcp};
 
 use super::World;
-use super::settings::{Backend, Choices, Settings};
+use super::settings::{Backend, Choices, Secret, Settings};
 use crate::{Error, ErrorKind, Result};
 
 /// Describes a [`World`]. Each setting overrides the environment variable that it names.
@@ -56,6 +56,39 @@ impl WorldBuilder {
         self
     }
 
+    /// The silence after which another host counts as lost (`LAMELLAR_PEER_SECONDS`, 30 s).
+    pub fn peer_timeout(mut self, limit: Duration) -> Self {
+        self.choices.peer_timeout = Some(limit);
+        self
+    }
+
+    /// A secret that every PE has, and that keeps strangers out (`LAMELLAR_JOB_KEY`). Only a job
+    /// that spans hosts with no launcher needs one.
+    pub fn job_key(mut self, key: impl Into<String>) -> Self {
+        self.choices.job_key = Some(Secret(key.into()));
+        self
+    }
+
+    /// The name or address of the interface between hosts (`LAMELLAR_INTERFACE`, the one that
+    /// leads to the other hosts).
+    pub fn interface(mut self, interface: impl Into<String>) -> Self {
+        self.choices.interface = Some(interface.into());
+        self
+    }
+
+    /// The libfabric provider (`LAMELLAR_OFI_PROVIDER`, the best that there is).
+    pub fn ofi_provider(mut self, provider: impl Into<String>) -> Self {
+        self.choices.ofi_provider = Some(provider.into());
+        self
+    }
+
+    /// Treats each `pes` consecutive PEs as a host of their own, to try a cluster's paths on one
+    /// machine (`LAMELLAR_PES_PER_HOST`, off).
+    pub fn pes_per_host(mut self, pes: usize) -> Self {
+        self.choices.pes_per_host = Some(pes);
+        self
+    }
+
     /// Whether to reach other PEs' memory directly where the transport can (`LAMELLAR_RDMA`, on).
     /// Off, everything goes by messages.
     pub fn rdma(mut self, on: bool) -> Self {
@@ -98,24 +131,27 @@ pub(super) fn join(transport: Option<Box<dyn Lamellae>>, settings: &Settings) ->
 
 /// The one place that picks a backend.
 fn connect(settings: &Settings) -> Result<Box<dyn Lamellae>> {
-    let job = bootstrap::detect()?;
-    match (job, settings.backend.unwrap_or(Backend::Auto)) {
-        (None, _) if settings.pes > 1 => Err(misconfigured(format!(
+    let config = &settings.joining;
+    let launcher = bootstrap::detect(config)?;
+    if launcher.is_none() && settings.pes > 1 {
+        return Err(misconfigured(format!(
             "LAMELLAR_PES is {0}, but `build` starts no PEs: use `lamrun -n {0}`, `#[lamellar::main]` or `WorldBuilder::run`",
             settings.pes
-        ))),
-        (Some(job), Backend::Local) if job.num_pes() > 1 => Err(misconfigured(format!(
-            "the `local` backend runs PEs as threads, but the launcher has started {} processes",
-            job.num_pes()
-        ))),
-        (Some(job), backend) if backend == Backend::Shmem || job.num_pes() > 1 => {
-            Ok(Box::new(shmem::connect(job, settings.start_timeout)?))
-        }
-        (_, Backend::Shmem) => {
-            Ok(Box::new(shmem::connect(&bootstrap::Alone, settings.start_timeout)?))
-        }
-        _ => Ok(thread_transports(1)?.remove(0)),
+        )));
     }
+    let job = launcher.unwrap_or(&bootstrap::Alone);
+    Ok(match settings.backend.unwrap_or(Backend::Auto) {
+        Backend::Auto | Backend::Local if job.num_pes() == 1 => thread_transports(1)?.remove(0),
+        Backend::Local => {
+            return Err(misconfigured(format!(
+                "the `local` backend runs PEs as threads, but the launcher has started {} processes",
+                job.num_pes()
+            )));
+        }
+        Backend::Auto => auto::connect(job, config)?,
+        Backend::Shmem => Box::new(shmem::connect(job, config)?),
+        Backend::Tcp => Box::new(tcp::connect(job, config)?),
+    })
 }
 
 /// The transports of a job whose PEs are threads.

@@ -27,8 +27,8 @@ pub(super) async fn exchange(world: &Team, settings: &Settings) -> Result<usize>
     let call = Call::begin(world, Signature::of(Collective::Start))?;
     let mine = Greeting { buffer_bytes: settings.buffer_bytes, placement: Placement::here() };
     let rivals = match world.my_pe() {
-        0 => receive_all(&call, mine, settings.start_timeout).await,
-        _ => greet(&call, &mine, settings.start_timeout).await,
+        0 => receive_all(&call, mine, settings.joining.start_limit).await,
+        _ => greet(&call, &mine, settings.joining.start_limit).await,
     };
     rivals.map_err(|error| call.fail(error)).and_then(|rivals| call.end(rivals))
 }

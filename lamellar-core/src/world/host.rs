@@ -16,13 +16,6 @@ fn kernel_id() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }
 
-/// Equal for PEs of one host: those that share a kernel and a network namespace.
-pub(crate) fn host_id() -> u64 {
-    let mut hasher = DefaultHasher::new();
-    (kernel_id(), fs::read_link("/proc/self/ns/net").ok()).hash(&mut hasher);
-    hasher.finish()
-}
-
 /// The cores on which a PE may run.
 #[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Placement {

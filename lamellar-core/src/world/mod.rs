@@ -19,7 +19,6 @@ use std::time::{Duration, Instant};
 use lamellae::{Departure, Lamellae};
 
 pub use builder::WorldBuilder;
-pub(crate) use host::host_id;
 pub use settings::Backend;
 
 use crate::driver::Crew;
@@ -55,6 +54,7 @@ impl World {
         let crew = Arc::new(Crew::default());
         let cores = host::usable_cores();
         let team = Engine::start(Parts {
+            host_id: settings.joining.host_id(transport.my_pe()),
             transport: transport.into(),
             driver: crew.clone(),
             buffer_bytes: settings.buffer_bytes,

@@ -50,7 +50,8 @@ impl WorldBuilder {
 
     pub(super) fn run_erased(self, main: &Main) -> Result<ExitCode> {
         let settings = self.choices.resolve()?;
-        let launcher = if self.transport.is_some() { None } else { bootstrap::detect()? };
+        let launcher =
+            if self.transport.is_some() { None } else { bootstrap::detect(&settings.joining)? };
         if launcher.is_some() || self.transport.is_some() || settings.pes == 1 {
             let announce =
                 |reason: &str| launcher.into_iter().for_each(|job| job.announce_failure(reason));

@@ -1,8 +1,11 @@
 //! Settings, from the builder or else the environment.
 
 use std::env;
+use std::num::NonZeroUsize;
 use std::str::FromStr;
 use std::time::Duration;
+
+use lamellae::Config;
 
 use crate::{Error, ErrorKind, Result};
 
@@ -10,12 +13,15 @@ use crate::{Error, ErrorKind, Result};
 #[non_exhaustive]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
-    /// `Local` for one PE, and otherwise `Shmem`.
+    /// `Local` for one PE, and `Shmem` within a host. Between hosts, `Ofi` if every host has a
+    /// hardware fabric, and otherwise `Tcp`.
     Auto,
     /// PEs are threads of one process.
     Local,
     /// PEs are processes on one host, which share memory.
     Shmem,
+    /// PEs are processes on any hosts, joined by TCP.
+    Tcp,
 }
 
 impl FromStr for Backend {
@@ -37,6 +43,20 @@ pub(super) struct Choices {
     pub(super) max_message: Option<usize>,
     pub(super) start_timeout: Option<Duration>,
     pub(super) rdma: Option<bool>,
+    pub(super) peer_timeout: Option<Duration>,
+    pub(super) job_key: Option<Secret>,
+    pub(super) interface: Option<String>,
+    pub(super) ofi_provider: Option<String>,
+    pub(super) pes_per_host: Option<usize>,
+}
+
+/// Text that `Debug` does not show.
+pub(super) struct Secret(pub(super) String);
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("..")
+    }
 }
 
 #[derive(Clone)]
@@ -46,8 +66,8 @@ pub(super) struct Settings {
     pub(super) threads: Option<usize>,
     pub(super) buffer_bytes: usize,
     pub(super) max_message: usize,
-    pub(super) start_timeout: Duration,
     pub(super) rdma: bool,
+    pub(super) joining: Config,
 }
 
 impl Choices {
@@ -59,11 +79,27 @@ impl Choices {
             threads: THREADS.resolve(self.threads)?,
             buffer_bytes: BUFFER_BYTES.resolve(self.buffer_bytes)?.unwrap_or(32 << 20),
             max_message: MAX_MESSAGE.resolve(self.max_message)?.unwrap_or(1 << 30),
-            start_timeout: START_SECONDS
-                .resolve(self.start_timeout)?
-                .unwrap_or(Duration::from_secs(60)),
+            joining: self.joining()?,
         })
     }
+
+    fn joining(&self) -> Result<Config> {
+        let mut config = Config::default();
+        config.start_limit =
+            START_SECONDS.resolve(self.start_timeout)?.unwrap_or(config.start_limit);
+        config.peer_limit = PEER_SECONDS.resolve(self.peer_timeout)?.unwrap_or(config.peer_limit);
+        config.job_key = text("LAMELLAR_JOB_KEY", self.job_key.as_ref().map(|key| &key.0));
+        config.interface = text("LAMELLAR_INTERFACE", self.interface.as_ref());
+        config.ofi_provider = text("LAMELLAR_OFI_PROVIDER", self.ofi_provider.as_ref());
+        config.pes_per_host = PES_PER_HOST.resolve(self.pes_per_host)?.and_then(NonZeroUsize::new);
+        Ok(config)
+    }
+}
+
+/// The text that was `chosen`, or else the variable's, unless that is blank.
+fn text(variable: &str, chosen: Option<&String>) -> Option<String> {
+    let text = chosen.cloned().or_else(|| Some(env::var_os(variable)?.to_string_lossy().into()))?;
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
 struct Setting<T> {
@@ -83,13 +119,16 @@ const PES: Setting<usize> = Setting {
 
 const THREADS: Setting<usize> = Setting { variable: "LAMELLAR_THREADS", ..PES };
 
+const PES_PER_HOST: Setting<usize> = Setting { variable: "LAMELLAR_PES_PER_HOST", ..PES };
+
 const BACKEND: Setting<Backend> = Setting {
     variable: "LAMELLAR_BACKEND",
-    good_values: "one of auto, local, shmem",
+    good_values: "one of auto, local, shmem, tcp",
     read: |name| match name {
         "auto" => Some(Backend::Auto),
         "local" => Some(Backend::Local),
         "shmem" => Some(Backend::Shmem),
+        "tcp" => Some(Backend::Tcp),
         _ => None,
     },
     is_good: |_| true,
@@ -116,6 +155,9 @@ const START_SECONDS: Setting<Duration> = Setting {
     is_good: |limit| !limit.is_zero(),
 };
 
+const PEER_SECONDS: Setting<Duration> =
+    Setting { variable: "LAMELLAR_PEER_SECONDS", ..START_SECONDS };
+
 const RDMA: Setting<bool> = Setting {
     variable: "LAMELLAR_RDMA",
     good_values: "on or off",
@@ -135,11 +177,7 @@ impl<T: std::fmt::Debug> Setting<T> {
         match chosen {
             Some(value) if (self.is_good)(&value) => Ok(Some(value)),
             Some(value) => Err(self.refuse(format_args!("{value:?}, set through the builder"))),
-            None => {
-                let text = env::var_os(self.variable).unwrap_or_default();
-                let text = text.to_string_lossy();
-                (!text.trim().is_empty()).then(|| self.parse(&text)).transpose()
-            }
+            None => text(self.variable, None).map(|text| self.parse(&text)).transpose(),
         }
     }
 

@@ -15,7 +15,7 @@ use crate::support::{
 #[test]
 fn gathers_repeat_and_keep_pe_order() {
     as_pe(|job| {
-        assert!(std::ptr::addr_eq(job, detect().unwrap().unwrap()));
+        assert!(std::ptr::addr_eq(job, detect(&Default::default()).unwrap().unwrap()));
         assert_eq!(job.num_pes(), 5);
         for length in [0, 1, 200_000, 7, 7, 7] {
             let part = |pe: usize| vec![pe as u8; length * pe];
@@ -67,7 +67,7 @@ fn late_pes_are_named() {
 /// In a PE, prints what `detect` finds wrong and exits.
 fn report_detection() {
     if in_pe() {
-        match detect() {
+        match detect(&Default::default()) {
             Ok(job) => eprintln!("{:?}", job.map(|job| job.my_pe())),
             Err(error) => eprintln!("{:?} {:?}: {error}", error.kind(), error.pe()),
         }

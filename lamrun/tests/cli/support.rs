@@ -210,7 +210,7 @@ const PE_MARKER: &str = "--skip=this process is a PE";
 /// In a PE, runs `body` and exits with the code that it returns. Elsewhere does nothing.
 pub fn as_pe(body: impl FnOnce(&dyn Bootstrap) -> i32) {
     if in_pe() {
-        std::process::exit(body(detect().unwrap().unwrap()));
+        std::process::exit(body(detect(&Default::default()).unwrap().unwrap()));
     }
 }
 

@@ -11,7 +11,7 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use super::events::{Address, Mailbox, Notice, Poller, Token};
-use crate::bootstrap::helper_thread;
+use crate::helper_thread;
 pub(super) use sink::report_without_waiting;
 use sink::{Sinks, Stream};
 use source::{Progress, Source};

@@ -1,0 +1,24 @@
+//! The quickest way between each two PEs: shared memory within a host, and the network between.
+
+use crate::bootstrap::Bootstrap;
+use crate::hybrid::Hybrid;
+use crate::net::Network;
+use crate::survey::Survey;
+use crate::tcp::Tcp;
+use crate::{Config, Lamellae, Result, shmem};
+
+/// Joins the other PEs of `job`. Collective.
+///
+/// # Errors
+/// Those of the transports that it picks.
+pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<Box<dyn Lamellae>> {
+    let survey = Survey::take(job, config, "auto")?;
+    if survey.first_on_second_host().is_none() {
+        return Ok(Box::new(shmem::connect_neighbours(&survey)?));
+    }
+    let network: Box<dyn Network> = Box::new(Tcp::connect(&survey)?);
+    if survey.has_no_neighbours() {
+        return Ok(network);
+    }
+    Ok(Box::new(Hybrid::new(shmem::connect_neighbours(&survey)?, survey.neighbours(), network)?))
+}

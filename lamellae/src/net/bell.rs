@@ -1,0 +1,56 @@
+//! Waking a thread that sleeps on descriptors, with no system call while it is awake.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::AcqRel;
+use std::time::Duration;
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+
+const QUIET: u8 = 0;
+const SLEEPING: u8 = 1;
+const RUNG: u8 = 2;
+
+pub(crate) struct Bell {
+    state: AtomicU8,
+    event: OwnedFd,
+}
+
+impl Bell {
+    pub(crate) fn new() -> io::Result<Self> {
+        let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Self { state: AtomicU8::new(QUIET), event })
+    }
+
+    /// Ends the sleep in progress, or else the next one.
+    pub(crate) fn ring(&self) {
+        if self.state.swap(RUNG, AcqRel) == SLEEPING {
+            let _ = rustix::io::write(&self.event, &1u64.to_ne_bytes());
+        }
+    }
+
+    /// Sleeps until the bell rings, one of `watched` is ready, or `limit` has passed. Returns
+    /// which are ready. One thread at a time may sleep.
+    pub(crate) fn sleep<'a>(
+        &'a self,
+        watched: impl IntoIterator<Item = (BorrowedFd<'a>, PollFlags)>,
+        limit: Option<Duration>,
+    ) -> impl Iterator<Item = bool> {
+        let mut polled: Vec<_> = [(self.event.as_fd(), PollFlags::IN)]
+            .into_iter()
+            .chain(watched)
+            .map(|(descriptor, flags)| PollFd::from_borrowed_fd(descriptor, flags))
+            .collect();
+        let is_rung = self.state.swap(SLEEPING, AcqRel) == RUNG;
+        let limit = if is_rung { Some(Duration::ZERO) } else { limit };
+        // An interrupted poll is a sleep that ends early.
+        let _ = poll(&mut polled, limit.and_then(|limit| Timespec::try_from(limit).ok()).as_ref());
+        self.state.swap(QUIET, AcqRel);
+        let mut ready = polled.into_iter().map(|descriptor| !descriptor.revents().is_empty());
+        if ready.next() == Some(true) {
+            let _ = rustix::io::read(&self.event, &mut [0; 8]);
+        }
+        ready
+    }
+}

@@ -1,0 +1,55 @@
+//! The caller's end of the [handshake](super::handshake). It never blocks.
+
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
+use super::handshake::{self, Acceptance, Arrival, Challenge, Claim, JobKey, Response};
+use super::socket;
+
+pub(crate) struct Call {
+    /// [`advance`](Self::advance) is due when this is readable.
+    pub(crate) stream: TcpStream,
+    claim: Claim,
+    challenge: Arrival<{ size_of::<Challenge>() }>,
+    sent: Option<(Challenge, Response)>,
+    acceptance: Arrival<{ size_of::<Acceptance>() }>,
+}
+
+impl Call {
+    /// The call, and the connection after it, fail after `silence` from the other host.
+    pub(crate) fn start(address: SocketAddr, claim: Claim, silence: Duration) -> io::Result<Self> {
+        let stream = socket::dial(address, silence)?;
+        Ok(Self {
+            stream,
+            claim,
+            challenge: Arrival::new(),
+            sent: None,
+            acceptance: Arrival::new(),
+        })
+    }
+
+    /// Returns whether the listener has accepted the call.
+    ///
+    /// # Errors
+    /// `ConnectionRefused` if nothing of this job listens there. A listener with another key, or
+    /// one that turns the claim away, just hangs up.
+    pub(crate) fn advance(&mut self, key: &JobKey) -> io::Result<bool> {
+        let stranger =
+            || io::Error::new(io::ErrorKind::ConnectionRefused, "another program answers");
+        let Some((challenge, response)) = &self.sent else {
+            if let Some(challenge) = self.challenge.read(&self.stream)? {
+                let response = key.respond(&challenge, self.claim)?.ok_or_else(stranger)?;
+                handshake::send(&self.stream, &response)?;
+                self.sent = Some((challenge, response));
+            }
+            return Ok(false);
+        };
+        match self.acceptance.read(&self.stream)? {
+            Some(acceptance) if !key.is_accepted(challenge, response, &acceptance) => {
+                Err(stranger())
+            }
+            acceptance => Ok(acceptance.is_some()),
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! News that a PE has gone, as it passes between the living.
+
+use crate::Departure;
+use crate::wire::{self, Fields};
+
+const LONGEST_REASON: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Notice {
+    pub(crate) pe: usize,
+    pub(crate) exit: Exit,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Exit {
+    /// It said so itself, after sending all that it could.
+    Left(Departure),
+    Died,
+    /// Its host has gone silent.
+    CutOff,
+}
+
+impl Exit {
+    pub(crate) fn departure(&self) -> Departure {
+        match self {
+            Self::Left(how) => how.clone(),
+            Self::Died => Departure::died(),
+            Self::CutOff => Departure::Failed(
+                "is lost: it could not be reached for LAMELLAR_PEER_SECONDS".into(),
+            ),
+        }
+    }
+}
+
+impl Notice {
+    /// The most bytes that one takes.
+    pub(crate) const LONGEST: usize = 3 * size_of::<u64>() + LONGEST_REASON;
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let (kind, reason) = match &self.exit {
+            Exit::Left(Departure::Goodbye) => (0, ""),
+            Exit::Left(Departure::Failed(reason)) => {
+                (1, &reason[..reason.floor_char_boundary(LONGEST_REASON)])
+            }
+            Exit::Died => (2, ""),
+            Exit::CutOff => (3, ""),
+        };
+        wire::encode(&[self.pe as u64, kind], &[reason.as_bytes()])
+    }
+
+    /// Takes one from the front of `bytes`, if a whole and good one is there.
+    pub(crate) fn take(bytes: &mut &[u8], num_pes: usize) -> Option<Self> {
+        let mut fields = Fields(bytes);
+        let pe = fields.size().filter(|&pe| pe < num_pes)?;
+        let exit = match (fields.number()?, fields.text()?) {
+            (0, _) => Exit::Left(Departure::Goodbye),
+            (1, reason) => Exit::Left(Departure::Failed(reason)),
+            (2, _) => Exit::Died,
+            (3, _) => Exit::CutOff,
+            _ => return None,
+        };
+        *bytes = fields.0;
+        Some(Self { pe, exit })
+    }
+}

@@ -1,0 +1,63 @@
+//! A connection of the ring, which carries only notices.
+
+use std::io;
+use std::net::TcpStream;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use rustix::event::PollFlags;
+
+use crate::net::{Notice, socket};
+
+pub(super) struct Link {
+    pub(super) pe: usize,
+    /// Whether this PE made the call.
+    pub(super) is_outgoing: bool,
+    stream: TcpStream,
+    unsent: Vec<u8>,
+    unread: Vec<u8>,
+}
+
+impl Link {
+    pub(super) fn new(pe: usize, is_outgoing: bool, stream: TcpStream) -> Self {
+        Self { pe, is_outgoing, stream, unsent: Vec::new(), unread: Vec::new() }
+    }
+
+    pub(super) fn interest(&self) -> (BorrowedFd<'_>, PollFlags) {
+        let writing = if self.unsent.is_empty() { PollFlags::empty() } else { PollFlags::OUT };
+        (self.stream.as_fd(), PollFlags::IN | writing)
+    }
+
+    pub(super) fn queue(&mut self, notice: &Notice) {
+        self.unsent.extend(notice.encode());
+    }
+
+    /// A broken link drops what it holds, and the next read reports it.
+    pub(super) fn flush(&mut self) {
+        if !self.unsent.is_empty() {
+            let written = socket::write(&self.stream, &self.unsent).unwrap_or(self.unsent.len());
+            self.unsent.drain(..written);
+        }
+    }
+
+    pub(super) fn is_delivered(&self) -> bool {
+        self.unsent.is_empty() && socket::is_delivered(&self.stream)
+    }
+
+    /// Adds what has arrived to `notices`, even if the link has then ended.
+    pub(super) fn read(&mut self, num_pes: usize, notices: &mut Vec<Notice>) -> io::Result<()> {
+        let mut room = [0; 4096];
+        loop {
+            let len = socket::read(&self.stream, &mut room)?;
+            if len == 0 {
+                return Ok(());
+            }
+            self.unread.extend_from_slice(&room[..len]);
+            let mut rest = &self.unread[..];
+            notices.extend(std::iter::from_fn(|| Notice::take(&mut rest, num_pes)));
+            if rest.len() >= Notice::LONGEST {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+            self.unread = rest.to_vec();
+        }
+    }
+}

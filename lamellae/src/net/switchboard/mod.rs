@@ -1,0 +1,142 @@
+//! The thread that makes a PE's connections, and finds out which PEs have gone.
+//!
+//! Two PEs may never have spoken, and libfabric reports no deaths at all. So each PE keeps a *link*
+//! to the next living one in a ring, and passes on every notice of a departure that is new to it.
+//! When a link ends without a notice, the PE calls the other end again: a refusal means that it has
+//! died, and silence that its host is lost. A PE that has departed is never let back in.
+
+mod link;
+mod operator;
+
+use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::sync::Arc;
+use std::sync::mpsc::{Sender, channel};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::door::Door;
+use super::handshake::JobKey;
+use super::{Bell, Notice};
+use crate::error::Context;
+use crate::survey::Survey;
+use crate::{Departure, Error, ErrorKind, Result, helper_thread, wire};
+use operator::Operator;
+
+/// What the switchboard tells its transport, from its own thread.
+pub(crate) enum News {
+    /// The one connection with this PE, whichever of the two asked for it.
+    Connected(usize, TcpStream),
+    /// It comes once for each PE, after any `Connected` for it, and causes before their victims.
+    Departed(Notice),
+}
+
+enum Command {
+    Connect(usize),
+    Report(Notice),
+    /// Stops, after telling the neighbours unless this is `None`.
+    Leave(Option<Departure>),
+}
+
+pub(crate) struct Switchboard {
+    commands: Sender<Command>,
+    bell: Arc<Bell>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+    peer_limit: Duration,
+}
+
+impl Switchboard {
+    /// Listens on `address`, and returns once every PE's link is up. Collective.
+    pub(crate) fn start(
+        survey: &Survey<'_>,
+        address: IpAddr,
+        tell: impl FnMut(News) + Send + 'static,
+    ) -> Result<Self> {
+        let (config, my_pe) = (survey.config, survey.job.my_pe());
+        let key = JobKey::new(config.job_key.as_deref(), &survey.salt);
+        let door = Door::open((address, 0).into(), key.clone())
+            .and_then(|door| Ok((door.address()?, door)))
+            .cannot(format_args!("listen on {address}"));
+        let mine = door.as_ref().map_err(Error::clone);
+        let mine = mine.map(|(address, _)| wire::encode(&[], &[address.to_string().as_bytes()]));
+        let addresses: Vec<SocketAddr> =
+            survey.gather(mine, |fields| fields.text()?.parse().ok())?;
+        let next = (my_pe + 1) % addresses.len();
+        let next_address = addresses[next];
+
+        let bell = Arc::new(Bell::new().cannot("make an event descriptor")?);
+        let ((commands, orders), (linked, first_link)) = (channel(), channel());
+        let operator = Operator::new(
+            my_pe,
+            addresses,
+            key,
+            door?.1,
+            config.peer_limit,
+            Box::new(tell),
+            linked,
+        );
+        let its_bell = bell.clone();
+        let thread = helper_thread::spawn("lamellar-net", move || operator.run(&its_bell, &orders))
+            .cannot("start the thread that makes connections")?;
+        let thread = Mutex::new(Some(thread));
+        let switchboard = Self { commands, bell, thread, peer_limit: config.peer_limit };
+
+        // Sooner than the others' gather ends, so that they hear the cause.
+        let first_link = first_link.recv_timeout(config.start_limit / 2);
+        let outcome =
+            first_link.unwrap_or_else(|_| Err("it does not answer".into())).map_err(|cause| {
+                let message = format!(
+                    "cannot connect to PE {next} at {next_address}: {cause} \
+                 (see to LAMELLAR_INTERFACE, LAMELLAR_JOB_KEY and any firewall)"
+                );
+                Error::new(ErrorKind::Config, message)
+            });
+        survey.gather(outcome.map(|()| Vec::new()), |_| Some(()))?;
+        Ok(switchboard)
+    }
+
+    /// Asks for a connection with `pe`. The news is that, or `pe`'s departure.
+    pub(crate) fn connect(&self, pe: usize) {
+        self.order(Command::Connect(pe));
+    }
+
+    /// Passes on what the transport has found out for itself. It comes back as news, if it is new.
+    pub(crate) fn report(&self, notice: Notice) {
+        self.order(Command::Report(notice));
+    }
+
+    /// How long a PE that leaves in this way waits for its last bytes to be delivered.
+    pub(crate) fn linger_limit(&self, how: &Departure) -> Duration {
+        linger_limit(how, self.peer_limit)
+    }
+
+    /// Tells the job that this PE has left. Whatever it sent must have been delivered.
+    pub(crate) fn leave(&self, how: &Departure) {
+        self.stop(Some(how.clone()));
+    }
+
+    fn stop(&self, how: Option<Departure>) {
+        self.order(Command::Leave(how));
+        let _ = self.thread.lock().take().map(JoinHandle::join);
+    }
+
+    fn order(&self, command: Command) {
+        // Nothing remains to be done once the thread has ended.
+        let _ = self.commands.send(command);
+        self.bell.ring();
+    }
+}
+
+fn linger_limit(how: &Departure, peer_limit: Duration) -> Duration {
+    match how {
+        Departure::Goodbye => peer_limit,
+        Departure::Failed(_) => peer_limit.min(Duration::from_millis(500)),
+    }
+}
+
+impl Drop for Switchboard {
+    fn drop(&mut self) {
+        self.stop(None);
+    }
+}

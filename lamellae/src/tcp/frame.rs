@@ -1,0 +1,36 @@
+//! What travels on a connection: a header, and then for most kinds `len` bytes.
+
+use bytemuck::{Pod, Zeroable};
+
+pub(super) const BATCH: u32 = 0;
+/// The last frame. It holds notices: the failure that set off this departure, if any, and its own.
+pub(super) const FAREWELL: u32 = 1;
+pub(super) const PUT: u32 = 2;
+/// Asks for `len` bytes, and has none itself.
+pub(super) const GET: u32 = 3;
+/// Ends the oldest put or get that is unanswered. It holds a get's bytes.
+pub(super) const ANSWER: u32 = 4;
+/// Ends it with an error: the memory is not there.
+pub(super) const REFUSAL: u32 = 5;
+
+/// In this host's byte order, since every PE runs the same binary.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+pub(super) struct Header {
+    pub(super) kind: u32,
+    pub(super) len: usize,
+    pub(super) segment: u64,
+    pub(super) offset: usize,
+}
+
+pub(super) const HEADER: usize = size_of::<Header>();
+
+impl Header {
+    pub(super) fn new(kind: u32, len: usize) -> Self {
+        Self { kind, len, segment: 0, offset: 0 }
+    }
+
+    pub(super) fn as_bytes(&self) -> &[u8] {
+        bytemuck::bytes_of(self)
+    }
+}

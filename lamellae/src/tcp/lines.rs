@@ -1,0 +1,133 @@
+//! One PE's connections, and what senders, the poller and the switchboard share about them.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::{Shutdown, TcpStream};
+use std::os::fd::OwnedFd;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use parking_lot::Mutex;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+
+use super::memory::Segments;
+use super::outgoing::Outgoing;
+use crate::net::{Bell, News, Notice};
+use crate::{Departure, Error, ErrorKind};
+
+pub(super) struct Lines {
+    pub(super) lines: Box<[Line]>,
+    /// Has every open stream, under its PE's rank.
+    pub(super) epoll: OwnedFd,
+    pub(super) bell: Bell,
+    pub(super) segments: Segments,
+    /// Departures that the poller has yet to report.
+    pub(super) notices: Mutex<VecDeque<Notice>>,
+    pub(super) has_notices: AtomicBool,
+}
+
+#[derive(Default)]
+pub(super) struct Line {
+    /// Set under the lock of `outgoing`.
+    pub(super) stream: OnceLock<TcpStream>,
+    pub(super) outgoing: Mutex<Outgoing>,
+    /// Whether the switchboard has been asked for the stream.
+    pub(super) is_wanted: AtomicBool,
+}
+
+impl Lines {
+    pub(super) fn new(num_pes: usize) -> io::Result<Self> {
+        Ok(Self {
+            lines: (0..num_pes).map(|_| Line::default()).collect(),
+            epoll: epoll::create(CreateFlags::CLOEXEC)?,
+            bell: Bell::new()?,
+            segments: Segments::default(),
+            notices: Mutex::default(),
+            has_notices: AtomicBool::new(false),
+        })
+    }
+
+    pub(super) fn hear(&self, news: News) {
+        match news {
+            News::Connected(pe, stream) => {
+                let outgoing = self.lines[pe].outgoing.lock();
+                let stream = self.lines[pe].stream.get_or_init(|| stream);
+                if epoll::add(&self.epoll, stream, token(pe), interest(&outgoing)).is_err() {
+                    // The peer reports it.
+                    let _ = stream.shutdown(Shutdown::Both);
+                }
+            }
+            News::Departed(notice) => {
+                let mut notices = self.notices.lock();
+                notices.push_back(notice);
+                self.has_notices.store(true, Release);
+                self.bell.ring();
+            }
+        }
+    }
+
+    /// Lets `write` use the writing half for `pe`, and sees that the rest is written later.
+    /// Returns `None` if the line is closed.
+    pub(super) fn write<T>(
+        &self,
+        pe: usize,
+        write: impl FnOnce(&mut Outgoing, Option<&TcpStream>) -> T,
+    ) -> Option<T> {
+        let mut outgoing = self.lines[pe].outgoing.lock();
+        let (stream, was_empty) = (self.lines[pe].stream.get(), outgoing.is_empty());
+        let output = (!outgoing.is_closed).then(|| write(&mut outgoing, stream));
+        if let Some(stream) = stream.filter(|_| outgoing.is_empty() != was_empty) {
+            // This fails only for a stream that has ended.
+            let _ = epoll::modify(&self.epoll, stream, token(pe), interest(&outgoing));
+        }
+        output
+    }
+
+    pub(super) fn flush(&self, pe: usize) {
+        self.write(pe, |outgoing, stream| {
+            let held_batch = outgoing.holds_batch;
+            stream.into_iter().for_each(|stream| outgoing.flush(stream));
+            if held_batch && !outgoing.holds_batch {
+                self.bell.ring();
+            }
+        });
+    }
+
+    /// Whether the caller should ask the switchboard for `pe`'s stream.
+    pub(super) fn needs_stream(&self, pe: usize) -> bool {
+        let line = &self.lines[pe];
+        line.stream.get().is_none() && !line.is_wanted.swap(true, Relaxed)
+    }
+
+    /// Takes nothing more for `pe`, and fails the puts and gets that await it.
+    pub(super) fn close(&self, pe: usize, how: &Departure) {
+        let mut outgoing = self.lines[pe].outgoing.lock();
+        outgoing.is_closed = true;
+        outgoing.discard();
+        let unanswered = std::mem::take(&mut outgoing.unanswered);
+        drop(outgoing);
+        unanswered.into_iter().for_each(|access| (access.done)(Err(how.as_error(pe))));
+        self.bell.ring();
+    }
+
+    /// Stops listening to `pe`'s stream, and hangs up.
+    pub(super) fn hang_up(&self, pe: usize) {
+        if let Some(stream) = self.lines[pe].stream.get() {
+            let _ = epoll::delete(&self.epoll, stream);
+            let _ = stream.shutdown(Shutdown::Both);
+        }
+    }
+}
+
+pub(super) fn gone(pe: usize) -> Error {
+    Error::new(ErrorKind::PeerFailed, format!("PE {pe} can no longer be reached")).with_pe(pe)
+}
+
+fn token(pe: usize) -> EventData {
+    EventData::new_u64(pe as u64)
+}
+
+fn interest(outgoing: &Outgoing) -> EventFlags {
+    if outgoing.is_empty() { EventFlags::IN } else { EventFlags::IN | EventFlags::OUT }
+}

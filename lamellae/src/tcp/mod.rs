@@ -1,0 +1,179 @@
+//! PEs on any hosts, joined by TCP. Two PEs get one connection, when either first has a use for it.
+
+mod frame;
+mod incoming;
+mod lines;
+mod memory;
+mod outgoing;
+mod poller;
+mod vectored;
+
+use std::net::TcpStream;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::AcqRel;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::event::PollFlags;
+
+use crate::bootstrap::Bootstrap;
+use crate::error::Context;
+use crate::memory::Memory;
+use crate::net::{Exit, Notice, Switchboard, socket};
+use crate::survey::Survey;
+use crate::{Config, Departure, Event, Lamellae, Result};
+use frame::{BATCH, FAREWELL, Header};
+use lines::{Line, Lines};
+use outgoing::{Body, Outgoing};
+use poller::Poller;
+
+const NAME: &str = "tcp";
+const MAX_BATCH: usize = 128 << 10;
+
+/// Joins the other PEs of `job`. Collective.
+///
+/// # Errors
+/// A PE fails to join or cannot be reached, or no interface leads to the other hosts.
+pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<impl Lamellae + use<>> {
+    Tcp::connect(&Survey::take(job, config, NAME)?)
+}
+
+pub(crate) struct Tcp {
+    my_pe: usize,
+    shared: Arc<Shared>,
+    poller: Mutex<Poller>,
+    is_closed: AtomicBool,
+}
+
+/// What windows need too.
+struct Shared {
+    lines: Arc<Lines>,
+    switchboard: Switchboard,
+}
+
+impl Shared {
+    /// As [`Lines::write`], and connects on first use.
+    fn write<T>(
+        &self,
+        pe: usize,
+        write: impl FnOnce(&mut Outgoing, Option<&TcpStream>) -> T,
+    ) -> Option<T> {
+        if self.lines.needs_stream(pe) {
+            self.switchboard.connect(pe);
+        }
+        self.lines.write(pe, write)
+    }
+}
+
+impl Tcp {
+    pub(crate) fn connect(survey: &Survey<'_>) -> Result<Self> {
+        let (my_pe, num_pes) = (survey.job.my_pe(), survey.job.num_pes());
+        let lines = Arc::new(Lines::new(num_pes).cannot("make an event descriptor")?);
+        let listener = lines.clone();
+        let switchboard =
+            Switchboard::start(survey, survey.choose_address()?, move |news| listener.hear(news))?;
+        Ok(Self {
+            my_pe,
+            shared: Arc::new(Shared { lines, switchboard }),
+            poller: Mutex::new(Poller::new(num_pes)),
+            is_closed: AtomicBool::new(false),
+        })
+    }
+
+    /// Goes on writing, and discards what arrives, until every line `is_done`.
+    fn linger(&self, start: Instant, limit: Duration, is_done: impl Fn(&Line) -> bool) {
+        while !self.shared.lines.lines.iter().all(&is_done) && start.elapsed() < limit {
+            // Another thread's poll may be in user code, or be the caller.
+            if let Some(mut poller) = self.poller.try_lock() {
+                poller.poll(&self.shared, &mut |_| {});
+            }
+            thread::sleep(Duration::from_micros(100));
+        }
+    }
+}
+
+impl Lamellae for Tcp {
+    fn name(&self) -> &str {
+        NAME
+    }
+
+    fn my_pe(&self) -> usize {
+        self.my_pe
+    }
+
+    fn num_pes(&self) -> usize {
+        self.shared.lines.lines.len()
+    }
+
+    fn max_batch(&self) -> usize {
+        MAX_BATCH
+    }
+
+    fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool {
+        let header = Header::new(BATCH, parts.iter().map(|part| part.len()).sum());
+        let send = |outgoing: &mut Outgoing, stream: Option<&TcpStream>| {
+            let has_room = !outgoing.holds_batch;
+            if has_room {
+                outgoing.send(stream, header, Body::Borrowed(parts));
+            }
+            has_room
+        };
+        self.shared.write(pe, send).unwrap_or(true)
+    }
+
+    fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
+        self.poller.lock().poll(&self.shared, on_event);
+    }
+
+    fn wait(&self, limit: Option<Duration>) {
+        let lines = &self.shared.lines;
+        let _ = lines.bell.sleep([(lines.epoll.as_fd(), PollFlags::IN)], limit);
+    }
+
+    fn wake(&self) {
+        self.shared.lines.bell.ring();
+    }
+
+    fn close(&self, how: &Departure) {
+        if self.is_closed.swap(true, AcqRel) {
+            return;
+        }
+        let Shared { lines, switchboard } = &*self.shared;
+        let (start, limit) = (Instant::now(), switchboard.linger_limit(how));
+        let cause = self.poller.lock().first_failure.clone();
+        // A peer that hears of this departure with no connection from here concludes that no batch
+        // is coming. So every connection comes first.
+        self.linger(start, limit, |line| line.outgoing.lock().is_empty());
+        switchboard.leave(how);
+
+        let own = Notice { pe: self.my_pe, exit: Exit::Left(how.clone()) };
+        let notices: Vec<_> = cause.iter().chain([&own]).flat_map(Notice::encode).collect();
+        let header = Header::new(FAREWELL, notices.len());
+        for pe in (0..self.num_pes()).filter(|&pe| lines.lines[pe].stream.get().is_some()) {
+            lines.write(pe, |outgoing, stream| {
+                outgoing.send(stream, header, Body::Borrowed(&[&notices]))
+            });
+        }
+        self.linger(start, limit, |line| {
+            let is_written = line.outgoing.lock().is_empty();
+            line.stream.get().is_none_or(|stream| is_written && socket::is_delivered(stream))
+        });
+        for pe in 0..self.num_pes() {
+            lines.hang_up(pe);
+            lines.close(pe, how);
+        }
+    }
+
+    fn memory(&self) -> Option<&dyn Memory> {
+        Some(self)
+    }
+}
+
+impl Drop for Tcp {
+    fn drop(&mut self) {
+        self.close(&Departure::dropped());
+    }
+}

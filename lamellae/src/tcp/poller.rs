@@ -1,0 +1,184 @@
+//! Turning what arrives into events.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use rustix::event::Timespec;
+use rustix::event::epoll::{self, EventFlags};
+
+use super::frame::{ANSWER, BATCH, FAREWELL, GET, Header, PUT, REFUSAL};
+use super::incoming::{Frames, Incoming, Place};
+use super::outgoing::Body;
+use super::{MAX_BATCH, Shared};
+use crate::net::{Exit, Notice, socket};
+use crate::{Departure, Error, ErrorKind, Event};
+
+/// Holds a few batches, yet little of a long put has to be copied out of it.
+const SCRATCH: usize = 128 << 10;
+/// Reads from one stream in one poll, so that none starves the rest.
+const BURST: usize = 4;
+const STREAMS_A_POLL: usize = 32;
+
+pub(super) struct Poller {
+    /// `None` once the stream has ended.
+    incoming: Box<[Option<Incoming>]>,
+    scratch: Box<[u8]>,
+    /// The first failure reported, which is the likely cause of any later one.
+    pub(super) first_failure: Option<Notice>,
+}
+
+impl Poller {
+    pub(super) fn new(num_pes: usize) -> Self {
+        let incoming = (0..num_pes).map(|_| Some(Incoming::default())).collect();
+        Self { incoming, scratch: vec![0; SCRATCH].into(), first_failure: None }
+    }
+
+    pub(super) fn poll(&mut self, shared: &Shared, on_event: &mut dyn FnMut(Event<'_>)) {
+        let mut room = [MaybeUninit::uninit(); STREAMS_A_POLL];
+        let ready = epoll::wait(&shared.lines.epoll, &mut room, Some(&Timespec::default()));
+        for &mut epoll::Event { flags, data, .. } in
+            ready.map(|(ready, _)| ready).unwrap_or_default()
+        {
+            let pe = data.u64() as usize;
+            if flags.contains(EventFlags::OUT) {
+                shared.lines.flush(pe);
+            }
+            if flags != EventFlags::OUT {
+                self.read(shared, pe, BURST, on_event);
+            }
+        }
+        if shared.lines.has_notices.load(Acquire) {
+            self.report_departures(shared, on_event);
+        }
+    }
+
+    fn read(
+        &mut self,
+        shared: &Shared,
+        pe: usize,
+        most: usize,
+        on_event: &mut dyn FnMut(Event<'_>),
+    ) {
+        let (Some(incoming), Some(stream)) =
+            (&mut self.incoming[pe], shared.lines.lines[pe].stream.get())
+        else {
+            return;
+        };
+        let mut frames = Delivery { shared, pe, on_event, has_ended: false };
+        let mut outcome = Ok(true);
+        for _ in 0..most {
+            if matches!(outcome, Ok(true)) {
+                outcome = incoming.read(stream, &mut self.scratch, &mut frames);
+            }
+        }
+        match outcome {
+            _ if frames.has_ended => {}
+            Err(error) => shared.switchboard.report(Notice { pe, exit: exit_after(&error) }),
+            Ok(_) => return,
+        }
+        self.incoming[pe] = None;
+        shared.lines.hang_up(pe);
+    }
+
+    /// In the order of the notices, and each after all that its PE has sent.
+    #[cold]
+    fn report_departures(&mut self, shared: &Shared, on_event: &mut dyn FnMut(Event<'_>)) {
+        let lines = &shared.lines;
+        loop {
+            let mut notices = lines.notices.lock();
+            let is_due = |notice: &mut Notice| {
+                !matches!(notice.exit, Exit::Left(_))
+                    || self.incoming[notice.pe].is_none()
+                    || lines.lines[notice.pe].stream.get().is_none()
+            };
+            let Some(notice) = notices.pop_front_if(is_due) else {
+                return lines.has_notices.store(!notices.is_empty(), Relaxed);
+            };
+            drop(notices);
+            let (pe, how) = (notice.pe, notice.exit.departure());
+            // No more than the kernel holds already, since a PE that is given up may still send.
+            self.read(shared, pe, 1024, on_event);
+            self.incoming[pe] = None;
+            lines.hang_up(pe);
+            if how != Departure::Goodbye {
+                self.first_failure.get_or_insert(notice);
+            }
+            on_event(Event::Departed { pe, how: how.clone() });
+            lines.close(pe, &how);
+        }
+    }
+}
+
+fn exit_after(error: &io::Error) -> Exit {
+    match error.kind() {
+        io::ErrorKind::InvalidData => {
+            Exit::Left(Departure::Failed("sent a malformed frame".into()))
+        }
+        _ if socket::is_hang_up(error) => Exit::Died,
+        _ => Exit::CutOff,
+    }
+}
+
+/// Acts on the frames from one PE.
+struct Delivery<'a> {
+    shared: &'a Shared,
+    pe: usize,
+    on_event: &'a mut dyn FnMut(Event<'_>),
+    has_ended: bool,
+}
+
+impl Delivery<'_> {
+    fn answer(&self, body: Option<Body<'_>>) {
+        let header = match &body {
+            Some(Body::Pages(pages)) => Header::new(ANSWER, pages.len()),
+            Some(Body::Borrowed(_)) => Header::new(ANSWER, 0),
+            None => Header::new(REFUSAL, 0),
+        };
+        let body = body.unwrap_or(Body::Borrowed(&[]));
+        self.shared.lines.write(self.pe, |outgoing, stream| outgoing.send(stream, header, body));
+    }
+}
+
+impl Frames for Delivery<'_> {
+    fn begin(&mut self, header: Header) -> Option<(usize, Place)> {
+        let (lines, len) = (&self.shared.lines, header.len);
+        Some(match header.kind {
+            BATCH if (1..=MAX_BATCH).contains(&len) => (len, Place::Slice),
+            FAREWELL if len <= 2 * Notice::LONGEST => (len, Place::Slice),
+            PUT => (len, lines.segments.find(header).map_or(Place::Nowhere, Place::Pages)),
+            GET | REFUSAL => (0, Place::Nowhere),
+            ANSWER => {
+                let outgoing = lines.lines[self.pe].outgoing.lock();
+                let into = outgoing.unanswered.front().and_then(|access| access.into.clone());
+                (len, into.filter(|into| into.len() == len).map_or(Place::Nowhere, Place::Pages))
+            }
+            _ => return None,
+        })
+    }
+
+    fn finish(&mut self, header: Header, place: &Place, mut bytes: &[u8]) {
+        let lines = &self.shared.lines;
+        match header.kind {
+            BATCH => (self.on_event)(Event::Batch { source: self.pe, bytes }),
+            FAREWELL => {
+                self.has_ended = true;
+                while let Some(notice) = Notice::take(&mut bytes, lines.lines.len()) {
+                    self.shared.switchboard.report(notice);
+                }
+            }
+            PUT => self.answer(matches!(place, Place::Pages(_)).then_some(Body::Borrowed(&[]))),
+            GET => self.answer(lines.segments.find(header).map(Body::Pages)),
+            kind => {
+                let oldest = lines.lines[self.pe].outgoing.lock().unanswered.pop_front();
+                let withdrawn = || {
+                    let message = format!("PE {} has no such memory exposed", self.pe);
+                    Error::new(ErrorKind::OutOfBounds, message)
+                };
+                let outcome = if kind == ANSWER { Ok(0) } else { Err(withdrawn()) };
+                oldest.into_iter().for_each(|access| (access.done)(outcome.clone()));
+                lines.bell.ring();
+            }
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Puts, gets and atomics that the transport carries out, on a block that this process cannot map.
+//!
+//! An access outlives a future that is dropped. So it keeps the regions at both ends alive, and
+//! counts as work for `quiesce`.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use lamellae::memory::{Access, AtomicOp, Width, Window};
+
+use super::access::{Destination, Origin, Runs};
+use super::flights::{Flights, pieces_of};
+use super::heap::{Block, LONGEST_IN_SLAB};
+use super::part::Part;
+use super::remote;
+use crate::Result;
+use crate::lock::Lock;
+use crate::objects::Handle;
+use crate::team::Way;
+use crate::wakers::remember;
+
+/// The longest piece. The transport may have to copy one that is borrowed.
+const PIECE: usize = 1 << 20;
+const IN_FLIGHT: usize = 2 * PIECE;
+
+pub(super) type Region = Arc<Handle<Part>>;
+
+/// The way to one PE's block.
+#[derive(Clone, Copy)]
+pub(super) struct Aperture<'a> {
+    pub(super) region: &'a Region,
+    /// A world rank.
+    pub(super) pe: usize,
+    pub(super) window: &'a dyn Window,
+    /// Where the block starts in the window.
+    pub(super) offset: usize,
+}
+
+struct Landing<K> {
+    outcome: Option<Result<(u64, K)>>,
+    waker: Option<Waker>,
+}
+
+impl Aperture<'_> {
+    /// `kept` lives until the access is over, and comes back with its outcome.
+    fn start<K: Send + 'static>(
+        self,
+        at: usize,
+        access: Access<'_>,
+        kept: K,
+    ) -> impl Future<Output = Result<(u64, K)>> + Send + use<K> {
+        let landing = Arc::new(Lock::new(Landing { outcome: None, waker: None }));
+        let (region, its_landing) = (self.region.clone(), landing.clone());
+        let (engine, team) = (region.part.team.engine().clone(), region.part.team.state().clone());
+        let my_pe = engine.my_pe;
+        team.count_sent(my_pe, Way::Direct, 1);
+        let done = move |outcome: lamellae::Result<u64>| {
+            let outcome = Some(outcome.map(|word| (word, kept)).map_err(Into::into));
+            let before =
+                std::mem::replace(&mut *its_landing.lock(), Landing { outcome, waker: None });
+            // What their end sets off must be counted before this access is.
+            drop((region, its_landing));
+            team.count_consumed(my_pe, Way::Direct, 1);
+            before.waker.into_iter().for_each(Waker::wake);
+        };
+        self.window.start(self.offset + at, access, Box::new(done));
+        poll_fn(move |cx| {
+            let mut landing = landing.lock();
+            if let Some(outcome) = landing.outcome.take() {
+                return Poll::Ready(outcome);
+            }
+            remember(&mut landing.waker, cx.waker());
+            drop(landing);
+            engine.about_to_wait();
+            Poll::Pending
+        })
+    }
+
+    pub(super) async fn atomic(self, at: usize, width: Width, op: AtomicOp) -> Result<u64> {
+        let (previous, ()) = self.start(at, Access::Atomic(width, op), ()).await?;
+        if op != AtomicOp::Load {
+            self.nudge();
+        }
+        Ok(previous)
+    }
+
+    /// The owner has not seen the write, and may be asleep in `wait_until`.
+    fn nudge(self) {
+        remote::nudge(self.region.hold.id, &self.region.part, self.pe);
+    }
+
+    /// `written` is the region that `destination` lies in, if any.
+    pub(super) async fn get(
+        self,
+        runs: Runs,
+        destination: Destination<'_>,
+        written: Option<&Region>,
+    ) -> Result<()> {
+        let Destination::Mapped(pages, start) = destination else {
+            return self.get_staged(runs, destination).await;
+        };
+        let mut flights = Flights::new();
+        for (at, place) in pieces_of(runs, PIECE) {
+            let into = pages.slice(start + place.start, place.len())?;
+            flights.push(self.start(at, Access::Get(into), written.cloned()), place);
+            flights.land(IN_FLIGHT, |_, _| Ok(())).await?;
+        }
+        flights.land(0, |_, _| Ok(())).await
+    }
+
+    /// Borrowed memory may be gone before the bytes come, so they land in a block first.
+    async fn get_staged(self, runs: Runs, mut destination: Destination<'_>) -> Result<()> {
+        let mut unload = |(_, block): (u64, Block), place| {
+            destination.fill(place, Origin::Mapped(&block.pages, 0))
+        };
+        let mut flights = Flights::new();
+        for (at, place) in pieces_of(runs, LONGEST_IN_SLAB) {
+            let block = self.region.part.team.engine().allocate(place.len())?;
+            let into = block.pages.slice(0, place.len())?;
+            flights.push(self.start(at, Access::Get(into), block), place);
+            // Within one slab, so that none is mapped and unmapped as they come and go.
+            flights.land(4 * LONGEST_IN_SLAB, &mut unload).await?;
+        }
+        flights.land(0, unload).await
+    }
+}
+
+/// `read` is the region that `origin` lies in, if any.
+pub(super) async fn put(
+    targets: &[Aperture<'_>],
+    runs: Runs,
+    origin: Origin<'_>,
+    read: Option<&Region>,
+) -> Result<()> {
+    let mut flights = Flights::new();
+    for (at, place) in pieces_of(runs, PIECE).take_while(|_| !targets.is_empty()) {
+        for target in targets {
+            let access = match origin {
+                Origin::Private(bytes) => Access::Write(&bytes[place.clone()]),
+                Origin::Mapped(pages, start) => {
+                    Access::Put(pages.slice(start + place.start, place.len())?)
+                }
+            };
+            flights.push(target.start(at, access, read.cloned()), place.clone());
+            flights.land(IN_FLIGHT, |_, _| Ok(())).await?;
+        }
+    }
+    flights.land(0, |_, _| Ok(())).await?;
+    targets.iter().for_each(|target| target.nudge());
+    Ok(())
+}
