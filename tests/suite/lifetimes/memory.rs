@@ -1,6 +1,5 @@
 //! What regions take from the process and the host. The scenarios measure, and fail on excess.
 
-use std::io::{Write, stderr};
 use std::process::Command;
 
 use lamellar::prelude::*;
@@ -63,9 +62,7 @@ fn a_small_dev_shm_limits_nothing() {
     const CONTAINER: [&str; 7] = ["unshare", "--map-root-user", "--mount", "sh", "-c", MOUNT, "sh"];
     let trial = Command::new(CONTAINER[0]).args(&CONTAINER[1..]).arg("true").output();
     if !trial.as_ref().is_ok_and(|trial| trial.status.success()) {
-        // Unlike `eprintln!`, this shows although the test passes.
-        writeln!(stderr(), "skipped: cannot mount a private /dev/shm: {trial:?}").unwrap();
-        return;
+        return crate::support::skip("the right to mount a private /dev/shm");
     }
     run_with_and_without_rdma(|| Job::scenario("long-regions", 2).under(&CONTAINER));
 }

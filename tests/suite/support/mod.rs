@@ -5,8 +5,9 @@ pub mod data;
 mod job;
 
 use std::fmt::Debug;
-use std::thread;
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
 pub use counter::Counter;
 pub use job::{Job, Outcome, SCENARIOS};
@@ -15,6 +16,15 @@ use lamellar::{Error, ErrorKind, Team};
 
 /// How long a test waits for something that should take milliseconds.
 pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Says that a test is left out for want of `what`, or fails if `LAMELLAR_TEST_SKIP_NOTHING` is set.
+#[track_caller]
+pub fn skip(what: &str) {
+    assert!(env::var_os("LAMELLAR_TEST_SKIP_NOTHING").is_none(), "this test needs {what}");
+    let test = thread::current();
+    // Unlike `eprintln!`, this shows although the test passes.
+    writeln!(io::stderr(), "skipped {}: it needs {what}", test.name().unwrap_or("a test")).unwrap();
+}
 
 pub fn next_pe(team: &Team) -> usize {
     (team.my_pe() + 1) % team.num_pes()
