@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use lamellar::lamellae::launch::Job;
 
 use crate::Outcome;
-use crate::rows::EMPTY;
+use crate::rows::{EMPTY, Row};
 
 /// Tells a process of this program that it is a PE, and of which case.
 pub const CASE_VARIABLE: &str = "LAMELLAR_BENCH_CASE";
@@ -34,10 +34,14 @@ fn measure(case: &str, job: Job) -> Outcome<f64> {
 }
 
 /// The program starts its own PEs, with default settings.
-pub fn ours(case: &str, pes: usize) -> Outcome<f64> {
+pub fn ours(&Row { case, pes, network, .. }: &Row) -> Outcome<f64> {
     let cleared = ["LAMELLAR_LAUNCHER", "LAMELLAR_MY_PE", "LAMELLAR_NUM_PES"]
         .map(|name| format!("--unset={name}"));
-    let settings = [format!("LAMELLAR_PES={pes}"), format!("{CASE_VARIABLE}={case}")];
+    let settings = [
+        format!("LAMELLAR_PES={pes}"),
+        format!("LAMELLAR_BACKEND={}", network.unwrap_or("auto")),
+        format!("{CASE_VARIABLE}={case}"),
+    ];
     measure(case, Job::new("env", 1).args(cleared).args(settings).args([std::env::current_exe()?]))
 }
 
@@ -64,9 +68,14 @@ impl Mpi {
         })
     }
 
-    pub fn run(&self, case: &str, pes: usize) -> Outcome<f64> {
+    pub fn run(&self, case: &str, &Row { pes, network, .. }: &Row) -> Outcome<f64> {
         let mut options = format!("--allow-run-as-root -n {pes} --mca oob_tcp_if_include lo");
-        options += " --mca pml ob1 --mca btl vader,self --mca osc sm";
+        options += match network {
+            None => " --mca pml ob1 --mca btl vader,self --mca osc sm",
+            Some(_) => {
+                " --mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo --mca osc pt2pt"
+            }
+        };
         if pes > std::thread::available_parallelism()?.get() {
             options += " --oversubscribe --bind-to none --mca mpi_yield_when_idle 1";
         }

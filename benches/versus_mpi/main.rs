@@ -45,11 +45,11 @@ fn compare(is_wanted: &dyn Fn(&str) -> bool) -> Outcome<()> {
     println!(
         "| Case | PEs | Lamellar | Open MPI | Ratio | Target | Met |\n|---|--:|--:|--:|--:|---|---|"
     );
-    for row in ROWS.iter().filter(|row| is_wanted(row.name)) {
+    for row in ROWS.iter().filter(|row| is_wanted(&row.title())) {
         let mut pairs = Vec::new();
         for _ in 0..LAUNCHES {
-            let theirs = row.mpi_case.map(|case| mpi.run(case, row.pes)).transpose()?;
-            pairs.push((launch::ours(row.case, row.pes)?, theirs));
+            let theirs = row.mpi_case.map(|case| mpi.run(case, row)).transpose()?;
+            pairs.push((launch::ours(row)?, theirs));
         }
         print_row(row, &pairs);
     }
@@ -77,7 +77,7 @@ fn print_row(row: &Row, pairs: &[(f64, Option<f64>)]) {
     let figures = [show(ours, &*unit), show(theirs, &unit), show(ratio, "×")].join(" | ");
     println!(
         "| {} | {} | {figures} | {target} | {} |",
-        row.name,
+        row.title(),
         row.pes,
         if is_met { "yes" } else { "NO" }
     );

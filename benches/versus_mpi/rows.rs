@@ -12,6 +12,8 @@ pub struct Row {
     pub case: &'static str,
     pub mpi_case: Option<&'static str>,
     pub target: Target,
+    /// A backend that uses TCP over loopback, as Open MPI then does. Otherwise both share memory.
+    pub network: Option<&'static str>,
 }
 
 #[derive(Clone, Copy)]
@@ -35,7 +37,7 @@ const fn versus(
     case: &'static str,
     target: Target,
 ) -> Row {
-    Row { name, pes, unit, case, mpi_case: Some(case), target }
+    Row { name, pes, unit, case, mpi_case: Some(case), target, network: None }
 }
 
 pub const fn alone(
@@ -45,7 +47,17 @@ pub const fn alone(
     case: &'static str,
     most: f64,
 ) -> Row {
-    Row { name, pes, unit, case, mpi_case: None, target: Under(most) }
+    Row { name, pes, unit, case, mpi_case: None, target: Under(most), network: None }
+}
+
+const fn over(network: &'static str, row: Row) -> Row {
+    Row { network: Some(network), ..row }
+}
+
+impl Row {
+    pub fn title(&self) -> String {
+        self.network.map_or(self.name.into(), |network| format!("`{network}`: {}", self.name))
+    }
 }
 
 pub const ROWS: &[Row] = &[
@@ -69,6 +81,12 @@ pub const ROWS: &[Row] = &[
     versus("empty job", 2, "ms", EMPTY, TimeRatio(0.2)),
     alone("CPU of a waiting PE", 2, "%", "idle", 2.0),
     alone("peak memory in a flood", 8, "MiB", "flood", 128.0),
+    over("tcp", versus("round trip", 2, "µs", "rtt", TimeRatio(1.25))),
+    over("tcp", versus("send rate", 2, "M/s", "msg_rate", RateRatio(200.0))),
+    over("tcp", versus("put, 1 MiB", 2, "GB/s", "put_bw", RateRatio(0.8))),
+    over("ofi", versus("round trip", 2, "µs", "rtt", TimeRatio(1.75))),
+    over("ofi", versus("send rate", 2, "M/s", "msg_rate", RateRatio(200.0))),
+    over("ofi", versus("put, 1 MiB", 2, "GB/s", "put_bw", RateRatio(0.7))),
 ];
 
 /// Runs on every PE. One of them prints `CASE VALUE`, as `mpi_peer` does.
