@@ -5,13 +5,34 @@ use lamellar::{Backend, ErrorKind, World, WorldBuilder};
 use crate::support::{Job, SCENARIOS, expect_error};
 
 fn describe(pes: usize, backend: &str) -> Job {
-    Job::scenario("describe", pes).env("LAMELLAR_BACKEND", backend)
+    Job::scenario("describe", pes).env("LAMELLAR_BACKEND", backend).env("LAMELLAR_PES_PER_HOST", "")
 }
 
 #[test]
 fn auto_picks_threads_for_one_pe_and_processes_for_more() {
     assert_eq!(describe(1, "auto").run().expect_success(), "local: 1 PEs in 1 processes\n");
     assert_eq!(describe(3, "auto").run().expect_success(), "shmem: 3 PEs in 3 processes\n");
+}
+
+#[test]
+fn auto_uses_the_network_only_between_hosts() {
+    for (pes_per_host, backend) in [("1", "tcp"), ("2", "shmem+tcp"), ("3", "shmem")] {
+        let job = describe(3, "auto").env("LAMELLAR_PES_PER_HOST", pes_per_host);
+        assert_eq!(job.run().expect_success(), format!("{backend}: 3 PEs in 3 processes\n"));
+    }
+}
+
+#[test]
+fn pes_that_differ_in_backend_or_key_are_refused() {
+    for (setting, words) in [
+        ("LAMELLAR_BACKEND=shmem", ["LAMELLAR_BACKEND must agree", "shmem on PE 1"]),
+        ("LAMELLAR_JOB_KEY=other", ["cannot connect to PE 1", "LAMELLAR_JOB_KEY"]),
+    ] {
+        let script = format!(r#"[ $LAMELLAR_MY_PE = 1 ] && export {setting}; exec "$0" describe"#);
+        let job = Job::lamrun(2).arg("sh").arg("-c").arg(script).arg(Job::program(SCENARIOS));
+        let job = job.env("LAMELLAR_BACKEND", "tcp").env("LAMELLAR_PEER_SECONDS", "1");
+        job.run().expect_failure(&words);
+    }
 }
 
 #[test]

@@ -6,6 +6,8 @@ mod lines;
 mod memory;
 mod outgoing;
 mod poller;
+#[cfg(test)]
+mod tests;
 mod vectored;
 
 use std::net::TcpStream;
