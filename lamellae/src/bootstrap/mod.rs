@@ -1,13 +1,33 @@
 //! How a process learns which PE it is, and exchanges addresses with the others.
 
+mod ancestry;
 mod client;
+mod launcher;
+mod member;
+mod pmi1;
+mod pmix;
 pub(crate) mod protocol;
+mod rendezvous;
+mod timed;
+mod variables;
 
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use crate::{Config, Result};
-use client::Client;
+use launcher::Launcher;
+use variables::Variables;
+
+/// The value of `LAMELLAR_LAUNCHER` that makes a process ignore every launcher's variables.
+pub(crate) const NO_LAUNCHER: &str = "none";
+
+static DETECTED: OnceLock<Detected> = OnceLock::new();
+
+struct Detected {
+    job: Result<Option<Box<dyn Bootstrap>>>,
+    /// Kept, because joining changes the evidence.
+    description: String,
+}
 
 /// This process's line to whatever started the job.
 pub trait Bootstrap: Send + Sync {
@@ -32,16 +52,29 @@ pub trait Bootstrap: Send + Sync {
 
 /// The launcher that started this process, or `None` if it was started alone.
 ///
-/// The first call claims this process's rank. From then on the process dies with the launcher.
+/// It may be `lamrun`, one that speaks PMIx or PMI-1, torchrun, or a person who has set `RANK` and
+/// its companions. The first call claims this process's rank, and later ones give the same answer.
+/// Under `lamrun`, the process from then on dies with the launcher.
 ///
 /// # Errors
-/// A launcher's variables are set, but it cannot be reached or refuses the rank.
-pub fn detect(_config: &Config) -> Result<Option<&'static dyn Bootstrap>> {
-    static CLIENT: OnceLock<Result<Option<Client>>> = OnceLock::new();
-    match CLIENT.get_or_init(Client::from_environment) {
-        Ok(client) => Ok(client.as_ref().map(|client| client as &dyn Bootstrap)),
-        Err(error) => Err(error.clone()),
+/// A launcher's variables are set, but it cannot be spoken to or refuses the rank.
+pub fn detect(config: &Config) -> Result<Option<&'static dyn Bootstrap>> {
+    let detected = DETECTED.get_or_init(|| {
+        let variables = Variables::of_process();
+        let launcher = Launcher::choose(&variables, ancestry::is_taken);
+        let description = launcher.describe(&variables);
+        Detected { job: launcher.join(&variables, config), description }
+    });
+    detected.job.as_ref().map(Option::as_deref).map_err(Clone::clone)
+}
+
+/// One line that says which launcher [`detect`] uses here, and why. It contacts and loads nothing.
+pub fn describe() -> String {
+    if let Some(detected) = DETECTED.get() {
+        return detected.description.clone();
     }
+    let variables = Variables::of_process();
+    Launcher::choose(&variables, ancestry::is_taken).describe(&variables)
 }
 
 /// The job of a process that no launcher has started.

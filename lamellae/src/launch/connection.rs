@@ -2,33 +2,33 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
-use std::rc::Rc;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use crate::bootstrap::protocol::{LENGTH_BYTES, MAX_FIELDS, MAX_PAYLOAD, Request};
 
-pub(super) struct Connection {
-    stream: UnixStream,
+pub(crate) struct Connection {
+    stream: OwnedFd,
     /// The rank that it has claimed.
-    pub(super) pe: Option<usize>,
+    pub(crate) pe: Option<usize>,
     /// The start of one frame.
     incoming: Vec<u8>,
-    outgoing: VecDeque<Rc<[u8]>>,
+    outgoing: VecDeque<Arc<[u8]>>,
     /// How much of the first outgoing frame has left.
     sent: usize,
 }
 
 impl Connection {
-    pub(super) fn new(stream: UnixStream) -> Self {
+    pub(crate) fn new(stream: impl Into<OwnedFd>) -> Self {
+        let stream = stream.into();
         Self { stream, pe: None, incoming: Vec::new(), outgoing: VecDeque::new(), sent: 0 }
     }
 
     /// The next request, if all of it has come. Fails on a hang-up and on nonsense.
-    pub(super) fn receive(&mut self) -> io::Result<Option<Request>> {
+    pub(crate) fn receive(&mut self) -> io::Result<Option<Request>> {
         let mut buffer = [0; 16 << 10];
         loop {
             let wanted = self.missing_bytes()?.min(buffer.len());
@@ -54,12 +54,12 @@ impl Connection {
         Ok(LENGTH_BYTES + length as usize - self.incoming.len())
     }
 
-    pub(super) fn queue(&mut self, frame: Rc<[u8]>) {
+    pub(crate) fn queue(&mut self, frame: Arc<[u8]>) {
         self.outgoing.push_back(frame);
     }
 
     /// Sends what fits, and says whether anything is left.
-    pub(super) fn flush(&mut self) -> bool {
+    pub(crate) fn flush(&mut self) -> bool {
         while let Some(frame) = self.outgoing.front() {
             let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
             match send(&self.stream, &frame[self.sent..], flags) {

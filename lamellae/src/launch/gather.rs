@@ -7,7 +7,7 @@ use super::wording::name_pes;
 use crate::bootstrap::protocol::Reply;
 use crate::{Error, ErrorKind};
 
-pub(super) struct Gather {
+pub(crate) struct Gather {
     num_pes: usize,
     /// What the PEs that wait in this round have given.
     waiting: BTreeMap<usize, Vec<u8>>,
@@ -18,30 +18,30 @@ pub(super) struct Gather {
 }
 
 impl Gather {
-    pub(super) fn new(num_pes: usize) -> Self {
+    pub(crate) fn new(num_pes: usize) -> Self {
         Self { num_pes, waiting: BTreeMap::new(), deadline: None, failure: None }
     }
 
-    pub(super) fn join(&mut self, pe: usize, mine: Vec<u8>, limit: Duration, now: Instant) {
+    pub(crate) fn join(&mut self, pe: usize, mine: Vec<u8>, limit: Duration, now: Instant) {
         self.waiting.insert(pe, mine);
         let deadline = now.checked_add(limit).map(|at| (at, limit));
         self.deadline = self.deadline.into_iter().chain(deadline).min();
     }
 
     /// `pe` will join no further round.
-    pub(super) fn leave(&mut self, pe: usize) {
+    pub(crate) fn leave(&mut self, pe: usize) {
         self.failure.get_or_insert_with(|| {
             Error::new(ErrorKind::PeerFailed, format!("PE {pe} exited before it joined"))
                 .with_pe(pe)
         });
     }
 
-    pub(super) fn deadline(&self) -> Option<Instant> {
+    pub(crate) fn deadline(&self) -> Option<Instant> {
         self.deadline.map(|(at, _)| at)
     }
 
     /// Ends the round if it can, and returns the PEs to answer and their answer.
-    pub(super) fn settle(&mut self, now: Instant) -> Option<(Vec<usize>, Reply)> {
+    pub(crate) fn settle(&mut self, now: Instant) -> Option<(Vec<usize>, Reply)> {
         if self.waiting.is_empty() {
             return None;
         }

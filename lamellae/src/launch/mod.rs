@@ -9,20 +9,20 @@
 //! # Ok::<(), lamellae::Error>(())
 //! ```
 
-mod connection;
+pub(crate) mod connection;
 mod cores;
 mod events;
-mod gather;
+pub(crate) mod gather;
 mod orphans;
 mod output;
 mod processes;
-mod procfs;
+pub(crate) mod procfs;
 mod rendezvous;
 mod signals;
 mod spawn;
 mod supervisor;
 mod verdict;
-mod wording;
+pub(crate) mod wording;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

@@ -31,6 +31,12 @@ pub(super) fn children() -> Vec<Pid> {
         .collect()
 }
 
+/// This process's parent, its parent, and so on.
+pub(crate) fn ancestors() -> impl Iterator<Item = Pid> {
+    let parent = |pid: &Pid| Pid::from_raw(stat_field(*pid, PARENT_FIELD)?.try_into().ok()?);
+    std::iter::successors(Some(getpid()), parent).skip(1)
+}
+
 fn stat_field(pid: Pid, position: usize) -> Option<u64> {
     let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
     // The name may hold any bytes, brackets and spaces too.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::net::UnixListener;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Instant;
 
 use rustix::net::sockopt::socket_peercred;
@@ -151,15 +151,15 @@ impl<'a> Rendezvous<'a> {
     }
 
     fn reply(&mut self, pes: &[usize], reply: &Reply) {
-        let frame: Rc<[u8]> = reply.to_frame().into();
+        let frame: Arc<[u8]> = reply.to_frame().into();
         for &pe in pes {
             if let Some(claim) = self.claims[pe] {
-                self.send(claim.connection, Rc::clone(&frame));
+                self.send(claim.connection, Arc::clone(&frame));
             }
         }
     }
 
-    fn send(&mut self, id: u32, frame: Rc<[u8]>) {
+    fn send(&mut self, id: u32, frame: Arc<[u8]>) {
         if let Some(connection) = self.connections.get_mut(&id) {
             connection.queue(frame);
             self.flush(id);

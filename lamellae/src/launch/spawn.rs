@@ -46,9 +46,8 @@ impl<'a> Spawner<'a> {
         command.args(&job.args).envs(job.env.iter().map(|(name, value)| (name, value)));
         if job.pes_as_threads {
             command.env(PES_VARIABLE, job.num_pes.to_string()).env("LAMELLAR_BACKEND", "local");
-            for name in [LAUNCHER_VARIABLE, MY_PE_VARIABLE, NUM_PES_VARIABLE] {
-                command.env_remove(name);
-            }
+            command.env(LAUNCHER_VARIABLE, crate::bootstrap::NO_LAUNCHER);
+            command.env_remove(MY_PE_VARIABLE).env_remove(NUM_PES_VARIABLE);
         } else {
             command
                 .env_remove(PES_VARIABLE)

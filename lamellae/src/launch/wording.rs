@@ -1,7 +1,7 @@
 //! Phrases for the launcher's messages.
 
 /// "PE 3", or "PEs 0, 2-5". `pes` is in ascending order.
-pub(super) fn name_pes(pes: &[usize]) -> String {
+pub(crate) fn name_pes(pes: &[usize]) -> String {
     let runs: Vec<_> = pes
         .chunk_by(|a, b| a + 1 == *b)
         .map(|run| match run {

@@ -38,6 +38,10 @@ pub(crate) struct Visitor {
 }
 
 impl Visitor {
+    pub(crate) fn stream(&self) -> &TcpStream {
+        &self.stream
+    }
+
     pub(crate) fn accept(self) -> io::Result<TcpStream> {
         handshake::send(&self.stream, &self.acceptance).map(|()| self.stream)
     }

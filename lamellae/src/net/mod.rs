@@ -1,9 +1,9 @@
 //! What the network transports share: addresses, the handshake, and news of departures.
 
 mod bell;
-mod call;
-mod door;
-mod handshake;
+pub(crate) mod call;
+pub(crate) mod door;
+pub(crate) mod handshake;
 pub(crate) mod interface;
 mod notice;
 pub(crate) mod socket;

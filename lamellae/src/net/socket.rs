@@ -21,6 +21,9 @@ pub(crate) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = open(address)?;
     // A named port may still have connections of the last job that are timing out.
     sockopt::set_socket_reuseaddr(&socket, address.port() != 0)?;
+    if address.is_ipv6() && address.ip().is_unspecified() {
+        sockopt::set_ipv6_v6only(&socket, false)?;
+    }
     net::bind(&socket, &address)?;
     net::listen(&socket, BACKLOG)?;
     Ok(socket.into())

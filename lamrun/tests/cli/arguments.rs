@@ -60,7 +60,10 @@ fn the_local_backend_gets_one_process_and_no_rank() {
     by_variable.env("LAMELLAR_BACKEND", " Local ").env("LAMELLAR_LAUNCHER", "outer");
     let by_option = shells("-n 3 --backend local --tag-output", script);
     for mut command in [by_variable, by_option, shells("-n 3 -x LAMELLAR_BACKEND=local", script)] {
-        assert_eq!(run(&mut command).sorted_lines(), ["LAMELLAR_BACKEND=local", "LAMELLAR_PES=3"]);
+        assert_eq!(
+            run(&mut command).sorted_lines(),
+            ["LAMELLAR_BACKEND=local", "LAMELLAR_LAUNCHER=none", "LAMELLAR_PES=3"]
+        );
     }
     run(&mut shells("-n 3 --backend local", "echo mine >&2; exit 4")).assert_ended(4, "mine\n");
 }

@@ -1,0 +1,224 @@
+//! Deciding from the environment what has started this process.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use super::client::Client;
+use super::protocol::LAUNCHER_VARIABLE;
+use super::rendezvous::{self, Plan};
+use super::variables::{Variables, misconfigured};
+use super::{Bootstrap, NO_LAUNCHER, ancestry, pmi1, pmix};
+use crate::error::Context;
+use crate::{Config, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Launcher {
+    Lamrun,
+    Torchrun,
+    Pmi1,
+    Pmix,
+    ByHand,
+    Mute(Mute),
+    /// With the reason.
+    Nobody(&'static str),
+}
+
+/// A launcher that may have started several processes, and gives them no way to find each other.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Mute {
+    sign: &'static str,
+    size: &'static str,
+    complaint: &'static str,
+}
+
+/// Launchers nest, and the inner one leaves the outer one's variables in place. So this is in
+/// order from the inside out: `srun torchrun` is common, and `mpiexec` starts its helpers by `srun`.
+const OTHERS: [Launcher; 8] = [
+    Launcher::Torchrun,
+    Launcher::Pmi1,
+    Launcher::Pmix,
+    Launcher::ByHand,
+    Launcher::Mute(Mute {
+        sign: "PMI_PORT",
+        size: "PMI_SIZE",
+        complaint: "the launcher offers PMI on a port, which is not supported: leave out `-pmi-port`",
+    }),
+    Launcher::Mute(Mute {
+        sign: "PMI_RANK",
+        size: "PMI_SIZE",
+        complaint: "PMI_FD names no open socket: see that no wrapper closes it, or have the \
+                    launcher use PMIx",
+    }),
+    Launcher::Mute(Mute {
+        sign: "OMPI_COMM_WORLD_RANK",
+        size: "OMPI_COMM_WORLD_SIZE",
+        complaint: "PMIX_RANK is not: use Open MPI 4 or later, and keep its variables",
+    }),
+    // A batch script has most of Slurm's variables too, but not this one.
+    Launcher::Mute(Mute {
+        sign: "SLURM_STEP_NUM_TASKS",
+        size: "SLURM_STEP_NUM_TASKS",
+        complaint: "srun has given its tasks no way to find each other: use `srun --mpi=pmix` or \
+                    `srun --mpi=pmi2`",
+    }),
+];
+
+impl Launcher {
+    /// `is_taken` says whether an ancestor is the PE that a fingerprint belongs to.
+    pub(super) fn choose(variables: &Variables, is_taken: impl Fn(u64) -> bool) -> Self {
+        match variables.text(LAUNCHER_VARIABLE) {
+            Some(name) if name.eq_ignore_ascii_case(NO_LAUNCHER) => {
+                return Self::Nobody("LAMELLAR_LAUNCHER says so");
+            }
+            Some(_) => return Self::Lamrun,
+            None => {}
+        }
+        let mut nobody = "no launcher's variables ask for a job of several processes";
+        for launcher in Self::others_in(variables) {
+            if !launcher.fingerprint(variables).is_some_and(&is_taken) {
+                return launcher;
+            }
+            nobody = "the launcher's variables belong to the PE that started this process";
+        }
+        Self::Nobody(nobody)
+    }
+
+    fn others_in(variables: &Variables) -> impl Iterator<Item = Self> {
+        let has = |name| variables.has(name);
+        let may_be_several = |size| variables.text(size) != Some("1");
+        OTHERS.into_iter().filter(move |launcher| match launcher {
+            Self::Torchrun => has("RANK") && has(rendezvous::RUN_ID),
+            Self::Pmi1 => pmi1::inherited_socket(variables).is_some(),
+            Self::Pmix => has("PMIX_RANK"),
+            // Any one of these names is too common to mean anything alone.
+            Self::ByHand if has("RANK") => {
+                has("WORLD_SIZE") || has("MASTER_ADDR") || has("MASTER_PORT")
+            }
+            Self::ByHand => has("MASTER_ADDR") && has("WORLD_SIZE") && may_be_several("WORLD_SIZE"),
+            Self::Mute(mute) => has(mute.sign) && may_be_several(mute.size),
+            Self::Lamrun | Self::Nobody(_) => false,
+        })
+    }
+
+    /// A hash of the variables that name the job and the rank, if a child could be misled by them.
+    fn fingerprint(self, variables: &Variables) -> Option<u64> {
+        let names: &[&str] = match self {
+            Self::Torchrun | Self::ByHand => &rendezvous::VARIABLES,
+            Self::Pmix => &["PMIX_NAMESPACE", "PMIX_RANK"],
+            Self::Mute(mute) => &[mute.sign, mute.size, "SLURM_JOB_ID", "SLURM_STEP_ID"],
+            Self::Lamrun | Self::Pmi1 | Self::Nobody(_) => return None,
+        };
+        let mut hasher = DefaultHasher::new();
+        names.iter().for_each(|name| (name, variables.text(name)).hash(&mut hasher));
+        Some(hasher.finish())
+    }
+
+    pub(super) fn join(
+        self,
+        variables: &Variables,
+        config: &Config,
+    ) -> Result<Option<Box<dyn Bootstrap>>> {
+        let job = match self {
+            Self::Nobody(_) => return Ok(None),
+            Self::Lamrun => return Ok(Client::from_environment()?.map(|job| Box::new(job) as _)),
+            Self::Mute(mute) => return Err(misconfigured(mute.refusal())),
+            Self::Pmi1 => pmi1::join(variables, config.start_limit)?,
+            Self::Pmix => pmix::join(variables, config.start_limit)?,
+            Self::Torchrun | Self::ByHand => rendezvous::join(&Plan::read(variables)?, config)?,
+        };
+        Self::others_in(variables)
+            .filter_map(|launcher| launcher.fingerprint(variables))
+            .try_for_each(ancestry::take)
+            .cannot("mark this process as a PE")?;
+        Ok(Some(job))
+    }
+
+    pub(super) fn describe(self, variables: &Variables) -> String {
+        let plan = || match Plan::read(variables) {
+            Ok(plan) => plan.to_string(),
+            Err(error) => format!("a program would fail: {error}"),
+        };
+        match self {
+            Self::Lamrun => format!("lamrun, because {LAUNCHER_VARIABLE} is set"),
+            Self::Torchrun => {
+                format!("torchrun, because {} is set; {}", rendezvous::RUN_ID, plan())
+            }
+            Self::Pmi1 => "PMI-1, because PMI_FD names an open socket".into(),
+            Self::Pmix => {
+                format!("PMIx through {}, because PMIX_RANK is set", pmix::library_name(variables))
+            }
+            Self::ByHand => {
+                format!("by hand, because RANK or its companions are set; {}", plan())
+            }
+            Self::Mute(mute) => format!("unusable; a program would fail: {}", mute.refusal()),
+            Self::Nobody(reason) => format!("none, because {reason}"),
+        }
+    }
+}
+
+impl Mute {
+    fn refusal(self) -> String {
+        let Self { sign, complaint, .. } = self;
+        format!(
+            "{sign} is set, but {complaint} \
+             ({LAUNCHER_VARIABLE}={NO_LAUNCHER} makes each process a job of its own)"
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn choice(words: &str) -> String {
+        let variables = Variables::of(words);
+        Launcher::choose(&variables, |_| false).describe(&variables)
+    }
+
+    #[test]
+    fn the_innermost_launcher_wins() {
+        let mut words = String::new();
+        for (more, expected) in [
+            ("SLURM_PROCID=0 SLURM_NTASKS=2 RANK=", "none"),
+            ("SLURM_STEP_NUM_TASKS=1", "none"),
+            ("SLURM_STEP_NUM_TASKS=2", "unusable"),
+            ("RANK=0 WORLD_SIZE=2", "by hand"),
+            ("PMIX_RANK=0 PMI_FD=1000000 PMI_RANK=0", "PMIx"),
+            ("TORCHELASTIC_RUN_ID=a", "torchrun"),
+            ("LAMELLAR_LAUNCHER=socket", "lamrun"),
+            ("LAMELLAR_LAUNCHER=None", "none"),
+        ] {
+            words = format!("{words} {more}");
+            assert!(choice(&words).starts_with(expected), "{words}: {}", choice(&words));
+        }
+    }
+
+    #[test]
+    fn half_of_a_launcher_is_an_error_and_a_stray_name_is_nothing() {
+        for words in [
+            "PMI_RANK=1 PMI_SIZE=2 PMI_FD=1000000",
+            "PMI_PORT=host:1",
+            "OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=2",
+            "WORLD_SIZE=2 MASTER_ADDR=host",
+        ] {
+            assert!(choice(words).contains("would fail"), "{words}: {}", choice(words));
+        }
+        for words in ["RANK=captain", "WORLD_SIZE=8", "MASTER_ADDR=host MASTER_PORT=1"] {
+            assert!(choice(words).starts_with("none"), "{words}: {}", choice(words));
+        }
+    }
+
+    #[test]
+    fn only_the_variables_that_an_ancestor_took_are_ignored() {
+        let inherited = "PMIX_NAMESPACE=a PMIX_RANK=0 SLURM_STEP_NUM_TASKS=2";
+        let parent = Variables::of(inherited);
+        let marks: Vec<_> =
+            Launcher::others_in(&parent).filter_map(|one| one.fingerprint(&parent)).collect();
+        let choose = |more| {
+            let variables = Variables::of(&format!("{inherited} {more}"));
+            Launcher::choose(&variables, |mark| marks.contains(&mark))
+        };
+        assert!(matches!(choose(""), Launcher::Nobody(_)));
+        assert_eq!(choose("PMIX_NAMESPACE=b"), Launcher::Pmix);
+        assert_eq!(choose("RANK=0 WORLD_SIZE=2"), Launcher::ByHand);
+    }
+}

@@ -1,0 +1,134 @@
+//! PMIx, as Open MPI's `mpirun` and `oshrun`, and `srun --mpi=pmix`, speak it.
+
+mod library;
+
+use std::ffi::{CStr, CString};
+use std::io;
+use std::sync::mpsc::channel;
+use std::time::Duration;
+
+use super::Bootstrap;
+use super::member::{Exchange, PARTING_LIMIT, enrol};
+use super::variables::{MOST_PES, Variables, misconfigured};
+use crate::error::Context;
+use crate::launch::wording::name_pes;
+use crate::wire::{self, Fields};
+use crate::{Error, ErrorKind, Result, helper_thread};
+use library::{Library, Session};
+
+const LIBRARY_VARIABLE: &str = "LAMELLAR_PMIX_LIBRARY";
+/// How long to spend on finding out who is late.
+const INQUIRY_LIMIT: Duration = Duration::from_secs(2);
+
+pub(super) fn library_name(variables: &Variables) -> &str {
+    variables.text(LIBRARY_VARIABLE).unwrap_or("libpmix.so.2")
+}
+
+pub(super) fn join(variables: &Variables, limit: Duration) -> Result<Box<dyn Bootstrap>> {
+    let name = library_name(variables);
+    let library = Library::load(name).map_err(|cause| {
+        misconfigured(format!(
+            "PMIX_RANK is set, but the PMIx library cannot be loaded: {cause} (install libpmix2 on \
+             Debian or pmix on Fedora, or set {LIBRARY_VARIABLE} to the launcher's libpmix.so)"
+        ))
+    })?;
+    let greet = move || {
+        let session = library.init()?;
+        let size = session.of_job(c"pmix.job.size")?.number().map(|size| size as usize);
+        let size = size.filter(|size| (session.rank() + 1..=MOST_PES).contains(size));
+        Ok((session, size.ok_or_else(|| io::Error::other("the job's size is nonsense"))?))
+    };
+    let (session, num_pes) = within(limit, greet).cannot(format_args!(
+        "reach the launcher that set PMIX_RANK through {name} ({LIBRARY_VARIABLE} names another \
+         library)"
+    ))?;
+    let is_slurm = variables.text("PMIX_NAMESPACE").is_some_and(|name| name.starts_with("slurm."));
+    let pmix = Pmix { session, num_pes, round: 0, is_broken: false, is_slurm };
+    Ok(enrol(session.rank(), num_pes, pmix))
+}
+
+/// Not every server honours a timeout, so calls run on a thread that can be left behind. The
+/// library's own thread inherits its blocked signals.
+fn within<T: Send + 'static>(
+    limit: Duration,
+    calls: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    let (tell, outcome) = channel();
+    helper_thread::spawn("lamellar-pmix", move || drop(tell.send(calls())))?;
+    outcome.recv_timeout(limit).map_err(|_| io::ErrorKind::TimedOut)?
+}
+
+struct Pmix {
+    session: Session,
+    num_pes: usize,
+    round: u64,
+    /// A gather has failed, and a thread may still be in it.
+    is_broken: bool,
+    is_slurm: bool,
+}
+
+impl Pmix {
+    fn exchange(&self, key: &CStr, mine: &[u8], limit: Duration) -> io::Result<Vec<Vec<u8>>> {
+        let (session, num_pes, key) = (self.session, self.num_pes, key.to_owned());
+        // With its length, since an empty value may not survive.
+        let mine = wire::encode(&[], &[mine]);
+        within(limit, move || {
+            session.publish(&key, &mine)?;
+            let fetch = |pe| {
+                let value = session.of_rank(pe, &key)?;
+                let part = value.bytes().and_then(|bytes| Some(Fields(bytes).bytes()?.to_vec()));
+                part.ok_or_else(|| io::Error::other(format!("the value of PE {pe} is malformed")))
+            };
+            (0..num_pes).map(fetch).collect()
+        })
+    }
+
+    /// A server learns about other hosts only when a fence completes.
+    fn late_on_this_host(&self, key: CString) -> io::Result<Vec<usize>> {
+        let session = self.session;
+        within(INQUIRY_LIMIT, move || {
+            let peers = session.of_job(c"pmix.lpeers")?;
+            let peers = peers.text().unwrap_or_default().split(',').flat_map(str::parse);
+            let is_late =
+                |&pe: &usize| pe != session.rank() && !session.has(pe, &key, INQUIRY_LIMIT);
+            let mut late: Vec<_> = peers.filter(is_late).collect();
+            late.sort_unstable();
+            Ok(late)
+        })
+    }
+}
+
+impl Exchange for Pmix {
+    fn gather(&mut self, mine: &[u8], limit: Duration) -> Result<Vec<Vec<u8>>> {
+        self.round += 1;
+        let key = CString::new(format!("lamellar.{}", self.round)).expect("it has no zero byte");
+        let outcome = self.exchange(&key, mine, limit);
+        self.is_broken = outcome.is_err();
+        if !outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::TimedOut) {
+            return outcome.cannot("gather through the launcher's PMIx");
+        }
+        let timeout = |who: &str| {
+            Error::new(ErrorKind::Timeout, format!("{who} did not join within {limit:?}"))
+        };
+        Err(match &self.late_on_this_host(key).unwrap_or_default()[..] {
+            [] => timeout(&format!("some of the {} PEs", self.num_pes)),
+            late => timeout(&name_pes(late)).with_pe(late[0]),
+        })
+    }
+
+    fn part(&mut self, code: u8) {
+        let session = self.session;
+        if code == 0 && !self.is_broken {
+            let _ = within(PARTING_LIMIT, move || {
+                session.finalize();
+                Ok(())
+            });
+        } else if code != 0 && self.is_slurm {
+            // Others end the job when a PE fails, and keep its code and output.
+            let _ = within(PARTING_LIMIT, move || {
+                session.abort(code);
+                Ok(())
+            });
+        }
+    }
+}

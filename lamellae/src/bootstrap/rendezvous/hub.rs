@@ -1,0 +1,254 @@
+//! PE 0's end of the rendezvous. It has no thread: it serves the others while it gathers itself.
+
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io;
+use std::net::SocketAddr;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{self as unix, UnixDatagram};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags};
+
+use super::plan::Host;
+use super::{Meeting, address};
+use crate::bootstrap::member::Exchange;
+use crate::bootstrap::protocol::{Reply, Request};
+use crate::bootstrap::timed::{deadline_after, wait};
+use crate::bootstrap::variables::misconfigured;
+use crate::error::Context;
+use crate::launch::GRACE;
+use crate::launch::connection::Connection;
+use crate::launch::gather::Gather;
+use crate::net::door::{Door, Visitor};
+use crate::net::socket;
+use crate::{Error, ErrorKind, Result};
+
+pub(super) struct Hub {
+    num_pes: usize,
+    /// Each knows its PE.
+    spokes: Vec<Connection>,
+    gather: Gather,
+}
+
+/// What PE 0 has only until all have come.
+struct Lobby<'a> {
+    meeting: &'a Meeting<'a>,
+    door: Door,
+    arrived: BTreeSet<usize>,
+    /// Why the first impossible claim was impossible.
+    objection: Option<Error>,
+}
+
+impl Hub {
+    pub(super) fn convene(meeting: &Meeting<'_>, num_pes: usize) -> Result<Self> {
+        let reservation = reserve(meeting)?;
+        let door = open_door(meeting)?;
+        let mut lobby = Lobby { meeting, door, arrived: BTreeSet::from([0]), objection: None };
+        let mut hub = Self { num_pes, spokes: Vec::new(), gather: Gather::new(num_pes) };
+        let limit = meeting.config.start_limit;
+        let mut reply =
+            hub.collect(&[], limit, Some(&mut lobby)).cannot("wait for the other PEs")?;
+
+        let Reply::Failed(error) = &mut reply else {
+            // Before anyone can go on to a next job, and call here again.
+            drop((lobby, reservation));
+            hub.answer(&reply, limit).cannot("answer the other PEs")?;
+            return Ok(hub);
+        };
+        let mut failure = error.clone();
+        if failure.kind() == ErrorKind::Timeout {
+            failure = with_advice(&failure, meeting);
+            *error = failure.clone();
+        }
+        let _ = hub.answer(&reply, GRACE);
+        if failure.kind() != ErrorKind::Timeout {
+            let _ = hub.warn_latecomers(&mut lobby, &reply);
+        }
+        Err(failure)
+    }
+
+    /// Waits until the round has an answer.
+    fn collect(
+        &mut self,
+        mine: &[u8],
+        limit: Duration,
+        mut lobby: Option<&mut Lobby<'_>>,
+    ) -> io::Result<Reply> {
+        self.gather.join(0, mine.to_vec(), limit, Instant::now());
+        loop {
+            if let Some(objection) = lobby.as_mut().and_then(|lobby| lobby.objection.take()) {
+                return Ok(Reply::Failed(objection));
+            }
+            if let Some((_, reply)) = self.gather.settle(Instant::now()) {
+                return Ok(reply);
+            }
+            let deadline = self.gather.deadline().unwrap_or_else(|| deadline_after(limit));
+            self.serve(lobby.as_deref_mut(), deadline)?;
+        }
+    }
+
+    /// Waits for something to happen, and acts on it.
+    fn serve(&mut self, lobby: Option<&mut Lobby<'_>>, deadline: Instant) -> io::Result<()> {
+        let door = lobby.as_ref().map(|lobby| &lobby.door);
+        let callers = door.into_iter().flat_map(Door::descriptors);
+        let mut descriptors: Vec<_> = (self.spokes.iter())
+            .map(|spoke| PollFd::new(spoke, PollFlags::IN))
+            .chain(callers.map(|caller| PollFd::from_borrowed_fd(caller, PollFlags::IN)))
+            .collect();
+        wait(
+            &mut descriptors,
+            door.and_then(Door::deadline).map_or(deadline, |at| at.min(deadline)),
+        )?;
+        let ready: Vec<_> = descriptors.iter().map(|one| !one.revents().is_empty()).collect();
+
+        let mut ready = ready.into_iter();
+        self.spokes.retain_mut(|spoke| {
+            let Some(pe) = spoke.pe.filter(|_| ready.next() == Some(true)) else { return true };
+            match spoke.receive() {
+                Ok(None) => {}
+                Ok(Some(Request::Gather { mine, limit })) => {
+                    self.gather.join(pe, mine, limit, Instant::now());
+                }
+                _ => {
+                    self.gather.leave(pe);
+                    return false;
+                }
+            }
+            true
+        });
+        if let Some(lobby) = lobby {
+            for visitor in lobby.door.attend() {
+                self.spokes.extend(lobby.admit(visitor, self.num_pes));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns once the kernel has the whole reply for every PE, so that PE 0 may exit.
+    fn answer(&mut self, reply: &Reply, limit: Duration) -> io::Result<()> {
+        send(&mut self.spokes, reply, deadline_after(limit))
+    }
+
+    /// PEs that start at about the same time should all hear the cause, and not just time out.
+    fn warn_latecomers(&mut self, lobby: &mut Lobby<'_>, reply: &Reply) -> io::Result<()> {
+        let deadline = deadline_after(GRACE.min(lobby.meeting.config.start_limit));
+        // They stay open: closing one with its request unread could lose the reply.
+        let mut warned = std::mem::take(&mut self.spokes);
+        while lobby.arrived.len() < self.num_pes && Instant::now() < deadline {
+            self.serve(Some(lobby), deadline)?;
+            send(&mut self.spokes, reply, deadline)?;
+            warned.append(&mut self.spokes);
+        }
+        Ok(())
+    }
+}
+
+impl Exchange for Hub {
+    fn gather(&mut self, mine: &[u8], limit: Duration) -> Result<Vec<Vec<u8>>> {
+        let reply = self.collect(mine, limit, None).cannot("wait for the other PEs")?;
+        let answered = self.answer(&reply, limit).cannot("answer the other PEs");
+        match reply {
+            Reply::Gathered(parts) => answered.map(|()| parts),
+            Reply::Failed(error) => Err(error),
+            Reply::Noted => unreachable!("a round ends with parts or an error"),
+        }
+    }
+}
+
+fn send(spokes: &mut [Connection], reply: &Reply, deadline: Instant) -> io::Result<()> {
+    let frame: Arc<[u8]> = reply.to_frame().into();
+    spokes.iter_mut().for_each(|spoke| spoke.queue(frame.clone()));
+    loop {
+        let unsent = spokes.iter_mut().filter_map(|spoke| spoke.flush().then_some(&*spoke));
+        let mut unsent: Vec<_> = unsent.map(|spoke| PollFd::new(spoke, PollFlags::OUT)).collect();
+        if unsent.is_empty() {
+            return Ok(());
+        }
+        if Instant::now() >= deadline {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        wait(&mut unsent, deadline)?;
+    }
+}
+
+impl Lobby<'_> {
+    /// A PE with an impossible claim is let in too, to hear what is wrong.
+    fn admit(&mut self, visitor: Visitor, num_pes: usize) -> Option<Connection> {
+        let [pe, size, _] = visitor.claim.map(|word| word.try_into().unwrap_or(usize::MAX));
+        self.meeting.vet(visitor.stream()).ok()?;
+        let stream = visitor.accept().ok()?;
+        socket::tune(&stream, self.meeting.config.peer_limit).ok()?;
+        let is_new = pe < num_pes && self.arrived.insert(pe);
+        let objection = if size != 0 && size != num_pes {
+            Some(format!("WORLD_SIZE must agree, but is {num_pes} on PE 0 and {size} on PE {pe}"))
+        } else if pe >= num_pes {
+            Some(format!("PE {pe} is out of range in a job of {num_pes}: see to its RANK"))
+        } else {
+            (!is_new).then(|| format!("two processes claim to be PE {pe}: see to their RANK"))
+        };
+        if let Some(objection) = objection {
+            self.objection.get_or_insert(misconfigured(objection).with_pe(pe));
+        }
+        let mut spoke = Connection::new(stream);
+        spoke.pe = Some(pe);
+        Some(spoke)
+    }
+}
+
+/// Two jobs that share the default ports are told apart only by their keys. So while one waits for
+/// its PEs, it holds a name that keeps another with the same key from starting.
+fn reserve(meeting: &Meeting<'_>) -> Result<Option<UnixDatagram>> {
+    if meeting.plan.has_named_port() {
+        return Ok(None);
+    }
+    let job = (&meeting.config.job_key, &meeting.plan.salt, rustix::process::geteuid().as_raw());
+    // Anyone can read the name, so it gives away only a few bits.
+    let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(job) as u32;
+    let name = unix::SocketAddr::from_abstract_name(format!("lamellar-rendezvous-{hash:08x}"));
+    match name.and_then(|name| UnixDatagram::bind_addr(&name)) {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => Err(misconfigured(
+            "two processes claim to be PE 0: see to their RANK, or give each job its own \
+             LAMELLAR_JOB_KEY or port",
+        )
+        .with_pe(0)),
+        reservation => reservation.map(Some).cannot("reserve the job's name"),
+    }
+}
+
+fn open_door(meeting: &Meeting<'_>) -> Result<Door> {
+    let plan = meeting.plan;
+    let address = address::to_listen_on(&plan.host, meeting.has_secret())?;
+    for port in plan.ports.clone() {
+        let address = SocketAddr::new(address, port);
+        match Door::open(address, meeting.key.clone()) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
+            Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
+                return Err(misconfigured(format!(
+                    "RANK is 0, but MASTER_ADDR is {}, which is no address of this host (PE 0 can \
+                     do without MASTER_ADDR)",
+                    address.ip()
+                )));
+            }
+            door => return door.cannot(format_args!("listen on {address}")),
+        }
+    }
+    Err(misconfigured(format!(
+        "PE 0 cannot listen on {}: in use, by another program or another PE 0 (set LAMELLAR_PORT \
+         to a free port on every PE)",
+        plan.name_ports()
+    )))
+}
+
+/// Adds why PEs that did start may not have been heard.
+fn with_advice(timeout: &Error, meeting: &Meeting<'_>) -> Error {
+    let advice = match meeting.plan.host {
+        Host::Unnamed | Host::Name(_) if !meeting.has_secret() => {
+            "; with no LAMELLAR_JOB_KEY, it listened on loopback only"
+        }
+        _ => "",
+    };
+    let message = format!("{timeout} (PE 0 waited on {}{advice})", meeting.plan.place());
+    timeout.pe().into_iter().fold(Error::new(timeout.kind(), message), Error::with_pe)
+}

@@ -1,0 +1,163 @@
+//! The end of the rendezvous that calls PE 0.
+
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags};
+
+use super::{Meeting, address};
+use crate::bootstrap::member::Exchange;
+use crate::bootstrap::protocol::{LENGTH_BYTES, MAX_FIELDS, MAX_PAYLOAD, Reply, Request};
+use crate::bootstrap::timed::{Timed, deadline_after, wait};
+use crate::bootstrap::variables::MOST_PES;
+use crate::error::Context;
+use crate::launch::GRACE;
+use crate::net::call::Call;
+use crate::{Error, ErrorKind, Result};
+
+/// The pause between calls doubles from the first of these to the second.
+const PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(250)];
+
+pub(super) struct Spoke {
+    stream: TcpStream,
+    num_pes: usize,
+}
+
+impl Spoke {
+    pub(super) fn attend(meeting: &Meeting<'_>) -> Result<Self> {
+        let stream = reach(meeting)?;
+        let everyone = meeting.plan.my_pe + 1..=MOST_PES;
+        let parts = round(&stream, &[], meeting.config.start_limit, MOST_PES * LENGTH_BYTES)?;
+        let num_pes = Some(parts.len()).filter(|size| everyone.contains(size));
+        Ok(Self { stream, num_pes: num_pes.ok_or_else(malformed)? })
+    }
+
+    pub(super) fn num_pes(&self) -> usize {
+        self.num_pes
+    }
+}
+
+impl Exchange for Spoke {
+    fn gather(&mut self, mine: &[u8], limit: Duration) -> Result<Vec<Vec<u8>>> {
+        let longest = self.num_pes.saturating_mul(LENGTH_BYTES + MAX_PAYLOAD);
+        let parts = round(&self.stream, mine, limit, longest)?;
+        (parts.len() == self.num_pes).then_some(parts).ok_or_else(malformed)
+    }
+}
+
+/// One gather, whose parts take at most `longest` bytes.
+fn round(stream: &TcpStream, mine: &[u8], limit: Duration, longest: usize) -> Result<Vec<Vec<u8>>> {
+    // PE 0 keeps the time, since it knows who is missing. This deadline is for PE 0 itself.
+    let mut stream =
+        Timed { socket: stream, deadline: deadline_after(limit.saturating_add(GRACE)) };
+    // A PE 0 that has failed and gone may have left its reason to be read.
+    let _ = stream.write_all(&Request::Gather { mine: mine.to_vec(), limit }.to_frame());
+    match read_reply(&mut stream, longest.saturating_add(MAX_FIELDS)) {
+        Ok(Some(Reply::Gathered(parts))) => Ok(parts),
+        Ok(Some(Reply::Failed(error))) => Err(error),
+        Ok(_) => Err(malformed()),
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+            Err(blame_pe_0(ErrorKind::Timeout, &format!("did not join within {limit:?}")))
+        }
+        Err(_) => Err(blame_pe_0(ErrorKind::PeerFailed, "exited before all had joined")),
+    }
+}
+
+fn read_reply(stream: &mut impl Read, longest: usize) -> io::Result<Option<Reply>> {
+    let mut length = [0; LENGTH_BYTES];
+    stream.read_exact(&mut length)?;
+    let length = u64::from_le_bytes(length);
+    if length > longest as u64 {
+        return Ok(None);
+    }
+    // It grows only as bytes arrive.
+    let mut body = Vec::new();
+    if (stream.take(length).read_to_end(&mut body)? as u64) < length {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    Ok(Reply::parse(&body))
+}
+
+fn malformed() -> Error {
+    blame_pe_0(ErrorKind::Config, "sent a malformed reply, and may run another version of Lamellar")
+}
+
+fn blame_pe_0(kind: ErrorKind, deed: &str) -> Error {
+    Error::new(kind, format!("PE 0 {deed}")).with_pe(0)
+}
+
+/// Calls each place where PE 0 may be, side by side and again and again, until one accepts.
+fn reach(meeting: &Meeting<'_>) -> Result<TcpStream> {
+    let Meeting { plan, config, key } = meeting;
+    let hosts = address::to_call(&plan.host, meeting.has_secret())?;
+    let mut calls: Vec<(SocketAddr, Option<Call>)> = (plan.ports.clone())
+        .flat_map(|port| hosts.iter().map(move |&host| (SocketAddr::new(host, port), None)))
+        .collect();
+    let claim = [plan.my_pe, plan.num_pes.unwrap_or(0), 0].map(|word| word as u64);
+    let deadline = deadline_after(config.start_limit);
+    let (mut pause, mut redial) = (PAUSES[0], Instant::now());
+    let mut obstacle = None;
+
+    while Instant::now() < deadline {
+        let is_due = Instant::now() >= redial;
+        if is_due {
+            (pause, redial) = (PAUSES[1].min(2 * pause), deadline_after(pause));
+        }
+        for (address, line) in &mut calls {
+            let dial = || is_due.then(|| Call::start(*address, claim, config.peer_limit));
+            let Some(call) = line.take().map(Ok).or_else(dial) else { continue };
+            let outcome = call.and_then(|mut call| {
+                let is_accepted = call.advance(key)?;
+                is_accepted.then(|| meeting.vet(&call.stream)).transpose()?;
+                Ok((call, is_accepted))
+            });
+            match outcome {
+                Ok((call, true)) => return Ok(call.stream),
+                // A call to a free port of this host can be given that same port, and reach itself.
+                Ok((call, false)) if call.stream.local_addr().ok() == Some(*address) => {
+                    let _ =
+                        rustix::net::sockopt::set_socket_linger(call.stream, Some(Duration::ZERO));
+                }
+                Ok((call, false)) => *line = Some(call),
+                Err(error) => obstacle = explain(&error).or(obstacle),
+            }
+        }
+        let open = calls.iter().filter_map(|(_, call)| call.as_ref());
+        let mut open: Vec<_> = open.map(|call| PollFd::new(&call.stream, PollFlags::IN)).collect();
+        wait(&mut open, redial.min(deadline)).cannot("wait for PE 0")?;
+    }
+
+    let is_silent = calls.iter().any(|(_, call)| call.is_some());
+    let obstacle = obstacle
+        .unwrap_or_else(|| if is_silent { "there is no answer" } else { "nothing listens" }.into());
+    let (limit, place) = (config.start_limit, plan.place());
+    let deed =
+        format!("did not let PE {} join within {limit:?} on {place}: {obstacle}", plan.my_pe);
+    Err(blame_pe_0(ErrorKind::Timeout, &deed))
+}
+
+/// What a failed call shows, unless it is only that nothing listens yet.
+fn explain(error: &io::Error) -> Option<String> {
+    match error.kind() {
+        _ if error.raw_os_error() == Some(libc::ECONNREFUSED) => None,
+        io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => Some(
+            "the listener hung up, as one does whose LAMELLAR_JOB_KEY, run or user differs".into(),
+        ),
+        _ => Some(error.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_that_is_too_long_is_refused_unread() {
+        let frame = Reply::Gathered(vec![vec![7; 100]]).to_frame();
+        assert!(read_reply(&mut &frame[..], frame.len()).unwrap().is_some());
+        let mut unread = &frame[..];
+        assert_eq!(read_reply(&mut unread, 100).unwrap(), None);
+        assert_eq!(unread.len(), frame.len() - LENGTH_BYTES);
+    }
+}
