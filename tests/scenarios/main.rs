@@ -6,6 +6,7 @@ mod flood;
 mod footprint;
 mod guest;
 mod interruptions;
+mod launched;
 mod regions;
 
 use std::collections::HashSet;
@@ -33,6 +34,12 @@ fn main() -> ExitCode {
         "panic-in-main" => builder.run(endings::panic_in_main),
         "pe-exits" => builder.run(|world| endings::lose_pe_1(world, || process::exit(5))),
         "pe-is-killed" => builder.run(|world| endings::lose_pe_1(world, endings::kill_myself)),
+
+        "two-worlds" => launched::two_worlds(),
+        "fail-unnoticed" => builder.run(launched::fail_unnoticed),
+        "start-a-child" => builder.run(launched::start_a_child),
+        "say-rank" => builder.run(launched::say_rank),
+        "pause-for-stdin" => builder.run(launched::pause_for_stdin),
 
         "skip-all-reduce" => builder.run(interruptions::skip_all_reduce),
         "forget-broadcast" => builder.run(interruptions::forget_broadcast),

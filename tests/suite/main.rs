@@ -7,6 +7,7 @@ mod support;
 
 mod barrier;
 mod closures;
+mod cluster;
 mod collectives;
 mod compilation;
 mod embedding;

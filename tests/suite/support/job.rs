@@ -115,6 +115,10 @@ pub struct Running {
 }
 
 impl Running {
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn stdout_so_far(&self) -> String {
         text_of(&self.stdout)
     }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 pub use counter::Counter;
-pub use job::{Job, Outcome, SCENARIOS};
+pub use job::{Job, Outcome, Running, SCENARIOS};
 use lamellar::time::timeout;
 use lamellar::{Error, ErrorKind, Team};
 

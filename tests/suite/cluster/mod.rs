@@ -1,0 +1,4 @@
+mod launchers;
+mod own_network;
+mod rendezvous;
+mod slurm;
