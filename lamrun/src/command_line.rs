@@ -6,7 +6,17 @@ use clap::{Command, ValueEnum};
 
 use crate::options::Bind;
 
-/// Turns `-np` into `-n` and `--bind core` into `--bind=core`, and puts `--` before the program.
+/// Other launchers' spellings, and ours.
+const SYNONYMS: [(&str, &str); 6] = [
+    ("-np", "-n"),
+    ("-host", "--host"),
+    ("-hosts", "--host"),
+    ("-hostfile", "--hostfile"),
+    ("-machinefile", "--hostfile"),
+    ("--machinefile", "--hostfile"),
+];
+
+/// Replaces synonyms, turns `--bind core` into `--bind=core`, and puts `--` before the program.
 pub(crate) fn normalize(
     command: &Command,
     arguments: impl IntoIterator<Item = OsString>,
@@ -17,8 +27,8 @@ pub(crate) fn normalize(
     {
         if option == "--" {
             break;
-        } else if option == "-np" {
-            option = "-n".into();
+        } else if let Some((_, ours)) = SYNONYMS.iter().find(|(theirs, _)| option == *theirs) {
+            option = ours.into();
         }
         let value = if option == "--bind" {
             arguments.next_if(|next| Bind::from_str(&next.to_string_lossy(), true).is_ok())

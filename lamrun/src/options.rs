@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Parser, ValueEnum};
-use lamellae::launch::Job;
+use lamellae::Config;
+use lamellae::launch::{Hosts, Job};
+
+use crate::hosts::HostOptions;
 
 const BACKENDS: [&str; 4] = ["auto", "local", "shmem", "tcp"];
 
@@ -20,7 +23,7 @@ const BACKENDS: [&str; 4] = ["auto", "local", "shmem", "tcp"];
     override_usage = "lamrun [OPTIONS] <PROGRAM> [ARGS]..."
 )]
 pub(crate) struct Options {
-    /// Number of PEs; also -np [default: LAMELLAR_PES, or 1]
+    /// Number of PEs; also -np [default: LAMELLAR_PES, or all slots of the hosts, or 1]
     #[arg(short = 'n', long = "np", value_name = "N", value_parser = parse_count)]
     num_pes: Option<NonZeroUsize>,
 
@@ -59,6 +62,9 @@ pub(crate) struct Options {
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     timeout: Option<Duration>,
 
+    #[command(flatten)]
+    hosts: HostOptions,
+
     /// The program that each PE runs
     program: OsString,
 
@@ -84,11 +90,17 @@ impl Options {
     pub(crate) fn into_job(self) -> Result<Job, String> {
         let num_pes = self.or_variable(self.num_pes, "LAMELLAR_PES", parse_count)?;
         let backend = self.or_variable(self.backend, "LAMELLAR_BACKEND", parse_backend)?;
-        let mut job = Job::new(self.program, num_pes.map_or(1, NonZeroUsize::get))
-            .args(self.args)
+        let hosts = self.hosts.read()?;
+        let num_pes = num_pes.map(NonZeroUsize::get).or(hosts.as_ref().map(Hosts::slots));
+        let mut job = Job::new(&self.program, num_pes.unwrap_or(1))
+            .args(&self.args)
             .bind(self.bind == Some(Bind::Core))
             .tag_output(self.tag_output)
             .pes_as_threads(backend == Some("local"));
+        if let Some(hosts) = hosts {
+            let agent = self.hosts.agent(&self.limits()?)?;
+            job = job.across(&hosts, agent).map_err(|error| error.to_string())?;
+        }
         for Export { name, value } in self.exports {
             if let Some(value) = value {
                 job = job.env(name, value);
@@ -104,6 +116,18 @@ impl Options {
             job = job.timeout(limit);
         }
         Ok(job)
+    }
+
+    /// How long to wait for other hosts: as long as the PEs would.
+    fn limits(&self) -> Result<Config, String> {
+        let mut config = Config::default();
+        for (name, limit) in [
+            ("LAMELLAR_START_SECONDS", &mut config.start_limit),
+            ("LAMELLAR_PEER_SECONDS", &mut config.peer_limit),
+        ] {
+            *limit = self.or_variable(None, name, parse_seconds)?.unwrap_or(*limit);
+        }
+        Ok(config)
     }
 
     /// `option`, or else the variable `name` from `-x` or the environment, unless it is empty.

@@ -11,6 +11,8 @@ use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::io::Errno;
 
+use super::remote::Break;
+
 /// What a descriptor in a [`Poller`] stands for.
 #[derive(Clone, Copy)]
 pub(super) enum Token {
@@ -29,7 +31,7 @@ impl Token {
             Self::Signals => (1, 0),
             Self::Listener => (2, 0),
             Self::Connection(id) => (3, id),
-            Self::Exit(pe) => (4, pe),
+            Self::Exit(id) => (4, id),
             Self::Output(source) => (5, source),
         };
         EventData::new_u64((kind << 32) | u64::from(index))
@@ -93,7 +95,8 @@ impl Poller {
 
 /// What the launcher's other threads tell the supervisor.
 pub(super) enum Notice {
-    Exited { pe: usize },
+    Exited { id: usize },
+    Heard { link: usize, frame: Result<Vec<u8>, Break> },
     OutputFailed(io::Error),
     OutputFinished,
 }

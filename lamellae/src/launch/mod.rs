@@ -1,4 +1,4 @@
-//! Starts the processes of a job on this host, and watches them to its end.
+//! Starts the processes of a job, on this host or several, and watches them to its end.
 //!
 //! ```
 //! use lamellae::launch::Job;
@@ -11,12 +11,15 @@
 
 pub(crate) mod connection;
 mod cores;
+mod crew;
 mod events;
 pub(crate) mod gather;
+mod hosts;
 mod orphans;
 mod output;
 mod processes;
 pub(crate) mod procfs;
+mod remote;
 mod rendezvous;
 mod signals;
 mod spawn;
@@ -25,20 +28,36 @@ mod verdict;
 pub(crate) mod wording;
 
 use std::ffi::OsString;
+use std::ops::Range;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::Result;
-use supervisor::{Role, supervise};
+use crate::{Error, ErrorKind, Result};
+pub use hosts::Hosts;
+use hosts::Share;
+pub use remote::{Agent, serve_host};
+use supervisor::supervise;
 
 /// How long the other PEs get to end by themselves after a failure or a signal.
 pub const GRACE: Duration = Duration::from_secs(2);
 
+/// The kernel's `PID_MAX_LIMIT`: no host runs more processes.
+const MAX_PES: usize = 1 << 22;
+
+/// What the launcher may touch in its process.
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    /// The standard streams, signals, limits and all children.
+    Owner,
+    /// Nothing.
+    Guest,
+}
+
 /// A program to run as several PEs.
 ///
 /// The job's exit code is that of the PE that failed first, or 128 plus the signal that killed it.
-/// It is 124 after a [timeout](Self::timeout), 127 if the program does not exist, and 126 if it
-/// cannot be run.
+/// It is 124 after a [timeout](Self::timeout), 127 if the program does not exist, 126 if it
+/// cannot be run, and 125 if a host is lost.
 #[derive(Clone, Debug)]
 #[must_use = "a job does nothing until `run` or `capture` is called"]
 pub struct Job {
@@ -50,6 +69,8 @@ pub struct Job {
     tag_output: bool,
     pes_as_threads: bool,
     timeout: Option<Duration>,
+    shares: Vec<Share>,
+    agent: Option<Agent>,
 }
 
 /// How a job ended, and what it wrote. Bytes that are not UTF-8 become U+FFFD.
@@ -76,6 +97,8 @@ impl Job {
             tag_output: false,
             pes_as_threads: false,
             timeout: None,
+            shares: Vec::new(),
+            agent: None,
         }
     }
 
@@ -102,7 +125,7 @@ impl Job {
     }
 
     /// Starts one process that runs the PEs as its threads: it gets `LAMELLAR_BACKEND=local` and
-    /// `LAMELLAR_PES`, and no rank. Such PEs cannot be bound or tagged.
+    /// `LAMELLAR_PES`, and no rank. Such PEs cannot be bound, tagged or put on other hosts.
     pub fn pes_as_threads(self, on: bool) -> Self {
         Self { pes_as_threads: on, ..self }
     }
@@ -110,6 +133,23 @@ impl Job {
     /// Ends the job after `limit`, with SIGTERM and, [`GRACE`] later, SIGKILL.
     pub fn timeout(self, limit: Duration) -> Self {
         Self { timeout: Some(limit), ..self }
+    }
+
+    /// Fills the slots of `hosts` in order with consecutive PEs. `agent` reaches each host but
+    /// `localhost`. If no host was given a count, more PEs than slots are shared out evenly.
+    ///
+    /// PEs on other hosts start in this process's directory. Of its environment they get only the
+    /// variables that start with `LAMELLAR_`, `RUST_` or `FI_`.
+    ///
+    /// # Errors
+    /// The PEs do not fit, or are [threads](Self::pes_as_threads) and would need another host.
+    pub fn across(self, hosts: &Hosts, agent: Agent) -> Result<Self> {
+        let shares = hosts.place(self.num_pes)?;
+        if let Some(other) = shares.iter().find(|share| self.pes_as_threads && !share.is_local()) {
+            let message = format!("the local backend cannot put PEs on host {}", other.host);
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        Ok(Self { shares, agent: Some(agent), ..self })
     }
 
     /// Runs the job from a process that does nothing but launch, and has no other thread.
@@ -136,5 +176,17 @@ impl Job {
 
     fn num_processes(&self) -> usize {
         if self.pes_as_threads { 1 } else { self.num_pes }
+    }
+
+    /// Empty for a job that names no hosts.
+    fn shares(&self) -> &[Share] {
+        if self.pes_as_threads { &[] } else { &self.shares }
+    }
+
+    fn local_processes(&self) -> Range<usize> {
+        match self.shares() {
+            [] => 0..self.num_processes(),
+            shares => shares.iter().find(|one| one.is_local()).map_or(0..0, |one| one.pes.clone()),
+        }
     }
 }

@@ -27,16 +27,18 @@ struct Process {
 /// Kills those that still run when it is dropped.
 pub(super) struct Processes<'a> {
     poller: &'a Poller,
-    /// By PE. `None` once reaped, since the id may then be reused.
+    /// Processes are numbered from here. A PE's number is its rank.
+    first_id: usize,
+    /// `None` once reaped, since the process id may then be reused.
     running: Vec<Option<Process>>,
 }
 
 impl<'a> Processes<'a> {
-    pub(super) fn new(poller: &'a Poller) -> Self {
-        Self { poller, running: Vec::new() }
+    pub(super) fn new(poller: &'a Poller, first_id: usize) -> Self {
+        Self { poller, first_id, running: Vec::new() }
     }
 
-    /// Takes charge of the next PE.
+    /// Takes charge of the next process.
     pub(super) fn push(&mut self, child: &Child) {
         self.running.push(Some(Process { pid: Pid::from_child(child), pidfd: None }));
     }
@@ -46,74 +48,91 @@ impl<'a> Processes<'a> {
     pub(super) fn watch(&mut self, mailbox: &Mailbox<Notice>) -> io::Result<()> {
         let needed = self.running.len() * DESCRIPTORS_PER_PE + SPARE_DESCRIPTORS;
         let plenty = getrlimit(Resource::Nofile).current.is_none_or(|most| most >= needed as u64);
-        for (pe, process) in self.running.iter_mut().enumerate() {
+        for (id, process) in (self.first_id..).zip(&mut self.running) {
             let Some(Process { pid, pidfd }) = process else { continue };
             if plenty && let Ok(fd) = pidfd_open(*pid, PidfdFlags::empty()) {
-                self.poller.add(pidfd.insert(fd), Token::Exit(pe as u32))?;
+                self.poller.add(pidfd.insert(fd), Token::Exit(id as u32))?;
                 continue;
             }
             let (pid, supervisor) = (*pid, mailbox.address());
             helper_thread::spawn("lamrun-wait", move || {
                 let peek = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
                 let _ = retry_on_intr(|| waitid(WaitId::Pid(pid), peek));
-                supervisor.post(Notice::Exited { pe });
+                supervisor.post(Notice::Exited { id });
             })?;
         }
         Ok(())
     }
 
-    /// The PEs that have not been reaped, and their process ids.
+    /// The numbers of those that have not been reaped, and their process ids.
     pub(super) fn running(&self) -> impl Iterator<Item = (usize, Pid)> {
-        let by_pe = self.running.iter().enumerate();
-        by_pe.filter_map(|(pe, process)| Some((pe, process.as_ref()?.pid)))
+        let numbered = (self.first_id..).zip(&self.running);
+        numbered.filter_map(|(id, process)| Some((id, process.as_ref()?.pid)))
     }
 
-    pub(super) fn signal_all(&self, signal: Signal) {
-        for (_, pid) in self.running() {
+    /// `None` if `id` has been reaped, or is none of these.
+    fn pid(&self, id: usize) -> Option<Pid> {
+        Some(self.running.get(id.checked_sub(self.first_id)?)?.as_ref()?.pid)
+    }
+
+    pub(super) fn signal(&self, id: usize, signal: Signal) {
+        if let Some(pid) = self.pid(id) {
             let _ = kill_process(pid, signal);
         }
     }
 
-    /// How `pe` ended, if it has and was not reaped before.
-    pub(super) fn reap(&mut self, pe: usize) -> io::Result<Option<Exit>> {
-        let Some(process) = &self.running[pe] else { return Ok(None) };
-        match waitpid(Some(process.pid), WaitOptions::NOHANG) {
-            Ok(reaped) => Ok(reaped.map(|(_, status)| self.retire(pe, status))),
-            Err(error) => {
-                // Someone else has reaped it, so the id is no longer ours to kill.
-                self.running[pe] = None;
-                Err(error.into())
-            }
+    pub(super) fn signal_all(&self, signal: Signal) {
+        self.running().for_each(|(id, _)| self.signal(id, signal));
+    }
+
+    /// `id` and how it ended, if it is one of these, has ended and was not reaped before.
+    pub(super) fn reap(&mut self, id: usize) -> io::Result<Option<(usize, Exit)>> {
+        let Some(pid) = self.pid(id) else { return Ok(None) };
+        let Some(reaped) = waitpid(Some(pid), WaitOptions::NOHANG).transpose() else {
+            return Ok(None);
+        };
+        // After an error too: someone else has reaped it, so the id is no longer ours to kill.
+        self.retire(id);
+        Ok(Some((id, exit_of(reaped?.1))))
+    }
+
+    /// The number of a process that [`reap_any`] has found, if it is one of these.
+    pub(super) fn bury(&mut self, dead: Pid) -> Option<usize> {
+        let (id, _) = self.running().find(|&(_, pid)| pid == dead)?;
+        self.retire(id);
+        Some(id)
+    }
+
+    /// Kills and reaps those that still run.
+    pub(super) fn kill_all(&mut self) {
+        self.signal_all(Signal::KILL);
+        for (id, pid) in Vec::from_iter(self.running()) {
+            let _ = retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty()));
+            self.retire(id);
         }
     }
 
-    /// Reaps any dead children of this process, orphans too, until one of them is a PE.
-    pub(super) fn reap_any(&mut self) -> Option<(usize, Exit)> {
-        loop {
-            let (dead, status) = wait(WaitOptions::NOHANG).ok()??;
-            let found = self.running().find(|&(_, pid)| pid == dead);
-            if let Some((pe, _)) = found {
-                return Some((pe, self.retire(pe, status)));
-            }
-        }
-    }
-
-    fn retire(&mut self, pe: usize, status: WaitStatus) -> Exit {
-        if let Some(Process { pidfd: Some(pidfd), .. }) = self.running[pe].take() {
+    fn retire(&mut self, id: usize) {
+        if let Some(Process { pidfd: Some(pidfd), .. }) = self.running[id - self.first_id].take() {
             self.poller.remove(pidfd);
-        }
-        match status.terminating_signal() {
-            Some(signal) => Exit::Signal(signal),
-            None => Exit::Code(status.exit_status().map_or(u8::MAX, |code| code as u8)),
         }
     }
 }
 
 impl Drop for Processes<'_> {
     fn drop(&mut self) {
-        self.signal_all(Signal::KILL);
-        for (_, pid) in self.running() {
-            let _ = retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty()));
-        }
+        self.kill_all();
+    }
+}
+
+/// Reaps a dead child of this process, which may be an orphan.
+pub(super) fn reap_any() -> Option<(Pid, Exit)> {
+    wait(WaitOptions::NOHANG).ok()?.map(|(pid, status)| (pid, exit_of(status)))
+}
+
+fn exit_of(status: WaitStatus) -> Exit {
+    match status.terminating_signal() {
+        Some(signal) => Exit::Signal(signal),
+        None => Exit::Code(status.exit_status().map_or(u8::MAX, |code| code as u8)),
     }
 }

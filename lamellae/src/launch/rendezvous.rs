@@ -1,34 +1,22 @@
-//! The socket at which PEs claim their ranks, gather, and announce failures.
+//! The socket at which the PEs of this host claim their ranks, gather, and announce failures.
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
-use std::time::Instant;
 
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::Pid;
 
 use super::connection::Connection;
+use super::crew::Report;
 use super::events::{Poller, Token};
-use super::gather::Gather;
 use crate::bootstrap::protocol::{Reply, Request};
 use crate::{Error, ErrorKind, unix_socket};
 
 /// Connections kept beyond one for each PE. Past that, the oldest without a rank is closed.
 pub(super) const MAX_STRAYS: usize = 64;
-
-/// What a connection has revealed about the fate of its PE.
-pub(super) enum News {
-    /// The PE waits for [`Rendezvous::acknowledge`].
-    Announced {
-        pe: usize,
-        reason: String,
-    },
-    HungUp {
-        pe: usize,
-    },
-}
 
 #[derive(Clone, Copy)]
 struct Claim {
@@ -44,12 +32,18 @@ pub(super) struct Rendezvous<'a> {
     /// Ids rise, so the oldest comes first.
     connections: BTreeMap<u32, Connection>,
     next_id: u32,
-    claims: Vec<Option<Claim>>,
-    gather: Gather,
+    /// The ranks that may be claimed here, of `num_pes` in all.
+    pes: Range<usize>,
+    num_pes: usize,
+    claims: BTreeMap<usize, Claim>,
 }
 
 impl<'a> Rendezvous<'a> {
-    pub(super) fn listen(poller: &'a Poller, num_pes: usize) -> io::Result<Self> {
+    pub(super) fn listen(
+        poller: &'a Poller,
+        pes: Range<usize>,
+        num_pes: usize,
+    ) -> io::Result<Self> {
         let (listener, name) = unix_socket::listen()?;
         poller.add(&listener, Token::Listener)?;
         Ok(Self {
@@ -58,8 +52,9 @@ impl<'a> Rendezvous<'a> {
             name,
             connections: BTreeMap::new(),
             next_id: 0,
-            claims: vec![None; num_pes],
-            gather: Gather::new(num_pes),
+            pes,
+            num_pes,
+            claims: BTreeMap::new(),
         })
     }
 
@@ -69,13 +64,13 @@ impl<'a> Rendezvous<'a> {
 
     /// The process that has claimed `pe`.
     pub(super) fn claimant(&self, pe: usize) -> Option<Pid> {
-        self.claims[pe]?.process
+        self.claims.get(&pe)?.process
     }
 
     /// Takes one connection only, so that each is read long before it could be the oldest.
     pub(super) fn accept(&mut self) -> io::Result<()> {
         let Some(stream) = unix_socket::accept(&self.listener)? else { return Ok(()) };
-        if self.connections.len() >= self.claims.len() + MAX_STRAYS
+        if self.connections.len() >= self.pes.len() + MAX_STRAYS
             && let Some((&oldest, _)) = self.connections.iter().find(|(_, c)| c.pe.is_none())
         {
             self.close(oldest);
@@ -87,76 +82,62 @@ impl<'a> Rendezvous<'a> {
     }
 
     /// Writes what is queued for a connection, and acts on its next request.
-    pub(super) fn serve(&mut self, id: u32) -> Option<News> {
+    pub(super) fn serve(&mut self, id: u32) -> Option<Report> {
         self.flush(id);
         let connection = self.connections.get_mut(&id)?;
         match (connection.receive().transpose()?, connection.pe) {
             (Ok(Request::Claim { pe, num_pes }), None) => self.claim(id, pe, num_pes),
             (Ok(Request::Gather { mine, limit }), Some(pe)) => {
-                self.gather.join(pe, mine, limit, Instant::now());
+                return Some(Report::Joined { pe, mine, limit });
             }
             (Ok(Request::Announce { reason }), Some(pe)) => {
-                return Some(News::Announced { pe, reason });
+                return Some(Report::Announced { pe, reason });
             }
             (_, pe) => {
                 self.close(id);
-                self.leave(pe?);
-                return pe.map(|pe| News::HungUp { pe });
+                return pe.map(|pe| Report::HungUp { pe });
             }
         }
         None
     }
 
-    /// Lets a PE go on after its announcement.
-    pub(super) fn acknowledge(&mut self, pe: usize) {
-        self.reply(&[pe], &Reply::Noted);
+    /// Sends an encoded [`Reply`] to those of `pes` that are here.
+    pub(super) fn reply(&mut self, pes: &[usize], frame: &[u8]) {
+        let frame: Arc<[u8]> = frame.into();
+        for pe in pes {
+            if let Some(claim) = self.claims.get(pe) {
+                self.send(claim.connection, Arc::clone(&frame));
+            }
+        }
     }
 
-    /// `pe` has exited, and can join no further gather.
-    pub(super) fn leave(&mut self, pe: usize) {
-        self.gather.leave(pe);
-    }
-
-    /// When to call [`settle`](Self::settle) even if nothing happens.
-    pub(super) fn deadline(&self) -> Option<Instant> {
-        self.gather.deadline()
-    }
-
-    /// Answers a gather that is complete, or that cannot be completed.
-    pub(super) fn settle(&mut self, now: Instant) {
-        if let Some((pes, reply)) = self.gather.settle(now) {
-            self.reply(&pes, &reply);
+    /// Every process that has claimed a rank dies of this.
+    pub(super) fn close_all(&mut self) {
+        while let Some(&id) = self.connections.keys().next() {
+            self.close(id);
         }
     }
 
     fn claim(&mut self, id: u32, pe: usize, num_pes: usize) {
-        let size = self.claims.len();
-        let refusal = match self.claims.get(pe) {
-            None => format!("PE {pe} is out of range in a job of {size}"),
-            Some(_) if num_pes != size => {
+        let size = self.num_pes;
+        let refusal = match self.claims.get(&pe) {
+            _ if pe >= size => format!("PE {pe} is out of range in a job of {size}"),
+            _ if num_pes != size => {
                 format!("PE {pe} expects a job of {num_pes}, but the launcher started {size}")
             }
-            Some(Some(_)) => format!("PE {pe} was already claimed by another process"),
-            Some(None) => {
+            _ if !self.pes.contains(&pe) => format!("PE {pe} belongs on another host"),
+            Some(_) => format!("PE {pe} was already claimed by another process"),
+            None => {
                 let Some(connection) = self.connections.get_mut(&id) else { return };
                 connection.pe = Some(pe);
                 let process = socket_peercred(connection).ok().map(|peer| peer.pid);
-                self.claims[pe] = Some(Claim { connection: id, process });
-                return self.reply(&[pe], &Reply::Noted);
+                self.claims.insert(pe, Claim { connection: id, process });
+                return self.reply(&[pe], &Reply::Noted.to_frame());
             }
         };
         let refusal = Reply::Failed(Error::new(ErrorKind::Config, refusal).with_pe(pe));
         self.send(id, refusal.to_frame().into());
         self.close(id);
-    }
-
-    fn reply(&mut self, pes: &[usize], reply: &Reply) {
-        let frame: Arc<[u8]> = reply.to_frame().into();
-        for &pe in pes {
-            if let Some(claim) = self.claims[pe] {
-                self.send(claim.connection, Arc::clone(&frame));
-            }
-        }
     }
 
     fn send(&mut self, id: u32, frame: Arc<[u8]>) {

@@ -69,6 +69,14 @@ pub(super) fn unblock_all() {
     unsafe { libc::sigprocmask(libc::SIG_SETMASK, &set_of([]), ptr::null_mut()) };
 }
 
+/// Ignores the signals that a terminal sends, or restores them. Safe to call between fork and exec.
+pub(super) fn ignore_terminal(on: bool) {
+    for signal in [libc::SIGINT, libc::SIGHUP] {
+        // SAFETY: neither disposition is a handler.
+        unsafe { libc::signal(signal, if on { libc::SIG_IGN } else { libc::SIG_DFL }) };
+    }
+}
+
 fn set_of(signals: impl IntoIterator<Item = i32>) -> libc::sigset_t {
     // SAFETY: a zeroed set is valid, and the calls write only to it.
     unsafe {

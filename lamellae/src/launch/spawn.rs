@@ -1,12 +1,13 @@
 //! The command that starts one PE: its variables, cores, limits and signals.
 
 use std::io;
+use std::ops::Range;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use rustix::io::Errno;
 use rustix::process::{
-    Resource, Rlimit, Signal, getpid, getppid, getrlimit, set_parent_process_death_signal,
+    Pid, Resource, Rlimit, Signal, getpid, getppid, getrlimit, set_parent_process_death_signal,
     setrlimit,
 };
 use rustix::thread::{CpuSet, sched_setaffinity};
@@ -20,16 +21,24 @@ const PES_VARIABLE: &str = "LAMELLAR_PES";
 pub(super) struct Spawner<'a> {
     job: &'a Job,
     socket: &'a str,
-    /// Empty unless PEs are bound.
+    first_pe: usize,
+    /// From `first_pe` on. Empty unless PEs are bound.
     cores: Vec<CpuSet>,
     /// As it was before the launcher raised its own.
     descriptor_limit: Rlimit,
 }
 
 impl<'a> Spawner<'a> {
-    pub(super) fn new(job: &'a Job, socket: &'a str) -> io::Result<Self> {
-        let cores = if job.bind { cores::divide(job.num_processes())? } else { Vec::new() };
-        Ok(Self { job, socket, cores, descriptor_limit: getrlimit(Resource::Nofile) })
+    /// `pes` are those of this host.
+    pub(super) fn new(job: &'a Job, pes: Range<usize>, socket: &'a str) -> io::Result<Self> {
+        let cores = if job.bind { cores::divide(pes.len())? } else { Vec::new() };
+        Ok(Self {
+            job,
+            socket,
+            first_pe: pes.start,
+            cores,
+            descriptor_limit: getrlimit(Resource::Nofile),
+        })
     }
 
     /// Lets this process, but not the PEs, open as many descriptors as the hard limit allows.
@@ -57,13 +66,9 @@ impl<'a> Spawner<'a> {
         }
 
         let (launcher, cores, limit) =
-            (getpid(), self.cores.get(pe).copied(), self.descriptor_limit);
+            (getpid(), self.cores.get(pe - self.first_pe).copied(), self.descriptor_limit);
         let prepare = move || {
-            set_parent_process_death_signal(Some(Signal::KILL))?;
-            // The launcher may have died before that took effect.
-            if getppid() != Some(launcher) {
-                return Err(Errno::SRCH.into());
-            }
+            die_with(launcher, Signal::KILL)?;
             if let Some(cores) = &cores {
                 sched_setaffinity(None, cores)?;
             }
@@ -75,6 +80,13 @@ impl<'a> Spawner<'a> {
         unsafe { command.pre_exec(prepare) };
         command
     }
+}
+
+/// Has this new child get `signal` when `launcher` dies. Safe to call between fork and exec.
+pub(super) fn die_with(launcher: Pid, signal: Signal) -> io::Result<()> {
+    set_parent_process_death_signal(Some(signal))?;
+    // The launcher may have died before that took effect.
+    if getppid() == Some(launcher) { Ok(()) } else { Err(Errno::SRCH.into()) }
 }
 
 /// Whether a failed spawn is due to the program, and not to a lack of resources.

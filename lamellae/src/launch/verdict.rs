@@ -4,13 +4,14 @@
 //! their exits but by the first sign of their ends, and the earliest that did fail is the cause.
 
 use std::ffi::OsString;
-use std::io;
 use std::time::Duration;
+use std::{fmt, io};
 
+use super::hosts::Share;
 use super::wording::{name_pes, name_signal};
 
 /// How a process ended.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Exit {
     Code(u8),
     Signal(i32),
@@ -25,9 +26,19 @@ impl Exit {
     }
 }
 
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Code(code) => write!(f, "exited with code {code}"),
+            Self::Signal(signal) => write!(f, "was killed by {}", name_signal(signal)),
+        }
+    }
+}
+
 /// A reason to end the job that is no PE's failure.
 pub(super) enum Stop {
-    CannotRun { program: OsString, error: io::Error },
+    CannotRun { program: OsString, pe: usize, is_missing: bool, why: String },
+    Host(String),
     Signal(i32),
     Timeout { limit: Duration, running: Vec<usize> },
     Output(io::Error),
@@ -55,26 +66,33 @@ pub(super) struct Verdict {
     /// PEs, by the first sign of their ends.
     order: Vec<usize>,
     stop: Option<Stop>,
+    /// Hosts that were lost after the job had failed.
+    mentions: Vec<String>,
+    shares: Vec<Share>,
     signalled: bool,
     /// The one process holds all PEs, and has no line on which to announce anything.
     pes_as_threads: bool,
 }
 
 impl Verdict {
-    pub(super) fn new(num_processes: usize, pes_as_threads: bool) -> Self {
+    pub(super) fn new(num_processes: usize, pes_as_threads: bool, shares: &[Share]) -> Self {
         let fates = vec![Fate::default(); num_processes];
-        Self { fates, order: Vec::new(), stop: None, signalled: false, pes_as_threads }
+        Self {
+            fates,
+            order: Vec::new(),
+            stop: None,
+            mentions: Vec::new(),
+            shares: shares.to_vec(),
+            signalled: false,
+            pes_as_threads,
+        }
     }
 
     /// `pe` is on its way out, for better or worse.
     pub(super) fn ending(&mut self, pe: usize) {
-        if !self.is_ending(pe) {
+        if !self.order.contains(&pe) {
             self.order.push(pe);
         }
-    }
-
-    pub(super) fn is_ending(&self, pe: usize) -> bool {
-        self.order.contains(&pe)
     }
 
     pub(super) fn announced(&mut self, pe: usize, reason: String) {
@@ -89,6 +107,11 @@ impl Verdict {
 
     pub(super) fn killing(&mut self, pe: usize) {
         self.fates[pe].killed_by_us = true;
+    }
+
+    /// Adds a line after the cause.
+    pub(super) fn mention(&mut self, line: String) {
+        self.mentions.push(line);
     }
 
     /// Whether the job can no longer succeed.
@@ -119,15 +142,17 @@ impl Verdict {
         let ended: Vec<_> =
             (0..self.fates.len()).filter(|&pe| self.fates[pe].was_ended()).collect();
         let ended = (!ended.is_empty()).then(|| format!("had to end {}", self.name(&ended)));
-        (code, cause.into_iter().chain(ended).map(|line| format!("lamrun: {line}\n")).collect())
+        let lines = cause.into_iter().chain(self.mentions.clone()).chain(ended);
+        (code, lines.map(|line| format!("lamrun: {line}\n")).collect())
     }
 
     fn explain(&self, stop: &Stop) -> (u8, Option<String>) {
         match stop {
-            Stop::CannotRun { program, error } => {
-                let code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
-                (code, Some(format!("cannot run {}: {error}", program.display())))
+            Stop::CannotRun { program, pe, is_missing, why } => {
+                let line = format!("cannot run {}{}: {why}", program.display(), self.place(*pe));
+                (if *is_missing { 127 } else { 126 }, Some(line))
             }
+            Stop::Host(trouble) => (125, Some(trouble.clone())),
             Stop::Signal(signal) => {
                 let line = format!("stopped by {}", name_signal(*signal));
                 (Exit::Signal(*signal).code(), Some(line))
@@ -156,13 +181,17 @@ impl Verdict {
         })?;
         let what = match (fate.announced.as_deref(), fate.own_failure()) {
             (Some(reason), _) if !reason.is_empty() => Some(reason.trim_end().to_owned()),
-            (_, Some(Exit::Signal(signal))) => {
-                Some(format!("was killed by {}", name_signal(signal)))
-            }
-            (None, _) if !self.pes_as_threads => Some(format!("exited with code {code}")),
+            (_, Some(exit @ Exit::Signal(_))) => Some(exit.to_string()),
+            (None, _) if !self.pes_as_threads => Some(Exit::Code(code).to_string()),
             _ => None,
         };
-        Some((code, what.map(|what| format!("{} {what}", self.name(&[pe])))))
+        Some((code, what.map(|what| format!("{}{} {what}", self.name(&[pe]), self.place(pe)))))
+    }
+
+    /// " on b", or nothing in a job that names no hosts.
+    fn place(&self, pe: usize) -> String {
+        let share = self.shares.iter().find(|share| share.pes.contains(&pe));
+        share.map(|share| format!(" on {}", share.host)).unwrap_or_default()
     }
 
     fn name(&self, pes: &[usize]) -> String {
@@ -176,7 +205,7 @@ mod tests {
 
     #[test]
     fn a_cause_that_hangs_is_named_and_a_victim_gives_the_code() {
-        let mut verdict = Verdict::new(2, false);
+        let mut verdict = Verdict::new(2, false, &[]);
         verdict.announced(1, "panicked: boom".into());
         verdict.exited(0, Exit::Code(3));
         verdict.killing(1);
@@ -187,7 +216,7 @@ mod tests {
 
     #[test]
     fn a_signal_overrides_a_failure_but_a_timeout_does_not() {
-        let mut verdict = Verdict::new(2, false);
+        let mut verdict = Verdict::new(2, false, &[]);
         verdict.exited(0, Exit::Code(3));
         verdict.stop(Stop::Timeout { limit: Duration::ZERO, running: vec![1] });
         assert_eq!(verdict.outcome().0, 3);

@@ -29,6 +29,12 @@ pub(super) fn name_signal(signal: i32) -> String {
     )
 }
 
+/// The start of `text`, in quotes and safe to print.
+pub(super) fn quote(text: &str) -> String {
+    let start = &text[..text.floor_char_boundary(80)];
+    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

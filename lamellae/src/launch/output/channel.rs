@@ -1,18 +1,16 @@
 //! The pipe or pseudo-terminal behind one output stream of a PE.
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::ioctl_fionbio;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
-use rustix::termios::{
-    OptionalActions, OutputModes, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize,
-};
+use rustix::termios::{OptionalActions, OutputModes, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
 
-/// Our end, which does not block, and the PE's. It resembles `terminal`, if that is given.
-pub(super) fn open(terminal: Option<BorrowedFd<'_>>) -> io::Result<(OwnedFd, OwnedFd)> {
+/// Our end, which does not block, and the PE's. It is a terminal if a size is given.
+pub(super) fn open(terminal: Option<Winsize>) -> io::Result<(OwnedFd, OwnedFd)> {
     let (ours, theirs) = match terminal.map(pseudo_terminal) {
         Some(Ok(ends)) => ends,
         // Running out of pseudo-terminals is no reason to fail a job.
@@ -22,7 +20,7 @@ pub(super) fn open(terminal: Option<BorrowedFd<'_>>) -> io::Result<(OwnedFd, Own
     Ok((ours, theirs))
 }
 
-fn pseudo_terminal(model: BorrowedFd<'_>) -> io::Result<(OwnedFd, OwnedFd)> {
+fn pseudo_terminal(size: Winsize) -> io::Result<(OwnedFd, OwnedFd)> {
     let ours = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
     unlockpt(&ours)?;
     let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
@@ -31,6 +29,6 @@ fn pseudo_terminal(model: BorrowedFd<'_>) -> io::Result<(OwnedFd, OwnedFd)> {
     let mut settings = tcgetattr(&theirs)?;
     settings.output_modes.remove(OutputModes::OPOST);
     tcsetattr(&theirs, OptionalActions::Now, &settings)?;
-    tcsetwinsize(&theirs, tcgetwinsize(model)?)?;
+    tcsetwinsize(&theirs, size)?;
     Ok((ours, theirs))
 }

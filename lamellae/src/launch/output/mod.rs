@@ -12,18 +12,23 @@ use std::time::Instant;
 
 use super::events::{Address, Mailbox, Notice, Poller, Token};
 use crate::helper_thread;
-pub(super) use sink::report_without_waiting;
-use sink::{Sinks, Stream};
+pub(super) use sink::{Sinks, Stream, Terminals, Writer, report_without_waiting, write_all};
 use source::{Progress, Source};
 
 /// The most that a pipe holds under default limits. Whatever comes after that much of a last read
 /// is from a descendant that outlives the job, and might never stop.
 const LAST_READ_BYTES: usize = 1 << 20;
 
+enum Task {
+    /// Lines from another host, and what to do once they are written.
+    Write(Writer, Vec<u8>, Box<dyn FnOnce() + Send>),
+    /// The launcher's report, once the job is over.
+    Finish(String),
+}
+
 pub(super) struct Pump {
     poller: Poller,
-    /// Brings the launcher's report once the job is over.
-    mailbox: Mailbox<String>,
+    mailbox: Mailbox<Task>,
     sources: Vec<Source>,
     sinks: Sinks,
     supervisor: Address<Notice>,
@@ -32,36 +37,37 @@ pub(super) struct Pump {
 /// A running [`Pump`].
 pub(super) struct Output {
     thread: Option<JoinHandle<io::Result<[String; 2]>>>,
-    pump: Address<String>,
+    pump: Address<Task>,
 }
 
 impl Pump {
-    /// Writes to this process's stdout and stderr.
-    pub(super) fn forwarding(supervisor: Address<Notice>) -> io::Result<Self> {
-        Self::new(Sinks::standard(), supervisor)
-    }
-
-    /// Keeps everything for [`Output::join`].
-    pub(super) fn collecting(supervisor: Address<Notice>) -> io::Result<Self> {
-        Self::new(Sinks::in_memory(), supervisor)
-    }
-
-    fn new(sinks: Sinks, supervisor: Address<Notice>) -> io::Result<Self> {
+    pub(super) fn new(sinks: Sinks, supervisor: Address<Notice>) -> io::Result<Self> {
         let (poller, mailbox) = (Poller::new()?, Mailbox::new()?);
         poller.add(&mailbox, Token::Mailbox)?;
         Ok(Self { poller, mailbox, sources: Vec::new(), sinks, supervisor })
     }
 
-    /// The stdout and stderr for one more process.
-    pub(super) fn connect(&mut self, tag: Option<usize>) -> io::Result<[OwnedFd; 2]> {
-        Ok([self.add_source(Stream::Stdout, tag)?, self.add_source(Stream::Stderr, tag)?])
+    pub(super) fn terminals(&self) -> Terminals {
+        self.sinks.terminals
     }
 
-    fn add_source(&mut self, stream: Stream, tag: Option<usize>) -> io::Result<OwnedFd> {
-        let (id, terminal) = (self.sources.len(), self.sinks.terminal(stream));
+    /// The stdout and stderr for a PE.
+    pub(super) fn connect(&mut self, pe: usize, tagged: bool) -> io::Result<[OwnedFd; 2]> {
+        let tag = if tagged { format!("[{pe}] ") } else { String::new() };
+        let writer = |stream| Writer { process: pe, stream, tag: tag.clone() };
+        Ok([self.add_source(writer(Stream::Stdout))?, self.add_source(writer(Stream::Stderr))?])
+    }
+
+    /// The stderr for the agent that leads to `host`.
+    pub(super) fn connect_agent(&mut self, process: usize, host: &str) -> io::Result<OwnedFd> {
+        self.add_source(Writer { process, stream: Stream::Stderr, tag: format!("[{host}] ") })
+    }
+
+    fn add_source(&mut self, writer: Writer) -> io::Result<OwnedFd> {
+        let terminal = self.sinks.terminals[writer.stream as usize];
         let (ours, theirs) = channel::open(terminal)?;
-        self.poller.add(&ours, Token::Output(id as u32))?;
-        self.sources.push(Source::new(id, ours, stream, tag, terminal.is_some()));
+        self.poller.add(&ours, Token::Output(self.sources.len() as u32))?;
+        self.sources.push(Source::new(ours, writer, terminal.is_some()));
         Ok(theirs)
     }
 
@@ -87,7 +93,7 @@ impl Pump {
                     if source.read(&mut buffer, &mut self.sinks) == Progress::Closed {
                         self.poller.remove(source);
                     }
-                } else if let Some(report) = self.mailbox.take_all().pop() {
+                } else if let Some(report) = self.do_tasks() {
                     self.drain(&mut buffer);
                     self.sinks.write_report(&report);
                     self.pass_on_failure();
@@ -101,6 +107,20 @@ impl Pump {
             }
             self.pass_on_failure();
         }
+    }
+
+    /// Returns the launcher's report, if that has come.
+    fn do_tasks(&mut self) -> Option<String> {
+        for task in self.mailbox.take_all() {
+            match task {
+                Task::Write(writer, bytes, done) => {
+                    self.sinks.write(&writer, &bytes);
+                    done();
+                }
+                Task::Finish(report) => return Some(report),
+            }
+        }
+        None
     }
 
     /// Takes what is there without waiting for end of file, which a descendant could withhold.
@@ -124,9 +144,19 @@ impl Pump {
 }
 
 impl Output {
+    /// Has the pump write what a PE on another host wrote, and then call `done`.
+    pub(super) fn write(
+        &self,
+        writer: Writer,
+        bytes: Vec<u8>,
+        done: impl FnOnce() + Send + 'static,
+    ) {
+        self.pump.post(Task::Write(writer, bytes, Box::new(done)));
+    }
+
     /// Has the pump write what is left, then `report` on stderr, and stop.
     pub(super) fn finish(&self, report: String) {
-        self.pump.post(report);
+        self.pump.post(Task::Finish(report));
     }
 
     /// Waits for that, and returns the stdout and stderr that were collected.

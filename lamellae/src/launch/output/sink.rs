@@ -7,19 +7,27 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::pipe::PIPE_BUF;
 use rustix::stdio::{stderr, stdout};
+use rustix::termios::{Winsize, tcgetwinsize};
 
-#[derive(Clone, Copy)]
-pub(super) enum Stream {
+/// By [`Stream`], the size of the terminal that it leads to.
+pub(in crate::launch) type Terminals = [Option<Winsize>; 2];
+
+type Relay = Box<dyn FnMut(&Writer, &[u8]) + Send>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::launch) enum Stream {
     Stdout,
     Stderr,
 }
 
 /// Who writes, and where.
-pub(super) struct Writer {
-    pub(super) id: usize,
-    pub(super) stream: Stream,
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::launch) struct Writer {
+    /// A PE's rank, or a higher number for any other process.
+    pub(crate) process: usize,
+    pub(crate) stream: Stream,
     /// Starts each of its lines.
-    pub(super) tag: String,
+    pub(crate) tag: String,
 }
 
 enum Sink {
@@ -29,45 +37,62 @@ enum Sink {
     Failed,
 }
 
-pub(super) struct Sinks {
+pub(in crate::launch) struct Sinks {
+    pub(super) terminals: Terminals,
+    /// Takes everything in place of `sinks`.
+    relay: Option<Relay>,
     /// By [`Stream`].
     sinks: [Sink; 2],
     /// The writer whose unfinished line the stream ends in.
-    line_owners: [Option<usize>; 2],
+    line_owners: [Option<(usize, Stream)>; 2],
     /// Both streams lead to one place, so they share the first of `line_owners`.
     joined: bool,
     failure: Option<io::Error>,
 }
 
 impl Sinks {
-    pub(super) fn standard() -> Self {
+    /// This process's stdout and stderr.
+    pub(crate) fn standard() -> Self {
         let identity = |fd| rustix::fs::fstat(fd).map(|stat| (stat.st_dev, stat.st_ino));
         let joined = identity(stdout()) == identity(stderr());
-        Self::new([stdout(), stderr()].map(Sink::File), joined)
+        let terminals = [stdout(), stderr()].map(|fd| tcgetwinsize(fd).ok());
+        Self { terminals, ..Self::new([stdout(), stderr()].map(Sink::File), joined) }
     }
 
-    pub(super) fn in_memory() -> Self {
+    /// Keeps everything for [`Output::join`](super::Output::join).
+    pub(crate) fn in_memory() -> Self {
         Self::new([Vec::new(), Vec::new()].map(Sink::Memory), false)
     }
 
-    fn new(sinks: [Sink; 2], joined: bool) -> Self {
-        Self { sinks, line_owners: [None; 2], joined, failure: None }
+    /// Hands each write to `relay`, for the sinks of another host, which lead to `terminals`.
+    pub(crate) fn relaying(
+        terminals: Terminals,
+        relay: impl FnMut(&Writer, &[u8]) + Send + 'static,
+    ) -> Self {
+        Self { terminals, relay: Some(Box::new(relay)), ..Self::in_memory() }
     }
 
-    /// The terminal that `stream` leads to, if any.
-    pub(super) fn terminal(&self, stream: Stream) -> Option<BorrowedFd<'static>> {
-        match self.sinks[stream as usize] {
-            Sink::File(fd) if rustix::termios::isatty(fd) => Some(fd),
-            _ => None,
+    fn new(sinks: [Sink; 2], joined: bool) -> Self {
+        Self {
+            terminals: [None; 2],
+            relay: None,
+            sinks,
+            line_owners: [None; 2],
+            joined,
+            failure: None,
         }
     }
 
     /// Writes `bytes`, after ending another writer's unfinished line.
     pub(super) fn write(&mut self, writer: &Writer, bytes: &[u8]) {
         let Some(&last) = bytes.last() else { return };
+        if let Some(relay) = &mut self.relay {
+            return relay(writer, bytes);
+        }
+        let id = (writer.process, writer.stream);
         let owner = &mut self.line_owners[if self.joined { 0 } else { writer.stream as usize }];
-        let previous = std::mem::replace(owner, (last != b'\n').then_some(writer.id));
-        let continues = previous == Some(writer.id);
+        let previous = std::mem::replace(owner, (last != b'\n').then_some(id));
+        let continues = previous == Some(id);
         if previous.is_some() && !continues {
             self.put(writer.stream, b"\n");
         }
@@ -86,7 +111,7 @@ impl Sinks {
 
     /// Writes the launcher's own lines.
     pub(super) fn write_report(&mut self, report: &str) {
-        let launcher = Writer { id: usize::MAX, stream: Stream::Stderr, tag: String::new() };
+        let launcher = Writer { process: usize::MAX, stream: Stream::Stderr, tag: String::new() };
         self.write(&launcher, report.as_bytes());
     }
 
@@ -124,7 +149,7 @@ pub(in crate::launch) fn report_without_waiting(report: &str) {
     }
 }
 
-fn write_all(fd: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
+pub(in crate::launch) fn write_all(fd: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match retry_on_intr(|| rustix::io::write(fd, bytes)) {
             Ok(count) => bytes = &bytes[count..],

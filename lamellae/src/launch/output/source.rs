@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
-use super::sink::{Sinks, Stream, Writer};
+use super::sink::{Sinks, Writer};
 
 /// How long a terminal waits for the rest of a line before it shows a prompt or a progress bar.
 const UNFINISHED_DELAY: Duration = Duration::from_millis(50);
@@ -28,15 +28,7 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub(super) fn new(
-        id: usize,
-        fd: OwnedFd,
-        stream: Stream,
-        tag: Option<usize>,
-        shows_unfinished: bool,
-    ) -> Self {
-        let tag = tag.map(|pe| format!("[{pe}] ")).unwrap_or_default();
-        let writer = Writer { id, stream, tag };
+    pub(super) fn new(fd: OwnedFd, writer: Writer, shows_unfinished: bool) -> Self {
         Self { fd, writer, shows_unfinished, unfinished: Vec::new(), due: None }
     }
 

@@ -1,0 +1,168 @@
+//! The PEs of one host. A crew decides nothing: it obeys orders, and reports what happens.
+
+use std::io;
+use std::ops::Range;
+use std::process::Stdio;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal};
+
+use super::events::{Mailbox, Notice, Poller, Token};
+use super::orphans::Orphans;
+use super::output::Pump;
+use super::processes::Processes;
+use super::rendezvous::Rendezvous;
+use super::spawn::{Spawner, is_fault_of_program};
+use super::verdict::Exit;
+use super::{Job, Role, procfs};
+use crate::Result;
+use crate::error::Context;
+
+/// From the supervisor to every crew.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Order {
+    Signal(Signal),
+    /// Sends an encoded reply to those of `pes` that are on this host.
+    Reply {
+        pes: Vec<usize>,
+        frame: Vec<u8>,
+    },
+    /// Asks for [`Report::Dying`].
+    FindDying,
+}
+
+/// From a crew to the supervisor.
+#[derive(Debug, PartialEq)]
+pub(super) enum Report {
+    /// Neither `pe` nor the crew's later PEs have started.
+    CannotRun {
+        pe: usize,
+        is_missing: bool,
+        why: String,
+    },
+    /// The PE waits for the reply to a gather.
+    Joined {
+        pe: usize,
+        mine: Vec<u8>,
+        limit: Duration,
+    },
+    /// The PE waits for an acknowledgement.
+    Announced {
+        pe: usize,
+        reason: String,
+    },
+    HungUp {
+        pe: usize,
+    },
+    /// PEs whose deaths the kernel has yet to report.
+    Dying(Vec<usize>),
+    Exited {
+        pe: usize,
+        exit: Exit,
+    },
+}
+
+pub(super) struct Crew<'a> {
+    pes: Range<usize>,
+    role: Role,
+    // Dropped in this order, so that PEs die before their connections close and their orphans go.
+    processes: Processes<'a>,
+    rendezvous: Rendezvous<'a>,
+    orphans: Option<Orphans>,
+}
+
+impl<'a> Crew<'a> {
+    pub(super) fn new(
+        job: &Job,
+        pes: Range<usize>,
+        role: Role,
+        poller: &'a Poller,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            processes: Processes::new(poller, pes.start),
+            rendezvous: Rendezvous::listen(poller, pes.clone(), job.num_processes())?,
+            orphans: (role == Role::Owner).then(Orphans::adopt).transpose()?,
+            pes,
+            role,
+        })
+    }
+
+    /// Starts the PEs. `input` is for PE 0.
+    pub(super) fn start(
+        &mut self,
+        job: &Job,
+        input: Stdio,
+        pump: &mut Pump,
+        mailbox: &Mailbox<Notice>,
+    ) -> Result<Option<Report>> {
+        let spawner = Spawner::new(job, self.pes.clone(), self.rendezvous.name())
+            .cannot("find the usable cores")?;
+        if self.role == Role::Owner {
+            spawner.raise_descriptor_limit();
+        }
+        let (mut input, mut report) = (Some(input), None);
+        for pe in self.pes.clone() {
+            let tagged = job.tag_output && !job.pes_as_threads;
+            let [stdout, stderr] =
+                pump.connect(pe, tagged).cannot(format_args!("start PE {pe}"))?;
+            let stdin = input.take_if(|_| pe == 0).unwrap_or_else(Stdio::null);
+            match spawner.command(pe).stdin(stdin).stdout(stdout).stderr(stderr).spawn() {
+                Ok(child) => self.processes.push(&child),
+                Err(error) if is_fault_of_program(&error) => {
+                    let is_missing = error.kind() == io::ErrorKind::NotFound;
+                    report = Some(Report::CannotRun { pe, is_missing, why: error.to_string() });
+                    break;
+                }
+                Err(error) => return Err(error).cannot(format_args!("start PE {pe}")),
+            }
+        }
+        // Threads come last, since they make each fork dearer.
+        self.processes.watch(mailbox).cannot("watch the PEs")?;
+        Ok(report)
+    }
+
+    /// The PEs that have not been reaped.
+    pub(super) fn running(&self) -> impl Iterator<Item = usize> {
+        self.processes.running().map(|(pe, _)| pe)
+    }
+
+    /// Acts on a descriptor that is ready, if it is one of the crew's.
+    pub(super) fn attend(&mut self, token: Token) -> io::Result<Option<Report>> {
+        Ok(match token {
+            Token::Exit(id) => self.processes.reap(id as usize)?.map(exited),
+            Token::Listener => self.rendezvous.accept().map(|()| None)?,
+            Token::Connection(id) => self.rendezvous.serve(id),
+            Token::Mailbox | Token::Signals | Token::Output(_) => None,
+        })
+    }
+
+    /// Takes note of a child that the caller has reaped, if it was a PE.
+    pub(super) fn bury(&mut self, pid: Pid, exit: Exit) -> Option<Report> {
+        self.processes.bury(pid).map(|pe| exited((pe, exit)))
+    }
+
+    pub(super) fn obey(&mut self, order: &Order) -> Option<Report> {
+        match order {
+            Order::Signal(signal) => self.processes.signal_all(*signal),
+            Order::Reply { pes, frame } => self.rendezvous.reply(pes, frame),
+            Order::FindDying => {
+                let dying = self.processes.running().filter(|&(pe, pid)| {
+                    procfs::is_exiting(self.rendezvous.claimant(pe).unwrap_or(pid))
+                });
+                return Some(Report::Dying(dying.map(|(pe, _)| pe).collect()));
+            }
+        }
+        None
+    }
+
+    /// Ends what the PEs have left behind.
+    pub(super) fn disband(&mut self) {
+        self.processes.kill_all();
+        self.rendezvous.close_all();
+        self.orphans = None;
+    }
+}
+
+fn exited((pe, exit): (usize, Exit)) -> Report {
+    Report::Exited { pe, exit }
+}

@@ -1,0 +1,78 @@
+//! The command that reaches another host.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Duration;
+
+use rustix::process::{Signal, getpid};
+
+use crate::Config;
+use crate::launch::{signals, spawn};
+
+/// How to start PEs on another host: by running `PROGRAM [ARGS] HOST DEPUTY...` on this one.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Agent {
+    pub(super) program: OsString,
+    args: Vec<OsString>,
+    pub(super) deputy: Vec<OsString>,
+    pub(super) start_limit: Duration,
+    pub(super) peer_limit: Duration,
+}
+
+impl Agent {
+    /// `program` is `ssh`, or one that is called like it. `deputy` is the command line, on the other
+    /// host, of a program that calls [`serve_host`](super::serve_host).
+    ///
+    /// A host must answer within the `start_limit` of `config`, and is lost after a silence longer
+    /// than its `peer_limit`.
+    pub fn new(
+        program: impl Into<OsString>,
+        deputy: impl IntoIterator<Item: Into<OsString>>,
+        config: &Config,
+    ) -> Self {
+        Self {
+            program: program.into(),
+            args: Vec::new(),
+            deputy: deputy.into_iter().map(Into::into).collect(),
+            start_limit: config.start_limit,
+            peer_limit: config.peer_limit,
+        }
+    }
+
+    /// Adds arguments that come before the host.
+    pub fn args(mut self, args: impl IntoIterator<Item: Into<OsString>>) -> Self {
+        self.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    pub(super) fn command(&self, host: &str) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(&self.args).arg(host).args(self.deputy.iter().map(|word| for_shell(word)));
+        let launcher = getpid();
+        let prepare = move || {
+            // Not SIGKILL: an agent may have become the deputy, which has orphans to end.
+            spawn::die_with(launcher, Signal::TERM)?;
+            // It stays in the terminal's process group, so that it can ask for a password, but must
+            // outlive a Ctrl-C to carry that to the PEs.
+            signals::ignore_terminal(true);
+            signals::unblock_all();
+            Ok(())
+        };
+        // SAFETY: `prepare` makes only system calls; it neither allocates nor locks.
+        unsafe { command.pre_exec(prepare) };
+        command
+    }
+}
+
+/// Quotes only where a shell needs it, so that an agent that uses no shell usually works too.
+fn for_shell(word: &OsStr) -> OsString {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-+".contains(byte);
+    if !word.is_empty() && word.as_bytes().iter().all(is_plain) {
+        return word.to_owned();
+    }
+    let pieces: Vec<_> = word.as_bytes().split(|&byte| byte == b'\'').collect();
+    OsString::from_vec([b"'", &pieces.join(&br"'\''"[..])[..], b"'"].concat())
+}

@@ -1,0 +1,88 @@
+//! Input and output between hosts. A slow reader holds up the writer of that stream, and not the
+//! link, which also carries signals and exits.
+
+use std::io::{self, PipeWriter, Write};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use rustix::stdio::stdin;
+use rustix::termios::isatty;
+
+use super::link::Outbox;
+use super::messages::{FromDeputy, ToDeputy};
+use crate::helper_thread;
+
+const WINDOW_BYTES: usize = 256 << 10;
+/// How often a job in the background tries its terminal again.
+const TERMINAL_RETRY: Duration = Duration::from_millis(200);
+
+/// Counts the bytes that have been sent, but not yet taken at the other end.
+pub(super) struct Window {
+    in_flight: usize,
+    receipts: Receiver<usize>,
+}
+
+impl Window {
+    /// Also returns where to say how many bytes have been taken.
+    pub(super) fn new() -> (Self, Sender<usize>) {
+        let (taken, receipts) = channel();
+        (Self { in_flight: 0, receipts }, taken)
+    }
+
+    /// Waits until more may follow the `count` bytes just sent. Returns whether that came to pass.
+    pub(super) fn sent(&mut self, count: usize) -> bool {
+        self.in_flight += count;
+        while self.in_flight >= WINDOW_BYTES {
+            let Ok(taken) = self.receipts.recv() else { return false };
+            self.in_flight = self.in_flight.saturating_sub(taken);
+        }
+        true
+    }
+}
+
+/// Sends this process's stdin to a deputy. Returns where its receipts go.
+pub(super) fn send_input(deputy: Outbox) -> io::Result<Sender<usize>> {
+    let (mut window, taken) = Window::new();
+    helper_thread::spawn("lamrun-input", move || {
+        let mut buffer = vec![0; 64 << 10];
+        loop {
+            let count = read_stdin(&mut buffer);
+            deputy.send(ToDeputy::Input(buffer[..count].to_vec()).encode());
+            if count == 0 || !window.sent(count) {
+                return;
+            }
+        }
+    })?;
+    Ok(taken)
+}
+
+/// Returns 0 at the end.
+fn read_stdin(buffer: &mut [u8]) -> usize {
+    loop {
+        match rustix::io::read(stdin(), &mut *buffer) {
+            Err(Errno::AGAIN | Errno::INTR) => {
+                let _ = poll(&mut [PollFd::from_borrowed_fd(stdin(), PollFlags::IN)], None);
+            }
+            // This thread blocks SIGTTIN, so the job goes on while it is in the background.
+            Err(Errno::IO) if isatty(stdin()) => thread::sleep(TERMINAL_RETRY),
+            outcome => return outcome.unwrap_or(0),
+        }
+    }
+}
+
+/// Writes to PE 0's stdin what is given to the returned sender.
+pub(super) fn receive_input(mut pe: PipeWriter, supervisor: Outbox) -> io::Result<Sender<Vec<u8>>> {
+    let (sender, chunks) = channel::<Vec<u8>>();
+    helper_thread::spawn("lamrun-input", move || {
+        while let Ok(chunk) = chunks.recv()
+            && !chunk.is_empty()
+            && pe.write_all(&chunk).is_ok()
+        {
+            supervisor.send(FromDeputy::InputTaken(chunk.len()).encode());
+        }
+    })?;
+    Ok(sender)
+}

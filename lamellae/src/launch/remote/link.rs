@@ -1,0 +1,145 @@
+//! Frames over an agent's stdin and stdout. Each direction has a thread, so nobody else blocks.
+//!
+//! A frame is a mark, a length, and that many bytes. An empty one only shows that its sender lives.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::fd::AsFd;
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+
+use crate::helper_thread;
+use crate::launch::events::{Address, Notice};
+use crate::launch::output::write_all;
+
+/// No text starts with it, so whatever else writes to the same stream is found out.
+const MARK: [u8; 8] = *b"\0lamrun\0";
+/// How often an idle deputy sends an empty frame.
+pub(super) const PULSE: Duration = Duration::from_millis(500);
+
+/// Why no more frames come.
+pub(in crate::launch) enum Break {
+    Closed,
+    Silent,
+    /// What came in place of a frame.
+    Noise(String),
+}
+
+impl From<io::Error> for Break {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::TimedOut { Self::Silent } else { Self::Closed }
+    }
+}
+
+/// The sending half. `None` closes it.
+#[derive(Clone)]
+pub(super) struct Outbox(Sender<Option<Vec<u8>>>);
+
+impl Outbox {
+    /// The thread ends when it has written all that came before [`close`](Self::close).
+    pub(super) fn open(
+        stream: impl AsFd + Send + 'static,
+        pulse: Duration,
+    ) -> io::Result<(Self, JoinHandle<()>)> {
+        let (sender, bodies) = channel();
+        let thread = helper_thread::spawn("lamrun-send", move || {
+            loop {
+                let body: Vec<u8> = match bodies.recv_timeout(pulse) {
+                    Ok(Some(body)) => body,
+                    Err(RecvTimeoutError::Timeout) => Vec::new(),
+                    Ok(None) | Err(RecvTimeoutError::Disconnected) => return,
+                };
+                let frame = [&MARK[..], &(body.len() as u64).to_le_bytes(), &body].concat();
+                // The receiving half finds out why.
+                if write_all(stream.as_fd(), &frame).is_err() {
+                    return;
+                }
+            }
+        })?;
+        Ok((Self(sender), thread))
+    }
+
+    pub(super) fn send(&self, body: Vec<u8>) {
+        let _ = self.0.send(Some(body));
+    }
+
+    pub(super) fn close(&self) {
+        let _ = self.0.send(None);
+    }
+}
+
+/// The receiving half.
+pub(super) struct Inbox<F>(BufReader<Patient<F>>);
+
+impl<F: AsFd + Send + 'static> Inbox<F> {
+    /// `limit` is the longest wait for the first frame.
+    pub(super) fn new(stream: F, limit: Duration) -> Self {
+        Self(BufReader::with_capacity(64 << 10, Patient { stream, limit }))
+    }
+
+    /// Waits for the next frame that is not empty.
+    pub(super) fn receive(&mut self) -> Result<Vec<u8>, Break> {
+        loop {
+            let noise = self.0.fill_buf()?.split(|&byte| byte == MARK[0]).next().unwrap_or(&[]);
+            if !noise.is_empty() {
+                return Err(Break::Noise(String::from_utf8_lossy(noise).into_owned()));
+            }
+            let mut header = [[0; 8]; 2];
+            self.0.read_exact(header.as_flattened_mut())?;
+            if header[0] != MARK {
+                return Err(Break::Noise(String::from_utf8_lossy(&header[0]).into_owned()));
+            }
+            // Memory is taken as the bytes arrive, not on the word of the length.
+            let (length, mut body) = (u64::from_le_bytes(header[1]), Vec::new());
+            if (&mut self.0).take(length).read_to_end(&mut body)? as u64 != length {
+                return Err(Break::Closed);
+            }
+            if length > 0 {
+                return Ok(body);
+            }
+        }
+    }
+
+    /// Posts each frame, and at last the break. After the first, `limit` is the longest silence.
+    pub(super) fn forward(
+        mut self,
+        link: usize,
+        limit: Duration,
+        to: Address<Notice>,
+    ) -> io::Result<()> {
+        let forward = move || {
+            let mut is_open = true;
+            while is_open {
+                let frame = self.receive();
+                is_open = frame.is_ok();
+                to.post(Notice::Heard { link, frame });
+                self.0.get_mut().limit = limit;
+            }
+        };
+        helper_thread::spawn("lamrun-receive", forward).map(drop)
+    }
+}
+
+/// A stream whose reads fail after a silence.
+struct Patient<F> {
+    stream: F,
+    limit: Duration,
+}
+
+impl<F: AsFd> Read for Patient<F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        // Time for which this process was stopped, as by Ctrl-Z, costs one step and not the limit.
+        const STEPS: u32 = 8;
+        let step = Timespec::try_from(self.limit / STEPS).ok();
+        for _ in 0..STEPS {
+            let mut readable = [PollFd::new(&self.stream, PollFlags::IN)];
+            if retry_on_intr(|| poll(&mut readable, step.as_ref()))? > 0 {
+                return Ok(retry_on_intr(|| rustix::io::read(&self.stream, &mut *buffer))?);
+            }
+        }
+        Err(io::ErrorKind::TimedOut.into())
+    }
+}

@@ -1,0 +1,177 @@
+//! What the supervisor and a deputy say to each other, after the greeting and the assignment.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use rustix::process::Signal;
+
+use crate::launch::crew::{Order, Report};
+use crate::launch::output::{Stream, Writer};
+use crate::launch::verdict::Exit;
+use crate::wire::{self, Fields};
+
+/// The deputy's first frame. The last number rises with each change to what follows.
+pub(super) const GREETING: &str = concat!(env!("CARGO_PKG_VERSION"), " (protocol 1)");
+
+#[derive(Debug, PartialEq)]
+pub(super) enum ToDeputy {
+    Order(Order),
+    /// For PE 0's stdin, which ends with an empty one.
+    Input(Vec<u8>),
+    /// So many bytes of output have been written.
+    OutputTaken(usize),
+    /// Every PE of the job has exited.
+    Finish,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum FromDeputy {
+    Report(Report),
+    Output(Writer, Vec<u8>),
+    InputTaken(usize),
+    /// It gives up, and kills its PEs.
+    Failed(String),
+    /// Nothing is left on the host, and all output has been sent.
+    Finished,
+}
+
+impl ToDeputy {
+    pub(super) fn encode(&self) -> Vec<u8> {
+        match self {
+            Self::Order(Order::Signal(signal)) => wire::encode(&[0, signal.as_raw() as u64], &[]),
+            Self::Order(Order::Reply { pes, frame }) => wire::encode(&[1], &[&list(pes), frame]),
+            Self::Order(Order::FindDying) => wire::encode(&[2], &[]),
+            Self::Input(bytes) => wire::encode(&[3], &[bytes]),
+            Self::OutputTaken(count) => wire::encode(&[4, *count as u64], &[]),
+            Self::Finish => wire::encode(&[5], &[]),
+        }
+    }
+
+    /// For the deputy of `pes`.
+    pub(super) fn parse(body: &[u8], pes: &Range<usize>) -> Option<Self> {
+        let mut fields = Fields(body);
+        Some(match fields.number()? {
+            0 => Self::Order(Order::Signal(Signal::from_named_raw(signal(&mut fields)?)?)),
+            1 => Self::Order(Order::Reply {
+                pes: parse_list(&mut fields, pes)?,
+                frame: fields.bytes()?.to_vec(),
+            }),
+            2 => Self::Order(Order::FindDying),
+            3 => Self::Input(fields.bytes()?.to_vec()),
+            4 => Self::OutputTaken(fields.size()?),
+            5 => Self::Finish,
+            _ => return None,
+        })
+    }
+}
+
+impl FromDeputy {
+    pub(super) fn encode(&self) -> Vec<u8> {
+        match self {
+            Self::Report(report) => encode_report(report),
+            Self::Output(Writer { process, stream, tag }, bytes) => {
+                wire::encode(&[7, *process as u64, *stream as u64], &[tag.as_bytes(), bytes])
+            }
+            Self::InputTaken(count) => wire::encode(&[8, *count as u64], &[]),
+            Self::Failed(why) => wire::encode(&[9], &[why.as_bytes()]),
+            Self::Finished => wire::encode(&[10], &[]),
+        }
+    }
+
+    /// From the deputy of `pes`, which may speak of no others.
+    pub(super) fn parse(body: &[u8], pes: &Range<usize>) -> Option<Self> {
+        let fields = &mut Fields(body);
+        Some(match fields.number()? {
+            7 => {
+                let process = pe(fields, pes)?;
+                let stream = *[Stream::Stdout, Stream::Stderr].get(fields.size()?)?;
+                let writer = Writer { process, stream, tag: fields.text()? };
+                Self::Output(writer, fields.bytes()?.to_vec())
+            }
+            8 => Self::InputTaken(fields.size()?),
+            9 => Self::Failed(fields.text()?),
+            10 => Self::Finished,
+            tag => Self::Report(parse_report(tag, fields, pes)?),
+        })
+    }
+}
+
+fn encode_report(report: &Report) -> Vec<u8> {
+    match *report {
+        Report::CannotRun { pe, is_missing, ref why } => {
+            wire::encode(&[0, pe as u64, is_missing.into()], &[why.as_bytes()])
+        }
+        Report::Joined { pe, ref mine, limit } => {
+            wire::encode(&[1, pe as u64, limit.as_nanos().try_into().unwrap_or(u64::MAX)], &[mine])
+        }
+        Report::Announced { pe, ref reason } => wire::encode(&[2, pe as u64], &[reason.as_bytes()]),
+        Report::HungUp { pe } => wire::encode(&[3, pe as u64], &[]),
+        Report::Exited { pe, exit: Exit::Code(code) } => {
+            wire::encode(&[4, pe as u64, code.into()], &[])
+        }
+        Report::Exited { pe, exit: Exit::Signal(signal) } => {
+            wire::encode(&[5, pe as u64, signal as u64], &[])
+        }
+        Report::Dying(ref pes) => wire::encode(&[6], &[&list(pes)]),
+    }
+}
+
+fn parse_report(tag: u64, fields: &mut Fields<'_>, pes: &Range<usize>) -> Option<Report> {
+    if tag == 6 {
+        return parse_list(fields, pes).map(Report::Dying);
+    }
+    let pe = pe(fields, pes)?;
+    Some(match tag {
+        0 => Report::CannotRun { pe, is_missing: fields.number()? != 0, why: fields.text()? },
+        1 => {
+            let limit = Duration::from_nanos(fields.number()?);
+            Report::Joined { pe, mine: fields.bytes()?.to_vec(), limit }
+        }
+        2 => Report::Announced { pe, reason: fields.text()? },
+        3 => Report::HungUp { pe },
+        4 => Report::Exited { pe, exit: Exit::Code(fields.number()?.try_into().ok()?) },
+        5 => Report::Exited { pe, exit: Exit::Signal(signal(fields)?) },
+        _ => return None,
+    })
+}
+
+fn pe(fields: &mut Fields<'_>, pes: &Range<usize>) -> Option<usize> {
+    fields.size().filter(|pe| pes.contains(pe))
+}
+
+fn signal(fields: &mut Fields<'_>) -> Option<i32> {
+    fields.number().filter(|&signal| signal < 128).map(|signal| signal as i32)
+}
+
+fn list(pes: &[usize]) -> Vec<u8> {
+    wire::encode(&Vec::from_iter(pes.iter().map(|&pe| pe as u64)), &[])
+}
+
+fn parse_list(fields: &mut Fields<'_>, pes: &Range<usize>) -> Option<Vec<usize>> {
+    let numbers = fields.bytes()?.chunks(size_of::<u64>());
+    numbers.map(|number| pe(&mut Fields(number), pes)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_report_parses_only_whole_and_about_the_deputys_own_pes() {
+        for report in [
+            Report::CannotRun { pe: 3, is_missing: true, why: "gone".into() },
+            Report::Joined { pe: 3, mine: vec![1, 2], limit: Duration::from_millis(1500) },
+            Report::Announced { pe: 3, reason: "panicked".into() },
+            Report::HungUp { pe: 3 },
+            Report::Dying(vec![2, 3]),
+            Report::Exited { pe: 3, exit: Exit::Code(200) },
+            Report::Exited { pe: 3, exit: Exit::Signal(9) },
+        ] {
+            let message = FromDeputy::Report(report);
+            let body = message.encode();
+            assert!((0..body.len()).all(|cut| FromDeputy::parse(&body[..cut], &(2..4)).is_none()));
+            assert_eq!(FromDeputy::parse(&body, &(0..3)), None);
+            assert_eq!(FromDeputy::parse(&body, &(2..4)), Some(message));
+        }
+    }
+}

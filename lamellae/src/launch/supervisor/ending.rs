@@ -1,0 +1,131 @@
+//! Bringing a job to its end: first the PEs, then what they left behind, and last the output.
+
+use std::io;
+use std::time::Instant;
+
+use rustix::process::Signal;
+
+use super::Supervisor;
+use crate::launch::crew::Order;
+use crate::launch::verdict::Stop;
+use crate::launch::{Captured, GRACE, output};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Phase {
+    Running,
+    Grace {
+        until: Instant,
+    },
+    /// Other hosts have so long to show that they got the order.
+    Killing {
+        until: Instant,
+    },
+    Killed,
+}
+
+impl Supervisor<'_> {
+    /// Asks the PEs to end, unless their grace period has already begun.
+    pub(super) fn stop(&mut self, stop: Stop) {
+        if !self.verdict.has_failed() {
+            self.verdict.stop(stop);
+            self.signal_all(Signal::TERM);
+            self.phase = Phase::Grace { until: Instant::now() + GRACE };
+        }
+    }
+
+    /// The loss of a host is the cause of the job's end, or else is mentioned after the cause.
+    pub(super) fn lose_hosts(&mut self, troubles: Vec<String>) {
+        for trouble in troubles {
+            if self.verdict.has_failed() {
+                self.verdict.mention(trouble);
+            } else {
+                self.stop(Stop::Host(trouble));
+            }
+        }
+    }
+
+    /// When to call [`advance`](Self::advance) even if nothing happens.
+    pub(super) fn alarm(&self) -> Option<Instant> {
+        match self.phase {
+            Phase::Running => self.timeout.map(|(at, _)| at),
+            Phase::Grace { until } | Phase::Killing { until } => Some(until),
+            Phase::Killed => None,
+        }
+    }
+
+    pub(super) fn advance(&mut self, now: Instant) {
+        if self.phase == Phase::Running && self.verdict.has_failed() {
+            self.phase = Phase::Grace { until: now + GRACE };
+        }
+        if self.alarm().is_none_or(|at| now < at) || self.running().next().is_none() {
+            return;
+        }
+        let mut running = Vec::from_iter(self.running());
+        running.sort_unstable();
+        let mut troubles = self.outposts.abandon_unreached();
+        match (self.phase, self.timeout) {
+            (Phase::Running, Some((_, limit))) => self.stop(Stop::Timeout { limit, running }),
+            (Phase::Grace { .. }, _) => {
+                running.into_iter().for_each(|pe| self.verdict.killing(pe));
+                self.signal_all(Signal::KILL);
+                // A killed PE may take long to give back its memory, but a deputy answers at once.
+                self.outposts.order(&Order::FindDying);
+                self.phase = Phase::Killing { until: now + GRACE };
+            }
+            _ => {
+                troubles.extend(self.outposts.abandon_silent());
+                self.phase = Phase::Killed;
+            }
+        }
+        self.lose_hosts(troubles);
+    }
+
+    /// Ends what the PEs left behind, and waits for their last output and our report to be read.
+    pub(super) fn finish(mut self) -> io::Result<Captured> {
+        let mut give_up = None;
+        self.outposts.finish();
+        self.linger(&mut give_up, |job| job.outposts.are_over())?;
+        self.outposts.disband();
+        self.crew.disband();
+
+        let (_, mut report) = self.verdict.outcome();
+        self.output.finish(report.clone());
+        // A guest's output goes to memory, and so cannot be held up.
+        let is_guest = self.signals.is_none();
+        let [stdout, stderr] =
+            if is_guest || self.linger(&mut give_up, |job| job.output_has_finished)? {
+                self.output.join()?
+            } else {
+                report.clear();
+                Default::default()
+            };
+
+        let (code, final_report) = self.verdict.outcome();
+        if final_report != report && !is_guest {
+            output::report_without_waiting(&final_report);
+        }
+        Ok(Captured { code, stdout, stderr })
+    }
+
+    /// Waits until `is_done`, and says whether it is. Only a signal or the timeout cuts that short.
+    fn linger(
+        &mut self,
+        give_up: &mut Option<Instant>,
+        is_done: fn(&Self) -> bool,
+    ) -> io::Result<bool> {
+        let after_grace = |at: Instant| at.max(Instant::now()).checked_add(GRACE);
+        while !is_done(self) {
+            let stopped = self.verdict.was_signalled().then(Instant::now);
+            let limits = stopped.into_iter().chain(self.timeout.map(|(at, _)| at));
+            *give_up = limits.filter_map(after_grace).chain(*give_up).min();
+            if give_up.is_some_and(|at| at <= Instant::now()) {
+                if let Some((_, limit)) = self.timeout {
+                    self.verdict.stop(Stop::Timeout { limit, running: Vec::new() });
+                }
+                return Ok(false);
+            }
+            self.sleep(*give_up)?;
+        }
+        Ok(true)
+    }
+}
