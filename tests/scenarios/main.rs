@@ -5,6 +5,7 @@ mod endings;
 mod flood;
 mod footprint;
 mod guest;
+mod hosts;
 mod interruptions;
 mod launched;
 mod regions;
@@ -56,6 +57,10 @@ fn main() -> ExitCode {
         "long-collectives" => builder.run(footprint::long_collectives),
         "early-sends" => builder.run(footprint::early_sends),
         "passing-teams" => builder.run(footprint::passing_teams),
+
+        "hosts" => builder.run(hosts::describe),
+        "draw-tickets" => builder.run(hosts::draw_tickets),
+        "meet-until-failure" => builder.run(hosts::meet_until_failure),
 
         "single-puts" => builder.run(regions::single_puts),
         "small-regions" => builder.run(regions::small_regions),

@@ -4,6 +4,7 @@ mod arguments;
 mod bootstrap;
 mod capture;
 mod failure;
+mod hosts;
 mod lifetime;
 mod output;
 mod scale;

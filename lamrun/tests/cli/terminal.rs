@@ -10,6 +10,7 @@ use rustix::process::{ioctl_tiocsctty, setsid};
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
 
+use crate::hosts::shells_across;
 use crate::support::{Collector, Running, eventually, in_shell, shells};
 
 /// Starts `command` as the session leader of a new terminal, and returns the keyboard too.
@@ -86,4 +87,19 @@ fn closing_the_terminal_ends_the_job() {
     eventually("both PEs are ready", has_output);
     drop(keyboard);
     assert_eq!(job.finish().code, Some(129));
+}
+
+#[test]
+fn a_pe_on_another_host_gets_the_size_the_keys_and_ctrl_c() {
+    let script = "trap 'echo caught; exit' INT; stty size <&2; printf 'name? '; read n
+        sleep 600 & echo hi $n; wait";
+    let (job, mut keyboard) = start(shells_across("--host a", script));
+    let mut screen = screen(&keyboard);
+    screen.wait_for(1, "name? ");
+    keyboard.write_all(b"Ada\n").unwrap();
+    assert_eq!(screen.wait_for(1, "hi Ada\r\n"), "31 97\r\nname? Ada\r\nhi Ada\r\n");
+    keyboard.write_all(b"\x03").unwrap();
+    let shown = screen.all().replace("^C", "");
+    assert!(shown.ends_with("caught\r\nlamrun: stopped by SIGINT\r\n"), "{shown:?}");
+    assert_eq!(job.finish().code, Some(130));
 }

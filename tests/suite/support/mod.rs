@@ -3,6 +3,7 @@
 mod counter;
 pub mod data;
 mod job;
+pub mod namespaces;
 
 use std::fmt::Debug;
 use std::io::{self, Write};

@@ -1,0 +1,109 @@
+//! `lamrun --host` over three hosts of two PEs each.
+
+use crate::support::namespaces::{Cluster, Family};
+use crate::support::{Job, SCENARIOS, block_until};
+
+const LAMBDA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/data/lambda_NC_001416.fa");
+/// What is asked for, and what the world then calls its backend.
+const BACKENDS: [(&str, &str); 2] = [("auto", "shmem+tcp"), ("tcp", "tcp")];
+
+fn scenario(cluster: &Cluster, backend: &str, name: &str) -> Job {
+    cluster.lamrun(2, backend).arg(Job::program(SCENARIOS)).arg(name)
+}
+
+fn assert_counts_kmers(cluster: &Cluster) {
+    for (backend, _) in BACKENDS {
+        let job = cluster.lamrun(2, backend).arg(Job::program("kmer_count"));
+        let report = job.arg("-k").arg("11").arg(LAMBDA).run().expect_success();
+        assert_eq!(report, "total 48492\ndistinct 47379\nunique 46289\nmax 3\n", "{backend}");
+    }
+}
+
+#[test]
+fn kmer_count_is_right_over_ipv4() {
+    let Some(cluster) = Cluster::new(3, Family::V4) else { return };
+    assert_counts_kmers(&cluster);
+}
+
+#[test]
+fn kmer_count_is_right_over_ipv6_alone() {
+    let Some(cluster) = Cluster::new(3, Family::V6) else { return };
+    assert_counts_kmers(&cluster);
+}
+
+#[test]
+fn namespaces_count_as_hosts() {
+    let Some(cluster) = Cluster::new(3, Family::V4) else { return };
+    for (backend, name) in BACKENDS {
+        let stdout = scenario(&cluster, backend, "hosts").run().expect_success();
+        assert_eq!(stdout, format!("{name}: [[0, 1], [2, 3], [4, 5]]\n"));
+    }
+}
+
+#[test]
+fn atomics_on_one_word_lose_no_update() {
+    let Some(cluster) = Cluster::new(3, Family::V4) else { return };
+    for (backend, _) in BACKENDS {
+        let stdout = scenario(&cluster, backend, "draw-tickets").run().expect_success();
+        assert_eq!(stdout, "3000 different tickets, and the next is 3000\n", "{backend}");
+    }
+}
+
+#[test]
+fn a_docker_bridge_with_the_same_address_everywhere_is_passed_over() {
+    // Over IPv6, the decoy is the only IPv4 address.
+    for family in [Family::V4, Family::V6] {
+        let Some(cluster) = Cluster::new(3, family) else { return };
+        let add_decoy = "ip link add docker0 type veth peer name container
+            ip address add 172.17.0.1/16 dev docker0; ip link set docker0 up; ip link set container up";
+        (0..3).for_each(|host| _ = cluster.run_on(host, add_decoy));
+        let is_up = |host| cluster.run_on(host, "ip link show docker0").contains("state UP");
+        block_until("the decoys are up", || (0..3).all(is_up));
+        assert_counts_kmers(&cluster);
+        let job = scenario(&cluster, "auto", "hosts").env("LAMELLAR_INTERFACE", "docker0");
+        job.run().expect_failure(&["\"docker0\", which other hosts cannot reach"]);
+    }
+}
+
+#[test]
+fn an_unknown_interface_is_refused_with_the_real_ones() {
+    let Some(cluster) = Cluster::new(3, Family::V4) else { return };
+    let job = |interface| scenario(&cluster, "auto", "hosts").env("LAMELLAR_INTERFACE", interface);
+    let real = format!("eth0 ({})", cluster.address(0));
+    job("ib9").run().expect_failure(&["LAMELLAR_INTERFACE is \"ib9\"", &real]);
+    job("eth0").run().expect_success();
+}
+
+#[test]
+fn shmem_across_hosts_is_refused() {
+    let Some(cluster) = Cluster::new(3, Family::V4) else { return };
+    scenario(&cluster, "shmem", "hosts").run().expect_failure(&["shmem", "PE 2", "host"]);
+}
+
+#[test]
+fn a_killed_pe_is_named_on_every_host() {
+    let Some(cluster) = Cluster::new(3, Family::V4) else { return };
+    for (backend, _) in BACKENDS {
+        let outcome = scenario(&cluster, backend, "pe-is-killed").run();
+        let outcome = outcome.expect_failure(&["lamrun: PE 1 on host0 was killed by SIGKILL\n"]);
+        assert_eq!(outcome.status.code(), Some(137));
+        assert_eq!(outcome.stdout.matches(": PeerFailed Some(1)\n").count(), 25, "{outcome:#?}");
+    }
+}
+
+#[test]
+fn a_host_that_is_cut_off_is_named_by_the_others() {
+    for (backend, _) in BACKENDS {
+        let Some(cluster) = Cluster::new(3, Family::V4) else { return };
+        let job = scenario(&cluster, backend, "meet-until-failure");
+        let job = job.env("LAMELLAR_PEER_SECONDS", "2").start();
+        block_until("all have met", || job.stdout_so_far().matches("met\n").count() == 6);
+        cluster.cut(2);
+        let outcome = job.finish().expect_failure(&["LAMELLAR_PEER_SECONDS"]);
+        for pe in 0..4 {
+            let blames =
+                |lost| outcome.stdout.contains(&format!("PE {pe}: PeerFailed Some({lost})"));
+            assert!(blames(4) || blames(5), "{backend}: {outcome:#?}");
+        }
+    }
+}
