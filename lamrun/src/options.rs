@@ -54,7 +54,7 @@ pub(crate) struct Options {
     )]
     bind: Option<Bind>,
 
-    /// Start each line of output with its PE, as in "[3] line"
+    /// Start each line of output with its PE, as in `[3] line`
     #[arg(long)]
     tag_output: bool,
 
