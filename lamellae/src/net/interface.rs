@@ -15,22 +15,28 @@ pub(crate) struct Interface {
     pub(crate) name: String,
     pub(crate) address: IpAddr,
     prefix_len: u8,
+    /// The kernel may say no for a moment after the link has begun to work.
+    is_running: bool,
 }
 
 impl Interface {
     /// Leaves out IPv6 link-local addresses, which mean nothing without their interface.
     pub(crate) fn list() -> Result<Vec<Self>> {
         let all = if_addrs::get_if_addrs().cannot("list the network interfaces")?;
-        let usable = all.into_iter().filter(|one| one.is_oper_up() || one.is_loopback());
         let describe = |one: if_addrs::Interface| {
             let prefix_len = match &one.addr {
                 IfAddr::V4(v4) => v4.prefixlen,
                 IfAddr::V6(v6) if v6.ip.is_unicast_link_local() => return None,
                 IfAddr::V6(v6) => v6.prefixlen,
             };
-            Some(Self { address: one.ip(), name: one.name, prefix_len })
+            Some(Self {
+                address: one.ip(),
+                is_running: one.is_oper_up(),
+                name: one.name,
+                prefix_len,
+            })
         };
-        Ok(usable.filter_map(describe).collect())
+        Ok(all.into_iter().filter_map(describe).collect())
     }
 
     fn shares_subnet_with(&self, other: IpAddr) -> bool {
@@ -74,9 +80,7 @@ pub(crate) fn choose(
         })
     };
     if let Some(text) = wanted.filter(|_| !mine.iter().any(|one| is_wanted(&one))) {
-        return Err(refuse(&format!(
-            "LAMELLAR_INTERFACE is {text:?}, which is no interface that is up"
-        )));
+        return Err(refuse(&format!("LAMELLAR_INTERFACE is {text:?}, which is no interface")));
     }
     let Some(peer) = peer else {
         let loopback = mine.iter().filter(|one| one.address.is_loopback());
@@ -91,6 +95,7 @@ pub(crate) fn choose(
     let rank = |one: &&Interface| {
         (
             PRIVATE_BRIDGES.iter().any(|prefix| one.name.starts_with(prefix)),
+            !one.is_running,
             !targets.iter().any(|&target| one.shares_subnet_with(target)),
             !sources.contains(&one.address),
             one.address.is_ipv6(),
@@ -115,11 +120,13 @@ mod tests {
             name: name.into(),
             address: address.parse().unwrap(),
             prefix_len,
+            is_running: name != "unplugged",
         };
         [
             ("lo", "127.0.0.1", 8),
             ("lo", "::1", 128),
             ("docker0", "172.17.0.1", 16),
+            ("unplugged", "192.0.2.9", 24),
             ("mgmt", "203.0.113.4", 24),
             ("eth0", "2001:db8::4", 64),
             ("eth0", "192.0.2.4", 24),

@@ -24,7 +24,8 @@ pub fn skip(what: &str) {
     assert!(env::var_os("LAMELLAR_TEST_SKIP_NOTHING").is_none(), "this test needs {what}");
     let test = thread::current();
     // Unlike `eprintln!`, this shows although the test passes.
-    writeln!(io::stderr(), "skipped {}: it needs {what}", test.name().unwrap_or("a test")).unwrap();
+    let line = format!("skipped {}: it needs {what}\n", test.name().unwrap_or("a test"));
+    io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 pub fn next_pe(team: &Team) -> usize {
