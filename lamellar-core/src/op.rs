@@ -5,7 +5,7 @@ use crate::number::sealed::Integer;
 
 /// An associative operation: one of those in [`op`](self), or any `Fn(T, T) -> T`.
 ///
-/// It need not be commutative, since values are always combined in rank order.
+/// It need not be commutative, since a closure's values are always combined in rank order.
 pub trait ReduceOp<T>: Send + Sync {
     /// Tells the operations in `op` apart, so that members that differ get an error.
     #[doc(hidden)]

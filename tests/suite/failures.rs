@@ -34,8 +34,9 @@ fn a_killed_pe_fails_every_call_that_needs_it() {
 }
 
 fn assert_death_interrupts(scenario: &str, calls: &[&str]) {
-    for rdma in ["on", "off"] {
-        let job = Job::scenario(scenario, PES).in_processes().env("LAMELLAR_RDMA", rdma);
+    let job = || Job::scenario(scenario, PES).in_processes();
+    let on_two_hosts = job().env("LAMELLAR_BACKEND", "auto").env("LAMELLAR_PES_PER_HOST", "2");
+    for job in [job().env("LAMELLAR_RDMA", "on"), job().env("LAMELLAR_RDMA", "off"), on_two_hosts] {
         let outcome = job.run().expect_failure(&["PE 1", "KILL"]);
         assert_pe_1_is_blamed(&outcome, calls, "PeerFailed");
         assert_eq!(outcome.stdout.matches("survivors: ok\n").count(), PES - 1, "{outcome:#?}");

@@ -180,9 +180,7 @@ impl Mailbox {
                 agreement.objection.take()
             })
         };
-        self.poll_call(party, waker, reached, |slot| {
-            slot.agreement.awaited(party).find(|&pe| party.engine.departure(pe).is_some())
-        })
+        self.poll_call(party, waker, reached, |slot| slot.agreement.deserter(party))
     }
 
     pub(super) fn agree_again(&self, party: Party<'_>) {

@@ -2,10 +2,11 @@
 
 use super::Call;
 use super::agreement::Cargo;
-use crate::transfer::{self, EAGER, Fetcher, Folding, Line, Step, both, pieces};
+use super::group::Group;
+use crate::transfer::pieces;
 use crate::{Result, Team};
 
-/// The most that rides on the agreement as a rumour, which may reach a member several times.
+/// The most that rides on the agreement as a rumour, which may reach a PE several times.
 const RUMOUR: usize = 1 << 10;
 
 /// The most that is sent to every member although only one needs it, for logarithmic depth.
@@ -44,99 +45,55 @@ pub(super) fn suits_a_pipeline(len: usize, size: usize) -> bool {
 }
 
 impl Call<'_> {
-    /// The other members, nearest before this one first, so that not all turn to one at once.
-    pub(super) fn others(&self) -> Vec<usize> {
-        (1..self.team.num_pes()).map(|distance| self.team.rank_before(distance)).collect()
-    }
-
-    /// Sends each rank its slice, which it must [fetch](Self::fetch).
-    pub(super) async fn lend(&self, mut loans: Vec<(usize, &[u8])>) -> Result<()> {
-        loans.retain(|&(to, bytes)| {
-            let (is_long, offer) = (bytes.len() > EAGER, transfer::offer(bytes));
-            self.send(to, Step::Data, &[if is_long { &offer[..] } else { bytes }]);
-            is_long
-        });
-        transfer::serve(self, loans).await
-    }
-
-    pub(super) async fn fetch(
-        &self,
-        fetcher: &mut Fetcher<'_, Self>,
-        from: usize,
-        into: &mut [u8],
-        folding: Option<Folding<'_>>,
-    ) -> Result<()> {
-        let parcel = self.receive(from, Step::Data).await?;
-        if into.len() > EAGER {
-            return fetcher.fetch(from, &parcel, into, folding).await;
-        }
-        transfer::place(into, &parcel, folding);
-        self.team.engine().recycle(parcel);
-        Ok(())
-    }
-
-    /// Lends and fetches side by side. `own` is a local copy to make meanwhile.
-    pub(super) async fn exchange(
-        &self,
-        loans: Vec<(usize, &[u8])>,
-        fetches: Vec<(usize, &mut [u8])>,
-        own: Option<(&mut [u8], &[u8])>,
-    ) -> Result<()> {
-        let fetching = async {
-            own.into_iter().for_each(|(into, bytes)| into.copy_from_slice(bytes));
-            let mut fetcher = Fetcher::new(self);
-            for (from, into) in fetches {
-                self.fetch(&mut fetcher, from, into, None).await?;
-            }
-            fetcher.finish().await
-        };
-        both(self.lend(loans), fetching).await
-    }
-
-    /// The same slice for each other member.
-    pub(super) fn to_all<'b>(&self, bytes: &'b [u8]) -> Vec<(usize, &'b [u8])> {
-        self.others().into_iter().rev().map(|rank| (rank, bytes)).collect()
-    }
-
-    /// Each other member's block of `all`.
-    pub(super) fn to_each<'b>(&self, all: &'b [u8]) -> Vec<(usize, &'b [u8])> {
-        let len = all.len() / self.team.num_pes();
-        self.others().into_iter().rev().map(|rank| (rank, &all[rank * len..][..len])).collect()
-    }
-
-    /// Cuts `all` into this member's block and the others', in the order of `others`.
-    pub(super) fn cut<'b>(
-        &self,
-        mut all: &'b mut [u8],
-        len_of: impl Fn(usize) -> usize,
-    ) -> (&'b mut [u8], Vec<(usize, &'b mut [u8])>) {
-        let next_block = |rank| (rank, all.split_off_mut(..len_of(rank)).expect("the blocks fit"));
-        let mut blocks: Vec<_> = (0..self.team.num_pes()).map(next_block).collect();
-        blocks.rotate_left(self.team.my_pe());
-        let (_, mine) = blocks.remove(0);
-        blocks.reverse();
-        (mine, blocks)
-    }
-
-    /// This member's parent and children in a binomial tree, the largest subtree first.
-    pub(super) fn tree(&self, root: usize) -> (Option<usize>, Vec<usize>) {
-        let size = self.team.num_pes();
-        let place = self.team.rank_before(root);
-        let span = if place == 0 { size.next_power_of_two() } else { 1 << place.trailing_zeros() };
-        let distances =
-            (0..span.ilog2()).rev().map(|bit| 1 << bit).filter(|distance| place + distance < size);
-        (
-            (place > 0).then(|| self.team.rank_before(span)),
-            distances.map(|distance| self.team.rank_after(distance)).collect(),
-        )
-    }
-
     pub(super) async fn broadcast(&self, root: usize, data: &mut [u8]) -> Result<()> {
         if data.len() <= RUMOUR {
             data.copy_from_slice(&self.cargo);
             return Ok(());
         }
-        if suits_a_pipeline(data.len(), self.team.num_pes()) {
+        match self.tiers(root) {
+            None => self.everyone().broadcast(root, data).await,
+            Some(tiers) => Box::pin(tiers.broadcast(data)).await,
+        }
+    }
+
+    /// Gathers to `root`, or to all. Only those that receive use `all`.
+    pub(super) async fn gather(
+        &self,
+        root: Option<usize>,
+        mine: &[u8],
+        all: &mut [u8],
+    ) -> Result<()> {
+        if is_gathered(self.team, mine) {
+            let receives = root.is_none_or(|root| root == self.team.my_pe());
+            for rank in (0..self.team.num_pes()).filter(|_| receives) {
+                all[rank * mine.len()..][..mine.len()]
+                    .copy_from_slice(self.block_of(rank, mine.len()));
+            }
+            return Ok(());
+        }
+        match self.tiers(0).filter(|_| root.is_none()) {
+            None => self.everyone().gather(root, mine, all).await,
+            Some(tiers) => Box::pin(tiers.all_gather(mine, all)).await,
+        }
+    }
+
+    /// Only the root uses `all`.
+    pub(super) async fn scatter(&self, root: usize, all: &[u8], mine: &mut [u8]) -> Result<()> {
+        let (me, len) = (self.team.my_pe(), mine.len());
+        let total = len * self.team.num_pes();
+        if total > GATHERED {
+            return self.everyone().scatter(root, all, mine).await;
+        }
+        let mut copy = if me == root { all.to_vec() } else { vec![0; total] };
+        self.broadcast(root, &mut copy).await?;
+        mine.copy_from_slice(&copy[me * len..][..len]);
+        Ok(())
+    }
+}
+
+impl Group<'_> {
+    pub(super) async fn broadcast(&self, root: usize, data: &mut [u8]) -> Result<()> {
+        if suits_a_pipeline(data.len(), self.size) {
             return self.pipeline(root, data).await;
         }
         let (parent, children) = self.tree(root);
@@ -148,12 +105,11 @@ impl Call<'_> {
 
     /// Passes `data` down a chain, each member lending one segment while it fetches the next.
     async fn pipeline(&self, root: usize, data: &mut [u8]) -> Result<()> {
-        let (team, len) = (self.team, data.len());
-        let previous = Some(team.rank_before(1)).filter(|_| team.my_pe() != root);
-        let next = Some(team.rank_after(1)).filter(|&next| next != root);
+        let len = data.len();
+        let previous = Some(self.before(1)).filter(|_| self.me != root);
+        let next = Some(self.after(1)).filter(|&next| next != root);
         let mut held = 0..0;
-        for range in
-            pieces(0..len, segment_len(len, team.num_pes()), 1).chain(std::iter::once(len..len))
+        for range in pieces(0..len, segment_len(len, self.size), 1).chain(std::iter::once(len..len))
         {
             let (before, after) = data.split_at_mut(range.start);
             let loan = next.filter(|_| !held.is_empty()).map(|next| (next, &before[held.clone()]));
@@ -173,16 +129,8 @@ impl Call<'_> {
         mine: &[u8],
         all: &mut [u8],
     ) -> Result<()> {
-        let receives = root.is_none_or(|root| root == self.team.my_pe());
-        if is_gathered(self.team, mine) {
-            for rank in (0..self.team.num_pes()).filter(|_| receives) {
-                all[rank * mine.len()..][..mine.len()]
-                    .copy_from_slice(self.block_of(rank, mine.len()));
-            }
-            return Ok(());
-        }
         let loans = match root {
-            Some(root) if !receives => return self.lend(vec![(root, mine)]).await,
+            Some(root) if root != self.me => return self.lend(vec![(root, mine)]).await,
             Some(_) => Vec::new(),
             None => self.to_all(mine),
         };
@@ -192,23 +140,15 @@ impl Call<'_> {
 
     /// Only the root uses `all`.
     pub(super) async fn scatter(&self, root: usize, all: &[u8], mine: &mut [u8]) -> Result<()> {
-        let (me, len) = (self.team.my_pe(), mine.len());
-        let total = len * self.team.num_pes();
-        if total <= GATHERED {
-            let mut copy = if me == root { all.to_vec() } else { vec![0; total] };
-            self.broadcast(root, &mut copy).await?;
-            mine.copy_from_slice(&copy[me * len..][..len]);
-            Ok(())
-        } else if me == root {
-            self.exchange(self.to_each(all), Vec::new(), Some((mine, &all[me * len..][..len])))
-                .await
-        } else {
-            self.exchange(Vec::new(), vec![(root, mine)], None).await
+        if self.me != root {
+            return self.exchange(Vec::new(), vec![(root, mine)], None).await;
         }
+        let own = &all[root * mine.len()..][..mine.len()];
+        self.exchange(self.to_each(all), Vec::new(), Some((mine, own))).await
     }
 
     pub(super) async fn all_to_all(&self, outgoing: &[u8], incoming: &mut [u8]) -> Result<()> {
-        let (me, size) = (self.team.my_pe(), self.team.num_pes());
+        let (me, size) = (self.me, self.size);
         let len = outgoing.len() / size;
         if len == 0 {
             return Ok(());
@@ -223,24 +163,23 @@ impl Call<'_> {
 
     /// Bruck's all-to-all: a block that must go a distance travels one bit of it in each round.
     async fn relay(&self, outgoing: &[u8], incoming: &mut [u8], len: usize) -> Result<()> {
-        let team = self.team;
         let mut by_distance = outgoing.to_vec();
-        by_distance.rotate_left(team.my_pe() * len);
-        for bit in 0..team.num_pes().next_power_of_two().ilog2() {
+        by_distance.rotate_left(self.me * len);
+        for bit in 0..self.size.next_power_of_two().ilog2() {
             let hop = 1 << bit;
-            let moving = (0..team.num_pes()).filter(|distance| distance & hop != 0);
+            let moving = (0..self.size).filter(|distance| distance & hop != 0);
             let places: Vec<_> =
                 moving.map(|distance| distance * len..(distance + 1) * len).collect();
             let leaving =
                 places.iter().map(|place| &by_distance[place.clone()]).collect::<Vec<_>>().concat();
-            self.send(team.rank_after(hop), Step::Data, &[&leaving]);
-            let arrived = self.receive(team.rank_before(hop), Step::Data).await?;
+            self.send(self.after(hop), &leaving);
+            let arrived = self.receive(self.before(hop)).await?;
             for (place, block) in places.into_iter().zip(arrived.chunks(len)) {
                 by_distance[place].copy_from_slice(block);
             }
         }
         for (distance, block) in by_distance.chunks(len).enumerate() {
-            incoming[team.rank_before(distance) * len..][..len].copy_from_slice(block);
+            incoming[self.before(distance) * len..][..len].copy_from_slice(block);
         }
         Ok(())
     }

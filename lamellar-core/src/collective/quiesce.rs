@@ -90,7 +90,7 @@ impl Call<'_> {
                 finished,
                 failure: self.team.engine().take_failure(self.team.state()),
             };
-            let mut all = self.all_reduce_value(mine, &Tally::plus).await?;
+            let mut all = self.all_reduce_value(mine, &Tally::plus, true).await?;
             all.failure = earlier_failure.or(all.failure);
             if previous.is_some_and(|previous| previous.finished == all.sent) {
                 return Ok(all.failure);

@@ -2,7 +2,7 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::reduction::Typed;
+use super::combine::Typed;
 use super::{Collective, Signature, movement, reduction};
 use crate::{Error, ErrorKind, ReduceOp, Remote, Result, Team};
 
@@ -107,7 +107,7 @@ impl Team {
         let opening = self.open(Signature::of(Collective::AllToAll).with_items(outgoing), checked);
         async move {
             let call = opening.agree().await?;
-            call.all_to_all(cast_slice(outgoing), cast_slice_mut(incoming)).await?;
+            call.everyone().all_to_all(cast_slice(outgoing), cast_slice_mut(incoming)).await?;
             call.end(())
         }
     }
@@ -137,7 +137,7 @@ impl Team {
     /// Combines the members' `data` item by item, into every member's. Collective.
     ///
     /// A floating-point result has the same bits on every member, and in every run with the same
-    /// team size and length.
+    /// length and the same ranks on each host.
     pub fn all_reduce<T: Remote>(
         &self,
         data: &mut [T],
@@ -201,7 +201,7 @@ impl Team {
         let opening = self.open(Signature::of(collective).with_items(data).with_op(&op), Ok(()));
         async move {
             let call = opening.agree().await?;
-            call.scan(cast_slice_mut(data), identity.is_none(), &Typed::new(op)).await?;
+            call.everyone().scan(cast_slice_mut(data), identity.is_none(), &Typed::new(op)).await?;
             if let (Some(identity), 0) = (identity, self.my_pe()) {
                 data.fill(identity);
             }

@@ -1,6 +1,8 @@
 //! The collectives on serde values, which may differ in size and hold handles. Each value that is
 //! sent is limited by `LAMELLAR_MAX_MESSAGE`.
 
+use super::combine::commutes;
+use super::group::Group;
 use super::reduction::Doubling;
 use super::{Call, Collective, Signature};
 use crate::codec::Whole;
@@ -31,12 +33,10 @@ impl Team {
         );
         async move {
             let call = opening.agree().await?;
-            let (parent, children) = call.tree(root);
-            let value = match parent {
-                Some(parent) => call.receive_value(parent).await?,
-                None => value.expect("the root has a value"),
+            let value = match call.tiers(root) {
+                None => call.everyone().broadcast_value(root, value).await?,
+                Some(tiers) => tiers.broadcast_value(value).await?,
             };
-            children.into_iter().try_for_each(|child| call.send_value(child, &value))?;
             call.end(value)
         }
     }
@@ -51,12 +51,8 @@ impl Team {
         let opening = self.open(signature, self.check_root(root));
         async move {
             let call = opening.agree().await?;
-            if root != self.my_pe() {
-                call.send_value(root, &mine)?;
-                return call.end(None);
-            }
-            let all = call.collect(mine).await?;
-            call.end(Some(all))
+            let all = call.everyone().gather_value(root, mine).await?;
+            call.end(all)
         }
     }
 
@@ -85,7 +81,7 @@ impl Team {
         async move {
             let call = opening.agree().await?;
             let mine = if root == self.my_pe() {
-                call.deal(values)?
+                call.everyone().deal(values)?
             } else {
                 call.receive_value(root).await?
             };
@@ -103,7 +99,7 @@ impl Team {
         let opening = self.open(signature, self.check_blocks("outgoing", outgoing.len(), 1));
         async move {
             let call = opening.agree().await?;
-            let incoming = call.collect(call.deal(outgoing)?).await?;
+            let incoming = call.everyone().collect(call.everyone().deal(outgoing)?).await?;
             call.end(incoming)
         }
     }
@@ -118,37 +114,90 @@ impl Team {
             .open(Signature::of(Collective::AllReduceValue).with_type::<V>().with_op(&op), Ok(()));
         async move {
             let call = opening.agree().await?;
-            let all = call.all_reduce_value(mine, &op).await?;
+            let all = call.all_reduce_value(mine, &op, commutes(&op)).await?;
             call.end(all)
         }
     }
 }
 
 impl Call<'_> {
-    /// Sends each other member its value, and returns this one's.
-    fn deal<V: Value>(&self, mut values: Vec<V>) -> Result<V> {
-        self.others().into_iter().try_for_each(|rank| self.send_value(rank, &values[rank]))?;
-        Ok(values.swap_remove(self.team.my_pe()))
-    }
-
-    /// Receives a value from each other member.
-    async fn collect<V: Value>(&self, mine: V) -> Result<Vec<V>> {
-        let me = self.team.my_pe();
-        let mut all = Vec::with_capacity(self.team.num_pes());
-        for rank in (0..me).chain(me + 1..self.team.num_pes()) {
-            all.push(self.receive_value(rank).await?);
-        }
-        all.insert(me, mine);
-        Ok(all)
-    }
-
     pub(crate) async fn all_gather_value<V: Value>(&self, mine: V) -> Result<Vec<V>> {
         fn join<V>(mut lower: Vec<V>, higher: Vec<V>) -> Vec<V> {
             lower.extend(higher);
             lower
         }
-        let all = self.all_reduce_value(vec![Whole(mine)], &join).await?;
+        let mut all = self.all_reduce_value(vec![Whole(mine)], &join, true).await?;
+        if let Some(hosts) = self.team.state().tiers() {
+            hosts.sort_by_rank(|a, b| all.swap(a, b));
+        }
         Ok(all.into_iter().map(|Whole(value)| value).collect())
+    }
+
+    /// Combines in rank order, or host by host if it `may_reorder`.
+    pub(super) async fn all_reduce_value<V: Value>(
+        &self,
+        mine: V,
+        op: &impl ReduceOp<V>,
+        may_reorder: bool,
+    ) -> Result<V> {
+        match self.tiers_to_combine(0, may_reorder) {
+            None => self.everyone().all_reduce_value(mine, op).await,
+            Some(tiers) => tiers.all_reduce_value(mine, op).await,
+        }
+    }
+}
+
+impl Group<'_> {
+    fn send_value(&self, to: usize, value: &impl Value) -> Result<()> {
+        self.call.send_value(self.rank(to), value)
+    }
+
+    fn receive_value<V: Value>(&self, from: usize) -> impl Future<Output = Result<V>> {
+        self.call.receive_value(self.rank(from))
+    }
+
+    /// Only the root's `value` is used.
+    pub(super) async fn broadcast_value<V: Value>(
+        &self,
+        root: usize,
+        value: Option<V>,
+    ) -> Result<V> {
+        let (parent, children) = self.tree(root);
+        let value = match parent {
+            Some(parent) => self.receive_value(parent).await?,
+            None => value.expect("the root has a value"),
+        };
+        children.into_iter().try_for_each(|child| self.send_value(child, &value))?;
+        Ok(value)
+    }
+
+    pub(super) async fn gather_value<V: Value>(
+        &self,
+        root: usize,
+        mine: V,
+    ) -> Result<Option<Vec<V>>> {
+        if root == self.me {
+            self.collect(mine).await.map(Some)
+        } else {
+            self.send_value(root, &mine).map(|()| None)
+        }
+    }
+
+    /// Sends each other member its value, and returns this one's.
+    fn deal<V: Value>(&self, mut values: Vec<V>) -> Result<V> {
+        self.others().into_iter().try_for_each(|place| self.send_value(place, &values[place]))?;
+        Ok(values.swap_remove(self.me))
+    }
+
+    /// Receives a value from each other member.
+    async fn collect<V: Value>(&self, mine: V) -> Result<Vec<V>> {
+        let me = self.me;
+        let mut all = Vec::with_capacity(self.size);
+        for place in (0..me).chain(me + 1..self.size) {
+            all.push(self.receive_value(place).await?);
+        }
+        all.insert(me, mine);
+        Ok(all)
     }
 
     pub(super) async fn all_reduce_value<V: Value>(
@@ -156,8 +205,8 @@ impl Call<'_> {
         mut value: V,
         op: &impl ReduceOp<V>,
     ) -> Result<V> {
-        let me = self.team.my_pe();
-        let (for_next, partners) = match Doubling::of(self.team) {
+        let me = self.me;
+        let (for_next, partners) = match Doubling::of(self) {
             Doubling::Plays { for_next, partners } => (for_next, partners),
             Doubling::SitsOut { proxy } => {
                 self.send_value(proxy, &value)?;

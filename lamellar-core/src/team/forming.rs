@@ -73,6 +73,8 @@ impl Team {
         let engine = self.engine();
         let pes: Vec<_> = ranks.iter().map(|&rank| self.state().pe_of(rank)).collect();
         let state = Arc::new(TeamState::new(id, engine.my_pe, &pes, Some(engine.world.clone())));
+        let hosts = self.state().hosts();
+        state.learn_hosts(ranks.iter().map(|&rank| hosts.host_of(rank) as u64));
         let team = Team::from_hold(engine.install(id, state, None)).expect("the object is a team");
         engine.tell_of_failed_members(team.state());
         team

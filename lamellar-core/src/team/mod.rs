@@ -1,6 +1,7 @@
 //! Teams, through which everything is addressed.
 
 mod forming;
+mod hosts;
 mod ledger;
 mod messages;
 mod messenger;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+pub(crate) use hosts::Hosts;
 pub(crate) use ledger::Way;
 pub use messenger::Messenger;
 pub use reply::Reply;

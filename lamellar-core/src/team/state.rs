@@ -1,8 +1,9 @@
 //! What a PE knows about one of its teams.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
+use super::Hosts;
 use super::ledger::{Ledger, Way};
 use crate::collective::Mailbox;
 use crate::lock::Lock;
@@ -19,6 +20,10 @@ pub(crate) struct TeamState {
     pes: Box<[u32]>,
     /// The rank of each PE of the world, where it has one.
     ranks: Box<[Option<u32>]>,
+    /// The world's are learnt in the greeting, before any other call or handler.
+    hosts: OnceLock<Arc<Hosts>>,
+    /// The same if they have tiers, so that a collective finds out with one load.
+    tiers: OnceLock<Arc<Hosts>>,
     pub(crate) ledger: Ledger,
     /// Counts this team's work too. The world itself has none.
     world: Option<Arc<TeamState>>,
@@ -45,6 +50,8 @@ impl TeamState {
             my_rank: ranks[my_pe].expect("this PE is a member") as usize,
             pes: pes.iter().map(|&pe| pe as u32).collect(),
             ranks,
+            hosts: OnceLock::new(),
+            tiers: OnceLock::new(),
             ledger: Ledger::new(world_size),
             world,
             mailbox: Mailbox::default(),
@@ -57,6 +64,24 @@ impl TeamState {
     #[inline]
     pub(crate) fn size(&self) -> usize {
         self.pes.len()
+    }
+
+    /// `ids` has a value for each rank, equal for those of one host.
+    pub(crate) fn learn_hosts(&self, ids: impl Iterator<Item = u64>) {
+        let hosts = self.hosts.get_or_init(|| Hosts::shared(ids));
+        if hosts.has_tiers() {
+            self.tiers.get_or_init(|| hosts.clone());
+        }
+    }
+
+    pub(crate) fn hosts(&self) -> &Hosts {
+        self.hosts.get().expect("a team learns its hosts before it is used")
+    }
+
+    /// The hosts, if they [have tiers](Hosts::has_tiers).
+    #[inline]
+    pub(crate) fn tiers(&self) -> Option<&Hosts> {
+        self.tiers.get().map(|hosts| &**hosts)
     }
 
     /// The world ranks of the members.

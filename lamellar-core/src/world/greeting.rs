@@ -1,5 +1,5 @@
 //! The first collective of a job. PE 0 checks that all run one binary with matching settings, and
-//! no PE can send a message before it has.
+//! no PE can send a message before it has. It tells each where the others run.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -16,7 +16,16 @@ use crate::{Error, ErrorKind, Result, Team};
 #[derive(Serialize, Deserialize)]
 struct Greeting {
     buffer_bytes: usize,
+    host_id: u64,
     placement: Placement,
+}
+
+/// A host's id, and how many consecutive PEs have it.
+type Run = [u64; 2];
+
+/// Gives the world its hosts.
+fn learn(call: &Call<'_>, runs: impl Iterator<Item = Run>) {
+    call.team.state().learn_hosts(runs.flat_map(|[id, pes]| (0..pes).map(move |_| id)));
 }
 
 /// How much longer than PE 0 the others wait, so that they hear from it who is absent.
@@ -25,7 +34,11 @@ const VERDICT_DELAY: Duration = Duration::from_secs(1);
 /// Returns the number of PEs, this one included, that compete for this one's cores.
 pub(super) async fn exchange(world: &Team, settings: &Settings) -> Result<usize> {
     let call = Call::begin(world, Signature::of(Collective::Start))?;
-    let mine = Greeting { buffer_bytes: settings.buffer_bytes, placement: Placement::here() };
+    let mine = Greeting {
+        buffer_bytes: settings.buffer_bytes,
+        host_id: world.engine().host_id,
+        placement: Placement::here(),
+    };
     let rivals = match world.my_pe() {
         0 => receive_all(&call, mine, settings.joining.start_limit).await,
         _ => greet(&call, &mine, settings.joining.start_limit).await,
@@ -36,14 +49,17 @@ pub(super) async fn exchange(world: &Team, settings: &Settings) -> Result<usize>
 async fn greet(call: &Call<'_>, mine: &Greeting, limit: Duration) -> Result<usize> {
     call.send(0, Step::Data, &[&program_fingerprint().to_le_bytes()]);
     call.send_value(0, mine)?;
-    let verdict = timeout(limit.saturating_add(VERDICT_DELAY), call.receive_value(0));
-    verdict.await.map_err(|_| absent(0, limit))?
+    let verdict = timeout(limit.saturating_add(VERDICT_DELAY), call.receive(0, Step::Data));
+    let runs = verdict.await.map_err(|_| absent(0, limit))??;
+    learn(call, runs.chunks(size_of::<Run>()).map(bytemuck::pod_read_unaligned));
+    call.receive_value(0).await
 }
 
 async fn receive_all(call: &Call<'_>, mine: Greeting, limit: Duration) -> Result<usize> {
     let start = Instant::now();
     let program = program_fingerprint();
     let mut placements = vec![mine.placement];
+    let mut runs: Vec<Run> = vec![[mine.host_id, 1]];
     for pe in 1..call.team.num_pes() {
         let arrival = timeout(limit.saturating_sub(start.elapsed()), call.receive(pe, Step::Data));
         if *arrival.await.map_err(|_| absent(pe, limit))?? != program.to_le_bytes() {
@@ -52,7 +68,7 @@ async fn receive_all(call: &Call<'_>, mine: Greeting, limit: Duration) -> Result
             );
             return Err(Error::on_pe(ErrorKind::Mismatch, pe, message));
         }
-        let Greeting { buffer_bytes, placement } = call.receive_value(pe).await?;
+        let Greeting { buffer_bytes, host_id, placement } = call.receive_value(pe).await?;
         if buffer_bytes != mine.buffer_bytes {
             let here = mine.buffer_bytes;
             let message = format!(
@@ -61,7 +77,12 @@ async fn receive_all(call: &Call<'_>, mine: Greeting, limit: Duration) -> Result
             return Err(Error::on_pe(ErrorKind::Config, pe, message));
         }
         placements.push(placement);
+        match runs.last_mut() {
+            Some([id, pes]) if *id == host_id => *pes += 1,
+            _ => runs.push([host_id, 1]),
+        }
     }
+    learn(call, runs.iter().copied());
 
     let mut known = HashMap::new();
     let mut rivals_of = |placement| {
@@ -70,6 +91,8 @@ async fn receive_all(call: &Call<'_>, mine: Greeting, limit: Duration) -> Result
             .or_insert_with(|| placements.iter().filter(|other| other.overlaps(placement)).count())
     };
     for (pe, placement) in placements.iter().enumerate().skip(1) {
+        // Not a value, whose size a setting limits.
+        call.send(pe, Step::Data, &[bytemuck::cast_slice(&runs)]);
         call.send_value(pe, &rivals_of(placement))?;
     }
     Ok(rivals_of(&placements[0]))

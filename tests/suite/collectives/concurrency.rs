@@ -7,6 +7,7 @@ use futures::future::try_join_all;
 use lamellar::Result;
 use lamellar::prelude::*;
 
+use super::layouts::also_on_hosts;
 use super::serial;
 use crate::support::data::{Affine, Item, LONG, assert_same, combined, joined, junk, noise};
 use crate::support::{next_pe, previous_pe, with_and_without_rdma};
@@ -51,10 +52,10 @@ async fn the_call_sets_the_order_and_not_the_poll(world: World) -> Result<()> {
     Ok(())
 }
 
-#[lamellar::test(pes = [2, 9])]
-async fn hundreds_can_be_in_flight(world: World) -> Result<()> {
-    let size = world.num_pes();
-    let sums = (0..300).map(|term: usize| world.all_reduce_value(term, op::Sum));
+also_on_hosts!(pes = [2, 9], hundreds_can_be_in_flight);
+async fn hundreds_can_be_in_flight(team: &Team) -> Result<()> {
+    let size = team.num_pes();
+    let sums = (0..300).map(|term: usize| team.all_reduce_value(term, op::Sum));
     assert_eq!(try_join_all(sums).await?, Vec::from_iter((0..300).map(|term| term * size)));
     Ok(())
 }
@@ -79,7 +80,8 @@ async fn use_everything(team: Team) -> Result<()> {
     assert_eq!(team.all_to_all_value(vec![value(me); size]).await?[0].get(), 0);
 
     let team = team.split(0, 0).await?.split_by_host().await?;
-    assert_eq!(team.subteam(&[0]).await?.is_some(), me == 0);
+    let (me, first) = (team.my_pe(), team.subteam(&[0]).await?);
+    assert_eq!(first.is_some(), me == 0);
     assert_eq!(generic_library::tour(&team, me).await?.0, me);
 
     let (outgoing, mut incoming) = (noise::<u8>(me, LONG), junk::<u8>(LONG));

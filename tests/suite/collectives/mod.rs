@@ -1,6 +1,9 @@
 //! Collectives on slices and on values.
 
 mod concurrency;
+mod crossings;
+mod hosts;
+mod layouts;
 mod mismatches;
 mod operations;
 pub mod serial;

@@ -7,6 +7,7 @@ use lamellar::prelude::*;
 use lamellar::time::sleep;
 use lamellar::{ReduceOp, Remote, Result};
 
+use super::layouts::{also_on_hosts, in_each_layout, on_hosts};
 use crate::support::data::{assert_same, noise};
 use crate::support::with_and_without_rdma;
 
@@ -74,34 +75,43 @@ const FLOAT_LENGTHS: [usize; 3] = [4, 1000, 20_000];
 
 with_and_without_rdma!(pes = [4, 7], a_sum_has_the_same_bits_whoever_is_late);
 async fn a_sum_has_the_same_bits_whoever_is_late(world: World) -> Result<()> {
-    let terms = [1e16, 1.0, -1e16, 1.0].into_iter().cycle().skip(world.my_pe());
+    sum_with_each_late(&world).await
+}
+
+#[lamellar::test(pes = 7, builder = on_hosts())]
+async fn a_sum_over_hosts_has_the_same_bits_whoever_is_late(world: World) -> Result<()> {
+    in_each_layout(&world, sum_with_each_late).await
+}
+
+async fn sum_with_each_late(team: &Team) -> Result<()> {
+    let terms = [1e16, 1.0, -1e16, 1.0].into_iter().cycle().skip(team.my_pe());
     for len in FLOAT_LENGTHS {
         let mut first_run = None;
-        for late in 0..world.num_pes() {
+        for late in 0..team.num_pes() {
             let mut sums: Vec<f64> = terms.clone().take(len).collect();
-            let sum = world.all_reduce(&mut sums, op::Sum);
-            if world.my_pe() == late {
+            let sum = team.all_reduce(&mut sums, op::Sum);
+            if team.my_pe() == late {
                 sleep(Duration::from_millis(2)).await;
             }
             sum.await?;
             assert_same(&sums, first_run.get_or_insert_with(|| sums.clone()));
         }
-        assert_unanimous(&world, &first_run.unwrap()).await?;
+        assert_unanimous(team, &first_run.unwrap()).await?;
     }
-    let sum = world.all_reduce_value(terms.clone().next().unwrap(), op::Sum).await?;
-    assert_unanimous(&world, &[sum]).await
+    let sum = team.all_reduce_value(terms.clone().next().unwrap(), op::Sum).await?;
+    assert_unanimous(team, &[sum]).await
 }
 
-#[lamellar::test(pes = [2, 5])]
-async fn nans_and_zeros_have_the_same_bits_everywhere(world: World) -> Result<()> {
-    let own_nan = f64::from_bits(f64::NAN.to_bits() + world.my_pe() as u64);
-    let own_zero = if world.my_pe().is_multiple_of(2) { 0.0 } else { -0.0 };
+also_on_hosts!(pes = [2, 5], nans_and_zeros_have_the_same_bits_everywhere);
+async fn nans_and_zeros_have_the_same_bits_everywhere(team: &Team) -> Result<()> {
+    let own_nan = f64::from_bits(f64::NAN.to_bits() + team.my_pe() as u64);
+    let own_zero = if team.my_pe().is_multiple_of(2) { 0.0 } else { -0.0 };
     for len in FLOAT_LENGTHS {
         let mut sums = [own_nan, own_zero].repeat(len / 2);
         let mut least = sums.clone();
-        world.all_reduce(&mut sums, op::Sum).await?;
-        world.all_reduce(&mut least, op::Min).await?;
-        assert_unanimous(&world, &[sums, least].concat()).await?;
+        team.all_reduce(&mut sums, op::Sum).await?;
+        team.all_reduce(&mut least, op::Min).await?;
+        assert_unanimous(team, &[sums, least].concat()).await?;
     }
     Ok(())
 }

@@ -4,17 +4,18 @@ use futures::poll;
 use lamellar::prelude::*;
 use lamellar::{ErrorKind, Result};
 
+use super::layouts::also_on_hosts;
 use crate::support::data::{LONG, assert_same, noise};
 use crate::support::{assert_waits, expect_error, with_and_without_rdma};
 
-#[lamellar::test(pes = [2, 3, 12])]
+also_on_hosts!(pes = [2, 3, 12], a_dropped_call_gives_right_data_or_an_error_and_fails_the_next);
 async fn a_dropped_call_gives_right_data_or_an_error_and_fails_the_next(
-    world: World,
+    parent: &Team,
 ) -> Result<()> {
     for len in [8, LONG] {
         for quitter in [0, 1] {
-            let team = world.split(0, 0).await?;
-            let blame = format!("PE {quitter} dropped `broadcast` of {len} × u8");
+            let team = parent.split(0, 0).await?;
+            let blame = format!("PE {} dropped `broadcast` of {len} × u8", team.to_world(quitter)?);
             let mut data = noise::<u8>(team.my_pe(), len);
             let broadcast = team.broadcast(0, &mut data);
             if team.my_pe() == quitter {

@@ -3,6 +3,7 @@
 use lamellar::prelude::*;
 use lamellar::{ErrorKind, Result};
 
+use super::layouts::also_on_hosts;
 use crate::support::{expect_error, reversed};
 
 /// Texts of very different sizes: every third is empty, and one is longer than a batch.
@@ -14,27 +15,27 @@ fn texts(team: &Team) -> Vec<String> {
     (0..team.num_pes()).map(text).collect()
 }
 
-#[lamellar::test(pes = [1, 2, 3, 5, 6, 7, 12])]
-async fn from_and_to_every_root(world: World) -> Result<()> {
-    let me = world.my_pe();
-    for root in 0..world.num_pes() {
-        let all = (me == root).then(|| texts(&world));
+also_on_hosts!(pes = [1, 2, 3, 5, 6, 7, 12], from_and_to_every_root);
+async fn from_and_to_every_root(team: &Team) -> Result<()> {
+    let me = team.my_pe();
+    for root in 0..team.num_pes() {
+        let all = (me == root).then(|| texts(team));
         // What the others pass is ignored, whether or not they pass anything.
         let offered = (me == root || me % 2 == 1).then(|| text(me));
-        assert!(world.broadcast_value(root, offered).await? == text(root));
-        assert!(world.gather_value(root, text(me)).await? == all);
-        assert!(world.scatter_value(root, all.unwrap_or_default()).await? == text(me));
+        assert!(team.broadcast_value(root, offered).await? == text(root));
+        assert!(team.gather_value(root, text(me)).await? == all);
+        assert!(team.scatter_value(root, all.unwrap_or_default()).await? == text(me));
     }
     Ok(())
 }
 
-#[lamellar::test(pes = [1, 2, 3, 5, 6, 7, 12])]
-async fn all_gather_and_all_reduce_keep_rank_order(world: World) -> Result<()> {
-    let mine = text(world.my_pe());
-    assert!(world.all_gather_value(mine.clone()).await? == texts(&world));
+also_on_hosts!(pes = [1, 2, 3, 5, 6, 7, 12], all_gather_and_all_reduce_keep_rank_order);
+async fn all_gather_and_all_reduce_keep_rank_order(team: &Team) -> Result<()> {
+    let mine = text(team.my_pe());
+    assert!(team.all_gather_value(mine.clone()).await? == texts(team));
     let concatenate = |lower: String, higher: String| lower + &higher;
-    assert!(world.all_reduce_value(mine, concatenate).await? == texts(&world).concat());
-    assert_eq!(world.all_reduce_value(world.my_pe(), op::Max).await?, world.num_pes() - 1);
+    assert!(team.all_reduce_value(mine, concatenate).await? == texts(team).concat());
+    assert_eq!(team.all_reduce_value(team.my_pe(), op::Max).await?, team.num_pes() - 1);
     Ok(())
 }
 

@@ -61,8 +61,10 @@ impl Job {
 
     /// Gives each PE a process, even if the backend under test would not.
     pub fn in_processes(self) -> Self {
+        // `shmem` refuses pretend hosts.
+        let other = if env::var_os("LAMELLAR_PES_PER_HOST").is_some() { "auto" } else { "shmem" };
         match env::var("LAMELLAR_BACKEND") {
-            Ok(backend) if backend == "local" => self.env("LAMELLAR_BACKEND", "shmem"),
+            Ok(backend) if backend == "local" => self.env("LAMELLAR_BACKEND", other),
             _ => self,
         }
     }

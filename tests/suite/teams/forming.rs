@@ -62,8 +62,9 @@ async fn teams_nest_and_outlive_their_parents(world: World) -> Result<()> {
         pes.rotate_left(1);
         assert_team_is(&world, &team, &pes).await?;
 
-        // The suite runs on one host.
+        let host = members(&world.split_by_host().await?);
         team = team.split_by_host().await?;
+        pes.retain(|pe| host.contains(pe));
         assert_team_is(&world, &team, &pes).await?;
     }
     Ok(())

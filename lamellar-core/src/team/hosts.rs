@@ -1,0 +1,129 @@
+//! Which ranks of a team share a host.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+/// A team's ranks, divided among hosts. Hosts are numbered in the order of their lowest ranks, and
+/// that rank is the host's leader.
+pub(crate) struct Hosts {
+    host_of: Box<[u32]>,
+    /// The ranks, host by host, and rising within each.
+    ranks: Box<[u32]>,
+    /// Where each host begins in `ranks`, and where the last ends.
+    starts: Box<[u32]>,
+    /// Absent if every host is one run.
+    runs: Option<Box<Self>>,
+}
+
+impl Hosts {
+    /// `ids` has a value for each rank, equal for those of one host. Teams that are divided alike
+    /// share the result, as do the PEs of one process.
+    pub(crate) fn shared(ids: impl Iterator<Item = u64>) -> Arc<Self> {
+        static IN_USE: Mutex<Vec<Weak<Hosts>>> = Mutex::new(Vec::new());
+
+        let mut numbers = HashMap::new();
+        let number = |id| {
+            let next = numbers.len() as u32;
+            *numbers.entry(id).or_insert(next)
+        };
+        let host_of: Box<[_]> = ids.map(number).collect();
+
+        let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+        in_use.retain(|hosts| hosts.strong_count() > 0);
+        let alike = in_use.iter().filter_map(Weak::upgrade).find(|hosts| hosts.host_of == host_of);
+        alike.unwrap_or_else(|| {
+            let hosts = Arc::new(Self::new(host_of));
+            in_use.push(Arc::downgrade(&hosts));
+            hosts
+        })
+    }
+
+    fn new(host_of: Box<[u32]>) -> Self {
+        let host = |&rank: &u32| host_of[rank as usize];
+        let mut ranks: Box<[_]> = (0..host_of.len() as u32).collect();
+        ranks.sort_by_key(host);
+        let mut starts = vec![0];
+        for members in ranks.chunk_by(|a, b| host(a) == host(b)) {
+            starts.push(starts[starts.len() - 1] + members.len() as u32);
+        }
+        let runs = (!host_of.is_sorted()).then(|| {
+            let runs = host_of.chunk_by(u32::eq).zip(0..);
+            Box::new(Self::new(runs.flat_map(|(run, id)| run.iter().map(move |_| id)).collect()))
+        });
+        Self { host_of, ranks, starts: starts.into(), runs }
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// Whether there are several hosts, and one of them has several members.
+    pub(crate) fn has_tiers(&self) -> bool {
+        (2..self.ranks.len()).contains(&self.count())
+    }
+
+    pub(crate) fn host_of(&self, rank: usize) -> usize {
+        self.host_of[rank] as usize
+    }
+
+    /// The ranks on `host`, rising.
+    pub(crate) fn members(&self, host: usize) -> &[u32] {
+        &self.ranks[self.start(host)..self.start(host + 1)]
+    }
+
+    pub(crate) fn leader(&self, host: usize) -> usize {
+        self.ranks[self.start(host)] as usize
+    }
+
+    /// The index of `rank` among its host's members.
+    pub(crate) fn place_of(&self, rank: usize) -> usize {
+        self.members(self.host_of(rank)).partition_point(|&other| (other as usize) < rank)
+    }
+
+    /// The number of ranks on the hosts before `host`, which may be the count.
+    pub(crate) fn start(&self, host: usize) -> usize {
+        self.starts[host] as usize
+    }
+
+    /// Every rank, host by host.
+    pub(crate) fn ranks(&self) -> impl Iterator<Item = usize> {
+        self.ranks.iter().map(|&rank| rank as usize)
+    }
+
+    /// The division in which each run of consecutive ranks on one host counts as a host.
+    pub(crate) fn runs(&self) -> &Self {
+        self.runs.as_deref().unwrap_or(self)
+    }
+
+    /// Puts things that lie host by host in rank order, given a way to `swap` two of them.
+    pub(crate) fn sort_by_rank(&self, mut swap: impl FnMut(usize, usize)) {
+        let mut ranks: Vec<_> = self.ranks().collect();
+        for index in 0..ranks.len() {
+            while ranks[index] != index {
+                let home = ranks[index];
+                swap(index, home);
+                ranks.swap(index, home);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn teams_that_are_divided_alike_share_one_description() {
+        let [first, alike, other] =
+            [[7, 3, 7], [1, 9, 1], [7, 7, 3]].map(|ids| Hosts::shared(ids.into_iter()));
+        assert!(Arc::ptr_eq(&first, &alike));
+        assert!(!Arc::ptr_eq(&first, &other));
+    }
+
+    #[test]
+    fn one_host_or_one_pe_a_host_has_no_tiers() {
+        let has_tiers = |ids: &[u64]| Hosts::shared(ids.iter().copied()).has_tiers();
+        assert!(!has_tiers(&[5]) && !has_tiers(&[5, 5, 5]) && !has_tiers(&[5, 4, 6]));
+        assert!(has_tiers(&[5, 4, 5]));
+    }
+}
