@@ -3,11 +3,15 @@
 use crate::bootstrap::Bootstrap;
 use crate::hybrid::Hybrid;
 use crate::net::Network;
+use crate::ofi::{self, Ofi};
 use crate::survey::Survey;
 use crate::tcp::Tcp;
 use crate::{Config, Lamellae, Result, shmem};
 
 /// Joins the other PEs of `job`. Collective.
+///
+/// The network is [`ofi`] if a provider is named or every PE has the same hardware fabric, and
+/// otherwise [`tcp`](crate::tcp).
 ///
 /// # Errors
 /// Those of the transports that it picks.
@@ -16,7 +20,11 @@ pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<Box<dyn Lamellae>
     if survey.first_on_second_host().is_none() {
         return Ok(Box::new(shmem::connect_neighbours(&survey)?));
     }
-    let network: Box<dyn Network> = Box::new(Tcp::connect(&survey)?);
+    let network: Box<dyn Network> = if ofi::is_preferred(&survey)? {
+        Box::new(Ofi::connect(&survey)?)
+    } else {
+        Box::new(Tcp::connect(&survey)?)
+    };
     if survey.has_no_neighbours() {
         return Ok(network);
     }

@@ -16,6 +16,7 @@ pub mod local;
 pub mod memory;
 mod mesh;
 mod net;
+pub mod ofi;
 mod random;
 pub mod shmem;
 mod survey;

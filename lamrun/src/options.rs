@@ -12,7 +12,7 @@ use lamellae::launch::{Hosts, Job};
 
 use crate::hosts::HostOptions;
 
-const BACKENDS: [&str; 4] = ["auto", "local", "shmem", "tcp"];
+const BACKENDS: [&str; 5] = ["auto", "local", "shmem", "ofi", "tcp"];
 
 /// Runs a program as the PEs of one job.
 #[derive(Parser)]

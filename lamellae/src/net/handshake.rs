@@ -46,6 +46,13 @@ impl JobKey {
         Self(keyed(&derived.into_bytes()))
     }
 
+    /// A number that only the job's PEs know, for messages that have no handshake. It does not give
+    /// the key away.
+    pub(crate) fn token(&self) -> u64 {
+        let mac = self.0.clone().chain_update(b"token").finalize().into_bytes();
+        u64::from_le_bytes(mac.as_chunks().0[0])
+    }
+
     fn over(&self, role: Role, challenge: &Challenge, response: &Response) -> Hmac<Sha256> {
         let signed = &response[..response.len() - MAC];
         self.0.clone().chain_update([role as u8]).chain_update(challenge).chain_update(signed)

@@ -10,6 +10,7 @@ pub(crate) mod socket;
 mod switchboard;
 
 pub(crate) use bell::Bell;
+pub(crate) use handshake::JobKey;
 pub(crate) use notice::{Exit, Notice};
 pub(crate) use switchboard::{News, Switchboard};
 

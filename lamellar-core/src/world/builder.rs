@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use lamellae::{Lamellae, MIN_BATCH, auto, bootstrap, local, shmem, tcp};
+use lamellae::{Lamellae, MIN_BATCH, auto, bootstrap, local, ofi, shmem, tcp};
 
 use super::World;
 use super::settings::{Backend, Choices, Secret, Settings};
@@ -150,6 +150,7 @@ fn connect(settings: &Settings) -> Result<Box<dyn Lamellae>> {
         }
         Backend::Auto => auto::connect(job, config)?,
         Backend::Shmem => Box::new(shmem::connect(job, config)?),
+        Backend::Ofi => Box::new(ofi::connect(job, config)?),
         Backend::Tcp => Box::new(tcp::connect(job, config)?),
     })
 }

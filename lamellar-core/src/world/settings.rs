@@ -20,6 +20,8 @@ pub enum Backend {
     Local,
     /// PEs are processes on one host, which share memory.
     Shmem,
+    /// PEs are processes on any hosts, joined by libfabric, which is loaded at run time.
+    Ofi,
     /// PEs are processes on any hosts, joined by TCP.
     Tcp,
 }
@@ -123,11 +125,12 @@ const PES_PER_HOST: Setting<usize> = Setting { variable: "LAMELLAR_PES_PER_HOST"
 
 const BACKEND: Setting<Backend> = Setting {
     variable: "LAMELLAR_BACKEND",
-    good_values: "one of auto, local, shmem, tcp",
+    good_values: "one of auto, local, shmem, ofi, tcp",
     read: |name| match name {
         "auto" => Some(Backend::Auto),
         "local" => Some(Backend::Local),
         "shmem" => Some(Backend::Shmem),
+        "ofi" => Some(Backend::Ofi),
         "tcp" => Some(Backend::Tcp),
         _ => None,
     },

@@ -1,0 +1,39 @@
+//! What a message holds: a header, and then for a batch its bytes.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The longest message: the most that `ofi_rxm` sends without a handshake.
+pub(super) const FRAME: usize = 16 << 10;
+pub(super) const HEADER: usize = size_of::<Header>();
+
+pub(super) const BATCH: u32 = 0;
+/// Numbered as a batch is, and asks for a receipt at once.
+pub(super) const ENQUIRY: u32 = 1;
+/// Only carries `received`, and has no number.
+pub(super) const RECEIPT: u32 = 2;
+
+/// In this host's byte order, since every PE runs the same binary.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Header {
+    /// Known only to the PEs of the job.
+    pub(super) token: u64,
+    pub(super) source: u32,
+    pub(super) kind: u32,
+    /// How many numbered frames the source had sent here before. It wraps.
+    pub(super) number: u32,
+    /// How many the source has had from here, with no gap. It wraps.
+    pub(super) received: u32,
+}
+
+impl Header {
+    /// Whether a message of `len` bytes that starts with this is from a PE of the job, and whole.
+    pub(super) fn is_good(&self, len: usize, token: u64, num_pes: usize) -> bool {
+        let lengths = match self.kind {
+            BATCH => HEADER + 1..=FRAME,
+            ENQUIRY | RECEIPT => HEADER..=HEADER,
+            _ => return false,
+        };
+        self.token == token && lengths.contains(&len) && (self.source as usize) < num_pes
+    }
+}

@@ -1,0 +1,135 @@
+//! Opening an endpoint on every PE, and seeing that the fabric carries their messages.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::Ofi;
+use super::choice::{choose, is_hardware};
+use super::endpoint::Endpoint;
+use super::offer::MR_MODES;
+use super::shared::Shared;
+use super::station::{RECEIVES, Station};
+use crate::error::Context;
+use crate::net::{JobKey, News, Switchboard};
+use crate::survey::Survey;
+use crate::{Error, ErrorKind, Result, helper_thread, wire};
+
+const PAUSE: Duration = Duration::from_micros(100);
+
+impl Ofi {
+    pub(crate) fn connect(survey: &Survey<'_>) -> Result<Self> {
+        Self::connect_with(survey, MR_MODES, |_| {})
+    }
+
+    /// Offers the provider `mr_mode`, and lets `adjust` see the endpoint before it is used.
+    pub(super) fn connect_with(
+        survey: &Survey<'_>,
+        mr_mode: i32,
+        adjust: impl FnOnce(&mut Endpoint),
+    ) -> Result<Self> {
+        let (my_pe, num_pes) = (survey.job.my_pe(), survey.job.num_pes());
+        let address = survey.choose_address()?;
+        let opened = choose(survey.config, address, mr_mode)
+            .and_then(|offer| Ok((Endpoint::open(&offer, num_pes, RECEIVES)?, offer)));
+        let mine = opened.as_ref().map_err(Error::clone).and_then(|(endpoint, offer)| {
+            Ok(wire::encode(&[], &[offer.provider().as_bytes(), &endpoint.name()?]))
+        });
+        let all = survey.gather(mine, |fields| Some((fields.text()?, fields.bytes()?.to_vec())))?;
+        let (providers, names): (Vec<_>, Vec<_>) = all.into_iter().unzip();
+        check_agreement(&providers)?;
+        let (mut endpoint, offer) = opened?;
+        adjust(&mut endpoint);
+
+        let has_atomics = endpoint.terms.has_atomics;
+        let token = JobKey::new(survey.config.job_key.as_deref(), &survey.salt).token();
+        let shared = endpoint
+            .meet(my_pe, &names)
+            .and_then(|()| Shared::new(Station::new(endpoint, my_pe, token)?));
+        let shared = Arc::new(agree(survey, shared)?);
+        try_fabric(survey, &shared, &providers[my_pe])?;
+
+        let listener = shared.clone();
+        let switchboard = Switchboard::start(survey, address, move |news| {
+            if let News::Departed(notice) = news {
+                listener.with(|station| station.depart(notice.pe, notice.exit.departure()));
+            }
+        })?;
+        Ok(Self {
+            my_pe,
+            num_pes,
+            is_hardware: is_hardware(&offer),
+            has_atomics,
+            shared,
+            switchboard,
+            reports: Mutex::default(),
+            is_closed: AtomicBool::new(false),
+        })
+    }
+}
+
+/// Fails on every PE if it has failed on any.
+fn agree<T>(survey: &Survey<'_>, outcome: Result<T>) -> Result<T> {
+    survey.gather(outcome.as_ref().map(|_| Vec::new()).map_err(Error::clone), |_| Some(()))?;
+    outcome
+}
+
+fn check_agreement(providers: &[String]) -> Result<()> {
+    let first = &providers[0];
+    let Some(pe) = providers.iter().position(|other| other != first) else { return Ok(()) };
+    let message = format!(
+        "libfabric's provider must agree, but is {first} on PE 0 and {} on PE {pe}: set \
+         LAMELLAR_OFI_PROVIDER",
+        providers[pe]
+    );
+    Err(Error::new(ErrorKind::Config, message).with_pe(pe))
+}
+
+/// Has each PE exchange a message with the next. Later, a fabric that carries nothing could not be
+/// told from a peer that is busy.
+fn try_fabric(survey: &Survey<'_>, shared: &Arc<Shared>, provider: &str) -> Result<()> {
+    let (my_pe, start) = (survey.job.my_pe(), Instant::now());
+    let next = (my_pe + 1) % survey.job.num_pes();
+    if next == my_pe {
+        return Ok(());
+    }
+    shared.with(|station| station.enquire(next));
+    let is_answered = |station: &mut Station| {
+        station.progress();
+        station.is_settled()
+    };
+    let mut outcome = Ok(());
+    while outcome.is_ok() && shared.with(is_answered) == Some(false) {
+        // Sooner than the others' gather ends, so that they hear the cause.
+        if start.elapsed() > survey.config.start_limit / 2 {
+            let message = format!(
+                "PE {next} does not answer through libfabric's provider {provider} (see to \
+                 LAMELLAR_OFI_PROVIDER, LAMELLAR_INTERFACE, LAMELLAR_JOB_KEY and any firewall)"
+            );
+            outcome = Err(Error::new(ErrorKind::Config, message));
+        }
+        thread::sleep(PAUSE.max(start.elapsed() / 100));
+    }
+
+    // The PE before this one may not have had its answer yet.
+    let is_over = Arc::new(AtomicBool::new(false));
+    let (its_shared, its_flag) = (shared.clone(), is_over.clone());
+    let answerer = helper_thread::spawn("lamellar-ofi", move || {
+        while !its_flag.load(SeqCst) {
+            its_shared.with(Station::progress);
+            thread::park_timeout(PAUSE.max(start.elapsed() / 100));
+        }
+    });
+    let answerer = answerer.cannot("start a thread");
+    let agreed = agree(survey, outcome.and(answerer.as_ref().map(drop).map_err(Error::clone)));
+    is_over.store(true, SeqCst);
+    if let Ok(answerer) = answerer {
+        answerer.thread().unpark();
+        let _ = answerer.join();
+    }
+    agreed
+}

@@ -1,0 +1,157 @@
+//! PEs on any hosts, joined by libfabric, which is loaded at run time.
+//!
+//! Batches are messages on a reliable-datagram endpoint, and exposed memory is registered with the
+//! provider. Since no provider tells of a dead peer, the PEs also watch each other over TCP.
+
+mod abi;
+mod buffers;
+mod choice;
+mod endpoint;
+mod frame;
+mod joining;
+mod library;
+mod line;
+mod memory;
+mod object;
+mod offer;
+mod operation;
+mod registration;
+mod shared;
+mod station;
+mod surroundings;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::AcqRel;
+use std::time::{Duration, Instant};
+use std::{slice, thread};
+
+use parking_lot::Mutex;
+
+use crate::bootstrap::Bootstrap;
+use crate::memory::Memory;
+use crate::net::Switchboard;
+use crate::survey::Survey;
+use crate::{Config, Departure, Event, Lamellae, Result};
+pub use choice::describe;
+pub(crate) use choice::is_preferred;
+use frame::{FRAME, HEADER};
+use shared::Shared;
+use station::{Report, Station};
+
+const NAME: &str = "ofi";
+
+/// Joins the other PEs of `job`. Collective.
+///
+/// # Errors
+/// libfabric is missing or has no fitting provider, or a PE fails to join or cannot be reached.
+pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<impl Lamellae + use<>> {
+    Ofi::connect(&Survey::take(job, config, NAME)?)
+}
+
+pub(crate) struct Ofi {
+    my_pe: usize,
+    num_pes: usize,
+    is_hardware: bool,
+    has_atomics: bool,
+    shared: Arc<Shared>,
+    switchboard: Switchboard,
+    /// Held throughout a poll, and empty between polls.
+    reports: Mutex<Vec<Report>>,
+    is_closed: AtomicBool,
+}
+
+impl Ofi {
+    fn report_faults(&self, station: &mut Station) {
+        while let Some(notice) = station.overdue_fault() {
+            self.switchboard.report(notice);
+        }
+    }
+}
+
+impl Lamellae for Ofi {
+    fn name(&self) -> &str {
+        NAME
+    }
+
+    fn my_pe(&self) -> usize {
+        self.my_pe
+    }
+
+    fn num_pes(&self) -> usize {
+        self.num_pes
+    }
+
+    fn max_batch(&self) -> usize {
+        FRAME - HEADER
+    }
+
+    fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool {
+        self.shared.with(|station| station.try_send(pe, parts)).unwrap_or(true)
+    }
+
+    fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
+        let mut reports = self.reports.lock();
+        self.shared.with(|station| {
+            station.progress();
+            self.report_faults(station);
+            station.take_reports(&mut reports);
+        });
+        for report in reports.drain(..) {
+            match report {
+                Report::Batch(source, batch) => {
+                    // SAFETY: the pages are mapped while `batch` lives. The provider has finished
+                    // with them, and they are not reused before the next poll, which the lock on
+                    // `reports` holds off.
+                    let bytes = unsafe { slice::from_raw_parts(batch.as_ptr(), batch.len()) };
+                    on_event(Event::Batch { source, bytes });
+                }
+                Report::Departed(pe, how) => on_event(Event::Departed { pe, how }),
+                Report::Finished(done, outcome) => {
+                    done(outcome);
+                    self.wake();
+                }
+            }
+        }
+    }
+
+    fn wait(&self, limit: Option<Duration>) {
+        self.shared.wait(limit, |station| self.report_faults(station));
+    }
+
+    fn wake(&self) {
+        self.shared.wake();
+    }
+
+    fn close(&self, how: &Departure) {
+        if self.is_closed.swap(true, AcqRel) {
+            return;
+        }
+        // News of the departure goes another way than the batches, and must not overtake them.
+        let (start, limit) = (Instant::now(), self.switchboard.linger_limit(how));
+        self.shared.with(Station::enquire_where_unsettled);
+        let is_settled = |station: &mut Station| {
+            while station.progress() && start.elapsed() < limit {
+                station.discard_batches();
+            }
+            station.is_settled()
+        };
+        while self.shared.with(is_settled) == Some(false) && start.elapsed() < limit {
+            thread::sleep(Duration::from_micros(50).max(start.elapsed() / 100));
+        }
+        self.switchboard.leave(how);
+        self.shared.close(how);
+    }
+
+    fn memory(&self) -> Option<&dyn Memory> {
+        Some(self)
+    }
+}
+
+impl Drop for Ofi {
+    fn drop(&mut self) {
+        self.close(&Departure::dropped());
+    }
+}

@@ -1,0 +1,120 @@
+//! Batches, and the receipts for them.
+
+use bytemuck::Zeroable;
+
+use super::{RECEIVES, Report, Station};
+use crate::Result;
+use crate::ofi::buffers::Buffer;
+use crate::ofi::frame::{BATCH, ENQUIRY, FRAME, HEADER, Header, RECEIPT};
+use crate::ofi::operation::{Operation, Posting, Work};
+
+/// A numbered frame. An enquiry has nothing after its header.
+pub(super) struct Arrival {
+    buffer: Buffer,
+    len: usize,
+}
+
+impl Station {
+    /// As [`Lamellae::try_send`](crate::Lamellae::try_send).
+    pub(in crate::ofi) fn try_send(&mut self, pe: usize, parts: &[&[u8]]) -> bool {
+        let peer = &mut self.peers[pe];
+        if peer.departure.is_some() {
+            return true;
+        }
+        let has_room = peer.line.has_room();
+        peer.was_refused |= !has_room;
+        if has_room {
+            self.send(pe, BATCH, parts);
+        }
+        has_room
+    }
+
+    /// Asks `pe` for a receipt, which settles its line.
+    pub(in crate::ofi) fn enquire(&mut self, pe: usize) {
+        self.send(pe, ENQUIRY, &[]);
+    }
+
+    pub(in crate::ofi) fn enquire_where_unsettled(&mut self) {
+        for pe in 0..self.peers.len() {
+            if self.departure_of(pe).is_none() && !self.peers[pe].line.is_settled() {
+                self.enquire(pe);
+            }
+        }
+    }
+
+    fn send(&mut self, pe: usize, kind: u32, parts: &[&[u8]]) {
+        let line = &mut self.peers[pe].line;
+        let number = if kind == RECEIPT { 0 } else { line.next_number() };
+        let (token, source) = (self.token, self.my_pe as u32);
+        let header = Header { token, source, kind, number, received: line.tell() };
+        let filled = self.buffers.take(&mut self.endpoint, FRAME).and_then(|buffer| {
+            let mut len = 0;
+            for part in [bytemuck::bytes_of(&header)].iter().chain(parts) {
+                buffer.pages.write(len, part)?;
+                len += part.len();
+            }
+            Ok(Operation { pe, work: Work::Send, buffer, len, done: None })
+        });
+        match filled {
+            Ok(operation) => self.submit(operation),
+            Err(error) => self.fault(pe, error),
+        }
+    }
+
+    pub(in crate::ofi) fn post_receives(&mut self) -> Result<()> {
+        while self.receives < RECEIVES {
+            let buffer = self.buffers.take(&mut self.endpoint, FRAME)?;
+            let receive =
+                Operation { pe: self.my_pe, work: Work::Receive, buffer, len: FRAME, done: None };
+            // SAFETY: `posted` keeps both until the completion, or until the endpoint has stopped.
+            match unsafe { receive.post(&mut self.endpoint) } {
+                Posting::Started(context) => {
+                    self.posted.insert(context.address(), (context, receive))
+                }
+                Posting::Failed(code) => return Err(self.endpoint.library.error(code, "receive")),
+                Posting::NoRoom | Posting::Injected => {
+                    self.buffers.recycle(receive.buffer);
+                    break;
+                }
+            };
+            self.receives += 1;
+        }
+        Ok(())
+    }
+
+    /// Acts on a message of `len` bytes, unless it is not from a living PE of this job.
+    pub(super) fn receive(&mut self, buffer: Buffer, len: usize) {
+        self.receives -= 1;
+        let mut header = Header::zeroed();
+        let is_good = buffer.pages.read(0, bytemuck::bytes_of_mut(&mut header)).is_ok()
+            && header.is_good(len, self.token, self.peers.len());
+        let pe = header.source as usize;
+        if !is_good || pe == self.my_pe || self.departure_of(pe).is_some() {
+            return self.buffers.recycle(buffer);
+        }
+        let peer = &mut self.peers[pe];
+        peer.line.confirm(header.received);
+        self.has_news |= peer.line.has_room() && std::mem::take(&mut peer.was_refused);
+        if header.kind == RECEIPT {
+            return self.buffers.recycle(buffer);
+        }
+        let (mut next, mut is_asked) =
+            (peer.line.arrive(header.number, Arrival { buffer, len }), false);
+        while let Some(Arrival { buffer, len }) = next {
+            match buffer.pages.slice(HEADER, len - HEADER) {
+                Ok(batch) if !batch.is_empty() => {
+                    self.reports.push(Report::Batch(pe, batch));
+                    self.reported.push(buffer);
+                }
+                _ => {
+                    is_asked = true;
+                    self.buffers.recycle(buffer);
+                }
+            }
+            next = peer.line.next_early();
+        }
+        if is_asked || peer.line.owes_receipt() {
+            self.send(pe, RECEIPT, &[]);
+        }
+    }
+}

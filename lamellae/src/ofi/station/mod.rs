@@ -1,0 +1,254 @@
+//! One PE's endpoint and all that is in flight on it. It is used under one lock, and runs none of
+//! the caller's code: what the caller must hear of is queued as a [`Report`].
+
+mod messages;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::mem;
+use std::time::{Duration, Instant};
+
+use super::buffers::{Buffer, Buffers};
+use super::endpoint::{Completion, Endpoint};
+use super::line::Line;
+use super::operation::{Context, Operation, Posting, Work};
+use crate::memory::{Done, Pages};
+use crate::net::{Exit, Notice};
+use crate::{Departure, Error, Result};
+use messages::Arrival;
+
+/// How many are kept posted.
+pub(super) const RECEIVES: usize = 64;
+/// The frames that all peers together may send ahead, within the limits for one.
+const ALL_WINDOWS: usize = 2048;
+/// How long a failed operation waits for news of its peer's departure, which is the likely cause.
+const FAULT_DELAY: Duration = Duration::from_secs(1);
+
+pub(super) enum Report {
+    /// The pages stay as they are until the next [`Station::take_reports`].
+    Batch(usize, Pages),
+    Finished(Done, Result<u64>),
+    Departed(usize, Departure),
+}
+
+struct Peer {
+    line: Line<Arrival>,
+    was_refused: bool,
+    departure: Option<Departure>,
+    /// Of accesses that failed. They end with the departure that this leads to.
+    stranded: Vec<Done>,
+}
+
+/// All that holds a registration comes before the endpoint, to be dropped first.
+pub(super) struct Station {
+    my_pe: usize,
+    pub(super) token: u64,
+    peers: Box<[Peer]>,
+    /// By the address of the context. Those of a departed peer stay until the provider ends them.
+    posted: HashMap<usize, (Context, Operation)>,
+    /// By peer: what the provider had no room for.
+    backlog: BTreeMap<usize, VecDeque<Operation>>,
+    receives: usize,
+    completions: Vec<Completion>,
+    reports: Vec<Report>,
+    /// The buffers of the batches in `reports`, and of those taken last.
+    reported: Vec<Buffer>,
+    lent: Vec<Buffer>,
+    /// By peer: when to give it up, and why.
+    faults: BTreeMap<usize, (Instant, Error)>,
+    /// Whether a sleeper should look again.
+    pub(super) has_news: bool,
+    pub(super) buffers: Buffers,
+    pub(super) endpoint: Endpoint,
+}
+
+impl Station {
+    /// `endpoint` has met its peers.
+    pub(super) fn new(endpoint: Endpoint, my_pe: usize, token: u64) -> Result<Self> {
+        let window = (ALL_WINDOWS / endpoint.peers.len()).clamp(4, 64) as u32;
+        let peer = |_| Peer {
+            line: Line::new(window),
+            was_refused: false,
+            departure: None,
+            stranded: Vec::new(),
+        };
+        let mut station = Self {
+            my_pe,
+            token,
+            peers: endpoint.peers.iter().map(peer).collect(),
+            posted: HashMap::new(),
+            backlog: BTreeMap::new(),
+            receives: 0,
+            completions: Vec::new(),
+            reports: Vec::new(),
+            reported: Vec::new(),
+            lent: Vec::new(),
+            faults: BTreeMap::new(),
+            has_news: false,
+            buffers: Buffers::default(),
+            endpoint,
+        };
+        station.post_receives()?;
+        Ok(station)
+    }
+
+    pub(super) fn departure_of(&self, pe: usize) -> Option<&Departure> {
+        self.peers[pe].departure.as_ref()
+    }
+
+    /// Starts an operation on a peer that has not departed, now or when there is room.
+    pub(super) fn submit(&mut self, operation: Operation) {
+        if let Some(queue) = self.backlog.get_mut(&operation.pe) {
+            queue.push_back(operation);
+        } else if let Some(refused) = self.post(operation) {
+            self.backlog.insert(refused.pe, [refused].into());
+            // No descriptor tells of room, so a sleeper must start napping.
+            self.has_news = true;
+        }
+    }
+
+    /// Gives the operation back if there is no room.
+    fn post(&mut self, operation: Operation) -> Option<Operation> {
+        // SAFETY: `posted` keeps both until the completion, or until the endpoint has stopped.
+        match unsafe { operation.post(&mut self.endpoint) } {
+            Posting::Started(context) => {
+                self.posted.insert(context.address(), (context, operation));
+            }
+            Posting::Injected => self.finish(operation, Ok(0)),
+            Posting::NoRoom => return Some(operation),
+            Posting::Failed(code) => self.finish(operation, Err(code)),
+        }
+        None
+    }
+
+    /// Does a bounded amount of work, and returns whether anything completed.
+    pub(super) fn progress(&mut self) -> bool {
+        // Last time's are replaced only now, so that an answer need not wait for it. Memory that
+        // is short now may not be at the next call.
+        let _ = self.post_receives();
+        let mut completions = mem::take(&mut self.completions);
+        self.endpoint.read_completions(&mut completions);
+        let has_completed = !completions.is_empty();
+        for Completion { context, outcome } in completions.drain(..) {
+            // Errors come without a context of ours for injected frames and for peers' accesses.
+            if let Some((_, operation)) = self.posted.remove(&context) {
+                self.finish(operation, outcome);
+            }
+        }
+        self.completions = completions;
+        if !self.backlog.is_empty() {
+            self.retry();
+        }
+        has_completed
+    }
+
+    fn retry(&mut self) {
+        for (pe, mut queue) in mem::take(&mut self.backlog) {
+            let refused = std::iter::from_fn(|| queue.pop_front()).find_map(|next| self.post(next));
+            if let Some(refused) = refused {
+                queue.push_front(refused);
+                self.backlog.insert(pe, queue);
+            }
+        }
+    }
+
+    fn finish(&mut self, mut operation: Operation, outcome: Result<usize, i32>) {
+        let (pe, done) = (operation.pe, operation.done.take());
+        match (operation.work, outcome) {
+            (Work::Receive, _) => return self.receive(operation.buffer, outcome.unwrap_or(0)),
+            (_, Ok(_)) => {
+                self.reports.extend(done.map(|done| Report::Finished(done, Ok(operation.value()))));
+            }
+            (_, Err(code)) => {
+                self.peers[pe].stranded.extend(done);
+                self.fault(pe, self.endpoint.library.error(code, "reach it"));
+            }
+        }
+        self.buffers.recycle(operation.buffer);
+    }
+
+    /// Something for `pe` is lost, so it has to be given up.
+    fn fault(&mut self, pe: usize, error: Error) {
+        if self.departure_of(pe).is_none() {
+            self.faults.entry(pe).or_insert((Instant::now() + FAULT_DELAY, error));
+        }
+    }
+
+    /// A peer to give up, since nothing else has explained its fault.
+    pub(super) fn overdue_fault(&mut self) -> Option<Notice> {
+        let (pe, (_, error)) =
+            self.faults.extract_if(.., |_, (due, _)| *due <= Instant::now()).next()?;
+        let reason = format!("is lost to PE {}: {error}", self.my_pe);
+        Some(Notice { pe, exit: Exit::Left(Departure::Failed(reason)) })
+    }
+
+    /// Whether there is work that no descriptor will tell of.
+    pub(super) fn must_retry(&self) -> bool {
+        !self.backlog.is_empty() || self.receives < RECEIVES
+    }
+
+    pub(super) fn has_reports(&self) -> bool {
+        !self.reports.is_empty()
+    }
+
+    /// Swaps the reports into `empty`.
+    pub(super) fn take_reports(&mut self, empty: &mut Vec<Report>) {
+        self.lent.drain(..).for_each(|buffer| self.buffers.recycle(buffer));
+        mem::swap(&mut self.lent, &mut self.reported);
+        mem::swap(empty, &mut self.reports);
+    }
+
+    /// Forgets the batches that have not been taken.
+    pub(super) fn discard_batches(&mut self) {
+        self.reports.retain(|report| !matches!(report, Report::Batch(..)));
+        self.reported.drain(..).for_each(|buffer| self.buffers.recycle(buffer));
+    }
+
+    /// Reports that `pe` has gone, after whatever has arrived from it.
+    pub(super) fn depart(&mut self, pe: usize, how: Departure) {
+        // A provider may need a few turns to get from its socket to a completion.
+        let turns = (0..4 * RECEIVES).filter(|_| !self.progress());
+        turns.take(4).for_each(drop);
+        if how != Departure::Goodbye {
+            self.buffers.note_failure();
+        }
+        self.reports.push(Report::Departed(pe, how.clone()));
+        self.cancel(pe, &how);
+        self.peers[pe].departure = Some(how);
+        self.faults.remove(&pe);
+        self.has_news = true;
+    }
+
+    /// Fails every access to `pe`. What the provider has been given stays in `posted`.
+    fn cancel(&mut self, pe: usize, how: &Departure) {
+        let waiting = self.backlog.remove(&pe).into_iter().flatten().filter_map(|one| one.done);
+        let posted = self.posted.values_mut().filter(|(_, one)| one.pe == pe);
+        let posted = posted.filter_map(|(_, one)| one.done.take());
+        let all = self.peers[pe].stranded.drain(..).chain(posted).chain(waiting);
+        self.reports.extend(all.map(|done| Report::Finished(done, Err(how.as_error(pe)))));
+    }
+
+    /// Whether every batch has reached its peer and every access has ended, unless they never will.
+    pub(super) fn is_settled(&self) -> bool {
+        let is_gone = |pe| self.departure_of(pe).is_some();
+        let mut operations =
+            self.posted.values().map(|(_, one)| one).chain(self.backlog.values().flatten());
+        (0..self.peers.len()).all(|pe| is_gone(pe) || self.peers[pe].line.is_settled())
+            && operations.all(|one| one.done.is_none())
+    }
+
+    /// Fails every access, and returns the last reports. The station must then be dropped.
+    pub(super) fn cancel_all(&mut self, how: &Departure) -> Vec<Report> {
+        (0..self.peers.len()).for_each(|pe| self.cancel(pe, how));
+        mem::take(&mut self.reports)
+    }
+}
+
+impl Drop for Station {
+    fn drop(&mut self) {
+        if !self.endpoint.stop() {
+            for (_, (context, operation)) in self.posted.drain() {
+                mem::forget((context, operation.buffer.pages));
+            }
+        }
+    }
+}

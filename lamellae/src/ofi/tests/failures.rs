@@ -1,0 +1,107 @@
+//! Bad messages, bad keys, and accesses that cannot end well.
+
+use std::sync::mpsc::{Receiver, channel};
+use std::time::{Duration, Instant};
+
+use super::{RXM, connect_with, using};
+use crate::conformance::tests::connect_threads;
+use crate::memory::{Access, AtomicOp, Memory, Pages, Width, Window};
+use crate::ofi::Ofi;
+use crate::ofi::frame::{BATCH, FRAME, HEADER, Header};
+use crate::ofi::offer::MR_MODES;
+use crate::ofi::operation::{Operation, Work};
+use crate::{Departure, ErrorKind, Event, Lamellae, Result};
+
+fn pair() -> Option<[Ofi; 2]> {
+    connect_threads(2, &using(RXM)?, connect_with(MR_MODES, |_| {})).try_into().ok()
+}
+
+/// Polls `ends`, and shows `look` each event and then `None`, until it gives a value.
+fn until<T>(ends: &[&Ofi], mut look: impl FnMut(Option<Event<'_>>) -> Option<T>) -> T {
+    let (start, mut found) = (Instant::now(), None);
+    while found.is_none() {
+        assert!(start.elapsed() < Duration::from_secs(60), "it hangs");
+        for end in ends {
+            end.poll(&mut |event| found = found.take().or_else(|| look(Some(event))));
+            end.wait(Some(Duration::from_millis(1)));
+        }
+        found = found.or_else(|| look(None));
+    }
+    found.unwrap()
+}
+
+fn start(window: &dyn Window, access: Access<'_>) -> Receiver<Result<u64>> {
+    let (done, outcome) = channel();
+    window.start(0, access, Box::new(move |result| done.send(result).unwrap()));
+    outcome
+}
+
+#[test]
+fn messages_that_are_not_the_jobs_are_ignored() {
+    let Some([sender, receiver]) = pair() else { return };
+    let token = sender.shared.with(|station| station.token).unwrap();
+    // It has the number of the next batch, so it would take that one's place.
+    let good = Header { token, source: 0, kind: BATCH, number: 1, received: 0 };
+    for (header, len) in [
+        (Header { token: token ^ 1, ..good }, 100),
+        (Header { source: 2, ..good }, 100),
+        (Header { source: 1, number: 0, ..good }, 100),
+        (Header { kind: 3, ..good }, 100),
+        (good, HEADER),
+        (good, HEADER - 1),
+        (good, FRAME + 1),
+    ] {
+        sender.shared.with(|station| {
+            let buffer = station.buffers.take(&mut station.endpoint, len).unwrap();
+            buffer.pages.write(0, bytemuck::bytes_of(&header)).unwrap();
+            station.submit(Operation { pe: 1, work: Work::Send, buffer, len, done: None });
+        });
+    }
+    assert!(sender.try_send(1, &[b"real"]));
+    until(&[&sender, &receiver], |event| {
+        assert!(matches!(event?, Event::Batch { source: 0, bytes: b"real" }));
+        Some(())
+    });
+}
+
+#[test]
+fn a_wrong_key_reaches_nothing_and_costs_the_peer() {
+    let Some([caller, owner]) = pair() else { return };
+    let [exposed, other] = [(); 2].map(|()| owner.expose(4096).unwrap());
+    let key_of = |key: Vec<u8>| u64::from_le_bytes(key.as_chunks().0[1]);
+    assert!(key_of(exposed.key()).abs_diff(key_of(other.key())) > 1000, "keys can be guessed");
+    let mut key = exposed.key();
+    key[8] ^= 1;
+    let outcome = start(&*caller.attach(1, &key).unwrap(), Access::Write(&[1; 8]));
+    let error = until(&[&caller, &owner], |_| outcome.try_recv().ok()).unwrap_err();
+    assert!(error.to_string().starts_with("PE 1 is lost to PE 0: libfabric"), "{error}");
+    assert_eq!(exposed.pages().atomic(0, Width::U64, AtomicOp::Load), Ok(0));
+}
+
+#[test]
+fn a_departure_ends_the_accesses_to_that_peer() {
+    let Some([caller, owner]) = pair() else { return };
+    let exposed = owner.expose(4096).unwrap();
+    let window = caller.attach(1, &exposed.key()).unwrap();
+    let add = || Access::Atomic(Width::U64, AtomicOp::Add(1));
+    let unserved = start(&*window, add());
+    let how = Departure::Failed("ran out of luck".into());
+    // Its endpoint closes first, as in a crash.
+    owner.shared.close(&how);
+    owner.close(&how);
+    assert_eq!(until(&[&caller], |_| unserved.try_recv().ok()), Err(how.as_error(1)));
+    assert_eq!(start(&*window, add()).try_recv(), Ok(Err(how.as_error(1))));
+}
+
+#[test]
+fn closing_ends_every_access() {
+    let Some([caller, owner]) = pair() else { return };
+    let exposed = owner.expose(4096).unwrap();
+    let window = caller.attach(1, &exposed.key()).unwrap();
+    let get = || Access::Get(Pages::zeroed(4096).unwrap());
+    let unserved = start(&*window, get());
+    caller.close(&Departure::Failed("gave up".into()));
+    for outcome in [unserved, start(&*window, get())] {
+        assert_eq!(outcome.try_recv().unwrap().unwrap_err().kind(), ErrorKind::PeerFailed);
+    }
+}

@@ -1,0 +1,101 @@
+//! What happens as the library loads, which it does once in a process.
+
+use std::ffi::OsStr;
+use std::process::{self, Command};
+use std::{env, fs, mem, ptr};
+
+use super::{RETIRED, RXM, skip, using};
+use crate::bootstrap::Alone;
+use crate::ofi::{connect, describe};
+use crate::{Config, ErrorKind};
+
+const CHILD: &str = "LAMELLAR_TEST_CHILD";
+
+fn is_child() -> bool {
+    env::var_os(CHILD).is_some()
+}
+
+/// Runs these tests of `ofi` in a new process, which looks for libraries in `folder` first.
+fn run_apart(tests: &[&str], folder: Option<&OsStr>) {
+    let output = Command::new(env::current_exe().unwrap())
+        .args(["--exact", "--test-threads=1"])
+        .args(tests.iter().map(|name| format!("ofi::tests::{name}")))
+        .env(CHILD, "1")
+        .env("LAMELLAR_TEST_SKIP_NOTHING", "1")
+        .envs(folder.map(|folder| ("LD_LIBRARY_PATH", folder)))
+        .output()
+        .unwrap();
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    let has_passed = printed.contains(&format!("ok. {} passed", tests.len()));
+    assert!(output.status.success() && has_passed, "{}\n{printed}", output.status);
+}
+
+fn handlers() -> Vec<(usize, i32)> {
+    // SAFETY: a zeroed action is valid, and a null new action changes nothing.
+    let handler = |signal| unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut action);
+        (action.sa_sigaction, action.sa_flags & (libc::SA_ONSTACK | libc::SA_SIGINFO))
+    };
+    (1..32).map(handler).collect()
+}
+
+#[test]
+fn signal_handlers_and_variables_stay_as_they_were() {
+    if !is_child() {
+        let name = "loading::signal_handlers_and_variables_stay_as_they_were";
+        return using(RXM).into_iter().for_each(|_| run_apart(&[name], None));
+    }
+    let before = (handlers(), Vec::from_iter(env::vars_os()));
+    for provider in [RXM, "shm"] {
+        let _transport = connect(&Alone, &using(provider).unwrap()).unwrap();
+        assert_eq!(handlers(), before.0, "with {provider}");
+        assert!(env::vars_os().eq(before.1.clone()), "with {provider}");
+    }
+    RETIRED.lock().clear();
+}
+
+#[test]
+fn a_missing_library_names_its_package() {
+    if is_child() {
+        let error = connect(&Alone, &Config::default()).err().unwrap();
+        assert_eq!(error.kind(), ErrorKind::Config);
+        assert!(error.to_string().contains("install the package libfabric1"), "{error}");
+        return assert!(describe(&Config::default()).contains(&error.to_string()));
+    }
+    // The loader gives up at an empty file, and so never finds one that is installed.
+    let folder = env::temp_dir().join(format!("lamellar-no-libfabric-{}", process::id()));
+    fs::create_dir_all(&folder).unwrap();
+    fs::write(folder.join("libfabric.so.1"), "").unwrap();
+    run_apart(&["loading::a_missing_library_names_its_package"], Some(folder.as_ref()));
+    fs::remove_dir_all(folder).unwrap();
+}
+
+#[test]
+fn an_unknown_provider_is_refused_with_the_real_ones() {
+    let Some(config) = using("carrier-pigeon") else { return };
+    let refusal = connect(&Alone, &config).err().unwrap().to_string();
+    assert!(refusal.contains("\"carrier-pigeon\"") && refusal.contains(RXM), "{refusal}");
+    assert!(describe(&config).contains("would fail: LAMELLAR_OFI_PROVIDER"));
+    let description = describe(&using("shm").unwrap());
+    assert!(description.contains("would use shm, since LAMELLAR_OFI_PROVIDER"), "{description}");
+}
+
+#[test]
+fn libfabric_2_conforms() {
+    if is_child() {
+        let description = describe(&Config::default());
+        return assert!(description.starts_with("libfabric: 2."), "{description}");
+    }
+    let Some(folder) = env::var_os("LAMELLAR_TEST_LIBFABRIC_2") else {
+        return skip("libfabric 2 (LAMELLAR_TEST_LIBFABRIC_2 names its folder)");
+    };
+    run_apart(&["loading::signal_handlers_and_variables_stay_as_they_were"], Some(&folder));
+    let tests = [
+        "loading::libfabric_2_conforms",
+        "rxm_conforms",
+        "shm_conforms",
+        "every_hardware_mode_at_once_conforms",
+    ];
+    run_apart(&tests, Some(&folder));
+}
