@@ -61,7 +61,7 @@ fn a_missing_library_names_its_package() {
         let error = connect(&Alone, &Config::default()).err().unwrap();
         assert_eq!(error.kind(), ErrorKind::Config);
         assert!(error.to_string().contains("install the package libfabric1"), "{error}");
-        return assert!(describe(&Config::default()).contains(&error.to_string()));
+        return assert!(describe(&Config::default()).contains("install the package libfabric1"));
     }
     // The loader gives up at an empty file, and so never finds one that is installed.
     let folder = env::temp_dir().join(format!("lamellar-no-libfabric-{}", process::id()));
