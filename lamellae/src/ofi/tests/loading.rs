@@ -91,11 +91,8 @@ fn libfabric_2_conforms() {
         return skip("libfabric 2 (LAMELLAR_TEST_LIBFABRIC_2 names its folder)");
     };
     run_apart(&["loading::signal_handlers_and_variables_stay_as_they_were"], Some(&folder));
-    let tests = [
-        "loading::libfabric_2_conforms",
-        "rxm_conforms",
-        "shm_conforms",
-        "every_hardware_mode_at_once_conforms",
-    ];
+    // Not `shm`, which in 2.6 crashes if two of its endpoints are in one process.
+    let tests =
+        ["loading::libfabric_2_conforms", "rxm_conforms", "every_hardware_mode_at_once_conforms"];
     run_apart(&tests, Some(&folder));
 }
