@@ -3,6 +3,7 @@
 use crate::bootstrap::Bootstrap;
 use crate::hybrid::Hybrid;
 use crate::net::Network;
+use crate::net::interface::{self, Interface};
 use crate::ofi::{self, Ofi};
 use crate::survey::Survey;
 use crate::tcp::Tcp;
@@ -29,4 +30,28 @@ pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<Box<dyn Lamellae>
         return Ok(network);
     }
     Ok(Box::new(Hybrid::new(shmem::connect_neighbours(&survey)?, survey.neighbours(), network)?))
+}
+
+/// Some lines that say which transports [`connect`] would use on this host, and why.
+pub fn describe(config: &Config) -> String {
+    let interfaces = Interface::list().and_then(|all| {
+        // This only checks the name, since the choice depends on the other hosts.
+        interface::choose(&all, config.interface.as_deref(), None, |_| None)?;
+        Ok(interface::describe(&all))
+    });
+    let choice = match &config.interface {
+        Some(wanted) => format!("{wanted}, since LAMELLAR_INTERFACE names it"),
+        None => "the one that leads to the other hosts".into(),
+    };
+    let interfaces = interfaces.map_or_else(
+        |error| format!("interfaces: {error}"),
+        |all| {
+            format!(
+                "interfaces: {all}\nA job on one host would use loopback, and any other {choice}."
+            )
+        },
+    );
+    let backends = "`auto` would use `local` for one PE, `shmem` within a host, and `tcp` between hosts \
+                    unless it can use `ofi`.";
+    format!("{backends}\n{interfaces}\n{}", ofi::describe(config))
 }

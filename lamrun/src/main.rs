@@ -5,11 +5,12 @@ mod hosts;
 mod options;
 
 use std::env;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
-use lamellae::launch::{Job, serve_host};
+use lamellae::launch::serve_host;
 
 use options::Options;
 
@@ -18,16 +19,23 @@ const LAUNCH_FAILED: u8 = 125;
 
 fn main() -> ExitCode {
     let is_deputy = env::args_os().skip(1).eq([hosts::SERVE_HOST]);
-    let outcome = if is_deputy { serve_host() } else { job_from_arguments().run() };
+    let outcome = if is_deputy { serve_host() } else { obey_arguments() };
     outcome.unwrap_or_else(|error| {
         eprintln!("lamrun: {error}");
         LAUNCH_FAILED.into()
     })
 }
 
-fn job_from_arguments() -> Job {
-    let arguments = command_line::normalize(&Options::command(), env::args_os());
-    Options::parse_from(arguments)
-        .into_job()
+fn obey_arguments() -> lamellae::Result<ExitCode> {
+    let options = Options::parse_from(command_line::normalize(&Options::command(), env::args_os()));
+    if !options.info {
+        return or_exit(options.into_job()).run();
+    }
+    let printed = io::stdout().write_all(or_exit(options.describe()).as_bytes());
+    Ok(printed.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
+}
+
+fn or_exit<T>(outcome: Result<T, String>) -> T {
+    outcome
         .unwrap_or_else(|problem| Options::command().error(ErrorKind::InvalidValue, problem).exit())
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Parser, ValueEnum};
-use lamellae::Config;
 use lamellae::launch::{Hosts, Job};
+use lamellae::{Config, auto, bootstrap};
 
 use crate::hosts::HostOptions;
 
@@ -35,7 +35,7 @@ pub(crate) struct Options {
     )]
     exports: Vec<Export>,
 
-    /// Transport: auto, shmem, or local for threads of one process (sets LAMELLAR_BACKEND)
+    /// Transport: auto, shmem, tcp, ofi, or local for threads of one process (sets LAMELLAR_BACKEND)
     #[arg(long, value_name = "NAME", value_parser = parse_backend)]
     backend: Option<&'static str>,
 
@@ -62,11 +62,16 @@ pub(crate) struct Options {
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     timeout: Option<Duration>,
 
+    /// Say which launcher, backends and providers would be used here, and why
+    #[arg(long)]
+    pub(crate) info: bool,
+
     #[command(flatten)]
     hosts: HostOptions,
 
     /// The program that each PE runs
-    program: OsString,
+    #[arg(required_unless_present = "info")]
+    program: Option<OsString>,
 
     /// Its arguments, passed on unchanged
     args: Vec<OsString>,
@@ -92,7 +97,7 @@ impl Options {
         let backend = self.or_variable(self.backend, "LAMELLAR_BACKEND", parse_backend)?;
         let hosts = self.hosts.read()?;
         let num_pes = num_pes.map(NonZeroUsize::get).or(hosts.as_ref().map(Hosts::slots));
-        let mut job = Job::new(&self.program, num_pes.unwrap_or(1))
+        let mut job = Job::new(self.program.as_deref().unwrap_or_default(), num_pes.unwrap_or(1))
             .args(&self.args)
             .bind(self.bind == Some(Bind::Core))
             .tag_output(self.tag_output)
@@ -116,6 +121,23 @@ impl Options {
             job = job.timeout(limit);
         }
         Ok(job)
+    }
+
+    /// What `--info` prints.
+    pub(crate) fn describe(&self) -> Result<String, String> {
+        let text = |name| self.or_variable(None, name, |text| Ok(text.trim().to_owned()));
+        let mut config = Config::default();
+        config.interface = text("LAMELLAR_INTERFACE")?;
+        config.ofi_provider = text("LAMELLAR_OFI_PROVIDER")?;
+        let backend = match self.or_variable(self.backend, "LAMELLAR_BACKEND", parse_backend)? {
+            Some(backend) => format!("{backend}, since --backend or LAMELLAR_BACKEND names it"),
+            None => "auto, since none is named".into(),
+        };
+        let (launcher, backends) = (bootstrap::describe(), BACKENDS.join(", "));
+        Ok(format!(
+            "launcher: {launcher}\nbackends: {backends}\nbackend: {backend}\n{}\n",
+            auto::describe(&config)
+        ))
     }
 
     /// How long to wait for other hosts: as long as the PEs would.

@@ -49,6 +49,11 @@ impl Interface {
     }
 }
 
+pub(crate) fn describe(interfaces: &[Interface]) -> String {
+    let each = interfaces.iter().map(|one| format!("{} ({})", one.name, one.address));
+    each.collect::<Vec<_>>().join(", ")
+}
+
 /// The address that the kernel would send from. Connecting a UDP socket sends nothing.
 pub(crate) fn source_towards(peer: IpAddr) -> Option<IpAddr> {
     let any = if peer.is_ipv4() {
@@ -70,9 +75,7 @@ pub(crate) fn choose(
     source_towards: impl Fn(IpAddr) -> Option<IpAddr>,
 ) -> Result<IpAddr> {
     let refuse = |problem: &str| {
-        let known: Vec<_> =
-            mine.iter().map(|one| format!("{} ({})", one.name, one.address)).collect();
-        Error::new(ErrorKind::Config, format!("{problem}; this host has {}", known.join(", ")))
+        Error::new(ErrorKind::Config, format!("{problem}; this host has {}", describe(mine)))
     };
     let is_wanted = |one: &&Interface| {
         wanted.is_none_or(|text| {

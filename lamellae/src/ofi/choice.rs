@@ -91,7 +91,7 @@ pub(crate) fn is_preferred(survey: &Survey<'_>) -> Result<bool> {
 
 /// A few lines for a person: this host's libfabric and its providers, and which of them would be
 /// used and why. It loads the library.
-pub fn describe(config: &Config) -> String {
+pub(crate) fn describe(config: &Config) -> String {
     let library = match Library::get() {
         Ok(library) => library,
         Err(error) => return format!("libfabric: missing. {error}"),

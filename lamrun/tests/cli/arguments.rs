@@ -105,3 +105,16 @@ fn binding_gives_each_pe_its_own_core() {
     let unbound = run(&mut shells("", script)).stdout;
     assert_eq!(run(&mut shells("-n 2 --bind none", script)).stdout, unbound.repeat(2));
 }
+
+#[test]
+fn info_says_what_would_be_used_and_why() {
+    let plain = run(lamrun("--info").env("LAMELLAR_BACKEND", "")).stdout;
+    for words in ["launcher: none", "backend: auto", "lo (127.0.0.1)", "libfabric: "] {
+        assert!(plain.contains(words), "no {words:?} in {plain}");
+    }
+    let mut command = lamrun("--info --backend TCP -x LAMELLAR_INTERFACE=nonesuch");
+    let told = run(command.env("PMIX_RANK", "0").env("PMIX_NAMESPACE", "job")).stdout;
+    for words in ["launcher: PMIx", "backend: tcp", "\"nonesuch\", which is no interface"] {
+        assert!(told.contains(words), "no {words:?} in {told}");
+    }
+}
