@@ -9,7 +9,7 @@ use std::time::Duration;
 use lamellar::Result;
 use lamellar::prelude::*;
 use lamellar::time::sleep;
-use rustix::process::{Signal, getpid, kill_process};
+use rustix::process::{Resource, Rlimit, Signal, getpid, kill_process, setrlimit};
 
 /// Prints how a call ended, in a form that a test can match.
 pub fn report<T>(call: &str, result: Result<T>) {
@@ -102,4 +102,21 @@ pub async fn fail_while_awaited(world: World) -> ExitCode {
     }
     report("receive", world.receive_slice(1, 0, &mut [0_u8]).await);
     ExitCode::SUCCESS
+}
+
+/// PE 1 uses up its descriptors, and then needs its first connection with PE 2.
+pub async fn run_out_of_descriptors(world: World, is_caller: bool) -> Result<()> {
+    if world.my_pe() != 1 {
+        return pending().await;
+    }
+    setrlimit(Resource::Nofile, Rlimit { current: Some(64), maximum: Some(64) }).unwrap();
+    std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).for_each(std::mem::forget);
+    if is_caller {
+        return world.spawn(2, remote!(|_| {})).await;
+    }
+    let by_way_of_pe_0 = remote!(|cx| -> Result<()> {
+        let call = remote!(|cx| -> Result<()> { cx.team().spawn(1, remote!(|_| {})).await });
+        cx.team().spawn(2, call).await?
+    });
+    world.spawn(0, by_way_of_pe_0).await?
 }

@@ -42,6 +42,9 @@ fn main() -> ExitCode {
         "say-rank" => builder.run(launched::say_rank),
         "pause-for-stdin" => builder.run(launched::pause_for_stdin),
 
+        "cannot-call" => builder.run(|world| endings::run_out_of_descriptors(world, true)),
+        "cannot-answer" => builder.run(|world| endings::run_out_of_descriptors(world, false)),
+
         "skip-all-reduce" => builder.run(interruptions::skip_all_reduce),
         "forget-broadcast" => builder.run(interruptions::forget_broadcast),
         "die-in-collective" => builder.run(interruptions::die_in_collective),

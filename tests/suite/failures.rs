@@ -73,6 +73,14 @@ fn a_panic_in_main_ends_the_job() {
     }
 }
 
+#[test]
+fn a_pe_with_no_descriptor_for_a_connection_says_so() {
+    for scenario in ["cannot-call", "cannot-answer"] {
+        let job = Job::scenario(scenario, PES).env("LAMELLAR_BACKEND", "tcp");
+        job.env("LAMELLAR_PEER_SECONDS", "1").run().expect_failure(&["ulimit -n"]);
+    }
+}
+
 fn with_pe_1_running(command: &str, start_seconds: &str) -> Outcome {
     let script =
         format!(r#"if [ "$LAMELLAR_MY_PE" = 1 ]; then {command}; else exec "$0" join; fi"#);

@@ -21,6 +21,8 @@ pub(crate) struct Door {
     strangers: VecDeque<Stranger>,
     /// Until when nobody more is let in.
     shut_until: Option<Instant>,
+    /// Since when no caller could be let in, and why.
+    shortage: Option<(Instant, io::Error)>,
 }
 
 struct Stranger {
@@ -50,7 +52,7 @@ impl Visitor {
 impl Door {
     pub(crate) fn open(address: SocketAddr, key: JobKey) -> io::Result<Self> {
         let listener = socket::listen(address)?;
-        Ok(Self { listener, key, strangers: VecDeque::new(), shut_until: None })
+        Ok(Self { listener, key, strangers: VecDeque::new(), shut_until: None, shortage: None })
     }
 
     pub(crate) fn address(&self) -> io::Result<SocketAddr> {
@@ -66,6 +68,11 @@ impl Door {
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
         self.shut_until
+    }
+
+    /// Why callers have been left waiting, if that has gone on for `limit`.
+    pub(crate) fn take_shortage(&mut self, limit: Duration) -> Option<io::Error> {
+        self.shortage.take_if(|(since, _)| since.elapsed() >= limit).map(|(_, error)| error)
     }
 
     /// Takes every handshake as far as it will go.
@@ -92,17 +99,24 @@ impl Door {
 
     /// Returns when to try again, if the queue cannot be served now.
     fn let_strangers_in(&mut self, now: Instant) -> Option<Instant> {
+        // With no descriptor to spare, `accept` fails even if nobody is calling.
+        if !socket::is_readable(&self.listener) {
+            self.shortage = None;
+            return None;
+        }
         for _ in 0..MOST_STRANGERS {
             let oldest = self.strangers.front().filter(|_| self.strangers.len() == MOST_STRANGERS);
             if let Some(oldest) = oldest.filter(|oldest| now < oldest.since + PATIENCE) {
                 return Some(oldest.since + PATIENCE);
             }
+            let earlier = self.shortage.take();
             let stream = match self.listener.accept() {
                 Ok((stream, _)) => stream,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
                 // Most likely out of descriptors, some of which strangers may hold.
-                Err(_) => {
+                Err(error) => {
+                    self.shortage = earlier.or(Some((now, error)));
                     self.strangers.retain(|stranger| now < stranger.since + PATIENCE);
                     return Some(now + PATIENCE);
                 }

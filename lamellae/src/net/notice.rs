@@ -18,12 +18,15 @@ pub(crate) enum Exit {
     Died,
     /// Its host has gone silent.
     CutOff,
+    /// It may be running still, but cannot go on, for this reason.
+    GivenUp(String),
 }
 
 impl Exit {
     pub(crate) fn departure(&self) -> Departure {
         match self {
             Self::Left(how) => how.clone(),
+            Self::GivenUp(reason) => Departure::Failed(reason.clone()),
             Self::Died => Departure::died(),
             Self::CutOff => Departure::Failed(
                 "is lost: it could not be reached for LAMELLAR_PEER_SECONDS".into(),
@@ -39,12 +42,12 @@ impl Notice {
     pub(crate) fn encode(&self) -> Vec<u8> {
         let (kind, reason) = match &self.exit {
             Exit::Left(Departure::Goodbye) => (0, ""),
-            Exit::Left(Departure::Failed(reason)) => {
-                (1, &reason[..reason.floor_char_boundary(LONGEST_REASON)])
-            }
+            Exit::Left(Departure::Failed(reason)) => (1, &**reason),
             Exit::Died => (2, ""),
             Exit::CutOff => (3, ""),
+            Exit::GivenUp(reason) => (4, &**reason),
         };
+        let reason = &reason[..reason.floor_char_boundary(LONGEST_REASON)];
         wire::encode(&[self.pe as u64, kind], &[reason.as_bytes()])
     }
 
@@ -57,6 +60,7 @@ impl Notice {
             (1, reason) => Exit::Left(Departure::Failed(reason)),
             (2, _) => Exit::Died,
             (3, _) => Exit::CutOff,
+            (4, reason) => Exit::GivenUp(reason),
             _ => return None,
         };
         *bytes = fields.0;

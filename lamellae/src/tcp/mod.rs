@@ -14,7 +14,7 @@ use std::net::TcpStream;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::AcqRel;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -47,13 +47,13 @@ pub(crate) struct Tcp {
     my_pe: usize,
     shared: Arc<Shared>,
     poller: Mutex<Poller>,
-    is_closed: AtomicBool,
 }
 
 /// What windows need too.
 struct Shared {
     lines: Arc<Lines>,
     switchboard: Switchboard,
+    is_closed: AtomicBool,
 }
 
 impl Shared {
@@ -63,10 +63,14 @@ impl Shared {
         pe: usize,
         write: impl FnOnce(&mut Outgoing, Option<&TcpStream>) -> T,
     ) -> Option<T> {
+        // Under the line's lock, so that `close` waits for whatever is taken.
+        let output = self.lines.write(pe, |outgoing, stream| {
+            (!self.is_closed.load(Acquire)).then(|| write(outgoing, stream))
+        })??;
         if self.lines.needs_stream(pe) {
             self.switchboard.connect(pe);
         }
-        self.lines.write(pe, write)
+        Some(output)
     }
 }
 
@@ -79,19 +83,15 @@ impl Tcp {
             Switchboard::start(survey, survey.choose_address()?, move |news| listener.hear(news))?;
         Ok(Self {
             my_pe,
-            shared: Arc::new(Shared { lines, switchboard }),
+            shared: Arc::new(Shared { lines, switchboard, is_closed: AtomicBool::new(false) }),
             poller: Mutex::new(Poller::new(num_pes)),
-            is_closed: AtomicBool::new(false),
         })
     }
 
     /// Goes on writing, and discards what arrives, until every line `is_done`.
     fn linger(&self, start: Instant, limit: Duration, is_done: impl Fn(&Line) -> bool) {
         while !self.shared.lines.lines.iter().all(&is_done) && start.elapsed() < limit {
-            // Another thread's poll may be in user code, or be the caller.
-            if let Some(mut poller) = self.poller.try_lock() {
-                poller.poll(&self.shared, &mut |_| {});
-            }
+            self.poller.lock().poll(&self.shared, &mut |_| {});
             thread::sleep(Duration::from_micros(100));
         }
     }
@@ -127,7 +127,11 @@ impl Lamellae for Tcp {
     }
 
     fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
-        self.poller.lock().poll(&self.shared, on_event);
+        let mut poller = self.poller.lock();
+        // `close` discards what it reads, and nothing may follow such a gap.
+        if !self.shared.is_closed.load(Acquire) {
+            poller.poll(&self.shared, on_event);
+        }
     }
 
     fn wait(&self, limit: Option<Duration>) {
@@ -140,10 +144,10 @@ impl Lamellae for Tcp {
     }
 
     fn close(&self, how: &Departure) {
-        if self.is_closed.swap(true, AcqRel) {
+        if self.shared.is_closed.swap(true, AcqRel) {
             return;
         }
-        let Shared { lines, switchboard } = &*self.shared;
+        let Shared { lines, switchboard, .. } = &*self.shared;
         let (start, limit) = (Instant::now(), switchboard.linger_limit(how));
         let cause = self.poller.lock().first_failure.clone();
         // A peer that hears of this departure with no connection from here concludes that no batch

@@ -112,9 +112,7 @@ impl Poller {
 
 fn exit_after(error: &io::Error) -> Exit {
     match error.kind() {
-        io::ErrorKind::InvalidData => {
-            Exit::Left(Departure::Failed("sent a malformed frame".into()))
-        }
+        io::ErrorKind::InvalidData => Exit::GivenUp("sent a malformed frame".into()),
         _ if socket::is_hang_up(error) => Exit::Died,
         _ => Exit::CutOff,
     }

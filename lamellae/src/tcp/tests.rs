@@ -68,13 +68,22 @@ fn a_run_of_deaths_is_reported_to_pes_that_never_spoke_to_the_dead() {
     let mut ends = job(9);
     // Their sockets close as a dead process's do, with no notice.
     for end in ends.drain(3..6) {
-        end.is_closed.store(true, std::sync::atomic::Ordering::Relaxed);
+        end.shared.is_closed.store(true, std::sync::atomic::Ordering::Relaxed);
     }
     for end in &ends {
         let mut reports = events(&[end], 3);
         reports.sort();
         assert_eq!(reports, [3, 4, 5].map(|pe| Departure::died().as_error(pe).to_string()));
     }
+}
+
+#[test]
+fn a_crash_after_a_goodbye_is_still_a_crash() {
+    let mut ends = job(4);
+    ends[0].close(&Departure::Goodbye);
+    assert_eq!(events(&[&ends[1]], 1), ["PE 0 has shut down"]);
+    ends.remove(2).shared.is_closed.store(true, std::sync::atomic::Ordering::Relaxed);
+    assert_eq!(events(&[&ends[1]], 1), [Departure::died().as_error(2).to_string()]);
 }
 
 #[test]

@@ -32,6 +32,17 @@ enum Purpose {
     Probe,
 }
 
+/// What is known of a PE.
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    Living,
+    /// It has refused a call, and the ring goes round it while its notice may still come.
+    Refusing,
+    /// It ended a link with no notice, which a PE that leaves in order never does.
+    Vanished,
+    Departed,
+}
+
 /// A call that is made again until it succeeds or shows that the PE has gone.
 struct Errand {
     pe: usize,
@@ -53,7 +64,7 @@ pub(super) struct Operator {
     errands: Vec<Errand>,
     links: Vec<Link>,
     is_connected: Vec<bool>,
-    has_departed: Vec<bool>,
+    standing: Vec<Standing>,
     /// In the order in which they were heard.
     notices: Vec<Notice>,
     /// How many of those the transport has been told.
@@ -74,7 +85,7 @@ impl Operator {
     ) -> Self {
         Self {
             is_connected: vec![false; addresses.len()],
-            has_departed: vec![false; addresses.len()],
+            standing: vec![Standing::Living; addresses.len()],
             my_pe,
             addresses,
             key,
@@ -109,6 +120,10 @@ impl Operator {
             self.advance_errands(&ready);
             self.read_links();
             self.door.attend().into_iter().for_each(|visitor| self.receive(visitor));
+            self.door
+                .take_shortage(self.peer_limit)
+                .into_iter()
+                .for_each(|error| self.run_out(&error));
         }
     }
 
@@ -128,7 +143,7 @@ impl Operator {
     fn call(&mut self, pe: usize, purpose: Purpose) {
         let is_new =
             !self.errands.iter().any(|errand| (errand.pe, errand.purpose) == (pe, purpose));
-        if is_new && !self.has_departed[pe] {
+        if is_new && self.standing[pe] != Standing::Departed {
             let since = Instant::now();
             self.errands.push(Errand { pe, purpose, since, call: Err(since) });
         }
@@ -136,7 +151,8 @@ impl Operator {
 
     fn mend_ring(&mut self) {
         let next = |distance| (self.my_pe + distance) % self.addresses.len();
-        while self.has_departed[next(self.distance)] {
+        while matches!(self.standing[next(self.distance)], Standing::Refusing | Standing::Departed)
+        {
             self.distance += 1;
         }
         let next = next(self.distance);
@@ -168,8 +184,8 @@ impl Operator {
             match (accepted, errand.call) {
                 (Ok(true), Ok(call)) => self.open(pe, purpose, true, call.stream),
                 (Ok(_), call) => self.errands.push(Errand { call, ..errand }),
-                (Err(_), _) if self.has_departed[pe] => {}
-                (Err(error), _) => match self.verdict(purpose, errand.since, &error) {
+                (Err(_), _) if self.standing[pe] == Standing::Departed => {}
+                (Err(error), _) => match self.verdict(pe, purpose, errand.since, &error) {
                     Some(exit) => verdicts.push((Notice { pe, exit }, error)),
                     None => {
                         self.errands.push(Errand { call: Err(Instant::now() + REDIAL), ..errand })
@@ -181,26 +197,63 @@ impl Operator {
     }
 
     /// What a failed call shows, if anything yet.
-    fn verdict(&self, purpose: Purpose, since: Instant, error: &io::Error) -> Option<Exit> {
+    fn verdict(
+        &mut self,
+        pe: usize,
+        purpose: Purpose,
+        since: Instant,
+        error: &io::Error,
+    ) -> Option<Exit> {
         if error.kind() != io::ErrorKind::ConnectionRefused {
             return (since.elapsed() >= self.silence(purpose)).then_some(Exit::CutOff);
         }
+        if self.standing[pe] == Standing::Vanished {
+            return Some(Exit::Died);
+        }
+        self.standing[pe] = Standing::Refusing;
+        self.fail_first_link(error);
         // PEs leave together, so the ones that would have passed on this one's goodbye may be gone.
         let goodbye = Exit::Left(Departure::Goodbye);
         let is_job_ending = self.notices.iter().any(|notice| notice.exit == goodbye);
-        (purpose == Purpose::Link || since.elapsed() >= NOTICE_DELAY).then_some(if is_job_ending {
+        (since.elapsed() >= NOTICE_DELAY).then_some(if is_job_ending {
             goodbye
         } else {
             Exit::Died
         })
     }
 
-    fn give_up(&mut self, notice: Notice, error: &io::Error) {
+    fn fail_first_link(&mut self, error: &io::Error) {
         let cause = match error.kind() {
             io::ErrorKind::UnexpectedEof => "it turns this PE away".into(),
             _ => error.to_string(),
         };
         self.first_link.take().map(|starter| starter.send(Err(cause)));
+    }
+
+    /// This PE can make no more connections, so it leaves the job and loses all the others.
+    fn run_out(&mut self, error: &io::Error) {
+        let cause = format!("cannot make a connection (see to `ulimit -n`): {error}");
+        self.lose_all(
+            &Exit::GivenUp(format!("is lost, since this PE {cause}")),
+            Some(Exit::GivenUp(cause)),
+        );
+    }
+
+    fn lose_all(&mut self, exit: &Exit, own_exit: Option<Exit>) {
+        let my_pe = self.my_pe;
+        for mut link in std::mem::take(&mut self.links) {
+            own_exit.iter().for_each(|exit| link.queue(&Notice { pe: my_pe, exit: exit.clone() }));
+            link.flush();
+        }
+        let others = (0..self.addresses.len()).filter(|&other| other != my_pe);
+        others.for_each(|pe| self.note(Notice { pe, exit: exit.clone() }));
+    }
+
+    fn give_up(&mut self, notice: Notice, error: &io::Error) {
+        self.fail_first_link(error);
+        if socket::is_shortage(error) {
+            return self.run_out(error);
+        }
         let host = self.addresses[notice.pe].ip();
         let is_host_lost = notice.exit == Exit::CutOff
             && !socket::is_hang_up(error)
@@ -217,7 +270,9 @@ impl Operator {
         let [purpose, pe, callee] = visitor.claim.map(|word| word as usize);
         let purposes = [Purpose::Link, Purpose::Data, Purpose::Probe];
         let Some(&purpose) = purposes.get(purpose) else { return };
-        if callee != self.my_pe || self.has_departed.get(pe) != Some(&false) {
+        if callee != self.my_pe
+            || self.standing.get(pe).is_none_or(|&standing| standing == Standing::Departed)
+        {
             return;
         }
         let is_my_call = |errand: &Errand| (errand.pe, errand.purpose) == (pe, Purpose::Data);
@@ -252,10 +307,16 @@ impl Operator {
     fn read_links(&mut self) {
         let (num_pes, mut notices, mut ended) = (self.addresses.len(), Vec::new(), Vec::new());
         self.links.retain_mut(|link| {
-            link.read(num_pes, &mut notices).map_err(|error| ended.push((link.pe, error))).is_ok()
+            link.read(num_pes, &mut notices)
+                .map_err(|error| ended.push((link.pe, link.is_outgoing, error)))
+                .is_ok()
         });
         notices.into_iter().for_each(|notice| self.note(notice));
-        for (pe, error) in ended {
+        for (pe, was_outgoing, error) in ended {
+            // A caller may leave before it knows that its link was accepted.
+            if was_outgoing && self.standing[pe] == Standing::Living {
+                self.standing[pe] = Standing::Vanished;
+            }
             self.call(pe, Purpose::Probe);
             if !socket::is_hang_up(&error) {
                 self.probe_every_host();
@@ -267,7 +328,7 @@ impl Operator {
     fn probe_every_host(&mut self) {
         let mut hosts = HashSet::from([self.addresses[self.my_pe].ip()]);
         for pe in 0..self.addresses.len() {
-            if !self.has_departed[pe] && hosts.insert(self.addresses[pe].ip()) {
+            if self.standing[pe] != Standing::Departed && hosts.insert(self.addresses[pe].ip()) {
                 self.call(pe, Purpose::Probe);
             }
         }
@@ -277,11 +338,9 @@ impl Operator {
         let pe = notice.pe;
         if pe == self.my_pe {
             // The others have given this PE up, so it has lost them all.
-            self.links.clear();
-            let others = (0..self.addresses.len()).filter(|&other| other != pe);
-            return others.for_each(|pe| self.note(Notice { pe, exit: Exit::CutOff }));
+            return self.lose_all(&Exit::CutOff, None);
         }
-        if std::mem::replace(&mut self.has_departed[pe], true) {
+        if std::mem::replace(&mut self.standing[pe], Standing::Departed) == Standing::Departed {
             return;
         }
         self.links.iter_mut().for_each(|link| link.queue(&notice));
