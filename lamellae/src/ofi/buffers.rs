@@ -20,7 +20,7 @@ pub(super) struct Buffer {
 
 #[derive(Default)]
 pub(super) struct Buffers {
-    /// By length, which is a power of two.
+    /// By length, which is a frame's or a power of two.
     spare: BTreeMap<usize, Vec<Buffer>>,
     spare_bytes: usize,
     /// By address.
@@ -37,7 +37,7 @@ struct Exposure {
 impl Buffers {
     /// One of at least `len` bytes.
     pub(super) fn take(&mut self, endpoint: &mut Endpoint, len: usize) -> Result<Buffer> {
-        let len = len.max(FRAME).next_power_of_two();
+        let len = if len <= FRAME { FRAME } else { len.next_power_of_two() };
         if let Some(buffer) = self.spare.get_mut(&len).and_then(Vec::pop) {
             self.spare_bytes -= len;
             return Ok(buffer);

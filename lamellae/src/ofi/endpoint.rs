@@ -1,6 +1,6 @@
 //! A reliable-datagram endpoint, with its domain, its peers' addresses and its completion queue.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::mem::{self, MaybeUninit};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::ptr::null_mut;
@@ -9,9 +9,11 @@ use super::abi::*;
 use super::library::Library;
 use super::object::Object;
 use super::offer::{Offer, Terms};
-use super::surroundings::keeping_signal_handlers;
+use super::surroundings::{keeping_signal_handlers, with_variables};
 use crate::{Error, ErrorKind, Result};
 
+/// Sends a whole frame with no handshake, where `ofi_rxm` can. Over `verbs` it must not be set.
+const EAGER_FRAMES: &CStr = c"FI_OFI_RXM_EAGER_LIMIT=66000";
 const LONGEST_NAME: usize = 256;
 const COMPLETIONS_A_READ: usize = 32;
 
@@ -50,7 +52,9 @@ pub(super) enum Readiness {
 impl Endpoint {
     /// `receives` is the most that are posted at once.
     pub(super) fn open(offer: &Offer, num_pes: usize, receives: usize) -> Result<Self> {
-        let assembled = keeping_signal_handlers(|| Self::assemble(offer, num_pes, receives));
+        let defaults = if offer.has_layer("tcp") { &[EAGER_FRAMES][..] } else { &[] };
+        let assemble = || Self::assemble(offer, num_pes, receives);
+        let assembled = keeping_signal_handlers(|| with_variables(defaults, assemble));
         assembled.map_err(|(part, code)| {
             let action = format!("open the {part} of {} on {}", offer.provider(), offer.device());
             offer.library.error(code, action)

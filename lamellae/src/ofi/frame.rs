@@ -2,8 +2,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// The longest message: the most that `ofi_rxm` sends without a handshake.
-pub(super) const FRAME: usize = 16 << 10;
+/// A power of two, since the runtime fills no batch beyond one.
+pub(super) const MAX_BATCH: usize = 64 << 10;
+/// The longest message.
+pub(super) const FRAME: usize = HEADER + MAX_BATCH;
 pub(super) const HEADER: usize = size_of::<Header>();
 
 pub(super) const BATCH: u32 = 0;

@@ -36,7 +36,7 @@ use crate::net::Switchboard;
 use crate::survey::Survey;
 use crate::{Config, Departure, Event, Lamellae, Result};
 pub(crate) use choice::{describe, is_preferred};
-use frame::{FRAME, HEADER};
+use frame::MAX_BATCH;
 use shared::Shared;
 use station::{Report, Station};
 
@@ -84,7 +84,7 @@ impl Lamellae for Ofi {
     }
 
     fn max_batch(&self) -> usize {
-        FRAME - HEADER
+        MAX_BATCH
     }
 
     fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool {

@@ -17,9 +17,9 @@ use crate::{Departure, Error, Result};
 use messages::Arrival;
 
 /// How many are kept posted.
-pub(super) const RECEIVES: usize = 64;
+pub(super) const RECEIVES: usize = 32;
 /// The frames that all peers together may send ahead, within the limits for one.
-const ALL_WINDOWS: usize = 2048;
+const ALL_WINDOWS: usize = 512;
 /// How long a failed operation waits for news of its peer's departure, which is the likely cause.
 const FAULT_DELAY: Duration = Duration::from_secs(1);
 
@@ -64,7 +64,7 @@ pub(super) struct Station {
 impl Station {
     /// `endpoint` has met its peers.
     pub(super) fn new(endpoint: Endpoint, my_pe: usize, token: u64) -> Result<Self> {
-        let window = (ALL_WINDOWS / endpoint.peers.len()).clamp(4, 64) as u32;
+        let window = (ALL_WINDOWS / endpoint.peers.len()).clamp(4, 32) as u32;
         let peer = |_| Peer {
             line: Line::new(window),
             was_refused: false,
@@ -206,7 +206,7 @@ impl Station {
     /// Reports that `pe` has gone, after whatever has arrived from it.
     pub(super) fn depart(&mut self, pe: usize, how: Departure) {
         // A provider may need a few turns to get from its socket to a completion.
-        let turns = (0..4 * RECEIVES).filter(|_| !self.progress());
+        let turns = (0..ALL_WINDOWS).filter(|_| !self.progress());
         turns.take(4).for_each(drop);
         if how != Departure::Goodbye {
             self.buffers.note_failure();

@@ -10,6 +10,7 @@ use crate::ofi::Ofi;
 use crate::ofi::frame::{BATCH, FRAME, HEADER, Header};
 use crate::ofi::offer::MR_MODES;
 use crate::ofi::operation::{Operation, Work};
+use crate::ofi::station::Station;
 use crate::{Departure, ErrorKind, Event, Lamellae, Result};
 
 fn pair() -> Option<[Ofi; 2]> {
@@ -36,6 +37,23 @@ fn start(window: &dyn Window, access: Access<'_>) -> Receiver<Result<u64>> {
     outcome
 }
 
+/// Sends PE 1 a message of `len` bytes, whatever `header` says.
+fn send_raw(from: &Ofi, header: Header, len: usize) {
+    from.shared.with(|station| {
+        let buffer = station.buffers.take(&mut station.endpoint, len).unwrap();
+        buffer.pages.write(0, bytemuck::bytes_of(&header)).unwrap();
+        station.submit(Operation { pe: 1, work: Work::Send, buffer, len, done: None });
+    });
+}
+
+fn assert_next_batch_is_real(sender: &Ofi, receiver: &Ofi) {
+    assert!(sender.try_send(1, &[b"real"]));
+    until(&[sender, receiver], |event| {
+        assert!(matches!(event?, Event::Batch { source: 0, bytes: b"real" }));
+        Some(())
+    });
+}
+
 #[test]
 fn messages_that_are_not_the_jobs_are_ignored() {
     let Some([sender, receiver]) = pair() else { return };
@@ -49,19 +67,34 @@ fn messages_that_are_not_the_jobs_are_ignored() {
         (Header { kind: 3, ..good }, 100),
         (good, HEADER),
         (good, HEADER - 1),
-        (good, FRAME + 1),
     ] {
-        sender.shared.with(|station| {
-            let buffer = station.buffers.take(&mut station.endpoint, len).unwrap();
-            buffer.pages.write(0, bytemuck::bytes_of(&header)).unwrap();
-            station.submit(Operation { pe: 1, work: Work::Send, buffer, len, done: None });
-        });
+        send_raw(&sender, header, len);
     }
-    assert!(sender.try_send(1, &[b"real"]));
-    until(&[&sender, &receiver], |event| {
-        assert!(matches!(event?, Event::Batch { source: 0, bytes: b"real" }));
-        Some(())
+    assert_next_batch_is_real(&sender, &receiver);
+}
+
+#[test]
+fn another_job_is_ignored_even_if_its_message_is_too_long() {
+    let Some([sender, receiver]) = pair() else { return };
+    let [stranger, _its_peer] = pair().unwrap();
+    let name = receiver.shared.with(|station| station.endpoint.name().unwrap()).unwrap();
+    let misdirect = |station: &mut Station| {
+        station.endpoint.peers.clear();
+        station.endpoint.meet(0, &[name.clone(), name]).unwrap();
+        station.token
+    };
+    let token = stranger.shared.with(misdirect).unwrap();
+    for len in [100, FRAME + 1] {
+        send_raw(&stranger, Header { token, source: 0, kind: BATCH, number: 1, received: 0 }, len);
+    }
+    let mut polls_since_sent = 0;
+    until(&[&receiver], |event| {
+        assert!(event.is_none(), "{event:?}");
+        stranger.shared.with(Station::progress);
+        polls_since_sent += usize::from(!stranger.shared.with(|station| station.must_retry())?);
+        (polls_since_sent == 20).then_some(())
     });
+    assert_next_batch_is_real(&sender, &receiver);
 }
 
 #[test]
