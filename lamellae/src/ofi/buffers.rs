@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::abi::fi_context2;
 use super::endpoint::Endpoint;
 use super::frame::FRAME;
 use super::registration::{Reach, Registration, Remote};
@@ -15,6 +16,9 @@ const SPARE_LIMIT: usize = 16 << 20;
 pub(super) struct Buffer {
     pub(super) registration: Option<Arc<Registration>>,
     pub(super) pages: Pages,
+    /// Room for the provider, while an operation has this buffer. Unlike a box, a vector may be
+    /// moved while others write in it.
+    pub(super) context: Vec<fi_context2>,
     is_pooled: bool,
 }
 
@@ -65,7 +69,8 @@ impl Buffers {
         } else {
             None
         };
-        Ok(Buffer { registration, pages, is_pooled: false })
+        let context = vec![fi_context2 { internal: [0; 8] }];
+        Ok(Buffer { registration, pages, context, is_pooled: false })
     }
 
     pub(super) fn expose(&mut self, endpoint: &mut Endpoint, pages: Pages) -> Result<Remote> {

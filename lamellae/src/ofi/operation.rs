@@ -34,19 +34,9 @@ pub(super) struct Operation {
     pub(super) done: Option<Done>,
 }
 
-/// Room that the provider may write in until an operation completes, whose address names that
-/// operation. Unlike a box, a vector may be moved while others write in it.
-pub(super) struct Context(Vec<fi_context2>);
-
-impl Context {
-    pub(super) fn address(&self) -> usize {
-        self.0.as_ptr().addr()
-    }
-}
-
 pub(super) enum Posting {
-    /// A completion will follow.
-    Started(Context),
+    /// A completion will follow, which names the context at this address.
+    Started(usize),
     /// The bytes are copied, and no completion will follow.
     Injected,
     NoRoom,
@@ -55,8 +45,8 @@ pub(super) enum Posting {
 
 impl Operation {
     /// # Safety
-    /// If it starts, its buffer and context must live until it completes or the endpoint stops.
-    pub(super) unsafe fn post(&self, endpoint: &mut Endpoint) -> Posting {
+    /// If it starts, its buffer must live until it completes or the endpoint stops.
+    pub(super) unsafe fn post(&mut self, endpoint: &mut Endpoint) -> Posting {
         let (ep, peer, len) = (endpoint.ep().as_ptr(), endpoint.peers[self.pe], self.len);
         let start: Any = self.buffer.pages.as_ptr().cast();
         assert!(len <= self.buffer.pages.len(), "an operation overruns its buffer");
@@ -66,8 +56,7 @@ impl Operation {
             return posting(code, Posting::Injected);
         }
         let mut desc = self.descriptor(endpoint);
-        let mut owned = Context(vec![fi_context2 { internal: [0; 8] }]);
-        let context: Any = owned.0.as_mut_ptr().cast();
+        let context: Any = self.buffer.context.as_mut_ptr().cast();
         // SAFETY: the endpoint is open and the buffer has `len` bytes, which the caller keeps.
         // Atomics are started only where the provider has them.
         let code = unsafe {
@@ -111,7 +100,7 @@ impl Operation {
         };
         #[cfg(test)]
         endpoint.audit.iter_mut().filter(|_| code == 0).for_each(|audit| audit.lend(context, desc));
-        posting(code, Posting::Started(owned))
+        posting(code, Posting::Started(context.addr()))
     }
 
     fn descriptor(&self, endpoint: &Endpoint) -> Any {

@@ -64,13 +64,11 @@ impl Station {
     pub(in crate::ofi) fn post_receives(&mut self) -> Result<()> {
         while self.receives < RECEIVES {
             let buffer = self.buffers.take(&mut self.endpoint, FRAME)?;
-            let receive =
+            let mut receive =
                 Operation { pe: self.my_pe, work: Work::Receive, buffer, len: FRAME, done: None };
-            // SAFETY: `posted` keeps both until the completion, or until the endpoint has stopped.
+            // SAFETY: `posted` keeps it until the completion, or until the endpoint has stopped.
             match unsafe { receive.post(&mut self.endpoint) } {
-                Posting::Started(context) => {
-                    self.posted.insert(context.address(), (context, receive))
-                }
+                Posting::Started(context) => self.posted.insert(context, receive),
                 Posting::Failed(code) => return Err(self.endpoint.library.error(code, "receive")),
                 Posting::NoRoom | Posting::Injected => {
                     self.buffers.recycle(receive.buffer);

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::buffers::{Buffer, Buffers};
 use super::endpoint::{Completion, Endpoint};
 use super::line::Line;
-use super::operation::{Context, Operation, Posting, Work};
+use super::operation::{Operation, Posting, Work};
 use crate::memory::{Done, Pages};
 use crate::net::{Exit, Notice};
 use crate::{Departure, Error, Result};
@@ -44,7 +44,7 @@ pub(super) struct Station {
     pub(super) token: u64,
     peers: Box<[Peer]>,
     /// By the address of the context. Those of a departed peer stay until the provider ends them.
-    posted: HashMap<usize, (Context, Operation)>,
+    posted: HashMap<usize, Operation>,
     /// By peer: what the provider had no room for.
     backlog: BTreeMap<usize, VecDeque<Operation>>,
     receives: usize,
@@ -107,11 +107,11 @@ impl Station {
     }
 
     /// Gives the operation back if there is no room.
-    fn post(&mut self, operation: Operation) -> Option<Operation> {
-        // SAFETY: `posted` keeps both until the completion, or until the endpoint has stopped.
+    fn post(&mut self, mut operation: Operation) -> Option<Operation> {
+        // SAFETY: `posted` keeps it until the completion, or until the endpoint has stopped.
         match unsafe { operation.post(&mut self.endpoint) } {
             Posting::Started(context) => {
-                self.posted.insert(context.address(), (context, operation));
+                self.posted.insert(context, operation);
             }
             Posting::Injected => self.finish(operation, Ok(0)),
             Posting::NoRoom => return Some(operation),
@@ -130,7 +130,7 @@ impl Station {
         let has_completed = !completions.is_empty();
         for Completion { context, outcome } in completions.drain(..) {
             // Errors come without a context of ours for injected frames and for peers' accesses.
-            if let Some((_, operation)) = self.posted.remove(&context) {
+            if let Some(operation) = self.posted.remove(&context) {
                 self.finish(operation, outcome);
             }
         }
@@ -221,8 +221,8 @@ impl Station {
     /// Fails every access to `pe`. What the provider has been given stays in `posted`.
     fn cancel(&mut self, pe: usize, how: &Departure) {
         let waiting = self.backlog.remove(&pe).into_iter().flatten().filter_map(|one| one.done);
-        let posted = self.posted.values_mut().filter(|(_, one)| one.pe == pe);
-        let posted = posted.filter_map(|(_, one)| one.done.take());
+        let posted = self.posted.values_mut().filter(|one| one.pe == pe);
+        let posted = posted.filter_map(|one| one.done.take());
         let all = self.peers[pe].stranded.drain(..).chain(posted).chain(waiting);
         self.reports.extend(all.map(|done| Report::Finished(done, Err(how.as_error(pe)))));
     }
@@ -230,8 +230,7 @@ impl Station {
     /// Whether every batch has reached its peer and every access has ended, unless they never will.
     pub(super) fn is_settled(&self) -> bool {
         let is_gone = |pe| self.departure_of(pe).is_some();
-        let mut operations =
-            self.posted.values().map(|(_, one)| one).chain(self.backlog.values().flatten());
+        let mut operations = self.posted.values().chain(self.backlog.values().flatten());
         (0..self.peers.len()).all(|pe| is_gone(pe) || self.peers[pe].line.is_settled())
             && operations.all(|one| one.done.is_none())
     }
@@ -246,8 +245,8 @@ impl Station {
 impl Drop for Station {
     fn drop(&mut self) {
         if !self.endpoint.stop() {
-            for (_, (context, operation)) in self.posted.drain() {
-                mem::forget((context, operation.buffer.pages));
+            for (_, operation) in self.posted.drain() {
+                mem::forget((operation.buffer.context, operation.buffer.pages));
             }
         }
     }
