@@ -41,7 +41,7 @@ pub use lamellar_macros::{am, main, remote, test};
 /// What nearly every program uses. It leaves out [`Result`], which would shadow the standard one.
 pub mod prelude {
     pub use crate::{
-        ActiveMessage, AmContext, Darc, OneSidedMemoryRegion, SharedMemoryRegion, Team, World, am,
-        op, remote,
+        ActiveMessage, Actor, ActorContext, ActorGroup, AmContext, Darc, OneSidedMemoryRegion,
+        SharedMemoryRegion, Team, World, am, op, remote,
     };
 }

@@ -6,6 +6,7 @@ mod buffer;
 mod build_cost;
 mod collectives;
 mod costs;
+mod irregular;
 mod launch;
 mod messages;
 mod regions;

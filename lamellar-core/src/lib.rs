@@ -2,6 +2,7 @@
 
 #![deny(unsafe_code)]
 
+mod actor;
 mod codec;
 mod collective;
 mod darc;
@@ -23,6 +24,7 @@ mod vectorise;
 mod wakers;
 mod world;
 
+pub use actor::{Actor, ActorContext, ActorGroup, Routing, Sender};
 pub use codec::Value;
 pub use darc::Darc;
 pub use error::{Error, ErrorKind, Result};

@@ -90,11 +90,14 @@ pub async fn main(world: World, flood: Flood) -> Result<()> {
     if world.my_pe() == 0 {
         assert_eq!(ARRIVED.load(Ordering::Relaxed), senders * messages);
     }
+    assert_within_bounds(&world);
+    Ok(())
+}
 
+pub fn assert_within_bounds(world: &World) {
     let pes_in_process = if world.backend() == "local" { world.num_pes() } else { 1 };
     let peak_kib: usize = kernel_status("VmHWM").trim_end_matches(" kB").parse().unwrap();
     let peak_mib = peak_kib / 1024 / pes_in_process;
     assert!(peak_mib < LIMIT_MIB_PER_PE, "PE {} took {peak_mib} MiB", world.my_pe());
     println!("within bounds");
-    Ok(())
 }

@@ -1,5 +1,6 @@
 //! Whole jobs for the test suite to start and watch. The argument names the scenario.
 
+mod actors;
 mod allocations;
 mod endings;
 mod flood;
@@ -64,6 +65,10 @@ fn main() -> ExitCode {
         "hosts" => builder.run(hosts::describe),
         "draw-tickets" => builder.run(hosts::draw_tickets),
         "meet-until-failure" => builder.run(hosts::meet_until_failure),
+
+        "flood-actor" => builder.run(|world| actors::flood(world, 0)),
+        "flood-through-actor" => builder.run(|world| actors::flood(world, 1)),
+        "lose-actor" => builder.run(actors::lose_pe_1),
 
         "single-puts" => builder.run(regions::single_puts),
         "small-regions" => builder.run(regions::small_regions),

@@ -54,6 +54,15 @@ fn a_death_during_long_transfers_fails_only_those_that_need_the_dead() {
 }
 
 #[test]
+fn a_death_fails_every_call_on_its_teams_actor_groups() {
+    for routing in ["direct", "two-hop"] {
+        let job = Job::scenario("lose-actor", PES).in_processes().env("LAMELLAR_ROUTING", routing);
+        let calls = ["ask", "flood", "trickle", "new sender", "end_epoch"];
+        assert_pe_1_is_blamed(&job.run().expect_failure(&["PE 1", "KILL"]), &calls, "PeerFailed");
+    }
+}
+
+#[test]
 fn a_pe_that_exits_gives_the_job_its_code() {
     for job in both_launchers("pe-exits") {
         let outcome = job.run().expect_failure(&["PE 1"]);

@@ -5,6 +5,7 @@
 
 mod support;
 
+mod actors;
 mod barrier;
 mod closures;
 mod cluster;

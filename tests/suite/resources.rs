@@ -32,6 +32,16 @@ fn a_flood_of_tiny_awaiting_handlers_stays_in_bounds() {
     flood("flood-tiny");
 }
 
+#[test]
+fn a_flood_of_actors_updates_stays_in_bounds() {
+    for scenario in ["flood-actor", "flood-through-actor"] {
+        for routing in ["direct", "two-hop"] {
+            let job = Job::scenario(scenario, 4).env("LAMELLAR_ROUTING", routing);
+            assert_eq!(job.run().expect_success(), "within bounds\n".repeat(4));
+        }
+    }
+}
+
 /// With the least budget, so that the pool of buffers is full after a short warm-up.
 fn measure_allocations(scenario: &str) {
     Job::scenario(scenario, 2).env("LAMELLAR_BUFFER_BYTES", "256K").run().expect_success();

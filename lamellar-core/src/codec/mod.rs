@@ -10,6 +10,7 @@ use bincode::error::{DecodeError, EncodeError};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::error::catch;
 use crate::{Error, ErrorKind, Result};
 
 /// A value that can travel in a message.
@@ -30,6 +31,14 @@ impl Sink for Vec<u8> {
     fn put(&mut self, bytes: &[u8]) -> bool {
         self.extend_from_slice(bytes);
         true
+    }
+}
+
+/// Takes a short value. The slice is what remains free.
+impl Sink for &mut [u8] {
+    #[inline(always)]
+    fn put(&mut self, bytes: &[u8]) -> bool {
+        self.split_off_mut(..bytes.len()).map(|room| room.copy_from_slice(bytes)).is_some()
     }
 }
 
@@ -66,10 +75,28 @@ pub(crate) fn encode<T: Value>(value: &T, sink: &mut impl Sink) -> Result<()> {
         .map_err(|cause| unencodable(type_name::<T>(), cause))
 }
 
-/// As `encode`, for a caller that does not ask why it failed.
+/// The most that plain data may take when encoded on the stack.
+pub(crate) const PLAIN_BYTES: usize = 96;
+
+/// Encodes small, plain data from byte `at` on, and returns where it ends. The compiler can work
+/// that out. Anything else, and any failure, gives `None` and is left to [`encode`].
 #[inline(always)]
-pub(crate) fn try_encode<T: Value>(value: &T, sink: &mut impl Sink) -> bool {
-    bincode::serde::encode_into_writer(value, SinkWriter(sink), FORMAT).map_err(drop).is_ok()
+pub(crate) fn encode_plain<T: Value>(
+    value: &T,
+    scratch: &mut [u8; PLAIN_BYTES],
+    at: usize,
+) -> Option<usize> {
+    if const { std::mem::needs_drop::<T>() || size_of::<T>() > PLAIN_BYTES / 2 } {
+        return None;
+    }
+    let mut free = &mut scratch[at..];
+    let encode =
+        || bincode::serde::encode_into_writer(value, SinkWriter(&mut free), FORMAT).map_err(drop);
+    if !matches!(catch(encode), Ok(Ok(()))) {
+        std::hint::cold_path();
+        return None;
+    }
+    Some(PLAIN_BYTES - free.len())
 }
 
 pub(crate) fn to_bytes<T: Value>(value: &T) -> Result<Vec<u8>> {
@@ -78,14 +105,24 @@ pub(crate) fn to_bytes<T: Value>(value: &T) -> Result<Vec<u8>> {
 }
 
 #[inline]
-pub(crate) fn decode<T: Value>(bytes: &[u8]) -> Result<T> {
-    match bincode::serde::borrow_decode_from_slice(bytes, FORMAT) {
-        Ok((Whole(value), read)) if read == bytes.len() => Ok(value),
-        Ok(_) => {
-            Err(undecodable(type_name::<T>(), DecodeError::Other("it wrote more than it reads")))
-        }
-        Err(cause) => Err(undecodable(type_name::<T>(), cause)),
+pub(crate) fn decode<T: Value>(mut bytes: &[u8]) -> Result<T> {
+    let value = decode_next(&mut bytes)?;
+    if !bytes.is_empty() {
+        return Err(undecodable(
+            type_name::<T>(),
+            DecodeError::Other("it wrote more than it reads"),
+        ));
     }
+    Ok(value)
+}
+
+/// Takes one value from the front of `bytes`.
+#[inline(always)]
+pub(crate) fn decode_next<T: Value>(bytes: &mut &[u8]) -> Result<T> {
+    let (Whole(value), read) = bincode::serde::borrow_decode_from_slice(bytes, FORMAT)
+        .map_err(|cause| undecodable(type_name::<T>(), cause))?;
+    *bytes = &bytes[read..];
+    Ok(value)
 }
 
 #[cold]

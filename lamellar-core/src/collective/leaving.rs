@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use super::Collective;
+use super::{Collective, Signature};
 use crate::objects::WORLD;
 use crate::time::timeout;
 use crate::{Error, ErrorKind, Result, Team};
@@ -16,11 +16,11 @@ impl Team {
     /// never get here, so that collective fails.
     pub(crate) async fn settle_for_good(&self) -> Result<Option<Error>> {
         let engine = self.engine();
-        let mut settling = pin!(self.settle(Collective::Shutdown));
+        let mut settling = pin!(self.settle(Signature::of(Collective::Shutdown)));
         let mut seen_before = Vec::new();
         loop {
             if let Ok(outcome) = timeout(PATIENCE, settling.as_mut()).await {
-                return outcome;
+                return outcome.and_then(|(call, failure)| call.end(failure));
             }
             let is_idle = self.state().ledger.finished().is_some();
             let mut seen = Vec::new();

@@ -42,16 +42,18 @@ impl Team {
     /// error, and the team stays usable. Or a member has failed, or made a different collective
     /// call, or this was called inside a handler.
     pub fn quiesce(&self) -> impl Future<Output = Result<()>> + Send {
-        let settled = self.settle(Collective::Quiesce);
-        async { settled.await?.map_or(Ok(()), Err) }
+        let settled = self.settle(Signature::of(Collective::Quiesce));
+        async {
+            let (call, failure) = settled.await?;
+            call.end(failure)?.map_or(Ok(()), Err)
+        }
     }
 
-    /// Quiesces, and gives the first failure that had nobody to go to.
-    pub(super) fn settle(
+    /// Quiesces. Gives the call, which is still open, and the first failure that had nobody to go to.
+    pub(crate) fn settle(
         &self,
-        collective: Collective,
-    ) -> impl Future<Output = Result<Option<Error>>> + Send {
-        let signature = Signature::of(collective);
+        signature: Signature,
+    ) -> impl Future<Output = Result<(Call<'_>, Option<Error>)>> + Send {
         let refuse_handlers = move || match Role::current() {
             Role::Handler => {
                 let message = format!(
@@ -63,7 +65,7 @@ impl Team {
         };
         let opening = refuse_handlers().map(|()| {
             let opening = self.open(signature, Ok(()));
-            if matches!(collective, Collective::Shutdown) {
+            if signature == Signature::of(Collective::Shutdown) {
                 opening.fail_earlier_calls();
             }
             opening
@@ -71,7 +73,7 @@ impl Team {
         async move {
             let call = opening?.agree().await?;
             let failure = call.count_until_balanced().await?;
-            call.end(failure)
+            Ok((call, failure))
         }
     }
 }

@@ -30,6 +30,8 @@ collectives! {
     Register = "`register`",
     NewDarc = "`Darc::new`",
     NewRegion = "`SharedMemoryRegion::new`",
+    NewActors = "`ActorGroup::new`",
+    EndEpoch = "`end_epoch`",
     Broadcast = "`broadcast`",
     Gather = "`gather`",
     AllGather = "`all_gather`",

@@ -10,12 +10,12 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 use crate::lock::Lock;
 use crate::wakers::WaitList;
 
-use super::frame::{Header, Kind};
+use super::frame::{Header, Kind, Tag};
 use super::work::Batch;
 use super::{Counter, Engine};
 
@@ -30,14 +30,26 @@ pub(crate) enum Lane {
     Free,
     /// Tagged transfers that carry their data unasked, until they are matched.
     Letters,
+    /// Actors' bundles on their way to a relay, and from there. Few peers get any, so these have a
+    /// wider window.
+    FirstHop,
+    LastHop,
 }
 
-const LANES: usize = 3;
+const LANES: usize = 5;
 
 impl Lane {
+    /// The lane of a run.
     #[inline]
-    pub(super) fn of(kind: Kind) -> Self {
-        if kind == Kind::Send { Self::Credited } else { Self::Free }
+    pub(crate) fn of(tag: Tag) -> Self {
+        match tag.kind() {
+            Kind::Send => Self::Credited,
+            Kind::Bundles => {
+                [Self::Credited, Self::Free, Self::Letters, Self::FirstHop, Self::LastHop]
+                    [tag.handler()]
+            }
+            _ => Self::Free,
+        }
     }
 }
 
@@ -75,12 +87,22 @@ struct HeldBack {
 }
 
 impl Engine {
-    /// The credit left for ordinary sends to `pe`.
-    pub(super) fn room(&self, pe: usize) -> u64 {
-        if self.is_overflowing() {
-            return 0;
+    /// The credit for one peer.
+    #[inline]
+    pub(crate) fn window(&self, lane: Lane) -> u64 {
+        match lane {
+            Lane::FirstHop | Lane::LastHop => self.limits.routed_window,
+            _ => self.limits.window,
         }
-        self.limits.window.saturating_sub(self.peers[pe].account.outstanding(Lane::Credited))
+    }
+
+    fn credit_left(&self, pe: usize, lane: Lane) -> u64 {
+        self.window(lane).saturating_sub(self.peers[pe].account.outstanding(lane))
+    }
+
+    /// The credit left for what ordinary code sends to `pe`.
+    pub(super) fn room(&self, pe: usize, lane: Lane) -> u64 {
+        if self.is_overflowing() { 0 } else { self.credit_left(pe, lane) }
     }
 
     #[inline]
@@ -88,17 +110,26 @@ impl Engine {
         self.flow.overflowing.load(Relaxed)
     }
 
-    /// Wakes `waker` when a send to `pe` is worth another try.
+    /// Waits until ordinary code may send to `pe`, or that has gone.
     #[cold]
-    pub(crate) fn wait_for_room(&self, pe: usize, waker: &Waker) {
+    pub(crate) fn poll_room(&self, pe: usize, lane: Lane, waker: &Waker) -> Poll<()> {
+        self.poll_credit(pe, waker, || self.room(pe, lane))
+    }
+
+    /// As `poll_room`, for traffic that must go on in an overflow.
+    pub(crate) fn poll_window(&self, pe: usize, lane: Lane, waker: &Waker) -> Poll<()> {
+        self.poll_credit(pe, waker, || self.credit_left(pe, lane))
+    }
+
+    fn poll_credit(&self, pe: usize, waker: &Waker, credit: impl FnOnce() -> u64) -> Poll<()> {
         let mut held_back = self.flow.held_back.lock();
-        if self.room(pe) > 0 || self.departure(pe).is_some() {
-            drop(held_back);
-            return waker.wake_by_ref();
+        if credit() > 0 || self.departure(pe).is_some() {
+            return Poll::Ready(());
         }
         held_back.senders.add(waker);
         drop(held_back);
         self.about_to_wait();
+        Poll::Pending
     }
 
     pub(super) fn discard_held_back(&self) {
@@ -124,10 +155,11 @@ impl Engine {
 
     /// The caller holds the lock of `pe`'s outbox.
     #[inline]
-    pub(super) fn charge(&self, pe: usize, kind: Kind, cost: u64) {
-        let before = self.peers[pe].account.charged[Lane::of(kind) as usize].add_alone(cost);
-        if kind != Kind::Send && self.passes_a_mark(before, cost) {
-            self.check_for_overflow(pe, kind);
+    pub(super) fn charge(&self, pe: usize, tag: Tag, cost: u64) {
+        let lane = Lane::of(tag);
+        let before = self.peers[pe].account.charged[lane as usize].add_alone(cost);
+        if !matches!(lane, Lane::Credited) && self.passes_a_mark(lane, before, cost) {
+            self.check_for_overflow(pe, tag.kind());
         }
     }
 
@@ -135,15 +167,15 @@ impl Engine {
     #[inline]
     pub(crate) fn release(&self, source: usize, lane: Lane, cost: u64) {
         let before = self.peers[source].account.released[lane as usize].fetch_add(cost, SeqCst);
-        if self.passes_a_mark(before, cost) {
+        if self.passes_a_mark(lane, before, cost) {
             self.send_receipt(source);
         }
     }
 
     /// Marks lie at most a quarter of a window apart, so most of a window is always usable.
     #[inline]
-    fn passes_a_mark(&self, total: u64, cost: u64) -> bool {
-        (total ^ (total + cost)) >> (self.limits.window / 4).ilog2() != 0
+    fn passes_a_mark(&self, lane: Lane, total: u64, cost: u64) -> bool {
+        (total ^ (total + cost)) >> (self.window(lane) / 4).ilog2() != 0
     }
 
     #[cold]
@@ -166,8 +198,13 @@ impl Engine {
     }
 
     fn exceeds(&self, pe: usize, windows: u64) -> bool {
-        let outstanding = self.peers[pe].account.outstanding(Lane::Free);
-        outstanding > windows * self.limits.window && self.departure(pe).is_none()
+        let exceeds =
+            |lane, windows| self.peers[pe].account.outstanding(lane) > windows * self.window(lane);
+        // On a hop, ordinary senders and their tapes account for up to two windows.
+        let is_over = exceeds(Lane::Free, windows)
+            || exceeds(Lane::FirstHop, windows + 2)
+            || exceeds(Lane::LastHop, windows + 2);
+        is_over && self.departure(pe).is_none()
     }
 
     #[cold]
@@ -176,7 +213,7 @@ impl Engine {
         if self.exceeds(pe, 1) {
             self.flow.overflowing.store(true, Relaxed);
         }
-        if kind == Kind::Forward && self.exceeds(pe, WINDOWS_BEFORE_PAUSE) {
+        if matches!(kind, Kind::Forward | Kind::Bundles) && self.exceeds(pe, WINDOWS_BEFORE_PAUSE) {
             self.set_paused(&mut held_back, true);
         }
     }

@@ -72,6 +72,7 @@ impl Engine {
     }
 
     fn wake_waiters(&self) {
+        crate::actor::notice_departure(self);
         self.review_flow();
         self.objects.teams().iter().for_each(|team| team.wake_all());
     }
@@ -122,6 +123,8 @@ impl Engine {
         (0..self.peers.len()).for_each(|pe| self.cut_off(pe, error.clone()));
         self.wake_waiters();
         self.discard_held_back();
+        self.spools.discard();
+        self.relay.discard();
         self.discard_work();
         self.objects.clear();
     }

@@ -204,7 +204,7 @@ impl Origin<&Team> {
 
     #[inline]
     fn finish(self, count: u32, cost: u64) {
-        self.team.engine().release(self.source, Lane::of(self.kind), cost);
+        self.team.engine().release(self.source, Lane::of(Tag::new(self.kind, 0)), cost);
         self.team.state().count_finished(count);
     }
 }

@@ -44,10 +44,12 @@ pub(crate) enum Kind {
     Outcome,
     /// A region of the team has been written while its owner slept.
     Alarm,
+    /// Actors' updates and answers. The handler is their lane.
+    Bundles,
 }
 
 impl Kind {
-    const ALL: [Self; 18] = [
+    const ALL: [Self; 19] = [
         Self::Send,
         Self::Forward,
         Self::Request,
@@ -66,6 +68,7 @@ impl Kind {
         Self::Access,
         Self::Outcome,
         Self::Alarm,
+        Self::Bundles,
     ];
 
     #[inline]

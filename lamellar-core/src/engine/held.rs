@@ -33,6 +33,17 @@ impl Deref for Held {
     }
 }
 
+impl Held {
+    /// The bytes alone. While the scope lives, this thread can decode the handles in them.
+    #[inline]
+    pub(crate) fn open(self) -> (Self, Option<Scope>) {
+        match self {
+            Self::WithHandles(both) => (both.0, Some(Scope::decoding(both.1))),
+            plain => (plain, None),
+        }
+    }
+}
+
 impl Engine {
     /// Keeps a copy of `bytes`.
     #[inline]
@@ -66,17 +77,14 @@ impl Engine {
 
     #[inline]
     pub(crate) fn decode<T: Value>(&self, held: Held) -> Result<T> {
-        let (held, _scope) = match held {
-            Held::WithHandles(both) => (both.0, Some(Scope::decoding(both.1))),
-            plain => (plain, None),
-        };
+        let (held, _scope) = held.open();
         let value = self.decode_bytes(&held);
         self.recycle(held);
         value
     }
 
     #[inline]
-    pub(super) fn decode_bytes<T: Value>(&self, bytes: &[u8]) -> Result<T> {
+    pub(crate) fn decode_bytes<T: Value>(&self, bytes: &[u8]) -> Result<T> {
         catch(|| codec::decode(bytes)).unwrap_or_else(|panic| {
             Err(Error::panicked(format_args!("decoding `{}`", type_name::<T>()), self.my_pe, panic))
         })

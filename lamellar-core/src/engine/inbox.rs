@@ -9,7 +9,7 @@ use super::work::Batch;
 use super::{Engine, Lane, REQUEST_WEIGHT};
 use crate::objects::WORLD;
 use crate::team::{TeamState, Way};
-use crate::{Team, post, region};
+use crate::{Team, actor, post, region};
 
 /// For each peer, the long batch whose pieces are arriving.
 pub(super) type Assemblies = Box<[Vec<u8>]>;
@@ -89,6 +89,14 @@ impl Engine {
                     if !teams.iter().any(|known: &Team| known.id() == id) {
                         teams.push(team);
                     }
+                }
+                Kind::Bundles => {
+                    let hold = if id == WORLD {
+                        self.objects.hold_world()
+                    } else {
+                        self.adopt(id, source)
+                    };
+                    actor::accept_bundles(&Team::from_hold(hold?)?, source, header, body);
                 }
                 Kind::Receipt => self.accept_receipt(source, body),
                 Kind::Pause => self.accept_pause(source, header.count == 1),

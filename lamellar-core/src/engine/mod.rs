@@ -4,16 +4,18 @@
 //! and [`tick`](Engine::tick) about every millisecond while [`needs_tick`](Engine::needs_tick).
 //! Only `step` runs handlers and tasks. Every call may come from any thread.
 //!
-//! Locks are taken in this order: `receiving`, an outbox, a table of requests or a mailbox,
+//! Locks are taken in this order: `receiving`, senders' tapes, an outbox, a table of requests or a mailbox,
 //! then any one of the rest.
 
 mod counter;
 mod credit;
 mod departure;
 mod dispatch;
+mod encoding;
 pub(crate) mod frame;
 mod held;
 mod inbox;
+mod limits;
 mod link;
 mod outbox;
 mod pe_set;
@@ -39,10 +41,12 @@ pub(crate) use held::Held;
 pub(crate) use outbox::{Admission, Route};
 pub(crate) use work::Role;
 
+use crate::actor::{Relay, Routing, Spools};
 use crate::objects::Objects;
 use crate::region::Heap;
 use crate::team::TeamState;
 use crate::{Error, Team};
+use limits::Limits;
 use pe_set::PeSet;
 
 /// What the engine asks of whoever drives it. No method may block or run user code.
@@ -76,6 +80,7 @@ pub(crate) struct Parts {
     pub(crate) most_threads: usize,
     pub(crate) rdma: bool,
     pub(crate) host_id: u64,
+    pub(crate) routing: Routing,
 }
 
 pub(crate) struct Engine {
@@ -90,6 +95,9 @@ pub(crate) struct Engine {
     pub(crate) rdma: bool,
     /// Equal for the PEs of one host.
     pub(crate) host_id: u64,
+    pub(crate) routing: Routing,
+    pub(crate) spools: Spools,
+    pub(crate) relay: Relay,
     limits: Limits,
     peers: Box<[Peer]>,
     /// Peers whose outbox may hold something. It changes only under that outbox's lock.
@@ -111,37 +119,6 @@ struct Peer {
     backlog: Lock<link::Backlog>,
     account: credit::Account,
     requests: Lock<replies::Requests>,
-}
-
-/// How the budget is divided: a quarter each for what is on its way out, what has come in, batches
-/// being filled together with unused capacity, and the pool.
-struct Limits {
-    /// The credit for one peer.
-    window: u64,
-    /// The length at which a batch leaves.
-    batch: usize,
-    /// The most that the transport takes at once.
-    max_batch: usize,
-    max_message: usize,
-}
-
-/// Small enough to stay in the first-level cache.
-const LARGEST_BATCH: usize = 32 << 10;
-const SMALLEST_WINDOW: usize = 4 << 10;
-
-impl Limits {
-    fn new(parts: &Parts) -> Self {
-        let window = (parts.buffer_bytes / 4 / parts.transport.num_pes()).max(SMALLEST_WINDOW);
-        let max_batch = parts.transport.max_batch();
-        let capacity = 1 << LARGEST_BATCH.min(max_batch).min(window / 2).ilog2();
-        // The slack lets the record that fills a batch fit in its buffer.
-        Self {
-            window: window as u64,
-            batch: capacity - capacity / 32,
-            max_batch,
-            max_message: parts.max_message,
-        }
-    }
 }
 
 impl Engine {
@@ -174,6 +151,9 @@ impl Engine {
             objects: Objects::default(),
             heap: Heap::default(),
             rdma: parts.rdma,
+            routing: parts.routing,
+            spools: Spools::default(),
+            relay: Relay::default(),
             host_id: parts.host_id,
             closed: AtomicBool::new(false),
         };
@@ -220,14 +200,10 @@ impl Engine {
 
     pub(crate) fn needs_tick(&self) -> bool {
         !self.unflushed.is_empty()
+            || !self.spools.is_empty()
             || self.queued_work() > 0
             || self.has_work_to_share()
             || self.is_in_grace()
-    }
-
-    /// The most that the transport takes at once.
-    pub(crate) fn max_batch(&self) -> usize {
-        self.limits.max_batch
     }
 
     /// A future calls this before it returns `Pending`, holding no lock.

@@ -1,20 +1,11 @@
 //! The batch being filled for each destination.
 
-use std::any::type_name;
-
-use super::Engine;
-
 use super::frame::{self, HEADER, Header, Kind, PREFIX, RequestId, Tag};
-use super::sinks::RecordSink;
-use crate::codec::{self, Sink, Value};
-use crate::error::{Panic, catch};
+use super::{Engine, Lane};
+use crate::codec::{self, PLAIN_BYTES, Value};
 use crate::objects::WORLD;
-use crate::objects::handles::{Scope, Trailer};
 use crate::team::Way;
-use crate::{Error, ErrorKind, Result, Team};
-
-/// The most that plain data may take when encoded on the stack.
-const PLAIN_BYTES: usize = 96;
+use crate::{Result, Team};
 
 /// Where a record goes, and as what.
 #[derive(Clone, Copy)]
@@ -60,10 +51,17 @@ struct OpenRun {
 }
 
 impl Outbox {
-    /// Completes the record that begins at `start`.
+    /// Starts a record, and returns where.
     #[inline]
-    fn end_record(&mut self, start: usize, trailer: Option<Trailer>, pe: usize) {
-        let has_handles = trailer.map(|trailer| trailer.lend(pe, &mut self.buffer)).is_some();
+    fn begin_record(&mut self, request: Option<RequestId>) -> usize {
+        let start = self.buffer.len();
+        self.buffer.extend_from_slice(&[0; PREFIX]);
+        request.into_iter().for_each(|id| self.buffer.extend_from_slice(&id.0.to_ne_bytes()));
+        start
+    }
+
+    #[inline]
+    fn end_record(&mut self, start: usize, has_handles: bool) {
         let (prefix, record) = self.buffer[start..].split_at_mut(PREFIX);
         prefix.copy_from_slice(&frame::prefix(record.len(), has_handles));
     }
@@ -79,25 +77,23 @@ impl Engine {
         request: Option<RequestId>,
         value: &T,
     ) -> Result<Admission> {
-        // Plain data is encoded on the stack, where the compiler can work out its length.
-        if const { !std::mem::needs_drop::<T>() && size_of::<T>() <= PLAIN_BYTES / 2 } {
-            let mut scratch = [0; PLAIN_BYTES];
-            let mut free = &mut scratch[PREFIX..];
-            let is_encoded = request.is_none_or(|id| free.put(&id.0.to_ne_bytes()))
-                && matches!(catch(|| codec::try_encode(value, &mut free)), Ok(true));
-            let len = PLAIN_BYTES - free.len();
-            if is_encoded && len <= self.limits.max_message {
-                scratch[..PREFIX].copy_from_slice(&frame::prefix(len - PREFIX, false));
-                return self.add_record(
-                    route,
-                    #[inline(always)]
-                    |outbox| {
-                        outbox.buffer.extend_from_slice(&scratch[..len]);
-                        Ok(())
-                    },
-                );
-            }
-            std::hint::cold_path();
+        let mut scratch = [0; PLAIN_BYTES];
+        let id = request.map(|id| id.0.to_ne_bytes());
+        let value_at = PREFIX + id.map_or(0, |id| id.len());
+        if let Some(len) = codec::encode_plain(value, &mut scratch, value_at)
+            && len <= self.limits.max_message
+        {
+            scratch[..PREFIX].copy_from_slice(&frame::prefix(len - PREFIX, false));
+            id.into_iter().for_each(|id| scratch[PREFIX..value_at].copy_from_slice(&id));
+            return self.add_record(
+                route,
+                self.limits.batch,
+                #[inline(always)]
+                |outbox| {
+                    outbox.buffer.extend_from_slice(&scratch[..len]);
+                    Ok(())
+                },
+            );
         }
         self.append_in_place(route.team, (route.pe, route.tag), route.weight, request, value)
     }
@@ -112,30 +108,15 @@ impl Engine {
         value: &T,
     ) -> Result<Admission> {
         let route = Route { pe, team, tag, weight };
-        self.add_record(route, |outbox| {
-            let start = outbox.buffer.len();
-            let value_at = start + PREFIX + request.map_or(0, |id| size_of_val(&id));
+        self.add_record(route, self.limits.batch, |outbox| {
+            let start = outbox.begin_record(request);
             // However low the limit, a caller must hear of its handler's failure.
             let is_failure = route.tag == Tag::new(Kind::Failure, 0);
-            let limit = if is_failure { usize::MAX } else { value_at + self.limits.max_message };
-            let mut sink =
-                RecordSink { buffer: &mut outbox.buffer, pool: &self.pool, limit, refusal: None };
-            // A refusal is recorded in the sink.
-            let _ =
-                sink.put(&[0; PREFIX]) && request.is_none_or(|id| sink.put(&id.0.to_ne_bytes()));
-            let scope = std::mem::needs_drop::<T>().then(Scope::encoding);
-            let encoded = catch(|| {
-                codec::encode(value, &mut sink)?;
-                scope.map_or(Ok(None), |scope| Trailer::of(scope.finish(), self, route.pe))
-            });
-            let (end, refusal) = (sink.buffer.len(), sink.refusal);
-            match encoded {
-                Ok(Ok(trailer)) if refusal.is_none() && end <= limit => {
-                    outbox.end_record(start, trailer, route.pe);
-                    Ok(())
-                }
-                _ => Err(self.withdraw(outbox, start, type_name::<T>(), refusal, encoded)),
-            }
+            let longest = if is_failure { usize::MAX } else { self.limits.max_message };
+            let encoded = self.encode_within(longest, &mut outbox.buffer, pe, value);
+            let has_handles = encoded.inspect_err(|_| outbox.buffer.truncate(start))?;
+            outbox.end_record(start, has_handles);
+            Ok(())
         })
     }
 
@@ -144,21 +125,41 @@ impl Engine {
         &self,
         route: Route<'_>,
         id: RequestId,
-        [head, body]: [&[u8]; 2],
+        parts: [&[u8]; 2],
     ) -> Result<Admission> {
-        self.add_record(route, |outbox| {
-            let start = outbox.buffer.len();
-            let parts = [&[0; PREFIX][..], &id.0.to_ne_bytes(), head, body];
+        self.add_record(route, self.limits.batch, |outbox| {
+            let start = outbox.begin_record(Some(id));
             parts.iter().for_each(|part| outbox.buffer.extend_from_slice(part));
-            outbox.end_record(start, None, route.pe);
+            outbox.end_record(start, false);
             Ok(())
         })
     }
 
+    /// Adds a bundle of actors' updates, which has its length in its label.
+    pub(crate) fn append_bundle(&self, route: Route<'_>, parts: [&[u8]; 2]) -> Result<Admission> {
+        let (len, batch) = (parts[0].len() + parts[1].len(), self.batch_len(Lane::of(route.tag)));
+        let mut outbox = self.peers[route.pe].outbox.lock();
+        if outbox.buffer.len() + len > batch {
+            self.seal(route.pe, &mut outbox);
+        }
+        drop(outbox);
+        // The batch leaves now if another like this would not fit.
+        self.add_record(route, batch.saturating_sub(len), |outbox| {
+            if outbox.buffer.capacity() - outbox.buffer.len() < len {
+                // If there is no memory, appending aborts like any other allocation.
+                let _ = self.pool.grow(&mut outbox.buffer, len);
+            }
+            parts.iter().for_each(|part| outbox.buffer.extend_from_slice(part));
+            Ok(())
+        })
+    }
+
+    /// The batch leaves if it then has `full` bytes.
     #[inline(always)]
     fn add_record(
         &self,
         route: Route<'_>,
+        full: usize,
         write: impl FnOnce(&mut Outbox) -> Result<()>,
     ) -> Result<Admission> {
         let outbox = &mut *self.peers[route.pe].outbox.lock();
@@ -175,8 +176,8 @@ impl Engine {
         }
         write(outbox)?;
         outbox.run.count += 1;
-        if outbox.buffer.len() >= self.limits.batch || outbox.run.count == outbox.run.most {
-            self.end_full_run(route.pe, outbox);
+        if outbox.buffer.len() >= full || outbox.run.count == outbox.run.most {
+            self.end_full_run(route.pe, outbox, full);
         }
         Ok(Admission::Taken)
     }
@@ -196,7 +197,7 @@ impl Engine {
             if std::mem::take(&mut outbox.yield_due) && self.driver.is_current() {
                 return Admission::YieldFirst;
             }
-            match self.room(pe) {
+            match self.room(pe, Lane::Credited) {
                 0 => return Admission::NoRoom,
                 room => most = room.div_ceil(weight).try_into().unwrap_or(most),
             }
@@ -239,63 +240,19 @@ impl Engine {
         // The handlers need the team, so the run counts as a handle to it.
         run.team
             .iter()
-            .filter(|_| run.tag.kind().runs_handlers())
+            .filter(|_| run.tag.kind().runs_handlers() || run.tag.kind() == Kind::Bundles)
             .for_each(|team| team.hold().lend(pe));
-        self.charge(pe, run.tag.kind(), body.len() as u64 + u64::from(run.count) * run.weight);
+        self.charge(pe, run.tag, body.len() as u64 + u64::from(run.count) * run.weight);
     }
 
     #[inline(never)]
-    fn end_full_run(&self, pe: usize, outbox: &mut Outbox) {
-        if outbox.buffer.len() >= self.limits.batch {
+    fn end_full_run(&self, pe: usize, outbox: &mut Outbox, full: usize) {
+        if outbox.buffer.len() >= full {
             self.seal(pe, outbox);
             outbox.yield_due = true;
         } else {
             self.close_run(pe, outbox);
         }
-    }
-
-    /// Removes a record that could not be encoded, and says why.
-    #[cold]
-    fn withdraw(
-        &self,
-        outbox: &mut Outbox,
-        start: usize,
-        name: &str,
-        refusal: Option<ErrorKind>,
-        encoded: Result<Result<Option<Trailer>>, Panic>,
-    ) -> Error {
-        outbox.buffer.truncate(start);
-        outbox.buffer.shrink_to(self.limits.batch.next_power_of_two());
-        match (refusal, encoded) {
-            (Some(ErrorKind::OutOfMemory), _) => {
-                Error::new(ErrorKind::OutOfMemory, format!("there is no memory to encode `{name}`"))
-            }
-            (None, Err(panic)) => {
-                Error::panicked(format_args!("encoding `{name}`"), self.my_pe, panic)
-            }
-            (None, Ok(Err(error))) => error,
-            _ => self.too_large(name),
-        }
-    }
-
-    fn too_large(&self, name: &str) -> Error {
-        let limit = self.limits.max_message;
-        let message =
-            format!("this `{name}` takes more than LAMELLAR_MAX_MESSAGE, which is {limit} bytes");
-        Error::new(ErrorKind::TooLarge, message)
-    }
-
-    /// Encodes `value` as a record of its own for `pe`, which must then be sent it. Also returns
-    /// whether it holds handles.
-    pub(crate) fn encode_for<T: Value>(&self, pe: usize, value: &T) -> Result<(Vec<u8>, bool)> {
-        let scope = Scope::encoding();
-        let mut bytes = codec::to_bytes(value)?;
-        if bytes.len() > self.limits.max_message {
-            return Err(self.too_large(type_name::<T>()));
-        }
-        let trailer = Trailer::of(scope.finish(), self, pe)?;
-        let has_handles = trailer.map(|trailer| trailer.lend(pe, &mut bytes)).is_some();
-        Ok((bytes, has_handles))
     }
 
     /// Sends the batch, and leaves the outbox empty.
@@ -312,11 +269,13 @@ impl Engine {
     /// Sends every batch that is not being written to at this moment.
     #[inline]
     pub(crate) fn flush(&self) {
+        self.spools.flush();
         self.unflushed.for_each(|pe| self.try_flush(pe, false));
     }
 
     /// As `flush`, on behalf of senders that have not waited for a while.
     pub(super) fn flush_overdue(&self) {
+        self.spools.tick();
         self.unflushed.for_each(|pe| self.try_flush(pe, true));
     }
 
@@ -331,6 +290,7 @@ impl Engine {
 
     /// Sends every batch. Afterwards, whatever was appended before has been counted as sent.
     pub(crate) fn flush_all(&self) {
+        self.spools.flush_all();
         self.unflushed.for_each(|pe| self.seal(pe, &mut self.peers[pe].outbox.lock()));
     }
 }

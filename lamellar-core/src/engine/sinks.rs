@@ -4,14 +4,6 @@ use super::pool::Pool;
 use crate::ErrorKind;
 use crate::codec::Sink;
 
-/// Takes a short value. The slice is what remains free.
-impl Sink for &mut [u8] {
-    #[inline(always)]
-    fn put(&mut self, bytes: &[u8]) -> bool {
-        self.split_off_mut(..bytes.len()).map(|room| room.copy_from_slice(bytes)).is_some()
-    }
-}
-
 /// Appends a record's bytes to a batch, which grows if it must.
 pub(super) struct RecordSink<'a> {
     pub(super) buffer: &'a mut Vec<u8>,

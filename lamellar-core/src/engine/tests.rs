@@ -51,6 +51,7 @@ impl Job {
                 most_threads: 1,
                 rdma: true,
                 host_id: 0,
+                routing: crate::Routing::Auto,
             }));
         }
         pes.iter().for_each(|pe| pe.engine().open_seats(1));

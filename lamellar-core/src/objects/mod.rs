@@ -201,6 +201,13 @@ impl Objects {
         })
     }
 
+    /// A new hold on the world, unless this PE has shut down.
+    pub(crate) fn hold_world(&self) -> Option<Hold> {
+        let world = self.find(WORLD)?;
+        world.debts.lock().holds += 1;
+        Some(Hold(world))
+    }
+
     fn insert(&self, object: Object) -> Hold {
         let object = Arc::new(object);
         self.table.lock().insert(object.id, object.clone());
@@ -226,6 +233,11 @@ impl Objects {
             .filter(|object| object.id == object.members.id)
             .map(|team| team.members.clone())
             .collect()
+    }
+
+    /// This PE's parts of all objects of one kind.
+    pub(crate) fn parts<P: Send + Sync + 'static>(&self) -> Vec<Arc<P>> {
+        self.table.lock().values().filter_map(|object| object.part()).collect()
     }
 
     /// Drops every part. Handles that remain keep what they refer to.

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use super::{Reply, Team};
 use crate::engine::frame::{Kind, Tag};
-use crate::engine::{Admission, REQUEST_WEIGHT, Role, Route, weight_of};
+use crate::engine::{Admission, Lane, REQUEST_WEIGHT, Role, Route, weight_of};
 use crate::{ActiveMessage, Registered, Result};
 
 impl Team {
@@ -55,8 +55,9 @@ impl Team {
             Route { pe, team: self, tag: Tag::new(kind, handler), weight: weight_of::<M>() };
         match self.engine().append(route, None, message)? {
             Admission::Taken => return Poll::Ready(Ok(())),
-            Admission::NoRoom => self.engine().wait_for_room(pe, cx.waker()),
-            Admission::YieldFirst => cx.waker().wake_by_ref(),
+            Admission::NoRoom
+                if self.engine().poll_room(pe, Lane::Credited, cx.waker()).is_pending() => {}
+            Admission::NoRoom | Admission::YieldFirst => cx.waker().wake_by_ref(),
         }
         Poll::Pending
     }

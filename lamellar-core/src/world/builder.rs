@@ -7,7 +7,7 @@ use lamellae::{Lamellae, MIN_BATCH, auto, bootstrap, local, ofi, shmem, tcp};
 
 use super::World;
 use super::settings::{Backend, Choices, Secret, Settings};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Routing};
 
 /// Describes a [`World`]. Each setting overrides the environment variable that it names.
 #[derive(Default)]
@@ -93,6 +93,12 @@ impl WorldBuilder {
     /// Off, everything goes by messages.
     pub fn rdma(mut self, on: bool) -> Self {
         self.choices.rdma = Some(on);
+        self
+    }
+
+    /// How actors' updates travel (`LAMELLAR_ROUTING`, `auto`).
+    pub fn routing(mut self, routing: Routing) -> Self {
+        self.choices.routing = Some(routing);
         self
     }
 

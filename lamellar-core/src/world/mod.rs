@@ -60,6 +60,7 @@ impl World {
             buffer_bytes: settings.buffer_bytes,
             max_message: settings.max_message,
             rdma: settings.rdma,
+            routing: settings.routing,
             most_threads: settings.threads.unwrap_or(cores),
         });
         crew.start(&team).map_err(|cause| {

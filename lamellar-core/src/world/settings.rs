@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use lamellae::Config;
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Routing};
 
 /// A transport that comes with the runtime.
 #[non_exhaustive]
@@ -45,6 +45,7 @@ pub(super) struct Choices {
     pub(super) max_message: Option<usize>,
     pub(super) start_timeout: Option<Duration>,
     pub(super) rdma: Option<bool>,
+    pub(super) routing: Option<Routing>,
     pub(super) peer_timeout: Option<Duration>,
     pub(super) job_key: Option<Secret>,
     pub(super) interface: Option<String>,
@@ -69,6 +70,7 @@ pub(super) struct Settings {
     pub(super) buffer_bytes: usize,
     pub(super) max_message: usize,
     pub(super) rdma: bool,
+    pub(super) routing: Routing,
     pub(super) joining: Config,
 }
 
@@ -76,6 +78,7 @@ impl Choices {
     pub(super) fn resolve(&self) -> Result<Settings> {
         Ok(Settings {
             rdma: RDMA.resolve(self.rdma)?.unwrap_or(true),
+            routing: ROUTING.resolve(self.routing)?.unwrap_or(Routing::Auto),
             pes: PES.resolve(self.pes)?.unwrap_or(1),
             backend: BACKEND.resolve(self.backend)?,
             threads: THREADS.resolve(self.threads)?,
@@ -167,6 +170,18 @@ const RDMA: Setting<bool> = Setting {
     read: |text| match text {
         "on" | "1" | "true" => Some(true),
         "off" | "0" | "false" => Some(false),
+        _ => None,
+    },
+    is_good: |_| true,
+};
+
+const ROUTING: Setting<Routing> = Setting {
+    variable: "LAMELLAR_ROUTING",
+    good_values: "one of auto, direct, two-hop",
+    read: |name| match name {
+        "auto" => Some(Routing::Auto),
+        "direct" => Some(Routing::Direct),
+        "two-hop" => Some(Routing::TwoHop),
         _ => None,
     },
     is_good: |_| true,

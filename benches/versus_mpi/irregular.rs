@@ -1,0 +1,75 @@
+//! Updates at random places of a table that is dealt out to the PEs in turn.
+
+use lamellar::Result;
+use lamellar::prelude::*;
+
+use crate::buffer::Buffer;
+use crate::sample::time;
+
+/// For each PE.
+const TABLE: usize = 1 << 20;
+const INDICES: usize = 1 << 24;
+
+fn hash(value: usize) -> u64 {
+    fastrand::Rng::with_seed(value as u64).u64(..)
+}
+
+fn random_indices(world: &World) -> Buffer {
+    let mut indices = Buffer::zeroed(INDICES * size_of::<usize>());
+    for (index, place) in indices.items::<usize>().iter_mut().zip(world.my_pe() * INDICES..) {
+        *index = hash(place) as usize % (TABLE * world.num_pes());
+    }
+    indices
+}
+
+/// Millions a second in the whole job.
+fn rate(world: &World, seconds: f64) -> f64 {
+    (INDICES * world.num_pes()) as f64 / seconds / 1e6
+}
+
+/// Checks that `counts`, this PE's part of the table, has had `passes` over every PE's `indices`.
+async fn check_counts(world: &World, indices: &[usize], passes: u64, counts: &[u64]) -> Result<()> {
+    let sent = indices.iter().map(|&index| hash(index).wrapping_mul(passes));
+    let own = (world.my_pe()..).step_by(world.num_pes()).zip(counts);
+    let counted = own.map(|(index, count)| hash(index).wrapping_mul(*count).wrapping_neg());
+    assert_eq!(
+        world.all_reduce_value(sent.chain(counted).fold(0, u64::wrapping_add), op::Sum).await?,
+        0
+    );
+    Ok(())
+}
+
+struct Counts(&'static mut [u64]);
+
+impl Actor for Counts {
+    type Message = u32;
+    type Reply = ();
+
+    #[inline]
+    fn handle(&mut self, offset: u32, _: &mut ActorContext<'_, Self>) {
+        self.0[offset as usize] += 1;
+    }
+}
+
+pub async fn actor_histogram(world: &World) -> Result<f64> {
+    let table = Box::leak(Box::new(Buffer::zeroed(TABLE * size_of::<u64>())));
+    let group = ActorGroup::new(world, Counts(table.items())).await?;
+    let (mut indices, mut sender) = (random_indices(world), group.sender());
+    let indices = &*indices.items::<usize>();
+    // Division by a multiplication, as in `mpi_peer.c`. It is exact below 2^32.
+    let (pes, inverse) = (world.num_pes(), u64::MAX / world.num_pes() as u64 + 1);
+    let route = move |&index: &usize| {
+        let offset = ((index as u128 * u128::from(inverse)) >> 64) as usize;
+        (index - offset * pes, offset as u32)
+    };
+    let timing = time(world, async |passes| {
+        for _ in 0..passes {
+            sender.send_all(indices.iter().map(route)).await?;
+        }
+        world.quiesce().await
+    });
+    let timing = timing.await?;
+    let counts = group.with_local(0, |counts| counts.0.to_vec()).await?;
+    check_counts(world, indices, timing.iterations, &counts).await?;
+    Ok(rate(world, timing.seconds))
+}

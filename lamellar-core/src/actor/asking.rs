@@ -1,0 +1,153 @@
+//! Asking a series of questions, and putting their answers back in order.
+//!
+//! One actor's answers come in the order of its questions. So the asker need only remember whom it
+//! asked each time, and neither a question nor an answer carries a number.
+
+use std::collections::VecDeque;
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
+
+use futures_core::Stream;
+
+use super::Actor;
+use super::bundle::InquiryId;
+use super::inquiries::Answers;
+use super::outlet::Outlet;
+use crate::engine::Held;
+use crate::error::catch;
+use crate::{Error, Result, codec};
+
+/// The questions in flight before anything is known about the size of their answers.
+const FIRST_WINDOW: usize = 64;
+const LARGEST_WINDOW: usize = 1 << 15;
+/// What the answers to the questions in flight should take.
+const ANSWER_BYTES: usize = 1 << 20;
+
+pub(super) struct Asking<'a, A, I> {
+    outlet: &'a mut Outlet,
+    id: InquiryId,
+    questions: I,
+    has_asked_all: bool,
+    /// Why the next question could not be asked. It is yielded in its turn, and ends the stream.
+    refusal: Option<Error>,
+    /// The actors whose answers are due, in order.
+    asked: VecDeque<u32>,
+    /// The most questions in flight.
+    window: usize,
+    /// Whether it is filling the window, as it does each time that is half empty.
+    is_filling: bool,
+    arrived: Vec<VecDeque<Answers>>,
+    actor: PhantomData<fn(A)>,
+}
+
+// Nothing in it is ever pinned.
+impl<A, I> Unpin for Asking<'_, A, I> {}
+
+impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
+    pub(super) fn new(outlet: &'a mut Outlet, questions: I) -> Self {
+        let id = outlet.hub().open_inquiry();
+        outlet.spool.turn_to(Some(id));
+        Self {
+            arrived: (0..outlet.hub().num_actors()).map(|_| VecDeque::new()).collect(),
+            outlet,
+            id,
+            questions,
+            has_asked_all: false,
+            refusal: None,
+            asked: VecDeque::new(),
+            window: FIRST_WINDOW,
+            is_filling: true,
+            actor: PhantomData,
+        }
+    }
+
+    /// Asks until the window is full, or it must wait.
+    #[inline(never)]
+    fn poll_fill(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        while self.asked.len() < self.window {
+            ready!(self.outlet.poll_ready(waker))?;
+            let Some((to, message)) = self.questions.next() else {
+                self.has_asked_all = true;
+                break;
+            };
+            self.outlet.push(to, &message)?;
+            self.asked.push_back(to as u32);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    pub(super) fn poll_answer(&mut self, waker: &Waker) -> Poll<Option<Result<A::Reply>>> {
+        if !self.has_asked_all && (self.is_filling || self.asked.len() <= self.window / 2) {
+            self.is_filling = true;
+            if let Err(error) = ready!(self.poll_fill(waker)) {
+                (self.refusal, self.has_asked_all) = (Some(error), true);
+            }
+            self.is_filling = false;
+            self.outlet.spool.flush();
+        }
+        let Some(&actor) = self.asked.front() else {
+            return Poll::Ready(self.refusal.take().map(Err));
+        };
+        while self.arrived[actor as usize].is_empty() {
+            if let Err(error) = ready!(self.poll_arrivals(waker)) {
+                self.asked.clear();
+                (self.refusal, self.has_asked_all) = (None, true);
+                return Poll::Ready(Some(Err(error)));
+            }
+        }
+        self.asked.pop_front();
+        Poll::Ready(Some(self.read(actor as usize)))
+    }
+
+    #[inline(never)]
+    fn poll_arrivals(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        let (mut bytes, mut count) = (0, 0);
+        for answers in ready!(self.outlet.hub().poll_answers(self.id, waker))? {
+            bytes += answers.body.as_ref().map_or(0, |body| body.len());
+            count += answers.left as usize;
+            self.arrived[answers.actor].push_back(answers);
+        }
+        let fitting = ANSWER_BYTES / (bytes / count + 1);
+        self.window = fitting.clamp(2, LARGEST_WINDOW.min(4 * self.window));
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn read(&mut self, actor: usize) -> Result<A::Reply> {
+        let (queue, engine) = (&mut self.arrived[actor], self.outlet.hub().engine());
+        let answers = queue.front_mut().expect("an answer has arrived");
+        answers.left -= 1;
+        if answers.left == 0 {
+            let Answers { body, at, .. } = queue.pop_front().expect("it is there");
+            let (bytes, _scope) = body?.open();
+            let reply = engine.decode_bytes(&bytes[at..]);
+            engine.recycle(bytes);
+            return reply;
+        }
+        let bytes: &Held = answers.body.as_ref().map_err(Error::clone)?;
+        let mut unread = &bytes[answers.at..];
+        let reply = catch(|| codec::decode_next(&mut unread));
+        answers.at = bytes.len() - unread.len();
+        let panicked = |panic| Error::panicked("decoding a reply", engine.my_pe, panic);
+        // There is no telling where the next reply starts, so the rest share the error.
+        reply.map_err(panicked).flatten().inspect_err(|error| answers.body = Err(error.clone()))
+    }
+}
+
+impl<A: Actor, I: Iterator<Item = (usize, A::Message)>> Stream for Asking<'_, A, I> {
+    type Item = Result<A::Reply>;
+
+    #[inline]
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.get_mut().poll_answer(cx.waker())
+    }
+}
+
+impl<A, I> Drop for Asking<'_, A, I> {
+    fn drop(&mut self) {
+        self.outlet.spool.turn_to(None);
+        self.outlet.hub().close_inquiry(self.id, self.arrived.drain(..).flatten());
+    }
+}

@@ -1,0 +1,94 @@
+//! What an actor sees while it handles a message.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use super::hub::Group;
+use super::outlet::Outlet;
+use super::{Actor, ActorGroup};
+use crate::{Team, Value};
+
+/// Where a turn's messages go: one for each group that it has sent to.
+pub(super) type Outlets = Vec<(u64, Outlet)>;
+
+/// Which actor is running and who sent its message, and a way to send more.
+///
+/// Sending never waits, and a message is handled later and not within the call, so recursion takes
+/// no stack. One actor's messages to another keep their order. A bad index or a message that cannot
+/// be encoded fails the next `quiesce` or `end_epoch`.
+pub struct ActorContext<'a, A> {
+    group: &'a Group,
+    outlets: &'a mut Outlets,
+    index: usize,
+    source: usize,
+    actor: PhantomData<fn(A)>,
+}
+
+impl<'a, A: Actor> ActorContext<'a, A> {
+    pub(super) fn new(
+        group: &'a Group,
+        outlets: &'a mut Outlets,
+        index: usize,
+        source: usize,
+    ) -> Self {
+        Self { group, outlets, index, source, actor: PhantomData }
+    }
+
+    /// Sends `message` to the actor with index `to` in this group.
+    #[inline]
+    pub fn send(&mut self, to: usize, message: A::Message) {
+        self.push(self.group, to, &message);
+    }
+
+    /// Sends `message` to the actor with index `to` in another `group`. If that has another team,
+    /// only the world's `quiesce` follows the message there.
+    #[inline]
+    pub fn send_to<B: Actor>(&mut self, group: &ActorGroup<B>, to: usize, message: B::Message) {
+        self.push(group.handle(), to, &message);
+    }
+
+    #[inline]
+    fn push(&mut self, group: &Group, to: usize, message: &impl Value) {
+        let known = self.outlets.iter().position(|(id, _)| *id == group.hold.id);
+        let place = known.unwrap_or_else(|| {
+            self.outlets.push((group.hold.id, Outlet::new(group)));
+            self.outlets.len() - 1
+        });
+        if let Err(error) = self.outlets[place].1.push(to, message) {
+            self.team().engine().note_failure(self.team().state(), error);
+        }
+    }
+
+    /// This actor's index in its group.
+    #[inline]
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// The number of actors in the group.
+    #[inline]
+    pub fn num_actors(&self) -> usize {
+        self.group.part.num_actors()
+    }
+
+    /// The rank of the PE that sent the message, in the group's team.
+    #[inline]
+    pub fn source(&self) -> usize {
+        self.source
+    }
+
+    /// The group's team.
+    #[inline]
+    pub fn team(&self) -> &Team {
+        &self.group.part.team
+    }
+}
+
+impl<A> fmt::Debug for ActorContext<'_, A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ActorContext")
+            .field("index", &self.index)
+            .field("source", &self.source)
+            .finish()
+    }
+}

@@ -1,0 +1,182 @@
+//! The handle to a group of actors.
+
+use std::any::{TypeId, type_name};
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::hub::{Group, Hub};
+use super::{Actor, Sender};
+use crate::collective::{Collective, Signature};
+use crate::objects::{Handle, handles};
+use crate::{Error, ErrorKind, Result, Team};
+
+/// The same number of actors, called shards, on each PE of a team. An actor's index is
+/// `pe * shards + shard`.
+///
+/// Each actor is run by one thread at a time, and different ones run in parallel. The handle can
+/// travel in messages, and the actors are dropped after the last handle, sender and message.
+///
+/// ```
+/// # use lamellar_core as lamellar;
+/// use lamellar::{Actor, ActorContext, ActorGroup, World};
+///
+/// struct Total(u64);
+///
+/// impl Actor for Total {
+///     type Message = u64;
+///     type Reply = ();
+///
+///     fn handle(&mut self, amount: u64, _: &mut ActorContext<'_, Self>) {
+///         self.0 += amount;
+///     }
+/// }
+///
+/// let world = World::builder().build()?;
+/// world.block_on(async {
+///     let totals = ActorGroup::new(&world, Total(0)).await?;
+///     totals.sender().send_all((1..=100).map(|amount| (0, amount))).await?;
+///     assert_eq!(totals.end_epoch(|total| total.0).await?, [5050]);
+///     Ok::<(), lamellar::Error>(())
+/// })?;
+/// world.shutdown()?;
+/// # Ok::<(), lamellar::Error>(())
+/// ```
+pub struct ActorGroup<A> {
+    handle: Group,
+    actor: PhantomData<fn(A) -> A>,
+}
+
+impl<A: Actor> ActorGroup<A> {
+    /// Makes `local` this PE's one actor. Collective.
+    ///
+    /// # Errors
+    /// See [Collectives](Team#collectives).
+    pub fn new(team: &Team, local: A) -> impl Future<Output = Result<Self>> + Send {
+        Self::with_shards(team, vec![local])
+    }
+
+    /// Makes `shards` this PE's actors. Every member must give the same number. Collective.
+    ///
+    /// # Errors
+    /// There are none. See also [Collectives](Team#collectives).
+    pub fn with_shards(team: &Team, shards: Vec<A>) -> impl Future<Output = Result<Self>> + Send {
+        let opening =
+            team.open_constructor(Signature::of(Collective::NewActors).with_items(&shards));
+        async move {
+            let mut call = opening.agree().await?;
+            if shards.is_empty() || shards.len() > u32::MAX as usize / team.num_pes() {
+                let message =
+                    format!("an actor group cannot have {} shards on each PE", shards.len());
+                return call.end(()).and(Err(Error::new(ErrorKind::Config, message)));
+            }
+            let handle = call.install(Hub::new(team, shards));
+            call.synchronise().await?;
+            call.end(Self { handle, actor: PhantomData })
+        }
+    }
+
+    /// A new way to send. Each thread or task should keep one of its own.
+    pub fn sender(&self) -> Sender<A> {
+        Sender::new(&self.handle)
+    }
+
+    /// Runs `f` on this PE's actor number `shard`, between two of its messages.
+    ///
+    /// # Errors
+    /// There is no such shard.
+    pub async fn with_local<R: Send>(
+        &self,
+        shard: usize,
+        f: impl FnOnce(&mut A) -> R + Send,
+    ) -> Result<R> {
+        if shard >= self.shards() {
+            let message = format!("there is no shard {shard}: each PE has {}", self.shards());
+            return Err(Error::new(ErrorKind::OutOfBounds, message));
+        }
+        Ok(f(Hub::claim(&self.handle.part, shard).await.actor_as()))
+    }
+
+    /// [Quiesces](Team::quiesce) the team, and then runs `f` on each of this PE's actors before any
+    /// later message reaches it. Collective.
+    ///
+    /// # Errors
+    /// Those of `quiesce`, and then `f` does not run.
+    pub fn end_epoch<R: Send>(
+        &self,
+        mut f: impl FnMut(&mut A) -> R + Send,
+    ) -> impl Future<Output = Result<Vec<R>>> + Send {
+        let settling = self.team().settle(Signature::of(Collective::EndEpoch).with_type::<A>());
+        async move {
+            let (mut call, failure) = settling.await?;
+            if let Some(failure) = failure {
+                return call.end(()).and(Err(failure));
+            }
+            let mut claims = Vec::new();
+            for shard in 0..self.shards() {
+                claims.push(Hub::claim(&self.handle.part, shard).await);
+            }
+            // No member goes on until all have their actors in hand.
+            call.synchronise().await?;
+            call.end(())?;
+            Ok(claims.into_iter().map(|mut claim| f(claim.actor_as())).collect())
+        }
+    }
+}
+
+impl<A> ActorGroup<A> {
+    /// The team whose members have the actors.
+    pub fn team(&self) -> &Team {
+        &self.handle.part.team
+    }
+
+    /// The number of actors on each PE.
+    #[inline]
+    pub fn shards(&self) -> usize {
+        self.handle.part.shards.len()
+    }
+
+    /// The number of actors on all PEs together.
+    #[inline]
+    pub fn num_actors(&self) -> usize {
+        self.handle.part.num_actors()
+    }
+
+    #[inline]
+    pub(super) fn handle(&self) -> &Group {
+        &self.handle
+    }
+}
+
+impl<A> Clone for ActorGroup<A> {
+    fn clone(&self) -> Self {
+        Self { handle: self.handle.clone(), ..*self }
+    }
+}
+
+impl<A> fmt::Debug for ActorGroup<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ActorGroup")
+            .field("actor", &self.handle.part.actor_name)
+            .field("shards", &self.shards())
+            .field("team", self.team())
+            .finish()
+    }
+}
+
+impl<A> Serialize for ActorGroup<A> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        handles::serialize(&self.handle.hold, serializer)
+    }
+}
+
+// Asking for no more than `'static` lets an actor's message hold its own group.
+impl<'de, A: 'static> Deserialize<'de> for ActorGroup<A> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        handles::deserialize(deserializer, type_name::<Self>(), |hold| {
+            let hub = hold.part::<Hub>().filter(|hub| hub.actor_type == TypeId::of::<A>())?;
+            Some(Self { handle: Handle::new(hub, hold), actor: PhantomData })
+        })
+    }
+}

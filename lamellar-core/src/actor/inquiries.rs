@@ -1,0 +1,105 @@
+//! Answers that have arrived, and wait for their asker.
+
+use std::collections::BTreeMap;
+use std::task::{Poll, Waker};
+
+use super::bundle::{InquiryId, Label, Purpose};
+use super::hub::Hub;
+use crate::engine::Held;
+use crate::lock::Lock;
+use crate::wakers::{WakeOnDrop, remember};
+use crate::{Error, Result, codec};
+
+/// One actor's answers to `left` questions in a row.
+pub(super) struct Answers {
+    pub(super) actor: usize,
+    pub(super) left: u32,
+    /// The encoded replies, or the error that each of the questions met.
+    pub(super) body: Result<Held>,
+    /// How much of the body has been read.
+    pub(super) at: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Inquiries(Lock<Table>);
+
+#[derive(Default)]
+struct Table {
+    open: BTreeMap<InquiryId, Inquiry>,
+    next_id: InquiryId,
+}
+
+#[derive(Default)]
+struct Inquiry {
+    arrived: Vec<Answers>,
+    asker: Option<Waker>,
+}
+
+impl Hub {
+    pub(super) fn open_inquiry(&self) -> InquiryId {
+        let table = &mut *self.inquiries.0.lock();
+        table.next_id = table.next_id.wrapping_add(1);
+        while table.open.contains_key(&table.next_id) {
+            table.next_id = table.next_id.wrapping_add(1);
+        }
+        table.open.insert(table.next_id, Inquiry::default());
+        table.next_id
+    }
+
+    /// Failures among the answers that nobody has read, now or later, go to `quiesce`.
+    pub(super) fn close_inquiry(&self, id: InquiryId, unread: impl Iterator<Item = Answers>) {
+        let inquiry = self.inquiries.0.lock().open.remove(&id).unwrap_or_default();
+        unread.chain(inquiry.arrived).for_each(|answers| self.discard(answers));
+    }
+
+    fn discard(&self, answers: Answers) {
+        match answers.body {
+            Ok(bytes) => self.engine().recycle(bytes),
+            Err(error) => self.engine().note_failure(self.team.state(), error),
+        }
+    }
+
+    pub(super) fn accept_answers(&self, label: Label, bytes: Held) {
+        let (id, body) = match label.purpose() {
+            Purpose::Failure(id) => {
+                (id, Err(codec::decode::<Error>(&bytes).unwrap_or_else(|error| error)))
+            }
+            Purpose::Answers(id) => (id, Ok(bytes)),
+            Purpose::Updates | Purpose::Questions(_) => unreachable!("those go to an actor"),
+        };
+        let answers = Answers { actor: label.actor as usize, left: label.count, body, at: 0 };
+        let mut table = self.inquiries.0.lock();
+        let Some(inquiry) = table.open.get_mut(&id) else {
+            drop(table);
+            return self.discard(answers);
+        };
+        inquiry.arrived.push(answers);
+        let asker = inquiry.asker.take();
+        drop(table);
+        asker.into_iter().for_each(Waker::wake);
+    }
+
+    pub(super) fn wake_askers(&self) {
+        let mut woken = WakeOnDrop::default();
+        self.inquiries
+            .0
+            .lock()
+            .open
+            .values_mut()
+            .for_each(|inquiry| woken.add(inquiry.asker.take()));
+    }
+
+    /// Takes what has arrived, once there is any.
+    pub(super) fn poll_answers(&self, id: InquiryId, waker: &Waker) -> Poll<Result<Vec<Answers>>> {
+        let mut table = self.inquiries.0.lock();
+        let inquiry = table.open.get_mut(&id).expect("the inquiry is open");
+        if !inquiry.arrived.is_empty() {
+            return Poll::Ready(Ok(std::mem::take(&mut inquiry.arrived)));
+        }
+        remember(&mut inquiry.asker, waker);
+        drop(table);
+        self.check_members()?;
+        self.engine().about_to_wait();
+        Poll::Pending
+    }
+}

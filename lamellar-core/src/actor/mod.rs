@@ -1,0 +1,54 @@
+//! Actors: state that one thread at a time updates, from messages of a few bytes.
+//!
+//! A sender writes bare updates on a [tape](tape) for each actor. What it has written leaves as a
+//! [bundle](bundle), which travels in the engine's batches and under its credits, by way of a
+//! [relay](relay) if the group has a [grid](grid). The actor's [shard](shard) queues bundles, and
+//! handles them in [turns](turn).
+
+mod asking;
+mod bundle;
+mod context;
+mod grid;
+mod group;
+mod hub;
+mod inquiries;
+mod outlet;
+mod relay;
+mod sender;
+mod shard;
+mod spool;
+mod tape;
+mod turn;
+
+pub(crate) use bundle::accept_bundles;
+pub use context::ActorContext;
+pub use grid::Routing;
+pub use group::ActorGroup;
+pub(crate) use relay::Relay;
+pub use sender::Sender;
+pub(crate) use spool::Spools;
+
+use crate::Value;
+use crate::engine::Engine;
+
+/// State that is changed only by its own `handle`, one message at a time. See [`ActorGroup`].
+pub trait Actor: Sized + Send + 'static {
+    /// An update or a question. It travels as its encoded bytes, with no header.
+    type Message: Value;
+
+    /// What `handle` answers. It travels only if the message was [asked](Sender::ask).
+    type Reply: Value;
+
+    /// Runs on one of the PE's handler threads, so it should not block.
+    ///
+    /// If it panics, the asker gets [`Panicked`](crate::ErrorKind::Panicked), or with no asker the
+    /// team's next `quiesce` or `end_epoch` does. The actor lives on as the panic left it, and
+    /// handles every other message.
+    fn handle(&mut self, message: Self::Message, cx: &mut ActorContext<'_, Self>) -> Self::Reply;
+}
+
+/// Makes senders and askers look at their group's members again.
+pub(crate) fn notice_departure(engine: &Engine) {
+    engine.spools.alert();
+    engine.objects.parts::<hub::Hub>().iter().for_each(|hub| hub.wake_askers());
+}

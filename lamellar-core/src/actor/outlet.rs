@@ -1,0 +1,150 @@
+//! The writing end of a spool: encoding messages, growing tapes, and pausing for credit.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::compiler_fence;
+use std::task::{Poll, Waker, ready};
+
+use super::hub::{Group, Hop, Hub};
+use super::spool::Spool;
+use super::tape::Pen;
+use crate::codec::{self, PLAIN_BYTES};
+use crate::engine::Role;
+use crate::{Result, Value};
+
+/// A tape starts short and grows each time it fills, so a sender that sends little costs little.
+const FIRST_TAPE: usize = 256;
+const GROWTH: usize = 4;
+
+/// What a sender writes before it lets its thread handle what has come in.
+const STINT: usize = 16 << 10;
+
+pub(super) struct Outlet {
+    pen: Pen,
+    pub(super) spool: Arc<Spool>,
+    /// The hop that must have room before the next write.
+    pause: Option<Hop>,
+    /// The bytes of the tapes that have filled in this stint.
+    written: usize,
+    longest_plain: usize,
+    encoded: Vec<u8>,
+}
+
+impl Outlet {
+    pub(super) fn new(group: &Group) -> Self {
+        let pen = Pen::new(group.part.num_actors());
+        Self {
+            spool: Arc::new(Spool::new(group, pen.tapes())),
+            pen,
+            pause: None,
+            written: 0,
+            longest_plain: group.part.engine().max_message(),
+            encoded: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn hub(&self) -> &Hub {
+        &self.spool.group.part
+    }
+
+    /// Ordinary code must wait for this before each [`push`](Self::push).
+    #[inline(always)]
+    pub(super) fn poll_ready(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        if self.pause.is_none() { Poll::Ready(Ok(())) } else { self.poll_pause(waker) }
+    }
+
+    #[cold]
+    fn poll_pause(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        let Spool { group, is_streaming, .. } = &*self.spool;
+        let engine = group.part.engine();
+        if let Some(hop) = self.pause.filter(|_| Role::current() != Role::Handler) {
+            is_streaming.store(true, Relaxed);
+            if self.written >= STINT && engine.driver.is_current() {
+                self.written = 0;
+                waker.wake_by_ref();
+                return Poll::Pending;
+            }
+            let room = engine.poll_room(hop.pe, hop.lane, waker);
+            group.part.check_members()?;
+            ready!(room);
+        }
+        is_streaming.store(false, Relaxed);
+        self.pause = None;
+        Poll::Ready(Ok(()))
+    }
+
+    /// Adds a message for the actor `to`. It never waits.
+    #[inline(always)]
+    pub(super) fn push<M: Value>(&mut self, to: usize, message: &M) -> Result<()> {
+        let mut scratch = [0; PLAIN_BYTES];
+        match codec::encode_plain(message, &mut scratch, 0) {
+            Some(len) if len <= self.longest_plain && self.pen.write(to, &scratch[..len]) => {}
+            _ => self.push_slowly(to, message)?,
+        }
+        compiler_fence(SeqCst);
+        if self.spool.is_watched.load(Relaxed) { Ok(()) } else { self.spool.watch() }
+    }
+
+    #[inline(never)]
+    fn push_slowly<M: Value>(&mut self, to: usize, message: &M) -> Result<()> {
+        let hub = &*self.spool.group.part;
+        let rank = hub.rank_of(to)?;
+        self.encoded.clear();
+        let has_handles =
+            hub.engine().encode_onto(&mut self.encoded, hub.team.state().pe_of(rank), message)?;
+        if has_handles || !self.pen.write(to, &self.encoded) {
+            self.rewind_and_write(to, rank, has_handles);
+        }
+        Ok(())
+    }
+
+    /// A message that holds handles, or that no tape could hold, is a bundle by itself.
+    fn rewind_and_write(&mut self, to: usize, rank: usize, has_handles: bool) {
+        let (spool, len) = (&*self.spool, self.encoded.len());
+        let (hub, is_free) = (&*spool.group.part, Role::current() == Role::Handler);
+        spool.is_free.store(is_free, Relaxed);
+        self.pen.rewind(to, &|to, count, bytes| spool.ship(to, count, false, bytes), |buffer| {
+            self.written += buffer.capacity();
+            grow(hub, buffer, len);
+            hub.longest_tape
+        });
+        if has_handles || !self.pen.write(to, &self.encoded) {
+            spool.ship(to, 1, has_handles, &self.encoded);
+            self.written += len;
+            hub.engine().pool.give(std::mem::take(&mut self.encoded));
+        }
+        self.pause = Some(hub.hop_to(rank, is_free));
+    }
+}
+
+/// Gives a tape a longer buffer, while it is short and the PE's budget allows.
+fn grow(hub: &Hub, buffer: &mut Vec<u8>, record_len: usize) {
+    let (engine, capacity) = (hub.engine(), buffer.capacity());
+    let is_affordable = engine.spools.bytes.load(Relaxed) < engine.tape_budget();
+    let wanted = if is_affordable { (GROWTH * capacity).max(record_len) } else { 0 };
+    let wanted = wanted.max(FIRST_TAPE).min(hub.longest_tape);
+    if wanted > capacity {
+        engine.pool.give(std::mem::replace(buffer, engine.pool.take(wanted)));
+        engine.spools.bytes.fetch_add(buffer.capacity() - capacity, Relaxed);
+    }
+}
+
+impl Drop for Outlet {
+    fn drop(&mut self) {
+        let (spool, engine) = (&self.spool, self.spool.group.part.engine());
+        for to in self.pen.used() {
+            self.pen.rewind(
+                to,
+                &|to, count, bytes| spool.ship(to, count, false, bytes),
+                |buffer| {
+                    engine.spools.bytes.fetch_sub(buffer.capacity(), Relaxed);
+                    engine.pool.give(std::mem::take(buffer));
+                    0
+                },
+            );
+        }
+        // Only now, so that a `quiesce` on another thread misses nothing.
+        spool.unlist();
+    }
+}

@@ -1,0 +1,121 @@
+//! Sending to the actors of a group.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::marker::PhantomData;
+use std::task::{Poll, ready};
+
+use futures_core::Stream;
+
+use super::Actor;
+use super::asking::Asking;
+use super::hub::Group;
+use super::outlet::Outlet;
+use crate::Result;
+
+/// One thread's or task's way to the actors of a group, from [`sender`](super::ActorGroup::sender).
+///
+/// Its messages to one actor are handled in the order in which they were sent. They need no flush:
+/// they leave within milliseconds, even if the sender is then idle or dropped. It waits while the
+/// receiver has too much unhandled, except in a handler, where it never waits.
+///
+/// # Errors
+///
+/// A call fails if there is no such actor ([`InvalidPe`](crate::ErrorKind::InvalidPe)), a message is
+/// too large or cannot be encoded, or any member of the team has failed. The messages before the one
+/// that fails have been sent, and those after it are not.
+pub struct Sender<A> {
+    outlet: Outlet,
+    actor: PhantomData<fn(A)>,
+}
+
+impl<A: Actor> Sender<A> {
+    pub(super) fn new(group: &Group) -> Self {
+        Self { outlet: Outlet::new(group), actor: PhantomData }
+    }
+
+    /// Sends `message` to the actor with index `to`. If the future is dropped before it is ready,
+    /// nothing is sent.
+    #[inline]
+    pub fn send(
+        &mut self,
+        to: usize,
+        message: A::Message,
+    ) -> impl Future<Output = Result<()>> + Send {
+        poll_fn(move |cx| {
+            ready!(self.outlet.poll_ready(cx.waker()))?;
+            Poll::Ready(self.outlet.push(to, &message))
+        })
+    }
+
+    /// Sends each message to the actor with its index.
+    #[inline]
+    pub fn send_all(
+        &mut self,
+        messages: impl IntoIterator<Item = (usize, A::Message), IntoIter: Send>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let mut rest = Some(messages.into_iter());
+        poll_fn(move |cx| {
+            // As a local, the iterator stays in registers.
+            let mut messages = rest.take().expect("`send_all` was polled after it had completed");
+            while self.outlet.poll_ready(cx.waker())?.is_ready() {
+                let Some((to, message)) = messages.next() else { return Poll::Ready(Ok(())) };
+                self.outlet.push(to, &message)?;
+            }
+            rest = Some(messages);
+            Poll::Pending
+        })
+    }
+
+    /// Sends `message` to the actor with index `to`, and gives its reply.
+    pub fn ask(
+        &mut self,
+        to: usize,
+        message: A::Message,
+    ) -> impl Future<Output = Result<A::Reply>> + Send {
+        let mut asking = Asking::<A, _>::new(&mut self.outlet, std::iter::once((to, message)));
+        poll_fn(move |cx| asking.poll_answer(cx.waker()).map(|reply| reply.expect("one was asked")))
+    }
+
+    /// Asks each actor its message, and gives the replies in the same order.
+    ///
+    /// If a handler panics, the other messages are still handled, and the first error is returned.
+    pub fn ask_all(
+        &mut self,
+        messages: impl IntoIterator<Item = (usize, A::Message), IntoIter: Send>,
+    ) -> impl Future<Output = Result<Vec<A::Reply>>> + Send {
+        let messages = messages.into_iter();
+        let (mut replies, mut failure) = (Vec::new(), None);
+        // An endless iterator's hint is only refused.
+        let _ = replies.try_reserve(messages.size_hint().0);
+        let mut asking = Asking::<A, _>::new(&mut self.outlet, messages);
+        poll_fn(move |cx| {
+            while let Some(reply) = ready!(asking.poll_answer(cx.waker())) {
+                match reply {
+                    Ok(reply) => replies.push(reply),
+                    Err(error) => _ = failure.get_or_insert(error),
+                }
+            }
+            Poll::Ready(failure.take().map_or_else(|| Ok(std::mem::take(&mut replies)), Err))
+        })
+    }
+
+    /// As [`ask_all`](Self::ask_all), but yields each reply in its turn. It asks only a bounded
+    /// number of messages ahead, so its memory does not grow with their number.
+    ///
+    /// A handler's panic is the item for that message. Any other error is the last item.
+    pub fn ask_stream(
+        &mut self,
+        messages: impl IntoIterator<Item = (usize, A::Message), IntoIter: Send>,
+    ) -> impl Stream<Item = Result<A::Reply>> + Send + Unpin {
+        Asking::<A, _>::new(&mut self.outlet, messages.into_iter())
+    }
+}
+
+impl<A> fmt::Debug for Sender<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sender")
+            .field("actor", &self.outlet.hub().actor_name)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,197 @@
+//! An actor's turn at the bundles that wait for it.
+
+use std::any::Any;
+
+use super::Actor;
+use super::bundle::{InquiryId, Purpose};
+use super::context::{ActorContext, Outlets};
+use super::hub::{Consignment, Group};
+use super::shard::{Bundle, Claim};
+use crate::error::catch;
+use crate::{Error, ErrorKind, Value, codec};
+
+pub(super) trait AnyActor: Any + Send {
+    fn handle_all(&mut self, round: &mut Round<'_>, outlets: &mut Outlets);
+}
+
+pub(super) fn take_turn(mut claim: Claim) {
+    let (mut outlets, mut tickets) = (Outlets::default(), Vec::new());
+    let engine = claim.hub.engine().clone();
+    for Bundle { label, bytes, group, ticket } in claim.take_bundles() {
+        let (bytes, scope) = bytes.open();
+        let mut round = Round {
+            group: &group,
+            source: group.part.team.state().rank_of(label.source as usize),
+            index: label.actor as usize,
+            unread: &bytes,
+            left: label.count,
+            inquiry: match label.purpose() {
+                Purpose::Questions(inquiry) => Some(inquiry),
+                _ => None,
+            },
+            answers: Vec::new(),
+            answered: 0,
+        };
+        claim.actor().handle_all(&mut round, &mut outlets);
+        round.finish();
+        drop(scope);
+        engine.recycle(bytes);
+        tickets.push(ticket);
+    }
+    // What the turn sets off must be counted before its bundles are finished.
+    drop((outlets, claim));
+    drop(tickets);
+}
+
+/// One bundle, as it is being handled.
+pub(super) struct Round<'a> {
+    group: &'a Group,
+    /// The sender's rank.
+    source: usize,
+    index: usize,
+    unread: &'a [u8],
+    /// The messages in `unread`.
+    left: u32,
+    inquiry: Option<InquiryId>,
+    /// Replies that have not been sent, and their number.
+    answers: Vec<u8>,
+    answered: u32,
+}
+
+impl<A: Actor> AnyActor for A {
+    fn handle_all(&mut self, round: &mut Round<'_>, outlets: &mut Outlets) {
+        let mut cx = ActorContext::new(round.group, outlets, round.index, round.source);
+        while round.left > 0 {
+            let mut is_decoding = true;
+            let outcome = catch(|| match round.inquiry {
+                None => {
+                    round.run(&mut is_decoding, |_, message| drop(self.handle(message, &mut cx)))
+                }
+                Some(_) => round.run(&mut is_decoding, |round, message| {
+                    round.answer(&self.handle(message, &mut cx))
+                }),
+            });
+            let hub = &round.group.part;
+            let panicked = |panic| {
+                let what = if is_decoding { "decoding a message for" } else { "the actor" };
+                Error::panicked(
+                    format_args!("{what} `{}`", hub.actor_name),
+                    hub.engine().my_pe,
+                    panic,
+                )
+            };
+            match outcome.map_err(panicked).flatten() {
+                Ok(()) => {}
+                Err(error) if is_decoding => round.lose_the_rest(&error),
+                Err(error) => round.fail(1, error),
+            }
+        }
+    }
+}
+
+/// A round's progress, kept in registers and written back even in a panic. Stores in the loop would
+/// limit how many of the actor's cache misses the processor overlaps.
+struct Bookmark<'a, 'b> {
+    round: &'b mut Round<'a>,
+    unread: &'a [u8],
+    left: u32,
+    is_decoding: bool,
+    was_decoding: &'b mut bool,
+}
+
+impl Drop for Bookmark<'_, '_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        (self.round.unread, self.round.left) = (self.unread, self.left);
+        *self.was_decoding = self.is_decoding;
+    }
+}
+
+impl Round<'_> {
+    /// Hands on each message, until one cannot be decoded. After a panic it can go on.
+    #[inline(always)]
+    fn run<M: Value>(
+        &mut self,
+        was_decoding: &mut bool,
+        mut handle: impl FnMut(&mut Self, M),
+    ) -> crate::Result<()> {
+        let (unread, left) = (self.unread, self.left);
+        let mut at = Bookmark { round: self, unread, left, is_decoding: true, was_decoding };
+        while at.left > 0 {
+            at.is_decoding = true;
+            let message = codec::decode_next(&mut at.unread)?;
+            (at.left, at.is_decoding) = (at.left - 1, false);
+            handle(at.round, message);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn answer<R: Value>(&mut self, reply: &R) {
+        let (hub, start) = (&self.group.part, self.answers.len());
+        let asker = hub.team.state().pe_of(self.source);
+        match hub.engine().encode_onto(&mut self.answers, asker, reply) {
+            Ok(false) => {
+                self.answered += 1;
+                if self.answers.len() >= hub.longest_tape {
+                    self.send_answers();
+                }
+            }
+            Ok(true) => {
+                let alone = self.answers.split_off(start);
+                self.send_answers();
+                self.send(Purpose::Answers, 1, true, &alone);
+            }
+            Err(error) => self.fail(1, error),
+        }
+    }
+
+    fn send_answers(&mut self) {
+        if let count @ 1.. = std::mem::take(&mut self.answered) {
+            self.send(Purpose::Answers, count, false, &self.answers);
+            self.answers.clear();
+        }
+    }
+
+    fn send(&self, purpose: fn(InquiryId) -> Purpose, count: u32, has_handles: bool, bytes: &[u8]) {
+        let purpose = purpose(self.inquiry.expect("only questions are answered"));
+        let (rank, actor) = (self.source, self.index);
+        self.group
+            .ship(Consignment { rank, actor, purpose, count, has_handles, is_free: true }, bytes);
+    }
+
+    /// Reports what became of the next `count` messages.
+    #[cold]
+    fn fail(&mut self, count: u32, error: Error) {
+        let hub = &self.group.part;
+        if self.inquiry.is_none() || count == 0 {
+            return hub.engine().note_failure(hub.team.state(), error);
+        }
+        self.send_answers();
+        let encoded = codec::to_bytes(&error).expect("an error can be encoded");
+        self.send(Purpose::Failure, count, false, &encoded);
+    }
+
+    /// With no headers, there is no telling where the next message starts.
+    #[cold]
+    fn lose_the_rest(&mut self, cause: &Error) {
+        let (lost, actor) = (std::mem::take(&mut self.left), self.index);
+        self.unread = &[];
+        let message =
+            format!("{cause}; so {lost} of the messages for actor {actor} were not handled");
+        self.fail(lost, Error::on_pe(cause.kind(), self.group.part.engine().my_pe, message));
+    }
+
+    fn finish(mut self) {
+        self.send_answers();
+        let hub = &self.group.part;
+        if !self.unread.is_empty() {
+            let message = format!(
+                "the messages of `{}` write more than they read, so some were misread",
+                hub.actor_name
+            );
+            self.fail(0, Error::on_pe(ErrorKind::Codec, hub.engine().my_pe, message));
+        }
+        hub.engine().pool.give(self.answers);
+    }
+}

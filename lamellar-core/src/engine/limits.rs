@@ -1,0 +1,70 @@
+//! How the buffer budget is divided: a quarter each for what is on its way out, what has come in,
+//! batches and tapes being filled, and the pool.
+
+use super::{Engine, Lane, Parts};
+
+pub(super) struct Limits {
+    /// The credit for one peer.
+    pub(super) window: u64,
+    /// The same for one of the few peers that two-hop routes use.
+    pub(super) routed_window: u64,
+    /// The length at which a batch leaves.
+    pub(super) batch: usize,
+    /// The most that the transport takes at once.
+    pub(super) max_batch: usize,
+    pub(super) max_message: usize,
+    quarter: usize,
+}
+
+/// Small enough to stay in the first-level cache.
+const LARGEST_BATCH: usize = 32 << 10;
+const SMALLEST_WINDOW: usize = 4 << 10;
+
+fn batch_len(window: usize, max_batch: usize) -> usize {
+    let capacity = 1 << LARGEST_BATCH.min(max_batch).min(window / 2).ilog2();
+    // The slack lets the record that fills a batch fit in its buffer.
+    capacity - capacity / 32
+}
+
+impl Limits {
+    pub(super) fn new(parts: &Parts) -> Self {
+        let (quarter, num_pes) = (parts.buffer_bytes / 4, parts.transport.num_pes());
+        let window = (quarter / num_pes).max(SMALLEST_WINDOW);
+        let max_batch = parts.transport.max_batch();
+        Self {
+            window: window as u64,
+            routed_window: window.max(quarter / (4 * num_pes.isqrt())) as u64,
+            batch: batch_len(window, max_batch),
+            max_batch,
+            max_message: parts.max_message,
+            quarter,
+        }
+    }
+}
+
+impl Engine {
+    /// The most that the transport takes at once.
+    pub(crate) fn max_batch(&self) -> usize {
+        self.limits.max_batch
+    }
+
+    pub(crate) fn max_message(&self) -> usize {
+        self.limits.max_message
+    }
+
+    /// The length at which a batch leaves that is being filled on `lane`.
+    pub(crate) fn batch_len(&self, lane: Lane) -> usize {
+        batch_len(self.window(lane) as usize, self.limits.max_batch)
+    }
+
+    /// Whether batches to every peer would be short, and two hops would make them longer.
+    pub(crate) fn gains_by_routing(&self) -> bool {
+        self.limits.window < LARGEST_BATCH as u64
+            && self.batch_len(Lane::FirstHop) > self.limits.batch
+    }
+
+    /// The capacity past which senders' tapes stop growing.
+    pub(crate) fn tape_budget(&self) -> usize {
+        self.limits.quarter / 2
+    }
+}

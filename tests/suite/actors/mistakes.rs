@@ -1,0 +1,123 @@
+//! Panics, bad indices and bad encodings.
+
+use std::panic::AssertUnwindSafe;
+
+use futures::{FutureExt, StreamExt};
+use lamellar::prelude::*;
+use lamellar::{ErrorKind, Result};
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+use super::{Log, with_and_without_routing};
+use crate::support::{expect_error, previous_pe, reversed};
+
+/// Keeps every number but 13, and passes 99 to an actor that is not there.
+struct Wary(Vec<u8>);
+
+impl Actor for Wary {
+    type Message = u8;
+    type Reply = u8;
+
+    fn handle(&mut self, number: u8, cx: &mut ActorContext<'_, Self>) -> u8 {
+        assert_ne!(number, 13, "unlucky");
+        if number == 99 {
+            cx.send(99, 0);
+        }
+        self.0.push(number);
+        number
+    }
+}
+
+async fn a_panic_costs_only_its_own_message(world: World) -> Result<()> {
+    let group = ActorGroup::new(&world, Wary(Vec::new())).await?;
+    let (mut sender, target) = (group.sender(), previous_pe(&world));
+    let numbers = [1, 13, 2, 13, 13, 3].map(|number| (target, number));
+    let take = |wary: &mut Wary| std::mem::take(&mut wary.0);
+
+    sender.send_all(numbers).await?;
+    expect_error(group.end_epoch(take).await, ErrorKind::Panicked, "unlucky");
+    assert_eq!(group.end_epoch(take).await?, [[1, 2, 3]]);
+
+    let error = expect_error(sender.ask_all(numbers).await, ErrorKind::Panicked, "Wary");
+    assert_eq!(error.pe(), Some(target));
+    let replies: Vec<_> = sender.ask_stream(numbers).map(Result::ok).collect().await;
+    assert_eq!(replies, [Some(1), None, Some(2), None, None, Some(3)]);
+    assert_eq!(group.end_epoch(take).await?, [[1, 2, 3, 1, 2, 3]]);
+
+    // With its asker gone, a panic goes to `quiesce`.
+    assert_eq!(sender.ask_stream(numbers).next().await.unwrap()?, 1);
+    expect_error(world.quiesce().await, ErrorKind::Panicked, "unlucky");
+    Ok(())
+}
+with_and_without_routing!(pes = [1, 4], a_panic_costs_only_its_own_message);
+
+#[lamellar::test(pes = [2], builder = World::builder().max_message(1000))]
+async fn a_bad_message_is_refused_and_the_rest_go_on(world: World) -> Result<()> {
+    let group = Log::<Vec<u8>>::group(&world, 2).await?;
+    let (mut sender, own) = (group.sender(), 2 * world.my_pe());
+    let messages = [(own, vec![1]), (4, vec![2]), (own, vec![3])];
+    expect_error(sender.send_all(messages.clone()).await, ErrorKind::InvalidPe, "no actor 4");
+    expect_error(sender.ask_all(messages).await, ErrorKind::InvalidPe, "0 to 3");
+    expect_error(sender.send(own, vec![0; 1001]).await, ErrorKind::TooLarge, "MAX_MESSAGE");
+    sender.send(own, vec![4]).await?;
+    expect_error(group.with_local(2, |_| ()).await, ErrorKind::OutOfBounds, "no shard 2");
+    let log = group.end_epoch(Log::take).await?.remove(0);
+    assert_eq!(super::from(&log, world.my_pe()), [[1], [1], [4]]);
+    Ok(())
+}
+
+#[lamellar::test(pes = [2])]
+async fn a_handlers_bad_index_fails_the_epoch(world: World) -> Result<()> {
+    let group = ActorGroup::new(&world, Wary(Vec::new())).await?;
+    group.sender().send(0, 99).await?;
+    expect_error(group.end_epoch(|_| ()).await, ErrorKind::InvalidPe, "no actor 99");
+    Ok(())
+}
+
+#[lamellar::test(pes = [2])]
+async fn members_must_have_the_same_shards_and_some(world: World) -> Result<()> {
+    expect_error(Log::<u8>::group(&world, 0).await, ErrorKind::Config, "0 shards");
+    let team = reversed(&world).await?;
+    expect_error(
+        Log::<u8>::group(&team, 1 + team.my_pe()).await,
+        ErrorKind::Mismatch,
+        "ActorGroup",
+    );
+    Ok(())
+}
+
+#[lamellar::test(pes = [1])]
+async fn a_callers_panic_leaves_the_actor_usable(world: World) -> Result<()> {
+    let group = Log::<u8>::group(&world, 2).await?;
+    assert!(AssertUnwindSafe(group.with_local(1, |_| panic!())).catch_unwind().await.is_err());
+    assert!(AssertUnwindSafe(group.end_epoch(|_| panic!())).catch_unwind().await.is_err());
+    assert_eq!(group.sender().ask_all([(0, 5), (1, 6)]).await?, [5, 6]);
+    Ok(())
+}
+
+/// Cannot be decoded if it is odd.
+#[derive(Clone, Debug, Serialize)]
+struct Even(u8);
+
+impl<'de> Deserialize<'de> for Even {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let number = u8::deserialize(deserializer)?;
+        number.is_multiple_of(2).then_some(Self(number)).ok_or_else(|| de::Error::custom("odd"))
+    }
+}
+
+#[lamellar::test(pes = [1])]
+async fn messages_after_an_undecodable_one_are_handled_or_counted(world: World) -> Result<()> {
+    let group = Log::<Even>::group(&world, 1).await?;
+    let mut sender = group.sender();
+    let messages = [2, 3, 4, 6].map(|number| (0, Even(number)));
+    sender.send_all(messages.clone()).await?;
+    let error = expect_error(world.quiesce().await, ErrorKind::Codec, "odd");
+    // A tick may have cut the bundle anywhere.
+    let lost = 4 - group.with_local(0, Log::take).await?.len();
+    assert!(error.to_string().contains(&format!("so {lost} of the messages")), "{error}");
+
+    let answered =
+        sender.ask_stream(messages).filter(|reply| std::future::ready(reply.is_ok())).count().await;
+    assert_eq!(answered, group.with_local(0, Log::take).await?.len());
+    Ok(())
+}

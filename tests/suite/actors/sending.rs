@@ -1,0 +1,192 @@
+//! Order, sizes, threads, and delivery with no flush.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
+use futures::executor::block_on;
+use lamellar::Result;
+use lamellar::prelude::*;
+
+use super::{Log, from, with_and_without_routing};
+use crate::support::{block_until, next_pe, previous_pe};
+
+async fn each_of_many_threads_keeps_its_order(world: World) -> Result<()> {
+    const THREADS: u8 = 3;
+    const EACH: u32 = 1500;
+    let group = Log::<(u8, u32)>::group(&world, 2).await?;
+    let send_all = |thread| {
+        let group = group.clone();
+        let messages = (0..EACH).flat_map(move |n| (0..2 * 5).map(move |to| (to, (thread, n))));
+        let messages = messages.filter({
+            let actors = group.num_actors();
+            move |&(to, _)| to < actors
+        });
+        world.spawn_blocking(move || block_on(group.sender().send_all(messages)))
+    };
+    for thread in (0..THREADS).map(send_all).collect::<Vec<_>>() {
+        thread.await??;
+    }
+    for log in group.end_epoch(Log::take).await? {
+        for (source, thread) in
+            (0..world.num_pes()).flat_map(|pe| (0..THREADS).map(move |thread| (pe, thread)))
+        {
+            let numbers = from(&log, source).into_iter().filter(|message| message.0 == thread);
+            assert!(numbers.map(|message| message.1).eq(0..EACH));
+        }
+    }
+    Ok(())
+}
+with_and_without_routing!(pes = [1, 5], each_of_many_threads_keeps_its_order);
+
+async fn messages_of_any_length_arrive_in_order(world: World) -> Result<()> {
+    let lengths = [0, 1, 119, 120, 121, 248, 249, 0, 5000, 31_000, 32_768, 3, 70_000, 3 << 20, 2];
+    let messages = |pe: usize| lengths.map(|len| vec![(pe + len) as u8; len]);
+    let group = Log::<Vec<u8>>::group(&world, 1).await?;
+    let (mut sender, target) = (group.sender(), previous_pe(&world));
+    for message in messages(world.my_pe()) {
+        sender.send(target, message).await?;
+    }
+    let echoes = sender.ask_all(messages(0).map(|message| (target, message))).await?;
+    assert!(echoes == messages(0));
+    let log = group.end_epoch(Log::take).await?.remove(0);
+    assert!(from(&log, next_pe(&world)) == [messages(next_pe(&world)), messages(0)].concat());
+    Ok(())
+}
+with_and_without_routing!(pes = [1, 4], messages_of_any_length_arrive_in_order);
+
+async fn empty_messages_are_counted(world: World) -> Result<()> {
+    let group = Log::<()>::group(&world, 1).await?;
+    let empties = |count| std::iter::repeat_n((previous_pe(&world), ()), count);
+    group.sender().send_all(empties(70_000)).await?;
+    assert_eq!(group.sender().ask_all(empties(1000)).await?.len(), 1000);
+    assert_eq!(group.end_epoch(|log| log.0.len()).await?, [71_000]);
+    Ok(())
+}
+with_and_without_routing!(pes = [4], empty_messages_are_counted);
+
+struct Tally(Arc<AtomicUsize>);
+
+impl Actor for Tally {
+    type Message = usize;
+    type Reply = ();
+
+    fn handle(&mut self, amount: usize, _: &mut ActorContext<'_, Self>) {
+        self.0.fetch_add(amount, SeqCst);
+    }
+}
+
+async fn updates_arrive_while_the_iterator_and_every_pe_only_compute(world: World) -> Result<()> {
+    let total = Arc::new(AtomicUsize::new(0));
+    let group = ActorGroup::new(&world, Tally(total.clone())).await?;
+    let target = previous_pe(&world);
+    let slowly = (0..4).map(|sent| {
+        block_until("the neighbour's last update has come", || total.load(SeqCst) >= sent);
+        // Long enough for the engine to lose interest in the sender.
+        std::thread::sleep(std::time::Duration::from_millis(15));
+        (target, 1)
+    });
+    let mut sender = group.sender();
+    sender.send_all(slowly).await?;
+    block_until("all have come", || total.load(SeqCst) == 4);
+    world.barrier().await
+}
+with_and_without_routing!(
+    pes = [1, 4],
+    updates_arrive_while_the_iterator_and_every_pe_only_compute
+);
+
+/// Blocks until every shard is in its handler at once.
+struct Meeting(Arc<AtomicUsize>);
+
+impl Actor for Meeting {
+    type Message = ();
+    type Reply = ();
+
+    fn handle(&mut self, (): (), cx: &mut ActorContext<'_, Self>) {
+        self.0.fetch_add(1, SeqCst);
+        block_until("all shards run", || self.0.load(SeqCst) == cx.num_actors());
+    }
+}
+
+#[lamellar::test(pes = [1], builder = World::builder().threads(3))]
+async fn shards_run_in_parallel(world: World) -> Result<()> {
+    let present = Arc::new(AtomicUsize::new(0));
+    let group =
+        ActorGroup::with_shards(&world, (0..3).map(|_| Meeting(present.clone())).collect()).await?;
+    group.sender().send_all((0..3).map(|shard| (shard, ()))).await?;
+    world.quiesce().await?;
+    assert_eq!(present.load(SeqCst), 3);
+    Ok(())
+}
+
+/// Doubles a number, and reports it to whichever PE the message names, in another group.
+struct Doubler(ActorGroup<Log<u64>>);
+
+impl Actor for Doubler {
+    type Message = (u64, usize);
+    type Reply = ();
+
+    fn handle(&mut self, (number, report_to): (u64, usize), cx: &mut ActorContext<'_, Self>) {
+        cx.send_to(&self.0, report_to, 2 * number);
+    }
+}
+
+async fn a_handler_answers_a_third_pe_through_another_group(world: World) -> Result<()> {
+    let reports = Log::group(&world, 1).await?;
+    let doublers = ActorGroup::new(&world, Doubler(reports.clone())).await?;
+    let third = (world.my_pe() + 2) % world.num_pes();
+    doublers.sender().send_all((0..500).map(|number| (next_pe(&world), (number, third)))).await?;
+    let expected: Vec<_> = (0..500).map(|number| (previous_pe(&world), 2 * number)).collect();
+    assert_eq!(reports.end_epoch(Log::take).await?, [expected]);
+    Ok(())
+}
+with_and_without_routing!(pes = [5], a_handler_answers_a_third_pe_through_another_group);
+
+async fn handles_travel_in_messages_and_replies(world: World) -> Result<()> {
+    let group = Log::<Option<Darc<Arc<usize>>>>::group(&world, 1).await?;
+    let witness = Arc::new(world.my_pe());
+    let darc = Darc::new(&world, witness.clone()).await?;
+    let messages = [None, Some(darc.clone()), None, None, Some(darc)];
+    let echoes =
+        group.sender().ask_all(messages.map(|message| (previous_pe(&world), message))).await?;
+    let (me, seen) = (Some(world.my_pe()), echoes.into_iter().map(|echo| echo.map(|darc| **darc)));
+    assert_eq!(seen.collect::<Vec<_>>(), [None, me, None, None, me]);
+    world.quiesce().await?;
+    assert_eq!(Arc::strong_count(&witness), 2, "the logs hold the value");
+
+    world.barrier().await?;
+    drop(group);
+    world.quiesce().await?;
+    assert_eq!(Arc::strong_count(&witness), 1, "the group and its value have gone");
+    Ok(())
+}
+with_and_without_routing!(pes = [1, 4], handles_travel_in_messages_and_replies);
+
+async fn flat_map_over_borrowed_data(
+    group: ActorGroup<Log<u8>>,
+    words: Vec<String>,
+) -> Result<Vec<u8>> {
+    use futures::TryStreamExt;
+
+    let mut sender = group.sender();
+    sender.send_all(words.iter().flat_map(|word| word.bytes().map(|byte| (0, byte)))).await?;
+    let asked =
+        sender.ask_all(words.iter().flat_map(|word| word.bytes().map(|byte| (0, byte)))).await?;
+    let stream =
+        sender.ask_stream(words.iter().flat_map(|word| word.bytes().map(|byte| (0, byte))));
+    Ok([asked, stream.try_collect().await?].concat())
+}
+
+#[lamellar::test(pes = [2])]
+async fn iterators_over_borrowed_data_work_in_handlers_and_tokio(world: World) -> Result<()> {
+    let (group, words) = (Log::group(&world, 1).await?, vec!["ab".to_owned(), "c".into()]);
+    let in_handler =
+        remote!(|_, group: &ActorGroup<Log<u8>>, words: &Vec<String>| -> Result<Vec<u8>> {
+            flat_map_over_borrowed_data(group.clone(), words.clone()).await
+        });
+    assert_eq!(world.spawn(next_pe(&world), in_handler).await??, b"abcabc");
+    let tokio = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build().unwrap();
+    assert_eq!(tokio.spawn(flat_map_over_borrowed_data(group, words)).await.unwrap()?, b"abcabc");
+    Ok(())
+}
