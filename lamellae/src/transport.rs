@@ -30,7 +30,8 @@ pub trait Lamellae: Send + Sync + 'static {
     /// The number of PEs in the job.
     fn num_pes(&self) -> usize;
 
-    /// The most bytes in one batch. It never changes, and is at least [`MIN_BATCH`].
+    /// The most bytes in one batch. It never changes, and is at least [`MIN_BATCH`]. The
+    /// runtime fills batches up to a power of two, so a little less than one halves them.
     fn max_batch(&self) -> usize;
 
     /// Sends `parts`, joined into one batch, to `pe`, or returns `false` if there is no room now.

@@ -21,6 +21,7 @@ pub(crate) const EAGER: usize = 16 << 10;
 const STAGED_PULL: usize = 512 << 10;
 /// A pull into place. Between two, the thread does its other work.
 const DIRECT_PULL: usize = 4 << 20;
+const PAGE: usize = 4096;
 const LONGEST_PIECE: usize = 64 << 10;
 const PIECES_AHEAD: usize = 4;
 /// More than any header.
@@ -166,8 +167,10 @@ impl<'a, L: Line> Fetcher<'a, L> {
         if self.scratch.is_empty() {
             self.scratch = engine.pool.take_scratch();
         }
-        self.scratch.resize(self.scratch.len().max(into.len()), 0);
-        let staged = &mut self.scratch[..into.len()];
+        self.scratch.resize(self.scratch.len().max(into.len() + PAGE), 0);
+        // Some processors copy several times slower if the two ends lie differently in their pages.
+        let start = address.wrapping_sub(self.scratch.as_ptr().addr()) % PAGE;
+        let staged = &mut self.scratch[start..][..into.len()];
         let is_pulled = engine.transport.pull(pe, address, staged);
         if is_pulled {
             fold(into, staged);

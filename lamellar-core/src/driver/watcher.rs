@@ -55,6 +55,8 @@ impl Watcher {
 }
 
 fn watch(crew: &Crew, engine: &Engine) {
+    // It recruits for the work that it queues only if no driver is stepping.
+    super::CURRENT.set(crew);
     let steps = || (crew.caller_steps.load(Relaxed), crew.worker_steps.load(Relaxed));
     let is_stopped = || crew.stopped.load(SeqCst);
     let mut driven_ticks = 0u32;
