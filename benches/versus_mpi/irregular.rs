@@ -39,9 +39,9 @@ async fn check_counts(world: &World, indices: &[usize], passes: u64, counts: &[u
     Ok(())
 }
 
-struct Counts(&'static mut [u64]);
+struct Counts<const HINTS: bool>(&'static mut [u64]);
 
-impl Actor for Counts {
+impl<const HINTS: bool> Actor for Counts<HINTS> {
     type Message = u32;
     type Reply = ();
 
@@ -49,11 +49,16 @@ impl Actor for Counts {
     fn handle(&mut self, offset: u32, _: &mut ActorContext<'_, Self>) {
         self.0[offset as usize] += 1;
     }
+
+    #[inline]
+    fn place_of(&self, &offset: &u32) -> Option<&impl Sized> {
+        self.0.get(offset as usize).filter(|_| HINTS)
+    }
 }
 
-pub async fn actor_histogram(world: &World) -> Result<f64> {
+pub async fn actor_histogram<const HINTS: bool>(world: &World) -> Result<f64> {
     let table = Box::leak(Box::new(Buffer::zeroed(TABLE * size_of::<u64>())));
-    let group = ActorGroup::new(world, Counts(table.items())).await?;
+    let group = ActorGroup::new(world, Counts::<HINTS>(table.items())).await?;
     let (mut indices, mut sender) = (random_indices(world), group.sender());
     let indices = &*indices.items::<usize>();
     // Division by a multiplication, as in `mpi_peer.c`. It is exact below 2^32.

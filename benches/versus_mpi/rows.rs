@@ -79,6 +79,10 @@ pub const ROWS: &[Row] = &[
     versus("all-gather, 1 MiB", 2, "µs", "allgather_1m", TimeRatio(1.25)),
     versus("all-to-all, 1 MiB", 2, "µs", "alltoall_1m", TimeRatio(1.25)),
     Row { case: "actor_histo", ..versus("histogram by actor", 2, "M/s", "histo", RateRatio(0.75)) },
+    Row {
+        case: "hinted_histo",
+        ..versus("histogram by actor, with `place_of`", 2, "M/s", "histo", RateRatio(0.75))
+    },
     versus("empty job", 2, "ms", EMPTY, TimeRatio(0.2)),
     alone("CPU of a waiting PE", 2, "%", "idle", 2.0),
     alone("peak memory in a flood", 8, "MiB", "flood", 128.0),
@@ -109,7 +113,8 @@ pub async fn run_case(world: World, case: String) -> lamellar::Result<()> {
         "fadd_lat" => regions::fetch_add_latency(&world).await?,
         "put_bw" => regions::put_bandwidth(&world).await?,
         "get_bw" => regions::get_bandwidth(&world).await?,
-        "actor_histo" => irregular::actor_histogram(&world).await?,
+        "actor_histo" => irregular::actor_histogram::<false>(&world).await?,
+        "hinted_histo" => irregular::actor_histogram::<true>(&world).await?,
         "idle" => costs::waiting_cpu(&world).await?,
         "flood" => costs::flood_memory(&world).await?,
         _ => panic!("there is no case `{case}`"),

@@ -1,4 +1,4 @@
-//! Using wider vector instructions than the build assumes, where the processor has them.
+//! Instructions that portable Rust does not reach: wider vectors than the build assumes, and prefetches.
 
 #![allow(unsafe_code)]
 
@@ -27,4 +27,16 @@ pub(crate) fn vectorised(work: impl FnOnce()) {
         }
     }
     work();
+}
+
+/// Starts to load `place` into the cache.
+#[inline(always)]
+pub(crate) fn prefetch<T>(place: &T) {
+    // SAFETY: a prefetch changes nothing, and never faults.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetcht0 [{}]", in(reg) place, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) place, options(nostack, readonly, preserves_flags));
+    }
 }

@@ -113,14 +113,14 @@ pub(crate) fn accept_bundles(team: &Team, from: usize, header: Header, mut run: 
         let source = label.source as usize;
         let Some(hold) = engine.adopt(label.group, source) else { continue };
         let Some(hub) = hold.part::<Hub>() else { continue };
+        let group = Handle::new(hub, hold);
         let record = Record { bytes: &whole[LABEL..], has_handles: label.has_handles != 0 };
         let bytes = engine.hold_record(record, source);
         match label.purpose() {
-            Purpose::Updates | Purpose::Questions(_) => Hub::deliver(
-                &hub,
-                Bundle { label, bytes, group: Handle::new(hub.clone(), hold), ticket },
-            ),
-            Purpose::Answers(_) | Purpose::Failure(_) => hub.accept_answers(label, bytes),
+            Purpose::Updates | Purpose::Questions(_) => {
+                Hub::deliver(&group, Bundle { label, bytes, group: group.clone(), ticket })
+            }
+            Purpose::Answers(_) | Purpose::Failure(_) => group.part.accept_answers(label, bytes),
         }
     }
 }

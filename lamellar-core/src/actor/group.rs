@@ -95,7 +95,7 @@ impl<A: Actor> ActorGroup<A> {
             let message = format!("there is no shard {shard}: each PE has {}", self.shards());
             return Err(Error::new(ErrorKind::OutOfBounds, message));
         }
-        Ok(f(Hub::claim(&self.handle.part, shard).await.actor_as()))
+        Ok(f(Hub::claim(&self.handle, shard).await.actor_as()))
     }
 
     /// [Quiesces](Team::quiesce) the team, and then runs `f` on each of this PE's actors before any
@@ -115,7 +115,7 @@ impl<A: Actor> ActorGroup<A> {
             }
             let mut claims = Vec::new();
             for shard in 0..self.shards() {
-                claims.push(Hub::claim(&self.handle.part, shard).await);
+                claims.push(Hub::claim(&self.handle, shard).await);
             }
             // No member goes on until all have their actors in hand.
             call.synchronise().await?;

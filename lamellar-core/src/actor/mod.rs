@@ -45,6 +45,16 @@ pub trait Actor: Sized + Send + 'static {
     /// team's next `quiesce` or `end_epoch` does. The actor lives on as the panic left it, and
     /// handles every other message.
     fn handle(&mut self, message: Self::Message, cx: &mut ActorContext<'_, Self>) -> Self::Reply;
+
+    /// The part of the state that `handle` will touch for `message`, if that is cheap to tell.
+    ///
+    /// The runtime asks some messages ahead, and starts to load it. That is worth up to twice the
+    /// speed for a table larger than the cache. It is only a hint, and is not asked for messages
+    /// that own memory.
+    #[inline]
+    fn place_of(&self, _message: &Self::Message) -> Option<&impl Sized> {
+        None::<&()>
+    }
 }
 
 /// Makes senders and askers look at their group's members again.

@@ -1,13 +1,12 @@
 //! The writing end of a spool: encoding messages, growing tapes, and pausing for credit.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::compiler_fence;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker, ready};
 
 use super::hub::{Group, Hop, Hub};
 use super::spool::Spool;
-use super::tape::Pen;
+use super::tape::{Nib, Pen};
 use crate::codec::{self, PLAIN_BYTES};
 use crate::engine::Role;
 use crate::{Result, Value};
@@ -54,6 +53,16 @@ impl Outlet {
         if self.pause.is_none() { Poll::Ready(Ok(())) } else { self.poll_pause(waker) }
     }
 
+    /// As `poll_ready`, for a write that may be the outlet's last, after which nothing would wait.
+    #[inline(always)]
+    pub(super) fn poll_ready_for(&mut self, to: usize, waker: &Waker) -> Poll<Result<()>> {
+        ready!(self.poll_ready(waker))?;
+        if self.pen.is_unused(to) {
+            self.pause = Some(self.spool.hop_to(to));
+        }
+        self.poll_ready(waker)
+    }
+
     #[cold]
     fn poll_pause(&mut self, waker: &Waker) -> Poll<Result<()>> {
         let Spool { group, is_streaming, .. } = &*self.spool;
@@ -77,13 +86,37 @@ impl Outlet {
     /// Adds a message for the actor `to`. It never waits.
     #[inline(always)]
     pub(super) fn push<M: Value>(&mut self, to: usize, message: &M) -> Result<()> {
-        let mut scratch = [0; PLAIN_BYTES];
-        match codec::encode_plain(message, &mut scratch, 0) {
-            Some(len) if len <= self.longest_plain && self.pen.write(to, &scratch[..len]) => {}
-            _ => self.push_slowly(to, message)?,
+        if !write_plain(&mut self.pen.nib(), self.longest_plain, to, message) {
+            self.push_slowly(to, message)?;
         }
-        compiler_fence(SeqCst);
-        if self.spool.is_watched.load(Relaxed) { Ok(()) } else { self.spool.watch() }
+        self.see_that_it_is_watched()
+    }
+
+    /// Adds messages until one needs more than a write, and returns whether there may be more.
+    #[inline(always)]
+    pub(super) fn push_some<M: Value>(
+        &mut self,
+        messages: &mut impl Iterator<Item = (usize, M)>,
+    ) -> Result<bool> {
+        let (mut nib, spool, longest) = (self.pen.nib(), &*self.spool, self.longest_plain);
+        for (to, message) in messages {
+            if !write_plain(&mut nib, longest, to, &message) {
+                std::hint::cold_path();
+                self.push_slowly(to, &{ message })?;
+            } else if spool.is_watched() {
+                continue;
+            }
+            return self.see_that_it_is_watched().map(|()| true);
+        }
+        Ok(false)
+    }
+
+    #[inline(always)]
+    fn see_that_it_is_watched(&mut self) -> Result<()> {
+        if !self.spool.is_watched() {
+            self.pause = self.spool.watch()?.or(self.pause);
+        }
+        Ok(())
     }
 
     #[inline(never)]
@@ -93,14 +126,14 @@ impl Outlet {
         self.encoded.clear();
         let has_handles =
             hub.engine().encode_onto(&mut self.encoded, hub.team.state().pe_of(rank), message)?;
-        if has_handles || !self.pen.write(to, &self.encoded) {
-            self.rewind_and_write(to, rank, has_handles);
+        if has_handles || !self.pen.nib().write(to, &self.encoded) {
+            self.rewind_and_write(to, has_handles);
         }
         Ok(())
     }
 
     /// A message that holds handles, or that no tape could hold, is a bundle by itself.
-    fn rewind_and_write(&mut self, to: usize, rank: usize, has_handles: bool) {
+    fn rewind_and_write(&mut self, to: usize, has_handles: bool) {
         let (spool, len) = (&*self.spool, self.encoded.len());
         let (hub, is_free) = (&*spool.group.part, Role::current() == Role::Handler);
         spool.is_free.store(is_free, Relaxed);
@@ -109,13 +142,20 @@ impl Outlet {
             grow(hub, buffer, len);
             hub.longest_tape
         });
-        if has_handles || !self.pen.write(to, &self.encoded) {
+        if has_handles || !self.pen.nib().write(to, &self.encoded) {
             spool.ship(to, 1, has_handles, &self.encoded);
             self.written += len;
             hub.engine().pool.give(std::mem::take(&mut self.encoded));
         }
-        self.pause = Some(hub.hop_to(rank, is_free));
+        self.pause = Some(spool.hop_to(to));
     }
+}
+
+#[inline(always)]
+fn write_plain<M: Value>(nib: &mut Nib<'_>, longest: usize, to: usize, message: &M) -> bool {
+    let mut scratch = [0; PLAIN_BYTES];
+    codec::encode_plain(message, &mut scratch, 0)
+        .is_some_and(|len| len <= longest && nib.write(to, &scratch[..len]))
 }
 
 /// Gives a tape a longer buffer, while it is short and the PE's budget allows.
@@ -133,7 +173,10 @@ fn grow(hub: &Hub, buffer: &mut Vec<u8>, record_len: usize) {
 impl Drop for Outlet {
     fn drop(&mut self) {
         let (spool, engine) = (&self.spool, self.spool.group.part.engine());
-        for to in self.pen.used() {
+        for to in 0..spool.group.part.num_actors() {
+            if self.pen.is_unused(to) {
+                continue;
+            }
             self.pen.rewind(
                 to,
                 &|to, count, bytes| spool.ship(to, count, false, bytes),

@@ -43,7 +43,7 @@ impl<A: Actor> Sender<A> {
         message: A::Message,
     ) -> impl Future<Output = Result<()>> + Send {
         poll_fn(move |cx| {
-            ready!(self.outlet.poll_ready(cx.waker()))?;
+            ready!(self.outlet.poll_ready_for(to, cx.waker()))?;
             Poll::Ready(self.outlet.push(to, &message))
         })
     }
@@ -59,8 +59,9 @@ impl<A: Actor> Sender<A> {
             // As a local, the iterator stays in registers.
             let mut messages = rest.take().expect("`send_all` was polled after it had completed");
             while self.outlet.poll_ready(cx.waker())?.is_ready() {
-                let Some((to, message)) = messages.next() else { return Poll::Ready(Ok(())) };
-                self.outlet.push(to, &message)?;
+                if !self.outlet.push_some(&mut messages)? {
+                    return Poll::Ready(Ok(()));
+                }
             }
             rest = Some(messages);
             Poll::Pending

@@ -5,7 +5,6 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::sync::Arc;
 use std::task::Poll;
 
 use super::Actor;
@@ -45,8 +44,8 @@ impl Shard {
 
 /// The sole use of an actor, which goes back when this is dropped.
 pub(super) struct Claim {
-    pub(super) hub: Arc<Hub>,
-    pub(super) shard: usize,
+    pub(super) group: Group,
+    shard: usize,
     actor: Option<Box<dyn AnyActor>>,
     is_callers: bool,
 }
@@ -62,7 +61,7 @@ impl Claim {
 
     /// The bundles of the next turn.
     pub(super) fn take_bundles(&self) -> Vec<Bundle> {
-        let (bundles, mut taken) = (&mut self.hub.shards[self.shard].0.lock().bundles, 0);
+        let (bundles, mut taken) = (&mut self.group.part.shards[self.shard].0.lock().bundles, 0);
         let next = || {
             let bundle = bundles.pop_front_if(|_| taken < TURN)?;
             taken += bundle.bytes.len().max(bundle.label.count as usize);
@@ -76,7 +75,7 @@ impl Drop for Claim {
     fn drop(&mut self) {
         let (actor, is_callers) = (self.actor.take(), self.is_callers);
         let bundles_come_first = is_callers && actor.is_some();
-        Hub::change(&self.hub, self.shard, bundles_come_first, |state| {
+        Hub::change(&self.group, self.shard, bundles_come_first, |state| {
             state.callers -= usize::from(is_callers);
             state.actor = actor.or(state.actor.take());
         });
@@ -84,16 +83,17 @@ impl Drop for Claim {
 }
 
 impl Hub {
-    pub(super) fn deliver(hub: &Arc<Self>, bundle: Bundle) {
-        let shard = bundle.label.actor as usize % hub.shards.len();
-        Self::change(hub, shard, false, |state| state.bundles.push_back(bundle));
+    pub(super) fn deliver(group: &Group, bundle: Bundle) {
+        let shard = bundle.label.actor as usize % group.part.shards.len();
+        Self::change(group, shard, false, |state| state.bundles.push_back(bundle));
     }
 
-    pub(super) async fn claim(hub: &Arc<Self>, shard: usize) -> Claim {
-        hub.shards[shard].0.lock().callers += 1;
-        let mut claim = Claim { hub: hub.clone(), shard, actor: None, is_callers: true };
+    pub(super) async fn claim(group: &Group, shard: usize) -> Claim {
+        let (hub, Shard(state)) = (&group.part, &group.part.shards[shard]);
+        state.lock().callers += 1;
+        let mut claim = Claim { group: group.clone(), shard, actor: None, is_callers: true };
         let granted = poll_fn(|cx| {
-            let mut state = hub.shards[shard].0.lock();
+            let mut state = state.lock();
             if let Some(actor) = state.actor.take() {
                 return Poll::Ready(actor);
             }
@@ -107,24 +107,26 @@ impl Hub {
     }
 
     /// Applies `change`, and then gives the actor, if it is free, to a turn or to the callers.
+    ///
+    /// Bundles wait only while a claim exists. So after shutdown, when each claim that ends drops
+    /// them, none is left to keep its group alive.
     fn change(
-        hub: &Arc<Self>,
+        group: &Group,
         shard: usize,
         bundles_come_first: bool,
         change: impl FnOnce(&mut State),
     ) {
-        let mut state = hub.shards[shard].0.lock();
+        let engine = group.part.engine();
+        let mut state = group.part.shards[shard].0.lock();
         change(&mut state);
-        if state.actor.is_none() {
-            return;
-        }
+        let _discarded = engine.is_closed().then(|| std::mem::take(&mut state.bundles));
         let is_turn = !state.bundles.is_empty() && (bundles_come_first || state.callers == 0);
-        if !is_turn || hub.engine().is_closed() {
-            let _woken = state.waiting.take();
-            return drop(state);
-        }
-        let claim = Claim { hub: hub.clone(), shard, actor: state.actor.take(), is_callers: false };
+        let actor = state.actor.take_if(|_| is_turn);
+        let _woken = state.actor.is_some().then(|| state.waiting.take());
         drop(state);
-        hub.engine().spawn(Role::Handler, async { take_turn(claim) }).detach();
+        if actor.is_some() {
+            let claim = Claim { group: group.clone(), shard, actor, is_callers: false };
+            engine.spawn(Role::Handler, async { take_turn(claim) }).detach();
+        }
     }
 }

@@ -2,25 +2,34 @@
 //!
 //! # Why nothing is left on a tape
 //!
-//! After each write, a sender looks at `is_watched`, and if that is clear it puts its spool on the
+//! After each write, a sender looks at its spool's state, and if that is unwatched puts it on the
 //! engine's list. A fence in between would cost more than the write. So a tick that finds nothing
-//! only clears the flag, and the spool stays listed until a later tick finds nothing too. A write
-//! whose look still saw the flag is visible long before that.
+//! only changes the state, and the spool stays listed until a later tick finds nothing too. A write
+//! whose look still saw it watched is visible long before that.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, compiler_fence};
 
 use super::bundle::{InquiryId, Purpose};
-use super::hub::{Consignment, Group};
+use super::hub::{Consignment, Group, Hop};
 use super::tape::Tapes;
 use crate::Result;
 use crate::lock::Lock;
 
+/// The spool is listed, and its owner need do nothing after a write.
+const WATCHED: u8 = 0;
+/// It is listed, but its owner should look for a failure or a lack of credit.
+const ALERTED: u8 = 1;
+/// It is not listed, or soon will not be.
+const UNWATCHED: u8 = 2;
+
 pub(super) struct Spool {
     pub(super) group: Group,
     tapes: Arc<Tapes>,
-    pub(super) is_watched: AtomicBool,
+    state: AtomicU8,
+    /// A hop that a flush has left with no credit.
+    congested: Lock<Option<Hop>>,
     /// Whether the owner has paused in mid-stream, and will soon write more.
     pub(super) is_streaming: AtomicBool,
     /// Whether the owner is a handler.
@@ -31,9 +40,20 @@ pub(super) struct Spool {
 
 impl Spool {
     pub(super) fn new(group: &Group, tapes: &Arc<Tapes>) -> Self {
-        let [is_watched, is_streaming, is_free] = Default::default();
-        let (group, tapes, inquiry) = (group.clone(), tapes.clone(), AtomicU64::new(u64::MAX));
-        Self { group, tapes, is_watched, is_streaming, is_free, inquiry }
+        Self {
+            group: group.clone(),
+            tapes: tapes.clone(),
+            state: AtomicU8::new(UNWATCHED),
+            congested: Lock::default(),
+            is_streaming: AtomicBool::new(false),
+            is_free: AtomicBool::new(false),
+            inquiry: AtomicU64::new(u64::MAX),
+        }
+    }
+
+    pub(super) fn hop_to(&self, actor: usize) -> Hop {
+        let hub = &self.group.part;
+        hub.hop_to(actor / hub.shards.len(), self.is_free.load(Relaxed))
     }
 
     pub(super) fn ship(&self, actor: usize, count: u32, has_handles: bool, bytes: &[u8]) {
@@ -43,9 +63,31 @@ impl Spool {
         self.group.ship(Consignment { rank, actor, purpose, count, has_handles, is_free }, bytes);
     }
 
-    /// Ships what is on the tapes, and returns whether there was any.
-    pub(super) fn flush(&self) -> bool {
-        self.tapes.take(&|actor, count, bytes| self.ship(actor, count, false, bytes))
+    /// Ships what is on the tapes.
+    pub(super) fn flush(&self) {
+        self.flush_where(&|_| true);
+    }
+
+    /// Leaves out those whose outbox is in use, since its holder may be in a user's `Serialize`.
+    /// Returns whether any tape held something.
+    fn try_flush(&self) -> bool {
+        self.flush_where(&|actor| !self.group.part.engine().is_outbox_in_use(self.hop_to(actor).pe))
+    }
+
+    fn flush_where(&self, may_take: &dyn Fn(usize) -> bool) -> bool {
+        self.tapes.take(may_take, &|actor, count, bytes| {
+            self.ship(actor, count, false, bytes);
+            // A slow writer's many short bundles use up credit long before its tape is full.
+            let hop = self.hop_to(actor);
+            if self.group.part.engine().room(hop.pe, hop.lane) == 0 {
+                *self.congested.lock() = Some(hop);
+                self.alert();
+            }
+        })
+    }
+
+    fn alert(&self) {
+        let _ = self.state.compare_exchange(WATCHED, ALERTED, SeqCst, SeqCst);
     }
 
     /// Makes what is written from now on questions of `inquiry`, or else updates.
@@ -54,18 +96,27 @@ impl Spool {
         self.inquiry.store(inquiry.map_or(u64::MAX, u64::from), Relaxed);
     }
 
-    /// Lists this spool. It fails if the group has, and then will again after the next write.
+    /// A writer asks this after each write, and if not it calls [`watch`](Self::watch).
+    #[inline(always)]
+    pub(super) fn is_watched(&self) -> bool {
+        compiler_fence(SeqCst);
+        self.state.load(Relaxed) == WATCHED
+    }
+
+    /// Lists this spool, and gives a hop that its owner should wait for. It fails if the group has,
+    /// and then will again after the next write.
     #[cold]
-    pub(super) fn watch(self: &Arc<Self>) -> Result<()> {
+    pub(super) fn watch(self: &Arc<Self>) -> Result<Option<Hop>> {
         let hub = &self.group.part;
         hub.engine().spools.change(|list| {
-            self.is_watched.store(true, SeqCst);
+            self.state.store(WATCHED, SeqCst);
             if !list.iter().any(|listed| Arc::ptr_eq(listed, self)) {
                 list.push(self.clone());
             }
         });
         hub.engine().driver.tick_soon();
-        hub.check_members().inspect_err(|_| self.is_watched.store(false, SeqCst))
+        hub.check_members().inspect_err(|_| self.alert())?;
+        Ok(self.congested.lock().take())
     }
 
     pub(super) fn unlist(self: &Arc<Self>) {
@@ -85,8 +136,6 @@ pub(crate) struct Spools {
     len: AtomicUsize,
     /// The capacity of all senders' tapes.
     pub(super) bytes: AtomicUsize,
-    /// Whether each sender must look at its group's members again.
-    is_alerted: AtomicBool,
 }
 
 impl Spools {
@@ -112,37 +161,31 @@ impl Spools {
     fn flush_paused(&self) {
         if let Some(list) = self.list.try_lock() {
             for spool in list.iter().filter(|spool| !spool.is_streaming.load(Relaxed)) {
-                spool.flush();
+                spool.try_flush();
             }
         }
     }
 
     pub(crate) fn flush_all(&self) {
-        self.list.lock().iter().for_each(|spool| _ = spool.flush());
+        self.list.lock().iter().for_each(|spool| spool.flush());
     }
 
     pub(crate) fn tick(&self) {
-        if self.is_empty() {
-            return;
+        if !self.is_empty() {
+            let stays = |spool: &Arc<Spool>| {
+                spool.try_flush() || spool.state.swap(UNWATCHED, SeqCst) != UNWATCHED
+            };
+            self.change(|list| list.retain(stays));
         }
-        let is_alerted = self.is_alerted.swap(false, SeqCst);
-        self.change(|list| {
-            list.retain(|spool| {
-                let has_written = spool.flush();
-                let was_watched =
-                    (is_alerted || !has_written) && spool.is_watched.swap(false, SeqCst);
-                has_written || was_watched
-            });
-        });
     }
 
-    /// Makes every sender notice a failure by the next tick.
+    /// Makes every sender look at its group's members after its next write.
     pub(super) fn alert(&self) {
-        self.is_alerted.store(true, SeqCst);
+        self.list.lock().iter().for_each(|spool| spool.alert());
     }
 
     /// After shutdown, when no tick will come.
     pub(crate) fn discard(&self) {
-        self.change(|list| list.drain(..).for_each(|spool| spool.is_watched.store(false, SeqCst)));
+        self.change(Vec::clear);
     }
 }

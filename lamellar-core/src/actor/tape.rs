@@ -22,6 +22,7 @@ pub(super) struct Tapes {
 
 /// Only the writer changes it.
 #[derive(Default)]
+#[repr(align(32))]
 struct Head {
     cursor: AtomicU64,
     /// The reel's buffer, and how much of it may be used.
@@ -44,14 +45,22 @@ pub(super) struct Pen(Arc<Tapes>);
 pub(super) type Taker<'a> = &'a dyn Fn(usize, u32, &[u8]);
 
 impl Tapes {
-    /// Gives `take` all that is new, and returns whether there was any.
-    pub(super) fn take(&self, take: Taker<'_>) -> bool {
-        let mut reels = self.reels.lock();
-        (0..reels.len()).fold(false, |any, index| self.take_one(&mut reels, index, take) | any)
+    /// Gives `take` what is new on each tape that `may_take` allows. Returns whether any tape had
+    /// something new.
+    pub(super) fn take(&self, may_take: &dyn Fn(usize) -> bool, take: Taker<'_>) -> bool {
+        let (mut reels, mut has_news) = (self.reels.lock(), false);
+        for (index, head) in self.heads.iter().enumerate() {
+            if head.cursor.load(Relaxed) != reels[index].taken {
+                has_news = true;
+                if may_take(index) {
+                    self.take_one(&mut reels, index, take);
+                }
+            }
+        }
+        has_news
     }
 
-    #[inline]
-    fn take_one(&self, reels: &mut [Reel], index: usize, take: Taker<'_>) -> bool {
+    fn take_one(&self, reels: &mut [Reel], index: usize, take: Taker<'_>) {
         let (head, reel) = (&self.heads[index], &mut reels[index]);
         let cursor = head.cursor.load(Acquire);
         let from = std::mem::replace(&mut reel.taken, cursor);
@@ -64,7 +73,31 @@ impl Tapes {
             };
             take(index, (new / ONE_RECORD) as u32, bytes);
         }
-        cursor != from
+    }
+}
+
+/// A pen in use, which a loop can keep in registers.
+pub(super) struct Nib<'a>(&'a [Head]);
+
+impl Nib<'_> {
+    /// Appends a record, unless there is no such tape or it lacks the room.
+    #[inline(always)]
+    pub(super) fn write(&mut self, index: usize, record: &[u8]) -> bool {
+        let Some(head) = self.0.get(index) else { return false };
+        let (cursor, capacity) = (head.cursor.load(Relaxed), head.capacity.load(Relaxed));
+        let len = cursor as u32 as usize;
+        if record.len() > capacity - len
+            || record.is_empty() && cursor / ONE_RECORD >= capacity as u64
+        {
+            return false;
+        }
+        // SAFETY: the record fits in the buffer, past the cursor, where nobody else looks.
+        unsafe {
+            let end = head.start.load(Relaxed).add(len);
+            end.copy_from_nonoverlapping(record.as_ptr(), record.len());
+        }
+        head.cursor.store(cursor + ONE_RECORD + record.len() as u64, Release);
+        true
     }
 }
 
@@ -81,24 +114,9 @@ impl Pen {
         &self.0
     }
 
-    /// Appends a record, unless there is no such tape or it lacks the room.
     #[inline(always)]
-    pub(super) fn write(&mut self, index: usize, record: &[u8]) -> bool {
-        let Some(head) = self.0.heads.get(index) else { return false };
-        let (cursor, capacity) = (head.cursor.load(Relaxed), head.capacity.load(Relaxed));
-        let len = cursor as u32 as usize;
-        if record.len() > capacity - len
-            || record.is_empty() && cursor / ONE_RECORD >= capacity as u64
-        {
-            return false;
-        }
-        // SAFETY: the record fits in the buffer, past the cursor, where nobody else looks.
-        unsafe {
-            let end = head.start.load(Relaxed).add(len);
-            end.copy_from_nonoverlapping(record.as_ptr(), record.len());
-        }
-        head.cursor.store(cursor + ONE_RECORD + record.len() as u64, Release);
-        true
+    pub(super) fn nib(&mut self) -> Nib<'_> {
+        Nib(&self.0.heads)
     }
 
     /// Gives `take` the rest of a tape, and starts it afresh. `refit` may exchange the buffer, and
@@ -121,10 +139,10 @@ impl Pen {
         head.capacity.store(capacity, Relaxed);
     }
 
-    /// The tapes that have a buffer.
-    pub(super) fn used(&self) -> Vec<usize> {
-        let is_used = |&index: &usize| self.0.heads[index].capacity.load(Relaxed) > 0;
-        (0..self.0.heads.len()).filter(is_used).collect()
+    /// Whether there is such a tape, and it has no buffer yet.
+    #[inline]
+    pub(super) fn is_unused(&self, index: usize) -> bool {
+        self.0.heads.get(index).is_some_and(|head| head.capacity.load(Relaxed) == 0)
     }
 }
 
@@ -149,11 +167,11 @@ mod tests {
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 while !is_done.load(Acquire) {
-                    tapes.take(&take);
+                    tapes.take(&|_| true, &take);
                 }
             });
             for record in 0..RECORDS {
-                while !pen.write(0, &record.to_ne_bytes()) {
+                while !pen.nib().write(0, &record.to_ne_bytes()) {
                     pen.rewind(0, &take, |buffer| {
                         *buffer = Vec::with_capacity(1000);
                         usize::MAX
@@ -162,7 +180,7 @@ mod tests {
             }
             is_done.store(true, Release);
         });
-        tapes.take(&take);
+        tapes.take(&|_| true, &take);
         assert!(seen.into_inner().unwrap().into_iter().eq(0..RECORDS));
     }
 }

@@ -8,7 +8,11 @@ use super::context::{ActorContext, Outlets};
 use super::hub::{Consignment, Group};
 use super::shard::{Bundle, Claim};
 use crate::error::catch;
+use crate::vectorise::prefetch;
 use crate::{Error, ErrorKind, Value, codec};
+
+/// More messages than the processor can have cache misses in flight.
+const LOOK_AHEAD: u32 = 64;
 
 pub(super) trait AnyActor: Any + Send {
     fn handle_all(&mut self, round: &mut Round<'_>, outlets: &mut Outlets);
@@ -16,7 +20,7 @@ pub(super) trait AnyActor: Any + Send {
 
 pub(super) fn take_turn(mut claim: Claim) {
     let (mut outlets, mut tickets) = (Outlets::default(), Vec::new());
-    let engine = claim.hub.engine().clone();
+    let engine = claim.group.part.engine().clone();
     for Bundle { label, bytes, group, ticket } in claim.take_bundles() {
         let (bytes, scope) = bytes.open();
         let mut round = Round {
@@ -64,12 +68,9 @@ impl<A: Actor> AnyActor for A {
         while round.left > 0 {
             let mut is_decoding = true;
             let outcome = catch(|| match round.inquiry {
-                None => {
-                    round.run(&mut is_decoding, |_, message| drop(self.handle(message, &mut cx)))
-                }
-                Some(_) => round.run(&mut is_decoding, |round, message| {
-                    round.answer(&self.handle(message, &mut cx))
-                }),
+                None => round.run(self, &mut cx, &mut is_decoding, |_, reply| drop(reply)),
+                Some(_) => round
+                    .run(self, &mut cx, &mut is_decoding, |round, reply| round.answer_with(reply)),
             });
             let hub = &round.group.part;
             let panicked = |panic| {
@@ -87,6 +88,14 @@ impl<A: Actor> AnyActor for A {
             }
         }
     }
+}
+
+/// Starts to load the place of the next message in `ahead`. Returns whether the actor named one.
+/// Whatever goes wrong here is reported when the message's turn comes.
+#[inline(always)]
+fn fetch_place<A: Actor>(actor: &A, ahead: &mut &[u8]) -> bool {
+    let fetch = || actor.place_of(&codec::decode_next(ahead).ok()?).map(prefetch);
+    !std::mem::needs_drop::<A::Message>() && matches!(catch(fetch), Ok(Some(())))
 }
 
 /// A round's progress, kept in registers and written back even in a panic. Stores in the loop would
@@ -108,22 +117,42 @@ impl Drop for Bookmark<'_, '_> {
 }
 
 impl Round<'_> {
-    /// Hands on each message, until one cannot be decoded. After a panic it can go on.
-    #[inline(always)]
-    fn run<M: Value>(
+    /// Handles each message, until one cannot be decoded. After a panic it can go on.
+    #[inline(never)]
+    fn run<A: Actor>(
         &mut self,
+        actor: &mut A,
+        cx: &mut ActorContext<'_, A>,
         was_decoding: &mut bool,
-        mut handle: impl FnMut(&mut Self, M),
+        mut take_reply: impl FnMut(&mut Self, A::Reply),
     ) -> crate::Result<()> {
         let (unread, left) = (self.unread, self.left);
         let mut at = Bookmark { round: self, unread, left, is_decoding: true, was_decoding };
+        let mut ahead = unread;
+        let mut is_looking_ahead =
+            left > LOOK_AHEAD && (0..LOOK_AHEAD).all(|_| fetch_place(actor, &mut ahead));
         while at.left > 0 {
+            is_looking_ahead =
+                is_looking_ahead && at.left > LOOK_AHEAD && fetch_place(actor, &mut ahead);
             at.is_decoding = true;
             let message = codec::decode_next(&mut at.unread)?;
             (at.left, at.is_decoding) = (at.left - 1, false);
-            handle(at.round, message);
+            let reply = actor.handle(message, cx);
+            take_reply(at.round, reply);
         }
         Ok(())
+    }
+
+    /// A panic in the reply's `Drop` must not pass for a second answer.
+    #[inline]
+    fn answer_with<R: Value>(&mut self, reply: R) {
+        self.answer(&reply);
+        if let Err(panic) = catch(|| drop(reply)) {
+            self.fail(
+                0,
+                Error::panicked("dropping a reply", self.group.part.engine().my_pe, panic),
+            );
+        }
     }
 
     #[inline]

@@ -101,7 +101,7 @@ impl Engine {
     }
 
     /// The credit left for what ordinary code sends to `pe`.
-    pub(super) fn room(&self, pe: usize, lane: Lane) -> u64 {
+    pub(crate) fn room(&self, pe: usize, lane: Lane) -> u64 {
         if self.is_overflowing() { 0 } else { self.credit_left(pe, lane) }
     }
 

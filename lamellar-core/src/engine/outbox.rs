@@ -279,6 +279,10 @@ impl Engine {
         self.unflushed.for_each(|pe| self.try_flush(pe, true));
     }
 
+    pub(crate) fn is_outbox_in_use(&self, pe: usize) -> bool {
+        self.peers[pe].outbox.is_locked()
+    }
+
     pub(super) fn try_flush(&self, pe: usize, overdue: bool) {
         // The holder is in a user's `Serialize`, which may take any time.
         if let Some(mut outbox) = self.peers[pe].outbox.try_lock() {

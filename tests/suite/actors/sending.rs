@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
+use futures::FutureExt;
 use futures::executor::block_on;
 use lamellar::Result;
 use lamellar::prelude::*;
@@ -95,6 +96,58 @@ with_and_without_routing!(
     pes = [1, 4],
     updates_arrive_while_the_iterator_and_every_pe_only_compute
 );
+
+/// Sends updates of one byte while the actor is in a caller's hands, until a send has to wait.
+#[lamellar::test(pes = [1], builder = World::builder().buffer_bytes(256 << 10))]
+async fn slow_and_short_lived_senders_wait_for_credit_too(world: World) -> Result<()> {
+    let group = Log::<u8>::group(&world, 1).await?;
+    for is_short_lived in [true, false] {
+        let mut sender = group.sender();
+        // With a full-grown tape, only its bundles' weight can use up the credit in time.
+        sender.send_all(std::iter::repeat_n((0, 0), 100_000)).await?;
+        world.quiesce().await?;
+        let send_until_held = |_: &mut _| {
+            (0..1000).find(|_| {
+                if is_short_lived {
+                    sender = group.sender();
+                }
+                // A future that waits for something else flushes the tapes.
+                let _ = world.spawn(0, remote!(|_| {})).now_or_never();
+                sender.send(0, 1).now_or_never().is_none()
+            })
+        };
+        let held_at = std::thread::scope(|scope| {
+            scope.spawn(|| block_on(group.with_local(0, send_until_held))).join()
+        });
+        assert!(held_at.unwrap()?.is_some(), "short-lived: {is_short_lived}");
+    }
+    Ok(())
+}
+
+/// Counts by a table, and names each message's entry beforehand.
+struct Hinted(Vec<u32>);
+
+impl Actor for Hinted {
+    type Message = u16;
+    type Reply = ();
+
+    fn handle(&mut self, index: u16, _: &mut ActorContext<'_, Self>) {
+        self.0[usize::from(index) % 100] += 1;
+    }
+
+    fn place_of(&self, &index: &u16) -> Option<&impl Sized> {
+        assert_ne!(index, 5000, "a hint's panic is ignored");
+        self.0.get(usize::from(index) % 101)
+    }
+}
+
+#[lamellar::test(pes = [1])]
+async fn hints_change_nothing(world: World) -> Result<()> {
+    let group = ActorGroup::new(&world, Hinted(vec![0; 100])).await?;
+    group.sender().send_all((0..10_000).map(|index| (0, index))).await?;
+    assert_eq!(group.end_epoch(|hinted| hinted.0.clone()).await?, [[100; 100]]);
+    Ok(())
+}
 
 /// Blocks until every shard is in its handler at once.
 struct Meeting(Arc<AtomicUsize>);
