@@ -34,6 +34,9 @@
 //! Run it with `LAMELLAR_PES=4 cargo run`, or with `lamrun -n 4 PROGRAM`. [`Team`] has the calls,
 //! [`WorldBuilder`] the settings, and [`lamellae`] the transports.
 
+// The macros name this crate as its users do.
+extern crate self as lamellar;
+
 pub use lamellae;
 pub use lamellar_core::*;
 pub use lamellar_macros::{am, main, remote, test};

@@ -58,8 +58,9 @@ impl Error {
         self.0.pe
     }
 
+    /// An error that blames no PE, for a library or handler that reports in the runtime's terms.
     #[cold]
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Arc::new(Details { kind, pe: None, message: message.into() }))
     }
 

@@ -29,9 +29,9 @@ pub(crate) fn vectorised(work: impl FnOnce()) {
     work();
 }
 
-/// Starts to load `place` into the cache.
+/// Starts to load `place` into the cache, for a loop that will soon touch it.
 #[inline(always)]
-pub(crate) fn prefetch<T>(place: &T) {
+pub fn prefetch<T>(place: &T) {
     // SAFETY: a prefetch changes nothing, and never faults.
     unsafe {
         #[cfg(target_arch = "x86_64")]

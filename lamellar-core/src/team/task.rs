@@ -21,6 +21,11 @@ pub struct Task<T> {
 }
 
 impl Team {
+    /// How many threads of this PE may run handlers and tasks at once (`LAMELLAR_THREADS`).
+    pub fn threads(&self) -> usize {
+        self.engine().seats()
+    }
+
     /// Runs `future` on this PE's handler threads, starting now.
     ///
     /// [`quiesce`](Self::quiesce) does not wait for it, and shutting down drops it.
