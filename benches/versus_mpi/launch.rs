@@ -33,16 +33,18 @@ fn measure(case: &str, job: Job) -> Outcome<f64> {
     Ok(figure.ok_or_else(|| format!("{case} printed no figure: {output:?}"))?)
 }
 
-/// The program starts its own PEs, with default settings.
-pub fn ours(&Row { case, pes, network, .. }: &Row) -> Outcome<f64> {
+/// Starts the program that is given as its argument, which starts its own PEs with default settings.
+pub fn with_pes(pes: usize, network: Option<&str>) -> Job {
     let cleared = ["LAMELLAR_LAUNCHER", "LAMELLAR_MY_PE", "LAMELLAR_NUM_PES"]
         .map(|name| format!("--unset={name}"));
-    let settings = [
-        format!("LAMELLAR_PES={pes}"),
-        format!("LAMELLAR_BACKEND={}", network.unwrap_or("auto")),
-        format!("{CASE_VARIABLE}={case}"),
-    ];
-    measure(case, Job::new("env", 1).args(cleared).args(settings).args([std::env::current_exe()?]))
+    let settings =
+        [format!("LAMELLAR_PES={pes}"), format!("LAMELLAR_BACKEND={}", network.unwrap_or("auto"))];
+    Job::new("env", 1).args(cleared).args(settings)
+}
+
+pub fn ours(&Row { case, pes, network, .. }: &Row) -> Outcome<f64> {
+    let job = with_pes(pes, network).args([format!("{CASE_VARIABLE}={case}")]);
+    measure(case, job.args([std::env::current_exe()?]))
 }
 
 pub struct Mpi {

@@ -7,6 +7,7 @@ mod build_cost;
 mod collectives;
 mod costs;
 mod irregular;
+mod kmers;
 mod launch;
 mod messages;
 mod regions;
@@ -53,6 +54,9 @@ fn compare(is_wanted: &dyn Fn(&str) -> bool) -> Outcome<()> {
             pairs.push((launch::ours(row)?, theirs));
         }
         print_row(row, &pairs);
+    }
+    if is_wanted(kmers::ROW.name) {
+        print_row(&kmers::ROW, &kmers::measure()?);
     }
     if build_cost::ROWS.iter().any(|row| is_wanted(row.name)) {
         for (row, value) in build_cost::ROWS.iter().zip(build_cost::measure()?) {

@@ -1,61 +1,39 @@
-//! The sequences of one file.
+//! Opening a file or a pipe, plain or gzipped.
 
 use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read};
+use std::io::{self, Cursor, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
-use needletail::FastxReader;
-use needletail::errors::{ParseError, ParseErrorKind};
-use needletail::parser::{FastaReader, FastqReader, Format};
 
-use crate::tidy::Tidy;
+use crate::lines::{Bytes, Lines};
 
 /// The file name that stands for standard input.
 pub const STANDARD_INPUT: &str = "-";
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-type Bytes = Box<dyn Read + Send>;
-
-/// Reads FASTA or FASTQ, plain or gzipped, telling them apart by their content.
-pub struct Sequences {
-    parser: Box<dyn FastxReader>,
-    records_read: u64,
-    sequence: Vec<u8>,
-}
-
-impl Sequences {
-    pub fn open(path: &Path) -> io::Result<Self> {
-        let bytes: Bytes = if path == Path::new(STANDARD_INPUT) {
-            Box::new(io::stdin())
-        } else {
-            Box::new(File::open(path)?)
-        };
-        let text = Tidy::new(BufReader::new(decompressed(bytes)?))?;
-        let parser: Box<dyn FastxReader> = match text.format() {
-            Format::Fasta => Box::new(FastaReader::new(text)),
-            Format::Fastq => Box::new(FastqReader::new(text)),
-        };
-        Ok(Self { parser, records_read: 0, sequence: Vec::new() })
-    }
-
-    /// The letters of the next record, without white space.
-    pub fn next(&mut self) -> io::Result<Option<&[u8]>> {
-        let Some(record) = self.parser.next() else { return Ok(None) };
-        self.records_read += 1;
-        let record = record.map_err(|error| describe(error, self.records_read))?;
-        self.sequence.clear();
-        self.sequence.extend(record.raw_seq().iter().filter(|byte| !byte.is_ascii_whitespace()));
-        Ok(Some(&self.sequence))
-    }
-}
-
-fn decompressed(mut bytes: Bytes) -> io::Result<Bytes> {
+/// All the lines of an input, and whether they are gzipped.
+pub fn open(path: &Path) -> io::Result<(Lines, bool)> {
+    let mut bytes: Bytes = if path == Path::new(STANDARD_INPUT) {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path)?)
+    };
     let mut start = Vec::new();
     bytes.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut start)?;
     let is_gzip = start == GZIP_MAGIC;
     let whole = Cursor::new(start).chain(bytes);
-    Ok(if is_gzip { Box::new(Gunzip(MultiGzDecoder::new(whole))) } else { Box::new(whole) })
+    let text: Bytes =
+        if is_gzip { Box::new(Gunzip(MultiGzDecoder::new(whole))) } else { Box::new(whole) };
+    Ok((Lines::new(text, 0), is_gzip))
+}
+
+/// The lines in some `bytes` of a plain file.
+pub fn open_range(path: &Path, bytes: Range<u64>) -> io::Result<Lines> {
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(bytes.start))?;
+    Ok(Lines::new(Box::new(file.take(bytes.end - bytes.start)), bytes.start))
 }
 
 /// Says that an error comes from gzip, which the decoder leaves out.
@@ -67,14 +45,4 @@ impl<R: Read> Read for Gunzip<R> {
             io::Error::new(error.kind(), format!("truncated or damaged gzip data: {error}"))
         })
     }
-}
-
-/// Names the record rather than the line, because the parser counts lines of the tidied text.
-fn describe(error: ParseError, record: u64) -> io::Error {
-    io::Error::other(match (error.kind, error.position.id) {
-        // The parser reads ahead, so this need not be about the current record.
-        (ParseErrorKind::Io, _) => error.msg,
-        (_, Some(name)) => format!("record {record} ({name}): {}", error.msg),
-        (_, None) => format!("record {record}: {}", error.msg),
-    })
 }

@@ -1,6 +1,6 @@
 //! k-mers as integers, two bits a base.
 
-/// The k-mers in one piece of a sequence: few enough that one chromosome keeps every PE busy.
+/// The k-mers in one piece of a sequence: few enough that one gzipped chromosome keeps every PE busy.
 const PIECE_KMERS: usize = 4096;
 
 /// Cuts a sequence into overlapping pieces, so that each k-mer lies in exactly one.
@@ -10,8 +10,6 @@ pub fn pieces(sequence: &[u8], k: usize) -> impl Iterator<Item = &[u8]> {
 }
 
 /// For each run of `k` bases, the lesser of it and its reverse complement.
-///
-/// needletail's own iterator overflows when `k` is 32.
 pub fn canonical(sequence: &[u8], k: usize) -> impl Iterator<Item = u64> {
     let mask = u64::MAX >> (64 - 2 * k);
     let (mut forward, mut reverse, mut run) = (0, 0, 0);
@@ -28,13 +26,16 @@ pub fn canonical(sequence: &[u8], k: usize) -> impl Iterator<Item = u64> {
 }
 
 fn encode(letter: u8) -> Option<u64> {
-    match letter.to_ascii_uppercase() {
-        b'A' => Some(0),
-        b'C' => Some(1),
-        b'G' => Some(2),
-        b'T' => Some(3),
-        _ => None,
-    }
+    // A table, since a branch on each base could not be predicted.
+    static CODES: [Option<u8>; 256] = {
+        let mut codes = [None; 256];
+        codes[b'A' as usize] = Some(0);
+        codes[b'C' as usize] = Some(1);
+        codes[b'G' as usize] = Some(2);
+        codes[b'T' as usize] = Some(3);
+        codes
+    };
+    CODES[usize::from(letter.to_ascii_uppercase())].map(u64::from)
 }
 
 /// The PE that counts `kmer`. Fibonacci hashing spreads similar k-mers evenly.

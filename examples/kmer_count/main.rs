@@ -4,15 +4,18 @@
 //! LAMELLAR_PES=4 cargo run --release --example kmer_count -- examples/data/lambda_NC_001416.fa
 //! ```
 //!
-//! Each PE takes a share of the input and sends every k-mer, as a message of its own, to the PE
-//! that owns it. The runtime does the batching.
+//! Each PE takes a share of the input and sends every k-mer to the actor that owns it. The
+//! runtime does the batching. A second pass can then ask the owners for the counts of each read.
 
 mod input;
 mod kmers;
+mod lines;
 mod progress;
+mod rare;
+mod records;
 mod share;
+mod split;
 mod table;
-mod tidy;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -21,10 +24,9 @@ use std::process::ExitCode;
 use clap::Parser;
 use lamellar::prelude::*;
 
-use input::Sequences;
 use progress::Progress;
-use share::Share;
-use table::{Count, Summary};
+use share::{Share, describe};
+use table::{Counter, Summary};
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -38,6 +40,13 @@ struct Arguments {
     /// The length of a k-mer, from 1 to 32
     #[arg(short, default_value_t = 21, value_parser = clap::value_parser!(u8).range(1..=32))]
     k: u8,
+    /// Then list the reads whose median k-mer count is below COUNT
+    ///
+    /// Each line has a read's name, a tab and its median, in the order of the input. Of two middle
+    /// counts the median is the greater, and a read without k-mers has 0. The input is read twice,
+    /// so it cannot be a pipe.
+    #[arg(long, value_name = "COUNT")]
+    median_below: Option<u64>,
     /// FASTA or FASTQ, plain or gzipped; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -65,37 +74,61 @@ async fn main(world: World) -> ExitCode {
 }
 
 async fn count(world: &World, arguments: &Arguments) -> Result<(), Failure> {
-    if let Err(failure) = send_kmers(world, arguments).await {
-        table::of(world).failure = Some(failure.to_string());
-    }
-    world.quiesce().await?;
+    let k = usize::from(arguments.k);
+    let shares = Share::plan(world, &arguments.files, arguments.median_below.is_some()).await?;
 
-    if world.my_pe() == 0 {
-        let summarize = remote!(|cx| -> Result<Summary, String> { table::of(cx.team()).summary() });
-        let summary = world.spawn_all(summarize).await?.into_iter().sum::<Result<Summary, _>>()?;
-        write!(io::stdout(), "{summary}").map_err(|error| format!("standard output: {error}"))?;
+    let counters = ActorGroup::new(world, Counter::default()).await?;
+    agree(world, send_shares(&counters, &shares, k).await).await?;
+    let table = counters.end_epoch(Counter::finish).await?.remove(0);
+
+    let printed = match world.gather_value(0, table.summary()).await? {
+        Some(parts) => print(parts.into_iter().sum::<Summary>().to_string().as_bytes()),
+        None => Ok(()),
+    };
+    agree(world, printed).await?;
+
+    if let Some(threshold) = arguments.median_below {
+        let table = ActorGroup::new(world, table).await?;
+        for share in &shares {
+            rare::report(&table, share, k, threshold).await?;
+        }
     }
     Ok(())
 }
 
-/// Sends each k-mer of this PE's share of the input to its owner.
-async fn send_kmers(world: &World, arguments: &Arguments) -> Result<(), Failure> {
-    let k = usize::from(arguments.k);
-    let mut progress = Progress::new(world.my_pe() == 0);
-    for mut share in Share::plan(world, &arguments.files).await? {
-        let name = share.name;
-        let unreadable = |cause| format!("{}: {cause}", name.display());
-        let mut sequences = Sequences::open(&share.path).map_err(unreadable)?;
-        while let Some(sequence) = sequences.next().map_err(unreadable)? {
+/// Sends each k-mer of this PE's shares to its owner.
+async fn send_shares(
+    counters: &ActorGroup<Counter>,
+    shares: &[Share<'_>],
+    k: usize,
+) -> Result<(), Failure> {
+    let (mut sender, owners) = (counters.sender(), counters.num_actors());
+    let mut progress = Progress::new(counters.team().my_pe() == 0);
+    for share in shares {
+        let unreadable = |cause| describe(share.name, cause);
+        let Some(mut records) = share.open().map_err(unreadable)? else { continue };
+        let mut pieces_seen = 0;
+        while let Some(sequence) = records.next_part(k - 1).map_err(unreadable)? {
             for piece in kmers::pieces(sequence, k) {
-                progress.advance(name, piece.len() + 1 - k);
-                if share.takes_next_piece() {
-                    for kmer in kmers::canonical(piece, k) {
-                        world.send(kmers::owner(kmer, world.num_pes()), Count { kmer }).await?;
-                    }
+                progress.advance(share.name, piece.len() + 1 - k);
+                if share.takes(pieces_seen) {
+                    let kmers = kmers::canonical(piece, k);
+                    sender.send_all(kmers.map(|kmer| (kmers::owner(kmer, owners), kmer))).await?;
                 }
+                pieces_seen += 1;
             }
         }
     }
     Ok(())
+}
+
+/// Fails on every PE if `mine` is a failure on any, so that all stop together. Collective.
+async fn agree(team: &Team, mine: Result<(), Failure>) -> Result<(), Failure> {
+    let all = team.gather_value(0, mine.map_err(|failure| failure.to_string())).await?;
+    let first: Option<Result<(), String>> = all.map(|all| all.into_iter().collect());
+    Ok(team.broadcast_value(0, first).await??)
+}
+
+fn print(text: &[u8]) -> Result<(), Failure> {
+    Ok(io::stdout().write_all(text).map_err(|error| format!("standard output: {error}"))?)
 }

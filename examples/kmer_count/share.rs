@@ -1,77 +1,131 @@
 //! Which PE reads what.
 //!
-//! Files are dealt out to the PEs. With fewer files than PEs, several PEs parse one file and take
-//! its pieces in turn. PE 0 alone reads a pipe, which gives each byte to only one reader.
+//! Each PE reads its own range of a plain file. Files that cannot be cut, such as gzipped ones, are
+//! dealt out: with fewer files than PEs, several PEs parse one and take its pieces in turn. PE 0
+//! alone reads a pipe, which gives each byte to only one reader.
 
 use std::ffi::OsString;
-use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use lamellar::prelude::*;
+use serde::{Deserialize, Serialize};
 
-use crate::Failure;
-use crate::input::STANDARD_INPUT;
+use crate::input::{self, STANDARD_INPUT};
+use crate::records::{Format, Records};
+use crate::{Failure, split};
 
 /// This PE's part of one input.
 pub struct Share<'a> {
     /// The input as the user named it.
     pub name: &'a Path,
-    /// Where this PE finds it.
-    pub path: PathBuf,
-    readers: usize,
-    pieces_to_skip: usize,
+    path: PathBuf,
+    part: Part,
+}
+
+enum Part {
+    Nothing,
+    Range(Format, Range<u64>),
+    Whole { readers: usize, turn: usize },
 }
 
 impl<'a> Share<'a> {
-    /// This PE's shares. A missing input fails here, before any time is spent on the others.
-    pub async fn plan(team: &Team, names: &'a [PathBuf]) -> Result<Vec<Self>, Failure> {
+    /// This PE's share of each input. Collective. A missing input fails here, before any time is
+    /// spent on the others, and so does a pipe that is to be `read_twice`.
+    pub async fn plan(
+        team: &Team,
+        names: &'a [PathBuf],
+        read_twice: bool,
+    ) -> Result<Vec<Self>, Failure> {
         let (me, groups) = (team.my_pe(), team.num_pes().min(names.len()));
         let my_group = me % groups;
         let readers = (team.num_pes() - my_group).div_ceil(groups);
 
+        // PE 0 says what the names stand for, since `/dev/stdin` means something else on every PE.
+        let inspect = |name: &PathBuf| {
+            RegularFile::find(name, read_twice).map_err(|cause| describe(name, cause))
+        };
+        let files = (me == 0).then(|| names.iter().map(inspect).collect::<Result<Vec<_>, _>>());
+        let files = team.broadcast_value(0, files).await??;
+
         let mut shares = Vec::new();
-        for (index, (name, file)) in names.iter().zip(locate(team, names).await?).enumerate() {
-            match file {
-                Some(path) if index % groups == my_group => {
-                    shares.push(Self {
-                        name,
-                        path: path.into(),
-                        readers,
-                        pieces_to_skip: me / groups,
-                    });
-                }
-                None if me == 0 => {
-                    shares.push(Self { name, path: name.clone(), readers: 1, pieces_to_skip: 0 });
-                }
-                _ => {}
-            }
+        for (index, (name, file)) in names.iter().zip(files).enumerate() {
+            let Some(RegularFile { path, format, plain_length }) = file else {
+                let part =
+                    if me == 0 { Part::Whole { readers: 1, turn: 0 } } else { Part::Nothing };
+                shares.push(Self { name, path: name.clone(), part });
+                continue;
+            };
+            let path = PathBuf::from(path);
+            let range = match plain_length {
+                Some(length) => split::my_range(team, &path, format, length).await?,
+                None => None,
+            };
+            let part = match range {
+                Some(bytes) if !bytes.is_empty() => Part::Range(format, bytes),
+                None if index % groups == my_group => Part::Whole { readers, turn: me / groups },
+                _ => Part::Nothing,
+            };
+            shares.push(Self { name, path, part });
         }
         Ok(shares)
     }
 
-    /// Moves on by one piece of the input, and tells whether that piece is this PE's.
-    pub fn takes_next_piece(&mut self) -> bool {
-        let is_mine = self.pieces_to_skip == 0;
-        self.pieces_to_skip = if is_mine { self.readers } else { self.pieces_to_skip } - 1;
-        is_mine
+    /// The records, unless this PE has none to read.
+    pub fn open(&self) -> io::Result<Option<Records>> {
+        match &self.part {
+            Part::Nothing => Ok(None),
+            Part::Range(format, bytes) => {
+                Records::open_range(&self.path, *format, bytes.clone()).map(Some)
+            }
+            Part::Whole { .. } => Records::open(&self.path).map(Some),
+        }
+    }
+
+    /// Whether piece number `piece` of the records is this PE's, and not another reader's.
+    pub fn takes(&self, piece: usize) -> bool {
+        match self.part {
+            Part::Whole { readers, turn } => piece % readers == turn,
+            _ => true,
+        }
     }
 }
 
-/// Asks PE 0 what the names stand for, since `/dev/stdin` means something else on every PE.
-async fn locate(team: &Team, names: &[PathBuf]) -> Result<Vec<Option<OsString>>, Failure> {
-    // Unlike a `PathBuf`, an `OsString` can travel even if it is not UTF-8.
-    let names: Vec<OsString> = names.iter().map(OsString::from).collect();
-    let question = remote!(|_, names: Vec<OsString>| -> Result<Vec<Option<OsString>>, String> {
-        names.iter().map(Path::new).map(regular_file).collect()
-    });
-    Ok(team.spawn(0, question).await??)
+/// Says which input a failure is about.
+pub fn describe(name: &Path, cause: impl std::fmt::Display) -> String {
+    format!("{}: {cause}", name.display())
 }
 
-/// A path by which any PE can open `name`, unless it is a pipe or the like.
-fn regular_file(name: &Path) -> Result<Option<OsString>, String> {
-    if name == Path::new(STANDARD_INPUT) {
-        return Ok(None);
+#[derive(Serialize, Deserialize)]
+struct RegularFile {
+    /// Any PE can open this. Unlike a `PathBuf`, it can travel even if it is not UTF-8.
+    path: OsString,
+    format: Format,
+    /// Its length, unless it is gzipped.
+    plain_length: Option<u64>,
+}
+
+impl RegularFile {
+    /// Gives `None` for a pipe or the like, unless a regular file `is_needed`.
+    fn find(name: &Path, is_needed: bool) -> io::Result<Option<Self>> {
+        if name != Path::new(STANDARD_INPUT) {
+            let metadata = fs::metadata(name)?;
+            if metadata.is_dir() {
+                return Err(io::ErrorKind::IsADirectory.into());
+            }
+            if let Some(path) = fs::canonicalize(name).ok().filter(|_| metadata.is_file()) {
+                let (mut lines, is_gzip) = input::open(&path)?;
+                let format = Format::detect(&mut lines)?;
+                let plain_length = (!is_gzip).then_some(metadata.len());
+                return Ok(Some(Self { path: path.into(), format, plain_length }));
+            }
+        }
+        if is_needed {
+            let cause = "--median-below reads its input twice, which a pipe does not allow: \
+                         save it to a file, and name that";
+            return Err(io::Error::other(cause));
+        }
+        Ok(None)
     }
-    let metadata = fs::metadata(name).map_err(|cause| format!("{}: {cause}", name.display()))?;
-    Ok(fs::canonicalize(name).ok().filter(|_| metadata.is_file()).map(OsString::from))
 }

@@ -1,49 +1,48 @@
-//! Each PE's part of the table of counts, and the message that updates it.
+//! Each PE's part of the table of counts: one actor that fills it, and one that answers from it.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::iter::Sum;
-use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use lamellar::prelude::*;
 use serde::{Deserialize, Serialize};
 
-/// Counts one occurrence of a k-mer.
-#[am]
-pub struct Count {
-    pub kmer: u64,
-}
+/// Its hash has nothing in common with `kmers::owner`, whose top bits are alike on one PE.
+type Counts = foldhash::HashMap<u64, u64>;
 
-impl ActiveMessage for Count {
-    type Output = ();
+/// Counts each k-mer that it is sent.
+#[derive(Default)]
+pub struct Counter(Counts);
 
-    async fn exec(self, cx: &AmContext) {
-        *of(cx.team()).counts.entry(self.kmer).or_default() += 1;
+impl Actor for Counter {
+    type Message = u64;
+    type Reply = ();
+
+    fn handle(&mut self, kmer: u64, _: &mut ActorContext<'_, Self>) {
+        *self.0.entry(kmer).or_default() += 1;
     }
 }
 
-/// What one PE knows.
-#[derive(Default)]
-pub struct Table {
-    counts: HashMap<u64, u64>,
-    /// Why this PE could not read all of its share.
-    pub failure: Option<String>,
+impl Counter {
+    pub fn finish(&mut self) -> Lookup {
+        Lookup(std::mem::take(&mut self.0))
+    }
 }
 
-/// This PE's table.
-pub fn of(team: &Team) -> MutexGuard<'static, Table> {
-    // One for each PE, because on the `local` backend they share a process.
-    static TABLES: OnceLock<Vec<Mutex<Table>>> = OnceLock::new();
-    let tables = TABLES.get_or_init(|| (0..team.num_pes()).map(|_| Mutex::default()).collect());
-    tables[team.my_pe()].lock().expect("nothing panics while it holds a table")
+/// Tells how often a k-mer was counted.
+pub struct Lookup(Counts);
+
+impl Actor for Lookup {
+    type Message = u64;
+    type Reply = u64;
+
+    fn handle(&mut self, kmer: u64, _: &mut ActorContext<'_, Self>) -> u64 {
+        self.0.get(&kmer).copied().unwrap_or(0)
+    }
 }
 
-impl Table {
-    pub fn summary(&self) -> Result<Summary, String> {
-        match &self.failure {
-            Some(failure) => Err(failure.clone()),
-            None => Ok(self.counts.values().copied().map(Summary::of_one_kmer).sum()),
-        }
+impl Lookup {
+    pub fn summary(&self) -> Summary {
+        self.0.values().copied().map(Summary::of_one_kmer).sum()
     }
 }
 

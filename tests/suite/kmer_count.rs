@@ -66,15 +66,25 @@ const READS: [&str; 5] = [
     "ACGTACGTACGTACGTACGTACGTACGTACGTACGTACGT",
 ];
 
-/// Counts the slow and obvious way.
-fn expected(reads: &[&str], k: usize) -> String {
+/// The canonical k-mers, found the slow and obvious way.
+fn kmers(read: &str, k: usize) -> impl Iterator<Item = Vec<u8>> {
     let complement = |base: &u8| b"ACGT".iter().position(|b| b == base).map(|at| b"TGCA"[at]);
-    let mut counts = HashMap::<Vec<u8>, usize>::new();
-    for window in reads.iter().flat_map(|read| read.as_bytes().windows(k)) {
-        if let Some(reverse) = window.iter().rev().map(complement).collect::<Option<Vec<_>>>() {
-            *counts.entry(reverse.min(window.to_vec())).or_default() += 1;
-        }
+    read.as_bytes().windows(k).filter_map(move |window| {
+        let reverse = window.iter().rev().map(complement).collect::<Option<Vec<_>>>()?;
+        Some(reverse.min(window.to_vec()))
+    })
+}
+
+fn counts(reads: &[&str], k: usize) -> HashMap<Vec<u8>, usize> {
+    let mut counts = HashMap::new();
+    for kmer in reads.iter().flat_map(|read| kmers(read, k)) {
+        *counts.entry(kmer).or_default() += 1;
     }
+    counts
+}
+
+fn expected(reads: &[&str], k: usize) -> String {
+    let counts = counts(reads, k);
     let unique = counts.values().filter(|&&count| count == 1).count();
     report([counts.values().sum(), counts.len(), unique, *counts.values().max().unwrap_or(&0)])
 }
@@ -192,12 +202,16 @@ fn a_file_that_cannot_be_opened_gives_one_message() {
 #[test]
 fn a_damaged_file_gives_one_message() {
     let (text, zipped) = (fastq(80), gzip(&fasta(80)));
+    let late = format!("{}@b\nACGT\n+\nIIIII\n{text}", text.repeat(20));
     let cases: [(&[u8], &str); _] = [
         (b"name,sequence\n", "not FASTA or FASTQ"),
         (&text.as_bytes()[..text.len() - 5], "truncated FASTQ"),
         (b"@a\nACGT\n+\nIIII\n@b\nAC", "truncated FASTQ"),
         (b"@a\nACGT\n+\nIIII\n@b\nACGT\n+\nIIIII\n", "record 2 (b)"),
         (b"@a\nACGT\nIIII\n@b\nACGT\n+\nIIII\n", "record 1 (a)"),
+        (b"@a\nACGT\n+\nIIII\nb\nACGT\n+\nIIII\n", "record 2: it starts with 'b'"),
+        (late.as_bytes(), "record 101 (b)"),
+        (b";comment\nACGT\n", "not FASTA or FASTQ"),
         (&zipped[..5], "gzip"),
         (&zipped[..zipped.len() / 2], "gzip"),
         (&zipped[..zipped.len() - 1], "gzip"),
@@ -216,4 +230,131 @@ fn usage_is_explained_once() {
     }
     let help = Job::example("kmer_count", 3).arg("--help").run().expect_success();
     assert_eq!(help.matches("Usage:").count(), 1, "{help}");
+}
+
+/// The output with `--median-below`, for reads that are named by their numbers.
+fn expected_with_rare(reads: &[&str], k: usize, threshold: usize) -> String {
+    let counts = counts(reads, k);
+    let rare = reads.iter().enumerate().filter_map(|(number, read)| {
+        let mut its_counts: Vec<_> = kmers(read, k).map(|kmer| counts[&kmer]).collect();
+        its_counts.sort_unstable();
+        let median = its_counts.get(its_counts.len() / 2).copied().unwrap_or(0);
+        (median < threshold).then(|| format!("{number}\t{median}\n"))
+    });
+    expected(reads, k) + &rare.collect::<String>()
+}
+
+fn with_rare(pes: usize, k: usize, threshold: usize) -> Job {
+    kmer_count(pes, k).arg("--median-below").arg(threshold.to_string())
+}
+
+/// Its headers and comments would count if they were taken for bases.
+fn numbered_fasta(reads: &[&str], first: usize, width: usize) -> String {
+    let record = |(read, number): (&&str, usize)| {
+        let lines = wrapped(read, width).replacen('\n', "\n ;ACGTTGCAAC>\n", 1);
+        format!(">{number} GATTACA>GATTACA\n{lines}\n")
+    };
+    reads.iter().zip(first..).map(record).collect()
+}
+
+/// Its lines of qualities start with `@`, `+` and bases.
+fn numbered_fastq(reads: &[&str], first: usize, width: usize) -> String {
+    let record = |(read, number): (&&str, usize)| {
+        let qualities = &"@+A".repeat(read.len() + 1)[number % 3..][..read.len()];
+        format!("@{number} x\n{}\n+\n{}\n", wrapped(read, width), wrapped(qualities, width))
+    };
+    reads.iter().zip(first..).map(record).collect()
+}
+
+fn lambda_bases() -> String {
+    fs::read_to_string(LAMBDA).unwrap().lines().skip(1).collect()
+}
+
+/// Overlapping reads, some too short to have a k-mer.
+fn sample(genome: &str, reads: usize) -> Vec<&str> {
+    let mut random = fastrand::Rng::with_seed(1);
+    (0..reads).map(|_| &genome[random.usize(..10 * reads)..][..random.usize(..100)]).collect()
+}
+
+#[test]
+fn rare_reads_are_listed_in_the_order_of_the_input() {
+    let genome = lambda_bases();
+    let reads = sample(&genome, 300);
+    let files = [
+        file_with(numbered_fastq(&reads[..100], 0, 100)),
+        file_with(gzip(&numbered_fastq(&reads[100..200], 100, 100))),
+        file_with(numbered_fasta(&reads[200..], 200, 20)),
+    ];
+    for (pes, threshold) in [(1, 4), (2, 0), (3, 1), (5, 4), (7, 1000)] {
+        let job = files.iter().fold(with_rare(pes, 15, threshold), |job, f| job.arg(f.path()));
+        let expected = expected_with_rare(&reads, 15, threshold);
+        assert_eq!(job.run().expect_success(), expected, "{pes} PEs");
+    }
+}
+
+#[test]
+fn a_report_can_be_larger_than_a_pe_keeps_in_memory() {
+    let reads = ["ACGT"; 3000];
+    let padding = "0".repeat(1000);
+    let file = file_with(numbered_fasta(&reads, 0, 80).replace(" GATT", &format!("{padding} ")));
+    let stdout = with_rare(2, 3, 10_000).arg(file.path()).run().expect_success();
+    assert!(stdout == expected_with_rare(&reads, 3, 10_000).replace('\t', &format!("{padding}\t")));
+}
+
+#[test]
+fn a_pipe_is_refused_for_the_second_pass() {
+    for name in ["-", "/dev/stdin"] {
+        let (reader, _) = io::pipe().unwrap();
+        let outcome = with_rare(3, 9, 2).arg(LAMBDA).arg(name).stdin(reader).run();
+        let outcome = outcome.expect_failure(&[name, "twice", "save it to a file"]);
+        assert!(outcome.stdout.is_empty() && outcome.stderr.lines().count() == 1, "{outcome:#?}");
+    }
+}
+
+#[test]
+fn qualities_that_look_like_records_are_not_counted() {
+    let decoys = "@d\nGGGGG\n+\nIIIII\n".repeat(40);
+    let long = "AC".repeat(decoys.replace('\n', "").len() / 2);
+    let file = file_with(format!("@0\n{long}\n+\n{decoys}@1\nACGTT\n+\nIIIII\n"));
+    for pes in [2, 5] {
+        let stdout = with_rare(pes, 5, 1000).arg(file.path()).run().expect_success();
+        assert_eq!(stdout, expected_with_rare(&[&long, "ACGTT"], 5, 1000), "{pes} PEs");
+    }
+}
+
+/// Jobs of many PEs, which are threads so that they start quickly.
+mod cluster {
+    use super::*;
+
+    fn assert_both_passes(text: &str, reads: &[&str], k: usize, pes: usize) {
+        let file = file_with(text);
+        let job = with_rare(pes, k, 3).env("LAMELLAR_BACKEND", "local").arg(file.path());
+        let expected = expected_with_rare(reads, k, 3);
+        assert_eq!(job.run().expect_success(), expected, "{pes} PEs on {text:?}");
+    }
+
+    #[test]
+    fn a_file_can_be_cut_at_any_byte() {
+        let reads = ["GGGCGGCGACCT", "", "ACG", "TCGCCGCCCNAATTAGC", "GGGCGGCGA"];
+        let (fasta, fastq) = (numbered_fasta(&reads, 0, 3), numbered_fastq(&reads, 0, 80));
+        let untidy = |text: &str| format!("\u{feff}{}", text.replace('\n', " \r\n\r\n"));
+        for text in [untidy(&fasta), untidy(&fastq), fasta, fastq, numbered_fastq(&reads, 0, 4)] {
+            // Blank lines at one end put the middle of the file at `cut`.
+            for cut in 0..text.len() {
+                let (before, after) = (cut, text.len() - cut);
+                let [head, tail] = [after.saturating_sub(before), before.saturating_sub(after)]
+                    .map(|blanks| "\n".repeat(blanks));
+                assert_both_passes(&format!("{head}{text}{tail}"), &reads, 7, 2);
+            }
+            for pes in [3, 7, 16, 40] {
+                assert_both_passes(text.trim_end(), &reads, 7, pes);
+            }
+        }
+    }
+
+    #[test]
+    fn one_record_can_span_a_thousand_pes() {
+        let genome = lambda_bases();
+        assert_both_passes(&numbered_fasta(&[&genome], 0, 70), &[&genome], 21, 1024);
+    }
 }
