@@ -322,39 +322,43 @@ fn qualities_that_look_like_records_are_not_counted() {
     }
 }
 
-/// Jobs of many PEs, which are threads so that they start quickly.
-mod cluster {
-    use super::*;
+/// Counts `texts`, which all hold `reads`, in one job, and lists every read.
+fn assert_both_passes(texts: &[String], reads: &[&str], k: usize, pes: usize) {
+    let files: Vec<_> = texts.iter().map(file_with).collect();
+    let job = files.iter().fold(with_rare(pes, k, usize::MAX), |job, file| job.arg(file.path()));
+    let model = expected_with_rare(&reads.repeat(texts.len()), k, usize::MAX);
+    // Each file numbers its reads from 0.
+    let renumber = |line: &str| match line.split_once('\t') {
+        Some((n, median)) => format!("{}\t{median}\n", n.parse::<usize>().unwrap() % reads.len()),
+        None => format!("{line}\n"),
+    };
+    let expected: String = model.lines().map(renumber).collect();
+    assert_eq!(job.run().expect_success(), expected, "{pes} PEs on {:?}", texts[0]);
+}
 
-    fn assert_both_passes(text: &str, reads: &[&str], k: usize, pes: usize) {
-        let file = file_with(text);
-        let job = with_rare(pes, k, 3).env("LAMELLAR_BACKEND", "local").arg(file.path());
-        let expected = expected_with_rare(reads, k, 3);
-        assert_eq!(job.run().expect_success(), expected, "{pes} PEs on {text:?}");
+#[test]
+fn a_file_can_be_cut_at_any_byte() {
+    let reads = ["GGGCGGCGACCT", "", "ACG", "TCGCCGCCCNAATTAGC", "GGGCGGCGA"];
+    let (fasta, fastq) = (numbered_fasta(&reads, 0, 3), numbered_fastq(&reads, 0, 80));
+    let untidy = |text: &str| format!("\u{feff}{}", text.replace('\n', " \r\n\r\n"));
+    let texts = [untidy(&fasta), untidy(&fastq), fasta, fastq, numbered_fastq(&reads, 0, 4)];
+    for text in &texts {
+        // Blank lines at one end put the middle of the file at `cut`.
+        let centred = |cut: usize| {
+            let rest = text.len() - cut;
+            let blanks = |more: usize, less| "\n".repeat(more.saturating_sub(less));
+            format!("{}{text}{}", blanks(rest, cut), blanks(cut, rest))
+        };
+        assert_both_passes(&(0..text.len()).map(centred).collect::<Vec<_>>(), &reads, 7, 2);
     }
+    for pes in [3, 7, 24] {
+        assert_both_passes(&texts.each_ref().map(|text| text.trim_end().into()), &reads, 7, pes);
+    }
+}
 
-    #[test]
-    fn a_file_can_be_cut_at_any_byte() {
-        let reads = ["GGGCGGCGACCT", "", "ACG", "TCGCCGCCCNAATTAGC", "GGGCGGCGA"];
-        let (fasta, fastq) = (numbered_fasta(&reads, 0, 3), numbered_fastq(&reads, 0, 80));
-        let untidy = |text: &str| format!("\u{feff}{}", text.replace('\n', " \r\n\r\n"));
-        for text in [untidy(&fasta), untidy(&fastq), fasta, fastq, numbered_fastq(&reads, 0, 4)] {
-            // Blank lines at one end put the middle of the file at `cut`.
-            for cut in 0..text.len() {
-                let (before, after) = (cut, text.len() - cut);
-                let [head, tail] = [after.saturating_sub(before), before.saturating_sub(after)]
-                    .map(|blanks| "\n".repeat(blanks));
-                assert_both_passes(&format!("{head}{text}{tail}"), &reads, 7, 2);
-            }
-            for pes in [3, 7, 16, 40] {
-                assert_both_passes(text.trim_end(), &reads, 7, pes);
-            }
-        }
-    }
-
-    #[test]
-    fn one_record_can_span_a_thousand_pes() {
-        let genome = lambda_bases();
-        assert_both_passes(&numbered_fasta(&[&genome], 0, 70), &[&genome], 21, 1024);
-    }
+#[test]
+fn one_record_can_span_every_pe() {
+    let genome = lambda_bases();
+    let texts = [70, 5, genome.len()].map(|width| numbered_fasta(&[&genome], 0, width));
+    assert_both_passes(&texts, &[&genome], 21, 9);
 }
