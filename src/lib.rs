@@ -37,14 +37,24 @@
 // The macros name this crate as its users do.
 extern crate self as lamellar;
 
+pub mod array;
+
+pub use array::{BuiltinOp, DistArray, Distribution};
 pub use lamellae;
 pub use lamellar_core::*;
 pub use lamellar_macros::{am, main, remote, test};
 
+/// Operations for reductions, and for the elements of arrays. Integers wrap.
+pub mod op {
+    pub use lamellar_core::op::*;
+
+    pub use crate::array::operation::{CompareExchange, Store, Subtract};
+}
+
 /// What nearly every program uses. It leaves out [`Result`], which would shadow the standard one.
 pub mod prelude {
     pub use crate::{
-        ActiveMessage, Actor, ActorContext, ActorGroup, AmContext, Darc, OneSidedMemoryRegion,
-        SharedMemoryRegion, Team, World, am, op, remote,
+        ActiveMessage, Actor, ActorContext, ActorGroup, AmContext, Darc, DistArray, Distribution,
+        OneSidedMemoryRegion, SharedMemoryRegion, Team, World, am, op, remote,
     };
 }

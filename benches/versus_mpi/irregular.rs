@@ -78,3 +78,36 @@ pub async fn actor_histogram<const HINTS: bool>(world: &World) -> Result<f64> {
     check_counts(world, indices, timing.iterations, &counts).await?;
     Ok(rate(world, timing.seconds))
 }
+
+pub async fn histogram(world: &World) -> Result<f64> {
+    let table = DistArray::<u64>::new(world, TABLE * world.num_pes(), Distribution::Cyclic).await?;
+    let mut indices = random_indices(world);
+    let indices = &*indices.items::<usize>();
+    let timing = time(world, async |passes| {
+        for _ in 0..passes {
+            table.batch_add(indices, 1).await?;
+        }
+        Ok(())
+    });
+    let timing = timing.await?;
+    check_counts(world, indices, timing.iterations, &table.with_local(|counts| counts.to_vec())?)
+        .await?;
+    Ok(rate(world, timing.seconds))
+}
+
+pub async fn gather(world: &World) -> Result<f64> {
+    let table =
+        DistArray::from_fn(world, TABLE * world.num_pes(), Distribution::Cyclic, hash).await?;
+    let (mut indices, mut fetched) =
+        (random_indices(world), Buffer::zeroed(INDICES * size_of::<u64>()));
+    let (indices, fetched) = (&*indices.items::<usize>(), fetched.items::<u64>());
+    let timing = time(world, async |passes| {
+        for _ in 0..passes {
+            table.batch_load_into(indices, fetched).await?;
+        }
+        Ok(())
+    });
+    let timing = timing.await?;
+    assert!(indices.iter().map(|&index| hash(index)).eq(fetched.iter().copied()));
+    Ok(rate(world, timing.seconds))
+}

@@ -83,15 +83,19 @@ pub const ROWS: &[Row] = &[
         case: "hinted_histo",
         ..versus("histogram by actor, with `place_of`", 2, "M/s", "histo", RateRatio(0.75))
     },
+    versus("histogram by array", 2, "M/s", "histo", RateRatio(1.0)),
+    versus("index-gather", 2, "M/s", "gather", RateRatio(1.0)),
     versus("empty job", 2, "ms", EMPTY, TimeRatio(0.2)),
     alone("CPU of a waiting PE", 2, "%", "idle", 2.0),
     alone("peak memory in a flood", 8, "MiB", "flood", 128.0),
     over("tcp", versus("round trip", 2, "µs", "rtt", TimeRatio(1.25))),
     over("tcp", versus("send rate", 2, "M/s", "msg_rate", RateRatio(200.0))),
     over("tcp", versus("put, 1 MiB", 2, "GB/s", "put_bw", RateRatio(0.8))),
+    over("tcp", versus("histogram by array", 2, "M/s", "histo", RateRatio(0.75))),
     over("ofi", versus("round trip", 2, "µs", "rtt", TimeRatio(1.75))),
     over("ofi", versus("send rate", 2, "M/s", "msg_rate", RateRatio(200.0))),
     over("ofi", versus("put, 1 MiB", 2, "GB/s", "put_bw", RateRatio(0.7))),
+    over("ofi", versus("histogram by array", 2, "M/s", "histo", RateRatio(0.75))),
 ];
 
 /// Runs on every PE. One of them prints `CASE VALUE`, as `mpi_peer` does.
@@ -115,6 +119,8 @@ pub async fn run_case(world: World, case: String) -> lamellar::Result<()> {
         "get_bw" => regions::get_bandwidth(&world).await?,
         "actor_histo" => irregular::actor_histogram::<false>(&world).await?,
         "hinted_histo" => irregular::actor_histogram::<true>(&world).await?,
+        "histo" => irregular::histogram(&world).await?,
+        "gather" => irregular::gather(&world).await?,
         "idle" => costs::waiting_cpu(&world).await?,
         "flood" => costs::flood_memory(&world).await?,
         _ => panic!("there is no case `{case}`"),

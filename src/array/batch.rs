@@ -1,0 +1,169 @@
+//! Carrying out one action at many indices.
+//!
+//! A round is sorted while the one before is with its owners, and leaves once that has been
+//! answered. So one batch's updates of an element are applied in order.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use bytemuck::{bytes_of, pod_read_unaligned};
+
+use super::request::{Action, Answer, Request, Work};
+use super::router::Router;
+use super::{DistArray, out_of_bounds, wrong_count};
+use crate::{RdmaInput, Remote, Result};
+
+/// Runs of one length, each at an index.
+#[derive(Clone, Copy)]
+pub(super) struct Runs<'a> {
+    pub(super) starts: &'a [usize],
+    pub(super) len: usize,
+}
+
+impl<'a> Runs<'a> {
+    pub(super) fn single(indices: &'a [usize]) -> Self {
+        Self { starts: indices, len: 1 }
+    }
+
+    /// The number of elements in all of them.
+    pub(super) fn count(self) -> usize {
+        self.starts.len().saturating_mul(self.len)
+    }
+
+    /// The indices of some elements from position `from` on, at least `enough` if there are.
+    fn indices(self, from: usize, enough: usize) -> Cow<'a, [usize]> {
+        if self.len == 1 {
+            return self.starts[from..].into();
+        }
+        let runs = self.starts[from / self.len..].iter().flat_map(|&start| start..start + self.len);
+        runs.skip(from % self.len).take(enough).collect()
+    }
+
+    pub(super) fn check(self, array_len: usize) -> Result<()> {
+        let is_bad = |start: usize| start > array_len || self.len > array_len - start;
+        // With no branch and no 64-bit comparison, so that it is vectorised: a start that is too
+        // large has its own top bit set, or that of its difference from the last good one.
+        let last = array_len.wrapping_sub(self.len);
+        let signs =
+            self.starts.iter().fold(0, |signs, start| signs | start | last.wrapping_sub(*start));
+        let is_suspect = self.len > array_len || signs.cast_signed() < 0;
+        match is_suspect.then(|| self.starts.iter().find(|&&start| is_bad(start))).flatten() {
+            Some(&start) => Err(out_of_bounds(start, self.len, array_len)),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A round that is with its owners.
+#[derive(Default)]
+struct Round {
+    /// Its elements' positions in the batch.
+    positions: Range<usize>,
+    slots: Vec<u32>,
+    /// By lane.
+    answers: Vec<(usize, Answer)>,
+}
+
+impl<T: Remote> DistArray<T> {
+    /// Applies `action` to each element of `runs`. `results` has room for one each.
+    pub(super) async fn apply_all<A: Remote, R: Remote>(
+        &self,
+        action: Action,
+        runs: Runs<'_>,
+        arguments: RdmaInput<'_, A>,
+        mut results: Option<&mut [R]>,
+    ) -> Result<()> {
+        let count = runs.count();
+        runs.check(self.len)?;
+        let mut common = None;
+        match arguments.len() {
+            1 => arguments.copy_to(common.insert([A::zeroed()])).await?,
+            given if given != count => return Err(wrong_count(count, given)),
+            _ => {}
+        }
+        if let Some(room) = results.as_ref().filter(|room| room.len() != count) {
+            return Err(wrong_count(count, room.len()));
+        }
+
+        let (fetches, bytes) = (results.is_some(), size_of::<A>().max(size_of::<R>()));
+        let mut router = Router::new(self.part.layout(), self.start, count, bytes);
+        let (mut sent, mut next, mut staged) = (Round::default(), Round::default(), Vec::new());
+        let mut failure = None;
+        loop {
+            let from = sent.positions.end;
+            let left = if from < count {
+                runs.indices(from, router.longest_round() / 4)
+            } else {
+                Cow::from(&[])
+            };
+            let slots = (fetches || common.is_none()).then_some(&mut next.slots);
+            next.positions = from..from + router.route(&left, slots);
+            let mut data = vec![Vec::new(); router.lanes()];
+            if common.is_none() {
+                staged.resize(next.positions.len(), A::zeroed());
+                failure =
+                    arguments.sub_region(next.positions.clone())?.copy_to(&mut staged).await.err();
+                for (slot, argument) in next.slots.iter().zip(&staged) {
+                    data[(slot >> router.lane_bits) as usize].extend_from_slice(bytes_of(argument));
+                }
+            }
+
+            // All are awaited, so that a second failure does not turn up again in `quiesce`.
+            let mut fetched = vec![Vec::new(); router.lanes()];
+            for (lane, answer) in sent.answers.drain(..) {
+                fetched[lane] = answer
+                    .get()
+                    .await
+                    .map_err(|error| failure.get_or_insert(error))
+                    .unwrap_or_default();
+            }
+            failure.take().map_or(Ok(()), Err)?;
+
+            // This PE's own lane is served on the spot, while the others are under way.
+            for (lane, pe, start, places) in router.filled_lanes(self.team().my_pe()) {
+                let data = common
+                    .as_ref()
+                    .map_or_else(|| std::mem::take(&mut data[lane]), |one| bytes_of(one).to_vec());
+                let (part, work) = (self.part.clone(), Work::Each(action.clone(), fetches));
+                let request = Request { part, work, start, places: places.to_vec(), data };
+                next.answers.push((lane, request.make_of(pe)));
+            }
+            if let Some(results) = &mut results {
+                unsort(
+                    &mut results[sent.positions.clone()],
+                    &sent.slots,
+                    router.lane_bits,
+                    &fetched,
+                );
+            }
+            if next.positions.is_empty() {
+                return Ok(());
+            }
+            std::mem::swap(&mut sent, &mut next);
+        }
+    }
+
+    /// Applies `action` to one element.
+    pub(super) async fn apply<A: Remote, R: Remote>(
+        &self,
+        action: Action,
+        index: usize,
+        argument: A,
+    ) -> Result<R> {
+        Runs::single(&[index]).check(self.len)?;
+        let (pe, start) = self.part.layout().locate(self.start + index);
+        let (work, data) = (Work::Each(action, true), bytes_of(&argument).to_vec());
+        let request = Request { part: self.part.clone(), work, start, places: vec![0], data };
+        Ok(pod_read_unaligned(&request.make_of(pe).get().await?))
+    }
+}
+
+/// Puts the lanes' results back in the order of their indices.
+#[inline(never)]
+fn unsort<R: Remote>(results: &mut [R], slots: &[u32], lane_bits: u32, fetched: &[Vec<u8>]) {
+    for (result, slot) in results.iter_mut().zip(slots) {
+        let at = (slot & ((1 << lane_bits) - 1)) as usize * size_of::<R>();
+        *result =
+            pod_read_unaligned(&fetched[(slot >> lane_bits) as usize][at..at + size_of::<R>()]);
+    }
+}

@@ -1,0 +1,184 @@
+//! The loops that an owner runs. The built-in ones work on bytes, so no message is generic.
+
+use std::any::TypeId;
+
+use bytemuck::{Pod, bytes_of, cast_slice, cast_slice_mut, pod_read_unaligned};
+use serde::{Deserialize, Serialize};
+
+use crate::{Number, ReduceOp, op, prefetch};
+
+/// More elements than the processor can have cache misses in flight.
+const LOOK_AHEAD: usize = 64;
+
+/// What to do to some of a part's elements.
+#[derive(Clone, Copy)]
+pub(super) struct Sweep<'a> {
+    pub(super) places: &'a [u32],
+    /// One for each place, or one for all. They need not be aligned.
+    pub(super) arguments: &'a [u8],
+    /// Whether the results are wanted.
+    pub(super) fetches: bool,
+}
+
+impl Sweep<'_> {
+    #[inline(always)]
+    pub(super) fn run<T: Pod, A: Pod, R: Pod>(
+        self,
+        part: &mut [u8],
+        apply: impl Fn(&mut T, A) -> R,
+    ) -> Vec<u8> {
+        let (items, Self { places, arguments, fetches }) = (cast_slice_mut::<u8, T>(part), self);
+        let stride = if arguments.len() > size_of::<A>() { size_of::<A>() } else { 0 };
+        let mut results = vec![0; if fetches { places.len() * size_of::<R>() } else { 0 }];
+        for (index, &place) in places.iter().enumerate() {
+            fetch_ahead(items, places, index);
+            let argument = pod_read_unaligned(&arguments[index * stride..][..size_of::<A>()]);
+            let result = apply(&mut items[place as usize], argument);
+            if fetches {
+                results[index * size_of::<R>()..][..size_of::<R>()]
+                    .copy_from_slice(bytes_of(&result));
+            }
+        }
+        results
+    }
+
+    /// Stores each argument, or with `compares` the second half of each whose first half matches.
+    pub(super) fn exchange(self, part: &mut [u8], size: usize, compares: bool) -> Vec<u8> {
+        fn sized<const N: usize>(sweep: Sweep<'_>, part: &mut [u8], compares: bool) -> Vec<u8> {
+            match compares {
+                false => sweep.run(part, std::mem::replace::<[u8; N]>),
+                true => sweep.run(part, |item: &mut [u8; N], [current, new]: [[u8; N]; 2]| {
+                    std::mem::replace(item, if *item == current { new } else { *item })
+                }),
+            }
+        }
+        match size {
+            4 => return sized::<4>(self, part, compares),
+            8 => return sized::<8>(self, part, compares),
+            _ => {}
+        }
+        let mut results = Vec::new();
+        let arguments = self.arguments.chunks(if compares { 2 * size } else { size }).cycle();
+        for (&place, argument) in self.places.iter().zip(arguments) {
+            let item = &mut part[place as usize * size..][..size];
+            results.extend_from_slice(if self.fetches { item } else { &[] });
+            if !compares || argument.starts_with(item) {
+                item.copy_from_slice(&argument[argument.len() - size..]);
+            }
+        }
+        results
+    }
+}
+
+#[inline(always)]
+fn fetch_ahead<T>(items: &[T], places: &[u32], index: usize) {
+    let later = places.get(index + LOOK_AHEAD).and_then(|&place| items.get(place as usize));
+    later.into_iter().for_each(prefetch);
+}
+
+pub(super) fn load(part: &[u8], size: usize, places: &[u32]) -> Vec<u8> {
+    fn sized<const N: usize>(part: &[u8], places: &[u32]) -> Vec<u8> {
+        let items = part.as_chunks::<N>().0;
+        let load = |(index, &place): (usize, &u32)| {
+            fetch_ahead(items, places, index);
+            items[place as usize]
+        };
+        places.iter().enumerate().map(load).collect::<Vec<_>>().into_flattened()
+    }
+    match size {
+        1 => sized::<1>(part, places),
+        4 => sized::<4>(part, places),
+        8 => sized::<8>(part, places),
+        16 => sized::<16>(part, places),
+        _ => places
+            .iter()
+            .map(|&place| &part[place as usize * size..][..size])
+            .collect::<Vec<_>>()
+            .concat(),
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Function {
+    Add,
+    Subtract,
+    Multiply,
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+}
+
+/// A function on one type of number.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Arithmetic {
+    pub(super) function: Function,
+    /// Its place in `NUMBERS`.
+    number: u8,
+}
+
+/// What to run a function on.
+pub(super) enum Job<'a> {
+    Update(Sweep<'a>, &'a mut [u8]),
+    /// Gives one item: the function's identity if there are none.
+    Reduce(&'a [u8]),
+}
+
+impl Job<'_> {
+    #[inline(always)]
+    fn run<N: Number>(self, identity: N, function: impl ReduceOp<N>) -> Vec<u8> {
+        match self {
+            Self::Update(sweep, part) => sweep.run(part, |item, argument| {
+                std::mem::replace(item, function.combine(*item, argument))
+            }),
+            Self::Reduce(items) => {
+                let total = cast_slice::<u8, N>(items)
+                    .iter()
+                    .copied()
+                    .reduce(|a, b| function.combine(a, b));
+                bytes_of(&total.unwrap_or(identity)).to_vec()
+            }
+        }
+    }
+}
+
+/// A type of number, and its loops.
+type Kernel = (fn() -> TypeId, fn(Function, Job<'_>) -> Vec<u8>);
+
+macro_rules! kernel {
+    ($number:ty, $least:ident..=$greatest:ident, $subtract:expr, $($name:ident = $identity:expr, $op:ident;)*) => {
+        (TypeId::of::<$number>, |function, job| match function {
+            Function::Add => job.run(0 as $number, op::Sum),
+            Function::Subtract => job.run(0 as $number, $subtract),
+            Function::Multiply => job.run(1 as $number, op::Product),
+            Function::Min => job.run(<$number>::$greatest, op::Min),
+            Function::Max => job.run(<$number>::$least, op::Max),
+            $(Function::$name => job.run::<$number>($identity, op::$op),)*
+            #[allow(unreachable_patterns, reason = "floats have no bitwise functions")]
+            _ => unreachable!("the operation is not offered for this type"),
+        })
+    };
+}
+
+macro_rules! numbers {
+    ($($integer:ty)*; $($float:ty)*) => {
+        &[
+            $(kernel!($integer, MIN..=MAX, <$integer>::wrapping_sub, And = !0, BitAnd; Or = 0, BitOr; Xor = 0, BitXor;),)*
+            $(kernel!($float, NEG_INFINITY..=INFINITY, |a: $float, b: $float| a - b,),)*
+        ]
+    };
+}
+
+static NUMBERS: &[Kernel] = numbers!(u64 u32 usize i64 i32 isize u8 u16 u128 i8 i16 i128; f32 f64);
+
+impl Arithmetic {
+    pub(super) fn of<N: Number>(function: Function) -> Self {
+        let number = NUMBERS.iter().position(|(type_id, _)| type_id() == TypeId::of::<N>());
+        Self { function, number: number.expect("every number has kernels") as u8 }
+    }
+
+    pub(super) fn run(self, job: Job<'_>) -> Vec<u8> {
+        NUMBERS[usize::from(self.number)].1(self.function, job)
+    }
+}

@@ -1,0 +1,119 @@
+//! The constructors. Each makes all of its collective calls at once, so that it has one place in
+//! the team's order.
+
+use std::any::type_name;
+use std::marker::PhantomData;
+use std::sync::{Arc, OnceLock};
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use memmap2::MmapMut;
+
+use super::DistArray;
+use super::layout::{Distribution, Layout};
+use super::part::{Part, allocate};
+use crate::{Darc, Error, ErrorKind, Remote, Result, Team, Value};
+
+/// Gives every member's `value`, unless one has an error or describes the `things` differently.
+pub(super) fn agree<V: Value>(
+    team: &Team,
+    things: &'static str,
+    description: String,
+    value: Result<V>,
+) -> impl Future<Output = Result<Vec<V>>> + Send {
+    let gathered = team.all_gather_value((description, value));
+    async move {
+        let all = gathered.await?;
+        if let Some(rank) = all.iter().position(|(other, _)| *other != all[0].0) {
+            let (first, other) = (&all[0].0, &all[rank].0);
+            let message =
+                format!("the {things} differ: PE 0 asked for {first}, but PE {rank} for {other}");
+            return Err(Error::new(ErrorKind::Mismatch, message));
+        }
+        let blame = |rank, error: Error| Error::new(error.kind(), format!("PE {rank}: {error}"));
+        (0..).zip(all).map(|(rank, (_, value))| value.map_err(|error| blame(rank, error))).collect()
+    }
+}
+
+impl<T: Remote> DistArray<T> {
+    /// Makes `len` zeroed elements, dealt to the members of `team`. Collective.
+    ///
+    /// # Errors
+    /// If the members' arguments differ or one lacks the memory, every member gets an error and the
+    /// team stays usable. See also [Collectives](Team#collectives).
+    pub fn new(
+        team: &Team,
+        len: usize,
+        layout: Distribution,
+    ) -> impl Future<Output = Result<Self>> + Send {
+        Self::dealt(team, len, layout, |_, _| {})
+    }
+
+    /// As [`new`](Self::new), with each element made from its index, on its own PE. Collective.
+    pub fn from_fn(
+        team: &Team,
+        len: usize,
+        layout: Distribution,
+        mut element: impl FnMut(usize) -> T,
+    ) -> impl Future<Output = Result<Self>> + Send {
+        Self::dealt(team, len, layout, move |layout, items| {
+            (0..)
+                .zip(items)
+                .for_each(|(place, item)| *item = element(layout.index_of(team.my_pe(), place)));
+        })
+    }
+
+    /// Joins the members' `items`, of any lengths, in rank order. Each PE keeps its own. Collective.
+    ///
+    /// # Errors
+    /// As for [`new`](Self::new).
+    pub fn from_local(team: &Team, items: Vec<T>) -> impl Future<Output = Result<Self>> + Send {
+        let memory = allocate::<T>(items.len()).map(|mut memory| {
+            memory.copy_from_slice(cast_slice(&items));
+            memory
+        });
+        Self::join(team, format!("each PE's own `{}`", type_name::<T>()), memory, None)
+    }
+
+    fn dealt(
+        team: &Team,
+        len: usize,
+        distribution: Distribution,
+        fill: impl FnOnce(&Layout, &mut [T]),
+    ) -> impl Future<Output = Result<Self>> + Send {
+        let layout = Layout::dealt(len, team.num_pes(), distribution);
+        let mut memory = match distribution {
+            Distribution::BlockCyclic(0) => {
+                Err(Error::new(ErrorKind::Config, "a block cannot have 0 elements"))
+            }
+            _ => allocate::<T>(layout.places(team.my_pe(), &(0..len)).end),
+        };
+        if let Ok(memory) = &mut memory {
+            fill(&layout, cast_slice_mut(memory));
+        }
+        Self::join(
+            team,
+            format!("{len} × `{}` in {distribution:?}", type_name::<T>()),
+            memory,
+            Some(layout),
+        )
+    }
+
+    fn join(
+        team: &Team,
+        description: String,
+        memory: Result<MmapMut>,
+        layout: Option<Layout>,
+    ) -> impl Future<Output = Result<Self>> + Send {
+        let len = memory.as_ref().map(|memory| memory.len() / size_of::<T>()).map_err(Error::clone);
+        let lens = agree(team, "arrays", description, len);
+        let cell = Arc::new(OnceLock::new());
+        let part = Darc::new(team, Part::new::<T>(memory.ok(), cell.clone()));
+        async move {
+            let len = lens
+                .await
+                .map(|lens| cell.get_or_init(|| layout.unwrap_or_else(|| Layout::cut(&lens))).len);
+            let part = part.await;
+            Ok(Self { len: len?, part: part?, start: 0, item: PhantomData })
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Arrays whose elements are dealt out to the PEs of a team.
+
+mod batch;
+mod elements;
+mod kernel;
+mod layout;
+mod local;
+mod making;
+pub(crate) mod operation;
+mod part;
+mod ranges;
+mod request;
+mod router;
+
+use std::any::{TypeId, type_name};
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Bound, Range, RangeBounds};
+
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+pub use layout::Distribution;
+pub use operation::{BuiltinOp, ElementOp, Operation};
+
+use crate::{Darc, Error, ErrorKind, Remote, Result, Team};
+use batch::Runs;
+use part::Part;
+
+/// An array, or a sub-array of one, that any member of its team can read and update.
+///
+/// Only making one and [`register`](Self::register) are collective. The handle can travel in
+/// messages, and the memory is freed after the last one anywhere.
+///
+/// ```
+/// use lamellar::prelude::*;
+///
+/// #[lamellar::main]
+/// async fn main(world: World) -> lamellar::Result<()> {
+///     let counts = DistArray::<u64>::new(&world, 100, Distribution::Cyclic).await?;
+///     counts.batch_add(&[3, 99, 3], 1).await?;
+///     world.barrier().await?;
+///     assert_eq!(counts.load(3).await?, 2 * world.num_pes() as u64);
+///     assert_eq!(counts.reduce(op::Sum).await?, 3 * world.num_pes() as u64);
+///     Ok(())
+/// }
+/// ```
+///
+/// # Errors
+///
+/// An index or range outside the array, or a wrong number of values, is
+/// [`OutOfBounds`](ErrorKind::OutOfBounds), and then nothing is changed. A call also fails if an
+/// owner that it needs has.
+#[derive(Serialize)]
+#[serde(bound = "")]
+pub struct DistArray<T> {
+    part: Darc<Part>,
+    /// The index of this sub-array's first element in the whole.
+    start: usize,
+    len: usize,
+    #[serde(skip)]
+    item: PhantomData<fn() -> T>,
+}
+
+impl<T> DistArray<T> {
+    /// The number of elements on all PEs together.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The team whose members have the elements.
+    pub fn team(&self) -> &Team {
+        Darc::team(&self.part)
+    }
+
+    /// The elements in `range`, which stay where they are and are indexed from 0.
+    pub fn sub_array(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let range = self.resolve(&range)?;
+        Ok(Self { start: self.start + range.start, len: range.len(), ..self.clone() })
+    }
+
+    /// The PE that has the element at `index`, and its local index: its position among that PE's
+    /// elements of this sub-array.
+    pub fn locate(&self, index: usize) -> Result<(usize, usize)> {
+        Runs::single(&[index]).check(self.len)?;
+        let (pe, place) = self.part.layout().locate(self.start + index);
+        Ok((pe, place - self.places(pe).start))
+    }
+
+    /// The index of the element with `local_index` on `pe`. It is the inverse of
+    /// [`locate`](Self::locate), and lets any operation be addressed by PE.
+    pub fn index_of(&self, pe: usize, local_index: usize) -> Result<usize> {
+        Runs::single(&[local_index]).check(self.len_on(pe)?)?;
+        Ok(self.part.layout().index_of(pe, self.places(pe).start + local_index) - self.start)
+    }
+
+    /// The number of elements on `pe`.
+    pub fn len_on(&self, pe: usize) -> Result<usize> {
+        self.team().to_world(pe).map(|_| self.places(pe).len())
+    }
+
+    /// Where this sub-array's elements lie in `pe`'s part.
+    fn places(&self, pe: usize) -> Range<usize> {
+        self.part.layout().places(pe, &self.in_whole(0..self.len))
+    }
+
+    fn in_whole(&self, range: Range<usize>) -> Range<usize> {
+        self.start + range.start..self.start + range.end
+    }
+
+    fn resolve(&self, range: &impl RangeBounds<usize>) -> Result<Range<usize>> {
+        // No array is so long that saturating could hide an error.
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(last) => last.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len.max(start),
+        };
+        let backwards = || {
+            Error::new(
+                ErrorKind::OutOfBounds,
+                format!("the range {start}..{end} ends before it starts"),
+            )
+        };
+        Runs { starts: &[start], len: end.checked_sub(start).ok_or_else(backwards)? }
+            .check(self.len)?;
+        Ok(start..end)
+    }
+}
+
+#[cold]
+fn out_of_bounds(start: usize, len: usize, array_len: usize) -> Error {
+    let what = if len == 1 {
+        format!("index {start}")
+    } else {
+        format!("offset {start} with length {len}")
+    };
+    Error::new(
+        ErrorKind::OutOfBounds,
+        format!("{what} is out of bounds: there are {array_len} elements"),
+    )
+}
+
+#[cold]
+fn wrong_count(elements: usize, values: usize) -> Error {
+    Error::new(
+        ErrorKind::OutOfBounds,
+        format!("a batch of {elements} elements cannot go with {values} values"),
+    )
+}
+
+fn zeroed<T: Remote>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len).map_err(|()| {
+        Error::new(
+            ErrorKind::OutOfMemory,
+            format!("there is no memory for a copy of {len} elements"),
+        )
+    })
+}
+
+impl<'de, T: Remote> Deserialize<'de> for DistArray<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (part, start, len) = <(Darc<Part>, usize, usize)>::deserialize(deserializer)?;
+        let is_within = Runs { starts: &[start], len }.check(part.layout().len).is_ok();
+        if part.item_type != TypeId::of::<T>() || !is_within {
+            return Err(de::Error::custom(format_args!(
+                "the handle is not a `{}`",
+                type_name::<Self>()
+            )));
+        }
+        Ok(Self { part, start, len, item: PhantomData })
+    }
+}
+
+impl<T> Clone for DistArray<T> {
+    fn clone(&self) -> Self {
+        Self { part: self.part.clone(), ..*self }
+    }
+}
+
+impl<T> fmt::Debug for DistArray<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DistArray").field("start", &self.start).field("len", &self.len).finish()
+    }
+}

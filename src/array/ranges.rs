@@ -1,0 +1,156 @@
+//! Work on consecutive elements, each owner's share of which is consecutive too.
+
+use std::ops::{Range, RangeBounds};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytemuck::{cast_slice, cast_slice_mut, pod_read_unaligned};
+use futures_core::Stream;
+
+use super::batch::Runs;
+use super::kernel::Job;
+use super::operation::BuiltinOp;
+use super::request::{Request, Work};
+use super::{DistArray, zeroed};
+use crate::{Number, RdmaInput, Remote, Result};
+
+/// The bytes that one call has under way.
+const PIECE: usize = 1 << 20;
+
+impl<T: Remote> DistArray<T> {
+    const PIECE_LEN: usize = PIECE.div_ceil(if size_of::<T>() == 0 { 1 } else { size_of::<T>() });
+
+    /// Copies `data` to the elements from `at` on. Each is set atomically, but not all together.
+    pub fn put<'a>(
+        &self,
+        at: usize,
+        data: impl Into<RdmaInput<'a, T>>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let data = data.into();
+        async move {
+            Runs { starts: &[at], len: data.len() }.check(self.len)?;
+            let mut staged = Vec::new();
+            for from in (0..data.len()).step_by(Self::PIECE_LEN) {
+                staged.resize(Self::PIECE_LEN.min(data.len() - from), T::zeroed());
+                data.sub_region(from..from + staged.len())?.copy_to(&mut staged).await?;
+                let indices = self.in_whole(at + from..at + from + staged.len());
+                let (mut shares, mut rest) = (vec![Vec::new(); self.team().num_pes()], &staged[..]);
+                for (pe, len) in self.part.layout().runs(indices.clone()) {
+                    shares[pe]
+                        .extend_from_slice(cast_slice(rest.split_off(..len).unwrap_or_default()));
+                }
+                self.ask_owners(&indices, |pe, _| (Work::Put, std::mem::take(&mut shares[pe])))
+                    .await?;
+            }
+            Ok(())
+        }
+    }
+
+    /// The elements in `range`.
+    pub fn get(
+        &self,
+        range: impl RangeBounds<usize>,
+    ) -> impl Future<Output = Result<Vec<T>>> + Send {
+        let range = self.resolve(&range);
+        async move {
+            let range = range?;
+            let mut items = zeroed(range.len())?;
+            self.get_into(range.start, &mut items).await.map(|()| items)
+        }
+    }
+
+    /// Fills `out` with the elements from `at` on.
+    pub async fn get_into(&self, at: usize, out: &mut [T]) -> Result<()> {
+        Runs { starts: &[at], len: out.len() }.check(self.len)?;
+        for (from, piece) in (at..).step_by(Self::PIECE_LEN).zip(out.chunks_mut(Self::PIECE_LEN)) {
+            let indices = self.in_whole(from..from + piece.len());
+            let shares = self.ask_owners(&indices, |_, len| (Work::Get(len), Vec::new())).await?;
+            let mut shares: Vec<_> = shares.iter().map(Vec::as_slice).collect();
+            let mut rest = cast_slice_mut::<T, u8>(piece);
+            for (pe, len) in self.part.layout().runs(indices) {
+                let room = rest.split_off_mut(..len * size_of::<T>()).unwrap_or_default();
+                room.copy_from_slice(shares[pe].split_off(..room.len()).unwrap_or_default());
+            }
+        }
+        Ok(())
+    }
+
+    /// Every element in order, fetched about a mebibyte at a time. An error is the last item.
+    pub fn stream(&self) -> impl Stream<Item = Result<T>> + Send + Unpin + use<T> {
+        Elements { rest: self.clone(), ready: Vec::new().into_iter(), fetch: None }
+    }
+
+    /// Gives each PE's answer to the `work` for its so many elements among `indices`, or nothing if
+    /// it has none.
+    async fn ask_owners(
+        &self,
+        indices: &Range<usize>,
+        mut work: impl FnMut(usize, usize) -> (Work, Vec<u8>) + Send,
+    ) -> Result<Vec<Vec<u8>>> {
+        let (pes, me) = (self.team().num_pes(), self.team().my_pe());
+        let mut answers = Vec::new();
+        // This PE's own share is served on the spot, while the others are under way.
+        for pe in (me + 1..pes).chain(0..=me) {
+            let places = self.part.layout().places(pe, indices);
+            if !places.is_empty() {
+                let (work, data) = work(pe, places.len());
+                answers.push((pe, Request::on_range(&self.part, &places, work, data).make_of(pe)));
+            }
+        }
+        let mut results = vec![Vec::new(); pes];
+        for (pe, answer) in answers {
+            results[pe] = answer.get().await?;
+        }
+        Ok(results)
+    }
+
+    /// Combines all the elements: each PE's in order, and then those results in rank order. It is
+    /// not collective. With no elements it gives the operation's identity.
+    pub fn reduce<O: BuiltinOp<T>>(&self, _: O) -> impl Future<Output = Result<T>> + Send
+    where
+        T: Number,
+    {
+        let arithmetic = O::arithmetic();
+        async move {
+            let indices = self.in_whole(0..self.len);
+            let totals = self
+                .ask_owners(&indices, |_, len| (Work::Reduce(arithmetic, len), Vec::new()))
+                .await?;
+            let totals = totals.iter().filter(|total| !total.is_empty());
+            let totals: Vec<T> = totals.map(|total| pod_read_unaligned(total)).collect();
+            Ok(pod_read_unaligned(&arithmetic.run(Job::Reduce(cast_slice(&totals)))))
+        }
+    }
+}
+
+type Fetch<T> = Pin<Box<dyn Future<Output = Result<Vec<T>>> + Send>>;
+
+struct Elements<T> {
+    /// What has not been asked for.
+    rest: DistArray<T>,
+    ready: std::vec::IntoIter<T>,
+    fetch: Option<Fetch<T>>,
+}
+
+// The only future in it is boxed.
+impl<T> Unpin for Elements<T> {}
+
+impl<T: Remote> Stream for Elements<T> {
+    type Item = Result<T>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<T>>> {
+        let Self { rest, ready, fetch } = self.get_mut();
+        if ready.len() == 0 && (fetch.is_some() || !rest.is_empty()) {
+            let next_piece = || -> Fetch<T> {
+                let piece =
+                    DistArray { len: rest.len.min(DistArray::<T>::PIECE_LEN), ..rest.clone() };
+                (rest.start, rest.len) = (rest.start + piece.len, rest.len - piece.len);
+                Box::pin(async move { piece.get(..).await })
+            };
+            let fetched = ready!(fetch.get_or_insert_with(next_piece).as_mut().poll(cx));
+            *fetch = None;
+            *ready = fetched.inspect_err(|_| rest.len = 0)?.into_iter();
+        }
+        Poll::Ready(ready.next().map(Ok))
+    }
+}

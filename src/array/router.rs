@@ -1,0 +1,180 @@
+//! Sorting indices by owner, a round at a time.
+//!
+//! Each owner has a *lane* of 32-bit places, or several if its part is too long for those. A round
+//! ends when any lane is half full, so memory does not depend on the number of indices.
+
+use super::layout::{Layout, Rule};
+
+const SEGMENT_BITS: u32 = u32::BITS;
+/// The room in all lanes together, and the most in one.
+const ROOM: usize = 1 << 19;
+const LONGEST_LANE: usize = 1 << 15;
+/// The most bytes of arguments or results for one lane.
+const LANE_BYTES: usize = 256 << 10;
+/// Indices that are placed together. All their loads come before any store whose address depends
+/// on one, since a processor may be set not to reorder those.
+const GROUP: usize = 8;
+
+pub(super) struct Router<'a> {
+    layout: &'a Layout,
+    /// What is added to each index.
+    shift: usize,
+    lanes_a_pe: usize,
+    /// Each lane has room for two to this power.
+    pub(super) lane_bits: u32,
+    /// Where each lane ends in `places`.
+    ends: Vec<u32>,
+    places: Vec<u32>,
+}
+
+/// Divides a number below 2^32 by multiplying.
+#[derive(Clone, Copy)]
+struct Divisor(usize, u64);
+
+impl Divisor {
+    fn new(divisor: usize) -> Self {
+        Self(divisor, u64::MAX / divisor as u64)
+    }
+
+    #[inline(always)]
+    fn divide(self, number: usize) -> (usize, usize) {
+        let quotient = ((u128::from(number as u64 + 1) * u128::from(self.1)) >> u64::BITS) as usize;
+        (quotient, number - quotient * self.0)
+    }
+}
+
+impl<'a> Router<'a> {
+    /// For `count` indices, each with `bytes` of argument or result.
+    pub(super) fn new(layout: &'a Layout, shift: usize, count: usize, bytes: usize) -> Self {
+        let lanes_a_pe = (layout.longest_part() >> SEGMENT_BITS) + 1;
+        let lanes = layout.pes * lanes_a_pe;
+        let longest = (ROOM / lanes).min(LONGEST_LANE).min(LANE_BYTES / bytes.max(1));
+        let lane_bits = longest.min(count.saturating_mul(4)).max(2 * GROUP).ilog2();
+        Self {
+            layout,
+            shift,
+            lanes_a_pe,
+            lane_bits,
+            ends: vec![0; lanes],
+            places: vec![0; lanes << lane_bits],
+        }
+    }
+
+    /// The most indices that a round can take.
+    pub(super) fn longest_round(&self) -> usize {
+        self.places.len()
+    }
+
+    /// Sorts the first of `indices` into the lanes, and returns how many. If there are `slots`, it
+    /// gives each index's lane and position in that, as one number.
+    pub(super) fn route(&mut self, indices: &[usize], slots: Option<&mut Vec<u32>>) -> usize {
+        let (layout, lanes_a_pe, pes) =
+            (self.layout, self.lanes_a_pe, Divisor::new(self.layout.pes));
+        match layout.rule {
+            Rule::Dealt(run) if layout.len <= u32::MAX as usize => match Divisor::new(run) {
+                _ if run == 1 => self.fill(indices, slots, |index| {
+                    let (place, pe) = pes.divide(index);
+                    (pe, place)
+                }),
+                runs if run * layout.pes >= layout.len => {
+                    self.fill(indices, slots, |index| runs.divide(index))
+                }
+                runs => self.fill(indices, slots, |index| {
+                    let (number, within) = runs.divide(index);
+                    let (turn, pe) = pes.divide(number);
+                    (pe, turn * run + within)
+                }),
+            },
+            _ => self.fill(indices, slots, |index| {
+                let (pe, place) = layout.locate(index);
+                (pe * lanes_a_pe + (place >> SEGMENT_BITS), place)
+            }),
+        }
+    }
+
+    #[inline(never)]
+    fn fill(
+        &mut self,
+        indices: &[usize],
+        mut slots: Option<&mut Vec<u32>>,
+        locate: impl Fn(usize) -> (usize, usize),
+    ) -> usize {
+        let (ends, places, shift) = (&mut self.ends[..], &mut self.places[..], self.shift);
+        (0..).zip(&mut *ends).for_each(|(lane, end)| *end = lane << self.lane_bits);
+        slots.iter_mut().for_each(|slots| slots.clear());
+        let half_full = 1 << (self.lane_bits - 1);
+        let mut claim = |(lane, place): (usize, usize)| {
+            ends[lane] += 1;
+            (ends[lane] - 1, place as u32)
+        };
+
+        let (groups, rest) = indices.as_chunks::<GROUP>();
+        for (done, group) in (1..).zip(groups) {
+            let mut claimed = [(0, 0); GROUP];
+            for (claimed, &index) in claimed.iter_mut().zip(group) {
+                *claimed = claim(locate(shift + index));
+            }
+            let mut any_bits = 0;
+            for (slot, place) in claimed {
+                places[slot as usize] = place;
+                any_bits |= slot;
+            }
+            if let Some(slots) = &mut slots {
+                slots.extend_from_slice(&claimed.map(|(slot, _)| slot));
+            }
+            if any_bits & half_full != 0 {
+                return done * GROUP;
+            }
+        }
+        for (slot, place) in rest.iter().map(|&index| claim(locate(shift + index))) {
+            places[slot as usize] = place;
+            slots.iter_mut().for_each(|slots| slots.push(slot));
+        }
+        indices.len()
+    }
+
+    pub(super) fn lanes(&self) -> usize {
+        self.ends.len()
+    }
+
+    /// Every lane that is not empty: its number, its PE, the place that its places count from, and
+    /// those. The lanes of `last_pe` come last.
+    pub(super) fn filled_lanes(
+        &self,
+        last_pe: usize,
+    ) -> impl Iterator<Item = (usize, usize, usize, &[u32])> {
+        let first = (last_pe + 1) * self.lanes_a_pe;
+        (first..self.lanes()).chain(0..first).filter_map(|lane| {
+            let places = &self.places[lane << self.lane_bits..self.ends[lane] as usize];
+            let (pe, segment) = (lane / self.lanes_a_pe, lane % self.lanes_a_pe);
+            (!places.is_empty()).then_some((lane, pe, segment << SEGMENT_BITS, places))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Distribution::{Block, BlockCyclic, Cyclic};
+
+    /// Such arrays would not fit in a test's memory.
+    #[test]
+    fn indices_around_two_to_the_32_reach_their_places() {
+        for len in [u32::MAX as usize, 1 << 32, 29 << 32] {
+            for distribution in [Block, Cyclic, BlockCyclic(7)] {
+                let layout = Layout::dealt(len, 3, distribution);
+                let indices: Vec<_> = (0..21).map(|step| len - 1 - step * (len / 23)).collect();
+                let mut router = Router::new(&layout, 0, indices.len(), 8);
+                assert_eq!(router.route(&indices, None), indices.len());
+                let mut found = Vec::new();
+                for (_, pe, start, places) in router.filled_lanes(1) {
+                    found.extend(
+                        places.iter().map(|&place| layout.index_of(pe, start + place as usize)),
+                    );
+                }
+                found.sort_by(|a, b| b.cmp(a));
+                assert_eq!(found, indices);
+            }
+        }
+    }
+}
