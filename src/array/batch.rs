@@ -1,17 +1,22 @@
 //! Carrying out one action at many indices.
 //!
 //! A round is sorted while the one before is with its owners, and leaves once that has been
-//! answered. So one batch's updates of an element are applied in order.
+//! answered. So one batch's updates of an element are applied in order. Where order makes no
+//! difference, a few rounds are under way, and a PE that is briefly slow holds up nobody.
 
 use std::borrow::Cow;
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use bytemuck::{bytes_of, pod_read_unaligned};
 
-use super::request::{Action, Answer, Request, Work};
+use super::request::{Action, Answer, Order, Work};
 use super::router::Router;
 use super::{DistArray, out_of_bounds, wrong_count};
 use crate::{RdmaInput, Remote, Result};
+
+/// Where their order makes no difference.
+const ROUNDS_UNDER_WAY: usize = 3;
 
 /// Runs of one length, each at an index.
 #[derive(Clone, Copy)]
@@ -64,6 +69,20 @@ struct Round {
     answers: Vec<(usize, Answer)>,
 }
 
+impl Round {
+    /// Each lane's results. All are awaited, so that a second panic does not turn up in `quiesce`.
+    async fn answers(&mut self, lanes: usize) -> Result<Vec<Vec<u8>>> {
+        let (mut fetched, mut failure) = (vec![Vec::new(); lanes], None);
+        for (lane, answer) in self.answers.drain(..) {
+            match answer.get().await {
+                Ok(results) => fetched[lane] = results,
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        failure.map_or(Ok(fetched), Err)
+    }
+}
+
 impl<T: Remote> DistArray<T> {
     /// Applies `action` to each element of `runs`. `results` has room for one each.
     pub(super) async fn apply_all<A: Remote, R: Remote>(
@@ -86,61 +105,46 @@ impl<T: Remote> DistArray<T> {
         }
 
         let (fetches, bytes) = (results.is_some(), size_of::<A>().max(size_of::<R>()));
+        let depth = if action.commutes(fetches) { ROUNDS_UNDER_WAY } else { 1 };
+        let work = Work::Each(action, fetches);
         let mut router = Router::new(self.part.layout(), self.start, count, bytes);
-        let (mut sent, mut next, mut staged) = (Round::default(), Round::default(), Vec::new());
-        let mut failure = None;
-        loop {
-            let from = sent.positions.end;
-            let left = if from < count {
-                runs.indices(from, router.longest_round() / 4)
-            } else {
-                Cow::from(&[])
-            };
+        let (mut under_way, mut next, mut staged) = (VecDeque::new(), Round::default(), Vec::new());
+        let mut from = 0;
+        while from < count || !under_way.is_empty() {
+            let left = runs.indices(from, router.longest_round() / 4);
             let slots = (fetches || common.is_none()).then_some(&mut next.slots);
             next.positions = from..from + router.route(&left, slots);
+            from = next.positions.end;
             let mut data = vec![Vec::new(); router.lanes()];
             if common.is_none() {
                 staged.resize(next.positions.len(), A::zeroed());
-                failure =
-                    arguments.sub_region(next.positions.clone())?.copy_to(&mut staged).await.err();
+                arguments.sub_region(next.positions.clone())?.copy_to(&mut staged).await?;
                 for (slot, argument) in next.slots.iter().zip(&staged) {
                     data[(slot >> router.lane_bits) as usize].extend_from_slice(bytes_of(argument));
                 }
             }
 
-            // All are awaited, so that a second failure does not turn up again in `quiesce`.
-            let mut fetched = vec![Vec::new(); router.lanes()];
-            for (lane, answer) in sent.answers.drain(..) {
-                fetched[lane] = answer
-                    .get()
-                    .await
-                    .map_err(|error| failure.get_or_insert(error))
-                    .unwrap_or_default();
-            }
-            failure.take().map_or(Ok(()), Err)?;
-
+            let is_due = under_way.len() == depth || next.positions.is_empty();
+            let mut oldest = under_way.pop_front_if(|_| is_due).unwrap_or_default();
+            let fetched = Round::answers(&mut oldest, router.lanes()).await?;
             // This PE's own lane is served on the spot, while the others are under way.
             for (lane, pe, start, places) in router.filled_lanes(self.team().my_pe()) {
-                let data = common
-                    .as_ref()
-                    .map_or_else(|| std::mem::take(&mut data[lane]), |one| bytes_of(one).to_vec());
-                let (part, work) = (self.part.clone(), Work::Each(action.clone(), fetches));
-                let request = Request { part, work, start, places: places.to_vec(), data };
-                next.answers.push((lane, request.make_of(pe)));
+                let data = common.as_ref().map_or(&data[lane][..], |one| bytes_of(one));
+                next.answers
+                    .push((lane, Order { work: &work, start, places, data }.give(&self.part, pe)));
             }
             if let Some(results) = &mut results {
                 unsort(
-                    &mut results[sent.positions.clone()],
-                    &sent.slots,
+                    &mut results[oldest.positions.clone()],
+                    &oldest.slots,
                     router.lane_bits,
                     &fetched,
                 );
             }
-            if next.positions.is_empty() {
-                return Ok(());
-            }
-            std::mem::swap(&mut sent, &mut next);
+            let sent = std::mem::replace(&mut next, oldest);
+            under_way.extend((!sent.positions.is_empty()).then_some(sent));
         }
+        Ok(())
     }
 
     /// Applies `action` to one element.
@@ -152,9 +156,13 @@ impl<T: Remote> DistArray<T> {
     ) -> Result<R> {
         Runs::single(&[index]).check(self.len)?;
         let (pe, start) = self.part.layout().locate(self.start + index);
-        let (work, data) = (Work::Each(action, true), bytes_of(&argument).to_vec());
-        let request = Request { part: self.part.clone(), work, start, places: vec![0], data };
-        Ok(pod_read_unaligned(&request.make_of(pe).get().await?))
+        let order = Order {
+            work: &Work::Each(action, true),
+            start,
+            places: &[0],
+            data: bytes_of(&argument),
+        };
+        Ok(pod_read_unaligned(&order.give(&self.part, pe).get().await?))
     }
 }
 

@@ -28,6 +28,14 @@ impl Sweep<'_> {
         apply: impl Fn(&mut T, A) -> R,
     ) -> Vec<u8> {
         let (items, Self { places, arguments, fetches }) = (cast_slice_mut::<u8, T>(part), self);
+        if !fetches && arguments.len() == size_of::<A>() {
+            let argument = pod_read_unaligned(arguments);
+            for (index, &place) in places.iter().enumerate() {
+                fetch_ahead(items, places, index);
+                apply(&mut items[place as usize], argument);
+            }
+            return Vec::new();
+        }
         let stride = if arguments.len() > size_of::<A>() { size_of::<A>() } else { 0 };
         let mut results = vec![0; if fetches { places.len() * size_of::<R>() } else { 0 }];
         for (index, &place) in places.iter().enumerate() {
@@ -176,6 +184,11 @@ impl Arithmetic {
     pub(super) fn of<N: Number>(function: Function) -> Self {
         let number = NUMBERS.iter().position(|(type_id, _)| type_id() == TypeId::of::<N>());
         Self { function, number: number.expect("every number has kernels") as u8 }
+    }
+
+    /// Whether it is on integers, and so never rounds.
+    pub(super) fn is_exact(self) -> bool {
+        ![TypeId::of::<f32>(), TypeId::of::<f64>()].contains(&NUMBERS[usize::from(self.number)].0())
     }
 
     pub(super) fn run(self, job: Job<'_>) -> Vec<u8> {

@@ -10,7 +10,7 @@ use futures_core::Stream;
 use super::batch::Runs;
 use super::kernel::Job;
 use super::operation::BuiltinOp;
-use super::request::{Request, Work};
+use super::request::{Order, Work};
 use super::{DistArray, zeroed};
 use crate::{Number, RdmaInput, Remote, Result};
 
@@ -94,7 +94,8 @@ impl<T: Remote> DistArray<T> {
             let places = self.part.layout().places(pe, indices);
             if !places.is_empty() {
                 let (work, data) = work(pe, places.len());
-                answers.push((pe, Request::on_range(&self.part, &places, work, data).make_of(pe)));
+                let order = Order { work: &work, start: places.start, places: &[], data: &data };
+                answers.push((pe, order.give(&self.part, pe)));
             }
         }
         let mut results = vec![Vec::new(); pes];

@@ -1,6 +1,5 @@
 //! The one message of an array, and how its owner serves it.
 
-use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -27,7 +26,18 @@ pub enum Action {
     Custom(Darc<Custom>),
 }
 
-#[derive(Serialize, Deserialize)]
+impl Action {
+    /// Whether the order in which it meets an element makes no difference.
+    pub(super) fn commutes(&self, fetches: bool) -> bool {
+        match self {
+            Self::Load => true,
+            Self::Arithmetic(arithmetic) => !fetches && arithmetic.is_exact(),
+            _ => false,
+        }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Work {
     /// On the request's places. It says whether the results are wanted.
     Each(Action, bool),
@@ -37,14 +47,31 @@ pub(super) enum Work {
     Reduce(Arithmetic, usize),
 }
 
-#[am]
-pub(super) struct Request {
-    pub(super) part: Darc<Part>,
-    pub(super) work: Work,
+/// Work for one owner.
+#[derive(Clone, Copy)]
+pub(super) struct Order<'a> {
+    pub(super) work: &'a Work,
     /// The element that places count from.
     pub(super) start: usize,
-    pub(super) places: Vec<u32>,
-    pub(super) data: Vec<u8>,
+    pub(super) places: &'a [u32],
+    pub(super) data: &'a [u8],
+}
+
+/// An order that travels.
+#[am]
+struct Request {
+    part: Darc<Part>,
+    work: Work,
+    start: usize,
+    places: Vec<u32>,
+    data: Vec<u8>,
+}
+
+impl Request {
+    fn serve(&self, limit: Duration) -> Option<Vec<u8>> {
+        let Self { part, work, start, places, data } = self;
+        Order { work, start: *start, places, data }.serve(part, limit)
+    }
 }
 
 impl ActiveMessage for Request {
@@ -60,7 +87,7 @@ impl ActiveMessage for Request {
     }
 }
 
-/// A request that has been made.
+/// An order that has been given.
 pub(super) enum Answer {
     Ready(Vec<u8>),
     Awaited(Reply<Vec<u8>>),
@@ -75,36 +102,31 @@ impl Answer {
     }
 }
 
-impl Request {
-    pub(super) fn on_range(
-        part: &Darc<Part>,
-        places: &Range<usize>,
-        work: Work,
-        data: Vec<u8>,
-    ) -> Self {
-        Self { part: part.clone(), work, start: places.start, places: Vec::new(), data }
-    }
-
+impl Order<'_> {
     /// Sends it, or serves it now if it is for this PE. A closure always runs in a handler, which
     /// turns its panic into an error.
-    pub(super) fn make_of(self, pe: usize) -> Answer {
-        let team = Darc::team(&self.part).clone();
-        let is_direct =
-            pe == team.my_pe() && !matches!(self.work, Work::Each(Action::Custom(_), _));
-        match is_direct.then(|| self.serve(Duration::ZERO)).flatten() {
-            Some(results) => Answer::Ready(results),
-            None => Answer::Awaited(team.spawn(pe, self)),
+    pub(super) fn give(self, part: &Darc<Part>, pe: usize) -> Answer {
+        let (team, Self { work, start, places, data }) = (Darc::team(part), self);
+        let is_direct = pe == team.my_pe() && !matches!(work, Work::Each(Action::Custom(_), _));
+        if let Some(results) = is_direct.then(|| self.serve(part, Duration::ZERO)).flatten() {
+            return Answer::Ready(results);
         }
+        // In short pieces, for which `memcpy` avoids an instruction that is at times slow on Zen 3.
+        let places = places.chunks(256).collect::<Vec<_>>().concat();
+        Answer::Awaited(team.spawn(
+            pe,
+            Request { part: part.clone(), work: work.clone(), start, places, data: data.to_vec() },
+        ))
     }
 
     /// `None` if the lock could not be had within `limit`.
-    fn serve(&self, limit: Duration) -> Option<Vec<u8>> {
-        let Part { bytes, item_size: size, .. } = &*self.part;
+    fn serve(self, part: &Part, limit: Duration) -> Option<Vec<u8>> {
+        let Part { bytes, item_size: size, .. } = part;
         let (read, write, at) =
             (|| bytes.try_read_for(limit), || bytes.try_write_for(limit), self.start * size);
-        let sweep = |fetches| Sweep { places: &self.places, arguments: &self.data, fetches };
-        Some(match self.work {
-            Work::Each(Action::Load, _) => kernel::load(&read()?[at..], *size, &self.places),
+        let sweep = |fetches| Sweep { places: self.places, arguments: self.data, fetches };
+        Some(match *self.work {
+            Work::Each(Action::Load, _) => kernel::load(&read()?[at..], *size, self.places),
             Work::Each(Action::Store, fetches) => {
                 sweep(fetches).exchange(&mut write()?[at..], *size, false)
             }
@@ -119,7 +141,7 @@ impl Request {
             }
             Work::Get(len) => read()?[at..][..len * size].to_vec(),
             Work::Put => {
-                write()?[at..][..self.data.len()].copy_from_slice(&self.data);
+                write()?[at..][..self.data.len()].copy_from_slice(self.data);
                 Vec::new()
             }
             Work::Reduce(kernel, len) => kernel.run(Job::Reduce(&read()?[at..][..len * size])),

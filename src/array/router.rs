@@ -110,10 +110,15 @@ impl<'a> Router<'a> {
 
         let (groups, rest) = indices.as_chunks::<GROUP>();
         for (done, group) in (1..).zip(groups) {
-            let mut claimed = [(0, 0); GROUP];
-            for (claimed, &index) in claimed.iter_mut().zip(group) {
-                *claimed = claim(locate(shift + index));
-            }
+            let (mut located, mut claimed) = ([(0, 0); GROUP], [(0, 0); GROUP]);
+            located
+                .iter_mut()
+                .zip(group)
+                .for_each(|(located, index)| *located = locate(shift + index));
+            claimed
+                .iter_mut()
+                .zip(located)
+                .for_each(|(claimed, located)| *claimed = claim(located));
             let mut any_bits = 0;
             for (slot, place) in claimed {
                 places[slot as usize] = place;

@@ -1,4 +1,4 @@
-//! The heap that teams, collectives and tagged transfers take.
+//! The heap that teams, collectives, tagged transfers and arrays take.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -90,5 +90,21 @@ pub async fn passing_teams(world: World) -> Result<()> {
     // One team in six, leaked, would be more than this.
     let leaked = leaked.await?;
     assert!(leaked < 64 * ROUNDS, "{leaked} bytes for {ROUNDS} teams");
+    Ok(())
+}
+
+pub async fn long_batches(world: World) -> Result<()> {
+    const LEN: usize = 1000;
+    let array = DistArray::<u64>::new(&world, LEN, Distribution::Cyclic).await?;
+    // The longer has 16 MiB each of indices, values and results.
+    for count in [200_000, 2_000_000] {
+        let indices = Vec::from_iter((0..count).map(|step| step * 7 % LEN));
+        let mut values = vec![1; count];
+        let both_ways = async {
+            array.batch_add(&indices, &values).await?;
+            array.batch_load_into(&indices, &mut values).await
+        };
+        assert_frugal(&world, both_ways).await?;
+    }
     Ok(())
 }

@@ -59,6 +59,7 @@ fn main() -> ExitCode {
         "count-allocations" => builder.run(allocations::count_for_sends),
         "drop-replies" => builder.run(allocations::drop_replies),
         "long-collectives" => builder.run(footprint::long_collectives),
+        "long-batches" => builder.run(footprint::long_batches),
         "early-sends" => builder.run(footprint::early_sends),
         "passing-teams" => builder.run(footprint::passing_teams),
 

@@ -6,6 +6,7 @@
 mod support;
 
 mod actors;
+mod arrays;
 mod barrier;
 mod closures;
 mod cluster;
