@@ -6,14 +6,14 @@
 use super::layout::{Layout, Rule};
 
 const SEGMENT_BITS: u32 = u32::BITS;
-/// The room in all lanes together, and the most in one.
+/// The room in all lanes together, and the most in one. Longer lanes fall out of the cache.
 const ROOM: usize = 1 << 19;
-const LONGEST_LANE: usize = 1 << 15;
+const LONGEST_LANE: usize = 1 << 13;
 /// The most bytes of arguments or results for one lane.
 const LANE_BYTES: usize = 256 << 10;
 /// Indices that are placed together. All their loads come before any store whose address depends
 /// on one, since a processor may be set not to reorder those.
-const GROUP: usize = 8;
+const GROUP: usize = 4;
 
 pub(super) struct Router<'a> {
     layout: &'a Layout,
@@ -49,7 +49,7 @@ impl<'a> Router<'a> {
         let lanes_a_pe = (layout.longest_part() >> SEGMENT_BITS) + 1;
         let lanes = layout.pes * lanes_a_pe;
         let longest = (ROOM / lanes).min(LONGEST_LANE).min(LANE_BYTES / bytes.max(1));
-        let lane_bits = longest.min(count.saturating_mul(4)).max(2 * GROUP).ilog2();
+        let lane_bits = longest.min(count.saturating_mul(4)).max(4 * GROUP).ilog2();
         Self {
             layout,
             shift,
@@ -71,6 +71,10 @@ impl<'a> Router<'a> {
         let (layout, lanes_a_pe, pes) =
             (self.layout, self.lanes_a_pe, Divisor::new(self.layout.pes));
         match layout.rule {
+            Rule::Dealt(1) if layout.pes.is_power_of_two() && lanes_a_pe == 1 => {
+                let (mask, bits) = (layout.pes - 1, layout.pes.ilog2());
+                self.fill(indices, slots, move |index| (index & mask, index >> bits))
+            }
             Rule::Dealt(run) if layout.len <= u32::MAX as usize => match Divisor::new(run) {
                 _ if run == 1 => self.fill(indices, slots, |index| {
                     let (place, pe) = pes.divide(index);
