@@ -38,11 +38,13 @@
 extern crate self as lamellar;
 
 pub mod array;
+pub mod map;
 
 pub use array::{BuiltinOp, DistArray, Distribution};
 pub use lamellae;
 pub use lamellar_core::*;
 pub use lamellar_macros::{am, main, remote, test};
+pub use map::DistMap;
 
 /// Operations for reductions, and for the elements of arrays. Integers wrap.
 pub mod op {
@@ -54,7 +56,7 @@ pub mod op {
 /// What nearly every program uses. It leaves out [`Result`], which would shadow the standard one.
 pub mod prelude {
     pub use crate::{
-        ActiveMessage, Actor, ActorContext, ActorGroup, AmContext, Darc, DistArray, Distribution,
-        OneSidedMemoryRegion, SharedMemoryRegion, Team, World, am, op, remote,
+        ActiveMessage, Actor, ActorContext, ActorGroup, AmContext, Darc, DistArray, DistMap,
+        Distribution, OneSidedMemoryRegion, SharedMemoryRegion, Team, World, am, op, remote,
     };
 }

@@ -19,6 +19,7 @@ mod failures;
 mod heat;
 mod kmer_count;
 mod lifetimes;
+mod maps;
 mod messages;
 mod panics;
 mod progress;

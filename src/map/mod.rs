@@ -1,0 +1,207 @@
+//! A hash map whose entries are spread over the PEs of a team.
+
+mod table;
+
+use std::fmt;
+use std::future::poll_fn;
+use std::hash::{Hash, Hasher};
+use std::pin::Pin;
+
+use futures_core::Stream;
+use serde::{Deserialize, Serialize};
+use siphasher::sip::SipHasher13;
+
+pub use table::LocalEntries;
+use table::{Answer, Request, Table};
+
+use crate::{ActorGroup, Result, Team, Value};
+
+/// A hash map in which each key lives on one PE of a team, its [owner](Self::owner).
+///
+/// Only [`new`](Self::new) is collective. An operation starts when its future is first polled, is
+/// atomic for its key, and has been applied when the future is ready. One batch's operations on one
+/// key are applied in order. The handle can travel in messages and replies.
+///
+/// ```
+/// use lamellar::prelude::*;
+///
+/// #[lamellar::main]
+/// async fn main(world: World) -> lamellar::Result<()> {
+///     let counts = DistMap::<String, usize>::new(&world, |count, more| *count += more).await?;
+///     let words = "to be or not to be".split(' ');
+///     counts.batch_merge(words.map(|word| (word.to_owned(), 1))).await?;
+///     world.barrier().await?;
+///     assert_eq!(counts.get("be".to_owned()).await?, Some(2 * world.num_pes()));
+///     assert_eq!(counts.len().await?, 4);
+///     Ok(())
+/// }
+/// ```
+///
+/// # Errors
+///
+/// A call fails if the merge function panics, an entry is too large or cannot be encoded or decoded,
+/// or any member of the team has failed. A batch gives its first error. It goes on after a panic,
+/// and stops at an entry that cannot be sent.
+#[derive(Serialize, Deserialize)]
+#[serde(transparent, bound(serialize = "", deserialize = "K: 'static, V: 'static"))]
+pub struct DistMap<K, V> {
+    tables: ActorGroup<Table<K, V>>,
+}
+
+impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
+    /// An empty map. Collective.
+    ///
+    /// A key's owner calls its `merge` with the value that it has and the one [to merge](Self::merge)
+    /// into it. That runs on a handler thread, so it should not block.
+    ///
+    /// # Errors
+    /// See [Collectives](Team#collectives).
+    pub fn new(
+        team: &Team,
+        merge: impl FnMut(&mut V, V) + Send + 'static,
+    ) -> impl Future<Output = Result<Self>> + Send {
+        let tables = ActorGroup::new(team, Table::new(Box::new(merge)));
+        async move { Ok(Self { tables: tables.await? }) }
+    }
+
+    /// The rank in the team of the PE that holds `key`, or would. It depends only on what the key's
+    /// `Hash` writes and on the size of the team.
+    pub fn owner(&self, key: &K) -> usize {
+        let mut hasher = SipHasher13::new();
+        key.hash(&mut hasher);
+        // Scales the hash to the team without a division.
+        ((u128::from(hasher.finish()) * self.tables.num_actors() as u128) >> 64) as usize
+    }
+
+    /// Sets the value of `key`, and gives the one that it had.
+    pub async fn insert(&self, key: K, value: V) -> Result<Option<V>> {
+        self.ask(self.owner(&key), Request::Replace(key, value)).await
+    }
+
+    /// Merges `value` into that of `key`, or inserts it if there is none.
+    pub async fn merge(&self, key: K, value: V) -> Result<()> {
+        self.ask(self.owner(&key), Request::Merge(key, value)).await.map(drop)
+    }
+
+    /// A copy of the value of `key`.
+    pub async fn get(&self, key: K) -> Result<Option<V>> {
+        self.ask(self.owner(&key), Request::Get(key)).await
+    }
+
+    /// Removes `key`, and gives the value that it had.
+    pub async fn remove(&self, key: K) -> Result<Option<V>> {
+        self.ask(self.owner(&key), Request::Remove(key)).await
+    }
+
+    /// Sets the value of each key. Its memory does not grow with their number.
+    pub fn batch_insert(
+        &self,
+        entries: impl IntoIterator<Item = (K, V), IntoIter: Send>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        self.update_all(entries.into_iter(), Request::Insert)
+    }
+
+    /// [Merges](Self::merge) each entry. Its memory does not grow with their number.
+    pub fn batch_merge(
+        &self,
+        entries: impl IntoIterator<Item = (K, V), IntoIter: Send>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        self.update_all(entries.into_iter(), Request::Merge)
+    }
+
+    /// A copy of the value of each key, in the order of the keys.
+    pub fn batch_get(
+        &self,
+        keys: impl IntoIterator<Item = K, IntoIter: Send>,
+    ) -> impl Future<Output = Result<Vec<Option<V>>>> + Send {
+        self.fetch_all(keys.into_iter(), Request::Get)
+    }
+
+    /// Removes each key, and gives the values that they had, in the order of the keys.
+    pub fn batch_remove(
+        &self,
+        keys: impl IntoIterator<Item = K, IntoIter: Send>,
+    ) -> impl Future<Output = Result<Vec<Option<V>>>> + Send {
+        self.fetch_all(keys.into_iter(), Request::Remove)
+    }
+
+    /// The number of entries on all PEs together. Each PE counts its own when the question reaches
+    /// it, so updates that are under way may or may not be counted.
+    pub fn len(&self) -> impl Future<Output = Result<usize>> + Send {
+        let requests = (0..self.tables.num_actors()).map(|pe| (pe, Request::Len));
+        self.fold_answers(requests, 0, |total, answer| *total += answer.len.unwrap_or(0))
+    }
+
+    /// Whether the [length](Self::len) is 0.
+    pub async fn is_empty(&self) -> Result<bool> {
+        Ok(self.len().await? == 0)
+    }
+
+    /// Runs `f` on the entries that this PE owns, and it may change their values. Operations on
+    /// this PE's keys wait until it returns, so it must not wait for one.
+    pub async fn with_local<R: Send>(
+        &self,
+        f: impl FnOnce(LocalEntries<'_, K, V>) -> R + Send,
+    ) -> Result<R> {
+        self.tables.with_local(0, |table| f(table.entries())).await
+    }
+
+    async fn ask(&self, owner: usize, request: Request<K, V>) -> Result<Option<V>> {
+        Ok(self.tables.sender().ask(owner, request).await?.value)
+    }
+
+    fn update_all(
+        &self,
+        entries: impl Iterator<Item = (K, V)> + Send,
+        request: impl Fn(K, V) -> Request<K, V> + Send,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let requests = entries.map(move |(key, value)| (self.owner(&key), request(key, value)));
+        self.fold_answers(requests, (), |(), _| {})
+    }
+
+    fn fetch_all(
+        &self,
+        keys: impl Iterator<Item = K> + Send,
+        request: impl Fn(K) -> Request<K, V> + Send,
+    ) -> impl Future<Output = Result<Vec<Option<V>>>> + Send {
+        let requests = keys.map(move |key| (self.owner(&key), request(key)));
+        self.fold_answers(requests, Vec::new(), |values, answer| values.push(answer.value))
+    }
+
+    /// Updates are asked too: the answer says that one was applied, or brings its panic.
+    async fn fold_answers<T>(
+        &self,
+        requests: impl Iterator<Item = (usize, Request<K, V>)> + Send,
+        mut total: T,
+        fold: impl Fn(&mut T, Answer<V>),
+    ) -> Result<T> {
+        let (mut sender, mut failure) = (self.tables.sender(), None);
+        let mut answers = sender.ask_stream(requests);
+        while let Some(answer) = poll_fn(|cx| Pin::new(&mut answers).poll_next(cx)).await {
+            match answer {
+                Ok(answer) => fold(&mut total, answer),
+                Err(error) => _ = failure.get_or_insert(error),
+            }
+        }
+        failure.map_or(Ok(total), Err)
+    }
+}
+
+impl<K, V> DistMap<K, V> {
+    /// The team whose members hold the entries.
+    pub fn team(&self) -> &Team {
+        self.tables.team()
+    }
+}
+
+impl<K, V> Clone for DistMap<K, V> {
+    fn clone(&self) -> Self {
+        Self { tables: self.tables.clone() }
+    }
+}
+
+impl<K, V> fmt::Debug for DistMap<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DistMap").field("team", self.team()).finish_non_exhaustive()
+    }
+}
