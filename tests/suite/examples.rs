@@ -75,3 +75,25 @@ fn matrix_product() {
 fn matrix_product_refuses_an_empty_tile() {
     Job::example("matrix_product", 3).arg("--tile=0").run().expect_failure(&["--tile"]);
 }
+
+#[test]
+fn histogram() {
+    for (pes, bins, updates) in [(1, 100, 5000), (3, 1, 5000), (3, 7, 0), (8, 1000, 20_000)] {
+        let job = Job::example("histogram", pes).arg(format!("--bins={bins}"));
+        let output = job.arg(format!("--updates={updates}")).run().expect_success();
+        let expected = format!("counted {} updates in {} bins\n", pes * updates, pes * bins);
+        assert!(output.starts_with(&expected), "{output}");
+    }
+    Job::example("histogram", 3).arg("--bins=0").run().expect_failure(&["--bins"]);
+}
+
+#[test]
+fn index_gather() {
+    for (pes, len, reads) in [(1, 100, 5000), (3, 1, 5000), (3, 7, 0), (8, 1000, 20_000)] {
+        let job = Job::example("index_gather", pes).arg(format!("--elements={len}"));
+        let output = job.arg(format!("--reads={reads}")).run().expect_success();
+        let expected = format!("checked {} reads of {} elements\n", pes * reads, pes * len);
+        assert!(output.starts_with(&expected), "{output}");
+    }
+    Job::example("index_gather", 3).arg("--elements=0").run().expect_failure(&["--elements"]);
+}

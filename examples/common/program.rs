@@ -1,0 +1,37 @@
+//! The command line and the exit code of a job, for which PE 0 speaks so that nothing is repeated.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+use lamellar::World;
+
+/// A `lamellar::Error`, or else something that went wrong alike on every PE.
+pub type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// Parses the arguments, runs `work` on them, and prints the report that it returns on PE 0.
+pub async fn run<A: Parser, F: Future<Output = Result<String, Failure>>>(
+    world: &World,
+    work: impl FnOnce(A) -> F,
+) -> ExitCode {
+    let speaks = world.my_pe() == 0;
+    let working = match A::try_parse() {
+        Ok(arguments) => work(arguments),
+        Err(usage) if speaks => {
+            let failed = usage.print().is_err() || usage.use_stderr();
+            return if failed { ExitCode::from(2) } else { ExitCode::SUCCESS };
+        }
+        Err(_) => return ExitCode::SUCCESS,
+    };
+    let failure: Failure = match working.await {
+        Ok(report) if speaks => match writeln!(io::stdout(), "{report}") {
+            Ok(()) => return ExitCode::SUCCESS,
+            Err(error) => format!("standard output: {error}").into(),
+        },
+        // PE 0 may know nothing of an error of the runtime.
+        Err(failure) if speaks || failure.is::<lamellar::Error>() => failure,
+        _ => return ExitCode::SUCCESS,
+    };
+    eprintln!("{}: {failure}", A::command().get_name());
+    ExitCode::FAILURE
+}
