@@ -109,6 +109,7 @@ fn edge_lists_of_numbers() {
         "-1 99999999999999999999998\n99999999999999999999998 1\n1 -1\n1 4\n",
         "u v w\n1 2 1\n2 3 1\n3 1 1\n3 4 1\n",
         "My edges\nweight,Source,Target\n9,1,2\n9,2,3\nweight,Source,Target\n9,3,1\n9,3,4\n",
+        "from\tto\n1 002\t１\n1002\t3\n3\t1\n3\t4\n",
         ",0,1\n0,1,2\n1,2,3\n2,3,1\n3,3,4\n",
     ] {
         assert_kite(text, "4");
@@ -124,6 +125,7 @@ fn edge_lists_of_names() {
         ("\"A, \"\"a\"\"\",b\nb,\"c\"\nc,\"A, \"\"a\"\"\"\nc,'t Zand\n", "'t Zand"),
         ("\"a a\" 'b;b'\n'b;b' c\nc \"a a\"\nc O'Neil\n", "O'Neil"),
         ("A, a\tb\tfriend\nb\tc\tfoe\nc\tA, a\tfoe\nc\tZoë\tfoe\n", "Zoë"),
+        ("from,to\na;\tb,Na\nNa,c\nc,a;\u{a0}b\nc,d\n", "d"),
         ("1 x\nx X\nX 1\nX 1e0\n", "1e0"),
     ] {
         assert_kite(text, source);
@@ -197,6 +199,8 @@ fn errors_name_the_line_once() {
         ("a,b\n\"c,d\n", "line 2", "quote"),
         ("a b\nNew York Rome\n", "line 2", "not a weight"),
         ("New York Rome\nYork Leeds\n", "line 1", "not a weight"),
+        ("1,2\n2,NaN\n", "line 2", "missing"),
+        ("1,2\n#N/A,2\n", "line 2", "missing"),
         ("0 1 1 0 1\n", "line 1", "too many fields"),
         ("1 2\n\0\n", "line 2", "binary"),
     ];

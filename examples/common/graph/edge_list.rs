@@ -6,7 +6,7 @@
 //! that touches no other, which changes no count of triangles and no search from another vertex.
 
 use super::Edge;
-use super::fields::{SPACE, is_integer, separator_of, split, vertex_name};
+use super::fields::{SPACE, is_integer, is_missing, separator_of, split, vertex_name};
 use super::lines::{Line, Lines};
 use crate::program::Failure;
 
@@ -28,7 +28,7 @@ const MAX_UNNAMED_COLUMNS: usize = 4;
 
 #[derive(Default)]
 pub struct EdgeList {
-    /// That of the first row that is not held back.
+    /// That of a header that names the columns, or else of the first row that is not held back.
     separator: Option<char>,
     /// Where the vertices are, if a header says so.
     columns: Option<[usize; 2]>,
@@ -51,6 +51,8 @@ impl EdgeList {
             }
             if self.separator.is_none() && self.columns.is_none() {
                 self.columns = row.named_columns();
+                self.separator =
+                    Some(row.separator).filter(|&s| self.columns.is_some() && s != SPACE);
                 if self.columns.is_some() || (self.first_row.is_none() && row.is_words()) {
                     self.first_row = Some(row);
                     continue;
@@ -62,6 +64,10 @@ impl EdgeList {
             }
             self.separator.get_or_insert(row.separator);
             let edge = row.edge(self.columns)?;
+            let has = |is_kind: fn(&str) -> bool| edge.iter().any(|name| is_kind(name));
+            if !self.has_named_vertex && has(is_integer) && has(is_missing) {
+                return Err(row.line.error("the number of a vertex is missing"));
+            }
             self.has_named_vertex |= !edge.iter().all(|name| is_integer(name));
             self.has_weight |= row.fields.get(2).is_some_and(|field| is_weight(field));
 
@@ -95,7 +101,7 @@ impl Row {
         let mut separator = usual_separator.unwrap_or_else(|| separator_of(&line.text));
         let mut fields = split(&line.text, separator);
         let is_numeric = |fields: &Vec<String>| {
-            fields.len() >= 2 && fields[..2].iter().all(|field| is_integer(field))
+            fields.len() >= 2 && fields[..2].iter().all(|field| is_integer(&vertex_name(field)))
         };
         // Between numbers, another separator cannot be part of a name.
         if !fields.as_ref().is_ok_and(is_numeric) {
@@ -162,6 +168,5 @@ impl Row {
 
 /// Lenient, since the value is not used: `0,5`, `2024-01-31` and `{'weight': 2}` all pass.
 fn is_weight(field: &str) -> bool {
-    field.starts_with(|c: char| c.is_ascii_digit() || "+-.{".contains(c))
-        || ["na", "nan", "inf"].contains(&field.to_lowercase().as_str())
+    field.starts_with(|c: char| c.is_ascii_digit() || "+-.{".contains(c)) || is_missing(field)
 }

@@ -5,14 +5,20 @@ pub const SPACE: char = ' ';
 
 /// The separator that `line` seems to use. Names hold spaces and commas more often than tabs.
 pub fn separator_of(line: &str) -> char {
+    let mut unquoted = line.to_owned();
+    for word in split(line, SPACE).unwrap_or_default() {
+        unquoted = unquoted.replace(&format!("\"{word}\""), "").replace(&format!("'{word}'"), "");
+    }
     let fits = |separator: &char| {
-        split(line.trim(), *separator).is_ok_and(|fields| {
-            // What comes after the vertices is no guide, as in `1 2 0,5` and `a b {'x': 1, 'y': 2}`.
-            let words: Vec<_> = fields.first().map_or(vec![], |f| f.split_whitespace().collect());
-            let holds_edge = matches!(words[..], [a, b, ..] if is_integer(a) && is_integer(b))
-                || words.get(2).is_some_and(|word| word.starts_with(['{', '#', '%']));
-            fields.len() > 1 && !holds_edge && !fields[0].ends_with([',', ';'])
-        })
+        unquoted.contains(*separator)
+            && split(line.trim(), *separator).is_ok_and(|fields| {
+                // What comes after the vertices is no guide, as in `1 2 0,5` and `a b {'x': 1, 'y': 2}`.
+                let words: Vec<_> =
+                    fields.first().map_or(vec![], |f| f.split_whitespace().collect());
+                let holds_edge = matches!(words[..], [a, b, ..] if is_integer(a) && is_integer(b))
+                    || words.get(2).is_some_and(|word| word.starts_with(['{', '#', '%']));
+                fields.len() > 1 && !holds_edge && !fields[0].ends_with([',', ';'])
+            })
     };
     ['\t', ';', ','].into_iter().find(fits).unwrap_or(SPACE)
 }
@@ -65,8 +71,8 @@ pub fn split(line: &str, separator: char) -> Result<Vec<String>, &'static str> {
     }
 }
 
-fn is_comment(text: &str) -> bool {
-    text.starts_with(['#', '%'])
+pub fn is_comment(text: &str) -> bool {
+    text.starts_with(['#', '%']) && !starts_with_cell_error(text)
 }
 
 /// Finds the comments of `7 #note` and `Ann # note`, but none in `Room #5` or `C#`.
@@ -90,8 +96,33 @@ fn unquote(text: &str, quote: char) -> Option<(String, &str)> {
 
 /// One spelling for each vertex: `7`, `007`, `7.0` and `7.0e+00` are the same. Case matters.
 pub fn vertex_name(field: &str) -> String {
-    let field = field.trim();
-    integer(field).unwrap_or_else(|| field.to_owned())
+    let narrow = |letter: char| match letter {
+        '！'..='～' => char::from((u32::from(letter) - 0xfee0) as u8),
+        _ => letter,
+    };
+    let name: String =
+        field.split_whitespace().collect::<Vec<_>>().join(" ").chars().map(narrow).collect();
+    integer(&name).or_else(|| integer(&without_grouping(&name)?)).unwrap_or(name)
+}
+
+/// Joins the thousands of `1 234` or `1,234`.
+fn without_grouping(name: &str) -> Option<String> {
+    let groups: Vec<_> = name.split([' ', ',', '\'']).collect();
+    let are_thousands = groups[1..].iter().all(|group| group.len() == 3);
+    ((1..=3).contains(&groups[0].len()) && are_thousands).then(|| groups.concat())
+}
+
+/// Whether `field` is what programs write for a number that they do not have.
+pub fn is_missing(field: &str) -> bool {
+    ["na", "n/a", "nan", "null", "none", "inf", "infinity"].contains(&field.to_lowercase().as_str())
+        || starts_with_cell_error(field)
+}
+
+/// The errors of spreadsheets look like comments.
+fn starts_with_cell_error(text: &str) -> bool {
+    ["#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"]
+        .iter()
+        .any(|error| text.starts_with(error))
 }
 
 pub fn is_integer(field: &str) -> bool {

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
 
+use super::fields;
 use crate::program::Failure;
 
 type Input = Box<dyn Read + Send>;
@@ -22,7 +23,7 @@ pub struct Line {
 
 impl Line {
     pub fn is_comment(&self) -> bool {
-        self.text.trim_start().starts_with(['#', '%'])
+        fields::is_comment(self.text.trim_start())
     }
 
     /// An error that names the line and shows how it starts.
