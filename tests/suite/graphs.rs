@@ -1,7 +1,6 @@
 //! The `triangles` and `bfs` examples, and the files that they read.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
-use std::env;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -9,7 +8,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use tempfile::NamedTempFile;
 
-use crate::support::{Job, Outcome, skip};
+use crate::support::{Job, Outcome, real_inputs};
 
 fn file(content: impl AsRef<[u8]>) -> NamedTempFile {
     let mut file = NamedTempFile::new().unwrap();
@@ -41,9 +40,7 @@ fn assert_kite(content: impl AsRef<[u8]>, source: &str) {
 /// The triangle counts are those of LAGraph.
 #[test]
 fn real_graphs() {
-    let Some(folder) = env::var_os("LAMELLAR_TEST_DATA").filter(|name| !name.is_empty()) else {
-        return skip("the real inputs that LAMELLAR_TEST_DATA names");
-    };
+    let Some(folder) = real_inputs() else { return };
     for (name, answers) in [
         ("karate.mtx", [45, 34, 3]),
         ("jagmesh7.mtx", [2016, 1138, 54]),

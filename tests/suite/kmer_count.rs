@@ -10,7 +10,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use tempfile::NamedTempFile;
 
-use crate::support::Job;
+use crate::support::{Job, real_inputs};
 
 const LAMBDA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/data/lambda_NC_001416.fa");
 
@@ -47,11 +47,7 @@ fn k_is_21_by_default() {
 
 #[test]
 fn real_reads() {
-    let Some(folder) = env::var_os("LAMELLAR_TEST_DATA").filter(|name| !name.is_empty()) else {
-        // Unlike `eprintln!`, this is not captured.
-        return writeln!(io::stderr(), "skipped real_reads: LAMELLAR_TEST_DATA is not set")
-            .unwrap();
-    };
+    let Some(folder) = real_inputs() else { return };
     let file = |name| PathBuf::from(&folder).join(name);
     assert_figures(&file("illumina_amplicon_2500.fq"), 21, [517447, 48620, 32593, 2335]);
     assert_figures(&file("illumina_amplicon_2500.fq"), 31, [492437, 61526, 43225, 1614]);

@@ -22,6 +22,19 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 #[track_caller]
 pub fn skip(what: &str) {
     assert!(env::var_os("LAMELLAR_TEST_SKIP_NOTHING").is_none(), "this test needs {what}");
+    say_skipped(what);
+}
+
+/// The folder of real inputs, which are not ours to commit and so may be missing even in CI.
+pub fn real_inputs() -> Option<std::ffi::OsString> {
+    let folder = env::var_os("LAMELLAR_TEST_DATA").filter(|name| !name.is_empty());
+    if folder.is_none() {
+        say_skipped("the real inputs that LAMELLAR_TEST_DATA names");
+    }
+    folder
+}
+
+fn say_skipped(what: &str) {
     let test = thread::current();
     // Unlike `eprintln!`, this shows although the test passes.
     let line = format!("skipped {}: it needs {what}\n", test.name().unwrap_or("a test"));
