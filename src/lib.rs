@@ -34,10 +34,14 @@
 //! Run it with `LAMELLAR_PES=4 cargo run`, or with `lamrun -n 4 PROGRAM`. [`Team`] has the calls,
 //! [`WorldBuilder`] the settings, and [`lamellae`] the transports.
 
+#![deny(unsafe_code)]
+
 // The macros name this crate as its users do.
 extern crate self as lamellar;
 
+mod agreement;
 pub mod array;
+pub mod gossip;
 pub mod map;
 
 pub use array::{BuiltinOp, DistArray, Distribution};

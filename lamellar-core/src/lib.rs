@@ -37,7 +37,7 @@ pub use region::{
     SharedMemoryRegion, Signal,
 };
 pub use team::{Messenger, Reply, Task, Team};
-pub use vectorise::prefetch;
+pub use vectorise::{prefetch, vectorised};
 pub use world::{Backend, World, WorldBuilder};
 
 /// What the macros expand to. None of it is stable.

@@ -2,9 +2,9 @@
 
 #![allow(unsafe_code)]
 
-/// Runs `work`, compiled for the best vector unit present. It should be inlined whole.
+/// Runs `work`, compiled for the best vector unit present. That holds for what is inlined into it.
 #[inline]
-pub(crate) fn vectorised(work: impl FnOnce()) {
+pub fn vectorised(work: impl FnOnce()) {
     #[cfg(target_arch = "x86_64")]
     {
         #[target_feature(enable = "avx512f,avx512bw")]

@@ -11,28 +11,8 @@ use memmap2::MmapMut;
 use super::DistArray;
 use super::layout::{Distribution, Layout};
 use super::part::{Part, allocate};
-use crate::{Darc, Error, ErrorKind, Remote, Result, Team, Value};
-
-/// Gives every member's `value`, unless one has an error or describes the `things` differently.
-pub(super) fn agree<V: Value>(
-    team: &Team,
-    things: &'static str,
-    description: String,
-    value: Result<V>,
-) -> impl Future<Output = Result<Vec<V>>> + Send {
-    let gathered = team.all_gather_value((description, value));
-    async move {
-        let all = gathered.await?;
-        if let Some(rank) = all.iter().position(|(other, _)| *other != all[0].0) {
-            let (first, other) = (&all[0].0, &all[rank].0);
-            let message =
-                format!("the {things} differ: PE 0 asked for {first}, but PE {rank} for {other}");
-            return Err(Error::new(ErrorKind::Mismatch, message));
-        }
-        let blame = |rank, error: Error| Error::new(error.kind(), format!("PE {rank}: {error}"));
-        (0..).zip(all).map(|(rank, (_, value))| value.map_err(|error| blame(rank, error))).collect()
-    }
-}
+use crate::agreement::same_everywhere;
+use crate::{Darc, Error, ErrorKind, Remote, Result, Team};
 
 impl<T: Remote> DistArray<T> {
     /// Makes `len` zeroed elements, dealt to the members of `team`. Collective.
@@ -105,12 +85,13 @@ impl<T: Remote> DistArray<T> {
         layout: Option<Layout>,
     ) -> impl Future<Output = Result<Self>> + Send {
         let len = memory.as_ref().map(|memory| memory.len() / size_of::<T>()).map_err(Error::clone);
-        let lens = agree(team, "arrays", description, len);
+        let lens = team.all_gather_value((description, len));
         let cell = Arc::new(OnceLock::new());
         let part = Darc::new(team, Part::new::<T>(memory.ok(), cell.clone()));
         async move {
             let len = lens
                 .await
+                .and_then(|lens| same_everywhere("arrays", lens))
                 .map(|lens| cell.get_or_init(|| layout.unwrap_or_else(|| Layout::cut(&lens))).len);
             let part = part.await;
             Ok(Self { len: len?, part: part?, start: 0, item: PhantomData })

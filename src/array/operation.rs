@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::DistArray;
 use super::kernel::{Arithmetic, Function};
 use super::request::{Action, Custom};
+use crate::agreement::same_everywhere;
 use crate::{Darc, Number, ReduceOp, Remote, Result, op};
 
 pub(super) mod sealed {
@@ -107,16 +108,13 @@ impl<T: Remote> DistArray<T> {
         &self,
         apply: impl Fn(&mut T, A) -> R + Send + Sync + 'static,
     ) -> impl Future<Output = Result<Operation<T, A, R>>> + Send {
-        let same_types = super::making::agree(
-            self.team(),
-            "operations",
-            type_name::<fn(&mut T, A) -> R>().into(),
-            Ok(()),
-        );
+        let types =
+            self.team().all_gather_value((type_name::<fn(&mut T, A) -> R>().into(), Ok(())));
         let custom =
             Darc::new(self.team(), Custom(Box::new(move |sweep, part| sweep.run(part, &apply))));
         async move {
-            let (agreed, custom) = (same_types.await, custom.await);
+            let (agreed, custom) =
+                (types.await.and_then(|types| same_everywhere("operations", types)), custom.await);
             agreed.and(custom).map(|custom| Operation { custom, types: PhantomData })
         }
     }

@@ -1,0 +1,275 @@
+//! One edge: slots on its target, and the word that says whose each is.
+//!
+//! # Why no vector is torn
+//!
+//! A slot is free, queued or being read. The source writes only to a slot that it has seen free,
+//! and queues it once the put is done. The target reads only a slot that it has taken from the
+//! queue. Each change is one compare-exchange of the word, and only the source takes a slot out of
+//! the free ones, so what it saw free stays free. There are two slots more than the queue holds,
+//! so one is always free. With acknowledgements one slot will do, as the source waits for it.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Float, Mode};
+use crate::{Error, ErrorKind, OneSidedMemoryRegion as Region, Result};
+
+/// The count of acknowledgements of a target that has gone.
+const ALL_ACKNOWLEDGED: u64 = u64::MAX;
+
+#[derive(Clone, Copy)]
+struct State {
+    /// Oldest first.
+    queue: [Option<u8>; 2],
+    reading: Option<u8>,
+    has_ended: bool,
+    /// Pushes that a later one replaced, and that no reduce has been excused yet.
+    replaced: u32,
+}
+
+impl State {
+    const ENDED: u64 = 1 << 24;
+
+    fn from_word(word: u64) -> Self {
+        let [first, second, reading, ..] = word.to_le_bytes().map(|byte| byte.checked_sub(1));
+        Self {
+            queue: [first, second],
+            reading,
+            has_ended: word & Self::ENDED != 0,
+            replaced: (word >> 32) as u32,
+        }
+    }
+
+    fn to_word(self) -> u64 {
+        let [first, second, reading] = [self.queue[0], self.queue[1], self.reading]
+            .map(|slot| slot.map_or(0, |slot| slot + 1));
+        u64::from(u32::from_le_bytes([first, second, reading, self.has_ended.into()]))
+            | u64::from(self.replaced) << 32
+    }
+
+    fn with_queued(mut self, slot: u8, mode: Mode) -> Self {
+        let place = usize::from(mode == Mode::Notify && self.queue[0].is_some());
+        let is_replacing = self.queue[place].replace(slot).is_some();
+        self.replaced = self.replaced.saturating_add((is_replacing && mode == Mode::Notify).into());
+        self
+    }
+
+    fn with_oldest_taken(self) -> Self {
+        let replaced = self.replaced.saturating_sub(self.queue[0].is_none().into());
+        Self { queue: [self.queue[1], None], reading: self.queue[0], replaced, ..self }
+    }
+}
+
+impl Mode {
+    pub(super) fn slots(self) -> usize {
+        match self {
+            Self::Asynchronous => 3,
+            Self::Notify => 4,
+            Self::Acknowledged => 1,
+        }
+    }
+}
+
+/// An edge's memory, on its target.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(bound = "T: Float")]
+pub(super) struct Slots<T> {
+    vectors: Region<T>,
+    /// The state, and then the start and end of each slot's push.
+    words: Region<u64>,
+}
+
+impl<T: Float> Slots<T> {
+    pub(super) fn new(team: &crate::Team, len: usize, mode: Mode) -> Result<Self> {
+        let vectors = Region::new(team, len.saturating_mul(mode.slots()))?;
+        Ok(Self { vectors, words: Region::new(team, 1 + 2 * mode.slots())? })
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.vectors.len() * size_of::<T>() + self.words.len() * size_of::<u64>()
+    }
+
+    /// The part of `slot` that holds `range` of a vector.
+    fn place(&self, slot: u8, range: &Range<usize>) -> Result<Region<T>> {
+        let start = usize::from(slot) * (self.vectors.len() / (self.words.len() / 2));
+        self.vectors.sub_region(start + range.start..start + range.end)
+    }
+}
+
+/// The source's end.
+pub(super) struct Outward<T> {
+    slots: Slots<T>,
+    /// On this PE: how many pushes the target has reduced.
+    acknowledged: Region<u64>,
+    pushed: u64,
+    /// Stays set if a push is dropped, which may then go on writing.
+    is_writing: bool,
+}
+
+impl<T: Float> Outward<T> {
+    pub(super) fn new(slots: Slots<T>, acknowledged: Region<u64>) -> Self {
+        Self { slots, acknowledged, pushed: 0, is_writing: false }
+    }
+
+    fn acknowledgements(&self) -> u64 {
+        self.acknowledged.as_atomics().expect("the count is on this PE")[0].load(SeqCst)
+    }
+
+    pub(super) fn is_acknowledged(&self) -> bool {
+        self.acknowledgements() >= self.pushed
+    }
+
+    /// Whether the target still has its segment.
+    pub(super) fn is_open(&self) -> bool {
+        self.acknowledgements() != ALL_ACKNOWLEDGED
+    }
+
+    pub(super) async fn until_acknowledged(&self) -> Result<()> {
+        self.acknowledged.wait_until(0, |count| count >= self.pushed).await.map(drop)
+    }
+
+    /// With acknowledgements, the last push must have been reduced.
+    pub(super) async fn push(
+        &mut self,
+        vector: &[T],
+        range: Range<usize>,
+        mode: Mode,
+    ) -> Result<()> {
+        if std::mem::replace(&mut self.is_writing, true) {
+            let message =
+                format!("an earlier push to PE {} did not finish", self.slots.words.owner());
+            return Err(Error::new(ErrorKind::Mismatch, message));
+        }
+        let words = &self.slots.words;
+        let mut seen = words.load(0).await?;
+        let State { queue, reading, .. } = State::from_word(seen);
+        let is_free = |&slot: &u8| !queue.contains(&Some(slot)) && reading != Some(slot);
+        let slot = (0..mode.slots() as u8).find(is_free).expect("a slot is free");
+        words.put(1 + 2 * usize::from(slot), [range.start as u64, range.end as u64]).await?;
+        self.slots.place(slot, &range)?.put(0, &vector[range]).await?;
+        loop {
+            match words
+                .compare_exchange(0, seen, State::from_word(seen).with_queued(slot, mode).to_word())
+                .await?
+            {
+                previous if previous == seen => break,
+                previous => seen = previous,
+            }
+        }
+        (self.pushed, self.is_writing) = (self.pushed + 1, false);
+        Ok(())
+    }
+
+    pub(super) fn ending(&self) -> Notice {
+        Notice { word: self.slots.words.clone(), bits: State::ENDED }
+    }
+}
+
+/// The target's end.
+pub(super) struct Inward<T> {
+    pub(super) slots: Slots<T>,
+    /// On the source.
+    acknowledged: Region<u64>,
+    /// The push that is being read, and where it belongs in the vector.
+    taken: Option<(Region<T>, Range<usize>)>,
+    reduced: u64,
+    told: u64,
+}
+
+impl<T: Float> Inward<T> {
+    pub(super) fn new(slots: Slots<T>, acknowledged: Region<u64>) -> Self {
+        Self { slots, acknowledged, taken: None, reduced: 0, told: 0 }
+    }
+
+    fn word(&self) -> &AtomicU64 {
+        &self.slots.words.as_atomics().expect("the slots are on this PE")[0]
+    }
+
+    fn change(&self, change: impl Fn(State) -> State) -> State {
+        State::from_word(
+            self.word().update(SeqCst, SeqCst, |word| change(State::from_word(word)).to_word()),
+        )
+    }
+
+    /// Waits for a push, one that was replaced, or the end.
+    pub(super) async fn until_pushed(&self) -> Result<()> {
+        let has_news = |State { queue, has_ended, replaced, .. }| {
+            queue[0].is_some() || has_ended || replaced > 0
+        };
+        self.slots.words.wait_until(0, |word| has_news(State::from_word(word))).await.map(drop)
+    }
+
+    /// Takes the oldest push, if there is one.
+    pub(super) fn take(&mut self) -> Result<()> {
+        self.taken = None;
+        if let Some(slot) = self.change(State::with_oldest_taken).queue[0] {
+            let mut bounds = [0; 2];
+            self.slots.words.read_local_into(1 + 2 * usize::from(slot), &mut bounds)?;
+            let range = bounds[0] as usize..bounds[1] as usize;
+            self.taken = Some((self.slots.place(slot, &range)?, range));
+        }
+        Ok(())
+    }
+
+    /// The push that was taken, and the position of its first value.
+    pub(super) fn taken(&self) -> Option<(usize, &[T])> {
+        let (values, range) = self.taken.as_ref()?;
+        // SAFETY: the slot is marked as being read until `take` or `release`, which end this
+        // borrow, and the source's put to it was done before it was queued. Only that source has
+        // the handle, and it writes no more once a push has been left unfinished.
+        Some((range.start, unsafe { values.as_slice() }.expect("the slots are on this PE")))
+    }
+
+    /// Frees the slot that was taken, and tells the source if it waits for that.
+    pub(super) async fn release(&mut self, mode: Mode) -> Result<()> {
+        if self.taken.take().is_some() {
+            self.change(|state| State { reading: None, ..state });
+            self.reduced += 1;
+        }
+        if mode == Mode::Acknowledged && self.told < self.reduced {
+            self.acknowledged.fetch_max(0, self.reduced).await?;
+            self.told = self.reduced;
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_exhausted(&self) -> bool {
+        let state = State::from_word(self.word().load(SeqCst));
+        state.has_ended && state.queue[0].is_none()
+    }
+
+    pub(super) fn leaving(&self) -> Notice {
+        Notice { word: self.acknowledged.clone(), bits: ALL_ACKNOWLEDGED }
+    }
+}
+
+/// Bits to set in a neighbour's word, so that it waits for this PE no more.
+#[crate::am]
+pub(super) struct Notice {
+    word: Region<u64>,
+    bits: u64,
+}
+
+impl Notice {
+    /// It is on its way at once, and `quiesce` waits for it.
+    pub(super) fn send(self) -> crate::Reply<Result<()>> {
+        self.word.team().clone().spawn(self.word.owner(), self)
+    }
+
+    pub(super) async fn apply(self) -> Result<()> {
+        self.word.fetch_or(0, self.bits).await.map(drop)
+    }
+}
+
+impl crate::ActiveMessage for Notice {
+    type Output = Result<()>;
+
+    async fn exec(self, _: &crate::AmContext) -> Result<()> {
+        self.apply().await
+    }
+}

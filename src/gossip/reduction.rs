@@ -1,0 +1,129 @@
+//! Combining what has arrived.
+
+use std::fmt;
+use std::ops::{Add, Mul};
+
+use crate::{Number, vectorised};
+
+/// Elements that stay in the first-level cache while every arrival is added to them.
+const CHUNK: usize = 2048;
+
+/// `f32` or `f64`. Sealed.
+pub trait Float:
+    Number + Add<Output = Self> + Mul<Output = Self> + Into<f64> + sealed::Rounds
+{
+}
+
+impl Float for f32 {}
+impl Float for f64 {}
+
+pub(super) mod sealed {
+    pub trait Rounds {
+        fn nearest(value: f64) -> Self;
+    }
+
+    impl Rounds for f32 {
+        #[inline]
+        fn nearest(value: f64) -> Self {
+            value as f32
+        }
+    }
+
+    impl Rounds for f64 {
+        #[inline]
+        fn nearest(value: f64) -> Self {
+            value
+        }
+    }
+}
+
+/// What [`reduce`](super::Segment::reduce) makes of each element that some push covers. Pushes are
+/// combined in the order of their sources' ranks.
+#[non_exhaustive]
+pub enum Reduction<T> {
+    /// The average of the pushes that cover it.
+    Average,
+    /// The average of those and the element itself.
+    AverageWithOwn,
+    /// The sum of the pushes that cover it.
+    Sum,
+    /// Whatever this does, called for each push. See [`custom`](Self::custom).
+    Custom(Box<Combine<T>>),
+}
+
+type Combine<T> = dyn FnMut(&mut [T], Arrival<'_, T>) + Send + Sync;
+
+/// One push, as a custom reduction sees it.
+#[non_exhaustive]
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival<'a, T> {
+    /// The rank of the PE that pushed it.
+    pub source: usize,
+    /// The position of its first value in the vector.
+    pub at: usize,
+    /// What was pushed.
+    pub values: &'a [T],
+}
+
+impl<T: Float> Reduction<T> {
+    /// Calls `combine` for each push, with the part of the vector that it covers.
+    pub fn custom(combine: impl FnMut(&mut [T], Arrival<'_, T>) + Send + Sync + 'static) -> Self {
+        Self::Custom(Box::new(combine))
+    }
+
+    pub(super) fn apply(&mut self, vector: &mut [T], arrivals: &[Arrival<'_, T>]) {
+        let end_of = |arrival: &Arrival<'_, T>| arrival.at + arrival.values.len();
+        if let Self::Custom(combine) = self {
+            return arrivals
+                .iter()
+                .for_each(|arrival| combine(&mut vector[arrival.at..end_of(arrival)], *arrival));
+        }
+        // Between two of these, the same pushes cover every element.
+        let mut cuts: Vec<_> =
+            arrivals.iter().flat_map(|arrival| [arrival.at, end_of(arrival)]).collect();
+        cuts.sort_unstable();
+        cuts.dedup();
+        for &[start, end] in cuts.array_windows() {
+            let covering =
+                arrivals.iter().filter(|arrival| arrival.at <= start && end <= end_of(arrival));
+            let terms: Vec<_> = covering
+                .map(|arrival| &arrival.values[start - arrival.at..end - arrival.at])
+                .collect();
+            let keeps_own = matches!(self, Self::AverageWithOwn);
+            let divisor =
+                if matches!(self, Self::Sum) { 1 } else { terms.len() + usize::from(keeps_own) };
+            let (stretch, scale) = (&mut vector[start..end], T::nearest(1.0 / divisor as f64));
+            vectorised(
+                #[inline(always)]
+                || add_up(stretch, &terms, keeps_own, scale),
+            );
+        }
+    }
+}
+
+/// Makes `sums` the sum of `terms`, and of itself if it `keeps_own`, times `scale`.
+#[inline(always)]
+fn add_up<T: Float>(sums: &mut [T], terms: &[&[T]], keeps_own: bool, scale: T) {
+    for (at, sums) in (0..).step_by(CHUNK).zip(sums.chunks_mut(CHUNK)) {
+        for (index, term) in terms.iter().enumerate() {
+            let scale = if index + 1 == terms.len() { scale } else { T::nearest(1.0) };
+            let pairs = sums.iter_mut().zip(&term[at..]);
+            if index == 0 && !keeps_own {
+                pairs.for_each(|(sum, &value)| *sum = value * scale);
+            } else {
+                pairs.for_each(|(sum, &value)| *sum = (*sum + value) * scale);
+            }
+        }
+    }
+}
+
+impl<T> fmt::Debug for Reduction<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Average => "Average",
+            Self::AverageWithOwn => "AverageWithOwn",
+            Self::Sum => "Sum",
+            Self::Custom(_) => "Custom",
+        })
+    }
+}

@@ -1,0 +1,285 @@
+//! Storing, pushing and reducing.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::ops::Range;
+use std::task::Poll;
+use std::time::Duration;
+
+use super::edge::{Inward, Outward};
+use super::graph::Neighbours;
+use super::{Arrival, Float, Graph, Mode, Reduction};
+use crate::time::timeout;
+use crate::{Error, ErrorKind, Result, vectorised};
+
+/// One PE's part in gossip: an outgoing buffer, and room for the pushes of each in-neighbour.
+///
+/// Dropping it ends its stream and acknowledges everything, so that no neighbour waits for it. An
+/// edge's memory is freed once both of its ends have been dropped.
+pub struct Segment<T: Float> {
+    pub(super) graph: Graph,
+    pub(super) reduction: Reduction<T>,
+    pub(super) mode: Mode,
+    pub(super) neighbours: Neighbours,
+    /// In the order of the neighbours.
+    pub(super) inward: Vec<Inward<T>>,
+    pub(super) outward: Vec<Outward<T>>,
+    pub(super) outgoing: Vec<T>,
+    /// What a push sends.
+    pub(super) stored: Range<usize>,
+    /// Whether that has been stored since the last push.
+    pub(super) is_stored_anew: bool,
+    pub(super) has_ended: bool,
+}
+
+/// What a [`reduce`](Segment::reduce) did.
+#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reduced {
+    /// The number of pushes that it used.
+    pub count: usize,
+    /// From the first element that any of them covered to the last, or `0..0`.
+    pub range: Range<usize>,
+    /// Whether every in-neighbour has ended, and left no push to reduce.
+    pub has_ended: bool,
+}
+
+impl<T: Float> Segment<T> {
+    /// The number of elements in a whole vector.
+    pub fn len(&self) -> usize {
+        self.outgoing.len()
+    }
+
+    /// Whether that is 0.
+    pub fn is_empty(&self) -> bool {
+        self.outgoing.is_empty()
+    }
+
+    /// The ranks that push to this PE, in order.
+    pub fn sources(&self) -> &[usize] {
+        &self.neighbours.sources
+    }
+
+    /// The ranks that this PE pushes to, in order.
+    pub fn targets(&self) -> &[usize] {
+        &self.neighbours.targets
+    }
+
+    /// The graph that it was made with.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// This PE's reduction.
+    pub fn reduction(&self) -> &Reduction<T> {
+        &self.reduction
+    }
+
+    /// The mode that it was made with.
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// The memory of this PE's buffer and receive space.
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.outgoing)
+            + self.inward.iter().map(|edge| edge.slots.bytes()).sum::<usize>()
+    }
+
+    /// Writes `values`, each times `weight`, to the outgoing buffer from position `at` on. A weight
+    /// of 0 writes zeros, whatever the values.
+    ///
+    /// # Errors
+    /// They do not fit, and nothing is written.
+    pub fn store<V: Float>(&mut self, at: usize, values: &[V], weight: f64) -> Result<()> {
+        let pairs = self.outgoing_mut(at, values.len())?.iter_mut().zip(values);
+        vectorised(
+            #[inline(always)]
+            || match weight {
+                0.0 => pairs.for_each(|(stored, _)| *stored = T::zeroed()),
+                1.0 => pairs.for_each(|(stored, &value)| *stored = T::nearest(value.into())),
+                _ => pairs.for_each(|(stored, &value)| *stored = T::nearest(value.into() * weight)),
+            },
+        );
+        Ok(())
+    }
+
+    /// The outgoing buffer.
+    pub fn outgoing(&self) -> &[T] {
+        &self.outgoing
+    }
+
+    /// The `len` elements of the outgoing buffer from `at` on, to write in place. They count as
+    /// stored.
+    ///
+    /// # Errors
+    /// They are out of bounds.
+    pub fn outgoing_mut(&mut self, at: usize, len: usize) -> Result<&mut [T]> {
+        let Some(end) = at.checked_add(len).filter(|&end| end <= self.len()) else {
+            let message = format!(
+                "offset {at} with length {len} is out of bounds: there are {} elements",
+                self.len()
+            );
+            return Err(Error::new(ErrorKind::OutOfBounds, message));
+        };
+        let earlier =
+            std::mem::replace(&mut self.is_stored_anew, true).then(|| self.stored.clone());
+        self.stored = hull(earlier.into_iter().chain(std::iter::once(at..end)));
+        Ok(&mut self.outgoing[at..end])
+    }
+
+    /// Sends every out-neighbour the outgoing buffer, from the first element stored since the last
+    /// push to the last. If none was, it sends the same range again, which at first is the whole.
+    /// Returns the bytes sent, which are then in the neighbours' memory. A neighbour that has dropped its
+    /// segment gets none.
+    ///
+    /// Dropping the future while it waits for acknowledgements does no harm. Dropping it later may
+    /// fail the edge's later pushes.
+    ///
+    /// # Errors
+    /// This PE has [ended](Self::end) its stream, or a neighbour has failed.
+    pub async fn push(&mut self) -> Result<usize> {
+        self.push_on(0..self.outward.len()).await
+    }
+
+    /// As [`push`](Self::push), to the one out-neighbour `pe`.
+    ///
+    /// # Errors
+    /// Also if there is no such edge.
+    pub async fn push_to(&mut self, pe: usize) -> Result<usize> {
+        let edge = self.targets().binary_search(&pe).map_err(|_| {
+            Error::new(
+                ErrorKind::InvalidPe,
+                format!("there is no edge to PE {pe}, only to {:?}", self.targets()),
+            )
+        })?;
+        self.push_on(edge..edge + 1).await
+    }
+
+    async fn push_on(&mut self, edges: Range<usize>) -> Result<usize> {
+        if self.has_ended {
+            return Err(Error::new(ErrorKind::Mismatch, "this segment's stream has been ended"));
+        }
+        for edge in self.outward[edges.clone()].iter().filter(|_| self.mode == Mode::Acknowledged) {
+            edge.until_acknowledged().await?;
+        }
+        self.is_stored_anew = false;
+        let open = self.outward[edges].iter_mut().filter(|edge| edge.is_open());
+        let pushes: Vec<_> =
+            open.map(|edge| edge.push(&self.outgoing, self.stored.clone(), self.mode)).collect();
+        let bytes = pushes.len() * self.stored.len() * size_of::<T>();
+        all(pushes).await.map(|()| bytes)
+    }
+
+    /// Tells the out-neighbours that no more pushes will come. Earlier ones are still reduced.
+    ///
+    /// # Errors
+    /// A neighbour has failed.
+    pub async fn end(&mut self) -> Result<()> {
+        self.has_ended = true;
+        all(self.outward.iter().map(|edge| edge.ending().apply()).collect()).await
+    }
+
+    /// Waits at most `limit` until this PE's pushes have been reduced, and returns the number of
+    /// acknowledgements that are still missing. In modes that have none, that is 0.
+    ///
+    /// # Errors
+    /// A member of the team has failed.
+    pub async fn wait(&self, limit: Duration) -> Result<usize> {
+        let edges = if self.mode == Mode::Acknowledged { &self.outward[..] } else { &[] };
+        timeout(limit, all(edges.iter().map(Outward::until_acknowledged).collect()))
+            .await
+            .unwrap_or(Ok(()))?;
+        Ok(edges.iter().filter(|edge| !edge.is_acknowledged()).count())
+    }
+
+    /// Combines one push from each in-neighbour that has one into `vector`, which is also this PE's
+    /// own. Elements that no push covers are left as they are, and no push is used twice.
+    ///
+    /// Dropping the future while it waits for pushes does no harm.
+    ///
+    /// # Errors
+    /// `vector` has another length, or it has to wait and a member of the team has failed.
+    pub async fn reduce(&mut self, vector: &mut [T]) -> Result<Reduced> {
+        if vector.len() != self.len() {
+            let message = format!(
+                "the segment has {} elements, but the vector has {}",
+                self.len(),
+                vector.len()
+            );
+            return Err(Error::new(ErrorKind::OutOfBounds, message));
+        }
+        self.reduce_into(Some(vector)).await
+    }
+
+    /// As [`reduce`](Self::reduce), into the outgoing buffer, for a program that keeps its vector
+    /// there.
+    pub async fn reduce_in_place(&mut self) -> Result<Reduced> {
+        self.reduce_into(None).await
+    }
+
+    async fn reduce_into(&mut self, vector: Option<&mut [T]>) -> Result<Reduced> {
+        // The last call may have been dropped, or its function may have panicked.
+        self.release().await?;
+        for edge in self.inward.iter().filter(|_| self.mode != Mode::Asynchronous) {
+            edge.until_pushed().await?;
+        }
+        self.inward.iter_mut().try_for_each(Inward::take)?;
+        let taken = self.neighbours.sources.iter().zip(&self.inward);
+        let arrivals: Vec<_> = taken
+            .filter_map(|(&source, edge)| {
+                edge.taken().map(|(at, values)| Arrival { source, at, values })
+            })
+            .collect();
+        self.reduction.apply(vector.unwrap_or(&mut self.outgoing), &arrivals);
+        let range =
+            hull(arrivals.iter().map(|arrival| arrival.at..arrival.at + arrival.values.len()));
+        let count = arrivals.len();
+        self.release().await?;
+        Ok(Reduced { count, range, has_ended: self.inward.iter().all(Inward::is_exhausted) })
+    }
+
+    async fn release(&mut self) -> Result<()> {
+        all(self.inward.iter_mut().map(|edge| edge.release(self.mode)).collect()).await
+    }
+}
+
+/// The least range that holds all of `ranges`.
+fn hull(ranges: impl Iterator<Item = Range<usize>>) -> Range<usize> {
+    let filled = ranges.filter(|range| !range.is_empty());
+    filled.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
+}
+
+/// Runs `futures` side by side to their ends, and gives the first error.
+async fn all(futures: Vec<impl Future<Output = Result<()>>>) -> Result<()> {
+    let mut pending: Vec<_> = futures.into_iter().map(Box::pin).collect();
+    let mut outcome = Ok(());
+    poll_fn(|cx| {
+        pending.retain_mut(|future| {
+            future.as_mut().poll(cx).map(|done| outcome = outcome.clone().and(done)).is_pending()
+        });
+        if pending.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+    })
+    .await;
+    outcome
+}
+
+impl<T: Float> Drop for Segment<T> {
+    fn drop(&mut self) {
+        let notices =
+            self.outward.iter().map(Outward::ending).chain(self.inward.iter().map(Inward::leaving));
+        notices.for_each(|notice| drop(notice.send()));
+    }
+}
+
+impl<T: Float> fmt::Debug for Segment<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Segment")
+            .field("len", &self.len())
+            .field("sources", &self.sources())
+            .field("targets", &self.targets())
+            .field("reduction", &self.reduction)
+            .field("mode", &self.mode)
+            .finish_non_exhaustive()
+    }
+}
