@@ -6,6 +6,7 @@ mod buffer;
 mod build_cost;
 mod collectives;
 mod costs;
+mod gossip;
 mod irregular;
 mod kmers;
 mod launch;
@@ -20,7 +21,7 @@ use std::process::ExitCode;
 use lamellar::World;
 
 use launch::Mpi;
-use rows::{ROWS, Row, Target};
+use rows::{ROWS, Rival, Row, Target};
 
 /// Launches of each program for one row. Machines vary much from launch to launch.
 const LAUNCHES: usize = 7;
@@ -45,12 +46,16 @@ fn main() -> ExitCode {
 fn compare(is_wanted: &dyn Fn(&str) -> bool) -> Outcome<()> {
     let mpi = Mpi::build()?;
     println!(
-        "| Case | PEs | Lamellar | Open MPI | Ratio | Target | Met |\n|---|--:|--:|--:|--:|---|---|"
+        "| Case | PEs | Lamellar | Open MPI, or as named | Ratio | Target | Met |\n|---|--:|--:|--:|--:|---|---|"
     );
     for row in ROWS.iter().filter(|row| is_wanted(&row.title())) {
         let mut pairs = Vec::new();
         for _ in 0..LAUNCHES {
-            let theirs = row.mpi_case.map(|case| mpi.run(case, row)).transpose()?;
+            let theirs = row.rival.map(|rival| match rival {
+                Rival::Mpi(case) => mpi.run(case, row),
+                Rival::Ours(case) => launch::ours(&Row { case, ..*row }),
+            });
+            let theirs = theirs.transpose()?;
             pairs.push((launch::ours(row)?, theirs));
         }
         print_row(row, &pairs);

@@ -3,24 +3,31 @@
 use lamellar::World;
 
 use crate::buffer::MIB;
-use crate::{collectives, costs, irregular, messages, regions};
+use crate::{collectives, costs, gossip, irregular, messages, regions};
 
 pub struct Row {
     pub name: &'static str,
     pub pes: usize,
     pub unit: &'static str,
     pub case: &'static str,
-    pub mpi_case: Option<&'static str>,
+    pub rival: Option<Rival>,
     pub target: Target,
     /// A backend that uses TCP over loopback, as Open MPI then does. Otherwise both share memory.
     pub network: Option<&'static str>,
 }
 
+/// The case that a row is measured beside.
+#[derive(Clone, Copy)]
+pub enum Rival {
+    Mpi(&'static str),
+    Ours(&'static str),
+}
+
 #[derive(Clone, Copy)]
 pub enum Target {
-    /// At most this multiple of Open MPI's time.
+    /// At most this multiple of the rival's time.
     TimeRatio(f64),
-    /// At least this multiple of Open MPI's rate.
+    /// At least this multiple of the rival's rate.
     RateRatio(f64),
     Under(f64),
 }
@@ -37,7 +44,7 @@ const fn versus(
     case: &'static str,
     target: Target,
 ) -> Row {
-    Row { name, pes, unit, case, mpi_case: Some(case), target, network: None }
+    Row { name, pes, unit, case, rival: Some(Rival::Mpi(case)), target, network: None }
 }
 
 pub const fn alone(
@@ -47,7 +54,7 @@ pub const fn alone(
     case: &'static str,
     most: f64,
 ) -> Row {
-    Row { name, pes, unit, case, mpi_case: None, target: Under(most), network: None }
+    Row { name, pes, unit, case, rival: None, target: Under(most), network: None }
 }
 
 const fn over(network: &'static str, row: Row) -> Row {
@@ -85,6 +92,20 @@ pub const ROWS: &[Row] = &[
     },
     versus("histogram by array", 2, "M/s", "histo", RateRatio(1.0)),
     versus("index-gather", 2, "M/s", "gather", RateRatio(1.0)),
+    Row {
+        rival: Some(Rival::Ours("all_reduce_4m")),
+        ..versus("gossip of 4 MiB, against our all-reduce", 2, "µs", "gossip_4m", TimeRatio(1.25))
+    },
+    Row {
+        rival: Some(Rival::Ours("all_reduce_steps")),
+        ..versus(
+            "gossip beside a PE ten times slower, against our all-reduce",
+            4,
+            "steps/s",
+            "gossip_steps",
+            RateRatio(1.0),
+        )
+    },
     versus("empty job", 2, "ms", EMPTY, TimeRatio(0.2)),
     alone("CPU of a waiting PE", 2, "%", "idle", 2.0),
     alone("peak memory in a flood", 8, "MiB", "flood", 128.0),
@@ -121,6 +142,10 @@ pub async fn run_case(world: World, case: String) -> lamellar::Result<()> {
         "hinted_histo" => irregular::actor_histogram::<true>(&world).await?,
         "histo" => irregular::histogram(&world).await?,
         "gather" => irregular::gather(&world).await?,
+        "gossip_4m" => gossip::exchange(&world).await?,
+        "all_reduce_4m" => gossip::exchange_by_all_reduce(&world).await?,
+        "gossip_steps" => gossip::steps_beside_a_straggler(&world).await?,
+        "all_reduce_steps" => gossip::steps_by_all_reduce(&world).await?,
         "idle" => costs::waiting_cpu(&world).await?,
         "flood" => costs::flood_memory(&world).await?,
         _ => panic!("there is no case `{case}`"),

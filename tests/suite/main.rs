@@ -16,6 +16,7 @@ mod embedding;
 mod encoding;
 mod examples;
 mod failures;
+mod gossip;
 mod graphs;
 mod heat;
 mod kmer_count;
