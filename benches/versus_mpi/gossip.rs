@@ -31,15 +31,6 @@ pub async fn exchange(world: &World) -> Result<f64> {
     Ok(figure)
 }
 
-/// The same by all-reduce, on ordinary pages as a segment's are, and with no division.
-pub async fn exchange_by_all_reduce(world: &World) -> Result<f64> {
-    let mut vector = vec![world.my_pe() as f32; LEN];
-    let figure =
-        microseconds(world, async |_| world.all_reduce(&mut vector, op::Max).await).await?;
-    assert!(vector.iter().all(|&value| value == 1.0));
-    Ok(figure)
-}
-
 const MODEL: usize = 16 << 10;
 const STEP: Duration = Duration::from_millis(2);
 

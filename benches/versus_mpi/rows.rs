@@ -143,7 +143,7 @@ pub async fn run_case(world: World, case: String) -> lamellar::Result<()> {
         "histo" => irregular::histogram(&world).await?,
         "gather" => irregular::gather(&world).await?,
         "gossip_4m" => gossip::exchange(&world).await?,
-        "all_reduce_4m" => gossip::exchange_by_all_reduce(&world).await?,
+        "all_reduce_4m" => collectives::sum(&world, 4 * MIB).await?,
         "gossip_steps" => gossip::steps_beside_a_straggler(&world).await?,
         "all_reduce_steps" => gossip::steps_by_all_reduce(&world).await?,
         "idle" => costs::waiting_cpu(&world).await?,
