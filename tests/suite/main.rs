@@ -17,6 +17,7 @@ mod encoding;
 mod examples;
 mod failures;
 mod gossip;
+mod gossip_sgd;
 mod graphs;
 mod heat;
 mod kmer_count;

@@ -1,0 +1,142 @@
+//! A table of numbers with a label last, as people and spreadsheets write it.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use crate::fields;
+use crate::lines::{Line, Lines};
+use crate::model::Row;
+use crate::program::Failure;
+
+/// Returns rows of one length, at least two of each class.
+pub fn read(path: &Path) -> Result<Vec<Row>, Failure> {
+    let (mut input, mut lines) = (Lines::open(path)?, Vec::new());
+    while let Some(line) = input.next_data()? {
+        if line.text.contains(|letter: char| !letter.is_whitespace() && !",;\"".contains(letter)) {
+            lines.push(line);
+        }
+    }
+    let layout = Layout::of(&lines)?;
+    let start = lines.iter().position(|line| layout.is_meant_as_row(line)).unwrap_or(0);
+    let (headings, body) = lines.split_at(start);
+    // Files that were joined repeat their headings.
+    let body = body.iter().filter(|line| headings.iter().all(|heading| heading.text != line.text));
+    let rows = body.map(|line| layout.row(line).map_err(|cause| line.error(cause)));
+    let rows = rows.collect::<Result<Vec<_>, _>>()?;
+    let positive = rows.iter().filter(|row| row.label).count();
+    if positive.min(rows.len() - positive) < 2 {
+        let found = format!("it has {} and {positive}", rows.len() - positive);
+        return Err(format!("training needs two classes of at least 2 rows each: {found}").into());
+    }
+    Ok(rows)
+}
+
+/// What most lines have in common, since the first few may be anything.
+struct Layout {
+    separator: char,
+    width: usize,
+    decimal_mark: char,
+    /// The two commonest labels, or the only one.
+    classes: Vec<String>,
+}
+
+impl Layout {
+    fn of(lines: &[Line]) -> Result<Self, Failure> {
+        let rows_by = |separator| {
+            let rows = lines.iter().filter_map(|line| cells(line, separator).ok());
+            rows.filter(|row| row.len() > 1 && numbers_in(&row[..row.len() - 1]) > 0).collect()
+        };
+        // Commas go last, since they may be decimal marks.
+        let mut readings: [(char, Vec<_>); 3] = ['\t', ';', ','].map(|by| (by, rows_by(by)));
+        readings.sort_by_key(|(_, rows)| Reverse(rows.len()));
+        let [(separator, mut rows), ..] = readings;
+        let width = *commonest(rows.iter().map(Vec::len)).first().ok_or(
+            "no rows of numbers with a label last, separated by commas, semicolons or tabs",
+        )?;
+        rows.retain(|row| row.len() == width);
+        let features = rows.iter().flat_map(|row| &row[..width - 1]);
+        let marks = features.filter_map(|cell| cell.chars().rfind(|mark| ".,".contains(*mark)));
+        let decimal_mark = commonest(marks).first().copied().unwrap_or('.');
+        let mut classes = commonest(rows.iter().map(|row| class(&row[width - 1])));
+        classes.truncate(2);
+        Ok(Self { separator, width, decimal_mark, classes })
+    }
+
+    /// Tells a first row, even a faulty one, from titles and headers, which may hold numbers too.
+    fn is_meant_as_row(&self, line: &Line) -> bool {
+        let Ok(cells) = cells(line, self.separator) else { return false };
+        let Some((last, features)) = cells.split_last() else { return false };
+        let numbers = numbers_in(features);
+        if self.classes.contains(&class(last)) {
+            return numbers > 0 && cells.len().abs_diff(self.width) <= 1;
+        }
+        let counts_from = |first| (first..).zip(features).all(|(n, cell)| *cell == format!("{n}"));
+        let lacks_label = numbers > 1 && numbers_in(&cells) + 1 == self.width;
+        (numbers + 1 >= self.width || lacks_label) && !counts_from(0) && !counts_from(1)
+    }
+
+    fn row(&self, line: &Line) -> Result<Row, String> {
+        let cells = cells(line, self.separator)?;
+        if cells.len() != self.width {
+            return Err(format!("{} fields, where most rows have {}", cells.len(), self.width));
+        }
+        let (label, features) = (&cells[self.width - 1], &cells[..self.width - 1]);
+        let features = (1..).zip(features).map(|(column, cell)| {
+            self.feature(cell).map_err(|cause| format!("column {column}: {cell:?} {cause}"))
+        });
+        let features = features.collect::<Result<_, _>>()?;
+        match self.classes.iter().position(|known| *known == class(label)) {
+            Some(index) => Ok(Row { features, label: index == 1 }),
+            None => Err(format!(
+                "the label {label:?} is a third class, after {:?}; the last column must have two",
+                self.classes
+            )),
+        }
+    }
+
+    fn feature(&self, cell: &str) -> Result<f64, String> {
+        let mark = self.decimal_mark;
+        if cell.is_empty() || fields::is_missing(cell) {
+            return Err("is a missing value; fill it in or remove the row".to_owned());
+        }
+        // The other mark may group thousands.
+        if cell.contains(if mark == '.' { ',' } else { '.' }) {
+            return Err(format!("is unclear, since most numbers have the decimal mark {mark:?}"));
+        }
+        number(cell).ok_or_else(|| "is not a number".to_owned())
+    }
+}
+
+/// Without the empty cells with which a spreadsheet pads its rows.
+fn cells(line: &Line, separator: char) -> Result<Vec<String>, &'static str> {
+    let mut cells = fields::split(&line.text, separator)?;
+    while cells.pop_if(|cell| cell.is_empty()).is_some() {}
+    Ok(cells)
+}
+
+fn number(cell: &str) -> Option<f64> {
+    let plain = cell.trim().replace(',', ".").replace('−', "-");
+    plain.parse().ok().filter(|number: &f64| number.is_finite())
+}
+
+fn numbers_in(cells: &[String]) -> usize {
+    cells.iter().filter_map(|cell| number(cell)).count()
+}
+
+/// One spelling for each label: `1` and `1.0` are the same, as are `Yes` and `yes`.
+fn class(label: &str) -> String {
+    number(label).map_or_else(|| label.trim().to_lowercase(), |number| number.to_string())
+}
+
+/// The distinct items, the commonest first, and among equals the one that lasts longest.
+fn commonest<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut tallies = BTreeMap::new();
+    for (index, item) in items.enumerate() {
+        let (count, last) = tallies.entry(item).or_insert((0_usize, 0));
+        (*count, *last) = (*count + 1, index);
+    }
+    let mut tallies: Vec<_> = tallies.into_iter().collect();
+    tallies.sort_by_key(|&(_, tally)| Reverse(tally));
+    tallies.into_iter().map(|(item, _)| item).collect()
+}
