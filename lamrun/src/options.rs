@@ -58,6 +58,10 @@ pub(crate) struct Options {
     #[arg(long)]
     tag_output: bool,
 
+    /// Let the other PEs run on when one fails or a host is lost
+    #[arg(long)]
+    keep_going: bool,
+
     /// End the job after this long, with exit code 124
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     timeout: Option<Duration>,
@@ -101,6 +105,7 @@ impl Options {
             .args(&self.args)
             .bind(self.bind == Some(Bind::Core))
             .tag_output(self.tag_output)
+            .keep_going(self.keep_going)
             .pes_as_threads(backend == Some("local"));
         if let Some(hosts) = hosts {
             let agent = self.hosts.agent(&self.limits()?)?;

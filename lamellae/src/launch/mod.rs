@@ -68,6 +68,7 @@ pub struct Job {
     bind: bool,
     tag_output: bool,
     pes_as_threads: bool,
+    keep_going: bool,
     timeout: Option<Duration>,
     shares: Vec<Share>,
     agent: Option<Agent>,
@@ -96,6 +97,7 @@ impl Job {
             bind: false,
             tag_output: false,
             pes_as_threads: false,
+            keep_going: false,
             timeout: None,
             shares: Vec::new(),
             agent: None,
@@ -128,6 +130,13 @@ impl Job {
     /// `LAMELLAR_PES`, and no rank. Such PEs cannot be bound, tagged or put on other hosts.
     pub fn pes_as_threads(self, on: bool) -> Self {
         Self { pes_as_threads: on, ..self }
+    }
+
+    /// Lets the other PEs run on when one fails or a host is lost, and says at once on stderr which
+    /// and how. The exit code is still the first failure's, unless a signal or the
+    /// [timeout](Self::timeout) ends the job.
+    pub fn keep_going(self, on: bool) -> Self {
+        Self { keep_going: on, ..self }
     }
 
     /// Ends the job after `limit`, with SIGTERM and, [`GRACE`] later, SIGKILL.

@@ -7,8 +7,11 @@ use std::ffi::OsString;
 use std::time::Duration;
 use std::{fmt, io};
 
+use super::Job;
 use super::hosts::Share;
 use super::wording::{name_pes, name_signal};
+
+const HOST_LOST: u8 = 125;
 
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,6 +59,11 @@ impl Fate {
         self.killed_by_us && self.exit == Some(Exit::Signal(libc::SIGKILL))
     }
 
+    /// What it announced, unless it printed that itself.
+    fn reason(&self) -> Option<&str> {
+        self.announced.as_deref().filter(|reason| !reason.is_empty()).map(str::trim_end)
+    }
+
     fn own_failure(&self) -> Option<Exit> {
         self.exit.filter(|&exit| exit != Exit::Code(0) && !self.was_ended())
     }
@@ -72,19 +80,25 @@ pub(super) struct Verdict {
     signalled: bool,
     /// The one process holds all PEs, and has no line on which to announce anything.
     pes_as_threads: bool,
+    keep_going: bool,
+    /// The failed PEs that have been named while the job kept going, in that order.
+    told: Vec<usize>,
+    has_outlived_host: bool,
 }
 
 impl Verdict {
-    pub(super) fn new(num_processes: usize, pes_as_threads: bool, shares: &[Share]) -> Self {
-        let fates = vec![Fate::default(); num_processes];
+    pub(super) fn new(job: &Job) -> Self {
         Self {
-            fates,
+            fates: vec![Fate::default(); job.num_processes()],
             order: Vec::new(),
             stop: None,
             mentions: Vec::new(),
-            shares: shares.to_vec(),
+            shares: job.shares().to_vec(),
             signalled: false,
-            pes_as_threads,
+            pes_as_threads: job.pes_as_threads,
+            keep_going: job.keep_going && !job.pes_as_threads,
+            told: Vec::new(),
+            has_outlived_host: false,
         }
     }
 
@@ -119,6 +133,40 @@ impl Verdict {
         self.stop.is_some() || self.fates.iter().any(|fate| fate.own_failure().is_some())
     }
 
+    /// Whether the PEs that still run must be ended.
+    pub(super) fn ends_job(&self) -> bool {
+        if self.keep_going { self.stop.is_some() } else { self.has_failed() }
+    }
+
+    /// In a job that keeps going, the lines that tell of the PEs that have failed since last time.
+    pub(super) fn take_news(&mut self) -> Option<String> {
+        if !self.keep_going || self.ends_job() {
+            return None;
+        }
+        let mut lines = Vec::new();
+        for &pe in &self.order {
+            let Some(exit) = self.fates[pe].own_failure() else { continue };
+            if !self.told.contains(&pe) {
+                self.told.push(pe);
+                let what = self.fates[pe].reason().map_or_else(|| exit.to_string(), str::to_owned);
+                lines.push(self.sentence(pe, &what));
+            }
+        }
+        (!lines.is_empty()).then(|| report(lines))
+    }
+
+    /// The job keeps going without a host and its `pes`. Returns the lines that tell of it.
+    pub(super) fn lose_host(&mut self, mut trouble: String, pes: &[usize]) -> String {
+        let earlier = self.take_news().unwrap_or_default();
+        self.has_outlived_host = true;
+        pes.iter().for_each(|&pe| self.exited(pe, Exit::Code(HOST_LOST)));
+        self.told.extend(pes);
+        if !pes.is_empty() {
+            trouble += &format!("; {} ran there", name_pes(pes));
+        }
+        earlier + &report([trouble])
+    }
+
     pub(super) fn was_signalled(&self) -> bool {
         self.signalled
     }
@@ -128,7 +176,7 @@ impl Verdict {
     pub(super) fn stop(&mut self, stop: Stop) {
         let is_signal = matches!(stop, Stop::Signal(_));
         self.signalled |= is_signal;
-        if is_signal || !self.has_failed() {
+        if is_signal || !self.ends_job() {
             self.stop.get_or_insert(stop);
         }
     }
@@ -137,13 +185,14 @@ impl Verdict {
     pub(super) fn outcome(&self) -> (u8, String) {
         let (code, cause) = match &self.stop {
             Some(stop) => self.explain(stop),
+            None if self.keep_going => self.first_of_those_told(),
             None => self.first_failure().unwrap_or((0, None)),
         };
         let ended: Vec<_> =
             (0..self.fates.len()).filter(|&pe| self.fates[pe].was_ended()).collect();
         let ended = (!ended.is_empty()).then(|| format!("had to end {}", self.name(&ended)));
         let lines = cause.into_iter().chain(self.mentions.clone()).chain(ended);
-        (code, lines.map(|line| format!("lamrun: {line}\n")).collect())
+        (code, report(lines))
     }
 
     fn explain(&self, stop: &Stop) -> (u8, Option<String>) {
@@ -152,7 +201,7 @@ impl Verdict {
                 let line = format!("cannot run {}{}: {why}", program.display(), self.place(*pe));
                 (if *is_missing { 127 } else { 126 }, Some(line))
             }
-            Stop::Host(trouble) => (125, Some(trouble.clone())),
+            Stop::Host(trouble) => (HOST_LOST, Some(trouble.clone())),
             Stop::Signal(signal) => {
                 let line = format!("stopped by {}", name_signal(*signal));
                 (Exit::Signal(*signal).code(), Some(line))
@@ -179,13 +228,30 @@ impl Verdict {
         let (pe, fate) = fates.find(|(_, fate)| {
             fate.own_failure().is_some() || (fate.was_ended() && fate.announced.is_some())
         })?;
-        let what = match (fate.announced.as_deref(), fate.own_failure()) {
-            (Some(reason), _) if !reason.is_empty() => Some(reason.trim_end().to_owned()),
+        let what = match (fate.reason(), fate.own_failure()) {
+            (Some(reason), _) => Some(reason.to_owned()),
             (_, Some(exit @ Exit::Signal(_))) => Some(exit.to_string()),
-            (None, _) if !self.pes_as_threads => Some(Exit::Code(code).to_string()),
+            _ if fate.announced.is_none() && !self.pes_as_threads => {
+                Some(Exit::Code(code).to_string())
+            }
             _ => None,
         };
-        Some((code, what.map(|what| format!("{}{} {what}", self.name(&[pe]), self.place(pe)))))
+        Some((code, what.map(|what| self.sentence(pe, &what))))
+    }
+
+    /// Every failure has been told, so the cause gets a line only if a victim was told before it.
+    fn first_of_those_told(&self) -> (u8, Option<String>) {
+        match self.order.iter().find_map(|&pe| Some((pe, self.fates[pe].own_failure()?))) {
+            Some((pe, exit)) => {
+                let is_hidden = self.told.first() != Some(&pe);
+                (exit.code(), is_hidden.then(|| self.sentence(pe, "was the first to fail")))
+            }
+            None => (if self.has_outlived_host { HOST_LOST } else { 0 }, None),
+        }
+    }
+
+    fn sentence(&self, pe: usize, what: &str) -> String {
+        format!("{}{} {what}", self.name(&[pe]), self.place(pe))
     }
 
     /// " on b", or nothing in a job that names no hosts.
@@ -199,13 +265,17 @@ impl Verdict {
     }
 }
 
+fn report(lines: impl IntoIterator<Item = String>) -> String {
+    lines.into_iter().map(|line| format!("lamrun: {line}\n")).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_cause_that_hangs_is_named_and_a_victim_gives_the_code() {
-        let mut verdict = Verdict::new(2, false, &[]);
+        let mut verdict = Verdict::new(&Job::new("true", 2));
         verdict.announced(1, "panicked: boom".into());
         verdict.exited(0, Exit::Code(3));
         verdict.killing(1);
@@ -216,7 +286,7 @@ mod tests {
 
     #[test]
     fn a_signal_overrides_a_failure_but_a_timeout_does_not() {
-        let mut verdict = Verdict::new(2, false, &[]);
+        let mut verdict = Verdict::new(&Job::new("true", 2));
         verdict.exited(0, Exit::Code(3));
         verdict.stop(Stop::Timeout { limit: Duration::ZERO, running: vec![1] });
         assert_eq!(verdict.outcome().0, 3);

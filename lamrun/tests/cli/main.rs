@@ -5,6 +5,7 @@ mod bootstrap;
 mod capture;
 mod failure;
 mod hosts;
+mod keep_going;
 mod lifetime;
 mod output;
 mod scale;

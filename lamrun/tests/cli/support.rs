@@ -91,7 +91,7 @@ pub fn run(command: &mut Command) -> Finished {
 pub struct Running {
     child: Child,
     pub stdout: Collector,
-    stderr: Collector,
+    pub stderr: Collector,
 }
 
 impl Running {

@@ -22,6 +22,8 @@ const LAST_READ_BYTES: usize = 1 << 20;
 enum Task {
     /// Lines from another host, and what to do once they are written.
     Write(Writer, Vec<u8>, Box<dyn FnOnce() + Send>),
+    /// The launcher's own lines, while the job goes on.
+    Tell(String),
     /// The launcher's report, once the job is over.
     Finish(String),
 }
@@ -117,6 +119,7 @@ impl Pump {
                     self.sinks.write(&writer, &bytes);
                     done();
                 }
+                Task::Tell(lines) => self.sinks.write_report(&lines),
                 Task::Finish(report) => return Some(report),
             }
         }
@@ -152,6 +155,11 @@ impl Output {
         done: impl FnOnce() + Send + 'static,
     ) {
         self.pump.post(Task::Write(writer, bytes, Box::new(done)));
+    }
+
+    /// Has the pump write the launcher's own `lines` on stderr.
+    pub(super) fn tell(&self, lines: String) {
+        self.pump.post(Task::Tell(lines));
     }
 
     /// Has the pump write what is left, then `report` on stderr, and stop.

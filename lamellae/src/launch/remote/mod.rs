@@ -16,4 +16,5 @@ mod outposts;
 pub use agent::Agent;
 pub use deputy::serve_host;
 pub(super) use link::Break;
+pub(super) use outpost::Trouble;
 pub(super) use outposts::{News, Outposts};

@@ -41,8 +41,13 @@ pub(super) struct Outpost<'a> {
     pub(super) deadline: Option<Instant>,
 }
 
-/// The line that tells of a host's failure.
-pub(super) type Trouble = String;
+/// A host's failure.
+pub(in crate::launch) struct Trouble {
+    pub(crate) line: String,
+    pub(crate) was_reached: bool,
+    /// The PEs that had not exited.
+    pub(crate) lost: Vec<usize>,
+}
 
 impl<'a> Outpost<'a> {
     pub(super) fn new(
@@ -106,7 +111,9 @@ impl<'a> Outpost<'a> {
                 format!("its lamrun is version {theirs}, but this one is {GREETING:?}")
             }
             (Stage::Serving, Ok(body)) => match FromDeputy::parse(&body, &self.pes) {
-                Some(FromDeputy::Failed(why)) => return Err(format!("host {}: {why}", self.host)),
+                Some(FromDeputy::Failed(why)) => {
+                    return Err(self.trouble_told_as(format!("host {}: {why}", self.host)));
+                }
                 Some(message) => {
                     self.keep_track(&message);
                     return Ok(Some(message));
@@ -178,7 +185,12 @@ impl<'a> Outpost<'a> {
 
     pub(super) fn trouble(&self, why: &str) -> Trouble {
         let verb = if self.stage == Stage::Calling { "cannot reach" } else { "lost" };
-        format!("{verb} host {}: {why}", self.host)
+        self.trouble_told_as(format!("{verb} host {}: {why}", self.host))
+    }
+
+    fn trouble_told_as(&self, line: String) -> Trouble {
+        let lost = self.running.iter().copied().collect();
+        Trouble { line, was_reached: self.stage != Stage::Calling, lost }
     }
 
     /// Closes the deputy's stdin, at which it kills any PEs, and gives the agent time to exit.

@@ -106,6 +106,11 @@ impl<'a> Outposts<'a> {
         self.outposts.iter().all(|outpost| outpost.open_questions == 0)
     }
 
+    /// Whether a host has yet to answer for the first time.
+    pub(crate) fn are_calling(&self) -> bool {
+        self.outposts.iter().any(|outpost| outpost.stage == Stage::Calling)
+    }
+
     /// Gives up the hosts that have never answered.
     pub(crate) fn abandon_unreached(&mut self) -> Vec<Trouble> {
         self.abandon_if(|outpost| outpost.stage == Stage::Calling)

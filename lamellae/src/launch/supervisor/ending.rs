@@ -7,6 +7,7 @@ use rustix::process::Signal;
 
 use super::Supervisor;
 use crate::launch::crew::Order;
+use crate::launch::remote::Trouble;
 use crate::launch::verdict::Stop;
 use crate::launch::{Captured, GRACE, output};
 
@@ -26,20 +27,24 @@ pub(super) enum Phase {
 impl Supervisor<'_> {
     /// Asks the PEs to end, unless their grace period has already begun.
     pub(super) fn stop(&mut self, stop: Stop) {
-        if !self.verdict.has_failed() {
+        if !self.verdict.ends_job() {
             self.verdict.stop(stop);
             self.signal_all(Signal::TERM);
             self.phase = Phase::Grace { until: Instant::now() + GRACE };
         }
     }
 
-    /// The loss of a host is the cause of the job's end, or else is mentioned after the cause.
-    pub(super) fn lose_hosts(&mut self, troubles: Vec<String>) {
-        for trouble in troubles {
-            if self.verdict.has_failed() {
-                self.verdict.mention(trouble);
+    /// The loss of a host is the cause of the job's end, or else is mentioned after the cause. A
+    /// job that keeps going outlives it, once every host has been reached.
+    pub(super) fn lose_hosts(&mut self, troubles: Vec<Trouble>) {
+        for Trouble { line, was_reached, lost } in troubles {
+            if self.verdict.ends_job() {
+                self.verdict.mention(line);
+            } else if self.job.keep_going && was_reached && !self.outposts.are_calling() {
+                lost.iter().for_each(|&pe| self.gather.leave(pe));
+                self.output.tell(self.verdict.lose_host(line, &lost));
             } else {
-                self.stop(Stop::Host(trouble));
+                self.stop(Stop::Host(line));
             }
         }
     }
@@ -54,7 +59,7 @@ impl Supervisor<'_> {
     }
 
     pub(super) fn advance(&mut self, now: Instant) {
-        if self.phase == Phase::Running && self.verdict.has_failed() {
+        if self.phase == Phase::Running && self.verdict.ends_job() {
             self.phase = Phase::Grace { until: now + GRACE };
         }
         if self.alarm().is_none_or(|at| now < at) || self.running().next().is_none() {

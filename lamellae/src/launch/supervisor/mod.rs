@@ -79,7 +79,7 @@ impl<'a> Supervisor<'a> {
             output_has_finished: false,
             gather: Gather::new(job.num_processes()),
             inquiry: None,
-            verdict: Verdict::new(job.num_processes(), job.pes_as_threads, job.shares()),
+            verdict: Verdict::new(job),
             phase: Phase::Running,
             job,
             poller,
@@ -107,6 +107,9 @@ impl<'a> Supervisor<'a> {
             self.inquire(now);
             if let Some((pes, reply)) = self.gather.settle(now) {
                 self.reply(pes, &reply);
+            }
+            if let Some(lines) = self.verdict.take_news() {
+                self.output.tell(lines);
             }
             self.advance(now);
         }

@@ -29,10 +29,10 @@ pub fn shells_across(options: &str, script: &str) -> Command {
 }
 
 /// An empty folder for the calling test, which goes when this is dropped.
-struct Scratch(PathBuf);
+pub struct Scratch(pub PathBuf);
 
 impl Scratch {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let name = format!("{}-{:?}", process::id(), thread::current().id());
         let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
         fs::create_dir_all(&path).unwrap();
