@@ -61,6 +61,13 @@ fn row_lens(hosts: &Hosts) -> Vec<usize> {
             }
         }
     }
+    // A short last row would send to nearly every PE itself.
+    if let [.., before, last] = &mut lens[..]
+        && 2 * *last <= side
+    {
+        *before += *last;
+        lens.pop();
+    }
     lens
 }
 
