@@ -19,6 +19,7 @@ mod net;
 pub mod ofi;
 mod random;
 pub mod shmem;
+pub mod sim;
 mod survey;
 pub mod tcp;
 mod transport;

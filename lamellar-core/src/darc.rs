@@ -40,6 +40,7 @@ impl<T: Send + Sync + 'static> Darc<T> {
     ///
     /// # Errors
     /// See [Collectives](Team#collectives).
+    #[track_caller]
     pub fn new(team: &Team, local: T) -> impl Future<Output = Result<Self>> + Send {
         let opening = team.open_constructor(Signature::of(Collective::NewDarc).with_type::<T>());
         async move {

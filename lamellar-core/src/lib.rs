@@ -10,6 +10,7 @@ mod driver;
 mod engine;
 mod error;
 mod lock;
+mod log;
 mod message;
 mod number;
 mod objects;
@@ -17,6 +18,8 @@ pub mod op;
 mod post;
 mod region;
 mod registry;
+pub mod sim;
+mod stall;
 mod team;
 pub mod time;
 mod transfer;
@@ -36,6 +39,7 @@ pub use region::{
     AtomicInteger, AtomicNumber, MemoryRegion, OneSidedMemoryRegion, RdmaInput, RdmaOutput,
     SharedMemoryRegion, Signal,
 };
+pub use stall::at_caller;
 pub use team::{Messenger, Reply, Task, Team};
 pub use vectorise::{prefetch, vectorised};
 pub use world::{Backend, World, WorldBuilder};
@@ -49,5 +53,5 @@ pub mod __private {
     pub use crate::__register_message as register_message;
     pub use crate::codec::bulk;
     pub use crate::registry::{Handler, Registration};
-    pub use crate::world::testing::run_test;
+    pub use crate::world::testing::Test;
 }

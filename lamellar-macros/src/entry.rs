@@ -32,15 +32,16 @@ pub(crate) fn main(arguments: TokenStream, item: TokenStream) -> Result<TokenStr
 }
 
 pub(crate) fn test(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> {
-    let (mut pes, mut timeout, mut builder) = (None, None, None);
+    let (mut pes, mut timeout, mut builder, mut seeds) = (None, None, None, None);
     let parser = syn::meta::parser(|argument| {
         let name = argument.path.get_ident().map(ToString::to_string);
         let slot = match name.as_deref() {
             Some("pes") => &mut pes,
+            Some("seeds") => &mut seeds,
             Some("timeout") => &mut timeout,
             Some("builder") => &mut builder,
             _ => {
-                let message = "unknown argument: expected `pes`, `timeout` or `builder`";
+                let message = "unknown argument: expected `pes`, `seeds`, `timeout` or `builder`";
                 return Err(argument.error(message));
             }
         };
@@ -48,6 +49,7 @@ pub(crate) fn test(arguments: TokenStream, item: TokenStream) -> Result<TokenStr
     });
     parser.parse2(arguments)?;
     let sizes = job_sizes(pes.unwrap_or_else(|| parse_quote!(#DEFAULT_PES)))?;
+    let seeds = seeds.map_or_else(|| quote!(None), |seeds| quote!(Some(#seeds)));
     let timeout = timeout.unwrap_or_else(|| parse_quote!(#DEFAULT_TIMEOUT_SECONDS));
     let builder = builder.unwrap_or_else(default_builder);
 
@@ -59,14 +61,15 @@ pub(crate) fn test(arguments: TokenStream, item: TokenStream) -> Result<TokenStr
         #(#attrs)*
         #vis fn #name() {
             #sig #block
-            ::lamellar::__private::run_test(
-                ::core::module_path!(),
-                #name_text,
-                &[#(#sizes),*],
-                ::core::time::Duration::from_secs(#timeout),
-                || #builder,
-                #name,
-            )
+            let test = ::lamellar::__private::Test {
+                module: ::core::module_path!(),
+                function: #name_text,
+                pes: &[#(#sizes),*],
+                seeds: ::core::option::Option::#seeds,
+                limit: ::core::time::Duration::from_secs(#timeout),
+                builder: &|| #builder,
+            };
+            test.run(#name)
         }
     })
 }

@@ -20,6 +20,7 @@ impl<T: Remote> DistArray<T> {
     /// # Errors
     /// If the members' arguments differ or one lacks the memory, every member gets an error and the
     /// team stays usable. See also [Collectives](Team#collectives).
+    #[track_caller]
     pub fn new(
         team: &Team,
         len: usize,
@@ -29,6 +30,7 @@ impl<T: Remote> DistArray<T> {
     }
 
     /// As [`new`](Self::new), with each element made from its index, on its own PE. Collective.
+    #[track_caller]
     pub fn from_fn(
         team: &Team,
         len: usize,
@@ -46,6 +48,7 @@ impl<T: Remote> DistArray<T> {
     ///
     /// # Errors
     /// As for [`new`](Self::new).
+    #[track_caller]
     pub fn from_local(team: &Team, items: Vec<T>) -> impl Future<Output = Result<Self>> + Send {
         let memory = allocate::<T>(items.len()).map(|mut memory| {
             memory.copy_from_slice(cast_slice(&items));
@@ -54,6 +57,7 @@ impl<T: Remote> DistArray<T> {
         Self::join(team, format!("each PE's own `{}`", type_name::<T>()), memory, None)
     }
 
+    #[track_caller]
     fn dealt(
         team: &Team,
         len: usize,
@@ -78,6 +82,7 @@ impl<T: Remote> DistArray<T> {
         )
     }
 
+    #[track_caller]
     fn join(
         team: &Team,
         description: String,

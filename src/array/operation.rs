@@ -104,6 +104,7 @@ impl<T: Remote> DistArray<T> {
     ///
     /// # Errors
     /// See [Collectives](crate::Team#collectives).
+    #[track_caller]
     pub fn register<A: Remote, R: Remote>(
         &self,
         apply: impl Fn(&mut T, A) -> R + Send + Sync + 'static,

@@ -12,7 +12,7 @@ use super::kernel::Job;
 use super::operation::BuiltinOp;
 use super::request::{Order, Work};
 use super::{DistArray, zeroed};
-use crate::{Number, RdmaInput, Remote, Result};
+use crate::{Number, RdmaInput, Remote, Result, at_caller};
 
 /// The bytes that one call has under way.
 const PIECE: usize = 1 << 20;
@@ -21,13 +21,14 @@ impl<T: Remote> DistArray<T> {
     const PIECE_LEN: usize = PIECE.div_ceil(if size_of::<T>() == 0 { 1 } else { size_of::<T>() });
 
     /// Copies `data` to the elements from `at` on. Each is set atomically, but not all together.
+    #[track_caller]
     pub fn put<'a>(
         &self,
         at: usize,
         data: impl Into<RdmaInput<'a, T>>,
     ) -> impl Future<Output = Result<()>> + Send {
         let data = data.into();
-        async move {
+        at_caller(async move {
             Runs { starts: &[at], len: data.len() }.check(self.len)?;
             let mut staged = Vec::new();
             for from in (0..data.len()).step_by(Self::PIECE_LEN) {
@@ -43,36 +44,43 @@ impl<T: Remote> DistArray<T> {
                     .await?;
             }
             Ok(())
-        }
+        })
     }
 
     /// The elements in `range`.
+    #[track_caller]
     pub fn get(
         &self,
         range: impl RangeBounds<usize>,
     ) -> impl Future<Output = Result<Vec<T>>> + Send {
         let range = self.resolve(&range);
-        async move {
+        at_caller(async move {
             let range = range?;
             let mut items = zeroed(range.len())?;
             self.get_into(range.start, &mut items).await.map(|()| items)
-        }
+        })
     }
 
     /// Fills `out` with the elements from `at` on.
-    pub async fn get_into(&self, at: usize, out: &mut [T]) -> Result<()> {
-        Runs { starts: &[at], len: out.len() }.check(self.len)?;
-        for (from, piece) in (at..).step_by(Self::PIECE_LEN).zip(out.chunks_mut(Self::PIECE_LEN)) {
-            let indices = self.in_whole(from..from + piece.len());
-            let shares = self.ask_owners(&indices, |_, len| (Work::Get(len), Vec::new())).await?;
-            let mut shares: Vec<_> = shares.iter().map(Vec::as_slice).collect();
-            let mut rest = cast_slice_mut::<T, u8>(piece);
-            for (pe, len) in self.part.layout().runs(indices) {
-                let room = rest.split_off_mut(..len * size_of::<T>()).unwrap_or_default();
-                room.copy_from_slice(shares[pe].split_off(..room.len()).unwrap_or_default());
+    #[track_caller]
+    pub fn get_into(&self, at: usize, out: &mut [T]) -> impl Future<Output = Result<()>> + Send {
+        at_caller(async move {
+            Runs { starts: &[at], len: out.len() }.check(self.len)?;
+            for (from, piece) in
+                (at..).step_by(Self::PIECE_LEN).zip(out.chunks_mut(Self::PIECE_LEN))
+            {
+                let indices = self.in_whole(from..from + piece.len());
+                let shares =
+                    self.ask_owners(&indices, |_, len| (Work::Get(len), Vec::new())).await?;
+                let mut shares: Vec<_> = shares.iter().map(Vec::as_slice).collect();
+                let mut rest = cast_slice_mut::<T, u8>(piece);
+                for (pe, len) in self.part.layout().runs(indices) {
+                    let room = rest.split_off_mut(..len * size_of::<T>()).unwrap_or_default();
+                    room.copy_from_slice(shares[pe].split_off(..room.len()).unwrap_or_default());
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     /// Every element in order, fetched about a mebibyte at a time. An error is the last item.
@@ -107,12 +115,13 @@ impl<T: Remote> DistArray<T> {
 
     /// Combines all the elements: each PE's in order, and then those results in rank order. It is
     /// not collective. With no elements it gives the operation's identity.
+    #[track_caller]
     pub fn reduce<O: BuiltinOp<T>>(&self, _: O) -> impl Future<Output = Result<T>> + Send
     where
         T: Number,
     {
         let arithmetic = O::arithmetic();
-        async move {
+        at_caller(async move {
             let indices = self.in_whole(0..self.len);
             let totals = self
                 .ask_owners(&indices, |_, len| (Work::Reduce(arithmetic, len), Vec::new()))
@@ -120,7 +129,7 @@ impl<T: Remote> DistArray<T> {
             let totals = totals.iter().filter(|total| !total.is_empty());
             let totals: Vec<T> = totals.map(|total| pod_read_unaligned(total)).collect();
             Ok(pod_read_unaligned(&arithmetic.run(Job::Reduce(cast_slice(&totals)))))
-        }
+        })
     }
 }
 

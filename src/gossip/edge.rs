@@ -117,6 +117,9 @@ impl<T: Float> Outward<T> {
     }
 
     fn acknowledgements(&self) -> u64 {
+        if self.acknowledged.team().has_failed(self.slots.words.owner()) {
+            return ALL_ACKNOWLEDGED;
+        }
         self.acknowledged.as_atomics().expect("the count is on this PE")[0].load(SeqCst)
     }
 
@@ -130,7 +133,8 @@ impl<T: Float> Outward<T> {
     }
 
     pub(super) async fn until_acknowledged(&self) -> Result<()> {
-        self.acknowledged.wait_until(0, |count| count >= self.pushed).await.map(drop)
+        let target = self.slots.words.owner();
+        self.acknowledged.wait_until_from(target, 0, |count| count >= self.pushed).await.map(drop)
     }
 
     /// With acknowledgements, the last push must have been reduced.
@@ -201,7 +205,12 @@ impl<T: Float> Inward<T> {
         let has_news = |State { queue, has_ended, replaced, .. }| {
             queue[0].is_some() || has_ended || replaced > 0
         };
-        self.slots.words.wait_until(0, |word| has_news(State::from_word(word))).await.map(drop)
+        let source = self.acknowledged.owner();
+        self.slots
+            .words
+            .wait_until_from(source, 0, |word| has_news(State::from_word(word)))
+            .await
+            .map(drop)
     }
 
     /// Takes the oldest push, if there is one.
@@ -239,8 +248,9 @@ impl<T: Float> Inward<T> {
     }
 
     pub(super) fn is_exhausted(&self) -> bool {
+        let has_failed = self.acknowledged.team().has_failed(self.acknowledged.owner());
         let state = State::from_word(self.word().load(SeqCst));
-        state.has_ended && state.queue[0].is_none()
+        (state.has_ended || has_failed) && state.queue[0].is_none()
     }
 
     pub(super) fn leaving(&self) -> Notice {

@@ -45,6 +45,7 @@ impl<T: Float> Segment<T> {
     /// # Errors
     /// If the graph is bad, the members' arguments differ or one lacks the memory, every member gets
     /// an error and the team stays usable. See also [Collectives](Team#collectives).
+    #[track_caller]
     pub fn new(
         team: &Team,
         len: usize,
@@ -93,6 +94,7 @@ impl<T: Float> Segment<T> {
             }
             let (stored, is_stored_anew, has_ended) = (0..len, false, false);
             Ok(Self {
+                team: team.clone(),
                 graph,
                 reduction,
                 mode,

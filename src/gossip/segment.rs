@@ -1,5 +1,6 @@
 //! Storing, pushing and reducing.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::future::poll_fn;
 use std::ops::Range;
@@ -10,13 +11,14 @@ use super::edge::{Inward, Outward};
 use super::graph::Neighbours;
 use super::{Arrival, Float, Graph, Mode, Reduction};
 use crate::time::timeout;
-use crate::{Error, ErrorKind, Result, vectorised};
+use crate::{Error, ErrorKind, Result, Team, at_caller, vectorised};
 
 /// One PE's part in gossip: an outgoing buffer, and room for the pushes of each in-neighbour.
 ///
 /// Dropping it ends its stream and acknowledges everything, so that no neighbour waits for it. An
 /// edge's memory is freed once both of its ends have been dropped.
 pub struct Segment<T: Float> {
+    pub(super) team: Team,
     pub(super) graph: Graph,
     pub(super) reduction: Reduction<T>,
     pub(super) mode: Mode,
@@ -40,7 +42,7 @@ pub struct Reduced {
     pub count: usize,
     /// From the first element that any of them covered to the last, or `0..0`.
     pub range: Range<usize>,
-    /// Whether every in-neighbour has ended, and left no push to reduce.
+    /// Whether every in-neighbour has ended or failed, and left no push to reduce.
     pub has_ended: bool,
 }
 
@@ -63,6 +65,13 @@ impl<T: Float> Segment<T> {
     /// The ranks that this PE pushes to, in order.
     pub fn targets(&self) -> &[usize] {
         &self.neighbours.targets
+    }
+
+    /// The neighbours, in or out, that have failed, in order. The segment leaves them out.
+    pub fn failed_neighbours(&self) -> Vec<usize> {
+        let neighbours = self.sources().iter().chain(self.targets()).copied();
+        let failed: BTreeSet<_> = neighbours.filter(|&pe| self.team.has_failed(pe)).collect();
+        failed.into_iter().collect()
     }
 
     /// The graph that it was made with.
@@ -130,30 +139,34 @@ impl<T: Float> Segment<T> {
 
     /// Sends every out-neighbour the outgoing buffer, from the first element stored since the last
     /// push to the last. If none was, it sends the same range again, which at first is the whole.
-    /// Returns the bytes sent, which are then in the neighbours' memory. A neighbour that has dropped its
-    /// segment gets none.
+    /// Returns the bytes sent, which are then in the neighbours' memory. A neighbour that has failed
+    /// or dropped its segment gets none.
     ///
     /// Dropping the future while it waits for acknowledgements does no harm. Dropping it later may
     /// fail the edge's later pushes.
     ///
     /// # Errors
-    /// This PE has [ended](Self::end) its stream, or a neighbour has failed.
-    pub async fn push(&mut self) -> Result<usize> {
-        self.push_on(0..self.outward.len()).await
+    /// This PE has [ended](Self::end) its stream.
+    #[track_caller]
+    pub fn push(&mut self) -> impl Future<Output = Result<usize>> + Send {
+        at_caller(self.push_on(0..self.outward.len()))
     }
 
     /// As [`push`](Self::push), to the one out-neighbour `pe`.
     ///
     /// # Errors
     /// Also if there is no such edge.
-    pub async fn push_to(&mut self, pe: usize) -> Result<usize> {
-        let edge = self.targets().binary_search(&pe).map_err(|_| {
-            Error::new(
-                ErrorKind::InvalidPe,
-                format!("there is no edge to PE {pe}, only to {:?}", self.targets()),
-            )
-        })?;
-        self.push_on(edge..edge + 1).await
+    #[track_caller]
+    pub fn push_to(&mut self, pe: usize) -> impl Future<Output = Result<usize>> + Send {
+        at_caller(async move {
+            let edge = self.targets().binary_search(&pe).map_err(|_| {
+                Error::new(
+                    ErrorKind::InvalidPe,
+                    format!("there is no edge to PE {pe}, only to {:?}", self.targets()),
+                )
+            })?;
+            self.push_on(edge..edge + 1).await
+        })
     }
 
     async fn push_on(&mut self, edges: Range<usize>) -> Result<usize> {
@@ -161,36 +174,39 @@ impl<T: Float> Segment<T> {
             return Err(Error::new(ErrorKind::Mismatch, "this segment's stream has been ended"));
         }
         for edge in self.outward[edges.clone()].iter().filter(|_| self.mode == Mode::Acknowledged) {
-            edge.until_acknowledged().await?;
+            unless_lost(&self.team, edge.until_acknowledged().await)?;
         }
         self.is_stored_anew = false;
         let open = self.outward[edges].iter_mut().filter(|edge| edge.is_open());
-        let pushes: Vec<_> =
-            open.map(|edge| edge.push(&self.outgoing, self.stored.clone(), self.mode)).collect();
-        let bytes = pushes.len() * self.stored.len() * size_of::<T>();
-        all(pushes).await.map(|()| bytes)
+        let pushes = open.map(|edge| edge.push(&self.outgoing, self.stored.clone(), self.mode));
+        let reached = all(&self.team, pushes.collect()).await?;
+        Ok(reached * self.stored.len() * size_of::<T>())
     }
 
     /// Tells the out-neighbours that no more pushes will come. Earlier ones are still reduced.
-    ///
-    /// # Errors
-    /// A neighbour has failed.
-    pub async fn end(&mut self) -> Result<()> {
-        self.has_ended = true;
-        all(self.outward.iter().map(|edge| edge.ending().apply()).collect()).await
+    #[track_caller]
+    pub fn end(&mut self) -> impl Future<Output = Result<()>> + Send {
+        at_caller(async move {
+            self.has_ended = true;
+            let endings = self.outward.iter().map(|edge| edge.ending().apply());
+            all(&self.team, endings.collect()).await.map(drop)
+        })
     }
 
     /// Waits at most `limit` until this PE's pushes have been reduced, and returns the number of
     /// acknowledgements that are still missing. In modes that have none, that is 0.
-    ///
-    /// # Errors
-    /// A member of the team has failed.
-    pub async fn wait(&self, limit: Duration) -> Result<usize> {
-        let edges = if self.mode == Mode::Acknowledged { &self.outward[..] } else { &[] };
-        timeout(limit, all(edges.iter().map(Outward::until_acknowledged).collect()))
+    #[track_caller]
+    pub fn wait(&self, limit: Duration) -> impl Future<Output = Result<usize>> + Send {
+        at_caller(async move {
+            let edges = if self.mode == Mode::Acknowledged { &self.outward[..] } else { &[] };
+            timeout(
+                limit,
+                all(&self.team, edges.iter().map(Outward::until_acknowledged).collect()),
+            )
             .await
-            .unwrap_or(Ok(()))?;
-        Ok(edges.iter().filter(|edge| !edge.is_acknowledged()).count())
+            .unwrap_or(Ok(0))?;
+            Ok(edges.iter().filter(|edge| !edge.is_acknowledged()).count())
+        })
     }
 
     /// Combines one push from each in-neighbour that has one into `vector`, which is also this PE's
@@ -199,30 +215,34 @@ impl<T: Float> Segment<T> {
     /// Dropping the future while it waits for pushes does no harm.
     ///
     /// # Errors
-    /// `vector` has another length, or it has to wait and a member of the team has failed.
-    pub async fn reduce(&mut self, vector: &mut [T]) -> Result<Reduced> {
-        if vector.len() != self.len() {
-            let message = format!(
-                "the segment has {} elements, but the vector has {}",
-                self.len(),
-                vector.len()
-            );
-            return Err(Error::new(ErrorKind::OutOfBounds, message));
-        }
-        self.reduce_into(Some(vector)).await
+    /// `vector` has another length.
+    #[track_caller]
+    pub fn reduce(&mut self, vector: &mut [T]) -> impl Future<Output = Result<Reduced>> + Send {
+        at_caller(async move {
+            if vector.len() != self.len() {
+                let message = format!(
+                    "the segment has {} elements, but the vector has {}",
+                    self.len(),
+                    vector.len()
+                );
+                return Err(Error::new(ErrorKind::OutOfBounds, message));
+            }
+            self.reduce_into(Some(vector)).await
+        })
     }
 
     /// As [`reduce`](Self::reduce), into the outgoing buffer, for a program that keeps its vector
     /// there.
-    pub async fn reduce_in_place(&mut self) -> Result<Reduced> {
-        self.reduce_into(None).await
+    #[track_caller]
+    pub fn reduce_in_place(&mut self) -> impl Future<Output = Result<Reduced>> + Send {
+        at_caller(self.reduce_into(None))
     }
 
     async fn reduce_into(&mut self, vector: Option<&mut [T]>) -> Result<Reduced> {
         // The last call may have been dropped, or its function may have panicked.
         self.release().await?;
         for edge in self.inward.iter().filter(|_| self.mode != Mode::Asynchronous) {
-            edge.until_pushed().await?;
+            unless_lost(&self.team, edge.until_pushed().await)?;
         }
         self.inward.iter_mut().try_for_each(Inward::take)?;
         let taken = self.neighbours.sources.iter().zip(&self.inward);
@@ -240,7 +260,8 @@ impl<T: Float> Segment<T> {
     }
 
     async fn release(&mut self) -> Result<()> {
-        all(self.inward.iter_mut().map(|edge| edge.release(self.mode)).collect()).await
+        let releases = self.inward.iter_mut().map(|edge| edge.release(self.mode));
+        all(&self.team, releases.collect()).await.map(drop)
     }
 }
 
@@ -250,13 +271,28 @@ fn hull(ranges: impl Iterator<Item = Range<usize>>) -> Range<usize> {
     filled.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
 }
 
-/// Runs `futures` side by side to their ends, and gives the first error.
-async fn all(futures: Vec<impl Future<Output = Result<()>>>) -> Result<()> {
+/// Whether something on an edge was done. That its other end has failed is no error.
+fn unless_lost(team: &Team, outcome: Result<()>) -> Result<bool> {
+    let blames_another = |error: &Error| {
+        error.kind() == ErrorKind::PeerFailed
+            && error.pe().is_some_and(|pe| team.rank_of(pe) != Some(team.my_pe()))
+    };
+    outcome
+        .map(|()| true)
+        .or_else(|error| if blames_another(&error) { Ok(false) } else { Err(error) })
+}
+
+/// Runs `futures` side by side to their ends. Gives the first error, or how many reached their
+/// neighbour.
+async fn all(team: &Team, futures: Vec<impl Future<Output = Result<()>>>) -> Result<usize> {
     let mut pending: Vec<_> = futures.into_iter().map(Box::pin).collect();
-    let mut outcome = Ok(());
+    let mut outcome = Ok(0);
     poll_fn(|cx| {
         pending.retain_mut(|future| {
-            future.as_mut().poll(cx).map(|done| outcome = outcome.clone().and(done)).is_pending()
+            let Poll::Ready(done) = future.as_mut().poll(cx) else { return true };
+            let count = |before| Ok(before + usize::from(unless_lost(team, done)?));
+            outcome = outcome.clone().and_then(count);
+            false
         });
         if pending.is_empty() { Poll::Ready(()) } else { Poll::Pending }
     })

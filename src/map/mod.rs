@@ -14,7 +14,7 @@ use siphasher::sip::SipHasher13;
 pub use table::LocalEntries;
 use table::{Answer, Request, Table};
 
-use crate::{ActorGroup, Result, Team, Value};
+use crate::{ActorGroup, Result, Team, Value, at_caller};
 
 /// A hash map in which each key lives on one PE of a team, its [owner](Self::owner).
 ///
@@ -56,6 +56,7 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
     ///
     /// # Errors
     /// See [Collectives](Team#collectives).
+    #[track_caller]
     pub fn new(
         team: &Team,
         merge: impl FnMut(&mut V, V) + Send + 'static,
@@ -74,26 +75,33 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
     }
 
     /// Sets the value of `key`, and gives the one that it had.
-    pub async fn insert(&self, key: K, value: V) -> Result<Option<V>> {
-        self.ask(self.owner(&key), Request::Replace(key, value)).await
+    #[track_caller]
+    pub fn insert(&self, key: K, value: V) -> impl Future<Output = Result<Option<V>>> + Send {
+        at_caller(async move { self.ask(self.owner(&key), Request::Replace(key, value)).await })
     }
 
     /// Merges `value` into that of `key`, or inserts it if there is none.
-    pub async fn merge(&self, key: K, value: V) -> Result<()> {
-        self.ask(self.owner(&key), Request::Merge(key, value)).await.map(drop)
+    #[track_caller]
+    pub fn merge(&self, key: K, value: V) -> impl Future<Output = Result<()>> + Send {
+        at_caller(
+            async move { self.ask(self.owner(&key), Request::Merge(key, value)).await.map(drop) },
+        )
     }
 
     /// A copy of the value of `key`.
-    pub async fn get(&self, key: K) -> Result<Option<V>> {
-        self.ask(self.owner(&key), Request::Get(key)).await
+    #[track_caller]
+    pub fn get(&self, key: K) -> impl Future<Output = Result<Option<V>>> + Send {
+        at_caller(async move { self.ask(self.owner(&key), Request::Get(key)).await })
     }
 
     /// Removes `key`, and gives the value that it had.
-    pub async fn remove(&self, key: K) -> Result<Option<V>> {
-        self.ask(self.owner(&key), Request::Remove(key)).await
+    #[track_caller]
+    pub fn remove(&self, key: K) -> impl Future<Output = Result<Option<V>>> + Send {
+        at_caller(async move { self.ask(self.owner(&key), Request::Remove(key)).await })
     }
 
     /// Sets the value of each key. Its memory does not grow with their number.
+    #[track_caller]
     pub fn batch_insert(
         &self,
         entries: impl IntoIterator<Item = (K, V), IntoIter: Send>,
@@ -102,6 +110,7 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
     }
 
     /// [Merges](Self::merge) each entry. Its memory does not grow with their number.
+    #[track_caller]
     pub fn batch_merge(
         &self,
         entries: impl IntoIterator<Item = (K, V), IntoIter: Send>,
@@ -110,6 +119,7 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
     }
 
     /// A copy of the value of each key, in the order of the keys.
+    #[track_caller]
     pub fn batch_get(
         &self,
         keys: impl IntoIterator<Item = K, IntoIter: Send>,
@@ -118,6 +128,7 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
     }
 
     /// Removes each key, and gives the values that they had, in the order of the keys.
+    #[track_caller]
     pub fn batch_remove(
         &self,
         keys: impl IntoIterator<Item = K, IntoIter: Send>,
@@ -127,45 +138,52 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
 
     /// The number of entries on all PEs together. Each PE counts its own when the question reaches
     /// it, so updates that are under way may or may not be counted.
+    #[track_caller]
     pub fn len(&self) -> impl Future<Output = Result<usize>> + Send {
         let requests = (0..self.tables.num_actors()).map(|pe| (pe, Request::Len));
-        self.fold_answers(requests, 0, |total, answer| *total += answer.len.unwrap_or(0))
+        at_caller(self.fold_answers(requests, 0, |total, answer| *total += answer.len.unwrap_or(0)))
     }
 
     /// Whether the [length](Self::len) is 0.
-    pub async fn is_empty(&self) -> Result<bool> {
-        Ok(self.len().await? == 0)
+    #[track_caller]
+    pub fn is_empty(&self) -> impl Future<Output = Result<bool>> + Send {
+        at_caller(async move { Ok(self.len().await? == 0) })
     }
 
     /// Runs `f` on the entries that this PE owns, and it may change their values. Operations on
     /// this PE's keys wait until it returns, so it must not wait for one.
-    pub async fn with_local<R: Send>(
+    #[track_caller]
+    pub fn with_local<R: Send>(
         &self,
         f: impl FnOnce(LocalEntries<'_, K, V>) -> R + Send,
-    ) -> Result<R> {
-        self.tables.with_local(0, |table| f(table.entries())).await
+    ) -> impl Future<Output = Result<R>> + Send {
+        at_caller(async move { self.tables.with_local(0, |table| f(table.entries())).await })
     }
 
     async fn ask(&self, owner: usize, request: Request<K, V>) -> Result<Option<V>> {
         Ok(self.tables.sender().ask(owner, request).await?.value)
     }
 
+    #[track_caller]
     fn update_all(
         &self,
         entries: impl Iterator<Item = (K, V)> + Send,
         request: impl Fn(K, V) -> Request<K, V> + Send,
     ) -> impl Future<Output = Result<()>> + Send {
         let requests = entries.map(move |(key, value)| (self.owner(&key), request(key, value)));
-        self.fold_answers(requests, (), |(), _| {})
+        at_caller(self.fold_answers(requests, (), |(), _| {}))
     }
 
+    #[track_caller]
     fn fetch_all(
         &self,
         keys: impl Iterator<Item = K> + Send,
         request: impl Fn(K) -> Request<K, V> + Send,
     ) -> impl Future<Output = Result<Vec<Option<V>>>> + Send {
         let requests = keys.map(move |key| (self.owner(&key), request(key)));
-        self.fold_answers(requests, Vec::new(), |values, answer| values.push(answer.value))
+        at_caller(
+            self.fold_answers(requests, Vec::new(), |values, answer| values.push(answer.value)),
+        )
     }
 
     /// Updates are asked too: the answer says that one was applied, or brings its panic.

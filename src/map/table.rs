@@ -1,24 +1,48 @@
 //! The entries that one PE owns, and what can be asked of them.
 
+use std::cell::Cell;
 use std::collections::hash_map::{Entry, HashMap, IterMut};
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 use std::iter::FusedIterator;
 
 use serde::{Deserialize, Serialize};
+use siphasher::sip::SipHasher13;
 
 use crate::{Actor, ActorContext, Value};
 
 type Merge<V> = Box<dyn FnMut(&mut V, V) + Send>;
 
 pub(super) struct Table<K, V> {
-    /// Its hash has a random key, so it is unrelated to the one that chose this PE.
-    entries: HashMap<K, V>,
+    entries: HashMap<K, V, Salt>,
     merge: Merge<V>,
+}
+
+/// Keys a table's hash, so that it is unrelated to another table's and to the one that chose this
+/// PE. It is not random, since a simulated run must be the same each time.
+struct Salt(u64);
+
+impl Salt {
+    fn next() -> Self {
+        thread_local! {
+            static LAST: Cell<u64> = const { Cell::new(0) };
+        }
+        LAST.set(LAST.get() + 1);
+        Self(LAST.get())
+    }
+}
+
+impl BuildHasher for Salt {
+    type Hasher = SipHasher13;
+
+    #[inline]
+    fn build_hasher(&self) -> SipHasher13 {
+        SipHasher13::new_with_keys(self.0, 0)
+    }
 }
 
 impl<K, V> Table<K, V> {
     pub(super) fn new(merge: Merge<V>) -> Self {
-        Self { entries: HashMap::new(), merge }
+        Self { entries: HashMap::with_hasher(Salt::next()), merge }
     }
 
     pub(super) fn entries(&mut self) -> LocalEntries<'_, K, V> {

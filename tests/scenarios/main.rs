@@ -10,6 +10,9 @@ mod hosts;
 mod interruptions;
 mod launched;
 mod regions;
+mod scale;
+mod survival;
+mod workloads;
 
 use std::collections::HashSet;
 use std::process::{self, ExitCode};
@@ -76,6 +79,14 @@ fn main() -> ExitCode {
         "passing-regions" => builder.run(regions::passing_regions),
         "long-regions" => builder.run(regions::long_regions),
         "one-pe-is-short" => builder.run(regions::one_pe_is_short),
+
+        "work-until-two-are-left" => builder.run(survival::work_until_two_are_left),
+        "ignore-a-death" => builder.run(survival::ignore_a_death),
+        "die-in-shutdown" => survival::die_in_shutdown(),
+        "await-under-a-lock" => builder.threads(1).run(survival::await_under_a_lock),
+        "miss-a-barrier" => builder.run(survival::miss_a_barrier),
+        "wait-in-every-way" => builder.threads(1).run(survival::wait_in_every_way),
+        "scale" => builder.backend(Backend::Sim).buffer_bytes(scale::BUDGET).run(scale::measure),
 
         other => {
             eprintln!("this program serves the test suite, and has no scenario {other:?}");

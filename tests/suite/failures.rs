@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{Job, Outcome, SCENARIOS, block_until};
+use crate::support::{Job, Outcome, SCENARIOS, block_until, is_running};
 
 const PES: usize = 3;
 
@@ -105,11 +105,6 @@ fn a_pe_that_never_joins_is_named() {
 #[test]
 fn a_pe_that_exits_before_joining_is_named() {
     assert_pe_1_is_blamed(&with_pe_1_running("exit 0", "100"), &["join"], "PeerFailed");
-}
-
-fn is_running(pid: i32) -> bool {
-    // An orphan stays a zombie in a container whose first process reaps nothing.
-    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
 /// Shared memory without a name cannot outlive the processes that map it.

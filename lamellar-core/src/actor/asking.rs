@@ -13,9 +13,10 @@ use futures_core::Stream;
 use super::Actor;
 use super::bundle::InquiryId;
 use super::inquiries::Answers;
-use super::outlet::Outlet;
+use super::outlet::{Outlet, Writer};
 use crate::engine::Held;
 use crate::error::catch;
+use crate::stall::Subject;
 use crate::{Error, Result, codec};
 
 /// The questions in flight before anything is known about the size of their answers.
@@ -25,7 +26,7 @@ const LARGEST_WINDOW: usize = 1 << 15;
 const ANSWER_BYTES: usize = 1 << 20;
 
 pub(super) struct Asking<'a, A, I> {
-    outlet: &'a mut Outlet,
+    writer: Writer<'a>,
     id: InquiryId,
     questions: I,
     has_asked_all: bool,
@@ -45,12 +46,13 @@ pub(super) struct Asking<'a, A, I> {
 impl<A, I> Unpin for Asking<'_, A, I> {}
 
 impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
+    #[track_caller]
     pub(super) fn new(outlet: &'a mut Outlet, questions: I) -> Self {
         let id = outlet.hub().open_inquiry();
         outlet.spool.turn_to(Some(id));
         Self {
             arrived: (0..outlet.hub().num_actors()).map(|_| VecDeque::new()).collect(),
-            outlet,
+            writer: Writer::new(outlet),
             id,
             questions,
             has_asked_all: false,
@@ -66,12 +68,15 @@ impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
     #[inline(never)]
     fn poll_fill(&mut self, waker: &Waker) -> Poll<Result<()>> {
         while self.asked.len() < self.window {
-            ready!(self.outlet.poll_ready(waker))?;
+            if self.writer.outlet.poll_ready(waker)?.is_pending() {
+                return self.writer.wait_for_room();
+            }
+            self.writer.note_progress();
             let Some((to, message)) = self.questions.next() else {
                 self.has_asked_all = true;
                 break;
             };
-            self.outlet.push(to, &message)?;
+            self.writer.outlet.push(to, &message)?;
             self.asked.push_back(to as u32);
         }
         Poll::Ready(Ok(()))
@@ -85,13 +90,13 @@ impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
                 (self.refusal, self.has_asked_all) = (Some(error), true);
             }
             self.is_filling = false;
-            self.outlet.spool.flush();
+            self.writer.outlet.spool.flush();
         }
         let Some(&actor) = self.asked.front() else {
             return Poll::Ready(self.refusal.take().map(Err));
         };
         while self.arrived[actor as usize].is_empty() {
-            if let Err(error) = ready!(self.poll_arrivals(waker)) {
+            if let Err(error) = ready!(self.poll_arrivals(actor as usize, waker)) {
                 self.asked.clear();
                 (self.refusal, self.has_asked_all) = (None, true);
                 return Poll::Ready(Some(Err(error)));
@@ -102,9 +107,15 @@ impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
     }
 
     #[inline(never)]
-    fn poll_arrivals(&mut self, waker: &Waker) -> Poll<Result<()>> {
+    fn poll_arrivals(&mut self, awaited: usize, waker: &Waker) -> Poll<Result<()>> {
         let (mut bytes, mut count) = (0, 0);
-        for answers in ready!(self.outlet.hub().poll_answers(self.id, waker))? {
+        let hub = self.writer.outlet.hub();
+        let Poll::Ready(arrived) = hub.poll_answers(self.id, waker) else {
+            let from = hub.team.state().pe_of(awaited / hub.shards.len());
+            return self.writer.wait_for(Subject::Answer { from });
+        };
+        self.writer.note_progress();
+        for answers in arrived? {
             bytes += answers.body.as_ref().map_or(0, |body| body.len());
             count += answers.left as usize;
             self.arrived[answers.actor].push_back(answers);
@@ -116,7 +127,7 @@ impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
 
     #[inline]
     fn read(&mut self, actor: usize) -> Result<A::Reply> {
-        let (queue, engine) = (&mut self.arrived[actor], self.outlet.hub().engine());
+        let (queue, engine) = (&mut self.arrived[actor], self.writer.outlet.hub().engine());
         let answers = queue.front_mut().expect("an answer has arrived");
         answers.left -= 1;
         if answers.left == 0 {
@@ -147,7 +158,7 @@ impl<A: Actor, I: Iterator<Item = (usize, A::Message)>> Stream for Asking<'_, A,
 
 impl<A, I> Drop for Asking<'_, A, I> {
     fn drop(&mut self) {
-        self.outlet.spool.turn_to(None);
-        self.outlet.hub().close_inquiry(self.id, self.arrived.drain(..).flatten());
+        self.writer.outlet.spool.turn_to(None);
+        self.writer.outlet.hub().close_inquiry(self.id, self.arrived.drain(..).flatten());
     }
 }

@@ -10,7 +10,7 @@ use super::hub::{Group, Hub};
 use super::{Actor, Sender};
 use crate::collective::{Collective, Signature};
 use crate::objects::{Handle, handles};
-use crate::{Error, ErrorKind, Result, Team};
+use crate::{Error, ErrorKind, Result, Team, at_caller};
 
 /// The same number of actors, called shards, on each PE of a team. An actor's index is
 /// `pe * shards + shard`.
@@ -53,6 +53,7 @@ impl<A: Actor> ActorGroup<A> {
     ///
     /// # Errors
     /// See [Collectives](Team#collectives).
+    #[track_caller]
     pub fn new(team: &Team, local: A) -> impl Future<Output = Result<Self>> + Send {
         Self::with_shards(team, vec![local])
     }
@@ -61,6 +62,7 @@ impl<A: Actor> ActorGroup<A> {
     ///
     /// # Errors
     /// There are none. See also [Collectives](Team#collectives).
+    #[track_caller]
     pub fn with_shards(team: &Team, shards: Vec<A>) -> impl Future<Output = Result<Self>> + Send {
         let opening =
             team.open_constructor(Signature::of(Collective::NewActors).with_items(&shards));
@@ -86,16 +88,19 @@ impl<A: Actor> ActorGroup<A> {
     ///
     /// # Errors
     /// There is no such shard.
-    pub async fn with_local<R: Send>(
+    #[track_caller]
+    pub fn with_local<R: Send>(
         &self,
         shard: usize,
         f: impl FnOnce(&mut A) -> R + Send,
-    ) -> Result<R> {
-        if shard >= self.shards() {
-            let message = format!("there is no shard {shard}: each PE has {}", self.shards());
-            return Err(Error::new(ErrorKind::OutOfBounds, message));
-        }
-        Ok(f(Hub::claim(&self.handle, shard).await.actor_as()))
+    ) -> impl Future<Output = Result<R>> + Send {
+        at_caller(async move {
+            if shard >= self.shards() {
+                let message = format!("there is no shard {shard}: each PE has {}", self.shards());
+                return Err(Error::new(ErrorKind::OutOfBounds, message));
+            }
+            Ok(f(Hub::claim(&self.handle, shard).await.actor_as()))
+        })
     }
 
     /// [Quiesces](Team::quiesce) the team, and then runs `f` on each of this PE's actors before any
@@ -103,12 +108,13 @@ impl<A: Actor> ActorGroup<A> {
     ///
     /// # Errors
     /// Those of `quiesce`, and then `f` does not run.
+    #[track_caller]
     pub fn end_epoch<R: Send>(
         &self,
         mut f: impl FnMut(&mut A) -> R + Send,
     ) -> impl Future<Output = Result<Vec<R>>> + Send {
         let settling = self.team().settle(Signature::of(Collective::EndEpoch).with_type::<A>());
-        async move {
+        at_caller(async move {
             let (mut call, failure) = settling.await?;
             if let Some(failure) = failure {
                 return call.end(()).and(Err(failure));
@@ -121,7 +127,7 @@ impl<A: Actor> ActorGroup<A> {
             call.synchronise().await?;
             call.end(())?;
             Ok(claims.into_iter().map(|mut claim| f(claim.actor_as())).collect())
-        }
+        })
     }
 }
 

@@ -9,6 +9,7 @@ use super::spool::Spool;
 use super::tape::{Nib, Pen};
 use crate::codec::{self, PLAIN_BYTES};
 use crate::engine::Role;
+use crate::stall::{Subject, Wait};
 use crate::{Result, Value};
 
 /// A tape starts short and grows each time it fills, so a sender that sends little costs little.
@@ -61,6 +62,12 @@ impl Outlet {
             self.pause = Some(self.spool.hop_to(to));
         }
         self.poll_ready(waker)
+    }
+
+    /// What a writer waits for after `poll_ready` was pending.
+    #[cold]
+    fn obstacle(&self) -> Subject {
+        Subject::Room { on: self.pause.map_or(self.hub().engine().my_pe, |hop| hop.pe) }
     }
 
     #[cold]
@@ -189,5 +196,42 @@ impl Drop for Outlet {
         }
         // Only now, so that a `quiesce` on another thread misses nothing.
         spool.unlist();
+    }
+}
+
+/// One call's use of an outlet, which stall reports show while it waits.
+pub(super) struct Writer<'a> {
+    pub(super) outlet: &'a mut Outlet,
+    wait: Wait,
+}
+
+impl<'a> Writer<'a> {
+    #[inline]
+    #[track_caller]
+    pub(super) fn new(outlet: &'a mut Outlet) -> Self {
+        Self { outlet, wait: Wait::new() }
+    }
+
+    #[cold]
+    pub(super) fn wait_for<T>(&self, subject: Subject) -> Poll<T> {
+        self.wait.on(self.outlet.hub().engine(), subject);
+        Poll::Pending
+    }
+
+    #[inline]
+    pub(super) fn wait_for_room<T>(&self) -> Poll<T> {
+        self.wait_for(self.outlet.obstacle())
+    }
+
+    #[inline]
+    pub(super) fn note_progress(&self) {
+        self.wait.end(self.outlet.hub().engine());
+    }
+}
+
+impl Drop for Writer<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.note_progress();
     }
 }

@@ -10,7 +10,7 @@ use std::task::{Poll, Waker, ready};
 
 use super::bundle::{self, Ticket};
 use super::hub::Hop;
-use crate::engine::{Engine, Lane, Role};
+use crate::engine::{Engine, Lane, Occupant};
 use crate::lock::Lock;
 
 /// Bundles passed on before the thread does its other work.
@@ -39,7 +39,8 @@ impl Engine {
         if !std::mem::replace(&mut queue.has_task, true) {
             drop(queue);
             let engine = self.clone();
-            self.spawn(Role::Handler, poll_fn(move |cx| engine.poll_relay(cx.waker()))).detach();
+            let what = Occupant::Runtime("passing updates on");
+            self.spawn(what, poll_fn(move |cx| engine.poll_relay(cx.waker()))).detach();
         }
     }
 

@@ -10,7 +10,7 @@ use futures_core::Stream;
 use super::Actor;
 use super::asking::Asking;
 use super::hub::Group;
-use super::outlet::Outlet;
+use super::outlet::{Outlet, Writer};
 use crate::Result;
 
 /// One thread's or task's way to the actors of a group, from [`sender`](super::ActorGroup::sender).
@@ -37,38 +37,44 @@ impl<A: Actor> Sender<A> {
     /// Sends `message` to the actor with index `to`. If the future is dropped before it is ready,
     /// nothing is sent.
     #[inline]
+    #[track_caller]
     pub fn send(
         &mut self,
         to: usize,
         message: A::Message,
     ) -> impl Future<Output = Result<()>> + Send {
-        poll_fn(move |cx| {
-            ready!(self.outlet.poll_ready_for(to, cx.waker()))?;
-            Poll::Ready(self.outlet.push(to, &message))
+        let writer = Writer::new(&mut self.outlet);
+        poll_fn(move |cx| match writer.outlet.poll_ready_for(to, cx.waker())? {
+            Poll::Ready(()) => Poll::Ready(writer.outlet.push(to, &message)),
+            Poll::Pending => writer.wait_for_room(),
         })
     }
 
     /// Sends each message to the actor with its index.
     #[inline]
+    #[track_caller]
     pub fn send_all(
         &mut self,
         messages: impl IntoIterator<Item = (usize, A::Message), IntoIter: Send>,
     ) -> impl Future<Output = Result<()>> + Send {
         let mut rest = Some(messages.into_iter());
+        let writer = Writer::new(&mut self.outlet);
         poll_fn(move |cx| {
             // As a local, the iterator stays in registers.
             let mut messages = rest.take().expect("`send_all` was polled after it had completed");
-            while self.outlet.poll_ready(cx.waker())?.is_ready() {
-                if !self.outlet.push_some(&mut messages)? {
+            while writer.outlet.poll_ready(cx.waker())?.is_ready() {
+                writer.note_progress();
+                if !writer.outlet.push_some(&mut messages)? {
                     return Poll::Ready(Ok(()));
                 }
             }
             rest = Some(messages);
-            Poll::Pending
+            writer.wait_for_room()
         })
     }
 
     /// Sends `message` to the actor with index `to`, and gives its reply.
+    #[track_caller]
     pub fn ask(
         &mut self,
         to: usize,
@@ -81,6 +87,7 @@ impl<A: Actor> Sender<A> {
     /// Asks each actor its message, and gives the replies in the same order.
     ///
     /// If a handler panics, the other messages are still handled, and the first error is returned.
+    #[track_caller]
     pub fn ask_all(
         &mut self,
         messages: impl IntoIterator<Item = (usize, A::Message), IntoIter: Send>,
@@ -105,6 +112,7 @@ impl<A: Actor> Sender<A> {
     /// number of messages ahead, so its memory does not grow with their number.
     ///
     /// A handler's panic is the item for that message. Any other error is the last item.
+    #[track_caller]
     pub fn ask_stream(
         &mut self,
         messages: impl IntoIterator<Item = (usize, A::Message), IntoIter: Send>,

@@ -11,8 +11,9 @@ use super::Actor;
 use super::bundle::{Label, Ticket};
 use super::hub::{Group, Hub};
 use super::turn::{AnyActor, take_turn};
-use crate::engine::{Held, Role};
+use crate::engine::{Held, Occupant};
 use crate::lock::Lock;
+use crate::stall::{Subject, Waiting};
 use crate::wakers::WaitList;
 
 /// The bytes of bundles in one turn, unless the first is longer.
@@ -92,6 +93,7 @@ impl Hub {
         let (hub, Shard(state)) = (&group.part, &group.part.shards[shard]);
         state.lock().callers += 1;
         let mut claim = Claim { group: group.clone(), shard, actor: None, is_callers: true };
+        let waiting = Waiting::new(&**hub.engine());
         let granted = poll_fn(|cx| {
             let mut state = state.lock();
             if let Some(actor) = state.actor.take() {
@@ -99,6 +101,7 @@ impl Hub {
             }
             state.waiting.add(cx.waker());
             drop(state);
+            waiting.on(Subject::Actor(hub.actor_name));
             hub.engine().about_to_wait();
             Poll::Pending
         });
@@ -126,7 +129,9 @@ impl Hub {
         drop(state);
         if actor.is_some() {
             let claim = Claim { group: group.clone(), shard, actor, is_callers: false };
-            engine.spawn(Role::Handler, async { take_turn(claim) }).detach();
+            engine
+                .spawn(Occupant::Actor(group.part.actor_name), async { take_turn(claim) })
+                .detach();
         }
     }
 }

@@ -194,7 +194,8 @@ impl Round<'_> {
     fn fail(&mut self, count: u32, error: Error) {
         let hub = &self.group.part;
         if self.inquiry.is_none() || count == 0 {
-            return hub.engine().note_failure(hub.team.state(), error);
+            let (team, engine) = (hub.team.state(), hub.engine());
+            return engine.note_failed_message(team, team.pe_of(self.source), error);
         }
         self.send_answers();
         let encoded = codec::to_bytes(&error).expect("an error can be encoded");

@@ -150,3 +150,8 @@ fn undecodable(name: &str, cause: DecodeError) -> Error {
     };
     Error::new(ErrorKind::Codec, format!("cannot decode `{name}`: {cause}"))
 }
+
+/// Decodes one of the runtime's own values, which only the same binary can have sent.
+pub(crate) fn decode_own<T: Value>(bytes: &[u8]) -> T {
+    decode(bytes).expect("the runtime's own values can be decoded")
+}

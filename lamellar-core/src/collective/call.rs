@@ -8,6 +8,7 @@ use super::signature::Label;
 use super::{Collective, Signature};
 use crate::engine::Held;
 use crate::engine::frame::{Header, Kind, Tag};
+use crate::stall::{Subject, Wait};
 use crate::transfer::{Line, Step};
 use crate::{Error, ErrorKind, Result, Team, Value};
 
@@ -19,6 +20,7 @@ pub(crate) struct Call<'a> {
     /// What came with the agreement.
     pub(super) cargo: Vec<u8>,
     label: Label,
+    wait: Wait,
 }
 
 /// A call whose first signals have left.
@@ -32,17 +34,20 @@ impl Team {
     /// # Errors
     /// A member has failed, or made a different collective call.
     #[inline]
+    #[track_caller]
     pub fn barrier(&self) -> impl Future<Output = Result<()>> + Send {
         self.open(Signature::of(Collective::Barrier), Ok(())).finish_with(|_| ())
     }
 
     /// Begins a call. `checked` is this member's verdict on its arguments.
     #[inline]
+    #[track_caller]
     pub(crate) fn open(&self, signature: Signature, checked: Result<()>) -> Opening<'_> {
         self.open_with(signature, checked, Cargo::None)
     }
 
     #[inline]
+    #[track_caller]
     pub(super) fn open_with(
         &self,
         signature: Signature,
@@ -95,18 +100,20 @@ impl<'a> Opening<'a> {
 
 impl<'a> Call<'a> {
     /// Begins a call that has no agreement.
+    #[track_caller]
     pub(crate) fn begin(team: &'a Team, signature: Signature) -> Result<Self> {
         Self::begin_with(team, signature, None)
     }
 
     #[inline]
+    #[track_caller]
     fn begin_with(
         team: &'a Team,
         signature: Signature,
         opening: Option<(Option<Error>, Cargo<'_>)>,
     ) -> Result<Self> {
         let label = team.state().begin_call(team.engine(), signature, opening)?;
-        Ok(Self { team, cargo: Vec::new(), label })
+        Ok(Self { team, cargo: Vec::new(), label, wait: Wait::new() })
     }
 
     #[inline]
@@ -121,6 +128,7 @@ impl<'a> Call<'a> {
     fn close(&mut self) {
         self.team.state().mailbox.end_call(self.label.number(), &mut self.cargo);
         self.cargo = Vec::new();
+        self.wait.end(self.team.engine());
     }
 
     /// Makes `error` the reason why this call fails everywhere.
@@ -202,6 +210,8 @@ impl<'a> Call<'a> {
     #[inline]
     fn follow_up<T>(&self, poll: Poll<Result<T>>) -> Poll<Result<T>> {
         if poll.is_pending() {
+            let subject = Subject::Collective { team: self.team.id(), label: self.label };
+            self.wait.on(self.team.engine(), subject);
             self.team.engine().about_to_wait();
         }
         poll.map_err(|error| self.fail(error))
@@ -235,7 +245,9 @@ impl Line for Call<'_> {
 impl Drop for Call<'_> {
     #[cold]
     fn drop(&mut self) {
-        self.fail(self.unfinished("dropped", self.label.signature()));
+        // After a death, giving up on a call is no mistake.
+        let cause = self.team.state().mailbox.failed_member();
+        self.fail(cause.unwrap_or_else(|| self.unfinished("dropped", self.label.signature())));
         self.close();
     }
 }

@@ -10,6 +10,7 @@ use crate::objects::Handle;
 
 impl Team {
     /// Begins a call in which the members agree on an object's id.
+    #[track_caller]
     pub(crate) fn open_constructor(&self, signature: Signature) -> Opening<'_> {
         let id = (self.my_pe() == 0).then(|| self.engine().fresh_object_id().to_ne_bytes());
         self.open_with(signature, Ok(()), id.as_ref().map_or(Cargo::None, |id| Cargo::Rumour(id)))

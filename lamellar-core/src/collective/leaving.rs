@@ -1,45 +1,89 @@
-//! What a PE does about other teams' collectives while it waits to shut down.
+//! The world's last `quiesce`, which waits only for the living.
 
-use std::pin::pin;
+use std::collections::BTreeSet;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::signature::CallNumber;
 use super::{Collective, Signature};
+use crate::engine::Engine;
 use crate::objects::WORLD;
-use crate::time::timeout;
+use crate::time::Sleep;
 use crate::{Error, ErrorKind, Result, Team};
 
 /// How long a handler has to turn up and make a call that other members wait in.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 impl Team {
-    /// The world's last `quiesce`. Members that wait for this PE in another team's collective would
-    /// never get here, so that collective fails.
+    /// Gives a failure that nobody has seen or acknowledged, if there is one. Members that wait for
+    /// this PE in another team's collective would never get here, so that collective fails.
     pub(crate) async fn settle_for_good(&self) -> Result<Option<Error>> {
-        let engine = self.engine();
-        let mut settling = pin!(self.settle(Signature::of(Collective::Shutdown)));
-        let mut seen_before = Vec::new();
+        let mut settling = pin!(self.settle_among_the_living());
+        let (mut timer, mut open_calls) = (Sleep::to_look_again(PATIENCE), Vec::new());
+        poll_fn(|cx| {
+            while Pin::new(&mut timer).poll(cx).is_ready() {
+                open_calls = fail_calls_still_open(self.engine(), &open_calls);
+                timer = Sleep::to_look_again(PATIENCE);
+            }
+            settling.as_mut().poll(cx)
+        })
+        .await
+    }
+
+    async fn settle_among_the_living(&self) -> Result<Option<Error>> {
+        let is_loss = |error: &Error| error.kind() == ErrorKind::PeerFailed;
+        let first_error = match self.settle(Signature::of(Collective::Shutdown)).await {
+            Ok((call, failure)) => return call.end(failure),
+            Err(error) if is_loss(&error) || !self.engine().failed_pes().is_empty() => error,
+            Err(error) => return Err(error),
+        };
         loop {
-            if let Ok(outcome) = timeout(PATIENCE, settling.as_mut()).await {
-                return outcome.and_then(|(call, failure)| call.end(failure));
-            }
-            let is_idle = self.state().ledger.finished().is_some();
-            let mut seen = Vec::new();
-            for team in engine.objects.teams().iter().filter(|team| is_idle && team.id != WORLD) {
-                let Some((number, signature, caller)) = team.oldest_open_call() else { continue };
-                if seen_before.contains(&(team.id, number)) {
-                    let pe = engine.my_pe;
-                    let message = format!(
-                        "PE {caller} called {signature}, but PE {pe} left `main` without completing it"
-                    );
-                    team.break_from(
-                        engine,
-                        number,
-                        &Error::on_pe(ErrorKind::Mismatch, pe, message),
-                    );
+            match self.last_survivors().await?.settle_world().await {
+                Err(error) if is_loss(&error) => {}
+                Err(error) => return Err(error),
+                // The loss may only be that of a member that saw this error first.
+                Ok(Some(loss)) if is_loss(&loss) && !is_loss(&first_error) => {
+                    return Ok(Some(first_error));
                 }
-                seen.push((team.id, number));
+                Ok(failure) => return Ok(failure),
             }
-            seen_before = seen;
         }
     }
+
+    /// Quiesces the world's work among this team, which is all that is left of it.
+    async fn settle_world(&self) -> Result<Option<Error>> {
+        let (engine, world) = (self.engine(), &self.engine().world);
+        *world.successor.lock() = Arc::downgrade(self.state());
+        let call = self.open(Signature::of(Collective::Shutdown), Ok(())).agree().await?;
+        // Until then, more work may come from them.
+        let lost = || world.pes().filter(|&pe| self.rank_of(pe).is_none());
+        call.until(|| lost().all(|pe| engine.departure(pe).is_some()).then_some(())).await?;
+        let failure = call.count_until_balanced(world).await?;
+
+        let union = |a: BTreeSet<usize>, b| &a | &b;
+        let acknowledged = call.all_reduce_value(engine.acknowledged(), &union, true).await?;
+        let mut failed = engine.failed_pes().into_iter();
+        let unacknowledged = failed.find(|(pe, _)| !acknowledged.contains(pe));
+        call.end(unacknowledged.map(|(_, error)| error).or(failure))
+    }
+}
+
+/// Fails other teams' calls that were open `before` too, and returns those that are open now.
+fn fail_calls_still_open(engine: &Engine, before: &[(u64, CallNumber)]) -> Vec<(u64, CallNumber)> {
+    let is_idle = engine.world.ledger.unfinished() == 0;
+    let mut open = Vec::new();
+    for team in engine.objects.teams().iter().filter(|team| is_idle && team.id != WORLD) {
+        let Some((number, signature, caller)) = team.oldest_open_call() else { continue };
+        if before.contains(&(team.id, number)) && signature != Signature::of(Collective::Shutdown) {
+            let pe = engine.my_pe;
+            let message = format!(
+                "PE {caller} called {signature}, but PE {pe} left `main` without completing it"
+            );
+            team.break_from(engine, number, &Error::on_pe(ErrorKind::Mismatch, pe, message));
+        }
+        open.push((team.id, number));
+    }
+    open
 }

@@ -203,6 +203,10 @@ impl Mailbox {
             .map_ok(|parcel| (parcel.source, parcel.bytes))
     }
 
+    pub(super) fn has_begun(&self, number: CallNumber) -> bool {
+        number.after(self.0.lock().next).is_none()
+    }
+
     pub(crate) fn failed_member(&self) -> Option<Error> {
         self.0.lock().failed_member.clone()
     }
@@ -345,6 +349,11 @@ impl TeamState {
         let waker = if store(slot) { slot.waker.take() } else { None };
         drop(calls);
         waker.into_iter().for_each(Waker::wake);
+    }
+
+    pub(crate) fn break_all(self: &Arc<Self>, engine: &Engine, error: &Error) {
+        let oldest = self.mailbox.0.lock().oldest;
+        self.break_from(engine, oldest, error);
     }
 
     /// Fails call `number` and all later ones, here and on the other members.

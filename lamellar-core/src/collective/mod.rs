@@ -5,6 +5,7 @@
 //! team, or one of its [tiers](tiers) if it has several members on each of several hosts.
 
 mod agreement;
+mod attendance;
 mod call;
 mod combine;
 mod constructor;
@@ -20,6 +21,7 @@ mod slices;
 mod tiers;
 mod values;
 
+pub(crate) use attendance::Attendance;
 pub(crate) use call::Call;
 pub(crate) use mailbox::Mailbox;
-pub(crate) use signature::{Collective, Signature};
+pub(crate) use signature::{Collective, Label, Signature};

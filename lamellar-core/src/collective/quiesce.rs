@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Call, Collective, Signature};
 use crate::engine::Role;
+use crate::team::TeamState;
 use crate::{Error, ErrorKind, Result, Team};
 
 #[derive(Serialize, Deserialize)]
@@ -41,6 +42,7 @@ impl Team {
     /// A handler that nobody awaited has failed since the last `quiesce`: every member gets that
     /// error, and the team stays usable. Or a member has failed, or made a different collective
     /// call, or this was called inside a handler.
+    #[track_caller]
     pub fn quiesce(&self) -> impl Future<Output = Result<()>> + Send {
         let settled = self.settle(Signature::of(Collective::Quiesce));
         async {
@@ -50,47 +52,45 @@ impl Team {
     }
 
     /// Quiesces. Gives the call, which is still open, and the first failure that had nobody to go to.
+    #[track_caller]
     pub(crate) fn settle(
         &self,
         signature: Signature,
     ) -> impl Future<Output = Result<(Call<'_>, Option<Error>)>> + Send {
-        let refuse_handlers = move || match Role::current() {
-            Role::Handler => {
-                let message = format!(
-                    "{signature} was called inside a handler, where it would wait for itself"
-                );
-                Err(Error::new(ErrorKind::Mismatch, message))
-            }
-            _ => Ok(()),
+        let opening = if Role::current() == Role::Handler {
+            let message =
+                format!("{signature} was called inside a handler, where it would wait for itself");
+            Err(Error::new(ErrorKind::Mismatch, message))
+        } else {
+            Ok(self.open(signature, Ok(())))
         };
-        let opening = refuse_handlers().map(|()| {
-            let opening = self.open(signature, Ok(()));
-            if signature == Signature::of(Collective::Shutdown) {
-                opening.fail_earlier_calls();
-            }
-            opening
-        });
+        if let Ok(opening) = &opening
+            && signature == Signature::of(Collective::Shutdown)
+        {
+            opening.fail_earlier_calls();
+        }
         async move {
             let call = opening?.agree().await?;
-            let failure = call.count_until_balanced().await?;
+            let failure = call.count_until_balanced(self.state()).await?;
             Ok((call, failure))
         }
     }
 }
 
 impl Call<'_> {
-    async fn count_until_balanced(&self) -> Result<Option<Error>> {
-        let ledger = &self.team.state().ledger;
+    /// Counts the work of `counted` among this call's members.
+    pub(super) async fn count_until_balanced(&self, counted: &TeamState) -> Result<Option<Error>> {
+        let (ledger, members) = (&counted.ledger, self.team.state());
         let mut previous: Option<Tally> = None;
         loop {
             // Rounds cannot balance while a handler runs here, so sleep rather than count.
-            let finished = self.until(|| ledger.finished()).await?;
+            let finished = self.until(|| ledger.finished(members.pes())).await?;
             self.team.engine().flush_all();
             let earlier_failure = previous.as_mut().and_then(|tally| tally.failure.take());
             let mine = Tally {
-                sent: ledger.sent(),
+                sent: ledger.sent(members.pes()),
                 finished,
-                failure: self.team.engine().take_failure(self.team.state()),
+                failure: self.team.engine().take_failure(counted),
             };
             let mut all = self.all_reduce_value(mine, &Tally::plus, true).await?;
             all.failure = earlier_failure.or(all.failure);

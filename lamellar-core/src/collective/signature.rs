@@ -27,6 +27,7 @@ collectives! {
     Split = "`split`",
     SplitByHost = "`split_by_host`",
     Subteam = "`subteam`",
+    Shrink = "`shrink`",
     Register = "`register`",
     NewDarc = "`Darc::new`",
     NewRegion = "`SharedMemoryRegion::new`",
@@ -115,7 +116,7 @@ impl CallNumber {
 /// A call's number and signature. With a header and a short cargo, it fits in one cache line.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
-pub(super) struct Label(Signature);
+pub(crate) struct Label(Signature);
 
 /// What leads a signal or a parcel.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -146,7 +147,7 @@ impl Label {
     }
 
     #[inline]
-    pub(super) fn signature(self) -> Signature {
+    pub(crate) fn signature(self) -> Signature {
         Signature { root: self.0.root >> 32 << 32, ..self.0 }
     }
 }

@@ -11,6 +11,7 @@ impl Team {
     ///
     /// # Errors
     /// See [Collectives](Team#collectives), as for every call below.
+    #[track_caller]
     pub fn broadcast<T: Remote>(
         &self,
         root: usize,
@@ -28,6 +29,7 @@ impl Team {
 
     /// Puts every member's `mine`, in rank order, in `root`'s `all`. The other members' `all` is
     /// not used, and may be empty. Collective.
+    #[track_caller]
     pub fn gather<T: Remote>(
         &self,
         root: usize,
@@ -45,6 +47,7 @@ impl Team {
     }
 
     /// Puts every member's `mine`, in rank order, in every member's `all`. Collective.
+    #[track_caller]
     pub fn all_gather<T: Remote>(
         &self,
         mine: &[T],
@@ -76,6 +79,7 @@ impl Team {
 
     /// Cuts `root`'s `all` into equal blocks, and puts each member's in its `mine`. The other
     /// members' `all` is not used, and may be empty. Collective.
+    #[track_caller]
     pub fn scatter<T: Remote>(
         &self,
         root: usize,
@@ -95,6 +99,7 @@ impl Team {
 
     /// Cuts `outgoing` into equal blocks and sends each member its own. Block `i` of `incoming` is
     /// what rank `i` sent. Collective.
+    #[track_caller]
     pub fn all_to_all<T: Remote>(
         &self,
         outgoing: &[T],
@@ -114,6 +119,7 @@ impl Team {
 
     /// Combines the members' `data` item by item, into `root`'s. The others' stay as they are.
     /// Collective.
+    #[track_caller]
     pub fn reduce<T: Remote>(
         &self,
         root: usize,
@@ -138,6 +144,7 @@ impl Team {
     ///
     /// A floating-point result has the same bits on every member, and in every run with the same
     /// length and the same ranks on each host.
+    #[track_caller]
     pub fn all_reduce<T: Remote>(
         &self,
         data: &mut [T],
@@ -154,6 +161,7 @@ impl Team {
 
     /// Combines the members' `all` item by item, cuts the result into equal blocks, and puts each
     /// member's in its `mine`. Collective.
+    #[track_caller]
     pub fn reduce_scatter<T: Remote>(
         &self,
         all: &[T],
@@ -172,6 +180,7 @@ impl Team {
 
     /// Replaces each item of `data` with its combination over the ranks up to and including this
     /// one. Collective.
+    #[track_caller]
     pub fn scan<T: Remote>(
         &self,
         data: &mut [T],
@@ -182,6 +191,7 @@ impl Team {
 
     /// Replaces each item of `data` with its combination over the ranks before this one, or on rank
     /// 0 with `identity`. Collective.
+    #[track_caller]
     pub fn exclusive_scan<T: Remote>(
         &self,
         data: &mut [T],
@@ -191,6 +201,7 @@ impl Team {
         self.scan_from(Collective::ExclusiveScan, Some(identity), data, op)
     }
 
+    #[track_caller]
     fn scan_from<T: Remote>(
         &self,
         collective: Collective,

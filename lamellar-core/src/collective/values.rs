@@ -11,6 +11,7 @@ use crate::{Error, ErrorKind, ReduceOp, Result, Team, Value};
 impl Team {
     /// Gives every member `root`'s value. The others' `value` is not used, and may be `None`.
     /// Collective.
+    #[track_caller]
     pub fn broadcast_value<V: Value>(
         &self,
         root: usize,
@@ -42,6 +43,7 @@ impl Team {
     }
 
     /// Gives `root` every member's value, in rank order, and the others `None`. Collective.
+    #[track_caller]
     pub fn gather_value<V: Value>(
         &self,
         root: usize,
@@ -57,6 +59,7 @@ impl Team {
     }
 
     /// Gives every member every member's value, in rank order. Collective.
+    #[track_caller]
     pub fn all_gather_value<V: Value>(
         &self,
         mine: V,
@@ -71,6 +74,7 @@ impl Team {
 
     /// Gives each member its own of `root`'s `values`. The others' `values` is not used, and may be
     /// empty. Collective.
+    #[track_caller]
     pub fn scatter_value<V: Value>(
         &self,
         root: usize,
@@ -91,6 +95,7 @@ impl Team {
 
     /// Sends each member its own of `outgoing`, and returns what each sent, in rank order.
     /// Collective.
+    #[track_caller]
     pub fn all_to_all_value<V: Value>(
         &self,
         outgoing: Vec<V>,
@@ -105,6 +110,7 @@ impl Team {
     }
 
     /// Gives every member the combination of all members' values, in rank order. Collective.
+    #[track_caller]
     pub fn all_reduce_value<V: Value>(
         &self,
         mine: V,

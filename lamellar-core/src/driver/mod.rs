@@ -27,6 +27,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::task::{Context, Waker};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -91,8 +92,12 @@ fn bump(steps: &AtomicU64) {
 }
 
 impl Crew {
-    pub(crate) fn start(self: &Arc<Self>, world: &Team) -> std::io::Result<()> {
-        self.watcher.start(self.clone(), world.engine().clone())?;
+    pub(crate) fn start(
+        self: &Arc<Self>,
+        world: &Team,
+        stall_limit: Duration,
+    ) -> std::io::Result<()> {
+        self.watcher.start(self.clone(), world.engine().clone(), stall_limit)?;
         self.roster.lock().work = Some((self.clone(), world.clone()));
         Ok(())
     }

@@ -10,6 +10,8 @@ use parking_lot::Mutex;
 
 use super::Crew;
 use crate::engine::Engine;
+use crate::log::warn;
+use crate::stall::LOOKS;
 
 const TICK: Duration = Duration::from_millis(1);
 
@@ -27,10 +29,15 @@ pub(super) struct Watcher {
 }
 
 impl Watcher {
-    pub(super) fn start(&self, crew: Arc<Crew>, engine: Arc<Engine>) -> std::io::Result<()> {
+    pub(super) fn start(
+        &self,
+        crew: Arc<Crew>,
+        engine: Arc<Engine>,
+        stall_limit: Duration,
+    ) -> std::io::Result<()> {
         let handle = thread::Builder::new()
             .name("lamellar-watch".into())
-            .spawn(move || watch(&crew, &engine))?;
+            .spawn(move || watch(&crew, &engine, stall_limit))?;
         self.thread.get_or_init(|| handle.thread().clone());
         *self.handle.lock() = Some(handle);
         Ok(())
@@ -54,7 +61,25 @@ impl Watcher {
     }
 }
 
-fn watch(crew: &Crew, engine: &Engine) {
+/// Looks for stalls when that is due.
+struct Lookout {
+    limit: Duration,
+    last_look: Instant,
+}
+
+impl Lookout {
+    /// Returns the time until the next look.
+    fn look(&mut self, engine: &Engine, now: Instant) -> Duration {
+        if now - self.last_look >= self.limit / LOOKS {
+            self.last_look = now;
+            engine.look_for_stalls(now, self.limit).iter().for_each(|report| warn(report));
+        }
+        (self.limit / LOOKS).saturating_sub(now - self.last_look).max(TICK)
+    }
+}
+
+fn watch(crew: &Crew, engine: &Engine, stall_limit: Duration) {
+    let mut lookout = Lookout { limit: stall_limit, last_look: Instant::now() };
     // It recruits for the work that it queues only if no driver is stepping.
     super::CURRENT.set(crew);
     let steps = || (crew.caller_steps.load(Relaxed), crew.worker_steps.load(Relaxed));
@@ -63,7 +88,9 @@ fn watch(crew: &Crew, engine: &Engine) {
     while !is_stopped() {
         let steps_before = steps();
         thread::park_timeout(if driven_ticks < DRIVEN_TICKS { TICK } else { SLOW_TICK });
-        engine.tick(Instant::now());
+        let now = Instant::now();
+        engine.tick(now);
+        lookout.look(engine, now);
 
         let is_driven = steps() != steps_before;
         driven_ticks = if is_driven { driven_ticks.saturating_add(1) } else { 0 };
@@ -83,7 +110,7 @@ fn watch(crew: &Crew, engine: &Engine) {
             let dormant = &crew.watcher.dormant;
             dormant.store(true, SeqCst);
             while dormant.load(SeqCst) && !is_needed() && !is_stopped() {
-                thread::park();
+                thread::park_timeout(lookout.look(engine, Instant::now()));
             }
             dormant.store(false, SeqCst);
             driven_ticks = 0;

@@ -106,7 +106,7 @@ impl Engine {
     }
 
     #[inline]
-    pub(super) fn is_overflowing(&self) -> bool {
+    pub(crate) fn is_overflowing(&self) -> bool {
         self.flow.overflowing.load(Relaxed)
     }
 

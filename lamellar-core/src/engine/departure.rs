@@ -35,13 +35,25 @@ impl Engine {
 
     #[cold]
     pub(super) fn accept_departure(&self, pe: usize, how: &Departure) {
-        let error = how.as_error(pe).into();
-        if matches!(how, Departure::Failed(_)) {
+        let error: Error = how.as_error(pe).into();
+        let has_failed = matches!(how, Departure::Failed(_));
+        if has_failed {
+            tracing::info!(pe = self.my_pe, "{error}");
             self.note_failed_pe(pe, &error);
             self.after_grace(Self::fail_open_calls);
         }
         self.cut_off(pe, error);
+        if has_failed {
+            self.objects.mourn(pe);
+            self.review_censuses();
+        }
+        self.review_roll_calls(has_failed);
         self.wake_waiters();
+    }
+
+    /// The PEs that are known to have failed, in order, each with its error.
+    pub(crate) fn failed_pes(&self) -> Vec<(usize, Error)> {
+        self.troubles.lock().failed_pes.clone()
     }
 
     fn note_failed_pe(&self, pe: usize, error: &Error) {
@@ -103,6 +115,15 @@ impl Engine {
         }
     }
 
+    /// As `note_failure`, for a message from `source`. One that outlived its sender may have lost
+    /// its handles, and then it is only dropped.
+    #[cold]
+    pub(crate) fn note_failed_message(&self, team: &TeamState, source: usize, error: Error) {
+        if error.kind() != ErrorKind::Codec || self.departure(source).is_none() {
+            self.note_failure(team, error);
+        }
+    }
+
     pub(crate) fn take_failure(&self, team: &TeamState) -> Option<Error> {
         let is_covered = |(id, _): &mut (u64, _)| team.id == WORLD || team.id == *id;
         let unobserved = &mut self.troubles.lock().unobserved;
@@ -125,6 +146,7 @@ impl Engine {
         self.discard_held_back();
         self.spools.discard();
         self.relay.discard();
+        self.roll_calls.discard();
         self.discard_work();
         self.objects.clear();
     }

@@ -15,11 +15,12 @@ use super::credit::{Lane, REQUEST_WEIGHT};
 use super::frame::{self, Header, Kind, PREFIX, Record, RequestId, Tag};
 use super::outbox::Route;
 use super::records::Records;
-use super::work::{Batch, Role};
+use super::work::{Batch, Occupant, Seat};
 use crate::error::catch;
 use crate::objects::Hold;
 use crate::objects::handles::{Scope, Trailer};
 use crate::registry::{Code, handlers};
+use crate::stall::{Subject, Waiting};
 use crate::{ActiveMessage, AmContext, Error, Result, Team, Value, codec};
 
 /// Where one handler's futures are first polled, once it has run on this seat.
@@ -44,7 +45,13 @@ async fn handle<M: ActiveMessage>(message: M, cx: AmContext) -> (M::Output, AmCo
 }
 
 /// Runs the messages of `batch`; if it is `shared`, those that no other thread takes first.
-pub(super) fn run_batch(world: &Team, batch: &Batch, shared: bool, slots: &mut Vec<Slot>) {
+pub(super) fn run_batch(
+    world: &Team,
+    seat: &Seat,
+    batch: &Batch,
+    shared: bool,
+    slots: &mut Vec<Slot>,
+) {
     let handlers = handlers();
     for (header, body) in
         frame::runs(&batch.bytes).filter(|(header, _)| header.tag.kind().runs_handlers())
@@ -69,6 +76,7 @@ pub(super) fn run_batch(world: &Team, batch: &Batch, shared: bool, slots: &mut V
             pending: Cell::default(),
             last_holds: Cell::default(),
         };
+        seat.admit(Occupant::Handler(handler));
         (handler.run)(&run, &mut slots[index]);
     }
     if shared {
@@ -193,12 +201,11 @@ impl Origin<&Team> {
     #[cold]
     fn fail(self, request: Option<RequestId>, outcome: std::thread::Result<Error>) {
         let error = outcome.unwrap_or_else(|panic| {
-            let what = format_args!("the handler of `{}`", (self.handler.name)());
-            Error::panicked(what, self.team.engine().my_pe, panic)
+            Error::panicked(Occupant::Handler(self.handler), self.team.engine().my_pe, panic)
         });
         match request {
             Some(id) => self.reply(Kind::Failure, id, &error).expect("an error can be encoded"),
-            None => self.team.engine().note_failure(self.team.state(), error),
+            None => self.team.engine().note_failed_message(self.team.state(), self.source, error),
         }
     }
 
@@ -292,7 +299,11 @@ where
     F: Future<Output = (T, AmContext)> + Send + 'static,
 {
     let engine = message.origin.team.engine().clone();
+    let Origin { handler, source, .. } = message.origin;
+    let waiting = Waiting::new(engine.clone());
+    waiting.on(Subject::Handler { handler, source });
     let task = poll_fn(move |cx| {
+        let _until_dropped = &waiting;
         let origin = message.origin();
         let answer =
             |(output, _)| request.map_or(Ok(()), |id| origin.reply(Kind::Reply, id, &output));
@@ -305,5 +316,5 @@ where
         origin.finish(1, message.cost);
         Poll::Ready(())
     });
-    engine.spawn(Role::Handler, task).detach();
+    engine.spawn(Occupant::Handler(handler), task).detach();
 }

@@ -46,10 +46,16 @@ pub(crate) enum Kind {
     Alarm,
     /// Actors' updates and answers. The handler is their lane.
     Bundles,
+    /// A step of `shrink`.
+    RollCall,
+    /// A step in finding that an object with a dead member has no handle left.
+    Census,
+    /// A step in finding which members a stalled collective waits for.
+    Attendance,
 }
 
 impl Kind {
-    const ALL: [Self; 19] = [
+    const ALL: [Self; 22] = [
         Self::Send,
         Self::Forward,
         Self::Request,
@@ -69,6 +75,9 @@ impl Kind {
         Self::Outcome,
         Self::Alarm,
         Self::Bundles,
+        Self::RollCall,
+        Self::Census,
+        Self::Attendance,
     ];
 
     #[inline]

@@ -102,6 +102,8 @@ impl Engine {
                 Kind::Pause => self.accept_pause(source, header.count == 1),
                 Kind::Repay => self.accept_repayment(source, id, body),
                 Kind::Destroy => self.accept_destruction(source, id),
+                Kind::RollCall => self.accept_roll_call(source, body),
+                Kind::Census => self.accept_census(source, id, body),
                 _ if id == WORLD => self.deliver(source, Some(&self.world), header, body),
                 _ => self.deliver(
                     source,
@@ -140,6 +142,7 @@ impl Engine {
             (Kind::Signal, Some(team)) => team.accept_signal(self, source, header, body),
             (Kind::Parcel, Some(team)) => team.accept_parcel(self, source, header, body),
             (Kind::Broken, Some(team)) => team.accept_breakage(header.count, body),
+            (Kind::Attendance, Some(team)) => team.accept_attendance(self, source, header, body),
             (Kind::Talk, Some(team)) => team.post.accept_step(self, source, header.count, body),
             _ => {}
         }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::Engine;
 use super::frame::{HEADER, Header, Kind};
+use crate::codec::{self, Value};
 
 /// Batches that wait for one peer, oldest first.
 #[derive(Default)]
@@ -33,6 +34,13 @@ impl Engine {
         let mut parts = [outer, inner, &[], &[]];
         parts[2..2 + body.len()].copy_from_slice(body);
         self.transmit(pe, &parts[..2 + body.len()]);
+    }
+
+    /// Sends a step of one of the runtime's rare protocols.
+    #[cold]
+    pub(crate) fn transmit_value(&self, pe: usize, header: Header, step: &impl Value) {
+        let bytes = codec::to_bytes(step).expect("the runtime's own values can be encoded");
+        self.transmit(pe, &[header.as_bytes(), &bytes]);
     }
 
     /// Sends `parts` as one batch to another PE, if that takes no copy of ours.

@@ -39,12 +39,13 @@ pub(crate) use credit::{Lane, REQUEST_WEIGHT};
 pub(crate) use dispatch::{Run, Slot, run_messages, weight_of};
 pub(crate) use held::Held;
 pub(crate) use outbox::{Admission, Route};
-pub(crate) use work::Role;
+pub(crate) use work::{Occupant, Role};
 
 use crate::actor::{Relay, Routing, Spools};
 use crate::objects::Objects;
 use crate::region::Heap;
-use crate::team::TeamState;
+use crate::stall::Waits;
+use crate::team::{RollCalls, TeamState};
 use crate::{Error, Team};
 use limits::Limits;
 use pe_set::PeSet;
@@ -98,6 +99,8 @@ pub(crate) struct Engine {
     pub(crate) routing: Routing,
     pub(crate) spools: Spools,
     pub(crate) relay: Relay,
+    pub(crate) roll_calls: RollCalls,
+    pub(crate) waits: Waits,
     limits: Limits,
     peers: Box<[Peer]>,
     /// Peers whose outbox may hold something. It changes only under that outbox's lock.
@@ -154,6 +157,8 @@ impl Engine {
             routing: parts.routing,
             spools: Spools::default(),
             relay: Relay::default(),
+            roll_calls: RollCalls::default(),
+            waits: Waits::default(),
             host_id: parts.host_id,
             closed: AtomicBool::new(false),
         };

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -14,6 +15,8 @@ use super::Engine;
 use super::dispatch::{Slot, run_batch};
 use crate::Team;
 use crate::error::catch;
+use crate::registry::Code;
+use crate::stall::{Age, Site};
 
 /// What one step may run before it looks at the transport again: a few batches or many tasks.
 const STEP_BUDGET: u32 = 64;
@@ -23,7 +26,7 @@ enum Work {
     Batch(Batch),
     /// The rest of a batch in which another thread has been for a while.
     Shared(Arc<Batch>),
-    Task(Runnable, Role),
+    Task(Runnable, Occupant),
 }
 
 /// Messages that have arrived.
@@ -65,6 +68,35 @@ pub(crate) enum Role {
     Handler,
 }
 
+/// What a seat is running.
+#[derive(Clone, Copy)]
+pub(crate) enum Occupant {
+    Handler(&'static Code),
+    /// By the name of its type.
+    Actor(&'static str),
+    /// By where it was spawned.
+    Task(Site),
+    /// Passing bundles on, or dropping a distributed value.
+    Runtime(&'static str),
+}
+
+impl Occupant {
+    fn role(self) -> Role {
+        if matches!(self, Self::Task(_)) { Role::Task } else { Role::Handler }
+    }
+}
+
+impl fmt::Display for Occupant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Handler(code) => write!(f, "the handler of `{}`", (code.name)()),
+            Self::Actor(name) => write!(f, "the actor `{name}`"),
+            Self::Task(site) => write!(f, "the task spawned at {site}"),
+            Self::Runtime(what) => f.write_str(what),
+        }
+    }
+}
+
 thread_local! {
     static ROLE: Cell<Role> = const { Cell::new(Role::Ordinary) };
 }
@@ -91,11 +123,20 @@ pub(super) struct WorkQueue {
 /// The right to run user code.
 #[derive(Default)]
 #[repr(align(128))]
-struct Seat {
+pub(super) struct Seat {
     /// Locked by whoever has the seat. One slot for each handler.
     slots: Lock<Vec<Slot>>,
     /// The batch being run, if other threads could help with it.
     batch: Lock<Option<Arc<Batch>>>,
+    /// The latest, which means something only while `slots` is locked.
+    occupant: Lock<Option<(Occupant, Age)>>,
+}
+
+impl Seat {
+    #[inline]
+    pub(super) fn admit(&self, occupant: Occupant) {
+        *self.occupant.lock() = Some((occupant, Age::default()));
+    }
 }
 
 impl WorkQueue {
@@ -152,6 +193,13 @@ impl Engine {
         self.work.seats().iter().filter(|seat| !seat.slots.is_locked()).count()
     }
 
+    /// Visits what is running now.
+    pub(crate) fn visit_occupants(&self, mut visit: impl FnMut(Occupant, &mut Age)) {
+        for seat in self.work.seats().iter().filter(|seat| seat.slots.is_locked()) {
+            seat.occupant.lock().iter_mut().for_each(|(occupant, age)| visit(*occupant, age));
+        }
+    }
+
     #[inline]
     pub(crate) fn queued_work(&self) -> usize {
         self.work.len.load(SeqCst)
@@ -176,12 +224,16 @@ impl Engine {
         self.driver.work_queued();
     }
 
-    /// Makes `future` a task that runs in `role`. It must not panic.
-    pub(crate) fn spawn<F>(self: &Arc<Self>, role: Role, future: F) -> async_task::Task<F::Output>
+    /// Makes `future` a task. It must not panic.
+    pub(crate) fn spawn<F>(
+        self: &Arc<Self>,
+        what: Occupant,
+        future: F,
+    ) -> async_task::Task<F::Output>
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
-        let id = (role == Role::Task).then(|| self.work.tasks_made.fetch_add(1, Relaxed));
+        let id = (what.role() == Role::Task).then(|| self.work.tasks_made.fetch_add(1, Relaxed));
         let engine = self.clone();
         let listing = id.map(|id| Listing(self.clone(), id));
         let future = async move {
@@ -189,9 +241,9 @@ impl Engine {
             future.await
         };
         let (runnable, task) =
-            async_task::spawn(future, move |runnable| engine.enqueue(Work::Task(runnable, role)));
+            async_task::spawn(future, move |runnable| engine.enqueue(Work::Task(runnable, what)));
         id.into_iter().for_each(|id| drop(self.work.tasks.lock().insert(id, runnable.waker())));
-        self.enqueue(Work::Task(runnable, role));
+        self.enqueue(Work::Task(runnable, what));
         task
     }
 
@@ -228,8 +280,9 @@ impl Engine {
             spent += match work {
                 Work::Batch(batch) => self.run_on(world, seat, batch, &mut slots),
                 Work::Shared(batch) => self.run_shared(world, seat, batch, &mut slots),
-                Work::Task(runnable, role) => {
-                    ROLE.set(role);
+                Work::Task(runnable, what) => {
+                    seat.admit(what);
+                    ROLE.set(what.role());
                     drop(catch(|| runnable.run()));
                     ROLE.set(Role::Handler);
                     1
@@ -245,7 +298,7 @@ impl Engine {
         if batch.has_several && self.seats() > 1 {
             return self.run_shared(world, seat, Arc::new(batch), slots);
         }
-        run_batch(world, &batch, false, slots);
+        run_batch(world, seat, &batch, false, slots);
         self.pool.give(batch.bytes);
         BATCH_COST
     }
@@ -259,7 +312,7 @@ impl Engine {
     ) -> u32 {
         *seat.batch.lock() = Some(batch.clone());
         self.driver.tick_soon();
-        run_batch(world, &batch, true, slots);
+        run_batch(world, seat, &batch, true, slots);
         *seat.batch.lock() = None;
         if let Some(batch) = Arc::into_inner(batch) {
             self.pool.give(batch.bytes);

@@ -15,20 +15,24 @@
 //! A *solitary* object has a part on its root only. Another member makes an entry for it from the
 //! description that comes with a handle, and removes that when it has repaid its last debt.
 //!
+//! A death breaks the tree, and a [census](census) then takes the root's place.
+//!
 //! No handle can come for a part that does not exist yet, because constructors install their part
 //! and then synchronise. The parts of one that fails halfway may stay until shutdown.
 
+mod census;
 pub(crate) mod handles;
 
 use std::any::Any;
-use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use crate::Error;
 use crate::engine::frame::{Header, Kind};
-use crate::engine::{Engine, Role};
+use crate::engine::{Engine, Occupant};
 use crate::error::catch;
 use crate::lock::Lock;
 use crate::team::{TeamState, Way};
@@ -45,6 +49,7 @@ pub(crate) type Part = Arc<dyn Any + Send + Sync>;
 pub(crate) struct Objects {
     table: Lock<BTreeMap<u64, Arc<Object>>>,
     made: AtomicU64,
+    questions: Lock<Vec<census::Question>>,
 }
 
 pub(crate) struct Object {
@@ -65,6 +70,9 @@ struct Debts {
     lent: BTreeMap<usize, u64>,
     owed: BTreeMap<usize, u64>,
     anchor: Anchor,
+    /// The members whose deaths this PE or its debtors know of.
+    mourned: BTreeSet<usize>,
+    census: Option<census::Census>,
 }
 
 /// What keeps the object alive on behalf of this PE.
@@ -159,9 +167,12 @@ impl Object {
         if debts.holds > 0 {
             return;
         }
+        let Debts { lent, mourned, .. } = &mut *debts;
+        mourned.iter().for_each(|pe| _ = lent.remove(pe));
         let mut due = std::mem::take(&mut debts.owed);
         let released =
             if debts.lent.is_empty() { std::mem::take(&mut debts.anchor) } else { Anchor::None };
+        let mourned: Vec<_> = debts.mourned.iter().map(|&pe| pe as u64).collect();
         drop(debts);
 
         let Some(engine) = self.engine.upgrade().filter(|engine| !engine.is_closed()) else {
@@ -169,25 +180,40 @@ impl Object {
         };
         match released {
             Anchor::None => {}
-            Anchor::Creditor(pe) => {
-                *due.entry(pe).or_default() += 1;
-                if self.is_solitary() {
-                    engine.objects.forget_if_unused(self.id);
-                }
-            }
-            Anchor::Root if self.is_solitary() => {
-                self.tell(&engine, engine.my_pe, Kind::Destroy, 0)
-            }
-            Anchor::Root => {
-                self.members.pes().for_each(|pe| self.tell(&engine, pe, Kind::Destroy, 0))
-            }
+            Anchor::Creditor(pe) => *due.entry(pe).or_default() += 1,
+            Anchor::Root if mourned.is_empty() => self.destroy(&engine),
+            Anchor::Root => {}
         }
-        due.into_iter().for_each(|(pe, count)| self.tell(&engine, pe, Kind::Repay, count));
+        for (pe, count) in due {
+            self.tell(&engine, pe, Kind::Repay, &[&[count][..], &mourned].concat());
+        }
+        if !mourned.is_empty() {
+            self.review_census(&engine);
+        }
+        if matches!(released, Anchor::Creditor(_))
+            && self.is_solitary()
+            && self.root() != engine.my_pe
+        {
+            engine.objects.forget_if_unused(self.id);
+        }
     }
 
-    fn tell(&self, engine: &Engine, pe: usize, kind: Kind, count: u64) {
+    fn root(&self) -> usize {
+        (self.id >> SERIAL_BITS) as usize
+    }
+
+    fn destroy(&self, engine: &Engine) {
+        if self.is_solitary() {
+            self.tell(engine, engine.my_pe, Kind::Destroy, &[]);
+        } else {
+            self.members.pes().for_each(|pe| self.tell(engine, pe, Kind::Destroy, &[]));
+        }
+    }
+
+    fn tell(&self, engine: &Engine, pe: usize, kind: Kind, words: &[u64]) {
         self.members.count_sent(pe, Way::Direct, 1);
-        engine.transmit(pe, &[Header::alone(kind, self.id, 0).as_bytes(), &count.to_ne_bytes()]);
+        let header = Header::alone(kind, self.id, 0);
+        engine.transmit(pe, &[header.as_bytes(), bytemuck::cast_slice(words)]);
     }
 }
 
@@ -271,11 +297,13 @@ impl Engine {
             debts.anchor = Anchor::Root;
             debts.lent = members.pes().filter(|&pe| pe != self.my_pe).map(|pe| (pe, 1)).collect();
         }
-        self.objects.insert(Object {
+        let hold = self.objects.insert(Object {
             part: Lock::new(part),
             debts: Lock::new(debts),
             ..Object::new(Arc::downgrade(self), id, members)
-        })
+        });
+        self.failed_pes().into_iter().for_each(|(pe, _)| hold.mourn(pe));
+        hold
     }
 
     /// Makes an object that has a part on this PE only. `description` is not empty.
@@ -293,7 +321,8 @@ impl Engine {
         })
     }
 
-    /// Takes over a handle that `source` has lent. It fails only after this PE has shut down.
+    /// Takes over a handle that `source` has lent. It fails after this PE has shut down, and may
+    /// after `source` has departed.
     pub(crate) fn adopt(&self, id: u64, source: usize) -> Option<Hold> {
         self.adopt_described(id, id, &[], source)
     }
@@ -307,7 +336,9 @@ impl Engine {
         source: usize,
     ) -> Option<Hold> {
         let mut table = self.objects.table.lock();
-        if !description.is_empty() && !table.contains_key(&id) {
+        // A census may have counted on this PE's having none.
+        let is_orphan = self.departure(source).is_some();
+        if !description.is_empty() && !table.contains_key(&id) && !is_orphan {
             // The root's part keeps the team alive.
             let team = table.get(&team)?;
             let object = Object::new(team.engine.clone(), id, team.members.clone());
@@ -315,11 +346,12 @@ impl Engine {
         }
         let object = table.get(&id)?.clone();
         let mut debts = object.debts.lock();
-        debts.holds += 1;
         match debts.anchor {
+            Anchor::None if is_orphan => return None,
             Anchor::None => debts.anchor = Anchor::Creditor(source),
             _ => *debts.owed.entry(source).or_default() += 1,
         }
+        debts.holds += 1;
         drop(debts);
         Some(Hold(object))
     }
@@ -328,12 +360,17 @@ impl Engine {
         let Some(object) = self.objects.find(id) else {
             return self.world.count_consumed(source, Way::Direct, 1);
         };
+        let mut words = body.chunks(size_of::<u64>()).map(bytemuck::pod_read_unaligned::<u64>);
+        let count = words.next().expect("a repayment starts with its count");
         object.update(|debts| {
-            let lent = debts.lent.get_mut(&source).expect("only what was lent is repaid");
-            *lent -= bytemuck::pod_read_unaligned::<u64>(body);
-            if *lent == 0 {
-                debts.lent.remove(&source);
+            // It may have been written off, on the word of a PE that has lost the debtor.
+            if let Entry::Occupied(mut lent) = debts.lent.entry(source) {
+                *lent.get_mut() = lent.get().saturating_sub(count);
+                if *lent.get() == 0 {
+                    lent.remove();
+                }
             }
+            debts.mourned.extend(words.map(|pe| pe as usize));
         });
         object.members.count_consumed(source, Way::Direct, 1);
     }
@@ -352,12 +389,10 @@ impl Engine {
         };
         // Dropping a part is user code.
         members.count_arrived(source, Way::Direct, 1);
-        let task = engine.clone().spawn(Role::Handler, async move {
+        let what = Occupant::Runtime("dropping a distributed value");
+        let task = engine.clone().spawn(what, async move {
             if let Err(panic) = catch(|| drop(part)) {
-                engine.note_failure(
-                    &members,
-                    Error::panicked("dropping a distributed value", engine.my_pe, panic),
-                );
+                engine.note_failure(&members, Error::panicked(what, engine.my_pe, panic));
             }
             members.count_finished(1);
         });

@@ -44,6 +44,7 @@ impl Team {
     ///
     /// # Errors
     /// `pe` is not in the team or has failed, or a long slice's receive failed.
+    #[track_caller]
     pub fn send_slice<T: Remote>(
         &self,
         pe: usize,
@@ -55,6 +56,7 @@ impl Team {
     }
 
     /// As [`send_slice`](Self::send_slice), in the background. The task gives the vector back.
+    #[track_caller]
     pub fn send_vec<T: Remote>(&self, pe: usize, tag: u64, data: Vec<T>) -> Task<Vec<T>> {
         let posted = self.post(pe, tag, &data);
         self.spawn_fallible(
@@ -62,6 +64,7 @@ impl Team {
         )
     }
 
+    #[track_caller]
     fn post<T: Remote>(&self, pe: usize, tag: u64, data: &[T]) -> Result<Option<Talk>> {
         Talk::post(
             self,
@@ -80,6 +83,7 @@ impl Team {
     /// # Errors
     /// [`Mismatch`](ErrorKind::Mismatch) if the message is longer than `buffer` or of another type;
     /// it is then discarded. Or `source` is not in the team, or a PE that might send has failed.
+    #[track_caller]
     pub fn receive_slice<T: Remote>(
         &self,
         source: impl Into<Option<usize>>,
@@ -103,6 +107,7 @@ impl Team {
 
     /// As [`receive_slice`](Self::receive_slice), in the background, into a vector that is resized
     /// to fit. Dropping the task does not cancel it.
+    #[track_caller]
     pub fn receive_vec<T: Remote>(
         &self,
         source: impl Into<Option<usize>>,

@@ -8,6 +8,7 @@ use super::{Envelope, Received};
 use crate::engine::Held;
 use crate::engine::frame::{Header, Kind};
 use crate::number::TypeMark;
+use crate::stall::{Subject, Wait};
 use crate::transfer::{self, EAGER, Fetcher, Line, Step};
 use crate::wakers::{WakeOnDrop, remember};
 use crate::{Error, ErrorKind, Result, Team, codec};
@@ -19,10 +20,12 @@ pub(super) struct Talk {
     /// The offer that a receive is fetching.
     fetching: Option<Letter>,
     ended: bool,
+    wait: Wait,
 }
 
 impl Talk {
     /// Sends a letter. Returns a talk if the receiver has to fetch `bytes`.
+    #[track_caller]
     pub(super) fn post(
         team: &Team,
         to: usize,
@@ -44,17 +47,18 @@ impl Talk {
         let id =
             team.state().post.0.lock().open(Side { peer: Some((pe, None)), ..Side::default() });
         send(true, &[&id.to_ne_bytes(), &transfer::offer(bytes)]);
-        Ok(Some(Self { team: team.clone(), id, fetching: None, ended: false }))
+        Ok(Some(Self { team: team.clone(), id, fetching: None, ended: false, wait: Wait::new() }))
     }
 
     /// Begins a receive.
+    #[track_caller]
     pub(super) fn expect(team: &Team, source: Option<usize>, tag: u64) -> Result<Self> {
         let wish = Wish { source: source.map(|rank| team.to_world(rank)).transpose()?, tag };
         let mut woken = WakeOnDrop::default();
         let mut desk = team.state().post.0.lock();
         let id = desk.open(Side { wish: Some(wish), ..Side::default() });
         desk.seek_letter(id, wish, &mut woken);
-        Ok(Self { team: team.clone(), id, fetching: None, ended: false })
+        Ok(Self { team: team.clone(), id, fetching: None, ended: false, wait: Wait::new() })
     }
 
     /// Waits for the letter of a receive of `T`s.
@@ -147,7 +151,15 @@ impl Talk {
         let (team, engine) = (self.team.state(), self.team.engine());
         let poll = self.with_side(|side| {
             if let Some(value) = ready(side) {
+                self.wait.end(engine);
                 return Poll::Ready(Ok(value));
+            }
+            match (side.peer, side.wish) {
+                (Some((with, _)), _) => self.wait.on(engine, Subject::Transfer { with }),
+                (None, Some(Wish { source: from, tag })) => {
+                    self.wait.on(engine, Subject::Letter { from, tag });
+                }
+                (None, None) => {}
             }
             let failure =
                 match side.peer.map(|(pe, _)| pe).or(side.wish.and_then(|wish| wish.source)) {
@@ -189,6 +201,7 @@ impl Line for Talk {
 
 impl Drop for Talk {
     fn drop(&mut self) {
+        self.wait.end(self.team.engine());
         let mut woken = WakeOnDrop::default();
         let is_fetching = self.fetching.is_some();
         let side = self.team.state().post.0.lock().close(self.id, self.fetching.take(), &mut woken);

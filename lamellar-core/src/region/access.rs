@@ -1,6 +1,7 @@
 //! Put and get. Where the block is mapped, each is one copy in the future's first poll.
 
 use std::ops::{Range, RangeBounds};
+use std::panic::Location;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::fence;
 
@@ -12,6 +13,7 @@ use super::output::Room;
 use super::part::{Part, Site};
 use super::view::resolve;
 use super::{MemoryRegion, RdmaInput, RdmaOutput, local, remote, windowed};
+use crate::stall::{self, at_caller, at_site};
 use crate::transfer::both;
 use crate::{Error, ErrorKind, Remote, Result};
 
@@ -104,6 +106,7 @@ impl<T: Remote> MemoryRegion<T> {
     ///
     /// Dropping the future early may leave any part of `data` written.
     #[inline]
+    #[track_caller]
     pub fn put<'a>(
         &self,
         pe: usize,
@@ -114,6 +117,7 @@ impl<T: Remote> MemoryRegion<T> {
     }
 
     /// As [`put`](Self::put), to every PE that holds a part, this one included.
+    #[track_caller]
     pub fn put_all<'a>(
         &self,
         at: usize,
@@ -121,12 +125,15 @@ impl<T: Remote> MemoryRegion<T> {
     ) -> impl Future<Output = Result<()>> + Send {
         let data = data.into();
         let ranks = self.owner().map_or(0..self.team().num_pes(), |owner| owner..owner + 1);
-        async move { self.put_to_each(ranks, self.one_run(at, data.len())?, &data).await }
+        at_caller(
+            async move { self.put_to_each(ranks, self.one_run(at, data.len())?, &data).await },
+        )
     }
 
     /// Cuts `data` into runs of `run` items, and puts them at `at`, `at + stride` and so on.
     ///
     /// `run` must divide the length of `data`, and `stride` must be at least `run`.
+    #[track_caller]
     pub fn put_strided<'a>(
         &self,
         pe: usize,
@@ -139,12 +146,13 @@ impl<T: Remote> MemoryRegion<T> {
     }
 
     /// The items in `range` on `pe`.
+    #[track_caller]
     pub fn get(
         &self,
         pe: usize,
         range: impl RangeBounds<usize>,
     ) -> impl Future<Output = Result<Vec<T>>> + Send {
-        let range = resolve(&range, self.len());
+        let (range, caller) = (resolve(&range, self.len()), Location::caller());
         async move {
             let (range, part) = (range?, self.part());
             if let Some(pages) = part.pages(part.living_site(pe)?) {
@@ -155,12 +163,15 @@ impl<T: Remote> MemoryRegion<T> {
                 );
             }
             let mut items = local::zeroed(range.len())?;
-            self.get_into(pe, range.start, &mut items).await.map(|()| items)
+            self.get_runs(pe, self.one_run(range.start, range.len()), (&mut items).into(), caller)
+                .await
+                .map(|()| items)
         }
     }
 
     /// Fills `out` from position `at` on `pe`.
     #[inline]
+    #[track_caller]
     pub fn get_into<'a>(
         &self,
         pe: usize,
@@ -168,12 +179,13 @@ impl<T: Remote> MemoryRegion<T> {
         out: impl Into<RdmaOutput<'a, T>>,
     ) -> impl Future<Output = Result<()>> + Send {
         let out = out.into();
-        self.get_runs(pe, self.one_run(at, out.len()), out)
+        self.get_runs(pe, self.one_run(at, out.len()), out, Location::caller())
     }
 
     /// Fills `out` with runs of `run` items from `at`, `at + stride` and so on.
     ///
     /// `run` must divide the length of `out`, and `stride` must be at least `run`.
+    #[track_caller]
     pub fn get_strided<'a>(
         &self,
         pe: usize,
@@ -183,7 +195,7 @@ impl<T: Remote> MemoryRegion<T> {
         out: impl Into<RdmaOutput<'a, T>>,
     ) -> impl Future<Output = Result<()>> + Send {
         let out = out.into();
-        self.get_runs(pe, self.strided(at, run, stride, out.len()), out)
+        self.get_runs(pe, self.strided(at, run, stride, out.len()), out, Location::caller())
     }
 
     #[inline]
@@ -212,13 +224,14 @@ impl<T: Remote> MemoryRegion<T> {
 
     /// `runs_of` lays out so many items.
     #[inline]
-    #[expect(clippy::manual_async_fn, reason = "that would move the arguments once more")]
+    #[track_caller]
     fn put_runs(
         &self,
         pe: usize,
         data: RdmaInput<'_, T>,
         runs_of: impl Fn(usize) -> Result<Runs> + Send,
     ) -> impl Future<Output = Result<()>> + Send {
+        let caller = Location::caller();
         async move {
             let part = self.part();
             let (runs, site) = (runs_of(data.len())?, part.living_site(pe)?);
@@ -232,10 +245,10 @@ impl<T: Remote> MemoryRegion<T> {
                         && (1..=remote::PIECE).contains(&bytes.len())
                         && self.aperture(site, |window| runs.suit(window)).is_none() =>
                 {
-                    remote::put_piece(self.id(), part, site.pe, runs.offset, bytes).await
+                    remote::put_piece(self.id(), part, site.pe, runs.offset, bytes).at(caller).await
                 }
                 // Boxed, so that the usual future is small.
-                _ => Box::pin(self.put_to_each(pe..pe + 1, runs, &data)).await,
+                _ => Box::pin(at_site(caller, self.put_to_each(pe..pe + 1, runs, &data))).await,
             }
         }
     }
@@ -278,7 +291,13 @@ impl<T: Remote> MemoryRegion<T> {
     }
 
     #[inline]
-    async fn get_runs(&self, pe: usize, runs: Result<Runs>, out: RdmaOutput<'_, T>) -> Result<()> {
+    async fn get_runs(
+        &self,
+        pe: usize,
+        runs: Result<Runs>,
+        out: RdmaOutput<'_, T>,
+        caller: stall::Site,
+    ) -> Result<()> {
         let (runs, part) = (runs?, self.part());
         let site = part.living_site(pe)?;
         let (mut destination, written) = match out.0 {
@@ -303,7 +322,8 @@ impl<T: Remote> MemoryRegion<T> {
             Some(pages) => destination.gather(pages, runs)?,
             None => {
                 let written = written.map(|(region, ..)| region);
-                Box::pin(self.get_unmapped(site, runs, destination, written)).await?
+                Box::pin(at_site(caller, self.get_unmapped(site, runs, destination, written)))
+                    .await?
             }
         }
         fence(Acquire);

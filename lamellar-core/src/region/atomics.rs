@@ -2,6 +2,9 @@
 //! processor's own instructions, and a transport offers only atomics that agree with those. So they
 //! are atomic against each other from every PE.
 
+use std::panic::Location;
+
+use crate::stall;
 use std::sync::atomic::{AtomicI32, AtomicI64, AtomicIsize, AtomicU32, AtomicU64, AtomicUsize};
 
 use bytemuck::{Pod, Zeroable};
@@ -167,8 +170,9 @@ macro_rules! updates {
     ($($(#[$doc:meta])* $name:ident = $action:ident;)*) => {$(
         $(#[$doc])*
         #[inline]
+        #[track_caller]
         pub fn $name(&self, pe: usize, at: usize, value: T) -> impl Future<Output = Result<T>> + Send {
-            self.update(pe, at, $action, value, value)
+            self.update(pe, at, $action, value, value, Location::caller())
         }
     )*};
 }
@@ -178,18 +182,22 @@ macro_rules! updates {
 impl<T: AtomicNumber> MemoryRegion<T> {
     /// Reads the item.
     #[inline]
+    #[track_caller]
     pub fn load(&self, pe: usize, at: usize) -> impl Future<Output = Result<T>> + Send {
-        self.update(pe, at, LOAD, T::zeroed(), T::zeroed())
+        self.update(pe, at, LOAD, T::zeroed(), T::zeroed(), Location::caller())
     }
 
     /// Sets the item to `value`.
     #[inline]
-    pub async fn store(&self, pe: usize, at: usize, value: T) -> Result<()> {
-        self.swap(pe, at, value).await.map(drop)
+    #[track_caller]
+    pub fn store(&self, pe: usize, at: usize, value: T) -> impl Future<Output = Result<()>> + Send {
+        let caller = Location::caller();
+        async move { self.update(pe, at, SWAP, value, value, caller).await.map(drop) }
     }
 
     /// Sets the item to `new` if it has the same bits as `current`, which the result then has too.
     #[inline]
+    #[track_caller]
     pub fn compare_exchange(
         &self,
         pe: usize,
@@ -197,7 +205,7 @@ impl<T: AtomicNumber> MemoryRegion<T> {
         current: T,
         new: T,
     ) -> impl Future<Output = Result<T>> + Send {
-        self.update(pe, at, COMPARE_EXCHANGE, new, current)
+        self.update(pe, at, COMPARE_EXCHANGE, new, current, Location::caller())
     }
 
     updates! {
@@ -219,6 +227,7 @@ impl<T: AtomicNumber> MemoryRegion<T> {
         action: u32,
         operand: T,
         expected: T,
+        caller: stall::Site,
     ) -> Result<T> {
         let (offset, part) = (self.offset_of(at, 1)?, self.part());
         let site = part.living_site(pe)?;
@@ -235,9 +244,10 @@ impl<T: AtomicNumber> MemoryRegion<T> {
                 .zip(update.primitive::<T>())
             {
                 Some((aperture, op)) => {
-                    Box::pin(aperture.atomic(offset, width_of::<T>(), op)).await
+                    Box::pin(stall::at_site(caller, aperture.atomic(offset, width_of::<T>(), op)))
+                        .await
                 }
-                None => remote::update(self.id(), part, site.pe, offset, update).await,
+                None => remote::update(self.id(), part, site.pe, offset, update).at(caller).await,
             },
         };
         previous.map(T::from_word)

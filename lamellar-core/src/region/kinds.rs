@@ -61,11 +61,13 @@ impl<T: Remote> SharedMemoryRegion<T> {
     /// # Errors
     /// If any member lacks the memory, or the lengths differ, every member gets an error and the
     /// team stays usable. See also [Collectives](Team#collectives).
+    #[track_caller]
     pub fn new(team: &Team, len: usize) -> impl Future<Output = Result<Self>> + Send {
         Self::filled(team, len, None)
     }
 
     /// Makes a region whose part on each PE is a copy of that PE's `data`. Collective.
+    #[track_caller]
     pub fn from_input<'a>(
         team: &Team,
         data: impl Into<RdmaInput<'a, T>>,
@@ -74,6 +76,7 @@ impl<T: Remote> SharedMemoryRegion<T> {
         Self::filled(team, data.len(), Some(data))
     }
 
+    #[track_caller]
     fn filled(
         team: &Team,
         len: usize,
@@ -135,16 +138,17 @@ impl<T: Remote> OneSidedMemoryRegion<T> {
     }
 
     /// Makes a region on this PE that holds a copy of `data`.
+    #[track_caller]
     pub fn from_input<'a>(
         team: &Team,
         data: impl Into<RdmaInput<'a, T>>,
     ) -> impl Future<Output = Result<Self>> + Send {
         let data = data.into();
-        async move {
+        crate::at_caller(async move {
             let region = Self::new(team, data.len())?;
             region.put(0, data).await?;
             Ok(region)
-        }
+        })
     }
 
     /// The rank of the PE on which it lives.
@@ -159,6 +163,7 @@ macro_rules! without_pe {
         impl<T: $bound> OneSidedMemoryRegion<T> {$(
             #[doc = concat!("As [`MemoryRegion::", stringify!($name), "`], on the owner.")]
             #[inline]
+            #[track_caller]
             pub fn $name $(<$lifetime>)? (&self, $($argument: $type),*) -> impl Future<Output = Result<$output>> + Send {
                 self.0.$name(self.owner(), $($argument),*)
             }

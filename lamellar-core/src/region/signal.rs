@@ -6,6 +6,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::{AtomicNumber, MemoryRegion, RdmaInput};
+use crate::stall::{Subject, Waiting, at_caller};
 use crate::time::Sleep;
 use crate::{Remote, Result};
 
@@ -39,6 +40,7 @@ impl<'a> Signal<'a> {
 impl<T: Remote> MemoryRegion<T> {
     /// [Puts](Self::put) `data`, and then gives `signal` on the same PE. Whoever sees the signal
     /// sees the data.
+    #[track_caller]
     pub fn put_with_signal<'a>(
         &self,
         pe: usize,
@@ -47,7 +49,7 @@ impl<T: Remote> MemoryRegion<T> {
         signal: Signal<'_>,
     ) -> impl Future<Output = Result<()>> + Send {
         let put = self.put(pe, at, data);
-        async move {
+        at_caller(async move {
             let Signal { words, at, value, adds } = signal;
             let rank = words.team().rank_of_member(self.part().site(pe)?.pe)?;
             words.offset_of(at, 1).and(words.part().site(rank))?;
@@ -57,7 +59,7 @@ impl<T: Remote> MemoryRegion<T> {
             } else {
                 words.store(rank, at, value).await
             }
-        }
+        })
     }
 }
 
@@ -68,11 +70,34 @@ impl<T: AtomicNumber> MemoryRegion<T> {
     ///
     /// # Errors
     /// Also if any member of the team fails, since that may be the one that would have written.
-    pub async fn wait_until(
+    #[track_caller]
+    pub fn wait_until(
         &self,
+        at: usize,
+        condition: impl FnMut(T) -> bool + Send,
+    ) -> impl Future<Output = Result<T>> + Send {
+        at_caller(self.wait_for_writer(None, at, condition))
+    }
+
+    /// As [`wait_until`](Self::wait_until), for an item that only the member `writer` changes. No
+    /// other's failure ends the wait.
+    #[track_caller]
+    pub fn wait_until_from(
+        &self,
+        writer: usize,
+        at: usize,
+        condition: impl FnMut(T) -> bool + Send,
+    ) -> impl Future<Output = Result<T>> + Send {
+        at_caller(self.wait_for_writer(Some(writer), at, condition))
+    }
+
+    async fn wait_for_writer(
+        &self,
+        writer: Option<usize>,
         at: usize,
         mut condition: impl FnMut(T) -> bool + Send,
     ) -> Result<T> {
+        let writer = writer.map(|rank| self.team().to_world(rank)).transpose()?;
         let (part, offset) = (self.part(), self.offset_of(at, 1)?);
         let (team, (_, pages)) = (part.team.state(), part.local()?);
         let mut look = || {
@@ -83,21 +108,25 @@ impl<T: AtomicNumber> MemoryRegion<T> {
         if let Some(item) = (0..SPINS).find_map(|_| look()) {
             return item;
         }
-        let mut timer = Sleep::new(LOOK_AGAIN);
+        let engine = &**part.team.engine();
+        let waiting = Waiting::new(engine);
+        let mut timer = Sleep::to_look_again(LOOK_AGAIN);
         poll_fn(|cx| {
             if let Some(item) = look() {
                 return Poll::Ready(item);
             }
             team.wake_on_alarm(cx.waker());
             part.set_alarm(pages);
-            let failure = team.mailbox.failed_member();
+            let failure = writer
+                .map_or_else(|| team.mailbox.failed_member(), |pe| engine.departure(pe).cloned());
             if let Some(outcome) = look().or(failure.map(Err)) {
                 return Poll::Ready(outcome);
             }
             while Pin::new(&mut timer).poll(cx).is_ready() {
-                timer = Sleep::new(LOOK_AGAIN);
+                timer = Sleep::to_look_again(LOOK_AGAIN);
             }
-            part.team.engine().about_to_wait();
+            waiting.on(Subject::Item { at });
+            engine.about_to_wait();
             Poll::Pending
         })
         .await

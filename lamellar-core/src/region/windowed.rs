@@ -17,6 +17,7 @@ use super::remote;
 use crate::Result;
 use crate::lock::Lock;
 use crate::objects::Handle;
+use crate::stall::{Subject, Waiting};
 use crate::team::Way;
 use crate::wakers::remember;
 
@@ -65,6 +66,7 @@ impl Aperture<'_> {
             before.waker.into_iter().for_each(Waker::wake);
         };
         self.window.start(self.offset + at, access, Box::new(done));
+        let (waiting, on) = (Waiting::new(engine.clone()), self.pe);
         poll_fn(move |cx| {
             let mut landing = landing.lock();
             if let Some(outcome) = landing.outcome.take() {
@@ -72,6 +74,7 @@ impl Aperture<'_> {
             }
             remember(&mut landing.waker, cx.waker());
             drop(landing);
+            waiting.on(Subject::Access { on });
             engine.about_to_wait();
             Poll::Pending
         })

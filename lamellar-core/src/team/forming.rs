@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Team, TeamState};
 use crate::collective::{Call, Collective, Signature};
+use crate::engine::Engine;
 use crate::{Error, ErrorKind, Result};
 
 impl Team {
@@ -13,15 +14,18 @@ impl Team {
     ///
     /// # Errors
     /// See [Collectives](Team#collectives).
+    #[track_caller]
     pub fn split(&self, color: usize, key: usize) -> impl Future<Output = Result<Team>> + Send {
         self.split_as(Collective::Split, color as u64, key)
     }
 
     /// Makes a team of the members on each host, in their order here. Collective.
+    #[track_caller]
     pub fn split_by_host(&self) -> impl Future<Output = Result<Team>> + Send {
         self.split_as(Collective::SplitByHost, self.engine().host_id, 0)
     }
 
+    #[track_caller]
     fn split_as(
         &self,
         collective: Collective,
@@ -37,7 +41,7 @@ impl Team {
                 (0..wishes.len()).filter(|&rank| wishes[rank].0 == color).collect();
             ranks.sort_by_key(|&rank| wishes[rank].1);
             let team = self.install_subteam(wishes[ranks[0]].2, &ranks);
-            call.synchronise().await?;
+            call.synchronise().await.inspect_err(|error| team.disown(error))?;
             call.end(team)
         }
     }
@@ -47,6 +51,7 @@ impl Team {
     ///
     /// # Errors
     /// [`InvalidPe`](ErrorKind::InvalidPe) if a rank is out of range or listed twice.
+    #[track_caller]
     pub fn subteam(&self, pes: &[usize]) -> impl Future<Output = Result<Option<Team>>> + Send {
         let opening =
             self.open(Signature::of(Collective::Subteam).with_len(pes.len()), self.check_list(pes));
@@ -55,9 +60,16 @@ impl Team {
             let id = call.agree_on_list(pes).await?;
             let team =
                 id.filter(|_| pes.contains(&self.my_pe())).map(|id| self.install_subteam(id, pes));
-            call.synchronise().await?;
+            let disown = |error: &Error| team.iter().for_each(|team| team.disown(error));
+            call.synchronise().await.inspect_err(disown)?;
             call.end(team)
         }
+    }
+
+    /// The team's making has failed here, but may have succeeded on members that would wait for this
+    /// one.
+    fn disown(&self, error: &Error) {
+        self.state().break_all(self.engine(), error);
     }
 
     fn check_list(&self, ranks: &[usize]) -> Result<()> {
@@ -68,15 +80,20 @@ impl Team {
         })
     }
 
-    /// `id` must come from the first of `ranks`.
     fn install_subteam(&self, id: u64, ranks: &[usize]) -> Team {
-        let engine = self.engine();
         let pes: Vec<_> = ranks.iter().map(|&rank| self.state().pe_of(rank)).collect();
-        let state = Arc::new(TeamState::new(id, engine.my_pe, &pes, Some(engine.world.clone())));
-        let hosts = self.state().hosts();
-        state.learn_hosts(ranks.iter().map(|&rank| hosts.host_of(rank) as u64));
-        let team = Team::from_hold(engine.install(id, state, None)).expect("the object is a team");
-        engine.tell_of_failed_members(team.state());
+        self.engine().install_team(id, &pes)
+    }
+}
+
+impl Engine {
+    /// Makes the team of the world ranks `pes`. `id` must come from the first of them.
+    pub(super) fn install_team(self: &Arc<Self>, id: u64, pes: &[usize]) -> Team {
+        let state = Arc::new(TeamState::new(id, self.my_pe, pes, Some(self.world.clone())));
+        let hosts = self.world.hosts();
+        state.learn_hosts(pes.iter().map(|&pe| hosts.host_of(pe) as u64));
+        let team = Team::from_hold(self.install(id, state, None)).expect("the object is a team");
+        self.tell_of_failed_members(team.state());
         team
     }
 }

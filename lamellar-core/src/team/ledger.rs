@@ -74,22 +74,22 @@ impl Ledger {
             && self.watched.swap(false, SeqCst)
     }
 
-    /// The total that has arrived, if all of it is finished.
-    pub(crate) fn finished(&self) -> Option<u64> {
+    /// The total that has arrived from `pes`, if all work here is finished.
+    pub(crate) fn finished(&self, pes: impl Iterator<Item = usize>) -> Option<u64> {
         self.watched.store(true, SeqCst);
-        let arrived = total(&self.arrived);
-        (self.unfinished.load(SeqCst) == 0).then_some(arrived)
+        let arrived = total(&self.arrived, pes);
+        (self.unfinished() == 0).then_some(arrived)
     }
 
-    pub(crate) fn sent(&self) -> u64 {
-        total(&self.sent)
+    pub(crate) fn unfinished(&self) -> u64 {
+        self.unfinished.load(SeqCst)
+    }
+
+    pub(crate) fn sent(&self, pes: impl Iterator<Item = usize>) -> u64 {
+        total(&self.sent, pes)
     }
 }
 
-fn total(totals: &[Total]) -> u64 {
-    totals
-        .iter()
-        .flat_map(|total| &total.0)
-        .map(|counter| counter.load(SeqCst))
-        .fold(0, u64::wrapping_add)
+fn total(totals: &[Total], pes: impl Iterator<Item = usize>) -> u64 {
+    pes.flat_map(|pe| &totals[pe].0).map(|counter| counter.load(SeqCst)).fold(0, u64::wrapping_add)
 }

@@ -5,7 +5,8 @@ use std::task::{Context, Poll};
 
 use super::{Reply, Team};
 use crate::engine::frame::{Kind, Tag};
-use crate::engine::{Admission, Lane, REQUEST_WEIGHT, Role, Route, weight_of};
+use crate::engine::{Admission, Engine, Lane, REQUEST_WEIGHT, Role, Route, weight_of};
+use crate::stall::{Subject, Waiting};
 use crate::{ActiveMessage, Registered, Result};
 
 impl Team {
@@ -14,12 +15,14 @@ impl Team {
     /// The message starts now, and never waits for room. Dropping the [`Reply`] only discards the
     /// output.
     #[inline]
+    #[track_caller]
     pub fn spawn<M: ActiveMessage + Registered>(&self, pe: usize, message: M) -> Reply<M::Output> {
         self.request(pe, M::handler().id(), &message)
     }
 
     /// Runs `message` on every PE of the team, this one included. The outputs are in PE order; if
     /// any handler fails, so does the reply.
+    #[track_caller]
     pub fn spawn_all<M: ActiveMessage + Registered>(&self, message: M) -> Reply<Vec<M::Output>> {
         self.request_all(M::handler().id(), &message)
     }
@@ -33,12 +36,14 @@ impl Team {
     /// # Errors
     /// `pe` is not in the team or has failed, or the message is too large or cannot be encoded.
     #[inline]
+    #[track_caller]
     pub fn send<M: ActiveMessage + Registered>(
         &self,
         pe: usize,
         message: M,
     ) -> impl Future<Output = Result<()>> + Send {
-        poll_fn(move |cx| self.poll_send(pe, M::handler().id(), &message, cx))
+        let waiting = Waiting::new(&**self.engine());
+        poll_fn(move |cx| self.poll_send(pe, M::handler().id(), &message, &waiting, cx))
     }
 
     #[inline]
@@ -47,6 +52,7 @@ impl Team {
         rank: usize,
         handler: u32,
         message: &M,
+        waiting: &Waiting<&Engine>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<()>> {
         let pe = self.to_world(rank)?;
@@ -56,12 +62,16 @@ impl Team {
         match self.engine().append(route, None, message)? {
             Admission::Taken => return Poll::Ready(Ok(())),
             Admission::NoRoom
-                if self.engine().poll_room(pe, Lane::Credited, cx.waker()).is_pending() => {}
+                if self.engine().poll_room(pe, Lane::Credited, cx.waker()).is_pending() =>
+            {
+                waiting.on(Subject::Room { on: pe });
+            }
             Admission::NoRoom | Admission::YieldFirst => cx.waker().wake_by_ref(),
         }
         Poll::Pending
     }
 
+    #[track_caller]
     pub(super) fn request_all<M: ActiveMessage>(
         &self,
         handler: u32,
@@ -71,6 +81,7 @@ impl Team {
     }
 
     #[inline]
+    #[track_caller]
     pub(super) fn request<M: ActiveMessage>(
         &self,
         rank: usize,

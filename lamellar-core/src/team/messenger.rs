@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use super::{Reply, Team};
 use crate::collective::{Collective, Signature};
 use crate::registry::{Code, handlers};
+use crate::stall::Waiting;
 use crate::{ActiveMessage, Result};
 
 /// Sends messages of a type that [`Team::register`] has made known to a team.
@@ -27,6 +28,7 @@ impl Team {
     ///
     /// # Errors
     /// See [Collectives](Team#collectives).
+    #[track_caller]
     pub fn register<M: ActiveMessage>(&self) -> impl Future<Output = Result<Messenger<M>>> + Send {
         // Installed before the signals leave, so whoever finishes knows that all have it.
         let messenger = Messenger::find(self).unwrap_or_else(|| {
@@ -60,19 +62,23 @@ impl<M: ActiveMessage> Messenger<M> {
 
     /// As [`Team::spawn`].
     #[inline]
+    #[track_caller]
     pub fn spawn(&self, pe: usize, message: M) -> Reply<M::Output> {
         self.team.request(pe, self.handler, &message)
     }
 
     /// As [`Team::spawn_all`].
+    #[track_caller]
     pub fn spawn_all(&self, message: M) -> Reply<Vec<M::Output>> {
         self.team.request_all(self.handler, &message)
     }
 
     /// As [`Team::send`].
     #[inline]
+    #[track_caller]
     pub fn send(&self, pe: usize, message: M) -> impl Future<Output = Result<()>> + Send {
-        poll_fn(move |cx| self.team.poll_send(pe, self.handler, &message, cx))
+        let waiting = Waiting::new(&**self.team.engine());
+        poll_fn(move |cx| self.team.poll_send(pe, self.handler, &message, &waiting, cx))
     }
 }
 

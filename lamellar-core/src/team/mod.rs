@@ -6,6 +6,8 @@ mod ledger;
 mod messages;
 mod messenger;
 mod reply;
+mod roll_call;
+mod shrinking;
 mod state;
 mod task;
 
@@ -18,6 +20,7 @@ pub(crate) use hosts::Hosts;
 pub(crate) use ledger::Way;
 pub use messenger::Messenger;
 pub use reply::Reply;
+pub(crate) use roll_call::{RollCalls, RollId};
 pub(crate) use state::TeamState;
 pub use task::Task;
 

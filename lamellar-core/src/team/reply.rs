@@ -3,13 +3,13 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
 use crate::engine::frame::RequestId;
 use crate::engine::{Admission, Engine};
-
+use crate::stall::{Site, Subject, Wait, at_caller};
 use crate::{Error, Result, Value};
 
 /// The output of a message that is already on its way. It runs on any executor.
@@ -22,6 +22,7 @@ pub struct Reply<T> {
     engine: Option<Arc<Engine>>,
     pe: usize,
     id: usize,
+    wait: Wait,
     poll: fn(&Engine, usize, RequestId, &Waker) -> Poll<Result<T>>,
     /// Any other reply. The lock is never taken, and only makes it `Sync`.
     other: Option<Box<Mutex<Boxed<T>>>>,
@@ -32,6 +33,7 @@ type Boxed<T> = Pin<Box<dyn Future<Output = Result<T>> + Send>>;
 impl<T: Value> Reply<T> {
     /// Opens a request to `pe`, which `send` sends.
     #[inline]
+    #[track_caller]
     pub(crate) fn of_request(
         engine: &Arc<Engine>,
         pe: usize,
@@ -46,9 +48,17 @@ impl<T: Value> Reply<T> {
             engine: Some(engine.clone()),
             pe,
             id: id.0 as usize,
+            wait: Wait::new(),
             poll: Engine::poll_request,
             other: None,
         }
+    }
+
+    /// Makes stall reports name `site` as the place of the call.
+    #[inline]
+    pub(crate) fn at(mut self, site: Site) -> Self {
+        self.wait = Wait::at(site);
+        self
     }
 
     #[cold]
@@ -61,6 +71,7 @@ impl<T: Value> Reply<T> {
             engine: None,
             pe: 0,
             id: 0,
+            wait: Wait::new(),
             poll: |_, _, _, _| Poll::Pending,
             other: Some(Box::new(Mutex::new(future))),
         }
@@ -68,15 +79,16 @@ impl<T: Value> Reply<T> {
 }
 
 impl<T: Value> Reply<Vec<T>> {
+    #[track_caller]
     pub(super) fn all(replies: Vec<Reply<T>>) -> Self {
-        Self::of(Box::pin(async {
+        Self::of(Box::pin(at_caller(async {
             // All are awaited, so that a second failure does not turn up again in `quiesce`.
             let mut outputs = Vec::with_capacity(replies.len());
             for reply in replies {
                 outputs.push(reply.await);
             }
             outputs.into_iter().collect()
-        }))
+        })))
     }
 }
 
@@ -89,9 +101,14 @@ impl<T> Future for Reply<T> {
             let other = self.other.as_mut().expect("a `Reply` was polled after it had completed");
             return other.get_mut().as_mut().poll(cx);
         };
-        let output = ready!((self.poll)(engine, self.pe, RequestId(self.id as u32), cx.waker()));
-        self.engine = None;
-        Poll::Ready(output)
+        let output = (self.poll)(engine, self.pe, RequestId(self.id as u32), cx.waker());
+        if output.is_pending() {
+            self.wait.on(engine, Subject::Reply { from: self.pe });
+        } else {
+            self.wait.end(engine);
+            self.engine = None;
+        }
+        output
     }
 }
 
@@ -99,6 +116,7 @@ impl<T> Drop for Reply<T> {
     #[inline]
     fn drop(&mut self) {
         if let Some(engine) = &self.engine {
+            self.wait.end(engine);
             engine.abandon_request(self.pe, RequestId(self.id as u32));
         }
     }

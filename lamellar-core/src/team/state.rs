@@ -1,11 +1,11 @@
 //! What a PE knows about one of its teams.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::Waker;
 
 use super::Hosts;
 use super::ledger::{Ledger, Way};
-use crate::collective::Mailbox;
+use crate::collective::{Attendance, Mailbox};
 use crate::lock::Lock;
 use crate::objects::WORLD;
 use crate::post::PostOffice;
@@ -28,7 +28,10 @@ pub(crate) struct TeamState {
     /// Counts this team's work too. The world itself has none.
     world: Option<Arc<TeamState>>,
     pub(crate) mailbox: Mailbox,
+    pub(crate) attendance: Attendance,
     pub(crate) post: PostOffice,
+    /// The team of survivors that counts this one's work in its place, to shut down.
+    pub(crate) successor: Lock<Weak<TeamState>>,
     /// Those that sleep in a region's `wait_until`.
     sleepers: Lock<WaitList>,
     /// Handlers added by `register`, in the order of the calls.
@@ -55,6 +58,8 @@ impl TeamState {
             ledger: Ledger::new(world_size),
             world,
             mailbox: Mailbox::default(),
+            attendance: Attendance::default(),
+            successor: Lock::default(),
             post: PostOffice::default(),
             registered: Lock::default(),
             sleepers: Lock::default(),
@@ -146,7 +151,14 @@ impl TeamState {
     pub(crate) fn count_finished(&self, count: u32) {
         self.and_world()
             .filter(|team| team.ledger.count_finished(count))
-            .for_each(|team| team.mailbox.wake_all());
+            .for_each(Self::wake_counters);
+    }
+
+    #[cold]
+    fn wake_counters(&self) {
+        self.mailbox.wake_all();
+        let successor = self.successor.lock().upgrade();
+        successor.into_iter().for_each(|team| team.mailbox.wake_all());
     }
 
     /// Wakes whatever waits for another member, so that it looks again.

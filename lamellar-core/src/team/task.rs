@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::future::poll_fn;
+use std::panic::Location;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use super::Team;
-use crate::engine::{Engine, Role};
+use crate::engine::{Engine, Occupant};
 use crate::error::catch;
 use crate::{Error, Result};
 
@@ -29,6 +30,7 @@ impl Team {
     /// Runs `future` on this PE's handler threads, starting now.
     ///
     /// [`quiesce`](Self::quiesce) does not wait for it, and shutting down drops it.
+    #[track_caller]
     pub fn spawn_task<F>(&self, future: F) -> Task<F::Output>
     where
         F: Future<Output: Send + 'static> + Send + 'static,
@@ -36,12 +38,13 @@ impl Team {
         self.spawn_fallible(async { Ok(future.await) })
     }
 
+    #[track_caller]
     pub(crate) fn spawn_fallible<T: Send + 'static>(
         &self,
         future: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Task<T> {
         let my_pe = self.engine().my_pe;
-        let task = self.engine().spawn(Role::Task, async move {
+        let task = self.engine().spawn(Occupant::Task(Location::caller()), async move {
             let mut future = pin!(future);
             let panicked = |panic| Poll::Ready(Err(Error::panicked("a task", my_pe, panic)));
             poll_fn(|cx| catch(|| future.as_mut().poll(cx)).unwrap_or_else(panicked)).await

@@ -62,6 +62,25 @@ impl WorldBuilder {
         self
     }
 
+    /// How long a wait or a handler may last before it is reported (`LAMELLAR_STALL_SECONDS`, 30 s).
+    pub fn stall_timeout(mut self, limit: Duration) -> Self {
+        self.choices.stall_timeout = Some(limit);
+        self
+    }
+
+    /// Whether the PEs that [`run`](Self::run) starts go on after one has failed, as under
+    /// `lamrun --keep-going` (`LAMELLAR_KEEP_GOING`, off).
+    pub fn keep_going(mut self, on: bool) -> Self {
+        self.choices.keep_going = Some(on);
+        self
+    }
+
+    /// What decides the course of a [simulation](crate::sim) (`LAMELLAR_SEED`, 0).
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.choices.seed = Some(seed);
+        self
+    }
+
     /// A secret that every PE has, and that keeps strangers out (`LAMELLAR_JOB_KEY`). Only a job
     /// that spans hosts with no launcher needs one.
     pub fn job_key(mut self, key: impl Into<String>) -> Self {
@@ -113,11 +132,15 @@ impl WorldBuilder {
     /// # Errors
     /// A setting is bad, or a PE fails to join or runs a different binary.
     pub fn build(self) -> Result<World> {
-        join(self.transport, &self.choices.resolve()?)
+        let settings = self.choices.resolve()?;
+        let world = start(self.transport, &settings)?;
+        world.block_on(world.greet(&settings))?;
+        Ok(world)
     }
 }
 
-pub(super) fn join(transport: Option<Box<dyn Lamellae>>, settings: &Settings) -> Result<World> {
+/// Starts this PE on threads of its own. It must then [greet](World::greet) the others.
+pub(super) fn start(transport: Option<Box<dyn Lamellae>>, settings: &Settings) -> Result<World> {
     let transport = transport.map_or_else(|| connect(settings), Ok)?;
     let (name, my_pe, num_pes, max_batch) =
         (transport.name(), transport.my_pe(), transport.num_pes(), transport.max_batch());
@@ -132,14 +155,14 @@ pub(super) fn join(transport: Option<Box<dyn Lamellae>>, settings: &Settings) ->
         );
         return Err(misconfigured(message));
     }
-    World::join(transport, settings)
+    World::on_threads(transport, settings)
 }
 
 /// The one place that picks a backend.
 fn connect(settings: &Settings) -> Result<Box<dyn Lamellae>> {
     let config = &settings.joining;
     let launcher = bootstrap::detect(config)?;
-    if launcher.is_none() && settings.pes > 1 {
+    if launcher.is_none() && settings.pes > 1 && settings.backend != Some(Backend::Sim) {
         return Err(misconfigured(format!(
             "LAMELLAR_PES is {0}, but `build` starts no PEs: use `lamrun -n {0}`, `#[lamellar::main]` or `WorldBuilder::run`",
             settings.pes
@@ -153,6 +176,11 @@ fn connect(settings: &Settings) -> Result<Box<dyn Lamellae>> {
                 "the `local` backend runs PEs as threads, but the launcher has started {} processes",
                 job.num_pes()
             )));
+        }
+        Backend::Sim => {
+            return Err(misconfigured(
+                "the `sim` backend runs all PEs itself: use `#[lamellar::main]`, `#[lamellar::test]` or `WorldBuilder::run`, and no launcher".into(),
+            ));
         }
         Backend::Auto => auto::connect(job, config)?,
         Backend::Shmem => Box::new(shmem::connect(job, config)?),

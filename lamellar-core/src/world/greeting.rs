@@ -32,12 +32,16 @@ fn learn(call: &Call<'_>, runs: impl Iterator<Item = Run>) {
 const VERDICT_DELAY: Duration = Duration::from_secs(1);
 
 /// Returns the number of PEs, this one included, that compete for this one's cores.
-pub(super) async fn exchange(world: &Team, settings: &Settings) -> Result<usize> {
+pub(super) async fn exchange(
+    world: &Team,
+    settings: &Settings,
+    placement: Placement,
+) -> Result<usize> {
     let call = Call::begin(world, Signature::of(Collective::Start))?;
     let mine = Greeting {
         buffer_bytes: settings.buffer_bytes,
         host_id: world.engine().host_id,
-        placement: Placement::here(),
+        placement,
     };
     let rivals = match world.my_pe() {
         0 => receive_all(&call, mine, settings.joining.start_limit).await,

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::{Deserialize, Serialize};
@@ -17,7 +18,7 @@ fn kernel_id() -> String {
 }
 
 /// The cores on which a PE may run.
-#[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Placement {
     kernel: String,
     /// In increasing order.
@@ -43,6 +44,11 @@ impl Placement {
 /// Tells one binary from another: its handlers, its length, and its first page, which holds the
 /// linker's build id.
 pub(super) fn program_fingerprint() -> u64 {
+    static FINGERPRINT: LazyLock<u64> = LazyLock::new(read_fingerprint);
+    *FINGERPRINT
+}
+
+fn read_fingerprint() -> u64 {
     let mut hasher = DefaultHasher::new();
     crate::registry::fingerprint().hash(&mut hasher);
     if let Ok(program) = File::open("/proc/self/exe") {

@@ -3,16 +3,19 @@
 mod builder;
 mod greeting;
 mod host;
+mod life;
 mod program;
 mod settings;
+mod simulation;
 pub(crate) mod testing;
 
 use std::fmt;
 use std::future::poll_fn;
 use std::ops::Deref;
 use std::pin::pin;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
-use std::task::Poll;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -22,8 +25,8 @@ pub use builder::WorldBuilder;
 pub use settings::Backend;
 
 use crate::driver::Crew;
-use crate::engine::{Engine, Parts, Role};
-use crate::time::timeout;
+use crate::engine::{Driver, Engine, Parts, Role};
+use crate::time::{sleep, timeout};
 use crate::{Error, ErrorKind, Result, Team};
 use settings::Settings;
 
@@ -39,7 +42,9 @@ pub struct World {
 
 struct Membership {
     team: Team,
-    crew: Arc<Crew>,
+    /// A simulated PE has no threads.
+    crew: Option<Arc<Crew>>,
+    is_leaving: AtomicBool,
     shutdown: OnceLock<Result<()>>,
 }
 
@@ -49,34 +54,37 @@ impl World {
         WorldBuilder::default()
     }
 
-    /// Starts this PE on `transport`, and waits for the others.
-    fn join(transport: Box<dyn Lamellae>, settings: &Settings) -> Result<Self> {
+    fn on_threads(transport: Box<dyn Lamellae>, settings: &Settings) -> Result<Self> {
         let crew = Arc::new(Crew::default());
-        let cores = host::usable_cores();
-        let team = Engine::start(Parts {
-            host_id: settings.joining.host_id(transport.my_pe()),
-            transport: transport.into(),
-            driver: crew.clone(),
-            buffer_bytes: settings.buffer_bytes,
-            max_message: settings.max_message,
-            rdma: settings.rdma,
-            routing: settings.routing,
-            most_threads: settings.threads.unwrap_or(cores),
-        });
-        crew.start(&team).map_err(|cause| {
+        let host_id = settings.joining.host_id(transport.my_pe());
+        let threads = settings.threads.unwrap_or_else(host::usable_cores);
+        let team = Engine::start(settings.parts(transport, crew.clone(), host_id, threads));
+        crew.start(&team, settings.stall_limit).map_err(|cause| {
             Error::new(ErrorKind::Config, format!("cannot start a thread: {cause}"))
         })?;
-        let world = Self {
-            team: team.clone(),
-            membership: Arc::new(Membership { team, crew, shutdown: OnceLock::new() }),
-        };
-
         // Until the others have answered, assume that they need the cores.
-        world.membership.crew.set_crowded(true);
-        let rivals = world.block_on(greeting::exchange(&world, settings))?;
-        world.membership.crew.set_crowded(rivals > cores);
-        world.engine().open_seats(settings.threads.unwrap_or((cores / rivals).max(1)));
-        Ok(world)
+        crew.set_crowded(true);
+        Ok(Self::new(team, Some(crew)))
+    }
+
+    fn new(team: Team, crew: Option<Arc<Crew>>) -> Self {
+        let (is_leaving, shutdown) = Default::default();
+        let membership = Arc::new(Membership { team: team.clone(), crew, is_leaving, shutdown });
+        Self { team, membership }
+    }
+
+    /// Waits for the other PEs, and then lets handlers run.
+    async fn greet(&self, settings: &Settings) -> Result<()> {
+        let crew = self.membership.crew.as_ref();
+        let placement = crew.map(|_| host::Placement::here()).unwrap_or_default();
+        let rivals = greeting::exchange(self, settings, placement).await?;
+        let share = crew.map_or(1, |crew| {
+            let cores = host::usable_cores();
+            crew.set_crowded(rivals > cores);
+            cores / rivals
+        });
+        self.engine().open_seats(settings.threads.unwrap_or(share.max(1)));
+        Ok(())
     }
 
     /// The name of the transport in use, such as `"shmem"`.
@@ -87,15 +95,16 @@ impl World {
     /// Runs `future` on this thread, which communicates and runs handlers whenever it waits.
     ///
     /// # Panics
-    /// Inside a handler or a task, where it could wait for its own thread.
+    /// Inside a handler or a task, where it could wait for its own thread, and in a simulation.
     #[track_caller]
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
-        if let Err(error) = refuse_seat_holders("block_on") {
-            panic!("{error}");
-        }
+        let crew = match self.crew_for("block_on") {
+            Ok(crew) => crew,
+            Err(error) => panic!("{error}"),
+        };
         let mut future = pin!(future);
         let mut output = None;
-        self.membership.crew.block_on(
+        crew.block_on(
             self,
             pin!(poll_fn(|cx| future.as_mut().poll(cx).map(|done| output = Some(done)))),
         );
@@ -108,41 +117,61 @@ impl World {
     /// clone, gives the same result.
     ///
     /// # Errors
-    /// Those of `quiesce`.
+    /// Those of `quiesce`, except that it waits for the living after a PE has failed, and reports
+    /// that only if no [`shrink`](Team::shrink) has acknowledged it.
     pub fn shutdown(self) -> Result<()> {
-        self.shut_down(Duration::MAX, |_| {})
+        self.crew_for("shutdown")?;
+        self.engine().decline_roll_calls();
+        self.block_on(self.shut_down(Duration::MAX, |_| {}))
     }
 
-    /// Past `limit` it gives up on the other PEs. `on_error` is called before the other PEs can see this one leave.
-    fn shut_down(&self, limit: Duration, on_error: impl FnOnce(&Error)) -> Result<()> {
-        refuse_seat_holders("shutdown")?;
-        let outcome = self.membership.shutdown.get_or_init(|| {
-            let (how, outcome) =
-                match self.block_on(timeout(limit, self.settle_for_good())).flatten() {
-                    Ok(failure) => (Departure::Goodbye, failure.map_or(Ok(()), Err)),
-                    Err(error) if error.kind() == ErrorKind::Timeout => {
-                        (Departure::Failed("has left `main` with an error".into()), Err(error))
-                    }
-                    Err(error) => (Departure::Failed(format!("gave up: {error}")), Err(error)),
-                };
-            let outcome = outcome.inspect_err(on_error);
-            if how == Departure::Goodbye {
-                self.block_on(poll_fn(|cx| self.poll_backlog_sent(cx)));
-            }
-            await_threads(self.membership.leave(&how));
-            outcome
-        });
-        outcome.clone()
+    /// The threads that `call` needs, if it may block here.
+    fn crew_for(&self, call: &str) -> Result<&Crew> {
+        let place = match (Role::current(), &self.membership.crew) {
+            (Role::Ordinary, Some(crew)) => return Ok(crew),
+            (Role::Ordinary, None) => "a simulation",
+            (Role::Task, _) => "a task",
+            (Role::Handler, _) => "a handler",
+        };
+        let message =
+            format!("`{call}` was called inside {place}, where it could wait for its own thread");
+        Err(Error::new(ErrorKind::Mismatch, message))
     }
 
-    /// The peers still need this PE's part in the last round, and are receiving.
-    fn poll_backlog_sent(&self, cx: &std::task::Context<'_>) -> Poll<()> {
-        if !self.engine().has_backlog() {
-            return Poll::Ready(());
+    /// Past `limit` it gives up on the other PEs. `on_error` is called before they can see this one
+    /// leave.
+    async fn shut_down(&self, limit: Duration, on_error: impl FnOnce(&Error)) -> Result<()> {
+        if self.membership.is_leaving.swap(true, Relaxed) {
+            return self.membership.shutdown.wait().clone();
         }
-        std::thread::yield_now();
-        cx.waker().wake_by_ref();
-        Poll::Pending
+        let (how, outcome) = match timeout(limit, self.settle_for_good()).await.flatten() {
+            Ok(failure) => (Departure::Goodbye, failure.map_or(Ok(()), Err)),
+            Err(error) if error.kind() == ErrorKind::Timeout => {
+                (Departure::Failed("has left `main` with an error".into()), Err(error))
+            }
+            Err(error) => (Departure::Failed(format!("gave up: {error}")), Err(error)),
+        };
+        let outcome = outcome.inspect_err(on_error);
+        // The peers still need this PE's part in the last round, and are receiving.
+        while how == Departure::Goodbye && self.engine().has_backlog() {
+            sleep(Duration::from_micros(100)).await;
+        }
+        await_threads(self.membership.leave(&how));
+        self.membership.shutdown.get_or_init(|| outcome).clone()
+    }
+}
+
+impl Settings {
+    fn parts(
+        &self,
+        transport: Box<dyn Lamellae>,
+        driver: Arc<dyn Driver>,
+        host_id: u64,
+        most_threads: usize,
+    ) -> Parts {
+        let Self { buffer_bytes, max_message, rdma, routing, .. } = *self;
+        let transport = transport.into();
+        Parts { transport, driver, buffer_bytes, max_message, most_threads, rdma, host_id, routing }
     }
 }
 
@@ -159,21 +188,10 @@ fn await_threads(threads: Vec<JoinHandle<()>>) {
     }
 }
 
-fn refuse_seat_holders(call: &str) -> Result<()> {
-    let place = match Role::current() {
-        Role::Ordinary => return Ok(()),
-        Role::Task => "a task",
-        Role::Handler => "a handler",
-    };
-    let message =
-        format!("`{call}` was called inside {place}, where it could wait for its own thread");
-    Err(Error::new(ErrorKind::Mismatch, message))
-}
-
 impl Membership {
     fn leave(&self, how: &Departure) -> Vec<JoinHandle<()>> {
         self.team.engine().close(how);
-        self.crew.stop()
+        self.crew.as_ref().map(|crew| crew.stop()).unwrap_or_default()
     }
 }
 

@@ -24,6 +24,8 @@ pub enum Backend {
     Ofi,
     /// PEs are processes on any hosts, joined by TCP.
     Tcp,
+    /// All PEs take turns on one thread, under virtual time. See [`sim`](crate::sim).
+    Sim,
 }
 
 impl FromStr for Backend {
@@ -51,6 +53,9 @@ pub(super) struct Choices {
     pub(super) interface: Option<String>,
     pub(super) ofi_provider: Option<String>,
     pub(super) pes_per_host: Option<usize>,
+    pub(super) stall_timeout: Option<Duration>,
+    pub(super) keep_going: Option<bool>,
+    pub(super) seed: Option<u64>,
 }
 
 /// Text that `Debug` does not show.
@@ -71,6 +76,9 @@ pub(super) struct Settings {
     pub(super) max_message: usize,
     pub(super) rdma: bool,
     pub(super) routing: Routing,
+    pub(super) stall_limit: Duration,
+    pub(super) keep_going: bool,
+    pub(super) seed: Option<u64>,
     pub(super) joining: Config,
 }
 
@@ -84,6 +92,11 @@ impl Choices {
             threads: THREADS.resolve(self.threads)?,
             buffer_bytes: BUFFER_BYTES.resolve(self.buffer_bytes)?.unwrap_or(32 << 20),
             max_message: MAX_MESSAGE.resolve(self.max_message)?.unwrap_or(1 << 30),
+            stall_limit: STALL_SECONDS
+                .resolve(self.stall_timeout)?
+                .unwrap_or(Duration::from_secs(30)),
+            keep_going: KEEP_GOING.resolve(self.keep_going)?.unwrap_or(false),
+            seed: SEED.resolve(self.seed)?,
             joining: self.joining()?,
         })
     }
@@ -128,12 +141,13 @@ const PES_PER_HOST: Setting<usize> = Setting { variable: "LAMELLAR_PES_PER_HOST"
 
 const BACKEND: Setting<Backend> = Setting {
     variable: "LAMELLAR_BACKEND",
-    good_values: "one of auto, local, shmem, ofi, tcp",
+    good_values: "one of auto, local, shmem, ofi, tcp, sim",
     read: |name| match name {
         "auto" => Some(Backend::Auto),
         "local" => Some(Backend::Local),
         "shmem" => Some(Backend::Shmem),
         "ofi" => Some(Backend::Ofi),
+        "sim" => Some(Backend::Sim),
         "tcp" => Some(Backend::Tcp),
         _ => None,
     },
@@ -163,6 +177,18 @@ const START_SECONDS: Setting<Duration> = Setting {
 
 const PEER_SECONDS: Setting<Duration> =
     Setting { variable: "LAMELLAR_PEER_SECONDS", ..START_SECONDS };
+
+const STALL_SECONDS: Setting<Duration> =
+    Setting { variable: "LAMELLAR_STALL_SECONDS", ..START_SECONDS };
+
+const SEED: Setting<u64> = Setting {
+    variable: "LAMELLAR_SEED",
+    good_values: "a whole number from 0 to 2^64 - 1",
+    read: |text| text.parse().ok(),
+    is_good: |_| true,
+};
+
+const KEEP_GOING: Setting<bool> = Setting { variable: "LAMELLAR_KEEP_GOING", ..RDMA };
 
 const RDMA: Setting<bool> = Setting {
     variable: "LAMELLAR_RDMA",

@@ -1,76 +1,90 @@
 //! What `#[lamellar::test]` calls.
 
 use std::env;
+use std::ops::Range;
 use std::process::{self, ExitCode, Termination};
 use std::time::Duration;
 
-use super::program::{Main, erase, run_threads, this_program};
+use super::life::{Main, erase};
+use super::program::{run_threads, this_program};
+use super::settings::Settings;
+use super::simulation::simulate;
 use super::{Backend, World, WorldBuilder};
 use crate::Result;
 
 /// Names the test of which this process is a PE.
 const TEST_VARIABLE: &str = "LAMELLAR_TEST_PE_OF";
 
-/// Runs `test` as a job of each size in `pes`.
-///
-/// # Panics
-/// If a job fails, or is not over within `limit`.
-pub fn run_test<F>(
-    module: &str,
-    function: &str,
-    pes: &[usize],
-    limit: Duration,
-    builder: impl Fn() -> WorldBuilder,
-    test: impl Fn(World) -> F + Send + Sync + 'static,
-) where
-    F: Future<Output: Termination>,
-{
-    run_erased(module, function, pes, limit, &builder, &erase(test));
+/// The arguments of `#[lamellar::test]`.
+#[expect(missing_docs, reason = "only the macro uses it")]
+pub struct Test<'a> {
+    pub module: &'a str,
+    pub function: &'a str,
+    pub pes: &'a [usize],
+    /// With any, the test is simulated whatever the backend.
+    pub seeds: Option<Range<u64>>,
+    /// For each job.
+    pub limit: Duration,
+    pub builder: &'a dyn Fn() -> WorldBuilder,
 }
 
-fn run_erased(
-    module: &str,
-    function: &str,
-    pes: &[usize],
-    limit: Duration,
-    builder: &dyn Fn() -> WorldBuilder,
-    test: &Main,
-) {
-    // The harness leaves the crate out of a test's name.
-    let name = module.split("::").skip(1).chain([function]).collect::<Vec<_>>().join("::");
-    if env::var_os(TEST_VARIABLE).is_some_and(|test| test == *name) {
-        // Exiting here keeps the harness, which may expect a panic, from judging a single PE.
-        let code = builder().run_erased(test).unwrap_or_else(|error| Err::<(), _>(error).report());
-        process::exit((code != ExitCode::SUCCESS).into());
+impl Test<'_> {
+    /// Runs `test` as a job of each size.
+    ///
+    /// # Panics
+    /// If a job fails, or is not over in time.
+    pub fn run<F>(self, test: impl Fn(World) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output: Termination> + 'static,
+    {
+        self.run_erased(&erase(test));
     }
-    for &num_pes in pes {
-        match run_job(&name, num_pes, limit, &builder(), test) {
-            Ok(None) => {}
-            Ok(Some(failure)) => panic!("with {num_pes} PEs: {failure}"),
-            Err(error) => panic!("with {num_pes} PEs: {error}"),
+
+    fn run_erased(&self, test: &Main) {
+        // The harness leaves the crate out of a test's name.
+        let name = self.module.split("::").skip(1).chain([self.function]);
+        let name = name.collect::<Vec<_>>().join("::");
+        if env::var_os(TEST_VARIABLE).is_some_and(|test| test == *name) {
+            // Exiting here keeps the harness, which may expect a panic, from judging a single PE.
+            let code = (self.builder)().run_erased(test);
+            let code = code.unwrap_or_else(|error| Err::<(), _>(error).report());
+            process::exit((code != ExitCode::SUCCESS).into());
+        }
+        assert!(!self.seeds.as_ref().is_some_and(Range::is_empty), "`seeds` is an empty range");
+        for &num_pes in self.pes {
+            match self.run_job(&name, num_pes, test) {
+                Ok(None) => {}
+                Ok(Some(failure)) => panic!("with {num_pes} PEs: {failure}"),
+                Err(error) => panic!("with {num_pes} PEs: {error}"),
+            }
         }
     }
-}
 
-/// Returns what went wrong in the job, if anything.
-fn run_job(
-    name: &str,
-    num_pes: usize,
-    limit: Duration,
-    builder: &WorldBuilder,
-    test: &Main,
-) -> Result<Option<String>> {
-    let settings = builder.choices.resolve()?;
-    if matches!(settings.backend, None | Some(Backend::Local)) {
-        return Ok(run_threads(num_pes, &settings, test, limit)?.map(|failure| failure.to_string()));
+    /// Returns what went wrong in the job, if anything.
+    fn run_job(&self, name: &str, num_pes: usize, test: &Main) -> Result<Option<String>> {
+        let settings = (self.builder)().choices.resolve()?;
+        if self.seeds.is_some() || settings.backend == Some(Backend::Sim) {
+            return Ok(self.sweep(num_pes, &settings, test));
+        }
+        if matches!(settings.backend, None | Some(Backend::Local)) {
+            let failure = run_threads(num_pes, &settings, test, self.limit)?;
+            return Ok(failure.map(|failure| failure.to_string()));
+        }
+        let job = this_program(num_pes, &settings)?.env(TEST_VARIABLE, name);
+        let job = job.args([name, "--exact", "--include-ignored", "--nocapture", "--quiet"]);
+        let ended = job.timeout(self.limit).tag_output(true).capture()?;
+        print!("{}", ended.stdout);
+        if ended.code != 0 {
+            return Ok(Some(format!("the job's exit code is {}\n{}", ended.code, ended.stderr)));
+        }
+        eprint!("{}", ended.stderr);
+        Ok(None)
     }
-    let job = this_program(num_pes)?.env(TEST_VARIABLE, name).timeout(limit).tag_output(true);
-    let ended =
-        job.args([name, "--exact", "--include-ignored", "--nocapture", "--quiet"]).capture()?;
-    print!("{}", ended.stdout);
-    if ended.code != 0 {
-        return Ok(Some(format!("the job's exit code is {}\n{}", ended.code, ended.stderr)));
+
+    /// A seed that is set replaces the sweep, so that one run can be had again.
+    fn sweep(&self, num_pes: usize, settings: &Settings, test: &Main) -> Option<String> {
+        let swept = self.seeds.clone().unwrap_or(0..1).filter(|_| settings.seed.is_none());
+        let failure = |seed| simulate(num_pes, seed, settings, test, self.limit).err();
+        settings.seed.into_iter().chain(swept).find_map(failure).map(|(_, report)| report)
     }
-    eprint!("{}", ended.stderr);
-    Ok(None)
 }

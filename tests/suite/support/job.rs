@@ -125,6 +125,10 @@ impl Running {
         text_of(&self.stdout)
     }
 
+    pub fn stderr_so_far(&self) -> String {
+        text_of(&self.stderr)
+    }
+
     /// Sends SIGKILL to the process that was started, and to no other.
     pub fn kill(&mut self) {
         self.child.kill().unwrap();

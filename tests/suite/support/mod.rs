@@ -8,7 +8,7 @@ pub mod namespaces;
 use std::fmt::Debug;
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, fs, thread};
 
 pub use counter::Counter;
 pub use job::{Job, Outcome, Running, SCENARIOS};
@@ -39,6 +39,16 @@ fn say_skipped(what: &str) {
     // Unlike `eprintln!`, this shows although the test passes.
     let line = format!("skipped {}: it needs {what}\n", test.name().unwrap_or("a test"));
     io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+/// How many times to try something at random: `usual`, unless `variable` asks for more.
+pub fn tries(variable: &str, usual: u64) -> u64 {
+    env::var(variable).map_or(usual, |text| text.parse().expect(variable))
+}
+
+pub fn is_running(pid: i32) -> bool {
+    // An orphan stays a zombie in a container whose first process reaps nothing.
+    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
 pub fn next_pe(team: &Team) -> usize {

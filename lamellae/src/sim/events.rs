@@ -1,0 +1,281 @@
+//! What is on its way, and what happens when it gets there.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::memory::{Flight, Segments};
+use crate::memory::Done;
+use crate::{Departure, Result};
+
+/// A link refuses batches while this many bytes have not been polled.
+const LINK_BYTES: usize = 64 << 10;
+const USUAL_NANOS: u64 = 2_000;
+const BYTES_A_NANO: u64 = 10;
+/// Longer than any delay, so that news of a departure comes after what was sent before it.
+const DETECTION: Duration = Duration::from_millis(2);
+
+pub(super) enum Step {
+    Batch {
+        source: usize,
+        target: usize,
+        bytes: Vec<u8>,
+    },
+    /// An access reaches its target.
+    Landing(Flight),
+    /// Its outcome comes back.
+    Return {
+        flight: Flight,
+        outcome: Result<u64>,
+    },
+    /// The others begin to find that this PE has gone.
+    Detection(usize, Departure),
+    Notice {
+        to: usize,
+        gone: usize,
+        how: Departure,
+    },
+    Isolation(usize),
+}
+
+/// What waits to be polled.
+pub(super) enum Arrival {
+    Batch { source: usize, bytes: Vec<u8> },
+    Departure { pe: usize, how: Departure },
+    Outcome(Done, Result<u64>),
+}
+
+#[derive(Default)]
+pub(super) struct Pe {
+    pub(super) inbox: VecDeque<Arrival>,
+    pub(super) is_woken: bool,
+    pub(super) is_gone: bool,
+    /// The peers of whose departure it has been told.
+    pub(super) lost: BTreeMap<usize, Departure>,
+    /// Accesses that will end only when their target is found to have gone.
+    stranded: Vec<Flight>,
+}
+
+#[derive(Default)]
+struct Link {
+    /// When its latest batch arrives.
+    busy_until: Duration,
+    bytes: usize,
+    has_refused: bool,
+    /// Nothing arrives from then on.
+    dead_from: Option<Duration>,
+}
+
+pub(super) struct State {
+    pub(super) pes: Box<[Pe]>,
+    pub(super) segments: Segments,
+    pub(super) peer_limit: Duration,
+    pub(super) batches_sent: u64,
+    /// By source and target, made on first use.
+    links: BTreeMap<(usize, usize), Link>,
+    severed: BTreeSet<(usize, usize)>,
+    agenda: BTreeMap<(Duration, u64), Step>,
+    steps_made: u64,
+    now: Duration,
+    random: Rng,
+    /// One delay in this many is long.
+    odds: u32,
+    woken: Vec<usize>,
+}
+
+impl State {
+    pub(super) fn new(num_pes: usize, seed: u64, peer_limit: Duration) -> Self {
+        let mut random = Rng::with_seed(seed);
+        Self {
+            pes: (0..num_pes).map(|_| Pe::default()).collect(),
+            segments: Segments::default(),
+            peer_limit,
+            batches_sent: 0,
+            links: BTreeMap::new(),
+            severed: BTreeSet::new(),
+            agenda: BTreeMap::new(),
+            steps_made: 0,
+            now: Duration::ZERO,
+            odds: 1 << random.u32(2..8),
+            random,
+            woken: Vec::new(),
+        }
+    }
+
+    /// Up to about a millisecond.
+    fn delay(&mut self, bytes: usize) -> Duration {
+        let doublings = if self.random.u32(..self.odds) == 0 { self.random.u32(1..10) } else { 0 };
+        let latency = self.random.u64(USUAL_NANOS / 2..USUAL_NANOS) << doublings;
+        Duration::from_nanos(latency + bytes as u64 / BYTES_A_NANO)
+    }
+
+    pub(super) fn schedule(&mut self, delay: Duration, step: Step) {
+        self.steps_made += 1;
+        self.agenda.insert((self.now.saturating_add(delay), self.steps_made), step);
+    }
+
+    pub(super) fn next_due(&self) -> Option<Duration> {
+        let next = self.agenda.first_key_value().map(|(&(due, _), _)| due);
+        if self.woken.is_empty() { next } else { Some(self.now) }
+    }
+
+    /// Returns the PEs to wake.
+    pub(super) fn advance(&mut self, now: Duration) -> Vec<usize> {
+        while let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= now) {
+            let ((due, _), step) = next.remove_entry();
+            self.now = due;
+            self.take(step);
+        }
+        self.now = self.now.max(now);
+        std::mem::take(&mut self.woken)
+    }
+
+    /// Returns whether there was room.
+    pub(super) fn send(&mut self, source: usize, target: usize, parts: &[&[u8]]) -> bool {
+        if self.pes[source].is_gone || self.pes[source].lost.contains_key(&target) {
+            return true;
+        }
+        let len = parts.iter().map(|part| part.len()).sum();
+        let earliest = self.now + self.delay(len);
+        let link = self.links.entry((source, target)).or_default();
+        link.has_refused |= link.bytes >= LINK_BYTES;
+        if link.bytes >= LINK_BYTES {
+            return false;
+        }
+        (link.bytes, link.busy_until) = (link.bytes + len, link.busy_until.max(earliest));
+        let delay = link.busy_until - self.now;
+        self.batches_sent += 1;
+        self.schedule(delay, Step::Batch { source, target, bytes: parts.concat() });
+        true
+    }
+
+    pub(super) fn make_room(&mut self, source: usize, target: usize, bytes: usize) {
+        let link = self.links.entry((source, target)).or_default();
+        link.bytes -= bytes;
+        if std::mem::take(&mut link.has_refused) {
+            self.wake(source);
+        }
+    }
+
+    pub(super) fn launch(&mut self, flight: Flight) {
+        let delay = self.delay(flight.len());
+        self.schedule(delay, Step::Landing(flight));
+    }
+
+    /// Leaves in order: what it has sent arrives first.
+    pub(super) fn leave(&mut self, pe: usize, how: Departure) {
+        if !std::mem::replace(&mut self.pes[pe].is_gone, true) {
+            self.schedule(DETECTION, Step::Detection(pe, how));
+        }
+    }
+
+    pub(super) fn kill(&mut self, pe: usize, how: Departure) {
+        let used = self.links.range((pe, 0)..(pe + 1, 0)).filter(|_| !self.pes[pe].is_gone);
+        for link in used.map(|(&link, _)| link).collect::<Vec<_>>() {
+            let end = self.now + self.delay(0) * self.random.u32(..3);
+            self.links.entry(link).or_default().dead_from = Some(end);
+        }
+        self.leave(pe, how);
+    }
+
+    pub(super) fn sever(&mut self, a: usize, b: usize) {
+        self.severed.extend([(a, b), (b, a)]);
+    }
+
+    /// The completions of `pe`'s accesses, which will now never happen.
+    pub(super) fn take_unfinished(&mut self, pe: usize) -> Vec<Done> {
+        let is_its = |_: &_, step: &mut Step| matches!(step, Step::Landing(flight) | Step::Return { flight, .. } if flight.source == pe);
+        let flying = self.agenda.extract_if(.., is_its).filter_map(|(_, step)| match step {
+            Step::Landing(flight) | Step::Return { flight, .. } => Some(flight),
+            _ => None,
+        });
+        let Pe { inbox, stranded, .. } = &mut self.pes[pe];
+        let landed = inbox.drain(..).filter_map(|arrival| match arrival {
+            Arrival::Outcome(done, _) => Some(done),
+            _ => None,
+        });
+        flying.chain(stranded.drain(..)).map(|flight| flight.done).chain(landed).collect()
+    }
+
+    fn wake(&mut self, pe: usize) {
+        self.pes[pe].is_woken = true;
+        self.woken.push(pe);
+    }
+
+    fn deliver(&mut self, pe: usize, arrival: Arrival) {
+        self.pes[pe].inbox.push_back(arrival);
+        self.woken.push(pe);
+    }
+
+    fn reaches(&self, source: usize, target: usize) -> bool {
+        !self.pes[target].is_gone
+            && !self.severed.contains(&(source, target))
+            && !self.pes[target].lost.contains_key(&source)
+    }
+
+    fn strand(&mut self, flight: Flight) {
+        let source = flight.source;
+        match self.pes[source].lost.get(&flight.target) {
+            Some(how) => {
+                let error = how.as_error(flight.target);
+                self.deliver(source, Arrival::Outcome(flight.done, Err(error)));
+            }
+            None => self.pes[source].stranded.push(flight),
+        }
+    }
+
+    fn notify(&mut self, to: usize, gone: usize, how: &Departure) {
+        let last_batch = self.links.get(&(gone, to)).map_or(self.now, |link| link.busy_until);
+        let delay = self.delay(0).max(last_batch.saturating_sub(self.now));
+        self.schedule(delay, Step::Notice { to, gone, how: how.clone() });
+    }
+
+    fn living_peers(&self, pe: usize) -> Vec<usize> {
+        (0..self.pes.len()).filter(|&peer| peer != pe && !self.pes[peer].is_gone).collect()
+    }
+
+    fn take(&mut self, step: Step) {
+        match step {
+            Step::Batch { source, target, bytes } => {
+                let is_lost =
+                    self.links[&(source, target)].dead_from.is_some_and(|end| end <= self.now);
+                if !is_lost && self.reaches(source, target) {
+                    self.deliver(target, Arrival::Batch { source, bytes });
+                }
+            }
+            Step::Landing(flight) if self.reaches(flight.source, flight.target) => {
+                let (outcome, delay) = (flight.land(), self.delay(0));
+                self.schedule(delay, Step::Return { flight, outcome });
+            }
+            Step::Return { flight, outcome } if self.reaches(flight.target, flight.source) => {
+                self.deliver(flight.source, Arrival::Outcome(flight.done, outcome));
+            }
+            Step::Landing(flight) | Step::Return { flight, .. } => self.strand(flight),
+            Step::Detection(pe, how) => {
+                // An end that cannot be reached is found by its silence.
+                let peers = self.living_peers(pe).into_iter();
+                let reached: Vec<_> = peers.filter(|&to| self.reaches(pe, to)).collect();
+                reached.into_iter().for_each(|to| self.notify(to, pe, &how));
+            }
+            Step::Isolation(pe) => {
+                let how = Departure::Failed("is lost: the simulation cut a link".into());
+                for peer in (0..self.pes.len()).filter(|&peer| peer != pe) {
+                    self.sever(pe, peer);
+                    self.notify(peer, pe, &how);
+                    self.notify(pe, peer, &how);
+                }
+            }
+            Step::Notice { to, gone, how } => {
+                if self.pes[to].is_gone || self.pes[to].lost.contains_key(&gone) {
+                    return;
+                }
+                self.pes[to].lost.insert(gone, how.clone());
+                self.deliver(to, Arrival::Departure { pe: gone, how });
+                std::mem::take(&mut self.pes[to].stranded)
+                    .into_iter()
+                    .for_each(|it| self.strand(it));
+            }
+        }
+    }
+}

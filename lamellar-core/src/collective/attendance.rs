@@ -1,0 +1,112 @@
+//! Finding which members have not made a call that others are stalled in.
+//!
+//! A barrier shows a PE only its few partners, which may be waiting too. So a stalled PE asks the
+//! team's first member, which polls the rest for all who ask. That takes a few messages a member,
+//! and opens no connection between any other two.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::signature::{CallNumber, Label};
+use crate::codec;
+use crate::engine::Engine;
+use crate::engine::frame::{Header, Kind};
+use crate::lock::Lock;
+use crate::stall::list_pes;
+use crate::team::TeamState;
+
+/// The calls of one team about which anything is kept.
+const MOST_CALLS: usize = 8;
+
+#[derive(Serialize, Deserialize)]
+enum Step {
+    Ask,
+    Poll,
+    Arrived,
+    /// World ranks.
+    Absent(BTreeSet<usize>),
+}
+
+#[derive(Default)]
+pub(crate) struct Attendance(Lock<BTreeMap<u32, Record>>);
+
+/// What is known about one call.
+#[derive(Default)]
+struct Record {
+    /// On the first member: who asked first, and who has not answered a poll.
+    poll: Option<(usize, BTreeSet<usize>)>,
+    /// Its latest answer to this PE.
+    absent: Option<BTreeSet<usize>>,
+}
+
+impl Attendance {
+    fn with<T>(&self, call: u32, access: impl FnOnce(&mut Record) -> T) -> T {
+        let records = &mut *self.0.lock();
+        if records.len() == MOST_CALLS && !records.contains_key(&call) {
+            records.pop_first();
+        }
+        access(records.entry(call).or_default())
+    }
+}
+
+impl TeamState {
+    /// The answer to the first question comes with the second.
+    pub(crate) fn ask_attendance(&self, engine: &Engine, label: Label) {
+        self.tell(engine, self.pe_of(0), label.number().0, &Step::Ask);
+    }
+
+    /// What follows "waits" in a report.
+    pub(crate) fn describe_attendance(&self, engine: &Engine, label: Label) -> String {
+        match self.attendance.with(label.number().0, |record| record.absent.clone()) {
+            None => format!(" for members that PE {} has not named: it is silent", self.pe_of(0)),
+            Some(absent) if absent.is_empty() => match self.ledger.unfinished() {
+                0 => " for another member's part, though all have arrived".into(),
+                count => format!(" for {count} unfinished messages on PE {}", engine.my_pe),
+            },
+            Some(absent) => format!(" for {} to arrive", list_pes(absent.into_iter().collect())),
+        }
+    }
+
+    fn tell(&self, engine: &Engine, pe: usize, call: u32, step: &Step) {
+        engine.transmit_value(pe, Header::alone(Kind::Attendance, self.id, call), step);
+    }
+
+    #[cold]
+    pub(crate) fn accept_attendance(
+        &self,
+        engine: &Engine,
+        from: usize,
+        head: Header,
+        body: &[u8],
+    ) {
+        let call = head.count;
+        match codec::decode_own(body) {
+            Step::Ask => {
+                let (is_new, (asker, absent)) =
+                    self.attendance.with(call, |Record { poll, .. }| {
+                        (
+                            poll.is_none(),
+                            poll.get_or_insert_with(|| (from, self.pes().collect())).clone(),
+                        )
+                    });
+                if asker == from {
+                    absent.iter().for_each(|&pe| self.tell(engine, pe, call, &Step::Poll));
+                }
+                if !is_new {
+                    self.tell(engine, from, call, &Step::Absent(absent));
+                }
+            }
+            Step::Poll if self.mailbox.has_begun(CallNumber(call)) => {
+                self.tell(engine, from, call, &Step::Arrived);
+            }
+            Step::Poll => {}
+            Step::Arrived => self.attendance.with(call, |record| {
+                record.poll.iter_mut().for_each(|(_, absent)| _ = absent.remove(&from));
+            }),
+            Step::Absent(absent) => {
+                self.attendance.with(call, |record| record.absent = Some(absent))
+            }
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! What a PE is waiting for, kept so that a wait that goes on too long can be explained.
+//!
+//! A call that has to wait enters itself in a table until it is over. The table reads no clock:
+//! whoever [looks for stalls](report) now and then notes when it first saw each entry.
+
+mod report;
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::ops::Deref;
+use std::panic::Location;
+use std::pin::pin;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub(crate) use report::{Age, LOOKS, list_pes};
+
+use crate::collective::Label;
+use crate::engine::Engine;
+use crate::lock::Lock;
+use crate::registry::Code;
+use crate::team::RollId;
+
+/// Where the program made a call.
+pub(crate) type Site = &'static Location<'static>;
+
+/// What a call waits for. PEs are world ranks.
+#[derive(Clone, Copy)]
+pub(crate) enum Subject {
+    Reply {
+        from: usize,
+    },
+    Room {
+        on: usize,
+    },
+    Collective {
+        team: u64,
+        label: Label,
+    },
+    RollCall(RollId),
+    Letter {
+        from: Option<usize>,
+        tag: u64,
+    },
+    Transfer {
+        with: usize,
+    },
+    Access {
+        on: usize,
+    },
+    Item {
+        at: usize,
+    },
+    Answer {
+        from: usize,
+    },
+    Actor(&'static str),
+    /// Not a call: a handler that has awaited something.
+    Handler {
+        handler: &'static Code,
+        source: usize,
+    },
+}
+
+#[derive(Default)]
+pub(crate) struct Waits(Lock<Table>);
+
+#[derive(Default)]
+struct Table {
+    entries: Vec<Option<Entry>>,
+    vacant: Vec<usize>,
+}
+
+struct Entry {
+    subject: Subject,
+    site: Site,
+    age: Age,
+}
+
+/// One call's place in the table. Its owner must [end](Self::end) it.
+pub(crate) struct Wait {
+    site: Site,
+    /// Counted from 1. It is atomic only so that a future can share it among its parts.
+    place: AtomicUsize,
+}
+
+impl Wait {
+    #[inline]
+    #[track_caller]
+    pub(crate) fn new() -> Self {
+        Self::at(Location::caller())
+    }
+
+    #[inline]
+    pub(crate) fn at(site: Site) -> Self {
+        Self { site, place: AtomicUsize::new(0) }
+    }
+
+    /// Enters the call in the table, or changes what it waits for.
+    pub(crate) fn on(&self, engine: &Engine, subject: Subject) {
+        let site = OUTERMOST.get().unwrap_or(self.site);
+        let table = &mut *engine.waits.0.lock();
+        let index = self.place.load(Relaxed).checked_sub(1).or_else(|| table.vacant.pop());
+        let index = index.unwrap_or_else(|| {
+            table.entries.push(None);
+            table.entries.len() - 1
+        });
+        table.entries[index].get_or_insert(Entry { subject, site, age: Age::default() }).subject =
+            subject;
+        self.place.store(index + 1, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn end(&self, engine: &Engine) {
+        if let Some(index) = self.place.load(Relaxed).checked_sub(1) {
+            self.place.store(0, Relaxed);
+            engine.waits.vacate(index);
+        }
+    }
+}
+
+impl Waits {
+    fn vacate(&self, index: usize) {
+        let table = &mut *self.0.lock();
+        table.entries[index] = None;
+        table.vacant.push(index);
+    }
+}
+
+/// A [`Wait`] that ends when it is dropped.
+pub(crate) struct Waiting<E: Deref<Target = Engine>> {
+    engine: E,
+    wait: Wait,
+}
+
+impl<E: Deref<Target = Engine>> Waiting<E> {
+    #[inline]
+    #[track_caller]
+    pub(crate) fn new(engine: E) -> Self {
+        Self { engine, wait: Wait::new() }
+    }
+
+    #[inline]
+    pub(crate) fn on(&self, subject: Subject) {
+        self.wait.on(&self.engine, subject);
+    }
+
+    #[inline]
+    pub(crate) fn end(&self) {
+        self.wait.end(&self.engine);
+    }
+}
+
+impl<E: Deref<Target = Engine>> Drop for Waiting<E> {
+    #[inline]
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+thread_local! {
+    /// The site of the outermost `at_caller` that this thread is polling.
+    static OUTERMOST: Cell<Option<Site>> = const { Cell::new(None) };
+}
+
+/// Makes stall reports name the place of this call for whatever `future` waits for.
+///
+/// A library that builds one operation from several calls uses it in a `#[track_caller]` function,
+/// so that a report points at its user's code.
+///
+/// ```
+/// # use lamellar_core as lamellar;
+/// use lamellar::{Result, Team, at_caller};
+///
+/// #[track_caller]
+/// fn pass(team: &Team, to: usize, from: usize) -> impl Future<Output = Result<u8>> {
+///     at_caller(async move {
+///         let mut token = [0];
+///         team.receive_slice(from, 0, &mut token).await?;
+///         team.send_slice(to, 0, &token).await.map(|()| token[0])
+///     })
+/// }
+/// ```
+#[track_caller]
+pub fn at_caller<F: Future>(future: F) -> impl Future<Output = F::Output> {
+    at_site(Location::caller(), future)
+}
+
+pub(crate) async fn at_site<F: Future>(site: Site, future: F) -> F::Output {
+    struct Restore(Option<Site>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            OUTERMOST.set(self.0);
+        }
+    }
+
+    let mut future = pin!(future);
+    poll_fn(|cx| {
+        let outer = Restore(OUTERMOST.get());
+        OUTERMOST.set(outer.0.or(Some(site)));
+        future.as_mut().poll(cx)
+    })
+    .await
+}

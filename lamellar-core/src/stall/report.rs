@@ -1,0 +1,162 @@
+//! Finding the waits and handlers that have gone on too long, and saying what they are.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::time::{Duration, Instant};
+
+use super::{Entry, Site, Subject};
+use crate::engine::{Engine, Occupant};
+
+/// How many times to look within the limit. Those of its second half ask who is missing.
+pub(crate) const LOOKS: u32 = 8;
+
+const MOST_LINES: usize = 16;
+const MOST_RANGES: usize = 16;
+
+/// How long something has been seen.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Age {
+    first_seen: Option<Instant>,
+    /// Its age at the last report. The next comes at twice that.
+    reported_at: Duration,
+}
+
+/// What has been seen for half of the limit.
+#[derive(Clone, Copy)]
+enum Suspect {
+    Wait(Subject, Site),
+    Running(Occupant),
+}
+
+impl Engine {
+    fn visit_suspects(&self, mut visit: impl FnMut(Suspect, &mut Age)) {
+        self.visit_occupants(|occupant, age| visit(Suspect::Running(occupant), age));
+        for Entry { subject, site, age } in self.waits.0.lock().entries.iter_mut().flatten() {
+            visit(Suspect::Wait(*subject, site), age);
+        }
+    }
+
+    /// A report, if something has gone on for `limit` that was not reported lately. Call it
+    /// [`LOOKS`] times in each `limit`. It runs no user code.
+    pub(crate) fn look_for_stalls(&self, now: Instant, limit: Duration) -> Option<String> {
+        let (mut suspects, mut is_due) = (Vec::new(), false);
+        self.visit_suspects(|suspect, age| {
+            let seen = now - *age.first_seen.get_or_insert(now);
+            is_due |= seen >= limit.max(2 * age.reported_at);
+            suspects.extend((seen >= limit / 2).then_some((suspect, seen)));
+        });
+        self.ask_who_is_missing(suspects.iter().map(|&(suspect, _)| suspect));
+        if !is_due {
+            return None;
+        }
+        self.visit_suspects(|_, age| {
+            age.reported_at = age.first_seen.map_or(Duration::ZERO, |first| now - first);
+        });
+        let longest = suspects.iter().map(|&(_, seen)| seen).max()?;
+        let lines = self.describe(suspects.into_iter().map(|(suspect, _)| suspect));
+        Some(format!(
+            "PE {} has been stalled for {longest:.1?} (LAMELLAR_STALL_SECONDS):{lines}",
+            self.my_pe
+        ))
+    }
+
+    /// Asks who is missing from each collective that this PE waits in, for `describe_waits`.
+    pub(crate) fn prepare_to_describe_waits(&self) {
+        self.ask_who_is_missing(self.all_suspects());
+    }
+
+    /// A line for each wait, whatever its age.
+    pub(crate) fn describe_waits(&self) -> String {
+        self.describe(self.all_suspects())
+    }
+
+    fn all_suspects(&self) -> impl Iterator<Item = Suspect> {
+        let mut suspects = Vec::new();
+        self.visit_suspects(|suspect, _| suspects.push(suspect));
+        suspects.into_iter()
+    }
+
+    fn ask_who_is_missing(&self, suspects: impl Iterator<Item = Suspect>) {
+        for suspect in suspects {
+            if let Suspect::Wait(Subject::Collective { team, label }, _) = suspect
+                && let Some(team) = self.objects.find(team)
+            {
+                team.members.ask_attendance(self, label);
+            }
+        }
+    }
+
+    /// Each line starts with its break. Equal ones are counted, and what is running comes first.
+    fn describe(&self, suspects: impl Iterator<Item = Suspect>) -> String {
+        let mut lines = BTreeMap::<_, usize>::new();
+        for suspect in suspects {
+            let line = match suspect {
+                Suspect::Running(occupant) => {
+                    (0, format!("{occupant} is stuck: it holds a thread"))
+                }
+                Suspect::Wait(subject, site) => (1, self.describe_wait(subject, site)),
+            };
+            *lines.entry(line).or_default() += 1;
+        }
+        let mut text = String::new();
+        for ((_, line), count) in lines.iter().take(MOST_LINES) {
+            let _ = match count {
+                1 => write!(text, "\n  {line}"),
+                _ => write!(text, "\n  {line} ({count} times)"),
+            };
+        }
+        if lines.len() > MOST_LINES {
+            let _ = write!(text, "\n  and {} more", lines.len() - MOST_LINES);
+        }
+        text
+    }
+
+    fn describe_wait(&self, subject: Subject, site: Site) -> String {
+        let what = match subject {
+            Subject::Handler { handler, source } => {
+                let handler = Occupant::Handler(handler);
+                return format!("{handler} has not finished a message from PE {source}");
+            }
+            Subject::Collective { team, label } => {
+                let team = self.objects.find(team);
+                let whom = team.map(|team| team.members.describe_attendance(self, label));
+                return format!(
+                    "{} at {site} waits{}",
+                    label.signature(),
+                    whom.unwrap_or_default()
+                );
+            }
+            Subject::RollCall(id) => {
+                format!("{} to agree on who is alive", list_pes(self.awaited_in_roll_call(id)))
+            }
+            Subject::Reply { from } => format!("a reply from PE {from}"),
+            Subject::Room { on } if self.is_overflowing() => {
+                format!("room to send to PE {on}, until what handlers sent has been taken up")
+            }
+            Subject::Room { on } => format!("room on PE {on}, whose handlers have not caught up"),
+            Subject::Letter { from: Some(pe), tag } => format!("PE {pe} to send with tag {tag}"),
+            Subject::Letter { from: None, tag } => format!("any PE to send with tag {tag}"),
+            Subject::Transfer { with } => format!("PE {with} to take its part in a transfer"),
+            Subject::Access { on } => format!("an access to memory on PE {on}"),
+            Subject::Item { at } => format!("item {at} of a region to meet its condition"),
+            Subject::Answer { from } => format!("an answer from an actor on PE {from}"),
+            Subject::Actor(name) => format!("the actor `{name}` to be free"),
+        };
+        format!("the call at {site} waits for {what}")
+    }
+}
+
+/// As in "PE 3" or "PEs 0-2, 7".
+pub(crate) fn list_pes(mut pes: Vec<usize>) -> String {
+    pes.sort_unstable();
+    let range = |run: &[usize]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    let mut ranges: Vec<_> = pes.chunk_by(|a, b| a + 1 == *b).map(range).collect();
+    if ranges.len() > MOST_RANGES {
+        ranges.truncate(MOST_RANGES);
+        ranges.push(format!("... ({} in all)", pes.len()));
+    }
+    format!("PE{} {}", if pes.len() == 1 { "" } else { "s" }, ranges.join(", "))
+}

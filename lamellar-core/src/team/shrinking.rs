@@ -1,0 +1,91 @@
+//! Going on without the members that have failed.
+
+use std::future::poll_fn;
+
+use super::Team;
+use super::roll_call::RollId;
+use crate::Result;
+use crate::collective::{Collective, Signature};
+use crate::engine::Engine;
+use crate::stall::{Subject, Waiting};
+
+impl Team {
+    /// Makes a team of the members that are still alive, in their order here. Collective among
+    /// those, and it works however this team's other collectives have failed.
+    ///
+    /// Every survivor gets the same team, also if a member dies meanwhile. One that dies at the very
+    /// end may be in it, and then the new team needs shrinking in its turn. This *acknowledges* the
+    /// failures of those left out, so that shutting down does not report them.
+    ///
+    /// A collective can succeed on some survivors and fail on others. So let all of them shrink
+    /// after a piece of work, and repeat it if the team has become smaller:
+    ///
+    /// ```
+    /// # use lamellar_core as lamellar;
+    /// use lamellar::{Result, Team, World, op};
+    ///
+    /// async fn count_heads(mut team: Team) -> Result<u64> {
+    ///     loop {
+    ///         let heads = team.all_reduce_value(1, op::Sum).await;
+    ///         let survivors = team.shrink().await?;
+    ///         if survivors.num_pes() == team.num_pes() {
+    ///             return heads;
+    ///         }
+    ///         team = survivors;
+    ///     }
+    /// }
+    ///
+    /// let world = World::builder().build()?;
+    /// assert_eq!(world.block_on(count_heads(Team::clone(&world)))?, 1);
+    /// world.shutdown()?;
+    /// # Ok::<(), lamellar::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Mismatch`](crate::ErrorKind::Mismatch) if a living member leaves `main` without calling it.
+    #[track_caller]
+    pub fn shrink(&self) -> impl Future<Output = Result<Team>> + Send {
+        let opening = self.open(Signature::of(Collective::Shrink), Ok(()));
+        let engine = self.engine();
+        let survivors = await_roll_call(engine, engine.join_roll_call(Some(self.state())));
+        async move {
+            // Its only use is to fail a member that has made some other call.
+            let _ = opening.agree().await.map(|call| call.end(()));
+            let survivors = survivors.await?;
+            engine.acknowledge(self.state().pes().filter(|&pe| survivors.rank_of(pe).is_none()));
+            Ok(survivors)
+        }
+    }
+
+    /// Whether the member with `rank` is known here to have failed or left.
+    pub fn has_failed(&self, rank: usize) -> bool {
+        self.to_world(rank).is_ok_and(|pe| self.engine().departure(pe).is_some())
+    }
+
+    /// A team of the world's living PEs, once all of them are shutting down.
+    pub(crate) async fn last_survivors(&self) -> Result<Team> {
+        await_roll_call(self.engine(), self.engine().join_roll_call(None)).await
+    }
+}
+
+#[track_caller]
+fn await_roll_call(engine: &Engine, id: RollId) -> impl Future<Output = Result<Team>> + Send {
+    struct Interest<'a>(&'a Engine, RollId);
+
+    impl Drop for Interest<'_> {
+        fn drop(&mut self) {
+            self.0.abandon_roll_call(self.1);
+        }
+    }
+
+    let (interest, waiting) = (Interest(engine, id), Waiting::new(engine));
+    poll_fn(move |cx| {
+        let Interest(engine, id) = &interest;
+        let verdict = engine.poll_roll_call(*id, cx.waker());
+        if verdict.is_pending() {
+            waiting.on(Subject::RollCall(*id));
+            engine.about_to_wait();
+        }
+        verdict
+    })
+}

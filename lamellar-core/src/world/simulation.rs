@@ -1,0 +1,128 @@
+//! Running a program's `main` on simulated PEs.
+//!
+//! The simulation has a thread to itself. The calling thread only watches, in real time, for code
+//! that keeps that thread from the other PEs.
+
+use std::cell::RefCell;
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, OnceLock, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::World;
+use super::life::{FirstFailure, Main, live};
+use super::settings::Settings;
+use crate::driver::STACK_BYTES;
+use crate::engine::Engine;
+use crate::log::warn;
+use crate::sim::{Life, Scheduler, Stop};
+
+/// An exit code, and what to tell the user.
+type Outcome = Result<(), (ExitCode, String)>;
+
+/// What the watching thread can see.
+#[derive(Default)]
+struct Progress {
+    engines: OnceLock<Vec<Weak<Engine>>>,
+    turns: AtomicU64,
+    running_pe: AtomicUsize,
+    is_interrupted: AtomicBool,
+}
+
+/// `limit` is in real time.
+pub(super) fn simulate(
+    num_pes: usize,
+    seed: u64,
+    settings: &Settings,
+    main: &Main,
+    limit: Duration,
+) -> Outcome {
+    let (progress, (tell, outcome)) = (Arc::new(Progress::default()), mpsc::channel());
+    let theirs = (settings.clone(), main.clone(), progress.clone());
+    let simulation = move || tell.send(run(num_pes, seed, theirs.0, &theirs.1, &theirs.2));
+    let thread = thread::Builder::new().name(format!("sim, seed {seed}")).stack_size(STACK_BYTES);
+    let outcome = match thread.spawn(simulation) {
+        Ok(_) => watch(&outcome, &progress, settings.stall_limit, limit),
+        Err(cause) => Err((ExitCode::FAILURE, format!("cannot start a thread: {cause}"))),
+    };
+    let replay = format!("LAMELLAR_BACKEND=sim LAMELLAR_PES={num_pes} LAMELLAR_SEED={seed}");
+    outcome.map_err(|(code, what)| (code, format!("{what}\nTo run it again, set {replay}")))
+}
+
+fn run(num_pes: usize, seed: u64, settings: Settings, main: &Main, progress: &Progress) -> Outcome {
+    let mut scheduler = Scheduler::new(num_pes, seed, settings.joining.peer_limit);
+    let (settings, first) = (Rc::new(settings), Rc::new(RefCell::new(FirstFailure::default())));
+    let mut engines = Vec::new();
+    for pe in 0..num_pes {
+        scheduler.add(|transport, driver| {
+            let host_id = settings.joining.pes_per_host.map_or(0, |pes| (pe / pes) as u64);
+            let team = Engine::start(settings.parts(transport, driver, host_id, 1));
+            engines.push(Arc::downgrade(team.engine()));
+            let world = World::new(team.clone(), None);
+            let (settings, main, first) = (settings.clone(), main.clone(), first.clone());
+            let life: Life = Box::pin(async move {
+                let announce = |reason: &str| first.borrow_mut().note_announcement(pe, reason);
+                let code = live(&world, &settings, &main, &announce).await;
+                first.borrow_mut().note_end(pe, code);
+            });
+            (team, life)
+        });
+    }
+    progress.engines.get_or_init(|| engines);
+    let stop = scheduler.run(|pe| {
+        progress.running_pe.store(pe, Relaxed);
+        progress.turns.store(progress.turns.load(Relaxed) + 1, Relaxed);
+        !progress.is_interrupted.load(Relaxed)
+    });
+    match (stop, first.take().0) {
+        (Stop::Deadlock(waits), None) => Err((ExitCode::FAILURE, format!("deadlock{waits}"))),
+        (Stop::Deadlock(waits), Some(first)) => {
+            Err((first.code, format!("{first}, and then came a deadlock{waits}")))
+        }
+        (_, Some(first)) => Err((first.code, first.to_string())),
+        (Stop::Finished | Stop::Interrupted, None) => Ok(()),
+    }
+}
+
+fn watch(
+    outcome: &mpsc::Receiver<Outcome>,
+    progress: &Progress,
+    stall_limit: Duration,
+    limit: Duration,
+) -> Outcome {
+    let (start, mut turns, mut reported) = (Instant::now(), None, None);
+    loop {
+        let cause = match outcome
+            .recv_timeout(stall_limit.min(limit.saturating_sub(start.elapsed())))
+        {
+            Ok(outcome) => return outcome,
+            Err(RecvTimeoutError::Disconnected) => "the simulation panicked".into(),
+            Err(_) if start.elapsed() >= limit => format!("the PEs did not end within {limit:?}"),
+            Err(_) => {
+                let now = Some(progress.turns.load(Relaxed));
+                if std::mem::replace(&mut turns, now) == now && reported != now {
+                    reported = now;
+                    warn(&progress.describe_hog());
+                }
+                continue;
+            }
+        };
+        progress.is_interrupted.store(true, Relaxed);
+        return Err((ExitCode::FAILURE, cause));
+    }
+}
+
+impl Progress {
+    fn describe_hog(&self) -> String {
+        let pe = self.running_pe.load(Relaxed);
+        let engine = self.engines.get().and_then(|engines| engines[pe].upgrade());
+        let waits = engine.map(|engine| engine.describe_waits()).unwrap_or_default();
+        format!(
+            "PE {pe} is stalled, and keeps the simulation's one thread (LAMELLAR_STALL_SECONDS){waits}"
+        )
+    }
+}
