@@ -74,6 +74,8 @@ pub(super) fn sending_from_poll(mut end: End) {
     if end.pe == 0 {
         end.send(1, &[b"echo"]);
         assert_eq!(end.receive(1), b"echo");
+        // Anything sent sooner could reach the same poll, and be echoed too.
+        assert_eq!(end.receive(1), b"over");
     } else {
         let mut accepted = None;
         while accepted.is_none() {
@@ -87,6 +89,7 @@ pub(super) fn sending_from_poll(mut end: End) {
         if accepted == Some(false) {
             end.send(0, &[b"echo"]);
         }
+        end.send(0, &[b"over"]);
     }
     end.barrier();
     end.leave();

@@ -21,6 +21,8 @@ fn share(end: &mut End) -> Option<(Box<dyn Exposed>, Windows)> {
         Some(end.transport.memory()?.attach(pe, &key).expect("exposed memory can be attached"))
     };
     let windows = (0..3).map(attach).collect::<Option<_>>()?;
+    // Attaching to the memory of a PE that has left fails.
+    end.barrier();
     Some((exposed, windows))
 }
 
