@@ -45,6 +45,16 @@ impl Hybrid {
         })
     }
 
+    /// An event of `near`, which knows PEs by their places.
+    fn ranked_in_job<'a>(&self, event: Event<'a>) -> Event<'a> {
+        match event {
+            Event::Batch { source, bytes } => {
+                Event::Batch { source: self.neighbours[source], bytes }
+            }
+            Event::Departed { pe, how } => Event::Departed { pe: self.neighbours[pe], how },
+        }
+    }
+
     fn memories(&self) -> (&dyn Memory, &dyn Memory) {
         self.near.memory().zip(self.far.memory()).expect("both transports expose memory")
     }
@@ -69,24 +79,23 @@ impl Lamellae for Hybrid {
 
     fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool {
         match self.places[pe] {
-            Some(place) => self.near.try_send(place, parts),
+            Some(place) => self.near.has_given_up(place) || self.near.try_send(place, parts),
             None => self.far.try_send(pe, parts),
         }
     }
 
     fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
-        self.near.poll(&mut |event| {
-            on_event(match event {
-                Event::Batch { source, bytes } => {
-                    Event::Batch { source: self.neighbours[source], bytes }
-                }
-                Event::Departed { pe, how } => Event::Departed { pe: self.neighbours[pe], how },
-            });
-        });
+        self.near.poll(&mut |event| on_event(self.ranked_in_job(event)));
         let mut due = self.far_is_due.lock();
         if self.relay.has_fired() || *due <= Instant::now() {
             self.far.poll(&mut |event| match event {
-                Event::Departed { pe, .. } if self.places[pe].is_some() => {}
+                // A neighbour that other hosts have given up must be gone for this PE too.
+                Event::Departed { pe, how } => match self.places[pe] {
+                    Some(place) => self
+                        .near
+                        .give_up(place, how, &mut |event| on_event(self.ranked_in_job(event))),
+                    None => on_event(Event::Departed { pe, how }),
+                },
                 event => on_event(event),
             });
             *due = Instant::now() + NETWORK_INTERVAL;
@@ -132,7 +141,10 @@ impl Memory for Hybrid {
     fn attach(&self, pe: usize, key: &[u8]) -> Result<Box<dyn Window>> {
         let ((near, far), mut fields) = (self.memories(), Fields(key));
         match (self.places[pe], fields.bytes(), fields.bytes()) {
-            (Some(place), Some(key), _) => near.attach(place, key),
+            // The mesh would name the PE by its place.
+            (Some(place), Some(key), _) => near.attach(place, key).map_err(|error| {
+                self.near.departure_of(place).map_or(error, |how| how.as_error(pe))
+            }),
             (None, _, Some(key)) => far.attach(pe, key),
             _ => Err(Error::new(ErrorKind::Config, "this is not a key to exposed memory")),
         }

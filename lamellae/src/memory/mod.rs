@@ -21,7 +21,7 @@ pub trait Memory: Send + Sync {
     /// Opens the memory that `pe`, which may be this PE, has exposed under `key`.
     ///
     /// # Errors
-    /// The key is malformed, or the memory cannot be mapped.
+    /// `pe` has departed, the key is malformed, or the memory cannot be mapped.
     fn attach(&self, pe: usize, key: &[u8]) -> Result<Box<dyn Window>>;
 }
 

@@ -16,14 +16,16 @@ use pull::Process;
 use ring::{Position, Ring, Writer};
 use station::Exit;
 
-use crate::memory::Memory;
-use crate::{Departure, Event, Lamellae};
+use crate::memory::{Exposed, Memory, Window};
+use crate::{Departure, Event, Lamellae, Result};
 
 /// Releasing it is a plain store, which counts on this path. It is held briefly and rarely wanted.
 type Mutex<T> = spin::mutex::SpinMutex<T, spin::relax::Yield>;
 
 /// Batches taken from one ring in one poll, so that no writer starves the rest.
 const BURST: usize = 8;
+/// More batches than a ring holds.
+const RINGFUL: usize = 1024;
 
 /// One PE's end of the rings.
 pub(crate) struct Mesh {
@@ -35,6 +37,8 @@ pub(crate) struct Mesh {
     closed: AtomicBool,
     /// For each PE, once it has been tried, the process whose memory can be read.
     readable: Box<[OnceLock<Option<Process>>]>,
+    /// For each PE, why this one has given it up, though it may be running still.
+    given_up: Box<[OnceLock<Departure>]>,
     /// Whatever must live exactly as long as this end.
     _companion: Box<dyn Send + Sync>,
 }
@@ -61,11 +65,33 @@ impl Mesh {
             name,
             my_pe,
             readable: pes.clone().map(|_| OnceLock::new()).collect(),
+            given_up: pes.clone().map(|_| OnceLock::new()).collect(),
             arena,
             writers: pes.map(|_| Mutex::default()).collect(),
             reader: Mutex::new(Reader { positions, departures_seen: 0 }),
             closed: AtomicBool::new(false),
             _companion: Box::new(companion),
+        }
+    }
+
+    /// How `pe` has gone, if it has, whether or not that has been reported.
+    pub(crate) fn departure_of(&self, pe: usize) -> Option<Departure> {
+        let recorded = || Some(self.arena.layout.station(pe).departure()?.1);
+        self.given_up[pe].get().cloned().or_else(recorded)
+    }
+
+    pub(crate) fn has_given_up(&self, pe: usize) -> bool {
+        self.given_up[pe].get().is_some()
+    }
+
+    /// Reports `pe` as departed on the word of another transport, unless it has left here too. It
+    /// must not overlap a poll.
+    pub(crate) fn give_up(&self, pe: usize, how: Departure, on_event: &mut dyn FnMut(Event<'_>)) {
+        if self.departure_of(pe).is_none() {
+            let reader = &mut *self.reader.lock();
+            self.drain(reader, pe, RINGFUL, on_event);
+            reader.positions[pe] = None;
+            on_event(Event::Departed { pe, how: self.given_up[pe].get_or_init(|| how).clone() });
         }
     }
 
@@ -198,13 +224,30 @@ impl Lamellae for Mesh {
     }
 
     fn pull(&self, pe: usize, address: usize, into: &mut [u8]) -> bool {
+        // Its process id may be another's by now.
+        if self.departure_of(pe).is_some() {
+            return false;
+        }
         let process =
             self.readable[pe].get_or_init(|| self.arena.layout.station(pe).readable_process());
         process.is_some_and(|process| process.read(address, into))
     }
 
     fn memory(&self) -> Option<&dyn Memory> {
-        Some(&self.arena)
+        Some(self)
+    }
+}
+
+impl Memory for Mesh {
+    fn expose(&self, len: usize) -> Result<Box<dyn Exposed>> {
+        self.arena.expose(len)
+    }
+
+    fn attach(&self, pe: usize, key: &[u8]) -> Result<Box<dyn Window>> {
+        match self.departure_of(pe) {
+            Some(how) => Err(how.as_error(pe)),
+            None => self.arena.attach(pe, key),
+        }
     }
 }
 

@@ -52,6 +52,12 @@ pub(crate) fn tune(stream: &TcpStream, silence: Duration) -> io::Result<()> {
     Ok(sockopt::set_tcp_user_timeout(stream, milliseconds as u32)?)
 }
 
+/// Lifts the limit of [`tune`] from bytes that wait for room at the peer, where a process that is
+/// busy or stopped may leave them for any time. Something else must then notice a silent host.
+pub(crate) fn allow_back_pressure(stream: &TcpStream) -> io::Result<()> {
+    Ok(sockopt::set_tcp_user_timeout(stream, 0)?)
+}
+
 /// The outcome of a read or write, with 0 for "not now". The end of the stream is an error.
 pub(crate) fn progress(outcome: rustix::io::Result<usize>) -> io::Result<usize> {
     match outcome {

@@ -45,6 +45,12 @@ pub(super) struct Library {
 #[derive(Clone, Copy)]
 pub(super) struct Version(u32);
 
+impl Version {
+    pub(super) fn is_before(&self, major: u32, minor: u32) -> bool {
+        self.0 < major << 16 | minor
+    }
+}
+
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.0 >> 16, self.0 & 0xffff)

@@ -40,6 +40,9 @@ impl Memory for Ofi {
             let own = self.shared.with(|station| station.buffers.exposed_under(start.key));
             return Ok(Box::new(own.ok_or_else(closed)?.ok_or_else(unknown)?));
         }
+        if let Some(how) = self.shared.with(|station| station.departure_of(pe).cloned()).flatten() {
+            return Err(how.as_error(pe));
+        }
         let (shared, has_atomics) = (self.shared.clone(), self.has_atomics);
         let shortest = if self.is_hardware { 0 } else { SHORTEST_IN_SOFTWARE };
         Ok(Box::new(Distant { shared, pe, start, len, shortest, has_atomics }))

@@ -63,7 +63,8 @@ pub(crate) struct Ofi {
 }
 
 impl Ofi {
-    fn report_faults(&self, station: &mut Station) {
+    fn brief_switchboard(&self, station: &mut Station) {
+        station.unwatched.drain(..).for_each(|pe| self.switchboard.watch(pe));
         while let Some(notice) = station.overdue_fault() {
             self.switchboard.report(notice);
         }
@@ -95,7 +96,7 @@ impl Lamellae for Ofi {
         let mut reports = self.reports.lock();
         self.shared.with(|station| {
             station.progress();
-            self.report_faults(station);
+            self.brief_switchboard(station);
             station.take_reports(&mut reports);
         });
         for report in reports.drain(..) {
@@ -117,7 +118,7 @@ impl Lamellae for Ofi {
     }
 
     fn wait(&self, limit: Option<Duration>) {
-        self.shared.wait(limit, |station| self.report_faults(station));
+        self.shared.wait(limit, |station| self.brief_switchboard(station));
     }
 
     fn wake(&self) {

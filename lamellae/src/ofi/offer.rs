@@ -40,6 +40,8 @@ pub(super) struct Terms {
     pub(super) has_virtual_addresses: bool,
     /// Its atomics work, and are atomic against the owner's processor.
     pub(super) has_atomics: bool,
+    /// Closing the endpoint while a get has half arrived would crash the process.
+    pub(super) crashes_closing_gets: bool,
     pub(super) key_mask: u64,
     pub(super) longest_inject: usize,
     pub(super) longest_transfer: usize,
@@ -149,6 +151,7 @@ impl Offer {
             // These two apply them with the processor's own atomic instructions.
             has_atomics: info.caps & FI_ATOMIC != 0
                 && (self.has_layer("ofi_rxm") || self.has_layer("shm")),
+            crashes_closing_gets: self.has_layer("tcp") && self.library.version.is_before(1, 18),
             key_mask: u64::MAX >> (64 - 8 * key_bytes),
             longest_inject: transmit.inject_size,
             longest_transfer: endpoint.max_msg_size,

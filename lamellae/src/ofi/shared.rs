@@ -113,6 +113,10 @@ impl Shared {
         let station = self.station.lock().take();
         let reports = station.map(|mut station| {
             let reports = station.cancel_all(how);
+            if !station.can_be_dropped() {
+                mem::forget(station);
+                return reports;
+            }
             #[cfg(test)]
             super::tests::retire(station);
             reports

@@ -7,14 +7,15 @@ use std::os::fd::OwnedFd;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 
 use super::memory::Segments;
 use super::outgoing::Outgoing;
-use crate::net::{Bell, News, Notice};
-use crate::{Departure, Error, ErrorKind};
+use crate::net::{Bell, News, Notice, socket};
+use crate::{Departure, Error};
 
 pub(super) struct Lines {
     pub(super) lines: Box<[Line]>,
@@ -25,6 +26,7 @@ pub(super) struct Lines {
     /// Departures that the poller has yet to report.
     pub(super) notices: Mutex<VecDeque<Notice>>,
     pub(super) has_notices: AtomicBool,
+    peer_limit: Duration,
 }
 
 #[derive(Default)]
@@ -34,10 +36,12 @@ pub(super) struct Line {
     pub(super) outgoing: Mutex<Outgoing>,
     /// Whether the switchboard has been asked for the stream.
     pub(super) is_wanted: AtomicBool,
+    /// Set as the PE's departure is reported.
+    pub(super) departure: OnceLock<Departure>,
 }
 
 impl Lines {
-    pub(super) fn new(num_pes: usize) -> io::Result<Self> {
+    pub(super) fn new(num_pes: usize, peer_limit: Duration) -> io::Result<Self> {
         Ok(Self {
             lines: (0..num_pes).map(|_| Line::default()).collect(),
             epoll: epoll::create(CreateFlags::CLOEXEC)?,
@@ -45,6 +49,7 @@ impl Lines {
             segments: Segments::default(),
             notices: Mutex::default(),
             has_notices: AtomicBool::new(false),
+            peer_limit,
         })
     }
 
@@ -59,6 +64,10 @@ impl Lines {
                 }
             }
             News::Departed(notice) => {
+                // Its last batches may be awaited, and the switchboard watches its host no longer.
+                if let Some(stream) = self.lines[notice.pe].stream.get() {
+                    let _ = socket::tune(stream, self.peer_limit);
+                }
                 let mut notices = self.notices.lock();
                 notices.push_back(notice);
                 self.has_notices.store(true, Release);
@@ -111,17 +120,26 @@ impl Lines {
         self.bell.ring();
     }
 
-    /// Stops listening to `pe`'s stream, and hangs up.
-    pub(super) fn hang_up(&self, pe: usize) {
+    /// Stops listening to `pe`'s stream. If `pe` has been given up and lives, it would take a
+    /// hang-up for this PE's death, and tell the job so.
+    pub(super) fn ignore(&self, pe: usize) {
         if let Some(stream) = self.lines[pe].stream.get() {
             let _ = epoll::delete(&self.epoll, stream);
+        }
+    }
+
+    pub(super) fn hang_up(&self, pe: usize) {
+        self.ignore(pe);
+        if let Some(stream) = self.lines[pe].stream.get() {
             let _ = stream.shutdown(Shutdown::Both);
         }
     }
-}
 
-pub(super) fn gone(pe: usize) -> Error {
-    Error::new(ErrorKind::PeerFailed, format!("PE {pe} can no longer be reached")).with_pe(pe)
+    /// The error for what needs `pe` once its line is closed.
+    pub(super) fn gone(&self, pe: usize) -> Error {
+        let unreachable = Departure::Failed("can no longer be reached".into());
+        self.lines[pe].departure.get().unwrap_or(&unreachable).as_error(pe)
+    }
 }
 
 fn token(pe: usize) -> EventData {

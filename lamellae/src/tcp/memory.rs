@@ -8,7 +8,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 
 use super::frame::{GET, Header, PUT};
-use super::lines::gone;
 use super::outgoing::{Body, Unanswered};
 use super::{Shared, Tcp};
 use crate::memory::{Access, Done, Exposed, Memory, Pages, Window};
@@ -50,6 +49,9 @@ impl Memory for Tcp {
     fn attach(&self, pe: usize, key: &[u8]) -> Result<Box<dyn Window>> {
         let unknown = || Error::new(ErrorKind::Config, "this is not a key to exposed memory");
         let segment = Fields(key).number().ok_or_else(unknown)?;
+        if let Some(how) = self.shared.lines.lines.get(pe).ok_or_else(unknown)?.departure.get() {
+            return Err(how.as_error(pe));
+        }
         if pe != self.my_pe {
             return Ok(Box::new(Distant { shared: self.shared.clone(), pe, segment }));
         }
@@ -108,6 +110,6 @@ impl Window for Distant {
             outgoing.unanswered.extend(access.take());
             outgoing.send(stream, header, body);
         });
-        access.into_iter().for_each(|unsent| (unsent.done)(Err(gone(self.pe))));
+        access.into_iter().for_each(|unsent| (unsent.done)(Err(self.shared.lines.gone(self.pe))));
     }
 }

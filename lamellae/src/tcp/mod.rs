@@ -77,7 +77,9 @@ impl Shared {
 impl Tcp {
     pub(crate) fn connect(survey: &Survey<'_>) -> Result<Self> {
         let (my_pe, num_pes) = (survey.job.my_pe(), survey.job.num_pes());
-        let lines = Arc::new(Lines::new(num_pes).cannot("make an event descriptor")?);
+        let lines = Arc::new(
+            Lines::new(num_pes, survey.config.peer_limit).cannot("make an event descriptor")?,
+        );
         let listener = lines.clone();
         let switchboard =
             Switchboard::start(survey, survey.choose_address()?, move |news| listener.hear(news))?;
@@ -165,7 +167,8 @@ impl Lamellae for Tcp {
         }
         self.linger(start, limit, |line| {
             let is_written = line.outgoing.lock().is_empty();
-            line.stream.get().is_none_or(|stream| is_written && socket::is_delivered(stream))
+            let stream = line.stream.get().filter(|_| line.departure.get().is_none());
+            stream.is_none_or(|stream| is_written && socket::is_delivered(stream))
         });
         for pe in 0..self.num_pes() {
             lines.hang_up(pe);

@@ -78,7 +78,7 @@ impl Poller {
             Ok(_) => return,
         }
         self.incoming[pe] = None;
-        shared.lines.hang_up(pe);
+        shared.lines.ignore(pe);
     }
 
     /// In the order of the notices, and each after all that its PE has sent.
@@ -100,10 +100,11 @@ impl Poller {
             // No more than the kernel holds already, since a PE that is given up may still send.
             self.read(shared, pe, 1024, on_event);
             self.incoming[pe] = None;
-            lines.hang_up(pe);
+            lines.ignore(pe);
             if how != Departure::Goodbye {
                 self.first_failure.get_or_insert(notice);
             }
+            let _ = lines.lines[pe].departure.set(how.clone());
             on_event(Event::Departed { pe, how: how.clone() });
             lines.close(pe, &how);
         }

@@ -1,4 +1,4 @@
-//! A connection of the ring, which carries only notices.
+//! A connection that carries only notices.
 
 use std::io;
 use std::net::TcpStream;
@@ -10,6 +10,8 @@ use crate::net::{Notice, socket};
 
 pub(super) struct Link {
     pub(super) pe: usize,
+    /// If not, it is a watch, and carries only the notices about its own ends.
+    pub(super) is_in_ring: bool,
     /// Whether this PE made the call.
     pub(super) is_outgoing: bool,
     stream: TcpStream,
@@ -18,8 +20,8 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn new(pe: usize, is_outgoing: bool, stream: TcpStream) -> Self {
-        Self { pe, is_outgoing, stream, unsent: Vec::new(), unread: Vec::new() }
+    pub(super) fn new(pe: usize, is_in_ring: bool, is_outgoing: bool, stream: TcpStream) -> Self {
+        Self { pe, is_in_ring, is_outgoing, stream, unsent: Vec::new(), unread: Vec::new() }
     }
 
     pub(super) fn interest(&self) -> (BorrowedFd<'_>, PollFlags) {
@@ -29,6 +31,13 @@ impl Link {
 
     pub(super) fn queue(&mut self, notice: &Notice) {
         self.unsent.extend(notice.encode());
+    }
+
+    /// Queues a notice about another PE than this one, if the link carries it.
+    pub(super) fn pass_on(&mut self, notice: &Notice) {
+        if self.is_in_ring || notice.pe == self.pe {
+            self.queue(notice);
+        }
     }
 
     /// A broken link drops what it holds, and the next read reports it.

@@ -4,6 +4,17 @@
 //! to the next living one in a ring, and passes on every notice of a departure that is new to it.
 //! When a link ends without a notice, the PE calls the other end again: a refusal means that it has
 //! died, and silence that its host is lost. A PE that has departed is never let back in.
+//!
+//! A host's kernel answers for its PEs on a connection that is idle, but one that carries data can be
+//! stuck just because a PE is busy. So a PE also keeps an idle link, a *watch*, to each host with
+//! which it exchanges data.
+//!
+//! # Why the PEs come to agree
+//!
+//! PEs that the ring's links join end up with the same notices. None of them is the subject of one,
+//! since its links would be dropped. Each calls the next PE that is not, until it has a link or a
+//! new notice, and a PE turns away those that it has given up. So every PE ends up in a ring of
+//! exactly those that it takes to be alive. One that hears a notice about itself gives up all others.
 
 mod link;
 mod operator;
@@ -34,6 +45,7 @@ pub(crate) enum News {
 
 enum Command {
     Connect(usize),
+    Watch(usize),
     Report(Notice),
     /// Stops, after telling the neighbours unless this is `None`.
     Leave(Option<Departure>),
@@ -99,6 +111,11 @@ impl Switchboard {
     /// Asks for a connection with `pe`. The news is that, or `pe`'s departure.
     pub(crate) fn connect(&self, pe: usize) {
         self.order(Command::Connect(pe));
+    }
+
+    /// Says that data goes to `pe` by other means, so that its host's silence must be noticed.
+    pub(crate) fn watch(&self, pe: usize) {
+        self.order(Command::Watch(pe));
     }
 
     /// Passes on what the transport has found out for itself. It comes back as news, if it is new.

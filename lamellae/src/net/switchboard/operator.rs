@@ -1,8 +1,8 @@
 //! The switchboard's thread.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
-use std::net::{SocketAddr, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::os::fd::AsFd;
 use std::sync::mpsc::{Receiver, Sender};
 use std::thread;
@@ -30,6 +30,8 @@ enum Purpose {
     Data,
     /// Only to see whether the PE is there.
     Probe,
+    /// A link outside the ring, to a host that no other link leads to.
+    Watch,
 }
 
 /// What is known of a PE.
@@ -48,6 +50,8 @@ struct Errand {
     pe: usize,
     purpose: Purpose,
     since: Instant,
+    /// When the PE first hung up, which may be long after `since` if either end was stopped.
+    turned_away: Option<Instant>,
     /// The call in progress, or when to make the next.
     call: Result<Call, Instant>,
 }
@@ -65,6 +69,10 @@ pub(super) struct Operator {
     links: Vec<Link>,
     is_connected: Vec<bool>,
     standing: Vec<Standing>,
+    /// By host, other than this one: the PEs with which data has been exchanged.
+    partners: HashMap<IpAddr, Vec<usize>>,
+    /// When every PE was last probed.
+    roll_call: Option<Instant>,
     /// In the order in which they were heard.
     notices: Vec<Notice>,
     /// How many of those the transport has been told.
@@ -95,6 +103,8 @@ impl Operator {
             first_link: Some(first_link),
             errands: Vec::new(),
             links: Vec::new(),
+            partners: HashMap::new(),
+            roll_call: None,
             notices: Vec::new(),
             told: 0,
             distance: 1,
@@ -107,12 +117,14 @@ impl Operator {
                 match command {
                     Command::Connect(pe) if self.is_connected[pe] => {}
                     Command::Connect(pe) => self.call(pe, Purpose::Data),
+                    Command::Watch(pe) => self.add_partner(pe),
                     Command::Report(notice) => self.note(notice),
                     Command::Leave(None) => return,
                     Command::Leave(Some(how)) => return self.leave(how),
                 }
             }
             self.mend_ring();
+            self.mend_watches();
             self.tell_departures();
             self.links.iter_mut().for_each(Link::flush);
 
@@ -145,7 +157,7 @@ impl Operator {
             !self.errands.iter().any(|errand| (errand.pe, errand.purpose) == (pe, purpose));
         if is_new && self.standing[pe] != Standing::Departed {
             let since = Instant::now();
-            self.errands.push(Errand { pe, purpose, since, call: Err(since) });
+            self.errands.push(Errand { pe, purpose, since, turned_away: None, call: Err(since) });
         }
     }
 
@@ -156,11 +168,28 @@ impl Operator {
             self.distance += 1;
         }
         let next = next(self.distance);
-        if next == self.my_pe || self.links.iter().any(|link| link.is_outgoing) {
+        if next == self.my_pe || self.links.iter().any(|link| link.is_in_ring && link.is_outgoing) {
             self.first_link.take().map(|starter| starter.send(Ok(())));
         } else {
             self.call(next, Purpose::Link);
         }
+    }
+
+    fn add_partner(&mut self, pe: usize) {
+        let host = self.addresses[pe].ip();
+        if host != self.addresses[self.my_pe].ip() {
+            self.partners.entry(host).or_default().push(pe);
+        }
+    }
+
+    fn mend_watches(&mut self) {
+        let calls = self.errands.iter().filter(|errand| errand.purpose == Purpose::Watch);
+        let watched = calls.map(|errand| errand.pe).chain(self.links.iter().map(|link| link.pe));
+        let watched: HashSet<_> = watched.map(|pe| self.addresses[pe].ip()).collect();
+        let unwatched = self.partners.iter().filter(|(host, _)| !watched.contains(host));
+        let is_living = |&pe: &usize| self.standing[pe] == Standing::Living;
+        let chosen = unwatched.filter_map(|(_, pes)| pes.iter().copied().find(is_living));
+        Vec::from_iter(chosen).into_iter().for_each(|pe| self.call(pe, Purpose::Watch));
     }
 
     /// A link's silence and then a call's add up to the limit.
@@ -185,12 +214,18 @@ impl Operator {
                 (Ok(true), Ok(call)) => self.open(pe, purpose, true, call.stream),
                 (Ok(_), call) => self.errands.push(Errand { call, ..errand }),
                 (Err(_), _) if self.standing[pe] == Standing::Departed => {}
-                (Err(error), _) => match self.verdict(pe, purpose, errand.since, &error) {
-                    Some(exit) => verdicts.push((Notice { pe, exit }, error)),
-                    None => {
-                        self.errands.push(Errand { call: Err(Instant::now() + REDIAL), ..errand })
+                (Err(error), _) => {
+                    let (now, mut since) = (Instant::now(), errand.since);
+                    if socket::is_hang_up(&error) {
+                        since = *errand.turned_away.get_or_insert(now);
                     }
-                },
+                    let redial = now
+                        + REDIAL.max(errand.turned_away.map_or(REDIAL, |first| (now - first) / 8));
+                    match self.verdict(pe, purpose, since, &error) {
+                        Some(exit) => verdicts.push((Notice { pe, exit }, error)),
+                        None => self.errands.push(Errand { call: Err(redial), ..errand }),
+                    }
+                }
             }
         }
         verdicts.into_iter().for_each(|(notice, error)| self.give_up(notice, &error));
@@ -235,14 +270,14 @@ impl Operator {
         let cause = format!("cannot make a connection (see to `ulimit -n`): {error}");
         self.lose_all(
             &Exit::GivenUp(format!("is lost, since this PE {cause}")),
-            Some(Exit::GivenUp(cause)),
+            Exit::GivenUp(cause),
         );
     }
 
-    fn lose_all(&mut self, exit: &Exit, own_exit: Option<Exit>) {
+    fn lose_all(&mut self, exit: &Exit, own_exit: Exit) {
         let my_pe = self.my_pe;
         for mut link in std::mem::take(&mut self.links) {
-            own_exit.iter().for_each(|exit| link.queue(&Notice { pe: my_pe, exit: exit.clone() }));
+            link.queue(&Notice { pe: my_pe, exit: own_exit.clone() });
             link.flush();
         }
         let others = (0..self.addresses.len()).filter(|&other| other != my_pe);
@@ -255,10 +290,14 @@ impl Operator {
             return self.run_out(error);
         }
         let host = self.addresses[notice.pe].ip();
+        let is_turned_away = notice.exit == Exit::CutOff && socket::is_hang_up(error);
         let is_host_lost = notice.exit == Exit::CutOff
-            && !socket::is_hang_up(error)
+            && !is_turned_away
             && host != self.addresses[self.my_pe].ip();
         self.note(notice);
+        if is_turned_away {
+            self.call_roll();
+        }
         for pe in 0..if is_host_lost { self.addresses.len() } else { 0 } {
             if self.addresses[pe].ip() == host {
                 self.note(Notice { pe, exit: Exit::CutOff });
@@ -266,9 +305,19 @@ impl Operator {
         }
     }
 
+    /// Whoever has given this PE up has told others, and they should not turn it away in turn.
+    fn call_roll(&mut self) {
+        if self.roll_call.is_none_or(|last| last.elapsed() >= self.peer_limit) {
+            self.roll_call = Some(Instant::now());
+            let my_pe = self.my_pe;
+            let others = (0..self.addresses.len()).filter(|&pe| pe != my_pe);
+            others.for_each(|pe| self.call(pe, Purpose::Probe));
+        }
+    }
+
     fn receive(&mut self, visitor: Visitor) {
         let [purpose, pe, callee] = visitor.claim.map(|word| word as usize);
-        let purposes = [Purpose::Link, Purpose::Data, Purpose::Probe];
+        let purposes = [Purpose::Link, Purpose::Data, Purpose::Probe, Purpose::Watch];
         let Some(&purpose) = purposes.get(purpose) else { return };
         if callee != self.my_pe
             || self.standing.get(pe).is_none_or(|&standing| standing == Standing::Departed)
@@ -290,14 +339,19 @@ impl Operator {
     }
 
     fn open(&mut self, pe: usize, purpose: Purpose, is_outgoing: bool, stream: TcpStream) {
+        if self.standing[pe] == Standing::Vanished {
+            self.standing[pe] = Standing::Living;
+        }
         match purpose {
             Purpose::Data => {
                 self.is_connected[pe] = true;
+                self.add_partner(pe);
+                let _ = socket::allow_back_pressure(&stream);
                 (self.tell)(News::Connected(pe, stream));
             }
-            Purpose::Link => {
-                let mut link = Link::new(pe, is_outgoing, stream);
-                self.notices.iter().for_each(|notice| link.queue(notice));
+            Purpose::Link | Purpose::Watch => {
+                let mut link = Link::new(pe, purpose == Purpose::Link, is_outgoing, stream);
+                self.notices.iter().for_each(|notice| link.pass_on(notice));
                 self.links.push(link);
             }
             Purpose::Probe => {}
@@ -308,17 +362,17 @@ impl Operator {
         let (num_pes, mut notices, mut ended) = (self.addresses.len(), Vec::new(), Vec::new());
         self.links.retain_mut(|link| {
             link.read(num_pes, &mut notices)
-                .map_err(|error| ended.push((link.pe, link.is_outgoing, error)))
+                .map_err(|error| ended.push((link.pe, link.is_in_ring, link.is_outgoing, error)))
                 .is_ok()
         });
         notices.into_iter().for_each(|notice| self.note(notice));
-        for (pe, was_outgoing, error) in ended {
+        for (pe, was_in_ring, was_outgoing, error) in ended {
             // A caller may leave before it knows that its link was accepted.
-            if was_outgoing && self.standing[pe] == Standing::Living {
+            if was_in_ring && was_outgoing && self.standing[pe] == Standing::Living {
                 self.standing[pe] = Standing::Vanished;
             }
             self.call(pe, Purpose::Probe);
-            if !socket::is_hang_up(&error) {
+            if was_in_ring && !socket::is_hang_up(&error) {
                 self.probe_every_host();
             }
         }
@@ -337,13 +391,13 @@ impl Operator {
     fn note(&mut self, notice: Notice) {
         let pe = notice.pe;
         if pe == self.my_pe {
-            // The others have given this PE up, so it has lost them all.
-            return self.lose_all(&Exit::CutOff, None);
+            let reason = "is lost, since the job has given this PE up (see LAMELLAR_PEER_SECONDS)";
+            return self.lose_all(&Exit::GivenUp(reason.into()), notice.exit);
         }
         if std::mem::replace(&mut self.standing[pe], Standing::Departed) == Standing::Departed {
             return;
         }
-        self.links.iter_mut().for_each(|link| link.queue(&notice));
+        self.links.iter_mut().for_each(|link| link.pass_on(&notice));
         self.links.extract_if(.., |link| link.pe == pe).for_each(|mut link| link.flush());
         // A PE that left in order may have accepted a call, and sent its last batches on it.
         let may_have_sent = matches!(notice.exit, Exit::Left(_));

@@ -20,6 +20,10 @@ use messages::Arrival;
 pub(super) const RECEIVES: usize = 32;
 /// The frames that all peers together may send ahead, within the limits for one.
 const ALL_WINDOWS: usize = 512;
+/// One peer gets at most this part of the transmit queue, since a provider may never end the
+/// operations on a dead one, nor give their places back.
+const QUEUE_SHARES: usize = 32;
+const SMALLEST_SHARE: usize = 16;
 /// How long a failed operation waits for news of its peer's departure, which is the likely cause.
 const FAULT_DELAY: Duration = Duration::from_secs(1);
 
@@ -33,6 +37,9 @@ pub(super) enum Report {
 struct Peer {
     line: Line<Arrival>,
     was_refused: bool,
+    is_in_use: bool,
+    /// How many of `posted` are for it.
+    num_posted: usize,
     departure: Option<Departure>,
     /// Of accesses that failed. They end with the departure that this leads to.
     stranded: Vec<Done>,
@@ -55,6 +62,8 @@ pub(super) struct Station {
     lent: Vec<Buffer>,
     /// By peer: when to give it up, and why.
     faults: BTreeMap<usize, (Instant, Error)>,
+    /// Peers that have come into use, and whose hosts have yet to be watched.
+    pub(super) unwatched: Vec<usize>,
     /// Whether a sleeper should look again.
     pub(super) has_news: bool,
     pub(super) buffers: Buffers,
@@ -68,6 +77,8 @@ impl Station {
         let peer = |_| Peer {
             line: Line::new(window),
             was_refused: false,
+            is_in_use: false,
+            num_posted: 0,
             departure: None,
             stranded: Vec::new(),
         };
@@ -83,6 +94,7 @@ impl Station {
             reported: Vec::new(),
             lent: Vec::new(),
             faults: BTreeMap::new(),
+            unwatched: Vec::new(),
             has_news: false,
             buffers: Buffers::default(),
             endpoint,
@@ -97,6 +109,10 @@ impl Station {
 
     /// Starts an operation on a peer that has not departed, now or when there is room.
     pub(super) fn submit(&mut self, operation: Operation) {
+        if !mem::replace(&mut self.peers[operation.pe].is_in_use, true) {
+            self.unwatched.push(operation.pe);
+            self.has_news = true;
+        }
         if let Some(queue) = self.backlog.get_mut(&operation.pe) {
             queue.push_back(operation);
         } else if let Some(refused) = self.post(operation) {
@@ -108,9 +124,14 @@ impl Station {
 
     /// Gives the operation back if there is no room.
     fn post(&mut self, mut operation: Operation) -> Option<Operation> {
+        let peer = &mut self.peers[operation.pe];
+        if peer.num_posted >= SMALLEST_SHARE.max(self.endpoint.terms.queue_len / QUEUE_SHARES) {
+            return Some(operation);
+        }
         // SAFETY: `posted` keeps it until the completion, or until the endpoint has stopped.
         match unsafe { operation.post(&mut self.endpoint) } {
             Posting::Started(context) => {
+                peer.num_posted += 1;
                 self.posted.insert(context, operation);
             }
             Posting::Injected => self.finish(operation, Ok(0)),
@@ -131,6 +152,9 @@ impl Station {
         for Completion { context, outcome } in completions.drain(..) {
             // Errors come without a context of ours for injected frames and for peers' accesses.
             if let Some(operation) = self.posted.remove(&context) {
+                if operation.pe != self.my_pe {
+                    self.peers[operation.pe].num_posted -= 1;
+                }
                 self.finish(operation, outcome);
             }
         }
@@ -178,7 +202,7 @@ impl Station {
         let (pe, (_, error)) =
             self.faults.extract_if(.., |_, (due, _)| *due <= Instant::now()).next()?;
         let reason = format!("is lost to PE {}: {error}", self.my_pe);
-        Some(Notice { pe, exit: Exit::Left(Departure::Failed(reason)) })
+        Some(Notice { pe, exit: Exit::GivenUp(reason) })
     }
 
     /// Whether there is work that no descriptor will tell of.
@@ -235,7 +259,13 @@ impl Station {
             && operations.all(|one| one.done.is_none())
     }
 
-    /// Fails every access, and returns the last reports. The station must then be dropped.
+    /// If not, it must be leaked. Its provider does nothing unless it is called.
+    pub(super) fn can_be_dropped(&self) -> bool {
+        let is_get = |operation: &Operation| matches!(operation.work, Work::Read(_));
+        !(self.endpoint.terms.crashes_closing_gets && self.posted.values().any(is_get))
+    }
+
+    /// Fails every access, and returns the last reports. The station must not be used again.
     pub(super) fn cancel_all(&mut self, how: &Departure) -> Vec<Report> {
         (0..self.peers.len()).for_each(|pe| self.cancel(pe, how));
         mem::take(&mut self.reports)

@@ -138,3 +138,29 @@ fn closing_ends_every_access() {
         assert_eq!(outcome.try_recv().unwrap().unwrap_err().kind(), ErrorKind::PeerFailed);
     }
 }
+
+#[test]
+fn either_end_can_go_while_a_get_has_half_arrived() {
+    /// More than the sockets hold.
+    const LEN: usize = 64 << 20;
+    let how = Departure::Failed("gave up".into());
+    for is_owner_first in [false, true] {
+        let Some([caller, owner]) = pair() else { return };
+        let (exposed, into) = (owner.expose(LEN).unwrap(), Pages::zeroed(LEN).unwrap());
+        exposed.pages().write(0, &[1]).unwrap();
+        let outcome = start(&*caller.attach(1, &exposed.key()).unwrap(), Access::Get(into.clone()));
+        let has_begun = || into.atomic(0, Width::U32, AtomicOp::Load) != Ok(0);
+        while !has_begun() {
+            [&owner, &caller].iter().for_each(|end| end.poll(&mut |_| {}));
+        }
+        if is_owner_first {
+            owner.close(&how);
+            // The provider may learn of the broken connection from a send.
+            (0..3).for_each(|_| _ = caller.try_send(1, &[b"late"]));
+        } else {
+            caller.close(&how);
+        }
+        let error = until(&[&caller], |_| outcome.try_recv().ok()).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::PeerFailed);
+    }
+}
