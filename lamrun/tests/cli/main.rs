@@ -4,6 +4,7 @@ mod arguments;
 mod bootstrap;
 mod capture;
 mod failure;
+mod faults;
 mod hosts;
 mod keep_going;
 mod lifetime;

@@ -7,13 +7,24 @@ const LAMBDA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/data/lambda_
 /// What is asked for, and what the world then calls its backend.
 const BACKENDS: [(&str, &str); 2] = [("auto", "shmem+tcp"), ("tcp", "tcp")];
 
+/// To be followed by a program.
+fn lamrun(cluster: &Cluster, backend: &str) -> Job {
+    let [hosts, agent] = cluster.lamrun_options(2);
+    Job::lamrun(6)
+        .arg(hosts)
+        .arg(agent)
+        .arg(format!("--backend={backend}"))
+        .env("LAMELLAR_PES_PER_HOST", "")
+        .env("LAMELLAR_INTERFACE", "")
+}
+
 fn scenario(cluster: &Cluster, backend: &str, name: &str) -> Job {
-    cluster.lamrun(2, backend).arg(Job::program(SCENARIOS)).arg(name)
+    lamrun(cluster, backend).arg(Job::program(SCENARIOS)).arg(name)
 }
 
 fn assert_counts_kmers(cluster: &Cluster) {
     for (backend, _) in BACKENDS {
-        let job = cluster.lamrun(2, backend).arg(Job::program("kmer_count"));
+        let job = lamrun(cluster, backend).arg(Job::program("kmer_count"));
         let report = job.arg("-k").arg("11").arg(LAMBDA).run().expect_success();
         assert_eq!(report, "total 48492\ndistinct 47379\nunique 46289\nmax 3\n", "{backend}");
     }
@@ -98,7 +109,7 @@ fn a_host_that_is_cut_off_is_named_by_the_others() {
         let job = scenario(&cluster, backend, "meet-until-failure");
         let job = job.env("LAMELLAR_PEER_SECONDS", "2").start();
         block_until("all have met", || job.stdout_so_far().matches("met\n").count() == 6);
-        cluster.cut(2);
+        cluster.cut(&[2]);
         let outcome = job.finish().expect_failure(&["LAMELLAR_PEER_SECONDS"]);
         for pe in 0..4 {
             let blames =

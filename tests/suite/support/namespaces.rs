@@ -1,7 +1,8 @@
 //! Hosts made of network namespaces, joined by a bridge that leads nowhere else.
 //!
 //! It all lies inside a user namespace, so it needs no root. Each namespace is held by a process
-//! that ends with its stdin, so nothing outlives the test, however that ends.
+//! that ends with its stdin, so nothing outlives the test, however that ends. The launcher's tests
+//! use this file too.
 
 use std::fs;
 use std::io::Read;
@@ -9,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
-use super::{Job, block_until, skip};
+use super::{block_until, skip};
 
 /// The only kind of address that the hosts have, besides loopback and link-local ones.
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +32,7 @@ impl Cluster {
     /// `None`, after a [`skip`], where namespaces cannot be made.
     pub fn new(num_hosts: usize, family: Family) -> Option<Self> {
         let switch = Namespace::hold(&["unshare", "--user", "--map-root-user", "--net"]);
-        let add_bridge = "ip link add switch up type bridge";
+        let add_bridge = "ip link add switch up type bridge; ip link add spare up type bridge";
         let Some(switch) = switch.filter(|switch| switch.try_run(add_bridge).is_ok()) else {
             skip("user and network namespaces, unshare, nsenter and ip");
             return None;
@@ -89,21 +90,21 @@ impl Cluster {
         self.hosts[host].run(script)
     }
 
-    /// From now on `host`'s packets vanish, and nothing tells it or the others so.
-    pub fn cut(&self, host: usize) {
-        self.switch.run(&format!("ip link set port{host} nomaster"));
+    /// From now on packets between `hosts` and the rest vanish, and nothing tells anyone so. It
+    /// undoes any earlier cut.
+    pub fn cut(&self, hosts: &[usize]) {
+        let bridge = |host| if hosts.contains(&host) { "spare" } else { "switch" };
+        let plug = |host| format!("link set port{host} master {}\n", bridge(host));
+        let moves = String::from_iter((0..self.hosts.len()).map(plug));
+        self.switch.run(&format!("printf '{moves}' | ip -batch -"));
     }
 
-    /// `lamrun` with `each` PEs on every host, to be followed by a program. Its own lines to the
-    /// hosts do not cross the bridge.
-    pub fn lamrun(&self, each: usize, backend: &str) -> Job {
+    /// The options with which `lamrun` puts `each` PEs on every host. Its own lines to the hosts do
+    /// not cross the bridge.
+    pub fn lamrun_options(&self, each: usize) -> [String; 2] {
         let hosts = Vec::from_iter((0..self.hosts.len()).map(|host| format!("host{host}:{each}")));
-        Job::lamrun(each * self.hosts.len())
-            .arg(format!("--host={}", hosts.join(",")))
-            .arg(format!("--launch-agent=sh {}", self.folder.path().join("agent").display()))
-            .arg(format!("--backend={backend}"))
-            .env("LAMELLAR_PES_PER_HOST", "")
-            .env("LAMELLAR_INTERFACE", "")
+        let agent = self.folder.path().join("agent");
+        [format!("--host={}", hosts.join(",")), format!("--launch-agent=sh {}", agent.display())]
     }
 }
 

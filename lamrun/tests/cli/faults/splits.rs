@@ -1,0 +1,103 @@
+//! Hosts, made of network namespaces, that lose each other.
+
+use std::collections::BTreeSet;
+use std::thread::sleep;
+use std::time::Duration;
+
+use rustix::process::Signal;
+
+use super::namespaces::{Cluster, Family};
+use super::pe::{BE_BUSY, PEER_SECONDS, TALKERS};
+use super::{Trial, launchers};
+
+const NETWORKS: &[&str] = &["tcp", "ofi", "shmem+tcp", "shmem+ofi"];
+const SILENCE: Duration = Duration::from_secs(2);
+
+/// For each network, runs `test` on a job with two PEs on each host.
+fn on_hosts(num_hosts: usize, talkers: usize, test: impl Fn(&Cluster, Trial)) {
+    for mut lamrun in launchers(NETWORKS) {
+        let Some(cluster) = Cluster::new(num_hosts, Family::V4) else { return };
+        lamrun.args(cluster.lamrun_options(2));
+        let settings = [(PEER_SECONDS, SILENCE.as_secs() as usize), (TALKERS, talkers)];
+        let mut trial = Trial::start(lamrun, 2 * num_hosts, &settings);
+        if talkers > 0 {
+            trial.await_connections();
+        }
+        test(&cluster, trial);
+    }
+}
+
+/// From now on the packets from host `from` to host `to` go to a hardware address that nobody has.
+fn misdirect(cluster: &Cluster, from: usize, to: usize) {
+    let address = cluster.address(to);
+    cluster.run_on(from, &format!("ip neighbour replace {address} lladdr 2:0:0:0:0:1 dev eth0"));
+}
+
+#[test]
+fn a_host_that_is_cut_off_stays_lost_when_it_comes_back() {
+    on_hosts(3, 6, |cluster, mut trial| {
+        let groups: &[&[usize]] = &[&[0, 1, 4, 5], &[2, 3]];
+        cluster.cut(&[1]);
+        trial.await_groups(groups);
+        cluster.cut(&[]);
+        sleep(SILENCE);
+        trial.finish(0, groups);
+    });
+}
+
+#[test]
+fn each_half_of_a_split_goes_on_alone_though_it_was_idle() {
+    on_hosts(4, 0, |cluster, mut trial| {
+        let groups: &[&[usize]] = &[&[0, 1, 4, 5], &[2, 3, 6, 7]];
+        cluster.cut(&[1, 3]);
+        trial.await_groups(groups);
+        trial.finish(0, groups);
+    });
+}
+
+#[test]
+fn two_hosts_that_lose_only_each_other_cost_no_third() {
+    // Hosts 0 and 2 are not neighbours in the ring of PEs that watch each other.
+    on_hosts(4, 8, |cluster, mut trial| {
+        misdirect(cluster, 0, 2);
+        misdirect(cluster, 2, 0);
+        let are_apart = |group: &BTreeSet<usize>| {
+            group.is_disjoint(&[0, 1].into()) || group.is_disjoint(&[4, 5].into())
+        };
+        trial.await_views(|views| views.iter().all(are_apart));
+        // Both may have spoken, and then the job loses both.
+        sleep(SILENCE);
+        let groups = trial.finish_in_groups(0);
+        assert!(groups.iter().all(are_apart), "{groups:?}");
+        assert!(groups.iter().any(|group| group.is_superset(&[2, 3, 6, 7].into())), "{groups:?}");
+        assert_eq!(groups.iter().flatten().count(), 8, "{groups:?}");
+    });
+}
+
+#[test]
+fn pes_that_were_given_up_unawares_find_out() {
+    on_hosts(3, 6, |cluster, mut trial| {
+        [2, 3].into_iter().for_each(|pe| trial.signal(pe, Signal::STOP));
+        cluster.cut(&[1]);
+        trial.await_groups(&[&[0, 1, 4, 5]]);
+        // Until no notice can be on its way any more.
+        sleep(SILENCE);
+        cluster.cut(&[]);
+        [2, 3].into_iter().for_each(|pe| trial.signal(pe, Signal::CONT));
+        let groups: &[&[usize]] = &[&[0, 1, 4, 5], &[2, 3]];
+        trial.await_groups(groups);
+        trial.finish(0, groups);
+    });
+}
+
+#[test]
+fn a_host_whose_pes_are_busy_and_stopped_is_not_lost() {
+    on_hosts(2, 4, |_, trial| {
+        trial.put_up(BE_BUSY);
+        trial.signal(0, Signal::STOP);
+        sleep(3 * SILENCE);
+        trial.take_down(BE_BUSY);
+        trial.signal(0, Signal::CONT);
+        trial.finish(0, &[&[0, 1, 2, 3]]);
+    });
+}
