@@ -14,6 +14,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// Sends a whole frame with no handshake, where `ofi_rxm` can. Over `verbs` it must not be set.
 const EAGER_FRAMES: &CStr = c"FI_OFI_RXM_EAGER_LIMIT=66000";
+/// Or else `ofi_rxm` sends a frame in segments, and 2.6 crashes if their sender dies between two.
+const WHOLE_FRAMES: &CStr = c"FI_OFI_RXM_SAR_LIMIT=0";
 const LONGEST_NAME: usize = 256;
 const COMPLETIONS_A_READ: usize = 32;
 
@@ -50,9 +52,13 @@ pub(super) enum Readiness {
 }
 
 impl Endpoint {
-    /// `receives` is the most that are posted at once.
+    /// `receives` is how many are kept posted.
     pub(super) fn open(offer: &Offer, num_pes: usize, receives: usize) -> Result<Self> {
-        let defaults = if offer.has_layer("tcp") { &[EAGER_FRAMES][..] } else { &[] };
+        let defaults = if offer.has_layer("tcp") {
+            &[WHOLE_FRAMES, EAGER_FRAMES][..]
+        } else {
+            &[WHOLE_FRAMES]
+        };
         let assemble = || Self::assemble(offer, num_pes, receives);
         let assembled = keeping_signal_handlers(|| with_variables(defaults, assemble));
         assembled.map_err(|(part, code)| {

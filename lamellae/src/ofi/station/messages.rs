@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 
-use super::{RECEIVES, Report, Station};
+use super::{Report, Station};
 use crate::Result;
 use crate::ofi::buffers::Buffer;
 use crate::ofi::frame::{BATCH, ENQUIRY, FRAME, HEADER, Header, RECEIPT};
@@ -62,7 +62,7 @@ impl Station {
     }
 
     pub(in crate::ofi) fn post_receives(&mut self) -> Result<()> {
-        while self.receives < RECEIVES {
+        while self.receives < self.wanted_receives {
             let buffer = self.buffers.take(&mut self.endpoint, FRAME)?;
             let mut receive =
                 Operation { pe: self.my_pe, work: Work::Receive, buffer, len: FRAME, done: None };

@@ -16,7 +16,7 @@ use crate::net::{Exit, Notice};
 use crate::{Departure, Error, Result};
 use messages::Arrival;
 
-/// How many are kept posted.
+/// How many are kept posted, until a peer fails.
 pub(super) const RECEIVES: usize = 32;
 /// The frames that all peers together may send ahead, within the limits for one.
 const ALL_WINDOWS: usize = 512;
@@ -55,6 +55,7 @@ pub(super) struct Station {
     /// By peer: what the provider had no room for.
     backlog: BTreeMap<usize, VecDeque<Operation>>,
     receives: usize,
+    wanted_receives: usize,
     completions: Vec<Completion>,
     reports: Vec<Report>,
     /// The buffers of the batches in `reports`, and of those taken last.
@@ -73,7 +74,7 @@ pub(super) struct Station {
 impl Station {
     /// `endpoint` has met its peers.
     pub(super) fn new(endpoint: Endpoint, my_pe: usize, token: u64) -> Result<Self> {
-        let window = (ALL_WINDOWS / endpoint.peers.len()).clamp(4, 32) as u32;
+        let window = window(endpoint.peers.len()) as u32;
         let peer = |_| Peer {
             line: Line::new(window),
             was_refused: false,
@@ -89,6 +90,7 @@ impl Station {
             posted: HashMap::new(),
             backlog: BTreeMap::new(),
             receives: 0,
+            wanted_receives: RECEIVES,
             completions: Vec::new(),
             reports: Vec::new(),
             reported: Vec::new(),
@@ -207,7 +209,7 @@ impl Station {
 
     /// Whether there is work that no descriptor will tell of.
     pub(super) fn must_retry(&self) -> bool {
-        !self.backlog.is_empty() || self.receives < RECEIVES
+        !self.backlog.is_empty() || self.receives < self.wanted_receives
     }
 
     pub(super) fn has_reports(&self) -> bool {
@@ -234,6 +236,8 @@ impl Station {
         turns.take(4).for_each(drop);
         if how != Departure::Goodbye {
             self.buffers.note_failure();
+            // Each frame that had begun to come from it may keep its receive for ever.
+            self.wanted_receives = ALL_WINDOWS.min(self.wanted_receives + window(self.peers.len()));
         }
         self.reports.push(Report::Departed(pe, how.clone()));
         self.cancel(pe, &how);
@@ -270,6 +274,11 @@ impl Station {
         (0..self.peers.len()).for_each(|pe| self.cancel(pe, how));
         mem::take(&mut self.reports)
     }
+}
+
+/// The frames that one peer may send ahead.
+fn window(num_pes: usize) -> usize {
+    (ALL_WINDOWS / num_pes).clamp(4, 32)
 }
 
 impl Drop for Station {

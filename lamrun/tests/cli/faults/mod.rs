@@ -26,18 +26,27 @@ fn skip(what: &str) {
     let _ = writeln!(io::stderr(), "skipped a test that needs {what}");
 }
 
-/// `lamrun` for each of the transports `names` that can run here. A PE plays its part instead.
+/// `lamrun` for each of the transports `names` that can run here, and for `ofi` with libfabric 2 as
+/// well. A PE plays its part instead.
 fn launchers(names: &[&'static str]) -> impl Iterator<Item = Command> {
     pe::play();
-    let can_run = |name: &&&str| {
-        !name.ends_with("ofi")
-            || ofi::connect(&Alone, &Config::default()).map_err(|_| skip("libfabric")).is_ok()
-    };
-    names.iter().filter(can_run).map(|name| {
+    let mut choices = Vec::from_iter(names.iter().map(|&name| (name, None)));
+    if names.contains(&"ofi") {
+        if ofi::connect(&Alone, &Config::default()).is_err() {
+            skip("libfabric");
+            choices.retain(|(name, _)| !name.ends_with("ofi"));
+        }
+        match env::var_os("LAMELLAR_TEST_LIBFABRIC_2") {
+            None => skip("libfabric 2 (LAMELLAR_TEST_LIBFABRIC_2 names its folder)"),
+            folder => choices.push(("ofi", folder)),
+        }
+    }
+    choices.into_iter().map(|(name, folder)| {
         // Shown if the test fails.
-        println!("on {name}");
+        println!("on {name}, with libraries from {folder:?}");
         let mut command = lamrun("--keep-going --timeout 120");
         command.args(["-x", &format!("{}={name}", pe::TRANSPORT)]);
+        command.envs(folder.map(|folder| ("LD_LIBRARY_PATH", folder)));
         command
     })
 }
