@@ -9,6 +9,8 @@ pub mod bootstrap;
 mod config;
 pub mod conformance;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod helper_thread;
 mod hybrid;
 pub mod launch;

@@ -4,7 +4,7 @@ mod ancestry;
 mod client;
 mod launcher;
 mod member;
-mod pmi1;
+pub(crate) mod pmi1;
 mod pmix;
 pub(crate) mod protocol;
 mod rendezvous;

@@ -14,7 +14,7 @@ mod cores;
 mod crew;
 mod events;
 pub(crate) mod gather;
-mod hosts;
+pub(crate) mod hosts;
 mod orphans;
 mod output;
 mod processes;

@@ -3,11 +3,13 @@
 mod bell;
 pub(crate) mod call;
 pub(crate) mod door;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 pub(crate) mod handshake;
 pub(crate) mod interface;
 mod notice;
 pub(crate) mod socket;
-mod switchboard;
+pub(crate) mod switchboard;
 
 pub(crate) use bell::Bell;
 pub(crate) use handshake::JobKey;

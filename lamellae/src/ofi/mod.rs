@@ -8,6 +8,8 @@ mod buffers;
 mod choice;
 mod endpoint;
 mod frame;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod joining;
 mod library;
 mod line;

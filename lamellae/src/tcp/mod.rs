@@ -1,6 +1,8 @@
 //! PEs on any hosts, joined by TCP. Two PEs get one connection, when either first has a use for it.
 
 mod frame;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod incoming;
 mod lines;
 mod memory;

@@ -1,6 +1,8 @@
 //! PMI-1, as MPICH's `mpiexec` and `srun --mpi=pmi2` speak it: a line out and a line back, on an
 //! inherited socket.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod reply;
 
 use std::io::{self, BufRead, BufReader, Read, Write};

@@ -1,5 +1,7 @@
 //! The hosts that a job may use, and which PEs go where. It does no I/O.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod syntax;
 #[cfg(test)]
 mod tests;

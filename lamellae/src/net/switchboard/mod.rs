@@ -16,6 +16,8 @@
 //! new notice, and a PE turns away those that it has given up. So every PE ends up in a ring of
 //! exactly those that it takes to be alive. One that hears a notice about itself gives up all others.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod link;
 mod operator;
 

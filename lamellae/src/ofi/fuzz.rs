@@ -1,0 +1,40 @@
+//! Feeds any headers to the checks that a message passes before it is delivered.
+
+use super::frame::{BATCH, FRAME, HEADER, Header, RECEIPT};
+use super::line::Line;
+
+const TOKEN: u64 = u64::from_le_bytes(*b"thetoken");
+const NUM_PES: usize = 3;
+const WINDOW: u32 = 4;
+
+/// `input` has a header and a length of four bytes for each message.
+pub(crate) fn messages(input: &[u8]) {
+    let mut line = Line::new(WINDOW);
+    let (mut sent, mut delivered) = (0, 0);
+    for message in input.as_chunks::<{ HEADER + 4 }>().0 {
+        let header: Header = bytemuck::pod_read_unaligned(&message[..HEADER]);
+        let len = bytemuck::pod_read_unaligned::<u32>(&message[HEADER..]) as usize;
+        if !header.is_good(len, TOKEN, NUM_PES) {
+            continue;
+        }
+        assert!(header.token == TOKEN && (header.source as usize) < NUM_PES);
+        assert!((HEADER..=FRAME).contains(&len), "it does not fit its buffer");
+        assert_eq!(header.kind == BATCH, len > HEADER, "a batch is told by its length");
+
+        line.confirm(header.received);
+        let earlier = sent;
+        while line.has_room() {
+            sent = line.next_number() + 1;
+            assert!(sent <= earlier + WINDOW, "a receipt counted what was never sent");
+        }
+        if header.kind != RECEIPT {
+            let mut next = line.arrive(header.number, header.number);
+            while let Some(number) = next {
+                assert_eq!(number, delivered, "out of order");
+                delivered += 1;
+                next = line.next_early();
+            }
+        }
+        assert_eq!(line.tell(), delivered);
+    }
+}
