@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::ring::Ring;
 use super::station::Station;
+use super::sync::{IS_MODEL, Shared, shared};
 use crate::memory::Pages;
 
 /// Two cache lines, which processors fetch as a pair.
@@ -14,8 +15,8 @@ pub(super) const LINE_PAIR: usize = 128;
 
 /// The bytes of all the rings into one PE, where the limits on one ring allow.
 const INBOUND_BYTES: usize = 4 << 20;
-const MIN_RING: usize = 64 << 10;
-const MAX_RING: usize = 512 << 10;
+const MIN_RING: usize = MAX_RING / 8;
+pub(super) const MAX_RING: usize = if IS_MODEL { 512 } else { 512 << 10 };
 
 /// A multiple of every page size.
 pub(super) const PAGE: usize = 64 << 10;
@@ -57,13 +58,13 @@ impl Layout {
 
     /// Changes after each departure, so that a poll need not look at every station.
     #[inline]
-    pub(super) fn departures(&self) -> &AtomicU32 {
-        self.pages.word(0).expect("the header is mapped")
+    pub(super) fn departures(&self) -> &Shared<AtomicU32> {
+        shared(self.pages.word::<AtomicU32>(0).expect("the header is mapped"))
     }
 
     /// Numbers the departures, so that a cause is reported before its victims.
-    pub(super) fn departure_tickets(&self) -> &AtomicU32 {
-        self.pages.word(LINE_PAIR).expect("the header is mapped")
+    pub(super) fn departure_tickets(&self) -> &Shared<AtomicU32> {
+        shared(self.pages.word::<AtomicU32>(LINE_PAIR).expect("the header is mapped"))
     }
 
     /// The bytes of the file given out as exposed memory.

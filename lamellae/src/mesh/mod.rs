@@ -2,9 +2,13 @@
 
 mod arena;
 mod layout;
+#[cfg(all(test, loom))]
+mod model;
 mod pull;
 mod ring;
 mod station;
+#[cfg_attr(all(test, loom), path = "model/sync.rs")]
+mod sync;
 
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;

@@ -15,10 +15,11 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use super::layout::LINE_PAIR;
+use super::sync::{self, IS_MODEL, Shared, shared};
 use crate::memory::Pages;
 
 const LINE: usize = 64;
-const SLOTS: u32 = 128;
+pub(super) const SLOTS: u32 = if IS_MODEL { 16 } else { 128 };
 const INLINE: usize = LINE - size_of::<u64>();
 const DATA_START: usize = LINE_PAIR + SLOTS as usize * LINE;
 
@@ -87,6 +88,7 @@ impl<'a> Ring<'a> {
         if !self.fits(next, writer.read) && !self.look_for_room(writer, next) {
             return false;
         }
+        sync::note_write(to, len);
         for part in parts {
             // SAFETY: `place` gave `len` bytes of the ring, and the reader is done with them.
             unsafe {
@@ -116,6 +118,7 @@ impl<'a> Ring<'a> {
         // SAFETY: `place` gave `len` bytes of the ring. The stamp shows that they are written, and
         // the writer leaves them alone until the swap below.
         consume(unsafe { slice::from_raw_parts(from, len) });
+        sync::note_read(from, len);
         // A few slots more or less do not starve a writer.
         let is_due = len > INLINE || next.slots % (SLOTS / 8) == 0;
         Some(is_due && self.published().swap(next.pack(), AcqRel) & STARVED != 0)
@@ -174,15 +177,15 @@ impl<'a> Ring<'a> {
     }
 
     #[inline]
-    fn stamp(self, position: Position) -> &'a AtomicU64 {
+    fn stamp(self, position: Position) -> &'a Shared<AtomicU64> {
         // SAFETY: a slot is mapped and aligned, and its first word is only ever used atomically.
-        unsafe { AtomicU64::from_ptr(self.address(Self::slot(position)).cast()) }
+        shared(unsafe { AtomicU64::from_ptr(self.address(Self::slot(position)).cast()) })
     }
 
     #[inline]
-    fn published(self) -> &'a AtomicU64 {
+    fn published(self) -> &'a Shared<AtomicU64> {
         // SAFETY: the ring's first word is mapped and aligned, and only ever used atomically.
-        unsafe { AtomicU64::from_ptr(self.address(0).cast()) }
+        shared(unsafe { AtomicU64::from_ptr(self.address(0).cast()) })
     }
 
     #[inline]

@@ -10,13 +10,12 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
-
-use rustix::thread::futex;
 
 use super::layout::LINE_PAIR;
 use super::pull::Process;
+use super::sync::{self, Shared, fence, futex_wait, futex_wake, shared};
 use crate::Departure;
 use crate::memory::Pages;
 
@@ -92,26 +91,20 @@ impl<'a> Station<'a> {
 
     pub(super) fn ring_bell(self) {
         if self.bell().swap(RUNG, AcqRel) == SLEEPING {
-            self.wake_sleeper();
+            futex_wake(self.bell());
         }
     }
 
     /// As `ring_bell`, after the death of a PE that may have rung it and not lived to wake anyone.
     pub(super) fn ring_bell_regardless(self) {
         self.bell().swap(RUNG, AcqRel);
-        self.wake_sleeper();
-    }
-
-    fn wake_sleeper(self) {
-        // A private futex would not reach other processes.
-        let _ = futex::wake(self.bell(), futex::Flags::empty(), 1);
+        futex_wake(self.bell());
     }
 
     /// Sleeps unless the bell has been rung since the last call. One thread at a time may.
     pub(super) fn sleep(self, limit: Option<Duration>) {
         if self.bell().swap(SLEEPING, AcqRel) != RUNG {
-            let limit = limit.and_then(|limit| futex::Timespec::try_from(limit).ok());
-            let _ = futex::wait(self.bell(), futex::Flags::empty(), SLEEPING, limit.as_ref());
+            futex_wait(self.bell(), SLEEPING, limit);
         }
         self.bell().swap(QUIET, AcqRel);
     }
@@ -120,7 +113,7 @@ impl<'a> Station<'a> {
     pub(super) fn publish_process(self) {
         self.word(PROCESS_ID).store(std::process::id().into(), Relaxed);
         self.word(TOKEN).store(RandomState::new().hash_one(()), Relaxed);
-        self.word(TOKEN_ADDRESS).store(self.word(TOKEN).as_ptr().addr() as u64, Relaxed);
+        self.word(TOKEN_ADDRESS).store(self.address(TOKEN).addr() as u64, Relaxed);
     }
 
     /// This PE's process, if the caller may read its memory. Finding the token there shows that the
@@ -137,6 +130,7 @@ impl<'a> Station<'a> {
     pub(super) fn set_reason(self, reason: &str) {
         let reason = &reason[..reason.floor_char_boundary(MAX_REASON)];
         self.pages.write(self.start + REASON, reason.as_bytes()).expect("the station is mapped");
+        sync::note_write(self.address(REASON), reason.len());
         self.word(REASON_LEN).store(reason.len() as u64, Release);
     }
 
@@ -165,21 +159,26 @@ impl<'a> Station<'a> {
     fn reason(self) -> String {
         let mut reason = vec![0; MAX_REASON.min(self.word(REASON_LEN).load(Acquire) as usize)];
         self.pages.read(self.start + REASON, &mut reason).expect("the station is mapped");
+        sync::note_read(self.address(REASON), reason.len());
         String::from_utf8_lossy(&reason).into_owned()
     }
 
-    fn bell(self) -> &'a AtomicU32 {
-        self.pages.word(self.start + BELL).expect("the station is mapped")
+    fn address(self, offset: usize) -> *const u8 {
+        self.pages.as_ptr().wrapping_add(self.start + offset)
+    }
+
+    fn bell(self) -> &'a Shared<AtomicU32> {
+        shared(self.pages.word::<AtomicU32>(self.start + BELL).expect("the station is mapped"))
     }
 
     #[inline]
-    fn watched(self, word: usize) -> &'a AtomicU64 {
+    fn watched(self, word: usize) -> &'a Shared<AtomicU64> {
         self.word(WATCHED + word * size_of::<u64>())
     }
 
     #[inline]
-    fn word(self, offset: usize) -> &'a AtomicU64 {
-        self.pages.word(self.start + offset).expect("the station is mapped")
+    fn word(self, offset: usize) -> &'a Shared<AtomicU64> {
+        shared(self.pages.word::<AtomicU64>(self.start + offset).expect("the station is mapped"))
     }
 }
 

@@ -1,12 +1,17 @@
 //! How one driver is woken, wherever it sleeps.
 
+#[cfg(all(test, loom))]
+mod model;
+
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::task::Wake;
-use std::thread::{self, Thread};
+#[cfg(not(all(test, loom)))]
+use std::{sync::atomic::AtomicU8, thread};
 
 use lamellae::Lamellae;
+#[cfg(all(test, loom))]
+use loom::{sync::atomic::AtomicU8, thread};
 
 use crate::engine::Engine;
 
@@ -17,7 +22,7 @@ const LISTENING: u8 = 3;
 
 pub(super) struct Signal {
     state: AtomicU8,
-    thread: Thread,
+    thread: thread::Thread,
     transport: Arc<dyn Lamellae>,
     /// Whether the thread is in `block_on`, and not a worker.
     pub(super) is_caller: bool,
