@@ -55,15 +55,25 @@ impl Notice {
     pub(crate) fn take(bytes: &mut &[u8], num_pes: usize) -> Option<Self> {
         let mut fields = Fields(bytes);
         let pe = fields.size().filter(|&pe| pe < num_pes)?;
-        let exit = match (fields.number()?, fields.text()?) {
-            (0, _) => Exit::Left(Departure::Goodbye),
-            (1, reason) => Exit::Left(Departure::Failed(reason)),
-            (2, _) => Exit::Died,
-            (3, _) => Exit::CutOff,
-            (4, reason) => Exit::GivenUp(reason),
+        let kind = fields.number()?;
+        let reason = fields.bytes().filter(|reason| reason.len() <= LONGEST_REASON)?;
+        let reason = String::from_utf8_lossy(reason).into_owned();
+        let exit = match kind {
+            0 => Exit::Left(Departure::Goodbye),
+            1 => Exit::Left(Departure::Failed(reason)),
+            2 => Exit::Died,
+            3 => Exit::CutOff,
+            4 => Exit::GivenUp(reason),
             _ => return None,
         };
         *bytes = fields.0;
         Some(Self { pe, exit })
     }
+}
+
+#[test]
+fn none_is_taken_that_is_longer_than_the_longest() {
+    let with_reason = |len| wire::encode(&[0, 4], &[&vec![b'x'; len]]);
+    assert!(Notice::take(&mut &with_reason(LONGEST_REASON)[..], 1).is_some());
+    assert!(Notice::take(&mut &with_reason(LONGEST_REASON + 1)[..], 1).is_none());
 }
