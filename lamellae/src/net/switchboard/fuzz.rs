@@ -40,7 +40,7 @@ pub(crate) fn notices(input: &[u8]) {
 /// The notices, and whether the link still stands.
 fn receive<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> (Vec<Notice>, bool) {
     let (peer, stream) = Peer::new();
-    let (mut link, mut notices) = (Link::new(1, false, stream), Vec::new());
+    let (mut link, mut notices) = (Link::new(1, false, false, stream), Vec::new());
     let stands =
         pieces.into_iter().all(|piece| peer.say(piece) && link.read(NUM_PES, &mut notices).is_ok());
     (notices, stands)
