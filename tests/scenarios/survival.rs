@@ -13,7 +13,10 @@ use lamellar::time::{sleep, timeout};
 use lamellar::{Result, sim};
 
 use crate::endings::{kill_myself, report};
-use crate::workloads::{access_memory, average, collect, flood, outlive, update_actors, wander};
+use crate::workloads::{
+    access_memory, average, collect, flood, leads_once_all_have_joined, outlive, update_actors,
+    wander,
+};
 
 /// Prints its process id, and works until the test has killed all but two PEs.
 pub async fn work_until_two_are_left(world: World) -> Result<()> {
@@ -63,11 +66,10 @@ pub async fn ignore_a_death(world: World) -> Result<()> {
 pub fn die_in_shutdown() -> ExitCode {
     for seed in 0..env::args().nth(2).unwrap().parse().unwrap() {
         let _ = World::builder().seed(seed).run(async |world| {
-            if world.my_pe() < 2 {
-                sim::kill(
-                    2 * world.my_pe(),
-                    Duration::from_micros(sim::random(2 << sim::random(12))),
-                );
+            if leads_once_all_have_joined(&world).await {
+                for pe in [0, 2] {
+                    sim::kill(pe, Duration::from_micros(sim::random(2 << sim::random(12))));
+                }
             }
             if world.my_pe() == 3 {
                 let late = remote!(|_| {

@@ -12,6 +12,11 @@ use lamellar::prelude::*;
 use lamellar::time::sleep;
 use lamellar::{ErrorKind, Result};
 
+/// Whether this is PE 0. A fault before this would fail the start of a PE that is still joining.
+pub async fn leads_once_all_have_joined(world: &Team) -> bool {
+    world.barrier().await.is_ok() && world.my_pe() == 0
+}
+
 /// Does rounds of `work` on ever smaller teams, until one that has `survivors` members succeeds.
 pub async fn outlive(
     world: &Team,

@@ -33,7 +33,8 @@ pub(crate) use scheduler::{Life, Scheduler, Stop};
 
 /// Kills `pe` once `after` has passed. With no delay, that is when the calling code next waits.
 ///
-/// The job goes on without it, and its values are dropped only when the run is over.
+/// The job goes on without it, and its values are dropped only when the run is over. A PE that is
+/// still joining when it loses PE 0 fails to start, so pass a barrier first.
 ///
 /// # Panics
 /// Outside a simulation, or if the world has no such PE.

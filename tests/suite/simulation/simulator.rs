@@ -11,7 +11,7 @@ use lamellar::prelude::*;
 use lamellar::time::{now, sleep};
 use lamellar::{Backend, ErrorKind, Result, sim};
 
-use super::workloads::{flood, wander};
+use super::workloads::{flood, leads_once_all_have_joined, wander};
 use crate::support::{Job, expect_error};
 
 /// When each PE finished, in order, and what it saw of things that race.
@@ -100,7 +100,7 @@ async fn waits_that_look_again_hide_no_deadlock(world: World) -> Result<()> {
 
 #[lamellar::test(pes = 3, seeds = 0..4)]
 async fn a_cut_link_is_reported_after_the_peer_limit(world: World) -> Result<()> {
-    if world.my_pe() == 0 {
+    if leads_once_all_have_joined(&world).await {
         let start = now();
         sim::cut(1, 0, Duration::ZERO);
         let error =

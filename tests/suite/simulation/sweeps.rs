@@ -10,7 +10,10 @@ use lamellar::time::sleep;
 use lamellar::{Result, Routing, WorldBuilder, sim};
 
 use super::seeds;
-use super::workloads::{access_memory, average, collect, flood, outlive, update_actors, wander};
+use super::workloads::{
+    access_memory, average, collect, flood, leads_once_all_have_joined, outlive, update_actors,
+    wander,
+};
 use crate::support::Job;
 
 fn cramped() -> WorldBuilder {
@@ -27,9 +30,9 @@ fn a_while() -> Duration {
 }
 
 /// Kills two PEs, often the first ones, and often the second while the others deal with the first.
-fn plan_two_deaths(world: &World) {
+async fn plan_two_deaths(world: &World) {
     let pick = |pes: usize| sim::random([2, pes as u64][sim::random(2) as usize]) as usize;
-    if world.my_pe() == 0 {
+    if leads_once_all_have_joined(world).await {
         let (first, at) = (pick(world.num_pes()), a_while());
         let second = (first + 1 + pick(world.num_pes() - 1)) % world.num_pes();
         sim::kill(first, at);
@@ -51,7 +54,7 @@ macro_rules! sweep {
 
             #[lamellar::test(pes = 6, seeds = seeds(), builder = $builder)]
             async fn with_deaths(world: World) -> Result<()> {
-                plan_two_deaths(&world);
+                plan_two_deaths(&world).await;
                 outlive(&world, 4, async |$team| $work.await).await.map(drop)
             }
         }
@@ -72,7 +75,7 @@ sweep!(gossip, cramped(), |team| average(
 
 #[lamellar::test(pes = 5, seeds = seeds(), builder = cramped())]
 async fn objects_that_lose_members_are_still_dropped(world: World) -> Result<()> {
-    plan_two_deaths(&world);
+    plan_two_deaths(&world).await;
     let mut traces = Vec::new();
     outlive(&world, 3, async |team| wander(team, &mut random(), &mut traces).await).await?;
     sleep(Duration::from_secs(1)).await;
@@ -82,7 +85,7 @@ async fn objects_that_lose_members_are_still_dropped(world: World) -> Result<()>
 
 #[lamellar::test(pes = 5, seeds = seeds(), builder = cramped())]
 async fn both_sides_of_a_cut_go_on(world: World) -> Result<()> {
-    if world.my_pe() == 0 {
+    if leads_once_all_have_joined(&world).await {
         sim::cut(3, sim::random(3) as usize, a_while());
     }
     let survivors = if world.my_pe() == 3 { 1 } else { 4 };
