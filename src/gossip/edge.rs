@@ -94,6 +94,10 @@ impl<T: Float> Slots<T> {
         self.vectors.len() * size_of::<T>() + self.words.len() * size_of::<u64>()
     }
 
+    pub(super) fn ending(&self) -> Notice {
+        Notice { word: self.words.clone(), bits: State::ENDED }
+    }
+
     /// The part of `slot` that holds `range` of a vector.
     fn place(&self, slot: u8, range: &Range<usize>) -> Result<Region<T>> {
         let start = usize::from(slot) * (self.vectors.len() / (self.words.len() / 2));
@@ -170,7 +174,7 @@ impl<T: Float> Outward<T> {
     }
 
     pub(super) fn ending(&self) -> Notice {
-        Notice { word: self.slots.words.clone(), bits: State::ENDED }
+        self.slots.ending()
     }
 }
 
@@ -254,7 +258,7 @@ impl<T: Float> Inward<T> {
     }
 
     pub(super) fn leaving(&self) -> Notice {
-        Notice { word: self.acknowledged.clone(), bits: ALL_ACKNOWLEDGED }
+        Notice::of_leaving(&self.acknowledged)
     }
 }
 
@@ -266,6 +270,10 @@ pub(super) struct Notice {
 }
 
 impl Notice {
+    pub(super) fn of_leaving(acknowledged: &Region<u64>) -> Self {
+        Self { word: acknowledged.clone(), bits: ALL_ACKNOWLEDGED }
+    }
+
     /// It is on its way at once, and `quiesce` waits for it.
     pub(super) fn send(self) -> crate::Reply<Result<()>> {
         self.word.team().clone().spawn(self.word.owner(), self)

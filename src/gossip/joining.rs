@@ -1,16 +1,20 @@
 //! Making a segment: each PE makes the memory at its end of every edge, and sends the other end a
 //! handle to it.
+//!
+//! A death can fail that exchange on some PEs only. Those have no handles with which to excuse
+//! themselves, so each PE on which it succeeds sends its neighbours a [`Precaution`].
 
 use std::any::type_name;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::atomic::Ordering::SeqCst;
 
 use serde::{Deserialize, Serialize};
 
-use super::edge::{Inward, Outward, Slots};
+use super::edge::{Inward, Notice, Outward, Slots};
 use super::graph::Neighbours;
 use super::{Float, Graph, Mode, Reduction, Segment};
 use crate::agreement::same_everywhere;
-use crate::{Error, ErrorKind, OneSidedMemoryRegion, Result, Team};
+use crate::{ActiveMessage, AmContext, Error, ErrorKind, OneSidedMemoryRegion, Result, Team};
 
 /// What one PE has made for its edges with another.
 #[derive(Clone, Serialize, Deserialize)]
@@ -20,6 +24,47 @@ struct Ends<T> {
     slots: Option<Slots<T>>,
     /// If it pushes to the other.
     acknowledged: Option<OneSidedMemoryRegion<u64>>,
+}
+
+/// One word on each PE, which is 0 until its part in the exchange is over.
+struct Outcome(OneSidedMemoryRegion<u64>);
+
+const JOINED: u64 = 1;
+const FAILED: u64 = 2;
+
+impl Drop for Outcome {
+    fn drop(&mut self) {
+        let word = self.0.as_atomics().expect("the word is on this PE");
+        let _ = word[0].compare_exchange(0, FAILED, SeqCst, SeqCst);
+    }
+}
+
+/// Closes its sender's edges with its receiver, if that turns out to have no segment.
+#[crate::am]
+struct Precaution {
+    outcome: OneSidedMemoryRegion<u64>,
+    notices: Vec<Notice>,
+}
+
+impl ActiveMessage for Precaution {
+    type Output = Result<()>;
+
+    async fn exec(self, cx: &AmContext) -> Result<()> {
+        if self.outcome.wait_until_from(cx.my_pe(), 0, |outcome| outcome != 0).await? == FAILED {
+            self.notices.into_iter().for_each(|notice| drop(notice.send()));
+        }
+        Ok(())
+    }
+}
+
+impl<T: Float> Ends<T> {
+    fn take_precaution(&self, team: &Team, outcome: OneSidedMemoryRegion<u64>) {
+        let leaving = self.acknowledged.iter().map(Notice::of_leaving);
+        let notices: Vec<_> = self.slots.iter().map(Slots::ending).chain(leaving).collect();
+        if !notices.is_empty() {
+            drop(team.spawn(outcome.owner(), Precaution { outcome, notices }));
+        }
+    }
 }
 
 fn make_ends<T: Float>(
@@ -58,7 +103,8 @@ impl<T: Float> Segment<T> {
             let no_memory = |()| {
                 Error::new(ErrorKind::OutOfMemory, format!("there is no memory for {len} elements"))
             };
-            Ok((neighbours, ends, bytemuck::try_zeroed_vec(len).map_err(no_memory)?))
+            let outcome = Outcome(OneSidedMemoryRegion::new(team, 1)?);
+            Ok((neighbours, ends, outcome, bytemuck::try_zeroed_vec(len).map_err(no_memory)?))
         });
         let graph_name = match &graph {
             Graph::Edges(edges) => {
@@ -71,15 +117,19 @@ impl<T: Float> Segment<T> {
         let offer = |pe: usize| {
             (
                 description.clone(),
-                made.as_ref().map(|made| made.1[pe].clone()).map_err(Error::clone),
+                made.as_ref()
+                    .map(|(_, ends, outcome, _)| (ends[pe].clone(), outcome.0.clone()))
+                    .map_err(Error::clone),
             )
         };
         let offers = team.all_to_all_value((0..team.num_pes()).map(offer).collect());
         async move {
             let theirs = same_everywhere("segments", offers.await?)?;
-            let (neighbours, mine, outgoing) = made?;
+            let (neighbours, mine, outcome, outgoing) = made?;
+            outcome.0.store(0, JOINED).await?;
             let (mut inward, mut outward) = (Vec::new(), Vec::new());
-            for (mine, theirs) in mine.into_iter().zip(theirs) {
+            for (mine, (theirs, their_outcome)) in mine.into_iter().zip(theirs) {
+                mine.take_precaution(team, their_outcome);
                 inward.extend(
                     mine.slots
                         .zip(theirs.acknowledged)
