@@ -77,6 +77,7 @@ pub fn main(arguments: TokenStream, item: TokenStream) -> TokenStream {
 /// |---|---|---|
 /// | `pes = 3`, `pes = [1, 3]` | 2 | The sizes of the jobs. |
 /// | `timeout = SECONDS` | 120 | The time after which a job fails. |
+/// | `seeds = 0..100` | | Simulates each job once for each seed, whatever the backend. |
 /// | `builder = EXPRESSION` | `World::builder()` | The settings of the world. |
 ///
 /// PEs are threads, or processes if `LAMELLAR_BACKEND` names another backend than `local`. A test
