@@ -9,6 +9,9 @@
 //!
 //! No new tree can start behind the census, because a PE that has no debt refuses a handle from one
 //! that has departed.
+//!
+//! A PE that dies as it announces the end may reach the next heir and miss others. So each member
+//! that has no debt reminds the heir, which repeats the announcement if its own part has gone.
 
 use std::collections::BTreeSet;
 
@@ -22,22 +25,24 @@ use crate::team::Way;
 
 type Pes = BTreeSet<usize>;
 
-/// The heir's latest round.
+/// The heir's latest round, or another member's latest reminder.
 pub(super) struct Census {
     dead: Pes,
     silent: Pes,
 }
 
 /// One that this PE cannot answer yet.
+#[derive(Clone)]
 pub(super) struct Question {
     object: u64,
-    heir: usize,
+    asker: usize,
     dead: Pes,
+    is_reminder: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 enum Step {
-    Question(Pes),
+    Question { dead: Pes, is_reminder: bool },
     Answer { asked: Pes, known: Pes },
 }
 
@@ -66,14 +71,20 @@ impl Object {
             true => living().next().filter(|_| !self.is_solitary()),
         };
         let is_under_way = debts.census.as_ref().is_some_and(|census| census.dead == debts.mourned);
-        if heir != Some(engine.my_pe) || is_under_way || !matches!(debts.anchor, Anchor::None) {
+        let is_due = !is_under_way && matches!(debts.anchor, Anchor::None);
+        let Some(heir) = heir.filter(|_| is_due) else { return };
+        let is_reminder = heir != engine.my_pe;
+        if is_reminder && heir == self.root() {
             return;
         }
-        let (dead, silent): (_, Pes) = (debts.mourned.clone(), living().collect());
+        let (dead, silent): (_, Pes) =
+            (debts.mourned.clone(), living().filter(|_| !is_reminder).collect());
         debts.census = Some(Census { dead: dead.clone(), silent: silent.clone() });
         drop(debts);
-        let question = Step::Question(dead);
-        silent.into_iter().for_each(|pe| engine.tell_census(pe, self.id, &question));
+        let question = Step::Question { dead, is_reminder };
+        for pe in silent.into_iter().chain(is_reminder.then_some(heir)) {
+            engine.tell_census(pe, self.id, &question);
+        }
     }
 
     fn accept_answer(&self, engine: &Engine, source: usize, asked: &Pes, known: Pes) {
@@ -101,8 +112,9 @@ impl Engine {
     #[cold]
     pub(crate) fn accept_census(&self, source: usize, object: u64, body: &[u8]) {
         match codec::decode_own(body) {
-            Step::Question(dead) => {
-                self.objects.questions.lock().push(Question { object, heir: source, dead });
+            Step::Question { dead, is_reminder } => {
+                let question = Question { object, asker: source, dead, is_reminder };
+                self.objects.questions.lock().push(question);
                 self.review_censuses();
             }
             Step::Answer { asked, known } => {
@@ -120,10 +132,16 @@ impl Engine {
         let mut answers = Vec::new();
         self.objects.questions.lock().retain(|question| {
             let known = self.deaths_known_if_rootless(question);
-            let answer = known.map(|known| Step::Answer { asked: question.dead.clone(), known });
-            answer.map(|answer| answers.push((question.heir, question.object, answer))).is_none()
+            known.map(|known| answers.push((question.clone(), known))).is_none()
         });
-        answers.iter().for_each(|(heir, object, answer)| self.tell_census(*heir, *object, answer));
+        for (Question { object, asker, dead, is_reminder }, known) in answers {
+            if !is_reminder {
+                self.tell_census(asker, object, &Step::Answer { asked: dead, known });
+            } else if self.objects.find(object).is_none() {
+                self.world.count_sent(asker, Way::Direct, 1);
+                self.transmit(asker, &[Header::alone(Kind::Destroy, object, 0).as_bytes()]);
+            }
+        }
     }
 
     fn deaths_known_if_rootless(&self, question: &Question) -> Option<Pes> {
