@@ -81,7 +81,8 @@ pub(crate) fn assert_printable(error: &impl ToString) {
 
 #[test]
 fn the_seeds_pass() {
-    let targets: [(_, fn(&[u8])); _] =
+    type Target = fn(&[u8]);
+    let targets: [(_, Target); _] =
         [("frames", frames), ("handshake", handshake), ("pmi", pmi), ("hosts", hosts)];
     for (name, check) in targets {
         let folder = format!("{}/../fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"));

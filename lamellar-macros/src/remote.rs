@@ -25,8 +25,9 @@ pub(crate) fn expand(input: TokenStream) -> Result<TokenStream> {
     };
     let body = statements(&closure.body);
 
-    // Items are not hygienic, hence a name that no user picks.
-    let message = Ident::new("__RemoteClosure", Span::call_site());
+    // Items are not hygienic, hence a name that no user picks. Reports and statistics show it.
+    let line = Span::call_site().unwrap().line();
+    let message = quote::format_ident!("RemoteAtLine{line}");
     let fields = captures.iter().map(Capture::field);
     let definition = am::expand(TokenStream::new(), quote!(struct #message { #(#fields),* }))?;
     let initializers = captures.iter().map(Capture::initializer);

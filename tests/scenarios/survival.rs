@@ -84,7 +84,6 @@ pub fn die_in_shutdown() -> ExitCode {
 }
 
 /// `main` awaits while it holds a lock that a handler takes.
-#[expect(clippy::await_holding_lock, reason = "that is the mistake to be reported")]
 pub async fn await_under_a_lock(world: World) -> Result<()> {
     static LOCK: Mutex<()> = Mutex::new(());
 
@@ -118,7 +117,11 @@ pub async fn wait_in_every_way(world: World) -> Result<()> {
     let region = SharedMemoryRegion::<u64>::new(&world, 4).await?;
     let array = DistArray::<u64>::new(&world, 2, Distribution::Block).await?;
     let map = DistMap::<u8, u8>::new(&world, |_, _| {}).await?;
-    if world.my_pe() == 0 {
+    if world.my_pe() == 1 {
+        // Or else its `main` might get stuck too, by running the handler while it waits above.
+        world.send_slice(0, 0, &[0u8]).await?;
+    } else {
+        world.receive_slice(1, 0, &mut [0u8]).await?;
         world.send(1, remote!(|_| thread::sleep(Duration::from_secs(300)))).await?;
         let (key, mut buffer) = ((0..).find(|key| map.owner(key) == 1).unwrap(), [0u8]);
         let pile_up = async { while world.send(1, remote!(|_| {})).await.is_ok() {} };

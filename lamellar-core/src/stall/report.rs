@@ -5,6 +5,7 @@ use std::fmt::Write;
 use std::time::{Duration, Instant};
 
 use super::{Entry, Site, Subject};
+use crate::collective::{Collective, Signature};
 use crate::engine::{Engine, Occupant};
 
 /// How many times to look within the limit. Those of its second half ask who is missing.
@@ -120,11 +121,11 @@ impl Engine {
             Subject::Collective { team, label } => {
                 let team = self.objects.find(team);
                 let whom = team.map(|team| team.members.describe_attendance(self, label));
-                return format!(
-                    "{} at {site} waits{}",
-                    label.signature(),
-                    whom.unwrap_or_default()
-                );
+                let call = label.signature();
+                // The runtime makes that call.
+                let is_placed = call != Signature::of(Collective::Shutdown);
+                let place = if is_placed { format!(" at {site}") } else { String::new() };
+                return format!("{call}{place} waits{}", whom.unwrap_or_default());
             }
             Subject::RollCall(id) => {
                 format!("{} to agree on who is alive", list_pes(self.awaited_in_roll_call(id)))
