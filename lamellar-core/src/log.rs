@@ -9,7 +9,7 @@ pub(crate) fn warn(about: &dyn Display) {
     if tracing::dispatcher::get_default(|subscriber| subscriber.is::<NoSubscriber>()) {
         complain(about);
     } else {
-        tracing::warn!("{about}");
+        tracing::warn!(target: "lamellar", "{about}");
     }
 }
 

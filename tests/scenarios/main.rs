@@ -7,6 +7,7 @@ mod flood;
 mod footprint;
 mod guest;
 mod hosts;
+mod insight;
 mod interruptions;
 mod launched;
 mod regions;
@@ -87,6 +88,9 @@ fn main() -> ExitCode {
         "miss-a-barrier" => builder.run(survival::miss_a_barrier),
         "wait-in-every-way" => builder.threads(1).run(survival::wait_in_every_way),
         "scale" => builder.backend(Backend::Sim).buffer_bytes(scale::BUDGET).run(scale::measure),
+
+        "lopsided" => builder.run(insight::lopsided),
+        "subscribe" => insight::subscribe(),
 
         other => {
             eprintln!("this program serves the test suite, and has no scenario {other:?}");

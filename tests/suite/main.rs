@@ -20,6 +20,7 @@ mod gossip;
 mod gossip_sgd;
 mod graphs;
 mod heat;
+mod insight;
 mod kmer_count;
 mod lifetimes;
 mod maps;

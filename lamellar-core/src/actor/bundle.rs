@@ -93,10 +93,12 @@ impl Drop for Ticket {
     }
 }
 
-pub(super) fn append(team: &Team, Hop { pe, lane }: Hop, parts: [&[u8]; 2]) {
+/// `parts` begin with the label. Statistics show its records under `name`.
+pub(super) fn append(team: &Team, Hop { pe, lane }: Hop, name: &'static str, parts: [&[u8]; 2]) {
+    let count = bytemuck::pod_read_unaligned::<Label>(&parts[0][..LABEL]).count;
     let route = Route { pe, team, tag: Tag::new(Kind::Bundles, lane as u32), weight: WEIGHT };
     // If the PE has gone, every later call on the group says so.
-    let _ = team.engine().append_bundle(route, parts);
+    let _ = team.engine().append_bundle(route, (name, count), parts);
 }
 
 /// Takes a run from the PE `from`. No user code runs here.

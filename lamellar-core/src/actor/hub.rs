@@ -118,6 +118,10 @@ impl Handle<Hub> {
             Label::new(self.hold.id, (team.engine().my_pe, target), consignment, bytes.len());
         self.hold.lend(target);
         let hop = self.part.hop_to(consignment.rank, consignment.is_free);
-        super::bundle::append(team, hop, [bytemuck::bytes_of(&label), bytes]);
+        let name = match consignment.purpose {
+            Purpose::Updates | Purpose::Questions(_) => self.part.actor_name,
+            Purpose::Answers(_) | Purpose::Failure(_) => "(replies)",
+        };
+        super::bundle::append(team, hop, name, [bytemuck::bytes_of(&label), bytes]);
     }
 }

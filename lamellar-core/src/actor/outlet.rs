@@ -26,6 +26,8 @@ pub(super) struct Outlet {
     pause: Option<Hop>,
     /// The bytes of the tapes that have filled in this stint.
     written: usize,
+    /// Whether the latest pause was only the end of a stint.
+    has_yielded: bool,
     longest_plain: usize,
     encoded: Vec<u8>,
 }
@@ -38,6 +40,7 @@ impl Outlet {
             pen,
             pause: None,
             written: 0,
+            has_yielded: false,
             longest_plain: group.part.engine().max_message(),
             encoded: Vec::new(),
         }
@@ -65,9 +68,8 @@ impl Outlet {
     }
 
     /// What a writer waits for after `poll_ready` was pending.
-    #[cold]
-    fn obstacle(&self) -> Subject {
-        Subject::Room { on: self.pause.map_or(self.hub().engine().my_pe, |hop| hop.pe) }
+    fn obstacle(&self) -> Option<Subject> {
+        self.pause.filter(|_| !self.has_yielded).map(|hop| Subject::Room { on: hop.pe })
     }
 
     #[cold]
@@ -76,7 +78,8 @@ impl Outlet {
         let engine = group.part.engine();
         if let Some(hop) = self.pause.filter(|_| Role::current() != Role::Handler) {
             is_streaming.store(true, Relaxed);
-            if self.written >= STINT && engine.driver.is_current() {
+            self.has_yielded = self.written >= STINT && engine.driver.is_current();
+            if self.has_yielded {
                 self.written = 0;
                 waker.wake_by_ref();
                 return Poll::Pending;
@@ -220,7 +223,7 @@ impl<'a> Writer<'a> {
 
     #[inline]
     pub(super) fn wait_for_room<T>(&self) -> Poll<T> {
-        self.wait_for(self.outlet.obstacle())
+        self.outlet.obstacle().map_or(Poll::Pending, |subject| self.wait_for(subject))
     }
 
     #[inline]

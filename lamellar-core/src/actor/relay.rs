@@ -55,7 +55,12 @@ impl Engine {
             ready!(self.poll_window(pe, Lane::LastHop, waker));
             let next = self.relay.0.lock().bundles.pop_front();
             if let Some((_, whole, ticket)) = next {
-                bundle::append(&ticket.team, Hop { pe, lane: Lane::LastHop }, [&whole, &[]]);
+                bundle::append(
+                    &ticket.team,
+                    Hop { pe, lane: Lane::LastHop },
+                    "(relayed)",
+                    [&whole, &[]],
+                );
                 self.pool.give(whole);
             }
         }

@@ -8,6 +8,7 @@ use super::signature::Label;
 use super::{Collective, Signature};
 use crate::engine::Held;
 use crate::engine::frame::{Header, Kind, Tag};
+use crate::insight::Moment;
 use crate::stall::{Subject, Wait};
 use crate::transfer::{Line, Step};
 use crate::{Error, ErrorKind, Result, Team, Value};
@@ -21,6 +22,8 @@ pub(crate) struct Call<'a> {
     pub(super) cargo: Vec<u8>,
     label: Label,
     wait: Wait,
+    /// When it began, if it is timed.
+    since: Option<Moment>,
 }
 
 /// A call whose first signals have left.
@@ -113,7 +116,23 @@ impl<'a> Call<'a> {
         opening: Option<(Option<Error>, Cargo<'_>)>,
     ) -> Result<Self> {
         let label = team.state().begin_call(team.engine(), signature, opening)?;
-        Ok(Self { team, cargo: Vec::new(), label, wait: Wait::new() })
+        let subject = || Subject::Collective { team: team.id(), label };
+        let since = team.engine().recorder.get().map(|recorder| recorder.begin_wait(subject()));
+        Ok(Self { team, cargo: Vec::new(), label, wait: Wait::new(), since })
+    }
+
+    #[inline]
+    fn subject(&self) -> Subject {
+        Subject::Collective { team: self.team.id(), label: self.label }
+    }
+
+    #[inline]
+    pub(crate) fn stop_timing(&mut self) {
+        if let Some(since) = self.since.take()
+            && let Some(recorder) = self.team.engine().recorder.get()
+        {
+            recorder.end_wait(self.subject(), self.wait.site(), since);
+        }
     }
 
     #[inline]
@@ -129,6 +148,7 @@ impl<'a> Call<'a> {
         self.team.state().mailbox.end_call(self.label.number(), &mut self.cargo);
         self.cargo = Vec::new();
         self.wait.end(self.team.engine());
+        self.stop_timing();
     }
 
     /// Makes `error` the reason why this call fails everywhere.
@@ -210,8 +230,7 @@ impl<'a> Call<'a> {
     #[inline]
     fn follow_up<T>(&self, poll: Poll<Result<T>>) -> Poll<Result<T>> {
         if poll.is_pending() {
-            let subject = Subject::Collective { team: self.team.id(), label: self.label };
-            self.wait.on(self.team.engine(), subject);
+            self.wait.on(self.team.engine(), self.subject());
             self.team.engine().about_to_wait();
         }
         poll.map_err(|error| self.fail(error))

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::signature::CallNumber;
-use super::{Collective, Signature};
+use super::{Call, Collective, Signature};
 use crate::engine::Engine;
 use crate::objects::WORLD;
 use crate::time::Sleep;
@@ -35,7 +35,7 @@ impl Team {
     async fn settle_among_the_living(&self) -> Result<Option<Error>> {
         let is_loss = |error: &Error| error.kind() == ErrorKind::PeerFailed;
         let first_error = match self.settle(Signature::of(Collective::Shutdown)).await {
-            Ok((call, failure)) => return call.end(failure),
+            Ok((call, failure)) => return call.end_world(failure).await,
             Err(error) if is_loss(&error) || !self.engine().failed_pes().is_empty() => error,
             Err(error) => return Err(error),
         };
@@ -66,7 +66,15 @@ impl Team {
         let acknowledged = call.all_reduce_value(engine.acknowledged(), &union, true).await?;
         let mut failed = engine.failed_pes().into_iter();
         let unacknowledged = failed.find(|(pe, _)| !acknowledged.contains(pe));
-        call.end(unacknowledged.map(|(_, error)| error).or(failure))
+        call.end_world(unacknowledged.map(|(_, error)| error).or(failure)).await
+    }
+}
+
+impl Call<'_> {
+    async fn end_world(mut self, failure: Option<Error>) -> Result<Option<Error>> {
+        self.stop_timing();
+        let unwritten = self.deliver_reports().await;
+        self.end(failure.or(unwritten))
     }
 }
 

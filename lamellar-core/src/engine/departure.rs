@@ -38,7 +38,7 @@ impl Engine {
         let error: Error = how.as_error(pe).into();
         let has_failed = matches!(how, Departure::Failed(_));
         if has_failed {
-            tracing::info!(pe = self.my_pe, "{error}");
+            tracing::info!(target: "lamellar", pe = self.my_pe, "{error}");
             self.note_failed_pe(pe, &error);
             self.after_grace(Self::fail_open_calls);
         }

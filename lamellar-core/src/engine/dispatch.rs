@@ -77,7 +77,7 @@ pub(super) fn run_batch(
             last_holds: Cell::default(),
         };
         seat.admit(Occupant::Handler(handler));
-        (handler.run)(&run, &mut slots[index]);
+        world.engine().timed(Occupant::Handler(handler), || (handler.run)(&run, &mut slots[index]));
     }
     if shared {
         batch.taken.fetch_max(batch.bytes.len(), Relaxed);

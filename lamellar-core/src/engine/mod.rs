@@ -23,6 +23,7 @@ mod pool;
 mod records;
 mod replies;
 mod sinks;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod work;
@@ -42,6 +43,7 @@ pub(crate) use outbox::{Admission, Route};
 pub(crate) use work::{Occupant, Role};
 
 use crate::actor::{Relay, Routing, Spools};
+use crate::insight::Recorder;
 use crate::objects::Objects;
 use crate::region::Heap;
 use crate::stall::Waits;
@@ -101,6 +103,7 @@ pub(crate) struct Engine {
     pub(crate) relay: Relay,
     pub(crate) roll_calls: RollCalls,
     pub(crate) waits: Waits,
+    pub(crate) recorder: OnceLock<Box<Recorder>>,
     limits: Limits,
     peers: Box<[Peer]>,
     /// Peers whose outbox may hold something. It changes only under that outbox's lock.
@@ -159,6 +162,7 @@ impl Engine {
             relay: Relay::default(),
             roll_calls: RollCalls::default(),
             waits: Waits::default(),
+            recorder: OnceLock::new(),
             host_id: parts.host_id,
             closed: AtomicBool::new(false),
         };

@@ -1,9 +1,11 @@
 //! The batch being filled for each destination.
 
 use super::frame::{self, HEADER, Header, Kind, PREFIX, RequestId, Tag};
+use super::tally::{Tally, Topic};
 use super::{Engine, Lane};
 use crate::codec::{self, PLAIN_BYTES, Value};
 use crate::objects::WORLD;
+use crate::registry::handlers;
 use crate::team::Way;
 use crate::{Result, Team};
 
@@ -34,6 +36,7 @@ pub(super) struct Outbox {
     buffer: Vec<u8>,
     run: OpenRun,
     yield_due: bool,
+    pub(super) tally: Tally,
 }
 
 /// The run at the end of the buffer, which further records may join. The default is none.
@@ -135,8 +138,14 @@ impl Engine {
         })
     }
 
-    /// Adds a bundle of actors' updates, which has its length in its label.
-    pub(crate) fn append_bundle(&self, route: Route<'_>, parts: [&[u8]; 2]) -> Result<Admission> {
+    /// Adds a bundle of actors' updates, which has its length in its label. Statistics show it as
+    /// `count` of `name`.
+    pub(crate) fn append_bundle(
+        &self,
+        route: Route<'_>,
+        (name, count): (&'static str, u32),
+        parts: [&[u8]; 2],
+    ) -> Result<Admission> {
         let (len, batch) = (parts[0].len() + parts[1].len(), self.batch_len(Lane::of(route.tag)));
         let mut outbox = self.peers[route.pe].outbox.lock();
         if outbox.buffer.len() + len > batch {
@@ -150,6 +159,7 @@ impl Engine {
                 let _ = self.pool.grow(&mut outbox.buffer, len);
             }
             parts.iter().for_each(|part| outbox.buffer.extend_from_slice(part));
+            outbox.tally.count(Topic::Named(name), count, len);
             Ok(())
         })
     }
@@ -243,6 +253,15 @@ impl Engine {
             .filter(|_| run.tag.kind().runs_handlers() || run.tag.kind() == Kind::Bundles)
             .for_each(|team| team.hold().lend(pe));
         self.charge(pe, run.tag, body.len() as u64 + u64::from(run.count) * run.weight);
+        let topic = match run.tag.handler().checked_sub(handlers().len()) {
+            _ if run.tag.kind() == Kind::Bundles => return,
+            Some(index) if run.tag.kind().runs_handlers() => {
+                let team = run.team.as_ref().map_or(&self.world, Team::state);
+                Topic::Named((team.registered.lock()[index].name)())
+            }
+            _ => Topic::Tagged(run.tag),
+        };
+        outbox.tally.count(topic, run.count, body.len());
     }
 
     #[inline(never)]
@@ -258,12 +277,16 @@ impl Engine {
     /// Sends the batch, and leaves the outbox empty.
     fn seal(&self, pe: usize, outbox: &mut Outbox) {
         self.close_run(pe, outbox);
+        if outbox.buffer.is_empty() {
+            return;
+        }
         if outbox.buffer.len() > self.limits.max_batch {
             self.transmit_owned(pe, std::mem::take(&mut outbox.buffer));
-        } else if !outbox.buffer.is_empty() {
+        } else {
             self.transmit(pe, &[&outbox.buffer]);
             outbox.buffer.clear();
         }
+        outbox.tally.count_batch();
     }
 
     /// Sends every batch that is not being written to at this moment.

@@ -81,6 +81,15 @@ pub(crate) enum Occupant {
 }
 
 impl Occupant {
+    /// Of the message or actor.
+    pub(crate) fn type_name(self) -> Option<&'static str> {
+        match self {
+            Self::Handler(code) => Some((code.name)()),
+            Self::Actor(name) => Some(name),
+            Self::Task(_) | Self::Runtime(_) => None,
+        }
+    }
+
     fn role(self) -> Role {
         if matches!(self, Self::Task(_)) { Role::Task } else { Role::Handler }
     }
@@ -283,7 +292,7 @@ impl Engine {
                 Work::Task(runnable, what) => {
                     seat.admit(what);
                     ROLE.set(what.role());
-                    drop(catch(|| runnable.run()));
+                    self.timed(what, || drop(catch(|| runnable.run())));
                     ROLE.set(Role::Handler);
                     1
                 }

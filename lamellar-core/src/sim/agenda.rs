@@ -93,7 +93,7 @@ impl Agenda {
         self.start + self.elapsed()
     }
 
-    pub(super) fn elapsed(&self) -> Duration {
+    pub(crate) fn elapsed(&self) -> Duration {
         self.state.lock().now
     }
 

@@ -7,6 +7,7 @@ mod report;
 
 use std::cell::Cell;
 use std::future::poll_fn;
+use std::mem::discriminant;
 use std::ops::Deref;
 use std::panic::Location;
 use std::pin::pin;
@@ -17,6 +18,7 @@ pub(crate) use report::{Age, LOOKS, list_pes};
 
 use crate::collective::Label;
 use crate::engine::Engine;
+use crate::insight::Moment;
 use crate::lock::Lock;
 use crate::registry::Code;
 use crate::team::RollId;
@@ -75,6 +77,17 @@ struct Entry {
     subject: Subject,
     site: Site,
     age: Age,
+    /// Since when it has had this subject, if that is timed.
+    since: Option<Moment>,
+}
+
+impl Entry {
+    #[inline]
+    fn stop_timing(&mut self, engine: &Engine) {
+        if let Some((since, recorder)) = self.since.take().zip(engine.recorder.get()) {
+            recorder.end_wait(self.subject, self.site, since);
+        }
+    }
 }
 
 /// One call's place in the table. Its owner must [end](Self::end) it.
@@ -96,17 +109,31 @@ impl Wait {
         Self { site, place: AtomicUsize::new(0) }
     }
 
+    pub(crate) fn site(&self) -> Site {
+        OUTERMOST.get().unwrap_or(self.site)
+    }
+
     /// Enters the call in the table, or changes what it waits for.
     pub(crate) fn on(&self, engine: &Engine, subject: Subject) {
-        let site = OUTERMOST.get().unwrap_or(self.site);
+        let site = self.site();
         let table = &mut *engine.waits.0.lock();
         let index = self.place.load(Relaxed).checked_sub(1).or_else(|| table.vacant.pop());
         let index = index.unwrap_or_else(|| {
             table.entries.push(None);
             table.entries.len() - 1
         });
-        table.entries[index].get_or_insert(Entry { subject, site, age: Age::default() }).subject =
-            subject;
+        let fresh = Entry { subject, site, age: Age::default(), since: None };
+        let entry = table.entries[index].get_or_insert(fresh);
+        if let Some(recorder) = engine.recorder.get() {
+            if discriminant(&entry.subject) != discriminant(&subject) {
+                entry.stop_timing(engine);
+            }
+            // A collective times the whole of its call, and a handler is no wait.
+            if !matches!(subject, Subject::Collective { .. } | Subject::Handler { .. }) {
+                entry.since.get_or_insert_with(|| recorder.begin_wait(subject));
+            }
+        }
+        entry.subject = subject;
         self.place.store(index + 1, Relaxed);
     }
 
@@ -114,14 +141,15 @@ impl Wait {
     pub(crate) fn end(&self, engine: &Engine) {
         if let Some(index) = self.place.load(Relaxed).checked_sub(1) {
             self.place.store(0, Relaxed);
-            engine.waits.vacate(index);
+            engine.waits.vacate(engine, index);
         }
     }
 }
 
 impl Waits {
-    fn vacate(&self, index: usize) {
+    fn vacate(&self, engine: &Engine, index: usize) {
         let table = &mut *self.0.lock();
+        table.entries[index].iter_mut().for_each(|entry| entry.stop_timing(engine));
         table.entries[index] = None;
         table.vacant.push(index);
     }

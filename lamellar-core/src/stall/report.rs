@@ -1,7 +1,7 @@
 //! Finding the waits and handlers that have gone on too long, and saying what they are.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
+use std::fmt::{self, Write};
 use std::time::{Duration, Instant};
 
 use super::{Entry, Site, Subject};
@@ -32,7 +32,7 @@ enum Suspect {
 impl Engine {
     fn visit_suspects(&self, mut visit: impl FnMut(Suspect, &mut Age)) {
         self.visit_occupants(|occupant, age| visit(Suspect::Running(occupant), age));
-        for Entry { subject, site, age } in self.waits.0.lock().entries.iter_mut().flatten() {
+        for Entry { subject, site, age, .. } in self.waits.0.lock().entries.iter_mut().flatten() {
             visit(Suspect::Wait(*subject, site), age);
         }
     }
@@ -130,20 +130,33 @@ impl Engine {
             Subject::RollCall(id) => {
                 format!("{} to agree on who is alive", list_pes(self.awaited_in_roll_call(id)))
             }
-            Subject::Reply { from } => format!("a reply from PE {from}"),
-            Subject::Room { on } if self.is_overflowing() => {
-                format!("room to send to PE {on}, until what handlers sent has been taken up")
+            Subject::Room { .. } if self.is_overflowing() => {
+                format!("{subject}, until what handlers sent has been taken up")
             }
-            Subject::Room { on } => format!("room on PE {on}, whose handlers have not caught up"),
-            Subject::Letter { from: Some(pe), tag } => format!("PE {pe} to send with tag {tag}"),
-            Subject::Letter { from: None, tag } => format!("any PE to send with tag {tag}"),
-            Subject::Transfer { with } => format!("PE {with} to take its part in a transfer"),
-            Subject::Access { on } => format!("an access to memory on PE {on}"),
-            Subject::Item { at } => format!("item {at} of a region to meet its condition"),
-            Subject::Answer { from } => format!("an answer from an actor on PE {from}"),
-            Subject::Actor(name) => format!("the actor `{name}` to be free"),
+            Subject::Room { .. } => format!("{subject}, whose handlers have not caught up"),
+            _ => subject.to_string(),
         };
         format!("the call at {site} waits for {what}")
+    }
+}
+
+/// What follows "waits for".
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Handler { handler, .. } => Occupant::Handler(handler).fmt(f),
+            Self::Collective { label, .. } => label.signature().fmt(f),
+            Self::RollCall(_) => f.write_str("the members to agree on who is alive"),
+            Self::Reply { from } => write!(f, "a reply from PE {from}"),
+            Self::Room { on } => write!(f, "room on PE {on}"),
+            Self::Letter { from: Some(pe), tag } => write!(f, "PE {pe} to send with tag {tag}"),
+            Self::Letter { from: None, tag } => write!(f, "any PE to send with tag {tag}"),
+            Self::Transfer { with } => write!(f, "PE {with} to take its part in a transfer"),
+            Self::Access { on } => write!(f, "an access to memory on PE {on}"),
+            Self::Item { at } => write!(f, "item {at} of a region to meet its condition"),
+            Self::Answer { from } => write!(f, "an answer from an actor on PE {from}"),
+            Self::Actor(name) => write!(f, "the actor `{name}` to be free"),
+        }
     }
 }
 

@@ -53,6 +53,8 @@ impl Team {
             let _ = opening.agree().await.map(|call| call.end(()));
             let survivors = survivors.await?;
             engine.acknowledge(self.state().pes().filter(|&pe| survivors.rank_of(pe).is_none()));
+            let (before, after) = (self.num_pes(), survivors.num_pes());
+            tracing::info!(target: "lamellar", pe = engine.my_pe, before, after, "shrunk a team");
             Ok(survivors)
         }
     }

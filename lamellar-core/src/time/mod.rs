@@ -5,7 +5,7 @@ mod alarms;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::sim::Agenda;
 use crate::{Error, ErrorKind, Result};
@@ -13,6 +13,12 @@ use crate::{Error, ErrorKind, Result};
 /// The present: the system's, or in a simulation the virtual one.
 pub fn now() -> Instant {
     Agenda::with_current(Agenda::now).unwrap_or_else(Instant::now)
+}
+
+/// By a clock that all PEs share, as far as their hosts agree.
+pub(crate) fn since_epoch() -> Duration {
+    let real = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    Agenda::with_current(Agenda::elapsed).unwrap_or_else(real)
 }
 
 /// Waits until `duration` has passed since this call, without holding a thread.

@@ -1,6 +1,7 @@
 //! Choosing settings and a transport.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use lamellae::{Lamellae, MIN_BATCH, auto, bootstrap, local, ofi, shmem, tcp};
@@ -78,6 +79,19 @@ impl WorldBuilder {
     /// What decides the course of a [simulation](crate::sim) (`LAMELLAR_SEED`, 0).
     pub fn seed(mut self, seed: u64) -> Self {
         self.choices.seed = Some(seed);
+        self
+    }
+
+    /// Whether to time handlers and waits for [`World::stats`], and print a summary of all PEs to
+    /// stderr at shutdown (`LAMELLAR_STATS`, off).
+    pub fn stats(mut self, on: bool) -> Self {
+        self.choices.stats = Some(on);
+        self
+    }
+
+    /// Writes a timeline of all PEs to `file` at shutdown, for Perfetto (`LAMELLAR_TRACE`, none).
+    pub fn trace(mut self, file: impl Into<PathBuf>) -> Self {
+        self.choices.trace = Some(file.into());
         self
     }
 

@@ -1,5 +1,5 @@
 //! The first collective of a job. PE 0 checks that all run one binary with matching settings, and
-//! no PE can send a message before it has. It tells each where the others run.
+//! no PE can send a message before it has. It tells each where the others run, and what to record.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::host::{Placement, program_fingerprint};
 use super::settings::Settings;
 use crate::collective::{Call, Collective, Signature};
+use crate::insight::{Recorder, Reports};
 use crate::time::timeout;
 use crate::transfer::{Line, Step};
-use crate::{Error, ErrorKind, Result, Team};
+use crate::{Error, ErrorKind, Result, Team, codec};
 
 #[derive(Serialize, Deserialize)]
 struct Greeting {
@@ -26,6 +27,12 @@ type Run = [u64; 2];
 /// Gives the world its hosts.
 fn learn(call: &Call<'_>, runs: impl Iterator<Item = Run>) {
     call.team.state().learn_hosts(runs.flat_map(|[id, pes]| (0..pes).map(move |_| id)));
+}
+
+fn start_recording(call: &Call<'_>, settings: &Settings, asked: Reports) {
+    if asked.are_wanted() || settings.reports.summary {
+        call.team.engine().recorder.get_or_init(|| Box::new(Recorder::new(asked)));
+    }
 }
 
 /// How much longer than PE 0 the others wait, so that they hear from it who is absent.
@@ -44,23 +51,25 @@ pub(super) async fn exchange(
         placement,
     };
     let rivals = match world.my_pe() {
-        0 => receive_all(&call, mine, settings.joining.start_limit).await,
-        _ => greet(&call, &mine, settings.joining.start_limit).await,
+        0 => receive_all(&call, mine, settings).await,
+        _ => greet(&call, &mine, settings).await,
     };
     rivals.map_err(|error| call.fail(error)).and_then(|rivals| call.end(rivals))
 }
 
-async fn greet(call: &Call<'_>, mine: &Greeting, limit: Duration) -> Result<usize> {
+async fn greet(call: &Call<'_>, mine: &Greeting, settings: &Settings) -> Result<usize> {
+    let limit = settings.joining.start_limit;
     call.send(0, Step::Data, &[&program_fingerprint().to_le_bytes()]);
     call.send_value(0, mine)?;
     let verdict = timeout(limit.saturating_add(VERDICT_DELAY), call.receive(0, Step::Data));
     let runs = verdict.await.map_err(|_| absent(0, limit))??;
     learn(call, runs.chunks(size_of::<Run>()).map(bytemuck::pod_read_unaligned));
+    start_recording(call, settings, call.receive_value(0).await?);
     call.receive_value(0).await
 }
 
-async fn receive_all(call: &Call<'_>, mine: Greeting, limit: Duration) -> Result<usize> {
-    let start = Instant::now();
+async fn receive_all(call: &Call<'_>, mine: Greeting, settings: &Settings) -> Result<usize> {
+    let (start, limit) = (Instant::now(), settings.joining.start_limit);
     let program = program_fingerprint();
     let mut placements = vec![mine.placement];
     let mut runs: Vec<Run> = vec![[mine.host_id, 1]];
@@ -87,6 +96,9 @@ async fn receive_all(call: &Call<'_>, mine: Greeting, limit: Duration) -> Result
         }
     }
     learn(call, runs.iter().copied());
+    let reports = settings.reports.checked()?;
+    let asked = codec::to_bytes(&reports)?;
+    start_recording(call, settings, reports);
 
     let mut known = HashMap::new();
     let mut rivals_of = |placement| {
@@ -95,8 +107,9 @@ async fn receive_all(call: &Call<'_>, mine: Greeting, limit: Duration) -> Result
             .or_insert_with(|| placements.iter().filter(|other| other.overlaps(placement)).count())
     };
     for (pe, placement) in placements.iter().enumerate().skip(1) {
-        // Not a value, whose size a setting limits.
+        // Not values, whose size a setting limits.
         call.send(pe, Step::Data, &[bytemuck::cast_slice(&runs)]);
+        call.send(pe, Step::Data, &[&asked]);
         call.send_value(pe, &rivals_of(placement))?;
     }
     Ok(rivals_of(&placements[0]))

@@ -26,6 +26,7 @@ pub use settings::Backend;
 
 use crate::driver::Crew;
 use crate::engine::{Driver, Engine, Parts, Role};
+use crate::stats::Stats;
 use crate::time::{sleep, timeout};
 use crate::{Error, ErrorKind, Result, Team};
 use settings::Settings;
@@ -84,12 +85,32 @@ impl World {
             cores / rivals
         });
         self.engine().open_seats(settings.threads.unwrap_or(share.max(1)));
+        let (pe, pes, threads) = (self.my_pe(), self.num_pes(), self.threads());
+        tracing::info!(target: "lamellar", pe, pes, threads, backend = self.backend(), "joined");
         Ok(())
     }
 
     /// The name of the transport in use, such as `"shmem"`.
     pub fn backend(&self) -> &str {
         self.engine().transport.name()
+    }
+
+    /// What this PE has sent so far and, if [that is on](WorldBuilder::stats), where its time has
+    /// gone. It sends the batches that are being filled.
+    ///
+    /// ```
+    /// # use lamellar_core as lamellar;
+    /// use lamellar::{World, stats::Stats};
+    ///
+    /// let world = World::builder().build()?;
+    /// let all = world.block_on(world.all_gather_value(world.stats()))?;
+    /// println!("{}", Stats::summary(&all));
+    /// assert_eq!(all[0].sent.messages, 0);
+    /// world.shutdown()?;
+    /// # Ok::<(), lamellar::Error>(())
+    /// ```
+    pub fn stats(&self) -> Stats {
+        self.engine().stats()
     }
 
     /// Runs `future` on this thread, which communicates and runs handlers whenever it waits.
@@ -156,6 +177,7 @@ impl World {
         while how == Departure::Goodbye && self.engine().has_backlog() {
             sleep(Duration::from_micros(100)).await;
         }
+        tracing::info!(target: "lamellar", pe = self.my_pe(), ?outcome, "leaving");
         await_threads(self.membership.leave(&how));
         self.membership.shutdown.get_or_init(|| outcome).clone()
     }

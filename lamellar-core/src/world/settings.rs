@@ -2,11 +2,13 @@
 
 use std::env;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
 use lamellae::Config;
 
+use crate::insight::Reports;
 use crate::{Error, ErrorKind, Result, Routing};
 
 /// A transport that comes with the runtime.
@@ -56,6 +58,8 @@ pub(super) struct Choices {
     pub(super) stall_timeout: Option<Duration>,
     pub(super) keep_going: Option<bool>,
     pub(super) seed: Option<u64>,
+    pub(super) stats: Option<bool>,
+    pub(super) trace: Option<PathBuf>,
 }
 
 /// Text that `Debug` does not show.
@@ -79,6 +83,7 @@ pub(super) struct Settings {
     pub(super) stall_limit: Duration,
     pub(super) keep_going: bool,
     pub(super) seed: Option<u64>,
+    pub(super) reports: Reports,
     pub(super) joining: Config,
 }
 
@@ -97,6 +102,12 @@ impl Choices {
                 .unwrap_or(Duration::from_secs(30)),
             keep_going: KEEP_GOING.resolve(self.keep_going)?.unwrap_or(false),
             seed: SEED.resolve(self.seed)?,
+            reports: Reports {
+                summary: STATS.resolve(self.stats)?.unwrap_or(false),
+                trace: (self.trace.clone().map(PathBuf::into_os_string))
+                    .or_else(|| env::var_os("LAMELLAR_TRACE"))
+                    .filter(|path| !path.to_string_lossy().trim().is_empty()),
+            },
             joining: self.joining()?,
         })
     }
@@ -187,6 +198,8 @@ const SEED: Setting<u64> = Setting {
     read: |text| text.parse().ok(),
     is_good: |_| true,
 };
+
+const STATS: Setting<bool> = Setting { variable: "LAMELLAR_STATS", ..RDMA };
 
 const KEEP_GOING: Setting<bool> = Setting { variable: "LAMELLAR_KEEP_GOING", ..RDMA };
 

@@ -1,0 +1,89 @@
+//! Counting what passes through an outbox. It is done once for each run, under the outbox's lock.
+
+use super::Engine;
+use super::frame::{Kind, Tag};
+use crate::registry::handlers;
+use crate::stats::{Stats, Traffic};
+
+/// What kind of thing was sent.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Topic {
+    /// A tag whose meaning is the same in every team.
+    Tagged(Tag),
+    Named(&'static str),
+}
+
+impl Topic {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Named(name) => name,
+            Self::Tagged(tag) => match tag.kind() {
+                Kind::Reply | Kind::Failure => "(replies)",
+                Kind::Access | Kind::Outcome => "(accesses to memory)",
+                _ => (handlers()[tag.handler()].code.name)(),
+            },
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Tally {
+    sealed: u64,
+    rows: Vec<Row>,
+}
+
+struct Row {
+    topic: Topic,
+    traffic: Traffic,
+    /// The latest batch that had any, counted from 1.
+    last_batch: u64,
+}
+
+impl Tally {
+    #[inline]
+    pub(super) fn count(&mut self, topic: Topic, messages: u32, bytes: usize) {
+        let known = self.rows.iter().position(|row| row.topic == topic);
+        let index = known.unwrap_or_else(|| self.add_row(topic));
+        let (batch, row) = (self.sealed + 1, &mut self.rows[index]);
+        row.traffic.messages += u64::from(messages);
+        row.traffic.bytes += bytes as u64;
+        row.traffic.batches += u64::from(std::mem::replace(&mut row.last_batch, batch) != batch);
+    }
+
+    #[cold]
+    fn add_row(&mut self, topic: Topic) -> usize {
+        self.rows.push(Row { topic, traffic: Traffic::default(), last_batch: 0 });
+        self.rows.len() - 1
+    }
+
+    #[inline]
+    pub(super) fn count_batch(&mut self) {
+        self.sealed += 1;
+    }
+
+    fn add_to(&self, stats: &mut Stats, pe: usize, batch_len: u64) {
+        let mut total = Traffic::default();
+        for Row { topic, traffic, .. } in &self.rows {
+            let traffic = Traffic { capacity: traffic.batches * batch_len, ..*traffic };
+            stats.by_type.entry(topic.name().into()).or_default().add(&traffic);
+            total.add(&traffic);
+        }
+        (total.batches, total.capacity) = (self.sealed, self.sealed * batch_len);
+        if !self.rows.is_empty() {
+            stats.sent.add(&total);
+            stats.by_destination.insert(pe, total);
+        }
+    }
+}
+
+impl Engine {
+    pub(crate) fn stats(&self) -> Stats {
+        self.flush_all();
+        let times = self.recorder.get().map(|recorder| recorder.times());
+        let mut stats = Stats { pe: self.my_pe, times, ..Stats::default() };
+        for (pe, peer) in self.peers.iter().enumerate() {
+            peer.outbox.lock().tally.add_to(&mut stats, pe, self.limits.batch as u64);
+        }
+        stats
+    }
+}
