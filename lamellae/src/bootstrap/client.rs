@@ -14,6 +14,7 @@ use rustix::process::{Signal, getpid, kill_process};
 use super::Bootstrap;
 use super::protocol::{
     LAUNCHER_VARIABLE, LENGTH_BYTES, MAX_PAYLOAD, MY_PE_VARIABLE, NUM_PES_VARIABLE, Reply, Request,
+    check_payload,
 };
 use crate::error::Context;
 use crate::{Error, ErrorKind, Result, helper_thread, unix_socket};
@@ -72,10 +73,7 @@ impl Bootstrap for Client {
     }
 
     fn all_gather(&self, mine: &[u8], limit: Duration) -> Result<Vec<Vec<u8>>> {
-        if mine.len() > MAX_PAYLOAD {
-            let message = format!("cannot gather {} bytes: the most is {MAX_PAYLOAD}", mine.len());
-            return Err(Error::new(ErrorKind::Config, message));
-        }
+        check_payload(mine)?;
         let gathered = self.gathered.lock();
         // The launcher keeps the time, since it knows who is missing.
         self.request(&Request::Gather { mine: mine.to_vec(), limit })

@@ -9,8 +9,7 @@ use std::{process, ptr};
 use parking_lot::Mutex;
 
 use super::Bootstrap;
-use super::protocol::MAX_PAYLOAD;
-use super::variables::misconfigured;
+use super::protocol::check_payload;
 use crate::Result;
 
 /// How long a process that is exiting waits for its launcher.
@@ -83,12 +82,7 @@ impl Bootstrap for Member {
     }
 
     fn all_gather(&self, mine: &[u8], limit: Duration) -> Result<Vec<Vec<u8>>> {
-        if mine.len() > MAX_PAYLOAD {
-            let len = mine.len();
-            return Err(misconfigured(format!(
-                "cannot gather {len} bytes: the most is {MAX_PAYLOAD}"
-            )));
-        }
+        check_payload(mine)?;
         let mut health = self.health.lock();
         health.clone()?;
         self.exchange.lock().gather(mine, limit).inspect_err(|error| *health = Err(error.clone()))

@@ -25,6 +25,15 @@ const GREETING: u64 = u64::from_le_bytes(*b"lamrun\0\x01");
 /// The kinds of error that a launcher reports, by their number on the wire.
 const ERROR_KINDS: [ErrorKind; 3] = [ErrorKind::Config, ErrorKind::PeerFailed, ErrorKind::Timeout];
 
+/// Refuses a part that is too long for one gather.
+pub(super) fn check_payload(mine: &[u8]) -> Result<(), Error> {
+    if mine.len() > MAX_PAYLOAD {
+        let message = format!("cannot gather {} bytes: the most is {MAX_PAYLOAD}", mine.len());
+        return Err(Error::new(ErrorKind::Config, message));
+    }
+    Ok(())
+}
+
 /// From a PE to the launcher.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Request {
@@ -34,7 +43,8 @@ pub(crate) enum Request {
 }
 
 /// From the launcher to a PE.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
+#[cfg_attr(test, derive(PartialEq))]
 pub(crate) enum Reply {
     /// A claim or an announcement is on record.
     Noted,
