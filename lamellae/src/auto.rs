@@ -14,6 +14,14 @@ use crate::{Config, Lamellae, Result, shmem};
 /// The network is [`ofi`] if a provider is named or every PE has the same hardware fabric, and
 /// otherwise [`tcp`](crate::tcp).
 ///
+/// ```
+/// use lamellae::{Config, auto, bootstrap};
+///
+/// let transport = auto::connect(&bootstrap::Alone, &Config::default())?;
+/// assert_eq!((transport.name(), transport.num_pes()), ("shmem", 1));
+/// # Ok::<(), lamellae::Error>(())
+/// ```
+///
 /// # Errors
 /// Those of the transports that it picks.
 pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<Box<dyn Lamellae>> {
@@ -33,6 +41,7 @@ pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<Box<dyn Lamellae>
 }
 
 /// Some lines that say which transports [`connect`] would use on this host, and why.
+#[doc(hidden)] // Not stable: only for `lamrun --info`.
 pub fn describe(config: &Config) -> String {
     let interfaces = Interface::list().and_then(|all| {
         // This only checks the name, since the choice depends on the other hosts.

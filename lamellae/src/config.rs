@@ -5,13 +5,16 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-/// The settings of the bootstrap and the transports. Error messages call each by its variable.
+/// The settings of the bootstrap and the transports.
+///
+/// Error messages call each by its variable, but nothing here reads those variables: the runtime
+/// does so for the transports that it makes. Start from the default, and set what you need.
 #[non_exhaustive]
 #[derive(Clone)]
 pub struct Config {
-    /// The limit on each step of joining (`LAMELLAR_START_SECONDS`).
+    /// The limit on each step of joining (`LAMELLAR_START_SECONDS`). 60 s by default.
     pub start_limit: Duration,
-    /// The silence after which a host counts as lost (`LAMELLAR_PEER_SECONDS`).
+    /// The silence after which a host counts as lost (`LAMELLAR_PEER_SECONDS`). 30 s by default.
     pub peer_limit: Duration,
     /// A secret that every PE of the job has (`LAMELLAR_JOB_KEY`).
     pub job_key: Option<String>,
@@ -39,6 +42,7 @@ impl Default for Config {
 impl Config {
     /// A number that is equal for the PEs of one host: those that share a kernel and a network
     /// namespace, and that [`pes_per_host`](Self::pes_per_host) does not set apart.
+    #[doc(hidden)] // Not stable: only for the runtime.
     pub fn host_id(&self, my_pe: usize) -> u64 {
         machine_id().wrapping_add(self.pes_per_host.map_or(0, |pes| (my_pe / pes) as u64))
     }

@@ -1,8 +1,22 @@
 //! Transports ("lamellae") and process launching for the Lamellar runtime.
 //!
 //! A transport moves batches of bytes between the PEs of a job, reliably and in order for each
-//! pair. It knows nothing of messages, futures or teams. To write one, implement [`Lamellae`] and
-//! check it with [`conformance::run`].
+//! pair. It knows nothing of messages, futures or teams. A program that depends on the runtime has
+//! this crate as `lamellar::lamellae`.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Write a transport | [`Lamellae`], and [`memory`] if it has one-sided access |
+//! | Check it | [`conformance::run`] |
+//! | Find its peers | [`bootstrap`] |
+//! | Wrap a built-in one, or start it from your own bootstrap | [`auto`], [`local`], [`shmem`], [`tcp`], [`ofi`] |
+//! | Start a job from a program | [`launch::Job`] |
+//!
+//! # Stability
+//!
+//! You may implement every trait here. Any method that one gains will have a default. Items that
+//! these pages do not show serve Lamellar's own crates, and may change in any release. So may the
+//! text of errors and the bytes between PEs: all PEs of a job need the same version.
 
 pub mod auto;
 pub mod bootstrap;
@@ -10,6 +24,7 @@ mod config;
 pub mod conformance;
 mod error;
 #[cfg(any(test, fuzzing))]
+#[doc(hidden)] // Not stable: only for the fuzz targets.
 pub mod fuzz;
 mod helper_thread;
 mod hybrid;
@@ -21,6 +36,7 @@ mod net;
 pub mod ofi;
 mod random;
 pub mod shmem;
+#[doc(hidden)] // Not stable: only for the runtime's simulator.
 pub mod sim;
 mod survey;
 pub mod tcp;

@@ -1,5 +1,6 @@
 //! The contract between the runtime and a transport.
 
+use std::fmt;
 use std::time::Duration;
 
 use crate::memory::Memory;
@@ -20,6 +21,29 @@ pub const MIN_BATCH: usize = 4096;
 ///
 /// Any method may be called from any thread, at the same time as any other, except that two calls
 /// of `poll` never overlap, nor two of `wait`. Only `wait` and `close` may block.
+///
+/// Any method that this trait gains will have a default. `examples/custom_lamellae.rs` has a whole
+/// transport.
+///
+/// ```
+/// use lamellae::{Departure, Event, Lamellae, local};
+///
+/// let ends = local::mesh(2)?;
+/// assert!(ends[0].try_send(1, &[b"hel", b"lo"]));
+/// ends[0].close(&Departure::Goodbye);
+///
+/// let (mut batches, mut has_left) = (Vec::new(), false);
+/// while !has_left {
+///     ends[1].wait(None);
+///     ends[1].poll(&mut |event| match event {
+///         Event::Batch { bytes, .. } => batches.push(bytes.to_vec()),
+///         Event::Departed { .. } => has_left = true,
+///         _ => {}
+///     });
+/// }
+/// assert_eq!(batches, [b"hello"]);
+/// # Ok::<(), lamellae::Error>(())
+/// ```
 pub trait Lamellae: Send + Sync + 'static {
     /// A short name, such as `"shmem"`.
     fn name(&self) -> &str;
@@ -72,6 +96,16 @@ pub trait Lamellae: Send + Sync + 'static {
     }
 }
 
+impl fmt::Debug for dyn Lamellae {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lamellae")
+            .field("name", &self.name())
+            .field("my_pe", &self.my_pe())
+            .field("num_pes", &self.num_pes())
+            .finish_non_exhaustive()
+    }
+}
+
 impl<L: Lamellae + ?Sized> Lamellae for Box<L> {
     fn name(&self) -> &str {
         (**self).name()
@@ -119,6 +153,9 @@ impl<L: Lamellae + ?Sized> Lamellae for Box<L> {
 }
 
 /// What [`Lamellae::poll`] reports.
+///
+/// Transports build these, so a variant keeps its fields. No transport will have to report a
+/// variant that is added later, and one that wraps another should pass those on.
 #[non_exhaustive]
 #[derive(Debug)]
 pub enum Event<'a> {
@@ -138,7 +175,10 @@ pub enum Event<'a> {
     },
 }
 
-/// How a PE left its job.
+/// How a PE left its job. It displays as the words that follow the PE's name in a sentence.
+///
+/// A transport may carry a variant that it does not know as `Failed(how.to_string())`.
+#[non_exhaustive]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Departure {
     /// It shut down in order.
@@ -159,10 +199,15 @@ impl Departure {
 
     /// The error for whatever still needs `pe`, which has left in this way.
     pub fn as_error(&self, pe: usize) -> Error {
-        let what = match self {
+        Error::new(ErrorKind::PeerFailed, format!("PE {pe} {self}")).with_pe(pe)
+    }
+}
+
+impl fmt::Display for Departure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
             Self::Goodbye => "has shut down",
             Self::Failed(reason) => reason,
-        };
-        Error::new(ErrorKind::PeerFailed, format!("PE {pe} {what}")).with_pe(pe)
+        })
     }
 }

@@ -1,4 +1,16 @@
 //! How a process learns which PE it is, and exchanges addresses with the others.
+//!
+//! ```
+//! use lamellae::{Config, bootstrap};
+//!
+//! let mut config = Config::default();
+//! config.job_key = std::env::var("LAMELLAR_JOB_KEY").ok();
+//! let job = bootstrap::detect(&config)?.unwrap_or(&bootstrap::Alone);
+//!
+//! let addresses = job.all_gather(b"my address", config.start_limit)?;
+//! assert_eq!(addresses[job.my_pe()], b"my address");
+//! # Ok::<(), lamellae::Error>(())
+//! ```
 
 mod ancestry;
 mod client;
@@ -11,6 +23,7 @@ mod rendezvous;
 mod timed;
 mod variables;
 
+use std::fmt;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -30,6 +43,9 @@ struct Detected {
 }
 
 /// This process's line to whatever started the job.
+///
+/// Implement it to start a built-in transport under a launcher that [`detect`] does not know. Any
+/// method that it gains will have a default.
 pub trait Bootstrap: Send + Sync {
     /// This process's rank.
     fn my_pe(&self) -> usize;
@@ -41,7 +57,8 @@ pub trait Bootstrap: Send + Sync {
     ///
     /// # Errors
     /// Names a PE that has exited, or those that have not called within `limit`. The PEs are then
-    /// out of step, so later calls fail in the same way.
+    /// out of step, so later calls fail in the same way. A launcher that [`detect`] finds also
+    /// refuses more than 16 MiB from one PE.
     fn all_gather(&self, mine: &[u8], limit: Duration) -> Result<Vec<Vec<u8>>>;
 
     /// Tells the launcher that this PE is failing, before its peers learn of it and fail in turn,
@@ -50,11 +67,20 @@ pub trait Bootstrap: Send + Sync {
     fn announce_failure(&self, _reason: &str) {}
 }
 
+impl fmt::Debug for dyn Bootstrap + '_ {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Bootstrap")
+            .field("my_pe", &self.my_pe())
+            .field("num_pes", &self.num_pes())
+            .finish_non_exhaustive()
+    }
+}
+
 /// The launcher that started this process, or `None` if it was started alone.
 ///
 /// It may be `lamrun`, one that speaks PMIx or PMI-1, torchrun, or a person who has set `RANK` and
-/// its companions. The first call claims this process's rank, and later ones give the same answer.
-/// Under `lamrun`, the process from then on dies with the launcher.
+/// its companions. The first call claims this process's rank, and later ones give the same answer
+/// whatever their `config`. Under `lamrun`, the process from then on dies with the launcher.
 ///
 /// # Errors
 /// A launcher's variables are set, but it cannot be spoken to or refuses the rank.
@@ -69,6 +95,7 @@ pub fn detect(config: &Config) -> Result<Option<&'static dyn Bootstrap>> {
 }
 
 /// One line that says which launcher [`detect`] uses here, and why. It contacts and loads nothing.
+#[doc(hidden)] // Not stable: only for `lamrun --info`.
 pub fn describe() -> String {
     if let Some(detected) = DETECTED.get() {
         return detected.description.clone();

@@ -47,7 +47,7 @@ const CHECKS: &[Check] = &[
 
 /// Checks a transport. `connect(n)` makes a new job of `n` PEs and returns its ends in PE order,
 /// each of which is then driven by a thread of its own. The checks of exposed memory apply only to
-/// a transport that has it.
+/// a transport that has it. A later release may check more of what [`Lamellae`] already demands.
 ///
 /// # Panics
 /// At the first check that fails or hangs. The panicking thread is named after the check.

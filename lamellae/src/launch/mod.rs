@@ -1,4 +1,4 @@
-//! Starts the processes of a job, on this host or several, and watches them to its end.
+//! Starts the processes of a job, and watches them to its end.
 //!
 //! ```
 //! use lamellae::launch::Job;
@@ -33,12 +33,15 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use crate::{Error, ErrorKind, Result};
+#[doc(hidden)] // Not stable: only for `lamrun`.
 pub use hosts::Hosts;
 use hosts::Share;
+#[doc(hidden)] // Not stable: only for `lamrun`.
 pub use remote::{Agent, serve_host};
 use supervisor::supervise;
 
 /// How long the other PEs get to end by themselves after a failure or a signal.
+#[doc(hidden)] // Not stable: only for the runtime.
 pub const GRACE: Duration = Duration::from_secs(2);
 
 /// The kernel's `PID_MAX_LIMIT`: no host runs more processes.
@@ -53,11 +56,11 @@ enum Role {
     Guest,
 }
 
-/// A program to run as several PEs.
+/// A program to run as several PEs on this host. For several hosts, run `lamrun`.
 ///
 /// The job's exit code is that of the PE that failed first, or 128 plus the signal that killed it.
-/// It is 124 after a [timeout](Self::timeout), 127 if the program does not exist, 126 if it
-/// cannot be run, and 125 if a host is lost.
+/// It is 124 after a [timeout](Self::timeout), 127 if the program does not exist, and 126 if it
+/// cannot be run.
 #[derive(Clone, Debug)]
 #[must_use = "a job does nothing until `run` or `capture` is called"]
 pub struct Job {
@@ -128,18 +131,19 @@ impl Job {
 
     /// Starts one process that runs the PEs as its threads: it gets `LAMELLAR_BACKEND=local` and
     /// `LAMELLAR_PES`, and no rank. Such PEs cannot be bound, tagged or put on other hosts.
+    #[doc(hidden)] // Not stable: only for `lamrun`.
     pub fn pes_as_threads(self, on: bool) -> Self {
         Self { pes_as_threads: on, ..self }
     }
 
-    /// Lets the other PEs run on when one fails or a host is lost, and says at once on stderr which
-    /// and how. The exit code is still the first failure's, unless a signal or the
-    /// [timeout](Self::timeout) ends the job.
+    /// Lets the other PEs run on when one fails, and says at once on stderr which and how. The exit
+    /// code is still the first failure's, unless a signal or the [timeout](Self::timeout) ends the
+    /// job.
     pub fn keep_going(self, on: bool) -> Self {
         Self { keep_going: on, ..self }
     }
 
-    /// Ends the job after `limit`, with SIGTERM and, [`GRACE`] later, SIGKILL.
+    /// Ends the job after `limit`, with SIGTERM and, two seconds later, SIGKILL.
     pub fn timeout(self, limit: Duration) -> Self {
         Self { timeout: Some(limit), ..self }
     }
@@ -148,10 +152,11 @@ impl Job {
     /// `localhost`. If no host was given a count, more PEs than slots are shared out evenly.
     ///
     /// PEs on other hosts start in this process's directory. Of its environment they get only the
-    /// variables that start with `LAMELLAR_`, `RUST_` or `FI_`.
+    /// variables that start with `LAMELLAR_`, `RUST_` or `FI_`. A lost host gives exit code 125.
     ///
     /// # Errors
     /// The PEs do not fit, or are [threads](Self::pes_as_threads) and would need another host.
+    #[doc(hidden)] // Not stable: only for `lamrun`.
     pub fn across(self, hosts: &Hosts, agent: Agent) -> Result<Self> {
         let shares = hosts.place(self.num_pes)?;
         if let Some(other) = shares.iter().find(|share| self.pes_as_threads && !share.is_local()) {

@@ -7,6 +7,7 @@ use super::Pages;
 use crate::{Error, ErrorKind, Result};
 
 /// The size of an atomic word.
+#[non_exhaustive]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Width {
     /// Four bytes. Operands are cut to their low half.
@@ -17,6 +18,7 @@ pub enum Width {
 
 /// What to do to a word. Each operation yields the previous value; any other can be built from
 /// `CompareExchange`.
+#[non_exhaustive]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AtomicOp {
     /// Changes nothing.

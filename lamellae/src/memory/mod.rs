@@ -1,4 +1,32 @@
 //! Exposed memory: bytes that other PEs read, write and update without their owner's help.
+//!
+//! A transport offers it through [`Lamellae::memory`](crate::Lamellae::memory). Where it does not,
+//! the runtime does the same work with messages.
+//!
+//! ```
+//! use lamellae::memory::Access;
+//! use lamellae::{Lamellae, local};
+//!
+//! let ends = local::mesh(2)?;
+//! let exposed = ends[0].memory().unwrap().expose(4096)?;
+//! let window = ends[1].memory().unwrap().attach(0, &exposed.key())?;
+//!
+//! let (done, outcome) = std::sync::mpsc::channel();
+//! window.start(8, Access::Write(b"hello"), Box::new(move |result| _ = done.send(result)));
+//! // Over a network, both ends would have to poll meanwhile.
+//! outcome.recv().unwrap()?;
+//!
+//! let mut bytes = [0; 5];
+//! exposed.pages().read(8, &mut bytes)?;
+//! assert_eq!(&bytes, b"hello");
+//! # Ok::<(), lamellae::Error>(())
+//! ```
+//!
+//! # Stability
+//!
+//! Any method that [`Memory`], [`Exposed`] or [`Window`] gains will have a default. A variant that
+//! [`Access`], [`AtomicOp`] or [`Width`] gains will go only to a window that asks for it through such
+//! a method, so a window may answer one that it does not know with an error.
 
 mod atomic;
 mod headroom;
@@ -6,6 +34,8 @@ mod pages;
 
 pub use atomic::{AtomicOp, Width};
 pub use pages::Pages;
+
+use std::fmt;
 
 use crate::Result;
 
@@ -55,18 +85,40 @@ pub trait Window: Send + Sync {
     /// Starts `access` at byte `at`. Once it has taken effect or has failed, `done` is called: from
     /// this call, a later [`poll`](crate::Lamellae::poll) or [`close`](crate::Lamellae::close).
     /// `done` may send, wake and start further accesses.
+    ///
+    /// An access that is out of bounds or misaligned must fail.
     fn start(&self, at: usize, access: Access<'_>, done: Done);
+}
+
+impl fmt::Debug for dyn Memory + '_ {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Memory").finish_non_exhaustive()
+    }
+}
+
+/// Leaves out the key.
+impl fmt::Debug for dyn Exposed + '_ {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Exposed").field("pages", self.pages()).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for dyn Window + '_ {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Window").field("mapped", &self.mapped()).finish_non_exhaustive()
+    }
 }
 
 /// Receives the outcome of an [`Access`]: an atomic's previous value, or else 0.
 pub type Done = Box<dyn FnOnce(Result<u64>) + Send>;
 
 /// A one-sided operation. It owns whatever local memory it needs once it has started.
+#[non_exhaustive]
 #[derive(Debug)]
 pub enum Access<'a> {
     /// Copies these bytes to the window. They are read only while it starts.
     Write(&'a [u8]),
-    /// Copies these bytes to the window.
+    /// Copies these bytes to the window. They may be read until the access is done.
     Put(Pages),
     /// Fills these bytes from the window.
     Get(Pages),
@@ -74,6 +126,7 @@ pub enum Access<'a> {
     Atomic(Width, AtomicOp),
 }
 
+/// The window of a transport whose peers map the memory. Every access is done when it has started.
 impl Window for Pages {
     fn mapped(&self) -> Option<&Pages> {
         Some(self)

@@ -78,6 +78,7 @@ impl Pages {
     ///
     /// # Errors
     /// They cannot. Mapping them would succeed, but touching them could get a process killed.
+    #[doc(hidden)] // Not stable: only for the runtime.
     pub fn check_headroom(len: usize) -> Result<()> {
         match headroom().map(|bytes| bytes.saturating_sub(RESERVE)) {
             Some(left) if left < len as u64 => {
@@ -95,6 +96,7 @@ impl Pages {
     ///
     /// # Errors
     /// The memory runs out.
+    #[doc(hidden)] // Not stable: only for the runtime.
     pub fn commit(&self) -> Result<()> {
         for at in (0..self.len).step_by(COMMIT_STEP) {
             if at > 0 {
@@ -166,6 +168,7 @@ impl Pages {
 
     /// As [`read`](Self::read), into memory that need not be initialised, and then is.
     #[inline]
+    #[doc(hidden)] // Not stable: only for the runtime.
     pub fn read_uninit(&self, at: usize, out: &mut [MaybeUninit<u8>]) -> Result<()> {
         let from = self.locate(at, out.len())?;
         // SAFETY: `locate` checked the source, and the target is a live, exclusive slice.

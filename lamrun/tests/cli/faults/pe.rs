@@ -255,10 +255,7 @@ impl Pe {
     fn check_departed(&self, pe: usize) {
         let (Peer { window, key, address, departure, .. }, transport) =
             (&self.peers[pe], &self.transport);
-        assert_blames(
-            &transport.memory().unwrap().attach(pe, key).err().expect("no attaching"),
-            pe,
-        );
+        assert_blames(&transport.memory().unwrap().attach(pe, key).expect_err("no attaching"), pe);
         assert!(!transport.pull(pe, *address, &mut [0; 8]), "pulled from PE {pe}");
         let batch = vec![0; transport.max_batch()];
         assert!((0..200).all(|_| transport.try_send(pe, &[&batch])), "PE {pe} has no room");
