@@ -18,6 +18,9 @@
 //! these pages do not show serve Lamellar's own crates, and may change in any release. So may the
 //! text of errors and the bytes between PEs: all PEs of a job need the same version.
 
+#![deny(unsafe_code)]
+#![warn(missing_debug_implementations)]
+
 pub mod auto;
 pub mod bootstrap;
 mod config;
@@ -26,6 +29,7 @@ mod error;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)] // Not stable: only for the fuzz targets.
 pub mod fuzz;
+#[allow(unsafe_code)]
 mod helper_thread;
 mod hybrid;
 pub mod launch;

@@ -1,5 +1,7 @@
 //! `lamrun`: starts the PEs of a job, and watches them to its end.
 
+#![forbid(unsafe_code)]
+
 mod command_line;
 mod hosts;
 mod options;

@@ -1,15 +1,13 @@
 //! What being a PE has in common under every launcher but our own.
 
-use std::ffi::{c_int, c_void};
 use std::io::{self, Write};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
-use std::{process, ptr};
 
 use parking_lot::Mutex;
 
-use super::Bootstrap;
 use super::protocol::check_payload;
+use super::{Bootstrap, parting};
 use crate::Result;
 
 /// How long a process that is exiting waits for its launcher.
@@ -32,44 +30,11 @@ struct Member {
     health: Mutex<Result<()>>,
 }
 
-/// The exchange, and the process that it belongs to: a forked copy must not part in its name.
-static PARTING: OnceLock<(Arc<Mutex<dyn Exchange>>, u32)> = OnceLock::new();
-
 /// Call it once in a process. The exchange lasts until the exit, so it serves any number of worlds.
 pub(super) fn enrol(my_pe: usize, num_pes: usize, exchange: impl Exchange) -> Box<dyn Bootstrap> {
     let exchange: Arc<Mutex<dyn Exchange>> = Arc::new(Mutex::new(exchange));
-    if PARTING.set((exchange.clone(), process::id())).is_ok() {
-        part_at_exit();
-    }
+    parting::arrange(exchange.clone());
     Box::new(Member { my_pe, num_pes, exchange, health: Mutex::new(Ok(())) })
-}
-
-extern "C" fn part(status: c_int, _: *mut c_void) {
-    if let Some((exchange, _)) = PARTING.get().filter(|(_, owner)| *owner == process::id())
-        // Another thread may be in a gather, and the job has then failed in any case.
-        && let Some(mut exchange) = exchange.try_lock()
-    {
-        exchange.part(status as u8);
-    }
-}
-
-#[cfg(target_env = "gnu")]
-fn part_at_exit() {
-    unsafe extern "C" {
-        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-    }
-    // SAFETY: the declaration is glibc's, and `part` uses only statics.
-    unsafe { on_exit(part, ptr::null_mut()) };
-}
-
-/// Only glibc tells a handler the exit code. The launcher still sees it when the process ends.
-#[cfg(not(target_env = "gnu"))]
-fn part_at_exit() {
-    extern "C" fn part_quietly() {
-        part(0, ptr::null_mut());
-    }
-    // SAFETY: `part` uses only statics.
-    unsafe { libc::atexit(part_quietly) };
 }
 
 impl Bootstrap for Member {

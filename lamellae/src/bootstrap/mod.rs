@@ -16,6 +16,8 @@ mod ancestry;
 mod client;
 mod launcher;
 mod member;
+#[allow(unsafe_code)]
+mod parting;
 pub(crate) mod pmi1;
 mod pmix;
 pub(crate) mod protocol;

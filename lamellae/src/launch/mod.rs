@@ -21,7 +21,9 @@ mod processes;
 pub(crate) mod procfs;
 mod remote;
 mod rendezvous;
+#[allow(unsafe_code)]
 mod signals;
+#[allow(unsafe_code)]
 mod spawn;
 mod supervisor;
 mod verdict;

@@ -1,4 +1,4 @@
-//! The command that starts one PE: its variables, cores, limits and signals.
+//! What a child of the launcher starts with: its variables, cores, limits and signals.
 
 use std::io;
 use std::ops::Range;
@@ -82,8 +82,24 @@ impl<'a> Spawner<'a> {
     }
 }
 
+/// Makes a launch agent end with the thread that spawns it, and not with a Ctrl-C.
+pub(super) fn prepare_agent(command: &mut Command) {
+    let launcher = getpid();
+    let prepare = move || {
+        // Not SIGKILL: an agent may have become the deputy, which has orphans to end.
+        die_with(launcher, Signal::TERM)?;
+        // It stays in the terminal's process group, so that it can ask for a password, but must
+        // outlive a Ctrl-C to carry that to the PEs.
+        signals::ignore_terminal(true);
+        signals::unblock_all();
+        Ok(())
+    };
+    // SAFETY: `prepare` makes only system calls; it neither allocates nor locks.
+    unsafe { command.pre_exec(prepare) };
+}
+
 /// Has this new child get `signal` when `launcher` dies. Safe to call between fork and exec.
-pub(super) fn die_with(launcher: Pid, signal: Signal) -> io::Result<()> {
+fn die_with(launcher: Pid, signal: Signal) -> io::Result<()> {
     set_parent_process_death_signal(Some(signal))?;
     // The launcher may have died before that took effect.
     if getppid() == Some(launcher) { Ok(()) } else { Err(Errno::SRCH.into()) }

@@ -30,6 +30,7 @@
 
 mod atomic;
 mod headroom;
+#[allow(unsafe_code)]
 mod pages;
 
 pub use atomic::{AtomicOp, Width};

@@ -3,8 +3,11 @@
 mod arena;
 mod layout;
 #[cfg(all(test, loom))]
+#[allow(unsafe_code)]
 mod model;
+#[allow(unsafe_code)]
 mod pull;
+#[allow(unsafe_code)]
 mod ring;
 mod station;
 #[cfg_attr(all(test, loom), path = "model/sync.rs")]
@@ -54,8 +57,17 @@ struct Reader {
 }
 
 impl Mesh {
+    /// The end of each PE, on an arena of their own.
+    #[allow(unsafe_code)]
+    pub(crate) fn all_ends(name: &'static str, num_pes: usize) -> Result<Vec<Self>> {
+        let arena = Arena::create(num_pes)?;
+        // SAFETY: the arena is new, and each PE comes up once.
+        Ok((0..num_pes).map(|pe| unsafe { Self::new(name, arena.clone(), pe, ()) }).collect())
+    }
+
     /// # Safety
     /// No other `Mesh` may ever be made for `my_pe` on this arena's file, in any process.
+    #[allow(unsafe_code)]
     pub(crate) unsafe fn new(
         name: &'static str,
         arena: Arena,
@@ -101,6 +113,7 @@ impl Mesh {
 
     /// Takes up to `most` batches from `source`'s ring.
     #[inline]
+    #[allow(unsafe_code)]
     fn drain(
         &self,
         reader: &mut Reader,
@@ -167,6 +180,7 @@ impl Lamellae for Mesh {
         Ring::max_batch(self.arena.layout.sizes.ring_data)
     }
 
+    #[allow(unsafe_code)]
     fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool {
         let ring = self.arena.layout.ring(self.my_pe, pe);
         let station = self.arena.layout.station(pe);

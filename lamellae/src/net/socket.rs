@@ -80,6 +80,7 @@ pub(crate) fn write(stream: &TcpStream, bytes: &[u8]) -> io::Result<usize> {
 
 /// Whether all that was written has reached the peer's kernel, or never will. Closing a socket
 /// that has unread bytes discards the rest.
+#[allow(unsafe_code)]
 pub(crate) fn is_delivered(stream: &TcpStream) -> bool {
     let mut unacknowledged: libc::c_int = 0;
     // SAFETY: the request writes one `int`, to a place that outlives the call.

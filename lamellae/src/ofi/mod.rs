@@ -3,25 +3,34 @@
 //! Batches are messages on a reliable-datagram endpoint, and exposed memory is registered with the
 //! provider. Since no provider tells of a dead peer, the PEs also watch each other over TCP.
 
+#[allow(unsafe_code)]
 mod abi;
 mod buffers;
 mod choice;
+#[allow(unsafe_code)]
 mod endpoint;
 mod frame;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod joining;
+#[allow(unsafe_code)]
 mod library;
 mod line;
 mod memory;
+#[allow(unsafe_code)]
 mod object;
+#[allow(unsafe_code)]
 mod offer;
+#[allow(unsafe_code)]
 mod operation;
+#[allow(unsafe_code)]
 mod registration;
 mod shared;
 mod station;
+#[allow(unsafe_code)]
 mod surroundings;
 #[cfg(test)]
+#[allow(unsafe_code)]
 mod tests;
 
 use std::sync::Arc;
@@ -94,6 +103,7 @@ impl Lamellae for Ofi {
         self.shared.with(|station| station.try_send(pe, parts)).unwrap_or(true)
     }
 
+    #[allow(unsafe_code)]
     fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
         let mut reports = self.reports.lock();
         self.shared.with(|station| {

@@ -36,6 +36,7 @@ pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<impl Lamellae + u
 }
 
 /// Joins the PEs of this host, which the mesh ranks among themselves. Collective over the job.
+#[allow(unsafe_code)]
 pub(crate) fn connect_neighbours(survey: &Survey<'_>) -> Result<Mesh> {
     let pes = survey.neighbours();
     let my_rank = pes.partition_point(|&pe| pe < survey.job.my_pe());

@@ -25,6 +25,12 @@ struct Shared {
     changed: Condvar,
 }
 
+impl std::fmt::Debug for Network {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Network").finish_non_exhaustive()
+    }
+}
+
 impl Network {
     /// A cut is noticed after `peer_limit`.
     pub fn new(num_pes: usize, seed: u64, peer_limit: Duration) -> Self {

@@ -10,6 +10,7 @@ mod outgoing;
 mod poller;
 #[cfg(test)]
 mod tests;
+#[allow(unsafe_code)]
 mod vectored;
 
 use std::net::TcpStream;

@@ -43,6 +43,7 @@ pub(crate) fn round_trip(value: &[u8]) {
     });
 }
 
+#[allow(unsafe_code)]
 fn with_client(talk: impl FnOnce(&Peer, &mut Pmi1)) {
     let (peer, stream) = Peer::new();
     // SAFETY: `stream` outlives the client, which is only lent.

@@ -28,6 +28,7 @@ const LONGEST_LINE: u64 = 4096;
 
 /// The socket that `PMI_FD` names. One that closes on `exec` cannot have been inherited: the
 /// number is stale, and this process has used it for something else.
+#[allow(unsafe_code)]
 pub(super) fn inherited_socket(variables: &Variables) -> Option<BorrowedFd<'static>> {
     let number: RawFd = variables.text("PMI_FD")?.parse().ok()?;
     // SAFETY: this reads a descriptor's flags, and fails if it is not open.

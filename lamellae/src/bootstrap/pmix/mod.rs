@@ -1,5 +1,6 @@
 //! PMIx, as Open MPI's `mpirun` and `oshrun`, and `srun --mpi=pmix`, speak it.
 
+#[allow(unsafe_code)]
 mod library;
 
 use std::ffi::{CStr, CString};

@@ -2,14 +2,11 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
-use rustix::process::{Signal, getpid};
-
 use crate::Config;
-use crate::launch::{signals, spawn};
+use crate::launch::spawn;
 
 /// How to start PEs on another host: by running `PROGRAM [ARGS] HOST DEPUTY...` on this one.
 #[derive(Clone, Debug)]
@@ -51,18 +48,7 @@ impl Agent {
     pub(super) fn command(&self, host: &str) -> Command {
         let mut command = Command::new(&self.program);
         command.args(&self.args).arg(host).args(self.deputy.iter().map(|word| for_shell(word)));
-        let launcher = getpid();
-        let prepare = move || {
-            // Not SIGKILL: an agent may have become the deputy, which has orphans to end.
-            spawn::die_with(launcher, Signal::TERM)?;
-            // It stays in the terminal's process group, so that it can ask for a password, but must
-            // outlive a Ctrl-C to carry that to the PEs.
-            signals::ignore_terminal(true);
-            signals::unblock_all();
-            Ok(())
-        };
-        // SAFETY: `prepare` makes only system calls; it neither allocates nor locks.
-        unsafe { command.pre_exec(prepare) };
+        spawn::prepare_agent(&mut command);
         command
     }
 }

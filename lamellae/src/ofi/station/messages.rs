@@ -61,6 +61,7 @@ impl Station {
         }
     }
 
+    #[allow(unsafe_code)]
     pub(in crate::ofi) fn post_receives(&mut self) -> Result<()> {
         while self.receives < self.wanted_receives {
             let buffer = self.buffers.take(&mut self.endpoint, FRAME)?;

@@ -125,6 +125,7 @@ impl Station {
     }
 
     /// Gives the operation back if there is no room.
+    #[allow(unsafe_code)]
     fn post(&mut self, mut operation: Operation) -> Option<Operation> {
         let peer = &mut self.peers[operation.pe];
         if peer.num_posted >= SMALLEST_SHARE.max(self.endpoint.terms.queue_len / QUEUE_SHARES) {
