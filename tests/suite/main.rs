@@ -35,6 +35,7 @@ mod settings;
 mod shutdown;
 mod simulation;
 mod sizes;
+mod sort_and_rank;
 mod stalls;
 mod survival;
 mod tasks;
