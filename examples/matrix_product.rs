@@ -155,7 +155,7 @@ async fn multiply(team: &Team, a: &Matrix, b: &Matrix, c: &Matrix) -> Result<[us
     let (mut fetches, mut waits) = (0, 0);
     while let Some(task) = ahead {
         fetches += 1;
-        waits += usize::from(!task.is_done());
+        waits += usize::from(!task.is_finished());
         let (step, operands) = task.await??;
         ahead = steps.next().map(|next| fetch(a, b, next, spare));
 

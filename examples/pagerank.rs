@@ -67,6 +67,11 @@ async fn main(world: World) -> ExitCode {
 
 async fn report(team: &Team, arguments: Arguments) -> Result<String, Failure> {
     let graph = Graph::read(team, &arguments.file).await?;
+    if let (Some([from, to]), 0) = (&graph.doubtful_edge, team.my_pe()) {
+        eprintln!(
+            "pagerank: the first row, {from} and {to}, counts as an edge; if it is a header, start it with #"
+        );
+    }
     let named = team.all_reduce_value(graph.numbers.len() as u64, op::Sum).await?;
     let vertices = graph.declared_vertices.unwrap_or(named);
     if vertices == 0 {

@@ -55,14 +55,16 @@ async fn report(team: &Team, arguments: Arguments) -> Result<String, Failure> {
         distinct.map_or(bits, |distinct| bits % distinct)
     };
     let input = DistArray::from_fn(team, keys, Distribution::Cyclic, key).await?;
-    let expected = team.all_reduce_value(input.with_local(|keys| checksum(keys))?, op::Sum).await?;
+    let mine = input.with_local(|keys| keys.to_vec())?;
+    drop(input);
+    let expected = team.all_reduce_value(checksum(&mine), op::Sum).await?;
 
-    let sorted = sort(input).await?;
+    let sorted = sort(team, mine).await?;
 
     let ends = sorted.first().copied().zip(sorted.last().copied());
     let ends = team.all_gather_value(ends).await?.into_iter().flatten();
     let in_order = sorted.is_sorted() && ends.flat_map(|(first, last)| [first, last]).is_sorted();
-    if !team.all_reduce_value(in_order, |a, b| a && b).await? {
+    if !team.all_reduce_value(in_order, op::BitAnd).await? {
         return Err("the keys are out of order".into());
     }
     let shares = team.all_gather_value(sorted.len()).await?;
@@ -76,26 +78,22 @@ async fn report(team: &Team, arguments: Arguments) -> Result<String, Failure> {
 }
 
 /// Returns this PE's run of the sorted keys.
-async fn sort(input: DistArray<u64>) -> lamellar::Result<Vec<u64>> {
-    let team = input.team();
+async fn sort(team: &Team, mut keys: Vec<u64>) -> lamellar::Result<Vec<u64>> {
     let (me, pes) = (team.my_pe(), team.num_pes());
+    keys.sort_unstable();
     // One spacing for all PEs, so that each sample stands for as many keys as any other.
-    let spacing = (input.len() / (OVERSAMPLING * pes * pes)).max(1);
-    let mine: Vec<Sample> = input.with_local(|keys| {
-        keys.sort_unstable();
-        (0..keys.len()).step_by(spacing).map(|at| (keys[at], me, at)).collect()
-    })?;
+    let total = team.all_reduce_value(keys.len(), op::Sum).await?;
+    let spacing = (total / (OVERSAMPLING * pes * pes)).max(1);
+    let mine: Vec<Sample> = (0..keys.len()).step_by(spacing).map(|at| (keys[at], me, at)).collect();
     let mut samples = team.all_gather_value(mine).await?.concat();
     samples.sort_unstable();
 
-    let buckets = input.with_local(|keys| {
-        let start = |pe: usize| match samples.get(pe * samples.len() / pes) {
-            Some(&splitter) => count_below(keys, me, splitter),
-            None => keys.len(),
-        };
-        (0..pes).map(|pe| keys[start(pe)..start(pe + 1)].to_vec()).collect()
-    })?;
-    let mut sorted = team.all_to_all_value(buckets).await?.concat();
+    let start = |pe: usize| match samples.get(pe * samples.len() / pes) {
+        Some(&splitter) => count_below(&keys, me, splitter),
+        None => keys.len(),
+    };
+    let counts = Vec::from_iter((0..pes).map(|pe| start(pe + 1) - start(pe)));
+    let (mut sorted, _) = team.all_to_all_varying(&keys, &counts).await?;
     // The stable sort merges runs that are already in order.
     sorted.sort();
     Ok(sorted)

@@ -33,6 +33,9 @@
 //!
 //! Run it with `LAMELLAR_PES=4 cargo run`, or with `lamrun -n 4 PROGRAM`. [`Team`] has the calls,
 //! [`WorldBuilder`] the settings, and [`lamellae`] the transports.
+//!
+//! The API shows items of three other crates: serde 1, in [`Value`]; bytemuck 1, in [`Remote`]; and
+//! the `Stream` of futures 0.3.
 
 #![deny(unsafe_code)]
 
@@ -46,9 +49,22 @@ pub mod map;
 
 pub use array::{BuiltinOp, DistArray, Distribution};
 pub use lamellae;
-pub use lamellar_core::*;
+#[doc(hidden)]
+pub use lamellar_core::__private;
+pub use lamellar_core::{
+    ActiveMessage, Actor, ActorContext, ActorGroup, AmContext, AtomicInteger, AtomicNumber,
+    Backend, Darc, Error, ErrorKind, Integer, MemoryRegion, Messenger, Number,
+    OneSidedMemoryRegion, RdmaInput, RdmaOutput, Received, ReduceOp, Registered, Remote, Reply,
+    Result, Routing, Sender, SharedMemoryRegion, Signal, Task, Team, Value, World, WorldBuilder,
+    at_caller, sim, stats, time,
+};
 pub use lamellar_macros::{am, main, remote, test};
 pub use map::DistMap;
+
+/// Runs the guide's programs.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/guide.md")]
+struct Guide;
 
 /// Operations for reductions, and for the elements of arrays. Integers wrap.
 pub mod op {

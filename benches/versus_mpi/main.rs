@@ -1,6 +1,7 @@
 //! Runs each case alternately with its Open MPI counterpart, and prints a table of ratios.
 //!
 //! `cargo bench` runs every row; `cargo bench -- WORD...` those whose name holds one of the words.
+//! `cargo bench -- --update-docs` runs every row, and puts the table and a chart in `docs/`.
 
 mod buffer;
 mod build_cost;
@@ -12,6 +13,7 @@ mod kmers;
 mod launch;
 mod messages;
 mod regions;
+mod report;
 mod rows;
 mod sample;
 
@@ -21,7 +23,8 @@ use std::process::ExitCode;
 use lamellar::World;
 
 use launch::Mpi;
-use rows::{ROWS, Rival, Row, Target};
+use report::Figures;
+use rows::{ROWS, Rival, Row};
 
 /// Launches of each program for one row. Machines vary much from launch to launch.
 const LAUNCHES: usize = 7;
@@ -34,7 +37,12 @@ fn main() -> ExitCode {
     }
     let words: Vec<_> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
-    compare(&is_wanted).map_or_else(
+    let outcome = if env::args().any(|word| word == "--update-docs") {
+        compare(&|_| true).and_then(|all| report::update_docs(&all))
+    } else {
+        compare(&is_wanted).map(drop)
+    };
+    outcome.map_or_else(
         |error| {
             eprintln!("{error}");
             ExitCode::FAILURE
@@ -43,11 +51,15 @@ fn main() -> ExitCode {
     )
 }
 
-fn compare(is_wanted: &dyn Fn(&str) -> bool) -> Outcome<()> {
+fn compare(is_wanted: &dyn Fn(&str) -> bool) -> Outcome<Vec<Figures>> {
     let mpi = Mpi::build()?;
-    println!(
-        "| Case | PEs | Lamellar | Open MPI, or as named | Ratio | Target | Met |\n|---|--:|--:|--:|--:|---|---|"
-    );
+    println!("{}", report::HEADING);
+    let mut all = Vec::new();
+    let mut print_row = |row, pairs: &[_]| {
+        let figures = Figures::new(row, pairs);
+        println!("{}", figures.line());
+        all.push(figures);
+    };
     for row in ROWS.iter().filter(|row| is_wanted(&row.title())) {
         let mut pairs = Vec::new();
         for _ in 0..LAUNCHES {
@@ -68,32 +80,5 @@ fn compare(is_wanted: &dyn Fn(&str) -> bool) -> Outcome<()> {
             print_row(row, &[(value, None)]);
         }
     }
-    Ok(())
-}
-
-fn print_row(row: &Row, pairs: &[(f64, Option<f64>)]) {
-    let ours = sample::median(pairs.iter().map(|pair| pair.0));
-    let theirs = sample::median(pairs.iter().filter_map(|pair| pair.1));
-    let ratio = sample::median(pairs.iter().filter_map(|&(ours, theirs)| Some(ours / theirs?)));
-    let (target, is_met) = match row.target {
-        Target::TimeRatio(most) => (format!("time ≤ {most}×"), ratio <= Some(most)),
-        Target::RateRatio(least) => (format!("rate ≥ {least}×"), ratio >= Some(least)),
-        Target::Under(most) => (format!("under {most} {}", row.unit), ours < Some(most)),
-    };
-    let show = |value: Option<f64>, unit| {
-        value.map_or(String::new(), |value| format!("{}{unit}", three_digits(value)))
-    };
-    let unit = format!(" {}", row.unit);
-    let figures = [show(ours, &*unit), show(theirs, &unit), show(ratio, "×")].join(" | ");
-    println!(
-        "| {} | {} | {figures} | {target} | {} |",
-        row.title(),
-        row.pes,
-        if is_met { "yes" } else { "NO" }
-    );
-}
-
-fn three_digits(value: f64) -> String {
-    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 4.0);
-    format!("{value:.*}", decimals as usize)
+    Ok(all)
 }

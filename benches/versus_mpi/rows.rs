@@ -12,6 +12,8 @@ pub struct Row {
     pub case: &'static str,
     pub rival: Option<Rival>,
     pub target: Target,
+    /// The ratio that the project works towards.
+    pub aim: Option<f64>,
     /// A backend that uses TCP over loopback, as Open MPI then does. Otherwise both share memory.
     pub network: Option<&'static str>,
 }
@@ -44,7 +46,7 @@ const fn versus(
     case: &'static str,
     target: Target,
 ) -> Row {
-    Row { name, pes, unit, case, rival: Some(Rival::Mpi(case)), target, network: None }
+    Row { name, pes, unit, case, rival: Some(Rival::Mpi(case)), target, aim: None, network: None }
 }
 
 pub const fn alone(
@@ -54,7 +56,7 @@ pub const fn alone(
     case: &'static str,
     most: f64,
 ) -> Row {
-    Row { name, pes, unit, case, rival: None, target: Under(most), network: None }
+    Row { name, pes, unit, case, rival: None, target: Under(most), aim: None, network: None }
 }
 
 const fn over(network: &'static str, row: Row) -> Row {
@@ -62,36 +64,47 @@ const fn over(network: &'static str, row: Row) -> Row {
 }
 
 impl Row {
+    const fn aiming_at(self, aim: f64) -> Self {
+        Self { aim: Some(aim), ..self }
+    }
+
     pub fn title(&self) -> String {
         self.network.map_or(self.name.into(), |network| format!("`{network}`: {}", self.name))
     }
 }
 
 pub const ROWS: &[Row] = &[
-    versus("round trip", 2, "µs", "rtt", TimeRatio(1.5)),
-    versus("round trip", 8, "µs", "rtt", TimeRatio(1.5)),
-    versus("send rate", 2, "M/s", "msg_rate", RateRatio(8.0)),
-    Row { case: "spawn_rate", ..versus("spawn rate", 2, "M/s", "msg_rate", RateRatio(2.0)) },
-    versus("1 MiB message", 2, "GB/s", "send_bw", RateRatio(0.15)),
-    versus("barrier", 2, "µs", "barrier", TimeRatio(1.5)),
-    versus("barrier", 8, "µs", "barrier", TimeRatio(1.25)),
-    versus("put, 8 bytes", 2, "µs", "put_lat", TimeRatio(1.0)),
-    versus("fetch-add", 2, "µs", "fadd_lat", TimeRatio(1.0)),
-    versus("put, 1 MiB", 2, "GB/s", "put_bw", RateRatio(0.9)),
-    versus("get, 1 MiB", 2, "GB/s", "get_bw", RateRatio(0.9)),
-    versus("all-reduce, 8 bytes", 2, "µs", "allreduce_8", TimeRatio(1.5)),
-    versus("all-reduce, 1 MiB", 2, "µs", "allreduce_1m_inplace", TimeRatio(1.0)),
-    versus("all-reduce, 64 MiB", 2, "µs", "allreduce_64m_inplace", TimeRatio(1.0)),
-    versus("broadcast, 1 MiB", 2, "µs", "bcast_1m", TimeRatio(1.25)),
-    versus("all-gather, 1 MiB", 2, "µs", "allgather_1m", TimeRatio(1.25)),
-    versus("all-to-all, 1 MiB", 2, "µs", "alltoall_1m", TimeRatio(1.25)),
-    Row { case: "actor_histo", ..versus("histogram by actor", 2, "M/s", "histo", RateRatio(0.75)) },
+    versus("round trip", 2, "µs", "rtt", TimeRatio(1.5)).aiming_at(0.9),
+    versus("round trip", 8, "µs", "rtt", TimeRatio(1.5)).aiming_at(0.5),
+    versus("send rate", 2, "M/s", "msg_rate", RateRatio(8.0)).aiming_at(15.0),
+    Row {
+        case: "spawn_rate",
+        ..versus("spawn rate", 2, "M/s", "msg_rate", RateRatio(2.0)).aiming_at(5.0)
+    },
+    versus("1 MiB message", 2, "GB/s", "send_bw", RateRatio(0.15)).aiming_at(0.5),
+    versus("barrier", 2, "µs", "barrier", TimeRatio(1.5)).aiming_at(0.8),
+    versus("barrier", 8, "µs", "barrier", TimeRatio(1.25)).aiming_at(0.5),
+    versus("put, 8 bytes", 2, "µs", "put_lat", TimeRatio(1.0)).aiming_at(0.5),
+    versus("fetch-add", 2, "µs", "fadd_lat", TimeRatio(1.0)).aiming_at(0.5),
+    versus("put, 1 MiB", 2, "GB/s", "put_bw", RateRatio(0.9)).aiming_at(1.0),
+    versus("get, 1 MiB", 2, "GB/s", "get_bw", RateRatio(0.9)).aiming_at(1.0),
+    versus("all-reduce, 8 bytes", 2, "µs", "allreduce_8", TimeRatio(1.5)).aiming_at(0.8),
+    versus("all-reduce, 1 MiB", 2, "µs", "allreduce_1m_inplace", TimeRatio(1.0)).aiming_at(0.5),
+    versus("all-reduce, 64 MiB", 2, "µs", "allreduce_64m_inplace", TimeRatio(1.0)).aiming_at(0.5),
+    versus("broadcast, 1 MiB", 2, "µs", "bcast_1m", TimeRatio(1.25)).aiming_at(0.9),
+    versus("all-gather, 1 MiB", 2, "µs", "allgather_1m", TimeRatio(1.25)).aiming_at(0.9),
+    versus("all-to-all, 1 MiB", 2, "µs", "alltoall_1m", TimeRatio(1.25)).aiming_at(0.9),
+    Row {
+        case: "actor_histo",
+        ..versus("histogram by actor", 2, "M/s", "histo", RateRatio(0.75)).aiming_at(2.0)
+    },
     Row {
         case: "hinted_histo",
         ..versus("histogram by actor, with `place_of`", 2, "M/s", "histo", RateRatio(0.75))
+            .aiming_at(2.0)
     },
-    versus("histogram by array", 2, "M/s", "histo", RateRatio(1.0)),
-    versus("index-gather", 2, "M/s", "gather", RateRatio(1.0)),
+    versus("histogram by array", 2, "M/s", "histo", RateRatio(1.0)).aiming_at(2.0),
+    versus("index-gather", 2, "M/s", "gather", RateRatio(1.0)).aiming_at(2.0),
     Row {
         rival: Some(Rival::Ours("all_reduce_4m")),
         ..versus("gossip of 4 MiB, against our all-reduce", 2, "µs", "gossip_4m", TimeRatio(1.25))
@@ -109,14 +122,14 @@ pub const ROWS: &[Row] = &[
     versus("empty job", 2, "ms", EMPTY, TimeRatio(0.2)),
     alone("CPU of a waiting PE", 2, "%", "idle", 2.0),
     alone("peak memory in a flood", 8, "MiB", "flood", 128.0),
-    over("tcp", versus("round trip", 2, "µs", "rtt", TimeRatio(1.25))),
-    over("tcp", versus("send rate", 2, "M/s", "msg_rate", RateRatio(200.0))),
-    over("tcp", versus("put, 1 MiB", 2, "GB/s", "put_bw", RateRatio(0.8))),
-    over("tcp", versus("histogram by array", 2, "M/s", "histo", RateRatio(0.75))),
-    over("ofi", versus("round trip", 2, "µs", "rtt", TimeRatio(1.75))),
-    over("ofi", versus("send rate", 2, "M/s", "msg_rate", RateRatio(200.0))),
-    over("ofi", versus("put, 1 MiB", 2, "GB/s", "put_bw", RateRatio(0.7))),
-    over("ofi", versus("histogram by array", 2, "M/s", "histo", RateRatio(0.75))),
+    over("tcp", versus("round trip", 2, "µs", "rtt", TimeRatio(1.25)).aiming_at(0.9)),
+    over("tcp", versus("send rate", 2, "M/s", "msg_rate", RateRatio(200.0)).aiming_at(500.0)),
+    over("tcp", versus("put, 1 MiB", 2, "GB/s", "put_bw", RateRatio(0.8)).aiming_at(1.2)),
+    over("tcp", versus("histogram by array", 2, "M/s", "histo", RateRatio(0.75)).aiming_at(1.5)),
+    over("ofi", versus("round trip", 2, "µs", "rtt", TimeRatio(1.75)).aiming_at(0.9)),
+    over("ofi", versus("send rate", 2, "M/s", "msg_rate", RateRatio(200.0)).aiming_at(500.0)),
+    over("ofi", versus("put, 1 MiB", 2, "GB/s", "put_bw", RateRatio(0.7)).aiming_at(1.2)),
+    over("ofi", versus("histogram by array", 2, "M/s", "histo", RateRatio(0.75)).aiming_at(1.5)),
 ];
 
 /// Runs on every PE. One of them prints `CASE VALUE`, as `mpi_peer` does.

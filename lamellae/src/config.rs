@@ -13,9 +13,9 @@ use std::time::Duration;
 #[derive(Clone)]
 pub struct Config {
     /// The limit on each step of joining (`LAMELLAR_START_SECONDS`). 60 s by default.
-    pub start_limit: Duration,
+    pub start_timeout: Duration,
     /// The silence after which a host counts as lost (`LAMELLAR_PEER_SECONDS`). 30 s by default.
-    pub peer_limit: Duration,
+    pub peer_timeout: Duration,
     /// A secret that every PE of the job has (`LAMELLAR_JOB_KEY`).
     pub job_key: Option<String>,
     /// The name or address of the interface between hosts (`LAMELLAR_INTERFACE`).
@@ -29,8 +29,8 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            start_limit: Duration::from_secs(60),
-            peer_limit: Duration::from_secs(30),
+            start_timeout: Duration::from_secs(60),
+            peer_timeout: Duration::from_secs(30),
             job_key: None,
             interface: None,
             ofi_provider: None,
@@ -60,8 +60,8 @@ pub(crate) fn machine_id() -> u64 {
 impl std::fmt::Debug for Config {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Config")
-            .field("start_limit", &self.start_limit)
-            .field("peer_limit", &self.peer_limit)
+            .field("start_timeout", &self.start_timeout)
+            .field("peer_timeout", &self.peer_timeout)
             .field("interface", &self.interface)
             .field("ofi_provider", &self.ofi_provider)
             .field("pes_per_host", &self.pes_per_host)

@@ -65,7 +65,12 @@ impl<'a> Survey<'a> {
             };
             parsed.map_err(|message| Error::new(ErrorKind::Config, message).with_pe(pe))
         };
-        self.job.all_gather(&mine, self.config.start_limit)?.iter().enumerate().map(read).collect()
+        self.job
+            .all_gather(&mine, self.config.start_timeout)?
+            .iter()
+            .enumerate()
+            .map(read)
+            .collect()
     }
 
     /// The PEs on this one's host, in order.

@@ -19,10 +19,10 @@ pub enum ErrorKind {
     Panicked,
     /// A rank is not in the team.
     InvalidPe,
-    /// An index or a range is out of bounds.
+    /// An index or a range is out of bounds, or the lengths in one PE's own call do not fit.
     OutOfBounds,
-    /// PEs disagree about a collective call or the program they run, or a call was made where it
-    /// could never finish.
+    /// PEs disagree about a collective, a tagged transfer or the program they run, as when a buffer
+    /// does not fit what they exchange. Or a call was made where it could never finish.
     Mismatch,
     /// A message is larger than `LAMELLAR_MAX_MESSAGE`.
     TooLarge,
@@ -30,13 +30,25 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A time limit passed.
     Timeout,
-    /// A setting is wrong, or the system refused something that the job needs.
+    /// A setting or an argument of a constructor is wrong, or the system refused something that the job needs.
     Config,
     /// A value could not be encoded or decoded.
     Codec,
 }
 
 /// A failure, with a message that names its cause. It can travel in messages and replies.
+///
+/// ```
+/// # use lamellar_core as lamellar;
+/// # let world = lamellar::World::builder().build()?;
+/// # world.block_on(async {
+/// let error = world.broadcast(99, &mut [0u8]).await.unwrap_err();
+/// assert_eq!(error.kind(), lamellar::ErrorKind::InvalidPe);
+/// # Ok::<(), lamellar::Error>(())
+/// # })?;
+/// # world.shutdown()?;
+/// # Ok::<(), lamellar::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
@@ -62,6 +74,12 @@ impl Error {
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Arc::new(Details { kind, pe: None, message: message.into() }))
+    }
+
+    /// The same error, blaming the PE with world rank `pe`.
+    #[must_use]
+    pub fn with_pe(self, pe: usize) -> Self {
+        Self::on_pe(self.kind(), pe, self.to_string())
     }
 
     #[cold]

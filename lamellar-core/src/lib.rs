@@ -3,6 +3,7 @@
 #![deny(unsafe_code)]
 
 mod actor;
+mod bounds;
 mod codec;
 mod collective;
 mod darc;
@@ -25,6 +26,7 @@ pub mod stats;
 mod team;
 pub mod time;
 mod transfer;
+mod type_mark;
 mod vectorise;
 mod wakers;
 mod world;
@@ -34,7 +36,7 @@ pub use codec::Value;
 pub use darc::Darc;
 pub use error::{Error, ErrorKind, Result};
 pub use message::{ActiveMessage, AmContext, Registered};
-pub use number::{Number, Remote};
+pub use number::{Integer, Number, Remote};
 pub use op::ReduceOp;
 pub use post::Received;
 pub use region::{
@@ -43,8 +45,14 @@ pub use region::{
 };
 pub use stall::at_caller;
 pub use team::{Messenger, Reply, Task, Team};
-pub use vectorise::{prefetch, vectorised};
 pub use world::{Backend, World, WorldBuilder};
+
+/// Helpers that know nothing of the runtime, which the containers share. `lamellar` does not
+/// export them.
+pub mod support {
+    pub use crate::bounds::{out_of_bounds, resolve_range};
+    pub use crate::vectorise::{prefetch, vectorised};
+}
 
 /// What the macros expand to. None of it is stable.
 #[doc(hidden)]

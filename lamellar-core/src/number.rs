@@ -1,42 +1,66 @@
 //! Types that travel as their bytes.
 
 use std::any::{TypeId, type_name};
-use std::fmt;
-use std::hash::{Hash, Hasher};
+use std::ops::{BitAnd, BitOr, BitXor};
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 
-/// A type that travels as its bytes: any [`bytemuck::Pod`].
+/// A type that travels as its bytes, and so can lie in remote memory: any [`bytemuck::Pod`].
+///
+/// Numbers and arrays of them are. Tuples, `bool` and `char` are not: use an array, an integer, or
+/// a struct with no padding.
+///
+/// ```
+/// # use lamellar_core as lamellar;
+/// #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+/// #[repr(C)]
+/// struct Edge {
+///     ends: [u32; 2],
+///     weight: f64,
+/// }
+///
+/// # let world = lamellar::World::builder().build()?;
+/// let edges = lamellar::OneSidedMemoryRegion::<Edge>::new(&world, 10)?;
+/// assert_eq!(edges.read_local(..1)?[0].weight, 0.0);
+/// # world.shutdown()?;
+/// # Ok::<(), lamellar::Error>(())
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot travel as its bytes",
+    note = "use numbers, arrays of them, or a `#[repr(C)]` struct that derives `bytemuck::Pod`; the `_value` collectives and `DistMap` take any serde type"
+)]
 pub trait Remote: Pod + Send + Sync {}
 
+#[diagnostic::do_not_recommend]
 impl<T: Pod + Send + Sync> Remote for T {}
 
 /// The primitive integers and floats. Sealed.
 pub trait Number: Remote + sealed::Arithmetic {}
 
-pub(crate) mod sealed {
-    use std::ops::{BitAnd, BitOr, BitXor};
+/// The primitive integers. Sealed.
+pub trait Integer:
+    Number + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self>
+{
+}
 
-    /// Integers wrap. The smaller or larger of a NaN and a number is the number.
-    pub trait Arithmetic {
+pub(crate) mod sealed {
+    /// Integers wrap. The smaller or larger of a NaN and a number is the number. None of these
+    /// takes `self`, since it could then hide a method of the user's.
+    #[doc(hidden)]
+    pub trait Arithmetic: Sized {
         const IS_FLOAT: bool;
 
-        fn plus(self, other: Self) -> Self;
-        fn times(self, other: Self) -> Self;
-        fn smaller(self, other: Self) -> Self;
-        fn larger(self, other: Self) -> Self;
-    }
-
-    pub trait Integer:
-        super::Number + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self>
-    {
+        fn plus(a: Self, b: Self) -> Self;
+        fn times(a: Self, b: Self) -> Self;
+        fn smaller(a: Self, b: Self) -> Self;
+        fn larger(a: Self, b: Self) -> Self;
     }
 }
 
 macro_rules! numbers {
     (integers: $($integer:ty)*; floats: $($float:ty)*) => {
         $(
-            impl sealed::Integer for $integer {}
+            impl Integer for $integer {}
             numbers!($integer: false, Self::wrapping_add, Self::wrapping_mul, Ord::min, Ord::max);
         )*
         // `f32::min` leaves the sign of a zero open, and so could differ between PEs.
@@ -48,7 +72,7 @@ macro_rules! numbers {
             |a: Self, b| if b > a || a.is_nan() { b } else { a }
         );)*
 
-        const PRIMITIVES: &[(TypeId, fn() -> &'static str)] =
+        pub(crate) const PRIMITIVES: &[(TypeId, fn() -> &'static str)] =
             &[$((TypeId::of::<$integer>(), type_name::<$integer>),)* $((TypeId::of::<$float>(), type_name::<$float>),)*];
     };
     ($number:ty: $is_float:expr, $plus:expr, $times:expr, $smaller:expr, $larger:expr) => {
@@ -58,78 +82,26 @@ macro_rules! numbers {
             const IS_FLOAT: bool = $is_float;
 
             #[inline]
-            fn plus(self, other: Self) -> Self {
-                $plus(self, other)
+            fn plus(a: Self, b: Self) -> Self {
+                $plus(a, b)
             }
 
             #[inline]
-            fn times(self, other: Self) -> Self {
-                $times(self, other)
+            fn times(a: Self, b: Self) -> Self {
+                $times(a, b)
             }
 
             #[inline]
-            fn smaller(self, other: Self) -> Self {
-                $smaller(self, other)
+            fn smaller(a: Self, b: Self) -> Self {
+                $smaller(a, b)
             }
 
             #[inline]
-            fn larger(self, other: Self) -> Self {
-                $larger(self, other)
+            fn larger(a: Self, b: Self) -> Self {
+                $larger(a, b)
             }
         }
     };
 }
 
 numbers!(integers: u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize; floats: f32 f64);
-
-/// A type, in a form that another PE can compare and describe: a 32-bit hash above a 16-bit size.
-#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
-#[repr(transparent)]
-pub(crate) struct TypeMark(pub(crate) u64);
-
-impl TypeMark {
-    #[inline]
-    pub(crate) fn of<T: 'static>() -> Self {
-        Self(
-            u64::from(hash_of(TypeId::of::<T>())) << 16
-                | size_of::<T>().min(u16::MAX.into()) as u64,
-        )
-    }
-}
-
-/// A `TypeId` is already a hash, so this folds to a constant.
-#[inline]
-fn hash_of(id: TypeId) -> u32 {
-    struct Fold(u64);
-
-    impl Hasher for Fold {
-        #[inline]
-        fn write(&mut self, bytes: &[u8]) {
-            bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
-        }
-
-        #[inline]
-        fn write_u64(&mut self, word: u64) {
-            self.0 = self.0.rotate_left(8) ^ word;
-        }
-
-        #[inline]
-        fn finish(&self) -> u64 {
-            self.0
-        }
-    }
-
-    let mut fold = Fold(0);
-    id.hash(&mut fold);
-    fold.finish() as u32
-}
-
-impl fmt::Display for TypeMark {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (hash, size) = ((self.0 >> 16) as u32, self.0 as u16);
-        match PRIMITIVES.iter().find(|(id, _)| hash_of(*id) == hash) {
-            Some((_, name)) => f.write_str(name()),
-            None => write!(f, "type #{hash:08x} ({size} bytes)"),
-        }
-    }
-}

@@ -14,12 +14,24 @@ use proc_macro::TokenStream;
 ///
 /// The handler is a plain `impl ActiveMessage`.
 ///
-/// ```text
-/// #[am]
-/// struct Square { x: u64 }
+/// ```
+/// use lamellar::prelude::*;
 ///
-/// #[am(instances(Push<u32>, Push<String>))]
-/// struct Push<T> { items: Vec<T> }
+/// #[am(instances(Count<u32>, Count<String>))]
+/// struct Count<T>(Vec<T>);
+///
+/// impl<T: lamellar::Value> ActiveMessage for Count<T> {
+///     type Output = usize;
+///
+///     async fn exec(self, _: &AmContext) -> usize {
+///         self.0.len()
+///     }
+/// }
+///
+/// let world = World::builder().build()?;
+/// assert_eq!(world.block_on(world.spawn(0, Count(vec![7u32, 8])))?, 2);
+/// world.shutdown()?;
+/// # Ok::<(), lamellar::Error>(())
 /// ```
 ///
 /// A generic type registers only the `instances` that it lists.
@@ -34,8 +46,15 @@ pub fn am(arguments: TokenStream, item: TokenStream) -> TokenStream {
 
 /// Makes a message from a closure.
 ///
-/// ```text
-/// remote!(|cx, name: String, mut count: u64, table: &[f64]| -> String { ... })
+/// ```
+/// use lamellar::prelude::*;
+///
+/// let world = World::builder().build()?;
+/// let (offset, table) = (0.5, vec![1.0, 2.0]);
+/// let sum = remote!(|_cx, offset: f64, table: &[f64]| -> f64 { offset + table.iter().sum::<f64>() });
+/// assert_eq!(world.block_on(world.spawn(0, sum))?, 3.5);
+/// world.shutdown()?;
+/// # Ok::<(), lamellar::Error>(())
 /// ```
 ///
 /// The first parameter is the handler's `&AmContext`. Each of the others names a variable in scope
@@ -53,9 +72,14 @@ pub fn remote(closure: TokenStream) -> TokenStream {
 /// The function returns any [`Termination`](std::process::Termination). The world comes from
 /// `World::builder()`, or from the builder given:
 ///
-/// ```text
+/// ```
+/// use lamellar::World;
+///
 /// #[lamellar::main(builder = World::builder().threads(1))]
-/// async fn main(world: World) -> lamellar::Result<()> { ... }
+/// async fn main(world: World) -> lamellar::Result<()> {
+///     assert_eq!(world.num_threads(), 1);
+///     world.barrier().await
+/// }
 /// ```
 #[proc_macro_attribute]
 pub fn main(arguments: TokenStream, item: TokenStream) -> TokenStream {
@@ -68,7 +92,9 @@ pub fn main(arguments: TokenStream, item: TokenStream) -> TokenStream {
 
 /// Runs an `async fn(world: World)` as a test, on every PE of one job for each size in `pes`.
 ///
-/// ```text
+/// ```test_harness
+/// use lamellar::World;
+///
 /// #[lamellar::test(pes = [1, 3])]
 /// async fn meets(world: World) -> lamellar::Result<()> { world.barrier().await }
 /// ```
@@ -80,7 +106,7 @@ pub fn main(arguments: TokenStream, item: TokenStream) -> TokenStream {
 /// | `seeds = 0..100` | | Simulates each job once for each seed, whatever the backend. |
 /// | `builder = EXPRESSION` | `World::builder()` | The settings of the world. |
 ///
-/// PEs are threads, or processes if `LAMELLAR_BACKEND` names another backend than `local`. A test
+/// PEs are threads, or processes if `LAMELLAR_BACKEND` names a backend other than `local` or `sim`. A test
 /// for both must assume neither that PEs share statics nor that they do not.
 #[proc_macro_attribute]
 pub fn test(arguments: TokenStream, item: TokenStream) -> TokenStream {

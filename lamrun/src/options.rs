@@ -149,8 +149,8 @@ impl Options {
     fn limits(&self) -> Result<Config, String> {
         let mut config = Config::default();
         for (name, limit) in [
-            ("LAMELLAR_START_SECONDS", &mut config.start_limit),
-            ("LAMELLAR_PEER_SECONDS", &mut config.peer_limit),
+            ("LAMELLAR_START_SECONDS", &mut config.start_timeout),
+            ("LAMELLAR_PEER_SECONDS", &mut config.peer_timeout),
         ] {
             *limit = self.or_variable(None, name, parse_seconds)?.unwrap_or(*limit);
         }

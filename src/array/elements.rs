@@ -13,7 +13,7 @@ use crate::{Number, RdmaInput, Remote, Result, at_caller, op};
 impl<T: Remote> DistArray<T> {
     /// Applies `op` to the element at `index`, and gives its result.
     #[track_caller]
-    pub fn update<O: ElementOp<T>>(
+    pub fn fetch_update<O: ElementOp<T>>(
         &self,
         op: O,
         index: usize,
@@ -75,7 +75,7 @@ impl<T: Remote> DistArray<T> {
     /// Sets the element at `index`, and gives its previous value.
     #[track_caller]
     pub fn swap(&self, index: usize, value: T) -> impl Future<Output = Result<T>> + Send {
-        self.update(Store, index, value)
+        self.fetch_update(Store, index, value)
     }
 
     /// Sets the element at `index` to `new` if it has the bytes of `current`, and gives its
@@ -87,13 +87,13 @@ impl<T: Remote> DistArray<T> {
         current: T,
         new: T,
     ) -> impl Future<Output = Result<T>> + Send {
-        self.update(CompareExchange, index, [current, new])
+        self.fetch_update(CompareExchange, index, [current, new])
     }
 
     /// The elements at `indices`.
     #[track_caller]
     pub fn batch_load(&self, indices: &[usize]) -> impl Future<Output = Result<Vec<T>>> + Send {
-        self.batch_get(indices, 1)
+        self.batch_get_runs(indices, 1)
     }
 
     /// Fills `out`, which is as long as `indices`, with the elements at those.
@@ -118,12 +118,12 @@ impl<T: Remote> DistArray<T> {
         indices: &[usize],
         values: impl Into<RdmaInput<'a, T>>,
     ) -> impl Future<Output = Result<()>> + Send {
-        self.batch_put(indices, 1, values)
+        self.batch_put_runs(indices, 1, values)
     }
 
     /// The `run_len` elements from each of `starts`, one run after another.
     #[track_caller]
-    pub fn batch_get(
+    pub fn batch_get_runs(
         &self,
         starts: &[usize],
         run_len: usize,
@@ -133,7 +133,7 @@ impl<T: Remote> DistArray<T> {
 
     /// Sets the `run_len` elements from each of `starts`, to one value or to one each.
     #[track_caller]
-    pub fn batch_put<'a>(
+    pub fn batch_put_runs<'a>(
         &self,
         starts: &[usize],
         run_len: usize,
@@ -153,7 +153,7 @@ impl<T: Number> DistArray<T> {
     /// Adds `value` to the element at `index`, and gives its previous value.
     #[track_caller]
     pub fn fetch_add(&self, index: usize, value: T) -> impl Future<Output = Result<T>> + Send {
-        self.update(op::Sum, index, value)
+        self.fetch_update(op::Sum, index, value)
     }
 
     /// Adds to the elements at `indices`.

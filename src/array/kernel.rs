@@ -3,9 +3,10 @@
 use std::any::TypeId;
 
 use bytemuck::{Pod, bytes_of, cast_slice, cast_slice_mut, pod_read_unaligned};
+use lamellar_core::support::prefetch;
 use serde::{Deserialize, Serialize};
 
-use crate::{Number, ReduceOp, op, prefetch};
+use crate::{Number, ReduceOp, op};
 
 /// More elements than the processor can have cache misses in flight.
 const LOOK_AHEAD: usize = 64;

@@ -28,7 +28,7 @@ impl<T: Remote> DistArray<T> {
     }
 
     /// Calls `visit` with each of this PE's elements and its index, on up to
-    /// [`threads`](crate::Team::threads) threads. It borrows them as [`with_local`](Self::with_local)
+    /// [`num_threads`](crate::Team::num_threads) threads. It borrows them as [`with_local`](Self::with_local)
     /// does.
     pub fn for_each_local(&self, visit: impl Fn(usize, &mut T) + Sync) -> Result<()> {
         let (me, layout) = (self.team().my_pe(), self.part.layout());
@@ -38,7 +38,7 @@ impl<T: Remote> DistArray<T> {
                 .for_each(|(place, item)| visit(layout.index_of(me, place) - self.start, item));
         };
         self.with_local(|items| {
-            let share = items.len().div_ceil(self.team().threads()).max(FEWEST_A_THREAD);
+            let share = items.len().div_ceil(self.team().num_threads()).max(FEWEST_A_THREAD);
             let mut shares = (self.places(me).start..).step_by(share).zip(items.chunks_mut(share));
             thread::scope(|scope| {
                 let own = shares.next();

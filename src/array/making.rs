@@ -96,7 +96,7 @@ impl<T: Remote> DistArray<T> {
         async move {
             let len = lens
                 .await
-                .and_then(|lens| same_everywhere("arrays", lens))
+                .and_then(|lens| same_everywhere(team, "arrays", lens))
                 .map(|lens| cell.get_or_init(|| layout.unwrap_or_else(|| Layout::cut(&lens))).len);
             let part = part.await;
             Ok(Self { len: len?, part: part?, start: 0, item: PhantomData })

@@ -15,8 +15,9 @@ mod router;
 use std::any::{TypeId, type_name};
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Bound, Range, RangeBounds};
+use std::ops::{Range, RangeBounds};
 
+use lamellar_core::support::{self, resolve_range};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 pub use layout::Distribution;
@@ -49,7 +50,7 @@ use part::Part;
 ///
 /// An index or range outside the array, or a wrong number of values, is
 /// [`OutOfBounds`](ErrorKind::OutOfBounds), and then nothing is changed. A call also fails if an
-/// owner that it needs has.
+/// owner that it needs has died.
 #[derive(Serialize)]
 #[serde(bound = "")]
 pub struct DistArray<T> {
@@ -79,7 +80,7 @@ impl<T> DistArray<T> {
 
     /// The elements in `range`, which stay where they are and are indexed from 0.
     pub fn sub_array(&self, range: impl RangeBounds<usize>) -> Result<Self> {
-        let range = self.resolve(&range)?;
+        let range = resolve_range(&range, self.len)?;
         Ok(Self { start: self.start + range.start, len: range.len(), ..self.clone() })
     }
 
@@ -111,42 +112,15 @@ impl<T> DistArray<T> {
     fn in_whole(&self, range: Range<usize>) -> Range<usize> {
         self.start + range.start..self.start + range.end
     }
-
-    fn resolve(&self, range: &impl RangeBounds<usize>) -> Result<Range<usize>> {
-        // No array is so long that saturating could hide an error.
-        let start = match range.start_bound() {
-            Bound::Included(&start) => start,
-            Bound::Excluded(before) => before.saturating_add(1),
-            Bound::Unbounded => 0,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(last) => last.saturating_add(1),
-            Bound::Excluded(&end) => end,
-            Bound::Unbounded => self.len.max(start),
-        };
-        let backwards = || {
-            Error::new(
-                ErrorKind::OutOfBounds,
-                format!("the range {start}..{end} ends before it starts"),
-            )
-        };
-        Runs { starts: &[start], len: end.checked_sub(start).ok_or_else(backwards)? }
-            .check(self.len)?;
-        Ok(start..end)
-    }
 }
 
 #[cold]
 fn out_of_bounds(start: usize, len: usize, array_len: usize) -> Error {
-    let what = if len == 1 {
-        format!("index {start}")
-    } else {
-        format!("offset {start} with length {len}")
-    };
-    Error::new(
-        ErrorKind::OutOfBounds,
-        format!("{what} is out of bounds: there are {array_len} elements"),
-    )
+    if len != 1 {
+        return support::out_of_bounds(start, len, array_len);
+    }
+    let message = format!("index {start} is out of bounds: there are {array_len} items");
+    Error::new(ErrorKind::OutOfBounds, message)
 }
 
 #[cold]

@@ -102,6 +102,21 @@ impl<T: Remote> DistArray<T> {
     /// It holds this PE's part while it runs, so it must not use the array. If it panics, the call
     /// fails with some of its batch applied.
     ///
+    /// ```
+    /// # let world = lamellar::World::builder().build()?;
+    /// # world.block_on(async {
+    /// use lamellar::{DistArray, Distribution};
+    ///
+    /// let levels = DistArray::<u8>::new(&world, 8, Distribution::Block).await?;
+    /// let raise = levels.register(|level, by: u8| *level = level.saturating_add(by)).await?;
+    /// levels.batch_update(&raise, &[3, 3], 200).await?;
+    /// assert_eq!(levels.load(3).await?, 255);
+    /// # Ok::<(), lamellar::Error>(())
+    /// # })?;
+    /// # world.shutdown()?;
+    /// # Ok::<(), lamellar::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// See [Collectives](crate::Team#collectives).
     #[track_caller]
@@ -114,8 +129,10 @@ impl<T: Remote> DistArray<T> {
         let custom =
             Darc::new(self.team(), Custom(Box::new(move |sweep, part| sweep.run(part, &apply))));
         async move {
-            let (agreed, custom) =
-                (types.await.and_then(|types| same_everywhere("operations", types)), custom.await);
+            let (agreed, custom) = (
+                types.await.and_then(|types| same_everywhere(self.team(), "operations", types)),
+                custom.await,
+            );
             agreed.and(custom).map(|custom| Operation { custom, types: PhantomData })
         }
     }

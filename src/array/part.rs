@@ -51,7 +51,10 @@ pub(super) fn allocate<T: Remote>(len: usize) -> Result<MmapMut> {
         );
         return Err(Error::new(ErrorKind::Config, message));
     }
-    let bytes = len.saturating_mul(size_of::<T>());
+    let bytes = len.checked_mul(size_of::<T>()).ok_or_else(|| {
+        let message = format!("{len} items of {} bytes fit in no memory", size_of::<T>());
+        Error::new(ErrorKind::OutOfMemory, message)
+    })?;
     if bytes >= CHECKED_BYTES {
         Pages::check_headroom(bytes)?;
     }

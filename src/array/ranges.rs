@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use bytemuck::{cast_slice, cast_slice_mut, pod_read_unaligned};
 use futures_core::Stream;
+use lamellar_core::support::resolve_range;
 
 use super::batch::Runs;
 use super::kernel::Job;
@@ -53,7 +54,7 @@ impl<T: Remote> DistArray<T> {
         &self,
         range: impl RangeBounds<usize>,
     ) -> impl Future<Output = Result<Vec<T>>> + Send {
-        let range = self.resolve(&range);
+        let range = resolve_range(&range, self.len);
         at_caller(async move {
             let range = range?;
             let mut items = zeroed(range.len())?;

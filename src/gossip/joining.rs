@@ -124,7 +124,7 @@ impl<T: Float> Segment<T> {
         };
         let offers = team.all_to_all_value((0..team.num_pes()).map(offer).collect());
         async move {
-            let theirs = same_everywhere("segments", offers.await?)?;
+            let theirs = same_everywhere(team, "segments", offers.await?)?;
             let (neighbours, mine, outcome, outgoing) = made?;
             outcome.0.store(0, JOINED).await?;
             let (mut inward, mut outward) = (Vec::new(), Vec::new());

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::ops::{Add, Mul};
 
-use crate::{Number, vectorised};
+use lamellar_core::support::vectorised;
+
+use crate::Number;
 
 /// Elements that stay in the first-level cache while every arrival is added to them.
 const CHUNK: usize = 2048;
@@ -48,6 +50,7 @@ pub enum Reduction<T> {
     /// The sum of the pushes that cover it.
     Sum,
     /// Whatever this does, called for each push. See [`custom`](Self::custom).
+    #[non_exhaustive]
     Custom(Box<Combine<T>>),
 }
 

@@ -7,11 +7,13 @@ use std::ops::Range;
 use std::task::Poll;
 use std::time::Duration;
 
+use lamellar_core::support::{out_of_bounds, vectorised};
+
 use super::edge::{Inward, Outward};
 use super::graph::Neighbours;
 use super::{Arrival, Float, Graph, Mode, Reduction};
 use crate::time::timeout;
-use crate::{Error, ErrorKind, Result, Team, at_caller, vectorised};
+use crate::{Error, ErrorKind, Result, Team, at_caller};
 
 /// One PE's part in gossip: an outgoing buffer, and room for the pushes of each in-neighbour.
 ///
@@ -125,11 +127,7 @@ impl<T: Float> Segment<T> {
     /// They are out of bounds.
     pub fn outgoing_mut(&mut self, at: usize, len: usize) -> Result<&mut [T]> {
         let Some(end) = at.checked_add(len).filter(|&end| end <= self.len()) else {
-            let message = format!(
-                "offset {at} with length {len} is out of bounds: there are {} elements",
-                self.len()
-            );
-            return Err(Error::new(ErrorKind::OutOfBounds, message));
+            return Err(out_of_bounds(at, len, self.len()));
         };
         let earlier =
             std::mem::replace(&mut self.is_stored_anew, true).then(|| self.stored.clone());

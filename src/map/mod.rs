@@ -150,14 +150,29 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
         at_caller(async move { Ok(self.len().await? == 0) })
     }
 
-    /// Runs `f` on the entries that this PE owns, and it may change their values. Operations on
+    /// Runs `f` on the entries that this PE owns, and it may change or remove them. Operations on
     /// this PE's keys wait until it returns, so it must not wait for one.
+    ///
+    /// ```
+    /// # let world = lamellar::World::builder().build()?;
+    /// # world.block_on(async {
+    /// let counts = lamellar::DistMap::<char, u32>::new(&world, |count, more| *count += more).await?;
+    /// counts.batch_merge("banana".chars().map(|letter| (letter, 1))).await?;
+    /// world.barrier().await?;
+    /// counts.with_local(|entries| entries.retain(|&letter, _| letter != 'b')).await?;
+    /// world.barrier().await?;
+    /// assert_eq!(counts.get('b').await?, None);
+    /// # Ok::<(), lamellar::Error>(())
+    /// # })?;
+    /// # world.shutdown()?;
+    /// # Ok::<(), lamellar::Error>(())
+    /// ```
     #[track_caller]
     pub fn with_local<R: Send>(
         &self,
-        f: impl FnOnce(LocalEntries<'_, K, V>) -> R + Send,
+        f: impl FnOnce(&mut LocalEntries<'_, K, V>) -> R + Send,
     ) -> impl Future<Output = Result<R>> + Send {
-        at_caller(async move { self.tables.with_local(0, |table| f(table.entries())).await })
+        at_caller(async move { self.tables.with_local(0, |table| f(&mut table.entries())).await })
     }
 
     async fn ask(&self, owner: usize, request: Request<K, V>) -> Result<Option<V>> {

@@ -1,9 +1,10 @@
 //! The entries that one PE owns, and what can be asked of them.
 
+use std::borrow::Borrow;
 use std::cell::Cell;
-use std::collections::hash_map::{Entry, HashMap, IterMut};
+use std::collections::hash_map::{Entry, HashMap};
+use std::fmt;
 use std::hash::{BuildHasher, Hash};
-use std::iter::FusedIterator;
 
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
@@ -46,7 +47,7 @@ impl<K, V> Table<K, V> {
     }
 
     pub(super) fn entries(&mut self) -> LocalEntries<'_, K, V> {
-        LocalEntries(self.entries.iter_mut())
+        LocalEntries(&mut self.entries)
     }
 }
 
@@ -90,25 +91,46 @@ impl<K: Value + Hash + Eq, V: Value + Clone> Actor for Table<K, V> {
     }
 }
 
-/// The entries that this PE owns, in no particular order. See
-/// [`DistMap::with_local`](super::DistMap::with_local).
-#[derive(Debug)]
-pub struct LocalEntries<'a, K, V>(IterMut<'a, K, V>);
+/// The entries that this PE owns. See [`DistMap::with_local`](super::DistMap::with_local).
+pub struct LocalEntries<'a, K, V>(&'a mut HashMap<K, V, Salt>);
 
-impl<'a, K, V> Iterator for LocalEntries<'a, K, V> {
-    type Item = (&'a K, &'a mut V);
-
-    #[inline]
-    fn next(&mut self) -> Option<Self::Item> {
-        self.0.next()
+impl<K: Hash + Eq, V> LocalEntries<'_, K, V> {
+    /// How many there are.
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 
-    #[inline]
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        self.0.size_hint()
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The value of `key`, if that is on this PE.
+    pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<&V>
+    where
+        K: Borrow<Q>,
+    {
+        self.0.get(key)
+    }
+
+    /// Each entry, in no particular order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&K, &V)> {
+        self.0.iter()
+    }
+
+    /// The same, to change the values.
+    pub fn iter_mut(&mut self) -> impl ExactSizeIterator<Item = (&K, &mut V)> {
+        self.0.iter_mut()
+    }
+
+    /// Removes the entries for which `keep` gives `false`.
+    pub fn retain(&mut self, keep: impl FnMut(&K, &mut V) -> bool) {
+        self.0.retain(keep);
     }
 }
 
-impl<K, V> ExactSizeIterator for LocalEntries<'_, K, V> {}
-
-impl<K, V> FusedIterator for LocalEntries<'_, K, V> {}
+impl<K: fmt::Debug, V: fmt::Debug> fmt::Debug for LocalEntries<'_, K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -66,8 +66,9 @@ where
     }
     team.barrier().await?;
     model.retain(|key, _| map.owner(key) == team.my_pe());
-    let local: HashMap<_, _> =
-        map.with_local(|all| all.map(|(key, value)| (key.clone(), *value)).collect()).await?;
+    let local: HashMap<_, _> = map
+        .with_local(|all| all.iter().map(|(key, value)| (key.clone(), *value)).collect())
+        .await?;
     assert_eq!(local, model, "seed {seed}");
     Ok(())
 }
@@ -106,7 +107,7 @@ async fn local_values_can_be_changed(world: World) -> Result<()> {
     let map = Counts::new(&world, add).await?;
     map.batch_insert((0..50).map(|key| (key, 1))).await?;
     world.barrier().await?;
-    map.with_local(|entries| entries.for_each(|(key, value)| *value += key)).await?;
+    map.with_local(|entries| entries.iter_mut().for_each(|(key, value)| *value += key)).await?;
     let owned = map.with_local(|entries| entries.len()).await?;
     assert_eq!(world.all_reduce_value(owned, op::Sum).await?, 50);
     assert!(map.batch_get(0..50).await?.into_iter().eq((1..51).map(Some)));

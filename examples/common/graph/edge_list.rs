@@ -4,6 +4,7 @@
 //! an edge if one of its words turns up as a vertex. Otherwise it is a header if its words are
 //! usual names of columns, or stand above numbers. A header that escapes this becomes an edge
 //! that touches no other, which changes no count of triangles and no search from another vertex.
+//! Programs that it would mislead can ask for it.
 
 use super::Edge;
 use super::fields::{SPACE, is_integer, is_missing, separator_of, split, vertex_name};
@@ -37,6 +38,8 @@ pub struct EdgeList {
     waiting: Option<Edge>,
     has_named_vertex: bool,
     has_weight: bool,
+    /// The first row, if it was taken for an edge only for want of a sign that it is a header.
+    pub doubtful: Option<Edge>,
 }
 
 impl EdgeList {
@@ -80,7 +83,11 @@ impl EdgeList {
             return first.edge(self.columns).map(Some);
         }
         let first = self.first_row.take().filter(|first| !self.is_header(first));
-        first.map(|first| first.edge(None)).transpose()
+        let edge = first.map(|first| first.edge(None)).transpose()?;
+        if edge.is_some() && self.separator.is_some() {
+            self.doubtful.clone_from(&edge);
+        }
+        Ok(edge)
     }
 
     fn is_header(&self, first: &Row) -> bool {

@@ -39,6 +39,8 @@ pub struct Graph {
     pub numbers: HashMap<String, usize>,
     /// Set if the file says that its vertices are 1 to this, whether or not it mentions them.
     pub declared_vertices: Option<u64>,
+    /// An edge that may really be the file's header.
+    pub doubtful_edge: Option<Edge>,
 }
 
 impl Graph {
@@ -51,7 +53,7 @@ impl Graph {
             outcome = Some(sent.map_err(|cause| format!("{}: {cause}", path.display())));
         }
         let Builder { mut neighbours, numbers } = builders.end_epoch(mem::take).await?.remove(0);
-        let declared_vertices = team.broadcast_value(0, outcome).await??;
+        let (declared_vertices, doubtful_edge) = team.broadcast_value(0, outcome).await??;
 
         for list in &mut neighbours {
             list.sort_unstable();
@@ -59,16 +61,16 @@ impl Graph {
         }
         let longest_share = team.all_reduce_value(neighbours.len(), op::Max).await?;
         neighbours.resize(longest_share, Vec::new());
-        Ok(Self { neighbours, numbers, declared_vertices })
+        Ok(Self { neighbours, numbers, declared_vertices, doubtful_edge })
     }
 }
 
-/// Returns the number of vertices, if the file declares it.
+/// Returns the number of vertices, if the file declares it, and any doubtful edge.
 async fn send_edges(
     builders: &ActorGroup<Builder>,
     pes: usize,
     path: &Path,
-) -> Result<Option<u64>, Failure> {
+) -> Result<(Option<u64>, Option<Edge>), Failure> {
     let mut lines = Lines::open(path)?;
     let mut sender = builders.sender();
     let addressed = |edge: Edge| (owner(&edge[0], pes), Step::Start(edge));
@@ -76,13 +78,13 @@ async fn send_edges(
         while let Some((to, step)) = matrix.next_edge(&mut lines)?.map(addressed) {
             sender.send(to, step).await?;
         }
-        return Ok(Some(matrix.order()));
+        return Ok((Some(matrix.order()), None));
     }
     let mut list = EdgeList::default();
     while let Some((to, step)) = list.next_edge(&mut lines)?.map(addressed) {
         sender.send(to, step).await?;
     }
-    Ok(None)
+    Ok((None, list.doubtful))
 }
 
 fn owner(name: &str, pes: usize) -> usize {

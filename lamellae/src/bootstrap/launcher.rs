@@ -121,8 +121,8 @@ impl Launcher {
             Self::Nobody(_) => return Ok(None),
             Self::Lamrun => return Ok(Client::from_environment()?.map(|job| Box::new(job) as _)),
             Self::Mute(mute) => return Err(misconfigured(mute.refusal())),
-            Self::Pmi1 => pmi1::join(variables, config.start_limit)?,
-            Self::Pmix => pmix::join(variables, config.start_limit)?,
+            Self::Pmi1 => pmi1::join(variables, config.start_timeout)?,
+            Self::Pmix => pmix::join(variables, config.start_timeout)?,
             Self::Torchrun | Self::ByHand => rendezvous::join(&Plan::read(variables)?, config)?,
         };
         Self::others_in(variables)

@@ -7,7 +7,7 @@
 //! config.job_key = std::env::var("LAMELLAR_JOB_KEY").ok();
 //! let job = bootstrap::detect(&config)?.unwrap_or(&bootstrap::Alone);
 //!
-//! let addresses = job.all_gather(b"my address", config.start_limit)?;
+//! let addresses = job.all_gather(b"my address", config.start_timeout)?;
 //! assert_eq!(addresses[job.my_pe()], b"my address");
 //! # Ok::<(), lamellae::Error>(())
 //! ```

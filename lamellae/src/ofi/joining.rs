@@ -105,7 +105,7 @@ fn try_fabric(survey: &Survey<'_>, shared: &Arc<Shared>, provider: &str) -> Resu
     let mut outcome = Ok(());
     while outcome.is_ok() && shared.with(is_answered) == Some(false) {
         // Sooner than the others' gather ends, so that they hear the cause.
-        if start.elapsed() > survey.config.start_limit / 2 {
+        if start.elapsed() > survey.config.start_timeout / 2 {
             let message = format!(
                 "PE {next} does not answer through libfabric's provider {provider} (see to \
                  LAMELLAR_OFI_PROVIDER, LAMELLAR_INTERFACE, LAMELLAR_JOB_KEY and any firewall)"

@@ -53,7 +53,7 @@ pub(crate) fn connect_neighbours(survey: &Survey<'_>) -> Result<Mesh> {
 }
 
 fn host(survey: &Survey<'_>, pes: &[usize], lifeline: &Lifeline) -> Result<(Arena, Vec<OwnedFd>)> {
-    let limit = survey.config.start_limit;
+    let limit = survey.config.start_timeout;
     let arena = Arena::create(pes.len())?;
     let (listener, name) = unix_socket::listen().cannot("listen for the other PEs")?;
     survey.job.all_gather(name.as_bytes(), limit)?;
@@ -111,7 +111,7 @@ fn join(
     my_rank: usize,
     lifeline: &Lifeline,
 ) -> Result<(Arena, Vec<OwnedFd>)> {
-    let limit = survey.config.start_limit;
+    let limit = survey.config.start_timeout;
     let names = survey.job.all_gather(&[], limit)?;
     let lost_host = |cause| lost(pes[0], &cause);
     let mut stream =

@@ -70,7 +70,7 @@ struct Link {
 pub(super) struct State {
     pub(super) pes: Box<[Pe]>,
     pub(super) segments: Segments,
-    pub(super) peer_limit: Duration,
+    pub(super) peer_timeout: Duration,
     pub(super) batches_sent: u64,
     /// By source and target, made on first use.
     links: BTreeMap<(usize, usize), Link>,
@@ -85,12 +85,12 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn new(num_pes: usize, seed: u64, peer_limit: Duration) -> Self {
+    pub(super) fn new(num_pes: usize, seed: u64, peer_timeout: Duration) -> Self {
         let mut random = Rng::with_seed(seed);
         Self {
             pes: (0..num_pes).map(|_| Pe::default()).collect(),
             segments: Segments::default(),
-            peer_limit,
+            peer_timeout,
             batches_sent: 0,
             links: BTreeMap::new(),
             severed: BTreeSet::new(),

@@ -32,9 +32,9 @@ impl std::fmt::Debug for Network {
 }
 
 impl Network {
-    /// A cut is noticed after `peer_limit`.
-    pub fn new(num_pes: usize, seed: u64, peer_limit: Duration) -> Self {
-        let state = Mutex::new(State::new(num_pes, seed, peer_limit));
+    /// A cut is noticed after `peer_timeout`.
+    pub fn new(num_pes: usize, seed: u64, peer_timeout: Duration) -> Self {
+        let state = Mutex::new(State::new(num_pes, seed, peer_timeout));
         Self(Arc::new(Shared { state, changed: Condvar::new() }))
     }
 
@@ -75,7 +75,7 @@ impl Network {
     pub fn cut(&self, lost: usize, other: usize) {
         let state = &mut *self.0.state.lock();
         state.sever(lost, other);
-        state.schedule(state.peer_limit, Step::Isolation(lost));
+        state.schedule(state.peer_timeout, Step::Isolation(lost));
     }
 }
 

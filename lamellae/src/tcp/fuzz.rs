@@ -77,7 +77,7 @@ fn read_plainly(stream: &[u8]) -> Plain<'_> {
 /// Polls after each piece, and once more when the stream has ended.
 fn receive<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Effects {
     let ((peer, stream), (switchboard, reported)) = (Peer::new(), unplugged());
-    let lines = Arc::new(Lines::new(NUM_PES, Config::default().peer_limit).unwrap());
+    let lines = Arc::new(Lines::new(NUM_PES, Config::default().peer_timeout).unwrap());
     lines.hear(News::Connected(PEER, stream));
     let shared = Arc::new(Shared { lines, switchboard, is_closed: AtomicBool::new(false) });
     let tcp = Tcp { my_pe: 0, shared: shared.clone(), poller: Mutex::new(Poller::new(NUM_PES)) };

@@ -26,7 +26,7 @@ pub(super) struct Lines {
     /// Departures that the poller has yet to report.
     pub(super) notices: Mutex<VecDeque<Notice>>,
     pub(super) has_notices: AtomicBool,
-    peer_limit: Duration,
+    peer_timeout: Duration,
 }
 
 #[derive(Default)]
@@ -41,7 +41,7 @@ pub(super) struct Line {
 }
 
 impl Lines {
-    pub(super) fn new(num_pes: usize, peer_limit: Duration) -> io::Result<Self> {
+    pub(super) fn new(num_pes: usize, peer_timeout: Duration) -> io::Result<Self> {
         Ok(Self {
             lines: (0..num_pes).map(|_| Line::default()).collect(),
             epoll: epoll::create(CreateFlags::CLOEXEC)?,
@@ -49,7 +49,7 @@ impl Lines {
             segments: Segments::default(),
             notices: Mutex::default(),
             has_notices: AtomicBool::new(false),
-            peer_limit,
+            peer_timeout,
         })
     }
 
@@ -66,7 +66,7 @@ impl Lines {
             News::Departed(notice) => {
                 // Its last batches may be awaited, and the switchboard watches its host no longer.
                 if let Some(stream) = self.lines[notice.pe].stream.get() {
-                    let _ = socket::tune(stream, self.peer_limit);
+                    let _ = socket::tune(stream, self.peer_timeout);
                 }
                 let mut notices = self.notices.lock();
                 notices.push_back(notice);

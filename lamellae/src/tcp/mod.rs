@@ -81,7 +81,7 @@ impl Tcp {
     pub(crate) fn connect(survey: &Survey<'_>) -> Result<Self> {
         let (my_pe, num_pes) = (survey.job.my_pe(), survey.job.num_pes());
         let lines = Arc::new(
-            Lines::new(num_pes, survey.config.peer_limit).cannot("make an event descriptor")?,
+            Lines::new(num_pes, survey.config.peer_timeout).cannot("make an event descriptor")?,
         );
         let listener = lines.clone();
         let switchboard =

@@ -95,8 +95,9 @@ impl<A: Actor> ActorGroup<A> {
         f: impl FnOnce(&mut A) -> R + Send,
     ) -> impl Future<Output = Result<R>> + Send {
         at_caller(async move {
-            if shard >= self.shards() {
-                let message = format!("there is no shard {shard}: each PE has {}", self.shards());
+            if shard >= self.num_shards() {
+                let message =
+                    format!("there is no shard {shard}: each PE has {}", self.num_shards());
                 return Err(Error::new(ErrorKind::OutOfBounds, message));
             }
             Ok(f(Hub::claim(&self.handle, shard).await.actor_as()))
@@ -120,7 +121,7 @@ impl<A: Actor> ActorGroup<A> {
                 return call.end(()).and(Err(failure));
             }
             let mut claims = Vec::new();
-            for shard in 0..self.shards() {
+            for shard in 0..self.num_shards() {
                 claims.push(Hub::claim(&self.handle, shard).await);
             }
             // No member goes on until all have their actors in hand.
@@ -139,7 +140,7 @@ impl<A> ActorGroup<A> {
 
     /// The number of actors on each PE.
     #[inline]
-    pub fn shards(&self) -> usize {
+    pub fn num_shards(&self) -> usize {
         self.handle.part.shards.len()
     }
 
@@ -165,7 +166,7 @@ impl<A> fmt::Debug for ActorGroup<A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ActorGroup")
             .field("actor", &self.handle.part.actor_name)
-            .field("shards", &self.shards())
+            .field("shards", &self.num_shards())
             .field("team", self.team())
             .finish()
     }

@@ -19,6 +19,33 @@ use crate::Result;
 /// they leave within milliseconds, even if the sender is then idle or dropped. It waits while the
 /// receiver has too much unhandled, except in a handler, where it never waits.
 ///
+/// ```
+/// # use lamellar_core as lamellar;
+/// # let world = lamellar::World::builder().build()?;
+/// # world.block_on(async {
+/// use lamellar::{Actor, ActorContext, ActorGroup};
+///
+/// struct Total(u64);
+///
+/// impl Actor for Total {
+///     type Message = u64;
+///     type Reply = u64;
+///
+///     fn handle(&mut self, more: u64, _: &mut ActorContext<'_, Self>) -> u64 {
+///         self.0 += more;
+///         self.0
+///     }
+/// }
+///
+/// let (mut sender, me) = (ActorGroup::new(&world, Total(0)).await?.sender(), world.my_pe());
+/// sender.send(me, 10).await?;
+/// assert_eq!(sender.ask_all([(me, 1), (me, 2)]).await?, [11, 13]);
+/// # Ok::<(), lamellar::Error>(())
+/// # })?;
+/// # world.shutdown()?;
+/// # Ok::<(), lamellar::Error>(())
+/// ```
+///
 /// # Errors
 ///
 /// A call fails if there is no such actor ([`InvalidPe`](crate::ErrorKind::InvalidPe)), a message is

@@ -17,7 +17,7 @@ use crate::stall::list_pes;
 use crate::team::TeamState;
 
 /// The calls of one team about which anything is kept.
-const MOST_CALLS: usize = 8;
+const MOST_CALLS: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 enum Step {
@@ -34,8 +34,9 @@ pub(crate) struct Attendance(Lock<BTreeMap<u32, Record>>);
 /// What is known about one call.
 #[derive(Default)]
 struct Record {
-    /// On the first member: who asked first, and who has not answered a poll.
-    poll: Option<(usize, BTreeSet<usize>)>,
+    /// On the first member: who has not answered a poll, and who has asked since the latest.
+    unanswered: Option<BTreeSet<usize>>,
+    askers: BTreeSet<usize>,
     /// Its latest answer to this PE.
     absent: Option<BTreeSet<usize>>,
 }
@@ -59,7 +60,7 @@ impl TeamState {
     /// What follows "waits" in a report.
     pub(crate) fn describe_attendance(&self, engine: &Engine, label: Label) -> String {
         match self.attendance.with(label.number().0, |record| record.absent.clone()) {
-            None => format!(" for members that PE {} has not named: it is silent", self.pe_of(0)),
+            None => format!(" for members that PE {} has not named", self.pe_of(0)),
             Some(absent) if absent.is_empty() => match self.ledger.unfinished() {
                 0 => " for another member's part, though all have arrived".into(),
                 count => format!(" for {count} unfinished messages on PE {}", engine.my_pe),
@@ -83,14 +84,20 @@ impl TeamState {
         let call = head.count;
         match codec::decode_own(body) {
             Step::Ask => {
-                let (is_new, (asker, absent)) =
-                    self.attendance.with(call, |Record { poll, .. }| {
-                        (
-                            poll.is_none(),
-                            poll.get_or_insert_with(|| (from, self.pes().collect())).clone(),
-                        )
-                    });
-                if asker == from {
+                let (is_new, is_due, absent) = self.attendance.with(call, |record| {
+                    let is_new = record.unanswered.is_none();
+                    // All who are stalled ask once in each look, and one poll serves them.
+                    let is_due = is_new || !record.askers.insert(from);
+                    if is_due {
+                        record.askers = [from].into();
+                    }
+                    (
+                        is_new,
+                        is_due,
+                        record.unanswered.get_or_insert_with(|| self.pes().collect()).clone(),
+                    )
+                });
+                if is_due {
                     absent.iter().for_each(|&pe| self.tell(engine, pe, call, &Step::Poll));
                 }
                 if !is_new {
@@ -102,7 +109,7 @@ impl TeamState {
             }
             Step::Poll => {}
             Step::Arrived => self.attendance.with(call, |record| {
-                record.poll.iter_mut().for_each(|(_, absent)| _ = absent.remove(&from));
+                record.unanswered.iter_mut().for_each(|absent| _ = absent.remove(&from));
             }),
             Step::Absent(absent) => {
                 self.attendance.with(call, |record| record.absent = Some(absent))

@@ -5,7 +5,7 @@ use crate::{ReduceOp, Remote};
 
 /// Only the operations in [`op`](crate::op) are known to.
 pub(super) fn commutes<T, O: ReduceOp<T>>(_: &O) -> bool {
-    O::ID != 0
+    O::ID.0 != 0
 }
 
 /// An operation, with its type erased.

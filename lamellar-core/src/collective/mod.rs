@@ -19,6 +19,7 @@ mod scan;
 mod signature;
 mod slices;
 mod tiers;
+mod value_algorithms;
 mod values;
 
 pub(crate) use attendance::Attendance;

@@ -161,6 +161,23 @@ impl Group<'_> {
             .await
     }
 
+    /// An all-to-all whose blocks have the lengths `sent` and `received`.
+    pub(super) async fn deal_blocks(
+        &self,
+        mut outgoing: &[u8],
+        sent: &[usize],
+        incoming: &mut [u8],
+        received: &[usize],
+    ) -> Result<()> {
+        let next_block = |&len| outgoing.split_off(..len).expect("the blocks fit");
+        let blocks: Vec<_> = sent.iter().map(next_block).collect();
+        let loans = self.others().into_iter().rev().map(|place| (place, blocks[place]));
+        let loans = loans.filter(|(_, block)| !block.is_empty()).collect();
+        let (own, mut fetches) = self.cut(incoming, |place| received[place]);
+        fetches.retain(|(_, block)| !block.is_empty());
+        self.exchange(loans, fetches, Some((own, blocks[self.me]))).await
+    }
+
     /// Bruck's all-to-all: a block that must go a distance travels one bit of it in each round.
     async fn relay(&self, outgoing: &[u8], incoming: &mut [u8], len: usize) -> Result<()> {
         let mut by_distance = outgoing.to_vec();

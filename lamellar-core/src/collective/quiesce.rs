@@ -80,6 +80,21 @@ impl Team {
 impl Call<'_> {
     /// Counts the work of `counted` among this call's members.
     pub(super) async fn count_until_balanced(&self, counted: &TeamState) -> Result<Option<Error>> {
+        let mut taken = None;
+        let outcome = self.count_rounds(counted, &mut taken).await;
+        // A death must not swallow it.
+        if let (Err(_), Some(failure)) = (&outcome, taken) {
+            self.team.engine().note_failure(counted, failure);
+        }
+        outcome
+    }
+
+    /// `taken` gets the first failure that this PE has put into the count.
+    async fn count_rounds(
+        &self,
+        counted: &TeamState,
+        taken: &mut Option<Error>,
+    ) -> Result<Option<Error>> {
         let (ledger, members) = (&counted.ledger, self.team.state());
         let mut previous: Option<Tally> = None;
         loop {
@@ -92,6 +107,7 @@ impl Call<'_> {
                 finished,
                 failure: self.team.engine().take_failure(counted),
             };
+            *taken = taken.take().or(mine.failure.clone());
             let mut all = self.all_reduce_value(mine, &Tally::plus, true).await?;
             all.failure = earlier_failure.or(all.failure);
             if previous.is_some_and(|previous| previous.finished == all.sent) {

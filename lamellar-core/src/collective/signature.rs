@@ -5,7 +5,7 @@ use std::fmt;
 use bytemuck::{Pod, Zeroable};
 
 use crate::engine::frame::Header;
-use crate::number::TypeMark;
+use crate::type_mark::TypeMark;
 use crate::{ReduceOp, op};
 
 macro_rules! collectives {
@@ -38,6 +38,7 @@ collectives! {
     AllGather = "`all_gather`",
     Scatter = "`scatter`",
     AllToAll = "`all_to_all`",
+    AllToAllVarying = "`all_to_all_varying`",
     Reduce = "`reduce`",
     AllReduce = "`all_reduce`",
     ReduceScatter = "`reduce_scatter`",
@@ -49,6 +50,8 @@ collectives! {
     ScatterValue = "`scatter_value`",
     AllToAllValue = "`all_to_all_value`",
     AllReduceValue = "`all_reduce_value`",
+    ScanValue = "`scan_value`",
+    ExclusiveScanValue = "`exclusive_scan_value`",
 }
 
 /// Whole words, because a small struct that is written by fields and then moved stalls the
@@ -92,7 +95,7 @@ impl Signature {
 
     #[inline]
     pub(crate) fn with_op<T, O: ReduceOp<T>>(self, _: &O) -> Self {
-        Self { kind: self.kind | (u64::from(O::ID) + 1) << 8, ..self }
+        Self { kind: self.kind | (u64::from(O::ID.0) + 1) << 8, ..self }
     }
 }
 

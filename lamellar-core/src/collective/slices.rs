@@ -57,6 +57,7 @@ impl Team {
         self.gather_to(None, Signature::of(Collective::AllGather), checked, mine, all)
     }
 
+    #[track_caller]
     fn gather_to<T: Remote>(
         &self,
         root: Option<usize>,
@@ -115,6 +116,64 @@ impl Team {
             call.everyone().all_to_all(cast_slice(outgoing), cast_slice_mut(incoming)).await?;
             call.end(())
         }
+    }
+
+    /// Cuts `outgoing` into blocks of the lengths `counts`, and sends each member its own. Gives
+    /// what came, in rank order, and the length of each member's block of that. Collective.
+    ///
+    /// ```
+    /// # use lamellar_core as lamellar;
+    /// # let world = lamellar::World::builder().build()?;
+    /// # world.block_on(async {
+    /// let counts = vec![2; world.num_pes()];
+    /// let outgoing = vec![world.my_pe(); 2 * world.num_pes()];
+    /// let (incoming, counts) = world.all_to_all_varying(&outgoing, &counts).await?;
+    /// assert_eq!(incoming[..counts[0]], [0, 0]);
+    /// # Ok::<(), lamellar::Error>(())
+    /// # })?;
+    /// # world.shutdown()?;
+    /// # Ok::<(), lamellar::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn all_to_all_varying<T: Remote>(
+        &self,
+        outgoing: &[T],
+        counts: &[usize],
+    ) -> impl Future<Output = Result<(Vec<T>, Vec<usize>)>> + Send {
+        let checked = self.check_counts(outgoing.len(), counts);
+        let opening =
+            self.open(Signature::of(Collective::AllToAllVarying).with_type::<T>(), checked);
+        async move {
+            let call = opening.agree().await?;
+            let mut received = vec![0usize; counts.len()];
+            call.everyone().all_to_all(cast_slice(counts), cast_slice_mut(&mut received)).await?;
+            let len = received.iter().copied().fold(0, usize::saturating_add);
+            let mut incoming = bytemuck::try_zeroed_vec::<T>(len).map_err(|()| {
+                let pe = self.engine().my_pe;
+                let message = format!("PE {pe} has no memory to receive {len} items");
+                call.fail(Error::on_pe(ErrorKind::OutOfMemory, pe, message))
+            })?;
+            let bytes = |counts: &[usize]| {
+                Vec::from_iter(counts.iter().map(|count| count * size_of::<T>()))
+            };
+            if size_of::<T>() > 0 {
+                let (sent, room) = (cast_slice(outgoing), cast_slice_mut(&mut incoming));
+                call.everyone().deal_blocks(sent, &bytes(counts), room, &bytes(&received)).await?;
+            }
+            call.end((incoming, received))
+        }
+    }
+
+    fn check_counts(&self, len: usize, counts: &[usize]) -> Result<()> {
+        self.check_blocks("counts", counts.len(), 1)?;
+        let (pe, total) =
+            (self.engine().my_pe, counts.iter().map(|&count| count as u128).sum::<u128>());
+        if total == len as u128 {
+            return Ok(());
+        }
+        let message =
+            format!("`outgoing` has {len} items on PE {pe}, but `counts` add up to {total}");
+        Err(Error::on_pe(ErrorKind::Mismatch, pe, message))
     }
 
     /// Combines the members' `data` item by item, into `root`'s. The others' stay as they are.

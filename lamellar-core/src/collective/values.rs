@@ -1,11 +1,7 @@
 //! The collectives on serde values, which may differ in size and hold handles. Each value that is
 //! sent is limited by `LAMELLAR_MAX_MESSAGE`.
 
-use super::combine::commutes;
-use super::group::Group;
-use super::reduction::Doubling;
-use super::{Call, Collective, Signature};
-use crate::codec::Whole;
+use super::{Collective, Signature};
 use crate::{Error, ErrorKind, ReduceOp, Result, Team, Value};
 
 impl Team {
@@ -120,117 +116,60 @@ impl Team {
             .open(Signature::of(Collective::AllReduceValue).with_type::<V>().with_op(&op), Ok(()));
         async move {
             let call = opening.agree().await?;
-            let all = call.all_reduce_value(mine, &op, commutes(&op)).await?;
+            let all = call.all_reduce_value(mine, &op, false).await?;
             call.end(all)
         }
     }
-}
 
-impl Call<'_> {
-    pub(crate) async fn all_gather_value<V: Value>(&self, mine: V) -> Result<Vec<V>> {
-        fn join<V>(mut lower: Vec<V>, higher: Vec<V>) -> Vec<V> {
-            lower.extend(higher);
-            lower
-        }
-        let mut all = self.all_reduce_value(vec![Whole(mine)], &join, true).await?;
-        if let Some(hosts) = self.team.state().tiers() {
-            hosts.sort_by_rank(|a, b| all.swap(a, b));
-        }
-        Ok(all.into_iter().map(|Whole(value)| value).collect())
-    }
-
-    /// Combines in rank order, or host by host if it `may_reorder`.
-    pub(super) async fn all_reduce_value<V: Value>(
+    /// Gives each member the combination of the values of the ranks up to and including its own.
+    /// Collective.
+    #[track_caller]
+    pub fn scan_value<V: Value>(
         &self,
         mine: V,
-        op: &impl ReduceOp<V>,
-        may_reorder: bool,
-    ) -> Result<V> {
-        match self.tiers_to_combine(0, may_reorder) {
-            None => self.everyone().all_reduce_value(mine, op).await,
-            Some(tiers) => tiers.all_reduce_value(mine, op).await,
-        }
-    }
-}
-
-impl Group<'_> {
-    fn send_value(&self, to: usize, value: &impl Value) -> Result<()> {
-        self.call.send_value(self.rank(to), value)
+        op: impl ReduceOp<V>,
+    ) -> impl Future<Output = Result<V>> + Send {
+        self.scan_value_from(Collective::ScanValue, None, mine, op)
     }
 
-    fn receive_value<V: Value>(&self, from: usize) -> impl Future<Output = Result<V>> {
-        self.call.receive_value(self.rank(from))
-    }
-
-    /// Only the root's `value` is used.
-    pub(super) async fn broadcast_value<V: Value>(
+    /// Gives each member the combination of the values of the ranks before its own, and rank 0
+    /// `identity`. Collective.
+    ///
+    /// ```
+    /// # use lamellar_core as lamellar;
+    /// # let world = lamellar::World::builder().build()?;
+    /// # world.block_on(async {
+    /// let mine = vec![0.5; 10];
+    /// let offset = world.exclusive_scan_value(mine.len(), 0, lamellar::op::Sum).await?;
+    /// assert_eq!(offset, 10 * world.my_pe());
+    /// # Ok::<(), lamellar::Error>(())
+    /// # })?;
+    /// # world.shutdown()?;
+    /// # Ok::<(), lamellar::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn exclusive_scan_value<V: Value>(
         &self,
-        root: usize,
-        value: Option<V>,
-    ) -> Result<V> {
-        let (parent, children) = self.tree(root);
-        let value = match parent {
-            Some(parent) => self.receive_value(parent).await?,
-            None => value.expect("the root has a value"),
-        };
-        children.into_iter().try_for_each(|child| self.send_value(child, &value))?;
-        Ok(value)
-    }
-
-    pub(super) async fn gather_value<V: Value>(
-        &self,
-        root: usize,
         mine: V,
-    ) -> Result<Option<Vec<V>>> {
-        if root == self.me {
-            self.collect(mine).await.map(Some)
-        } else {
-            self.send_value(root, &mine).map(|()| None)
-        }
+        identity: V,
+        op: impl ReduceOp<V>,
+    ) -> impl Future<Output = Result<V>> + Send {
+        self.scan_value_from(Collective::ExclusiveScanValue, Some(identity), mine, op)
     }
 
-    /// Sends each other member its value, and returns this one's.
-    fn deal<V: Value>(&self, mut values: Vec<V>) -> Result<V> {
-        self.others().into_iter().try_for_each(|place| self.send_value(place, &values[place]))?;
-        Ok(values.swap_remove(self.me))
-    }
-
-    /// Receives a value from each other member.
-    async fn collect<V: Value>(&self, mine: V) -> Result<Vec<V>> {
-        let me = self.me;
-        let mut all = Vec::with_capacity(self.size);
-        for place in (0..me).chain(me + 1..self.size) {
-            all.push(self.receive_value(place).await?);
-        }
-        all.insert(me, mine);
-        Ok(all)
-    }
-
-    pub(super) async fn all_reduce_value<V: Value>(
+    #[track_caller]
+    fn scan_value_from<V: Value>(
         &self,
-        mut value: V,
-        op: &impl ReduceOp<V>,
-    ) -> Result<V> {
-        let me = self.me;
-        let (for_next, partners) = match Doubling::of(self) {
-            Doubling::Plays { for_next, partners } => (for_next, partners),
-            Doubling::SitsOut { proxy } => {
-                self.send_value(proxy, &value)?;
-                return self.receive_value(proxy).await;
-            }
-        };
-        if for_next {
-            value = op.combine(value, self.receive_value(me + 1).await?);
+        collective: Collective,
+        identity: Option<V>,
+        mine: V,
+        op: impl ReduceOp<V>,
+    ) -> impl Future<Output = Result<V>> + Send {
+        let opening = self.open(Signature::of(collective).with_type::<V>().with_op(&op), Ok(()));
+        async move {
+            let call = opening.agree().await?;
+            let scanned = call.everyone().scan_value(mine, identity, &op).await?;
+            call.end(scanned)
         }
-        for partner in partners {
-            self.send_value(partner, &value)?;
-            let theirs = self.receive_value(partner).await?;
-            let (lower, higher) = if partner < me { (theirs, value) } else { (value, theirs) };
-            value = op.combine(lower, higher);
-        }
-        if for_next {
-            self.send_value(me + 1, &value)?;
-        }
-        Ok(value)
     }
 }

@@ -76,9 +76,11 @@ impl Engine {
             _ => {
                 let limit = self.limits.max_message;
                 let message = format!(
-                    "this `{name}` takes more than LAMELLAR_MAX_MESSAGE, which is {limit} bytes"
+                    "this `{name}` takes more than LAMELLAR_MAX_MESSAGE, which is {limit} bytes, so PE {} \
+                     cannot send it; raise that, or use a call on slices, which have no limit",
+                    self.my_pe
                 );
-                Error::new(ErrorKind::TooLarge, message)
+                Error::on_pe(ErrorKind::TooLarge, self.my_pe, message)
             }
         }
     }

@@ -13,7 +13,7 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 pub(crate) use office::{PostOffice, accept_letter};
 use talk::Talk;
 
-use crate::number::TypeMark;
+use crate::type_mark::TypeMark;
 use crate::{Error, ErrorKind, Remote, Result, Task, Team};
 
 /// What a receive has matched.
@@ -80,6 +80,20 @@ impl Team {
     /// Receives are matched in the order of the calls. Dropping the future loses no message: the
     /// next receive that fits gets it.
     ///
+    /// ```
+    /// # use lamellar_core as lamellar;
+    /// # let world = lamellar::World::builder().build()?;
+    /// # world.block_on(async {
+    /// world.send_slice(world.my_pe(), 7, &[1u16, 2]).await?;
+    /// let mut buffer = [0u16; 4];
+    /// let received = world.receive_slice(None, 7, &mut buffer).await?;
+    /// assert_eq!(buffer[..received.len], [1, 2]);
+    /// # Ok::<(), lamellar::Error>(())
+    /// # })?;
+    /// # world.shutdown()?;
+    /// # Ok::<(), lamellar::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// [`Mismatch`](ErrorKind::Mismatch) if the message is longer than `buffer` or of another type;
     /// it is then discarded. Or `source` is not in the team, or a PE that might send has failed.
@@ -107,6 +121,7 @@ impl Team {
 
     /// As [`receive_slice`](Self::receive_slice), in the background, into a vector that is resized
     /// to fit. Dropping the task does not cancel it.
+    #[must_use = "the slice is received, and lost, even if this is dropped"]
     #[track_caller]
     pub fn receive_vec<T: Remote>(
         &self,

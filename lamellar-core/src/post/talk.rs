@@ -7,9 +7,9 @@ use super::office::{self, HANG_UP, Letter, Side, TalkId, Wish};
 use super::{Envelope, Received};
 use crate::engine::Held;
 use crate::engine::frame::{Header, Kind};
-use crate::number::TypeMark;
 use crate::stall::{Subject, Wait};
 use crate::transfer::{self, EAGER, Fetcher, Line, Step};
+use crate::type_mark::TypeMark;
 use crate::wakers::{WakeOnDrop, remember};
 use crate::{Error, ErrorKind, Result, Team, codec};
 

@@ -12,8 +12,8 @@ use lamellae::memory::{AtomicOp, Pages, Width};
 
 use super::part::{Part, Site};
 use super::{MemoryRegion, remote};
-use crate::number::sealed::{Arithmetic, Integer};
-use crate::{Number, Result};
+use crate::number::sealed::Arithmetic;
+use crate::{Integer, Number, Result};
 
 /// The integers and floats of 32 and 64 bits. Sealed.
 pub trait AtomicNumber: Number + sealed::Bits {

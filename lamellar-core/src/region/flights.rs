@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::access::Runs;
+use super::runs::Runs;
 use crate::engine::REQUEST_WEIGHT;
 use crate::transfer::pieces;
 

@@ -4,14 +4,27 @@ use std::fmt;
 use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
-use super::view::resolve;
 use super::{MemoryRegion, OneSidedMemoryRegion, SharedMemoryRegion};
+use crate::bounds::resolve_range;
 use crate::{Error, ErrorKind, Remote, Result};
 
 /// Items to put: a value, an array, a slice, a vector or a region, owned or borrowed.
 ///
 /// Nothing is copied to make one. A shared region stands for this PE's part of it, and a one-sided
 /// region for its items wherever they are.
+///
+/// ```
+/// # use lamellar_core as lamellar;
+/// # let world = lamellar::World::builder().build()?;
+/// # world.block_on(async {
+/// let mut out = [0; 2];
+/// lamellar::RdmaInput::<u8>::from(vec![1, 2, 3]).sub_region(1..)?.copy_to(&mut out).await?;
+/// assert_eq!(out, [2, 3]);
+/// # Ok::<(), lamellar::Error>(())
+/// # })?;
+/// # world.shutdown()?;
+/// # Ok::<(), lamellar::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct RdmaInput<'a, T>(Source<'a, T>);
 
@@ -51,7 +64,7 @@ impl<T: Remote> RdmaInput<'_, T> {
     /// # Errors
     /// The range is out of bounds.
     pub fn sub_region(&self, range: impl RangeBounds<usize>) -> Result<Self> {
-        let range = resolve(&range, self.len())?;
+        let range = resolve_range(&range, self.len())?;
         let within = |parent: &Range<usize>| parent.start + range.start..parent.start + range.end;
         Ok(Self(match &self.0 {
             Source::Value(_) if range.is_empty() => Source::Borrowed(&[]),

@@ -1,5 +1,6 @@
 //! The two kinds of region, and how each is made.
 
+use std::fmt;
 use std::ops::{Deref, RangeBounds};
 use std::sync::Arc;
 
@@ -31,14 +32,27 @@ use crate::{Error, ErrorKind, Remote, Result, Team, codec};
 /// world.shutdown()?;
 /// # Ok::<(), lamellar::Error>(())
 /// ```
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(transparent, bound = "")]
 pub struct SharedMemoryRegion<T>(MemoryRegion<T>);
 
 /// Items on the one PE that made them, which any member of its team can use once it has the handle.
 ///
 /// It has the operations of [`MemoryRegion`], without their `pe`.
-#[derive(Clone, Debug, Serialize)]
+///
+/// ```
+/// # use lamellar_core as lamellar;
+/// # let world = lamellar::World::builder().build()?;
+/// # world.block_on(async {
+/// let tickets = lamellar::OneSidedMemoryRegion::from_input(&world, [10u64]).await?;
+/// let tickets = world.broadcast_value(0, Some(tickets)).await?;
+/// assert!(tickets.fetch_add(0, 1).await? >= 10);
+/// # Ok::<(), lamellar::Error>(())
+/// # })?;
+/// # world.shutdown()?;
+/// # Ok::<(), lamellar::Error>(())
+/// ```
+#[derive(Clone, Serialize)]
 #[serde(transparent, bound = "")]
 pub struct OneSidedMemoryRegion<T>(MemoryRegion<T>);
 
@@ -205,6 +219,12 @@ macro_rules! kinds {
             /// The range is out of bounds.
             pub fn sub_region(&self, range: impl RangeBounds<usize>) -> Result<Self> {
                 self.0.sub_region(range).map(Self)
+            }
+        }
+
+        impl<T> fmt::Debug for $kind<T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_tuple(stringify!($kind)).field(&self.0).finish()
             }
         }
 

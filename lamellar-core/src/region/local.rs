@@ -11,8 +11,8 @@ use std::sync::atomic::fence;
 use bytemuck::{cast_slice, cast_slice_mut};
 use lamellae::memory::Pages;
 
-use super::view::resolve;
 use super::{AtomicNumber, MemoryRegion};
+use crate::bounds::resolve_range;
 use crate::{Error, ErrorKind, Remote, Result};
 
 /// This PE's part. These fail with [`InvalidPe`](ErrorKind::InvalidPe) for a one-sided region that
@@ -20,7 +20,7 @@ use crate::{Error, ErrorKind, Remote, Result};
 impl<T: Remote> MemoryRegion<T> {
     /// A copy of the items in `range`.
     pub fn read_local(&self, range: impl RangeBounds<usize>) -> Result<Vec<T>> {
-        let range = resolve(&range, self.len())?;
+        let range = resolve_range(&range, self.len())?;
         to_vec(self.part().local()?.1, self.offset_of(range.start, range.len())?, range.len())
     }
 

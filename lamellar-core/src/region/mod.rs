@@ -10,6 +10,7 @@ mod local;
 mod output;
 mod part;
 mod remote;
+mod runs;
 mod signal;
 mod view;
 mod windowed;

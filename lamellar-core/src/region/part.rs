@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::heap::{Address, Block};
 use crate::engine::frame::{Header, Kind};
-use crate::number::TypeMark;
+use crate::type_mark::TypeMark;
 use crate::{Error, ErrorKind, Remote, Result, Team};
 
 /// The smallest page size.

@@ -5,10 +5,10 @@
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 
-use super::access::{Destination, Origin, Runs};
 use super::atomics::Update;
 use super::flights::{Flights, pieces_of};
 use super::part::Part;
+use super::runs::{Destination, Origin, Runs};
 use crate::engine::frame::{self, Header, Kind, PREFIX, RequestId, Tag};
 use crate::engine::{Admission, Engine, REQUEST_WEIGHT, Route};
 use crate::{Reply, Result, Value};

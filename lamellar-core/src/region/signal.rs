@@ -17,6 +17,24 @@ const SPINS: usize = 200;
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 /// What [`put_with_signal`](MemoryRegion::put_with_signal) does to a word once its data is in place.
+///
+/// ```
+/// # use lamellar_core as lamellar;
+/// # let world = lamellar::World::builder().build()?;
+/// # world.block_on(async {
+/// use lamellar::{SharedMemoryRegion, Signal};
+///
+/// let data = SharedMemoryRegion::<f32>::new(&world, 2).await?;
+/// let flag = SharedMemoryRegion::<u64>::new(&world, 1).await?;
+/// let next = (world.my_pe() + 1) % world.num_pes();
+/// data.put_with_signal(next, 0, [1.0, 2.0], Signal::set(&flag, 0, 1)).await?;
+/// flag.wait_until(0, |flag| flag == 1).await?;
+/// assert_eq!(data.read_local(..)?, [1.0, 2.0]);
+/// # Ok::<(), lamellar::Error>(())
+/// # })?;
+/// # world.shutdown()?;
+/// # Ok::<(), lamellar::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Signal<'a> {
     words: &'a MemoryRegion<u64>,

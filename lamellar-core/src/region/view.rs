@@ -3,7 +3,7 @@
 use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Bound, Range, RangeBounds};
+use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use lamellae::memory::Window;
@@ -12,9 +12,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use super::heap::Address;
 use super::part::{Part, Shape, Site};
 use super::windowed::Aperture;
+use crate::bounds::{out_of_bounds, resolve_range};
 use crate::objects::handles::Listed;
 use crate::objects::{Handle, Hold};
-use crate::{Error, ErrorKind, Remote, Result, Team, codec};
+use crate::{Remote, Result, Team, codec};
 
 /// Either a [`SharedMemoryRegion`](crate::SharedMemoryRegion) or a
 /// [`OneSidedMemoryRegion`](crate::OneSidedMemoryRegion), or a sub-region of one. Both deref to it.
@@ -29,8 +30,8 @@ use crate::{Error, ErrorKind, Remote, Result, Team, codec};
 /// # Errors
 ///
 /// Every access fails, with nothing changed, if it reaches outside the sub-region
-/// ([`OutOfBounds`](ErrorKind::OutOfBounds)) or names a PE that holds no part of it
-/// ([`InvalidPe`](ErrorKind::InvalidPe)). It also fails if that PE has.
+/// ([`OutOfBounds`](crate::ErrorKind::OutOfBounds)) or names a PE that holds no part of it
+/// ([`InvalidPe`](crate::ErrorKind::InvalidPe)). It also fails if that PE has died.
 pub struct MemoryRegion<T> {
     pub(super) handle: Arc<Handle<Part>>,
     start: usize,
@@ -70,7 +71,7 @@ impl<T> MemoryRegion<T> {
 
     /// The items in `range`, which is relative to this sub-region.
     pub fn sub_region(&self, range: impl RangeBounds<usize>) -> Result<Self> {
-        let range = resolve(&range, self.len)?;
+        let range = resolve_range(&range, self.len)?;
         Ok(Self { start: self.start + range.start, len: range.len(), ..self.clone() })
     }
 
@@ -108,36 +109,6 @@ impl<T> MemoryRegion<T> {
         }
         Ok((self.start + at) * size_of::<T>())
     }
-}
-
-/// `range`, if it lies within `len` items.
-pub(super) fn resolve(range: &impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
-    let start = match range.start_bound() {
-        Bound::Included(&start) => start as u128,
-        Bound::Excluded(&before) => before as u128 + 1,
-        Bound::Unbounded => 0,
-    };
-    let end = match range.end_bound() {
-        Bound::Included(&last) => last as u128 + 1,
-        Bound::Excluded(&end) => end as u128,
-        Bound::Unbounded => start.max(len as u128),
-    };
-    match end.checked_sub(start) {
-        None => Err(Error::new(
-            ErrorKind::OutOfBounds,
-            format!("the range {start}..{end} ends before it starts"),
-        )),
-        Some(count) if end > len as u128 => Err(out_of_bounds(start, count, len)),
-        Some(_) => Ok(start as usize..end as usize),
-    }
-}
-
-#[cold]
-fn out_of_bounds(at: impl fmt::Display, count: impl fmt::Display, len: usize) -> Error {
-    Error::new(
-        ErrorKind::OutOfBounds,
-        format!("offset {at} with length {count} is out of bounds: there are {len} items"),
-    )
 }
 
 impl<T> Clone for MemoryRegion<T> {

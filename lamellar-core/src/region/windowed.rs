@@ -9,11 +9,11 @@ use std::task::{Poll, Waker};
 
 use lamellae::memory::{Access, AtomicOp, Width, Window};
 
-use super::access::{Destination, Origin, Runs};
 use super::flights::{Flights, pieces_of};
 use super::heap::{Block, LONGEST_IN_SLAB};
 use super::part::Part;
 use super::remote;
+use super::runs::{Destination, Origin, Runs};
 use crate::Result;
 use crate::lock::Lock;
 use crate::objects::Handle;

@@ -66,6 +66,7 @@ pub fn random(bound: u64) -> u64 {
 ///
 /// # Panics
 /// Outside a simulation.
+#[doc(hidden)] // It is not stable, and serves to measure the runtime itself.
 #[track_caller]
 pub fn batches_sent() -> u64 {
     Agenda::with_current(|agenda| agenda.network.batches_sent()).expect(OUTSIDE)

@@ -87,8 +87,8 @@ impl Driver for Bell {
 
 impl Scheduler {
     /// It makes this thread's time virtual, so it needs a thread of its own.
-    pub(crate) fn new(num_pes: usize, seed: u64, peer_limit: Duration) -> Self {
-        let agenda = Agenda::new(num_pes, seed, Network::new(num_pes, seed, peer_limit));
+    pub(crate) fn new(num_pes: usize, seed: u64, peer_timeout: Duration) -> Self {
+        let agenda = Agenda::new(num_pes, seed, Network::new(num_pes, seed, peer_timeout));
         agenda.take_over_thread();
         Self { agenda, pes: Vec::new(), living: 0, last_stir: Duration::ZERO }
     }

@@ -49,6 +49,18 @@ impl Team {
     /// Makes a team of the members with the ranks `pes`, ranked in that order. The other members
     /// get `None`. Collective: every member of this team calls it, with the same list.
     ///
+    /// ```
+    /// # use lamellar_core as lamellar;
+    /// # let world = lamellar::World::builder().build()?;
+    /// # world.block_on(async {
+    /// let first = world.subteam(&[0]).await?;
+    /// assert_eq!(first.is_some(), world.my_pe() == 0);
+    /// # Ok::<(), lamellar::Error>(())
+    /// # })?;
+    /// # world.shutdown()?;
+    /// # Ok::<(), lamellar::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// [`InvalidPe`](ErrorKind::InvalidPe) if a rank is out of range or listed twice.
     #[track_caller]

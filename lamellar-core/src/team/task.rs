@@ -16,6 +16,19 @@ use crate::{Error, Result};
 ///
 /// A panic in the work gives [`Panicked`](crate::ErrorKind::Panicked). Dropping this lets the work
 /// go on unobserved.
+///
+/// ```
+/// # use lamellar_core as lamellar;
+/// # let world = lamellar::World::builder().build()?;
+/// # world.block_on(async {
+/// let read = world.spawn_blocking(|| std::fs::exists("/").is_ok());
+/// let task = world.spawn_task(async { read.await });
+/// assert!(task.await??);
+/// # Ok::<(), lamellar::Error>(())
+/// # })?;
+/// # world.shutdown()?;
+/// # Ok::<(), lamellar::Error>(())
+/// ```
 pub struct Task<T> {
     task: Option<async_task::FallibleTask<Result<T>>>,
     engine: Arc<Engine>,
@@ -23,7 +36,7 @@ pub struct Task<T> {
 
 impl Team {
     /// How many threads of this PE may run handlers and tasks at once (`LAMELLAR_THREADS`).
-    pub fn threads(&self) -> usize {
+    pub fn num_threads(&self) -> usize {
         self.engine().seats()
     }
 
@@ -70,7 +83,7 @@ impl Team {
 
 impl<T> Task<T> {
     /// Whether the work is over, so that awaiting this would not wait.
-    pub fn is_done(&self) -> bool {
+    pub fn is_finished(&self) -> bool {
         self.task.as_ref().is_none_or(async_task::FallibleTask::is_finished)
     }
 }

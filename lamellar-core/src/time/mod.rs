@@ -29,6 +29,21 @@ pub fn sleep(duration: Duration) -> impl Future<Output = ()> + Send + Sync + 'st
 /// Awaits `future` for at most `limit`, and then drops it. To await it again later, pin it and pass
 /// a reference.
 ///
+/// ```
+/// # use lamellar_core as lamellar;
+/// # let world = lamellar::World::builder().build()?;
+/// # world.block_on(async {
+/// use std::time::Duration;
+/// use lamellar::time::{sleep, timeout};
+///
+/// let late = timeout(Duration::from_millis(1), sleep(Duration::MAX)).await;
+/// assert_eq!(late.unwrap_err().kind(), lamellar::ErrorKind::Timeout);
+/// # Ok::<(), lamellar::Error>(())
+/// # })?;
+/// # world.shutdown()?;
+/// # Ok::<(), lamellar::Error>(())
+/// ```
+///
 /// # Errors
 /// [`Timeout`](ErrorKind::Timeout), if the limit passes first.
 pub fn timeout<F: Future>(limit: Duration, future: F) -> impl Future<Output = Result<F::Output>> {

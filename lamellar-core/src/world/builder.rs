@@ -11,6 +11,16 @@ use super::settings::{Backend, Choices, Secret, Settings};
 use crate::{Error, ErrorKind, Result, Routing};
 
 /// Describes a [`World`]. Each setting overrides the environment variable that it names.
+///
+/// ```
+/// # use lamellar_core as lamellar;
+/// use lamellar::{Backend, World};
+///
+/// let code = World::builder().backend(Backend::Local).pes(3).run(async |world| {
+///     assert_eq!(world.num_pes(), 3);
+/// });
+/// assert_eq!(code, std::process::ExitCode::SUCCESS);
+/// ```
 #[derive(Default)]
 #[must_use]
 pub struct WorldBuilder {

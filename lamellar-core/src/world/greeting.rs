@@ -58,7 +58,7 @@ pub(super) async fn exchange(
 }
 
 async fn greet(call: &Call<'_>, mine: &Greeting, settings: &Settings) -> Result<usize> {
-    let limit = settings.joining.start_limit;
+    let limit = settings.joining.start_timeout;
     call.send(0, Step::Data, &[&program_fingerprint().to_le_bytes()]);
     call.send_value(0, mine)?;
     let verdict = timeout(limit.saturating_add(VERDICT_DELAY), call.receive(0, Step::Data));
@@ -69,7 +69,7 @@ async fn greet(call: &Call<'_>, mine: &Greeting, settings: &Settings) -> Result<
 }
 
 async fn receive_all(call: &Call<'_>, mine: Greeting, settings: &Settings) -> Result<usize> {
-    let (start, limit) = (Instant::now(), settings.joining.start_limit);
+    let (start, limit) = (Instant::now(), settings.joining.start_timeout);
     let program = program_fingerprint();
     let mut placements = vec![mine.placement];
     let mut runs: Vec<Run> = vec![[mine.host_id, 1]];

@@ -35,6 +35,18 @@ use settings::Settings;
 ///
 /// `#[lamellar::main]` makes one and shuts it down. If the last clone is dropped without
 /// [`shutdown`](Self::shutdown), this PE leaves at once and the others see it as failed.
+///
+/// A program with a `main` of its own, such as one that uses tokio, does that itself:
+///
+/// ```
+/// # use lamellar_core as lamellar;
+/// use lamellar::{World, op};
+///
+/// let world = World::builder().threads(1).build()?;
+/// assert_eq!(world.block_on(world.all_reduce_value(1, op::Sum))?, world.num_pes());
+/// world.shutdown()?;
+/// # Ok::<(), lamellar::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct World {
     team: Team,
@@ -85,7 +97,7 @@ impl World {
             cores / rivals
         });
         self.engine().open_seats(settings.threads.unwrap_or(share.max(1)));
-        let (pe, pes, threads) = (self.my_pe(), self.num_pes(), self.threads());
+        let (pe, pes, threads) = (self.my_pe(), self.num_pes(), self.num_threads());
         tracing::info!(target: "lamellar", pe, pes, threads, backend = self.backend(), "joined");
         Ok(())
     }

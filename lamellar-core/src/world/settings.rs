@@ -114,9 +114,10 @@ impl Choices {
 
     fn joining(&self) -> Result<Config> {
         let mut config = Config::default();
-        config.start_limit =
-            START_SECONDS.resolve(self.start_timeout)?.unwrap_or(config.start_limit);
-        config.peer_limit = PEER_SECONDS.resolve(self.peer_timeout)?.unwrap_or(config.peer_limit);
+        config.start_timeout =
+            START_SECONDS.resolve(self.start_timeout)?.unwrap_or(config.start_timeout);
+        config.peer_timeout =
+            PEER_SECONDS.resolve(self.peer_timeout)?.unwrap_or(config.peer_timeout);
         config.job_key = text("LAMELLAR_JOB_KEY", self.job_key.as_ref().map(|key| &key.0));
         config.interface = text("LAMELLAR_INTERFACE", self.interface.as_ref());
         config.ofi_provider = text("LAMELLAR_OFI_PROVIDER", self.ofi_provider.as_ref());

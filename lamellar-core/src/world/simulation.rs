@@ -54,7 +54,7 @@ pub(super) fn simulate(
 }
 
 fn run(num_pes: usize, seed: u64, settings: Settings, main: &Main, progress: &Progress) -> Outcome {
-    let mut scheduler = Scheduler::new(num_pes, seed, settings.joining.peer_limit);
+    let mut scheduler = Scheduler::new(num_pes, seed, settings.joining.peer_timeout);
     let (settings, first) = (Rc::new(settings), Rc::new(RefCell::new(FirstFailure::default())));
     let mut engines = Vec::new();
     for pe in 0..num_pes {

@@ -37,7 +37,7 @@ async fn long_batches_and_ranges_go_in_rounds(world: World) -> Result<()> {
     match world.my_pe() {
         0 => assert!(array.stream().try_collect::<Vec<_>>().await? == expected),
         1 => assert!(
-            array.batch_get(&[1, 0], LEN - 1).await?
+            array.batch_get_runs(&[1, 0], LEN - 1).await?
                 == [&expected[1..], &expected[..LEN - 1]].concat()
         ),
         _ => assert_eq!(array.reduce(op::Sum).await?, expected.iter().sum::<usize>()),
@@ -83,7 +83,7 @@ async fn structs_are_exchanged_whole_and_updated_by_closures(world: World) -> Re
         });
     world.spawn(next_pe(&world), in_handler).await??;
     assert_eq!(records.batch_fetch_update(&add, &[world.my_pe(); 3], 5).await?, [5, 10, 15]);
-    expect_error(records.update(&add, 0, 13).await, ErrorKind::Panicked, "unlucky");
+    expect_error(records.fetch_update(&add, 0, 13).await, ErrorKind::Panicked, "unlucky");
     world.barrier().await?;
 
     let (record, pes) = (records.load(4).await?, world.num_pes() as u64);
@@ -108,12 +108,12 @@ async fn a_bad_call_changes_nothing(world: World) -> Result<()> {
         );
         refused(array.store(bad, 1).await, "index");
         refused(array.put(bad - 1, [1, 2]).await, "with length 2");
-        refused(array.batch_put(&[0, bad - 2], 3, 1).await, "with length 3");
+        refused(array.batch_put_runs(&[0, bad - 2], 3, 1).await, "with length 3");
         refused(array.get(..=bad).await.map(drop), "out of bounds");
     }
     refused(array.batch_store(&[1, 2, 3], [1, 2]).await, "3 elements cannot go with 2 values");
     refused(array.batch_load_into(&[1, 2], &mut [0]).await, "2 elements cannot go with 1");
-    refused(array.batch_get(&[0], 11).await.map(drop), "with length 11");
+    refused(array.batch_get_runs(&[0], 11).await.map(drop), "with length 11");
     refused(array.sub_array(std::ops::Range { start: 4, end: 3 }).map(drop), "ends before");
     refused(array.index_of(1, 5).map(drop), "index 5");
     expect_error(array.index_of(2, 0), ErrorKind::InvalidPe, "no PE 2");

@@ -96,7 +96,10 @@ async fn compare_moves<T: Remote + PartialEq + Debug>(
                     serially(model, &in_runs, &fresh, |_, value| value);
                     assert!(
                         !is_mine
-                            || array.batch_put(&starts, run, &fresh[..in_runs.len()]).await.is_ok()
+                            || array
+                                .batch_put_runs(&starts, run, &fresh[..in_runs.len()])
+                                .await
+                                .is_ok()
                     );
                 }
                 3 => {
@@ -109,7 +112,7 @@ async fn compare_moves<T: Remote + PartialEq + Debug>(
                         Vec::from_iter(indices.iter().map(|&index| model[index]))
                     };
                     assert_eq!(array.batch_load(&indices).await?, pick(&indices));
-                    assert_eq!(array.batch_get(&starts, run).await?, pick(&in_runs));
+                    assert_eq!(array.batch_get_runs(&starts, run).await?, pick(&in_runs));
                     assert_eq!(array.get(at..).await?, model[at..]);
                 }
                 _ => {
@@ -144,7 +147,7 @@ macro_rules! compare_arithmetic {
             if $world.my_pe() == 0 && fetches {
                 assert_eq!(array.batch_fetch_update(op::$op, &indices, &values).await?, previous);
             } else if $world.my_pe() == 0 {
-                assert_eq!(array.update(op::$op, indices[0], values[0]).await?, previous[0]);
+                assert_eq!(array.fetch_update(op::$op, indices[0], values[0]).await?, previous[0]);
                 array.batch_update(op::$op, &indices[1..], &values[1..]).await?;
             }
         })*

@@ -62,3 +62,34 @@ async fn the_message_limit_holds_for_values_but_not_slices(world: World) -> Resu
     expect_error(team.broadcast_value(1, Some(data)).await, ErrorKind::TooLarge, "");
     Ok(())
 }
+
+#[lamellar::test(pes = [1, 2, 5, 12])]
+async fn scans_of_values_go_in_rank_order(world: World) -> Result<()> {
+    let (me, join) = (world.my_pe(), |lower: String, higher: String| lower + &higher);
+    let text =
+        |ranks: std::ops::Range<usize>| String::from_iter(ranks.map(|rank| format!("{rank},")));
+    assert_eq!(world.scan_value(text(me..me + 1), join).await?, text(0..me + 1));
+    let before = world.exclusive_scan_value(text(me..me + 1), String::new(), join).await?;
+    assert_eq!(before, text(0..me));
+    assert_eq!(world.scan_value(me == 1, op::BitOr).await?, me >= 1);
+    Ok(())
+}
+
+#[lamellar::test(pes = [1, 3, 10], builder = World::builder().max_message(4096))]
+async fn blocks_of_any_lengths_are_dealt(world: World) -> Result<()> {
+    let (me, pes) = (world.my_pe(), world.num_pes());
+    // All are empty, or some; then they are around the length that is fetched, and far past it.
+    for scale in [0, 1, 2048, 30_000] {
+        let block = |from: usize, to: usize| vec![from * pes + to; (from + 2 * to) % 3 * scale];
+        let sent = Vec::from_iter((0..pes).map(|to| block(me, to)));
+        let due = Vec::from_iter((0..pes).map(|from| block(from, me)));
+        let counts = |blocks: &[Vec<_>]| Vec::from_iter(blocks.iter().map(Vec::len));
+        let received = world.all_to_all_varying(&sent.concat(), &counts(&sent)).await?;
+        assert_eq!(received, (due.concat(), counts(&due)));
+    }
+    let mut counts = vec![0; pes];
+    counts[0] = usize::from(me == 0);
+    let refused = world.all_to_all_varying::<u8>(&[], &counts).await;
+    crate::support::expect_error(refused, lamellar::ErrorKind::Mismatch, "add up to 1");
+    world.barrier().await
+}

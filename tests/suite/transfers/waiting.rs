@@ -26,10 +26,10 @@ async fn vectors_move_while_the_program_only_computes(world: World) -> Result<()
     for (len, room) in [(10, 0), (10, 50), (LONG, 3)] {
         let receive = world.receive_vec(None, 0, junk::<u8>(room));
         world.barrier().await?;
-        assert!(!receive.is_done());
+        assert!(!receive.is_finished());
         world.barrier().await?;
         let send = world.send_vec(next_pe(&world), 0, noise::<u8>(world.my_pe(), len));
-        block_until("both are done", || send.is_done() && receive.is_done());
+        block_until("both are done", || send.is_finished() && receive.is_finished());
 
         assert_same(&send.now_or_never().unwrap()?, &noise(world.my_pe(), len));
         let (data, received) = receive.now_or_never().unwrap()?;

@@ -47,7 +47,7 @@ impl Hub {
         let door = open_door(meeting)?;
         let mut lobby = Lobby { meeting, door, arrived: BTreeSet::from([0]), objection: None };
         let mut hub = Self { num_pes, spokes: Vec::new(), gather: Gather::new(num_pes) };
-        let limit = meeting.config.start_limit;
+        let limit = meeting.config.start_timeout;
         let mut reply =
             hub.collect(&[], limit, Some(&mut lobby)).cannot("wait for the other PEs")?;
 
@@ -133,7 +133,7 @@ impl Hub {
 
     /// PEs that start at about the same time should all hear the cause, and not just time out.
     fn warn_latecomers(&mut self, lobby: &mut Lobby<'_>, reply: &Reply) -> io::Result<()> {
-        let deadline = deadline_after(GRACE.min(lobby.meeting.config.start_limit));
+        let deadline = deadline_after(GRACE.min(lobby.meeting.config.start_timeout));
         // They stay open: closing one with its request unread could lose the reply.
         let mut warned = std::mem::take(&mut self.spokes);
         while lobby.arrived.len() < self.num_pes && Instant::now() < deadline {
@@ -179,7 +179,7 @@ impl Lobby<'_> {
         let [pe, size, _] = visitor.claim.map(|word| word.try_into().unwrap_or(usize::MAX));
         self.meeting.vet(visitor.stream()).ok()?;
         let stream = visitor.accept().ok()?;
-        socket::tune(&stream, self.meeting.config.peer_limit).ok()?;
+        socket::tune(&stream, self.meeting.config.peer_timeout).ok()?;
         let is_new = pe < num_pes && self.arrived.insert(pe);
         let objection = if size != 0 && size != num_pes {
             Some(format!("WORLD_SIZE must agree, but is {num_pes} on PE 0 and {size} on PE {pe}"))

@@ -28,7 +28,7 @@ impl Spoke {
     pub(super) fn attend(meeting: &Meeting<'_>) -> Result<Self> {
         let stream = reach(meeting)?;
         let everyone = meeting.plan.my_pe + 1..=MOST_PES;
-        let parts = round(&stream, &[], meeting.config.start_limit, MOST_PES * LENGTH_BYTES)?;
+        let parts = round(&stream, &[], meeting.config.start_timeout, MOST_PES * LENGTH_BYTES)?;
         let num_pes = Some(parts.len()).filter(|size| everyone.contains(size));
         Ok(Self { stream, num_pes: num_pes.ok_or_else(malformed)? })
     }
@@ -95,7 +95,7 @@ fn reach(meeting: &Meeting<'_>) -> Result<TcpStream> {
         .flat_map(|port| hosts.iter().map(move |&host| (SocketAddr::new(host, port), None)))
         .collect();
     let claim = [plan.my_pe, plan.num_pes.unwrap_or(0), 0].map(|word| word as u64);
-    let deadline = deadline_after(config.start_limit);
+    let deadline = deadline_after(config.start_timeout);
     let (mut pause, mut redial) = (PAUSES[0], Instant::now());
     let mut obstacle = None;
 
@@ -105,7 +105,7 @@ fn reach(meeting: &Meeting<'_>) -> Result<TcpStream> {
             (pause, redial) = (PAUSES[1].min(2 * pause), deadline_after(pause));
         }
         for (address, line) in &mut calls {
-            let dial = || is_due.then(|| Call::start(*address, claim, config.peer_limit));
+            let dial = || is_due.then(|| Call::start(*address, claim, config.peer_timeout));
             let Some(call) = line.take().map(Ok).or_else(dial) else { continue };
             let outcome = call.and_then(|mut call| {
                 let is_accepted = call.advance(key)?;
@@ -131,7 +131,7 @@ fn reach(meeting: &Meeting<'_>) -> Result<TcpStream> {
     let is_silent = calls.iter().any(|(_, call)| call.is_some());
     let obstacle = obstacle
         .unwrap_or_else(|| if is_silent { "there is no answer" } else { "nothing listens" }.into());
-    let (limit, place) = (config.start_limit, plan.place());
+    let (limit, place) = (config.start_timeout, plan.place());
     let deed =
         format!("did not let PE {} join within {limit:?} on {place}: {obstacle}", plan.my_pe);
     Err(blame_pe_0(ErrorKind::Timeout, &deed))

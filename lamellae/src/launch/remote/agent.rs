@@ -15,16 +15,16 @@ pub struct Agent {
     pub(super) program: OsString,
     args: Vec<OsString>,
     pub(super) deputy: Vec<OsString>,
-    pub(super) start_limit: Duration,
-    pub(super) peer_limit: Duration,
+    pub(super) start_timeout: Duration,
+    pub(super) peer_timeout: Duration,
 }
 
 impl Agent {
     /// `program` is `ssh`, or one that is called like it. `deputy` is the command line, on the other
     /// host, of a program that calls [`serve_host`](super::serve_host).
     ///
-    /// A host must answer within the `start_limit` of `config`, and is lost after a silence longer
-    /// than its `peer_limit`.
+    /// A host must answer within the `start_timeout` of `config`, and is lost after a silence longer
+    /// than its `peer_timeout`.
     pub fn new(
         program: impl Into<OsString>,
         deputy: impl IntoIterator<Item: Into<OsString>>,
@@ -34,8 +34,8 @@ impl Agent {
             program: program.into(),
             args: Vec::new(),
             deputy: deputy.into_iter().map(Into::into).collect(),
-            start_limit: config.start_limit,
-            peer_limit: config.peer_limit,
+            start_timeout: config.start_timeout,
+            peer_timeout: config.peer_timeout,
         }
     }
 

@@ -73,7 +73,7 @@ impl<'a> Outpost<'a> {
 
     /// The longest silence of a deputy that has answered.
     pub(super) fn silence_limit(agent: &Agent) -> Duration {
-        agent.peer_limit.saturating_add(2 * PULSE)
+        agent.peer_timeout.saturating_add(2 * PULSE)
     }
 
     pub(super) fn order(&mut self, order: &Order) {
@@ -130,10 +130,10 @@ impl<'a> Outpost<'a> {
                 quote(text.lines().find(|line| !line.trim().is_empty()).unwrap_or(&text))
             ),
             (Stage::Calling, Err(Break::Silent)) => {
-                format!("no answer within {:?} (LAMELLAR_START_SECONDS)", self.agent.start_limit)
+                format!("no answer within {:?} (LAMELLAR_START_SECONDS)", self.agent.start_timeout)
             }
             (Stage::Serving, Err(Break::Silent)) => {
-                format!("silent for over {:?} (LAMELLAR_PEER_SECONDS)", self.agent.peer_limit)
+                format!("silent for over {:?} (LAMELLAR_PEER_SECONDS)", self.agent.peer_timeout)
             }
         };
         Err(self.trouble(&why))

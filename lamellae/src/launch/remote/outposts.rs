@@ -71,7 +71,7 @@ impl<'a> Outposts<'a> {
                 let ((stdin, down), (up, stdout)) = (io::pipe()?, io::pipe()?);
                 let mut command = agent.command(&share.host);
                 self.agents.push(&command.stdin(stdin).stdout(stdout).stderr(stderr).spawn()?);
-                let inbox = Inbox::new(up, agent.start_limit);
+                let inbox = Inbox::new(up, agent.start_timeout);
                 inbox.forward(index, Outpost::silence_limit(agent), mailbox.address())?;
                 Outbox::open(down, Duration::MAX)
             };

@@ -18,7 +18,10 @@ pub(crate) fn unplugged() -> (Switchboard, impl Fn() -> Vec<Notice>) {
     let ((commands, orders), bell) = (channel(), Arc::new(Bell::new().unwrap()));
     let notice = |command| if let Command::Report(notice) = command { Some(notice) } else { None };
     let reported = move || orders.try_iter().filter_map(notice).collect();
-    (Switchboard { commands, bell, thread: Mutex::new(None), peer_limit: Duration::ZERO }, reported)
+    (
+        Switchboard { commands, bell, thread: Mutex::new(None), peer_timeout: Duration::ZERO },
+        reported,
+    )
 }
 
 pub(crate) fn notices(input: &[u8]) {

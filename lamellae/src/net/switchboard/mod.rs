@@ -57,7 +57,7 @@ pub(crate) struct Switchboard {
     commands: Sender<Command>,
     bell: Arc<Bell>,
     thread: Mutex<Option<JoinHandle<()>>>,
-    peer_limit: Duration,
+    peer_timeout: Duration,
 }
 
 impl Switchboard {
@@ -86,7 +86,7 @@ impl Switchboard {
             addresses,
             key,
             door?.1,
-            config.peer_limit,
+            config.peer_timeout,
             Box::new(tell),
             linked,
         );
@@ -94,10 +94,10 @@ impl Switchboard {
         let thread = helper_thread::spawn("lamellar-net", move || operator.run(&its_bell, &orders))
             .cannot("start the thread that makes connections")?;
         let thread = Mutex::new(Some(thread));
-        let switchboard = Self { commands, bell, thread, peer_limit: config.peer_limit };
+        let switchboard = Self { commands, bell, thread, peer_timeout: config.peer_timeout };
 
         // Sooner than the others' gather ends, so that they hear the cause.
-        let first_link = first_link.recv_timeout(config.start_limit / 2);
+        let first_link = first_link.recv_timeout(config.start_timeout / 2);
         let outcome =
             first_link.unwrap_or_else(|_| Err("it does not answer".into())).map_err(|cause| {
                 let message = format!(
@@ -127,7 +127,7 @@ impl Switchboard {
 
     /// How long a PE that leaves in this way waits for its last bytes to be delivered.
     pub(crate) fn linger_limit(&self, how: &Departure) -> Duration {
-        linger_limit(how, self.peer_limit)
+        linger_limit(how, self.peer_timeout)
     }
 
     /// Tells the job that this PE has left. Whatever it sent must have been delivered.
@@ -147,10 +147,10 @@ impl Switchboard {
     }
 }
 
-fn linger_limit(how: &Departure, peer_limit: Duration) -> Duration {
+fn linger_limit(how: &Departure, peer_timeout: Duration) -> Duration {
     match how {
-        Departure::Goodbye => peer_limit,
-        Departure::Failed(_) => peer_limit.min(Duration::from_millis(500)),
+        Departure::Goodbye => peer_timeout,
+        Departure::Failed(_) => peer_timeout.min(Duration::from_millis(500)),
     }
 }
 

@@ -68,7 +68,7 @@ fn setting(name: &str) -> Option<usize> {
 
 fn connect(job: &dyn Bootstrap) -> Box<dyn Lamellae> {
     let (name, mut config) = (env::var(TRANSPORT).unwrap(), Config::default());
-    config.peer_limit =
+    config.peer_timeout =
         setting(PEER_SECONDS).map_or(10 * LIMIT, |limit| Duration::from_secs(limit as u64));
     config.pes_per_host = setting(PES_PER_HOST).and_then(|pes| pes.try_into().ok());
     config.ofi_provider = name.ends_with("ofi").then(|| "tcp".into());

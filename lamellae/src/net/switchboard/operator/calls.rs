@@ -27,7 +27,7 @@ impl Operator {
 
     /// A link's silence and then a call's add up to the limit.
     fn silence(&self, purpose: Purpose) -> Duration {
-        if purpose == Purpose::Data { self.peer_limit } else { self.peer_limit / 2 }
+        if purpose == Purpose::Data { self.peer_timeout } else { self.peer_timeout / 2 }
     }
 
     pub(super) fn advance_errands(&mut self, ready: &[bool]) {

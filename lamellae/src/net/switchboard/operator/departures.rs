@@ -61,7 +61,7 @@ impl Operator {
 
     /// Whoever has given this PE up has told others, and they should not turn it away in turn.
     fn call_roll(&mut self) {
-        if self.roll_call.is_none_or(|last| last.elapsed() >= self.peer_limit) {
+        if self.roll_call.is_none_or(|last| last.elapsed() >= self.peer_timeout) {
             self.roll_call = Some(Instant::now());
             let my_pe = self.my_pe;
             let others = (0..self.addresses.len()).filter(|&pe| pe != my_pe);
@@ -89,7 +89,7 @@ impl Operator {
     }
 
     pub(super) fn leave(mut self, how: Departure) {
-        let (start, limit) = (Instant::now(), linger_limit(&how, self.peer_limit));
+        let (start, limit) = (Instant::now(), linger_limit(&how, self.peer_timeout));
         let notice = Notice { pe: self.my_pe, exit: Exit::Left(how) };
         self.links.iter_mut().for_each(|link| link.queue(&notice));
         while start.elapsed() < limit {

@@ -56,7 +56,7 @@ pub(super) struct Operator {
     addresses: Vec<SocketAddr>,
     key: JobKey,
     door: Door,
-    peer_limit: Duration,
+    peer_timeout: Duration,
     tell: Box<dyn FnMut(News) + Send>,
     /// Hears whether the first link could be made.
     first_link: Option<Sender<Result<(), String>>>,
@@ -82,7 +82,7 @@ impl Operator {
         addresses: Vec<SocketAddr>,
         key: JobKey,
         door: Door,
-        peer_limit: Duration,
+        peer_timeout: Duration,
         tell: Box<dyn FnMut(News) + Send>,
         first_link: Sender<Result<(), String>>,
     ) -> Self {
@@ -93,7 +93,7 @@ impl Operator {
             addresses,
             key,
             door,
-            peer_limit,
+            peer_timeout,
             tell,
             first_link: Some(first_link),
             errands: Vec::new(),
@@ -128,7 +128,7 @@ impl Operator {
             self.read_links();
             self.door.attend().into_iter().for_each(|visitor| self.receive(visitor));
             self.door
-                .take_shortage(self.peer_limit)
+                .take_shortage(self.peer_timeout)
                 .into_iter()
                 .for_each(|error| self.run_out(&error));
         }

@@ -1,0 +1,144 @@
+//! The steps in an object's life that the engine takes: making it, and acting on what peers send.
+
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Anchor, Debts, Hold, Object, Part, SERIAL_BITS};
+use crate::Error;
+use crate::engine::{Engine, Occupant};
+use crate::error::catch;
+use crate::lock::Lock;
+use crate::team::{TeamState, Way};
+
+impl Engine {
+    /// An id for an object whose root is this PE.
+    pub(crate) fn fresh_object_id(&self) -> u64 {
+        (self.my_pe as u64) << SERIAL_BITS | (self.objects.made.fetch_add(1, Relaxed) + 1)
+    }
+
+    /// Adds this PE's part of an object. The members must synchronise before any uses the handle.
+    pub(crate) fn install(
+        self: &Arc<Self>,
+        id: u64,
+        members: Arc<TeamState>,
+        part: Option<Part>,
+    ) -> Hold {
+        let mut debts = Debts {
+            holds: 1,
+            anchor: Anchor::Creditor((id >> SERIAL_BITS) as usize),
+            ..Debts::default()
+        };
+        if matches!(debts.anchor, Anchor::Creditor(root) if root == self.my_pe) {
+            debts.anchor = Anchor::Root;
+            debts.lent = members.pes().filter(|&pe| pe != self.my_pe).map(|pe| (pe, 1)).collect();
+        }
+        let hold = self.objects.insert(Object {
+            part: Lock::new(part),
+            debts: Lock::new(debts),
+            ..Object::new(Arc::downgrade(self), id, members)
+        });
+        self.mourn_earlier_deaths(hold)
+    }
+
+    /// For an object that is new to the table, and so has missed them.
+    fn mourn_earlier_deaths(&self, hold: Hold) -> Hold {
+        self.failed_pes().into_iter().for_each(|(pe, _)| hold.mourn(pe));
+        hold
+    }
+
+    /// Makes an object that has a part on this PE only. `description` is not empty.
+    pub(crate) fn install_solitary(
+        self: &Arc<Self>,
+        members: Arc<TeamState>,
+        part: Part,
+        description: Vec<u8>,
+    ) -> Hold {
+        let hold = self.objects.insert(Object {
+            description: description.into(),
+            part: Lock::new(Some(part)),
+            debts: Lock::new(Debts { holds: 1, anchor: Anchor::Root, ..Debts::default() }),
+            ..Object::new(Arc::downgrade(self), self.fresh_object_id(), members)
+        });
+        self.mourn_earlier_deaths(hold)
+    }
+
+    /// Takes over a handle that `source` has lent. It fails after this PE has shut down, and may
+    /// after `source` has departed.
+    pub(crate) fn adopt(&self, id: u64, source: usize) -> Option<Hold> {
+        self.adopt_described(id, id, &[], source)
+    }
+
+    /// As `adopt`, for an object of `team` that is solitary if it has a description.
+    pub(super) fn adopt_described(
+        &self,
+        id: u64,
+        team: u64,
+        description: &[u8],
+        source: usize,
+    ) -> Option<Hold> {
+        let mut table = self.objects.table.lock();
+        // A census may have counted on this PE's having none.
+        let is_orphan = self.departure(source).is_some();
+        let is_new = !description.is_empty() && !table.contains_key(&id) && !is_orphan;
+        if is_new {
+            // The root's part keeps the team alive.
+            let team = table.get(&team)?;
+            let object = Object::new(team.engine.clone(), id, team.members.clone());
+            table.insert(id, Arc::new(Object { description: description.into(), ..object }));
+        }
+        let object = table.get(&id)?.clone();
+        let mut debts = object.debts.lock();
+        match debts.anchor {
+            Anchor::None if is_orphan => return None,
+            Anchor::None => debts.anchor = Anchor::Creditor(source),
+            _ => *debts.owed.entry(source).or_default() += 1,
+        }
+        debts.holds += 1;
+        drop((debts, table));
+        Some(if is_new { self.mourn_earlier_deaths(Hold(object)) } else { Hold(object) })
+    }
+
+    pub(crate) fn accept_repayment(&self, source: usize, id: u64, body: &[u8]) {
+        let Some(object) = self.objects.find(id) else {
+            return self.world.count_consumed(source, Way::Direct, 1);
+        };
+        let mut words = body.chunks(size_of::<u64>()).map(bytemuck::pod_read_unaligned::<u64>);
+        let count = words.next().expect("a repayment starts with its count");
+        object.update(|debts| {
+            // It may have been written off, on the word of a PE that has lost the debtor.
+            if let Entry::Occupied(mut lent) = debts.lent.entry(source) {
+                *lent.get_mut() = lent.get().saturating_sub(count);
+                if *lent.get() == 0 {
+                    lent.remove();
+                }
+            }
+            debts.mourned.extend(words.map(|pe| pe as usize));
+        });
+        object.members.count_consumed(source, Way::Direct, 1);
+    }
+
+    pub(crate) fn accept_destruction(&self, source: usize, id: u64) {
+        let removed = self.objects.table.lock().remove(&id);
+        let Some(object) = removed else {
+            return self.world.count_consumed(source, Way::Direct, 1);
+        };
+        let (members, part) = (object.members.clone(), object.part.lock().take());
+        if id == members.id {
+            members.post.discard_unmatched(self);
+        }
+        let (Some(part), Some(engine)) = (part, object.engine.upgrade()) else {
+            return members.count_consumed(source, Way::Direct, 1);
+        };
+        // Dropping a part is user code.
+        members.count_arrived(source, Way::Direct, 1);
+        let what = Occupant::Runtime("dropping a distributed value");
+        let task = engine.clone().spawn(what, async move {
+            if let Err(panic) = catch(|| drop(part)) {
+                engine.note_failure(&members, Error::panicked(what, engine.my_pe, panic));
+            }
+            members.count_finished(1);
+        });
+        task.detach();
+    }
+}
