@@ -1,6 +1,9 @@
 //! The collectives on serde values, which may differ in size and hold handles. Each value that is
 //! sent is limited by `LAMELLAR_MAX_MESSAGE`.
 
+use std::any::TypeId;
+
+use super::combine::commutes;
 use super::{Collective, Signature};
 use crate::{Error, ErrorKind, ReduceOp, Result, Team, Value};
 
@@ -116,7 +119,9 @@ impl Team {
             .open(Signature::of(Collective::AllReduceValue).with_type::<V>().with_op(&op), Ok(()));
         async move {
             let call = opening.agree().await?;
-            let all = call.all_reduce_value(mine, &op, false).await?;
+            // With anything else, the order of a built-in operation cannot show.
+            let rounds = [TypeId::of::<f32>(), TypeId::of::<f64>()].contains(&TypeId::of::<V>());
+            let all = call.all_reduce_value(mine, &op, commutes(&op) && !rounds).await?;
             call.end(all)
         }
     }

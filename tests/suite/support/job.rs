@@ -55,6 +55,8 @@ impl Job {
 
     fn new(program: &Path) -> Self {
         let mut command = Command::new(program);
+        // A slow machine must not add a stall report to a job's output, and a hang should have one.
+        command.env("LAMELLAR_STALL_SECONDS", (TIME_LIMIT.as_secs() * 3 / 4).to_string());
         command.env_remove("LAMELLAR_PES").stdin(Stdio::null());
         Self(command)
     }

@@ -134,12 +134,18 @@ impl Hub {
     /// PEs that start at about the same time should all hear the cause, and not just time out.
     fn warn_latecomers(&mut self, lobby: &mut Lobby<'_>, reply: &Reply) -> io::Result<()> {
         let deadline = deadline_after(GRACE.min(lobby.meeting.config.start_timeout));
-        // They stay open: closing one with its request unread could lose the reply.
         let mut warned = std::mem::take(&mut self.spokes);
         while lobby.arrived.len() < self.num_pes && Instant::now() < deadline {
             self.serve(Some(lobby), deadline)?;
             send(&mut self.spokes, reply, deadline)?;
             warned.append(&mut self.spokes);
+        }
+        // They hang up first. A caller cannot tell who owned a closed socket, and closing one with
+        // its request unread could lose the reply.
+        let deadline = deadline_after(GRACE);
+        self.spokes = warned;
+        while !self.spokes.is_empty() && Instant::now() < deadline {
+            self.serve(None, deadline)?;
         }
         Ok(())
     }
