@@ -31,7 +31,7 @@ pub fn vectorised(work: impl FnOnce()) {
 
 /// Starts to load `place` into the cache, for a loop that will soon touch it.
 #[inline(always)]
-pub fn prefetch<T>(place: &T) {
+pub fn prefetch<T>(place: *const T) {
     // SAFETY: a prefetch changes nothing, and never faults.
     unsafe {
         #[cfg(target_arch = "x86_64")]

@@ -6,6 +6,7 @@ use bytemuck::{Pod, bytes_of, cast_slice, cast_slice_mut, pod_read_unaligned};
 use lamellar_core::support::prefetch;
 use serde::{Deserialize, Serialize};
 
+use super::router::GROUP;
 use crate::{Number, ReduceOp, op};
 
 /// More elements than the processor can have cache misses in flight.
@@ -31,10 +32,13 @@ impl Sweep<'_> {
         let (items, Self { places, arguments, fetches }) = (cast_slice_mut::<u8, T>(part), self);
         if !fetches && arguments.len() == size_of::<A>() {
             let argument = pod_read_unaligned(arguments);
-            for (index, &place) in places.iter().enumerate() {
-                fetch_ahead(items, places, index);
-                apply(&mut items[place as usize], argument);
+            let (groups, rest) = places.as_chunks::<GROUP>();
+            for (index, &group) in groups.iter().enumerate() {
+                let later = groups.get(index + LOOK_AHEAD / GROUP).into_iter().flatten();
+                later.for_each(|&place| prefetch(items.as_ptr().wrapping_add(place as usize)));
+                group.into_iter().for_each(|place| _ = apply(&mut items[place as usize], argument));
             }
+            rest.iter().for_each(|&place| _ = apply(&mut items[place as usize], argument));
             return Vec::new();
         }
         let stride = if arguments.len() > size_of::<A>() { size_of::<A>() } else { 0 };
@@ -81,8 +85,9 @@ impl Sweep<'_> {
 
 #[inline(always)]
 fn fetch_ahead<T>(items: &[T], places: &[u32], index: usize) {
-    let later = places.get(index + LOOK_AHEAD).and_then(|&place| items.get(place as usize));
-    later.into_iter().for_each(prefetch);
+    if let Some(&place) = places.get(index + LOOK_AHEAD) {
+        prefetch(items.as_ptr().wrapping_add(place as usize));
+    }
 }
 
 pub(super) fn load(part: &[u8], size: usize, places: &[u32]) -> Vec<u8> {

@@ -13,7 +13,7 @@ const LONGEST_LANE: usize = 1 << 13;
 const LANE_BYTES: usize = 256 << 10;
 /// Indices that are placed together. All their loads come before any store whose address depends
 /// on one, since a processor may be set not to reorder those.
-const GROUP: usize = 4;
+pub(super) const GROUP: usize = 8;
 
 pub(super) struct Router<'a> {
     layout: &'a Layout,

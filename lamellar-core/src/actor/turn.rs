@@ -14,6 +14,11 @@ use crate::{Error, ErrorKind, Value, codec};
 /// More messages than the processor can have cache misses in flight.
 const LOOK_AHEAD: u32 = 64;
 
+/// Small messages are decoded so many at a time. A processor may be set not to start a load before
+/// it knows where each earlier store goes, and would then overlap fewer of the actor's cache misses.
+const GROUP: usize = 8;
+const SMALL: usize = 16;
+
 pub(super) trait AnyActor: Any + Send {
     fn handle_all(&mut self, round: &mut Round<'_>, outlets: &mut Outlets);
 }
@@ -94,8 +99,15 @@ impl<A: Actor> AnyActor for A {
 /// Whatever goes wrong here is reported when the message's turn comes.
 #[inline(always)]
 fn fetch_place<A: Actor>(actor: &A, ahead: &mut &[u8]) -> bool {
-    let fetch = || actor.place_of(&codec::decode_next(ahead).ok()?).map(prefetch);
+    let fetch = || actor.place_of(&codec::decode_next(ahead).ok()?).map(|place| prefetch(place));
     !std::mem::needs_drop::<A::Message>() && matches!(catch(fetch), Ok(Some(())))
+}
+
+/// The next messages, each with what follows it. A failure is reported when its message's turn comes.
+#[inline(always)]
+fn decode_group<M: Value>(mut unread: &[u8]) -> Option<[(M, &[u8]); GROUP]> {
+    let mut next = move || Some((codec::decode_next(&mut unread).ok()?, unread));
+    catch(|| Some([next()?, next()?, next()?, next()?, next()?, next()?, next()?, next()?])).ok()?
 }
 
 /// A round's progress, kept in registers and written back even in a panic. Stores in the loop would
@@ -131,6 +143,17 @@ impl Round<'_> {
         let mut ahead = unread;
         let mut is_looking_ahead =
             left > LOOK_AHEAD && (0..LOOK_AHEAD).all(|_| fetch_place(actor, &mut ahead));
+        let is_small = !std::mem::needs_drop::<A::Message>() && size_of::<A::Message>() <= SMALL;
+        while is_small && at.left as usize >= GROUP {
+            is_looking_ahead = is_looking_ahead
+                && at.left >= LOOK_AHEAD + GROUP as u32
+                && (0..GROUP).all(|_| fetch_place(actor, &mut ahead));
+            let Some(group) = decode_group(at.unread) else { break };
+            for (message, unread) in group {
+                (at.unread, at.left, at.is_decoding) = (unread, at.left - 1, false);
+                take_reply(at.round, actor.handle(message, cx));
+            }
+        }
         while at.left > 0 {
             is_looking_ahead =
                 is_looking_ahead && at.left > LOOK_AHEAD && fetch_place(actor, &mut ahead);
