@@ -34,8 +34,7 @@ impl Sweep<'_> {
             let argument = pod_read_unaligned(arguments);
             let (groups, rest) = places.as_chunks::<GROUP>();
             for (index, &group) in groups.iter().enumerate() {
-                let later = groups.get(index + LOOK_AHEAD / GROUP).into_iter().flatten();
-                later.for_each(|&place| prefetch(items.as_ptr().wrapping_add(place as usize)));
+                fetch_group_ahead(items, groups, index);
                 group.into_iter().for_each(|place| _ = apply(&mut items[place as usize], argument));
             }
             rest.iter().for_each(|&place| _ = apply(&mut items[place as usize], argument));
@@ -90,14 +89,25 @@ fn fetch_ahead<T>(items: &[T], places: &[u32], index: usize) {
     }
 }
 
+#[inline(always)]
+fn fetch_group_ahead<T>(items: &[T], groups: &[[u32; GROUP]], index: usize) {
+    if let Some(later) = groups.get(index + LOOK_AHEAD / GROUP) {
+        later.iter().for_each(|&place| prefetch(items.as_ptr().wrapping_add(place as usize)));
+    }
+}
+
 pub(super) fn load(part: &[u8], size: usize, places: &[u32]) -> Vec<u8> {
     fn sized<const N: usize>(part: &[u8], places: &[u32]) -> Vec<u8> {
         let items = part.as_chunks::<N>().0;
-        let load = |(index, &place): (usize, &u32)| {
-            fetch_ahead(items, places, index);
-            items[place as usize]
-        };
-        places.iter().enumerate().map(load).collect::<Vec<_>>().into_flattened()
+        let (groups, rest) = places.as_chunks::<GROUP>();
+        let load = |place: u32| items[place as usize];
+        let mut loaded = Vec::with_capacity(places.len());
+        for (index, group) in groups.iter().enumerate() {
+            fetch_group_ahead(items, groups, index);
+            loaded.extend_from_slice(&group.map(load));
+        }
+        loaded.extend(rest.iter().copied().map(load));
+        loaded.into_flattened()
     }
     match size {
         1 => sized::<1>(part, places),

@@ -40,6 +40,7 @@ pub(super) fn take_turn(mut claim: Claim) {
             },
             answers: Vec::new(),
             answered: 0,
+            may_group: true,
         };
         claim.actor().handle_all(&mut round, &mut outlets);
         round.finish();
@@ -61,6 +62,7 @@ pub(super) struct Round<'a> {
     unread: &'a [u8],
     /// The messages in `unread`.
     left: u32,
+    may_group: bool,
     inquiry: Option<InquiryId>,
     /// Replies that have not been sent, and their number.
     answers: Vec<u8>,
@@ -71,15 +73,17 @@ impl<A: Actor> AnyActor for A {
     fn handle_all(&mut self, round: &mut Round<'_>, outlets: &mut Outlets) {
         let mut cx = ActorContext::new(round.group, outlets, round.index, round.source);
         while round.left > 0 {
-            let mut is_decoding = true;
+            let mut phase = Phase::Decoding;
             let outcome = catch(|| match round.inquiry {
-                None => round.run(self, &mut cx, &mut is_decoding, |_, reply| drop(reply)),
-                Some(_) => round
-                    .run(self, &mut cx, &mut is_decoding, |round, reply| round.answer_with(reply)),
+                None => round.run(self, &mut cx, &mut phase, |_, reply| drop(reply)),
+                Some(_) => {
+                    round.run(self, &mut cx, &mut phase, |round, reply| round.answer_with(reply))
+                }
             });
             let hub = &round.group.part;
             let panicked = |panic| {
-                let what = if is_decoding { "decoding a message for" } else { "the actor" };
+                let what =
+                    if phase == Phase::Decoding { "decoding a message for" } else { "the actor" };
                 Error::panicked(
                     format_args!("{what} `{}`", hub.actor_name),
                     hub.engine().my_pe,
@@ -88,7 +92,8 @@ impl<A: Actor> AnyActor for A {
             };
             match outcome.map_err(panicked).flatten() {
                 Ok(()) => {}
-                Err(error) if is_decoding => round.lose_the_rest(&error),
+                Err(_) if phase == Phase::DecodingGroup => round.may_group = false,
+                Err(error) if phase == Phase::Decoding => round.lose_the_rest(&error),
                 Err(error) => round.fail(1, error),
             }
         }
@@ -103,11 +108,24 @@ fn fetch_place<A: Actor>(actor: &A, ahead: &mut &[u8]) -> bool {
     !std::mem::needs_drop::<A::Message>() && matches!(catch(fetch), Ok(Some(())))
 }
 
-/// The next messages, each with what follows it. A failure is reported when its message's turn comes.
+/// The next messages, each with what follows it.
 #[inline(always)]
 fn decode_group<M: Value>(mut unread: &[u8]) -> Option<[(M, &[u8]); GROUP]> {
-    let mut next = move || Some((codec::decode_next(&mut unread).ok()?, unread));
-    catch(|| Some([next()?, next()?, next()?, next()?, next()?, next()?, next()?, next()?])).ok()?
+    #[inline(always)]
+    fn next<'a, M: Value>(unread: &mut &'a [u8]) -> Option<(M, &'a [u8])> {
+        Some((codec::decode_next(unread).ok()?, unread))
+    }
+    let at = &mut unread;
+    Some([next(at)?, next(at)?, next(at)?, next(at)?, next(at)?, next(at)?, next(at)?, next(at)?])
+}
+
+/// Which user code a round is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// A failure is reported only when its message is decoded again, alone.
+    DecodingGroup,
+    Decoding,
+    Handling,
 }
 
 /// A round's progress, kept in registers and written back even in a panic. Stores in the loop would
@@ -116,15 +134,15 @@ struct Bookmark<'a, 'b> {
     round: &'b mut Round<'a>,
     unread: &'a [u8],
     left: u32,
-    is_decoding: bool,
-    was_decoding: &'b mut bool,
+    phase: Phase,
+    last_phase: &'b mut Phase,
 }
 
 impl Drop for Bookmark<'_, '_> {
     #[inline(always)]
     fn drop(&mut self) {
         (self.round.unread, self.round.left) = (self.unread, self.left);
-        *self.was_decoding = self.is_decoding;
+        *self.last_phase = self.phase;
     }
 }
 
@@ -135,31 +153,33 @@ impl Round<'_> {
         &mut self,
         actor: &mut A,
         cx: &mut ActorContext<'_, A>,
-        was_decoding: &mut bool,
+        last_phase: &mut Phase,
         mut take_reply: impl FnMut(&mut Self, A::Reply),
     ) -> crate::Result<()> {
         let (unread, left) = (self.unread, self.left);
-        let mut at = Bookmark { round: self, unread, left, is_decoding: true, was_decoding };
+        let mut at = Bookmark { round: self, unread, left, phase: Phase::Decoding, last_phase };
         let mut ahead = unread;
         let mut is_looking_ahead =
             left > LOOK_AHEAD && (0..LOOK_AHEAD).all(|_| fetch_place(actor, &mut ahead));
         let is_small = !std::mem::needs_drop::<A::Message>() && size_of::<A::Message>() <= SMALL;
-        while is_small && at.left as usize >= GROUP {
+        let groups = is_small && at.round.may_group;
+        while groups && at.left as usize >= GROUP {
             is_looking_ahead = is_looking_ahead
                 && at.left >= LOOK_AHEAD + GROUP as u32
                 && (0..GROUP).all(|_| fetch_place(actor, &mut ahead));
+            at.phase = Phase::DecodingGroup;
             let Some(group) = decode_group(at.unread) else { break };
             for (message, unread) in group {
-                (at.unread, at.left, at.is_decoding) = (unread, at.left - 1, false);
+                (at.unread, at.left, at.phase) = (unread, at.left - 1, Phase::Handling);
                 take_reply(at.round, actor.handle(message, cx));
             }
         }
         while at.left > 0 {
             is_looking_ahead =
                 is_looking_ahead && at.left > LOOK_AHEAD && fetch_place(actor, &mut ahead);
-            at.is_decoding = true;
+            at.phase = Phase::Decoding;
             let message = codec::decode_next(&mut at.unread)?;
-            (at.left, at.is_decoding) = (at.left - 1, false);
+            (at.left, at.phase) = (at.left - 1, Phase::Handling);
             let reply = actor.handle(message, cx);
             take_reply(at.round, reply);
         }
