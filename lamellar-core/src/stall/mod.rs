@@ -138,6 +138,11 @@ impl Wait {
     }
 
     #[inline]
+    pub(crate) fn is_entered(&self) -> bool {
+        self.place.load(Relaxed) != 0
+    }
+
+    #[inline]
     pub(crate) fn end(&self, engine: &Engine) {
         if let Some(index) = self.place.load(Relaxed).checked_sub(1) {
             self.place.store(0, Relaxed);

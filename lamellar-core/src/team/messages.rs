@@ -1,12 +1,12 @@
 //! Sending active messages.
 
-use std::future::poll_fn;
+use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use super::{Reply, Team};
 use crate::engine::frame::{Kind, Tag};
-use crate::engine::{Admission, Engine, Lane, REQUEST_WEIGHT, Role, Route, weight_of};
-use crate::stall::{Subject, Waiting};
+use crate::engine::{Admission, Lane, REQUEST_WEIGHT, Role, Route, weight_of};
+use crate::stall::{Subject, Wait};
 use crate::{ActiveMessage, Registered, Result};
 
 impl Team {
@@ -42,33 +42,7 @@ impl Team {
         pe: usize,
         message: M,
     ) -> impl Future<Output = Result<()>> + Send {
-        let waiting = Waiting::new(&**self.engine());
-        poll_fn(move |cx| self.poll_send(pe, M::handler().id(), &message, &waiting, cx))
-    }
-
-    #[inline]
-    pub(super) fn poll_send<M: ActiveMessage>(
-        &self,
-        rank: usize,
-        handler: u32,
-        message: &M,
-        waiting: &Waiting<&Engine>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<()>> {
-        let pe = self.to_world(rank)?;
-        let kind = if Role::current() == Role::Handler { Kind::Forward } else { Kind::Send };
-        let route =
-            Route { pe, team: self, tag: Tag::new(kind, handler), weight: weight_of::<M>() };
-        match self.engine().append(route, None, message)? {
-            Admission::Taken => return Poll::Ready(Ok(())),
-            Admission::NoRoom
-                if self.engine().poll_room(pe, Lane::Credited, cx.waker()).is_pending() =>
-            {
-                waiting.on(Subject::Room { on: pe });
-            }
-            Admission::NoRoom | Admission::YieldFirst => cx.waker().wake_by_ref(),
-        }
-        Poll::Pending
+        Sending::new(self, pe, message, || M::handler().id())
     }
 
     #[track_caller]
@@ -95,5 +69,55 @@ impl Team {
         let route =
             Route { pe, team: self, tag: Tag::new(Kind::Request, handler), weight: REQUEST_WEIGHT };
         Reply::of_request(self.engine(), pe, |id| self.engine().append(route, Some(id), message))
+    }
+}
+
+/// The future of a `send`. A `poll_fn` would not be inlined into the sender's loop.
+pub(super) struct Sending<'a, M, H> {
+    team: &'a Team,
+    rank: usize,
+    message: M,
+    /// Gives the handler's number.
+    handler: H,
+    wait: Wait,
+}
+
+impl<'a, M, H> Sending<'a, M, H> {
+    #[inline]
+    #[track_caller]
+    pub(super) fn new(team: &'a Team, rank: usize, message: M, handler: H) -> Self {
+        Self { team, rank, message, handler, wait: Wait::new() }
+    }
+}
+
+impl<M: ActiveMessage, H: Fn() -> u32> Future for Sending<'_, M, H> {
+    type Output = Result<()>;
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let (team, engine, pe) = (self.team, self.team.engine(), self.team.to_world(self.rank)?);
+        let kind = if Role::current() == Role::Handler { Kind::Forward } else { Kind::Send };
+        let tag = Tag::new(kind, (self.handler)());
+        match engine.append(
+            Route { pe, team, tag, weight: weight_of::<M>() },
+            None,
+            &self.message,
+        )? {
+            Admission::Taken => return Poll::Ready(Ok(())),
+            Admission::NoRoom if engine.poll_room(pe, Lane::Credited, cx.waker()).is_pending() => {
+                self.wait.on(engine, Subject::Room { on: pe });
+            }
+            Admission::NoRoom | Admission::YieldFirst => cx.waker().wake_by_ref(),
+        }
+        Poll::Pending
+    }
+}
+
+impl<M, H> Drop for Sending<'_, M, H> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.wait.is_entered() {
+            self.wait.end(self.team.engine());
+        }
     }
 }

@@ -2,15 +2,14 @@
 
 use std::any::{TypeId, type_name};
 use std::fmt;
-use std::future::poll_fn;
 use std::marker::PhantomData;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use super::messages::Sending;
 use super::{Reply, Team};
 use crate::collective::{Collective, Signature};
 use crate::registry::{Code, handlers};
-use crate::stall::Waiting;
 use crate::{ActiveMessage, Result};
 
 /// Sends messages of a type that [`Team::register`] has made known to a team.
@@ -77,8 +76,7 @@ impl<M: ActiveMessage> Messenger<M> {
     #[inline]
     #[track_caller]
     pub fn send(&self, pe: usize, message: M) -> impl Future<Output = Result<()>> + Send {
-        let waiting = Waiting::new(&**self.team.engine());
-        poll_fn(move |cx| self.team.poll_send(pe, self.handler, &message, &waiting, cx))
+        Sending::new(&self.team, pe, message, || self.handler)
     }
 }
 

@@ -95,7 +95,7 @@ impl<T: Value> Reply<Vec<T>> {
 impl<T> Future for Reply<T> {
     type Output = Result<T>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
         let Some(engine) = &self.engine else {
             let other = self.other.as_mut().expect("a `Reply` was polled after it had completed");
@@ -113,7 +113,7 @@ impl<T> Future for Reply<T> {
 }
 
 impl<T> Drop for Reply<T> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if let Some(engine) = &self.engine {
             self.wait.end(engine);
