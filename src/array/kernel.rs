@@ -7,7 +7,7 @@ use lamellar_core::support::prefetch;
 use serde::{Deserialize, Serialize};
 
 use super::router::GROUP;
-use crate::{Number, ReduceOp, op};
+use crate::{Integer, Number, ReduceOp, op};
 
 /// More elements than the processor can have cache misses in flight.
 const LOOK_AHEAD: usize = 64;
@@ -170,31 +170,80 @@ impl Job<'_> {
 /// A type of number, and its loops.
 type Kernel = (fn() -> TypeId, fn(Function, Job<'_>) -> Vec<u8>);
 
-macro_rules! kernel {
-    ($number:ty, $least:ident..=$greatest:ident, $subtract:expr, $($name:ident = $identity:expr, $op:ident;)*) => {
-        (TypeId::of::<$number>, |function, job| match function {
-            Function::Add => job.run(0 as $number, op::Sum),
-            Function::Subtract => job.run(0 as $number, $subtract),
-            Function::Multiply => job.run(1 as $number, op::Product),
-            Function::Min => job.run(<$number>::$greatest, op::Min),
-            Function::Max => job.run(<$number>::$least, op::Max),
-            $(Function::$name => job.run::<$number>($identity, op::$op),)*
-            #[allow(unreachable_patterns, reason = "floats have no bitwise functions")]
-            _ => unreachable!("the operation is not offered for this type"),
-        })
-    };
-}
-
-macro_rules! numbers {
-    ($($integer:ty)*; $($float:ty)*) => {
+/// Every program builds all of these loops, so types share those that give the same bits.
+macro_rules! kernels {
+    (integers: $($([$unsigned:ty, $signed:ty])+ as [$bits:ty, $ordered:ty];)* floats: $($float:ty)*) => {
         &[
-            $(kernel!($integer, MIN..=MAX, <$integer>::wrapping_sub, And = !0, BitAnd; Or = 0, BitOr; Xor = 0, BitXor;),)*
-            $(kernel!($float, NEG_INFINITY..=INFINITY, |a: $float, b: $float| a - b,),)*
+            $($(
+                (TypeId::of::<$unsigned>, |function, job| {
+                    run_integer::<$bits>(function, job, [0, 1, !0], <$bits>::wrapping_sub)
+                }),
+                (TypeId::of::<$signed>, |function, job| match function {
+                    Function::Min | Function::Max => {
+                        run_extreme(function, job, [<$ordered>::MIN, <$ordered>::MAX])
+                    }
+                    _ => run_integer::<$bits>(function, job, [0, 1, !0], <$bits>::wrapping_sub),
+                }),
+            )+)*
+            $((TypeId::of::<$float>, |function, job| match function {
+                Function::Min | Function::Max => {
+                    run_extreme(function, job, [<$float>::NEG_INFINITY, <$float>::INFINITY])
+                }
+                _ => run_sum_or_product(function, job, [0.0, 1.0], |a: $float, b| a - b),
+            }),)*
         ]
     };
 }
 
-static NUMBERS: &[Kernel] = numbers!(u64 u32 usize i64 i32 isize u8 u16 u128 i8 i16 i128; f32 f64);
+static NUMBERS: &[Kernel] = kernels! {
+    integers:
+        [u64, i64] [usize, isize] as [u64, i64];
+        [u32, i32] as [u32, i32];
+        [u16, i16] as [u16, i16];
+        [u8, i8] as [u8, i8];
+        [u128, i128] as [u128, i128];
+    floats: f32 f64
+};
+
+const _: () = assert!(size_of::<usize>() == size_of::<u64>());
+
+#[inline(never)]
+fn run_integer<N: Integer>(
+    function: Function,
+    job: Job<'_>,
+    [zero, one, all]: [N; 3],
+    subtract: impl ReduceOp<N>,
+) -> Vec<u8> {
+    match function {
+        Function::And => job.run(all, op::BitAnd),
+        Function::Or => job.run(zero, op::BitOr),
+        Function::Xor => job.run(zero, op::BitXor),
+        Function::Min | Function::Max => run_extreme(function, job, [zero, all]),
+        _ => run_sum_or_product(function, job, [zero, one], subtract),
+    }
+}
+
+#[inline(never)]
+fn run_extreme<N: Number>(function: Function, job: Job<'_>, [least, greatest]: [N; 2]) -> Vec<u8> {
+    match function {
+        Function::Min => job.run(greatest, op::Min),
+        _ => job.run(least, op::Max),
+    }
+}
+
+fn run_sum_or_product<N: Number>(
+    function: Function,
+    job: Job<'_>,
+    [zero, one]: [N; 2],
+    subtract: impl ReduceOp<N>,
+) -> Vec<u8> {
+    match function {
+        Function::Add => job.run(zero, op::Sum),
+        Function::Subtract => job.run(zero, subtract),
+        Function::Multiply => job.run(one, op::Product),
+        _ => unreachable!("the operation is not offered for this type"),
+    }
+}
 
 impl Arithmetic {
     pub(super) fn of<N: Number>(function: Function) -> Self {
