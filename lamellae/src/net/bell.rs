@@ -37,20 +37,38 @@ impl Bell {
         watched: impl IntoIterator<Item = (BorrowedFd<'a>, PollFlags)>,
         limit: Option<Duration>,
     ) -> impl Iterator<Item = bool> {
-        let mut polled: Vec<_> = [(self.event.as_fd(), PollFlags::IN)]
-            .into_iter()
-            .chain(watched)
-            .map(|(descriptor, flags)| PollFd::from_borrowed_fd(descriptor, flags))
-            .collect();
+        let watched =
+            watched.into_iter().map(|(source, flags)| PollFd::from_borrowed_fd(source, flags));
+        let mut polled: Vec<_> = [self.interest()].into_iter().chain(watched).collect();
+        self.poll(&mut polled, limit);
+        polled.into_iter().skip(1).map(|descriptor| !descriptor.revents().is_empty())
+    }
+
+    /// As `sleep`, for at most one descriptor to read. It does not allocate.
+    pub(crate) fn sleep_on(
+        &self,
+        watched: Option<BorrowedFd<'_>>,
+        limit: Option<Duration>,
+    ) -> bool {
+        let other = PollFd::from_borrowed_fd(watched.unwrap_or(self.event.as_fd()), PollFlags::IN);
+        let mut polled = [self.interest(), other];
+        self.poll(&mut polled[..1 + usize::from(watched.is_some())], limit);
+        !polled[1].revents().is_empty()
+    }
+
+    fn interest(&self) -> PollFd<'_> {
+        PollFd::new(&self.event, PollFlags::IN)
+    }
+
+    /// The first of `polled` is the bell's own.
+    fn poll(&self, polled: &mut [PollFd<'_>], limit: Option<Duration>) {
         let is_rung = self.state.swap(SLEEPING, AcqRel) == RUNG;
         let limit = if is_rung { Some(Duration::ZERO) } else { limit };
         // An interrupted poll is a sleep that ends early.
-        let _ = poll(&mut polled, limit.and_then(|limit| Timespec::try_from(limit).ok()).as_ref());
+        let _ = poll(polled, limit.and_then(|limit| Timespec::try_from(limit).ok()).as_ref());
         self.state.swap(QUIET, AcqRel);
-        let mut ready = polled.into_iter().map(|descriptor| !descriptor.revents().is_empty());
-        if ready.next() == Some(true) {
+        if !polled[0].revents().is_empty() {
             let _ = rustix::io::read(&self.event, &mut [0; 8]);
         }
-        ready
     }
 }

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use parking_lot::Mutex;
-use rustix::event::PollFlags;
 
 use super::endpoint::Readiness;
 use super::station::{Report, Station};
@@ -84,8 +83,8 @@ impl Shared {
                 _ => None,
             };
             let time = if descriptor.is_some() && !must_retry { LONGEST_SLEEP } else { nap };
-            let watched = descriptor.map(|descriptor| (descriptor.as_fd(), PollFlags::IN));
-            let is_ready = self.bell.sleep(watched, Some(time.min(left))).any(|is_ready| is_ready);
+            let watched = descriptor.map(|descriptor| descriptor.as_fd());
+            let is_ready = self.bell.sleep_on(watched, Some(time.min(left)));
             if self.is_woken.swap(false, SeqCst) || is_ready {
                 return;
             }

@@ -22,7 +22,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rustix::event::PollFlags;
 
 use crate::bootstrap::Bootstrap;
 use crate::error::Context;
@@ -141,7 +140,7 @@ impl Lamellae for Tcp {
 
     fn wait(&self, limit: Option<Duration>) {
         let lines = &self.shared.lines;
-        let _ = lines.bell.sleep([(lines.epoll.as_fd(), PollFlags::IN)], limit);
+        lines.bell.sleep_on(Some(lines.epoll.as_fd()), limit);
     }
 
     fn wake(&self) {

@@ -27,9 +27,11 @@ pub use settings::Backend;
 use crate::driver::Crew;
 use crate::engine::{Driver, Engine, Parts, Role};
 use crate::stats::Stats;
-use crate::time::{sleep, timeout};
+use crate::time::{now, sleep, timeout};
 use crate::{Error, ErrorKind, Result, Team};
 use settings::Settings;
+
+const LAST_WORDS: Duration = Duration::from_millis(500);
 
 /// All the PEs of a job, as one of them sees it. It derefs to their [`Team`].
 ///
@@ -185,8 +187,12 @@ impl World {
             Err(error) => (Departure::Failed(format!("gave up: {error}")), Err(error)),
         };
         let outcome = outcome.inspect_err(on_error);
-        // The peers still need this PE's part in the last round, and are receiving.
-        while how == Departure::Goodbye && self.engine().has_backlog() {
+        // The peers still need this PE's part in the last round, and are receiving. After a failure
+        // they may not be, but should hear its cause if they can.
+        let start = now();
+        while self.engine().has_backlog()
+            && (how == Departure::Goodbye || now() - start < LAST_WORDS)
+        {
             sleep(Duration::from_micros(100)).await;
         }
         tracing::info!(target: "lamellar", pe = self.my_pe(), ?outcome, "leaving");

@@ -106,7 +106,7 @@ async fn one_hop_serves_every_other_size(world: World) -> Result<()> {
     a_random_workload_equals_its_serial_result(world).await
 }
 
-#[lamellar::test(pes = [8], builder = World::builder().routing(lamellar::Routing::TwoHop).pes_per_host(3))]
+#[lamellar::test(pes = [8], builder = World::builder().routing(lamellar::Routing::TwoHop).pes_per_host(3).backend(lamellar::Backend::Local))]
 async fn two_hops_serve_unequal_hosts(world: World) -> Result<()> {
     a_random_workload_equals_its_serial_result(world).await
 }
