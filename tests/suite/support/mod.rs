@@ -70,18 +70,19 @@ pub async fn assert_waits(future: impl Future<Output: Debug>) {
 }
 
 /// Makes two tests of an `async fn(World)`: long slices are pulled in one, and sent in the other.
+/// The time limit leaves room for Valgrind.
 macro_rules! with_and_without_rdma {
     (pes = $pes:tt, $(#[$attribute:meta])* $test:ident) => {
         mod $test {
             use lamellar::{Result, World};
 
-            #[lamellar::test(pes = $pes, builder = World::builder().rdma(true))]
+            #[lamellar::test(pes = $pes, timeout = 600, builder = World::builder().rdma(true))]
             $(#[$attribute])*
             async fn with_rdma(world: World) -> Result<()> {
                 super::$test(world).await
             }
 
-            #[lamellar::test(pes = $pes, builder = World::builder().rdma(false))]
+            #[lamellar::test(pes = $pes, timeout = 600, builder = World::builder().rdma(false))]
             $(#[$attribute])*
             async fn without_rdma(world: World) -> Result<()> {
                 super::$test(world).await
