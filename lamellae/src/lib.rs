@@ -45,6 +45,7 @@ pub mod sim;
 mod survey;
 pub mod tcp;
 mod transport;
+#[allow(unsafe_code)]
 mod unix_socket;
 mod wire;
 

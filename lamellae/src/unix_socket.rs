@@ -1,8 +1,11 @@
 //! Abstract Unix sockets that admit only this user. They leave no file behind.
 
 use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+
+use rustix::process::Pid;
 
 use crate::random;
 
@@ -40,5 +43,22 @@ pub(crate) fn connect(name: &str) -> io::Result<UnixStream> {
 
 // An abstract socket has no file permissions, so this check is all that keeps others out.
 fn is_this_user(stream: &UnixStream) -> io::Result<bool> {
-    Ok(rustix::net::sockopt::socket_peercred(stream)?.uid == rustix::process::geteuid())
+    Ok(credentials(stream.as_fd())?.uid == rustix::process::geteuid().as_raw())
+}
+
+/// The process at the other end, unless it is outside this one's PID namespace.
+pub(crate) fn peer_process(socket: impl AsFd) -> Option<Pid> {
+    Pid::from_raw(credentials(socket.as_fd()).ok()?.pid)
+}
+
+/// rustix's own call has no room for the id 0 of a peer in another PID namespace.
+fn credentials(socket: BorrowedFd<'_>) -> io::Result<libc::ucred> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let (socket, mut len) = (socket.as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
+    // SAFETY: the kernel writes at most `len` bytes, and the struct holds only integers.
+    let status = unsafe {
+        let peer = (&raw mut peer).cast();
+        libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, peer, &mut len)
+    };
+    if status == 0 { Ok(peer) } else { Err(io::Error::last_os_error()) }
 }

@@ -1,4 +1,4 @@
-//! What only `/proc` tells about other processes.
+//! What `/proc` tells about processes.
 
 use std::fs;
 
@@ -7,6 +7,7 @@ use rustix::process::{Pid, getpid, test_kill_process};
 
 /// Positions in `/proc/PID/stat`, counted from the end of the command's name.
 const PARENT_FIELD: usize = 1;
+const SESSION_FIELD: usize = 3;
 const FLAGS_FIELD: usize = 6;
 const PF_EXITING: u64 = 0x4;
 
@@ -29,6 +30,12 @@ pub(super) fn children() -> Vec<Pid> {
         .filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
         .filter(|&pid| stat_field(pid, PARENT_FIELD) == Some(me))
         .collect()
+}
+
+/// Whether this process leads its session. In a container the session's id may be 0, which rustix's
+/// `getsid` cannot return.
+pub(super) fn leads_session() -> bool {
+    stat_field(getpid(), SESSION_FIELD) == Some(std::process::id().into())
 }
 
 /// This process's parent, its parent, and so on.

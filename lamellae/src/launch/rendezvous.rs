@@ -6,7 +6,6 @@ use std::ops::Range;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 
-use rustix::net::sockopt::socket_peercred;
 use rustix::process::Pid;
 
 use super::connection::Connection;
@@ -130,7 +129,7 @@ impl<'a> Rendezvous<'a> {
             None => {
                 let Some(connection) = self.connections.get_mut(&id) else { return };
                 connection.pe = Some(pe);
-                let process = socket_peercred(connection).ok().map(|peer| peer.pid);
+                let process = unix_socket::peer_process(connection);
                 self.claims.insert(pe, Claim { connection: id, process });
                 return self.reply(&[pe], &Reply::Noted.to_frame());
             }

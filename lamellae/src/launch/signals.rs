@@ -3,7 +3,9 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::{io, mem, ptr};
 
-use rustix::process::{Signal, getpid, getsid};
+use rustix::process::Signal;
+
+use super::procfs;
 
 pub(super) struct Signals(OwnedFd);
 
@@ -51,7 +53,7 @@ impl Signals {
             return Some(Received::ChildExited);
         }
         // A terminal that hangs up tells the leader of its session alone.
-        let only_to_us = signal == Signal::HUP && getsid(None) == Ok(getpid());
+        let only_to_us = signal == Signal::HUP && procfs::leads_session();
         let pes_have_it = info.ssi_code == libc::SI_KERNEL && !only_to_us;
         Some(Received::Stop { signal, pes_have_it })
     }

@@ -5,7 +5,8 @@ use std::path::Path;
 use rustix::process::{Signal, kill_process};
 
 use crate::support::{
-    LIMIT, Running, as_pe, eventually, in_shell, is_alive, lamrun, pids, run, shells, this_test,
+    LAMRUN, LIMIT, Running, as_pe, command, eventually, in_shell, is_alive, lamrun, pids, run,
+    shells, skip, this_test,
 };
 
 #[test]
@@ -19,6 +20,27 @@ fn signals_are_relayed() {
         job.assert_ended(128 + signal.as_raw(), &format!("lamrun: stopped by SIG{name}\n"));
         assert_eq!(job.stdout.matches("caught").count(), 2);
     }
+}
+
+/// The leader of the session, and the other end of a socket, have no id in such a container.
+#[test]
+fn pid_namespaces_do_no_harm() {
+    as_pe(|job| job.all_gather(&[], LIMIT).map_or(1, |_| 0));
+    let contain = "--map-root-user --pid --fork --mount-proc";
+    let contained = || {
+        let mut unshare = command("unshare");
+        unshare.args(contain.split(' '));
+        unshare
+    };
+    if !contained().arg("true").status().is_ok_and(|status| status.success()) {
+        return skip("PID namespaces, and unshare");
+    }
+    let hang_up = ["sh", "-c", "kill -HUP $PPID; exec sleep 600"];
+    let job = run(contained().args([LAMRUN, "-n", "1"]).args(hang_up));
+    job.assert_ended(129, "lamrun: stopped by SIGHUP\n");
+    let mut pes_contained = command("unshare");
+    pes_contained.args(["--map-root-user", LAMRUN, "-n", "2", "unshare", "--pid", "--fork"]);
+    run(pes_contained.args(this_test())).assert_ended(0, "");
 }
 
 #[test]

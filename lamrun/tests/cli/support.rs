@@ -17,6 +17,13 @@ use rustix::process::{Pid, Signal, kill_process};
 pub const LIMIT: Duration = Duration::from_secs(60);
 pub const LAMRUN: &str = env!("CARGO_BIN_EXE_lamrun");
 
+/// Says that a test is left out for want of `what`, or fails if `LAMELLAR_TEST_SKIP_NOTHING` is set.
+pub fn skip(what: &str) {
+    assert!(std::env::var_os("LAMELLAR_TEST_SKIP_NOTHING").is_none(), "this test needs {what}");
+    // Not `eprintln`, which the harness captures.
+    let _ = writeln!(std::io::stderr(), "skipped a test that needs {what}");
+}
+
 /// A command with piped streams, and none of the settings or ignored signals of the test run.
 pub fn command(program: &str) -> Command {
     let mut command = Command::new(program);

@@ -8,7 +8,6 @@ mod pe;
 mod splits;
 
 use std::collections::BTreeSet;
-use std::io::{self, Write};
 use std::process::Command;
 use std::{env, fs};
 
@@ -17,14 +16,7 @@ use lamellae::{Config, ofi};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::hosts::Scratch;
-use crate::support::{Running, eventually as block_until, lamrun, this_test};
-
-/// Says that a test is left out for want of `what`, or fails if `LAMELLAR_TEST_SKIP_NOTHING` is set.
-fn skip(what: &str) {
-    assert!(env::var_os("LAMELLAR_TEST_SKIP_NOTHING").is_none(), "this test needs {what}");
-    // Not `eprintln`, which the harness captures.
-    let _ = writeln!(io::stderr(), "skipped a test that needs {what}");
-}
+use crate::support::{Running, eventually as block_until, lamrun, skip, this_test};
 
 /// `lamrun` for each of the transports `names` that can run here, and for `ofi` with libfabric 2 as
 /// well. A PE plays its part instead.
