@@ -48,10 +48,11 @@ pub use team::{Messenger, Reply, Task, Team};
 pub use world::{Backend, World, WorldBuilder};
 
 /// Helpers that know nothing of the runtime, which the containers share. `lamellar` does not
-/// export them.
+/// export them, and they are not stable.
+#[doc(hidden)]
 pub mod support {
     pub use crate::bounds::{out_of_bounds, resolve_range};
-    pub use crate::vectorise::{prefetch, vectorised};
+    pub use crate::vectorise::{GROUP, prefetch, vectorised};
 }
 
 /// What the macros expand to. None of it is stable.

@@ -2,6 +2,10 @@
 
 #![allow(unsafe_code)]
 
+/// Items that a loop takes together, with all their loads before any store whose address depends on
+/// one. A processor may be set not to reorder those, and would then overlap fewer cache misses.
+pub const GROUP: usize = 8;
+
 /// Runs `work`, compiled for the best vector unit present. That holds for what is inlined into it.
 #[inline]
 pub fn vectorised(work: impl FnOnce()) {

@@ -3,10 +3,9 @@
 use std::any::TypeId;
 
 use bytemuck::{Pod, bytes_of, cast_slice, cast_slice_mut, pod_read_unaligned};
-use lamellar_core::support::prefetch;
+use lamellar_core::support::{GROUP, prefetch};
 use serde::{Deserialize, Serialize};
 
-use super::router::GROUP;
 use crate::{Integer, Number, ReduceOp, op};
 
 /// More elements than the processor can have cache misses in flight.

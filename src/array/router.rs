@@ -3,6 +3,8 @@
 //! Each owner has a *lane* of 32-bit places, or several if its part is too long for those. A round
 //! ends when any lane is half full, so memory does not depend on the number of indices.
 
+use lamellar_core::support::GROUP;
+
 use super::layout::{Layout, Rule};
 
 const SEGMENT_BITS: u32 = u32::BITS;
@@ -11,9 +13,6 @@ const ROOM: usize = 1 << 19;
 const LONGEST_LANE: usize = 1 << 13;
 /// The most bytes of arguments or results for one lane.
 const LANE_BYTES: usize = 256 << 10;
-/// Indices that are placed together. All their loads come before any store whose address depends
-/// on one, since a processor may be set not to reorder those.
-pub(super) const GROUP: usize = 8;
 
 pub(super) struct Router<'a> {
     layout: &'a Layout,

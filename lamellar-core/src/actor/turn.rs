@@ -8,15 +8,13 @@ use super::context::{ActorContext, Outlets};
 use super::hub::{Consignment, Group};
 use super::shard::{Bundle, Claim};
 use crate::error::catch;
-use crate::vectorise::prefetch;
+use crate::vectorise::{GROUP, prefetch};
 use crate::{Error, ErrorKind, Value, codec};
 
 /// More messages than the processor can have cache misses in flight.
 const LOOK_AHEAD: u32 = 64;
 
-/// Small messages are decoded so many at a time. A processor may be set not to start a load before
-/// it knows where each earlier store goes, and would then overlap fewer of the actor's cache misses.
-const GROUP: usize = 8;
+/// Messages of at most so many bytes are decoded a group at a time.
 const SMALL: usize = 16;
 
 pub(super) trait AnyActor: Any + Send {
