@@ -19,7 +19,7 @@ use super::work::{Batch, Occupant, Seat};
 use crate::error::catch;
 use crate::objects::Hold;
 use crate::objects::handles::{Scope, Trailer};
-use crate::registry::{Code, handlers};
+use crate::registry::Code;
 use crate::stall::{Subject, Waiting};
 use crate::{ActiveMessage, AmContext, Error, Result, Team, Value, codec};
 
@@ -52,16 +52,12 @@ pub(super) fn run_batch(
     shared: bool,
     slots: &mut Vec<Slot>,
 ) {
-    let handlers = handlers();
     for (header, body) in
         frame::runs(&batch.bytes).filter(|(header, _)| header.tag.kind().runs_handlers())
     {
         let (id, index) = (header.object, header.tag.handler());
         let team = batch.teams.iter().find(|team| team.id() == id).unwrap_or(world);
-        let handler = match index.checked_sub(handlers.len()) {
-            None => &handlers[index].code,
-            Some(index) => team.state().registered.lock()[index],
-        };
+        let handler = team.state().handler(index);
         if slots.len() <= index {
             slots.resize_with(index + 1, || None);
         }

@@ -5,7 +5,6 @@ use super::tally::{Tally, Topic};
 use super::{Engine, Lane};
 use crate::codec::{self, PLAIN_BYTES, Value};
 use crate::objects::WORLD;
-use crate::registry::handlers;
 use crate::team::Way;
 use crate::{Result, Team};
 
@@ -246,20 +245,19 @@ impl Engine {
         }
         let (header, body) = outbox.buffer[run.header_at..].split_at_mut(HEADER);
         header.copy_from_slice(Header::new(run.tag, run.object, run.count, body.len()).as_bytes());
-        run.team.as_ref().map_or(&self.world, Team::state).count_sent(pe, Way::Batched, run.count);
+        let team = run.team.as_ref().map_or(&self.world, Team::state);
+        team.count_sent(pe, Way::Batched, run.count);
         // The handlers need the team, so the run counts as a handle to it.
         run.team
             .iter()
             .filter(|_| run.tag.kind().runs_handlers() || run.tag.kind() == Kind::Bundles)
             .for_each(|team| team.hold().lend(pe));
         self.charge(pe, run.tag, body.len() as u64 + u64::from(run.count) * run.weight);
-        let topic = match run.tag.handler().checked_sub(handlers().len()) {
-            _ if run.tag.kind() == Kind::Bundles => return,
-            Some(index) if run.tag.kind().runs_handlers() => {
-                let team = run.team.as_ref().map_or(&self.world, Team::state);
-                Topic::Named((team.registered.lock()[index].name)())
-            }
-            _ => Topic::Tagged(run.tag),
+        let topic = match run.tag.kind() {
+            Kind::Bundles => return,
+            kind if kind.runs_handlers() => Topic::Message(team.handler(run.tag.handler())),
+            Kind::Reply | Kind::Failure => Topic::Named("(replies)"),
+            _ => Topic::Named("(accesses to memory)"),
         };
         outbox.tally.count(topic, run.count, body.len());
     }

@@ -1,27 +1,30 @@
 //! Counting what passes through an outbox. It is done once for each run, under the outbox's lock.
 
 use super::Engine;
-use super::frame::{Kind, Tag};
-use crate::registry::handlers;
+use crate::registry::Code;
 use crate::stats::{Stats, Traffic};
 
 /// What kind of thing was sent.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(super) enum Topic {
-    /// A tag whose meaning is the same in every team.
-    Tagged(Tag),
+    Message(&'static Code),
     Named(&'static str),
 }
 
 impl Topic {
     fn name(self) -> &'static str {
         match self {
+            Self::Message(code) => (code.name)(),
             Self::Named(name) => name,
-            Self::Tagged(tag) => match tag.kind() {
-                Kind::Reply | Kind::Failure => "(replies)",
-                Kind::Access | Kind::Outcome => "(accesses to memory)",
-                _ => (handlers()[tag.handler()].code.name)(),
-            },
+        }
+    }
+
+    #[inline]
+    fn is(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Message(mine), Self::Message(other)) => mine.type_id == other.type_id,
+            (Self::Named(mine), Self::Named(other)) => mine == other,
+            _ => false,
         }
     }
 }
@@ -42,7 +45,7 @@ struct Row {
 impl Tally {
     #[inline]
     pub(super) fn count(&mut self, topic: Topic, messages: u32, bytes: usize) {
-        let known = self.rows.iter().position(|row| row.topic == topic);
+        let known = self.rows.iter().position(|row| row.topic.is(topic));
         let index = known.unwrap_or_else(|| self.add_row(topic));
         let (batch, row) = (self.sealed + 1, &mut self.rows[index]);
         row.traffic.messages += u64::from(messages);

@@ -9,7 +9,7 @@ use crate::collective::{Attendance, Mailbox};
 use crate::lock::Lock;
 use crate::objects::WORLD;
 use crate::post::PostOffice;
-use crate::registry::Code;
+use crate::registry::{Code, handlers};
 use crate::wakers::WaitList;
 
 pub(crate) struct TeamState {
@@ -121,6 +121,13 @@ impl TeamState {
     #[inline]
     pub(crate) fn rank_before(&self, distance: usize) -> usize {
         self.rank_after(self.size() - distance)
+    }
+
+    /// The handler numbered `id`: one linked into the program, or one registered with this team.
+    #[inline]
+    pub(crate) fn handler(&self, id: usize) -> &'static Code {
+        let linked = handlers();
+        linked.get(id).map_or_else(|| self.registered.lock()[id - linked.len()], |it| &it.code)
     }
 
     /// This team, and then the world if that is another.
