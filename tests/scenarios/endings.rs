@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use lamellar::Result;
+use lamellar::lamellae::{Config, bootstrap, shmem};
 use lamellar::prelude::*;
 use lamellar::time::sleep;
+use lamellar::{Result, WorldBuilder};
 use rustix::process::{Resource, Rlimit, Signal, getpid, kill_process, setrlimit};
 
 /// Prints how a call ended, in a form that a test can match.
@@ -70,6 +71,12 @@ pub async fn unawaited_panic(world: World) -> Result<()> {
 pub async fn panic_in_main(world: World) {
     assert_ne!(world.my_pe(), 1, "main gave up");
     report("barrier", world.barrier().await);
+}
+
+pub fn on_own_transport() -> WorldBuilder {
+    let config = Config::default();
+    let job = bootstrap::detect(&config).unwrap().unwrap();
+    World::builder().lamellae(shmem::connect(job, &config).unwrap())
 }
 
 pub fn kill_myself() {

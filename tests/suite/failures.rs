@@ -83,6 +83,12 @@ fn a_panic_in_main_ends_the_job() {
 }
 
 #[test]
+fn the_launcher_hears_the_cause_though_the_program_brings_its_own_transport() {
+    let job = Job::lamrun(PES).arg(Job::program(SCENARIOS)).arg("panic-on-own-transport");
+    job.run().expect_failure(&["lamrun: PE 1 panicked"]);
+}
+
+#[test]
 fn a_pe_with_no_descriptor_for_a_connection_says_so() {
     for scenario in ["cannot-call", "cannot-answer"] {
         let job = Job::scenario(scenario, PES).env("LAMELLAR_BACKEND", "tcp");

@@ -96,6 +96,14 @@ pub fn detect(config: &Config) -> Result<Option<&'static dyn Bootstrap>> {
     detected.job.as_ref().map(Option::as_deref).map_err(Clone::clone)
 }
 
+/// Calls [`Bootstrap::announce_failure`] if [`detect`] has found a launcher, whoever asked.
+#[doc(hidden)] // Not stable: only for the runtime.
+pub fn announce_failure(reason: &str) {
+    if let Some(Detected { job: Ok(Some(job)), .. }) = DETECTED.get() {
+        job.announce_failure(reason);
+    }
+}
+
 /// One line that says which launcher [`detect`] uses here, and why. It contacts and loads nothing.
 #[doc(hidden)] // Not stable: only for `lamrun --info`.
 pub fn describe() -> String {

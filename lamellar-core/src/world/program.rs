@@ -48,9 +48,7 @@ impl WorldBuilder {
             }));
         }
         if launcher.is_some() || self.transport.is_some() || settings.pes == 1 {
-            let announce =
-                |reason: &str| launcher.into_iter().for_each(|job| job.announce_failure(reason));
-            return Ok(run_pe(self.transport, &settings, main, &announce));
+            return Ok(run_pe(self.transport, &settings, main, &bootstrap::announce_failure));
         }
         if settings.backend != Some(Backend::Local) {
             return Ok(this_program(settings.pes, &settings)?
