@@ -161,7 +161,8 @@ impl Round<'_> {
             left > LOOK_AHEAD && (0..LOOK_AHEAD).all(|_| fetch_place(actor, &mut ahead));
         let is_small = !std::mem::needs_drop::<A::Message>() && size_of::<A::Message>() <= SMALL;
         let groups = is_small && at.round.may_group;
-        while groups && at.left as usize >= GROUP {
+        // One test of the length spares the decoders theirs, and more misses fit in the processor.
+        while groups && at.left as usize >= GROUP && at.unread.len() >= GROUP * SMALL {
             is_looking_ahead = is_looking_ahead
                 && at.left >= LOOK_AHEAD + GROUP as u32
                 && (0..GROUP).all(|_| fetch_place(actor, &mut ahead));
