@@ -52,7 +52,7 @@ pub use world::{Backend, World, WorldBuilder};
 #[doc(hidden)]
 pub mod support {
     pub use crate::bounds::{out_of_bounds, resolve_range};
-    pub use crate::vectorise::{GROUP, prefetch, vectorised};
+    pub use crate::vectorise::{GROUP, prefetch, prefetch_stream, vectorised};
 }
 
 /// What the macros expand to. None of it is stable.

@@ -44,3 +44,21 @@ pub fn prefetch<T>(place: *const T) {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) place, options(nostack, readonly, preserves_flags));
     }
 }
+
+/// For a loop that passes once over long data, and is now at `items`: starts to load as much from
+/// further on, in a way that keeps it from displacing what is cached.
+#[inline(always)]
+pub fn prefetch_stream<T>(items: &[T]) {
+    const AHEAD: usize = 2048;
+    const CACHE_LINE: usize = 64;
+    for at in (0..size_of_val(items)).step_by(CACHE_LINE) {
+        let place = items.as_ptr().wrapping_byte_add(AHEAD + at);
+        // SAFETY: a prefetch changes nothing, and never faults.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!("prefetchnta [{}]", in(reg) place, options(nostack, readonly, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("prfm pldl1strm, [{}]", in(reg) place, options(nostack, readonly, preserves_flags));
+        }
+    }
+}

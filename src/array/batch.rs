@@ -8,8 +8,10 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use bytemuck::{bytes_of, pod_read_unaligned};
+use bytemuck::{bytes_of, pod_collect_to_vec, pod_read_unaligned, try_cast_slice};
+use lamellar_core::support::prefetch_stream;
 
+use super::lanes::BLOCK;
 use super::request::{Action, Answer, Order, Work};
 use super::router::Router;
 use super::{DistArray, out_of_bounds, wrong_count};
@@ -49,8 +51,10 @@ impl<'a> Runs<'a> {
         // With no branch and no 64-bit comparison, so that it is vectorised: a start that is too
         // large has its own top bit set, or that of its difference from the last good one.
         let last = array_len.wrapping_sub(self.len);
-        let signs =
-            self.starts.iter().fold(0, |signs, start| signs | start | last.wrapping_sub(*start));
+        let signs = self.starts.chunks(BLOCK).fold(0, |signs, starts| {
+            prefetch_stream(starts);
+            starts.iter().fold(signs, |signs, start| signs | start | last.wrapping_sub(*start))
+        });
         let is_suspect = self.len > array_len || signs.cast_signed() < 0;
         match is_suspect.then(|| self.starts.iter().find(|&&start| is_bad(start))).flatten() {
             Some(&start) => Err(out_of_bounds(start, self.len, array_len)),
@@ -104,7 +108,9 @@ impl<T: Remote> DistArray<T> {
             return Err(wrong_count(count, room.len()));
         }
 
-        let (fetches, bytes) = (results.is_some(), size_of::<A>().max(size_of::<R>()));
+        let fetches = results.is_some();
+        let bytes =
+            common.map_or(size_of::<A>(), |_| 0).max(if fetches { size_of::<R>() } else { 0 });
         let depth = if action.commutes(fetches) { ROUNDS_UNDER_WAY } else { 1 };
         let work = Work::Each(action, fetches);
         let mut router = Router::new(self.part.layout(), self.start, count, bytes);
@@ -115,18 +121,19 @@ impl<T: Remote> DistArray<T> {
             let slots = (fetches || common.is_none()).then_some(&mut next.slots);
             next.positions = from..from + router.route(&left, slots);
             from = next.positions.end;
-            let mut data = vec![Vec::new(); router.lanes()];
+            let mut data = vec![Vec::new(); router.lanes.count()];
             if common.is_none() {
                 staged.resize(next.positions.len(), A::zeroed());
                 arguments.sub_region(next.positions.clone())?.copy_to(&mut staged).await?;
                 for (slot, argument) in next.slots.iter().zip(&staged) {
-                    data[(slot >> router.lane_bits) as usize].extend_from_slice(bytes_of(argument));
+                    data[(slot >> router.lanes.bits()) as usize]
+                        .extend_from_slice(bytes_of(argument));
                 }
             }
 
             let is_due = under_way.len() == depth || next.positions.is_empty();
             let mut oldest = under_way.pop_front_if(|_| is_due).unwrap_or_default();
-            let fetched = Round::answers(&mut oldest, router.lanes()).await?;
+            let fetched = Round::answers(&mut oldest, router.lanes.count()).await?;
             // This PE's own lane is served on the spot, while the others are under way.
             for (lane, pe, start, places) in router.filled_lanes(self.team().my_pe()) {
                 let data = common.as_ref().map_or(&data[lane][..], |one| bytes_of(one));
@@ -137,7 +144,7 @@ impl<T: Remote> DistArray<T> {
                 unsort(
                     &mut results[oldest.positions.clone()],
                     &oldest.slots,
-                    router.lane_bits,
+                    router.lanes.bits(),
                     &fetched,
                 );
             }
@@ -169,9 +176,14 @@ impl<T: Remote> DistArray<T> {
 /// Puts the lanes' results back in the order of their indices.
 #[inline(never)]
 fn unsort<R: Remote>(results: &mut [R], slots: &[u32], lane_bits: u32, fetched: &[Vec<u8>]) {
+    let aligned: Vec<Cow<'_, [R]>> = fetched
+        .iter()
+        .map(|bytes| {
+            try_cast_slice(bytes).map_or_else(|_| pod_collect_to_vec(bytes).into(), Cow::from)
+        })
+        .collect();
+    let lanes: Vec<&[R]> = aligned.iter().map(AsRef::as_ref).collect();
     for (result, slot) in results.iter_mut().zip(slots) {
-        let at = (slot & ((1 << lane_bits) - 1)) as usize * size_of::<R>();
-        *result =
-            pod_read_unaligned(&fetched[(slot >> lane_bits) as usize][at..at + size_of::<R>()]);
+        *result = lanes[(slot >> lane_bits) as usize][(slot & ((1 << lane_bits) - 1)) as usize];
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Integer, Number, ReduceOp, op};
 
 /// More elements than the processor can have cache misses in flight.
-const LOOK_AHEAD: usize = 64;
+const LOOK_AHEAD: usize = 128;
 
 /// What to do to some of a part's elements.
 #[derive(Clone, Copy)]
@@ -98,14 +98,13 @@ fn fetch_group_ahead<T>(items: &[T], groups: &[[u32; GROUP]], index: usize) {
 pub(super) fn load(part: &[u8], size: usize, places: &[u32]) -> Vec<u8> {
     fn sized<const N: usize>(part: &[u8], places: &[u32]) -> Vec<u8> {
         let items = part.as_chunks::<N>().0;
-        let (groups, rest) = places.as_chunks::<GROUP>();
-        let load = |place: u32| items[place as usize];
-        let mut loaded = Vec::with_capacity(places.len());
-        for (index, group) in groups.iter().enumerate() {
-            fetch_group_ahead(items, groups, index);
-            loaded.extend_from_slice(&group.map(load));
-        }
-        loaded.extend(rest.iter().copied().map(load));
+        let (mut loaded, load) = (Vec::with_capacity(places.len()), |&place| items[place as usize]);
+        let later = places.get(LOOK_AHEAD..).unwrap_or_default();
+        loaded.extend(places.iter().zip(later).map(|(place, &later)| {
+            prefetch(items.as_ptr().wrapping_add(later as usize));
+            load(place)
+        }));
+        loaded.extend(places[later.len()..].iter().map(load));
         loaded.into_flattened()
     }
     match size {

@@ -3,6 +3,7 @@
 mod batch;
 mod elements;
 mod kernel;
+mod lanes;
 mod layout;
 mod local;
 mod making;

@@ -3,27 +3,24 @@
 //! Each owner has a *lane* of 32-bit places, or several if its part is too long for those. A round
 //! ends when any lane is half full, so memory does not depend on the number of indices.
 
-use lamellar_core::support::GROUP;
+use lamellar_core::support::{GROUP, prefetch_stream};
 
+use super::lanes::{BLOCK, Block, Lanes};
 use super::layout::{Layout, Rule};
 
 const SEGMENT_BITS: u32 = u32::BITS;
-/// The room in all lanes together, and the most in one. Longer lanes fall out of the cache.
+/// The room in all lanes together, and the most in one. Short lanes mean many messages.
 const ROOM: usize = 1 << 19;
-const LONGEST_LANE: usize = 1 << 13;
-/// The most bytes of arguments or results for one lane.
-const LANE_BYTES: usize = 256 << 10;
+const LONGEST_LANE: usize = 1 << 16;
+/// The most bytes of arguments or results for one lane. More would fall out of the cache.
+const LANE_BYTES: usize = 128 << 10;
 
 pub(super) struct Router<'a> {
     layout: &'a Layout,
     /// What is added to each index.
     shift: usize,
     lanes_a_pe: usize,
-    /// Each lane has room for two to this power.
-    pub(super) lane_bits: u32,
-    /// Where each lane ends in `places`.
-    ends: Vec<u32>,
-    places: Vec<u32>,
+    pub(super) lanes: Lanes,
 }
 
 /// Divides a number below 2^32 by multiplying.
@@ -49,19 +46,12 @@ impl<'a> Router<'a> {
         let lanes = layout.pes * lanes_a_pe;
         let longest = (ROOM / lanes).min(LONGEST_LANE).min(LANE_BYTES / bytes.max(1));
         let lane_bits = longest.min(count.saturating_mul(4)).max(4 * GROUP).ilog2();
-        Self {
-            layout,
-            shift,
-            lanes_a_pe,
-            lane_bits,
-            ends: vec![0; lanes],
-            places: vec![0; lanes << lane_bits],
-        }
+        Self { layout, shift, lanes_a_pe, lanes: Lanes::new(lanes, lane_bits) }
     }
 
     /// The most indices that a round can take.
     pub(super) fn longest_round(&self) -> usize {
-        self.places.len()
+        self.lanes.count() << self.lanes.bits()
     }
 
     /// Sorts the first of `indices` into the lanes, and returns how many. If there are `slots`, it
@@ -102,47 +92,27 @@ impl<'a> Router<'a> {
         mut slots: Option<&mut Vec<u32>>,
         locate: impl Fn(usize) -> (usize, usize),
     ) -> usize {
-        let (ends, places, shift) = (&mut self.ends[..], &mut self.places[..], self.shift);
-        (0..).zip(&mut *ends).for_each(|(lane, end)| *end = lane << self.lane_bits);
+        self.lanes.clear();
         slots.iter_mut().for_each(|slots| slots.clear());
-        let half_full = 1 << (self.lane_bits - 1);
-        let mut claim = |(lane, place): (usize, usize)| {
-            ends[lane] += 1;
-            (ends[lane] - 1, place as u32)
-        };
-
-        let (groups, rest) = indices.as_chunks::<GROUP>();
-        for (done, group) in (1..).zip(groups) {
-            let (mut located, mut claimed) = ([(0, 0); GROUP], [(0, 0); GROUP]);
-            located
-                .iter_mut()
-                .zip(group)
-                .for_each(|(located, index)| *located = locate(shift + index));
-            claimed
-                .iter_mut()
-                .zip(located)
-                .for_each(|(claimed, located)| *claimed = claim(located));
-            let mut any_bits = 0;
-            for (slot, place) in claimed {
-                places[slot as usize] = place;
-                any_bits |= slot;
+        let mut block = Block { lanes: [0; BLOCK], places: [0; BLOCK], slots: [0; BLOCK] };
+        let (mut done, shift) = (0, self.shift);
+        for indices in indices.chunks(self.lanes.longest_block()) {
+            prefetch_stream(indices);
+            for ((lane, place), index) in block.lanes.iter_mut().zip(&mut block.places).zip(indices)
+            {
+                let located = locate(shift + index);
+                (*lane, *place) = (located.0 as u32, located.1 as u32);
             }
-            if let Some(slots) = &mut slots {
-                slots.extend_from_slice(&claimed.map(|(slot, _)| slot));
-            }
-            if any_bits & half_full != 0 {
-                return done * GROUP;
+            let has_room = self.lanes.add(&mut block, indices.len());
+            slots
+                .iter_mut()
+                .for_each(|slots| slots.extend_from_slice(&block.slots[..indices.len()]));
+            done += indices.len();
+            if !has_room {
+                break;
             }
         }
-        for (slot, place) in rest.iter().map(|&index| claim(locate(shift + index))) {
-            places[slot as usize] = place;
-            slots.iter_mut().for_each(|slots| slots.push(slot));
-        }
-        indices.len()
-    }
-
-    pub(super) fn lanes(&self) -> usize {
-        self.ends.len()
+        done
     }
 
     /// Every lane that is not empty: its number, its PE, the place that its places count from, and
@@ -152,8 +122,8 @@ impl<'a> Router<'a> {
         last_pe: usize,
     ) -> impl Iterator<Item = (usize, usize, usize, &[u32])> {
         let first = (last_pe + 1) * self.lanes_a_pe;
-        (first..self.lanes()).chain(0..first).filter_map(|lane| {
-            let places = &self.places[lane << self.lane_bits..self.ends[lane] as usize];
+        (first..self.lanes.count()).chain(0..first).filter_map(|lane| {
+            let places = self.lanes.get(lane);
             let (pe, segment) = (lane / self.lanes_a_pe, lane % self.lanes_a_pe);
             (!places.is_empty()).then_some((lane, pe, segment << SEGMENT_BITS, places))
         })
