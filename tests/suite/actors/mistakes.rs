@@ -50,6 +50,25 @@ async fn a_panic_costs_only_its_own_message(world: World) -> Result<()> {
 }
 with_and_without_routing!(pes = [1, 4], a_panic_costs_only_its_own_message);
 
+/// So many small messages are decoded and handled in groups.
+#[lamellar::test(pes = [1])]
+async fn a_mistake_inside_a_group_spares_its_neighbours(world: World) -> Result<()> {
+    let numbers = || (1..30).cycle().take(2000);
+    let group = ActorGroup::new(&world, Wary(Vec::new())).await?;
+    group.sender().send_all(numbers().map(|number| (0, number))).await?;
+    expect_error(world.quiesce().await, ErrorKind::Panicked, "unlucky");
+    let kept = group.with_local(0, |wary| wary.0.clone()).await?;
+    assert!(kept.into_iter().eq(numbers().filter(|&number| number != 13)));
+
+    let group = Log::<Even>::group(&world, 1).await?;
+    let messages = (0..2000).map(|position| (0, Even(u8::from(position == 11))));
+    group.sender().send_all(messages).await?;
+    let error = expect_error(world.quiesce().await, ErrorKind::Codec, "odd");
+    let lost = 2000 - group.with_local(0, Log::take).await?.len();
+    assert!(error.to_string().contains(&format!("so {lost} of the messages")), "{error}");
+    Ok(())
+}
+
 #[lamellar::test(pes = [2], builder = World::builder().max_message(1000))]
 async fn a_bad_message_is_refused_and_the_rest_go_on(world: World) -> Result<()> {
     let group = Log::<Vec<u8>>::group(&world, 2).await?;
