@@ -19,6 +19,8 @@ use crate::{RdmaInput, Remote, Result};
 
 /// Where their order makes no difference.
 const ROUNDS_UNDER_WAY: usize = 3;
+/// What an index costs until its round is answered, however small its result: a slot and a place.
+const SLOT_BYTES: usize = 2 * size_of::<u32>();
 
 /// Runs of one length, each at an index.
 #[derive(Clone, Copy)]
@@ -109,8 +111,9 @@ impl<T: Remote> DistArray<T> {
         }
 
         let fetches = results.is_some();
+        let needs_slots = fetches || common.is_none();
         let bytes =
-            common.map_or(size_of::<A>(), |_| 0).max(if fetches { size_of::<R>() } else { 0 });
+            if needs_slots { size_of::<A>().max(size_of::<R>()).max(SLOT_BYTES) } else { 0 };
         let depth = if action.commutes(fetches) { ROUNDS_UNDER_WAY } else { 1 };
         let work = Work::Each(action, fetches);
         let mut router = Router::new(self.part.layout(), self.start, count, bytes);
@@ -118,7 +121,7 @@ impl<T: Remote> DistArray<T> {
         let mut from = 0;
         while from < count || !under_way.is_empty() {
             let left = runs.indices(from, router.longest_round() / 4);
-            let slots = (fetches || common.is_none()).then_some(&mut next.slots);
+            let slots = needs_slots.then_some(&mut next.slots);
             next.positions = from..from + router.route(&left, slots);
             from = next.positions.end;
             let mut data = vec![Vec::new(); router.lanes.count()];
@@ -140,7 +143,7 @@ impl<T: Remote> DistArray<T> {
                 next.answers
                     .push((lane, Order { work: &work, start, places, data }.give(&self.part, pe)));
             }
-            if let Some(results) = &mut results {
+            if let Some(results) = results.as_mut().filter(|_| size_of::<R>() > 0) {
                 unsort(
                     &mut results[oldest.positions.clone()],
                     &oldest.slots,

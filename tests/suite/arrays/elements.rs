@@ -88,8 +88,19 @@ async fn structs_are_exchanged_whole_and_updated_by_closures(world: World) -> Re
 
     let (record, pes) = (records.load(4).await?, world.num_pes() as u64);
     assert_eq!((record.sum, record.count), (104 * pes, 52 * pes));
+    assert_eq!(records.batch_fetch_update(&clear, &[world.my_pe()], ()).await?, [()]);
     records.batch_update(&clear, &[world.my_pe()], ()).await?;
     assert_eq!(records.swap(world.my_pe(), record).await?.count, 0);
+    Ok(())
+}
+
+#[lamellar::test(pes = [2])]
+async fn one_value_reaches_every_index_of_a_batch_of_many_rounds(world: World) -> Result<()> {
+    let array = DistArray::<u32>::new(&world, 7, Distribution::Cyclic).await?;
+    let indices: Vec<_> = (0..7).cycle().take(7 * 30_000).collect();
+    array.batch_add(&indices, 3).await?;
+    world.barrier().await?;
+    assert_eq!(array.get(..).await?, [2 * 3 * 30_000; 7]);
     Ok(())
 }
 
