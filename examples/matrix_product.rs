@@ -7,6 +7,9 @@
 //! The three matrices lie in shared regions, and the PEs take the tiles of C in turn. A get advances
 //! only while it is polled, so each fetch is a task: it runs on a handler thread while `main` computes.
 
+#[path = "common/command_line.rs"]
+mod command_line;
+
 use std::io::{self, Write};
 use std::ops::Range;
 use std::process::ExitCode;
@@ -227,14 +230,9 @@ async fn run(team: &Team, arguments: Arguments) -> Result<(), Failure> {
 
 #[lamellar::main]
 async fn main(world: World) -> ExitCode {
-    let arguments = match Arguments::try_parse() {
+    let arguments: Arguments = match command_line::parse(&world) {
         Ok(arguments) => arguments,
-        // PE 0 speaks for the job.
-        Err(_) if world.my_pe() != 0 => return ExitCode::SUCCESS,
-        Err(usage) => {
-            let failed = usage.print().is_err() || usage.use_stderr();
-            return if failed { ExitCode::from(2) } else { ExitCode::SUCCESS };
-        }
+        Err(code) => return code,
     };
     if let Err(failure) = run(&world, arguments).await {
         eprintln!("matrix_product: {failure}");

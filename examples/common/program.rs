@@ -1,5 +1,8 @@
 //! The command line and the exit code of a job, for which PE 0 speaks so that nothing is repeated.
 
+#[path = "command_line.rs"]
+mod command_line;
+
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -15,13 +18,9 @@ pub async fn run<A: Parser, F: Future<Output = Result<String, Failure>>>(
     work: impl FnOnce(A) -> F,
 ) -> ExitCode {
     let speaks = world.my_pe() == 0;
-    let working = match A::try_parse() {
+    let working = match command_line::parse(world) {
         Ok(arguments) => work(arguments),
-        Err(usage) if speaks => {
-            let failed = usage.print().is_err() || usage.use_stderr();
-            return if failed { ExitCode::from(2) } else { ExitCode::SUCCESS };
-        }
-        Err(_) => return ExitCode::SUCCESS,
+        Err(code) => return code,
     };
     let failure: Failure = match working.await {
         Ok(report) if speaks => match writeln!(io::stdout(), "{report}") {

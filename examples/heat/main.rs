@@ -7,6 +7,8 @@
 //! Each PE relaxes a strip of rows. In every step it swaps edge rows with its neighbours by tagged
 //! transfers, and an all-reduce tells whether any cell still changes.
 
+#[path = "../common/command_line.rs"]
+mod command_line;
 mod picture;
 mod plate;
 
@@ -55,14 +57,9 @@ struct Solution {
 
 #[lamellar::main]
 async fn main(world: World) -> ExitCode {
-    let arguments = match Arguments::try_parse() {
+    let arguments: Arguments = match command_line::parse(&world) {
         Ok(arguments) => arguments,
-        // PE 0 speaks for the job.
-        Err(_) if world.my_pe() != 0 => return ExitCode::SUCCESS,
-        Err(usage) => {
-            let failed = usage.print().is_err() || usage.use_stderr();
-            return if failed { ExitCode::from(2) } else { ExitCode::SUCCESS };
-        }
+        Err(code) => return code,
     };
     if let Err(failure) = run(&world, &arguments).await {
         eprintln!("heat: {failure}");

@@ -7,6 +7,8 @@
 //! Each PE takes a share of the input and sends every k-mer to the actor that owns it. The
 //! runtime does the batching. A second pass can then ask the owners for the counts of each read.
 
+#[path = "../common/command_line.rs"]
+mod command_line;
 mod input;
 mod kmers;
 mod lines;
@@ -56,13 +58,9 @@ struct Arguments {
 async fn main(world: World) -> ExitCode {
     // PE 0 speaks for the job, so that nothing is said once for each PE.
     let speaks = world.my_pe() == 0;
-    let arguments = match Arguments::try_parse() {
+    let arguments: Arguments = match command_line::parse(&world) {
         Ok(arguments) => arguments,
-        Err(usage) if speaks => {
-            let failed = usage.print().is_err() || usage.use_stderr();
-            return if failed { ExitCode::from(2) } else { ExitCode::SUCCESS };
-        }
-        Err(_) => return ExitCode::SUCCESS,
+        Err(code) => return code,
     };
     match count(&world, &arguments).await {
         Err(failure) if speaks => {
