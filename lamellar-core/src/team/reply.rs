@@ -16,6 +16,9 @@ use crate::{Error, Result, Value};
 ///
 /// Dropping it discards the output. A panic in the handler then fails the team's next
 /// [`quiesce`](crate::Team::quiesce).
+// `Option` keeps its tag in `poll`. With that last, every move copies the rest in the same pairs, and
+// no load stalls on two stores.
+#[repr(C)]
 pub struct Reply<T> {
     /// The engine, while this is one request's reply and is still awaited. Every field is a word,
     /// so that moving a new reply stalls on no narrower store.
@@ -23,12 +26,12 @@ pub struct Reply<T> {
     pe: usize,
     id: usize,
     wait: Wait,
-    poll: fn(&Engine, usize, RequestId, &Waker) -> Poll<Result<T>>,
     /// Any other reply. The lock is never taken, and only makes it `Sync`.
-    other: Option<Box<Mutex<Boxed<T>>>>,
+    other: Option<Other<T>>,
+    poll: fn(&Engine, usize, RequestId, &Waker) -> Poll<Result<T>>,
 }
 
-type Boxed<T> = Pin<Box<dyn Future<Output = Result<T>> + Send>>;
+type Other<T> = Box<Mutex<Pin<Box<dyn Future<Output = Result<T>> + Send>>>>;
 
 impl<T: Value> Reply<T> {
     /// Opens a request to `pe`, which `send` sends.
@@ -61,19 +64,25 @@ impl<T: Value> Reply<T> {
         self
     }
 
-    #[cold]
+    /// Inlined, so that no reply is laid out in memory only because it might have been this one.
+    #[inline(always)]
     pub(super) fn failed(error: Error) -> Self {
-        Self::of(Box::pin(async { Err(error) }))
+        #[cold]
+        fn boxed<T>(error: Error) -> Other<T> {
+            Box::new(Mutex::new(Box::pin(async { Err(error) })))
+        }
+        Self::of(boxed(error))
     }
 
-    fn of(future: Boxed<T>) -> Self {
+    #[inline(always)]
+    fn of(other: Other<T>) -> Self {
         Self {
             engine: None,
             pe: 0,
             id: 0,
             wait: Wait::new(),
             poll: |_, _, _, _| Poll::Pending,
-            other: Some(Box::new(Mutex::new(future))),
+            other: Some(other),
         }
     }
 }
@@ -81,14 +90,15 @@ impl<T: Value> Reply<T> {
 impl<T: Value> Reply<Vec<T>> {
     #[track_caller]
     pub(super) fn all(replies: Vec<Reply<T>>) -> Self {
-        Self::of(Box::pin(at_caller(async {
+        let outputs = at_caller(async {
             // All are awaited, so that a second failure does not turn up again in `quiesce`.
             let mut outputs = Vec::with_capacity(replies.len());
             for reply in replies {
                 outputs.push(reply.await);
             }
             outputs.into_iter().collect()
-        })))
+        });
+        Self::of(Box::new(Mutex::new(Box::pin(outputs))))
     }
 }
 
