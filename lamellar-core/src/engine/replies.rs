@@ -1,5 +1,6 @@
 //! The requests to one peer that await an answer.
 
+use std::ops::DerefMut;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
@@ -97,30 +98,37 @@ impl Engine {
     ) -> Poll<Result<T>> {
         let mut requests = self.peers[pe].requests.lock();
         let entry = &mut requests.entries[id.0 as usize];
-        match (entry.state, self.departure(pe)) {
-            (State::Short(len), _) => {
-                let output = entry.short;
-                requests.vacate(id);
-                drop(requests);
-                Poll::Ready(self.decode_bytes(&output[..len.into()]))
-            }
-            (State::Awaited, None) => {
-                remember(&mut entry.waker, waker);
-                drop(requests);
-                self.about_to_wait();
-                Poll::Pending
-            }
-            (_, departure) => {
-                drop(requests);
-                Poll::Ready(match self.close_request(pe, id).map(|outcome| *outcome) {
-                    Some(Outcome::Answered(output)) => self.decode(output),
-                    Some(Outcome::Failed(error, _)) => Err(error),
-                    None => {
-                        Err(departure.expect("only a departure ends a wait unanswered").clone())
-                    }
-                })
-            }
+        let State::Short(len) = entry.state else {
+            return self.poll_outcome(requests, pe, id, waker).map(|output| self.decode(output?));
+        };
+        let output = entry.short;
+        requests.vacate(id);
+        drop(requests);
+        Poll::Ready(self.decode_bytes(&output[..len.into()]))
+    }
+
+    /// For a request whose output has not come, or is not short.
+    #[inline(never)]
+    fn poll_outcome(
+        &self,
+        mut requests: impl DerefMut<Target = Requests>,
+        pe: usize,
+        id: RequestId,
+        waker: &Waker,
+    ) -> Poll<Result<Held>> {
+        let (entry, departure) = (&mut requests.entries[id.0 as usize], self.departure(pe));
+        if matches!(entry.state, State::Awaited) && departure.is_none() {
+            remember(&mut entry.waker, waker);
+            drop(requests);
+            self.about_to_wait();
+            return Poll::Pending;
         }
+        drop(requests);
+        Poll::Ready(match self.close_request(pe, id).map(|outcome| *outcome) {
+            Some(Outcome::Answered(output)) => Ok(output),
+            Some(Outcome::Failed(error, _)) => Err(error),
+            None => Err(departure.expect("only a departure ends a wait unanswered").clone()),
+        })
     }
 
     /// Frees the request's number, now or when its answer comes.
