@@ -23,6 +23,7 @@
 
 pub mod auto;
 pub mod bootstrap;
+mod channel;
 mod config;
 pub mod conformance;
 mod error;
@@ -52,3 +53,6 @@ mod wire;
 pub use config::Config;
 pub use error::{Error, ErrorKind, Result};
 pub use transport::{Departure, Event, Lamellae, MIN_BATCH};
+
+/// For numbers whose order does not matter. It compiles faster than a `BTreeMap`.
+type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;

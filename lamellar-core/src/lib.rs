@@ -66,3 +66,6 @@ pub mod __private {
     pub use crate::registry::{Handler, Registration};
     pub use crate::world::testing::Test;
 }
+
+/// Compiles faster than a `BTreeMap`. Its order too is the same in every run, as a replay needs.
+type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;

@@ -3,7 +3,6 @@
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -16,6 +15,7 @@ use super::protocol::{
     LAUNCHER_VARIABLE, LENGTH_BYTES, MAX_PAYLOAD, MY_PE_VARIABLE, NUM_PES_VARIABLE, Reply, Request,
     check_payload,
 };
+use crate::channel::{Receiver, Sender, channel};
 use crate::error::Context;
 use crate::{Error, ErrorKind, Result, helper_thread, unix_socket};
 

@@ -1,10 +1,10 @@
 //! Exposed memory, where a transport has it.
 
-use std::sync::mpsc;
 use std::thread;
 
 use super::end::{End, pattern};
 use crate::Result;
+use crate::channel::channel;
 use crate::memory::{Access, AtomicOp, Exposed, Pages, Width, Window};
 
 const LEN: usize = 100_003;
@@ -39,9 +39,9 @@ fn holding(bytes: &[u8]) -> Pages {
 }
 
 fn complete(end: &mut End, window: &dyn Window, at: usize, access: Access<'_>) -> Result<u64> {
-    let (done, outcome) = mpsc::channel();
+    let (done, outcome) = channel();
     window.start(at, access, Box::new(move |result| done.send(result).expect("the check waits")));
-    end.until(|_| outcome.try_recv().ok())
+    end.until(|_| outcome.try_iter().next())
 }
 
 pub(super) fn put_and_get(mut end: End) {

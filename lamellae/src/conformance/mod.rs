@@ -13,12 +13,13 @@ mod sleep;
 pub(crate) mod tests;
 
 use std::panic::resume_unwind;
+use std::sync::Arc;
 use std::sync::Barrier;
-use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use crate::Lamellae;
+use crate::channel::channel;
 use end::End;
 
 /// How long a check may take before the transport is held to have hung.
@@ -56,7 +57,7 @@ pub fn run<L: Lamellae>(mut connect: impl FnMut(usize) -> Vec<L>) {
         let transports = connect(num_pes);
         assert_eq!(transports.len(), num_pes, "`connect` must return one end for each PE");
         let meeting = Arc::new(Barrier::new(num_pes));
-        let (finished, outcomes) = mpsc::channel();
+        let (finished, outcomes) = channel();
         for (pe, transport) in transports.into_iter().enumerate() {
             let end = End::new(Box::new(transport), pe, num_pes, meeting.clone());
             let finished = finished.clone();

@@ -3,7 +3,6 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
 use rustix::buffer::spare_capacity;
@@ -12,6 +11,7 @@ use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::io::Errno;
 
 use super::remote::Break;
+use crate::channel::{Receiver, Sender, channel};
 
 /// What a descriptor in a [`Poller`] stands for.
 #[derive(Clone, Copy)]
@@ -113,7 +113,7 @@ pub(super) struct Address<T> {
     bell: Arc<OwnedFd>,
 }
 
-impl<T> Mailbox<T> {
+impl<T: Send + 'static> Mailbox<T> {
     pub(super) fn new() -> io::Result<Self> {
         let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         let (sender, receiver) = channel();
@@ -136,7 +136,7 @@ impl<T> AsFd for Mailbox<T> {
     }
 }
 
-impl<T> Address<T> {
+impl<T: Send + 'static> Address<T> {
     /// Does nothing if the mailbox has gone.
     pub(super) fn post(&self, message: T) {
         let _ = self.sender.send(message);

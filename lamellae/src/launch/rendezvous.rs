@@ -11,6 +11,7 @@ use rustix::process::Pid;
 use super::connection::Connection;
 use super::crew::Report;
 use super::events::{Poller, Token};
+use crate::IdMap;
 use crate::bootstrap::protocol::{Reply, Request};
 use crate::{Error, ErrorKind, unix_socket};
 
@@ -34,7 +35,7 @@ pub(super) struct Rendezvous<'a> {
     /// The ranks that may be claimed here, of `num_pes` in all.
     pes: Range<usize>,
     num_pes: usize,
-    claims: BTreeMap<usize, Claim>,
+    claims: IdMap<usize, Claim>,
 }
 
 impl<'a> Rendezvous<'a> {
@@ -53,7 +54,7 @@ impl<'a> Rendezvous<'a> {
             next_id: 0,
             pes,
             num_pes,
-            claims: BTreeMap::new(),
+            claims: IdMap::default(),
         })
     }
 

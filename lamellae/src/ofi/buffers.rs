@@ -7,6 +7,7 @@ use super::abi::fi_context2;
 use super::endpoint::Endpoint;
 use super::frame::FRAME;
 use super::registration::{Reach, Registration, Remote};
+use crate::IdMap;
 use crate::Result;
 use crate::memory::Pages;
 
@@ -25,7 +26,7 @@ pub(super) struct Buffer {
 #[derive(Default)]
 pub(super) struct Buffers {
     /// By length, which is a frame's or a power of two.
-    spare: BTreeMap<usize, Vec<Buffer>>,
+    spare: IdMap<usize, Vec<Buffer>>,
     spare_bytes: usize,
     /// By address.
     exposed: BTreeMap<usize, Exposure>,

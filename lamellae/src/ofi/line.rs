@@ -3,7 +3,7 @@
 //! Providers may complete receives out of order, and buffer without limit what nobody has asked for
 //! yet. So frames are numbered, and only a window of them may be sent ahead of the receipts.
 
-use std::collections::BTreeMap;
+use crate::IdMap;
 
 /// Frames beyond the window that a sender may use for enquiries.
 const SLACK: u32 = 2;
@@ -16,12 +16,12 @@ pub(super) struct Line<F> {
     /// What the peer was last told of `received`.
     told: u32,
     /// By number: those that came before their turn.
-    early: BTreeMap<u32, F>,
+    early: IdMap<u32, F>,
 }
 
 impl<F> Line<F> {
     pub(super) fn new(window: u32) -> Self {
-        Self { window, sent: 0, confirmed: 0, received: 0, told: 0, early: BTreeMap::new() }
+        Self { window, sent: 0, confirmed: 0, received: 0, told: 0, early: IdMap::default() }
     }
 
     pub(super) fn has_room(&self) -> bool {

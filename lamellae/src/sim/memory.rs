@@ -1,14 +1,12 @@
 //! Exposed memory, which peers reach only through the network.
 
-use std::collections::BTreeMap;
-
 use super::Network;
 use crate::memory::{Access, AtomicOp, Done, Exposed, Pages, Width, Window};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, IdMap, Result};
 
 #[derive(Default)]
 pub(super) struct Segments {
-    by_key: BTreeMap<u64, Pages>,
+    by_key: IdMap<u64, Pages>,
     made: u64,
 }
 

@@ -1,6 +1,5 @@
 //! Long puts and gets, which the kernel copies straight to and from exposed memory.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,7 +12,7 @@ use super::{Shared, Tcp};
 use crate::memory::{Access, Done, Exposed, Memory, Pages, Window};
 use crate::net::Network;
 use crate::wire::{self, Fields};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, IdMap, Result};
 
 /// Each access costs system calls of its own, so shorter ones do better in a batch.
 const SHORTEST_WORTHWHILE: usize = 16 << 10;
@@ -21,7 +20,7 @@ const SHORTEST_WORTHWHILE: usize = 16 << 10;
 /// What this PE has exposed, by a number that is never reused.
 #[derive(Default)]
 pub(super) struct Segments {
-    table: Mutex<BTreeMap<u64, Pages>>,
+    table: Mutex<IdMap<u64, Pages>>,
     made: AtomicU64,
 }
 

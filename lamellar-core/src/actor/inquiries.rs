@@ -1,6 +1,5 @@
 //! Answers that have arrived, and wait for their asker.
 
-use std::collections::BTreeMap;
 use std::task::{Poll, Waker};
 
 use super::bundle::{InquiryId, Label, Purpose};
@@ -8,7 +7,7 @@ use super::hub::Hub;
 use crate::engine::Held;
 use crate::lock::Lock;
 use crate::wakers::{WakeOnDrop, remember};
-use crate::{Error, Result, codec};
+use crate::{Error, IdMap, Result, codec};
 
 /// One actor's answers to `left` questions in a row.
 pub(super) struct Answers {
@@ -25,7 +24,7 @@ pub(super) struct Inquiries(Lock<Table>);
 
 #[derive(Default)]
 struct Table {
-    open: BTreeMap<InquiryId, Inquiry>,
+    open: IdMap<InquiryId, Inquiry>,
     next_id: InquiryId,
 }
 

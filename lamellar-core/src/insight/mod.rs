@@ -4,7 +4,6 @@
 mod delivery;
 mod timeline;
 
-use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
@@ -12,6 +11,7 @@ use parking_lot::Mutex;
 
 pub(crate) use delivery::Reports;
 
+use crate::IdMap;
 use crate::engine::{Engine, Occupant};
 use crate::stall::{Site, Subject};
 use crate::stats::Times;
@@ -43,7 +43,7 @@ pub(crate) struct Recorder {
 
 #[derive(Default)]
 struct Records {
-    handlers: BTreeMap<&'static str, Duration>,
+    handlers: IdMap<&'static str, Duration>,
     room: Gauge,
     collectives: Gauge,
     other_waits: Gauge,

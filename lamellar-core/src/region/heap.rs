@@ -10,6 +10,7 @@ use lamellae::memory::{Exposed, Memory, Pages, Window};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::IdMap;
 use crate::Result;
 use crate::engine::Engine;
 
@@ -38,7 +39,7 @@ pub(crate) struct Heap {
 }
 
 /// The slabs that have a vacancy, by block length and then by serial number.
-type OpenSlabs = Mutex<BTreeMap<usize, BTreeMap<u64, Slab>>>;
+type OpenSlabs = Mutex<IdMap<usize, BTreeMap<u64, Slab>>>;
 
 struct Segment {
     serial: u64,
@@ -56,7 +57,7 @@ struct Slab {
 #[derive(Default)]
 struct Windows {
     /// By world rank and segment.
-    known: BTreeMap<(usize, u64), Weak<dyn Window>>,
+    known: IdMap<(usize, u64), Weak<dyn Window>>,
     recent: VecDeque<Arc<dyn Window>>,
     /// The size of `known` at which its dead entries are next removed.
     sweep_at: usize,

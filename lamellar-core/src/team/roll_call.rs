@@ -27,7 +27,7 @@ use crate::engine::Engine;
 use crate::engine::frame::{Header, Kind};
 use crate::objects::WORLD;
 use crate::wakers::remember;
-use crate::{Error, ErrorKind, Result, codec};
+use crate::{Error, ErrorKind, IdMap, Result, codec};
 
 /// The same on every member.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -63,7 +63,7 @@ pub(crate) struct RollCalls(Mutex<Register>);
 struct Register {
     rolls: BTreeMap<RollId, Roll>,
     /// How many this PE has joined, by team.
-    joined: BTreeMap<Option<u64>, u32>,
+    joined: IdMap<Option<u64>, u32>,
     is_declining: bool,
     acknowledged: BTreeSet<usize>,
 }
@@ -85,7 +85,7 @@ struct Roll {
 #[derive(Default)]
 struct Chair {
     /// Whether each member that has answered is present.
-    answers: BTreeMap<usize, bool>,
+    answers: IdMap<usize, bool>,
     proposal: Option<Proposal>,
     has_committed: bool,
 }

@@ -5,12 +5,12 @@ mod library;
 
 use std::ffi::{CStr, CString};
 use std::io;
-use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use super::Bootstrap;
 use super::member::{Exchange, PARTING_LIMIT, enrol};
 use super::variables::{MOST_PES, Variables, misconfigured};
+use crate::channel::channel;
 use crate::error::Context;
 use crate::launch::wording::name_pes;
 use crate::wire::{self, Fields};

@@ -1,7 +1,6 @@
 //! The launcher's stand-in on another host.
 
 use std::process::ExitCode;
-use std::sync::mpsc::Sender;
 use std::time::Duration;
 use std::{env, io};
 
@@ -12,6 +11,7 @@ use super::assignment::Assignment;
 use super::flow::{self, Window};
 use super::link::{Inbox, Outbox, PULSE};
 use super::messages::{FromDeputy, GREETING, ToDeputy};
+use crate::channel::Sender;
 use crate::error::Context;
 use crate::launch::crew::{Crew, Report};
 use crate::launch::events::{Mailbox, Notice, Poller, Token};

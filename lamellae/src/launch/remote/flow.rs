@@ -2,7 +2,6 @@
 //! link, which also carries signals and exits.
 
 use std::io::{self, PipeWriter, Write};
-use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread;
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use rustix::termios::isatty;
 
 use super::link::Outbox;
 use super::messages::{FromDeputy, ToDeputy};
+use crate::channel::{Receiver, Sender, channel};
 use crate::helper_thread;
 
 const WINDOW_BYTES: usize = 256 << 10;

@@ -4,13 +4,14 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::AsFd;
-use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::sync::mpsc::RecvTimeoutError;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 
+use crate::channel::{Sender, channel};
 use crate::helper_thread;
 use crate::launch::events::{Address, Notice};
 use crate::launch::output::write_all;

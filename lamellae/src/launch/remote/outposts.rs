@@ -1,7 +1,6 @@
 //! All other hosts of a job, and the agents that lead to them.
 
 use std::io;
-use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
@@ -12,6 +11,7 @@ use super::link::{Break, Inbox, Outbox};
 use super::messages::{FromDeputy, ToDeputy};
 use super::outpost::{Outpost, Stage, Trouble};
 use crate::Result;
+use crate::channel::Sender;
 use crate::error::Context;
 use crate::launch::crew::{Order, Report};
 use crate::launch::events::{Mailbox, Notice, Poller};

@@ -1,13 +1,13 @@
 //! Feeds any bytes to a link.
 
 use std::sync::Arc;
-use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::link::Link;
 use super::{Command, Switchboard};
+use crate::channel::channel;
 use crate::fuzz::{Peer, cut};
 use crate::net::{Bell, Notice};
 

@@ -23,7 +23,6 @@ mod operator;
 
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::sync::Arc;
-use std::sync::mpsc::{Sender, channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -32,6 +31,7 @@ use parking_lot::Mutex;
 use super::door::Door;
 use super::handshake::JobKey;
 use super::{Bell, Notice};
+use crate::channel::{Sender, channel};
 use crate::error::Context;
 use crate::survey::Survey;
 use crate::{Departure, Error, ErrorKind, Result, helper_thread, wire};

@@ -3,7 +3,7 @@
 
 mod messages;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::mem;
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,7 @@ use super::buffers::{Buffer, Buffers};
 use super::endpoint::{Completion, Endpoint};
 use super::line::Line;
 use super::operation::{Operation, Posting, Work};
+use crate::IdMap;
 use crate::memory::{Done, Pages};
 use crate::net::{Exit, Notice};
 use crate::{Departure, Error, Result};
@@ -53,7 +54,7 @@ pub(super) struct Station {
     /// By the address of the context. Those of a departed peer stay until the provider ends them.
     posted: HashMap<usize, Operation>,
     /// By peer: what the provider had no room for.
-    backlog: BTreeMap<usize, VecDeque<Operation>>,
+    backlog: IdMap<usize, VecDeque<Operation>>,
     receives: usize,
     wanted_receives: usize,
     completions: Vec<Completion>,
@@ -62,7 +63,7 @@ pub(super) struct Station {
     reported: Vec<Buffer>,
     lent: Vec<Buffer>,
     /// By peer: when to give it up, and why.
-    faults: BTreeMap<usize, (Instant, Error)>,
+    faults: IdMap<usize, (Instant, Error)>,
     /// Peers that have come into use, and whose hosts have yet to be watched.
     pub(super) unwatched: Vec<usize>,
     /// Whether a sleeper should look again.
@@ -88,14 +89,14 @@ impl Station {
             token,
             peers: endpoint.peers.iter().map(peer).collect(),
             posted: HashMap::new(),
-            backlog: BTreeMap::new(),
+            backlog: IdMap::default(),
             receives: 0,
             wanted_receives: RECEIVES,
             completions: Vec::new(),
             reports: Vec::new(),
             reported: Vec::new(),
             lent: Vec::new(),
-            faults: BTreeMap::new(),
+            faults: IdMap::default(),
             unwatched: Vec::new(),
             has_news: false,
             buffers: Buffers::default(),
@@ -203,7 +204,7 @@ impl Station {
     /// A peer to give up, since nothing else has explained its fault.
     pub(super) fn overdue_fault(&mut self) -> Option<Notice> {
         let (pe, (_, error)) =
-            self.faults.extract_if(.., |_, (due, _)| *due <= Instant::now()).next()?;
+            self.faults.extract_if(|_, (due, _)| *due <= Instant::now()).next()?;
         let reason = format!("is lost to PE {}: {error}", self.my_pe);
         Some(Notice { pe, exit: Exit::GivenUp(reason) })
     }

@@ -6,13 +6,13 @@ mod departures;
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
-use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 
 use super::link::Link;
 use super::{Command, News};
+use crate::channel::{Receiver, Sender};
 use crate::net::call::Call;
 use crate::net::door::Door;
 use crate::net::handshake::JobKey;

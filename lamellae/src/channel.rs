@@ -1,0 +1,47 @@
+//! The standard channel for paths that are not hot. Values travel boxed, so that it is compiled
+//! once and not for each type, which would be a seventh of this crate's code.
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::sync::mpsc::{self, RecvError, RecvTimeoutError, SendError};
+use std::time::Duration;
+
+type Boxed = Box<dyn Any + Send>;
+
+pub(crate) struct Sender<T>(mpsc::Sender<Boxed>, PhantomData<fn(T)>);
+pub(crate) struct Receiver<T>(mpsc::Receiver<Boxed>, PhantomData<fn() -> T>);
+
+pub(crate) fn channel<T>() -> (Sender<T>, Receiver<T>) {
+    let (sender, receiver) = mpsc::channel();
+    (Sender(sender, PhantomData), Receiver(receiver, PhantomData))
+}
+
+fn unbox<T: 'static>(value: Boxed) -> T {
+    *value.downcast().expect("both ends have one type")
+}
+
+impl<T: Send + 'static> Sender<T> {
+    pub(crate) fn send(&self, value: T) -> Result<(), SendError<T>> {
+        self.0.send(Box::new(value)).map_err(|refused| SendError(unbox(refused.0)))
+    }
+}
+
+impl<T> Clone for Sender<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), PhantomData)
+    }
+}
+
+impl<T: 'static> Receiver<T> {
+    pub(crate) fn recv(&self) -> Result<T, RecvError> {
+        self.0.recv().map(unbox)
+    }
+
+    pub(crate) fn recv_timeout(&self, limit: Duration) -> Result<T, RecvTimeoutError> {
+        self.0.recv_timeout(limit).map(unbox)
+    }
+
+    pub(crate) fn try_iter(&self) -> impl Iterator<Item = T> {
+        self.0.try_iter().map(unbox)
+    }
+}
