@@ -1,14 +1,13 @@
 //! The queue of user code to run, and the seats that limit how many threads run it.
 
 use std::cell::Cell;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::task::Waker;
 
-use crate::IdMap;
 use crate::lock::Lock;
 use async_task::Runnable;
 
@@ -126,7 +125,7 @@ pub(super) struct WorkQueue {
     /// Set, under the queue's lock, once nothing will look at the queue again.
     is_abandoned: AtomicBool,
     /// The program's unfinished tasks, so that shutting down can drop those that are asleep.
-    tasks: Lock<IdMap<u64, Waker>>,
+    tasks: Lock<BTreeMap<u64, Waker>>,
     tasks_made: AtomicU64,
 }
 
