@@ -51,8 +51,8 @@ use part::Part;
 ///
 /// An index or range outside the array, or a wrong number of values, is
 /// [`OutOfBounds`](ErrorKind::OutOfBounds), and then nothing is changed. A call also fails if an
-/// owner that it needs has died. Long calls send messages of up to 2 MiB, so they may fail part way
-/// with [`TooLarge`](ErrorKind::TooLarge) if `LAMELLAR_MAX_MESSAGE` is set below that.
+/// owner that it needs has died. Long calls send messages of up to 2 MiB, or more for huge items,
+/// and may fail part way with [`TooLarge`](ErrorKind::TooLarge) if `LAMELLAR_MAX_MESSAGE` is less.
 #[derive(Serialize)]
 #[serde(bound = "")]
 pub struct DistArray<T> {
