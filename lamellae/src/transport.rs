@@ -186,6 +186,8 @@ pub enum Departure {
     /// It died or gave up. The text follows the PE's name in a sentence, as in "PE 3 *has died*".
     /// A transport may shorten it to 256 bytes.
     Failed(String),
+    /// It fell silent or was cut off, and may still be running. The text is as for `Failed`.
+    Unreachable(String),
 }
 
 impl Departure {
@@ -207,7 +209,7 @@ impl fmt::Display for Departure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Goodbye => "has shut down",
-            Self::Failed(reason) => reason,
+            Self::Failed(reason) | Self::Unreachable(reason) => reason,
         })
     }
 }

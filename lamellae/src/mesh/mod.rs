@@ -232,7 +232,7 @@ impl Lamellae for Mesh {
         }
         let exit = match how {
             Departure::Goodbye => Exit::Goodbye,
-            Departure::Failed(reason) => {
+            Departure::Failed(reason) | Departure::Unreachable(reason) => {
                 self.arena.layout.station(self.my_pe).set_reason(reason);
                 Exit::GaveUp
             }

@@ -42,7 +42,9 @@ impl Notice {
     pub(crate) fn encode(&self) -> Vec<u8> {
         let (kind, reason) = match &self.exit {
             Exit::Left(Departure::Goodbye) => (0, ""),
-            Exit::Left(Departure::Failed(reason)) => (1, &**reason),
+            Exit::Left(Departure::Failed(reason) | Departure::Unreachable(reason)) => {
+                (1, &**reason)
+            }
             Exit::Died => (2, ""),
             Exit::CutOff => (3, ""),
             Exit::GivenUp(reason) => (4, &**reason),

@@ -20,6 +20,8 @@ type Action = Box<dyn FnOnce(&Engine) + Send>;
 pub(super) struct Troubles {
     /// In the order in which they failed.
     failed_pes: Vec<(usize, Error)>,
+    /// Those of them that may still be running.
+    unreachable: Vec<usize>,
     /// For each team, the first failure that had nobody to go to.
     unobserved: Vec<(u64, Error)>,
     /// Each is due at its time, which the next tick sets.
@@ -36,7 +38,10 @@ impl Engine {
     #[cold]
     pub(super) fn accept_departure(&self, pe: usize, how: &Departure) {
         let error: Error = how.as_error(pe).into();
-        let has_failed = matches!(how, Departure::Failed(_));
+        let has_failed = *how != Departure::Goodbye;
+        if matches!(how, Departure::Unreachable(_)) {
+            self.troubles.lock().unreachable.push(pe);
+        }
         if has_failed {
             tracing::info!(target: "lamellar", pe = self.my_pe, "{error}");
             self.note_failed_pe(pe, &error);
@@ -54,6 +59,12 @@ impl Engine {
     /// The PEs that are known to have failed, in order, each with its error.
     pub(crate) fn failed_pes(&self) -> Vec<(usize, Error)> {
         self.troubles.lock().failed_pes.clone()
+    }
+
+    /// The PEs that have departed but may still be running, as on the far side of a network split.
+    #[expect(dead_code)]
+    pub(crate) fn unreachable_pes(&self) -> Vec<usize> {
+        self.troubles.lock().unreachable.clone()
     }
 
     fn note_failed_pe(&self, pe: usize, error: &Error) {

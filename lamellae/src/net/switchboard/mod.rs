@@ -150,7 +150,7 @@ impl Switchboard {
 fn linger_limit(how: &Departure, peer_timeout: Duration) -> Duration {
     match how {
         Departure::Goodbye => peer_timeout,
-        Departure::Failed(_) => peer_timeout.min(Duration::from_millis(500)),
+        _ => peer_timeout.min(Duration::from_millis(500)),
     }
 }
 
