@@ -27,6 +27,9 @@ mod channel;
 mod config;
 pub mod conformance;
 mod error;
+#[allow(unsafe_code)]
+#[doc(hidden)] // Not stable: only for the runtime.
+pub mod fork;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)] // Not stable: only for the fuzz targets.
 pub mod fuzz;
