@@ -79,6 +79,7 @@ fn main() -> ExitCode {
         "single-puts" => builder.run(regions::single_puts),
         "small-regions" => builder.run(regions::small_regions),
         "passing-regions" => builder.run(regions::passing_regions),
+        "remade-regions" => builder.run(regions::remade_regions),
         "long-regions" => builder.run(regions::long_regions),
         "one-pe-is-short" => builder.run(regions::one_pe_is_short),
 

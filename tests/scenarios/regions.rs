@@ -127,6 +127,21 @@ pub async fn passing_regions(world: World) -> Result<()> {
     pass()
 }
 
+/// Each region is likely to get the address of the last, which a provider may have cached.
+pub async fn remade_regions(world: World) -> Result<()> {
+    for round in 1..=5 {
+        let region = SharedMemoryRegion::<u8>::new(&world, MIB).await?;
+        let data = vec![round; MIB];
+        region.put(next_pe(&world), 0, &data).await?;
+        world.barrier().await?;
+        assert!(region.read_local(..)? == data, "the put of round {round} is lost");
+        assert!(region.get(next_pe(&world), ..).await? == data, "round {round} gets old data");
+        drop(region);
+        world.quiesce().await?;
+    }
+    pass()
+}
+
 /// Longer than a container's `/dev/shm`.
 const LONG: usize = 80 * MIB;
 

@@ -1,14 +1,17 @@
 //! Mapped memory that others may change at any time.
+//!
+//! It is mapped, advised and unmapped through libc, never by a raw system call. libfabric caches
+//! registrations by address, and learns that one is stale only by hooking libc's functions.
 
-use std::ffi::c_void;
+use std::ffi::c_int;
+use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rustix::io::Errno;
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use super::headroom::headroom;
 
@@ -46,30 +49,27 @@ impl Word for AtomicU64 {}
 const RESERVE: u64 = 32 << 20;
 const COMMIT_STEP: usize = 8 << 20;
 
-const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
-
 impl Pages {
     /// Maps `len` zeroed bytes that are private to this process.
     ///
     /// # Errors
     /// `len` is 0, or the system has no room.
     pub fn zeroed(len: usize) -> Result<Self> {
-        // SAFETY: the kernel picks the address, so no existing memory is replaced.
-        let start =
-            unsafe { mm::mmap_anonymous(ptr::null_mut(), len, READ_WRITE, MapFlags::PRIVATE) };
-        Self::own(start, len)
+        Self::map(len, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0)
     }
 
     /// Maps part of a file that cannot shrink.
     pub(crate) fn shared(file: BorrowedFd<'_>, offset: u64, len: usize) -> Result<Self> {
-        // SAFETY: the kernel picks the address, so no existing memory is replaced.
-        let start =
-            unsafe { mm::mmap(ptr::null_mut(), len, READ_WRITE, MapFlags::SHARED, file, offset) };
-        Self::own(start, len)
+        Self::map(len, libc::MAP_SHARED, file.as_raw_fd(), offset.cast_signed())
     }
 
-    fn own(mapped: rustix::io::Result<*mut c_void>, len: usize) -> Result<Self> {
-        let start = mapped.cannot(format_args!("map {len} bytes"))?;
+    fn map(len: usize, flags: c_int, file: RawFd, offset: i64) -> Result<Self> {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: the kernel picks the address, so no existing memory is replaced.
+        let start = unsafe { libc::mmap(ptr::null_mut(), len, access, flags, file, offset) };
+        if start == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error()).cannot(format_args!("map {len} bytes"));
+        }
         let _mapping = Arc::new(Mapping { address: start.expose_provenance(), len });
         Ok(Self { start: NonNull::new(start.cast()).expect("mmap returns no null"), len, _mapping })
     }
@@ -103,17 +103,17 @@ impl Pages {
                 Self::check_headroom(self.len - at)?;
             }
             let len = COMMIT_STEP.min(self.len - at);
+            let start = self.locate(at, len)?.as_ptr().cast();
             // SAFETY: populating pages changes none of their contents.
-            match unsafe {
-                mm::madvise(self.locate(at, len)?.as_ptr().cast(), len, Advice::LinuxPopulateWrite)
-            } {
-                // Before Linux 5.14, pages have to be written.
-                Err(Errno::INVAL) => {
-                    (at..at + len).step_by(4096).try_for_each(|page| self.write(page, &[0]))?
-                }
-                outcome => outcome
-                    .map_err(|_| Errno::NOMEM)
-                    .cannot(format_args!("take {} bytes", self.len))?,
+            if unsafe { libc::madvise(start, len, libc::MADV_POPULATE_WRITE) } == 0 {
+                continue;
+            }
+            if io::Error::last_os_error().raw_os_error() != Some(libc::EINVAL) {
+                return Err(Errno::NOMEM).cannot(format_args!("take {} bytes", self.len));
+            }
+            // Before Linux 5.14, pages have to be written.
+            for page in (at..at + len).step_by(4096) {
+                self.write(page, &[0])?;
             }
         }
         Ok(())
@@ -219,7 +219,7 @@ fn out_of_bounds(at: usize, len: usize, size: usize) -> Error {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: this is a whole mapping of ours, and the last `Pages` in it has gone.
-        let _ = unsafe { mm::munmap(ptr::with_exposed_provenance_mut(self.address), self.len) };
+        unsafe { libc::munmap(ptr::with_exposed_provenance_mut(self.address), self.len) };
     }
 }
 
