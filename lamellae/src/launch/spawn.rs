@@ -52,7 +52,8 @@ impl<'a> Spawner<'a> {
     pub(super) fn command(&self, pe: usize) -> Command {
         let job = self.job;
         let mut command = Command::new(&job.program);
-        command.args(&job.args).envs(job.env.iter().map(|(name, value)| (name, value)));
+        command.args(&job.args).envs(crate::ofi::missing_variables());
+        command.envs(job.env.iter().map(|(name, value)| (name, value)));
         if job.pes_as_threads {
             command.env(PES_VARIABLE, job.num_pes.to_string()).env("LAMELLAR_BACKEND", "local");
             command.env(LAUNCHER_VARIABLE, crate::bootstrap::NO_LAUNCHER);

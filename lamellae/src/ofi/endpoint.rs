@@ -1,6 +1,6 @@
 //! A reliable-datagram endpoint, with its domain, its peers' addresses and its completion queue.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::c_int;
 use std::mem::{self, MaybeUninit};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::ptr::null_mut;
@@ -9,13 +9,9 @@ use super::abi::*;
 use super::library::Library;
 use super::object::Object;
 use super::offer::{Offer, Terms};
-use super::surroundings::{keeping_signal_handlers, with_variables};
+use super::signals::keeping_signal_handlers;
 use crate::{Error, ErrorKind, Result};
 
-/// Sends a whole frame with no handshake, where `ofi_rxm` can. Over `verbs` it must not be set.
-const EAGER_FRAMES: &CStr = c"FI_OFI_RXM_EAGER_LIMIT=66000";
-/// Or else `ofi_rxm` sends a frame in segments, and 2.6 crashes if their sender dies between two.
-const WHOLE_FRAMES: &CStr = c"FI_OFI_RXM_SAR_LIMIT=0";
 const LONGEST_NAME: usize = 256;
 const COMPLETIONS_A_READ: usize = 32;
 
@@ -54,13 +50,7 @@ pub(super) enum Readiness {
 impl Endpoint {
     /// `receives` is how many are kept posted.
     pub(super) fn open(offer: &Offer, num_pes: usize, receives: usize) -> Result<Self> {
-        let defaults = if offer.has_layer("tcp") {
-            &[WHOLE_FRAMES, EAGER_FRAMES][..]
-        } else {
-            &[WHOLE_FRAMES]
-        };
-        let assemble = || Self::assemble(offer, num_pes, receives);
-        let assembled = keeping_signal_handlers(|| with_variables(defaults, assemble));
+        let assembled = keeping_signal_handlers(|| Self::assemble(offer, num_pes, receives));
         assembled.map_err(|(part, code)| {
             let action = format!("open the {part} of {} on {}", offer.provider(), offer.device());
             offer.library.error(code, action)

@@ -5,22 +5,11 @@ use std::sync::OnceLock;
 use std::{fmt, mem, ptr};
 
 use super::abi::{Any, fi_fabric_attr, fi_info, fid_fabric};
-use super::surroundings::{keeping_signal_handlers, with_variables};
+use super::signals::keeping_signal_handlers;
 use crate::{Error, ErrorKind, Result};
 
 /// The version whose structs `abi` describes. Later libraries still serve it.
 pub(super) const API_VERSION: u32 = 1 << 16 | 17;
-
-/// What libfabric reads only from the environment, as it starts.
-const DEFAULTS: [&CStr; 4] = [
-    // The PSM libraries would otherwise hold the fatal signals while they load.
-    c"IPATH_NO_BACKTRACE=1",
-    c"HFI_NO_BACKTRACE=1",
-    // Not 4,096 buffers of 16 KiB in each PE.
-    c"FI_OFI_RXM_MSG_RX_SIZE=128",
-    // Each step of making a connection would otherwise take 10 ms.
-    c"FI_OFI_RXM_CM_PROGRESS_INTERVAL=500",
-];
 
 type GetInfo = unsafe extern "C" fn(
     u32,
@@ -61,7 +50,7 @@ impl Library {
     /// Loads it on first use. It is never unloaded.
     pub(super) fn get() -> Result<&'static Self> {
         static LIBRARY: OnceLock<Result<Library>> = OnceLock::new();
-        let load = || keeping_signal_handlers(|| with_variables(&DEFAULTS, Self::load));
+        let load = || keeping_signal_handlers(Self::load);
         LIBRARY.get_or_init(load).as_ref().map_err(Error::clone)
     }
 

@@ -26,12 +26,14 @@ mod operation;
 #[allow(unsafe_code)]
 mod registration;
 mod shared;
-mod station;
 #[allow(unsafe_code)]
-mod surroundings;
+mod signals;
+mod station;
 #[cfg(test)]
 #[allow(unsafe_code)]
 mod tests;
+#[allow(unsafe_code)]
+mod variables;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -50,6 +52,7 @@ pub(crate) use choice::{describe, is_preferred};
 use frame::MAX_BATCH;
 use shared::Shared;
 use station::{Report, Station};
+pub(crate) use variables::missing_variables;
 
 const NAME: &str = "ofi";
 

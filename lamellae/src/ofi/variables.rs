@@ -1,0 +1,47 @@
+//! The settings that libfabric reads only from the environment.
+//!
+//! No process may change its environment while other threads run. So the launcher gives these to
+//! its PEs, and a process that something else has started sets them before `main`.
+
+use std::{env, fs};
+
+const DEFAULTS: [(&str, &str); 6] = [
+    // The PSM libraries would otherwise hold the fatal signals while they load.
+    ("IPATH_NO_BACKTRACE", "1"),
+    ("HFI_NO_BACKTRACE", "1"),
+    // Not 4,096 buffers of 16 KiB in each PE.
+    ("FI_OFI_RXM_MSG_RX_SIZE", "128"),
+    // Each step of making a connection would otherwise take 10 ms.
+    ("FI_OFI_RXM_CM_PROGRESS_INTERVAL", "500"),
+    // Sends a whole frame with no handshake. Only `tcp;ofi_rxm` reads it, and only before 1.20.
+    ("FI_OFI_RXM_EAGER_LIMIT", "66000"),
+    // Or else `ofi_rxm` sends a frame in segments, and 2.6 crashes if their sender dies between two.
+    ("FI_OFI_RXM_SAR_LIMIT", "0"),
+];
+
+/// The defaults that this process's environment has no value for.
+pub(crate) fn missing_variables() -> impl Iterator<Item = (&'static str, &'static str)> {
+    DEFAULTS.into_iter().filter(|(name, _)| env::var_os(name).is_none())
+}
+
+// SAFETY: the loader calls each entry of this section as a C function, whose arguments this one
+// may ignore. It uses nothing of `std` that needs `main` to have begun.
+#[unsafe(link_section = ".init_array")]
+#[used]
+static BEFORE_MAIN: extern "C" fn() = set_missing_variables;
+
+extern "C" fn set_missing_variables() {
+    let missing = Vec::from_iter(missing_variables());
+    // A process that loads this code as a library may have threads already.
+    if missing.is_empty() || !has_one_thread() {
+        return;
+    }
+    for (name, value) in missing {
+        // SAFETY: there is no other thread to use the environment.
+        unsafe { env::set_var(name, value) };
+    }
+}
+
+fn has_one_thread() -> bool {
+    fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1)
+}
