@@ -2,6 +2,7 @@
 
 mod actors;
 mod allocations;
+mod closing;
 mod endings;
 mod flood;
 mod footprint;
@@ -47,6 +48,10 @@ fn main() -> ExitCode {
         "start-a-child" => builder.run(launched::start_a_child),
         "say-rank" => builder.run(launched::say_rank),
         "pause-for-stdin" => builder.run(launched::pause_for_stdin),
+
+        "many-worlds" => closing::many_worlds(),
+        "panic-in-short-frames" => builder.run(|world| closing::panic_in_a_flood(world, 100)),
+        "panic-in-long-frames" => builder.run(|world| closing::panic_in_a_flood(world, 40_000)),
 
         "cannot-call" => builder.run(|world| endings::run_out_of_descriptors(world, true)),
         "cannot-answer" => builder.run(|world| endings::run_out_of_descriptors(world, false)),

@@ -42,6 +42,9 @@ pub(super) struct Terms {
     pub(super) has_atomics: bool,
     /// Closing the endpoint while a get has half arrived would crash the process.
     pub(super) crashes_closing_gets: bool,
+    /// So would closing it as a long frame or an atomic arrives, which the provider would answer
+    /// on a connection that it has freed.
+    pub(super) crashes_closing_in_traffic: bool,
     pub(super) key_mask: u64,
     pub(super) longest_inject: usize,
     pub(super) longest_transfer: usize,
@@ -152,6 +155,7 @@ impl Offer {
             has_atomics: info.caps & FI_ATOMIC != 0
                 && (self.has_layer("ofi_rxm") || self.has_layer("shm")),
             crashes_closing_gets: self.has_layer("tcp") && self.library.version.is_before(1, 18),
+            crashes_closing_in_traffic: self.has_layer("verbs"),
             key_mask: u64::MAX >> (64 - 8 * key_bytes),
             longest_inject: transmit.inject_size,
             longest_transfer: endpoint.max_msg_size,

@@ -111,8 +111,9 @@ impl Shared {
     pub(super) fn close(&self, how: &Departure) {
         let station = self.station.lock().take();
         let reports = station.map(|mut station| {
+            let can_be_dropped = station.can_be_dropped(how);
             let reports = station.cancel_all(how);
-            if !station.can_be_dropped() {
+            if !can_be_dropped {
                 mem::forget(station);
                 return reports;
             }

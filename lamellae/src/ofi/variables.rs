@@ -5,7 +5,7 @@
 
 use std::{env, fs};
 
-const DEFAULTS: [(&str, &str); 6] = [
+const DEFAULTS: [(&str, &str); 7] = [
     // The PSM libraries would otherwise hold the fatal signals while they load.
     ("IPATH_NO_BACKTRACE", "1"),
     ("HFI_NO_BACKTRACE", "1"),
@@ -17,6 +17,9 @@ const DEFAULTS: [(&str, &str); 6] = [
     ("FI_OFI_RXM_EAGER_LIMIT", "66000"),
     // Or else `ofi_rxm` sends a frame in segments, and 2.6 crashes if their sender dies between two.
     ("FI_OFI_RXM_SAR_LIMIT", "0"),
+    // Or else `ofi_rxm` crashes if it closes a connection on which a frame has just arrived: it
+    // posts the buffer again, to the connection that it has freed. This shares one receive queue.
+    ("FI_OFI_RXM_USE_SRX", "1"),
 ];
 
 /// The defaults that this process's environment has no value for.

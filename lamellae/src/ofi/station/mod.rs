@@ -265,10 +265,15 @@ impl Station {
             && operations.all(|one| one.done.is_none())
     }
 
-    /// If not, it must be leaked. Its provider does nothing unless it is called.
-    pub(super) fn can_be_dropped(&self) -> bool {
+    /// Whether a PE that leaves in this way can close it. If not, it must be leaked. Its provider
+    /// does nothing unless it is called.
+    pub(super) fn can_be_dropped(&self, how: &Departure) -> bool {
+        let terms = self.endpoint.terms;
         let is_get = |operation: &Operation| matches!(operation.work, Work::Read(_));
-        !(self.endpoint.terms.crashes_closing_gets && self.posted.values().any(is_get))
+        let has_gets = self.posted.values().any(is_get);
+        // Only an orderly end finds the peers with nothing more to send.
+        let has_traffic = *how != Departure::Goodbye || !self.is_settled();
+        !(terms.crashes_closing_gets && has_gets || terms.crashes_closing_in_traffic && has_traffic)
     }
 
     /// Fails every access, and returns the last reports. The station must not be used again.
