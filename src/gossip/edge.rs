@@ -229,13 +229,16 @@ impl<T: Float> Inward<T> {
         Ok(())
     }
 
-    /// The push that was taken, and the position of its first value.
-    pub(super) fn taken(&self) -> Option<(usize, &[T])> {
-        let (values, range) = self.taken.as_ref()?;
+    /// The push that was taken.
+    pub(super) fn taken(&self) -> Option<Push<'_, T>> {
+        let (region, range) = self.taken.as_ref()?;
         // SAFETY: the slot is marked as being read until `take` or `release`, which end this
         // borrow, and the source's put to it was done before it was queued. Only that source has
-        // the handle, and it writes no more once a push has been left unfinished.
-        Some((range.start, unsafe { values.as_slice() }.expect("the slots are on this PE")))
+        // the handle, and it writes no more once a push has been left unfinished. Every PE's
+        // transport is vouched for, so none writes unasked or late.
+        let in_place = region.is_transport_vouched().then(|| unsafe { region.as_slice() });
+        let in_place = in_place.map(|values| values.expect("the slots are on this PE"));
+        Some(Push { source: self.acknowledged.owner(), range: range.clone(), region, in_place })
     }
 
     /// Frees the slot that was taken, and tells the source if it waits for that.
@@ -259,6 +262,30 @@ impl<T: Float> Inward<T> {
 
     pub(super) fn leaving(&self) -> Notice {
         Notice::of_leaving(&self.acknowledged)
+    }
+}
+
+/// A push that the target has taken.
+pub(super) struct Push<'a, T> {
+    pub(super) source: usize,
+    /// Where it belongs in the vector.
+    pub(super) range: Range<usize>,
+    region: &'a Region<T>,
+    /// `None` if a transport could change the values.
+    in_place: Option<&'a [T]>,
+}
+
+impl<T: Float> Push<'_, T> {
+    /// Its values for `range` of the vector: in place if that is sound, or else copied to `scratch`.
+    #[inline]
+    pub(super) fn values<'a>(&'a self, range: Range<usize>, scratch: &'a mut Vec<T>) -> &'a [T] {
+        let at = range.start - self.range.start;
+        if let Some(values) = self.in_place {
+            return &values[at..][..range.len()];
+        }
+        scratch.resize(range.len(), T::zeroed());
+        self.region.read_local_into(at, scratch).expect("the range is of a slot on this PE");
+        scratch
     }
 }
 

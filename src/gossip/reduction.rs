@@ -5,6 +5,7 @@ use std::ops::{Add, Mul};
 
 use lamellar_core::support::vectorised;
 
+use super::edge::Push;
 use crate::Number;
 
 /// Elements that stay in the first-level cache while every arrival is added to them.
@@ -74,43 +75,52 @@ impl<T: Float> Reduction<T> {
         Self::Custom(Box::new(combine))
     }
 
-    pub(super) fn apply(&mut self, vector: &mut [T], arrivals: &[Arrival<'_, T>]) {
-        let end_of = |arrival: &Arrival<'_, T>| arrival.at + arrival.values.len();
+    pub(super) fn apply(&mut self, vector: &mut [T], pushes: &[Push<'_, T>]) {
+        let scratch = &mut Vec::new();
         if let Self::Custom(combine) = self {
-            return arrivals
-                .iter()
-                .for_each(|arrival| combine(&mut vector[arrival.at..end_of(arrival)], *arrival));
+            for push in pushes {
+                let values = push.values(push.range.clone(), scratch);
+                let arrival = Arrival { source: push.source, at: push.range.start, values };
+                combine(&mut vector[push.range.clone()], arrival);
+            }
+            return;
         }
         // Between two of these, the same pushes cover every element.
         let mut cuts: Vec<_> =
-            arrivals.iter().flat_map(|arrival| [arrival.at, end_of(arrival)]).collect();
+            pushes.iter().flat_map(|push| [push.range.start, push.range.end]).collect();
         cuts.sort_unstable();
         cuts.dedup();
         for &[start, end] in cuts.array_windows() {
-            let covering =
-                arrivals.iter().filter(|arrival| arrival.at <= start && end <= end_of(arrival));
-            let terms: Vec<_> = covering
-                .map(|arrival| &arrival.values[start - arrival.at..end - arrival.at])
-                .collect();
+            let covers = |push: &&Push<'_, T>| push.range.start <= start && end <= push.range.end;
+            let terms: Vec<_> = pushes.iter().filter(covers).collect();
             let keeps_own = matches!(self, Self::AverageWithOwn);
             let divisor =
                 if matches!(self, Self::Sum) { 1 } else { terms.len() + usize::from(keeps_own) };
             let (stretch, scale) = (&mut vector[start..end], T::nearest(1.0 / divisor as f64));
             vectorised(
                 #[inline(always)]
-                || add_up(stretch, &terms, keeps_own, scale),
+                || add_up(stretch, start, &terms, keeps_own, scale, scratch),
             );
         }
     }
 }
 
-/// Makes `sums` the sum of `terms`, and of itself if it `keeps_own`, times `scale`.
+/// Makes `sums`, which is the vector from `start` on, the sum of `terms`, and of itself if it
+/// `keeps_own`, times `scale`.
 #[inline(always)]
-fn add_up<T: Float>(sums: &mut [T], terms: &[&[T]], keeps_own: bool, scale: T) {
-    for (at, sums) in (0..).step_by(CHUNK).zip(sums.chunks_mut(CHUNK)) {
+fn add_up<T: Float>(
+    sums: &mut [T],
+    start: usize,
+    terms: &[&Push<'_, T>],
+    keeps_own: bool,
+    scale: T,
+    scratch: &mut Vec<T>,
+) {
+    for (at, sums) in (start..).step_by(CHUNK).zip(sums.chunks_mut(CHUNK)) {
         for (index, term) in terms.iter().enumerate() {
             let scale = if index + 1 == terms.len() { scale } else { T::nearest(1.0) };
-            let pairs = sums.iter_mut().zip(&term[at..]);
+            let values = term.values(at..at + sums.len(), scratch);
+            let pairs = sums.iter_mut().zip(values);
             if index == 0 && !keeps_own {
                 pairs.for_each(|(sum, &value)| *sum = value * scale);
             } else {

@@ -11,7 +11,7 @@ use lamellar_core::support::{out_of_bounds, vectorised};
 
 use super::edge::{Inward, Outward};
 use super::graph::Neighbours;
-use super::{Arrival, Float, Graph, Mode, Reduction};
+use super::{Float, Graph, Mode, Reduction};
 use crate::time::timeout;
 use crate::{Error, ErrorKind, Result, Team, at_caller};
 
@@ -243,16 +243,9 @@ impl<T: Float> Segment<T> {
             unless_lost(&self.team, edge.until_pushed().await)?;
         }
         self.inward.iter_mut().try_for_each(Inward::take)?;
-        let taken = self.neighbours.sources.iter().zip(&self.inward);
-        let arrivals: Vec<_> = taken
-            .filter_map(|(&source, edge)| {
-                edge.taken().map(|(at, values)| Arrival { source, at, values })
-            })
-            .collect();
-        self.reduction.apply(vector.unwrap_or(&mut self.outgoing), &arrivals);
-        let range =
-            hull(arrivals.iter().map(|arrival| arrival.at..arrival.at + arrival.values.len()));
-        let count = arrivals.len();
+        let pushes = Vec::from_iter(self.inward.iter().filter_map(Inward::taken));
+        self.reduction.apply(vector.unwrap_or(&mut self.outgoing), &pushes);
+        let (count, range) = (pushes.len(), hull(pushes.iter().map(|push| push.range.clone())));
         self.release().await?;
         Ok(Reduced { count, range, has_ended: self.inward.iter().all(Inward::is_exhausted) })
     }

@@ -22,6 +22,9 @@
 //! # Ok::<(), lamellae::Error>(())
 //! ```
 //!
+//! These traits are safe to implement. The runtime makes no Rust reference to exposed memory, other
+//! than to atomics, unless the program has vouched for the transport with an `unsafe` call.
+//!
 //! # Stability
 //!
 //! Any method that [`Memory`], [`Exposed`] or [`Window`] gains will have a default. A variant that

@@ -2,17 +2,17 @@
 //! they cost no system call.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 
 use lamellae::memory::{Exposed, Memory, Pages, Window};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::IdMap;
-use crate::Result;
+use super::part::LARGEST_ALIGNMENT;
 use crate::engine::Engine;
+use crate::{Error, ErrorKind, IdMap, Result};
 
 const SLAB: usize = 1 << 20;
 /// A cache line, so that two regions never share one.
@@ -36,6 +36,18 @@ pub(crate) struct Heap {
     open_slabs: Arc<OpenSlabs>,
     segments_made: AtomicU64,
     windows: Mutex<Windows>,
+    is_vouched: AtomicBool,
+}
+
+impl Heap {
+    /// Whether every PE's transport is known to write regions only as the runtime asks.
+    pub(super) fn is_vouched(&self) -> bool {
+        self.is_vouched.load(Relaxed)
+    }
+
+    pub(crate) fn set_vouched(&self, is_vouched: bool) {
+        self.is_vouched.store(is_vouched, Relaxed);
+    }
 }
 
 /// The slabs that have a vacancy, by block length and then by serial number.
@@ -89,6 +101,12 @@ impl Engine {
         let pages = exposed
             .as_ref()
             .map_or_else(|| Pages::zeroed(len), |exposed| Ok(exposed.pages().clone()))?;
+        if pages.len() < len || !pages.as_ptr().addr().is_multiple_of(LARGEST_ALIGNMENT) {
+            let name = self.transport.name();
+            let message =
+                format!("the transport `{name}` must expose {len} bytes, aligned to a page");
+            return Err(Error::new(ErrorKind::Config, message));
+        }
         Ok(Arc::new(Segment {
             serial: self.heap.segments_made.fetch_add(1, Relaxed),
             pages,

@@ -55,6 +55,8 @@ impl<T: Remote> MemoryRegion<T> {
     /// While the slice lives, nothing on any PE may write these items: no put, atomic or get into
     /// them, through any handle, and none whose future was dropped unfinished since the team's last
     /// `quiesce`. Earlier writes must be ordered before this call, as by a barrier or a signal.
+    /// A transport given to [`lamellae`](crate::WorldBuilder::lamellae), on any PE, counts as a
+    /// writer unless it meets the terms of [`vouched_lamellae`](crate::WorldBuilder::vouched_lamellae).
     pub unsafe fn as_slice(&self) -> Result<&[T]> {
         // SAFETY: the items are in bounds, aligned and valid, and the caller keeps them unchanged.
         Ok(unsafe { slice::from_raw_parts(self.local_start()?, self.len()) })
@@ -72,6 +74,12 @@ impl<T: Remote> MemoryRegion<T> {
     pub unsafe fn as_mut_slice(&self) -> Result<&mut [T]> {
         // SAFETY: the items are in bounds, aligned and valid, and the caller has them to itself.
         Ok(unsafe { slice::from_raw_parts_mut(self.local_start()?, self.len()) })
+    }
+
+    /// Whether only the holders of a handle can write the items. If not, a transport can.
+    #[doc(hidden)] // Not stable: only for the containers.
+    pub fn is_transport_vouched(&self) -> bool {
+        self.team().engine().heap.is_vouched()
     }
 
     /// The first of `self.len()` items, which stay mapped and this region's while `self` lives.

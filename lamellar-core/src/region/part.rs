@@ -13,7 +13,7 @@ use crate::type_mark::TypeMark;
 use crate::{Error, ErrorKind, Remote, Result, Team};
 
 /// The smallest page size.
-const LARGEST_ALIGNMENT: usize = 4096;
+pub(super) const LARGEST_ALIGNMENT: usize = 4096;
 const CACHE_LINE: usize = 64;
 
 pub(super) struct Part {

@@ -146,9 +146,31 @@ impl WorldBuilder {
     }
 
     /// Uses `transport`, which is already connected, in place of a backend and any launcher.
+    ///
+    /// Whoever made it can reach the memory of regions, so gossip then copies what it would
+    /// otherwise read in place. [`vouched_lamellae`](Self::vouched_lamellae) saves that copy.
     pub fn lamellae(mut self, transport: impl Lamellae) -> Self {
         self.transport = Some(Box::new(transport));
+        self.choices.has_unvouched_transport = true;
         self
+    }
+
+    /// As [`lamellae`](Self::lamellae), and vouches for `transport` as the runtime does for a
+    /// [`Backend`]. If that holds on every PE, gossip reads pushes in place.
+    ///
+    /// # Safety
+    /// For as long as the world or anything made in it lives:
+    ///
+    /// - The transport delivers batches, and carries out accesses, as its traits describe. In
+    ///   particular an access writes nothing once it has been reported done without an error.
+    /// - No two [`Exposed`](lamellae::memory::Exposed) share bytes.
+    /// - Nothing else writes exposed memory: no clone of its [`Pages`](lamellae::memory::Pages),
+    ///   and no window that the runtime did not open.
+    #[allow(unsafe_code)]
+    pub unsafe fn vouched_lamellae(self, transport: impl Lamellae) -> Self {
+        let mut builder = self.lamellae(transport);
+        builder.choices.has_unvouched_transport = false;
+        builder
     }
 
     /// Joins the job that a launcher has started, or makes a job of one PE. Collective.

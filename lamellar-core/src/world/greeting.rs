@@ -19,6 +19,7 @@ struct Greeting {
     buffer_bytes: usize,
     host_id: u64,
     placement: Placement,
+    is_vouched: bool,
 }
 
 /// A host's id, and how many consecutive PEs have it.
@@ -49,6 +50,7 @@ pub(super) async fn exchange(
         buffer_bytes: settings.buffer_bytes,
         host_id: world.engine().host_id,
         placement,
+        is_vouched: !settings.has_unvouched_transport,
     };
     let rivals = match world.my_pe() {
         0 => receive_all(&call, mine, settings).await,
@@ -65,13 +67,16 @@ async fn greet(call: &Call<'_>, mine: &Greeting, settings: &Settings) -> Result<
     let runs = verdict.await.map_err(|_| absent(0, limit))??;
     learn(call, runs.chunks(size_of::<Run>()).map(bytemuck::pod_read_unaligned));
     start_recording(call, settings, call.receive_value(0).await?);
-    call.receive_value(0).await
+    let (rivals, are_all_vouched): (usize, bool) = call.receive_value(0).await?;
+    call.team.engine().heap.set_vouched(are_all_vouched && mine.is_vouched);
+    Ok(rivals)
 }
 
 async fn receive_all(call: &Call<'_>, mine: Greeting, settings: &Settings) -> Result<usize> {
     let (start, limit) = (Instant::now(), settings.joining.start_timeout);
     let program = program_fingerprint();
     let mut placements = vec![mine.placement];
+    let mut are_all_vouched = mine.is_vouched;
     let mut runs: Vec<Run> = vec![[mine.host_id, 1]];
     for pe in 1..call.team.num_pes() {
         let arrival = timeout(limit.saturating_sub(start.elapsed()), call.receive(pe, Step::Data));
@@ -81,7 +86,8 @@ async fn receive_all(call: &Call<'_>, mine: Greeting, settings: &Settings) -> Re
             );
             return Err(Error::on_pe(ErrorKind::Mismatch, pe, message));
         }
-        let Greeting { buffer_bytes, host_id, placement } = call.receive_value(pe).await?;
+        let Greeting { buffer_bytes, host_id, placement, is_vouched } =
+            call.receive_value(pe).await?;
         if buffer_bytes != mine.buffer_bytes {
             let here = mine.buffer_bytes;
             let message = format!(
@@ -90,12 +96,14 @@ async fn receive_all(call: &Call<'_>, mine: Greeting, settings: &Settings) -> Re
             return Err(Error::on_pe(ErrorKind::Config, pe, message));
         }
         placements.push(placement);
+        are_all_vouched &= is_vouched;
         match runs.last_mut() {
             Some([id, pes]) if *id == host_id => *pes += 1,
             _ => runs.push([host_id, 1]),
         }
     }
     learn(call, runs.iter().copied());
+    call.team.engine().heap.set_vouched(are_all_vouched);
     let reports = settings.reports.checked()?;
     let asked = codec::to_bytes(&reports)?;
     start_recording(call, settings, reports);
@@ -110,7 +118,7 @@ async fn receive_all(call: &Call<'_>, mine: Greeting, settings: &Settings) -> Re
         // Not values, whose size a setting limits.
         call.send(pe, Step::Data, &[bytemuck::cast_slice(&runs)]);
         call.send(pe, Step::Data, &[&asked]);
-        call.send_value(pe, &rivals_of(placement))?;
+        call.send_value(pe, &(rivals_of(placement), are_all_vouched))?;
     }
     Ok(rivals_of(&placements[0]))
 }

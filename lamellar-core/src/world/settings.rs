@@ -60,6 +60,7 @@ pub(super) struct Choices {
     pub(super) seed: Option<u64>,
     pub(super) stats: Option<bool>,
     pub(super) trace: Option<PathBuf>,
+    pub(super) has_unvouched_transport: bool,
 }
 
 /// Text that `Debug` does not show.
@@ -85,6 +86,7 @@ pub(super) struct Settings {
     pub(super) seed: Option<u64>,
     pub(super) reports: Reports,
     pub(super) joining: Config,
+    pub(super) has_unvouched_transport: bool,
 }
 
 impl Choices {
@@ -109,6 +111,7 @@ impl Choices {
                     .filter(|path| !path.to_string_lossy().trim().is_empty()),
             },
             joining: self.joining()?,
+            has_unvouched_transport: self.has_unvouched_transport,
         })
     }
 

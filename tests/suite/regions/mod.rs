@@ -9,6 +9,7 @@ mod mistakes;
 mod model;
 mod signals;
 mod sizes;
+mod transports;
 
 use lamellar::prelude::*;
 use lamellar::{MemoryRegion, Remote, Result};
