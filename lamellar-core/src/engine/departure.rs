@@ -68,6 +68,7 @@ impl Engine {
     }
 
     fn note_failed_pe(&self, pe: usize, error: &Error) {
+        self.heap.retire_slabs();
         self.troubles.lock().failed_pes.push((pe, error.clone()));
         self.objects.teams().iter().for_each(|team| self.tell_of_failed_members(team));
     }

@@ -33,7 +33,7 @@ pub(super) struct Address {
 
 #[derive(Default)]
 pub(crate) struct Heap {
-    open_slabs: Arc<OpenSlabs>,
+    open_slabs: Arc<Mutex<OpenSlabs>>,
     segments_made: AtomicU64,
     windows: Mutex<Windows>,
     is_vouched: AtomicBool,
@@ -48,10 +48,24 @@ impl Heap {
     pub(crate) fn set_vouched(&self, is_vouched: bool) {
         self.is_vouched.store(is_vouched, Relaxed);
     }
+
+    /// Takes no more blocks from today's slabs, each of which goes with its last block. A PE that
+    /// has failed may be only stopped or cut off, so its accesses to them may yet land.
+    pub(crate) fn retire_slabs(&self) {
+        let mut open = self.open_slabs.lock();
+        open.first_serial = self.segments_made.load(Relaxed);
+        open.by_len.clear();
+    }
 }
 
-/// The slabs that have a vacancy, by block length and then by serial number.
-type OpenSlabs = Mutex<IdMap<usize, BTreeMap<u64, Slab>>>;
+/// The slabs that have a vacancy.
+#[derive(Default)]
+struct OpenSlabs {
+    /// By block length and then by serial number.
+    by_len: IdMap<usize, BTreeMap<u64, Slab>>,
+    /// Slabs with a lower serial number are retired.
+    first_serial: u64,
+}
 
 struct Segment {
     serial: u64,
@@ -80,7 +94,7 @@ pub(super) struct Block {
     pub(super) pages: Pages,
     segment: Arc<Segment>,
     offset: usize,
-    slabs: Option<Arc<OpenSlabs>>,
+    slabs: Option<Arc<Mutex<OpenSlabs>>>,
 }
 
 impl Block {
@@ -121,8 +135,8 @@ impl Engine {
             return Ok(Block { pages: segment.pages.clone(), segment, offset: 0, slabs: None });
         }
         let len = len.max(SHORTEST_BLOCK).next_power_of_two();
-        let mut by_len = self.heap.open_slabs.lock();
-        let slabs = by_len.entry(len).or_default();
+        let mut open = self.heap.open_slabs.lock();
+        let slabs = open.by_len.entry(len).or_default();
         if slabs.is_empty() {
             let segment = self.new_segment(SLAB)?;
             slabs.insert(
@@ -179,15 +193,18 @@ impl Windows {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        let Some(by_len) = &self.slabs else { return };
+        let Some(open) = &self.slabs else { return };
         let len = self.pages.len();
         for at in (0..len).step_by(4096) {
             self.pages
                 .write(at, &[0; 4096][..len.min(4096)])
                 .expect("the block is whole pages, or less than one");
         }
-        let mut by_len = by_len.lock();
-        let slabs = by_len.entry(len).or_default();
+        let mut open = open.lock();
+        if self.segment.serial < open.first_serial {
+            return;
+        }
+        let slabs = open.by_len.entry(len).or_default();
         let slab = slabs
             .entry(self.segment.serial)
             .or_insert_with(|| Slab { segment: self.segment.clone(), vacant: Vec::new() });

@@ -6,12 +6,12 @@ use std::thread;
 use std::time::Duration;
 
 use lamellar::gossip::{Graph, Mode, Reduction, Segment};
-use lamellar::lamellae::memory::{Exposed, Memory, Pages, Window};
+use lamellar::lamellae::memory::{AtomicOp, Exposed, Memory, Pages, Width, Window};
 use lamellar::lamellae::{self, Departure, Event, Lamellae, local};
 use lamellar::prelude::*;
 use lamellar::{ErrorKind, Result, WorldBuilder};
 
-use crate::support::expect_error;
+use crate::support::{block_until, expect_error};
 
 /// Elements of a vector that is too long for a slab, and not a whole number of pieces.
 const LEN: usize = 300_001;
@@ -191,4 +191,32 @@ fn a_transport_that_exposes_too_little_is_refused() {
             world.shutdown()
         },
     );
+}
+
+/// A PE that has been given up may only be stopped or cut off, in the middle of a put.
+#[test]
+fn a_late_put_of_a_failed_pe_lands_in_no_other_region() {
+    let [owner, other] = <[_; 2]>::try_from(local::mesh(2).unwrap()).ok().unwrap();
+    let (kept, other) = (Kept::default(), Arc::new(other));
+    let owner = Keeping { inner: Arc::new(owner), kept: kept.clone(), shortfall: 0 };
+    let its_end = Keeping { inner: other.clone(), kept: Kept::default(), shortfall: 0 };
+    let joining = thread::spawn(|| World::builder().lamellae(its_end).build().unwrap());
+    let world = World::builder().rdma(true).lamellae(owner).build().unwrap();
+    let _its_world = joining.join().unwrap();
+
+    let target = OneSidedMemoryRegion::<u64>::new(&world, 1).unwrap();
+    let slab = kept.0.lock().unwrap().pop().unwrap();
+    let at = target.as_atomics().unwrap().as_ptr().addr() - slab.as_ptr().addr();
+    target.write_local(0, &[1]).unwrap();
+    other.close(&Departure::Unreachable("is silent".into()));
+    block_until("PE 1 is given up", || world.has_failed(1));
+    drop(target);
+    block_until("the region is freed", || {
+        slab.atomic(at, Width::U64, AtomicOp::Load).unwrap() == 0
+    });
+    let later = Vec::from_iter((0..4).map(|_| OneSidedMemoryRegion::<u64>::new(&world, 1)));
+    slab.write(at, &[0xff; 8]).unwrap();
+    for region in later {
+        assert_eq!(region.unwrap().read_local(..).unwrap(), [0]);
+    }
 }
