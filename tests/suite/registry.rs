@@ -1,11 +1,15 @@
 //! Types that look alike each reach their own handler.
 
 use std::any::type_name;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
 
 use lamellar::prelude::*;
 use lamellar::{Result, Value};
+use memchr::memmem;
 
-use crate::support::{Job, next_pe};
+use crate::support::{Job, Outcome, next_pe};
 
 #[am(instances(Push<u32>, Push<String>))]
 struct Push<T> {
@@ -75,10 +79,40 @@ async fn two_closures_from_one_macro_call(world: World) -> Result<()> {
     Ok(())
 }
 
+/// Runs a job in which PE 2 has a program of its own.
+fn run_mixed(usual: &Path, odd: &Path) -> Outcome {
+    let script = r#"if [ "$LAMELLAR_MY_PE" = 2 ]; then exec "$1"; else exec "$0"; fi"#;
+    Job::lamrun(3).arg("sh").arg("-c").arg(script).arg(usual).arg(odd).run()
+}
+
 #[test]
 fn two_programs_in_one_job_are_refused() {
-    let script = r#"if [ "$LAMELLAR_MY_PE" = 2 ]; then exec "$1"; else exec "$0"; fi"#;
-    let shell = Job::lamrun(3).arg("sh").arg("-c").arg(script);
-    let outcome = shell.arg(Job::program("hello")).arg(Job::program("ring")).run();
+    let outcome = run_mixed(&Job::program("hello"), &Job::program("ring"));
     assert_eq!(outcome.expect_failure(&["PE 2", "different"]).stdout, "");
+}
+
+#[test]
+fn two_builds_of_one_length_with_no_build_id_are_refused() {
+    /// The end of a build id's header: its type, and its owner's name.
+    const BUILD_ID: &[u8] = b"\x03\0\0\0GNU\0";
+    let mut program = fs::read(Job::program("hello")).unwrap();
+    if let Some(at) = memmem::find(&program[..4096], BUILD_ID) {
+        program[at] = 0;
+    }
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let install = |name: &str, bytes: &[u8]| {
+        // A file that this process has written may be open in a child of another test, and then
+        // cannot be run. So another process writes it.
+        let (draft, path) = (folder.path().join("draft"), folder.path().join(name));
+        fs::write(&draft, bytes).unwrap();
+        assert!(Command::new("install").arg(&draft).arg(&path).status().unwrap().success());
+        path
+    };
+    let (first, copy) = (install("first", &program), install("copy", &program));
+    let constant = memmem::find(&program, b"runs a different binary").unwrap();
+    program[constant] = b'R';
+    let second = install("second", &program);
+
+    run_mixed(&first, &copy).expect_success();
+    assert_eq!(run_mixed(&first, &second).expect_failure(&["PE 2", "different"]).stdout, "");
 }

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::host::{Placement, program_fingerprint};
+use super::fingerprint::program_fingerprint;
+use super::host::Placement;
 use super::settings::Settings;
 use crate::collective::{Call, Collective, Signature};
 use crate::insight::{Recorder, Reports};
@@ -61,7 +62,7 @@ pub(super) async fn exchange(
 
 async fn greet(call: &Call<'_>, mine: &Greeting, settings: &Settings) -> Result<usize> {
     let limit = settings.joining.start_timeout;
-    call.send(0, Step::Data, &[&program_fingerprint().to_le_bytes()]);
+    call.send(0, Step::Data, &[&program_fingerprint()?.to_le_bytes()]);
     call.send_value(0, mine)?;
     let verdict = timeout(limit.saturating_add(VERDICT_DELAY), call.receive(0, Step::Data));
     let runs = verdict.await.map_err(|_| absent(0, limit))??;
@@ -74,11 +75,11 @@ async fn greet(call: &Call<'_>, mine: &Greeting, settings: &Settings) -> Result<
 
 async fn receive_all(call: &Call<'_>, mine: Greeting, settings: &Settings) -> Result<usize> {
     let (start, limit) = (Instant::now(), settings.joining.start_timeout);
-    let program = program_fingerprint();
     let mut placements = vec![mine.placement];
     let mut are_all_vouched = mine.is_vouched;
     let mut runs: Vec<Run> = vec![[mine.host_id, 1]];
     for pe in 1..call.team.num_pes() {
+        let program = program_fingerprint()?;
         let arrival = timeout(limit.saturating_sub(start.elapsed()), call.receive(pe, Step::Data));
         if *arrival.await.map_err(|_| absent(pe, limit))?? != program.to_le_bytes() {
             let message = format!(

@@ -1,9 +1,6 @@
 //! What this process can learn about where it runs.
 
-use std::fs::{self, File};
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::unix::fs::FileExt;
-use std::sync::LazyLock;
+use std::fs;
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::{Deserialize, Serialize};
@@ -39,23 +36,4 @@ impl Placement {
         self.kernel == other.kernel
             && self.cores.iter().any(|core| other.cores.binary_search(core).is_ok())
     }
-}
-
-/// Tells one binary from another: its handlers, its length, and its first page, which holds the
-/// linker's build id.
-pub(super) fn program_fingerprint() -> u64 {
-    static FINGERPRINT: LazyLock<u64> = LazyLock::new(read_fingerprint);
-    *FINGERPRINT
-}
-
-fn read_fingerprint() -> u64 {
-    let mut hasher = DefaultHasher::new();
-    crate::registry::fingerprint().hash(&mut hasher);
-    if let Ok(program) = File::open("/proc/self/exe") {
-        let mut first_page = [0; 4096];
-        // Under Valgrind, every thread that opens this file shares one position in it.
-        let _ = program.read_exact_at(&mut first_page, 0);
-        (first_page, program.metadata().map(|metadata| metadata.len()).ok()).hash(&mut hasher);
-    }
-    hasher.finish()
 }

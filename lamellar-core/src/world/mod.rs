@@ -1,6 +1,8 @@
 //! A PE's membership of its job, from start to shutdown.
 
 mod builder;
+#[allow(unsafe_code)]
+mod fingerprint;
 mod greeting;
 mod host;
 mod life;
