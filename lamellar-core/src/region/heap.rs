@@ -33,7 +33,7 @@ pub(super) struct Address {
 
 #[derive(Default)]
 pub(crate) struct Heap {
-    open_slabs: Arc<Mutex<OpenSlabs>>,
+    open_slabs: Arc<OpenSlabs>,
     segments_made: AtomicU64,
     windows: Mutex<Windows>,
     is_vouched: AtomicBool,
@@ -49,12 +49,11 @@ impl Heap {
         self.is_vouched.store(is_vouched, Relaxed);
     }
 
-    /// Takes no more blocks from today's slabs, each of which goes with its last block. A PE that
-    /// has failed may be only stopped or cut off, so its accesses to them may yet land.
+    /// Takes no more blocks from the slabs made so far. A PE that has failed may be only stopped
+    /// or cut off, so its accesses to them may yet land.
     pub(crate) fn retire_slabs(&self) {
-        let mut open = self.open_slabs.lock();
-        open.first_serial = self.segments_made.load(Relaxed);
-        open.by_len.clear();
+        // This runs within the transport's poll, which dropping a slab could call back into.
+        self.open_slabs.first_serial.store(self.segments_made.load(Relaxed), Relaxed);
     }
 }
 
@@ -62,9 +61,15 @@ impl Heap {
 #[derive(Default)]
 struct OpenSlabs {
     /// By block length and then by serial number.
-    by_len: IdMap<usize, BTreeMap<u64, Slab>>,
+    by_len: Mutex<IdMap<usize, BTreeMap<u64, Slab>>>,
     /// Slabs with a lower serial number are retired.
-    first_serial: u64,
+    first_serial: AtomicU64,
+}
+
+impl OpenSlabs {
+    fn is_retired(&self, serial: u64) -> bool {
+        serial < self.first_serial.load(Relaxed)
+    }
 }
 
 struct Segment {
@@ -94,7 +99,7 @@ pub(super) struct Block {
     pub(super) pages: Pages,
     segment: Arc<Segment>,
     offset: usize,
-    slabs: Option<Arc<Mutex<OpenSlabs>>>,
+    slabs: Option<Arc<OpenSlabs>>,
 }
 
 impl Block {
@@ -135,8 +140,13 @@ impl Engine {
             return Ok(Block { pages: segment.pages.clone(), segment, offset: 0, slabs: None });
         }
         let len = len.max(SHORTEST_BLOCK).next_power_of_two();
-        let mut open = self.heap.open_slabs.lock();
-        let slabs = open.by_len.entry(len).or_default();
+        let mut by_len = self.heap.open_slabs.by_len.lock();
+        let slabs = by_len.entry(len).or_default();
+        while let Some(oldest) = slabs.first_entry()
+            && self.heap.open_slabs.is_retired(*oldest.key())
+        {
+            oldest.remove();
+        }
         if slabs.is_empty() {
             let segment = self.new_segment(SLAB)?;
             slabs.insert(
@@ -200,11 +210,12 @@ impl Drop for Block {
                 .write(at, &[0; 4096][..len.min(4096)])
                 .expect("the block is whole pages, or less than one");
         }
-        let mut open = open.lock();
-        if self.segment.serial < open.first_serial {
+        let mut by_len = open.by_len.lock();
+        let slabs = by_len.entry(len).or_default();
+        if open.is_retired(self.segment.serial) {
+            slabs.remove(&self.segment.serial);
             return;
         }
-        let slabs = open.by_len.entry(len).or_default();
         let slab = slabs
             .entry(self.segment.serial)
             .or_insert_with(|| Slab { segment: self.segment.clone(), vacant: Vec::new() });
