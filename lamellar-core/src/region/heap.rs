@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 
+use lamellae::fork;
 use lamellae::memory::{Exposed, Memory, Pages, Window};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -36,6 +37,7 @@ pub(crate) struct Heap {
     open_slabs: Arc<OpenSlabs>,
     segments_made: AtomicU64,
     windows: Mutex<Windows>,
+    pub(super) maker: Maker,
     is_vouched: AtomicBool,
 }
 
@@ -55,6 +57,32 @@ impl Heap {
         // This runs within the transport's poll, which dropping a slab could call back into.
         self.open_slabs.first_serial.store(self.segments_made.load(Relaxed), Relaxed);
     }
+}
+
+/// The process that made a heap. A forked child shares the heap's memory, and must not use it.
+#[derive(Clone, Copy)]
+pub(super) struct Maker {
+    generation: u32,
+}
+
+impl Default for Maker {
+    fn default() -> Self {
+        fork::watch();
+        Self { generation: fork::generation() }
+    }
+}
+
+impl Maker {
+    /// Fails in a forked child.
+    #[inline]
+    pub(super) fn check(self) -> Result<()> {
+        if self.generation == fork::generation() { Ok(()) } else { Err(in_forked_child()) }
+    }
+}
+
+#[cold]
+fn in_forked_child() -> Error {
+    Error::new(ErrorKind::PeerFailed, "regions cannot be used in a forked child of a PE")
 }
 
 /// The slabs that have a vacancy.
@@ -100,6 +128,7 @@ pub(super) struct Block {
     segment: Arc<Segment>,
     offset: usize,
     slabs: Option<Arc<OpenSlabs>>,
+    maker: Maker,
 }
 
 impl Block {
@@ -134,10 +163,18 @@ impl Engine {
     }
 
     pub(super) fn allocate(&self, len: usize) -> Result<Block> {
+        let maker = self.heap.maker;
+        maker.check()?;
         if len > LONGEST_IN_SLAB {
             let segment = self.new_segment(len)?;
             segment.pages.commit()?;
-            return Ok(Block { pages: segment.pages.clone(), segment, offset: 0, slabs: None });
+            return Ok(Block {
+                pages: segment.pages.clone(),
+                segment,
+                offset: 0,
+                slabs: None,
+                maker,
+            });
         }
         let len = len.max(SHORTEST_BLOCK).next_power_of_two();
         let mut by_len = self.heap.open_slabs.by_len.lock();
@@ -166,6 +203,7 @@ impl Engine {
             segment,
             offset,
             slabs: Some(self.heap.open_slabs.clone()),
+            maker,
         })
     }
 
@@ -204,6 +242,9 @@ impl Windows {
 impl Drop for Block {
     fn drop(&mut self) {
         let Some(open) = &self.slabs else { return };
+        if self.maker.check().is_err() {
+            return;
+        }
         let len = self.pages.len();
         for at in (0..len).step_by(4096) {
             self.pages
@@ -224,5 +265,34 @@ impl Drop for Block {
         if slab.vacant.len() == SLAB / len && slabs.len() > 1 {
             slabs.remove(&self.segment.serial);
         }
+    }
+}
+
+#[cfg(test)]
+#[allow(unsafe_code)]
+mod tests {
+    use crate::{Backend, OneSidedMemoryRegion, World};
+
+    #[test]
+    fn a_forked_child_leaves_its_parents_memory_alone() {
+        let world = World::builder().backend(Backend::Local).pes(1).rdma(true).build().unwrap();
+        let region = OneSidedMemoryRegion::<u8>::new(&world, 1).unwrap();
+        let block = world.engine().allocate(1).unwrap();
+        block.pages.write(0, &[7]).unwrap();
+        // SAFETY: the child takes no lock that another thread could hold, and leaves by `_exit`.
+        let child = unsafe { libc::fork() };
+        if child == 0 {
+            drop(block);
+            let have_failed =
+                region.write_local(0, &[1]).is_err() && world.engine().allocate(1).is_err();
+            // SAFETY: it only ends this process.
+            unsafe { libc::_exit((!have_failed).into()) };
+        }
+        let (mut status, mut byte) = (-1, [0]);
+        // SAFETY: the status outlives the call.
+        unsafe { libc::waitpid(child, &mut status, 0) };
+        block.pages.read(0, &mut byte).unwrap();
+        assert_eq!((status, byte, region.read_local(..).unwrap()), (0, [7], vec![0]));
+        world.shutdown().unwrap();
     }
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use lamellae::memory::{AtomicOp, Pages, Width, Window};
 use serde::{Deserialize, Serialize};
 
-use super::heap::{Address, Block};
+use super::heap::{Address, Block, Maker};
 use crate::engine::frame::{Header, Kind};
 use crate::type_mark::TypeMark;
 use crate::{Error, ErrorKind, Remote, Result, Team};
@@ -24,6 +24,7 @@ pub(super) struct Part {
     /// One for each member that has a block.
     sites: Box<[Site]>,
     _block: Option<Block>,
+    maker: Maker,
 }
 
 /// What every block of a region holds.
@@ -102,12 +103,14 @@ impl Part {
             }
         };
         let sites = addresses.into_iter().enumerate().map(site).collect();
-        Self { team: team.clone(), shape, owner, sites, _block: block }
+        let maker = team.engine().heap.maker;
+        Self { team: team.clone(), shape, owner, sites, _block: block, maker }
     }
 
     /// The block of the member with `rank`, whether or not that is still alive.
     #[inline]
     pub(super) fn site(&self, rank: usize) -> Result<&Site> {
+        self.maker.check()?;
         self.sites.get(rank.wrapping_sub(self.owner.unwrap_or(0))).ok_or_else(|| self.no_site(rank))
     }
 
