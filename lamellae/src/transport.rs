@@ -187,6 +187,9 @@ pub enum Departure {
     /// A transport may shorten it to 256 bytes.
     Failed(String),
     /// It fell silent or was cut off, and may still be running. The text is as for `Failed`.
+    ///
+    /// The runtime relies on this to let only one side of a network split go on. So it is also how
+    /// to report the exit of a PE that may have given this one up before.
     Unreachable(String),
 }
 

@@ -34,6 +34,8 @@ pub enum ErrorKind {
     Config,
     /// A value could not be encoded or decoded.
     Codec,
+    /// The network may have split, and this PE's side of it may not [go on](crate::Team::shrink).
+    NoQuorum,
 }
 
 /// A failure, with a message that names its cause. It can travel in messages and replies.

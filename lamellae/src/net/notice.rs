@@ -26,9 +26,9 @@ impl Exit {
     pub(crate) fn departure(&self) -> Departure {
         match self {
             Self::Left(how) => how.clone(),
-            Self::GivenUp(reason) => Departure::Failed(reason.clone()),
+            Self::GivenUp(reason) => Departure::Unreachable(reason.clone()),
             Self::Died => Departure::died(),
-            Self::CutOff => Departure::Failed(
+            Self::CutOff => Departure::Unreachable(
                 "is lost: it could not be reached for LAMELLAR_PEER_SECONDS".into(),
             ),
         }

@@ -36,7 +36,11 @@ pub(super) enum Step {
         gone: usize,
         how: Departure,
     },
-    Isolation(usize),
+    /// A link has been cut for as long as its ends will wait.
+    Silence {
+        lost: usize,
+        other: usize,
+    },
 }
 
 /// What waits to be polled.
@@ -75,6 +79,8 @@ pub(super) struct State {
     /// By source and target, made on first use.
     links: BTreeMap<(usize, usize), Link>,
     severed: BTreeSet<(usize, usize)>,
+    /// Pairs that have given each other up, whether or not they have been told yet.
+    separated: BTreeSet<(usize, usize)>,
     agenda: BTreeMap<(Duration, u64), Step>,
     steps_made: u64,
     now: Duration,
@@ -94,6 +100,7 @@ impl State {
             batches_sent: 0,
             links: BTreeMap::new(),
             severed: BTreeSet::new(),
+            separated: BTreeSet::new(),
             agenda: BTreeMap::new(),
             steps_made: 0,
             now: Duration::ZERO,
@@ -235,6 +242,45 @@ impl State {
         (0..self.pes.len()).filter(|&peer| peer != pe && !self.pes[peer].is_gone).collect()
     }
 
+    /// Divides the living PEs into those that whole links join to `pe`, which is first, and the rest.
+    fn side_of(&self, pe: usize) -> (Vec<usize>, Vec<usize>) {
+        let (mut side, mut rest) = (vec![pe], self.living_peers(pe));
+        let mut visited = 0;
+        while let Some(&from) = side.get(visited) {
+            side.extend(rest.extract_if(.., |to| !self.severed.contains(&(from, *to))));
+            visited += 1;
+        }
+        (side, rest)
+    }
+
+    fn notice_silence(&mut self, lost: usize, other: usize) {
+        if self.separated.contains(&(lost, other)) {
+            return;
+        }
+        if self.pes[lost].is_gone || self.pes[other].is_gone {
+            return self.separate(lost, other);
+        }
+        let (mut side, mut rest) = self.side_of(lost);
+        if side.contains(&other) {
+            rest = side.split_off(1);
+        }
+        for &near in &side {
+            for &far in &rest {
+                self.separate(near, far);
+            }
+        }
+    }
+
+    fn separate(&mut self, a: usize, b: usize) {
+        let how = Departure::Unreachable("is lost: the simulation cut a link".into());
+        self.sever(a, b);
+        for (to, gone) in [(a, b), (b, a)] {
+            if self.separated.insert((to, gone)) {
+                self.notify(to, gone, &how);
+            }
+        }
+    }
+
     fn take(&mut self, step: Step) {
         match step {
             Step::Batch { source, target, bytes } => {
@@ -258,14 +304,7 @@ impl State {
                 let reached: Vec<_> = peers.filter(|&to| self.reaches(pe, to)).collect();
                 reached.into_iter().for_each(|to| self.notify(to, pe, &how));
             }
-            Step::Isolation(pe) => {
-                let how = Departure::Failed("is lost: the simulation cut a link".into());
-                for peer in (0..self.pes.len()).filter(|&peer| peer != pe) {
-                    self.sever(pe, peer);
-                    self.notify(peer, pe, &how);
-                    self.notify(pe, peer, &how);
-                }
-            }
+            Step::Silence { lost, other } => self.notice_silence(lost, other),
             Step::Notice { to, gone, how } => {
                 if self.pes[to].is_gone || self.pes[to].lost.contains_key(&gone) {
                     return;

@@ -70,12 +70,12 @@ impl Network {
             .kill(pe, Departure::Failed("has died: the simulation killed it".into()));
     }
 
-    /// Silences the link between `lost` and `other`. Once that is noticed, `lost` and all the rest
-    /// count each other as dead.
+    /// Silences the link between `lost` and `other`. Once that is noticed, the two sides of a
+    /// split give each other up. If other links still join the two, `lost` is a side by itself.
     pub fn cut(&self, lost: usize, other: usize) {
         let state = &mut *self.0.state.lock();
         state.sever(lost, other);
-        state.schedule(state.peer_timeout, Step::Isolation(lost));
+        state.schedule(state.peer_timeout, Step::Silence { lost, other });
     }
 }
 

@@ -62,7 +62,6 @@ impl Engine {
     }
 
     /// The PEs that have departed but may still be running, as on the far side of a network split.
-    #[expect(dead_code)]
     pub(crate) fn unreachable_pes(&self) -> Vec<usize> {
         self.troubles.lock().unreachable.clone()
     }

@@ -44,13 +44,28 @@ pub fn kill(pe: usize, after: Duration) {
 }
 
 /// Cuts the link between `pe` and `other` once `after` has passed. `LAMELLAR_PEER_SECONDS` later,
-/// `pe` and all the rest count each other as dead.
+/// `pe` and all the rest give each other up, unless the cuts made by then amount to a [`split`].
 ///
 /// # Panics
 /// Outside a simulation, or if the world has no such PE.
 #[track_caller]
 pub fn cut(pe: usize, other: usize, after: Duration) {
     plan(&[pe, other], after, Event::Cut(pe, other));
+}
+
+/// Cuts every link between `side` and the other PEs once `after` has passed.
+/// `LAMELLAR_PEER_SECONDS` later, the two sides give each other up.
+///
+/// # Panics
+/// Outside a simulation, or if the world has no such PE.
+#[track_caller]
+pub fn split(side: &[usize], after: Duration) {
+    let num_pes = Agenda::with_current(Agenda::num_pes).expect(OUTSIDE);
+    for other in (0..num_pes).filter(|pe| !side.contains(pe)) {
+        for &pe in side {
+            cut(pe, other, after);
+        }
+    }
 }
 
 /// A number below `bound`, which the seed decides.

@@ -1,16 +1,23 @@
-//! Agreeing on which members of a team are alive, while more of them may die.
+//! Agreeing on which members of a team go on, while more of them may die or be cut off.
 //!
 //! The *chair* is the first member that has not departed. Each member answers to it, and again to
-//! the next if it departs. Once all the living have answered, the chair proposes a team of them.
-//! Each installs that and says so, and then the chair commits. A death before that makes it propose
-//! afresh.
+//! the next if it departs. Once all the living have answered, the chair proposes a team to them, the
+//! *voters*. A voter installs it and votes once it takes exactly the voters to be alive. With every
+//! vote in, the chair commits the team if the voters [have a quorum](has_quorum). A departure before
+//! that makes it propose again.
+//!
+//! # Why one side goes on at most
+//!
+//! A voter has given up all but the voters, and a transport never reports a PE as exited to one that
+//! it had given up. So any other side counts the voters as silent, and the two cannot both have a
+//! quorum.
 //!
 //! # Why all get the same team
 //!
 //! A departure is reported after the last batch from that PE. So an answer to a new chair comes
-//! after all that the old one sent, and says so if that included a commit. The new chair hears every
-//! living member before it proposes, and commits that verdict instead if any has one. If none has,
-//! no living PE has returned with a team, and it is free to propose another.
+//! after all that the old one sent, and has its commit if that arrived. The old chair may also have
+//! committed on the far side of a split. Then every later voter has voted for that team last. So a
+//! chair whose members all name one team proposes that again, and is otherwise free to make another.
 //!
 //! A member must answer new chairs even after its call has returned, so the engine does all this as
 //! frames arrive, and keeps each verdict for good.
@@ -26,6 +33,7 @@ use super::{Team, TeamState};
 use crate::engine::Engine;
 use crate::engine::frame::{Header, Kind};
 use crate::objects::WORLD;
+use crate::stall::list_pes;
 use crate::wakers::remember;
 use crate::{Error, ErrorKind, IdMap, Result, codec};
 
@@ -43,17 +51,30 @@ enum Verdict {
     Team(u64),
     /// This PE has left `main` and will never make the call.
     Declined(usize),
+    NoQuorum {
+        voters: Vec<usize>,
+        silent: Vec<usize>,
+    },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 enum Step {
     /// From a chair, so that a member that has left `main` finds out.
     Summons,
-    Present,
+    /// With the team that the member last voted for.
+    Present(Option<u64>),
     Declining,
-    Proposal(u64, Vec<usize>),
-    Installed(u64),
+    Proposal(Proposal),
+    /// With the departed members that may still be running, as far as the voter knows.
+    Vote(Proposal, Vec<usize>),
     Commit(Verdict),
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Proposal {
+    /// A new team has the voters as its members. One that is proposed again has more.
+    team: u64,
+    voters: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -65,17 +86,22 @@ struct Register {
     /// How many this PE has joined, by team.
     joined: IdMap<Option<u64>, u32>,
     is_declining: bool,
-    acknowledged: BTreeSet<usize>,
+    /// By team: the PEs that a `shrink` of it has left out.
+    acknowledged: IdMap<u64, BTreeSet<usize>>,
 }
 
 #[derive(Default)]
 struct Roll {
     pes: Vec<usize>,
+    /// Members whose silence does not count against a quorum.
+    uncounted: BTreeSet<usize>,
     /// This PE's answer, once it has joined.
     answer: Option<Step>,
     answered_to: Option<usize>,
-    /// The latest proposal, unless nobody waits for it any more.
-    team: Option<Team>,
+    /// The latest proposal, until this PE has voted for it.
+    proposal: Option<Proposal>,
+    /// Every team that this PE has voted for, with a handle while the call may need it.
+    teams: BTreeMap<u64, Option<Team>>,
     is_awaited: bool,
     waker: Option<Waker>,
     verdict: Option<Verdict>,
@@ -84,16 +110,33 @@ struct Roll {
 
 #[derive(Default)]
 struct Chair {
-    /// Whether each member that has answered is present.
-    answers: IdMap<usize, bool>,
-    proposal: Option<Proposal>,
+    /// What each member that is present has last voted for.
+    present: IdMap<usize, Option<u64>>,
+    declining: BTreeSet<usize>,
+    ballot: Option<Ballot>,
     has_committed: bool,
 }
 
-struct Proposal {
-    id: u64,
-    pes: Vec<usize>,
-    unconfirmed: BTreeSet<usize>,
+impl Chair {
+    fn has_heard(&self, pe: usize) -> bool {
+        self.present.contains_key(&pe) || self.declining.contains(&pe)
+    }
+}
+
+struct Ballot {
+    proposal: Proposal,
+    /// The voters that have yet to vote.
+    awaited: BTreeSet<usize>,
+    /// The departed members that every vote so far has named.
+    silent: Vec<usize>,
+}
+
+/// Whether `voters` outnumber the `silent`, or are as many and have the first of them all in `pes`.
+fn has_quorum(pes: &[usize], voters: &[usize], silent: &[usize]) -> bool {
+    if voters.len() != silent.len() {
+        return voters.len() > silent.len();
+    }
+    pes.iter().take_while(|&&pe| pe != voters[0]).all(|pe| !silent.contains(pe))
 }
 
 type Outgoing = VecDeque<(usize, Step)>;
@@ -108,7 +151,9 @@ impl Roll {
     fn run(&mut self, engine: &Arc<Engine>, id: RollId, mut step: Option<(usize, Step)>) {
         let mut outgoing = Outgoing::new();
         loop {
-            step.into_iter().for_each(|(from, step)| self.hear(engine, from, step, &mut outgoing));
+            if let Some((from, step)) = step {
+                self.hear(from, step);
+            }
             self.act(engine, &mut outgoing);
             let own = outgoing.iter().position(|&(to, _)| to == engine.my_pe);
             step = own.and_then(|index| outgoing.remove(index));
@@ -121,72 +166,115 @@ impl Roll {
         }
     }
 
-    fn hear(&mut self, engine: &Arc<Engine>, from: usize, step: Step, outgoing: &mut Outgoing) {
+    fn hear(&mut self, from: usize, step: Step) {
         match step {
             _ if self.verdict.is_some() => {}
             Step::Summons => {}
-            Step::Present => _ = self.chair.answers.insert(from, true),
-            Step::Declining => _ = self.chair.answers.insert(from, false),
-            Step::Proposal(id, pes) => {
-                self.team = Some(engine.install_team(id, &pes)).filter(|_| self.is_awaited);
-                outgoing.push_back((from, Step::Installed(id)));
+            Step::Present(last_vote) => _ = self.chair.present.insert(from, last_vote),
+            Step::Declining => _ = self.chair.declining.insert(from),
+            Step::Proposal(proposal) => self.proposal = Some(proposal),
+            Step::Vote(proposal, silent) => {
+                if let Some(ballot) = &mut self.chair.ballot
+                    && ballot.proposal == proposal
+                {
+                    let silent = BTreeSet::from_iter(silent);
+                    ballot.awaited.remove(&from);
+                    ballot.silent.retain(|pe| silent.contains(pe));
+                }
             }
-            Step::Installed(id) => {
-                let proposal = self.chair.proposal.iter_mut().filter(|latest| latest.id == id);
-                proposal.for_each(|proposal| _ = proposal.unconfirmed.remove(&from));
+            Step::Commit(verdict) => {
+                // If another member has told it, the chair may still be waiting for this PE's vote.
+                self.answered_to.take_if(|chair| *chair != from);
+                self.settle(verdict);
             }
-            Step::Commit(verdict) => self.settle(verdict),
         }
     }
 
     fn settle(&mut self, verdict: Verdict) {
+        self.teams.retain(|id, _| matches!(verdict, Verdict::Team(chosen) if chosen == *id));
         (self.answer, self.verdict) = (Some(Step::Commit(verdict.clone())), Some(verdict));
-        self.chair = Chair::default();
-        self.waker.take().into_iter().for_each(Waker::wake);
+        (self.proposal, self.chair) = Default::default();
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
     }
 
     /// Does whatever has become due.
-    fn act(&mut self, engine: &Engine, outgoing: &mut Outgoing) {
+    fn act(&mut self, engine: &Arc<Engine>, outgoing: &mut Outgoing) {
         let (Some(answer), Some(chair)) = (&self.answer, self.living(engine).next()) else {
             return;
         };
         if self.answered_to.replace(chair) != Some(chair) {
             outgoing.push_back((chair, answer.clone()));
             if chair == engine.my_pe && self.verdict.is_none() {
-                let silent = self.living(engine).filter(|pe| !self.chair.answers.contains_key(pe));
-                outgoing.extend(silent.map(|pe| (pe, Step::Summons)));
+                let unheard = self.living(engine).filter(|&pe| !self.chair.has_heard(pe));
+                outgoing.extend(unheard.map(|pe| (pe, Step::Summons)));
             }
+        }
+        if let Some(vote) = self.vote(engine) {
+            outgoing.push_back((chair, vote));
         }
         if chair == engine.my_pe && !self.chair.has_committed {
             self.preside(engine, outgoing);
         }
     }
 
+    /// Installs the proposed team and votes for it, if this PE has lost just whom the chair has.
+    fn vote(&mut self, engine: &Arc<Engine>) -> Option<Step> {
+        if !self.proposal.as_ref()?.voters.iter().copied().eq(self.living(engine)) {
+            return None;
+        }
+        let proposal = self.proposal.take()?;
+        self.teams.entry(proposal.team).or_insert_with(|| {
+            let team = engine.install_team(proposal.team, &proposal.voters);
+            self.is_awaited.then_some(team)
+        });
+        self.answer = Some(Step::Present(Some(proposal.team)));
+        let mut silent = engine.unreachable_pes();
+        silent.retain(|pe| !self.uncounted.contains(pe));
+        Some(Step::Vote(proposal, silent))
+    }
+
     fn preside(&mut self, engine: &Engine, outgoing: &mut Outgoing) {
         let living: Vec<_> = self.living(engine).collect();
         if self.verdict.is_none() {
-            if !living.iter().all(|pe| self.chair.answers.contains_key(pe)) {
+            if !living.iter().all(|&pe| self.chair.has_heard(pe)) {
                 return;
             }
-            match (living.iter().find(|pe| !self.chair.answers[pe]), &self.chair.proposal) {
+            match (living.iter().find(|pe| self.chair.declining.contains(pe)), &self.chair.ballot) {
                 (Some(&pe), _) => self.settle(Verdict::Declined(pe)),
-                (None, Some(proposal)) if proposal.pes == living => {
-                    if proposal.unconfirmed.is_empty() {
-                        self.settle(Verdict::Team(proposal.id));
+                (None, Some(ballot)) if ballot.proposal.voters == living => {
+                    if ballot.awaited.is_empty() {
+                        self.settle(self.outcome_of(ballot));
                     }
                 }
-                (None, _) => {
-                    let (id, unconfirmed) = (engine.fresh_object_id(), living.iter().copied());
-                    outgoing
-                        .extend(living.iter().map(|&pe| (pe, Step::Proposal(id, living.clone()))));
-                    let (pes, unconfirmed) = (living.clone(), unconfirmed.collect());
-                    self.chair.proposal = Some(Proposal { id, pes, unconfirmed });
-                }
+                (None, _) => self.propose(engine, &living, outgoing),
             }
         }
         if let Some(verdict) = &self.verdict {
             self.chair.has_committed = true;
             outgoing.extend(living.into_iter().map(|pe| (pe, Step::Commit(verdict.clone()))));
+        }
+    }
+
+    fn propose(&mut self, engine: &Engine, voters: &[usize], outgoing: &mut Outgoing) {
+        let last_votes = &self.chair.present;
+        let team = match last_votes[&engine.my_pe] {
+            Some(team) if voters.iter().all(|pe| last_votes[pe] == Some(team)) => team,
+            _ => engine.fresh_object_id(),
+        };
+        let proposal = Proposal { team, voters: voters.to_vec() };
+        outgoing.extend(voters.iter().map(|&pe| (pe, Step::Proposal(proposal.clone()))));
+        let awaited = BTreeSet::from_iter(voters.iter().copied());
+        let silent = self.pes.iter().copied().filter(|pe| !awaited.contains(pe)).collect();
+        self.chair.ballot = Some(Ballot { proposal, awaited, silent });
+    }
+
+    fn outcome_of(&self, Ballot { proposal, silent, .. }: &Ballot) -> Verdict {
+        if has_quorum(&self.pes, &proposal.voters, silent) {
+            Verdict::Team(proposal.team)
+        } else {
+            Verdict::NoQuorum { voters: proposal.voters.clone(), silent: silent.clone() }
         }
     }
 }
@@ -210,13 +298,19 @@ impl Engine {
     /// Joins the next roll call of `team`, or of the world as it shuts down.
     pub(super) fn join_roll_call(&self, team: Option<&Arc<TeamState>>) -> RollId {
         let mut id = RollId { team: team.map(|team| team.id), number: 0 };
-        self.with_register(|engine, Register { rolls, joined, .. }| {
+        self.with_register(|engine, Register { rolls, joined, acknowledged, .. }| {
             let joined = joined.entry(id.team).or_default();
             id.number = std::mem::replace(joined, *joined + 1);
             let roll = rolls.entry(id).or_default();
             roll.pes = team.unwrap_or(&self.world).pes().collect();
+            roll.uncounted = match id.team {
+                // Those that have lost one vote of this team cannot win a later one.
+                Some(team) => acknowledged.get(&team).cloned().unwrap_or_default(),
+                // Every side may shut down.
+                None => self.world.pes().collect(),
+            };
             roll.is_awaited = true;
-            roll.answer.get_or_insert(Step::Present);
+            roll.answer.get_or_insert(Step::Present(None));
             roll.run(engine, id, None);
         });
         id
@@ -227,17 +321,26 @@ impl Engine {
         let Some(roll) = register.rolls.get_mut(&id).filter(|_| !self.is_closed()) else {
             return Poll::Ready(Err(self.closed_error()));
         };
-        Poll::Ready(match roll.verdict {
+        Poll::Ready(match &roll.verdict {
             None => {
                 remember(&mut roll.waker, waker);
                 return Poll::Pending;
             }
-            Some(Verdict::Team(id)) => roll.team.take_if(|team| team.id() == id).ok_or_else(|| {
+            Some(Verdict::Team(id)) => roll.teams.remove(id).flatten().ok_or_else(|| {
                 let message =
                     format!("PE {} was cut off, and others went on without it", self.my_pe);
                 Error::on_pe(ErrorKind::PeerFailed, self.my_pe, message)
             }),
-            Some(Verdict::Declined(pe)) => {
+            Some(Verdict::NoQuorum { voters, silent }) => {
+                let message = format!(
+                    "{} cannot go on without {}, which fell silent and may be going on beyond a \
+                     network split",
+                    list_pes(voters.clone()),
+                    list_pes(silent.clone()),
+                );
+                Err(Error::new(ErrorKind::NoQuorum, message))
+            }
+            &Some(Verdict::Declined(pe)) => {
                 let message = format!("PE {pe} left `main` without calling `shrink`");
                 Err(Error::on_pe(ErrorKind::Mismatch, pe, message))
             }
@@ -247,7 +350,7 @@ impl Engine {
     pub(super) fn abandon_roll_call(&self, id: RollId) {
         let _unwanted = self.roll_calls.0.lock().rolls.get_mut(&id).map(|roll| {
             roll.is_awaited = false;
-            (roll.team.take(), roll.waker.take())
+            (Vec::from_iter(roll.teams.values_mut().map(Option::take)), roll.waker.take())
         });
     }
 
@@ -255,12 +358,10 @@ impl Engine {
     pub(crate) fn awaited_in_roll_call(&self, id: RollId) -> Vec<usize> {
         let register = self.roll_calls.0.lock();
         let Some(roll) = register.rolls.get(&id) else { return Vec::new() };
-        match (roll.answered_to, &roll.chair.proposal) {
+        match (roll.answered_to, &roll.chair.ballot) {
             (Some(chair), _) if chair != self.my_pe => vec![chair],
-            (_, Some(proposal)) => proposal.unconfirmed.iter().copied().collect(),
-            (_, None) => {
-                roll.living(self).filter(|pe| !roll.chair.answers.contains_key(pe)).collect()
-            }
+            (_, Some(ballot)) => ballot.awaited.iter().copied().collect(),
+            (_, None) => roll.living(self).filter(|&pe| !roll.chair.has_heard(pe)).collect(),
         }
     }
 
@@ -300,12 +401,12 @@ impl Engine {
         });
     }
 
-    pub(super) fn acknowledge(&self, failed: impl Iterator<Item = usize>) {
-        self.roll_calls.0.lock().acknowledged.extend(failed);
+    pub(super) fn acknowledge(&self, team: &TeamState, failed: impl Iterator<Item = usize>) {
+        self.roll_calls.0.lock().acknowledged.entry(team.id).or_default().extend(failed);
     }
 
     /// The PEs that a `shrink` has left out here.
     pub(crate) fn acknowledged(&self) -> BTreeSet<usize> {
-        self.roll_calls.0.lock().acknowledged.clone()
+        self.roll_calls.0.lock().acknowledged.values().flatten().copied().collect()
     }
 }

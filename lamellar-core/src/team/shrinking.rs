@@ -17,6 +17,10 @@ impl Team {
     /// end may be in it, and then the new team needs shrinking in its turn. This *acknowledges* the
     /// failures of those left out, so that shutting down does not report them.
     ///
+    /// Members that only fell silent may be alive beyond a network split. So the survivors go on only
+    /// if they outnumber those, or are as many and have the lowest rank among them. Members that are
+    /// known to have exited count for neither side.
+    ///
     /// A collective can succeed on some survivors and fail on others. So let all of them shrink
     /// after a piece of work, and repeat it if the team has become smaller:
     ///
@@ -42,6 +46,7 @@ impl Team {
     /// ```
     ///
     /// # Errors
+    /// [`NoQuorum`](crate::ErrorKind::NoQuorum) on a side of a split that may not go on.
     /// [`Mismatch`](crate::ErrorKind::Mismatch) if a living member leaves `main` without calling it.
     #[track_caller]
     pub fn shrink(&self) -> impl Future<Output = Result<Team>> + Send {
@@ -52,7 +57,8 @@ impl Team {
             // Its only use is to fail a member that has made some other call.
             let _ = opening.agree().await.map(|call| call.end(()));
             let survivors = survivors.await?;
-            engine.acknowledge(self.state().pes().filter(|&pe| survivors.rank_of(pe).is_none()));
+            let left_out = self.state().pes().filter(|&pe| survivors.rank_of(pe).is_none());
+            engine.acknowledge(self.state(), left_out);
             let (before, after) = (self.num_pes(), survivors.num_pes());
             tracing::info!(target: "lamellar", pe = engine.my_pe, before, after, "shrunk a team");
             Ok(survivors)

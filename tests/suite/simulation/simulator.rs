@@ -11,6 +11,7 @@ use lamellar::prelude::*;
 use lamellar::time::{now, sleep};
 use lamellar::{Backend, ErrorKind, Result, sim};
 
+use super::exit;
 use super::workloads::{flood, leads_once_all_have_joined, wander};
 use crate::support::{Job, expect_error};
 
@@ -107,7 +108,12 @@ async fn a_cut_link_is_reported_after_the_peer_limit(world: World) -> Result<()>
             expect_error(world.spawn(1, remote!(|_| {})).await, ErrorKind::PeerFailed, "cut");
         assert_eq!((error.pe(), (now() - start).as_secs()), (Some(1), 30));
     }
-    assert_eq!(world.shrink().await?.num_pes(), if world.my_pe() == 1 { 1 } else { 2 });
+    let survivors = world.shrink().await;
+    if world.my_pe() == 1 {
+        expect_error(survivors, ErrorKind::NoQuorum, "without PEs 0, 2");
+        return exit(&world).await;
+    }
+    assert_eq!(survivors?.num_pes(), 2);
     Ok(())
 }
 

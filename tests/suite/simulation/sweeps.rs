@@ -7,14 +7,14 @@ use fastrand::Rng;
 use lamellar::gossip::Mode;
 use lamellar::prelude::*;
 use lamellar::time::sleep;
-use lamellar::{Result, Routing, WorldBuilder, sim};
+use lamellar::{ErrorKind, Result, Routing, WorldBuilder, sim};
 
-use super::seeds;
 use super::workloads::{
     access_memory, average, collect, flood, leads_once_all_have_joined, outlive, update_actors,
     wander,
 };
-use crate::support::Job;
+use super::{a_while, exit, seeds};
+use crate::support::{Job, expect_error};
 
 fn cramped() -> WorldBuilder {
     World::builder().buffer_bytes(64 << 10)
@@ -22,11 +22,6 @@ fn cramped() -> WorldBuilder {
 
 fn random() -> Rng {
     Rng::with_seed(sim::random(u64::MAX))
-}
-
-/// From no time at all to a few rounds of work.
-fn a_while() -> Duration {
-    Duration::from_nanos(sim::random(4_000 << sim::random(11)))
 }
 
 /// Kills two PEs, often the first ones, and often the second while the others deal with the first.
@@ -84,16 +79,20 @@ async fn objects_that_lose_members_are_still_dropped(world: World) -> Result<()>
 }
 
 #[lamellar::test(pes = 5, seeds = seeds(), builder = cramped())]
-async fn both_sides_of_a_cut_go_on(world: World) -> Result<()> {
+async fn the_rest_go_on_without_a_pe_that_is_cut_off(world: World) -> Result<()> {
     if leads_once_all_have_joined(&world).await {
         sim::cut(3, sim::random(3) as usize, a_while());
     }
-    let survivors = if world.my_pe() == 3 { 1 } else { 4 };
     let rest = async |team: &Team| {
         sleep(Duration::from_secs(if team.num_pes() == 5 { sim::random(2) * 10 } else { 0 })).await;
         collect(team).await
     };
-    outlive(&world, survivors, rest).await.map(drop)
+    let outcome = outlive(&world, 4, rest).await;
+    if world.my_pe() == 3 {
+        expect_error(outcome, ErrorKind::NoQuorum, "PE 3 cannot go on");
+        return exit(&world).await;
+    }
+    outcome.map(drop)
 }
 
 #[test]

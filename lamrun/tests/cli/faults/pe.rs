@@ -265,7 +265,7 @@ impl Pe {
             window.start(0, Access::Write(b"late"), Box::new(move |result| _ = done.send(result)));
             assert_blames(&outcome.try_recv().unwrap().unwrap_err(), pe);
         }
-        if let Some(Departure::Failed(why)) = departure {
+        if let Some(Departure::Failed(why) | Departure::Unreachable(why)) = departure {
             println!("lost {} {pe}: {}", transport.my_pe(), why.replace("lost", "gone"));
         }
     }

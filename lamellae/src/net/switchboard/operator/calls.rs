@@ -51,6 +51,8 @@ impl Operator {
                     let (now, mut since) = (Instant::now(), errand.since);
                     if socket::is_hang_up(&error) {
                         since = *errand.turned_away.get_or_insert(now);
+                    } else {
+                        self.last_silence = Some(now);
                     }
                     let redial = now
                         + REDIAL.max(errand.turned_away.map_or(REDIAL, |first| (now - first) / 8));

@@ -9,6 +9,20 @@ use crate::net::switchboard::linger_limit;
 use crate::net::{Exit, Notice, socket};
 
 impl Operator {
+    /// Notes what this PE has seen for itself.
+    ///
+    /// A PE that has given this one up closes its connections as a dead one does, and may go on or
+    /// even finish. It first waits for a silence that this PE sees too. So for a while after any
+    /// silence, a hang-up from another host does not prove a death.
+    pub(super) fn witness(&mut self, mut notice: Notice) {
+        let is_in_doubt = self.last_silence.is_some_and(|last| last.elapsed() < self.peer_timeout);
+        let is_far = self.addresses[notice.pe].ip() != self.addresses[self.my_pe].ip();
+        if notice.exit == Exit::Died && is_in_doubt && is_far {
+            notice.exit = Exit::GivenUp("is lost: it hung up soon after a network failure".into());
+        }
+        self.note(notice);
+    }
+
     pub(super) fn note(&mut self, notice: Notice) {
         let pe = notice.pe;
         if pe == self.my_pe {
@@ -17,6 +31,9 @@ impl Operator {
         }
         if std::mem::replace(&mut self.standing[pe], Standing::Departed) == Standing::Departed {
             return;
+        }
+        if matches!(notice.exit, Exit::CutOff | Exit::GivenUp(_)) {
+            self.last_silence = Some(Instant::now());
         }
         self.links.iter_mut().for_each(|link| link.pass_on(&notice));
         self.links.extract_if(.., |link| link.pe == pe).for_each(|mut link| link.flush());
@@ -48,7 +65,7 @@ impl Operator {
         let is_host_lost = notice.exit == Exit::CutOff
             && !is_turned_away
             && host != self.addresses[self.my_pe].ip();
-        self.note(notice);
+        self.witness(notice);
         if is_turned_away {
             self.call_roll();
         }

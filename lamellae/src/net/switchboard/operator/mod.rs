@@ -68,6 +68,8 @@ pub(super) struct Operator {
     partners: HashMap<IpAddr, Vec<usize>>,
     /// When every PE was last probed.
     roll_call: Option<Instant>,
+    /// When a link or a call last timed out, or a PE was last given up that may be running.
+    last_silence: Option<Instant>,
     /// In the order in which they were heard.
     notices: Vec<Notice>,
     /// How many of those the transport has been told.
@@ -100,6 +102,7 @@ impl Operator {
             links: Vec::new(),
             partners: HashMap::new(),
             roll_call: None,
+            last_silence: None,
             notices: Vec::new(),
             told: 0,
             distance: 1,
@@ -113,7 +116,11 @@ impl Operator {
                     Command::Connect(pe) if self.is_connected[pe] => {}
                     Command::Connect(pe) => self.call(pe, Purpose::Data),
                     Command::Watch(pe) => self.add_partner(pe),
-                    Command::Report(notice) => self.note(notice),
+                    Command::Report(notice) => {
+                        // A link may have timed out while this process was stopped.
+                        self.read_links();
+                        self.witness(notice);
+                    }
                     Command::Leave(None) => return,
                     Command::Leave(Some(how)) => return self.leave(how),
                 }
@@ -185,6 +192,9 @@ impl Operator {
                 .map_err(|error| ended.push((link.pe, link.is_in_ring, link.is_outgoing, error)))
                 .is_ok()
         });
+        if ended.iter().any(|(.., error)| !socket::is_hang_up(error)) {
+            self.last_silence = Some(Instant::now());
+        }
         notices.into_iter().for_each(|notice| self.note(notice));
         for (pe, was_in_ring, was_outgoing, error) in ended {
             // A caller may leave before it knows that its link was accepted.
