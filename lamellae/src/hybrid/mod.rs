@@ -85,8 +85,8 @@ impl Lamellae for Hybrid {
     }
 
     fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
-        self.near.poll(&mut |event| on_event(self.ranked_in_job(event)));
         let mut due = self.far_is_due.lock();
+        self.near.poll(&mut |event| on_event(self.ranked_in_job(event)));
         if self.relay.has_fired() || *due <= Instant::now() {
             self.far.poll(&mut |event| match event {
                 // A neighbour that other hosts have given up must be gone for this PE too.

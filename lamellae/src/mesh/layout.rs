@@ -75,7 +75,7 @@ impl Layout {
     #[inline]
     pub(super) fn station(&self, pe: usize) -> Station<'_> {
         assert!(pe < self.num_pes());
-        Station::at(&self.pages, 2 * LINE_PAIR + pe * self.sizes.station)
+        Station::at(&self.pages, 2 * LINE_PAIR + pe * self.sizes.station, self.num_pes())
     }
 
     #[inline]

@@ -12,10 +12,12 @@ mod ring;
 mod station;
 #[cfg_attr(all(test, loom), path = "model/sync.rs")]
 mod sync;
+#[cfg(all(test, not(loom)))]
+mod tests;
 
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 pub(crate) use arena::Arena;
@@ -26,7 +28,8 @@ use station::Exit;
 use crate::memory::{Exposed, Memory, Window};
 use crate::{Departure, Event, Lamellae, Result};
 
-/// Releasing it is a plain store, which counts on this path. It is held briefly and rarely wanted.
+/// Releasing it is a plain store, which counts on this path. A thread spins only on a writer's, which
+/// is held just for a copy.
 type Mutex<T> = spin::mutex::SpinMutex<T, spin::relax::Yield>;
 
 /// Batches taken from one ring in one poll, so that no writer starves the rest.
@@ -40,7 +43,10 @@ pub(crate) struct Mesh {
     my_pe: usize,
     arena: Arena,
     writers: Box<[Mutex<Writer>]>,
+    /// Held across callbacks, so it is only ever tried. Two polls must not overlap in any case.
     reader: Mutex<Reader>,
+    sources: Box<[Source]>,
+    departures_seen: AtomicU32,
     closed: AtomicBool,
     /// For each PE, once it has been tried, the process whose memory can be read.
     readable: Box<[OnceLock<Option<Process>>]>,
@@ -51,9 +57,16 @@ pub(crate) struct Mesh {
 }
 
 struct Reader {
-    /// `None` once that PE's departure has been reported.
-    positions: Box<[Option<Position>]>,
-    departures_seen: u32,
+    positions: Box<[Position]>,
+}
+
+/// How far polls have got with one PE, for `wait` to read with no lock. Only the holder of `reader`
+/// writes it. A stale value only ends a wait early.
+#[derive(Default)]
+struct Source {
+    batches_taken: AtomicU32,
+    /// Whether its departure has been reported.
+    is_gone: AtomicBool,
 }
 
 impl Mesh {
@@ -75,16 +88,19 @@ impl Mesh {
         companion: impl Send + Sync + 'static,
     ) -> Self {
         let pes = 0..arena.layout.num_pes();
-        let positions = pes.clone().map(|pe| (pe != my_pe).then(Position::default)).collect();
+        let positions = pes.clone().map(|_| Position::default()).collect();
+        let source = |pe| Source { is_gone: AtomicBool::new(pe == my_pe), ..Source::default() };
         arena.layout.station(my_pe).publish_process();
         Self {
             name,
             my_pe,
             readable: pes.clone().map(|_| OnceLock::new()).collect(),
             given_up: pes.clone().map(|_| OnceLock::new()).collect(),
+            sources: pes.clone().map(source).collect(),
             arena,
             writers: pes.map(|_| Mutex::default()).collect(),
-            reader: Mutex::new(Reader { positions, departures_seen: 0 }),
+            reader: Mutex::new(Reader { positions }),
+            departures_seen: AtomicU32::new(0),
             closed: AtomicBool::new(false),
             _companion: Box::new(companion),
         }
@@ -92,7 +108,7 @@ impl Mesh {
 
     /// How `pe` has gone, if it has, whether or not that has been reported.
     pub(crate) fn departure_of(&self, pe: usize) -> Option<Departure> {
-        let recorded = || Some(self.arena.layout.station(pe).departure()?.1);
+        let recorded = || Some(self.arena.layout.station(pe).departure(self.my_pe)?.1);
         self.given_up[pe].get().cloned().or_else(recorded)
     }
 
@@ -104,9 +120,10 @@ impl Mesh {
     /// must not overlap a poll.
     pub(crate) fn give_up(&self, pe: usize, how: Departure, on_event: &mut dyn FnMut(Event<'_>)) {
         if self.departure_of(pe).is_none() {
-            let reader = &mut *self.reader.lock();
+            let reader = &mut *self.reader.try_lock().expect("no poll is in progress");
+            self.arena.layout.station(self.my_pe).give_up(pe);
             self.drain(reader, pe, RINGFUL, on_event);
-            reader.positions[pe] = None;
+            self.sources[pe].is_gone.store(true, Relaxed);
             on_event(Event::Departed { pe, how: self.given_up[pe].get_or_init(|| how).clone() });
         }
     }
@@ -121,11 +138,19 @@ impl Mesh {
         most: usize,
         on_event: &mut dyn FnMut(Event<'_>),
     ) {
-        let Some(position) = &mut reader.positions[source] else { return };
+        let Source { batches_taken, is_gone } = &self.sources[source];
+        if is_gone.load(Relaxed) {
+            return;
+        }
+        let position = &mut reader.positions[source];
         let ring = self.arena.layout.ring(source, self.my_pe);
         for _ in 0..most {
+            let consume = |bytes: &[u8]| {
+                batches_taken.store(batches_taken.load(Relaxed).wrapping_add(1), Relaxed);
+                on_event(Event::Batch { source, bytes });
+            };
             // SAFETY: only this `Mesh` reads rings into its PE, and it has one position for each.
-            match unsafe { ring.pop(position, |bytes| on_event(Event::Batch { source, bytes })) } {
+            match unsafe { ring.pop(position, consume) } {
                 None => break,
                 Some(true) => self.arena.layout.station(source).ring_bell(),
                 Some(false) => {}
@@ -136,13 +161,13 @@ impl Mesh {
     #[cold]
     fn report_departures(&self, reader: &mut Reader, on_event: &mut dyn FnMut(Event<'_>)) {
         let mut departed: Vec<_> = (0..self.num_pes())
-            .filter(|&pe| reader.positions[pe].is_some())
-            .filter_map(|pe| Some((pe, self.arena.layout.station(pe).departure()?)))
+            .filter(|&pe| !self.sources[pe].is_gone.load(Relaxed))
+            .filter_map(|pe| Some((pe, self.arena.layout.station(pe).departure(self.my_pe)?)))
             .collect();
         departed.sort_by_key(|(_, (ticket, _))| *ticket);
         for (pe, (_, how)) in departed {
             self.drain(reader, pe, usize::MAX, on_event);
-            reader.positions[pe] = None;
+            self.sources[pe].is_gone.store(true, Relaxed);
             on_event(Event::Departed { pe, how });
         }
     }
@@ -193,13 +218,13 @@ impl Lamellae for Mesh {
     }
 
     fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
-        let reader = &mut *self.reader.lock();
+        let Some(mut reader) = self.reader.try_lock() else { return };
+        let reader = &mut *reader;
         let station = self.arena.layout.station(self.my_pe);
-        station
-            .for_each_watched(self.num_pes(), |source| self.drain(reader, source, BURST, on_event));
+        station.for_each_watched(|source| self.drain(reader, source, BURST, on_event));
         let departures = self.arena.layout.departures().load(Acquire);
-        if departures != reader.departures_seen {
-            reader.departures_seen = departures;
+        if departures != self.departures_seen.load(Relaxed) {
+            self.departures_seen.store(departures, Relaxed);
             self.report_departures(reader, on_event);
         }
     }
@@ -207,16 +232,15 @@ impl Lamellae for Mesh {
     fn wait(&self, limit: Option<Duration>) {
         let layout = &self.arena.layout;
         let station = layout.station(self.my_pe);
-        let reader = self.reader.lock();
-        let mut ready = layout.departures().load(Acquire) != reader.departures_seen;
-        station.unwatch_all(self.num_pes(), |source| {
+        let mut ready = layout.departures().load(Acquire) != self.departures_seen.load(Relaxed);
+        station.unwatch_all(|source| {
             let ring = layout.ring(source, self.my_pe);
-            if reader.positions[source].is_some_and(|position| ring.peek(position).is_some()) {
+            let Source { batches_taken, is_gone } = &self.sources[source];
+            if !is_gone.load(Relaxed) && ring.has_had_more_than(batches_taken.load(Relaxed)) {
                 station.watch(source);
                 ready = true;
             }
         });
-        drop(reader);
         if !ready {
             station.sleep(limit);
         }

@@ -126,9 +126,16 @@ impl<'a> Ring<'a> {
 
     /// The length of the batch at `read`, if it has been written.
     #[inline]
-    pub(super) fn peek(self, read: Position) -> Option<usize> {
+    fn peek(self, read: Position) -> Option<usize> {
         let stamp = self.stamp(read).load(Acquire);
         ((stamp >> 32) as u32 == read.slots.wrapping_add(1)).then_some(stamp as u32 as usize)
+    }
+
+    /// Whether more than `batches` have been written. The reader may be taking them meanwhile, and the
+    /// writer reusing their slots.
+    pub(super) fn has_had_more_than(self, batches: u32) -> bool {
+        let stamp = self.stamp(Position { slots: batches, bytes: 0 }).load(Acquire);
+        ((stamp >> 32) as u32).wrapping_sub(batches).cast_signed() > 0
     }
 
     #[cold]

@@ -27,6 +27,7 @@ const TOKEN: usize = 32;
 const TOKEN_ADDRESS: usize = 40;
 const REASON: usize = LINE_PAIR;
 const MAX_REASON: usize = 1024;
+/// A bit for each PE. A second such set follows, of the PEs that this one has given up.
 const WATCHED: usize = REASON + MAX_REASON;
 
 // The bell.
@@ -46,16 +47,17 @@ pub(super) enum Exit {
 pub(super) struct Station<'a> {
     pages: &'a Pages,
     start: usize,
+    num_pes: usize,
 }
 
 impl<'a> Station<'a> {
     pub(super) fn bytes(num_pes: usize) -> usize {
-        WATCHED + num_pes.div_ceil(8).next_multiple_of(LINE_PAIR)
+        WATCHED + 2 * bit_set_bytes(num_pes)
     }
 
     #[inline]
-    pub(super) fn at(pages: &'a Pages, start: usize) -> Self {
-        Self { pages, start }
+    pub(super) fn at(pages: &'a Pages, start: usize, num_pes: usize) -> Self {
+        Self { pages, start, num_pes }
     }
 
     /// Tells this PE that `writer` has just pushed a batch.
@@ -74,15 +76,15 @@ impl<'a> Station<'a> {
 
     /// Visits the writers whose rings may hold something.
     #[inline]
-    pub(super) fn for_each_watched(self, num_pes: usize, mut visit: impl FnMut(usize)) {
-        for word in 0..num_pes.div_ceil(64) {
+    pub(super) fn for_each_watched(self, mut visit: impl FnMut(usize)) {
+        for word in 0..self.num_pes.div_ceil(64) {
             for_each_bit(word, self.watched(word).load(Acquire), &mut visit);
         }
     }
 
     /// Stops watching every ring, and visits those that need a last look.
-    pub(super) fn unwatch_all(self, num_pes: usize, mut look_again: impl FnMut(usize)) {
-        for word in 0..num_pes.div_ceil(64) {
+    pub(super) fn unwatch_all(self, mut look_again: impl FnMut(usize)) {
+        for word in 0..self.num_pes.div_ceil(64) {
             let bits = self.watched(word).swap(0, AcqRel);
             fence(SeqCst);
             for_each_bit(word, bits, &mut look_again);
@@ -144,11 +146,19 @@ impl<'a> Station<'a> {
         self.word(STATUS).load(Acquire) != 0
     }
 
-    /// The ticket and manner of this PE's departure.
-    pub(super) fn departure(self) -> Option<(u32, Departure)> {
+    /// Records that this PE goes on without `pe`, which may be running still.
+    pub(super) fn give_up(self, pe: usize) {
+        self.given_up(pe / 64).fetch_or(1 << (pe % 64), AcqRel);
+    }
+
+    /// The ticket and manner of this PE's departure, as `observer` should report it.
+    pub(super) fn departure(self, observer: usize) -> Option<(u32, Departure)> {
         let status = self.word(STATUS).load(Acquire);
         let how = match status as u32 {
             0 => return None,
+            _ if self.given_up(observer / 64).load(Acquire) & 1 << (observer % 64) != 0 => {
+                Departure::Unreachable("is lost: it had given this PE up before it ended".into())
+            }
             exit if exit == Exit::Goodbye as u32 => Departure::Goodbye,
             exit if exit == Exit::GaveUp as u32 => Departure::Failed(self.reason()),
             _ => Departure::died(),
@@ -176,10 +186,18 @@ impl<'a> Station<'a> {
         self.word(WATCHED + word * size_of::<u64>())
     }
 
+    fn given_up(self, word: usize) -> &'a Shared<AtomicU64> {
+        self.word(WATCHED + bit_set_bytes(self.num_pes) + word * size_of::<u64>())
+    }
+
     #[inline]
     fn word(self, offset: usize) -> &'a Shared<AtomicU64> {
         shared(self.pages.word::<AtomicU64>(self.start + offset).expect("the station is mapped"))
     }
+}
+
+fn bit_set_bytes(num_pes: usize) -> usize {
+    num_pes.div_ceil(8).next_multiple_of(LINE_PAIR)
 }
 
 #[inline]
