@@ -1,6 +1,7 @@
 //! The quickest way between each two PEs: shared memory within a host, and the network between.
 
 use crate::bootstrap::Bootstrap;
+use crate::fork::ForkGuard;
 use crate::hybrid::Hybrid;
 use crate::net::Network;
 use crate::net::interface::{self, Interface};
@@ -27,7 +28,7 @@ use crate::{Config, Lamellae, Result, shmem};
 pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<Box<dyn Lamellae>> {
     let survey = Survey::take(job, config, "auto")?;
     if survey.first_on_second_host().is_none() {
-        return Ok(Box::new(shmem::connect_neighbours(&survey)?));
+        return Ok(Box::new(ForkGuard::new(shmem::connect_neighbours(&survey)?)));
     }
     let network: Box<dyn Network> = if ofi::is_preferred(&survey)? {
         Box::new(Ofi::connect(&survey)?)
@@ -35,9 +36,10 @@ pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<Box<dyn Lamellae>
         Box::new(Tcp::connect(&survey)?)
     };
     if survey.has_no_neighbours() {
-        return Ok(network);
+        return Ok(Box::new(ForkGuard::new(network)));
     }
-    Ok(Box::new(Hybrid::new(shmem::connect_neighbours(&survey)?, survey.neighbours(), network)?))
+    let hybrid = Hybrid::new(shmem::connect_neighbours(&survey)?, survey.neighbours(), network)?;
+    Ok(Box::new(ForkGuard::new(hybrid)))
 }
 
 /// Some lines that say which transports [`connect`] would use on this host, and why.

@@ -2,9 +2,10 @@
 //! The checks lie beside their parsers.
 
 use std::io::Write;
-use std::net::TcpStream;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+
+use crate::net::socket::Stream;
 
 use crate::{bootstrap, launch, net, ofi, tcp};
 
@@ -47,13 +48,13 @@ pub(crate) struct Peer(pub(crate) UnixStream);
 
 impl Peer {
     /// Also returns the near end, which the parsers cannot tell from TCP.
-    pub(crate) fn new() -> (Self, TcpStream) {
+    pub(crate) fn new() -> (Self, Stream) {
         let (far, near) = UnixStream::pair().unwrap();
         for end in [&far, &near] {
             end.set_nonblocking(true).unwrap();
             rustix::net::sockopt::set_socket_send_buffer_size(end, 1 << 20).unwrap();
         }
-        (Self(far), OwnedFd::from(near).into())
+        (Self(far), Stream::open(|| Ok(OwnedFd::from(near).into())).unwrap())
     }
 
     /// Returns whether the near end still listens.

@@ -1,5 +1,6 @@
 //! PEs as threads of one process.
 
+use crate::fork::ForkGuard;
 use crate::mesh::Mesh;
 use crate::{Error, ErrorKind, Lamellae, Result};
 
@@ -11,5 +12,5 @@ pub fn mesh(num_pes: usize) -> Result<Vec<impl Lamellae>> {
     if num_pes == 0 {
         return Err(Error::new(ErrorKind::Config, "a job needs at least one PE"));
     }
-    Mesh::all_ends("local", num_pes)
+    Ok(Mesh::all_ends("local", num_pes)?.into_iter().map(ForkGuard::new).collect())
 }

@@ -7,6 +7,7 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
 use rustix::process::Pid;
 
+use crate::fork::CloseOnFork;
 use crate::random;
 
 /// Listens under a fresh random name, which is returned too. The listener does not block.
@@ -30,8 +31,9 @@ pub(crate) fn accept(listener: &UnixListener) -> io::Result<Option<UnixStream>> 
 }
 
 /// Connects to a listener of this user.
-pub(crate) fn connect(name: &str) -> io::Result<UnixStream> {
-    let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)?;
+pub(crate) fn connect(name: &str) -> io::Result<CloseOnFork<UnixStream>> {
+    let address = SocketAddr::from_abstract_name(name)?;
+    let stream = CloseOnFork::open(|| UnixStream::connect_addr(&address))?;
     if !is_this_user(&stream)? {
         return Err(io::Error::new(
             io::ErrorKind::PermissionDenied,

@@ -6,6 +6,7 @@ use std::{env, io, thread};
 
 use lamellar::Result;
 use lamellar::prelude::*;
+use rustix::process::{Pid, WaitOptions, test_kill_process, waitpid};
 
 /// Leaves by `process::exit`, so that nothing is dropped.
 pub fn two_worlds() -> ! {
@@ -47,4 +48,43 @@ pub async fn pause_for_stdin(world: World) -> Result<()> {
     println!("joined");
     io::copy(&mut io::stdin(), &mut io::sink()).unwrap();
     say_rank(world).await
+}
+
+/// Runs `body` in a child, which then exits through its exit hooks.
+fn fork(body: impl FnOnce() -> i32) -> Pid {
+    unsafe extern "C" {
+        fn fork() -> i32;
+    }
+    // SAFETY: the declaration is POSIX's, and no `body` uses what the parent's other threads do.
+    Pid::from_raw(unsafe { fork() }).unwrap_or_else(|| process::exit(body()))
+}
+
+/// PE 1 has children that exit with and without an error, and the job goes on.
+pub async fn fork_and_go_on(world: World) -> Result<()> {
+    world.barrier().await?;
+    if world.my_pe() == 1 {
+        for code in [0, 3] {
+            let (_, status) = waitpid(Some(fork(|| code)), WaitOptions::empty()).unwrap().unwrap();
+            assert_eq!(status.exit_status(), Some(code));
+        }
+    }
+    world.barrier().await?;
+    crate::describe(world).await
+}
+
+/// As [`fail_unnoticed`], but PE 1 is killed, and leaves a child that sleeps while any PE lives.
+pub async fn fork_and_die_unnoticed(world: World) -> Result<()> {
+    let pids = world.all_gather_value(process::id()).await;
+    if world.my_pe() == 1 {
+        let first = Pid::from_raw(pids?[0] as i32).unwrap();
+        fork(|| {
+            while test_kill_process(first).is_ok() {
+                thread::sleep(Duration::from_millis(10));
+            }
+            0
+        });
+        crate::endings::kill_myself();
+    }
+    thread::sleep(Duration::from_secs(300));
+    Ok(())
 }

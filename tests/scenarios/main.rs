@@ -46,6 +46,8 @@ fn main() -> ExitCode {
         "two-worlds" => launched::two_worlds(),
         "fail-unnoticed" => builder.run(launched::fail_unnoticed),
         "start-a-child" => builder.run(launched::start_a_child),
+        "fork-and-go-on" => builder.run(launched::fork_and_go_on),
+        "fork-and-die-unnoticed" => builder.run(launched::fork_and_die_unnoticed),
         "say-rank" => builder.run(launched::say_rank),
         "pause-for-stdin" => builder.run(launched::pause_for_stdin),
 
@@ -89,6 +91,7 @@ fn main() -> ExitCode {
         "one-pe-is-short" => builder.run(regions::one_pe_is_short),
 
         "work-until-two-are-left" => builder.run(survival::work_until_two_are_left),
+        "go-on-after-a-split" => builder.run(survival::go_on_after_a_split),
         "ignore-a-death" => builder.run(survival::ignore_a_death),
         "die-in-shutdown" => survival::die_in_shutdown(),
         "await-under-a-lock" => builder.threads(1).run(survival::await_under_a_lock),

@@ -133,3 +133,23 @@ pub async fn wait_in_every_way(world: World) -> Result<()> {
     }
     Ok(())
 }
+
+/// Meets until the test has split the network, and says with whom it goes on.
+pub async fn go_on_after_a_split(world: World) -> Result<()> {
+    world.barrier().await?;
+    println!("met");
+    while world.barrier().await.is_ok() {
+        sleep(Duration::from_millis(10)).await;
+    }
+    let mut team = world.shrink().await?;
+    let members = loop {
+        let members = team.all_gather_value(world.my_pe()).await;
+        let survivors = team.shrink().await?;
+        if survivors.num_pes() == team.num_pes() {
+            break members?;
+        }
+        team = survivors;
+    };
+    println!("going on with {members:?}");
+    Ok(())
+}

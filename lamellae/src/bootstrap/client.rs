@@ -17,6 +17,7 @@ use super::protocol::{
 };
 use crate::channel::{Receiver, Sender, channel};
 use crate::error::Context;
+use crate::fork::CloseOnFork;
 use crate::{Error, ErrorKind, Result, helper_thread, unix_socket};
 
 /// How long a failing PE waits for a launcher that does not answer, such as a stopped one.
@@ -28,7 +29,7 @@ pub(super) struct Client {
     my_pe: usize,
     num_pes: usize,
     /// Locked for writing only: the listening thread is the one reader.
-    stream: Mutex<Arc<UnixStream>>,
+    stream: Mutex<Arc<CloseOnFork<UnixStream>>>,
     gathered: Mutex<Receiver<Result<Vec<Vec<u8>>>>>,
     /// Apart from `gathered`, so that one thread can announce while another waits in a gather.
     noted: Mutex<Receiver<()>>,
@@ -91,7 +92,7 @@ impl Bootstrap for Client {
     }
 }
 
-fn claim(socket: &str, pe: usize, num_pes: usize) -> Result<UnixStream> {
+fn claim(socket: &str, pe: usize, num_pes: usize) -> Result<CloseOnFork<UnixStream>> {
     let mut attempts = 1;
     loop {
         let stream = unix_socket::connect(socket)

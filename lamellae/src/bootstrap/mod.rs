@@ -27,8 +27,11 @@ mod variables;
 
 use std::fmt;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use crate::fork::{self, ForkGuard};
 use crate::{Config, Result};
 use launcher::Launcher;
 use variables::Variables;
@@ -37,9 +40,12 @@ use variables::Variables;
 pub(crate) const NO_LAUNCHER: &str = "none";
 
 static DETECTED: OnceLock<Detected> = OnceLock::new();
+/// The [`fork::generation`] of the process that first called [`detect`].
+static DETECTOR: AtomicU32 = AtomicU32::new(NO_DETECTOR);
+const NO_DETECTOR: u32 = u32::MAX;
 
 struct Detected {
-    job: Result<Option<Box<dyn Bootstrap>>>,
+    job: Result<Option<ForkGuard<Box<dyn Bootstrap>>>>,
     /// Kept, because joining changes the evidence.
     description: String,
 }
@@ -82,18 +88,27 @@ impl fmt::Debug for dyn Bootstrap + '_ {
 ///
 /// It may be `lamrun`, one that speaks PMIx or PMI-1, torchrun, or a person who has set `RANK` and
 /// its companions. The first call claims this process's rank, and later ones give the same answer
-/// whatever their `config`. Under `lamrun`, the process from then on dies with the launcher.
+/// whatever their `config`. Under `lamrun`, the process from then on dies with the launcher. A child
+/// that it forks afterwards gets `None`.
 ///
 /// # Errors
 /// A launcher's variables are set, but it cannot be spoken to or refuses the rank.
 pub fn detect(config: &Config) -> Result<Option<&'static dyn Bootstrap>> {
+    fork::watch();
+    // Not part of `DETECTED`, which a fork could copy half made.
+    let detector = DETECTOR.compare_exchange(NO_DETECTOR, fork::generation(), Relaxed, Relaxed);
+    if detector.is_err_and(|earlier| earlier != fork::generation()) {
+        return Ok(None);
+    }
     let detected = DETECTED.get_or_init(|| {
         let variables = Variables::of_process();
         let launcher = Launcher::choose(&variables, ancestry::is_taken);
         let description = launcher.describe(&variables);
-        Detected { job: launcher.join(&variables, config), description }
+        let job = launcher.join(&variables, config).map(|job| job.map(ForkGuard::new));
+        Detected { job, description }
     });
-    detected.job.as_ref().map(Option::as_deref).map_err(Clone::clone)
+    let job = detected.job.as_ref().map_err(Clone::clone)?;
+    Ok(job.as_ref().map(|job| job as _))
 }
 
 /// Calls [`Bootstrap::announce_failure`] if [`detect`] has found a launcher, whoever asked.

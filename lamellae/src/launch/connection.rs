@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use rustix::io::Errno;
@@ -11,7 +11,7 @@ use rustix::net::{RecvFlags, SendFlags, recv, send};
 use crate::bootstrap::protocol::{LENGTH_BYTES, MAX_FIELDS, MAX_PAYLOAD, Request};
 
 pub(crate) struct Connection {
-    stream: OwnedFd,
+    stream: Box<dyn AsFd + Send>,
     /// The rank that it has claimed.
     pub(crate) pe: Option<usize>,
     /// The start of one frame.
@@ -22,8 +22,8 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn new(stream: impl Into<OwnedFd>) -> Self {
-        let stream = stream.into();
+    pub(crate) fn new(stream: impl AsFd + Send + 'static) -> Self {
+        let stream = Box::new(stream);
         Self { stream, pe: None, incoming: Vec::new(), outgoing: VecDeque::new(), sent: 0 }
     }
 

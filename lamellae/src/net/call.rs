@@ -1,15 +1,15 @@
 //! The caller's end of the [handshake](super::handshake). It never blocks.
 
 use std::io;
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::handshake::{self, Acceptance, Arrival, Challenge, Claim, JobKey, Response};
-use super::socket;
+use super::socket::{self, Stream};
 
 pub(crate) struct Call {
     /// [`advance`](Self::advance) is due when this is readable.
-    pub(crate) stream: TcpStream,
+    pub(crate) stream: Stream,
     claim: Claim,
     challenge: Arrival<{ size_of::<Challenge>() }>,
     sent: Option<(Challenge, Response)>,

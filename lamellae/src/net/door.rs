@@ -8,14 +8,15 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use super::handshake::{self, Acceptance, Arrival, Challenge, Claim, JobKey, Response};
-use super::socket;
+use super::socket::{self, Stream};
+use crate::fork::CloseOnFork;
 
 const MOST_STRANGERS: usize = 128;
 /// How long a stranger keeps its place while others queue. A PE that loses its own calls again.
 const PATIENCE: Duration = Duration::from_millis(200);
 
 pub(crate) struct Door {
-    listener: TcpListener,
+    listener: CloseOnFork<TcpListener>,
     key: JobKey,
     /// Oldest first.
     strangers: VecDeque<Stranger>,
@@ -26,7 +27,7 @@ pub(crate) struct Door {
 }
 
 struct Stranger {
-    stream: TcpStream,
+    stream: Stream,
     since: Instant,
     challenge: Challenge,
     response: Arrival<{ size_of::<Response>() }>,
@@ -35,7 +36,7 @@ struct Stranger {
 /// A caller that has proved the key. Dropping it turns the caller away.
 pub(crate) struct Visitor {
     pub(crate) claim: Claim,
-    stream: TcpStream,
+    stream: Stream,
     acceptance: Acceptance,
 }
 
@@ -44,7 +45,7 @@ impl Visitor {
         &self.stream
     }
 
-    pub(crate) fn accept(self) -> io::Result<TcpStream> {
+    pub(crate) fn accept(self) -> io::Result<Stream> {
         handshake::send(&self.stream, &self.acceptance).map(|()| self.stream)
     }
 }
@@ -110,8 +111,8 @@ impl Door {
                 return Some(oldest.since + PATIENCE);
             }
             let earlier = self.shortage.take();
-            let stream = match self.listener.accept() {
-                Ok((stream, _)) => stream,
+            let stream = match CloseOnFork::open(|| Ok(self.listener.accept()?.0)) {
+                Ok(stream) => stream,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
                 // Most likely out of descriptors, some of which strangers may hold.

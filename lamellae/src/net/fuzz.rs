@@ -50,7 +50,7 @@ pub(crate) fn tampering(input: &[u8]) {
 
 struct Wire {
     peer: Peer,
-    stream: std::net::TcpStream,
+    stream: super::socket::Stream,
     cuts: Cuts,
 }
 

@@ -9,16 +9,21 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
 
+use crate::fork::CloseOnFork;
+
+/// A connection that ends when this process does, whatever children it has forked.
+pub(crate) type Stream = CloseOnFork<TcpStream>;
+
 /// Every PE of a large job may call at once. The kernel cuts this to `somaxconn`.
 const BACKLOG: i32 = 1 << 16;
 
-fn open(address: SocketAddr) -> io::Result<OwnedFd> {
+fn open<T: AsFd + From<OwnedFd>>(address: SocketAddr) -> io::Result<CloseOnFork<T>> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    Ok(net::socket_with(family, SocketType::STREAM, flags, None)?)
+    CloseOnFork::open(|| Ok(net::socket_with(family, SocketType::STREAM, flags, None)?.into()))
 }
 
-pub(crate) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+pub(crate) fn listen(address: SocketAddr) -> io::Result<CloseOnFork<TcpListener>> {
     let socket = open(address)?;
     // A named port may still have connections of the last job that are timing out.
     sockopt::set_socket_reuseaddr(&socket, address.port() != 0)?;
@@ -27,12 +32,12 @@ pub(crate) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     }
     net::bind(&socket, &address)?;
     net::listen(&socket, BACKLOG)?;
-    Ok(socket.into())
+    Ok(socket)
 }
 
 /// Starts to connect. If that fails later, a read says why.
-pub(crate) fn dial(address: SocketAddr, silence: Duration) -> io::Result<TcpStream> {
-    let stream = open(address)?.into();
+pub(crate) fn dial(address: SocketAddr, silence: Duration) -> io::Result<Stream> {
+    let stream = open(address)?;
     tune(&stream, silence)?;
     match net::connect(&stream, &address) {
         Ok(()) | Err(Errno::INPROGRESS | Errno::INTR) => Ok(stream),

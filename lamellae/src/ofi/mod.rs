@@ -44,6 +44,7 @@ use std::{slice, thread};
 use parking_lot::Mutex;
 
 use crate::bootstrap::Bootstrap;
+use crate::fork::ForkGuard;
 use crate::memory::Memory;
 use crate::net::Switchboard;
 use crate::survey::Survey;
@@ -61,7 +62,7 @@ const NAME: &str = "ofi";
 /// # Errors
 /// libfabric is missing or has no fitting provider, or a PE fails to join or cannot be reached.
 pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<impl Lamellae + use<>> {
-    Ofi::connect(&Survey::take(job, config, NAME)?)
+    Ofi::connect(&Survey::take(job, config, NAME)?).map(ForkGuard::new)
 }
 
 pub(crate) struct Ofi {

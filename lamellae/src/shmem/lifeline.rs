@@ -8,14 +8,16 @@ use std::thread::{self, JoinHandle};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::process::{PidfdFlags, getpid, pidfd_open};
 
+use crate::fork::CloseOnFork;
+
 /// A descriptor that becomes readable, in whichever process holds a copy, when this one ends.
 pub(super) struct Lifeline {
     watched_end: OwnedFd,
-    _held_end: Option<io::PipeWriter>,
+    _held_end: Option<CloseOnFork<io::PipeWriter>>,
 }
 
 impl Lifeline {
-    /// A pidfd, which a forked child cannot keep alive, or else (before Linux 5.3) a pipe.
+    /// A pidfd, or else (before Linux 5.3) a pipe.
     pub(super) fn new() -> io::Result<Self> {
         match pidfd_open(getpid(), PidfdFlags::empty()) {
             Ok(watched_end) => Ok(Self { watched_end, _held_end: None }),
@@ -24,8 +26,13 @@ impl Lifeline {
     }
 
     fn pipe() -> io::Result<Self> {
-        let (reader, writer) = io::pipe()?;
-        Ok(Self { watched_end: reader.into(), _held_end: Some(writer) })
+        let mut reader = None;
+        let held_end = CloseOnFork::open(|| {
+            let ends = io::pipe()?;
+            reader = Some(ends.0);
+            Ok(ends.1)
+        })?;
+        Ok(Self { watched_end: reader.expect("it is open").into(), _held_end: Some(held_end) })
     }
 }
 

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use crate::bootstrap::Bootstrap;
 use crate::error::Context;
+use crate::fork::ForkGuard;
 use crate::mesh::{Arena, Mesh};
 use crate::survey::Survey;
 use crate::{Config, Error, ErrorKind, Lamellae, Result, unix_socket};
@@ -32,7 +33,7 @@ pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<impl Lamellae + u
         );
         return Err(Error::new(ErrorKind::Config, message).with_pe(pe));
     }
-    connect_neighbours(&survey)
+    connect_neighbours(&survey).map(ForkGuard::new)
 }
 
 /// Joins the PEs of this host, which the mesh ranks among themselves. Collective over the job.
@@ -114,15 +115,16 @@ fn join(
     let limit = survey.config.start_timeout;
     let names = survey.job.all_gather(&[], limit)?;
     let lost_host = |cause| lost(pes[0], &cause);
-    let mut stream =
+    let connection =
         unix_socket::connect(&String::from_utf8_lossy(&names[pes[0]])).map_err(lost_host)?;
-    set_limit(&stream, limit)
+    let mut stream = &*connection;
+    set_limit(stream, limit)
         .and_then(|()| stream.write_all(&my_rank.to_le_bytes()))
-        .and_then(|()| descriptors::send(&stream, &[lifeline.as_fd()]))
+        .and_then(|()| descriptors::send(stream, &[lifeline.as_fd()]))
         .map_err(lost_host)?;
     survey.job.all_gather(&[], limit)?;
 
-    let mut lifelines = descriptors::receive(&stream, pes.len() + 1).map_err(lost_host)?;
+    let mut lifelines = descriptors::receive(stream, pes.len() + 1).map_err(lost_host)?;
     stream.write_all(&[0]).map_err(lost_host)?;
     let file = lifelines.remove(pes.len());
     Ok((Arena::open(file, pes.len())?, lifelines))

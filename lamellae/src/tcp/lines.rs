@@ -14,7 +14,8 @@ use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 
 use super::memory::Segments;
 use super::outgoing::Outgoing;
-use crate::net::{Bell, News, Notice, socket};
+use crate::net::socket::{self, Stream};
+use crate::net::{Bell, News, Notice};
 use crate::{Departure, Error};
 
 pub(super) struct Lines {
@@ -32,7 +33,7 @@ pub(super) struct Lines {
 #[derive(Default)]
 pub(super) struct Line {
     /// Set under the lock of `outgoing`.
-    pub(super) stream: OnceLock<TcpStream>,
+    pub(super) stream: OnceLock<Stream>,
     pub(super) outgoing: Mutex<Outgoing>,
     /// Whether the switchboard has been asked for the stream.
     pub(super) is_wanted: AtomicBool,
@@ -84,7 +85,8 @@ impl Lines {
         write: impl FnOnce(&mut Outgoing, Option<&TcpStream>) -> T,
     ) -> Option<T> {
         let mut outgoing = self.lines[pe].outgoing.lock();
-        let (stream, was_empty) = (self.lines[pe].stream.get(), outgoing.is_empty());
+        let (stream, was_empty) =
+            (self.lines[pe].stream.get().map(|it| &**it), outgoing.is_empty());
         let output = (!outgoing.is_closed).then(|| write(&mut outgoing, stream));
         if let Some(stream) = stream.filter(|_| outgoing.is_empty() != was_empty) {
             // This fails only for a stream that has ended.

@@ -25,6 +25,7 @@ use parking_lot::Mutex;
 
 use crate::bootstrap::Bootstrap;
 use crate::error::Context;
+use crate::fork::ForkGuard;
 use crate::memory::Memory;
 use crate::net::{Exit, Notice, Switchboard, socket};
 use crate::survey::Survey;
@@ -42,7 +43,7 @@ const MAX_BATCH: usize = 128 << 10;
 /// # Errors
 /// A PE fails to join or cannot be reached, or no interface leads to the other hosts.
 pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<impl Lamellae + use<>> {
-    Tcp::connect(&Survey::take(job, config, NAME)?)
+    Tcp::connect(&Survey::take(job, config, NAME)?).map(ForkGuard::new)
 }
 
 pub(crate) struct Tcp {

@@ -55,6 +55,8 @@ impl Launcher {
             let stdout = self.launch(pes, scenario(name)).run().expect_success();
             assert_eq!(stdout.matches(line).count(), 2, "{name}: {stdout}");
         }
+        let stdout = self.launch(3, scenario("fork-and-go-on")).run().expect_success();
+        assert!(stdout.ends_with(": 3 PEs in 3 processes\n"), "{stdout}");
         let ours = Job::lamrun(3).arg(Job::program(SCENARIOS)).arg("describe");
         let stdout = self.launch(2, ours).run().expect_success();
         assert_eq!(stdout.matches(": 3 PEs in 3 processes\n").count(), 2, "{stdout}");
@@ -100,6 +102,15 @@ fn hydra() {
         launcher.assert_failures_end_the_job(None);
         let on_a_port = Launcher(format!("{HYDRA} -pmi-port"));
         on_a_port.launch(2, kmer_count()).run().expect_failure(&["leave out `-pmi-port`"]);
+    }
+}
+
+#[test]
+fn a_forked_child_does_not_hide_a_death_from_the_launcher() {
+    let hydra = are_installed(&["mpiexec.hydra"]).then(|| Launcher(HYDRA.into()));
+    for launcher in [hydra, Launcher::open_mpi("mpirun.openmpi")].into_iter().flatten() {
+        let outcome = launcher.launch(3, scenario("fork-and-die-unnoticed")).run();
+        assert!(!matches!(outcome.status.code(), Some(0 | 124)), "{}: {outcome:#?}", launcher.0);
     }
 }
 

@@ -18,6 +18,7 @@ use super::protocol::{LENGTH_BYTES, MAX_PAYLOAD};
 use super::timed::{Timed, deadline_after};
 use super::variables::{MOST_PES, Variables, misconfigured};
 use crate::error::Context;
+use crate::fork::close_on_fork;
 use crate::wire::{self, Fields};
 use crate::{Error, ErrorKind, Result};
 use reply::Reply;
@@ -44,6 +45,7 @@ pub(super) fn join(variables: &Variables, limit: Duration) -> Result<Box<dyn Boo
     let socket =
         inherited_socket(variables).ok_or_else(|| misconfigured("PMI_FD has been closed"))?;
     fcntl_setfd(socket, FdFlags::CLOEXEC).cannot("keep PMI_FD from child processes")?;
+    close_on_fork(socket);
     let mut server = Server(BufReader::new(Timed { socket, deadline: deadline_after(limit) }));
     let store = server.greet().cannot("speak PMI-1 to the launcher on PMI_FD")?;
     let is_slurm = variables.has("PMI_JOBID") && variables.has("SLURM_STEP_ID");

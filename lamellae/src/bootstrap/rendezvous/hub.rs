@@ -18,6 +18,7 @@ use crate::bootstrap::protocol::{Reply, Request};
 use crate::bootstrap::timed::{deadline_after, wait};
 use crate::bootstrap::variables::misconfigured;
 use crate::error::Context;
+use crate::fork::CloseOnFork;
 use crate::launch::GRACE;
 use crate::launch::connection::Connection;
 use crate::launch::gather::Gather;
@@ -205,7 +206,7 @@ impl Lobby<'_> {
 
 /// Two jobs that share the default ports are told apart only by their keys. So while one waits for
 /// its PEs, it holds a name that keeps another with the same key from starting.
-fn reserve(meeting: &Meeting<'_>) -> Result<Option<UnixDatagram>> {
+fn reserve(meeting: &Meeting<'_>) -> Result<Option<CloseOnFork<UnixDatagram>>> {
     if meeting.plan.has_named_port() {
         return Ok(None);
     }
@@ -213,7 +214,7 @@ fn reserve(meeting: &Meeting<'_>) -> Result<Option<UnixDatagram>> {
     // Anyone can read the name, so it gives away only a few bits.
     let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(job) as u32;
     let name = unix::SocketAddr::from_abstract_name(format!("lamellar-rendezvous-{hash:08x}"));
-    match name.and_then(|name| UnixDatagram::bind_addr(&name)) {
+    match name.and_then(|name| CloseOnFork::open(|| UnixDatagram::bind_addr(&name))) {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => Err(misconfigured(
             "two processes claim to be PE 0: see to their RANK, or give each job its own \
              LAMELLAR_JOB_KEY or port",

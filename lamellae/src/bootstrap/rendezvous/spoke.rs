@@ -14,13 +14,14 @@ use crate::bootstrap::variables::MOST_PES;
 use crate::error::Context;
 use crate::launch::GRACE;
 use crate::net::call::Call;
+use crate::net::socket::Stream;
 use crate::{Error, ErrorKind, Result};
 
 /// The pause between calls doubles from the first of these to the second.
 const PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(250)];
 
 pub(super) struct Spoke {
-    stream: TcpStream,
+    stream: Stream,
     num_pes: usize,
 }
 
@@ -88,7 +89,7 @@ fn blame_pe_0(kind: ErrorKind, deed: &str) -> Error {
 }
 
 /// Calls each place where PE 0 may be, side by side and again and again, until one accepts.
-fn reach(meeting: &Meeting<'_>) -> Result<TcpStream> {
+fn reach(meeting: &Meeting<'_>) -> Result<Stream> {
     let Meeting { plan, config, key } = meeting;
     let hosts = address::to_call(&plan.host, meeting.has_secret())?;
     let mut calls: Vec<(SocketAddr, Option<Call>)> = (plan.ports.clone())
@@ -117,7 +118,7 @@ fn reach(meeting: &Meeting<'_>) -> Result<TcpStream> {
                 // A call to a free port of this host can be given that same port, and reach itself.
                 Ok((call, false)) if call.stream.local_addr().ok() == Some(*address) => {
                     let _ =
-                        rustix::net::sockopt::set_socket_linger(call.stream, Some(Duration::ZERO));
+                        rustix::net::sockopt::set_socket_linger(&call.stream, Some(Duration::ZERO));
                 }
                 Ok((call, false)) => *line = Some(call),
                 Err(error) => obstacle = explain(&error).or(obstacle),

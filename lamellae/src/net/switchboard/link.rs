@@ -1,12 +1,12 @@
 //! A connection that carries only notices.
 
 use std::io;
-use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::event::PollFlags;
 
-use crate::net::{Notice, socket};
+use crate::net::Notice;
+use crate::net::socket::{self, Stream};
 
 pub(super) struct Link {
     pub(super) pe: usize,
@@ -14,13 +14,13 @@ pub(super) struct Link {
     pub(super) is_in_ring: bool,
     /// Whether this PE made the call.
     pub(super) is_outgoing: bool,
-    stream: TcpStream,
+    stream: Stream,
     unsent: Vec<u8>,
     unread: Vec<u8>,
 }
 
 impl Link {
-    pub(super) fn new(pe: usize, is_in_ring: bool, is_outgoing: bool, stream: TcpStream) -> Self {
+    pub(super) fn new(pe: usize, is_in_ring: bool, is_outgoing: bool, stream: Stream) -> Self {
         Self { pe, is_in_ring, is_outgoing, stream, unsent: Vec::new(), unread: Vec::new() }
     }
 

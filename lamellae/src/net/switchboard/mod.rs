@@ -21,7 +21,7 @@ pub(crate) mod fuzz;
 mod link;
 mod operator;
 
-use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -30,6 +30,7 @@ use parking_lot::Mutex;
 
 use super::door::Door;
 use super::handshake::JobKey;
+use super::socket::Stream;
 use super::{Bell, Notice};
 use crate::channel::{Sender, channel};
 use crate::error::Context;
@@ -40,7 +41,7 @@ use operator::Operator;
 /// What the switchboard tells its transport, from its own thread.
 pub(crate) enum News {
     /// The one connection with this PE, whichever of the two asked for it.
-    Connected(usize, TcpStream),
+    Connected(usize, Stream),
     /// It comes once for each PE, after any `Connected` for it, and causes before their victims.
     Departed(Notice),
 }

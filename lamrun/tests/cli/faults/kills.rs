@@ -7,10 +7,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use super::pe::{ACCESSES, BE_BUSY, PEER_SECONDS, PES_PER_HOST, TALKERS, TEAR};
-use super::{Trial, launchers};
-
-const ALL: &[&str] = &["shmem", "tcp", "ofi", "shmem+tcp", "shmem+ofi"];
-const KILLED: i32 = 137;
+use super::{ALL, KILLED, Trial, launchers};
 
 /// Kills each of `waves` of six PEs at once, at a random moment after the last has been reported.
 fn kill_in_waves(talkers: usize, waves: &[&[usize]]) {

@@ -1,5 +1,6 @@
 //! What the transports make of real kills, stops and cuts, in jobs that keep going.
 
+mod forks;
 mod kills;
 #[path = "../../../../tests/suite/support/namespaces.rs"]
 #[expect(dead_code, reason = "the runtime's tests use the rest")]
@@ -17,6 +18,9 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::hosts::Scratch;
 use crate::support::{Running, eventually as block_until, lamrun, skip, this_test};
+
+const ALL: &[&str] = &["shmem", "tcp", "ofi", "shmem+tcp", "shmem+ofi"];
+const KILLED: i32 = 137;
 
 /// `lamrun` for each of the transports `names` that can run here, and for `ofi` with libfabric 2 as
 /// well. A PE plays its part instead.
@@ -108,6 +112,9 @@ impl Trial {
         // Shown if the test fails.
         println!("{}{}", job.stdout, job.stderr);
         assert_eq!(job.code, Some(code));
+        // The trials that kill cut nothing, and the others must succeed.
+        let wrong = if code == 0 { "exited" } else { "unreachable" };
+        assert!(!job.stdout.contains(&format!(": {wrong}, ")), "a PE was reported as {wrong}");
         let endings = numbers(&job.stdout, "ended");
         let groups: BTreeSet<BTreeSet<_>> =
             endings.iter().map(|ending| ending.iter().copied().collect()).collect();

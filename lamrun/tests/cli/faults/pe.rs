@@ -1,13 +1,13 @@
 //! A PE that floods its peers with batches and accesses, and checks its transport as they go.
 //!
-//! It prints `joined PE PID`, `connected PE` once every peer has served it, `lost PE PEER: why` for
-//! each failure, and at last `ended PE` with the PEs that it could still talk to. The test directs it
-//! with *signs*, which are files.
+//! It prints `joined PE PID`, `connected PE` once every peer has served it, `lost PE PEER: how, why`
+//! for each failure, and at last `ended PE` with the PEs that it could still talk to. The test directs
+//! it with *signs*, which are files.
 
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
-use std::{env, process, ptr, slice, thread};
+use std::{env, fs, process, ptr, slice, thread};
 
 use lamellae::bootstrap::Bootstrap;
 use lamellae::memory::{Access, AtomicOp, Pages, Width, Window};
@@ -35,6 +35,8 @@ pub const FINISH: &str = "finish";
 pub const BE_BUSY: &str = "be-busy";
 /// PE 1 dies in the middle of a batch for PE 0.
 pub const TEAR: &str = "tear";
+/// PE 1 forks a child that sleeps, and prints `forked`.
+pub const FORK: &str = "fork";
 
 const EXPOSED: usize = 64 << 10;
 const LAST: &[u8] = b"last";
@@ -66,7 +68,7 @@ fn setting(name: &str) -> Option<usize> {
     env::var(name).ok().map(|value| value.parse().unwrap())
 }
 
-fn connect(job: &dyn Bootstrap) -> Box<dyn Lamellae> {
+pub fn connect(job: &dyn Bootstrap) -> Box<dyn Lamellae> {
     let (name, mut config) = (env::var(TRANSPORT).unwrap(), Config::default());
     config.peer_timeout =
         setting(PEER_SECONDS).map_or(10 * LIMIT, |limit| Duration::from_secs(limit as u64));
@@ -129,6 +131,10 @@ impl Pe {
         while !signs.join(FINISH).exists() {
             if my_pe == 1 && signs.join(TEAR).exists() {
                 self.tear_batch();
+            }
+            if my_pe == 1 && fs::remove_file(signs.join(FORK)).is_ok() {
+                super::forks::fork_a_sleeper();
+                println!("forked");
             }
             if my_pe != 1 || !signs.join(BE_BUSY).exists() {
                 for pe in self.living_peers().into_iter().filter(|&pe| pe.max(my_pe) < talkers) {
@@ -265,9 +271,12 @@ impl Pe {
             window.start(0, Access::Write(b"late"), Box::new(move |result| _ = done.send(result)));
             assert_blames(&outcome.try_recv().unwrap().unwrap_err(), pe);
         }
-        if let Some(Departure::Failed(why) | Departure::Unreachable(why)) = departure {
-            println!("lost {} {pe}: {}", transport.my_pe(), why.replace("lost", "gone"));
-        }
+        let (how, why) = match departure {
+            Some(Departure::Failed(why)) => ("exited", why),
+            Some(Departure::Unreachable(why)) => ("unreachable", why),
+            _ => return,
+        };
+        println!("lost {} {pe}: {how}, {}", transport.my_pe(), why.replace("lost", "gone"));
     }
 }
 

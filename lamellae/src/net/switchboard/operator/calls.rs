@@ -1,14 +1,14 @@
 //! Making and taking calls, and what a failed one shows.
 
 use std::io;
-use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use super::{Errand, Link, News, Operator, Purpose, Standing};
 use crate::Departure;
 use crate::net::call::Call;
 use crate::net::door::Visitor;
-use crate::net::{Exit, Notice, socket};
+use crate::net::socket::{self, Stream};
+use crate::net::{Exit, Notice};
 
 const REDIAL: Duration = Duration::from_millis(20);
 
@@ -123,7 +123,7 @@ impl Operator {
         self.open(pe, purpose, false, stream);
     }
 
-    fn open(&mut self, pe: usize, purpose: Purpose, is_outgoing: bool, stream: TcpStream) {
+    fn open(&mut self, pe: usize, purpose: Purpose, is_outgoing: bool, stream: Stream) {
         if self.standing[pe] == Standing::Vanished {
             self.standing[pe] = Standing::Living;
         }

@@ -1,7 +1,13 @@
 //! Telling a forked child from the process that it is a copy of.
 
+mod descriptors;
+mod guard;
+
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
+
+pub(crate) use descriptors::{CloseOnFork, close_on_fork};
+pub(crate) use guard::ForkGuard;
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 static IS_WATCHING: AtomicBool = AtomicBool::new(false);
@@ -15,15 +21,25 @@ pub fn generation() -> u32 {
 
 /// Makes every later `fork` change the child's [`generation`]. It may be called any number of times.
 pub fn watch() {
-    // Not a `Once`, which a fork could copy half run. Racing callers may each add the handler.
+    // Not a `Once`, which a fork could copy half run. Racing callers may each add the handlers.
     if !IS_WATCHING.load(Acquire) {
-        // SAFETY: the handler is async-signal-safe, and uses only statics.
-        let status = unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        // SAFETY: the handlers use only statics, and the child's is async-signal-safe.
+        let status =
+            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
         assert_eq!(status, 0, "no memory for a fork handler");
         IS_WATCHING.store(true, Release);
     }
 }
 
+extern "C" fn before_fork() {
+    descriptors::before_fork();
+}
+
+extern "C" fn in_parent() {
+    descriptors::in_parent();
+}
+
 extern "C" fn in_child() {
     GENERATION.fetch_add(1, Relaxed);
+    descriptors::in_child();
 }
