@@ -1,4 +1,4 @@
-//! `lamrun --host` over three hosts of two PEs each.
+//! `lamrun --host` over hosts of two PEs each.
 
 use crate::support::namespaces::{Cluster, Family};
 use crate::support::{Job, SCENARIOS, block_until};
@@ -10,7 +10,7 @@ const BACKENDS: [(&str, &str); 2] = [("auto", "shmem+tcp"), ("tcp", "tcp")];
 /// To be followed by a program.
 fn lamrun(cluster: &Cluster, backend: &str) -> Job {
     let [hosts, agent] = cluster.lamrun_options(2);
-    Job::lamrun(6)
+    Job::lamrun(2 * cluster.num_hosts())
         .arg(hosts)
         .arg(agent)
         .arg(format!("--backend={backend}"))
@@ -99,6 +99,24 @@ fn a_killed_pe_is_named_on_every_host() {
         let outcome = outcome.expect_failure(&["lamrun: PE 1 on host0 was killed by SIGKILL\n"]);
         assert_eq!(outcome.status.code(), Some(137));
         assert_eq!(outcome.stdout.matches(": PeerFailed Some(1)\n").count(), 25, "{outcome:#?}");
+    }
+}
+
+#[test]
+fn one_side_of_a_split_goes_on_and_the_other_fails() {
+    let splits: [(usize, &[usize]); 2] = [(3, &[2, 3, 4, 5]), (2, &[0, 1])];
+    for (backend, _) in BACKENDS {
+        for (num_hosts, winners) in splits {
+            let Some(cluster) = Cluster::new(num_hosts, Family::V4) else { return };
+            let job = lamrun(&cluster, backend).arg("--keep-going").arg(Job::program(SCENARIOS));
+            let job = job.arg("go-on-after-a-split").env("LAMELLAR_PEER_SECONDS", "2").start();
+            block_until("all have met", || job.stdout_so_far().lines().count() == 2 * num_hosts);
+            cluster.cut(&[0]);
+            let outcome = job.finish().expect_failure(&[]);
+            let expected = format!("going on with {winners:?}\n").repeat(winners.len());
+            assert_eq!(outcome.stdout.replace("met\n", ""), expected, "{backend}: {outcome:#?}");
+            assert_eq!(outcome.stderr.matches("NoQuorum").count(), 2, "{backend}: {outcome:#?}");
+        }
     }
 }
 

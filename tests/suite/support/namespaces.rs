@@ -76,6 +76,10 @@ impl Cluster {
         self.hosts.push(namespace);
     }
 
+    pub fn num_hosts(&self) -> usize {
+        self.hosts.len()
+    }
+
     /// That of `host`'s `eth0`, from a range that is reserved for examples.
     pub fn address(&self, host: usize) -> String {
         match self.family {

@@ -7,8 +7,9 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use super::namespaces::{Cluster, Family};
-use super::pe::{BE_BUSY, PEER_SECONDS, TALKERS};
+use super::pe::{BE_BUSY, FINISH, PEER_SECONDS, TALKERS};
 use super::{Trial, launchers};
+use crate::support::{eventually, is_alive};
 
 const NETWORKS: &[&str] = &["tcp", "ofi", "shmem+tcp", "shmem+ofi"];
 const SILENCE: Duration = Duration::from_secs(2);
@@ -88,6 +89,27 @@ fn pes_that_were_given_up_unawares_find_out() {
         trial.await_groups(groups);
         trial.finish(0, groups);
     });
+}
+
+/// They would go on too, if they took the others for dead.
+#[test]
+fn pes_that_wake_after_the_rest_have_finished_take_them_for_unreachable() {
+    for talkers in [0, 6] {
+        on_hosts(3, talkers, |cluster, mut trial| {
+            trial.signal(2, Signal::STOP);
+            trial.signal(3, Signal::STOP);
+            cluster.cut(&[1]);
+            trial.await_groups(&[&[0, 1, 4, 5]]);
+            trial.put_up(FINISH);
+            eventually("the rest have exited", || {
+                [0, 1, 4, 5].iter().all(|&pe| !is_alive(trial.pids[pe]))
+            });
+            cluster.cut(&[]);
+            trial.signal(2, Signal::CONT);
+            trial.signal(3, Signal::CONT);
+            trial.finish(0, &[&[0, 1, 4, 5], &[2, 3]]);
+        });
+    }
 }
 
 #[test]
