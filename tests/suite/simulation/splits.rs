@@ -88,6 +88,15 @@ fn the_larger_side_goes_on_without_the_lowest_rank() {
     assert_survivors(7, &[2, 3, 5, 6], || sim::split(&[0, 1, 4], a_while()));
 }
 
+/// Some seeds cut PE 0 off just as it has returned from `shrink` with a team that the rest await.
+#[test]
+fn a_team_that_the_smaller_side_already_has_is_the_larger_sides_too() {
+    for seed in 0..8 * seeds().end {
+        let plan = || sim::split(&[0], Duration::from_nanos(sim::random(100_000)));
+        assert_eq!(survivors(3, seed, plan), [1, 2], "seed {seed}");
+    }
+}
+
 #[test]
 fn no_side_goes_on_if_the_rest_outnumber_each() {
     assert_survivors(7, &[], || {
