@@ -6,6 +6,7 @@ use std::{env, io, thread};
 
 use lamellar::Result;
 use lamellar::prelude::*;
+use lamellar::time::sleep;
 use rustix::process::{Pid, WaitOptions, test_kill_process, waitpid};
 
 /// Leaves by `process::exit`, so that nothing is dropped.
@@ -70,6 +71,20 @@ pub async fn fork_and_go_on(world: World) -> Result<()> {
     }
     world.barrier().await?;
     crate::describe(world).await
+}
+
+/// The child of each PE is a job of its own, and keeps time although its parent's timer was running.
+pub async fn fork_a_world(world: World) -> Result<()> {
+    sleep(Duration::from_millis(1)).await;
+    let child = fork(|| {
+        let own = World::builder().build().unwrap();
+        own.block_on(sleep(Duration::from_millis(1)));
+        own.block_on(crate::describe(own.clone())).unwrap();
+        own.shutdown().is_err().into()
+    });
+    let (_, status) = waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap();
+    assert_eq!(status.exit_status(), Some(0));
+    world.barrier().await
 }
 
 /// As [`fail_unnoticed`], but PE 1 is killed, and leaves a child that sleeps while any PE lives.

@@ -46,6 +46,7 @@ fn main() -> ExitCode {
         "two-worlds" => launched::two_worlds(),
         "fail-unnoticed" => builder.run(launched::fail_unnoticed),
         "start-a-child" => builder.run(launched::start_a_child),
+        "fork-a-world" => builder.run(launched::fork_a_world),
         "fork-and-go-on" => builder.run(launched::fork_and_go_on),
         "fork-and-die-unnoticed" => builder.run(launched::fork_and_die_unnoticed),
         "say-rank" => builder.run(launched::say_rank),

@@ -86,6 +86,13 @@ fn shutdown_waits_for_the_living_and_reports_an_unacknowledged_death() {
     assert_eq!(outcome.stdout, "the late message ran\n");
 }
 
+#[test]
+fn a_forked_child_can_build_a_world_of_its_own() {
+    let job = Job::lamrun(2).arg(Job::program(SCENARIOS)).arg("fork-a-world");
+    let stdout = job.run().expect_success();
+    assert_eq!(stdout.matches(": 1 PEs in 1 processes\n").count(), 2, "{stdout}");
+}
+
 /// `LAMELLAR_TEST_KILLS` asks for more. With `--nocapture` it says how soon each was noticed.
 #[test]
 fn kills_at_random_moments_leave_no_hang_no_wrong_result_and_nothing_behind() {

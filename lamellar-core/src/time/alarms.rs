@@ -1,11 +1,12 @@
 //! The thread that wakes sleepers in real time.
 
 use std::collections::BTreeMap;
+use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::Waker;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use lamellae::fork;
 
 /// The alarms of the whole process: a sleep belongs to no world.
 struct Alarms {
@@ -15,25 +16,54 @@ struct Alarms {
     next_look: Option<Instant>,
 }
 
-static ALARMS: Mutex<Alarms> =
-    Mutex::new(Alarms { wakers: BTreeMap::new(), next_id: 0, next_look: None });
-static EARLIER_ALARM: Condvar = Condvar::new();
+/// Its locks are the standard ones, since `parking_lot` would queue the waiting thread in a global
+/// table, and a forked child would find it there.
+struct Timer {
+    /// The [`fork::generation`] of its process.
+    generation: u32,
+    alarms: Mutex<Alarms>,
+    earlier_alarm: Condvar,
+    /// A forked child has a copy of its parent's timer, but not the thread.
+    successor: OnceLock<Box<Timer>>,
+}
+
+impl Timer {
+    const fn new(generation: u32) -> Self {
+        let alarms = Mutex::new(Alarms { wakers: BTreeMap::new(), next_id: 0, next_look: None });
+        Self { generation, alarms, earlier_alarm: Condvar::new(), successor: OnceLock::new() }
+    }
+
+    fn of_process() -> &'static Self {
+        static FIRST: Timer = Timer::new(0);
+        fork::watch();
+        let (mut timer, generation) = (&FIRST, fork::generation());
+        while timer.generation != generation {
+            timer = timer.successor.get_or_init(|| Box::new(Self::new(generation)));
+        }
+        timer
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Alarms> {
+        self.alarms.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 /// How long the ringing thread outlives the last alarm.
 const LINGER: Duration = Duration::from_secs(1);
 
 pub(super) fn set(deadline: Instant, waker: &Waker) -> u64 {
-    let mut alarms = ALARMS.lock();
+    let timer = Timer::of_process();
+    let mut alarms = timer.lock();
     alarms.next_id += 1;
     let id = alarms.next_id;
     alarms.wakers.insert((deadline, id), waker.clone());
     match alarms.next_look {
         Some(look) if look <= deadline => {}
-        Some(_) => drop(EARLIER_ALARM.notify_one()),
+        Some(_) => timer.earlier_alarm.notify_one(),
         None => {
             thread::Builder::new()
                 .name("lamellar-timer".into())
-                .spawn(ring)
+                .spawn(|| ring(timer))
                 .expect("cannot start the timer thread");
             alarms.next_look = Some(deadline);
         }
@@ -43,11 +73,11 @@ pub(super) fn set(deadline: Instant, waker: &Waker) -> u64 {
 
 pub(super) fn cancel(deadline: Instant, id: u64) {
     // Dropped after the lock is released, since a waker may own a task.
-    let _waker = ALARMS.lock().wakers.remove(&(deadline, id));
+    let _waker = Timer::of_process().lock().wakers.remove(&(deadline, id));
 }
 
-fn ring() {
-    let mut alarms = ALARMS.lock();
+fn ring(timer: &Timer) {
+    let mut alarms = timer.lock();
     let mut lingered = false;
     loop {
         let now = Instant::now();
@@ -56,7 +86,9 @@ fn ring() {
         let look = match first {
             Some(due) if due.key().0 <= now => {
                 let waker = due.remove();
-                MutexGuard::unlocked(&mut alarms, || waker.wake());
+                drop(alarms);
+                waker.wake();
+                alarms = timer.lock();
                 continue;
             }
             Some(next) => next.key().0,
@@ -64,7 +96,9 @@ fn ring() {
             None => now + LINGER,
         };
         alarms.next_look = Some(look);
-        lingered = EARLIER_ALARM.wait_until(&mut alarms, look).timed_out() && is_empty;
+        let waited = timer.earlier_alarm.wait_timeout(alarms, look - now);
+        let (relocked, wait) = waited.unwrap_or_else(PoisonError::into_inner);
+        (alarms, lingered) = (relocked, wait.timed_out() && is_empty);
     }
     alarms.next_look = None;
 }
