@@ -12,6 +12,12 @@
 //! | Wrap a built-in one, or start it from your own bootstrap | [`auto`], [`local`], [`shmem`], [`tcp`], [`ofi`] |
 //! | Start a job from a program | [`launch::Job`] |
 //!
+//! # Forks
+//!
+//! In a forked child, a built-in transport has lost every peer, and its memory and the bootstrap give
+//! errors. Closing or dropping them there does nothing, and the child holds none of their connections
+//! open.
+//!
 //! # Stability
 //!
 //! You may implement every trait here. Any method that one gains will have a default. Items that
