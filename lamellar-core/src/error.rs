@@ -36,6 +36,8 @@ pub enum ErrorKind {
     Codec,
     /// The network may have split, and this PE's side of it may not [go on](crate::Team::shrink).
     NoQuorum,
+    /// A handler returned an `Err`, and nobody awaited its output.
+    HandlerFailed,
 }
 
 /// A failure, with a message that names its cause. It can travel in messages and replies.
@@ -87,6 +89,16 @@ impl Error {
     #[cold]
     pub(crate) fn on_pe(kind: ErrorKind, pe: usize, message: impl Into<String>) -> Self {
         Self(Arc::new(Details { kind, pe: Some(pe), message: message.into() }))
+    }
+
+    /// The first error of a call in which `others` more things failed.
+    #[cold]
+    pub(crate) fn first_of(self, others: usize, things: &str) -> Self {
+        if others == 0 {
+            return self;
+        }
+        let message = format!("{self}; {others} more of the call's {things} failed too");
+        Self(Arc::new(Details { message, ..*self.0 }))
     }
 
     /// `what` panicked on `pe`.

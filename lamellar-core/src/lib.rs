@@ -47,11 +47,12 @@ pub use stall::at_caller;
 pub use team::{Messenger, Reply, Task, Team};
 pub use world::{Backend, World, WorldBuilder};
 
-/// Helpers that know nothing of the runtime, which the containers share. `lamellar` does not
-/// export them, and they are not stable.
+/// Helpers that the containers share. `lamellar` does not export them, and they are not stable.
 #[doc(hidden)]
 pub mod support {
+    pub use crate::actor::check_reply;
     pub use crate::bounds::{out_of_bounds, resolve_range};
+    pub use crate::team::FirstError;
     pub use crate::vectorise::{GROUP, prefetch, prefetch_stream, vectorised};
 }
 

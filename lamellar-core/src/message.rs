@@ -10,7 +10,8 @@ use crate::{Team, Value};
     note = "write `impl ActiveMessage for {Self}`, with `type Output` and `async fn exec`"
 )]
 pub trait ActiveMessage: Value {
-    /// What [`Team::spawn`] brings back. [`Team::send`] discards it.
+    /// What [`Team::spawn`] brings back. [`Team::send`] discards it, unless it is the `Err` of a
+    /// `Result`: that fails the next [`Team::quiesce`].
     type Output: Value;
 
     /// The handler. It may await, and send messages in turn.

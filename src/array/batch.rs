@@ -9,13 +9,13 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use bytemuck::{bytes_of, pod_collect_to_vec, pod_read_unaligned, try_cast_slice};
-use lamellar_core::support::prefetch_stream;
+use lamellar_core::support::{FirstError, prefetch_stream};
 
 use super::lanes::BLOCK;
 use super::request::{Action, Answer, Order, Work};
 use super::router::Router;
 use super::{DistArray, out_of_bounds, wrong_count};
-use crate::{RdmaInput, Remote, Result};
+use crate::{RdmaInput, Remote, Result, Team};
 
 /// Where their order makes no difference.
 const ROUNDS_UNDER_WAY: usize = 3;
@@ -77,15 +77,14 @@ struct Round {
 
 impl Round {
     /// Each lane's results. All are awaited, so that a second panic does not turn up in `quiesce`.
-    async fn answers(&mut self, lanes: usize) -> Result<Vec<Vec<u8>>> {
-        let (mut fetched, mut failure) = (vec![Vec::new(); lanes], None);
+    async fn answers(&mut self, team: &Team, lanes: usize) -> Result<Vec<Vec<u8>>> {
+        let (mut fetched, mut failure) = (vec![Vec::new(); lanes], FirstError::new(team));
         for (lane, answer) in self.answers.drain(..) {
-            match answer.get().await {
-                Ok(results) => fetched[lane] = results,
-                Err(error) => failure = failure.or(Some(error)),
+            if let Some(results) = failure.check(answer.get().await) {
+                fetched[lane] = results;
             }
         }
-        failure.map_or(Ok(fetched), Err)
+        failure.take().map(|()| fetched)
     }
 }
 
@@ -135,8 +134,8 @@ impl<T: Remote> DistArray<T> {
             }
 
             let is_due = under_way.len() == depth || next.positions.is_empty();
-            let mut oldest = under_way.pop_front_if(|_| is_due).unwrap_or_default();
-            let fetched = Round::answers(&mut oldest, router.lanes.count()).await?;
+            let mut oldest: Round = under_way.pop_front_if(|_| is_due).unwrap_or_default();
+            let fetched = oldest.answers(self.team(), router.lanes.count()).await?;
             // This PE's own lane is served on the spot, while the others are under way.
             for (lane, pe, start, places) in router.filled_lanes(self.team().my_pe()) {
                 let data = common.as_ref().map_or(&data[lane][..], |one| bytes_of(one));

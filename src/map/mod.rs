@@ -8,11 +8,12 @@ use std::hash::{Hash, Hasher};
 use std::pin::Pin;
 
 use futures_core::Stream;
+use lamellar_core::support::FirstError;
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
 pub use table::LocalEntries;
-use table::{Answer, Request, Table};
+use table::{Answer, Detail, Request, Table};
 
 use crate::{ActorGroup, Result, Team, Value, at_caller};
 
@@ -41,7 +42,8 @@ use crate::{ActorGroup, Result, Team, Value, at_caller};
 ///
 /// A call fails if the merge function panics, an entry is too large or cannot be encoded or decoded,
 /// or any member of the team has failed. A batch gives its first error. It goes on after a panic,
-/// and stops at an entry that cannot be sent.
+/// and stops at an entry that cannot be sent. A call that fails to return a value does not remove or
+/// replace it.
 #[derive(Serialize, Deserialize)]
 #[serde(transparent, bound(serialize = "", deserialize = "K: 'static, V: 'static"))]
 pub struct DistMap<K, V> {
@@ -124,16 +126,33 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
         &self,
         keys: impl IntoIterator<Item = K, IntoIter: Send>,
     ) -> impl Future<Output = Result<Vec<Option<V>>>> + Send {
-        self.fetch_all(keys.into_iter(), Request::Get)
+        let requests = keys.into_iter().map(|key| (self.owner(&key), Request::Get(key)));
+        at_caller(async move {
+            let mut values = Vec::new();
+            self.ask_each(requests, |answer| values.push(answer.value)).await.map(|()| values)
+        })
     }
 
-    /// Removes each key, and gives the values that they had, in the order of the keys.
+    /// Removes each key, and gives the values that they had, in the order of the keys. If it
+    /// fails, the entries that it had removed are put back.
     #[track_caller]
     pub fn batch_remove(
         &self,
         keys: impl IntoIterator<Item = K, IntoIter: Send>,
     ) -> impl Future<Output = Result<Vec<Option<V>>>> + Send {
-        self.fetch_all(keys.into_iter(), Request::Remove)
+        let requests = keys.into_iter().map(|key| (self.owner(&key), Request::Remove(key)));
+        at_caller(async move {
+            let (mut values, mut removed_keys) = (Vec::new(), Vec::new());
+            let keep = |answer: Answer<K, V>| {
+                values.push(answer.value);
+                if let Some(Detail::RemovedKey(key)) = answer.detail {
+                    removed_keys.push(key);
+                }
+            };
+            let Err(error) = self.ask_each(requests, keep).await else { return Ok(values) };
+            let removed = removed_keys.into_iter().zip(values.into_iter().flatten());
+            self.update_all(removed, Request::Restore).await.and(Err(error))
+        })
     }
 
     /// The number of entries on all PEs together. Each PE counts its own when the question reaches
@@ -141,7 +160,15 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
     #[track_caller]
     pub fn len(&self) -> impl Future<Output = Result<usize>> + Send {
         let requests = (0..self.tables.num_actors()).map(|pe| (pe, Request::Len));
-        at_caller(self.fold_answers(requests, 0, |total, answer| *total += answer.len.unwrap_or(0)))
+        at_caller(async move {
+            let mut total = 0;
+            let add = |answer: Answer<K, V>| {
+                if let Some(Detail::Len(len)) = answer.detail {
+                    total += len;
+                }
+            };
+            self.ask_each(requests, add).await.map(|()| total)
+        })
     }
 
     /// Whether the [length](Self::len) is 0.
@@ -176,7 +203,7 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
     }
 
     async fn ask(&self, owner: usize, request: Request<K, V>) -> Result<Option<V>> {
-        Ok(self.tables.sender().ask(owner, request).await?.value)
+        Ok(self.tables.sender().ask(owner, request).await?.unless_refused()?.value)
     }
 
     #[track_caller]
@@ -186,37 +213,23 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
         request: impl Fn(K, V) -> Request<K, V> + Send,
     ) -> impl Future<Output = Result<()>> + Send {
         let requests = entries.map(move |(key, value)| (self.owner(&key), request(key, value)));
-        at_caller(self.fold_answers(requests, (), |(), _| {}))
-    }
-
-    #[track_caller]
-    fn fetch_all(
-        &self,
-        keys: impl Iterator<Item = K> + Send,
-        request: impl Fn(K) -> Request<K, V> + Send,
-    ) -> impl Future<Output = Result<Vec<Option<V>>>> + Send {
-        let requests = keys.map(move |key| (self.owner(&key), request(key)));
-        at_caller(
-            self.fold_answers(requests, Vec::new(), |values, answer| values.push(answer.value)),
-        )
+        at_caller(self.ask_each(requests, drop))
     }
 
     /// Updates are asked too: the answer says that one was applied, or brings its panic.
-    async fn fold_answers<T>(
+    async fn ask_each(
         &self,
         requests: impl Iterator<Item = (usize, Request<K, V>)> + Send,
-        mut total: T,
-        fold: impl Fn(&mut T, Answer<V>),
-    ) -> Result<T> {
-        let (mut sender, mut failure) = (self.tables.sender(), None);
+        mut take: impl FnMut(Answer<K, V>),
+    ) -> Result<()> {
+        let (mut sender, mut failure) = (self.tables.sender(), FirstError::new(self.team()));
         let mut answers = sender.ask_stream(requests);
         while let Some(answer) = poll_fn(|cx| Pin::new(&mut answers).poll_next(cx)).await {
-            match answer {
-                Ok(answer) => fold(&mut total, answer),
-                Err(error) => _ = failure.get_or_insert(error),
+            if let Some(answer) = failure.check(answer.and_then(Answer::unless_refused)) {
+                take(answer);
             }
         }
-        failure.map_or(Ok(total), Err)
+        failure.take()
     }
 }
 

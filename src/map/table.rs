@@ -6,10 +6,11 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
 
+use lamellar_core::support::check_reply;
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
-use crate::{Actor, ActorContext, Value};
+use crate::{Actor, ActorContext, Error, Result, Value};
 
 type Merge<V> = Box<dyn FnMut(&mut V, V) + Send>;
 
@@ -58,36 +59,104 @@ pub(super) enum Request<K, V> {
     Replace(K, V),
     Merge(K, V),
     Get(K),
+    /// A removal that answers with the whole entry.
     Remove(K),
+    /// Puts back an entry that was removed, but that its caller cannot be given.
+    Restore(K, V),
     Len,
 }
 
 /// A struct, because an empty one then takes two bytes, and an enum's tag alone takes four.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Answer<V> {
+pub(super) struct Answer<K, V> {
     pub(super) value: Option<V>,
-    pub(super) len: Option<usize>,
+    pub(super) detail: Option<Detail<K>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Detail<K> {
+    Len(usize),
+    /// With this, the answer is no shorter than the `Restore` that may follow it.
+    RemovedKey(K),
+    /// Why the value cannot be returned. The entry is as it was.
+    Refused(Error),
+}
+
+impl<K, V> Answer<K, V> {
+    fn of(value: Option<V>) -> Self {
+        Self { value, detail: None }
+    }
+
+    #[inline]
+    pub(super) fn unless_refused(self) -> Result<Self> {
+        match self.detail {
+            Some(Detail::Refused(error)) => Err(error),
+            _ => Ok(self),
+        }
+    }
 }
 
 impl<K: Value + Hash + Eq, V: Value + Clone> Actor for Table<K, V> {
     type Message = Request<K, V>;
-    type Reply = Answer<V>;
+    type Reply = Answer<K, V>;
 
     #[inline]
-    fn handle(&mut self, request: Request<K, V>, _: &mut ActorContext<'_, Self>) -> Answer<V> {
-        let mut answer = Answer { value: None, len: None };
+    fn handle(&mut self, request: Request<K, V>, cx: &mut ActorContext<'_, Self>) -> Answer<K, V> {
+        let mut answer = Answer::of(None);
         match request {
             Request::Insert(key, value) => _ = self.entries.insert(key, value),
-            Request::Replace(key, value) => answer.value = self.entries.insert(key, value),
+            Request::Replace(key, value) => answer = self.replace(key, value, cx),
             Request::Merge(key, value) => match self.entries.entry(key) {
                 Entry::Occupied(mut entry) => (self.merge)(entry.get_mut(), value),
                 Entry::Vacant(entry) => _ = entry.insert(value),
             },
             Request::Get(key) => answer.value = self.entries.get(&key).cloned(),
-            Request::Remove(key) => answer.value = self.entries.remove(&key),
-            Request::Len => answer.len = Some(self.entries.len()),
+            Request::Remove(key) => answer = self.remove(&key, cx),
+            Request::Restore(key, value) => self.restore(key, value),
+            Request::Len => answer.detail = Some(Detail::Len(self.entries.len())),
         }
         answer
+    }
+}
+
+impl<K: Value + Hash + Eq, V: Value + Clone> Table<K, V> {
+    fn replace(&mut self, key: K, value: V, cx: &ActorContext<'_, Self>) -> Answer<K, V> {
+        let mut entry = match self.entries.entry(key) {
+            Entry::Occupied(entry) => entry,
+            Entry::Vacant(entry) => {
+                entry.insert(value);
+                return Answer::of(None);
+            }
+        };
+        let mut answer = Answer::of(Some(entry.insert(value)));
+        if let Err(error) = check_reply(cx, &answer) {
+            entry.insert(answer.value.take().expect("the answer has the old value"));
+            answer.detail = Some(Detail::Refused(error));
+        }
+        answer
+    }
+
+    fn remove(&mut self, key: &K, cx: &ActorContext<'_, Self>) -> Answer<K, V> {
+        let Some((key, value)) = self.entries.remove_entry(key) else { return Answer::of(None) };
+        let answer = Answer { value: Some(value), detail: Some(Detail::RemovedKey(key)) };
+        match (check_reply(cx, &answer), answer) {
+            (Err(error), Answer { value: Some(value), detail: Some(Detail::RemovedKey(key)) }) => {
+                self.entries.insert(key, value);
+                Answer { value: None, detail: Some(Detail::Refused(error)) }
+            }
+            (_, answer) => answer,
+        }
+    }
+
+    /// A value that has come since the removal is merged into the restored one.
+    fn restore(&mut self, key: K, value: V) {
+        match self.entries.entry(key) {
+            Entry::Occupied(mut entry) => {
+                let newer = entry.insert(value);
+                (self.merge)(entry.get_mut(), newer);
+            }
+            Entry::Vacant(entry) => _ = entry.insert(value),
+        }
     }
 }
 

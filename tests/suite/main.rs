@@ -41,3 +41,4 @@ mod survival;
 mod tasks;
 mod teams;
 mod transfers;
+mod unawaited;

@@ -226,15 +226,50 @@ async fn what_is_too_large_is_an_error(world: World) -> Result<()> {
     map.batch_merge([600, 600].map(|len| (key, vec![0; len]))).await?;
     expect_error(map.get(key).await, ErrorKind::TooLarge, "MAX_MESSAGE");
     expect_error(map.remove(key).await, ErrorKind::TooLarge, "MAX_MESSAGE");
-    assert_eq!(map.get(key).await?, None);
+    expect_error(map.insert(key, vec![1]).await, ErrorKind::TooLarge, "MAX_MESSAGE");
+    world.barrier().await?;
+    let lens = map.with_local(|entries| entries.iter().map(|(_, all)| all.len()).sum()).await?;
+    assert_eq!(world.all_reduce_value::<usize>(lens, lamellar::op::Sum).await?, 2 * 1201);
+    Ok(())
+}
+
+#[lamellar::test(pes = [1, 3], builder = World::builder().max_message(1000))]
+async fn a_batch_that_cannot_return_its_values_removes_none(world: World) -> Result<()> {
+    let map = DistMap::<usize, Vec<u8>>::new(&world, |all, more| all.extend(more)).await?;
+    if world.my_pe() == 0 {
+        map.batch_insert((0..1001).map(|key| (key, vec![key as u8]))).await?;
+        map.batch_merge([600, 600].map(|len| (500, vec![0; len]))).await?;
+        expect_error(map.batch_remove(0..1100).await, ErrorKind::TooLarge, "MAX_MESSAGE");
+        assert_eq!(map.len().await?, 1001);
+        let small = || (0..1001).filter(|&key| key != 500);
+        let values = map.batch_remove(small()).await?;
+        assert!(values.into_iter().eq(small().map(|key| Some(vec![key as u8]))));
+        assert_eq!(map.len().await?, 1);
+    }
     Ok(())
 }
 
 #[lamellar::test(pes = [2])]
-async fn a_value_that_cannot_be_decoded_is_an_error(world: World) -> Result<()> {
-    let map = DistMap::new(&world, |old, new| *old = new).await?;
-    expect_error(map.insert(0, serde_json::Value::Bool(true)).await, ErrorKind::Codec, "decode");
+async fn a_value_that_cannot_be_decoded_is_an_error_and_stays(world: World) -> Result<()> {
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    #[serde(try_from = "u8")]
+    struct Digit(u8);
+
+    impl TryFrom<u8> for Digit {
+        type Error = &'static str;
+
+        fn try_from(number: u8) -> Result<Self, &'static str> {
+            if number < 10 { Ok(Self(number)) } else { Err("not a digit") }
+        }
+    }
+    let map = DistMap::new(&world, |sum: &mut Digit, more| sum.0 += more.0).await?;
+    expect_error(map.insert(0, Digit(10)).await, ErrorKind::Codec, "not a digit");
     assert!(map.is_empty().await?);
+    world.barrier().await?;
+    map.merge(0, Digit(7)).await?;
+    world.barrier().await?;
+    expect_error(map.remove(0).await, ErrorKind::Codec, "not a digit");
+    assert_eq!(map.len().await?, 1);
     Ok(())
 }
 

@@ -12,12 +12,12 @@ use futures_core::Stream;
 
 use super::Actor;
 use super::bundle::InquiryId;
+use super::flush_list::Buffered;
+use super::framing::Layout;
 use super::inquiries::Answers;
 use super::outlet::{Outlet, Writer};
-use crate::engine::Held;
-use crate::error::catch;
 use crate::stall::Subject;
-use crate::{Error, Result, codec};
+use crate::{Error, Result};
 
 /// The questions in flight before anything is known about the size of their answers.
 const FIRST_WINDOW: usize = 64;
@@ -39,6 +39,8 @@ pub(super) struct Asking<'a, A, I> {
     /// Whether it is filling the window, as it does each time that is half empty.
     is_filling: bool,
     arrived: Vec<VecDeque<Answers>>,
+    /// The actor that gave the latest answer.
+    pub(super) latest_actor: usize,
     actor: PhantomData<fn(A)>,
 }
 
@@ -60,6 +62,7 @@ impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
             asked: VecDeque::new(),
             window: FIRST_WINDOW,
             is_filling: true,
+            latest_actor: 0,
             actor: PhantomData,
         }
     }
@@ -103,6 +106,7 @@ impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
             }
         }
         self.asked.pop_front();
+        self.latest_actor = actor as usize;
         Poll::Ready(Some(self.read(actor as usize)))
     }
 
@@ -130,20 +134,20 @@ impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
         let (queue, engine) = (&mut self.arrived[actor], self.writer.outlet.hub().engine());
         let answers = queue.front_mut().expect("an answer has arrived");
         answers.left -= 1;
-        if answers.left == 0 {
-            let Answers { body, at, .. } = queue.pop_front().expect("it is there");
-            let (bytes, _scope) = body?.open();
-            let reply = engine.decode_bytes(&bytes[at..]);
-            engine.recycle(bytes);
+        let read = |layout: Layout, mut unread: &[u8]| {
+            let (format, reply) = layout.take(&mut unread);
+            (engine.decode_bytes(format, reply), unread.len())
+        };
+        if let (1.., Ok(bytes)) = (answers.left, &answers.body) {
+            let (reply, unread) = read(answers.layout, &bytes[answers.at..]);
+            answers.at = bytes.len() - unread;
             return reply;
         }
-        let bytes: &Held = answers.body.as_ref().map_err(Error::clone)?;
-        let mut unread = &bytes[answers.at..];
-        let reply = catch(|| codec::decode_next(&mut unread));
-        answers.at = bytes.len() - unread.len();
-        let panicked = |panic| Error::panicked("decoding a reply", engine.my_pe, panic);
-        // There is no telling where the next reply starts, so the rest share the error.
-        reply.map_err(panicked).flatten().inspect_err(|error| answers.body = Err(error.clone()))
+        let Answers { body, layout, at, .. } = queue.pop_front().expect("it is there");
+        let (bytes, _handles) = body?.open();
+        let (reply, _) = read(layout, &bytes[at..]);
+        engine.recycle(bytes);
+        reply
     }
 }
 
@@ -159,6 +163,10 @@ impl<A: Actor, I: Iterator<Item = (usize, A::Message)>> Stream for Asking<'_, A,
 impl<A, I> Drop for Asking<'_, A, I> {
     fn drop(&mut self) {
         self.writer.outlet.spool.turn_to(None);
-        self.writer.outlet.hub().close_inquiry(self.id, self.arrived.drain(..).flatten());
+        let hub = self.writer.outlet.hub();
+        hub.close_inquiry(self.id, self.arrived.drain(..).flatten());
+        if let Some(refusal) = self.refusal.take() {
+            hub.engine().note_unawaited(hub.team.state(), refusal);
+        }
     }
 }

@@ -3,11 +3,12 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::framing::{Framing, Layout};
 use super::hub::{Consignment, Hop, Hub};
 use super::shard::Bundle;
 use crate::Team;
 use crate::engine::frame::{Header, Kind, Record, Tag};
-use crate::engine::{Lane, Route};
+use crate::engine::{Held, Lane, Route};
 use crate::objects::Handle;
 use crate::team::Way;
 
@@ -24,7 +25,7 @@ pub(super) enum Purpose {
     Updates,
     Questions(InquiryId),
     Answers(InquiryId),
-    /// One error, which stands for `count` answers.
+    /// An error in place of one answer.
     Failure(InquiryId),
 }
 
@@ -40,7 +41,7 @@ pub(super) struct Label {
     pub(super) count: u32,
     inquiry: InquiryId,
     purpose: u8,
-    has_handles: u8,
+    framing: u8,
 }
 
 impl Label {
@@ -65,8 +66,17 @@ impl Label {
             count: what.count,
             inquiry,
             purpose,
-            has_handles: what.has_handles.into(),
+            framing: what.framing as u8,
         }
+    }
+
+    fn framing(self) -> Framing {
+        Framing::ALL[usize::from(self.framing)]
+    }
+
+    /// `body` is this bundle's.
+    pub(super) fn layout(self, body: &Held) -> Layout {
+        Layout::new(self.framing(), body.format(), self.count, body.len())
     }
 
     pub(super) fn purpose(self) -> Purpose {
@@ -116,7 +126,8 @@ pub(crate) fn accept_bundles(team: &Team, from: usize, header: Header, mut run: 
         let Some(hold) = engine.adopt(label.group, source) else { continue };
         let Some(hub) = hold.part::<Hub>() else { continue };
         let group = Handle::new(hub, hold);
-        let record = Record { bytes: &whole[LABEL..], has_handles: label.has_handles != 0 };
+        let has_trailer = label.framing() == Framing::WithTrailer;
+        let record = Record { bytes: &whole[LABEL..], has_trailer };
         let bytes = engine.hold_record(record, source);
         match label.purpose() {
             Purpose::Updates | Purpose::Questions(_) => {

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use super::hub::Group;
 use super::outlet::Outlet;
 use super::{Actor, ActorGroup};
-use crate::{Team, Value};
+use crate::{Result, Team, Value};
 
 /// Where a turn's messages go: one for each group that it has sent to.
 pub(super) type Outlets = Vec<(u64, Outlet)>;
@@ -91,4 +91,10 @@ impl<A> fmt::Debug for ActorContext<'_, A> {
             .field("source", &self.source)
             .finish()
     }
+}
+
+/// Whether `reply` could reach the sender of the message that is being handled. An actor asks this
+/// before it gives up its only copy of something.
+pub fn check_reply<A: Actor>(cx: &ActorContext<'_, A>, reply: &A::Reply) -> Result<()> {
+    cx.team().engine().check_sendable(cx.team().state().pe_of(cx.source), reply)
 }

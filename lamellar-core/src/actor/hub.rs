@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use super::Actor;
 use super::bundle::{LABEL, Label, Purpose};
+use super::framing::Framing;
 use super::grid::{Grid, Routing};
 use super::inquiries::Inquiries;
 use super::shard::Shard;
-use crate::engine::{Engine, Lane};
+use crate::engine::{Engine, Lane, Occupant, Reporter, Responder};
 use crate::objects::Handle;
-use crate::{Error, ErrorKind, Result, Team};
+use crate::{Error, ErrorKind, Result, Team, codec};
 
 /// Below this, two hops save a team nothing.
 const FEWEST_ROUTED: usize = 17;
@@ -22,6 +23,8 @@ pub(super) struct Hub {
     pub(super) team: Team,
     pub(super) actor_type: TypeId,
     pub(super) actor_name: &'static str,
+    /// If the replies are `Result`s.
+    pub(super) report_err: Option<Reporter>,
     pub(super) shards: Box<[Shard]>,
     pub(super) inquiries: Inquiries,
     pub(super) longest_tape: usize,
@@ -54,6 +57,8 @@ impl Hub {
             team: team.clone(),
             actor_type: TypeId::of::<A>(),
             actor_name: type_name::<A>(),
+            report_err: codec::is_result::<A::Reply>()
+                .then_some(Engine::report_encoded_err::<A::Reply>),
             shards: actors.into_iter().map(Shard::new).collect(),
             inquiries: Inquiries::default(),
             longest_tape: share.min(engine.batch_len(lane) - 2 * LABEL).max(SHORTEST_TAPE),
@@ -81,6 +86,13 @@ impl Hub {
         Ok(actor / self.shards.len())
     }
 
+    /// The actor with index `actor`, as the source of a reply.
+    #[inline]
+    pub(super) fn responder(&self, actor: usize) -> Responder {
+        let pe = self.team.state().pe_of(actor / self.shards.len());
+        Responder { code: Occupant::Actor(self.actor_name), pe }
+    }
+
     /// Any member's failure ends the group, since it may have been passing others' updates on.
     pub(super) fn check_members(&self) -> Result<()> {
         self.team.state().mailbox.failed_member().map_or(Ok(()), Err)
@@ -105,7 +117,7 @@ pub(super) struct Consignment {
     pub(super) actor: usize,
     pub(super) purpose: Purpose,
     pub(super) count: u32,
-    pub(super) has_handles: bool,
+    pub(super) framing: Framing,
     pub(super) is_free: bool,
 }
 

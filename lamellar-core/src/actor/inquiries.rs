@@ -3,6 +3,7 @@
 use std::task::{Poll, Waker};
 
 use super::bundle::{InquiryId, Label, Purpose};
+use super::framing::Layout;
 use super::hub::Hub;
 use crate::engine::Held;
 use crate::lock::Lock;
@@ -13,8 +14,9 @@ use crate::{Error, IdMap, Result, codec};
 pub(super) struct Answers {
     pub(super) actor: usize,
     pub(super) left: u32,
-    /// The encoded replies, or the error that each of the questions met.
+    /// The encoded replies, or the error that one question met.
     pub(super) body: Result<Held>,
+    pub(super) layout: Layout,
     /// How much of the body has been read.
     pub(super) at: usize,
 }
@@ -51,14 +53,27 @@ impl Hub {
         unread.chain(inquiry.arrived).for_each(|answers| self.discard(answers));
     }
 
-    fn discard(&self, answers: Answers) {
-        match answers.body {
-            Ok(bytes) => self.engine().recycle(bytes),
-            Err(error) => self.engine().note_failure(self.team.state(), error),
-        }
+    fn discard(&self, Answers { actor, left, body, layout, at }: Answers) {
+        let (body, report) = match (body, self.report_err) {
+            (Ok(body), Some(report)) => (body, report),
+            (Ok(body), None) => return self.engine().recycle(body),
+            (Err(error), _) => return self.engine().note_failure(self.team.state(), error),
+        };
+        let from = self.responder(actor);
+        self.engine().report_later(self.team.state().clone(), move |engine, team| {
+            let (bytes, _handles) = body.open();
+            let mut unread = &bytes[at..];
+            for _ in 0..left {
+                let (format, reply) = layout.take(&mut unread);
+                if codec::is_encoded_err(format, reply) {
+                    report(engine, team, from, format, reply);
+                }
+            }
+        });
     }
 
     pub(super) fn accept_answers(&self, label: Label, bytes: Held) {
+        let layout = label.layout(&bytes);
         let (id, body) = match label.purpose() {
             Purpose::Failure(id) => {
                 (id, Err(codec::decode::<Error>(&bytes).unwrap_or_else(|error| error)))
@@ -66,7 +81,8 @@ impl Hub {
             Purpose::Answers(id) => (id, Ok(bytes)),
             Purpose::Updates | Purpose::Questions(_) => unreachable!("those go to an actor"),
         };
-        let answers = Answers { actor: label.actor as usize, left: label.count, body, at: 0 };
+        let answers =
+            Answers { actor: label.actor as usize, left: label.count, body, layout, at: 0 };
         let mut table = self.inquiries.0.lock();
         let Some(inquiry) = table.open.get_mut(&id) else {
             drop(table);

@@ -8,6 +8,8 @@
 mod asking;
 mod bundle;
 mod context;
+mod flush_list;
+mod framing;
 mod grid;
 mod group;
 mod hub;
@@ -21,7 +23,7 @@ mod tape;
 mod turn;
 
 pub(crate) use bundle::accept_bundles;
-pub use context::ActorContext;
+pub use context::{ActorContext, check_reply};
 pub use grid::Routing;
 pub use group::ActorGroup;
 pub(crate) use relay::Relay;
@@ -33,10 +35,12 @@ use crate::engine::Engine;
 
 /// State that is changed only by its own `handle`, one message at a time. See [`ActorGroup`].
 pub trait Actor: Sized + Send + 'static {
-    /// An update or a question. It travels as its encoded bytes, with no header.
+    /// An update or a question. It travels as its encoded bytes, and one byte more if a sender's
+    /// messages differ in length.
     type Message: Value;
 
-    /// What `handle` answers. It travels only if the message was [asked](Sender::ask).
+    /// What `handle` answers. It travels only if the message was [asked](Sender::ask). With no
+    /// asker, the `Err` of a `Result` fails the team's next `quiesce` or `end_epoch`.
     type Reply: Value;
 
     /// Runs on one of the PE's handler threads, so it should not block.

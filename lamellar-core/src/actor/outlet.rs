@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker, ready};
 
+use super::framing::{Framing, Prefix};
 use super::hub::{Group, Hop, Hub};
 use super::spool::Spool;
 use super::tape::{Nib, Pen};
-use crate::codec::{self, PLAIN_BYTES};
+use crate::codec::{self, Format, PLAIN_BYTES, Shapes};
 use crate::engine::Role;
+use crate::objects::Trailer;
 use crate::stall::{Subject, Wait};
 use crate::{Result, Value};
 
@@ -28,9 +30,20 @@ pub(super) struct Outlet {
     written: usize,
     /// Whether the latest pause was only the end of a stint.
     has_yielded: bool,
-    longest_plain: usize,
+    lengths: Lengths,
     encoded: Vec<u8>,
 }
+
+/// Which plain messages can go straight onto a tape. Neither field allows any at first.
+#[derive(Clone, Copy)]
+struct Lengths {
+    /// While all messages have had one length: that length.
+    uniform: usize,
+    /// Once they have differed: those shorter than this, after a prefix.
+    prefixed_below: usize,
+}
+
+const NO_LENGTH: usize = usize::MAX;
 
 impl Outlet {
     pub(super) fn new(group: &Group) -> Self {
@@ -41,7 +54,7 @@ impl Outlet {
             pause: None,
             written: 0,
             has_yielded: false,
-            longest_plain: group.part.engine().max_message(),
+            lengths: Lengths { uniform: NO_LENGTH, prefixed_below: 0 },
             encoded: Vec::new(),
         }
     }
@@ -96,7 +109,8 @@ impl Outlet {
     /// Adds a message for the actor `to`. It never waits.
     #[inline(always)]
     pub(super) fn push<M: Value>(&mut self, to: usize, message: &M) -> Result<()> {
-        if !write_plain(&mut self.pen.nib(), self.longest_plain, to, message) {
+        let shapes = &self.spool.group.part.engine().shapes;
+        if !write_plain(&mut self.pen.nib(), shapes, self.lengths, to, message) {
             self.push_slowly(to, message)?;
         }
         self.see_that_it_is_watched()
@@ -108,12 +122,13 @@ impl Outlet {
         &mut self,
         messages: &mut impl Iterator<Item = (usize, M)>,
     ) -> Result<bool> {
-        let (mut nib, spool, longest) = (self.pen.nib(), &*self.spool, self.longest_plain);
+        let (mut nib, spool, lengths) = (self.pen.nib(), &*self.spool, self.lengths);
+        let shapes = &spool.group.part.engine().shapes;
         for (to, message) in messages {
-            if !write_plain(&mut nib, longest, to, &message) {
+            if !write_plain(&mut nib, shapes, lengths, to, &message) {
                 std::hint::cold_path();
                 self.push_slowly(to, &{ message })?;
-            } else if spool.is_watched() {
+            } else if spool.flag.is_watched() {
                 continue;
             }
             return self.see_that_it_is_watched().map(|()| true);
@@ -123,7 +138,7 @@ impl Outlet {
 
     #[inline(always)]
     fn see_that_it_is_watched(&mut self) -> Result<()> {
-        if !self.spool.is_watched() {
+        if !self.spool.flag.is_watched() {
             self.pause = self.spool.watch()?.or(self.pause);
         }
         Ok(())
@@ -134,38 +149,91 @@ impl Outlet {
         let hub = &*self.spool.group.part;
         let rank = hub.rank_of(to)?;
         self.encoded.clear();
-        let has_handles =
-            hub.engine().encode_onto(&mut self.encoded, hub.team.state().pe_of(rank), message)?;
-        if has_handles || !self.pen.nib().write(to, &self.encoded) {
-            self.rewind_and_write(to, has_handles);
+        let pe = hub.team.state().pe_of(rank);
+        let trailer = hub.engine().encode_onto(&mut self.encoded, pe, message)?;
+        if trailer.holds.is_empty() {
+            self.write_encoded(to, trailer.format);
+        } else {
+            self.ship_with_handles(to, pe, trailer);
         }
         Ok(())
     }
 
-    /// A message that holds handles, or that no tape could hold, is a bundle by itself.
-    fn rewind_and_write(&mut self, to: usize, has_handles: bool) {
-        let (spool, len) = (&*self.spool, self.encoded.len());
-        let (hub, is_free) = (&*spool.group.part, Role::current() == Role::Handler);
-        spool.is_free.store(is_free, Relaxed);
-        self.pen.rewind(to, &|to, count, bytes| spool.ship(to, count, false, bytes), |buffer| {
+    #[inline]
+    fn write_encoded(&mut self, to: usize, format: Format) {
+        let len = self.encoded.len();
+        let prefix = Prefix::new(format, len);
+        let prefix = if self.stays_uniform(format, len) { &[] } else { prefix.as_bytes() };
+        if self.pen.nib().write(to, prefix, &self.encoded) {
+            return;
+        }
+        self.rewind(to, prefix.len() + len);
+        if !self.pen.nib().write(to, prefix, &self.encoded) {
+            if format == Format::Described {
+                self.encoded.splice(..0, prefix.iter().copied());
+                return self.ship_alone(to, Framing::Prefixed);
+            }
+            self.ship_alone(to, Framing::Uniform);
+        }
+    }
+
+    /// Takes note of the next message's length, and returns whether it needs no prefix.
+    #[inline]
+    fn stays_uniform(&mut self, format: Format, len: usize) -> bool {
+        if self.lengths.prefixed_below > 0 {
+            return false;
+        }
+        if format == Format::Positional && [len, NO_LENGTH].contains(&self.lengths.uniform) {
+            self.lengths.uniform = len;
+            return true;
+        }
+        self.spool.begin_prefixes();
+        let prefixed_below = self.hub().engine().max_message().saturating_add(1);
+        self.lengths = Lengths { uniform: NO_LENGTH, prefixed_below };
+        false
+    }
+
+    fn ship_with_handles(&mut self, to: usize, pe: usize, trailer: Trailer) {
+        trailer.append(pe, &mut self.encoded);
+        self.rewind(to, self.encoded.len());
+        self.ship_alone(to, Framing::WithTrailer);
+    }
+
+    /// Sends what is on a tape, and makes room there for `len` bytes if it can.
+    fn rewind(&mut self, to: usize, len: usize) {
+        let (spool, hub) = (&*self.spool, &*self.spool.group.part);
+        spool.is_free.store(Role::current() == Role::Handler, Relaxed);
+        self.pen.rewind(to, &|to, count, bytes| spool.ship(to, count, bytes), |buffer| {
             self.written += buffer.capacity();
             grow(hub, buffer, len);
             hub.longest_tape
         });
-        if has_handles || !self.pen.nib().write(to, &self.encoded) {
-            spool.ship(to, 1, has_handles, &self.encoded);
-            self.written += len;
-            hub.engine().pool.give(std::mem::take(&mut self.encoded));
-        }
         self.pause = Some(spool.hop_to(to));
+    }
+
+    /// A message that holds handles, or that no tape could hold, is a bundle by itself.
+    fn ship_alone(&mut self, to: usize, framing: Framing) {
+        self.spool.ship_as(framing, to, 1, &self.encoded);
+        self.written += self.encoded.len();
+        self.spool.group.part.engine().pool.give(std::mem::take(&mut self.encoded));
     }
 }
 
 #[inline(always)]
-fn write_plain<M: Value>(nib: &mut Nib<'_>, longest: usize, to: usize, message: &M) -> bool {
+fn write_plain<M: Value>(
+    nib: &mut Nib<'_>,
+    shapes: &Shapes,
+    lengths: Lengths,
+    to: usize,
+    message: &M,
+) -> bool {
     let mut scratch = [0; PLAIN_BYTES];
-    codec::encode_plain(message, &mut scratch, 0)
-        .is_some_and(|len| len <= longest && nib.write(to, &scratch[..len]))
+    let Some(len) = codec::encode_plain(message, shapes, &mut scratch, 0) else { return false };
+    if len == lengths.uniform {
+        return nib.write(to, &[], &scratch[..len]);
+    }
+    len < lengths.prefixed_below
+        && nib.write(to, Prefix::new(Format::Positional, len).as_bytes(), &scratch[..len])
 }
 
 /// Gives a tape a longer buffer, while it is short and the PE's budget allows.
@@ -187,15 +255,11 @@ impl Drop for Outlet {
             if self.pen.is_unused(to) {
                 continue;
             }
-            self.pen.rewind(
-                to,
-                &|to, count, bytes| spool.ship(to, count, false, bytes),
-                |buffer| {
-                    engine.spools.bytes.fetch_sub(buffer.capacity(), Relaxed);
-                    engine.pool.give(std::mem::take(buffer));
-                    0
-                },
-            );
+            self.pen.rewind(to, &|to, count, bytes| spool.ship(to, count, bytes), |buffer| {
+                engine.spools.bytes.fetch_sub(buffer.capacity(), Relaxed);
+                engine.pool.give(std::mem::take(buffer));
+                0
+            });
         }
         // Only now, so that a `quiesce` on another thread misses nothing.
         spool.unlist();

@@ -9,9 +9,10 @@ use futures_core::Stream;
 
 use super::Actor;
 use super::asking::Asking;
-use super::hub::Group;
+use super::hub::{Group, Hub};
 use super::outlet::{Outlet, Writer};
-use crate::Result;
+use crate::team::FirstError;
+use crate::{Result, Value, codec};
 
 /// One thread's or task's way to the actors of a group, from [`sender`](super::ActorGroup::sender).
 ///
@@ -53,12 +54,13 @@ use crate::Result;
 /// that fails have been sent, and those after it are not.
 pub struct Sender<A> {
     outlet: Outlet,
+    group: Group,
     actor: PhantomData<fn(A)>,
 }
 
 impl<A: Actor> Sender<A> {
     pub(super) fn new(group: &Group) -> Self {
-        Self { outlet: Outlet::new(group), actor: PhantomData }
+        Self { outlet: Outlet::new(group), group: group.clone(), actor: PhantomData }
     }
 
     /// Sends `message` to the actor with index `to`. If the future is dropped before it is ready,
@@ -120,18 +122,15 @@ impl<A: Actor> Sender<A> {
         messages: impl IntoIterator<Item = (usize, A::Message), IntoIter: Send>,
     ) -> impl Future<Output = Result<Vec<A::Reply>>> + Send {
         let messages = messages.into_iter();
-        let (mut replies, mut failure) = (Vec::new(), None);
+        let mut replies = Replies::new(&self.group.part);
         // An endless iterator's hint is only refused.
-        let _ = replies.try_reserve(messages.size_hint().0);
+        let _ = replies.values.try_reserve(messages.size_hint().0);
         let mut asking = Asking::<A, _>::new(&mut self.outlet, messages);
         poll_fn(move |cx| {
             while let Some(reply) = ready!(asking.poll_answer(cx.waker())) {
-                match reply {
-                    Ok(reply) => replies.push(reply),
-                    Err(error) => _ = failure.get_or_insert(error),
-                }
+                replies.push(asking.latest_actor, reply);
             }
-            Poll::Ready(failure.take().map_or_else(|| Ok(std::mem::take(&mut replies)), Err))
+            Poll::Ready(replies.take())
         })
     }
 
@@ -145,6 +144,46 @@ impl<A: Actor> Sender<A> {
         messages: impl IntoIterator<Item = (usize, A::Message), IntoIter: Send>,
     ) -> impl Stream<Item = Result<A::Reply>> + Send + Unpin {
         Asking::<A, _>::new(&mut self.outlet, messages.into_iter())
+    }
+}
+
+/// What `ask_all` has had so far. If it is dropped, the failures among them go to `quiesce`.
+struct Replies<'a, R: Value> {
+    hub: &'a Hub,
+    values: Vec<R>,
+    /// Where the `Err`s are in `values`, and the actor that returned each.
+    returned_errors: Vec<(usize, usize)>,
+    failure: FirstError<'a>,
+}
+
+impl<'a, R: Value> Replies<'a, R> {
+    fn new(hub: &'a Hub) -> Self {
+        let failure = FirstError::new(&hub.team);
+        Self { hub, values: Vec::new(), returned_errors: Vec::new(), failure }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, actor: usize, reply: Result<R>) {
+        if let Some(reply) = self.failure.check(reply) {
+            if codec::is_err(&reply) {
+                self.returned_errors.push((self.values.len(), actor));
+            }
+            self.values.push(reply);
+        }
+    }
+
+    fn take(&mut self) -> Result<Vec<R>> {
+        self.returned_errors.clear();
+        self.failure.take().map(|()| std::mem::take(&mut self.values))
+    }
+}
+
+impl<R: Value> Drop for Replies<'_, R> {
+    fn drop(&mut self) {
+        let hub = self.hub;
+        for &(index, actor) in &self.returned_errors {
+            hub.engine().report_if_err(hub.team.state(), hub.responder(actor), &self.values[index]);
+        }
     }
 }
 

@@ -45,16 +45,13 @@ pub(super) struct Pen(Arc<Tapes>);
 pub(super) type Taker<'a> = &'a dyn Fn(usize, u32, &[u8]);
 
 impl Tapes {
-    /// Gives `take` what is new on each tape that `may_take` allows. Returns whether any tape had
-    /// something new.
-    pub(super) fn take(&self, may_take: &dyn Fn(usize) -> bool, take: Taker<'_>) -> bool {
+    /// Gives `take` what is new on each tape, and returns whether there was any.
+    pub(super) fn take(&self, take: Taker<'_>) -> bool {
         let (mut reels, mut has_news) = (self.reels.lock(), false);
         for (index, head) in self.heads.iter().enumerate() {
             if head.cursor.load(Relaxed) != reels[index].taken {
                 has_news = true;
-                if may_take(index) {
-                    self.take_one(&mut reels, index, take);
-                }
+                self.take_one(&mut reels, index, take);
             }
         }
         has_news
@@ -82,21 +79,20 @@ pub(super) struct Nib<'a>(&'a [Head]);
 impl Nib<'_> {
     /// Appends a record, unless there is no such tape or it lacks the room.
     #[inline(always)]
-    pub(super) fn write(&mut self, index: usize, record: &[u8]) -> bool {
+    pub(super) fn write(&mut self, index: usize, prefix: &[u8], value: &[u8]) -> bool {
         let Some(head) = self.0.get(index) else { return false };
         let (cursor, capacity) = (head.cursor.load(Relaxed), head.capacity.load(Relaxed));
-        let len = cursor as u32 as usize;
-        if record.len() > capacity - len
-            || record.is_empty() && cursor / ONE_RECORD >= capacity as u64
-        {
+        let (used, len) = (cursor as u32 as usize, prefix.len() + value.len());
+        if len > capacity - used || len == 0 && cursor / ONE_RECORD >= capacity as u64 {
             return false;
         }
         // SAFETY: the record fits in the buffer, past the cursor, where nobody else looks.
         unsafe {
-            let end = head.start.load(Relaxed).add(len);
-            end.copy_from_nonoverlapping(record.as_ptr(), record.len());
+            let end = head.start.load(Relaxed).add(used);
+            end.copy_from_nonoverlapping(prefix.as_ptr(), prefix.len());
+            end.add(prefix.len()).copy_from_nonoverlapping(value.as_ptr(), value.len());
         }
-        head.cursor.store(cursor + ONE_RECORD + record.len() as u64, Release);
+        head.cursor.store(cursor + ONE_RECORD + len as u64, Release);
         true
     }
 }
@@ -167,11 +163,11 @@ mod tests {
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 while !is_done.load(Acquire) {
-                    tapes.take(&|_| true, &take);
+                    tapes.take(&take);
                 }
             });
             for record in 0..RECORDS {
-                while !pen.nib().write(0, &record.to_ne_bytes()) {
+                while !pen.nib().write(0, &[], &record.to_ne_bytes()) {
                     pen.rewind(0, &take, |buffer| {
                         *buffer = Vec::with_capacity(1000);
                         usize::MAX
@@ -180,7 +176,7 @@ mod tests {
             }
             is_done.store(true, Release);
         });
-        tapes.take(&|_| true, &take);
+        tapes.take(&take);
         assert!(seen.into_inner().unwrap().into_iter().eq(0..RECORDS));
     }
 }

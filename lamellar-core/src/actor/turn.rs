@@ -5,11 +5,13 @@ use std::any::Any;
 use super::Actor;
 use super::bundle::{InquiryId, Purpose};
 use super::context::{ActorContext, Outlets};
+use super::framing::{Framing, Layout, Packer};
 use super::hub::{Consignment, Group};
 use super::shard::{Bundle, Claim};
+use crate::codec::{Format, PLAIN_BYTES};
 use crate::error::catch;
 use crate::vectorise::{GROUP, prefetch};
-use crate::{Error, ErrorKind, Value, codec};
+use crate::{Error, Value, codec};
 
 /// More messages than the processor can have cache misses in flight.
 const LOOK_AHEAD: u32 = 64;
@@ -25,19 +27,21 @@ pub(super) fn take_turn(mut claim: Claim) {
     let (mut outlets, mut tickets) = (Outlets::default(), Vec::new());
     let engine = claim.group.part.engine().clone();
     for Bundle { label, bytes, group, ticket } in claim.take_bundles() {
+        let layout = label.layout(&bytes);
         let (bytes, scope) = bytes.open();
         let mut round = Round {
             group: &group,
             source: group.part.team.state().rank_of(label.source as usize),
             index: label.actor as usize,
             unread: &bytes,
+            layout,
             left: label.count,
             inquiry: match label.purpose() {
                 Purpose::Questions(inquiry) => Some(inquiry),
                 _ => None,
             },
-            answers: Vec::new(),
-            answered: 0,
+            answers: Packer::default(),
+            encoded: Vec::new(),
             may_group: true,
         };
         claim.actor().handle_all(&mut round, &mut outlets);
@@ -58,13 +62,15 @@ pub(super) struct Round<'a> {
     source: usize,
     index: usize,
     unread: &'a [u8],
+    layout: Layout,
     /// The messages in `unread`.
     left: u32,
     may_group: bool,
     inquiry: Option<InquiryId>,
-    /// Replies that have not been sent, and their number.
-    answers: Vec<u8>,
-    answered: u32,
+    /// Replies that have not been sent.
+    answers: Packer,
+    /// Room for the latest reply.
+    encoded: Vec<u8>,
 }
 
 impl<A: Actor> AnyActor for A {
@@ -73,7 +79,7 @@ impl<A: Actor> AnyActor for A {
         while round.left > 0 {
             let mut phase = Phase::Decoding;
             let outcome = catch(|| match round.inquiry {
-                None => round.run(self, &mut cx, &mut phase, |_, reply| drop(reply)),
+                None => round.run(self, &mut cx, &mut phase, |round, reply| round.discard(reply)),
                 Some(_) => {
                     round.run(self, &mut cx, &mut phase, |round, reply| round.answer_with(reply))
                 }
@@ -91,30 +97,45 @@ impl<A: Actor> AnyActor for A {
             match outcome.map_err(panicked).flatten() {
                 Ok(()) => {}
                 Err(_) if phase == Phase::DecodingGroup => round.may_group = false,
-                Err(error) if phase == Phase::Decoding => round.lose_the_rest(&error),
-                Err(error) => round.fail(1, error),
+                Err(error) => round.fail(error),
             }
         }
     }
 }
 
-/// Starts to load the place of the next message in `ahead`. Returns whether the actor named one.
-/// Whatever goes wrong here is reported when the message's turn comes.
+/// Starts to load the place of the message that `decode` gives. Returns whether the actor named
+/// one. Whatever goes wrong here is reported when the message's turn comes.
 #[inline(always)]
-fn fetch_place<A: Actor>(actor: &A, ahead: &mut &[u8]) -> bool {
-    let fetch = || actor.place_of(&codec::decode_next(ahead).ok()?).map(|place| prefetch(place));
+fn fetch_place<A: Actor>(actor: &A, decode: impl FnOnce() -> crate::Result<A::Message>) -> bool {
+    let fetch = || actor.place_of(&decode().ok()?).map(|place| prefetch(place));
     !std::mem::needs_drop::<A::Message>() && matches!(catch(fetch), Ok(Some(())))
 }
 
-/// The next messages, each with what follows it.
+/// Takes the next message from `unread`, whether or not it can be decoded.
 #[inline(always)]
-fn decode_group<M: Value>(mut unread: &[u8]) -> Option<[(M, &[u8]); GROUP]> {
+fn decode_one<M: Value>(layout: Layout, unread: &mut &[u8]) -> crate::Result<M> {
+    let (format, bytes) = layout.take(unread);
+    codec::decode_as(format, bytes)
+}
+
+/// The next messages, of `len` bytes each, and each with what follows it.
+#[inline(always)]
+fn decode_group<M: Value>(mut unread: &[u8], len: usize) -> Option<[(M, &[u8]); GROUP]> {
     #[inline(always)]
-    fn next<'a, M: Value>(unread: &mut &'a [u8]) -> Option<(M, &'a [u8])> {
-        Some((codec::decode_next(unread).ok()?, unread))
+    fn next<'a, M: Value>(unread: &mut &'a [u8], len: usize) -> Option<(M, &'a [u8])> {
+        Some((codec::decode_next(unread, len).ok()?, unread))
     }
     let at = &mut unread;
-    Some([next(at)?, next(at)?, next(at)?, next(at)?, next(at)?, next(at)?, next(at)?, next(at)?])
+    Some([
+        next(at, len)?,
+        next(at, len)?,
+        next(at, len)?,
+        next(at, len)?,
+        next(at, len)?,
+        next(at, len)?,
+        next(at, len)?,
+        next(at, len)?,
+    ])
 }
 
 /// Which user code a round is in.
@@ -145,7 +166,7 @@ impl Drop for Bookmark<'_, '_> {
 }
 
 impl Round<'_> {
-    /// Handles each message, until one cannot be decoded. After a panic it can go on.
+    /// Handles each message, until one fails. It can then go on with the next.
     #[inline(never)]
     fn run<A: Actor>(
         &mut self,
@@ -154,35 +175,50 @@ impl Round<'_> {
         last_phase: &mut Phase,
         mut take_reply: impl FnMut(&mut Self, A::Reply),
     ) -> crate::Result<()> {
-        let (unread, left) = (self.unread, self.left);
+        let (unread, left, layout) = (self.unread, self.left, self.layout);
         let mut at = Bookmark { round: self, unread, left, phase: Phase::Decoding, last_phase };
         let mut ahead = unread;
-        let mut is_looking_ahead =
-            left > LOOK_AHEAD && (0..LOOK_AHEAD).all(|_| fetch_place(actor, &mut ahead));
+        let mut is_looking_ahead = left > LOOK_AHEAD
+            && (0..LOOK_AHEAD).all(|_| fetch_place(actor, || decode_one(layout, &mut ahead)));
         let is_small = !std::mem::needs_drop::<A::Message>() && size_of::<A::Message>() <= SMALL;
-        let groups = is_small && at.round.may_group;
-        // One test of the length spares the decoders theirs, and more misses fit in the processor.
-        while groups && at.left as usize >= GROUP && at.unread.len() >= GROUP * SMALL {
-            is_looking_ahead = is_looking_ahead
-                && at.left >= LOOK_AHEAD + GROUP as u32
-                && (0..GROUP).all(|_| fetch_place(actor, &mut ahead));
-            at.phase = Phase::DecodingGroup;
-            let Some(group) = decode_group(at.unread) else { break };
-            for (message, unread) in group {
-                (at.unread, at.left, at.phase) = (unread, at.left - 1, Phase::Handling);
-                take_reply(at.round, actor.handle(message, cx));
+        if let Layout::Fixed(Format::Positional, len) = layout
+            && is_small
+            && at.round.may_group
+        {
+            // One test of the length spares the decoders theirs, and more misses fit in the processor.
+            while at.left as usize >= GROUP && at.unread.len() >= GROUP * SMALL {
+                is_looking_ahead = is_looking_ahead
+                    && at.left >= LOOK_AHEAD + GROUP as u32
+                    && (0..GROUP)
+                        .all(|_| fetch_place(actor, || codec::decode_next(&mut ahead, len)));
+                at.phase = Phase::DecodingGroup;
+                let Some(group) = decode_group(at.unread, len) else { break };
+                for (message, unread) in group {
+                    (at.unread, at.left, at.phase) = (unread, at.left - 1, Phase::Handling);
+                    take_reply(at.round, actor.handle(message, cx));
+                }
             }
         }
         while at.left > 0 {
-            is_looking_ahead =
-                is_looking_ahead && at.left > LOOK_AHEAD && fetch_place(actor, &mut ahead);
-            at.phase = Phase::Decoding;
-            let message = codec::decode_next(&mut at.unread)?;
-            (at.left, at.phase) = (at.left - 1, Phase::Handling);
+            is_looking_ahead = is_looking_ahead
+                && at.left > LOOK_AHEAD
+                && fetch_place(actor, || decode_one(layout, &mut ahead));
+            (at.left, at.phase) = (at.left - 1, Phase::Decoding);
+            let message = decode_one(layout, &mut at.unread)?;
+            at.phase = Phase::Handling;
             let reply = actor.handle(message, cx);
             take_reply(at.round, reply);
         }
         Ok(())
+    }
+
+    /// Takes the reply to an update.
+    #[inline(always)]
+    fn discard<R: Value>(&self, reply: R) {
+        if codec::is_err(&reply) {
+            let hub = &self.group.part;
+            hub.engine().report_err(hub.team.state(), hub.responder(self.index), &reply);
+        }
     }
 
     /// A panic in the reply's `Drop` must not pass for a second answer.
@@ -190,80 +226,71 @@ impl Round<'_> {
     fn answer_with<R: Value>(&mut self, reply: R) {
         self.answer(&reply);
         if let Err(panic) = catch(|| drop(reply)) {
-            self.fail(
-                0,
-                Error::panicked("dropping a reply", self.group.part.engine().my_pe, panic),
-            );
+            let (team, engine) = (self.group.part.team.state(), self.group.part.engine());
+            engine.note_failure(team, Error::panicked("dropping a reply", engine.my_pe, panic));
         }
     }
 
     #[inline]
     fn answer<R: Value>(&mut self, reply: &R) {
-        let (hub, start) = (&self.group.part, self.answers.len());
+        let (hub, mut scratch) = (&self.group.part, [0; PLAIN_BYTES]);
+        match codec::encode_plain(reply, &hub.engine().shapes, &mut scratch, 0) {
+            Some(len) if len <= hub.engine().max_message() => {
+                self.answers.push(Format::Positional, &scratch[..len]);
+            }
+            _ => self.answer_slowly(reply),
+        }
+        if self.answers.bytes.len() >= hub.longest_tape {
+            self.send_answers();
+        }
+    }
+
+    #[inline(never)]
+    fn answer_slowly<R: Value>(&mut self, reply: &R) {
+        let hub = &self.group.part;
         let asker = hub.team.state().pe_of(self.source);
-        match hub.engine().encode_onto(&mut self.answers, asker, reply) {
-            Ok(false) => {
-                self.answered += 1;
-                if self.answers.len() >= hub.longest_tape {
-                    self.send_answers();
-                }
+        self.encoded.clear();
+        match hub.engine().encode_onto(&mut self.encoded, asker, reply) {
+            Ok(trailer) if trailer.holds.is_empty() && self.encoded.len() < hub.longest_tape => {
+                self.answers.push(trailer.format, &self.encoded);
             }
-            Ok(true) => {
-                let alone = self.answers.split_off(start);
+            Ok(trailer) => {
                 self.send_answers();
-                self.send(Purpose::Answers, 1, true, &alone);
+                trailer.append(asker, &mut self.encoded);
+                self.send(Purpose::Answers, 1, Framing::WithTrailer, &self.encoded);
             }
-            Err(error) => self.fail(1, error),
+            Err(error) => self.fail(error),
         }
     }
 
     fn send_answers(&mut self) {
-        if let count @ 1.. = std::mem::take(&mut self.answered) {
-            self.send(Purpose::Answers, count, false, &self.answers);
+        if let count @ 1.. = self.answers.count {
+            self.send(Purpose::Answers, count, self.answers.framing(), &self.answers.bytes);
             self.answers.clear();
         }
     }
 
-    fn send(&self, purpose: fn(InquiryId) -> Purpose, count: u32, has_handles: bool, bytes: &[u8]) {
+    fn send(&self, purpose: fn(InquiryId) -> Purpose, count: u32, framing: Framing, bytes: &[u8]) {
         let purpose = purpose(self.inquiry.expect("only questions are answered"));
         let (rank, actor) = (self.source, self.index);
-        self.group
-            .ship(Consignment { rank, actor, purpose, count, has_handles, is_free: true }, bytes);
+        self.group.ship(Consignment { rank, actor, purpose, count, framing, is_free: true }, bytes);
     }
 
-    /// Reports what became of the next `count` messages.
+    /// Reports what became of the latest message.
     #[cold]
-    fn fail(&mut self, count: u32, error: Error) {
-        let hub = &self.group.part;
-        if self.inquiry.is_none() || count == 0 {
-            let (team, engine) = (hub.team.state(), hub.engine());
+    fn fail(&mut self, error: Error) {
+        let (team, engine) = (self.group.part.team.state(), self.group.part.engine());
+        let error = if error.pe().is_some() { error } else { error.with_pe(engine.my_pe) };
+        if self.inquiry.is_none() {
             return engine.note_failed_message(team, team.pe_of(self.source), error);
         }
         self.send_answers();
         let encoded = codec::to_bytes(&error).expect("an error can be encoded");
-        self.send(Purpose::Failure, count, false, &encoded);
-    }
-
-    /// With no headers, there is no telling where the next message starts.
-    #[cold]
-    fn lose_the_rest(&mut self, cause: &Error) {
-        let (lost, actor) = (std::mem::take(&mut self.left), self.index);
-        self.unread = &[];
-        let message =
-            format!("{cause}; so {lost} of the messages for actor {actor} were not handled");
-        self.fail(lost, Error::on_pe(cause.kind(), self.group.part.engine().my_pe, message));
+        self.send(Purpose::Failure, 1, Framing::Uniform, &encoded);
     }
 
     fn finish(mut self) {
         self.send_answers();
-        let hub = &self.group.part;
-        if !self.unread.is_empty() {
-            let message = format!(
-                "the messages of `{}` write more than they read, so some were misread",
-                hub.actor_name
-            );
-            self.fail(0, Error::on_pe(ErrorKind::Codec, hub.engine().my_pe, message));
-        }
-        hub.engine().pool.give(self.answers);
+        self.group.part.engine().pool.give(self.encoded);
     }
 }

@@ -1,67 +1,58 @@
-//! How values become bytes. This is the only file that names bincode.
+//! How values become bytes.
+//!
+//! A value travels in one of two formats. The [positional] one is bincode's: compact and quick, but
+//! right only if `Deserialize` reads exactly what `Serialize` wrote, in the same order. The
+//! [described] one carries names and kinds, and is read as JSON would be. The sender uses the first
+//! for every value whose [shapes](shape) it has seen the type read back, and else the second.
 
+mod buffer;
 pub mod bulk;
+mod depth;
+mod described;
+mod fault;
+mod positional;
+mod returned_error;
+mod shape;
+#[cfg(test)]
+mod tests;
 
 use std::any::type_name;
 
-use bincode::config::{Configuration, Fixint, LittleEndian};
-use bincode::enc::write::Writer;
-use bincode::error::{DecodeError, EncodeError};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
+pub(crate) use buffer::{Buffer, Refusal};
+pub(crate) use returned_error::{ReturnedError, is_encoded_err, is_err, is_result, returned_error};
+pub(crate) use shape::Shapes;
+
+use crate::Result;
 use crate::error::catch;
-use crate::{Error, ErrorKind, Result};
+use fault::Fault;
+use positional::{Recording, Scratch};
 
 /// A value that can travel in a message.
+///
+/// Whatever round-trips through `serde_json` arrives equal. The runtime may call a value's
+/// `Serialize` more than once, and may decode and drop a copy on the sending PE.
 pub trait Value: Serialize + DeserializeOwned + Send + 'static {}
 
 impl<T: Serialize + DeserializeOwned + Send + 'static> Value for T {}
 
-const FORMAT: Configuration<LittleEndian, Fixint> = bincode::config::legacy();
-
-/// Where encoded bytes go.
-pub(crate) trait Sink {
-    /// Appends `bytes`, or returns `false` if they cannot be taken.
-    #[must_use]
-    fn put(&mut self, bytes: &[u8]) -> bool;
-}
-
-impl Sink for Vec<u8> {
-    fn put(&mut self, bytes: &[u8]) -> bool {
-        self.extend_from_slice(bytes);
-        true
-    }
-}
-
-/// Takes a short value. The slice is what remains free.
-impl Sink for &mut [u8] {
-    #[inline(always)]
-    fn put(&mut self, bytes: &[u8]) -> bool {
-        self.split_off_mut(..bytes.len()).map(|room| room.copy_from_slice(bytes)).is_some()
-    }
-}
-
-struct SinkWriter<'a, S>(&'a mut S);
-
-impl<S: Sink> Writer for SinkWriter<'_, S> {
-    #[inline]
-    fn write(&mut self, bytes: &[u8]) -> Result<(), EncodeError> {
-        if self.0.put(bytes) { Ok(()) } else { Err(EncodeError::UnexpectedEnd) }
-    }
+/// How a value was encoded. Its bytes do not say, so whatever carries them must.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    Positional,
+    Described,
 }
 
 /// Gives a value that is itself a vector of numbers, as many replies are, the one-copy form.
-#[derive(Serialize)]
-#[serde(transparent)]
-struct Outgoing<'a, T: Serialize + 'static>(#[serde(serialize_with = "serialize_borrowed")] &'a T);
+struct Outgoing<'a, T>(&'a T);
 
-#[inline]
-fn serialize_borrowed<T: Serialize + 'static, S: serde::Serializer>(
-    value: &&T,
-    to: S,
-) -> Result<S::Ok, S::Error> {
-    bulk::serialize(*value, to)
+impl<T: Serialize + 'static> Serialize for Outgoing<'_, T> {
+    #[inline]
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        bulk::serialize(self.0, serializer)
+    }
 }
 
 /// A value that keeps the one-copy form inside another.
@@ -69,86 +60,104 @@ fn serialize_borrowed<T: Serialize + 'static, S: serde::Serializer>(
 #[serde(transparent, bound = "T: Value")]
 pub(crate) struct Whole<T>(#[serde(with = "bulk")] pub(crate) T);
 
+/// Appends `value` in the format that suits it. While the guard from `admit_handles` lives, this
+/// thread must be able to decode the handles that it has just encoded.
 #[inline]
-pub(crate) fn encode<T: Value>(value: &T, sink: &mut impl Sink) -> Result<()> {
-    bincode::serde::encode_into_writer(Outgoing(value), SinkWriter(sink), FORMAT)
-        .map_err(|cause| unencodable(type_name::<T>(), cause))
+pub(crate) fn encode<T: Value, G>(
+    value: &T,
+    buffer: &mut Buffer<'_>,
+    shapes: &Shapes,
+    admit_handles: fn() -> G,
+) -> Result<Format> {
+    if !shapes.is_described::<T>() {
+        let mut recording = Recording::new(buffer, Some(shapes));
+        let written = positional::write(value, &mut recording);
+        let (unverified, is_unsuitable) = recording.finish();
+        if !is_unsuitable {
+            written.map_err(|fault| fault.in_encoding(type_name::<T>()))?;
+            if unverified.is_empty() {
+                return Ok(Format::Positional);
+            }
+            let _handles = admit_handles();
+            if positional::verify::<T>(buffer.written(), &unverified, shapes) {
+                return Ok(Format::Positional);
+            }
+        }
+        shapes.mark_described::<T>();
+        buffer.restart();
+    }
+    described::write(&Outgoing(value), buffer)
+        .map_err(|fault| fault.in_encoding(type_name::<T>()))?;
+    Ok(Format::Described)
 }
 
 /// The most that plain data may take when encoded on the stack.
 pub(crate) const PLAIN_BYTES: usize = 96;
 
-/// Encodes small, plain data from byte `at` on, and returns where it ends. The compiler can work
-/// that out. Anything else, and any failure, gives `None` and is left to [`encode`].
+/// Encodes small, plain data by position from byte `at` on, and returns where it ends. The compiler
+/// can work that out. Anything else, a new shape and any failure give `None` and are left to
+/// [`encode`].
 #[inline(always)]
 pub(crate) fn encode_plain<T: Value>(
     value: &T,
+    shapes: &Shapes,
     scratch: &mut [u8; PLAIN_BYTES],
     at: usize,
 ) -> Option<usize> {
     if const { std::mem::needs_drop::<T>() || size_of::<T>() > PLAIN_BYTES / 2 } {
         return None;
     }
-    let mut free = &mut scratch[at..];
-    let encode =
-        || bincode::serde::encode_into_writer(value, SinkWriter(&mut free), FORMAT).map_err(drop);
-    if !matches!(catch(encode), Ok(Ok(()))) {
+    let mut output = Scratch { free: &mut scratch[at..], shapes };
+    if !matches!(catch(|| positional::write(value, &mut output).map_err(drop)), Ok(Ok(()))) {
         std::hint::cold_path();
         return None;
     }
-    Some(PLAIN_BYTES - free.len())
+    Some(PLAIN_BYTES - output.free.len())
 }
 
+/// Encodes one of the runtime's own values, whose types are known to suit the positional format.
 pub(crate) fn to_bytes<T: Value>(value: &T) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    encode(value, &mut bytes).map(|()| bytes)
+    positional::write(value, &mut Recording::new(&mut Buffer::unlimited(&mut bytes), None))
+        .map_err(|fault| fault.in_encoding(type_name::<T>()))?;
+    Ok(bytes)
 }
 
 #[inline]
-pub(crate) fn decode<T: Value>(mut bytes: &[u8]) -> Result<T> {
-    let value = decode_next(&mut bytes)?;
-    if !bytes.is_empty() {
-        return Err(undecodable(
-            type_name::<T>(),
-            DecodeError::Other("it wrote more than it reads"),
-        ));
+pub(crate) fn decode_as<T: Value>(format: Format, bytes: &[u8]) -> Result<T> {
+    match format {
+        Format::Positional => decode(bytes),
+        Format::Described => decode_described(bytes),
     }
+}
+
+#[inline(never)]
+fn decode_described<T: Value>(bytes: &[u8]) -> Result<T> {
+    let Whole(value) =
+        described::read(bytes).map_err(|fault| fault.in_decoding(type_name::<T>()))?;
     Ok(value)
 }
 
-/// Takes one value from the front of `bytes`.
+/// Decodes a positional value that takes all of `bytes`.
 #[inline(always)]
-pub(crate) fn decode_next<T: Value>(bytes: &mut &[u8]) -> Result<T> {
-    let (Whole(value), read) = bincode::serde::borrow_decode_from_slice(bytes, FORMAT)
-        .map_err(|cause| undecodable(type_name::<T>(), cause))?;
-    *bytes = &bytes[read..];
-    Ok(value)
+pub(crate) fn decode<T: Value>(mut bytes: &[u8]) -> Result<T> {
+    let len = bytes.len();
+    decode_next(&mut bytes, len)
 }
 
-#[cold]
-fn unencodable(name: &str, cause: EncodeError) -> Error {
-    let cause = match cause {
-        EncodeError::OtherString(text) => text,
-        EncodeError::Serde(_) => {
-            "a sequence or map must know its length, so `flatten` cannot be used".into()
+/// Takes a positional value of `len` bytes from the front of `bytes`.
+#[inline(always)]
+pub(crate) fn decode_next<T: Value>(bytes: &mut &[u8], len: usize) -> Result<T> {
+    let fault = match positional::read(bytes) {
+        Ok((value, read)) if read == len => {
+            *bytes = &bytes[read..];
+            return Ok(value);
         }
-        other => other.to_string(),
+        Ok((_, read)) if read < len => Fault::too_long(),
+        Ok(_) => Fault::too_short(),
+        Err(fault) => fault,
     };
-    Error::new(ErrorKind::Codec, format!("cannot encode `{name}`: {cause}"))
-}
-
-#[cold]
-fn undecodable(name: &str, cause: DecodeError) -> Error {
-    let cause = match cause {
-        DecodeError::OtherString(text) => text,
-        DecodeError::Other(text) => text.into(),
-        DecodeError::UnexpectedEnd { .. } => "it reads more than it wrote".into(),
-        DecodeError::Serde(_) => {
-            "the format does not describe itself, as `untagged` and `tag` need".into()
-        }
-        other => other.to_string(),
-    };
-    Error::new(ErrorKind::Codec, format!("cannot decode `{name}`: {cause}"))
+    Err(fault.in_decoding(type_name::<T>()))
 }
 
 /// Decodes one of the runtime's own values, which only the same binary can have sent.

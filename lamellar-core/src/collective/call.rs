@@ -197,9 +197,9 @@ impl<'a> Call<'a> {
         &self.cargo[self.team.rank_before(rank) * len..][..len]
     }
 
-    fn transmit(&self, pe: usize, step: Step, has_handles: bool, bytes: &[u8]) {
+    fn transmit(&self, pe: usize, step: Step, has_trailer: bool, bytes: &[u8]) {
         let header = Header::new(
-            Tag::new(Kind::Parcel, has_handles.into()),
+            Tag::new(Kind::Parcel, has_trailer.into()),
             self.team.id(),
             step as u32,
             usize::MAX,
@@ -209,9 +209,9 @@ impl<'a> Call<'a> {
 
     pub(crate) fn send_value(&self, to: usize, value: &impl Value) -> Result<()> {
         let pe = self.team.state().pe_of(to);
-        let (bytes, has_handles) =
+        let (bytes, has_trailer) =
             self.team.engine().encode_for(pe, value).map_err(|error| self.fail(error))?;
-        self.transmit(pe, Step::Data, has_handles, &bytes);
+        self.transmit(pe, Step::Data, has_trailer, &bytes);
         Ok(())
     }
 

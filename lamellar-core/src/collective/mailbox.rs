@@ -319,7 +319,7 @@ impl TeamState {
     ) {
         let (label, bytes) = Label::split(body);
         let bytes =
-            engine.hold_record(Record { bytes, has_handles: header.tag.handler() == 1 }, source);
+            engine.hold_record(Record { bytes, has_trailer: header.tag.handler() == 1 }, source);
         let mut parcel = Some(Parcel { source, step: header.count, bytes });
         self.accept_for(engine, source, label, |slot| {
             slot.parcels.extend(parcel.take());

@@ -15,10 +15,11 @@ use super::credit::{Lane, REQUEST_WEIGHT};
 use super::frame::{self, Header, Kind, PREFIX, Record, RequestId, Tag};
 use super::outbox::Route;
 use super::records::Records;
+use super::returned_errors::Responder;
 use super::work::{Batch, Occupant, Seat};
 use crate::error::catch;
-use crate::objects::Hold;
-use crate::objects::handles::{Scope, Trailer};
+use crate::objects::handles::Scope;
+use crate::objects::{Hold, Trailer};
 use crate::registry::Code;
 use crate::stall::{Subject, Waiting};
 use crate::{ActiveMessage, AmContext, Error, Result, Team, Value, codec};
@@ -113,18 +114,19 @@ impl Run<'_> {
 
     #[inline]
     fn decode<M: Value>(&self, record: Record<'_>) -> Result<M> {
-        if std::mem::needs_drop::<M>() && record.has_handles {
-            self.decode_with_handles(record.bytes)
+        if record.has_trailer {
+            self.decode_with_trailer(record.bytes)
         } else {
             codec::decode(record.bytes)
         }
     }
 
     #[inline(never)]
-    fn decode_with_handles<M: Value>(&self, record: &[u8]) -> Result<M> {
-        let (bytes, holds) = Trailer::adopt(record, self.origin.team.engine(), self.origin.source);
-        let scope = Scope::decoding(holds);
-        let message = codec::decode(bytes);
+    fn decode_with_trailer<M: Value>(&self, record: &[u8]) -> Result<M> {
+        let (bytes, trailer) =
+            Trailer::adopt(record, self.origin.team.engine(), self.origin.source);
+        let scope = Scope::decoding(trailer.holds);
+        let message = codec::decode_as(trailer.format, bytes);
         self.last_holds.set(scope.finish());
         message
     }
@@ -177,13 +179,25 @@ impl Run<'_> {
 }
 
 impl Origin<&Team> {
+    /// Sends a handler's output to its caller. With no caller, an `Err` goes to the next `quiesce`.
+    #[inline(always)]
+    fn take_output<T: Value>(&self, request: Option<RequestId>, output: &T) -> Result<()> {
+        let Some(id) = request else {
+            let engine = self.team.engine();
+            let from = Responder { code: Occupant::Handler(self.handler), pe: engine.my_pe };
+            engine.report_if_err(self.team.state(), from, output);
+            return Ok(());
+        };
+        self.reply(Kind::Reply, id, output)
+    }
+
     #[inline]
     fn reply<T: Value>(self, kind: Kind, id: RequestId, value: &T) -> Result<()> {
         let engine = self.team.engine();
         let route = Route {
             pe: self.source,
             team: self.team,
-            tag: Tag::new(kind, 0),
+            tag: Tag::new(kind, codec::is_result::<T>().into()),
             weight: REQUEST_WEIGHT,
         };
         match engine.append(route, Some(id), value) {
@@ -264,7 +278,7 @@ where
             let polled = poll_in(place.as_mut(), &mut Context::from_waker(Waker::noop()));
             let Poll::Ready((output, context)) = polled else { return Ok(Poll::Pending) };
             spare_context = Some(context);
-            request.map_or(Ok(()), |id| run.origin.reply(Kind::Reply, id, &output)).map(Poll::Ready)
+            run.origin.take_output(request, &output).map(Poll::Ready)
         });
         match outcome {
             Ok(Ok(Poll::Ready(()))) => {}
@@ -301,8 +315,7 @@ where
     let task = poll_fn(move |cx| {
         let _until_dropped = &waiting;
         let origin = message.origin();
-        let answer =
-            |(output, _)| request.map_or(Ok(()), |id| origin.reply(Kind::Reply, id, &output));
+        let answer = |(output, _)| origin.take_output(request, &output);
         match catch(|| poll_in(slot.as_mut(), cx).map(answer)) {
             Ok(Poll::Pending) => return Poll::Pending,
             Ok(Poll::Ready(Ok(()))) => {}

@@ -3,70 +3,84 @@
 use std::any::type_name;
 
 use super::Engine;
-use super::sinks::RecordSink;
-use crate::codec::{self, Value};
+use crate::codec::{self, Buffer, Refusal, Value};
 use crate::error::{Panic, catch};
-use crate::objects::handles::{Scope, Trailer};
+use crate::objects::Trailer;
+use crate::objects::handles::Scope;
 use crate::{Error, ErrorKind, Result};
 
 impl Engine {
-    /// Appends `value`, which must then be sent to `pe`, and returns whether it holds handles. If
-    /// that fails, `buffer` is left as it was.
+    /// Encodes `value`, which must then be sent to `pe`, and says whether it has a trailer.
+    pub(crate) fn encode_for<T: Value>(&self, pe: usize, value: &T) -> Result<(Vec<u8>, bool)> {
+        let mut bytes = Vec::new();
+        let has_trailer = self.encode_onto(&mut bytes, pe, value)?.append_if_needed(pe, &mut bytes);
+        Ok((bytes, has_trailer))
+    }
+
+    /// Appends `value`, but not yet its trailer. If that fails, `bytes` is left as it was. This runs
+    /// user code, so the caller must hold no lock.
     #[inline]
     pub(crate) fn encode_onto<T: Value>(
         &self,
-        buffer: &mut Vec<u8>,
+        bytes: &mut Vec<u8>,
         pe: usize,
         value: &T,
-    ) -> Result<bool> {
-        self.encode_within(self.limits.max_message, buffer, pe, value)
-    }
-
-    /// As `encode_onto`, into a buffer of its own.
-    pub(crate) fn encode_for<T: Value>(&self, pe: usize, value: &T) -> Result<(Vec<u8>, bool)> {
-        let mut bytes = Vec::new();
-        self.encode_onto(&mut bytes, pe, value).map(|has_handles| (bytes, has_handles))
+    ) -> Result<Trailer> {
+        self.encode_within(self.limits.max_message, bytes, pe, value)
     }
 
     #[inline]
     pub(super) fn encode_within<T: Value>(
         &self,
         longest: usize,
-        buffer: &mut Vec<u8>,
+        bytes: &mut Vec<u8>,
         pe: usize,
         value: &T,
-    ) -> Result<bool> {
-        let start = buffer.len();
-        let limit = start.saturating_add(longest);
-        let mut sink = RecordSink { buffer, pool: &self.pool, limit, refusal: None };
+    ) -> Result<Trailer> {
+        let (start, grow) = (bytes.len(), |bytes: &mut _, more| self.pool.grow(bytes, more));
+        let mut buffer = Buffer::new(bytes, longest, &grow);
         let scope = std::mem::needs_drop::<T>().then(Scope::encoding);
         let encoded = catch(|| {
-            codec::encode(value, &mut sink)?;
-            scope.map_or(Ok(None), |scope| Trailer::of(scope.finish(), self, pe))
-        });
-        let refusal = sink.refusal;
-        match encoded {
-            Ok(Ok(trailer)) if refusal.is_none() && buffer.len() <= limit => {
-                Ok(trailer.map(|trailer| trailer.lend(pe, buffer)).is_some())
+            let format = codec::encode(value, &mut buffer, &self.shapes, Scope::decoding_outgoing)?;
+            let mut trailer = Trailer { format, holds: scope.map_or(Vec::new(), Scope::finish) };
+            if !trailer.holds.is_empty() {
+                trailer.prepare(self, pe)?;
             }
-            _ => Err(self.withdraw(buffer, start, type_name::<T>(), refusal, encoded)),
+            Ok(trailer)
+        });
+        match (buffer.refusal(), encoded) {
+            (None, Ok(Ok(trailer))) => Ok(trailer),
+            (refusal, encoded) => {
+                Err(self.withdraw(bytes, start, type_name::<T>(), refusal, encoded))
+            }
         }
+    }
+
+    /// Tries what sending `value` to `pe` would do to it: encoding it, and decoding it again.
+    pub(crate) fn check_sendable<T: Value>(&self, pe: usize, value: &T) -> Result<()> {
+        let mut bytes = self.pool.take(0);
+        let checked = self.encode_onto(&mut bytes, pe, value).and_then(|trailer| {
+            let _handles = Scope::decoding(trailer.holds);
+            self.decode_bytes::<T>(trailer.format, &bytes).map(drop)
+        });
+        self.pool.give(bytes);
+        checked
     }
 
     /// Removes a value that could not be encoded, and says why.
     #[cold]
     fn withdraw(
         &self,
-        buffer: &mut Vec<u8>,
+        bytes: &mut Vec<u8>,
         start: usize,
         name: &str,
-        refusal: Option<ErrorKind>,
-        encoded: Result<Result<Option<Trailer>>, Panic>,
+        refusal: Option<Refusal>,
+        encoded: Result<Result<Trailer>, Panic>,
     ) -> Error {
-        buffer.truncate(start);
-        buffer.shrink_to(self.limits.batch.next_power_of_two());
+        bytes.truncate(start);
+        bytes.shrink_to(self.limits.batch.next_power_of_two());
         match (refusal, encoded) {
-            (Some(ErrorKind::OutOfMemory), _) => {
+            (Some(Refusal::OutOfMemory), _) => {
                 Error::new(ErrorKind::OutOfMemory, format!("there is no memory to encode `{name}`"))
             }
             (None, Err(panic)) => {

@@ -14,7 +14,7 @@ pub(crate) enum Kind {
     Forward,
     /// Messages from `spawn`, each after a request number.
     Request,
-    /// Outputs, each after a request number.
+    /// Outputs, each after a request number. The handler is 1 if they are `Result`s.
     Reply,
     /// Errors, each after a request number.
     Failure,
@@ -26,7 +26,7 @@ pub(crate) enum Kind {
     Piece,
     /// One step of the barrier that opens a collective. `count` is where its cargo belongs.
     Signal,
-    /// One step of a collective. `count` is the step, and the handler is 1 if it holds handles.
+    /// One step of a collective. `count` is the step, and the handler is 1 if it has a trailer.
     Parcel,
     /// An error that fails a team's collectives. `count` is the first one that it fails.
     Broken,
@@ -154,22 +154,22 @@ pub(crate) fn runs(batch: &[u8]) -> impl Iterator<Item = (Header, std::ops::Rang
 
 pub(crate) const PREFIX: usize = size_of::<u16>();
 
-/// The bit of a prefix that says that the record ends in a list of handles.
-const HAS_HANDLES: u16 = 1 << 15;
+/// The bit of a prefix that says that the record ends in a [`Trailer`](crate::objects::Trailer).
+const HAS_TRAILER: u16 = 1 << 15;
 
 /// The length that means "to the end of the run". It works because a record that long fills its
 /// batch.
-const TO_THE_END: u16 = HAS_HANDLES - 1;
+const TO_THE_END: u16 = HAS_TRAILER - 1;
 
 #[inline]
-pub(crate) fn prefix(len: usize, has_handles: bool) -> [u8; PREFIX] {
-    (len.min(TO_THE_END.into()) as u16 | if has_handles { HAS_HANDLES } else { 0 }).to_ne_bytes()
+pub(crate) fn prefix(len: usize, has_trailer: bool) -> [u8; PREFIX] {
+    (len.min(TO_THE_END.into()) as u16 | if has_trailer { HAS_TRAILER } else { 0 }).to_ne_bytes()
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Record<'a> {
     pub(crate) bytes: &'a [u8],
-    pub(crate) has_handles: bool,
+    pub(crate) has_trailer: bool,
 }
 
 /// The first record of `records`, and the rest.
@@ -177,14 +177,14 @@ pub(crate) struct Record<'a> {
 pub(crate) fn split_record(records: &[u8]) -> Option<(Record<'_>, &[u8])> {
     let (prefix, rest) = records.split_first_chunk()?;
     let prefix = u16::from_ne_bytes(*prefix);
-    let (bytes, rest) = match prefix & !HAS_HANDLES {
+    let (bytes, rest) = match prefix & !HAS_TRAILER {
         TO_THE_END => {
             std::hint::cold_path();
             (rest, &[][..])
         }
         len => rest.split_at_checked(len.into())?,
     };
-    Some((Record { bytes, has_handles: prefix & HAS_HANDLES != 0 }, rest))
+    Some((Record { bytes, has_trailer: prefix & HAS_TRAILER != 0 }, rest))
 }
 
 /// Matches a reply to its `spawn`.

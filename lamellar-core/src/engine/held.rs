@@ -5,9 +5,10 @@ use std::ops::Deref;
 
 use super::Engine;
 use super::frame::Record;
+use crate::codec::Format;
 use crate::error::catch;
-use crate::objects::Hold;
-use crate::objects::handles::{Scope, Trailer};
+use crate::objects::Trailer;
+use crate::objects::handles::Scope;
 use crate::{Error, Result, Value, codec};
 
 const INLINE: usize = 30;
@@ -16,8 +17,7 @@ pub(crate) enum Held {
     /// A few need no buffer.
     Inline(u8, [u8; INLINE]),
     Pooled(Vec<u8>),
-    /// A value, and the counts of the handles in it.
-    WithHandles(Box<(Held, Vec<Hold>)>),
+    WithTrailer(Box<(Held, Trailer)>),
 }
 
 impl Deref for Held {
@@ -28,17 +28,25 @@ impl Deref for Held {
         match self {
             Self::Inline(len, bytes) => &bytes[..usize::from(*len)],
             Self::Pooled(buffer) => buffer,
-            Self::WithHandles(both) => &both.0,
+            Self::WithTrailer(both) => &both.0,
         }
     }
 }
 
 impl Held {
+    #[inline]
+    pub(crate) fn format(&self) -> Format {
+        match self {
+            Self::WithTrailer(both) => both.1.format,
+            _ => Format::Positional,
+        }
+    }
+
     /// The bytes alone. While the scope lives, this thread can decode the handles in them.
     #[inline]
     pub(crate) fn open(self) -> (Self, Option<Scope>) {
         match self {
-            Self::WithHandles(both) => (both.0, Some(Scope::decoding(both.1))),
+            Self::WithTrailer(both) => (both.0, Some(Scope::decoding(both.1.holds))),
             plain => (plain, None),
         }
     }
@@ -61,11 +69,11 @@ impl Engine {
     /// Keeps a copy of a record from `source`, and takes over its handles.
     #[inline]
     pub(crate) fn hold_record(&self, record: Record<'_>, source: usize) -> Held {
-        if !record.has_handles {
+        if !record.has_trailer {
             return self.hold(record.bytes);
         }
-        let (value, holds) = Trailer::adopt(record.bytes, self, source);
-        Held::WithHandles(Box::new((self.hold(value), holds)))
+        let (value, trailer) = Trailer::adopt(record.bytes, self, source);
+        Held::WithTrailer(Box::new((self.hold(value), trailer)))
     }
 
     #[inline]
@@ -77,15 +85,16 @@ impl Engine {
 
     #[inline]
     pub(crate) fn decode<T: Value>(&self, held: Held) -> Result<T> {
+        let format = held.format();
         let (held, _scope) = held.open();
-        let value = self.decode_bytes(&held);
+        let value = self.decode_bytes(format, &held);
         self.recycle(held);
         value
     }
 
     #[inline]
-    pub(crate) fn decode_bytes<T: Value>(&self, bytes: &[u8]) -> Result<T> {
-        catch(|| codec::decode(bytes)).unwrap_or_else(|panic| {
+    pub(crate) fn decode_bytes<T: Value>(&self, format: Format, bytes: &[u8]) -> Result<T> {
+        catch(|| codec::decode_as(format, bytes)).unwrap_or_else(|panic| {
             Err(Error::panicked(format_args!("decoding `{}`", type_name::<T>()), self.my_pe, panic))
         })
     }

@@ -22,7 +22,7 @@ mod pe_set;
 mod pool;
 mod records;
 mod replies;
-mod sinks;
+mod returned_errors;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -40,9 +40,12 @@ pub(crate) use credit::{Lane, REQUEST_WEIGHT};
 pub(crate) use dispatch::{Run, Slot, run_messages, weight_of};
 pub(crate) use held::Held;
 pub(crate) use outbox::{Admission, Route};
+pub(crate) use replies::OutputType;
+pub(crate) use returned_errors::{Reporter, Responder};
 pub(crate) use work::{Occupant, Role};
 
 use crate::actor::{Relay, Routing, Spools};
+use crate::codec::Shapes;
 use crate::insight::Recorder;
 use crate::objects::Objects;
 use crate::region::Heap;
@@ -104,6 +107,7 @@ pub(crate) struct Engine {
     pub(crate) roll_calls: RollCalls,
     pub(crate) waits: Waits,
     pub(crate) recorder: OnceLock<Box<Recorder>>,
+    pub(crate) shapes: Shapes,
     limits: Limits,
     peers: Box<[Peer]>,
     /// Peers whose outbox may hold something. It changes only under that outbox's lock.
@@ -121,6 +125,8 @@ pub(crate) struct Engine {
 #[repr(align(128))]
 struct Peer {
     outbox: Lock<outbox::Outbox>,
+    /// Whether a sender has filled a batch since one last let its thread receive.
+    yield_due: AtomicBool,
     departure: OnceLock<Error>,
     backlog: Lock<link::Backlog>,
     account: credit::Account,
@@ -135,6 +141,7 @@ impl Engine {
         let world = Arc::new(TeamState::world(my_pe, num_pes));
         let peer = |_| Peer {
             outbox: Lock::default(),
+            yield_due: AtomicBool::new(false),
             departure: OnceLock::new(),
             backlog: Lock::default(),
             account: credit::Account::default(),
@@ -163,6 +170,7 @@ impl Engine {
             roll_calls: RollCalls::default(),
             waits: Waits::default(),
             recorder: OnceLock::new(),
+            shapes: Shapes::default(),
             host_id: parts.host_id,
             closed: AtomicBool::new(false),
         };

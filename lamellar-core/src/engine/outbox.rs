@@ -1,5 +1,8 @@
 //! The batch being filled for each destination.
 
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::frame::{self, HEADER, Header, Kind, PREFIX, RequestId, Tag};
 use super::tally::{Tally, Topic};
 use super::{Engine, Lane};
@@ -34,7 +37,6 @@ pub(crate) enum Admission {
 pub(super) struct Outbox {
     buffer: Vec<u8>,
     run: OpenRun,
-    yield_due: bool,
     pub(super) tally: Tally,
 }
 
@@ -52,21 +54,19 @@ struct OpenRun {
     weight: u64,
 }
 
-impl Outbox {
-    /// Starts a record, and returns where.
-    #[inline]
-    fn begin_record(&mut self, request: Option<RequestId>) -> usize {
-        let start = self.buffer.len();
-        self.buffer.extend_from_slice(&[0; PREFIX]);
-        request.into_iter().for_each(|id| self.buffer.extend_from_slice(&id.0.to_ne_bytes()));
-        start
-    }
+thread_local! {
+    /// Where this thread encodes a record before it locks an outbox.
+    static STAGING: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
-    #[inline]
-    fn end_record(&mut self, start: usize, has_handles: bool) {
-        let (prefix, record) = self.buffer[start..].split_at_mut(PREFIX);
-        prefix.copy_from_slice(&frame::prefix(record.len(), has_handles));
-    }
+/// A longer staging buffer goes back to the pool.
+const LONGEST_STAGING: usize = 64 << 10;
+
+/// Whether a record may still be turned away.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Admitted {
+    NotYet,
+    Already,
 }
 
 impl Engine {
@@ -82,26 +82,27 @@ impl Engine {
         let mut scratch = [0; PLAIN_BYTES];
         let id = request.map(|id| id.0.to_ne_bytes());
         let value_at = PREFIX + id.map_or(0, |id| id.len());
-        if let Some(len) = codec::encode_plain(value, &mut scratch, value_at)
+        if let Some(len) = codec::encode_plain(value, &self.shapes, &mut scratch, value_at)
             && len <= self.limits.max_message
         {
             scratch[..PREFIX].copy_from_slice(&frame::prefix(len - PREFIX, false));
-            id.into_iter().for_each(|id| scratch[PREFIX..value_at].copy_from_slice(&id));
+            if let Some(id) = id {
+                scratch[PREFIX..value_at].copy_from_slice(&id);
+            }
             return self.add_record(
                 route,
                 self.limits.batch,
+                Admitted::NotYet,
                 #[inline(always)]
-                |outbox| {
-                    outbox.buffer.extend_from_slice(&scratch[..len]);
-                    Ok(())
-                },
+                |outbox| outbox.buffer.extend_from_slice(&scratch[..len]),
             );
         }
-        self.append_in_place(route.team, (route.pe, route.tag), route.weight, request, value)
+        self.append_staged(route.team, (route.pe, route.tag), route.weight, request, value)
     }
 
-    /// Encodes straight into the batch. Like `open_run`, it takes the route in registers.
-    fn append_in_place<T: Value>(
+    /// Encodes with no lock held, since a `Serialize` may take any time, or send in turn. Like
+    /// `open_run`, it takes the route in registers.
+    fn append_staged<T: Value>(
         &self,
         team: &Team,
         (pe, tag): (usize, Tag),
@@ -109,17 +110,55 @@ impl Engine {
         request: Option<RequestId>,
         value: &T,
     ) -> Result<Admission> {
-        let route = Route { pe, team, tag, weight };
-        self.add_record(route, self.limits.batch, |outbox| {
-            let start = outbox.begin_record(request);
-            // However low the limit, a caller must hear of its handler's failure.
-            let is_failure = route.tag == Tag::new(Kind::Failure, 0);
-            let longest = if is_failure { usize::MAX } else { self.limits.max_message };
-            let encoded = self.encode_within(longest, &mut outbox.buffer, pe, value);
-            let has_handles = encoded.inspect_err(|_| outbox.buffer.truncate(start))?;
-            outbox.end_record(start, has_handles);
-            Ok(())
-        })
+        if let Some(departure) = self.departure(pe) {
+            return Err(departure.clone());
+        }
+        // Asked first, so that no value is encoded twice.
+        if tag.kind() == Kind::Send
+            && let Err(refusal) = self.admit_send(pe)
+        {
+            return Ok(refusal);
+        }
+        let mut staged = STAGING.try_with(Cell::take).unwrap_or_default();
+        staged.clear();
+        staged.extend_from_slice(&[0; HEADER + PREFIX]);
+        if let Some(id) = request {
+            staged.extend_from_slice(&id.0.to_ne_bytes());
+        }
+        // However low the limit, a caller must hear of its handler's failure.
+        let is_failure = tag == Tag::new(Kind::Failure, 0);
+        let longest = if is_failure { usize::MAX } else { self.limits.max_message };
+        let has_trailer =
+            self.encode_within(longest, &mut staged, pe, value)?.append_if_needed(pe, &mut staged);
+        self.add_staged(Route { pe, team, tag, weight }, staged, has_trailer)
+    }
+
+    /// `staged` starts with room for a header, so that a long record can be a batch with no copy.
+    fn add_staged(
+        &self,
+        route: Route<'_>,
+        mut staged: Vec<u8>,
+        has_trailer: bool,
+    ) -> Result<Admission> {
+        let (prefix, record) = staged[HEADER..].split_at_mut(PREFIX);
+        prefix.copy_from_slice(&frame::prefix(record.len(), has_trailer));
+        let fills_batch = staged.len() >= self.limits.batch;
+        if fills_batch {
+            self.seal(route.pe, &mut self.peers[route.pe].outbox.lock());
+        }
+        let added = self.add_record(route, self.limits.batch, Admitted::Already, |outbox| {
+            if fills_batch && outbox.buffer.len() == HEADER {
+                std::mem::swap(&mut outbox.buffer, &mut staged);
+            } else {
+                self.extend_batch(outbox, &[&staged[HEADER..]]);
+            }
+        });
+        if staged.capacity() > LONGEST_STAGING {
+            self.pool.give(staged);
+        } else {
+            let _thread_has_ended = STAGING.try_with(|spare| spare.set(staged));
+        }
+        added
     }
 
     /// Adds a request of the runtime's own.
@@ -127,14 +166,25 @@ impl Engine {
         &self,
         route: Route<'_>,
         id: RequestId,
-        parts: [&[u8]; 2],
+        [first, second]: [&[u8]; 2],
     ) -> Result<Admission> {
-        self.add_record(route, self.limits.batch, |outbox| {
-            let start = outbox.begin_record(Some(id));
-            parts.iter().for_each(|part| outbox.buffer.extend_from_slice(part));
-            outbox.end_record(start, false);
-            Ok(())
+        let id = id.0.to_ne_bytes();
+        let prefix = frame::prefix(id.len() + first.len() + second.len(), false);
+        self.add_record(route, self.limits.batch, Admitted::NotYet, |outbox| {
+            self.extend_batch(outbox, &[&prefix, &id, first, second]);
         })
+    }
+
+    #[inline(always)]
+    fn extend_batch(&self, outbox: &mut Outbox, parts: &[&[u8]]) {
+        let len = parts.iter().map(|part| part.len()).sum();
+        if outbox.buffer.capacity() - outbox.buffer.len() < len {
+            // If there is no memory, appending aborts like any other allocation.
+            let _ = self.pool.grow(&mut outbox.buffer, len);
+        }
+        for part in parts {
+            outbox.buffer.extend_from_slice(part);
+        }
     }
 
     /// Adds a bundle of actors' updates, which has its length in its label. Statistics show it as
@@ -152,14 +202,9 @@ impl Engine {
         }
         drop(outbox);
         // The batch leaves now if another like this would not fit.
-        self.add_record(route, batch.saturating_sub(len), |outbox| {
-            if outbox.buffer.capacity() - outbox.buffer.len() < len {
-                // If there is no memory, appending aborts like any other allocation.
-                let _ = self.pool.grow(&mut outbox.buffer, len);
-            }
-            parts.iter().for_each(|part| outbox.buffer.extend_from_slice(part));
+        self.add_record(route, batch.saturating_sub(len), Admitted::Already, |outbox| {
+            self.extend_batch(outbox, &parts);
             outbox.tally.count(Topic::Named(name), count, len);
-            Ok(())
         })
     }
 
@@ -169,7 +214,8 @@ impl Engine {
         &self,
         route: Route<'_>,
         full: usize,
-        write: impl FnOnce(&mut Outbox) -> Result<()>,
+        admitted: Admitted,
+        write: impl FnOnce(&mut Outbox),
     ) -> Result<Admission> {
         let outbox = &mut *self.peers[route.pe].outbox.lock();
         if outbox.run.tag != route.tag || outbox.run.object != route.team.id() {
@@ -178,17 +224,33 @@ impl Engine {
             if let Some(departure) = self.departure(route.pe) {
                 return Err(departure.clone());
             }
-            match self.open_run(outbox, route.pe, route.team, route.tag, route.weight) {
+            match self.open_run(outbox, route.pe, route.team, route.tag, route.weight, admitted) {
                 Admission::Taken => {}
                 refused => return Ok(refused),
             }
         }
-        write(outbox)?;
+        write(outbox);
         outbox.run.count += 1;
         if outbox.buffer.len() >= full || outbox.run.count == outbox.run.most {
             self.end_full_run(route.pe, outbox, full);
         }
         Ok(Admission::Taken)
+    }
+
+    /// The credit that an ordinary `send` to `pe` has, or why it must wait.
+    #[inline]
+    fn admit_send(&self, pe: usize) -> Result<u64, Admission> {
+        let yield_due = &self.peers[pe].yield_due;
+        if yield_due.load(Relaxed) {
+            yield_due.store(false, Relaxed);
+            if self.driver.is_current() {
+                return Err(Admission::YieldFirst);
+            }
+        }
+        match self.room(pe, Lane::Credited) {
+            0 => Err(Admission::NoRoom),
+            room => Ok(room),
+        }
     }
 
     /// It takes a route's fields singly, so that callers need not lay one out in memory.
@@ -199,16 +261,18 @@ impl Engine {
         team: &Team,
         tag: Tag,
         weight: u64,
+        admitted: Admitted,
     ) -> Admission {
         self.close_run(pe, outbox);
         let mut most = u32::MAX;
         if tag.kind() == Kind::Send {
-            if std::mem::take(&mut outbox.yield_due) && self.driver.is_current() {
-                return Admission::YieldFirst;
-            }
-            match self.room(pe, Lane::Credited) {
-                0 => return Admission::NoRoom,
-                room => most = room.div_ceil(weight).try_into().unwrap_or(most),
+            let room = match admitted {
+                Admitted::NotYet => self.admit_send(pe),
+                Admitted::Already => Ok(self.room(pe, Lane::Credited).max(1)),
+            };
+            match room {
+                Ok(room) => most = room.div_ceil(weight).try_into().unwrap_or(most),
+                Err(refusal) => return refusal,
             }
         }
         if outbox.buffer.capacity() == 0 {
@@ -240,9 +304,6 @@ impl Engine {
             return;
         }
         let run = std::mem::take(&mut outbox.run);
-        if run.count == 0 {
-            return outbox.buffer.truncate(run.header_at);
-        }
         let (header, body) = outbox.buffer[run.header_at..].split_at_mut(HEADER);
         header.copy_from_slice(Header::new(run.tag, run.object, run.count, body.len()).as_bytes());
         let team = run.team.as_ref().map_or(&self.world, Team::state);
@@ -266,7 +327,7 @@ impl Engine {
     fn end_full_run(&self, pe: usize, outbox: &mut Outbox, full: usize) {
         if outbox.buffer.len() >= full {
             self.seal(pe, outbox);
-            outbox.yield_due = true;
+            self.peers[pe].yield_due.store(true, Relaxed);
         } else {
             self.close_run(pe, outbox);
         }
@@ -300,15 +361,11 @@ impl Engine {
         self.unflushed.for_each(|pe| self.try_flush(pe, true));
     }
 
-    pub(crate) fn is_outbox_in_use(&self, pe: usize) -> bool {
-        self.peers[pe].outbox.is_locked()
-    }
-
     pub(super) fn try_flush(&self, pe: usize, overdue: bool) {
-        // The holder is in a user's `Serialize`, which may take any time.
+        // A batch that another thread is adding to stays listed, for the next flush or tick.
         if let Some(mut outbox) = self.peers[pe].outbox.try_lock() {
             self.seal(pe, &mut outbox);
-            outbox.yield_due = overdue;
+            self.peers[pe].yield_due.store(overdue, Relaxed);
             self.unflushed.remove(pe);
         }
     }

@@ -2,15 +2,16 @@
 
 use std::ops::DerefMut;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
-
-use super::Engine;
+use std::task::{Poll, Waker, ready};
 
 use super::frame::{self, Header, Kind, Record, RequestId};
 use super::held::Held;
+use super::{Engine, Occupant, Reporter, Responder};
+use crate::codec::Format;
+use crate::registry::Code;
 use crate::team::TeamState;
 use crate::wakers::{WakeOnDrop, remember};
-use crate::{Error, Result, Value, codec};
+use crate::{ActiveMessage, Error, Result, Value, codec};
 
 /// A table indexed by request number. A number is reused only once it has been answered and its
 /// `Reply` has gone, so none ever wraps.
@@ -28,6 +29,38 @@ struct Entry {
     short: [u8; SHORT],
     waker: Option<Waker>,
     outcome: Option<Box<Outcome>>,
+}
+
+/// What a `Reply` needs to know of its output's type.
+pub(crate) struct OutputType<T> {
+    pub(crate) poll: fn(&Engine, usize, RequestId, &Waker) -> Poll<Result<T>>,
+    pub(crate) abandon: fn(&Engine, usize, RequestId),
+}
+
+impl<T: Value> OutputType<T> {
+    /// For a request of the runtime's own, whose output is no `Result`.
+    #[inline]
+    pub(crate) fn own() -> Self {
+        let abandon = |engine: &Engine, pe, id| engine.abandon_request(pe, id, None);
+        Self { poll: Engine::poll_request, abandon }
+    }
+
+    #[inline]
+    pub(crate) fn of<M: ActiveMessage<Output = T>>() -> Self {
+        let abandon = |engine: &Engine, pe, id| {
+            let report = Engine::report_encoded_err::<T> as Reporter;
+            let unwanted = Unwanted { handler: const { &Code::of::<M>() }, report };
+            engine.abandon_request(pe, id, codec::is_result::<T>().then_some(unwanted));
+        };
+        Self { abandon, ..Self::own() }
+    }
+}
+
+/// How to report an `Err` in an output whose `Reply` has been dropped.
+#[derive(Clone, Copy)]
+struct Unwanted {
+    handler: &'static Code,
+    report: Reporter,
 }
 
 const SHORT: usize = 32;
@@ -48,6 +81,10 @@ enum Outcome {
     Answered(Held),
     /// The handler failed. The team hears of it if nobody else does.
     Failed(Error, Arc<TeamState>),
+    /// The handler returned an `Err`, which is treated alike.
+    ReturnedErr(Held, Arc<TeamState>),
+    /// Stands in an abandoned entry until its `Result` comes.
+    Unwanted(Unwanted),
 }
 
 /// Above this size, a table that has emptied gives its memory back.
@@ -90,12 +127,7 @@ impl Engine {
     }
 
     /// Once this is ready, the request is closed.
-    pub(crate) fn poll_request<T: Value>(
-        &self,
-        pe: usize,
-        id: RequestId,
-        waker: &Waker,
-    ) -> Poll<Result<T>> {
+    fn poll_request<T: Value>(&self, pe: usize, id: RequestId, waker: &Waker) -> Poll<Result<T>> {
         let mut requests = self.peers[pe].requests.lock();
         let entry = &mut requests.entries[id.0 as usize];
         let State::Short(len) = entry.state else {
@@ -104,54 +136,89 @@ impl Engine {
         let output = entry.short;
         requests.vacate(id);
         drop(requests);
-        Poll::Ready(self.decode_bytes(&output[..len.into()]))
+        Poll::Ready(self.decode_bytes(Format::Positional, &output[..len.into()]))
+    }
+
+    /// Waits until `poll` would be ready, and leaves the request open.
+    pub(crate) fn poll_answered(&self, pe: usize, id: RequestId, waker: &Waker) -> Poll<()> {
+        self.poll_entry(self.peers[pe].requests.lock(), pe, id, waker)
+    }
+
+    #[inline]
+    fn poll_entry(
+        &self,
+        mut requests: impl DerefMut<Target = Requests>,
+        pe: usize,
+        id: RequestId,
+        waker: &Waker,
+    ) -> Poll<()> {
+        let entry = &mut requests.entries[id.0 as usize];
+        if !matches!(entry.state, State::Awaited) || self.departure(pe).is_some() {
+            return Poll::Ready(());
+        }
+        remember(&mut entry.waker, waker);
+        drop(requests);
+        self.about_to_wait();
+        Poll::Pending
     }
 
     /// For a request whose output has not come, or is not short.
     #[inline(never)]
     fn poll_outcome(
         &self,
-        mut requests: impl DerefMut<Target = Requests>,
+        requests: impl DerefMut<Target = Requests>,
         pe: usize,
         id: RequestId,
         waker: &Waker,
     ) -> Poll<Result<Held>> {
-        let (entry, departure) = (&mut requests.entries[id.0 as usize], self.departure(pe));
-        if matches!(entry.state, State::Awaited) && departure.is_none() {
-            remember(&mut entry.waker, waker);
-            drop(requests);
-            self.about_to_wait();
-            return Poll::Pending;
-        }
-        drop(requests);
-        Poll::Ready(match self.close_request(pe, id).map(|outcome| *outcome) {
-            Some(Outcome::Answered(output)) => Ok(output),
+        ready!(self.poll_entry(requests, pe, id, waker));
+        Poll::Ready(match self.close_request(pe, id, None).map(|outcome| *outcome) {
+            Some(Outcome::Answered(output) | Outcome::ReturnedErr(output, _)) => Ok(output),
             Some(Outcome::Failed(error, _)) => Err(error),
-            None => Err(departure.expect("only a departure ends a wait unanswered").clone()),
+            _ => Err(self.departure(pe).expect("only a departure ends a wait unanswered").clone()),
         })
     }
 
     /// Frees the request's number, now or when its answer comes.
-    fn close_request(&self, pe: usize, id: RequestId) -> Option<Box<Outcome>> {
+    fn close_request(
+        &self,
+        pe: usize,
+        id: RequestId,
+        unwanted: Option<Unwanted>,
+    ) -> Option<Box<Outcome>> {
         let mut requests = self.peers[pe].requests.lock();
         let entry = &mut requests.entries[id.0 as usize];
         let (_waker, outcome) = (entry.waker.take(), entry.outcome.take());
         match entry.state {
-            State::Awaited => entry.state = State::Abandoned,
+            State::Awaited => {
+                entry.state = State::Abandoned;
+                entry.outcome = unwanted.map(|unwanted| Box::new(Outcome::Unwanted(unwanted)));
+            }
             _ => requests.vacate(id),
         }
         drop(requests);
         outcome
     }
 
-    pub(crate) fn abandon_request(&self, pe: usize, id: RequestId) {
-        self.close_request(pe, id).into_iter().for_each(|outcome| self.discard(*outcome));
+    fn abandon_request(&self, pe: usize, id: RequestId, unwanted: Option<Unwanted>) {
+        if let Some(outcome) = self.close_request(pe, id, unwanted) {
+            self.discard(pe, *outcome, unwanted);
+        }
     }
 
-    fn discard(&self, outcome: Outcome) {
-        match outcome {
-            Outcome::Answered(output) => self.recycle(output),
-            Outcome::Failed(error, team) => self.note_failure(&team, error),
+    fn discard(&self, pe: usize, outcome: Outcome, unwanted: Option<Unwanted>) {
+        match (outcome, unwanted) {
+            (Outcome::Failed(error, team), _) => self.note_failure(&team, error),
+            (Outcome::ReturnedErr(output, team), Some(Unwanted { handler, report })) => {
+                let from = Responder { code: Occupant::Handler(handler), pe };
+                self.report_later(team, move |engine, team| {
+                    let format = output.format();
+                    let (bytes, _handles) = output.open();
+                    report(engine, team, from, format, &bytes);
+                });
+            }
+            (Outcome::Answered(output), _) => self.recycle(output),
+            _ => {}
         }
     }
 
@@ -162,25 +229,37 @@ impl Engine {
         header: Header,
         body: &[u8],
     ) {
-        let failed = header.tag.kind() == Kind::Failure;
-        let outcome = |record: Record<'_>| match failed {
-            true => Outcome::Failed(
-                codec::decode(record.bytes).unwrap_or_else(|error| error),
-                team.clone(),
-            ),
-            false => Outcome::Answered(self.hold_record(record, source)),
+        let (failed, are_results) = (header.tag.kind() == Kind::Failure, header.tag.handler() == 1);
+        let is_err = |format, bytes: &[u8]| are_results && codec::is_encoded_err(format, bytes);
+        let outcome = |record: Record<'_>| {
+            let output = self.hold_record(record, source);
+            if failed {
+                let error = codec::decode_as(output.format(), &output);
+                Outcome::Failed(error.unwrap_or_else(|error| error), team.clone())
+            } else if is_err(output.format(), &output) {
+                Outcome::ReturnedErr(output, team.clone())
+            } else {
+                Outcome::Answered(output)
+            }
         };
-        let (mut woken, mut unwanted) = (WakeOnDrop::default(), Vec::new());
+        let (mut woken, mut discarded) = (WakeOnDrop::default(), Vec::new());
         let mut requests = self.peers[source].requests.lock();
         let mut rest = body;
         while let Some((record, after)) = frame::split_record(rest) {
             rest = after;
             let (id, record) = RequestId::split(record);
-            let is_short = !failed && !record.has_handles && record.bytes.len() <= SHORT;
+            let is_short = !failed
+                && !record.has_trailer
+                && record.bytes.len() <= SHORT
+                && !is_err(Format::Positional, record.bytes);
             let entry = &mut requests.entries[id.0 as usize];
             if matches!(entry.state, State::Abandoned) {
+                let unwanted = match entry.outcome.take().as_deref() {
+                    Some(Outcome::Unwanted(unwanted)) => Some(*unwanted),
+                    _ => None,
+                };
                 requests.vacate(id);
-                unwanted.extend((!is_short).then(|| outcome(record)));
+                discarded.extend((!is_short).then(|| (outcome(record), unwanted)));
                 continue;
             }
             if is_short {
@@ -193,7 +272,9 @@ impl Engine {
         }
         drop(requests);
         // What their end sets off must be counted before these replies are.
-        unwanted.into_iter().for_each(|outcome| self.discard(outcome));
+        for (outcome, unwanted) in discarded {
+            self.discard(source, outcome, unwanted);
+        }
     }
 
     /// Wakes everything that awaits `pe`, whose departure has been recorded.

@@ -10,8 +10,6 @@ use std::thread::LocalKey;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::Hold;
-use crate::engine::Engine;
-use crate::{Error, ErrorKind, Result};
 
 type List = RefCell<Option<Vec<Hold>>>;
 
@@ -33,6 +31,14 @@ impl Scope {
 
     pub(crate) fn decoding(holds: Vec<Hold>) -> Self {
         Self::enter(&INCOMING, holds)
+    }
+
+    /// Lets the thread decode the handles that it has encoded in the scope around this one.
+    pub(crate) fn decoding_outgoing() -> Self {
+        let outgoing = OUTGOING.try_with(|list| list.borrow().clone());
+        let mut holds = outgoing.unwrap_or_default().unwrap_or_default();
+        holds.sort_by_key(|hold| hold.id);
+        Self::decoding(holds)
     }
 
     fn enter(list: &'static LocalKey<List>, holds: Vec<Hold>) -> Self {
@@ -91,60 +97,5 @@ impl Serialize for Listed<&Hold> {
 impl<'de> Deserialize<'de> for Listed<Hold> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserialize(deserializer, "handle", |hold| Some(Self(hold)))
-    }
-}
-
-/// What follows a value that holds handles: for each in order of id, that id, its team's and its
-/// description, and then the length of all that.
-pub(crate) struct Trailer(Vec<Hold>);
-
-impl Trailer {
-    /// The trailer for sending `holds` to `pe`, if there are any.
-    pub(crate) fn of(mut holds: Vec<Hold>, engine: &Engine, pe: usize) -> Result<Option<Self>> {
-        holds.sort_by_key(|hold| hold.id);
-        if !holds.iter().all(|hold| hold.is_of(engine)) {
-            return Err(Error::new(
-                ErrorKind::Codec,
-                "a handle can travel only within its own world",
-            ));
-        }
-        if holds.iter().any(|hold| hold.members.find_rank(pe).is_none()) {
-            let message = format!("a handle cannot be sent to PE {pe}, which is outside its team");
-            return Err(Error::on_pe(ErrorKind::InvalidPe, pe, message));
-        }
-        holds.dedup_by_key(|hold| hold.id);
-        Ok((!holds.is_empty()).then_some(Self(holds)))
-    }
-
-    /// Counts the handles as sent to `pe`, and appends the trailer.
-    pub(crate) fn lend(self, pe: usize, record: &mut Vec<u8>) {
-        let start = record.len();
-        for hold in &self.0 {
-            hold.lend(pe);
-            record.extend_from_slice(bytemuck::bytes_of(&[
-                hold.id,
-                hold.members.id,
-                hold.description.len() as u64,
-            ]));
-            record.extend_from_slice(&hold.description);
-        }
-        record.extend(start.abs_diff(record.len()).to_ne_bytes());
-    }
-
-    /// Takes over the handles of a record from `source`, and returns the rest of it too.
-    pub(crate) fn adopt<'a>(
-        record: &'a [u8],
-        engine: &Engine,
-        source: usize,
-    ) -> (&'a [u8], Vec<Hold>) {
-        let (rest, len) = record.split_last_chunk().expect("the record has a trailer");
-        let (value, mut entries) = rest.split_at(rest.len() - usize::from_ne_bytes(*len));
-        let mut holds = Vec::new();
-        while let Some(entry) = entries.split_off(..size_of::<[u64; 3]>()) {
-            let [id, team, described]: [u64; 3] = bytemuck::pod_read_unaligned(entry);
-            let description = entries.split_off(..described as usize).expect("the entry is whole");
-            holds.extend(engine.adopt_described(id, team, description, source));
-        }
-        (value, holds)
     }
 }

@@ -23,11 +23,14 @@
 mod census;
 pub(crate) mod handles;
 mod life;
+mod trailer;
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
+
+pub(crate) use trailer::Trailer;
 
 use crate::engine::Engine;
 use crate::engine::frame::{Header, Kind};

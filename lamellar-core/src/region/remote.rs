@@ -10,7 +10,7 @@ use super::flights::{Flights, pieces_of};
 use super::part::Part;
 use super::runs::{Destination, Origin, Runs};
 use crate::engine::frame::{self, Header, Kind, PREFIX, RequestId, Tag};
-use crate::engine::{Admission, Engine, REQUEST_WEIGHT, Route};
+use crate::engine::{Admission, Engine, OutputType, REQUEST_WEIGHT, Route};
 use crate::{Reply, Result, Value};
 
 /// The most data in one record.
@@ -43,7 +43,7 @@ fn append(part: &Part, pe: usize, id: RequestId, access: Access, body: &[u8]) ->
 }
 
 fn request<T: Value>(part: &Part, pe: usize, access: Access, body: &[u8]) -> Reply<T> {
-    Reply::of_request(part.team.engine(), pe, |id| append(part, pe, id, access, body))
+    Reply::of_request(&part.team, pe, OutputType::own(), |id| append(part, pe, id, access, body))
 }
 
 /// An empty put, which only wakes the block's owner.

@@ -5,15 +5,15 @@ use std::task::{Context, Poll};
 
 use super::{Reply, Team};
 use crate::engine::frame::{Kind, Tag};
-use crate::engine::{Admission, Lane, REQUEST_WEIGHT, Role, Route, weight_of};
+use crate::engine::{Admission, Lane, OutputType, REQUEST_WEIGHT, Role, Route, weight_of};
 use crate::stall::{Subject, Wait};
 use crate::{ActiveMessage, Registered, Result};
 
 impl Team {
     /// Runs `message` on `pe`, and returns a future of its output.
     ///
-    /// The message starts now, and never waits for room. Dropping the [`Reply`] only discards the
-    /// output.
+    /// The message starts now, and never waits for room. Dropping the [`Reply`] discards the
+    /// output, and a failure then goes to the next [`quiesce`](Self::quiesce).
     #[inline]
     #[track_caller]
     pub fn spawn<M: ActiveMessage + Registered>(&self, pe: usize, message: M) -> Reply<M::Output> {
@@ -28,7 +28,7 @@ impl Team {
     }
 
     /// Runs `message` on `pe`, and discards its output. [`quiesce`](Self::quiesce) tells when it
-    /// has run, and reports a panic in its handler.
+    /// has run, and fails if the handler panicked or returned an `Err`.
     ///
     /// This waits while `pe` has too much unfinished, except in a handler, where it never waits. If
     /// the future is dropped before it is ready, nothing is sent.
@@ -51,7 +51,12 @@ impl Team {
         handler: u32,
         message: &M,
     ) -> Reply<Vec<M::Output>> {
-        Reply::all((0..self.num_pes()).map(|pe| self.request(pe, handler, message)).collect())
+        // A loop, since a closure would hide the caller's place from stall reports.
+        let mut replies = Vec::with_capacity(self.num_pes());
+        for pe in 0..self.num_pes() {
+            replies.push(self.request(pe, handler, message));
+        }
+        Reply::all(replies)
     }
 
     #[inline]
@@ -64,11 +69,13 @@ impl Team {
     ) -> Reply<M::Output> {
         let pe = match self.to_world(rank) {
             Ok(pe) => pe,
-            Err(error) => return Reply::failed(error),
+            Err(error) => return Reply::failed(self, error),
         };
         let route =
             Route { pe, team: self, tag: Tag::new(Kind::Request, handler), weight: REQUEST_WEIGHT };
-        Reply::of_request(self.engine(), pe, |id| self.engine().append(route, Some(id), message))
+        Reply::of_request(self, pe, OutputType::of::<M>(), |id| {
+            self.engine().append(route, Some(id), message)
+        })
     }
 }
 

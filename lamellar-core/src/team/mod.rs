@@ -1,5 +1,6 @@
 //! Teams, through which everything is addressed.
 
+mod first_error;
 mod forming;
 mod hosts;
 mod ledger;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+pub use first_error::FirstError;
 pub(crate) use hosts::Hosts;
 pub(crate) use ledger::Way;
 pub use messenger::Messenger;

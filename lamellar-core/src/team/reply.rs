@@ -3,21 +3,20 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
-use parking_lot::Mutex;
-
+use super::{Team, TeamState};
 use crate::engine::frame::RequestId;
-use crate::engine::{Admission, Engine};
-use crate::stall::{Site, Subject, Wait, at_caller};
+use crate::engine::{Admission, Engine, OutputType};
+use crate::stall::{Site, Subject, Wait};
 use crate::{Error, Result, Value};
 
 /// The output of a message that is already on its way. It runs on any executor.
 ///
-/// Dropping it discards the output. A panic in the handler then fails the team's next
-/// [`quiesce`](crate::Team::quiesce).
-// `Option` keeps its tag in `poll`. With that last, every move copies the rest in the same pairs, and
-// no load stalls on two stores.
+/// Dropping it discards the output. If the message could not be sent, or its handler panics or
+/// returns an `Err`, the team's next [`quiesce`](crate::Team::quiesce) then fails.
+// `Option` keeps its tag in `output`. With that last, every move copies the rest in the same pairs,
+// and no load stalls on two stores.
 #[repr(C)]
 pub struct Reply<T> {
     /// The engine, while this is one request's reply and is still awaited. Every field is a word,
@@ -26,34 +25,38 @@ pub struct Reply<T> {
     pe: usize,
     id: usize,
     wait: Wait,
-    /// Any other reply. The lock is never taken, and only makes it `Sync`.
-    other: Option<Other<T>>,
-    poll: fn(&Engine, usize, RequestId, &Waker) -> Poll<Result<T>>,
+    other: Option<Box<dyn OtherReply<T>>>,
+    output: OutputType<T>,
 }
 
-type Other<T> = Box<Mutex<Pin<Box<dyn Future<Output = Result<T>> + Send>>>>;
+/// A reply that is not one request's.
+trait OtherReply<T>: Send + Sync {
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<T>>;
+}
 
 impl<T: Value> Reply<T> {
     /// Opens a request to `pe`, which `send` sends.
     #[inline]
     #[track_caller]
     pub(crate) fn of_request(
-        engine: &Arc<Engine>,
+        team: &Team,
         pe: usize,
+        output: OutputType<T>,
         send: impl FnOnce(RequestId) -> Result<Admission>,
     ) -> Self {
+        let engine = team.engine();
         let id = engine.open_request(pe);
         if let Err(error) = send(id) {
             engine.cancel_request(pe, id);
-            return Self::failed(error);
+            return Self::failed(team, error);
         }
         Self {
             engine: Some(engine.clone()),
             pe,
             id: id.0 as usize,
             wait: Wait::new(),
-            poll: Engine::poll_request,
             other: None,
+            output,
         }
     }
 
@@ -66,39 +69,98 @@ impl<T: Value> Reply<T> {
 
     /// Inlined, so that no reply is laid out in memory only because it might have been this one.
     #[inline(always)]
-    pub(super) fn failed(error: Error) -> Self {
+    pub(super) fn failed(team: &Team, error: Error) -> Self {
         #[cold]
-        fn boxed<T>(error: Error) -> Other<T> {
-            Box::new(Mutex::new(Box::pin(async { Err(error) })))
+        fn boxed<T>(team: &Team, error: Error) -> Box<dyn OtherReply<T>> {
+            let (engine, team) = (team.engine().clone(), team.state().clone());
+            Box::new(Unsent { engine, team, error: Some(error) })
         }
-        Self::of(boxed(error))
+        Self::of(boxed(team, error))
     }
 
     #[inline(always)]
-    fn of(other: Other<T>) -> Self {
-        Self {
-            engine: None,
-            pe: 0,
-            id: 0,
-            wait: Wait::new(),
-            poll: |_, _, _, _| Poll::Pending,
-            other: Some(other),
-        }
+    fn of(other: Box<dyn OtherReply<T>>) -> Self {
+        let output = OutputType::own();
+        Self { engine: None, pe: 0, id: 0, wait: Wait::new(), other: Some(other), output }
     }
 }
 
 impl<T: Value> Reply<Vec<T>> {
-    #[track_caller]
     pub(super) fn all(replies: Vec<Reply<T>>) -> Self {
-        let outputs = at_caller(async {
-            // All are awaited, so that a second failure does not turn up again in `quiesce`.
-            let mut outputs = Vec::with_capacity(replies.len());
-            for reply in replies {
-                outputs.push(reply.await);
+        Self::of(Box::new(All { replies, answered: 0 }))
+    }
+}
+
+/// The reply to a message that could not be sent.
+struct Unsent {
+    engine: Arc<Engine>,
+    team: Arc<TeamState>,
+    error: Option<Error>,
+}
+
+impl<T> OtherReply<T> for Unsent {
+    fn poll(&mut self, _: &Waker) -> Poll<Result<T>> {
+        Poll::Ready(Err(self.error.take().expect("a completed reply is not kept")))
+    }
+}
+
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        if let Some(error) = self.error.take() {
+            self.engine.note_unawaited(&self.team, error);
+        }
+    }
+}
+
+/// The replies of `spawn_all`. None is taken until all have come, so that each still reports its
+/// own failure if this is dropped.
+struct All<T> {
+    replies: Vec<Reply<T>>,
+    answered: usize,
+}
+
+impl<T> OtherReply<Vec<T>> for All<T> {
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<Vec<T>>> {
+        while let Some(reply) = self.replies.get(self.answered) {
+            ready!(reply.poll_answered(waker));
+            self.answered += 1;
+        }
+        let (mut outputs, mut errors) = (Vec::with_capacity(self.answered), Vec::new());
+        for mut reply in self.replies.drain(..) {
+            match Pin::new(&mut reply).poll(&mut Context::from_waker(waker)) {
+                Poll::Ready(Ok(output)) => outputs.push(output),
+                Poll::Ready(Err(error)) => errors.push(error),
+                Poll::Pending => unreachable!("every reply has come"),
             }
-            outputs.into_iter().collect()
-        });
-        Self::of(Box::new(Mutex::new(Box::pin(outputs))))
+        }
+        let first = errors.first().map(|first| first.clone().first_of(errors.len() - 1, "PEs"));
+        Poll::Ready(first.map_or(Ok(outputs), Err))
+    }
+}
+
+impl<T> Reply<T> {
+    fn poll_answered(&self, waker: &Waker) -> Poll<()> {
+        let Some(engine) = &self.engine else { return Poll::Ready(()) };
+        let answered = engine.poll_answered(self.pe, RequestId(self.id as u32), waker);
+        self.record_wait(engine, answered.is_pending());
+        answered
+    }
+
+    #[inline(always)]
+    fn record_wait(&self, engine: &Engine, is_pending: bool) {
+        if is_pending {
+            self.wait.on(engine, Subject::Reply { from: self.pe });
+        } else {
+            self.wait.end(engine);
+        }
+    }
+
+    #[inline(never)]
+    fn poll_other(&mut self, waker: &Waker) -> Poll<Result<T>> {
+        let other = self.other.as_mut().expect("a `Reply` was polled after it had completed");
+        let output = ready!(other.poll(waker));
+        self.other = None;
+        Poll::Ready(output)
     }
 }
 
@@ -107,15 +169,10 @@ impl<T> Future for Reply<T> {
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        let Some(engine) = &self.engine else {
-            let other = self.other.as_mut().expect("a `Reply` was polled after it had completed");
-            return other.get_mut().as_mut().poll(cx);
-        };
-        let output = (self.poll)(engine, self.pe, RequestId(self.id as u32), cx.waker());
-        if output.is_pending() {
-            self.wait.on(engine, Subject::Reply { from: self.pe });
-        } else {
-            self.wait.end(engine);
+        let Some(engine) = &self.engine else { return self.poll_other(cx.waker()) };
+        let output = (self.output.poll)(engine, self.pe, RequestId(self.id as u32), cx.waker());
+        self.record_wait(engine, output.is_pending());
+        if output.is_ready() {
             self.engine = None;
         }
         output
@@ -127,7 +184,7 @@ impl<T> Drop for Reply<T> {
     fn drop(&mut self) {
         if let Some(engine) = &self.engine {
             self.wait.end(engine);
-            engine.abandon_request(self.pe, RequestId(self.id as u32));
+            (self.output.abandon)(engine, self.pe, RequestId(self.id as u32));
         }
     }
 }

@@ -63,9 +63,8 @@ async fn a_mistake_inside_a_group_spares_its_neighbours(world: World) -> Result<
     let group = Log::<Even>::group(&world, 1).await?;
     let messages = (0..2000).map(|position| (0, Even(u8::from(position == 11))));
     group.sender().send_all(messages).await?;
-    let error = expect_error(world.quiesce().await, ErrorKind::Codec, "odd");
-    let lost = 2000 - group.with_local(0, Log::take).await?.len();
-    assert!(error.to_string().contains(&format!("so {lost} of the messages")), "{error}");
+    expect_error(world.quiesce().await, ErrorKind::Codec, "odd");
+    assert_eq!(group.with_local(0, Log::take).await?.len(), 1999);
     Ok(())
 }
 
@@ -125,18 +124,42 @@ impl<'de> Deserialize<'de> for Even {
 }
 
 #[lamellar::test(pes = [1])]
-async fn messages_after_an_undecodable_one_are_handled_or_counted(world: World) -> Result<()> {
-    let group = Log::<Even>::group(&world, 1).await?;
+async fn an_undecodable_message_loses_only_itself(world: World) -> Result<()> {
+    let group = Log::<Vec<Even>>::group(&world, 1).await?;
     let mut sender = group.sender();
-    let messages = [2, 3, 4, 6].map(|number| (0, Even(number)));
-    sender.send_all(messages.clone()).await?;
-    let error = expect_error(world.quiesce().await, ErrorKind::Codec, "odd");
-    // A tick may have cut the bundle anywhere.
-    let lost = 4 - group.with_local(0, Log::take).await?.len();
-    assert!(error.to_string().contains(&format!("so {lost} of the messages")), "{error}");
+    // The first messages have one length, and the later ones several.
+    for lengths in [[1, 1, 1, 1], [1, 300, 0, 2]] {
+        let messages: Vec<_> =
+            [2, 3, 4, 6].into_iter().zip(lengths).map(|(n, len)| (0, vec![Even(n); len])).collect();
+        sender.send_all(messages.clone()).await?;
+        expect_error(world.quiesce().await, ErrorKind::Codec, "odd");
+        let log = group.with_local(0, Log::take).await?;
+        assert!(log.iter().map(|(_, message)| message.len()).eq([0, 2, 3].map(|at| lengths[at])));
 
-    let answered =
-        sender.ask_stream(messages).filter(|reply| std::future::ready(reply.is_ok())).count().await;
-    assert_eq!(answered, group.with_local(0, Log::take).await?.len());
+        let answered: Vec<_> =
+            sender.ask_stream(messages).map(|reply| reply.is_ok()).collect().await;
+        assert_eq!(answered, [true, false, true, true]);
+        assert_eq!(group.with_local(0, Log::take).await?.len(), 3);
+    }
+    Ok(())
+}
+
+struct Halver;
+
+impl Actor for Halver {
+    type Message = u8;
+    type Reply = Even;
+
+    fn handle(&mut self, number: u8, _: &mut ActorContext<'_, Self>) -> Even {
+        Even(number / 2)
+    }
+}
+
+#[lamellar::test(pes = [1])]
+async fn an_undecodable_reply_loses_only_itself(world: World) -> Result<()> {
+    let mut sender = ActorGroup::new(&world, Halver).await?.sender();
+    let replies = sender.ask_stream([4, 6, 8, 12].map(|number| (0, number)));
+    let halves: Vec<_> = replies.map(|reply| reply.ok().map(|half| half.0)).collect().await;
+    assert_eq!(halves, [Some(2), None, Some(4), Some(6)]);
     Ok(())
 }

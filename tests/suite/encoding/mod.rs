@@ -1,5 +1,10 @@
 //! What `#[am]` accepts arrives unchanged, and a message that cannot be encoded harms no other.
 
+mod attributes;
+mod limits;
+mod oracle;
+mod random;
+
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::marker::PhantomData;
@@ -215,4 +220,36 @@ async fn a_broken_reply_is_an_error_for_the_caller(world: World) -> Result<()> {
     expect_error(unreadable.await, ErrorKind::Codec, "it broke");
     assert_eq!(intact.await?, Fragile::Intact);
     world.quiesce().await
+}
+
+/// Sends a message to each PE while it is being encoded.
+struct Chatty(Option<Team>);
+
+static CHATTED: Counter = Counter::new();
+
+impl Serialize for Chatty {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let team = self.0.as_ref().expect("only the original is encoded");
+        for pe in 0..team.num_pes() {
+            drop(team.spawn(pe, remote!(|cx| _ = CHATTED.add(cx.team(), 1))));
+        }
+        serializer.serialize_unit()
+    }
+}
+
+impl<'de> Deserialize<'de> for Chatty {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        <()>::deserialize(deserializer).map(|()| Self(None))
+    }
+}
+
+#[lamellar::test(pes = [1, 2])]
+async fn a_serialize_can_send(world: World) -> Result<()> {
+    let chatty = Chatty(Some(Team::clone(&world)));
+    let reply =
+        world.spawn(next_pe(&world), remote!(|_, chatty: Chatty| -> bool { chatty.0.is_none() }));
+    assert!(reply.await?);
+    world.quiesce().await?;
+    assert_eq!(CHATTED.take(&world), world.num_pes());
+    Ok(())
 }
