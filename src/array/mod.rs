@@ -19,7 +19,7 @@ use std::marker::PhantomData;
 use std::ops::{Range, RangeBounds};
 
 use lamellar_core::support::{self, resolve_range};
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub use layout::Distribution;
 pub use operation::{BuiltinOp, ElementOp, Operation};
@@ -53,14 +53,11 @@ use part::Part;
 /// [`OutOfBounds`](ErrorKind::OutOfBounds), and then nothing is changed. A call also fails if an
 /// owner that it needs has died. Long calls send messages of up to 2 MiB, or more for huge items,
 /// and may fail part way with [`TooLarge`](ErrorKind::TooLarge) if `LAMELLAR_MAX_MESSAGE` is less.
-#[derive(Serialize)]
-#[serde(bound = "")]
 pub struct DistArray<T> {
     part: Darc<Part>,
     /// The index of this sub-array's first element in the whole.
     start: usize,
     len: usize,
-    #[serde(skip)]
     item: PhantomData<fn() -> T>,
 }
 
@@ -140,6 +137,12 @@ fn zeroed<T: Remote>(len: usize) -> Result<Vec<T>> {
             format!("there is no memory for a copy of {len} elements"),
         )
     })
+}
+
+impl<T> Serialize for DistArray<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (&self.part, self.start, self.len).serialize(serializer)
+    }
 }
 
 impl<'de, T: Remote> Deserialize<'de> for DistArray<T> {

@@ -83,6 +83,7 @@ pub(crate) fn encode<T: Value, G>(
                 return Ok(Format::Positional);
             }
         }
+        tracing::debug!(target: "lamellar", "`{}` travels with its names", type_name::<T>());
         shapes.mark_described::<T>();
         buffer.restart();
     }

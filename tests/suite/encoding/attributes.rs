@@ -167,3 +167,22 @@ async fn plain_messages_take_only_their_bincode_bytes(world: World) -> Result<()
     assert_eq!(world.stats().sent.bytes - before, 8 + 3 + 8 + 5 + 2);
     Ok(())
 }
+
+#[lamellar::test(pes = [2])]
+async fn a_struct_can_be_read_as_the_tuple_of_its_fields(world: World) -> Result<()> {
+    #[derive(Serialize)]
+    struct Span {
+        start: u32,
+        end: u32,
+    }
+
+    impl<'de> Deserialize<'de> for Span {
+        fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+            Deserialize::deserialize(deserializer).map(|(start, end)| Self { start, end })
+        }
+    }
+    let span = Span { start: 3, end: 10 };
+    let len = remote!(|_, span: Span| -> u32 { span.end - span.start });
+    assert_eq!(world.spawn(next_pe(&world), len).await?, 7);
+    Ok(())
+}

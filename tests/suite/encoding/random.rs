@@ -179,7 +179,7 @@ fn seeded() -> Rng {
     Rng::with_seed(sim::random(u64::MAX))
 }
 
-/// What JSON cannot carry must be refused, since none of these types would then arrive equal.
+/// What JSON cannot carry must arrive equal, or be refused.
 async fn matches_json<T: Random>(team: &Team) -> Result<()> {
     let (messenger, mut rng) = (team.register::<Echo<T>>().await?, seeded());
     for _ in 0..12 {
@@ -187,6 +187,7 @@ async fn matches_json<T: Random>(team: &Team) -> Result<()> {
         let reply = messenger.spawn(next_pe(team), Echo(value.clone())).await;
         match through_json(&value) {
             Some(expected) => assert_eq!(reply?, (format!("{expected:?}"), expected), "{value:?}"),
+            None if reply.as_ref().is_ok_and(|(_, echo)| *echo == value) => {}
             None => _ = expect_error(reply, ErrorKind::Codec, "Echo<"),
         }
     }

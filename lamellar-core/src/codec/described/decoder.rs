@@ -219,6 +219,16 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
         self.close(value)
     }
 
+    /// A hand-written `Deserialize` often reads a derived struct as the tuple of its fields.
+    fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value> {
+        if !self.take_if(Token::Map) {
+            return self.deserialize_any(visitor);
+        }
+        self.descend()?;
+        let value = visitor.visit_seq(FieldsInOrder(&mut *self));
+        self.close(value)
+    }
+
     fn deserialize_enum<V: Visitor<'de>>(
         self,
         _: &str,
@@ -243,7 +253,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
 
     serde::forward_to_deserialize_any! {
         bool u8 u16 u32 u64 u128 i8 i16 i32 i64 i128 f32 f64 char str string unit unit_struct seq
-        tuple tuple_struct map identifier
+        tuple_struct map identifier
     }
 }
 
@@ -252,6 +262,20 @@ impl<'de> de::SeqAccess<'de> for Decoder<'de> {
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         if self.has_item() { seed.deserialize(self).map(Some) } else { Ok(None) }
+    }
+}
+
+/// The values of a struct, none of which may have been skipped.
+struct FieldsInOrder<'a, 'de>(&'a mut Decoder<'de>);
+
+impl<'de> de::SeqAccess<'de> for FieldsInOrder<'_, 'de> {
+    type Error = Fault;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
+        match self.0.take()? {
+            Token::Str(_name) => seed.deserialize(&mut *self.0).map(Some),
+            _ => Err(Fault::new("it reads a tuple, but did not write all of its fields")),
+        }
     }
 }
 
