@@ -31,7 +31,8 @@ struct Usage {
     descriptors: usize,
     mappings: usize,
     heap: usize,
-    /// Resident or in open files, which is where shared memory stays when it is unmapped.
+    /// Resident or in open files, which is where shared memory stays when it is unmapped. Code is
+    /// left out, since how much of it a fault maps depends on the page cache.
     memory: usize,
 }
 
@@ -44,7 +45,9 @@ impl Usage {
             descriptors: files.len(),
             heap: LIVE_BYTES.load(Relaxed),
             mappings: fs::read_to_string("/proc/self/maps").unwrap().lines().count(),
-            memory: status_bytes("VmRSS") + 512 * blocks.sum::<u64>() as usize,
+            memory: status_bytes("RssAnon")
+                + status_bytes("RssShmem")
+                + 512 * blocks.sum::<u64>() as usize,
         };
         world.barrier().await.map(|()| usage)
     }
