@@ -10,6 +10,7 @@ mod darc;
 mod driver;
 mod engine;
 mod error;
+mod failures;
 mod insight;
 mod lock;
 mod log;
@@ -18,8 +19,11 @@ mod number;
 mod objects;
 pub mod op;
 mod post;
+#[allow(unsafe_code)]
+mod process;
 mod region;
 mod registry;
+mod returned;
 pub mod sim;
 mod stall;
 pub mod stats;
@@ -63,8 +67,10 @@ pub mod __private {
     pub use serde;
 
     pub use crate::__register_message as register_message;
+    pub use crate::__with_error_text as with_error_text;
     pub use crate::codec::bulk;
     pub use crate::registry::{Handler, Registration};
+    pub use crate::world::exit;
     pub use crate::world::testing::Test;
 }
 

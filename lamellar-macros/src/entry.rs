@@ -26,7 +26,7 @@ pub(crate) fn main(arguments: TokenStream, item: TokenStream) -> Result<TokenStr
         #(#attrs)*
         #vis fn #name() -> ::std::process::ExitCode {
             #sig #block
-            ::lamellar::WorldBuilder::run(#builder, #name)
+            ::lamellar::WorldBuilder::run(#builder, ::lamellar::__private::with_error_text!(#name))
         }
     })
 }
@@ -69,7 +69,7 @@ pub(crate) fn test(arguments: TokenStream, item: TokenStream) -> Result<TokenStr
                 limit: ::core::time::Duration::from_secs(#timeout),
                 builder: &|| #builder,
             };
-            test.run(#name)
+            test.run(::lamellar::__private::with_error_text!(#name))
         }
     })
 }

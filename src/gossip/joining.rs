@@ -34,8 +34,10 @@ const FAILED: u64 = 2;
 
 impl Drop for Outcome {
     fn drop(&mut self) {
-        let word = self.0.as_atomics().expect("the word is on this PE");
-        let _ = word[0].compare_exchange(0, FAILED, SeqCst, SeqCst);
+        // Only a forked child is refused the word.
+        if let Ok(word) = self.0.as_atomics() {
+            let _ = word[0].compare_exchange(0, FAILED, SeqCst, SeqCst);
+        }
     }
 }
 

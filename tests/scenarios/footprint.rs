@@ -85,7 +85,9 @@ pub async fn passing_teams(world: World) -> Result<()> {
                 _ => team.send_slice(next, 0, &[0_u8; 1024]).await?,
             }
         }
-        world.quiesce().await
+        let unreceived = world.quiesce().await.unwrap_err();
+        assert!(unreceived.to_string().contains("never received"), "{unreceived}");
+        Ok::<(), lamellar::Error>(())
     });
     // One team in six, leaked, would be more than this.
     let leaked = leaked.await?;

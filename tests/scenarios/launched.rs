@@ -51,13 +51,15 @@ pub async fn pause_for_stdin(world: World) -> Result<()> {
     say_rank(world).await
 }
 
+unsafe extern "C" {
+    #[link_name = "fork"]
+    pub fn c_fork() -> i32;
+}
+
 /// Runs `body` in a child, which then exits through its exit hooks.
-fn fork(body: impl FnOnce() -> i32) -> Pid {
-    unsafe extern "C" {
-        fn fork() -> i32;
-    }
+pub fn fork(body: impl FnOnce() -> i32) -> Pid {
     // SAFETY: the declaration is POSIX's, and no `body` uses what the parent's other threads do.
-    Pid::from_raw(unsafe { fork() }).unwrap_or_else(|| process::exit(body()))
+    Pid::from_raw(unsafe { c_fork() }).unwrap_or_else(|| process::exit(body()))
 }
 
 /// PE 1 has children that exit with and without an error, and the job goes on.

@@ -6,18 +6,20 @@ mod closing;
 mod endings;
 mod flood;
 mod footprint;
+mod forks;
 mod guest;
 mod hosts;
 mod insight;
 mod interruptions;
 mod launched;
+mod leaving;
 mod regions;
 mod scale;
 mod survival;
 mod workloads;
 
 use std::collections::HashSet;
-use std::process::{self, ExitCode};
+use std::process::{self, ExitCode, Termination};
 use std::{env, fs};
 
 use flood::Flood;
@@ -42,6 +44,19 @@ fn main() -> ExitCode {
         "panic-on-own-transport" => endings::on_own_transport().run(endings::panic_in_main),
         "pe-exits" => builder.run(|world| endings::lose_pe_1(world, || process::exit(5))),
         "pe-is-killed" => builder.run(|world| endings::lose_pe_1(world, endings::kill_myself)),
+
+        "detach-a-panic" => builder.run(leaving::detach_a_panic),
+        "leave-blocking-work" => builder.run(leaving::leave_blocking_work),
+        "await-an-endless-task" => builder.run(leaving::await_an_endless_task),
+        "leave-a-slice" => builder.run(leaving::leave_a_slice),
+        "skip-shutdown" => leaving::skip_shutdown(),
+        "drop-a-task-after-shutdown" => leaving::drop_a_task_after_shutdown(),
+        "panic-after-the-last-quiesce" => builder.run(leaving::panic_after_the_last_quiesce),
+        "fail-main" => leaving::fail_main(),
+        "fail-main-after-a-panic" => builder.run(leaving::fail_main_after_a_panic),
+
+        "use-the-parents-world" => forks::use_the_parents_world().report(),
+        "return-from-main-in-a-child" => builder.run(forks::return_from_main),
 
         "two-worlds" => launched::two_worlds(),
         "fail-unnoticed" => builder.run(launched::fail_unnoticed),

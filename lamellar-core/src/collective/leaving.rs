@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::signature::CallNumber;
 use super::{Call, Collective, Signature};
 use crate::engine::Engine;
+use crate::failures::both;
 use crate::objects::WORLD;
 use crate::time::Sleep;
 use crate::{Error, ErrorKind, Result, Team};
@@ -16,10 +17,18 @@ use crate::{Error, ErrorKind, Result, Team};
 /// How long a handler has to turn up and make a call that other members wait in.
 const PATIENCE: Duration = Duration::from_secs(1);
 
+/// What is left to report once the world is quiet.
+pub(crate) struct Ending {
+    /// The failure of a PE that no `shrink` has acknowledged.
+    pub(crate) loss: Option<Error>,
+    /// The failures that nobody has awaited.
+    pub(crate) failure: Option<Error>,
+}
+
 impl Team {
-    /// Gives a failure that nobody has seen or acknowledged, if there is one. Members that wait for
-    /// this PE in another team's collective would never get here, so that collective fails.
-    pub(crate) async fn settle_for_good(&self) -> Result<Option<Error>> {
+    /// Members that wait for this PE in another team's collective would never get here, so that
+    /// collective fails.
+    pub(crate) async fn settle_for_good(&self) -> Result<Ending> {
         let mut settling = pin!(self.settle_among_the_living());
         let (mut timer, mut open_calls) = (Sleep::to_look_again(PATIENCE), Vec::new());
         poll_fn(|cx| {
@@ -32,10 +41,10 @@ impl Team {
         .await
     }
 
-    async fn settle_among_the_living(&self) -> Result<Option<Error>> {
+    async fn settle_among_the_living(&self) -> Result<Ending> {
         let is_loss = |error: &Error| error.kind() == ErrorKind::PeerFailed;
         let first_error = match self.settle(Signature::of(Collective::Shutdown)).await {
-            Ok((call, failure)) => return call.end_world(failure).await,
+            Ok((call, failure)) => return call.end_world(None, failure).await,
             Err(error) if is_loss(&error) || !self.engine().failed_pes().is_empty() => error,
             Err(error) => return Err(error),
         };
@@ -44,37 +53,37 @@ impl Team {
                 Err(error) if is_loss(&error) => {}
                 Err(error) => return Err(error),
                 // The loss may only be that of a member that saw this error first.
-                Ok(Some(loss)) if is_loss(&loss) && !is_loss(&first_error) => {
-                    return Ok(Some(first_error));
+                Ok(Ending { loss: Some(_), failure }) if !is_loss(&first_error) => {
+                    return Ok(Ending { loss: Some(first_error), failure });
                 }
-                Ok(failure) => return Ok(failure),
+                Ok(ending) => return Ok(ending),
             }
         }
     }
 
     /// Quiesces the world's work among this team, which is all that is left of it.
-    async fn settle_world(&self) -> Result<Option<Error>> {
+    async fn settle_world(&self) -> Result<Ending> {
         let (engine, world) = (self.engine(), &self.engine().world);
         *world.successor.lock() = Arc::downgrade(self.state());
         let call = self.open(Signature::of(Collective::Shutdown), Ok(())).agree().await?;
         // Until then, more work may come from them.
         let lost = || world.pes().filter(|&pe| self.rank_of(pe).is_none());
         call.until(|| lost().all(|pe| engine.departure(pe).is_some()).then_some(())).await?;
-        let failure = call.count_until_balanced(world).await?;
-
         let union = |a: BTreeSet<usize>, b| &a | &b;
         let acknowledged = call.all_reduce_value(engine.acknowledged(), &union, true).await?;
+        // Last, so that no death can come between this and the report of its failures.
+        let failure = call.count_until_balanced(world, true).await?;
         let mut failed = engine.failed_pes().into_iter();
         let unacknowledged = failed.find(|(pe, _)| !acknowledged.contains(pe));
-        call.end_world(unacknowledged.map(|(_, error)| error).or(failure)).await
+        call.end_world(unacknowledged.map(|(_, error)| error), failure).await
     }
 }
 
 impl Call<'_> {
-    async fn end_world(mut self, failure: Option<Error>) -> Result<Option<Error>> {
+    async fn end_world(mut self, loss: Option<Error>, failure: Option<Error>) -> Result<Ending> {
         self.stop_timing();
         let unwritten = self.deliver_reports().await;
-        self.end(failure.or(unwritten))
+        self.end(Ending { loss, failure: both(failure, unwritten) })
     }
 }
 

@@ -24,5 +24,6 @@ mod values;
 
 pub(crate) use attendance::Attendance;
 pub(crate) use call::Call;
+pub(crate) use leaving::Ending;
 pub(crate) use mailbox::Mailbox;
 pub(crate) use signature::{Collective, Label, Signature};

@@ -4,18 +4,27 @@
 //! only grow, and at any instant no more is finished than was sent. So if what was finished in one
 //! round equals what was sent in the next, the two were equal in between: nothing was left.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Collective, Signature};
 use crate::engine::Role;
+use crate::failures::Failures;
+use crate::objects::WORLD;
 use crate::team::TeamState;
-use crate::{Error, ErrorKind, Result, Team};
+use crate::time::timeout;
+use crate::transfer::{Line, Step};
+use crate::{Error, ErrorKind, Result, Team, codec};
+
+/// How long shutting down waits for a seat on which to poll the tasks that are ready.
+const TASK_PATIENCE: Duration = Duration::from_millis(200);
 
 #[derive(Serialize, Deserialize)]
 struct Tally {
     sent: u64,
     finished: u64,
-    failure: Option<Error>,
+    has_failures: bool,
 }
 
 impl Tally {
@@ -23,7 +32,7 @@ impl Tally {
         Self {
             sent: self.sent.wrapping_add(other.sent),
             finished: self.finished.wrapping_add(other.finished),
-            failure: self.failure.or(other.failure),
+            has_failures: self.has_failures || other.has_failures,
         }
     }
 }
@@ -39,9 +48,9 @@ impl Team {
     /// this returns.
     ///
     /// # Errors
-    /// A handler that nobody awaited has failed since the last `quiesce`: every member gets that
-    /// error, and the team stays usable. Or a member has failed, or made a different collective
-    /// call, or this was called inside a handler.
+    /// Handlers or tasks that nobody awaited have failed since the last `quiesce`: every member gets
+    /// one error that lists the first few and counts the rest, and the team stays usable. Or a member
+    /// has failed, or made a different collective call, or this was called inside a handler.
     #[track_caller]
     pub fn quiesce(&self) -> impl Future<Output = Result<()>> + Send {
         let settled = self.settle(Signature::of(Collective::Quiesce));
@@ -51,7 +60,7 @@ impl Team {
         }
     }
 
-    /// Quiesces. Gives the call, which is still open, and the first failure that had nobody to go to.
+    /// Quiesces. Gives the call, which is still open, and the failures that had nobody to go to.
     #[track_caller]
     pub(crate) fn settle(
         &self,
@@ -64,56 +73,91 @@ impl Team {
         } else {
             Ok(self.open(signature, Ok(())))
         };
-        if let Ok(opening) = &opening
-            && signature == Signature::of(Collective::Shutdown)
-        {
+        let is_last = signature == Signature::of(Collective::Shutdown);
+        if is_last && let Ok(opening) = &opening {
             opening.fail_earlier_calls();
         }
         async move {
             let call = opening?.agree().await?;
-            let failure = call.count_until_balanced(self.state()).await?;
+            let failure = call.count_until_balanced(self.state(), is_last).await?;
             Ok((call, failure))
         }
     }
 }
 
 impl Call<'_> {
-    /// Counts the work of `counted` among this call's members.
-    pub(super) async fn count_until_balanced(&self, counted: &TeamState) -> Result<Option<Error>> {
-        let mut taken = None;
-        let outcome = self.count_rounds(counted, &mut taken).await;
-        // A death must not swallow it.
-        if let (Err(_), Some(failure)) = (&outcome, taken) {
-            self.team.engine().note_failure(counted, failure);
-        }
-        outcome
-    }
-
-    /// `taken` gets the first failure that this PE has put into the count.
-    async fn count_rounds(
+    /// Counts the work of `counted` among this call's members. The last count of the world takes in
+    /// slices on their way and detached blocking work too.
+    pub(super) async fn count_until_balanced(
         &self,
         counted: &TeamState,
-        taken: &mut Option<Error>,
+        is_last: bool,
     ) -> Result<Option<Error>> {
-        let (ledger, members) = (&counted.ledger, self.team.state());
-        let mut previous: Option<Tally> = None;
+        let (engine, ledger, members) = (self.team.engine(), &counted.ledger, self.team.state());
+        let mut finished_before = None;
         loop {
+            let mut mine = Tally { sent: 0, finished: 0, has_failures: false };
+            if is_last {
+                mine = self.count_background_work().await;
+            }
             // Rounds cannot balance while a handler runs here, so sleep rather than count.
             let finished = self.until(|| ledger.finished(members.pes())).await?;
-            self.team.engine().flush_all();
-            let earlier_failure = previous.as_mut().and_then(|tally| tally.failure.take());
-            let mine = Tally {
-                sent: ledger.sent(members.pes()),
-                finished,
-                failure: self.team.engine().take_failure(counted),
-            };
-            *taken = taken.take().or(mine.failure.clone());
-            let mut all = self.all_reduce_value(mine, &Tally::plus, true).await?;
-            all.failure = earlier_failure.or(all.failure);
-            if previous.is_some_and(|previous| previous.finished == all.sent) {
-                return Ok(all.failure);
+            engine.flush_all();
+            let one_way = (counted.id == WORLD).then(|| engine.one_way_totals());
+            let (sent, has_failures) = (ledger.sent(members.pes()), engine.has_failures(counted));
+            let mine = mine.plus(Tally { sent, finished, has_failures });
+            let all = self.all_reduce_value(mine, &Tally::plus, true).await?;
+            if finished_before.replace(all.finished) != Some(all.sent) {
+                continue;
             }
-            previous = Some(all);
+            if let Some(totals) = one_way {
+                engine.confirm_one_way(totals);
+            }
+            if !all.has_failures {
+                return Ok(None);
+            }
+            if is_last {
+                engine.note_unreceived_slices();
+            }
+            let mine = engine.take_failures(counted);
+            // A death must not swallow them.
+            let all = self.pool(mine.clone()).await.inspect_err(|_| engine.put_back(counted, mine));
+            return all.map(Failures::into_error);
         }
+    }
+
+    async fn count_background_work(&self) -> Tally {
+        let (engine, members) = (self.team.engine(), self.team.state());
+        let arrived = engine.post_arrived(members.pes());
+        if engine.queued_work() > 0 {
+            // The queue keeps its order, so a task that is ready to fail or receive does so first.
+            let _ = timeout(TASK_PATIENCE, self.team.spawn_task(async {})).await;
+        }
+        let ended = engine.await_detached_work().await;
+        Tally {
+            sent: engine.post_sent(members.pes()).wrapping_add(engine.detached_work().total()),
+            finished: arrived.wrapping_add(ended),
+            has_failures: engine.has_unreceived_slices(),
+        }
+    }
+
+    /// Gives every member the failures of all, in rank order. They do not travel as values, whose
+    /// size a setting limits.
+    async fn pool(&self, mut failures: Failures) -> Result<Failures> {
+        let (parent, children) = self.everyone().tree(0);
+        let send = |to, failures: &Failures| {
+            codec::to_bytes(failures).map(|bytes| self.send(to, Step::Data, &[&bytes]))
+        };
+        for &child in children.iter().rev() {
+            failures.append(self.receive_value(child).await?);
+        }
+        if let Some(parent) = parent {
+            send(parent, &failures)?;
+            failures = self.receive_value(parent).await?;
+        }
+        for child in children {
+            send(child, &failures)?;
+        }
+        Ok(failures)
     }
 }

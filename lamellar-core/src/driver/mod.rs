@@ -24,15 +24,17 @@ use std::pin::Pin;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::task::{Context, Waker};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use lamellae::fork;
 use parking_lot::Mutex;
 
 use crate::Team;
 use crate::engine::{Driver, Engine};
+use crate::process::forked_error;
 use idle::Search;
 use signal::Signal;
 
@@ -47,6 +49,8 @@ pub(crate) struct Crew {
     /// Whether more PEs share this one's cores than there are cores.
     crowded: AtomicBool,
     stopped: AtomicBool,
+    /// The [`fork::generation`] of the process that has the threads.
+    generation: AtomicU32,
     watcher: watcher::Watcher,
     blocking: Arc<blocking::Pool>,
 }
@@ -83,7 +87,9 @@ impl Drop for Shift<'_> {
     fn drop(&mut self) {
         CURRENT.set(self.outer);
         MAY_LINGER.set(false);
-        self.crew.hand_over();
+        if !self.crew.is_forked() {
+            self.crew.hand_over();
+        }
     }
 }
 
@@ -97,6 +103,8 @@ impl Crew {
         world: &Team,
         stall_limit: Duration,
     ) -> std::io::Result<()> {
+        fork::watch();
+        self.generation.store(fork::generation(), Relaxed);
         self.watcher.start(self.clone(), world.engine().clone(), stall_limit)?;
         self.roster.lock().work = Some((self.clone(), world.clone()));
         Ok(())
@@ -106,8 +114,16 @@ impl Crew {
         self.crowded.store(crowded, Relaxed);
     }
 
+    /// If so, the threads are the parent's, and may have held the roster at the fork.
+    fn is_forked(&self) -> bool {
+        self.generation.load(Relaxed) != fork::generation()
+    }
+
     /// Tells the threads to end, and returns them.
     pub(crate) fn stop(&self) -> Vec<JoinHandle<()>> {
+        if self.is_forked() {
+            return Vec::new();
+        }
         let mut roster = self.roster.lock();
         self.stopped.store(true, SeqCst);
         roster.sleepers.iter().for_each(|sleeper| sleeper.notify());
@@ -131,6 +147,8 @@ impl Crew {
             if poll.is_ready() {
                 return;
             }
+            // The future has forked, and this is the child.
+            assert!(!engine.is_forked(), "{}", forked_error());
             // A future that only yields has not begun to wait, and may go on filling its batches.
             if !signal.is_raised() {
                 engine.flush();
@@ -239,7 +257,7 @@ impl Driver for Crew {
     }
 
     fn linger(&self, engine: &Engine) -> bool {
-        if !MAY_LINGER.get() || !self.is_current() {
+        if !MAY_LINGER.get() || !self.is_current() || engine.is_forked() {
             return false;
         }
         bump(&self.caller_steps);
@@ -263,7 +281,7 @@ impl Driver for Crew {
     }
 
     fn listen(&self) {
-        if self.searching.load(SeqCst) == 0 && !self.has_listener() {
+        if !self.is_forked() && self.searching.load(SeqCst) == 0 && !self.has_listener() {
             self.recruit(1);
         }
     }

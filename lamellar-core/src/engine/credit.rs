@@ -61,6 +61,13 @@ pub(super) struct Account {
     settled: [Counter; LANES],
     /// How much of the peer's traffic this PE is done with.
     released: [Counter; LANES],
+    /// The cost of what was sent with no reply to tell that it has run, and how much of that a
+    /// `quiesce` of the world has covered.
+    pub(super) one_way: Counter,
+    pub(super) one_way_confirmed: Counter,
+    /// Frames of tagged transfers, which only the last `quiesce` waits for.
+    pub(super) post_sent: Counter,
+    pub(super) post_arrived: Counter,
 }
 
 impl Account {
@@ -122,6 +129,9 @@ impl Engine {
     }
 
     fn poll_credit(&self, pe: usize, waker: &Waker, credit: impl FnOnce() -> u64) -> Poll<()> {
+        if self.is_forked() {
+            return Poll::Ready(());
+        }
         let mut held_back = self.flow.held_back.lock();
         if credit() > 0 || self.departure(pe).is_some() {
             return Poll::Ready(());
@@ -157,6 +167,9 @@ impl Engine {
     #[inline]
     pub(super) fn charge(&self, pe: usize, tag: Tag, cost: u64) {
         let lane = Lane::of(tag);
+        if matches!(tag.kind(), Kind::Send | Kind::Forward | Kind::Bundles) {
+            self.peers[pe].account.one_way.add_alone(cost);
+        }
         let before = self.peers[pe].account.charged[lane as usize].add_alone(cost);
         if !matches!(lane, Lane::Credited) && self.passes_a_mark(lane, before, cost) {
             self.check_for_overflow(pe, tag.kind());

@@ -1,4 +1,7 @@
-//! What happens when a PE leaves, this one included, and where failures go that nobody awaits.
+//! What happens when a PE leaves, this one included.
+
+mod unfinished;
+mod unobserved;
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
@@ -6,13 +9,19 @@ use std::time::{Duration, Instant};
 use lamellae::Departure;
 
 use super::Engine;
+use super::frame::{Header, Kind, Tag};
 use crate::objects::WORLD;
+use crate::process::forked_error;
 use crate::team::TeamState;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, codec};
+use unobserved::Unobserved;
 
 /// How long collectives in flight may go on after a member fails. One that the member had already
 /// completed should succeed everywhere, and usually needs only a moment to do so.
 const GRACE: Duration = Duration::from_millis(250);
+
+/// In the tag of a `Broken` frame, says that it holds the failure of its sender's `main`.
+pub(super) const MAIN_FAILED: u32 = 1;
 
 type Action = Box<dyn FnOnce(&Engine) + Send>;
 
@@ -22,8 +31,9 @@ pub(super) struct Troubles {
     failed_pes: Vec<(usize, Error)>,
     /// Those of them that may still be running.
     unreachable: Vec<usize>,
-    /// For each team, the first failure that had nobody to go to.
-    unobserved: Vec<(u64, Error)>,
+    /// The PEs whose `main` has failed, though their handlers may still run.
+    failed_mains: Vec<(usize, Error)>,
+    unobserved: Unobserved,
     /// Each is due at its time, which the next tick sets.
     after_grace: Vec<(Option<Instant>, Action)>,
 }
@@ -32,7 +42,35 @@ impl Engine {
     /// Why `pe` can no longer be reached, if so.
     #[inline]
     pub(crate) fn departure(&self, pe: usize) -> Option<&Error> {
-        self.peers[pe].departure.get()
+        if self.is_forked() { Some(forked_error()) } else { self.peers[pe].departure.get() }
+    }
+
+    /// Why the program on `pe` will make no more calls, if so.
+    pub(crate) fn loss_of(&self, pe: usize) -> Option<Error> {
+        self.departure(pe).cloned().or_else(|| {
+            let mains = &self.troubles.lock().failed_mains;
+            mains.iter().find(|(failed, _)| *failed == pe).map(|(_, error)| error.clone())
+        })
+    }
+
+    /// Fails whatever waits for this PE's program, on every PE. Handlers go on running.
+    pub(crate) fn announce_failed_main(&self, error: &Error) {
+        for team in self.objects.teams() {
+            // An earlier failure is the likely cause of this one, and is the one to pass on.
+            team.mailbox.note_failed_member(error);
+            team.break_all(self, &team.mailbox.failed_member().unwrap_or_else(|| error.clone()));
+        }
+        let header = Header::new(Tag::new(Kind::Broken, MAIN_FAILED), WORLD, 0, usize::MAX);
+        for pe in (0..self.peers.len()).filter(|&pe| pe != self.my_pe) {
+            self.transmit_value(pe, header, error);
+        }
+    }
+
+    #[cold]
+    pub(super) fn accept_failed_main(&self, pe: usize, body: &[u8]) {
+        let error = codec::decode_own(body);
+        self.troubles.lock().failed_mains.push((pe, error));
+        self.wake_waiters();
     }
 
     #[cold]
@@ -102,6 +140,9 @@ impl Engine {
 
     /// Runs `action`, which holds no user code, in a little while.
     pub(crate) fn after_grace(&self, action: impl FnOnce(&Engine) + Send + 'static) {
+        if self.is_forked() {
+            return;
+        }
         self.troubles.lock().after_grace.push((None, Box::new(action)));
         std::sync::atomic::fence(SeqCst);
         self.driver.tick_soon();
@@ -117,33 +158,9 @@ impl Engine {
         due.into_iter().for_each(|(_, action)| action(self));
     }
 
-    /// Fails the next `quiesce` of `team` or of the world, whichever comes first.
-    #[cold]
-    pub(crate) fn note_failure(&self, team: &TeamState, error: Error) {
-        let unobserved = &mut self.troubles.lock().unobserved;
-        if unobserved.iter().all(|(id, _)| *id != team.id) {
-            unobserved.push((team.id, error));
-        }
-    }
-
-    /// As `note_failure`, for a message from `source`. One that outlived its sender may have lost
-    /// its handles, and then it is only dropped.
-    #[cold]
-    pub(crate) fn note_failed_message(&self, team: &TeamState, source: usize, error: Error) {
-        if error.kind() != ErrorKind::Codec || self.departure(source).is_none() {
-            self.note_failure(team, error);
-        }
-    }
-
-    pub(crate) fn take_failure(&self, team: &TeamState) -> Option<Error> {
-        let is_covered = |(id, _): &mut (u64, _)| team.id == WORLD || team.id == *id;
-        let unobserved = &mut self.troubles.lock().unobserved;
-        unobserved.extract_if(.., is_covered).map(|(_, error)| error).reduce(|first, _| first)
-    }
-
     /// Leaves the job. Whatever is pending here fails, and queued work is dropped.
     pub(crate) fn close(&self, how: &Departure) {
-        if self.closed.swap(true, SeqCst) {
+        if self.is_forked() || self.closed.swap(true, SeqCst) {
             return;
         }
         self.flush();
@@ -163,7 +180,7 @@ impl Engine {
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        self.closed.load(SeqCst)
+        self.closed.load(SeqCst) || self.is_forked()
     }
 
     pub(crate) fn closed_error(&self) -> Error {

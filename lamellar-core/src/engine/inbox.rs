@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use lamellae::Event;
 
+use super::departure::MAIN_FAILED;
 use super::frame::{self, Header, Kind};
 use super::work::Batch;
 use super::{Engine, Lane, REQUEST_WEIGHT};
@@ -102,6 +103,9 @@ impl Engine {
                 Kind::Pause => self.accept_pause(source, header.count == 1),
                 Kind::Repay => self.accept_repayment(source, id, body),
                 Kind::Destroy => self.accept_destruction(source, id),
+                Kind::Broken if header.tag.handler() == MAIN_FAILED as usize => {
+                    self.accept_failed_main(source, body);
+                }
                 Kind::RollCall => self.accept_roll_call(source, body),
                 Kind::Census => self.accept_census(source, id, body),
                 _ if id == WORLD => self.deliver(source, Some(&self.world), header, body),
@@ -137,13 +141,19 @@ impl Engine {
             (Kind::Outcome, _) => self.accept_replies(source, &self.world, header, body),
             (Kind::Alarm, Some(team)) => team.ring_alarm(),
             (Kind::Letter, _) => {
-                post::accept_letter(self, team.map(|team| &team.post), source, header, body)
+                post::accept_letter(self, team.map(|team| &**team), source, header, body);
+                self.count_post_arrived(source);
             }
             (Kind::Signal, Some(team)) => team.accept_signal(self, source, header, body),
             (Kind::Parcel, Some(team)) => team.accept_parcel(self, source, header, body),
             (Kind::Broken, Some(team)) => team.accept_breakage(header.count, body),
             (Kind::Attendance, Some(team)) => team.accept_attendance(self, source, header, body),
-            (Kind::Talk, Some(team)) => team.post.accept_step(self, source, header.count, body),
+            (Kind::Talk, _) => {
+                if let Some(team) = team {
+                    team.post.accept_step(self, source, header.count, body);
+                }
+                self.count_post_arrived(source);
+            }
             _ => {}
         }
     }

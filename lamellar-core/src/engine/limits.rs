@@ -1,7 +1,12 @@
 //! How the buffer budget is divided: a quarter each for what is on its way out, what has come in,
 //! batches and tapes being filled, and the pool.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::{Engine, Lane, Parts};
+use crate::Result;
+use crate::process::forked_error;
 
 pub(super) struct Limits {
     /// The credit for one peer.
@@ -14,6 +19,8 @@ pub(super) struct Limits {
     pub(super) max_batch: usize,
     pub(super) max_message: usize,
     quarter: usize,
+    /// The size of the world, or 0 in a forked child.
+    pes_in_reach: AtomicUsize,
 }
 
 /// Small enough to stay in the first-level cache.
@@ -38,11 +45,34 @@ impl Limits {
             max_batch,
             max_message: parts.max_message,
             quarter,
+            pes_in_reach: num_pes.into(),
         }
     }
 }
 
 impl Engine {
+    #[inline]
+    pub(crate) fn pes_in_reach(&self) -> usize {
+        self.limits.pes_in_reach.load(Relaxed)
+    }
+
+    /// Marks this engine as a forked child's copy.
+    pub(crate) fn disown(&self) {
+        self.limits.pes_in_reach.store(0, Relaxed);
+    }
+
+    /// If so, none of the engine's locks may be taken.
+    #[inline]
+    pub(crate) fn is_forked(&self) -> bool {
+        self.pes_in_reach() == 0
+    }
+
+    /// Fails in a forked child.
+    #[inline]
+    pub(crate) fn check_process(&self) -> Result<()> {
+        if self.is_forked() { Err(forked_error().clone()) } else { Ok(()) }
+    }
+
     /// The most that the transport takes at once.
     pub(crate) fn max_batch(&self) -> usize {
         self.limits.max_batch

@@ -18,6 +18,9 @@ impl Engine {
     /// Sends `parts` as one batch of any length, after those sent before. It never waits.
     #[inline]
     pub(crate) fn transmit(&self, pe: usize, parts: &[&[u8]]) {
+        if self.is_forked() {
+            return;
+        }
         if pe == self.my_pe {
             if let [batch] = parts {
                 return self.accept(pe, batch, |batch| self.enqueue_batch(batch));
@@ -52,6 +55,9 @@ impl Engine {
     }
 
     pub(super) fn transmit_owned(&self, pe: usize, batch: Vec<u8>) {
+        if self.is_forked() {
+            return;
+        }
         if pe == self.my_pe {
             return self.accept_owned(pe, batch);
         }

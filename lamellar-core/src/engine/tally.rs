@@ -81,6 +81,9 @@ impl Tally {
 
 impl Engine {
     pub(crate) fn stats(&self) -> Stats {
+        if self.is_forked() {
+            return Stats { pe: self.my_pe, ..Stats::default() };
+        }
         self.flush_all();
         let times = self.recorder.get().map(|recorder| recorder.times());
         let mut stats = Stats { pe: self.my_pe, times, ..Stats::default() };

@@ -17,6 +17,7 @@ use crate::Team;
 use crate::error::catch;
 use crate::registry::Code;
 use crate::stall::{Age, Site};
+use crate::team::DetachedWork;
 
 /// What one step may run before it looks at the transport again: a few batches or many tasks.
 const STEP_BUDGET: u32 = 64;
@@ -127,6 +128,7 @@ pub(super) struct WorkQueue {
     /// The program's unfinished tasks, so that shutting down can drop those that are asleep.
     tasks: Lock<BTreeMap<u64, Waker>>,
     tasks_made: AtomicU64,
+    detached: DetachedWork,
 }
 
 /// The right to run user code.
@@ -159,6 +161,7 @@ impl WorkQueue {
             is_abandoned: AtomicBool::new(false),
             tasks: Lock::default(),
             tasks_made: AtomicU64::new(0),
+            detached: DetachedWork::default(),
         }
     }
 
@@ -202,6 +205,10 @@ impl Engine {
         self.work.seats().iter().filter(|seat| !seat.slots.is_locked()).count()
     }
 
+    pub(crate) fn detached_work(&self) -> &DetachedWork {
+        &self.work.detached
+    }
+
     /// Visits what is running now.
     pub(crate) fn visit_occupants(&self, mut visit: impl FnMut(Occupant, &mut Age)) {
         for seat in self.work.seats().iter().filter(|seat| seat.slots.is_locked()) {
@@ -219,6 +226,10 @@ impl Engine {
     }
 
     fn enqueue(&self, work: Work) {
+        // A child may wake one of its parent's tasks, as by dropping a channel.
+        if self.is_forked() {
+            return std::mem::forget(work);
+        }
         let mut queue = self.work.queue.lock();
         if self.work.is_abandoned.load(Relaxed) {
             drop(queue);

@@ -125,7 +125,7 @@ impl Engine {
         };
         let (members, part) = (object.members.clone(), object.part.lock().take());
         if id == members.id {
-            members.post.discard_unmatched(self);
+            members.discard_unreceived(self);
         }
         let (Some(part), Some(engine)) = (part, object.engine.upgrade()) else {
             return members.count_consumed(source, Way::Direct, 1);

@@ -30,6 +30,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 
+use lamellae::fork;
+
 pub(crate) use trailer::Trailer;
 
 use crate::engine::Engine;
@@ -59,6 +61,8 @@ pub(crate) struct Object {
     /// Empty unless the object is solitary.
     pub(crate) description: Box<[u8]>,
     engine: Weak<Engine>,
+    /// The [`fork::generation`] of its process. A forked child counts no handles.
+    generation: u32,
     part: Lock<Option<Part>>,
     debts: Lock<Debts>,
 }
@@ -127,14 +131,18 @@ impl std::ops::Deref for Hold {
 
 impl Clone for Hold {
     fn clone(&self) -> Self {
-        self.0.debts.lock().holds += 1;
+        if self.generation == fork::generation() {
+            self.0.debts.lock().holds += 1;
+        }
         Self(self.0.clone())
     }
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        self.0.update(|debts| debts.holds -= 1);
+        if self.generation == fork::generation() {
+            self.0.update(|debts| debts.holds -= 1);
+        }
     }
 }
 
@@ -145,6 +153,7 @@ impl Object {
             members,
             description: Box::default(),
             engine,
+            generation: fork::generation(),
             part: Lock::default(),
             debts: Lock::default(),
         }

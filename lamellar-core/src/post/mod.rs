@@ -42,6 +42,9 @@ impl Team {
     /// `data` is no longer needed. For a long slice that is when it has been received, so two PEs
     /// that exchange slices should `join!` the send with the receive.
     ///
+    /// A slice that has not been received when its team ends or the world shuts down fails the
+    /// world's next `quiesce`, or the shutdown.
+    ///
     /// # Errors
     /// `pe` is not in the team or has failed, or a long slice's receive failed.
     #[track_caller]
@@ -58,10 +61,14 @@ impl Team {
     /// As [`send_slice`](Self::send_slice), in the background. The task gives the vector back.
     #[track_caller]
     pub fn send_vec<T: Remote>(&self, pe: usize, tag: u64, data: Vec<T>) -> Task<Vec<T>> {
-        let posted = self.post(pe, tag, &data);
-        self.spawn_fallible(
-            async move { lend(posted?, pe, cast_slice(&data)).await.map(|()| data) },
-        )
+        match self.post(pe, tag, &data) {
+            Ok(Some(talk)) => {
+                self.spawn_fallible(
+                    async move { talk.lend(pe, cast_slice(&data)).await.map(|()| data) },
+                )
+            }
+            posted => self.finished_task(posted.map(|_| data)),
+        }
     }
 
     #[track_caller]
@@ -129,9 +136,11 @@ impl Team {
         tag: u64,
         mut buffer: Vec<T>,
     ) -> Task<(Vec<T>, Received)> {
-        let posted = Talk::expect(self, source.into(), tag);
+        let talk = match Talk::expect(self, source.into(), tag) {
+            Ok(talk) => talk,
+            Err(error) => return self.finished_task(Err(error)),
+        };
         self.spawn_fallible(async move {
-            let talk = posted?;
             let (received, letter) = talk.matched::<T>().await?;
             if buffer.try_reserve_exact(received.len.saturating_sub(buffer.len())).is_err() {
                 let message = format!("there is no memory to receive {} items", received.len);

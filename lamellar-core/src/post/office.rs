@@ -7,8 +7,9 @@ use super::Envelope;
 use crate::engine::frame::Header;
 use crate::engine::{Engine, Held, Lane};
 use crate::lock::Lock;
+use crate::team::TeamState;
 use crate::wakers::WakeOnDrop;
-use crate::{Error, codec};
+use crate::{Error, ErrorKind, codec};
 
 /// Names one side of a talk, on the PE that holds it. Later talks have higher numbers.
 pub(super) type TalkId = u64;
@@ -34,6 +35,17 @@ pub(super) struct Letter {
 }
 
 impl Letter {
+    /// Gives up on a receive for it, and reports that unless it follows from a member's failure.
+    fn discard(self, engine: &Engine, team: &TeamState) {
+        self.release_credit(engine);
+        if team.mailbox.failed_member().is_none() {
+            let (Envelope { tag, len, item }, pe, to) = (self.envelope, self.source, engine.my_pe);
+            let message =
+                format!("PE {pe} sent {len} × {item} with tag {tag}, which PE {to} never received");
+            engine.note_failure(team, Error::on_pe(ErrorKind::Mismatch, pe, message));
+        }
+    }
+
     /// Tells the sender that the letter no longer waits here.
     pub(super) fn release_credit(&self, engine: &Engine) {
         if self.lender.is_none() {
@@ -165,10 +177,10 @@ impl Desk {
     }
 }
 
-/// `header.count` is 1 if the letter holds an offer. A team that has ended has no office.
+/// `header.count` is 1 if the letter holds an offer. There is no team if it has ended.
 pub(crate) fn accept_letter(
     engine: &Engine,
-    office: Option<&PostOffice>,
+    team: Option<&TeamState>,
     source: usize,
     header: Header,
     body: &[u8],
@@ -177,9 +189,9 @@ pub(crate) fn accept_letter(
     let lender = (header.count == 1).then(|| split_id(&mut contents));
     let envelope = bytemuck::pod_read_unaligned(envelope);
     let letter = Letter { source, envelope, contents: engine.hold(contents), lender, arrival: 0 };
-    let Some(office) = office else { return letter.release_credit(engine) };
+    let Some(team) = team else { return letter.discard(engine, &engine.world) };
     let mut woken = WakeOnDrop::default();
-    let mut desk = office.0.lock();
+    let mut desk = team.post.0.lock();
     desk.serial += 1;
     let arrival = desk.serial;
     desk.seek_receive(Letter { arrival, ..letter }, &mut woken);
@@ -218,13 +230,32 @@ impl PostOffice {
         let mut woken = WakeOnDrop::default();
         self.0.lock().sides.values_mut().for_each(|side| woken.add(side.waker.take()));
     }
+}
 
-    /// The team has ended, so nothing can receive its letters.
-    pub(crate) fn discard_unmatched(&self, engine: &Engine) {
-        let by_tag = std::mem::take(&mut self.0.lock().by_tag);
-        by_tag
-            .into_values()
-            .flat_map(|unmatched| unmatched.letters)
-            .for_each(|letter| letter.release_credit(engine));
+impl TeamState {
+    /// Discards the letters that wait for a receive, since none will come.
+    pub(crate) fn discard_unreceived(&self, engine: &Engine) {
+        let mut letters = Vec::new();
+        self.post.0.lock().by_tag.retain(|_, unmatched| {
+            letters.extend(unmatched.letters.drain(..));
+            !unmatched.receives.is_empty()
+        });
+        for letter in letters {
+            letter.discard(engine, self);
+        }
+    }
+}
+
+impl Engine {
+    pub(crate) fn has_unreceived_slices(&self) -> bool {
+        let has_letters = |unmatched: &Unmatched| !unmatched.letters.is_empty();
+        self.objects.teams().iter().any(|team| team.post.0.lock().by_tag.values().any(has_letters))
+    }
+
+    /// Makes a failure of each slice that waits for a receive, since this PE is leaving.
+    pub(crate) fn note_unreceived_slices(&self) {
+        for team in self.objects.teams() {
+            team.discard_unreceived(self);
+        }
     }
 }

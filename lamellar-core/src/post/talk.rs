@@ -38,6 +38,7 @@ impl Talk {
         }
         let send = |holds_offer: bool, contents: &[&[u8]]| {
             let header = Header::alone(Kind::Letter, team.id(), holds_offer.into());
+            engine.count_post_sent(pe);
             engine.transmit_after(pe, [header.as_bytes(), bytemuck::bytes_of(&envelope)], contents);
         };
         if bytes.len() <= EAGER && engine.try_charge_letter(pe, office::cost(bytes.len())) {
@@ -53,6 +54,7 @@ impl Talk {
     /// Begins a receive.
     #[track_caller]
     pub(super) fn expect(team: &Team, source: Option<usize>, tag: u64) -> Result<Self> {
+        team.engine().check_process()?;
         let wish = Wish { source: source.map(|rank| team.to_world(rank)).transpose()?, tag };
         let mut woken = WakeOnDrop::default();
         let mut desk = team.state().post.0.lock();
@@ -130,6 +132,7 @@ impl Talk {
         if let Some((pe, theirs)) = peer {
             let (header, ids) =
                 (Header::alone(Kind::Talk, self.team.id(), step), [theirs.unwrap_or(0), self.id]);
+            self.team.engine().count_post_sent(pe);
             self.team.engine().transmit_after(
                 pe,
                 [header.as_bytes(), bytemuck::bytes_of(&ids)],
@@ -149,6 +152,7 @@ impl Talk {
         ready: impl FnOnce(&mut Side) -> Option<T>,
     ) -> Poll<Result<T>> {
         let (team, engine) = (self.team.state(), self.team.engine());
+        engine.check_process()?;
         let poll = self.with_side(|side| {
             if let Some(value) = ready(side) {
                 self.wait.end(engine);
@@ -163,7 +167,7 @@ impl Talk {
             }
             let failure =
                 match side.peer.map(|(pe, _)| pe).or(side.wish.and_then(|wish| wish.source)) {
-                    Some(pe) => side.hung_up.as_ref().or(engine.departure(pe)).cloned(),
+                    Some(pe) => side.hung_up.clone().or_else(|| engine.loss_of(pe)),
                     None => team.mailbox.failed_member(),
                 };
             remember(&mut side.waker, waker);
@@ -201,6 +205,9 @@ impl Line for Talk {
 
 impl Drop for Talk {
     fn drop(&mut self) {
+        if self.team.engine().is_forked() {
+            return;
+        }
         self.wait.end(self.team.engine());
         let mut woken = WakeOnDrop::default();
         let is_fetching = self.fetching.is_some();

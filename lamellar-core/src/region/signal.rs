@@ -135,8 +135,8 @@ impl<T: AtomicNumber> MemoryRegion<T> {
             }
             team.wake_on_alarm(cx.waker());
             part.set_alarm(pages);
-            let failure = writer
-                .map_or_else(|| team.mailbox.failed_member(), |pe| engine.departure(pe).cloned());
+            let failure =
+                writer.map_or_else(|| team.mailbox.failed_member(), |pe| engine.loss_of(pe));
             if let Some(outcome) = look().or(failure.map(Err)) {
                 return Poll::Ready(outcome);
             }

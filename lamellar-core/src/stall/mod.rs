@@ -57,6 +57,10 @@ pub(crate) enum Subject {
         from: usize,
     },
     Actor(&'static str),
+    /// By where it was spawned.
+    Task(Site),
+    /// Blocking work that shutting down waits for, by where it was spawned.
+    DetachedWork(Site),
     /// Not a call: a handler that has awaited something.
     Handler {
         handler: &'static Code,
@@ -115,6 +119,9 @@ impl Wait {
 
     /// Enters the call in the table, or changes what it waits for.
     pub(crate) fn on(&self, engine: &Engine, subject: Subject) {
+        if engine.is_forked() {
+            return;
+        }
         let site = self.site();
         let table = &mut *engine.waits.0.lock();
         let index = self.place.load(Relaxed).checked_sub(1).or_else(|| table.vacant.pop());
@@ -153,6 +160,9 @@ impl Wait {
 
 impl Waits {
     fn vacate(&self, engine: &Engine, index: usize) {
+        if engine.is_forked() {
+            return;
+        }
         let table = &mut *self.0.lock();
         table.entries[index].iter_mut().for_each(|entry| entry.stop_timing(engine));
         table.entries[index] = None;

@@ -127,6 +127,9 @@ impl Engine {
                 let place = if is_placed { format!(" at {site}") } else { String::new() };
                 return format!("{call}{place} waits{}", whom.unwrap_or_default());
             }
+            // Nothing tells where a future is awaited.
+            Subject::Task(_) => return format!("{subject} is awaited, and has not ended"),
+            Subject::DetachedWork(_) => return format!("shutting down waits for {subject}"),
             Subject::RollCall(id) => {
                 format!("{} to agree on who is alive", list_pes(self.awaited_in_roll_call(id)))
             }
@@ -155,6 +158,8 @@ impl fmt::Display for Subject {
             Self::Access { on } => write!(f, "an access to memory on PE {on}"),
             Self::Item { at } => write!(f, "item {at} of a region to meet its condition"),
             Self::Answer { from } => write!(f, "an answer from an actor on PE {from}"),
+            Self::Task(site) => Occupant::Task(site).fmt(f),
+            Self::DetachedWork(site) => write!(f, "the blocking work spawned at {site}"),
             Self::Actor(name) => write!(f, "the actor `{name}` to be free"),
         }
     }

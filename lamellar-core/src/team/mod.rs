@@ -1,5 +1,6 @@
 //! Teams, through which everything is addressed.
 
+mod detached;
 mod first_error;
 mod forming;
 mod hosts;
@@ -11,12 +12,14 @@ mod roll_call;
 mod shrinking;
 mod state;
 mod task;
+mod task_output;
 
 use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+pub(crate) use detached::DetachedWork;
 pub use first_error::FirstError;
 pub(crate) use hosts::Hosts;
 pub(crate) use ledger::Way;
@@ -101,13 +104,20 @@ impl Team {
     /// The world rank of the member with `rank`.
     ///
     /// # Errors
-    /// There is no such member.
+    /// There is no such member, or this is a forked child of a PE.
     #[inline]
     pub fn to_world(&self, rank: usize) -> Result<usize> {
-        if rank >= self.num_pes() {
-            return Err(self.no_such_rank(rank));
+        let pe = if self.id() == WORLD { rank } else { self.state().find_pe(rank) };
+        // The one comparison also stops a forked child.
+        if pe >= self.engine().pes_in_reach() {
+            return Err(self.out_of_reach(rank));
         }
-        Ok(if self.id() == WORLD { rank } else { self.state().pe_of(rank) })
+        Ok(pe)
+    }
+
+    #[cold]
+    fn out_of_reach(&self, rank: usize) -> Error {
+        self.engine().check_process().err().unwrap_or_else(|| self.no_such_rank(rank))
     }
 
     /// The rank in this team of the PE with world rank `pe`, if it is a member.

@@ -290,7 +290,9 @@ impl RollCalls {
 impl Engine {
     /// Runs `change` on the register, unless this PE has shut down.
     fn with_register(&self, change: impl FnOnce(&Arc<Self>, &mut Register)) {
-        if let Some(world) = self.objects.hold_world().filter(|_| !self.is_closed()) {
+        if !self.is_closed()
+            && let Some(world) = self.objects.hold_world()
+        {
             change(&world.engine(), &mut self.roll_calls.0.lock());
         }
     }
@@ -317,6 +319,7 @@ impl Engine {
     }
 
     pub(super) fn poll_roll_call(&self, id: RollId, waker: &Waker) -> Poll<Result<Team>> {
+        self.check_process()?;
         let mut register = self.roll_calls.0.lock();
         let Some(roll) = register.rolls.get_mut(&id).filter(|_| !self.is_closed()) else {
             return Poll::Ready(Err(self.closed_error()));
@@ -348,6 +351,9 @@ impl Engine {
     }
 
     pub(super) fn abandon_roll_call(&self, id: RollId) {
+        if self.is_forked() {
+            return;
+        }
         let _unwanted = self.roll_calls.0.lock().rolls.get_mut(&id).map(|roll| {
             roll.is_awaited = false;
             (Vec::from_iter(roll.teams.values_mut().map(Option::take)), roll.waker.take())
@@ -388,6 +394,12 @@ impl Engine {
             open.filter(|(_, roll)| settled_too || roll.verdict.is_none())
                 .for_each(|(&id, roll)| roll.run(engine, id, None));
         });
+    }
+
+    /// Whether another member has called a `shrink` that this PE has not answered.
+    pub(crate) fn is_awaited_in_a_shrink(&self) -> bool {
+        let register = self.roll_calls.0.lock();
+        register.rolls.iter().any(|(id, roll)| id.team.is_some() && roll.answer.is_none())
     }
 
     /// From now on, a `shrink` that waits for this PE fails.

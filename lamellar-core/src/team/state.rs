@@ -100,6 +100,12 @@ impl TeamState {
         self.pes[rank] as usize
     }
 
+    /// As `pe_of`, but beyond any world if there is no such member.
+    #[inline]
+    pub(crate) fn find_pe(&self, rank: usize) -> usize {
+        self.pes.get(rank).map_or(usize::MAX, |&pe| pe as usize)
+    }
+
     /// The rank of the member with world rank `pe`.
     #[inline]
     pub(crate) fn rank_of(&self, pe: usize) -> usize {

@@ -4,18 +4,22 @@ use std::fmt;
 use std::future::poll_fn;
 use std::panic::Location;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
 
 use super::Team;
+use super::detached::Listed;
+use super::task_output::{Origin, Output};
 use crate::engine::{Engine, Occupant};
 use crate::error::catch;
+use crate::stall::{Site, Subject, Wait};
 use crate::{Error, Result};
 
 /// The output of a local task, of blocking work or of a background transfer. It runs on any executor.
 ///
 /// A panic in the work gives [`Panicked`](crate::ErrorKind::Panicked). Dropping this lets the work
-/// go on unobserved.
+/// go on, and its failure then fails the team's next [`quiesce`](Team::quiesce). That is a panic, a
+/// failed transfer, or an output that is an `Err`.
 ///
 /// ```
 /// # use lamellar_core as lamellar;
@@ -30,9 +34,16 @@ use crate::{Error, Result};
 /// # Ok::<(), lamellar::Error>(())
 /// ```
 pub struct Task<T> {
-    task: Option<async_task::FallibleTask<Result<T>>>,
+    task: Option<async_task::FallibleTask<(Output<T>, Option<Listing>)>>,
     engine: Arc<Engine>,
+    site: Site,
+    wait: Wait,
+    /// Only blocking work has one.
+    listing: Option<Listing>,
 }
+
+/// Filled if the `Task` is dropped. The work holds it until its output has gone.
+type Listing = Arc<OnceLock<Listed>>;
 
 impl Team {
     /// How many threads of this PE may run handlers and tasks at once (`LAMELLAR_THREADS`).
@@ -56,32 +67,67 @@ impl Team {
         &self,
         future: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Task<T> {
-        let my_pe = self.engine().my_pe;
-        let task = self.engine().spawn(Occupant::Task(Location::caller()), async move {
+        if let Err(error) = self.engine().check_process() {
+            return self.finished_task(Err(error));
+        }
+        let (my_pe, site) = (self.engine().my_pe, Location::caller());
+        let origin = Origin::new(self, site);
+        let task = self.engine().spawn(Occupant::Task(site), async move {
             let mut future = pin!(future);
             let panicked = |panic| Poll::Ready(Err(Error::panicked("a task", my_pe, panic)));
-            poll_fn(|cx| catch(|| future.as_mut().poll(cx)).unwrap_or_else(panicked)).await
+            let result = poll_fn(|cx| catch(|| future.as_mut().poll(cx)).unwrap_or_else(panicked));
+            (origin.output(result.await), None)
         });
-        Task { task: Some(task.fallible()), engine: self.engine().clone() }
+        Task::new(self, task, None)
+    }
+
+    /// A task that has no work to do, so that even a `quiesce` at once finds its failure.
+    #[track_caller]
+    pub(crate) fn finished_task<T: Send + 'static>(&self, result: Result<T>) -> Task<T> {
+        let output = Origin::new(self, Location::caller()).output(result);
+        let (job, task) = async_task::spawn(async { (output, None) }, drop);
+        job.run();
+        Task::new(self, task, None)
     }
 
     /// Runs `work` on a thread where it may block without holding up handlers, starting now.
+    ///
+    /// If the task is dropped, [`quiesce`](Self::quiesce) does not wait for `work`, but shutting down
+    /// does.
+    #[track_caller]
     pub fn spawn_blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Task<T> {
-        let my_pe = self.engine().my_pe;
+        if let Err(error) = self.engine().check_process() {
+            return self.finished_task(Err(error));
+        }
+        let (my_pe, origin) = (self.engine().my_pe, Origin::new(self, Location::caller()));
+        let listing = Listing::default();
+        let its_listing = Some(listing.clone());
         let future = async move {
-            catch(work).map_err(|panic| Error::panicked("blocking work", my_pe, panic))
+            let result =
+                catch(work).map_err(|panic| Error::panicked("blocking work", my_pe, panic));
+            (origin.output(result), its_listing)
         };
         // It is never pending, so it is never scheduled again.
         let (job, task) = async_task::spawn(future, drop);
         self.engine().driver.run_blocking(job);
-        Task { task: Some(task.fallible()), engine: self.engine().clone() }
+        Task::new(self, task, Some(listing))
     }
 }
 
 impl<T> Task<T> {
+    #[track_caller]
+    fn new(
+        team: &Team,
+        task: async_task::Task<(Output<T>, Option<Listing>)>,
+        listing: Option<Listing>,
+    ) -> Self {
+        let (engine, site) = (team.engine().clone(), Location::caller());
+        Self { task: Some(task.fallible()), engine, site, wait: Wait::at(site), listing }
+    }
+
     /// Whether the work is over, so that awaiting this would not wait.
     pub fn is_finished(&self) -> bool {
         self.task.as_ref().is_none_or(async_task::FallibleTask::is_finished)
@@ -92,18 +138,30 @@ impl<T> Future for Task<T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        let task = self.task.as_mut().expect("a `Task` was polled after it had completed");
-        let output = ready!(Pin::new(task).poll(cx));
-        self.task = None;
-        Poll::Ready(output.unwrap_or_else(|| Err(self.engine.closed_error())))
+        let Self { task: slot, engine, site, wait, .. } = &mut *self;
+        let task = slot.as_mut().expect("a `Task` was polled after it had completed");
+        engine.check_process()?;
+        let Poll::Ready(output) = Pin::new(task).poll(cx) else {
+            wait.on(engine, Subject::Task(site));
+            return Poll::Pending;
+        };
+        wait.end(engine);
+        *slot = None;
+        Poll::Ready(output.map_or_else(|| Err(engine.closed_error()), |(output, _)| output.take()))
     }
 }
 
 impl<T> Drop for Task<T> {
     fn drop(&mut self) {
-        if let Some(task) = self.task.take() {
-            task.detach();
+        let Some(task) = self.task.take() else { return };
+        if self.engine.is_forked() {
+            return std::mem::forget(task);
         }
+        self.wait.end(&self.engine);
+        if let Some(listing) = self.listing.take() {
+            listing.get_or_init(|| Listed::new(&self.engine, self.site));
+        }
+        task.detach();
     }
 }
 

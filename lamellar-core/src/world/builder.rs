@@ -179,14 +179,18 @@ impl WorldBuilder {
     /// A setting is bad, or a PE fails to join or runs a different binary.
     pub fn build(self) -> Result<World> {
         let settings = self.choices.resolve()?;
-        let world = start(self.transport, &settings)?;
+        let world = start(self.transport, &settings, true)?;
         world.block_on(world.greet(&settings))?;
         Ok(world)
     }
 }
 
 /// Starts this PE on threads of its own. It must then [greet](World::greet) the others.
-pub(super) fn start(transport: Option<Box<dyn Lamellae>>, settings: &Settings) -> Result<World> {
+pub(super) fn start(
+    transport: Option<Box<dyn Lamellae>>,
+    settings: &Settings,
+    is_checked_at_exit: bool,
+) -> Result<World> {
     let transport = transport.map_or_else(|| connect(settings), Ok)?;
     let (name, my_pe, num_pes, max_batch) =
         (transport.name(), transport.my_pe(), transport.num_pes(), transport.max_batch());
@@ -201,7 +205,7 @@ pub(super) fn start(transport: Option<Box<dyn Lamellae>>, settings: &Settings) -
         );
         return Err(misconfigured(message));
     }
-    World::on_threads(transport, settings)
+    World::on_threads(transport, settings, is_checked_at_exit)
 }
 
 /// The one place that picks a backend.

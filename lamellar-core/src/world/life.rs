@@ -6,18 +6,18 @@ use std::pin::Pin;
 use std::process::{ExitCode, Termination};
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
 
 use lamellae::Departure;
 
 use super::World;
+use super::exit::Exit;
 use super::settings::Settings;
 use crate::Error;
 use crate::error::{catch, panic_text};
 use crate::log::complain;
 
 /// A program's `main`, with its types erased so that the rest is compiled once.
-pub(super) type Main = Arc<dyn Fn(World) -> Pin<Box<dyn Future<Output = ExitCode>>> + Send + Sync>;
+pub(super) type Main = Arc<dyn Fn(World) -> Pin<Box<dyn Future<Output = Exit>>> + Send + Sync>;
 
 pub(super) fn erase<F>(main: impl Fn(World) -> F + Send + Sync + 'static) -> Main
 where
@@ -26,12 +26,9 @@ where
     let main = Arc::new(main);
     Arc::new(move |world| {
         let main = main.clone();
-        Box::pin(async move { main(world).await.report() })
+        Box::pin(async move { Exit::of(main(world).await) })
     })
 }
-
-/// How long a PE whose `main` has failed waits for the others, which may be waiting for it.
-const FAILED_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The exit code of a Rust program that panics.
 const PANICKED: u8 = 101;
@@ -59,21 +56,21 @@ pub(super) async fn live(
         Err(panic) => Poll::Ready(Err(panic)),
     });
     match poll.await {
-        Ok(code) if code == ExitCode::SUCCESS => {
-            world.engine().decline_roll_calls();
-            let outcome = world.shut_down(Duration::MAX, report).await;
-            outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+        // A child that `main` has forked only exits.
+        ended if world.engine().is_forked() => ended.map_or(PANICKED.into(), |exit| exit.code),
+        Ok(exit) if exit.code == ExitCode::SUCCESS => {
+            world.shut_down(report).await.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
         }
-        Ok(failure) => {
+        Ok(exit) => {
             announce("");
-            // `main` has said what went wrong, and an error here would only follow from that.
-            let _ = world.shut_down(FAILED_PATIENCE, |_| {}).await;
-            failure
+            world.give_up(exit.reason()).await;
+            exit.code
         }
         Err(panic) => {
             let reason = format!("panicked: {}", panic_text(panic));
             announce(&reason);
             world.membership.leave(&Departure::Failed(reason));
+            world.membership.print_last_failures(None);
             PANICKED.into()
         }
     }

@@ -1,10 +1,12 @@
 //! A PE's membership of its job, from start to shutdown.
 
 mod builder;
+pub mod exit;
 #[allow(unsafe_code)]
 mod fingerprint;
 mod greeting;
 mod host;
+mod leaving;
 mod life;
 mod program;
 mod settings;
@@ -16,29 +18,26 @@ use std::future::poll_fn;
 use std::ops::Deref;
 use std::pin::pin;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
 
-use lamellae::{Departure, Lamellae};
+use lamellae::Lamellae;
 
 pub use builder::WorldBuilder;
 pub use settings::Backend;
 
 use crate::driver::Crew;
 use crate::engine::{Driver, Engine, Parts, Role};
+use crate::process::add_pe;
 use crate::stats::Stats;
-use crate::time::{now, sleep, timeout};
 use crate::{Error, ErrorKind, Result, Team};
 use settings::Settings;
-
-const LAST_WORDS: Duration = Duration::from_millis(500);
 
 /// All the PEs of a job, as one of them sees it. It derefs to their [`Team`].
 ///
 /// `#[lamellar::main]` makes one and shuts it down. If the last clone is dropped without
-/// [`shutdown`](Self::shutdown), this PE leaves at once and the others see it as failed.
+/// [`shutdown`](Self::shutdown), this PE leaves at once and the others see it as failed. If that may
+/// lose a message, blocking work or a failure, it says so on stderr, and the process exits with 1
+/// where it would have with 0.
 ///
 /// A program with a `main` of its own, such as one that uses tokio, does that itself:
 ///
@@ -71,7 +70,11 @@ impl World {
         WorldBuilder::default()
     }
 
-    fn on_threads(transport: Box<dyn Lamellae>, settings: &Settings) -> Result<Self> {
+    fn on_threads(
+        transport: Box<dyn Lamellae>,
+        settings: &Settings,
+        is_checked_at_exit: bool,
+    ) -> Result<Self> {
         let crew = Arc::new(Crew::default());
         let host_id = settings.joining.host_id(transport.my_pe());
         let threads = settings.threads.unwrap_or_else(host::usable_cores);
@@ -79,6 +82,7 @@ impl World {
         crew.start(&team, settings.stall_limit).map_err(|cause| {
             Error::new(ErrorKind::Config, format!("cannot start a thread: {cause}"))
         })?;
+        add_pe(team.engine(), is_checked_at_exit);
         // Until the others have answered, assume that they need the cores.
         crew.set_crowded(true);
         Ok(Self::new(team, Some(crew)))
@@ -132,7 +136,8 @@ impl World {
     /// Runs `future` on this thread, which communicates and runs handlers whenever it waits.
     ///
     /// # Panics
-    /// Inside a handler or a task, where it could wait for its own thread, and in a simulation.
+    /// Inside a handler or a task, where it could wait for its own thread, in a simulation, and in a
+    /// forked child of the PE.
     #[track_caller]
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
         let crew = match self.crew_for("block_on") {
@@ -150,20 +155,21 @@ impl World {
 
     /// [Quiesces](Team::quiesce) the world, and leaves it. Collective.
     ///
-    /// Local tasks are dropped, and later calls through any handle fail. Calling this again, on a
-    /// clone, gives the same result.
+    /// Local tasks are dropped, and blocking work whose task has been dropped is awaited. Later calls
+    /// through any handle fail. Calling this again, on a clone, gives the same result.
     ///
     /// # Errors
     /// Those of `quiesce`, except that it waits for the living after a PE has failed, and reports
-    /// that only if no [`shrink`](Team::shrink) has acknowledged it.
+    /// that only if no [`shrink`](Team::shrink) has acknowledged it. Or a slice was sent and never
+    /// received.
     pub fn shutdown(self) -> Result<()> {
         self.crew_for("shutdown")?;
-        self.engine().decline_roll_calls();
-        self.block_on(self.shut_down(Duration::MAX, |_| {}))
+        self.block_on(self.shut_down(|_| {}))
     }
 
     /// The threads that `call` needs, if it may block here.
     fn crew_for(&self, call: &str) -> Result<&Crew> {
+        self.engine().check_process()?;
         let place = match (Role::current(), &self.membership.crew) {
             (Role::Ordinary, Some(crew)) => return Ok(crew),
             (Role::Ordinary, None) => "a simulation",
@@ -173,33 +179,6 @@ impl World {
         let message =
             format!("`{call}` was called inside {place}, where it could wait for its own thread");
         Err(Error::new(ErrorKind::Mismatch, message))
-    }
-
-    /// Past `limit` it gives up on the other PEs. `on_error` is called before they can see this one
-    /// leave.
-    async fn shut_down(&self, limit: Duration, on_error: impl FnOnce(&Error)) -> Result<()> {
-        if self.membership.is_leaving.swap(true, Relaxed) {
-            return self.membership.shutdown.wait().clone();
-        }
-        let (how, outcome) = match timeout(limit, self.settle_for_good()).await.flatten() {
-            Ok(failure) => (Departure::Goodbye, failure.map_or(Ok(()), Err)),
-            Err(error) if error.kind() == ErrorKind::Timeout => {
-                (Departure::Failed("has left `main` with an error".into()), Err(error))
-            }
-            Err(error) => (Departure::Failed(format!("gave up: {error}")), Err(error)),
-        };
-        let outcome = outcome.inspect_err(on_error);
-        // The peers still need this PE's part in the last round, and are receiving. After a failure
-        // they may not be, but should hear its cause if they can.
-        let start = now();
-        while self.engine().has_backlog()
-            && (how == Departure::Goodbye || now() - start < LAST_WORDS)
-        {
-            sleep(Duration::from_micros(100)).await;
-        }
-        tracing::info!(target: "lamellar", pe = self.my_pe(), ?outcome, "leaving");
-        await_threads(self.membership.leave(&how));
-        self.membership.shutdown.get_or_init(|| outcome).clone()
     }
 }
 
@@ -214,37 +193,6 @@ impl Settings {
         let Self { buffer_bytes, max_message, rdma, routing, .. } = *self;
         let transport = transport.into();
         Parts { transport, driver, buffer_bytes, max_message, most_threads, rdma, host_id, routing }
-    }
-}
-
-/// Gives the runtime's threads a moment to end. One that is in a task may never do so.
-fn await_threads(threads: Vec<JoinHandle<()>>) {
-    let start = Instant::now();
-    for thread in threads {
-        while !thread.is_finished() && start.elapsed() < Duration::from_millis(200) {
-            std::thread::sleep(Duration::from_micros(50));
-        }
-        if thread.is_finished() {
-            let _ = thread.join();
-        }
-    }
-}
-
-impl Membership {
-    fn leave(&self, how: &Departure) -> Vec<JoinHandle<()>> {
-        self.team.engine().close(how);
-        self.crew.as_ref().map(|crew| crew.stop()).unwrap_or_default()
-    }
-}
-
-impl Drop for Membership {
-    fn drop(&mut self) {
-        let reason = if std::thread::panicking() {
-            "panicked"
-        } else {
-            "dropped its `World` without calling `shutdown`"
-        };
-        self.leave(&Departure::Failed(reason.into()));
     }
 }
 

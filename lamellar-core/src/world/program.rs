@@ -6,8 +6,8 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use lamellae::bootstrap;
 use lamellae::launch::{GRACE, Job};
-use lamellae::{Lamellae, bootstrap};
 
 use super::builder::{start, thread_transports};
 use super::life::{Failure, FirstFailure, Main, erase, live};
@@ -48,7 +48,8 @@ impl WorldBuilder {
             }));
         }
         if launcher.is_some() || self.transport.is_some() || settings.pes == 1 {
-            return Ok(run_pe(self.transport, &settings, main, &bootstrap::announce_failure));
+            let world = start(self.transport, &settings, true);
+            return Ok(run_pe(world, &settings, main, &bootstrap::announce_failure));
         }
         if settings.backend != Some(Backend::Local) {
             return Ok(this_program(settings.pes, &settings)?
@@ -75,12 +76,12 @@ pub(super) fn this_program(num_pes: usize, settings: &Settings) -> Result<Job> {
 
 /// Runs one PE from start to end. `announce` is as for [`live`].
 fn run_pe(
-    transport: Option<Box<dyn Lamellae>>,
+    started: Result<World>,
     settings: &Settings,
     main: &Main,
     announce: &dyn Fn(&str),
 ) -> ExitCode {
-    match start(transport, settings) {
+    match started {
         Ok(world) => world.block_on(live(&world, settings, main, announce)),
         Err(error) => {
             announce("");
@@ -107,7 +108,9 @@ pub(super) fn run_threads(
         let (settings, main, tell) = (settings.clone(), main.clone(), tell.clone());
         let run = move || {
             let announce = |reason: &str| drop(tell.send((pe, News::Failing(reason.into()))));
-            let code = run_pe(Some(transport), &settings, &main, &announce);
+            // If the process outlives this PE, the caller has reported that.
+            let world = start(Some(transport), &settings, false);
+            let code = run_pe(world, &settings, &main, &announce);
             drop(tell.send((pe, News::Ended(code))));
         };
         let thread = thread::Builder::new().name(format!("PE {pe}")).stack_size(STACK_BYTES);

@@ -41,7 +41,7 @@ pub async fn by_every_route<T>(team: &Team, values: &[T], expected: &[T]) -> Res
 where
     T: Value + Clone + Debug + PartialEq,
 {
-    let (next, owned) = (next_pe(team), || values.to_vec().into_iter());
+    let (next, owned) = (next_pe(team), || Vec::from(values).into_iter());
 
     let group = ActorGroup::new(team, Keeper(Vec::new())).await?;
     group.sender().send_all(owned().map(|value| (next, value))).await?;

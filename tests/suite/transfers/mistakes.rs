@@ -91,6 +91,12 @@ async fn a_send_abandoned_midway_is_never_accepted(world: World) -> Result<()> {
             std::mem::forget(send);
             data.fill(2);
             assert_waits(receive).await;
+            // The offer would fail the shutdown.
+            expect_error(
+                world.receive_slice(0, 0, &mut [0_u8]).await,
+                ErrorKind::Mismatch,
+                "holds 1",
+            );
         } else {
             assert!(poll!(&mut receive).is_pending());
             drop(send);

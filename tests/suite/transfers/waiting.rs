@@ -3,12 +3,14 @@
 use std::pin::pin;
 
 use futures::{FutureExt, poll};
-use lamellar::Result;
 use lamellar::prelude::*;
+use lamellar::{ErrorKind, Result};
 
 use super::expect_noise;
 use crate::support::data::{LONG, assert_same, junk, noise};
-use crate::support::{assert_waits, block_until, next_pe, previous_pe, with_and_without_rdma};
+use crate::support::{
+    assert_waits, block_until, expect_error, next_pe, previous_pe, with_and_without_rdma,
+};
 
 #[lamellar::test(pes = [1, 2])]
 async fn a_long_send_waits_for_its_receiver_and_a_short_one_does_not(world: World) -> Result<()> {
@@ -109,8 +111,10 @@ async fn slices_left_in_a_team_that_ends_give_their_room_back(world: World) -> R
     for _ in 0..200 {
         let team = world.split(0, 0).await?;
         team.send_slice(next_pe(&team), 0, &[0_u8; 1000]).await?;
+        // Both slices have arrived once their senders have.
+        team.barrier().await?;
         drop(team);
-        world.quiesce().await?;
+        expect_error(world.quiesce().await, ErrorKind::Mismatch, "never received");
     }
     Ok(())
 }

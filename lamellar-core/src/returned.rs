@@ -1,0 +1,58 @@
+//! Finding the error in what a task or `main` has returned.
+
+use std::any::{Any, type_name};
+use std::error::Error as StdError;
+use std::io;
+use std::mem::discriminant;
+use std::process::ExitCode;
+
+use crate::Error;
+
+pub(crate) enum Returned<'a> {
+    Own(&'a Error),
+    /// The text of an error of another type.
+    Other(String),
+}
+
+impl<'a> Returned<'a> {
+    /// The error in `output`, if that is an `Err`. Generic code can read only errors of known types,
+    /// so it names the type of any other.
+    pub(crate) fn error_in<T: 'static>(output: &'a T) -> Option<Self> {
+        if !is_err(output) {
+            return None;
+        }
+        let readable = Self::error_beside::<()>(output).or(Self::error_beside::<ExitCode>(output));
+        readable.or_else(|| Some(Self::Other(format!("an `Err` of `{}`", type_name::<T>()))))
+    }
+
+    fn error_beside<T: 'static>(output: &'a dyn Any) -> Option<Self> {
+        fn find<T: 'static, E: 'static>(output: &dyn Any) -> Option<&E> {
+            output.downcast_ref::<Result<T, E>>()?.as_ref().err()
+        }
+        let of = |error: &'a (dyn StdError + 'static)| match error.downcast_ref() {
+            Some(own) => Self::Own(own),
+            None => Self::Other(error.to_string()),
+        };
+        None.or_else(|| find::<T, Error>(output).map(Self::Own))
+            .or_else(|| find::<T, io::Error>(output).map(|error| of(error)))
+            .or_else(|| find::<T, Box<dyn StdError>>(output).map(|error| of(&**error)))
+            .or_else(|| find::<T, Box<dyn StdError + Send + Sync>>(output).map(|it| of(&**it)))
+            .or_else(|| find::<T, String>(output).map(|text| Self::Other(text.clone())))
+            .or_else(|| find::<T, &str>(output).map(|&text| Self::Other(text.into())))
+    }
+
+    pub(crate) fn into_text(self) -> String {
+        match self {
+            Self::Own(error) => error.to_string(),
+            Self::Other(text) => text,
+        }
+    }
+}
+
+/// Whether `value` is the `Err` of any `Result`. A `Discriminant` shows its number only in `Debug`.
+fn is_err<T>(value: &T) -> bool {
+    let is_result =
+        type_name::<T>().split('<').next() == type_name::<Result<(), ()>>().split('<').next();
+    is_result
+        && format!("{:?}", discriminant(value)) == format!("{:?}", discriminant(&Err::<(), ()>(())))
+}

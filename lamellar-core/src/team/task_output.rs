@@ -1,0 +1,78 @@
+//! The output of a task, which reports its failure if nobody takes it.
+
+use std::sync::Arc;
+
+use super::{Team, TeamState};
+use crate::engine::Engine;
+use crate::error::catch;
+use crate::failures::reworded;
+use crate::returned::Returned;
+use crate::stall::Site;
+use crate::{Error, ErrorKind, Result};
+
+/// Where a task was spawned, and who hears of its failure.
+pub(super) struct Origin {
+    engine: Arc<Engine>,
+    /// Not a handle, which would keep the team from ending.
+    team: Arc<TeamState>,
+    site: Site,
+}
+
+impl Origin {
+    pub(super) fn new(team: &Team, site: Site) -> Self {
+        Self { engine: team.engine().clone(), team: team.state().clone(), site }
+    }
+
+    pub(super) fn output<T: 'static>(self, result: Result<T>) -> Output<T> {
+        Output { result: Some(result), error_in: |value| Returned::error_in(value), origin: self }
+    }
+
+    fn report(&self, failure: Returned<'_>) {
+        let (site, pe) = (self.site, self.engine.my_pe);
+        let describe =
+            |text| format!("nobody awaited the task spawned at {site} on PE {pe}: {text}");
+        let error = match failure {
+            // A departure is reported by itself, unless a `shrink` acknowledges it.
+            Returned::Own(error)
+                if error.kind() == ErrorKind::PeerFailed && error.pe().is_some() =>
+            {
+                return;
+            }
+            Returned::Own(error) => reworded(error, describe(error.to_string())),
+            Returned::Other(text) => Error::on_pe(ErrorKind::HandlerFailed, pe, describe(text)),
+        };
+        self.engine.note_failure(&self.team, error);
+    }
+}
+
+pub(super) struct Output<T> {
+    result: Option<Result<T>>,
+    /// Spares `Task<T>` a bound on `T`.
+    error_in: fn(&T) -> Option<Returned<'_>>,
+    origin: Origin,
+}
+
+impl<T> Output<T> {
+    pub(super) fn take(mut self) -> Result<T> {
+        self.result.take().expect("an output is taken once")
+    }
+}
+
+impl<T> Drop for Output<T> {
+    fn drop(&mut self) {
+        let Some(result) = self.result.take() else { return };
+        // The value's `Display` and `Drop` are user code.
+        let discarded = catch(|| match result {
+            Err(error) => self.origin.report(Returned::Own(&error)),
+            Ok(value) => {
+                if let Some(failure) = (self.error_in)(&value) {
+                    self.origin.report(failure);
+                }
+            }
+        });
+        if let Err(panic) = discarded {
+            let error = Error::panicked("dropping its output", self.origin.engine.my_pe, panic);
+            self.origin.report(Returned::Own(&error));
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! What `main` has returned, with the text of its error for the other PEs.
+
+use std::any::Any;
+use std::fmt::{Debug, Display};
+use std::process::{ExitCode, Termination};
+
+use crate::returned::Returned;
+
+/// The output of `main`, once it has been reported.
+#[derive(Clone)]
+pub struct Exit {
+    pub(super) code: ExitCode,
+    error: Option<String>,
+}
+
+impl Exit {
+    /// Prints the error in `output`, whose text is `error`.
+    pub fn new(error: Option<String>, output: impl Termination) -> Self {
+        Self { code: output.report(), error }
+    }
+
+    pub(super) fn of(output: impl Termination + 'static) -> Self {
+        match (&output as &dyn Any).downcast_ref::<Self>() {
+            Some(exit) => exit.clone(),
+            None => Self::new(Returned::error_in(&output).map(Returned::into_text), output),
+        }
+    }
+
+    /// What follows the PE's name in a sentence.
+    pub(super) fn reason(&self) -> String {
+        let number = (0..=u8::MAX).find(|&number| ExitCode::from(number) == self.code);
+        match (&self.error, number) {
+            (Some(error), _) => format!("has left `main` with an error: {error}"),
+            (None, Some(number @ 2..)) => format!("has left `main` with the exit code {number}"),
+            (None, _) => "has left `main` with an error".into(),
+        }
+    }
+}
+
+impl Termination for Exit {
+    fn report(self) -> ExitCode {
+        self.code
+    }
+}
+
+/// Wraps a `main` whose output type is known, so that an error of any type gives its text.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __with_error_text {
+    ($main:path) => {
+        |world| async move {
+            use $crate::__private::exit::*;
+            let output = $main(world).await;
+            #[allow(unreachable_code)]
+            Exit::new((&&&Probe(&output)).error_text(), output)
+        }
+    };
+}
+
+/// A method call on `&&&Probe` picks the first of the three traits below that fits the output.
+pub struct Probe<'a, T>(pub &'a T);
+
+/// For an error that has `Display`.
+pub trait ByDisplay {
+    /// The text of the output's error.
+    fn error_text(&self) -> Option<String>;
+}
+
+impl<T, E: Display> ByDisplay for &&Probe<'_, Result<T, E>> {
+    fn error_text(&self) -> Option<String> {
+        // With `#`, some errors add their causes.
+        self.0.as_ref().err().map(|error| format!("{error:#}"))
+    }
+}
+
+/// For any other error.
+pub trait ByDebug {
+    /// The text of the output's error.
+    fn error_text(&self) -> Option<String>;
+}
+
+impl<T, E: Debug> ByDebug for &Probe<'_, Result<T, E>> {
+    fn error_text(&self) -> Option<String> {
+        self.0.as_ref().err().map(|error| format!("{error:?}"))
+    }
+}
+
+/// For an output that is no `Result`.
+pub trait WithoutError {
+    /// None.
+    fn error_text(&self) -> Option<String> {
+        None
+    }
+}
+
+impl<T> WithoutError for Probe<'_, T> {}
