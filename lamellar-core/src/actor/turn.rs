@@ -118,14 +118,15 @@ fn decode_one<M: Value>(layout: Layout, unread: &mut &[u8]) -> crate::Result<M> 
     codec::decode_as(format, bytes)
 }
 
-/// The next messages, of `len` bytes each, and each with what follows it.
+/// The next messages, of `len` bytes each. The window's fixed length spares the decoders their tests
+/// of it, so more cache misses fit in the processor.
 #[inline(always)]
-fn decode_group<M: Value>(mut unread: &[u8], len: usize) -> Option<[(M, &[u8]); GROUP]> {
+fn decode_group<M: Value>(window: &[u8; GROUP * SMALL], len: usize) -> Option<[M; GROUP]> {
     #[inline(always)]
-    fn next<'a, M: Value>(unread: &mut &'a [u8], len: usize) -> Option<(M, &'a [u8])> {
-        Some((codec::decode_next(unread, len).ok()?, unread))
+    fn next<M: Value>(unread: &mut &[u8], len: usize) -> Option<M> {
+        codec::decode_next(unread, len).ok()
     }
-    let at = &mut unread;
+    let at = &mut &window[..];
     Some([
         next(at, len)?,
         next(at, len)?,
@@ -151,6 +152,7 @@ enum Phase {
 /// limit how many of the actor's cache misses the processor overlaps.
 struct Bookmark<'a, 'b> {
     round: &'b mut Round<'a>,
+    /// Out of date within a group, whose messages have one length.
     unread: &'a [u8],
     left: u32,
     phase: Phase,
@@ -160,7 +162,12 @@ struct Bookmark<'a, 'b> {
 impl Drop for Bookmark<'_, '_> {
     #[inline(always)]
     fn drop(&mut self) {
-        (self.round.unread, self.round.left) = (self.unread, self.left);
+        let round = &mut *self.round;
+        round.unread = match round.layout {
+            Layout::Fixed(_, len) => &round.unread[(round.left - self.left) as usize * len..],
+            Layout::Prefixed => self.unread,
+        };
+        round.left = self.left;
         *self.last_phase = self.phase;
     }
 }
@@ -185,16 +192,18 @@ impl Round<'_> {
             && is_small
             && at.round.may_group
         {
-            // One test of the length spares the decoders theirs, and more misses fit in the processor.
-            while at.left as usize >= GROUP && at.unread.len() >= GROUP * SMALL {
+            while at.left as usize >= GROUP
+                && let Some(window) = at.unread.first_chunk()
+            {
                 is_looking_ahead = is_looking_ahead
                     && at.left >= LOOK_AHEAD + GROUP as u32
                     && (0..GROUP)
                         .all(|_| fetch_place(actor, || codec::decode_next(&mut ahead, len)));
                 at.phase = Phase::DecodingGroup;
-                let Some(group) = decode_group(at.unread, len) else { break };
-                for (message, unread) in group {
-                    (at.unread, at.left, at.phase) = (unread, at.left - 1, Phase::Handling);
+                let Some(group) = decode_group(window, len) else { break };
+                at.unread = &at.unread[GROUP * len..];
+                for message in group {
+                    (at.left, at.phase) = (at.left - 1, Phase::Handling);
                     take_reply(at.round, actor.handle(message, cx));
                 }
             }

@@ -150,11 +150,11 @@ pub(crate) fn decode<T: Value>(mut bytes: &[u8]) -> Result<T> {
 #[inline(always)]
 pub(crate) fn decode_next<T: Value>(bytes: &mut &[u8], len: usize) -> Result<T> {
     let fault = match positional::read(bytes) {
-        Ok((value, read)) if read == len => {
-            *bytes = &bytes[read..];
+        Ok((value, rest)) if bytes.len() - rest.len() == len => {
+            *bytes = rest;
             return Ok(value);
         }
-        Ok((_, read)) if read < len => Fault::too_long(),
+        Ok((_, rest)) if bytes.len() - rest.len() < len => Fault::too_long(),
         Ok(_) => Fault::too_short(),
         Err(fault) => fault,
     };

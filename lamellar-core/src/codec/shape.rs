@@ -138,18 +138,21 @@ impl Shapes {
         self.is_recent(key) || self.look_up(key)
     }
 
-    /// The quick part of `is_verified`: one comparison with a constant.
+    /// The quick part of `is_verified`: a comparison with a constant. It calls nothing, so a loop
+    /// around it keeps its registers.
     #[inline(always)]
     pub(super) fn is_recent(&self, key: u64) -> bool {
-        self.recent[key as usize % SLOTS].load(Relaxed) == key
+        let slot = key as usize % SLOTS;
+        if self.recent[slot].load(Relaxed) == key {
+            return true;
+        }
+        std::hint::cold_path();
+        self.recent[slot ^ 1].load(Relaxed) == key
     }
 
     #[cold]
     fn look_up(&self, key: u64) -> bool {
         let slot = key as usize % SLOTS;
-        if self.recent[slot ^ 1].load(Relaxed) == key {
-            return true;
-        }
         let is_verified = self.verified.lock().contains(&key);
         if is_verified {
             match self.recent[slot].swap(key, Relaxed) {

@@ -44,12 +44,12 @@ pub(super) trait Observer {
 
 impl Observer for () {}
 
-/// Reads a value from the front of `bytes`, and gives its length too.
+/// Reads a value from the front of `bytes`, and gives the bytes after it too.
 #[inline(always)]
-pub(in crate::codec) fn read<T: Value>(bytes: &[u8]) -> Result<(T, usize)> {
+pub(in crate::codec) fn read<T: Value>(bytes: &[u8]) -> Result<(T, &[u8])> {
     let mut decoder = Decoder::new(bytes, ());
     let value = bulk::deserialize(&mut decoder)?;
-    Ok((value, bytes.len() - decoder.unread.len()))
+    Ok((value, decoder.unread))
 }
 
 pub(super) struct Decoder<'de, O> {

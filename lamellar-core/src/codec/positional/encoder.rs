@@ -27,7 +27,7 @@ pub(in crate::codec) trait Output {
     fn note_unsuitable(&mut self) {}
 }
 
-/// Takes a short value, if all its shapes have been verified.
+/// Takes a short value, if all its shapes have been verified and used lately.
 pub(in crate::codec) struct Scratch<'a> {
     pub(in crate::codec) free: &'a mut [u8],
     pub(in crate::codec) shapes: &'a Shapes,
@@ -41,7 +41,7 @@ impl Output for Scratch<'_> {
 
     #[inline(always)]
     fn end_part(&mut self, key: u64, _: u64) -> bool {
-        self.shapes.is_verified(key)
+        self.shapes.is_recent(key)
     }
 }
 
