@@ -11,14 +11,13 @@ mod driver;
 mod engine;
 mod error;
 mod failures;
-mod insight;
 mod lock;
 mod log;
 mod message;
 mod number;
 mod objects;
 pub mod op;
-mod post;
+mod p2p;
 #[allow(unsafe_code)]
 mod process;
 mod region;
@@ -28,6 +27,7 @@ pub mod sim;
 mod stall;
 pub mod stats;
 mod team;
+mod telemetry;
 pub mod time;
 mod transfer;
 mod type_mark;
@@ -42,7 +42,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use message::{ActiveMessage, AmContext, Registered};
 pub use number::{Integer, Number, Remote};
 pub use op::ReduceOp;
-pub use post::Received;
+pub use p2p::Received;
 pub use region::{
     AtomicInteger, AtomicNumber, MemoryRegion, OneSidedMemoryRegion, RdmaInput, RdmaOutput,
     SharedMemoryRegion, Signal,

@@ -10,14 +10,14 @@ use crate::ActiveMessage;
 use crate::engine::{Run, Slot, run_messages, weight_of};
 
 /// How to run one type of message.
-pub(crate) struct Code {
+pub(crate) struct HandlerVTable {
     pub(crate) name: fn() -> &'static str,
     pub(crate) run: fn(&Run<'_>, &mut Slot),
     pub(crate) weight: fn() -> u64,
     pub(crate) type_id: TypeId,
 }
 
-impl Code {
+impl HandlerVTable {
     pub(crate) const fn of<M: ActiveMessage>() -> Self {
         Self {
             name: type_name::<M>,
@@ -30,14 +30,14 @@ impl Code {
 
 /// The code of a type marked `#[am]`, and its number.
 pub struct Handler {
-    pub(crate) code: Code,
+    pub(crate) code: HandlerVTable,
     id: AtomicU32,
 }
 
 impl Handler {
     /// The handler of `M`.
     pub const fn of<M: ActiveMessage>() -> Self {
-        Self { code: Code::of::<M>(), id: AtomicU32::new(u32::MAX) }
+        Self { code: HandlerVTable::of::<M>(), id: AtomicU32::new(u32::MAX) }
     }
 
     /// Its place in `handlers`, which every engine has built before it sends anything.

@@ -1,16 +1,16 @@
 //! Moving a long borrowed slice to a PE that is ready for it, in bounded memory.
 //!
-//! The lender offers the slice's address. Where the transport can, the fetcher pulls the bytes
+//! The sender offers the slice's address. Where the transport can, the receiver pulls the bytes
 //! straight from there. A future can be forgotten and its slice freed, so a pull counts only once
-//! the lender has confirmed it from a later poll. Otherwise the fetcher asks for a few pieces at a
-//! time, and the lender sends each from a poll.
+//! the sender has confirmed it from a later poll. Otherwise the receiver asks for a few pieces at a
+//! time, and the sender sends each from a poll.
 
 use std::future::poll_fn;
 use std::ops::Range;
 use std::pin::pin;
 use std::task::{Poll, Waker};
 
-use crate::engine::Held;
+use crate::engine::RecvBuf;
 use crate::{Result, Team};
 
 /// The longest slice that is cheaper to send unasked.
@@ -27,64 +27,69 @@ const PIECES_AHEAD: usize = 4;
 /// More than any header.
 const HEADROOM: usize = 128;
 
-/// What a parcel is for. Each has its own order.
+/// What a message is for. Each has its own order.
 #[derive(Clone, Copy)]
 pub(crate) enum Step {
     /// Bytes, or an offer.
     Data,
-    /// The range of bytes that a fetcher wants. An empty one says that it has pulled them all.
+    /// The range of bytes that a receiver wants. An empty one says that it has pulled them all.
     Request,
     Confirmation,
 }
 
 /// A private channel among the members of a team.
-pub(crate) trait Line: Sync + Sized {
+pub(crate) trait Channel: Sync + Sized {
     fn team(&self) -> &Team;
 
     /// Sends at once, and never waits.
     fn send(&self, to: usize, step: Step, parts: &[&[u8]]);
 
-    /// Takes the next parcel from `from`, or from anyone, and says whose it is.
+    /// Takes the next message from `from`, or from anyone, and says whose it is.
     fn poll_receive(
         &self,
         from: Option<usize>,
         step: Step,
         waker: &Waker,
-    ) -> Poll<Result<(usize, Held)>>;
+    ) -> Poll<Result<(usize, RecvBuf)>>;
 
     #[inline]
-    fn receive(&self, from: usize, step: Step) -> impl Future<Output = Result<Held>> + Send {
+    fn receive(&self, from: usize, step: Step) -> impl Future<Output = Result<RecvBuf>> + Send {
         poll_fn(move |cx| {
             self.poll_receive(Some(from), step, cx.waker()).map_ok(|(_, bytes)| bytes)
         })
     }
 }
 
-/// What a lender sends in place of a long slice.
-pub(crate) fn offer(bytes: &[u8]) -> [u8; size_of::<usize>()] {
+/// What a sender sends in place of a long slice.
+pub(crate) fn ready_to_send(bytes: &[u8]) -> [u8; size_of::<usize>()] {
     bytes.as_ptr().expose_provenance().to_ne_bytes()
 }
 
-/// Answers the fetchers of slices that have been offered, at most one to each rank.
-pub(crate) async fn serve(line: &impl Line, mut loans: Vec<(usize, &[u8])>) -> Result<()> {
-    while !loans.is_empty() {
-        let only = (loans.len() == 1).then(|| loans[0].0);
-        let (fetcher, request) =
-            poll_fn(|cx| line.poll_receive(only, Step::Request, cx.waker())).await?;
+/// Answers the receivers of slices that have been offered, at most one to each rank.
+pub(crate) async fn serve(channel: &impl Channel, mut sends: Vec<(usize, &[u8])>) -> Result<()> {
+    while !sends.is_empty() {
+        let only = (sends.len() == 1).then(|| sends[0].0);
+        let (receiver, request) =
+            poll_fn(|cx| channel.poll_receive(only, Step::Request, cx.waker())).await?;
         let index =
-            loans.iter().position(|&(to, _)| to == fetcher).expect("only an offer is answered");
-        if answer(line, fetcher, &request, loans[index].1) {
-            loans.swap_remove(index);
+            sends.iter().position(|&(to, _)| to == receiver).expect("only an offer is answered");
+        if serve_request(channel, receiver, &request, sends[index].1) {
+            sends.swap_remove(index);
         }
     }
     Ok(())
 }
 
-/// Answers one request for `bytes`, and returns whether it is the fetcher's last.
-pub(crate) fn answer(line: &impl Line, fetcher: usize, request: &[u8], bytes: &[u8]) -> bool {
+/// Answers one request for `bytes`, and returns whether it is the receiver's last.
+pub(crate) fn serve_request(
+    channel: &impl Channel,
+    receiver: usize,
+    request: &[u8],
+    bytes: &[u8],
+) -> bool {
     let [start, end]: [usize; 2] = bytemuck::pod_read_unaligned(request);
     let step = if start == end { Step::Confirmation } else { Step::Data };
-    line.send(fetcher, step, &[&bytes[start..end]]);
+    channel.send(receiver, step, &[&bytes[start..end]]);
     end == bytes.len()
 }
 
@@ -96,28 +101,28 @@ pub(crate) struct Folding<'a> {
 }
 
 /// Fetches one slice after another. Nothing that it fetched counts before it has finished.
-pub(crate) struct Fetcher<'a, L> {
-    line: &'a L,
+pub(crate) struct BulkReceiver<'a, L> {
+    channel: &'a L,
     unconfirmed: Vec<usize>,
     scratch: Vec<u8>,
 }
 
-impl<'a, L: Line> Fetcher<'a, L> {
-    pub(crate) fn new(line: &'a L) -> Self {
-        Self { line, unconfirmed: Vec::new(), scratch: Vec::new() }
+impl<'a, L: Channel> BulkReceiver<'a, L> {
+    pub(crate) fn new(channel: &'a L) -> Self {
+        Self { channel, unconfirmed: Vec::new(), scratch: Vec::new() }
     }
 
     /// Copies or folds the slice that `from` has offered into `into`, which is as long.
     pub(crate) async fn fetch(
         &mut self,
         from: usize,
-        offer: &[u8],
+        ready_to_send: &[u8],
         into: &mut [u8],
         folding: Option<Folding<'_>>,
     ) -> Result<()> {
-        let (len, engine) = (into.len(), self.line.team().engine());
+        let (len, engine) = (into.len(), self.channel.team().engine());
         let item_size = folding.map_or(1, |folding| folding.item_size);
-        let address: usize = bytemuck::pod_read_unaligned(offer);
+        let address: usize = bytemuck::pod_read_unaligned(ready_to_send);
 
         let mut pulled = 0;
         let pull_len = if folding.is_some() { STAGED_PULL } else { DIRECT_PULL };
@@ -138,13 +143,13 @@ impl<'a, L: Line> Fetcher<'a, L> {
             return Ok(());
         }
 
-        // The lender's answers confirm whatever was pulled before.
+        // The sender's answers confirm whatever was pulled before.
         let expected =
             pieces(pulled..len, LONGEST_PIECE.min(engine.max_batch() - HEADROOM), item_size);
         let mut unrequested = expected.clone();
         unrequested.by_ref().take(PIECES_AHEAD).for_each(|range| self.request(from, range));
         for range in expected {
-            let piece = self.line.receive(from, Step::Data).await?;
+            let piece = self.channel.receive(from, Step::Data).await?;
             unrequested.next().into_iter().for_each(|range| self.request(from, range));
             place(&mut into[range], &piece, folding);
             engine.recycle(piece);
@@ -159,7 +164,7 @@ impl<'a, L: Line> Fetcher<'a, L> {
         into: &mut [u8],
         folding: Option<Folding<'_>>,
     ) -> bool {
-        let team = self.line.team();
+        let team = self.channel.team();
         let (engine, pe) = (team.engine(), team.state().pe_of(from));
         let Some(Folding { fold, .. }) = folding else {
             return engine.transport.pull(pe, address, into);
@@ -179,13 +184,13 @@ impl<'a, L: Line> Fetcher<'a, L> {
     }
 
     fn request(&self, from: usize, range: Range<usize>) {
-        self.line.send(from, Step::Request, &[bytemuck::bytes_of(&[range.start, range.end])]);
+        self.channel.send(from, Step::Request, &[bytemuck::bytes_of(&[range.start, range.end])]);
     }
 
     pub(crate) async fn finish(self) -> Result<()> {
-        self.line.team().engine().pool.give_scratch(self.scratch);
-        for lender in self.unconfirmed {
-            self.line.receive(lender, Step::Confirmation).await?;
+        self.channel.team().engine().pool.give_scratch(self.scratch);
+        for sender in self.unconfirmed {
+            self.channel.receive(sender, Step::Confirmation).await?;
         }
         Ok(())
     }

@@ -11,8 +11,8 @@ use std::ops::Range;
 use bytemuck::{bytes_of, pod_collect_to_vec, pod_read_unaligned, try_cast_slice};
 use lamellar_core::support::{FirstError, prefetch_stream};
 
-use super::lanes::BLOCK;
-use super::request::{Action, Answer, Order, Work};
+use super::buckets::BLOCK;
+use super::request::{Action, Answer, RequestRef, Work};
 use super::router::Router;
 use super::{DistArray, out_of_bounds, wrong_count};
 use crate::{RdmaInput, Remote, Result, Team};
@@ -71,17 +71,17 @@ struct Round {
     /// Its elements' positions in the batch.
     positions: Range<usize>,
     slots: Vec<u32>,
-    /// By lane.
+    /// By bucket.
     answers: Vec<(usize, Answer)>,
 }
 
 impl Round {
-    /// Each lane's results. All are awaited, so that a second panic does not turn up in `quiesce`.
-    async fn answers(&mut self, team: &Team, lanes: usize) -> Result<Vec<Vec<u8>>> {
-        let (mut fetched, mut failure) = (vec![Vec::new(); lanes], FirstError::new(team));
-        for (lane, answer) in self.answers.drain(..) {
+    /// Each bucket's results. All are awaited, so that a second panic does not turn up in `quiesce`.
+    async fn answers(&mut self, team: &Team, buckets: usize) -> Result<Vec<Vec<u8>>> {
+        let (mut fetched, mut failure) = (vec![Vec::new(); buckets], FirstError::new(team));
+        for (bucket, answer) in self.answers.drain(..) {
             if let Some(results) = failure.check(answer.get().await) {
-                fetched[lane] = results;
+                fetched[bucket] = results;
             }
         }
         failure.take().map(|()| fetched)
@@ -123,30 +123,32 @@ impl<T: Remote> DistArray<T> {
             let slots = needs_slots.then_some(&mut next.slots);
             next.positions = from..from + router.route(&left, slots);
             from = next.positions.end;
-            let mut data = vec![Vec::new(); router.lanes.count()];
+            let mut data = vec![Vec::new(); router.buckets.count()];
             if common.is_none() {
                 staged.resize(next.positions.len(), A::zeroed());
                 arguments.sub_region(next.positions.clone())?.copy_to(&mut staged).await?;
                 for (slot, argument) in next.slots.iter().zip(&staged) {
-                    data[(slot >> router.lanes.bits()) as usize]
+                    data[(slot >> router.buckets.bits()) as usize]
                         .extend_from_slice(bytes_of(argument));
                 }
             }
 
             let is_due = under_way.len() == depth || next.positions.is_empty();
             let mut oldest: Round = under_way.pop_front_if(|_| is_due).unwrap_or_default();
-            let fetched = oldest.answers(self.team(), router.lanes.count()).await?;
-            // This PE's own lane is served on the spot, while the others are under way.
-            for (lane, pe, start, places) in router.filled_lanes(self.team().my_pe()) {
-                let data = common.as_ref().map_or(&data[lane][..], |one| bytes_of(one));
-                next.answers
-                    .push((lane, Order { work: &work, start, places, data }.give(&self.part, pe)));
+            let fetched = oldest.answers(self.team(), router.buckets.count()).await?;
+            // This PE's own bucket is served on the spot, while the others are under way.
+            for (bucket, pe, start, places) in router.filled_buckets(self.team().my_pe()) {
+                let data = common.as_ref().map_or(&data[bucket][..], |one| bytes_of(one));
+                next.answers.push((
+                    bucket,
+                    RequestRef { work: &work, start, places, data }.give(&self.part, pe),
+                ));
             }
             if let Some(results) = results.as_mut().filter(|_| size_of::<R>() > 0) {
                 unsort(
                     &mut results[oldest.positions.clone()],
                     &oldest.slots,
-                    router.lanes.bits(),
+                    router.buckets.bits(),
                     &fetched,
                 );
             }
@@ -165,27 +167,28 @@ impl<T: Remote> DistArray<T> {
     ) -> Result<R> {
         Runs::single(&[index]).check(self.len)?;
         let (pe, start) = self.part.layout().locate(self.start + index);
-        let order = Order {
+        let request_ref = RequestRef {
             work: &Work::Each(action, true),
             start,
             places: &[0],
             data: bytes_of(&argument),
         };
-        Ok(pod_read_unaligned(&order.give(&self.part, pe).get().await?))
+        Ok(pod_read_unaligned(&request_ref.give(&self.part, pe).get().await?))
     }
 }
 
-/// Puts the lanes' results back in the order of their indices.
+/// Puts the buckets' results back in the order of their indices.
 #[inline(never)]
-fn unsort<R: Remote>(results: &mut [R], slots: &[u32], lane_bits: u32, fetched: &[Vec<u8>]) {
+fn unsort<R: Remote>(results: &mut [R], slots: &[u32], bucket_bits: u32, fetched: &[Vec<u8>]) {
     let aligned: Vec<Cow<'_, [R]>> = fetched
         .iter()
         .map(|bytes| {
             try_cast_slice(bytes).map_or_else(|_| pod_collect_to_vec(bytes).into(), Cow::from)
         })
         .collect();
-    let lanes: Vec<&[R]> = aligned.iter().map(AsRef::as_ref).collect();
+    let buckets: Vec<&[R]> = aligned.iter().map(AsRef::as_ref).collect();
     for (result, slot) in results.iter_mut().zip(slots) {
-        *result = lanes[(slot >> lane_bits) as usize][(slot & ((1 << lane_bits) - 1)) as usize];
+        *result =
+            buckets[(slot >> bucket_bits) as usize][(slot & ((1 << bucket_bits) - 1)) as usize];
     }
 }

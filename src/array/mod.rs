@@ -1,9 +1,9 @@
 //! Arrays whose elements are dealt out to the PEs of a team.
 
 mod batch;
+mod buckets;
 mod elements;
 mod kernel;
-mod lanes;
 mod layout;
 mod local;
 mod making;

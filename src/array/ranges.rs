@@ -11,7 +11,7 @@ use lamellar_core::support::resolve_range;
 use super::batch::Runs;
 use super::kernel::Job;
 use super::operation::BuiltinOp;
-use super::request::{Order, Work};
+use super::request::{RequestRef, Work};
 use super::{DistArray, zeroed};
 use crate::{Number, RdmaInput, Remote, Result, at_caller};
 
@@ -103,8 +103,9 @@ impl<T: Remote> DistArray<T> {
             let places = self.part.layout().places(pe, indices);
             if !places.is_empty() {
                 let (work, data) = work(pe, places.len());
-                let order = Order { work: &work, start: places.start, places: &[], data: &data };
-                answers.push((pe, order.give(&self.part, pe)));
+                let request_ref =
+                    RequestRef { work: &work, start: places.start, places: &[], data: &data };
+                answers.push((pe, request_ref.give(&self.part, pe)));
             }
         }
         let mut results = vec![Vec::new(); pes];

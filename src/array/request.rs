@@ -49,7 +49,7 @@ pub(super) enum Work {
 
 /// Work for one owner.
 #[derive(Clone, Copy)]
-pub(super) struct Order<'a> {
+pub(super) struct RequestRef<'a> {
     pub(super) work: &'a Work,
     /// The element that places count from.
     pub(super) start: usize,
@@ -70,7 +70,7 @@ struct Request {
 impl Request {
     fn serve(&self, limit: Duration) -> Option<Vec<u8>> {
         let Self { part, work, start, places, data } = self;
-        Order { work, start: *start, places, data }.serve(part, limit)
+        RequestRef { work, start: *start, places, data }.serve(part, limit)
     }
 }
 
@@ -102,7 +102,7 @@ impl Answer {
     }
 }
 
-impl Order<'_> {
+impl RequestRef<'_> {
     /// Sends it, or serves it now if it is for this PE. A closure always runs in a handler, which
     /// turns its panic into an error.
     pub(super) fn give(self, part: &Darc<Part>, pe: usize) -> Answer {

@@ -1,26 +1,26 @@
 //! Sorting indices by owner, a round at a time.
 //!
-//! Each owner has a *lane* of 32-bit places, or several if its part is too long for those. A round
-//! ends when any lane is half full, so memory does not depend on the number of indices.
+//! Each owner has a *bucket* of 32-bit places, or several if its part is too long for those. A round
+//! ends when any bucket is half full, so memory does not depend on the number of indices.
 
 use lamellar_core::support::{GROUP, prefetch_stream};
 
-use super::lanes::{BLOCK, Block, Lanes};
+use super::buckets::{BLOCK, Block, Buckets};
 use super::layout::{Layout, Rule};
 
 const SEGMENT_BITS: u32 = u32::BITS;
-/// The room in all lanes together, and the most in one. Short lanes mean many messages.
+/// The room in all buckets together, and the most in one. Short buckets mean many messages.
 const ROOM: usize = 1 << 19;
-const LONGEST_LANE: usize = 1 << 16;
-/// The most bytes of arguments or results for one lane. More would fall out of the cache.
-const LANE_BYTES: usize = 128 << 10;
+const LONGEST_BUCKET: usize = 1 << 16;
+/// The most bytes of arguments or results for one bucket. More would fall out of the cache.
+const BUCKET_BYTES: usize = 128 << 10;
 
 pub(super) struct Router<'a> {
     layout: &'a Layout,
     /// What is added to each index.
     shift: usize,
-    lanes_a_pe: usize,
-    pub(super) lanes: Lanes,
+    buckets_per_pe: usize,
+    pub(super) buckets: Buckets,
 }
 
 /// Divides a number below 2^32 by multiplying.
@@ -42,25 +42,25 @@ impl Divisor {
 impl<'a> Router<'a> {
     /// For `count` indices, each with `bytes` of argument or result.
     pub(super) fn new(layout: &'a Layout, shift: usize, count: usize, bytes: usize) -> Self {
-        let lanes_a_pe = (layout.longest_part() >> SEGMENT_BITS) + 1;
-        let lanes = layout.pes * lanes_a_pe;
-        let longest = (ROOM / lanes).min(LONGEST_LANE).min(LANE_BYTES / bytes.max(1));
-        let lane_bits = longest.min(count.saturating_mul(4)).max(4 * GROUP).ilog2();
-        Self { layout, shift, lanes_a_pe, lanes: Lanes::new(lanes, lane_bits) }
+        let buckets_per_pe = (layout.longest_part() >> SEGMENT_BITS) + 1;
+        let buckets = layout.pes * buckets_per_pe;
+        let longest = (ROOM / buckets).min(LONGEST_BUCKET).min(BUCKET_BYTES / bytes.max(1));
+        let bucket_bits = longest.min(count.saturating_mul(4)).max(4 * GROUP).ilog2();
+        Self { layout, shift, buckets_per_pe, buckets: Buckets::new(buckets, bucket_bits) }
     }
 
     /// The most indices that a round can take.
     pub(super) fn longest_round(&self) -> usize {
-        self.lanes.count() << self.lanes.bits()
+        self.buckets.count() << self.buckets.bits()
     }
 
-    /// Sorts the first of `indices` into the lanes, and returns how many. If there are `slots`, it
-    /// gives each index's lane and position in that, as one number.
+    /// Sorts the first of `indices` into the buckets, and returns how many. If there are `slots`, it
+    /// gives each index's bucket and position in that, as one number.
     pub(super) fn route(&mut self, indices: &[usize], slots: Option<&mut Vec<u32>>) -> usize {
-        let (layout, lanes_a_pe, pes) =
-            (self.layout, self.lanes_a_pe, Divisor::new(self.layout.pes));
+        let (layout, buckets_per_pe, pes) =
+            (self.layout, self.buckets_per_pe, Divisor::new(self.layout.pes));
         match layout.rule {
-            Rule::Dealt(1) if layout.pes.is_power_of_two() && lanes_a_pe == 1 => {
+            Rule::Dealt(1) if layout.pes.is_power_of_two() && buckets_per_pe == 1 => {
                 let (mask, bits) = (layout.pes - 1, layout.pes.ilog2());
                 self.fill(indices, slots, move |index| (index & mask, index >> bits))
             }
@@ -80,7 +80,7 @@ impl<'a> Router<'a> {
             },
             _ => self.fill(indices, slots, |index| {
                 let (pe, place) = layout.locate(index);
-                (pe * lanes_a_pe + (place >> SEGMENT_BITS), place)
+                (pe * buckets_per_pe + (place >> SEGMENT_BITS), place)
             }),
         }
     }
@@ -92,18 +92,19 @@ impl<'a> Router<'a> {
         mut slots: Option<&mut Vec<u32>>,
         locate: impl Fn(usize) -> (usize, usize),
     ) -> usize {
-        self.lanes.clear();
+        self.buckets.clear();
         slots.iter_mut().for_each(|slots| slots.clear());
-        let mut block = Block { lanes: [0; BLOCK], places: [0; BLOCK], slots: [0; BLOCK] };
+        let mut block = Block { buckets: [0; BLOCK], places: [0; BLOCK], slots: [0; BLOCK] };
         let (mut done, shift) = (0, self.shift);
-        for indices in indices.chunks(self.lanes.longest_block()) {
+        for indices in indices.chunks(self.buckets.longest_block()) {
             prefetch_stream(indices);
-            for ((lane, place), index) in block.lanes.iter_mut().zip(&mut block.places).zip(indices)
+            for ((bucket, place), index) in
+                block.buckets.iter_mut().zip(&mut block.places).zip(indices)
             {
                 let located = locate(shift + index);
-                (*lane, *place) = (located.0 as u32, located.1 as u32);
+                (*bucket, *place) = (located.0 as u32, located.1 as u32);
             }
-            let has_room = self.lanes.add(&mut block, indices.len());
+            let has_room = self.buckets.add(&mut block, indices.len());
             slots
                 .iter_mut()
                 .for_each(|slots| slots.extend_from_slice(&block.slots[..indices.len()]));
@@ -115,17 +116,17 @@ impl<'a> Router<'a> {
         done
     }
 
-    /// Every lane that is not empty: its number, its PE, the place that its places count from, and
-    /// those. The lanes of `last_pe` come last.
-    pub(super) fn filled_lanes(
+    /// Every bucket that is not empty: its number, its PE, the place that its places count from, and
+    /// those. The buckets of `last_pe` come last.
+    pub(super) fn filled_buckets(
         &self,
         last_pe: usize,
     ) -> impl Iterator<Item = (usize, usize, usize, &[u32])> {
-        let first = (last_pe + 1) * self.lanes_a_pe;
-        (first..self.lanes.count()).chain(0..first).filter_map(|lane| {
-            let places = self.lanes.get(lane);
-            let (pe, segment) = (lane / self.lanes_a_pe, lane % self.lanes_a_pe);
-            (!places.is_empty()).then_some((lane, pe, segment << SEGMENT_BITS, places))
+        let first = (last_pe + 1) * self.buckets_per_pe;
+        (first..self.buckets.count()).chain(0..first).filter_map(|bucket| {
+            let places = self.buckets.get(bucket);
+            let (pe, segment) = (bucket / self.buckets_per_pe, bucket % self.buckets_per_pe);
+            (!places.is_empty()).then_some((bucket, pe, segment << SEGMENT_BITS, places))
         })
     }
 }
@@ -145,7 +146,7 @@ mod tests {
                 let mut router = Router::new(&layout, 0, indices.len(), 8);
                 assert_eq!(router.route(&indices, None), indices.len());
                 let mut found = Vec::new();
-                for (_, pe, start, places) in router.filled_lanes(1) {
+                for (_, pe, start, places) in router.filled_buckets(1) {
                     found.extend(
                         places.iter().map(|&place| layout.index_of(pe, start + place as usize)),
                     );

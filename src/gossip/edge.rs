@@ -94,8 +94,8 @@ impl<T: Float> Slots<T> {
         self.vectors.len() * size_of::<T>() + self.words.len() * size_of::<u64>()
     }
 
-    pub(super) fn ending(&self) -> Notice {
-        Notice { word: self.words.clone(), bits: State::ENDED }
+    pub(super) fn ending(&self) -> CloseEdge {
+        CloseEdge { word: self.words.clone(), bits: State::ENDED }
     }
 
     /// The part of `slot` that holds `range` of a vector.
@@ -173,7 +173,7 @@ impl<T: Float> Outward<T> {
         Ok(())
     }
 
-    pub(super) fn ending(&self) -> Notice {
+    pub(super) fn ending(&self) -> CloseEdge {
         self.slots.ending()
     }
 }
@@ -260,8 +260,8 @@ impl<T: Float> Inward<T> {
         (state.has_ended || has_failed) && state.queue[0].is_none()
     }
 
-    pub(super) fn leaving(&self) -> Notice {
-        Notice::of_leaving(&self.acknowledged)
+    pub(super) fn leaving(&self) -> CloseEdge {
+        CloseEdge::of_leaving(&self.acknowledged)
     }
 }
 
@@ -291,12 +291,12 @@ impl<T: Float> Push<'_, T> {
 
 /// Bits to set in a neighbour's word, so that it waits for this PE no more.
 #[crate::am]
-pub(super) struct Notice {
+pub(super) struct CloseEdge {
     word: Region<u64>,
     bits: u64,
 }
 
-impl Notice {
+impl CloseEdge {
     pub(super) fn of_leaving(acknowledged: &Region<u64>) -> Self {
         Self { word: acknowledged.clone(), bits: ALL_ACKNOWLEDGED }
     }
@@ -311,7 +311,7 @@ impl Notice {
     }
 }
 
-impl crate::ActiveMessage for Notice {
+impl crate::ActiveMessage for CloseEdge {
     type Output = Result<()>;
 
     async fn exec(self, _: &crate::AmContext) -> Result<()> {

@@ -2,7 +2,7 @@
 //! handle to it.
 //!
 //! A death can fail that exchange on some PEs only. Those have no handles with which to excuse
-//! themselves, so each PE on which it succeeds sends its neighbours a [`Precaution`].
+//! themselves, so each PE on which it succeeds sends its neighbours a [`CloseOnFailure`].
 
 use std::any::type_name;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use serde::{Deserialize, Serialize};
 
-use super::edge::{Inward, Notice, Outward, Slots};
+use super::edge::{CloseEdge, Inward, Outward, Slots};
 use super::graph::Neighbours;
 use super::{Float, Graph, Mode, Reduction, Segment};
 use crate::agreement::same_everywhere;
@@ -43,28 +43,28 @@ impl Drop for Outcome {
 
 /// Closes its sender's edges with its receiver, if that turns out to have no segment.
 #[crate::am]
-struct Precaution {
+struct CloseOnFailure {
     outcome: OneSidedMemoryRegion<u64>,
-    notices: Vec<Notice>,
+    close_edges: Vec<CloseEdge>,
 }
 
-impl ActiveMessage for Precaution {
+impl ActiveMessage for CloseOnFailure {
     type Output = Result<()>;
 
     async fn exec(self, cx: &AmContext) -> Result<()> {
         if self.outcome.wait_until_from(cx.my_pe(), 0, |outcome| outcome != 0).await? == FAILED {
-            self.notices.into_iter().for_each(|notice| drop(notice.send()));
+            self.close_edges.into_iter().for_each(|close_edge| drop(close_edge.send()));
         }
         Ok(())
     }
 }
 
 impl<T: Float> Ends<T> {
-    fn take_precaution(&self, team: &Team, outcome: OneSidedMemoryRegion<u64>) {
-        let leaving = self.acknowledged.iter().map(Notice::of_leaving);
-        let notices: Vec<_> = self.slots.iter().map(Slots::ending).chain(leaving).collect();
-        if !notices.is_empty() {
-            drop(team.spawn(outcome.owner(), Precaution { outcome, notices }));
+    fn close_on_failure(&self, team: &Team, outcome: OneSidedMemoryRegion<u64>) {
+        let leaving = self.acknowledged.iter().map(CloseEdge::of_leaving);
+        let close_edges: Vec<_> = self.slots.iter().map(Slots::ending).chain(leaving).collect();
+        if !close_edges.is_empty() {
+            drop(team.spawn(outcome.owner(), CloseOnFailure { outcome, close_edges }));
         }
     }
 }
@@ -131,7 +131,7 @@ impl<T: Float> Segment<T> {
             outcome.0.store(0, JOINED).await?;
             let (mut inward, mut outward) = (Vec::new(), Vec::new());
             for (mine, (theirs, their_outcome)) in mine.into_iter().zip(theirs) {
-                mine.take_precaution(team, their_outcome);
+                mine.close_on_failure(team, their_outcome);
                 inward.extend(
                     mine.slots
                         .zip(theirs.acknowledged)

@@ -293,9 +293,9 @@ async fn all(team: &Team, futures: Vec<impl Future<Output = Result<()>>>) -> Res
 
 impl<T: Float> Drop for Segment<T> {
     fn drop(&mut self) {
-        let notices =
+        let close_edges =
             self.outward.iter().map(Outward::ending).chain(self.inward.iter().map(Inward::leaving));
-        notices.for_each(|notice| drop(notice.send()));
+        close_edges.for_each(|close_edge| drop(close_edge.send()));
     }
 }
 

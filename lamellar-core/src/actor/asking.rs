@@ -1,7 +1,7 @@
-//! Asking a series of questions, and putting their answers back in order.
+//! Asking a series of requests, and putting their answers back in order.
 //!
-//! One actor's answers come in the order of its questions. So the asker need only remember whom it
-//! asked each time, and neither a question nor an answer carries a number.
+//! One actor's answers come in the order of its requests. So the asker need only remember whom it
+//! asked each time, and neither a request nor an answer carries a number.
 
 use std::collections::VecDeque;
 use std::marker::PhantomData;
@@ -11,34 +11,34 @@ use std::task::{Context, Poll, Waker, ready};
 use futures_core::Stream;
 
 use super::Actor;
-use super::bundle::InquiryId;
+use super::buffered_sender::{BufferedSender, Writer};
 use super::flush_list::Buffered;
 use super::framing::Layout;
-use super::inquiries::Answers;
-use super::outlet::{Outlet, Writer};
+use super::packet::AskId;
+use super::pending_asks::Responses;
 use crate::stall::Subject;
 use crate::{Error, Result};
 
-/// The questions in flight before anything is known about the size of their answers.
+/// The requests in flight before anything is known about the size of their answers.
 const FIRST_WINDOW: usize = 64;
 const LARGEST_WINDOW: usize = 1 << 15;
-/// What the answers to the questions in flight should take.
+/// What the answers to the requests in flight should take.
 const ANSWER_BYTES: usize = 1 << 20;
 
 pub(super) struct Asking<'a, A, I> {
     writer: Writer<'a>,
-    id: InquiryId,
-    questions: I,
+    id: AskId,
+    requests: I,
     has_asked_all: bool,
-    /// Why the next question could not be asked. It is yielded in its turn, and ends the stream.
+    /// Why the next request could not be asked. It is yielded in its turn, and ends the stream.
     refusal: Option<Error>,
     /// The actors whose answers are due, in order.
     asked: VecDeque<u32>,
-    /// The most questions in flight.
+    /// The most requests in flight.
     window: usize,
     /// Whether it is filling the window, as it does each time that is half empty.
     is_filling: bool,
-    arrived: Vec<VecDeque<Answers>>,
+    arrived: Vec<VecDeque<Responses>>,
     /// The actor that gave the latest answer.
     pub(super) latest_actor: usize,
     actor: PhantomData<fn(A)>,
@@ -49,14 +49,16 @@ impl<A, I> Unpin for Asking<'_, A, I> {}
 
 impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
     #[track_caller]
-    pub(super) fn new(outlet: &'a mut Outlet, questions: I) -> Self {
-        let id = outlet.hub().open_inquiry();
-        outlet.spool.turn_to(Some(id));
+    pub(super) fn new(buffered_sender: &'a mut BufferedSender, requests: I) -> Self {
+        let id = buffered_sender.group_state().open_ask();
+        buffered_sender.buffer_set.turn_to(Some(id));
         Self {
-            arrived: (0..outlet.hub().num_actors()).map(|_| VecDeque::new()).collect(),
-            writer: Writer::new(outlet),
+            arrived: (0..buffered_sender.group_state().num_actors())
+                .map(|_| VecDeque::new())
+                .collect(),
+            writer: Writer::new(buffered_sender),
             id,
-            questions,
+            requests,
             has_asked_all: false,
             refusal: None,
             asked: VecDeque::new(),
@@ -71,29 +73,29 @@ impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
     #[inline(never)]
     fn poll_fill(&mut self, waker: &Waker) -> Poll<Result<()>> {
         while self.asked.len() < self.window {
-            if self.writer.outlet.poll_ready(waker)?.is_pending() {
+            if self.writer.buffered_sender.poll_ready(waker)?.is_pending() {
                 return self.writer.wait_for_room();
             }
             self.writer.note_progress();
-            let Some((to, message)) = self.questions.next() else {
+            let Some((to, message)) = self.requests.next() else {
                 self.has_asked_all = true;
                 break;
             };
-            self.writer.outlet.push(to, &message)?;
+            self.writer.buffered_sender.push(to, &message)?;
             self.asked.push_back(to as u32);
         }
         Poll::Ready(Ok(()))
     }
 
     #[inline]
-    pub(super) fn poll_answer(&mut self, waker: &Waker) -> Poll<Option<Result<A::Reply>>> {
+    pub(super) fn poll_response(&mut self, waker: &Waker) -> Poll<Option<Result<A::Reply>>> {
         if !self.has_asked_all && (self.is_filling || self.asked.len() <= self.window / 2) {
             self.is_filling = true;
             if let Err(error) = ready!(self.poll_fill(waker)) {
                 (self.refusal, self.has_asked_all) = (Some(error), true);
             }
             self.is_filling = false;
-            self.writer.outlet.spool.flush();
+            self.writer.buffered_sender.buffer_set.flush();
         }
         let Some(&actor) = self.asked.front() else {
             return Poll::Ready(self.refusal.take().map(Err));
@@ -113,16 +115,16 @@ impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
     #[inline(never)]
     fn poll_arrivals(&mut self, awaited: usize, waker: &Waker) -> Poll<Result<()>> {
         let (mut bytes, mut count) = (0, 0);
-        let hub = self.writer.outlet.hub();
-        let Poll::Ready(arrived) = hub.poll_answers(self.id, waker) else {
-            let from = hub.team.state().pe_of(awaited / hub.shards.len());
+        let group_state = self.writer.buffered_sender.group_state();
+        let Poll::Ready(arrived) = group_state.poll_responses(self.id, waker) else {
+            let from = group_state.team.state().pe_of(awaited / group_state.cells.len());
             return self.writer.wait_for(Subject::Answer { from });
         };
         self.writer.note_progress();
-        for answers in arrived? {
-            bytes += answers.body.as_ref().map_or(0, |body| body.len());
-            count += answers.left as usize;
-            self.arrived[answers.actor].push_back(answers);
+        for responses in arrived? {
+            bytes += responses.body.as_ref().map_or(0, |body| body.len());
+            count += responses.left as usize;
+            self.arrived[responses.actor].push_back(responses);
         }
         let fitting = ANSWER_BYTES / (bytes / count + 1);
         self.window = fitting.clamp(2, LARGEST_WINDOW.min(4 * self.window));
@@ -131,19 +133,20 @@ impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
 
     #[inline]
     fn read(&mut self, actor: usize) -> Result<A::Reply> {
-        let (queue, engine) = (&mut self.arrived[actor], self.writer.outlet.hub().engine());
-        let answers = queue.front_mut().expect("an answer has arrived");
-        answers.left -= 1;
+        let (queue, engine) =
+            (&mut self.arrived[actor], self.writer.buffered_sender.group_state().engine());
+        let responses = queue.front_mut().expect("an answer has arrived");
+        responses.left -= 1;
         let read = |layout: Layout, mut unread: &[u8]| {
             let (format, reply) = layout.take(&mut unread);
             (engine.decode_bytes(format, reply), unread.len())
         };
-        if let (1.., Ok(bytes)) = (answers.left, &answers.body) {
-            let (reply, unread) = read(answers.layout, &bytes[answers.at..]);
-            answers.at = bytes.len() - unread;
+        if let (1.., Ok(bytes)) = (responses.left, &responses.body) {
+            let (reply, unread) = read(responses.layout, &bytes[responses.at..]);
+            responses.at = bytes.len() - unread;
             return reply;
         }
-        let Answers { body, layout, at, .. } = queue.pop_front().expect("it is there");
+        let Responses { body, layout, at, .. } = queue.pop_front().expect("it is there");
         let (bytes, _handles) = body?.open();
         let (reply, _) = read(layout, &bytes[at..]);
         engine.recycle(bytes);
@@ -156,17 +159,17 @@ impl<A: Actor, I: Iterator<Item = (usize, A::Message)>> Stream for Asking<'_, A,
 
     #[inline]
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.get_mut().poll_answer(cx.waker())
+        self.get_mut().poll_response(cx.waker())
     }
 }
 
 impl<A, I> Drop for Asking<'_, A, I> {
     fn drop(&mut self) {
-        self.writer.outlet.spool.turn_to(None);
-        let hub = self.writer.outlet.hub();
-        hub.close_inquiry(self.id, self.arrived.drain(..).flatten());
+        self.writer.buffered_sender.buffer_set.turn_to(None);
+        let group_state = self.writer.buffered_sender.group_state();
+        group_state.close_ask(self.id, self.arrived.drain(..).flatten());
         if let Some(refusal) = self.refusal.take() {
-            hub.engine().note_unawaited(hub.team.state(), refusal);
+            group_state.engine().note_unawaited(group_state.team.state(), refusal);
         }
     }
 }

@@ -3,13 +3,13 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::hub::Group;
-use super::outlet::Outlet;
+use super::buffered_sender::BufferedSender;
+use super::group_state::GroupHandle;
 use super::{Actor, ActorGroup};
 use crate::{Result, Team, Value};
 
 /// Where a turn's messages go: one for each group that it has sent to.
-pub(super) type Outlets = Vec<(u64, Outlet)>;
+pub(super) type BufferedSenders = Vec<(u64, BufferedSender)>;
 
 /// Which actor is running and who sent its message, and a way to send more.
 ///
@@ -17,8 +17,8 @@ pub(super) type Outlets = Vec<(u64, Outlet)>;
 /// no stack. One actor's messages to another keep their order. A bad index or a message that cannot
 /// be encoded fails the next `quiesce` or `end_epoch`.
 pub struct ActorContext<'a, A> {
-    group: &'a Group,
-    outlets: &'a mut Outlets,
+    group: &'a GroupHandle,
+    senders: &'a mut BufferedSenders,
     index: usize,
     source: usize,
     actor: PhantomData<fn(A)>,
@@ -26,12 +26,12 @@ pub struct ActorContext<'a, A> {
 
 impl<'a, A: Actor> ActorContext<'a, A> {
     pub(super) fn new(
-        group: &'a Group,
-        outlets: &'a mut Outlets,
+        group: &'a GroupHandle,
+        senders: &'a mut BufferedSenders,
         index: usize,
         source: usize,
     ) -> Self {
-        Self { group, outlets, index, source, actor: PhantomData }
+        Self { group, senders, index, source, actor: PhantomData }
     }
 
     /// Sends `message` to the actor with index `to` in this group.
@@ -48,13 +48,13 @@ impl<'a, A: Actor> ActorContext<'a, A> {
     }
 
     #[inline]
-    fn push(&mut self, group: &Group, to: usize, message: &impl Value) {
-        let known = self.outlets.iter().position(|(id, _)| *id == group.hold.id);
+    fn push(&mut self, group: &GroupHandle, to: usize, message: &impl Value) {
+        let known = self.senders.iter().position(|(id, _)| *id == group.hold.id);
         let place = known.unwrap_or_else(|| {
-            self.outlets.push((group.hold.id, Outlet::new(group)));
-            self.outlets.len() - 1
+            self.senders.push((group.hold.id, BufferedSender::new(group)));
+            self.senders.len() - 1
         });
-        if let Err(error) = self.outlets[place].1.push(to, message) {
+        if let Err(error) = self.senders[place].1.push(to, message) {
             self.team().engine().note_failure(self.team().state(), error);
         }
     }

@@ -1,4 +1,4 @@
-//! Where each value of a bundle ends, so that one that cannot be decoded loses no other.
+//! Where each value of a packet ends, so that one that cannot be decoded loses no other.
 
 use crate::codec::Format;
 
@@ -43,7 +43,7 @@ impl Prefix {
     }
 }
 
-/// How to find the next value in a bundle that has arrived.
+/// How to find the next value in a packet that has arrived.
 #[derive(Clone, Copy)]
 pub(super) enum Layout {
     /// Each value has this format and length.
@@ -82,7 +82,7 @@ fn take_prefix(unread: &mut &[u8]) -> (Format, usize) {
     (format, bytemuck::pod_read_unaligned(len))
 }
 
-/// Collects values as a bundle's body, which is uniform for as long as they allow.
+/// Collects values as a packet's body, which is uniform for as long as they allow.
 #[derive(Default)]
 pub(super) struct Packer {
     pub(super) bytes: Vec<u8>,

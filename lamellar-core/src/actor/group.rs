@@ -6,14 +6,14 @@ use std::marker::PhantomData;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::hub::{Group, Hub};
+use super::group_state::{ActorGroupState, GroupHandle};
 use super::{Actor, Sender};
 use crate::collective::{Collective, Signature};
 use crate::objects::{Handle, handles};
 use crate::{Error, ErrorKind, Result, Team, at_caller};
 
-/// The same number of actors, called shards, on each PE of a team. An actor's index is
-/// `pe * shards + shard`.
+/// The same number of actors, called cells, on each PE of a team. An actor's index is
+/// `pe * cells + cell`.
 ///
 /// Each actor is run by one thread at a time, and different ones run in parallel. The handle can
 /// travel in messages, and the actors are dropped after the last handle, sender and message.
@@ -44,7 +44,7 @@ use crate::{Error, ErrorKind, Result, Team, at_caller};
 /// # Ok::<(), lamellar::Error>(())
 /// ```
 pub struct ActorGroup<A> {
-    handle: Group,
+    handle: GroupHandle,
     actor: PhantomData<fn(A) -> A>,
 }
 
@@ -58,22 +58,22 @@ impl<A: Actor> ActorGroup<A> {
         Self::with_shards(team, vec![local])
     }
 
-    /// Makes `shards` this PE's actors. Every member must give the same number. Collective.
+    /// Makes `cells` this PE's actors. Every member must give the same number. Collective.
     ///
     /// # Errors
     /// There are none. See also [Collectives](Team#collectives).
     #[track_caller]
-    pub fn with_shards(team: &Team, shards: Vec<A>) -> impl Future<Output = Result<Self>> + Send {
+    pub fn with_shards(team: &Team, cells: Vec<A>) -> impl Future<Output = Result<Self>> + Send {
         let opening =
-            team.open_constructor(Signature::of(Collective::NewActors).with_items(&shards));
+            team.open_constructor(Signature::of(Collective::NewActors).with_items(&cells));
         async move {
             let mut call = opening.agree().await?;
-            if shards.is_empty() || shards.len() > u32::MAX as usize / team.num_pes() {
+            if cells.is_empty() || cells.len() > u32::MAX as usize / team.num_pes() {
                 let message =
-                    format!("an actor group cannot have {} shards on each PE", shards.len());
+                    format!("an actor group cannot have {} shards on each PE", cells.len());
                 return call.end(()).and(Err(Error::new(ErrorKind::Config, message)));
             }
-            let handle = call.install(Hub::new(team, shards));
+            let handle = call.install(ActorGroupState::new(team, cells));
             call.synchronise().await?;
             call.end(Self { handle, actor: PhantomData })
         }
@@ -84,23 +84,23 @@ impl<A: Actor> ActorGroup<A> {
         Sender::new(&self.handle)
     }
 
-    /// Runs `f` on this PE's actor number `shard`, between two of its messages.
+    /// Runs `f` on this PE's actor number `cell`, between two of its messages.
     ///
     /// # Errors
-    /// There is no such shard.
+    /// There is no such cell.
     #[track_caller]
     pub fn with_local<R: Send>(
         &self,
-        shard: usize,
+        cell: usize,
         f: impl FnOnce(&mut A) -> R + Send,
     ) -> impl Future<Output = Result<R>> + Send {
         at_caller(async move {
-            if shard >= self.num_shards() {
+            if cell >= self.num_shards() {
                 let message =
-                    format!("there is no shard {shard}: each PE has {}", self.num_shards());
+                    format!("there is no shard {cell}: each PE has {}", self.num_shards());
                 return Err(Error::new(ErrorKind::OutOfBounds, message));
             }
-            Ok(f(Hub::claim(&self.handle, shard).await.actor_as()))
+            Ok(f(ActorGroupState::claim(&self.handle, cell).await.actor_as()))
         })
     }
 
@@ -121,8 +121,8 @@ impl<A: Actor> ActorGroup<A> {
                 return call.end(()).and(Err(failure));
             }
             let mut claims = Vec::new();
-            for shard in 0..self.num_shards() {
-                claims.push(Hub::claim(&self.handle, shard).await);
+            for cell in 0..self.num_shards() {
+                claims.push(ActorGroupState::claim(&self.handle, cell).await);
             }
             // No member goes on until all have their actors in hand.
             call.synchronise().await?;
@@ -141,7 +141,7 @@ impl<A> ActorGroup<A> {
     /// The number of actors on each PE.
     #[inline]
     pub fn num_shards(&self) -> usize {
-        self.handle.part.shards.len()
+        self.handle.part.cells.len()
     }
 
     /// The number of actors on all PEs together.
@@ -151,7 +151,7 @@ impl<A> ActorGroup<A> {
     }
 
     #[inline]
-    pub(super) fn handle(&self) -> &Group {
+    pub(super) fn handle(&self) -> &GroupHandle {
         &self.handle
     }
 }
@@ -182,8 +182,10 @@ impl<A> Serialize for ActorGroup<A> {
 impl<'de, A: 'static> Deserialize<'de> for ActorGroup<A> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         handles::deserialize(deserializer, type_name::<Self>(), |hold| {
-            let hub = hold.part::<Hub>().filter(|hub| hub.actor_type == TypeId::of::<A>())?;
-            Some(Self { handle: Handle::new(hub, hold), actor: PhantomData })
+            let group_state = hold
+                .part::<ActorGroupState>()
+                .filter(|group_state| group_state.actor_type == TypeId::of::<A>())?;
+            Some(Self { handle: Handle::new(group_state, hold), actor: PhantomData })
         })
     }
 }

@@ -1,41 +1,41 @@
 //! Actors: state that one thread at a time updates, from messages of a few bytes.
 //!
-//! A sender writes bare updates on a [tape](tape) for each actor. What it has written leaves as a
-//! [bundle](bundle), which travels in the engine's batches and under its credits, by way of a
-//! [relay](relay) if the group has a [grid](grid). The actor's [shard](shard) queues bundles, and
+//! A sender writes bare updates on a [send buffer](send_buffer) for each actor. What it has written leaves as a
+//! [packet](packet), which travels in the engine's batches and under its credits, by way of a
+//! [relay](relay) if the group has a [routing table](routing_table). The actor's [cell](cell) queues packets, and
 //! handles them in [turns](turn).
 
 mod asking;
-mod bundle;
+mod buffer_set;
+mod buffered_sender;
+mod cell;
 mod context;
 mod flush_list;
 mod framing;
-mod grid;
 mod group;
-mod hub;
-mod inquiries;
-mod outlet;
+mod group_state;
+mod packet;
+mod pending_asks;
 mod relay;
+mod routing_table;
+mod send_buffer;
 mod sender;
-mod shard;
-mod spool;
-mod tape;
 mod turn;
 
-pub(crate) use bundle::accept_bundles;
+pub(crate) use buffer_set::BufferSets;
 pub use context::{ActorContext, check_reply};
-pub use grid::Routing;
 pub use group::ActorGroup;
-pub(crate) use relay::Relay;
+pub(crate) use packet::accept_packets;
+pub(crate) use relay::Forwarder;
+pub use routing_table::Routing;
 pub use sender::Sender;
-pub(crate) use spool::Spools;
 
 use crate::Value;
 use crate::engine::Engine;
 
 /// State that is changed only by its own `handle`, one message at a time. See [`ActorGroup`].
 pub trait Actor: Sized + Send + 'static {
-    /// An update or a question. It travels as its encoded bytes, and one byte more if a sender's
+    /// An update or a request. It travels as its encoded bytes, and one byte more if a sender's
     /// messages differ in length.
     type Message: Value;
 
@@ -63,6 +63,10 @@ pub trait Actor: Sized + Send + 'static {
 
 /// Makes senders and askers look at their group's members again.
 pub(crate) fn notice_departure(engine: &Engine) {
-    engine.spools.alert();
-    engine.objects.parts::<hub::Hub>().iter().for_each(|hub| hub.wake_askers());
+    engine.buffer_sets.alert();
+    engine
+        .objects
+        .parts::<group_state::ActorGroupState>()
+        .iter()
+        .for_each(|group_state| group_state.wake_askers());
 }

@@ -9,8 +9,8 @@ use futures_core::Stream;
 
 use super::Actor;
 use super::asking::Asking;
-use super::hub::{Group, Hub};
-use super::outlet::{Outlet, Writer};
+use super::buffered_sender::{BufferedSender, Writer};
+use super::group_state::{ActorGroupState, GroupHandle};
 use crate::team::FirstError;
 use crate::{Result, Value, codec};
 
@@ -53,14 +53,18 @@ use crate::{Result, Value, codec};
 /// too large or cannot be encoded, or any member of the team has failed. The messages before the one
 /// that fails have been sent, and those after it are not.
 pub struct Sender<A> {
-    outlet: Outlet,
-    group: Group,
+    buffered_sender: BufferedSender,
+    group: GroupHandle,
     actor: PhantomData<fn(A)>,
 }
 
 impl<A: Actor> Sender<A> {
-    pub(super) fn new(group: &Group) -> Self {
-        Self { outlet: Outlet::new(group), group: group.clone(), actor: PhantomData }
+    pub(super) fn new(group: &GroupHandle) -> Self {
+        Self {
+            buffered_sender: BufferedSender::new(group),
+            group: group.clone(),
+            actor: PhantomData,
+        }
     }
 
     /// Sends `message` to the actor with index `to`. If the future is dropped before it is ready,
@@ -72,9 +76,9 @@ impl<A: Actor> Sender<A> {
         to: usize,
         message: A::Message,
     ) -> impl Future<Output = Result<()>> + Send {
-        let writer = Writer::new(&mut self.outlet);
-        poll_fn(move |cx| match writer.outlet.poll_ready_for(to, cx.waker())? {
-            Poll::Ready(()) => Poll::Ready(writer.outlet.push(to, &message)),
+        let writer = Writer::new(&mut self.buffered_sender);
+        poll_fn(move |cx| match writer.buffered_sender.poll_ready_for(to, cx.waker())? {
+            Poll::Ready(()) => Poll::Ready(writer.buffered_sender.push(to, &message)),
             Poll::Pending => writer.wait_for_room(),
         })
     }
@@ -87,13 +91,13 @@ impl<A: Actor> Sender<A> {
         messages: impl IntoIterator<Item = (usize, A::Message), IntoIter: Send>,
     ) -> impl Future<Output = Result<()>> + Send {
         let mut rest = Some(messages.into_iter());
-        let writer = Writer::new(&mut self.outlet);
+        let writer = Writer::new(&mut self.buffered_sender);
         poll_fn(move |cx| {
             // As a local, the iterator stays in registers.
             let mut messages = rest.take().expect("`send_all` was polled after it had completed");
-            while writer.outlet.poll_ready(cx.waker())?.is_ready() {
+            while writer.buffered_sender.poll_ready(cx.waker())?.is_ready() {
                 writer.note_progress();
-                if !writer.outlet.push_some(&mut messages)? {
+                if !writer.buffered_sender.push_some(&mut messages)? {
                     return Poll::Ready(Ok(()));
                 }
             }
@@ -109,8 +113,11 @@ impl<A: Actor> Sender<A> {
         to: usize,
         message: A::Message,
     ) -> impl Future<Output = Result<A::Reply>> + Send {
-        let mut asking = Asking::<A, _>::new(&mut self.outlet, std::iter::once((to, message)));
-        poll_fn(move |cx| asking.poll_answer(cx.waker()).map(|reply| reply.expect("one was asked")))
+        let mut asking =
+            Asking::<A, _>::new(&mut self.buffered_sender, std::iter::once((to, message)));
+        poll_fn(move |cx| {
+            asking.poll_response(cx.waker()).map(|reply| reply.expect("one was asked"))
+        })
     }
 
     /// Asks each actor its message, and gives the replies in the same order.
@@ -125,9 +132,9 @@ impl<A: Actor> Sender<A> {
         let mut replies = Replies::new(&self.group.part);
         // An endless iterator's hint is only refused.
         let _ = replies.values.try_reserve(messages.size_hint().0);
-        let mut asking = Asking::<A, _>::new(&mut self.outlet, messages);
+        let mut asking = Asking::<A, _>::new(&mut self.buffered_sender, messages);
         poll_fn(move |cx| {
-            while let Some(reply) = ready!(asking.poll_answer(cx.waker())) {
+            while let Some(reply) = ready!(asking.poll_response(cx.waker())) {
                 replies.push(asking.latest_actor, reply);
             }
             Poll::Ready(replies.take())
@@ -143,13 +150,13 @@ impl<A: Actor> Sender<A> {
         &mut self,
         messages: impl IntoIterator<Item = (usize, A::Message), IntoIter: Send>,
     ) -> impl Stream<Item = Result<A::Reply>> + Send + Unpin {
-        Asking::<A, _>::new(&mut self.outlet, messages.into_iter())
+        Asking::<A, _>::new(&mut self.buffered_sender, messages.into_iter())
     }
 }
 
 /// What `ask_all` has had so far. If it is dropped, the failures among them go to `quiesce`.
 struct Replies<'a, R: Value> {
-    hub: &'a Hub,
+    group_state: &'a ActorGroupState,
     values: Vec<R>,
     /// Where the `Err`s are in `values`, and the actor that returned each.
     returned_errors: Vec<(usize, usize)>,
@@ -157,9 +164,9 @@ struct Replies<'a, R: Value> {
 }
 
 impl<'a, R: Value> Replies<'a, R> {
-    fn new(hub: &'a Hub) -> Self {
-        let failure = FirstError::new(&hub.team);
-        Self { hub, values: Vec::new(), returned_errors: Vec::new(), failure }
+    fn new(group_state: &'a ActorGroupState) -> Self {
+        let failure = FirstError::new(&group_state.team);
+        Self { group_state, values: Vec::new(), returned_errors: Vec::new(), failure }
     }
 
     #[inline(always)]
@@ -180,9 +187,13 @@ impl<'a, R: Value> Replies<'a, R> {
 
 impl<R: Value> Drop for Replies<'_, R> {
     fn drop(&mut self) {
-        let hub = self.hub;
+        let group_state = self.group_state;
         for &(index, actor) in &self.returned_errors {
-            hub.engine().report_if_err(hub.team.state(), hub.responder(actor), &self.values[index]);
+            group_state.engine().report_if_err(
+                group_state.team.state(),
+                group_state.responder(actor),
+                &self.values[index],
+            );
         }
     }
 }
@@ -190,7 +201,7 @@ impl<R: Value> Drop for Replies<'_, R> {
 impl<A> fmt::Debug for Sender<A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Sender")
-            .field("actor", &self.outlet.hub().actor_name)
+            .field("actor", &self.buffered_sender.group_state().actor_name)
             .finish_non_exhaustive()
     }
 }

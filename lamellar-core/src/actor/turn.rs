@@ -1,13 +1,13 @@
-//! An actor's turn at the bundles that wait for it.
+//! An actor's turn at the packets that wait for it.
 
 use std::any::Any;
 
 use super::Actor;
-use super::bundle::{InquiryId, Purpose};
-use super::context::{ActorContext, Outlets};
+use super::cell::{Claim, Packet};
+use super::context::{ActorContext, BufferedSenders};
 use super::framing::{Framing, Layout, Packer};
-use super::hub::{Consignment, Group};
-use super::shard::{Bundle, Claim};
+use super::group_state::{GroupHandle, PacketInfo};
+use super::packet::{AskId, Purpose};
 use crate::codec::{Format, PLAIN_BYTES};
 use crate::error::catch;
 use crate::vectorise::{GROUP, prefetch};
@@ -20,44 +20,44 @@ const LOOK_AHEAD: u32 = 64;
 const SMALL: usize = 16;
 
 pub(super) trait AnyActor: Any + Send {
-    fn handle_all(&mut self, round: &mut Round<'_>, outlets: &mut Outlets);
+    fn handle_all(&mut self, packet_run: &mut PacketRun<'_>, senders: &mut BufferedSenders);
 }
 
 pub(super) fn take_turn(mut claim: Claim) {
-    let (mut outlets, mut tickets) = (Outlets::default(), Vec::new());
+    let (mut senders, mut credits) = (BufferedSenders::default(), Vec::new());
     let engine = claim.group.part.engine().clone();
-    for Bundle { label, bytes, group, ticket } in claim.take_bundles() {
-        let layout = label.layout(&bytes);
+    for Packet { packet_header, bytes, group, credit } in claim.take_packets() {
+        let layout = packet_header.layout(&bytes);
         let (bytes, scope) = bytes.open();
-        let mut round = Round {
+        let mut packet_run = PacketRun {
             group: &group,
-            source: group.part.team.state().rank_of(label.source as usize),
-            index: label.actor as usize,
+            source: group.part.team.state().rank_of(packet_header.source as usize),
+            index: packet_header.actor as usize,
             unread: &bytes,
             layout,
-            left: label.count,
-            inquiry: match label.purpose() {
-                Purpose::Questions(inquiry) => Some(inquiry),
+            left: packet_header.count,
+            ask: match packet_header.purpose() {
+                Purpose::Requests(ask) => Some(ask),
                 _ => None,
             },
-            answers: Packer::default(),
+            responses: Packer::default(),
             encoded: Vec::new(),
             may_group: true,
         };
-        claim.actor().handle_all(&mut round, &mut outlets);
-        round.finish();
+        claim.actor().handle_all(&mut packet_run, &mut senders);
+        packet_run.finish();
         drop(scope);
         engine.recycle(bytes);
-        tickets.push(ticket);
+        credits.push(credit);
     }
-    // What the turn sets off must be counted before its bundles are finished.
-    drop((outlets, claim));
-    drop(tickets);
+    // What the turn sets off must be counted before its packets are finished.
+    drop((senders, claim));
+    drop(credits);
 }
 
-/// One bundle, as it is being handled.
-pub(super) struct Round<'a> {
-    group: &'a Group,
+/// One packet, as it is being handled.
+pub(super) struct PacketRun<'a> {
+    group: &'a GroupHandle,
     /// The sender's rank.
     source: usize,
     index: usize,
@@ -66,38 +66,40 @@ pub(super) struct Round<'a> {
     /// The messages in `unread`.
     left: u32,
     may_group: bool,
-    inquiry: Option<InquiryId>,
+    ask: Option<AskId>,
     /// Replies that have not been sent.
-    answers: Packer,
+    responses: Packer,
     /// Room for the latest reply.
     encoded: Vec<u8>,
 }
 
 impl<A: Actor> AnyActor for A {
-    fn handle_all(&mut self, round: &mut Round<'_>, outlets: &mut Outlets) {
-        let mut cx = ActorContext::new(round.group, outlets, round.index, round.source);
-        while round.left > 0 {
+    fn handle_all(&mut self, packet_run: &mut PacketRun<'_>, senders: &mut BufferedSenders) {
+        let mut cx =
+            ActorContext::new(packet_run.group, senders, packet_run.index, packet_run.source);
+        while packet_run.left > 0 {
             let mut phase = Phase::Decoding;
-            let outcome = catch(|| match round.inquiry {
-                None => round.run(self, &mut cx, &mut phase, |round, reply| round.discard(reply)),
-                Some(_) => {
-                    round.run(self, &mut cx, &mut phase, |round, reply| round.answer_with(reply))
-                }
+            let outcome = catch(|| match packet_run.ask {
+                None => packet_run
+                    .run(self, &mut cx, &mut phase, |packet_run, reply| packet_run.discard(reply)),
+                Some(_) => packet_run.run(self, &mut cx, &mut phase, |packet_run, reply| {
+                    packet_run.respond_with(reply)
+                }),
             });
-            let hub = &round.group.part;
+            let group_state = &packet_run.group.part;
             let panicked = |panic| {
                 let what =
                     if phase == Phase::Decoding { "decoding a message for" } else { "the actor" };
                 Error::panicked(
-                    format_args!("{what} `{}`", hub.actor_name),
-                    hub.engine().my_pe,
+                    format_args!("{what} `{}`", group_state.actor_name),
+                    group_state.engine().my_pe,
                     panic,
                 )
             };
             match outcome.map_err(panicked).flatten() {
                 Ok(()) => {}
-                Err(_) if phase == Phase::DecodingGroup => round.may_group = false,
-                Err(error) => round.fail(error),
+                Err(_) if phase == Phase::DecodingGroup => packet_run.may_group = false,
+                Err(error) => packet_run.fail(error),
             }
         }
     }
@@ -150,8 +152,8 @@ enum Phase {
 
 /// A round's progress, kept in registers and written back even in a panic. Stores in the loop would
 /// limit how many of the actor's cache misses the processor overlaps.
-struct Bookmark<'a, 'b> {
-    round: &'b mut Round<'a>,
+struct TurnPosition<'a, 'b> {
+    packet_run: &'b mut PacketRun<'a>,
     /// Out of date within a group, whose messages have one length.
     unread: &'a [u8],
     left: u32,
@@ -159,20 +161,22 @@ struct Bookmark<'a, 'b> {
     last_phase: &'b mut Phase,
 }
 
-impl Drop for Bookmark<'_, '_> {
+impl Drop for TurnPosition<'_, '_> {
     #[inline(always)]
     fn drop(&mut self) {
-        let round = &mut *self.round;
-        round.unread = match round.layout {
-            Layout::Fixed(_, len) => &round.unread[(round.left - self.left) as usize * len..],
+        let packet_run = &mut *self.packet_run;
+        packet_run.unread = match packet_run.layout {
+            Layout::Fixed(_, len) => {
+                &packet_run.unread[(packet_run.left - self.left) as usize * len..]
+            }
             Layout::Prefixed => self.unread,
         };
-        round.left = self.left;
+        packet_run.left = self.left;
         *self.last_phase = self.phase;
     }
 }
 
-impl Round<'_> {
+impl PacketRun<'_> {
     /// Handles each message, until one fails. It can then go on with the next.
     #[inline(never)]
     fn run<A: Actor>(
@@ -183,14 +187,15 @@ impl Round<'_> {
         mut take_reply: impl FnMut(&mut Self, A::Reply),
     ) -> crate::Result<()> {
         let (unread, left, layout) = (self.unread, self.left, self.layout);
-        let mut at = Bookmark { round: self, unread, left, phase: Phase::Decoding, last_phase };
+        let mut at =
+            TurnPosition { packet_run: self, unread, left, phase: Phase::Decoding, last_phase };
         let mut ahead = unread;
         let mut is_looking_ahead = left > LOOK_AHEAD
             && (0..LOOK_AHEAD).all(|_| fetch_place(actor, || decode_one(layout, &mut ahead)));
         let is_small = !std::mem::needs_drop::<A::Message>() && size_of::<A::Message>() <= SMALL;
         if let Layout::Fixed(Format::Positional, len) = layout
             && is_small
-            && at.round.may_group
+            && at.packet_run.may_group
         {
             while at.left as usize >= GROUP
                 && let Some(window) = at.unread.first_chunk()
@@ -204,7 +209,7 @@ impl Round<'_> {
                 at.unread = &at.unread[GROUP * len..];
                 for message in group {
                     (at.left, at.phase) = (at.left - 1, Phase::Handling);
-                    take_reply(at.round, actor.handle(message, cx));
+                    take_reply(at.packet_run, actor.handle(message, cx));
                 }
             }
         }
@@ -216,7 +221,7 @@ impl Round<'_> {
             let message = decode_one(layout, &mut at.unread)?;
             at.phase = Phase::Handling;
             let reply = actor.handle(message, cx);
-            take_reply(at.round, reply);
+            take_reply(at.packet_run, reply);
         }
         Ok(())
     }
@@ -225,15 +230,19 @@ impl Round<'_> {
     #[inline(always)]
     fn discard<R: Value>(&self, reply: R) {
         if codec::is_err(&reply) {
-            let hub = &self.group.part;
-            hub.engine().report_err(hub.team.state(), hub.responder(self.index), &reply);
+            let group_state = &self.group.part;
+            group_state.engine().report_err(
+                group_state.team.state(),
+                group_state.responder(self.index),
+                &reply,
+            );
         }
     }
 
     /// A panic in the reply's `Drop` must not pass for a second answer.
     #[inline]
-    fn answer_with<R: Value>(&mut self, reply: R) {
-        self.answer(&reply);
+    fn respond_with<R: Value>(&mut self, reply: R) {
+        self.respond(&reply);
         if let Err(panic) = catch(|| drop(reply)) {
             let (team, engine) = (self.group.part.team.state(), self.group.part.engine());
             engine.note_failure(team, Error::panicked("dropping a reply", engine.my_pe, panic));
@@ -241,48 +250,51 @@ impl Round<'_> {
     }
 
     #[inline]
-    fn answer<R: Value>(&mut self, reply: &R) {
-        let (hub, mut scratch) = (&self.group.part, [0; PLAIN_BYTES]);
-        match codec::encode_plain(reply, &hub.engine().shapes, &mut scratch, 0) {
-            Some(len) if len <= hub.engine().max_message() => {
-                self.answers.push(Format::Positional, &scratch[..len]);
+    fn respond<R: Value>(&mut self, reply: &R) {
+        let (group_state, mut scratch) = (&self.group.part, [0; PLAIN_BYTES]);
+        match codec::encode_plain(reply, &group_state.engine().shapes, &mut scratch, 0) {
+            Some(len) if len <= group_state.engine().max_message() => {
+                self.responses.push(Format::Positional, &scratch[..len]);
             }
-            _ => self.answer_slowly(reply),
+            _ => self.respond_slowly(reply),
         }
-        if self.answers.bytes.len() >= hub.longest_tape {
-            self.send_answers();
+        if self.responses.bytes.len() >= group_state.longest_buffer {
+            self.send_responses();
         }
     }
 
     #[inline(never)]
-    fn answer_slowly<R: Value>(&mut self, reply: &R) {
-        let hub = &self.group.part;
-        let asker = hub.team.state().pe_of(self.source);
+    fn respond_slowly<R: Value>(&mut self, reply: &R) {
+        let group_state = &self.group.part;
+        let asker = group_state.team.state().pe_of(self.source);
         self.encoded.clear();
-        match hub.engine().encode_onto(&mut self.encoded, asker, reply) {
-            Ok(trailer) if trailer.holds.is_empty() && self.encoded.len() < hub.longest_tape => {
-                self.answers.push(trailer.format, &self.encoded);
+        match group_state.engine().encode_onto(&mut self.encoded, asker, reply) {
+            Ok(trailer)
+                if trailer.holds.is_empty() && self.encoded.len() < group_state.longest_buffer =>
+            {
+                self.responses.push(trailer.format, &self.encoded);
             }
             Ok(trailer) => {
-                self.send_answers();
+                self.send_responses();
                 trailer.append(asker, &mut self.encoded);
-                self.send(Purpose::Answers, 1, Framing::WithTrailer, &self.encoded);
+                self.send(Purpose::Responses, 1, Framing::WithTrailer, &self.encoded);
             }
             Err(error) => self.fail(error),
         }
     }
 
-    fn send_answers(&mut self) {
-        if let count @ 1.. = self.answers.count {
-            self.send(Purpose::Answers, count, self.answers.framing(), &self.answers.bytes);
-            self.answers.clear();
+    fn send_responses(&mut self) {
+        if let count @ 1.. = self.responses.count {
+            self.send(Purpose::Responses, count, self.responses.framing(), &self.responses.bytes);
+            self.responses.clear();
         }
     }
 
-    fn send(&self, purpose: fn(InquiryId) -> Purpose, count: u32, framing: Framing, bytes: &[u8]) {
-        let purpose = purpose(self.inquiry.expect("only questions are answered"));
+    fn send(&self, purpose: fn(AskId) -> Purpose, count: u32, framing: Framing, bytes: &[u8]) {
+        let purpose = purpose(self.ask.expect("only questions are answered"));
         let (rank, actor) = (self.source, self.index);
-        self.group.ship(Consignment { rank, actor, purpose, count, framing, is_free: true }, bytes);
+        self.group
+            .send_packet(PacketInfo { rank, actor, purpose, count, framing, is_free: true }, bytes);
     }
 
     /// Reports what became of the latest message.
@@ -290,16 +302,16 @@ impl Round<'_> {
     fn fail(&mut self, error: Error) {
         let (team, engine) = (self.group.part.team.state(), self.group.part.engine());
         let error = if error.pe().is_some() { error } else { error.with_pe(engine.my_pe) };
-        if self.inquiry.is_none() {
+        if self.ask.is_none() {
             return engine.note_failed_message(team, team.pe_of(self.source), error);
         }
-        self.send_answers();
+        self.send_responses();
         let encoded = codec::to_bytes(&error).expect("an error can be encoded");
         self.send(Purpose::Failure, 1, Framing::Uniform, &encoded);
     }
 
     fn finish(mut self) {
-        self.send_answers();
+        self.send_responses();
         self.group.part.engine().pool.give(self.encoded);
     }
 }

@@ -3,30 +3,30 @@
 use std::future::poll_fn;
 use std::task::{Poll, Waker};
 
-use super::agreement::{Cargo, Party};
-use super::signature::Label;
+use super::barrier::{CallContext, Inline};
+use super::signature::CallId;
 use super::{Collective, Signature};
-use crate::engine::Held;
+use crate::engine::RecvBuf;
 use crate::engine::frame::{Header, Kind, Tag};
-use crate::insight::Moment;
 use crate::stall::{Subject, Wait};
-use crate::transfer::{Line, Step};
+use crate::telemetry::Moment;
+use crate::transfer::{Channel, Step};
 use crate::{Error, ErrorKind, Result, Team, Value};
 
-/// A numbered call. Its parcels reach only the call of the same number on another member.
+/// A numbered call. Its messages reach only the call of the same number on another member.
 ///
 /// Unless it [ends](Self::end), this call and the team's later ones fail on every member.
 pub(crate) struct Call<'a> {
     pub(crate) team: &'a Team,
-    /// What came with the agreement.
-    pub(super) cargo: Vec<u8>,
-    label: Label,
+    /// What came with the barrier.
+    pub(super) inline: Vec<u8>,
+    call_id: CallId,
     wait: Wait,
     /// When it began, if it is timed.
     since: Option<Moment>,
 }
 
-/// A call whose first signals have left.
+/// A call whose first barrier steps have left.
 pub(crate) struct Opening<'a>(Result<Call<'a>>);
 
 impl Team {
@@ -46,7 +46,7 @@ impl Team {
     #[inline]
     #[track_caller]
     pub(crate) fn open(&self, signature: Signature, checked: Result<()>) -> Opening<'_> {
-        self.open_with(signature, checked, Cargo::None)
+        self.open_with(signature, checked, Inline::None)
     }
 
     #[inline]
@@ -55,9 +55,9 @@ impl Team {
         &self,
         signature: Signature,
         checked: Result<()>,
-        cargo: Cargo<'_>,
+        inline: Inline<'_>,
     ) -> Opening<'_> {
-        Opening(Call::begin_with(self, signature, Some((checked.err(), cargo))))
+        Opening(Call::begin_with(self, signature, Some((checked.err(), inline))))
     }
 }
 
@@ -65,9 +65,9 @@ impl<'a> Opening<'a> {
     /// Fails the team if a call before this one is still open here, and so was forgotten.
     pub(super) fn fail_earlier_calls(&self) {
         let Ok(call) = &self.0 else { return };
-        let Party { engine, team, label } = call.party();
+        let CallContext { engine, team, call_id } = call.context();
         if let Some((number, signature, _)) = team.oldest_open_call()
-            && number != label.number()
+            && number != call_id.number()
         {
             call.team.state().break_from(engine, number, &call.unfinished("left", signature));
         }
@@ -76,13 +76,13 @@ impl<'a> Opening<'a> {
     /// Waits until every member has made this call with good arguments.
     pub(crate) async fn agree(self) -> Result<Call<'a>> {
         let mut call = self.0?;
-        match poll_fn(|cx| call.poll_agreement(cx.waker())).await? {
+        match poll_fn(|cx| call.poll_barrier(cx.waker())).await? {
             None => Ok(call),
-            Some(objection) => call.end(()).and(Err(objection)),
+            Some(argument_error) => call.end(()).and(Err(argument_error)),
         }
     }
 
-    /// The whole of a call that needs nothing but its agreement and cargo.
+    /// The whole of a call that needs nothing but its barrier and inline data.
     #[inline]
     pub(crate) fn finish_with<T>(
         self,
@@ -92,7 +92,7 @@ impl<'a> Opening<'a> {
         poll_fn(move |cx| {
             let call = open.as_mut().expect("a collective was polled after it had completed");
             let call = call.as_mut().map_err(|error| error.clone())?;
-            let output = std::task::ready!(call.poll_agreement(cx.waker()))?
+            let output = std::task::ready!(call.poll_barrier(cx.waker()))?
                 .map_or_else(|| Ok(finish(call)), Err);
             call.close();
             std::mem::forget(open.take());
@@ -102,7 +102,7 @@ impl<'a> Opening<'a> {
 }
 
 impl<'a> Call<'a> {
-    /// Begins a call that has no agreement.
+    /// Begins a call that has no barrier.
     #[track_caller]
     pub(crate) fn begin(team: &'a Team, signature: Signature) -> Result<Self> {
         Self::begin_with(team, signature, None)
@@ -113,17 +113,17 @@ impl<'a> Call<'a> {
     fn begin_with(
         team: &'a Team,
         signature: Signature,
-        opening: Option<(Option<Error>, Cargo<'_>)>,
+        opening: Option<(Option<Error>, Inline<'_>)>,
     ) -> Result<Self> {
-        let label = team.state().begin_call(team.engine(), signature, opening)?;
-        let subject = || Subject::Collective { team: team.id(), label };
+        let call_id = team.state().begin_call(team.engine(), signature, opening)?;
+        let subject = || Subject::Collective { team: team.id(), call_id };
         let since = team.engine().recorder.get().map(|recorder| recorder.begin_wait(subject()));
-        Ok(Self { team, cargo: Vec::new(), label, wait: Wait::new(), since })
+        Ok(Self { team, inline: Vec::new(), call_id, wait: Wait::new(), since })
     }
 
     #[inline]
     fn subject(&self) -> Subject {
-        Subject::Collective { team: self.team.id(), label: self.label }
+        Subject::Collective { team: self.team.id(), call_id: self.call_id }
     }
 
     #[inline]
@@ -145,8 +145,8 @@ impl<'a> Call<'a> {
     /// Gives up all that the call owns.
     #[inline]
     fn close(&mut self) {
-        self.team.state().mailbox.end_call(self.label.number(), &mut self.cargo);
-        self.cargo = Vec::new();
+        self.team.state().call_table.end_call(self.call_id.number(), &mut self.inline);
+        self.inline = Vec::new();
         self.wait.end(self.team.engine());
         self.stop_timing();
     }
@@ -154,7 +154,7 @@ impl<'a> Call<'a> {
     /// Makes `error` the reason why this call fails everywhere.
     #[cold]
     pub(crate) fn fail(&self, error: Error) -> Error {
-        self.team.state().break_from(self.team.engine(), self.label.number(), &error);
+        self.team.state().break_from(self.team.engine(), self.call_id.number(), &error);
         error
     }
 
@@ -168,15 +168,16 @@ impl<'a> Call<'a> {
     }
 
     #[inline]
-    fn party(&self) -> Party<'a> {
-        Party { engine: self.team.engine(), team: self.team.state(), label: self.label }
+    fn context(&self) -> CallContext<'a> {
+        CallContext { engine: self.team.engine(), team: self.team.state(), call_id: self.call_id }
     }
 
-    fn poll_agreement(&mut self, waker: &Waker) -> Poll<Result<Option<Error>>> {
-        let party = self.party();
-        let mut poll = |waker| party.team.mailbox.poll_agreement(party, waker, &mut self.cargo);
+    fn poll_barrier(&mut self, waker: &Waker) -> Poll<Result<Option<Error>>> {
+        let context = self.context();
+        let mut poll =
+            |waker| context.team.call_table.poll_barrier(context, waker, &mut self.inline);
         let mut outcome = poll(None);
-        while outcome.is_pending() && party.engine.driver.linger(party.engine) {
+        while outcome.is_pending() && context.engine.driver.busy_poll(context.engine) {
             outcome = poll(None);
         }
         if outcome.is_pending() {
@@ -187,24 +188,24 @@ impl<'a> Call<'a> {
 
     /// A second barrier within this call, of which there can be one.
     pub(crate) async fn synchronise(&mut self) -> Result<()> {
-        self.team.state().mailbox.agree_again(self.party());
-        poll_fn(|cx| self.poll_agreement(cx.waker())).await.map(drop)
+        self.team.state().call_table.begin_second_barrier(self.context());
+        poll_fn(|cx| self.poll_barrier(cx.waker())).await.map(drop)
     }
 
-    /// The `len` bytes that `rank` gave as its block of the cargo.
+    /// The `len` bytes that `rank` gave as its block of the inline data.
     #[inline]
     pub(super) fn block_of(&self, rank: usize, len: usize) -> &[u8] {
-        &self.cargo[self.team.rank_before(rank) * len..][..len]
+        &self.inline[self.team.rank_before(rank) * len..][..len]
     }
 
     fn transmit(&self, pe: usize, step: Step, has_trailer: bool, bytes: &[u8]) {
         let header = Header::new(
-            Tag::new(Kind::Parcel, has_trailer.into()),
+            Tag::new(Kind::CollectiveMsg, has_trailer.into()),
             self.team.id(),
             step as u32,
             usize::MAX,
         );
-        self.team.engine().transmit(pe, &[bytemuck::bytes_of(&self.label.after(header)), bytes]);
+        self.team.engine().transmit(pe, &[bytemuck::bytes_of(&self.call_id.after(header)), bytes]);
     }
 
     pub(crate) fn send_value(&self, to: usize, value: &impl Value) -> Result<()> {
@@ -220,11 +221,13 @@ impl<'a> Call<'a> {
         self.team.engine().decode(bytes).map_err(|error| self.fail(error))
     }
 
-    /// Waits until `ready` gives a value. It is asked again whenever the team's mailbox is woken.
+    /// Waits until `ready` gives a value. It is asked again whenever the team's call table is woken.
     pub(super) async fn until<T>(&self, ready: impl Fn() -> Option<T>) -> Result<T> {
-        let party = self.party();
-        poll_fn(move |cx| self.follow_up(party.team.mailbox.poll_until(party, cx.waker(), &ready)))
-            .await
+        let context = self.context();
+        poll_fn(move |cx| {
+            self.follow_up(context.team.call_table.poll_until(context, cx.waker(), &ready))
+        })
+        .await
     }
 
     #[inline]
@@ -237,7 +240,7 @@ impl<'a> Call<'a> {
     }
 }
 
-impl Line for Call<'_> {
+impl Channel for Call<'_> {
     fn team(&self) -> &Team {
         self.team
     }
@@ -252,12 +255,12 @@ impl Line for Call<'_> {
         from: Option<usize>,
         step: Step,
         waker: &Waker,
-    ) -> Poll<Result<(usize, Held)>> {
-        let party @ Party { team, .. } = self.party();
+    ) -> Poll<Result<(usize, RecvBuf)>> {
+        let context @ CallContext { team, .. } = self.context();
         let address = (from.map(|rank| team.pe_of(rank)), step as u32);
 
-        let parcel = team.mailbox.poll_parcel(party, address, waker);
-        self.follow_up(parcel).map_ok(|(pe, bytes)| (team.rank_of(pe), bytes))
+        let message = team.call_table.poll_message(context, address, waker);
+        self.follow_up(message).map_ok(|(pe, bytes)| (team.rank_of(pe), bytes))
     }
 }
 
@@ -265,8 +268,8 @@ impl Drop for Call<'_> {
     #[cold]
     fn drop(&mut self) {
         // After a death, giving up on a call is no mistake.
-        let cause = self.team.state().mailbox.failed_member();
-        self.fail(cause.unwrap_or_else(|| self.unfinished("dropped", self.label.signature())));
+        let cause = self.team.state().call_table.failed_member();
+        self.fail(cause.unwrap_or_else(|| self.unfinished("dropped", self.call_id.signature())));
         self.close();
     }
 }

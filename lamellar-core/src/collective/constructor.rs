@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::agreement::Cargo;
+use super::barrier::Inline;
 use super::call::Opening;
 use super::{Call, Signature};
 use crate::Team;
@@ -13,7 +13,11 @@ impl Team {
     #[track_caller]
     pub(crate) fn open_constructor(&self, signature: Signature) -> Opening<'_> {
         let id = (self.my_pe() == 0).then(|| self.engine().fresh_object_id().to_ne_bytes());
-        self.open_with(signature, Ok(()), id.as_ref().map_or(Cargo::None, |id| Cargo::Rumour(id)))
+        self.open_with(
+            signature,
+            Ok(()),
+            id.as_ref().map_or(Inline::None, |id| Inline::Broadcast(id)),
+        )
     }
 }
 
@@ -21,7 +25,7 @@ impl Call<'_> {
     /// Installs this PE's part. The handle must not travel before the call has
     /// [synchronised](Self::synchronise).
     pub(crate) fn install<P: Send + Sync + 'static>(&self, part: P) -> Arc<Handle<P>> {
-        let (id, part) = (bytemuck::pod_read_unaligned(&self.cargo), Arc::new(part));
+        let (id, part) = (bytemuck::pod_read_unaligned(&self.inline), Arc::new(part));
         let hold = self.team.engine().install(id, self.team.state().clone(), Some(part.clone()));
         Handle::new(part, hold)
     }

@@ -2,12 +2,12 @@
 
 use super::Call;
 use crate::Result;
-use crate::engine::{Engine, Held};
+use crate::engine::{Engine, RecvBuf};
 use crate::team::Hosts;
-use crate::transfer::{self, EAGER, Fetcher, Folding, Line, Step, both};
+use crate::transfer::{self, BulkReceiver, Channel, EAGER, Folding, Step, both};
 
 /// Its members are addressed by their places in it, from 0.
-pub(super) struct Group<'a> {
+pub(super) struct Participants<'a> {
     pub(super) call: &'a Call<'a>,
     pub(super) members: Members<'a>,
     pub(super) size: usize,
@@ -20,7 +20,7 @@ pub(super) enum Members<'a> {
     All,
     Listed(&'a [u32]),
     /// One for each host: the rank `root` for its own, and the leader for any other.
-    Delegates {
+    Leaders {
         hosts: &'a Hosts,
         root: usize,
     },
@@ -31,16 +31,16 @@ impl Members<'_> {
         match self {
             Self::All => place,
             Self::Listed(ranks) => ranks[place] as usize,
-            Self::Delegates { hosts, root } if hosts.host_of(root) == place => root,
-            Self::Delegates { hosts, .. } => hosts.leader(place),
+            Self::Leaders { hosts, root } if hosts.host_of(root) == place => root,
+            Self::Leaders { hosts, .. } => hosts.leader(place),
         }
     }
 }
 
 impl Call<'_> {
     /// The whole team, whose places are its ranks.
-    pub(super) fn everyone(&self) -> Group<'_> {
-        Group {
+    pub(super) fn everyone(&self) -> Participants<'_> {
+        Participants {
             call: self,
             members: Members::All,
             size: self.team.num_pes(),
@@ -49,7 +49,7 @@ impl Call<'_> {
     }
 }
 
-impl<'a> Group<'a> {
+impl<'a> Participants<'a> {
     pub(super) fn engine(&self) -> &'a Engine {
         self.call.team.engine()
     }
@@ -72,7 +72,7 @@ impl<'a> Group<'a> {
         self.call.send(self.rank(to), Step::Data, &[bytes]);
     }
 
-    pub(super) fn receive(&self, from: usize) -> impl Future<Output = Result<Held>> + Send {
+    pub(super) fn receive(&self, from: usize) -> impl Future<Output = Result<RecvBuf>> + Send {
         self.call.receive(self.rank(from), Step::Data)
     }
 
@@ -82,48 +82,48 @@ impl<'a> Group<'a> {
     }
 
     /// Sends each member its slice, which it must [fetch](Self::fetch).
-    pub(super) async fn lend(&self, mut loans: Vec<(usize, &[u8])>) -> Result<()> {
-        loans.retain_mut(|(to, bytes)| {
-            let (is_long, offer) = (bytes.len() > EAGER, transfer::offer(bytes));
+    pub(super) async fn send_slices(&self, mut sends: Vec<(usize, &[u8])>) -> Result<()> {
+        sends.retain_mut(|(to, bytes)| {
+            let (is_long, offer) = (bytes.len() > EAGER, transfer::ready_to_send(bytes));
             self.send(*to, if is_long { &offer[..] } else { bytes });
             *to = self.rank(*to);
             is_long
         });
-        transfer::serve(self.call, loans).await
+        transfer::serve(self.call, sends).await
     }
 
     pub(super) async fn fetch(
         &self,
-        fetcher: &mut Fetcher<'_, Call<'a>>,
+        receiver: &mut BulkReceiver<'_, Call<'a>>,
         from: usize,
         into: &mut [u8],
         folding: Option<Folding<'_>>,
     ) -> Result<()> {
-        let parcel = self.receive(from).await?;
+        let message = self.receive(from).await?;
         if into.len() > EAGER {
-            return fetcher.fetch(self.rank(from), &parcel, into, folding).await;
+            return receiver.fetch(self.rank(from), &message, into, folding).await;
         }
-        transfer::place(into, &parcel, folding);
-        self.engine().recycle(parcel);
+        transfer::place(into, &message, folding);
+        self.engine().recycle(message);
         Ok(())
     }
 
     /// Lends and fetches side by side. `own` is a local copy to make meanwhile.
     pub(super) async fn exchange(
         &self,
-        loans: Vec<(usize, &[u8])>,
+        sends: Vec<(usize, &[u8])>,
         fetches: Vec<(usize, &mut [u8])>,
         own: Option<(&mut [u8], &[u8])>,
     ) -> Result<()> {
         let fetching = async {
             own.into_iter().for_each(|(into, bytes)| into.copy_from_slice(bytes));
-            let mut fetcher = Fetcher::new(self.call);
+            let mut receiver = BulkReceiver::new(self.call);
             for (from, into) in fetches {
-                self.fetch(&mut fetcher, from, into, None).await?;
+                self.fetch(&mut receiver, from, into, None).await?;
             }
-            fetcher.finish().await
+            receiver.finish().await
         };
-        both(self.lend(loans), fetching).await
+        both(self.send_slices(sends), fetching).await
     }
 
     /// The same slice for each other member.

@@ -28,20 +28,20 @@ pub(crate) struct Ending {
 impl Team {
     /// Members that wait for this PE in another team's collective would never get here, so that
     /// collective fails.
-    pub(crate) async fn settle_for_good(&self) -> Result<Ending> {
-        let mut settling = pin!(self.settle_among_the_living());
-        let (mut timer, mut open_calls) = (Sleep::to_look_again(PATIENCE), Vec::new());
+    pub(crate) async fn final_quiesce(&self) -> Result<Ending> {
+        let mut settling = pin!(self.quiesce_survivors());
+        let (mut timer, mut open_calls) = (Sleep::watchdog(PATIENCE), Vec::new());
         poll_fn(|cx| {
             while Pin::new(&mut timer).poll(cx).is_ready() {
                 open_calls = fail_calls_still_open(self.engine(), &open_calls);
-                timer = Sleep::to_look_again(PATIENCE);
+                timer = Sleep::watchdog(PATIENCE);
             }
             settling.as_mut().poll(cx)
         })
         .await
     }
 
-    async fn settle_among_the_living(&self) -> Result<Ending> {
+    async fn quiesce_survivors(&self) -> Result<Ending> {
         let is_loss = |error: &Error| error.kind() == ErrorKind::PeerFailed;
         let first_error = match self.settle(Signature::of(Collective::Shutdown)).await {
             Ok((call, failure)) => return call.end_world(None, failure).await,
@@ -49,7 +49,7 @@ impl Team {
             Err(error) => return Err(error),
         };
         loop {
-            match self.last_survivors().await?.settle_world().await {
+            match self.last_survivors().await?.quiesce_world().await {
                 Err(error) if is_loss(&error) => {}
                 Err(error) => return Err(error),
                 // The loss may only be that of a member that saw this error first.
@@ -62,7 +62,7 @@ impl Team {
     }
 
     /// Quiesces the world's work among this team, which is all that is left of it.
-    async fn settle_world(&self) -> Result<Ending> {
+    async fn quiesce_world(&self) -> Result<Ending> {
         let (engine, world) = (self.engine(), &self.engine().world);
         *world.successor.lock() = Arc::downgrade(self.state());
         let call = self.open(Signature::of(Collective::Shutdown), Ok(())).agree().await?;
@@ -89,7 +89,7 @@ impl Call<'_> {
 
 /// Fails other teams' calls that were open `before` too, and returns those that are open now.
 fn fail_calls_still_open(engine: &Engine, before: &[(u64, CallNumber)]) -> Vec<(u64, CallNumber)> {
-    let is_idle = engine.world.ledger.unfinished() == 0;
+    let is_idle = engine.world.work_counts.unfinished() == 0;
     let mut open = Vec::new();
     for team in engine.objects.teams().iter().filter(|team| is_idle && team.id != WORLD) {
         let Some((number, signature, caller)) = team.oldest_open_call() else { continue };

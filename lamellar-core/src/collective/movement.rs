@@ -1,13 +1,13 @@
 //! Algorithms that move bytes without combining them.
 
 use super::Call;
-use super::agreement::Cargo;
-use super::group::Group;
+use super::barrier::Inline;
+use super::group::Participants;
 use crate::transfer::pieces;
 use crate::{Result, Team};
 
-/// The most that rides on the agreement as a rumour, which may reach a PE several times.
-const RUMOUR: usize = 1 << 10;
+/// The most that rides on the barrier as a broadcast, which may reach a PE several times.
+const BROADCAST: usize = 1 << 10;
 
 /// The most that is sent to every member although only one needs it, for logarithmic depth.
 const GATHERED: usize = 32 << 10;
@@ -19,14 +19,14 @@ const DIRECT_TEAM: usize = 8;
 /// The bytes that could be moved in the time of one step of a pipeline.
 const STEP_COST: usize = 32 << 10;
 
-/// The cargo of a broadcast or scatter of `len` bytes. `bytes` counts only on the root.
-pub(super) fn rumour(len: usize, is_root: bool, bytes: &[u8]) -> Cargo<'_> {
-    if is_root && len <= RUMOUR { Cargo::Rumour(bytes) } else { Cargo::None }
+/// The inline data of a broadcast or scatter of `len` bytes. `bytes` counts only on the root.
+pub(super) fn broadcast(len: usize, is_root: bool, bytes: &[u8]) -> Inline<'_> {
+    if is_root && len <= BROADCAST { Inline::Broadcast(bytes) } else { Inline::None }
 }
 
-/// The cargo of a gather.
-pub(super) fn block<'a>(team: &Team, mine: &'a [u8]) -> Cargo<'a> {
-    if is_gathered(team, mine) { Cargo::Block(mine) } else { Cargo::None }
+/// The inline data of a gather.
+pub(super) fn block<'a>(team: &Team, mine: &'a [u8]) -> Inline<'a> {
+    if is_gathered(team, mine) { Inline::Block(mine) } else { Inline::None }
 }
 
 fn is_gathered(team: &Team, mine: &[u8]) -> bool {
@@ -46,13 +46,13 @@ pub(super) fn suits_a_pipeline(len: usize, size: usize) -> bool {
 
 impl Call<'_> {
     pub(super) async fn broadcast(&self, root: usize, data: &mut [u8]) -> Result<()> {
-        if data.len() <= RUMOUR {
-            data.copy_from_slice(&self.cargo);
+        if data.len() <= BROADCAST {
+            data.copy_from_slice(&self.inline);
             return Ok(());
         }
-        match self.tiers(root) {
+        match self.hierarchy(root) {
             None => self.everyone().broadcast(root, data).await,
-            Some(tiers) => Box::pin(tiers.broadcast(data)).await,
+            Some(hierarchy) => Box::pin(hierarchy.broadcast(data)).await,
         }
     }
 
@@ -71,9 +71,9 @@ impl Call<'_> {
             }
             return Ok(());
         }
-        match self.tiers(0).filter(|_| root.is_none()) {
+        match self.hierarchy(0).filter(|_| root.is_none()) {
             None => self.everyone().gather(root, mine, all).await,
-            Some(tiers) => Box::pin(tiers.all_gather(mine, all)).await,
+            Some(hierarchy) => Box::pin(hierarchy.all_gather(mine, all)).await,
         }
     }
 
@@ -91,7 +91,7 @@ impl Call<'_> {
     }
 }
 
-impl Group<'_> {
+impl Participants<'_> {
     pub(super) async fn broadcast(&self, root: usize, data: &mut [u8]) -> Result<()> {
         if suits_a_pipeline(data.len(), self.size) {
             return self.pipeline(root, data).await;
@@ -100,7 +100,7 @@ impl Group<'_> {
         if let Some(parent) = parent {
             self.exchange(Vec::new(), vec![(parent, data)], None).await?;
         }
-        self.lend(children.into_iter().map(|child| (child, &*data)).collect()).await
+        self.send_slices(children.into_iter().map(|child| (child, &*data)).collect()).await
     }
 
     /// Passes `data` down a chain, each member lending one segment while it fetches the next.
@@ -108,16 +108,17 @@ impl Group<'_> {
         let len = data.len();
         let previous = Some(self.before(1)).filter(|_| self.me != root);
         let next = Some(self.after(1)).filter(|&next| next != root);
-        let mut held = 0..0;
+        let mut received = 0..0;
         for range in pieces(0..len, segment_len(len, self.size), 1).chain(std::iter::once(len..len))
         {
             let (before, after) = data.split_at_mut(range.start);
-            let loan = next.filter(|_| !held.is_empty()).map(|next| (next, &before[held.clone()]));
+            let outgoing =
+                next.filter(|_| !received.is_empty()).map(|next| (next, &before[received.clone()]));
             let fetch = previous
                 .filter(|_| !range.is_empty())
                 .map(|previous| (previous, &mut after[..range.len()]));
-            self.exchange(Vec::from_iter(loan), Vec::from_iter(fetch), None).await?;
-            held = range;
+            self.exchange(Vec::from_iter(outgoing), Vec::from_iter(fetch), None).await?;
+            received = range;
         }
         Ok(())
     }
@@ -129,13 +130,13 @@ impl Group<'_> {
         mine: &[u8],
         all: &mut [u8],
     ) -> Result<()> {
-        let loans = match root {
-            Some(root) if root != self.me => return self.lend(vec![(root, mine)]).await,
+        let sends = match root {
+            Some(root) if root != self.me => return self.send_slices(vec![(root, mine)]).await,
             Some(_) => Vec::new(),
             None => self.to_all(mine),
         };
         let (own, fetches) = self.cut(all, |_| mine.len());
-        self.exchange(loans, fetches, Some((own, mine))).await
+        self.exchange(sends, fetches, Some((own, mine))).await
     }
 
     /// Only the root uses `all`.
@@ -171,11 +172,11 @@ impl Group<'_> {
     ) -> Result<()> {
         let next_block = |&len| outgoing.split_off(..len).expect("the blocks fit");
         let blocks: Vec<_> = sent.iter().map(next_block).collect();
-        let loans = self.others().into_iter().rev().map(|place| (place, blocks[place]));
-        let loans = loans.filter(|(_, block)| !block.is_empty()).collect();
+        let sends = self.others().into_iter().rev().map(|place| (place, blocks[place]));
+        let sends = sends.filter(|(_, block)| !block.is_empty()).collect();
         let (own, mut fetches) = self.cut(incoming, |place| received[place]);
         fetches.retain(|(_, block)| !block.is_empty());
-        self.exchange(loans, fetches, Some((own, blocks[self.me]))).await
+        self.exchange(sends, fetches, Some((own, blocks[self.me]))).await
     }
 
     /// Bruck's all-to-all: a block that must go a distance travels one bit of it in each round.

@@ -12,22 +12,22 @@ use super::{Call, Collective, Signature};
 use crate::engine::Role;
 use crate::failures::Failures;
 use crate::objects::WORLD;
-use crate::team::TeamState;
+use crate::team::Group;
 use crate::time::timeout;
-use crate::transfer::{Line, Step};
+use crate::transfer::{Channel, Step};
 use crate::{Error, ErrorKind, Result, Team, codec};
 
-/// How long shutting down waits for a seat on which to poll the tasks that are ready.
+/// How long shutting down waits for a permit on which to poll the tasks that are ready.
 const TASK_PATIENCE: Duration = Duration::from_millis(200);
 
 #[derive(Serialize, Deserialize)]
-struct Tally {
+struct Counts {
     sent: u64,
     finished: u64,
     has_failures: bool,
 }
 
-impl Tally {
+impl Counts {
     fn plus(self, other: Self) -> Self {
         Self {
             sent: self.sent.wrapping_add(other.sent),
@@ -90,23 +90,25 @@ impl Call<'_> {
     /// slices on their way and detached blocking work too.
     pub(super) async fn count_until_balanced(
         &self,
-        counted: &TeamState,
+        counted: &Group,
         is_last: bool,
     ) -> Result<Option<Error>> {
-        let (engine, ledger, members) = (self.team.engine(), &counted.ledger, self.team.state());
+        let (engine, work_counts, members) =
+            (self.team.engine(), &counted.work_counts, self.team.state());
         let mut finished_before = None;
         loop {
-            let mut mine = Tally { sent: 0, finished: 0, has_failures: false };
+            let mut mine = Counts { sent: 0, finished: 0, has_failures: false };
             if is_last {
                 mine = self.count_background_work().await;
             }
             // Rounds cannot balance while a handler runs here, so sleep rather than count.
-            let finished = self.until(|| ledger.finished(members.pes())).await?;
+            let finished = self.until(|| work_counts.finished(members.pes())).await?;
             engine.flush_all();
             let one_way = (counted.id == WORLD).then(|| engine.one_way_totals());
-            let (sent, has_failures) = (ledger.sent(members.pes()), engine.has_failures(counted));
-            let mine = mine.plus(Tally { sent, finished, has_failures });
-            let all = self.all_reduce_value(mine, &Tally::plus, true).await?;
+            let (sent, has_failures) =
+                (work_counts.sent(members.pes()), engine.has_failures(counted));
+            let mine = mine.plus(Counts { sent, finished, has_failures });
+            let all = self.all_reduce_value(mine, &Counts::plus, true).await?;
             if finished_before.replace(all.finished) != Some(all.sent) {
                 continue;
             }
@@ -126,16 +128,16 @@ impl Call<'_> {
         }
     }
 
-    async fn count_background_work(&self) -> Tally {
+    async fn count_background_work(&self) -> Counts {
         let (engine, members) = (self.team.engine(), self.team.state());
-        let arrived = engine.post_arrived(members.pes());
+        let arrived = engine.p2p_arrived(members.pes());
         if engine.queued_work() > 0 {
             // The queue keeps its order, so a task that is ready to fail or receive does so first.
             let _ = timeout(TASK_PATIENCE, self.team.spawn_task(async {})).await;
         }
         let ended = engine.await_detached_work().await;
-        Tally {
-            sent: engine.post_sent(members.pes()).wrapping_add(engine.detached_work().total()),
+        Counts {
+            sent: engine.p2p_sent(members.pes()).wrapping_add(engine.detached_work().total()),
             finished: arrived.wrapping_add(ended),
             has_failures: engine.has_unreceived_slices(),
         }

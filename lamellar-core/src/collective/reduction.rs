@@ -3,10 +3,10 @@
 //! operands.
 
 use super::Call;
-use super::agreement::Cargo;
+use super::barrier::Inline;
 use super::combine::Combine;
-use super::group::Group;
-use crate::transfer::{Fetcher, Folding, both, pieces};
+use super::group::Participants;
+use crate::transfer::{BulkReceiver, Folding, both, pieces};
 use crate::{Result, Team};
 
 /// Up to this many bytes from the whole team, every member gets all and combines them itself.
@@ -19,10 +19,10 @@ pub(super) const LONG_BLOCK: usize = 2 << 10;
 /// The most scratch memory that a member combines in at once.
 pub(super) const SCRATCH: usize = 256 << 10;
 
-/// The cargo of a reduction of `data`.
+/// The inline data of a reduction of `data`.
 #[inline]
-pub(super) fn cargo<'a>(team: &Team, data: &'a [u8]) -> Cargo<'a> {
-    if is_gathered(team, data) { Cargo::Block(data) } else { Cargo::None }
+pub(super) fn inline<'a>(team: &Team, data: &'a [u8]) -> Inline<'a> {
+    if is_gathered(team, data) { Inline::Block(data) } else { Inline::None }
 }
 
 #[inline]
@@ -40,7 +40,7 @@ pub(super) enum Doubling {
 }
 
 impl Doubling {
-    pub(super) fn of(group: &Group<'_>) -> Self {
+    pub(super) fn of(group: &Participants<'_>) -> Self {
         let (me, rounds) = (group.me, group.size.ilog2());
         let pairs = group.size - (1 << rounds);
         let is_paired = me < 2 * pairs;
@@ -59,17 +59,17 @@ impl Call<'_> {
     pub(super) async fn all_reduce(&self, data: &mut [u8], op: &dyn Combine) -> Result<()> {
         if !is_gathered(self.team, data) {
             // Boxed, so that the future of a short reduction is small.
-            return Box::pin(self.all_reduce_after_agreement(data, op)).await;
+            return Box::pin(self.all_reduce_after_barrier(data, op)).await;
         }
         data.copy_from_slice(self.block_of(0, data.len()));
         (1..self.team.num_pes()).for_each(|rank| op.append(data, self.block_of(rank, data.len())));
         Ok(())
     }
 
-    async fn all_reduce_after_agreement(&self, data: &mut [u8], op: &dyn Combine) -> Result<()> {
-        match self.tiers_to_combine(0, op.commutes()) {
+    async fn all_reduce_after_barrier(&self, data: &mut [u8], op: &dyn Combine) -> Result<()> {
+        match self.hierarchy_to_combine(0, op.commutes()) {
             None => self.everyone().all_reduce(data, op).await,
-            Some(tiers) => Box::pin(tiers.all_reduce(data, op)).await,
+            Some(hierarchy) => Box::pin(hierarchy.all_reduce(data, op)).await,
         }
     }
 
@@ -86,9 +86,9 @@ impl Call<'_> {
                 Ok(())
             };
         }
-        match self.tiers_to_combine(root, op.commutes()) {
+        match self.hierarchy_to_combine(root, op.commutes()) {
             None => self.everyone().reduce(root, data, op).await,
-            Some(tiers) => Box::pin(tiers.reduce(data, op)).await,
+            Some(hierarchy) => Box::pin(hierarchy.reduce(data, op)).await,
         }
     }
 
@@ -106,15 +106,15 @@ impl Call<'_> {
             mine.copy_from_slice(&copy[own]);
             return Ok(());
         }
-        if let Some(tiers) = self.tiers_to_combine(0, op.commutes()) {
-            return Box::pin(tiers.reduce_scatter(all, mine, op)).await;
+        if let Some(hierarchy) = self.hierarchy_to_combine(0, op.commutes()) {
+            return Box::pin(hierarchy.reduce_scatter(all, mine, op)).await;
         }
         mine.copy_from_slice(&all[own]);
         everyone.fold_blocks(everyone.to_each(all), mine, op).await
     }
 }
 
-impl Group<'_> {
+impl Participants<'_> {
     fn is_long(&self, data: &[u8]) -> bool {
         data.len() > LONG.max(self.size * LONG_BLOCK)
     }
@@ -161,7 +161,7 @@ impl Group<'_> {
     /// Lends the others their blocks, and folds theirs into `mine`, from the inside out.
     pub(super) async fn fold_blocks(
         &self,
-        loans: Vec<(usize, &[u8])>,
+        sends: Vec<(usize, &[u8])>,
         mine: &mut [u8],
         op: &dyn Combine,
     ) -> Result<()> {
@@ -169,19 +169,19 @@ impl Group<'_> {
         let folding = async {
             let prepend = Folding { item_size, fold: &|into, lower| op.prepend(into, lower) };
             let append = Folding { item_size, fold: &|into, higher| op.append(into, higher) };
-            let mut fetcher = Fetcher::new(self.call);
+            let mut receiver = BulkReceiver::new(self.call);
             for rank in (0..me).rev().chain(me + 1..self.size) {
                 self.fetch(
-                    &mut fetcher,
+                    &mut receiver,
                     rank,
                     mine,
                     Some(if rank < me { prepend } else { append }),
                 )
                 .await?;
             }
-            fetcher.finish().await
+            receiver.finish().await
         };
-        both(self.lend(loans), folding).await
+        both(self.send_slices(sends), folding).await
     }
 
     /// Each member reduces one block, and gives it to `root` or to all. Only their `data` changes.
@@ -194,17 +194,17 @@ impl Group<'_> {
         let (size, item_size) = (self.size, op.item_size());
         let items = data.len() / item_size;
         let (mine, others) = self.cut(data, |rank| (items + rank) / size * item_size);
-        let loans = others.iter().map(|(rank, block)| (*rank, &**block)).collect();
+        let sends = others.iter().map(|(rank, block)| (*rank, &**block)).collect();
         match root {
             Some(root) if root != self.me => {
                 let mut scratch = self.engine().pool.join(&[mine]);
-                self.fold_blocks(loans, &mut scratch, op).await?;
-                self.lend(vec![(root, &scratch)]).await?;
+                self.fold_blocks(sends, &mut scratch, op).await?;
+                self.send_slices(vec![(root, &scratch)]).await?;
                 self.engine().pool.give(scratch);
                 Ok(())
             }
             _ => {
-                self.fold_blocks(loans, mine, op).await?;
+                self.fold_blocks(sends, mine, op).await?;
                 self.exchange(
                     if root.is_none() { self.to_all(mine) } else { Vec::new() },
                     others,

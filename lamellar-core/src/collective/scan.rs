@@ -1,13 +1,13 @@
 //! Algorithms that give each member the combination of the ranks up to its own.
 
 use super::combine::Combine;
-use super::group::Group;
+use super::group::Participants;
 use super::movement::{segment_len, suits_a_pipeline};
 use super::reduction::SCRATCH;
 use crate::Result;
 use crate::transfer::pieces;
 
-impl Group<'_> {
+impl Participants<'_> {
     /// An exclusive scan leaves rank 0's `data` as it is.
     pub(super) async fn scan(
         &self,
@@ -66,7 +66,7 @@ impl Group<'_> {
             op.prepend(&mut covered, data);
         }
         if me + 1 < self.size {
-            self.lend(vec![(me + 1, &covered)]).await?;
+            self.send_slices(vec![(me + 1, &covered)]).await?;
         }
         if is_inclusive {
             data.copy_from_slice(&covered);

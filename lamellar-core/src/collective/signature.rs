@@ -1,4 +1,4 @@
-//! What members must agree on about a collective call. It travels with every parcel.
+//! What members must agree on about a collective call. It travels with every message.
 
 use std::fmt;
 
@@ -116,17 +116,17 @@ impl CallNumber {
     }
 }
 
-/// A call's number and signature. With a header and a short cargo, it fits in one cache line.
+/// A call's number and signature. With a header and a short inline data, it fits in one cache line.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
-pub(crate) struct Label(Signature);
+pub(crate) struct CallId(Signature);
 
-/// What leads a signal or a parcel.
+/// What leads a barrier step or a message.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
-pub(super) struct Head(Header, Label);
+pub(super) struct Head(Header, CallId);
 
-impl Label {
+impl CallId {
     #[inline]
     pub(super) fn new(number: CallNumber, signature: Signature) -> Self {
         Self(Signature { root: signature.root | u64::from(number.0), ..signature })
@@ -135,8 +135,8 @@ impl Label {
     /// The label that leads `body`, and the rest.
     #[inline]
     pub(super) fn split(body: &[u8]) -> (Self, &[u8]) {
-        let (label, rest) = body.split_at(size_of::<Self>());
-        (bytemuck::pod_read_unaligned(label), rest)
+        let (call_id, rest) = body.split_at(size_of::<Self>());
+        (bytemuck::pod_read_unaligned(call_id), rest)
     }
 
     #[inline]

@@ -18,8 +18,8 @@ impl Team {
         data: &mut [T],
     ) -> impl Future<Output = Result<()>> + Send {
         let signature = Signature::of(Collective::Broadcast).with_items(data).with_root(root);
-        let cargo = movement::rumour(size_of_val(data), root == self.my_pe(), cast_slice(data));
-        let opening = self.open_with(signature, self.check_root(root), cargo);
+        let inline = movement::broadcast(size_of_val(data), root == self.my_pe(), cast_slice(data));
+        let opening = self.open_with(signature, self.check_root(root), inline);
         async move {
             let call = opening.agree().await?;
             call.broadcast(root, cast_slice_mut(data)).await?;
@@ -89,8 +89,8 @@ impl Team {
     ) -> impl Future<Output = Result<()>> + Send {
         let signature = Signature::of(Collective::Scatter).with_items(mine).with_root(root);
         let checked = self.check_root_blocks(root, "all", all.len(), mine.len());
-        let cargo = movement::rumour(size_of_val(all), root == self.my_pe(), cast_slice(all));
-        let opening = self.open_with(signature, checked, cargo);
+        let inline = movement::broadcast(size_of_val(all), root == self.my_pe(), cast_slice(all));
+        let opening = self.open_with(signature, checked, inline);
         async move {
             let call = opening.agree().await?;
             call.scatter(root, cast_slice(all), cast_slice_mut(mine)).await?;
@@ -190,7 +190,7 @@ impl Team {
         let opening = self.open_with(
             signature,
             self.check_root(root),
-            reduction::cargo(self, cast_slice(data)),
+            reduction::inline(self, cast_slice(data)),
         );
         async move {
             let call = opening.agree().await?;
@@ -210,7 +210,7 @@ impl Team {
         op: impl ReduceOp<T>,
     ) -> impl Future<Output = Result<()>> + Send {
         let signature = Signature::of(Collective::AllReduce).with_items(data).with_op(&op);
-        let opening = self.open_with(signature, Ok(()), reduction::cargo(self, cast_slice(data)));
+        let opening = self.open_with(signature, Ok(()), reduction::inline(self, cast_slice(data)));
         async move {
             let call = opening.agree().await?;
             call.all_reduce(cast_slice_mut(data), &Typed::new(op)).await?;
@@ -229,7 +229,7 @@ impl Team {
     ) -> impl Future<Output = Result<()>> + Send {
         let signature = Signature::of(Collective::ReduceScatter).with_items(all).with_op(&op);
         let checked = self.check_blocks("all", all.len(), mine.len());
-        let opening = self.open_with(signature, checked, reduction::cargo(self, cast_slice(all)));
+        let opening = self.open_with(signature, checked, reduction::inline(self, cast_slice(all)));
         async move {
             let call = opening.agree().await?;
             call.reduce_scatter(cast_slice(all), cast_slice_mut(mine), &Typed::new(op)).await?;

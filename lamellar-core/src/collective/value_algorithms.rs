@@ -1,7 +1,7 @@
 //! Algorithms that move and combine serde values.
 
 use super::Call;
-use super::group::Group;
+use super::group::Participants;
 use super::reduction::Doubling;
 use crate::codec::Whole;
 use crate::{ReduceOp, Result, Value};
@@ -13,7 +13,7 @@ impl Call<'_> {
             lower
         }
         let mut all = self.all_reduce_value(vec![Whole(mine)], &join, true).await?;
-        if let Some(hosts) = self.team.state().tiers() {
+        if let Some(hosts) = self.team.state().hierarchy() {
             hosts.sort_by_rank(|a, b| all.swap(a, b));
         }
         Ok(all.into_iter().map(|Whole(value)| value).collect())
@@ -26,14 +26,14 @@ impl Call<'_> {
         op: &impl ReduceOp<V>,
         may_reorder: bool,
     ) -> Result<V> {
-        match self.tiers_to_combine(0, may_reorder) {
+        match self.hierarchy_to_combine(0, may_reorder) {
             None => self.everyone().all_reduce_value(mine, op).await,
-            Some(tiers) => tiers.all_reduce_value(mine, op).await,
+            Some(hierarchy) => hierarchy.all_reduce_value(mine, op).await,
         }
     }
 }
 
-impl Group<'_> {
+impl Participants<'_> {
     fn send_value(&self, to: usize, value: &impl Value) -> Result<()> {
         self.call.send_value(self.rank(to), value)
     }

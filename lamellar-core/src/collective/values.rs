@@ -33,9 +33,9 @@ impl Team {
         );
         async move {
             let call = opening.agree().await?;
-            let value = match call.tiers(root) {
+            let value = match call.hierarchy(root) {
                 None => call.everyone().broadcast_value(root, value).await?,
-                Some(tiers) => tiers.broadcast_value(value).await?,
+                Some(hierarchy) => hierarchy.broadcast_value(value).await?,
             };
             call.end(value)
         }

@@ -9,7 +9,7 @@ use async_task::Runnable;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 const MOST_THREADS: usize = 256;
-const LINGER: Duration = Duration::from_secs(5);
+const IDLE_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct Pool {
@@ -54,7 +54,8 @@ impl Pool {
             if let Some(job) = state.jobs.pop_front() {
                 MutexGuard::unlocked(&mut state, || job.run());
             } else if state.stopped
-                || self.job_queued.wait_for(&mut state, LINGER).timed_out() && state.jobs.is_empty()
+                || self.job_queued.wait_for(&mut state, IDLE_LIMIT).timed_out()
+                    && state.jobs.is_empty()
             {
                 state.threads -= 1;
                 return;

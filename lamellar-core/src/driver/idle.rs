@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::Crew;
+use super::ThreadPool;
 use crate::engine::Engine;
 
 /// Empty steps before a search is announced. A round trip ends sooner, and so saves the trouble.
@@ -22,7 +22,7 @@ const WORKER_PATIENCE: Duration = Duration::from_micros(40);
 
 /// A spell of looking for work.
 pub(super) struct Search<'a> {
-    crew: &'a Crew,
+    thread_pool: &'a ThreadPool,
     is_caller: bool,
     steps: u32,
     /// Whether it is counted in `searching`.
@@ -32,33 +32,33 @@ pub(super) struct Search<'a> {
 
 impl<'a> Search<'a> {
     #[inline]
-    pub(super) fn for_caller(crew: &'a Crew) -> Self {
-        Self { crew, is_caller: true, steps: 0, is_announced: false, since: None }
+    pub(super) fn for_caller(thread_pool: &'a ThreadPool) -> Self {
+        Self { thread_pool, is_caller: true, steps: 0, is_announced: false, since: None }
     }
 
-    pub(super) fn for_worker(crew: &'a Crew) -> Self {
-        Self { crew, is_caller: false, steps: 0, is_announced: false, since: None }
+    pub(super) fn for_worker(thread_pool: &'a ThreadPool) -> Self {
+        Self { thread_pool, is_caller: false, steps: 0, is_announced: false, since: None }
     }
 
     /// Pauses after an empty step. Returns `false` when it is time to sleep.
     #[inline]
     pub(super) fn go_on(&mut self, engine: &Engine) -> bool {
         self.steps += 1;
-        if self.steps < UNANNOUNCED_SPINS && !self.crew.crowded.load(Relaxed) {
+        if self.steps < UNANNOUNCED_SPINS && !self.thread_pool.crowded.load(Relaxed) {
             return true;
         }
         if !std::mem::replace(&mut self.is_announced, true) {
-            self.crew.searching.fetch_add(1, SeqCst);
+            self.thread_pool.searching.fetch_add(1, SeqCst);
             engine.flush();
         }
-        if self.steps < SPINS && !self.crew.crowded.load(Relaxed) {
+        if self.steps < SPINS && !self.thread_pool.crowded.load(Relaxed) {
             return true;
         }
         self.go_on_slowly()
     }
 
     fn go_on_slowly(&mut self) -> bool {
-        let patience = match (self.is_caller, self.crew.crowded.load(Relaxed)) {
+        let patience = match (self.is_caller, self.thread_pool.crowded.load(Relaxed)) {
             (true, _) => CALLER_PATIENCE,
             (false, false) => WORKER_PATIENCE,
             (false, true) => Duration::ZERO,
@@ -80,7 +80,7 @@ impl<'a> Search<'a> {
     pub(super) fn restart(&mut self) {
         self.steps = 0;
         if std::mem::take(&mut self.is_announced) {
-            self.crew.searching.fetch_sub(1, SeqCst);
+            self.thread_pool.searching.fetch_sub(1, SeqCst);
             self.since = None;
         }
     }

@@ -1,23 +1,23 @@
 //! The threads that drive an engine.
 //!
-//! Whoever waits, works: a thread in [`block_on`](Crew::block_on) steps the engine between the
-//! polls of its future. Workers do so when no such thread does, and a watcher, which runs no user
+//! Whoever waits, works: a thread in [`block_on`](ThreadPool::block_on) steps the engine between the
+//! polls of its future. Workers do so when no such thread does, and a progress thread, which runs no user
 //! code, notices when that is.
 //!
 //! # Why no wake-up is lost
 //!
-//! A driver with nothing to do *searches* (it spins), then joins `Roster::sleepers`, looks at the
+//! A driver with nothing to do *searches* (it spins), then joins `PoolState::sleepers`, looks at the
 //! queue once more, and sleeps. The first to sleep *listens* in the transport; the others park.
 //! Whoever queues work from outside wakes a sleeper unless someone is searching. All of these
 //! steps are sequentially consistent, so one side sees the other.
 //!
-//! A driver that is awake may vanish into user code at any time. The watcher covers that: it ticks
+//! A driver that is awake may vanish into user code at any time. The progress thread covers that: it ticks
 //! unless someone listens and the engine needs no tick, and is roused when either stops being true.
 
 mod blocking;
 mod idle;
-mod signal;
-mod watcher;
+mod parker;
+mod progress_thread;
 
 use std::cell::Cell;
 use std::pin::Pin;
@@ -36,11 +36,11 @@ use crate::Team;
 use crate::engine::{Driver, Engine};
 use crate::process::forked_error;
 use idle::Search;
-use signal::Signal;
+use parker::Parker;
 
 #[derive(Default)]
-pub(crate) struct Crew {
-    roster: Mutex<Roster>,
+pub(crate) struct ThreadPool {
+    state: Mutex<PoolState>,
     /// Drivers that are spinning, and will see new work unasked.
     searching: AtomicUsize,
     /// These change whenever a `block_on` or a worker steps. Racing updates may be lost.
@@ -51,44 +51,44 @@ pub(crate) struct Crew {
     stopped: AtomicBool,
     /// The [`fork::generation`] of the process that has the threads.
     generation: AtomicU32,
-    watcher: watcher::Watcher,
+    progress_thread: progress_thread::ProgressThread,
     blocking: Arc<blocking::Pool>,
 }
 
 #[derive(Default)]
-struct Roster {
+struct PoolState {
     /// What a new worker needs. It is there from `start` until `stop`.
-    work: Option<(Arc<Crew>, Team)>,
+    work: Option<(Arc<ThreadPool>, Team)>,
     workers: Vec<JoinHandle<()>>,
-    sleepers: Vec<Arc<Signal>>,
+    sleepers: Vec<Arc<Parker>>,
     has_listener: bool,
 }
 
 thread_local! {
-    /// The crew for which this thread is a driver.
-    static CURRENT: Cell<*const Crew> = const { Cell::new(ptr::null()) };
+    /// The thread pool for which this thread is a driver.
+    static CURRENT: Cell<*const ThreadPool> = const { Cell::new(ptr::null()) };
     /// Whether this thread is polling the future of a `block_on`, and has not yet lingered in vain.
-    static MAY_LINGER: Cell<bool> = const { Cell::new(false) };
+    static MAY_BUSY_POLL: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Makes this thread a driver until it is dropped.
-struct Shift<'a> {
-    crew: &'a Crew,
-    outer: *const Crew,
+struct EnterGuard<'a> {
+    thread_pool: &'a ThreadPool,
+    outer: *const ThreadPool,
 }
 
-impl<'a> Shift<'a> {
-    fn begin(crew: &'a Crew) -> Self {
-        Self { crew, outer: CURRENT.replace(crew) }
+impl<'a> EnterGuard<'a> {
+    fn begin(thread_pool: &'a ThreadPool) -> Self {
+        Self { thread_pool, outer: CURRENT.replace(thread_pool) }
     }
 }
 
-impl Drop for Shift<'_> {
+impl Drop for EnterGuard<'_> {
     fn drop(&mut self) {
         CURRENT.set(self.outer);
-        MAY_LINGER.set(false);
-        if !self.crew.is_forked() {
-            self.crew.hand_over();
+        MAY_BUSY_POLL.set(false);
+        if !self.thread_pool.is_forked() {
+            self.thread_pool.hand_over();
         }
     }
 }
@@ -97,7 +97,7 @@ fn bump(steps: &AtomicU64) {
     steps.store(steps.load(Relaxed).wrapping_add(1), Relaxed);
 }
 
-impl Crew {
+impl ThreadPool {
     pub(crate) fn start(
         self: &Arc<Self>,
         world: &Team,
@@ -105,8 +105,8 @@ impl Crew {
     ) -> std::io::Result<()> {
         fork::watch();
         self.generation.store(fork::generation(), Relaxed);
-        self.watcher.start(self.clone(), world.engine().clone(), stall_limit)?;
-        self.roster.lock().work = Some((self.clone(), world.clone()));
+        self.progress_thread.start(self.clone(), world.engine().clone(), stall_limit)?;
+        self.state.lock().work = Some((self.clone(), world.clone()));
         Ok(())
     }
 
@@ -114,7 +114,7 @@ impl Crew {
         self.crowded.store(crowded, Relaxed);
     }
 
-    /// If so, the threads are the parent's, and may have held the roster at the fork.
+    /// If so, the threads are the parent's, and may have held the pool state at the fork.
     fn is_forked(&self) -> bool {
         self.generation.load(Relaxed) != fork::generation()
     }
@@ -124,45 +124,45 @@ impl Crew {
         if self.is_forked() {
             return Vec::new();
         }
-        let mut roster = self.roster.lock();
+        let mut state = self.state.lock();
         self.stopped.store(true, SeqCst);
-        roster.sleepers.iter().for_each(|sleeper| sleeper.notify());
-        let (_work, mut threads) = (roster.work.take(), std::mem::take(&mut roster.workers));
-        drop(roster);
+        state.sleepers.iter().for_each(|sleeper| sleeper.notify());
+        let (_work, mut threads) = (state.work.take(), std::mem::take(&mut state.workers));
+        drop(state);
         self.blocking.stop();
-        threads.extend(self.watcher.stop());
+        threads.extend(self.progress_thread.stop());
         threads
     }
 
     /// Drives the engine until `future` is ready.
     pub(crate) fn block_on(&self, world: &Team, mut future: Pin<&mut dyn Future<Output = ()>>) {
         let engine = &**world.engine();
-        let _shift = Shift::begin(self);
-        let signal = Signal::new(engine, true);
-        let waker = Waker::from(signal.clone());
+        let _guard = EnterGuard::begin(self);
+        let parker = Parker::new(engine, true);
+        let waker = Waker::from(parker.clone());
         loop {
-            MAY_LINGER.set(!self.crowded.load(Relaxed));
+            MAY_BUSY_POLL.set(!self.crowded.load(Relaxed));
             let poll = future.as_mut().poll(&mut Context::from_waker(&waker));
-            MAY_LINGER.set(false);
+            MAY_BUSY_POLL.set(false);
             if poll.is_ready() {
                 return;
             }
             // The future has forked, and this is the child.
             assert!(!engine.is_forked(), "{}", forked_error());
             // A future that only yields has not begun to wait, and may go on filling its batches.
-            if !signal.is_raised() {
+            if !parker.is_raised() {
                 engine.flush();
             }
             let mut search = Search::for_caller(self);
             loop {
                 bump(&self.caller_steps);
                 let progressed = engine.step(world);
-                if signal.take() {
+                if parker.take() {
                     break;
                 } else if progressed {
                     search.restart();
                 } else if !search.go_on(engine) {
-                    self.sleep(engine, &signal, true);
+                    self.sleep(engine, &parker, true);
                 }
             }
         }
@@ -170,8 +170,8 @@ impl Crew {
 
     fn work(&self, world: &Team) {
         let engine = &**world.engine();
-        let _shift = Shift::begin(self);
-        let signal = Signal::new(engine, false);
+        let _guard = EnterGuard::begin(self);
+        let parker = Parker::new(engine, false);
         let mut search = Search::for_worker(self);
         let mut caller_steps = self.caller_steps.load(Relaxed);
         while !self.stopped.load(SeqCst) {
@@ -181,108 +181,107 @@ impl Crew {
             } else if !search.go_on(engine) {
                 // Listening beside a caller that steps would cost every sender a wake-up.
                 let steps = std::mem::replace(&mut caller_steps, self.caller_steps.load(Relaxed));
-                self.sleep(engine, &signal, steps == caller_steps);
-                signal.take();
+                self.sleep(engine, &parker, steps == caller_steps);
+                parker.take();
             }
         }
     }
 
-    /// Sleeps until `signal` is raised or, for the listener, the transport has something.
-    fn sleep(&self, engine: &Engine, signal: &Arc<Signal>, willing_to_listen: bool) {
-        let mut roster = self.roster.lock();
+    /// Sleeps until `parker` is raised or, for the listener, the transport has something.
+    fn sleep(&self, engine: &Engine, parker: &Arc<Parker>, willing_to_listen: bool) {
+        let mut state = self.state.lock();
         let listens =
-            !roster.has_listener && (willing_to_listen || roster.sleeping_caller().is_some());
-        roster.has_listener |= listens;
-        roster.sleepers.push(signal.clone());
-        drop(roster);
+            !state.has_listener && (willing_to_listen || state.sleeping_caller().is_some());
+        state.has_listener |= listens;
+        state.sleepers.push(parker.clone());
+        drop(state);
 
-        let has_work = engine.queued_work() > 0 && engine.free_seats() > 0;
-        if !has_work && (signal.is_caller || !self.stopped.load(SeqCst)) {
-            signal.sleep(listens);
+        let has_work = engine.queued_work() > 0 && engine.free_permits() > 0;
+        if !has_work && (parker.is_caller || !self.stopped.load(SeqCst)) {
+            parker.sleep(listens);
         }
 
-        let mut roster = self.roster.lock();
-        roster.sleepers.retain(|sleeper| !Arc::ptr_eq(sleeper, signal));
-        roster.has_listener &= !listens;
-        drop(roster);
+        let mut state = self.state.lock();
+        state.sleepers.retain(|sleeper| !Arc::ptr_eq(sleeper, parker));
+        state.has_listener &= !listens;
+        drop(state);
         if listens {
-            self.watcher.rouse();
+            self.progress_thread.wake();
         }
     }
 
     /// A caller that leaves lets one that has parked listen in its place.
     fn hand_over(&self) {
-        let roster = self.roster.lock();
-        if !roster.has_listener {
-            roster.sleeping_caller().into_iter().for_each(|caller| caller.notify());
+        let state = self.state.lock();
+        if !state.has_listener {
+            state.sleeping_caller().into_iter().for_each(|caller| caller.notify());
         }
     }
 
     /// Wakes up to `wanted` sleepers, callers first, and starts workers if they are too few.
-    fn recruit(&self, wanted: usize) {
-        let roster = &mut *self.roster.lock();
-        roster.sleepers.sort_by_key(|sleeper| !sleeper.is_caller);
-        let woken = roster.sleepers.iter().take(wanted).inspect(|sleeper| sleeper.notify()).count();
-        let Some((crew, world)) = &roster.work else { return };
-        let vacancies = world.engine().seats().saturating_sub(roster.workers.len());
+    fn wake_workers(&self, wanted: usize) {
+        let state = &mut *self.state.lock();
+        state.sleepers.sort_by_key(|sleeper| !sleeper.is_caller);
+        let woken = state.sleepers.iter().take(wanted).inspect(|sleeper| sleeper.notify()).count();
+        let Some((thread_pool, world)) = &state.work else { return };
+        let vacancies = world.engine().permits().saturating_sub(state.workers.len());
         for _ in 0..vacancies.min(wanted - woken) {
-            let (crew, world) = (crew.clone(), world.clone());
+            let (thread_pool, world) = (thread_pool.clone(), world.clone());
             let worker =
                 thread::Builder::new().name("lamellar-worker".into()).stack_size(STACK_BYTES);
-            // If the system refuses a thread, the watcher asks again at its next tick.
-            roster.workers.extend(worker.spawn(move || crew.work(&world)));
+            // If the system refuses a thread, the progress thread asks again at its next tick.
+            state.workers.extend(worker.spawn(move || thread_pool.work(&world)));
         }
     }
 
     fn has_listener(&self) -> bool {
-        self.roster.lock().has_listener
+        self.state.lock().has_listener
     }
 }
 
 /// About a microsecond, which is all that the other futures of a `join!` should be kept waiting.
-const LINGER_POLLS: u32 = 100;
+const BUSY_POLLS: u32 = 100;
 
 /// As much as a main thread has, since a handler may run on either.
 pub(crate) const STACK_BYTES: usize = 8 << 20;
 
-impl Roster {
-    fn sleeping_caller(&self) -> Option<&Arc<Signal>> {
+impl PoolState {
+    fn sleeping_caller(&self) -> Option<&Arc<Parker>> {
         self.sleepers.iter().find(|sleeper| sleeper.is_caller)
     }
 }
 
-impl Driver for Crew {
+impl Driver for ThreadPool {
     fn is_current(&self) -> bool {
         ptr::eq(CURRENT.get(), self)
     }
 
-    fn linger(&self, engine: &Engine) -> bool {
-        if !MAY_LINGER.get() || !self.is_current() || engine.is_forked() {
+    fn busy_poll(&self, engine: &Engine) -> bool {
+        if !MAY_BUSY_POLL.get() || !self.is_current() || engine.is_forked() {
             return false;
         }
         bump(&self.caller_steps);
         engine.flush();
-        let arrived = (0..LINGER_POLLS)
-            .take_while(|_| engine.queued_work() == 0)
-            .any(|_| engine.communicate());
-        MAY_LINGER.set(arrived);
+        let arrived =
+            (0..BUSY_POLLS).take_while(|_| engine.queued_work() == 0).any(|_| engine.communicate());
+        MAY_BUSY_POLL.set(arrived);
         arrived
     }
 
     fn tick_soon(&self) {
-        self.watcher.rouse();
+        self.progress_thread.wake();
     }
 
     fn work_queued(&self) {
-        self.watcher.rouse();
+        self.progress_thread.wake();
         if !self.is_current() && self.searching.load(SeqCst) == 0 {
-            self.recruit(1);
+            self.wake_workers(1);
         }
     }
 
     fn listen(&self) {
         if !self.is_forked() && self.searching.load(SeqCst) == 0 && !self.has_listener() {
-            self.recruit(1);
+            self.wake_workers(1);
         }
     }
 

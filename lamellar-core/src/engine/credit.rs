@@ -1,6 +1,6 @@
 //! Credits, which bound memory.
 //!
-//! Each record is charged for its bytes and a weight, and its receiver sends receipts for what it
+//! Each record is charged for its bytes and a weight, and its receiver sends credit returns for what it
 //! is done with. An ordinary `send` waits while a window's worth to its peer is outstanding. Other
 //! traffic never waits, so it cannot deadlock. While more than a window of that is outstanding to
 //! any peer, this PE *overflows*: it takes no ordinary `send` and starts no handler for one, which
@@ -25,27 +25,27 @@ pub(crate) const REQUEST_WEIGHT: u64 = 64;
 const WINDOWS_BEFORE_PAUSE: u64 = 3;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Lane {
+pub(crate) enum CreditClass {
     Credited,
     Free,
     /// Tagged transfers that carry their data unasked, until they are matched.
-    Letters,
-    /// Actors' bundles on their way to a relay, and from there. Few peers get any, so these have a
+    Eager,
+    /// Actors' packets on their way to a relay, and from there. Few peers get any, so these have a
     /// wider window.
     FirstHop,
     LastHop,
 }
 
-const LANES: usize = 5;
+const CLASSES: usize = 5;
 
-impl Lane {
-    /// The lane of a run.
+impl CreditClass {
+    /// The credit class of a run.
     #[inline]
     pub(crate) fn of(tag: Tag) -> Self {
         match tag.kind() {
             Kind::Send => Self::Credited,
-            Kind::Bundles => {
-                [Self::Credited, Self::Free, Self::Letters, Self::FirstHop, Self::LastHop]
+            Kind::Packets => {
+                [Self::Credited, Self::Free, Self::Eager, Self::FirstHop, Self::LastHop]
                     [tag.handler()]
             }
             _ => Self::Free,
@@ -53,27 +53,27 @@ impl Lane {
     }
 }
 
-/// Running totals for one peer, by lane.
+/// Running totals for one peer, by credit class.
 #[derive(Default)]
 pub(super) struct Account {
-    charged: [Counter; LANES],
-    /// What the peer's receipts have covered.
-    settled: [Counter; LANES],
+    charged: [Counter; CLASSES],
+    /// What the peer's credit returns have covered.
+    settled: [Counter; CLASSES],
     /// How much of the peer's traffic this PE is done with.
-    released: [Counter; LANES],
+    released: [Counter; CLASSES],
     /// The cost of what was sent with no reply to tell that it has run, and how much of that a
     /// `quiesce` of the world has covered.
     pub(super) one_way: Counter,
     pub(super) one_way_confirmed: Counter,
     /// Frames of tagged transfers, which only the last `quiesce` waits for.
-    pub(super) post_sent: Counter,
-    pub(super) post_arrived: Counter,
+    pub(super) p2p_sent: Counter,
+    pub(super) p2p_arrived: Counter,
 }
 
 impl Account {
-    fn outstanding(&self, lane: Lane) -> u64 {
-        let settled = self.settled[lane as usize].load(SeqCst);
-        self.charged[lane as usize].load(SeqCst) - settled
+    fn outstanding(&self, class: CreditClass) -> u64 {
+        let settled = self.settled[class as usize].load(SeqCst);
+        self.charged[class as usize].load(SeqCst) - settled
     }
 }
 
@@ -96,20 +96,20 @@ struct HeldBack {
 impl Engine {
     /// The credit for one peer.
     #[inline]
-    pub(crate) fn window(&self, lane: Lane) -> u64 {
-        match lane {
-            Lane::FirstHop | Lane::LastHop => self.limits.routed_window,
+    pub(crate) fn window(&self, class: CreditClass) -> u64 {
+        match class {
+            CreditClass::FirstHop | CreditClass::LastHop => self.limits.routed_window,
             _ => self.limits.window,
         }
     }
 
-    fn credit_left(&self, pe: usize, lane: Lane) -> u64 {
-        self.window(lane).saturating_sub(self.peers[pe].account.outstanding(lane))
+    fn credit_left(&self, pe: usize, class: CreditClass) -> u64 {
+        self.window(class).saturating_sub(self.peers[pe].account.outstanding(class))
     }
 
     /// The credit left for what ordinary code sends to `pe`.
-    pub(crate) fn room(&self, pe: usize, lane: Lane) -> u64 {
-        if self.is_overflowing() { 0 } else { self.credit_left(pe, lane) }
+    pub(crate) fn room(&self, pe: usize, class: CreditClass) -> u64 {
+        if self.is_overflowing() { 0 } else { self.credit_left(pe, class) }
     }
 
     #[inline]
@@ -119,13 +119,13 @@ impl Engine {
 
     /// Waits until ordinary code may send to `pe`, or that has gone.
     #[cold]
-    pub(crate) fn poll_room(&self, pe: usize, lane: Lane, waker: &Waker) -> Poll<()> {
-        self.poll_credit(pe, waker, || self.room(pe, lane))
+    pub(crate) fn poll_room(&self, pe: usize, class: CreditClass, waker: &Waker) -> Poll<()> {
+        self.poll_credit(pe, waker, || self.room(pe, class))
     }
 
     /// As `poll_room`, for traffic that must go on in an overflow.
-    pub(crate) fn poll_window(&self, pe: usize, lane: Lane, waker: &Waker) -> Poll<()> {
-        self.poll_credit(pe, waker, || self.credit_left(pe, lane))
+    pub(crate) fn poll_window(&self, pe: usize, class: CreditClass, waker: &Waker) -> Poll<()> {
+        self.poll_credit(pe, waker, || self.credit_left(pe, class))
     }
 
     fn poll_credit(&self, pe: usize, waker: &Waker, credit: impl FnOnce() -> u64) -> Poll<()> {
@@ -155,10 +155,10 @@ impl Engine {
     }
 
     /// Charges for a letter of `cost` to `pe`, if the window allows.
-    pub(crate) fn try_charge_letter(&self, pe: usize, cost: u64) -> bool {
-        let has_room = self.peers[pe].account.outstanding(Lane::Letters) < self.limits.window;
+    pub(crate) fn try_charge_eager(&self, pe: usize, cost: u64) -> bool {
+        let has_room = self.peers[pe].account.outstanding(CreditClass::Eager) < self.limits.window;
         if has_room {
-            self.peers[pe].account.charged[Lane::Letters as usize].fetch_add(cost, SeqCst);
+            self.peers[pe].account.charged[CreditClass::Eager as usize].fetch_add(cost, SeqCst);
         }
         has_room
     }
@@ -166,57 +166,58 @@ impl Engine {
     /// The caller holds the lock of `pe`'s outbox.
     #[inline]
     pub(super) fn charge(&self, pe: usize, tag: Tag, cost: u64) {
-        let lane = Lane::of(tag);
-        if matches!(tag.kind(), Kind::Send | Kind::Forward | Kind::Bundles) {
+        let class = CreditClass::of(tag);
+        if matches!(tag.kind(), Kind::Send | Kind::Forward | Kind::Packets) {
             self.peers[pe].account.one_way.add_alone(cost);
         }
-        let before = self.peers[pe].account.charged[lane as usize].add_alone(cost);
-        if !matches!(lane, Lane::Credited) && self.passes_a_mark(lane, before, cost) {
+        let before = self.peers[pe].account.charged[class as usize].add_alone(cost);
+        if !matches!(class, CreditClass::Credited) && self.passes_a_mark(class, before, cost) {
             self.check_for_overflow(pe, tag.kind());
         }
     }
 
     /// Notes that some of `source`'s traffic is done with, and tells it now and then.
     #[inline]
-    pub(crate) fn release(&self, source: usize, lane: Lane, cost: u64) {
-        let before = self.peers[source].account.released[lane as usize].fetch_add(cost, SeqCst);
-        if self.passes_a_mark(lane, before, cost) {
-            self.send_receipt(source);
+    pub(crate) fn release(&self, source: usize, class: CreditClass, cost: u64) {
+        let before = self.peers[source].account.released[class as usize].fetch_add(cost, SeqCst);
+        if self.passes_a_mark(class, before, cost) {
+            self.send_credit_return(source);
         }
     }
 
     /// Marks lie at most a quarter of a window apart, so most of a window is always usable.
     #[inline]
-    fn passes_a_mark(&self, lane: Lane, total: u64, cost: u64) -> bool {
-        (total ^ (total + cost)) >> (self.window(lane) / 4).ilog2() != 0
+    fn passes_a_mark(&self, class: CreditClass, total: u64, cost: u64) -> bool {
+        (total ^ (total + cost)) >> (self.window(class) / 4).ilog2() != 0
     }
 
     #[cold]
-    fn send_receipt(&self, source: usize) {
+    fn send_credit_return(&self, source: usize) {
         let released =
             self.peers[source].account.released.each_ref().map(|total| total.load(SeqCst));
         self.transmit(
             source,
-            &[Header::alone(Kind::Receipt, 0, 0).as_bytes(), bytemuck::bytes_of(&released)],
+            &[Header::alone(Kind::CreditReturn, 0, 0).as_bytes(), bytemuck::bytes_of(&released)],
         );
     }
 
-    pub(super) fn accept_receipt(&self, pe: usize, body: &[u8]) {
-        let released: [u64; LANES] = bytemuck::pod_read_unaligned(body);
+    pub(super) fn accept_credit_return(&self, pe: usize, body: &[u8]) {
+        let released: [u64; CLASSES] = bytemuck::pod_read_unaligned(body);
         for (settled, released) in self.peers[pe].account.settled.iter().zip(released) {
-            // Receipts from two threads may overtake each other.
+            // Credit returns from two threads may overtake each other.
             AtomicU64::fetch_max(settled, released, SeqCst);
         }
         self.review_flow();
     }
 
     fn exceeds(&self, pe: usize, windows: u64) -> bool {
-        let exceeds =
-            |lane, windows| self.peers[pe].account.outstanding(lane) > windows * self.window(lane);
-        // On a hop, ordinary senders and their tapes account for up to two windows.
-        let is_over = exceeds(Lane::Free, windows)
-            || exceeds(Lane::FirstHop, windows + 2)
-            || exceeds(Lane::LastHop, windows + 2);
+        let exceeds = |class, windows| {
+            self.peers[pe].account.outstanding(class) > windows * self.window(class)
+        };
+        // On a hop, ordinary senders and their send buffers account for up to two windows.
+        let is_over = exceeds(CreditClass::Free, windows)
+            || exceeds(CreditClass::FirstHop, windows + 2)
+            || exceeds(CreditClass::LastHop, windows + 2);
         is_over && self.departure(pe).is_none()
     }
 
@@ -226,7 +227,7 @@ impl Engine {
         if self.exceeds(pe, 1) {
             self.flow.overflowing.store(true, Relaxed);
         }
-        if matches!(kind, Kind::Forward | Kind::Bundles) && self.exceeds(pe, WINDOWS_BEFORE_PAUSE) {
+        if matches!(kind, Kind::Forward | Kind::Packets) && self.exceeds(pe, WINDOWS_BEFORE_PAUSE) {
             self.set_paused(&mut held_back, true);
         }
     }

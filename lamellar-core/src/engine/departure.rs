@@ -12,7 +12,7 @@ use super::Engine;
 use super::frame::{Header, Kind, Tag};
 use crate::objects::WORLD;
 use crate::process::forked_error;
-use crate::team::TeamState;
+use crate::team::Group;
 use crate::{Error, ErrorKind, codec};
 use unobserved::Unobserved;
 
@@ -26,7 +26,7 @@ pub(super) const MAIN_FAILED: u32 = 1;
 type Action = Box<dyn FnOnce(&Engine) + Send>;
 
 #[derive(Default)]
-pub(super) struct Troubles {
+pub(super) struct FailureLog {
     /// In the order in which they failed.
     failed_pes: Vec<(usize, Error)>,
     /// Those of them that may still be running.
@@ -48,7 +48,7 @@ impl Engine {
     /// Why the program on `pe` will make no more calls, if so.
     pub(crate) fn loss_of(&self, pe: usize) -> Option<Error> {
         self.departure(pe).cloned().or_else(|| {
-            let mains = &self.troubles.lock().failed_mains;
+            let mains = &self.failures.lock().failed_mains;
             mains.iter().find(|(failed, _)| *failed == pe).map(|(_, error)| error.clone())
         })
     }
@@ -57,8 +57,8 @@ impl Engine {
     pub(crate) fn announce_failed_main(&self, error: &Error) {
         for team in self.objects.teams() {
             // An earlier failure is the likely cause of this one, and is the one to pass on.
-            team.mailbox.note_failed_member(error);
-            team.break_all(self, &team.mailbox.failed_member().unwrap_or_else(|| error.clone()));
+            team.call_table.note_failed_member(error);
+            team.break_all(self, &team.call_table.failed_member().unwrap_or_else(|| error.clone()));
         }
         let header = Header::new(Tag::new(Kind::Broken, MAIN_FAILED), WORLD, 0, usize::MAX);
         for pe in (0..self.peers.len()).filter(|&pe| pe != self.my_pe) {
@@ -69,7 +69,7 @@ impl Engine {
     #[cold]
     pub(super) fn accept_failed_main(&self, pe: usize, body: &[u8]) {
         let error = codec::decode_own(body);
-        self.troubles.lock().failed_mains.push((pe, error));
+        self.failures.lock().failed_mains.push((pe, error));
         self.wake_waiters();
     }
 
@@ -78,7 +78,7 @@ impl Engine {
         let error: Error = how.as_error(pe).into();
         let has_failed = *how != Departure::Goodbye;
         if matches!(how, Departure::Unreachable(_)) {
-            self.troubles.lock().unreachable.push(pe);
+            self.failures.lock().unreachable.push(pe);
         }
         if has_failed {
             tracing::info!(target: "lamellar", pe = self.my_pe, "{error}");
@@ -87,43 +87,43 @@ impl Engine {
         }
         self.cut_off(pe, error);
         if has_failed {
-            self.objects.mourn(pe);
-            self.review_censuses();
+            self.objects.mark_failed(pe);
+            self.answer_scan_requests();
         }
-        self.review_roll_calls(has_failed);
+        self.review_agreements(has_failed);
         self.wake_waiters();
     }
 
     /// The PEs that are known to have failed, in order, each with its error.
     pub(crate) fn failed_pes(&self) -> Vec<(usize, Error)> {
-        self.troubles.lock().failed_pes.clone()
+        self.failures.lock().failed_pes.clone()
     }
 
     /// The PEs that have departed but may still be running, as on the far side of a network split.
     pub(crate) fn unreachable_pes(&self) -> Vec<usize> {
-        self.troubles.lock().unreachable.clone()
+        self.failures.lock().unreachable.clone()
     }
 
     fn note_failed_pe(&self, pe: usize, error: &Error) {
         self.heap.retire_slabs();
-        self.troubles.lock().failed_pes.push((pe, error.clone()));
+        self.failures.lock().failed_pes.push((pe, error.clone()));
         self.objects.teams().iter().for_each(|team| self.tell_of_failed_members(team));
     }
 
     /// A new team calls this once it is in the table, so that it misses no failure.
-    pub(crate) fn tell_of_failed_members(&self, team: &TeamState) {
+    pub(crate) fn tell_of_failed_members(&self, team: &Group) {
         let first = self
-            .troubles
+            .failures
             .lock()
             .failed_pes
             .iter()
             .find(|(pe, _)| team.find_rank(*pe).is_some())
             .cloned();
-        first.into_iter().for_each(|(_, error)| team.mailbox.note_failed_member(&error));
+        first.into_iter().for_each(|(_, error)| team.call_table.note_failed_member(&error));
     }
 
     fn fail_open_calls(&self) {
-        self.objects.teams().iter().for_each(|team| team.mailbox.fail_open_calls());
+        self.objects.teams().iter().for_each(|team| team.call_table.fail_open_calls());
     }
 
     fn cut_off(&self, pe: usize, error: Error) {
@@ -143,18 +143,18 @@ impl Engine {
         if self.is_forked() {
             return;
         }
-        self.troubles.lock().after_grace.push((None, Box::new(action)));
+        self.failures.lock().after_grace.push((None, Box::new(action)));
         std::sync::atomic::fence(SeqCst);
         self.driver.tick_soon();
     }
 
     pub(super) fn is_in_grace(&self) -> bool {
-        !self.troubles.lock().after_grace.is_empty()
+        !self.failures.lock().after_grace.is_empty()
     }
 
     pub(super) fn tick_grace(&self, now: Instant) {
         let is_due = |(time, _): &mut (Option<Instant>, _)| *time.get_or_insert(now + GRACE) <= now;
-        let due: Vec<_> = self.troubles.lock().after_grace.extract_if(.., is_due).collect();
+        let due: Vec<_> = self.failures.lock().after_grace.extract_if(.., is_due).collect();
         due.into_iter().for_each(|(_, action)| action(self));
     }
 
@@ -172,9 +172,9 @@ impl Engine {
         (0..self.peers.len()).for_each(|pe| self.cut_off(pe, error.clone()));
         self.wake_waiters();
         self.discard_held_back();
-        self.spools.discard();
+        self.buffer_sets.discard();
         self.relay.discard();
-        self.roll_calls.discard();
+        self.agreements.discard();
         self.discard_work();
         self.objects.clear();
     }

@@ -11,20 +11,20 @@ use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 
-use super::credit::{Lane, REQUEST_WEIGHT};
+use super::credit::{CreditClass, REQUEST_WEIGHT};
 use super::frame::{self, Header, Kind, PREFIX, Record, RequestId, Tag};
 use super::outbox::Route;
 use super::records::Records;
 use super::returned_errors::Responder;
-use super::work::{Batch, Occupant, Seat};
+use super::work::{Batch, RunningJob, WorkerPermit};
 use crate::error::catch;
 use crate::objects::handles::Scope;
-use crate::objects::{Hold, Trailer};
-use crate::registry::Code;
+use crate::objects::{ObjectRef, Trailer};
+use crate::registry::HandlerVTable;
 use crate::stall::{Subject, Waiting};
 use crate::{ActiveMessage, AmContext, Error, Result, Team, Value, codec};
 
-/// Where one handler's futures are first polled, once it has run on this seat.
+/// Where one handler's futures are first polled, once it has run on this permit.
 pub type Slot = Option<Box<dyn Any + Send>>;
 
 /// About what a pending handler takes besides its future: a task, and a place in some queue.
@@ -48,7 +48,7 @@ async fn handle<M: ActiveMessage>(message: M, cx: AmContext) -> (M::Output, AmCo
 /// Runs the messages of `batch`; if it is `shared`, those that no other thread takes first.
 pub(super) fn run_batch(
     world: &Team,
-    seat: &Seat,
+    permit: &WorkerPermit,
     batch: &Batch,
     shared: bool,
     slots: &mut Vec<Slot>,
@@ -71,10 +71,12 @@ pub(super) fn run_batch(
             records,
             is_last,
             pending: Cell::default(),
-            last_holds: Cell::default(),
+            last_refs: Cell::default(),
         };
-        seat.admit(Occupant::Handler(handler));
-        world.engine().timed(Occupant::Handler(handler), || (handler.run)(&run, &mut slots[index]));
+        permit.admit(RunningJob::Handler(handler));
+        world
+            .engine()
+            .timed(RunningJob::Handler(handler), || (handler.run)(&run, &mut slots[index]));
     }
     if shared {
         batch.taken.fetch_max(batch.bytes.len(), Relaxed);
@@ -88,7 +90,7 @@ struct Origin<T> {
     /// A world rank.
     source: usize,
     kind: Kind,
-    handler: &'static Code,
+    handler: &'static HandlerVTable,
 }
 
 /// Messages of one type from one PE.
@@ -102,7 +104,7 @@ pub struct Run<'a> {
     pending: Cell<(u32, usize)>,
     /// The handles of the last record that had any. Keeping them until the next has been decoded
     /// saves a repayment for each message.
-    last_holds: Cell<Vec<Hold>>,
+    last_refs: Cell<Vec<ObjectRef>>,
 }
 
 impl Run<'_> {
@@ -127,7 +129,7 @@ impl Run<'_> {
             Trailer::adopt(record, self.origin.team.engine(), self.origin.source);
         let scope = Scope::decoding(trailer.holds);
         let message = codec::decode_as(trailer.format, bytes);
-        self.last_holds.set(scope.finish());
+        self.last_refs.set(scope.finish());
         message
     }
 
@@ -165,7 +167,7 @@ impl Run<'_> {
         if self.is_last {
             self.origin.team.engine().flush_if_idle();
         }
-        self.last_holds.take();
+        self.last_refs.take();
         let (pending, pending_bytes) = self.pending.get();
         let cost = match self.origin.kind {
             Kind::Request => bytes as u64 + u64::from(count) * REQUEST_WEIGHT,
@@ -184,7 +186,7 @@ impl Origin<&Team> {
     fn take_output<T: Value>(&self, request: Option<RequestId>, output: &T) -> Result<()> {
         let Some(id) = request else {
             let engine = self.team.engine();
-            let from = Responder { code: Occupant::Handler(self.handler), pe: engine.my_pe };
+            let from = Responder { code: RunningJob::Handler(self.handler), pe: engine.my_pe };
             engine.report_if_err(self.team.state(), from, output);
             return Ok(());
         };
@@ -211,7 +213,7 @@ impl Origin<&Team> {
     #[cold]
     fn fail(self, request: Option<RequestId>, outcome: std::thread::Result<Error>) {
         let error = outcome.unwrap_or_else(|panic| {
-            Error::panicked(Occupant::Handler(self.handler), self.team.engine().my_pe, panic)
+            Error::panicked(RunningJob::Handler(self.handler), self.team.engine().my_pe, panic)
         });
         match request {
             Some(id) => self.reply(Kind::Failure, id, &error).expect("an error can be encoded"),
@@ -221,7 +223,7 @@ impl Origin<&Team> {
 
     #[inline]
     fn finish(self, count: u32, cost: u64) {
-        self.team.engine().release(self.source, Lane::of(Tag::new(self.kind, 0)), cost);
+        self.team.engine().release(self.source, CreditClass::of(Tag::new(self.kind, 0)), cost);
         self.team.state().count_finished(count);
     }
 }
@@ -325,5 +327,5 @@ where
         origin.finish(1, message.cost);
         Poll::Ready(())
     });
-    engine.spawn(Occupant::Handler(handler), task).detach();
+    engine.spawn(RunningJob::Handler(handler), task).detach();
 }

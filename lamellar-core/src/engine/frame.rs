@@ -19,39 +19,39 @@ pub(crate) enum Kind {
     /// Errors, each after a request number.
     Failure,
     /// How much of the sender's traffic is done with.
-    Receipt,
+    CreditReturn,
     /// Whether the sender asks that ordinary sends be held back, in `count`.
     Pause,
     /// Part of a batch that is too long for the transport. `object` is the length of the whole.
     Piece,
     /// One step of the barrier that opens a collective. `count` is where its cargo belongs.
-    Signal,
+    BarrierStep,
     /// One step of a collective. `count` is the step, and the handler is 1 if it has a trailer.
-    Parcel,
+    CollectiveMsg,
     /// An error that fails a team's collectives. `count` is the first one that it fails.
     Broken,
     /// Handles to the object that the receiver had lent are gone.
-    Repay,
+    Release,
     /// The object's last handle anywhere is gone.
     Destroy,
     /// The start of a tagged transfer.
-    Letter,
+    TaggedMsg,
     /// A later step of a tagged transfer. `count` is the step.
-    Talk,
+    Rendezvous,
     /// Puts, gets and atomics, each after a request number.
     Access,
     /// Their results, each after a request number. Unlike replies, these are not counted.
     Outcome,
     /// A region of the team has been written while its owner slept.
-    Alarm,
-    /// Actors' updates and answers. The handler is their lane.
-    Bundles,
+    Wake,
+    /// Actors' updates and answers. The handler is their credit class.
+    Packets,
     /// A step of `shrink`.
-    RollCall,
+    Membership,
     /// A step in finding that an object with a dead member has no handle left.
-    Census,
+    OrphanScan,
     /// A step in finding which members a stalled collective waits for.
-    Attendance,
+    ArrivalProbe,
 }
 
 impl Kind {
@@ -61,23 +61,23 @@ impl Kind {
         Self::Request,
         Self::Reply,
         Self::Failure,
-        Self::Receipt,
+        Self::CreditReturn,
         Self::Pause,
         Self::Piece,
-        Self::Signal,
-        Self::Parcel,
+        Self::BarrierStep,
+        Self::CollectiveMsg,
         Self::Broken,
-        Self::Repay,
+        Self::Release,
         Self::Destroy,
-        Self::Letter,
-        Self::Talk,
+        Self::TaggedMsg,
+        Self::Rendezvous,
         Self::Access,
         Self::Outcome,
-        Self::Alarm,
-        Self::Bundles,
-        Self::RollCall,
-        Self::Census,
-        Self::Attendance,
+        Self::Wake,
+        Self::Packets,
+        Self::Membership,
+        Self::OrphanScan,
+        Self::ArrivalProbe,
     ];
 
     #[inline]

@@ -7,10 +7,10 @@ use lamellae::Event;
 use super::departure::MAIN_FAILED;
 use super::frame::{self, Header, Kind};
 use super::work::Batch;
-use super::{Engine, Lane, REQUEST_WEIGHT};
+use super::{CreditClass, Engine, REQUEST_WEIGHT};
 use crate::objects::WORLD;
-use crate::team::{TeamState, Way};
-use crate::{Team, actor, post, region};
+use crate::team::{CountPath, Group};
+use crate::{Team, actor, p2p, region};
 
 /// For each peer, the long batch whose pieces are arriving.
 pub(super) type Assemblies = Box<[Vec<u8>]>;
@@ -61,14 +61,14 @@ impl Engine {
     #[inline]
     pub(super) fn accept(&self, source: usize, bytes: &[u8], take: impl FnOnce(Batch)) {
         let mut teams = Vec::new();
-        if let Some(messages @ 1..) = self.sort(source, bytes, &mut teams) {
+        if let Some(messages @ 1..) = self.dispatch_frames(source, bytes, &mut teams) {
             take(Batch::new(source, self.pool.join(&[bytes]), messages, teams));
         }
     }
 
     pub(super) fn accept_owned(&self, source: usize, bytes: Vec<u8>) {
         let mut teams = Vec::new();
-        match self.sort(source, &bytes, &mut teams) {
+        match self.dispatch_frames(source, &bytes, &mut teams) {
             Some(messages @ 1..) => self.enqueue_batch(Batch::new(source, bytes, messages, teams)),
             _ => self.pool.give(bytes),
         }
@@ -76,38 +76,35 @@ impl Engine {
 
     /// Acts on every run that needs no handler. Returns the number of messages that do, and adds
     /// their teams to `teams`, unless this PE has shut down.
-    fn sort(&self, source: usize, bytes: &[u8], teams: &mut Vec<Team>) -> Option<u32> {
+    fn dispatch_frames(&self, source: usize, bytes: &[u8], teams: &mut Vec<Team>) -> Option<u32> {
         let mut messages = 0;
         for (header, body) in frame::runs(bytes) {
             let (id, kind, body) = (header.object, header.tag.kind(), &bytes[body]);
             match kind {
                 Kind::Send | Kind::Forward | Kind::Request if id == WORLD => {
-                    self.world.count_arrived(source, Way::Batched, header.count)
+                    self.world.count_arrived(source, CountPath::Batched, header.count)
                 }
                 Kind::Send | Kind::Forward | Kind::Request => {
-                    let team = Team::from_hold(self.adopt(id, source)?)?;
-                    team.state().count_arrived(source, Way::Batched, header.count);
+                    let team = Team::from_ref(self.adopt(id, source)?)?;
+                    team.state().count_arrived(source, CountPath::Batched, header.count);
                     if !teams.iter().any(|known: &Team| known.id() == id) {
                         teams.push(team);
                     }
                 }
-                Kind::Bundles => {
-                    let hold = if id == WORLD {
-                        self.objects.hold_world()
-                    } else {
-                        self.adopt(id, source)
-                    };
-                    actor::accept_bundles(&Team::from_hold(hold?)?, source, header, body);
+                Kind::Packets => {
+                    let hold =
+                        if id == WORLD { self.objects.world_ref() } else { self.adopt(id, source) };
+                    actor::accept_packets(&Team::from_ref(hold?)?, source, header, body);
                 }
-                Kind::Receipt => self.accept_receipt(source, body),
+                Kind::CreditReturn => self.accept_credit_return(source, body),
                 Kind::Pause => self.accept_pause(source, header.count == 1),
-                Kind::Repay => self.accept_repayment(source, id, body),
+                Kind::Release => self.accept_release(source, id, body),
                 Kind::Destroy => self.accept_destruction(source, id),
                 Kind::Broken if header.tag.handler() == MAIN_FAILED as usize => {
                     self.accept_failed_main(source, body);
                 }
-                Kind::RollCall => self.accept_roll_call(source, body),
-                Kind::Census => self.accept_census(source, id, body),
+                Kind::Membership => self.accept_agreement_step(source, body),
+                Kind::OrphanScan => self.accept_scan_step(source, id, body),
                 _ if id == WORLD => self.deliver(source, Some(&self.world), header, body),
                 _ => self.deliver(
                     source,
@@ -123,7 +120,7 @@ impl Engine {
 
     /// Passes a run to its team, which has ended if nobody can want the run any more.
     #[inline]
-    fn deliver(&self, source: usize, team: Option<&Arc<TeamState>>, header: Header, body: &[u8]) {
+    fn deliver(&self, source: usize, team: Option<&Arc<Group>>, header: Header, body: &[u8]) {
         match (header.tag.kind(), team) {
             (Kind::Reply | Kind::Failure | Kind::Access, _) => {
                 let team = team.unwrap_or(&self.world);
@@ -131,28 +128,28 @@ impl Engine {
                     Kind::Access => region::serve_accesses(self, source, body),
                     _ => self.accept_replies(source, team, header, body),
                 }
-                team.count_consumed(source, Way::Batched, header.count);
+                team.count_consumed(source, CountPath::Batched, header.count);
                 self.release(
                     source,
-                    Lane::Free,
+                    CreditClass::Free,
                     body.len() as u64 + u64::from(header.count) * REQUEST_WEIGHT,
                 );
             }
             (Kind::Outcome, _) => self.accept_replies(source, &self.world, header, body),
-            (Kind::Alarm, Some(team)) => team.ring_alarm(),
-            (Kind::Letter, _) => {
-                post::accept_letter(self, team.map(|team| &**team), source, header, body);
-                self.count_post_arrived(source);
+            (Kind::Wake, Some(team)) => team.wake_sleepers(),
+            (Kind::TaggedMsg, _) => {
+                p2p::accept_message(self, team.map(|team| &**team), source, header, body);
+                self.count_p2p_arrived(source);
             }
-            (Kind::Signal, Some(team)) => team.accept_signal(self, source, header, body),
-            (Kind::Parcel, Some(team)) => team.accept_parcel(self, source, header, body),
+            (Kind::BarrierStep, Some(team)) => team.accept_barrier_step(self, source, header, body),
+            (Kind::CollectiveMsg, Some(team)) => team.accept_message(self, source, header, body),
             (Kind::Broken, Some(team)) => team.accept_breakage(header.count, body),
-            (Kind::Attendance, Some(team)) => team.accept_attendance(self, source, header, body),
-            (Kind::Talk, _) => {
+            (Kind::ArrivalProbe, Some(team)) => team.accept_probe(self, source, header, body),
+            (Kind::Rendezvous, _) => {
                 if let Some(team) = team {
-                    team.post.accept_step(self, source, header.count, body);
+                    team.match_queues.accept_step(self, source, header.count, body);
                 }
-                self.count_post_arrived(source);
+                self.count_p2p_arrived(source);
             }
             _ => {}
         }

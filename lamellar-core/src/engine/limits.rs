@@ -1,10 +1,10 @@
 //! How the buffer budget is divided: a quarter each for what is on its way out, what has come in,
-//! batches and tapes being filled, and the pool.
+//! batches and send buffers being filled, and the pool.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Engine, Lane, Parts};
+use super::{CreditClass, Engine, EngineConfig};
 use crate::Result;
 use crate::process::forked_error;
 
@@ -20,7 +20,7 @@ pub(super) struct Limits {
     pub(super) max_message: usize,
     quarter: usize,
     /// The size of the world, or 0 in a forked child.
-    pes_in_reach: AtomicUsize,
+    usable_pes: AtomicUsize,
 }
 
 /// Small enough to stay in the first-level cache.
@@ -34,7 +34,7 @@ fn batch_len(window: usize, max_batch: usize) -> usize {
 }
 
 impl Limits {
-    pub(super) fn new(parts: &Parts) -> Self {
+    pub(super) fn new(parts: &EngineConfig) -> Self {
         let (quarter, num_pes) = (parts.buffer_bytes / 4, parts.transport.num_pes());
         let window = (quarter / num_pes).max(SMALLEST_WINDOW);
         let max_batch = parts.transport.max_batch();
@@ -45,26 +45,26 @@ impl Limits {
             max_batch,
             max_message: parts.max_message,
             quarter,
-            pes_in_reach: num_pes.into(),
+            usable_pes: num_pes.into(),
         }
     }
 }
 
 impl Engine {
     #[inline]
-    pub(crate) fn pes_in_reach(&self) -> usize {
-        self.limits.pes_in_reach.load(Relaxed)
+    pub(crate) fn usable_pes(&self) -> usize {
+        self.limits.usable_pes.load(Relaxed)
     }
 
     /// Marks this engine as a forked child's copy.
-    pub(crate) fn disown(&self) {
-        self.limits.pes_in_reach.store(0, Relaxed);
+    pub(crate) fn mark_forked(&self) {
+        self.limits.usable_pes.store(0, Relaxed);
     }
 
     /// If so, none of the engine's locks may be taken.
     #[inline]
     pub(crate) fn is_forked(&self) -> bool {
-        self.pes_in_reach() == 0
+        self.usable_pes() == 0
     }
 
     /// Fails in a forked child.
@@ -82,19 +82,19 @@ impl Engine {
         self.limits.max_message
     }
 
-    /// The length at which a batch leaves that is being filled on `lane`.
-    pub(crate) fn batch_len(&self, lane: Lane) -> usize {
-        batch_len(self.window(lane) as usize, self.limits.max_batch)
+    /// The length at which a batch leaves that is being filled on `class`.
+    pub(crate) fn batch_len(&self, class: CreditClass) -> usize {
+        batch_len(self.window(class) as usize, self.limits.max_batch)
     }
 
     /// Whether batches to every peer would be short, and two hops would make them longer.
     pub(crate) fn gains_by_routing(&self) -> bool {
         self.limits.window < LARGEST_BATCH as u64
-            && self.batch_len(Lane::FirstHop) > self.limits.batch
+            && self.batch_len(CreditClass::FirstHop) > self.limits.batch
     }
 
-    /// The capacity past which senders' tapes stop growing.
-    pub(crate) fn tape_budget(&self) -> usize {
+    /// The capacity past which senders' send buffers stop growing.
+    pub(crate) fn send_buffer_budget(&self) -> usize {
         self.limits.quarter / 2
     }
 }

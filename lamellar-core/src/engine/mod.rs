@@ -4,7 +4,7 @@
 //! and [`tick`](Engine::tick) about every millisecond while [`needs_tick`](Engine::needs_tick).
 //! Only `step` runs handlers and tasks. Every call may come from any thread.
 //!
-//! Locks are taken in this order: `receiving`, senders' tapes, an outbox, a table of requests or a mailbox,
+//! Locks are taken in this order: `receiving`, senders' send buffers, an outbox, a table of requests or a mailbox,
 //! then any one of the rest.
 
 mod counter;
@@ -13,19 +13,19 @@ mod departure;
 mod dispatch;
 mod encoding;
 pub(crate) mod frame;
-mod held;
 mod inbox;
 mod limits;
 mod link;
 mod outbox;
 mod pe_set;
 mod pool;
+mod received;
 mod records;
 mod replies;
 mod returned_errors;
-mod tally;
 #[cfg(test)]
 mod tests;
+mod traffic_stats;
 mod work;
 
 use std::sync::atomic::AtomicBool;
@@ -36,21 +36,21 @@ use crate::lock::Lock;
 use lamellae::Lamellae;
 
 pub(crate) use counter::Counter;
-pub(crate) use credit::{Lane, REQUEST_WEIGHT};
+pub(crate) use credit::{CreditClass, REQUEST_WEIGHT};
 pub(crate) use dispatch::{Run, Slot, run_messages, weight_of};
-pub(crate) use held::Held;
 pub(crate) use outbox::{Admission, Route};
+pub(crate) use received::RecvBuf;
 pub(crate) use replies::OutputType;
 pub(crate) use returned_errors::{Reporter, Responder};
-pub(crate) use work::{Occupant, Role};
+pub(crate) use work::{Role, RunningJob};
 
-use crate::actor::{Relay, Routing, Spools};
+use crate::actor::{BufferSets, Forwarder, Routing};
 use crate::codec::Shapes;
-use crate::insight::Recorder;
 use crate::objects::Objects;
 use crate::region::Heap;
 use crate::stall::Waits;
-use crate::team::{RollCalls, TeamState};
+use crate::team::{Agreements, Group};
+use crate::telemetry::Recorder;
 use crate::{Error, Team};
 use limits::Limits;
 use pe_set::PeSet;
@@ -62,7 +62,7 @@ pub(crate) trait Driver: Send + Sync {
 
     /// Communicates for a moment from within a poll, if this thread is free to, and returns whether
     /// anything arrived. For a wait that ends so soon, that is quicker than being woken.
-    fn linger(&self, engine: &Engine) -> bool;
+    fn busy_poll(&self, engine: &Engine) -> bool;
 
     /// `needs_tick` has become true.
     fn tick_soon(&self);
@@ -78,7 +78,7 @@ pub(crate) trait Driver: Send + Sync {
 }
 
 /// What an engine is made from.
-pub(crate) struct Parts {
+pub(crate) struct EngineConfig {
     pub(crate) transport: Arc<dyn Lamellae>,
     pub(crate) driver: Arc<dyn Driver>,
     pub(crate) buffer_bytes: usize,
@@ -94,7 +94,7 @@ pub(crate) struct Engine {
     pub(crate) transport: Arc<dyn Lamellae>,
     pub(crate) driver: Arc<dyn Driver>,
     pub(crate) pool: pool::Pool,
-    pub(crate) world: Arc<TeamState>,
+    pub(crate) world: Arc<Group>,
     pub(crate) objects: Objects,
     pub(crate) heap: Heap,
     /// Whether to use the transport's one-sided paths, where it has them.
@@ -102,9 +102,9 @@ pub(crate) struct Engine {
     /// Equal for the PEs of one host.
     pub(crate) host_id: u64,
     pub(crate) routing: Routing,
-    pub(crate) spools: Spools,
-    pub(crate) relay: Relay,
-    pub(crate) roll_calls: RollCalls,
+    pub(crate) buffer_sets: BufferSets,
+    pub(crate) relay: Forwarder,
+    pub(crate) agreements: Agreements,
     pub(crate) waits: Waits,
     pub(crate) recorder: OnceLock<Box<Recorder>>,
     pub(crate) shapes: Shapes,
@@ -117,7 +117,7 @@ pub(crate) struct Engine {
     receiving: Lock<inbox::Assemblies>,
     flow: credit::Flow,
     work: work::WorkQueue,
-    troubles: Lock<departure::Troubles>,
+    failures: Lock<departure::FailureLog>,
     closed: AtomicBool,
 }
 
@@ -135,10 +135,10 @@ struct Peer {
 
 impl Engine {
     /// Makes an engine, and returns the handle to its world team.
-    pub(crate) fn start(parts: Parts) -> Team {
+    pub(crate) fn start(parts: EngineConfig) -> Team {
         crate::registry::handlers();
         let (my_pe, num_pes) = (parts.transport.my_pe(), parts.transport.num_pes());
-        let world = Arc::new(TeamState::world(my_pe, num_pes));
+        let world = Arc::new(Group::world(my_pe, num_pes));
         let peer = |_| Peer {
             outbox: Lock::default(),
             yield_due: AtomicBool::new(false),
@@ -160,14 +160,14 @@ impl Engine {
             receiving: Lock::new(vec![Vec::new(); num_pes].into()),
             flow: credit::Flow::default(),
             work: work::WorkQueue::new(parts.most_threads),
-            troubles: Lock::default(),
+            failures: Lock::default(),
             objects: Objects::default(),
             heap: Heap::default(),
             rdma: parts.rdma,
             routing: parts.routing,
-            spools: Spools::default(),
-            relay: Relay::default(),
-            roll_calls: RollCalls::default(),
+            buffer_sets: BufferSets::default(),
+            relay: Forwarder::default(),
+            agreements: Agreements::default(),
             waits: Waits::default(),
             recorder: OnceLock::new(),
             shapes: Shapes::default(),
@@ -175,7 +175,7 @@ impl Engine {
             closed: AtomicBool::new(false),
         };
         let engine = Arc::new(engine);
-        Team::from_hold(engine.objects.install_world(&engine, world)).expect("the world is a team")
+        Team::from_ref(engine.objects.install_world(&engine, world)).expect("the world is a team")
     }
 
     /// Communicates, and runs a bounded amount of user code. Returns whether anything happened.
@@ -217,7 +217,7 @@ impl Engine {
 
     pub(crate) fn needs_tick(&self) -> bool {
         !self.unflushed.is_empty()
-            || !self.spools.is_empty()
+            || !self.buffer_sets.is_empty()
             || self.queued_work() > 0
             || self.has_work_to_share()
             || self.is_in_grace()

@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::frame::{self, HEADER, Header, Kind, PREFIX, RequestId, Tag};
-use super::tally::{Tally, Topic};
-use super::{Engine, Lane};
+use super::traffic_stats::{TrafficStats, TrafficType};
+use super::{CreditClass, Engine};
 use crate::codec::{self, PLAIN_BYTES, Value};
 use crate::objects::WORLD;
-use crate::team::Way;
+use crate::team::CountPath;
 use crate::{Result, Team};
 
 /// Where a record goes, and as what.
@@ -37,7 +37,7 @@ pub(crate) enum Admission {
 pub(super) struct Outbox {
     buffer: Vec<u8>,
     run: OpenRun,
-    pub(super) tally: Tally,
+    pub(super) traffic_stats: TrafficStats,
 }
 
 /// The run at the end of the buffer, which further records may join. The default is none.
@@ -187,15 +187,16 @@ impl Engine {
         }
     }
 
-    /// Adds a bundle of actors' updates, which has its length in its label. Statistics show it as
+    /// Adds a packet of actors' updates, which has its length in its label. Statistics show it as
     /// `count` of `name`.
-    pub(crate) fn append_bundle(
+    pub(crate) fn append_packet(
         &self,
         route: Route<'_>,
         (name, count): (&'static str, u32),
         parts: [&[u8]; 2],
     ) -> Result<Admission> {
-        let (len, batch) = (parts[0].len() + parts[1].len(), self.batch_len(Lane::of(route.tag)));
+        let (len, batch) =
+            (parts[0].len() + parts[1].len(), self.batch_len(CreditClass::of(route.tag)));
         let mut outbox = self.peers[route.pe].outbox.lock();
         if outbox.buffer.len() + len > batch {
             self.seal(route.pe, &mut outbox);
@@ -204,7 +205,7 @@ impl Engine {
         // The batch leaves now if another like this would not fit.
         self.add_record(route, batch.saturating_sub(len), Admitted::Already, |outbox| {
             self.extend_batch(outbox, &parts);
-            outbox.tally.count(Topic::Named(name), count, len);
+            outbox.traffic_stats.count(TrafficType::Named(name), count, len);
         })
     }
 
@@ -247,7 +248,7 @@ impl Engine {
                 return Err(Admission::YieldFirst);
             }
         }
-        match self.room(pe, Lane::Credited) {
+        match self.room(pe, CreditClass::Credited) {
             0 => Err(Admission::NoRoom),
             room => Ok(room),
         }
@@ -268,7 +269,7 @@ impl Engine {
         if tag.kind() == Kind::Send {
             let room = match admitted {
                 Admitted::NotYet => self.admit_send(pe),
-                Admitted::Already => Ok(self.room(pe, Lane::Credited).max(1)),
+                Admitted::Already => Ok(self.room(pe, CreditClass::Credited).max(1)),
             };
             match room {
                 Ok(room) => most = room.div_ceil(weight).try_into().unwrap_or(most),
@@ -307,20 +308,20 @@ impl Engine {
         let (header, body) = outbox.buffer[run.header_at..].split_at_mut(HEADER);
         header.copy_from_slice(Header::new(run.tag, run.object, run.count, body.len()).as_bytes());
         let team = run.team.as_ref().map_or(&self.world, Team::state);
-        team.count_sent(pe, Way::Batched, run.count);
+        team.count_sent(pe, CountPath::Batched, run.count);
         // The handlers need the team, so the run counts as a handle to it.
         run.team
             .iter()
-            .filter(|_| run.tag.kind().runs_handlers() || run.tag.kind() == Kind::Bundles)
-            .for_each(|team| team.hold().lend(pe));
+            .filter(|_| run.tag.kind().runs_handlers() || run.tag.kind() == Kind::Packets)
+            .for_each(|team| team.hold().acquire_for(pe));
         self.charge(pe, run.tag, body.len() as u64 + u64::from(run.count) * run.weight);
-        let topic = match run.tag.kind() {
-            Kind::Bundles => return,
-            kind if kind.runs_handlers() => Topic::Message(team.handler(run.tag.handler())),
-            Kind::Reply | Kind::Failure => Topic::Named("(replies)"),
-            _ => Topic::Named("(accesses to memory)"),
+        let traffic_type = match run.tag.kind() {
+            Kind::Packets => return,
+            kind if kind.runs_handlers() => TrafficType::Message(team.handler(run.tag.handler())),
+            Kind::Reply | Kind::Failure => TrafficType::Named("(replies)"),
+            _ => TrafficType::Named("(accesses to memory)"),
         };
-        outbox.tally.count(topic, run.count, body.len());
+        outbox.traffic_stats.count(traffic_type, run.count, body.len());
     }
 
     #[inline(never)]
@@ -345,19 +346,19 @@ impl Engine {
             self.transmit(pe, &[&outbox.buffer]);
             outbox.buffer.clear();
         }
-        outbox.tally.count_batch();
+        outbox.traffic_stats.count_batch();
     }
 
     /// Sends every batch that is not being written to at this moment.
     #[inline]
     pub(crate) fn flush(&self) {
-        self.spools.flush();
+        self.buffer_sets.flush();
         self.unflushed.for_each(|pe| self.try_flush(pe, false));
     }
 
     /// As `flush`, on behalf of senders that have not waited for a while.
     pub(super) fn flush_overdue(&self) {
-        self.spools.tick();
+        self.buffer_sets.tick();
         self.unflushed.for_each(|pe| self.try_flush(pe, true));
     }
 
@@ -372,7 +373,7 @@ impl Engine {
 
     /// Sends every batch. Afterwards, whatever was appended before has been counted as sent.
     pub(crate) fn flush_all(&self) {
-        self.spools.flush_all();
+        self.buffer_sets.flush_all();
         self.unflushed.for_each(|pe| self.seal(pe, &mut self.peers[pe].outbox.lock()));
     }
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
 use super::frame::{self, Header, Kind, Record, RequestId};
-use super::held::Held;
-use super::{Engine, Occupant, Reporter, Responder};
+use super::received::RecvBuf;
+use super::{Engine, Reporter, Responder, RunningJob};
 use crate::codec::Format;
-use crate::registry::Code;
-use crate::team::TeamState;
+use crate::registry::HandlerVTable;
+use crate::team::Group;
 use crate::wakers::{WakeOnDrop, remember};
 use crate::{ActiveMessage, Error, Result, Value, codec};
 
@@ -49,7 +49,7 @@ impl<T: Value> OutputType<T> {
     pub(crate) fn of<M: ActiveMessage<Output = T>>() -> Self {
         let abandon = |engine: &Engine, pe, id| {
             let report = Engine::report_encoded_err::<T> as Reporter;
-            let unwanted = Unwanted { handler: const { &Code::of::<M>() }, report };
+            let unwanted = Unwanted { handler: const { &HandlerVTable::of::<M>() }, report };
             engine.abandon_request(pe, id, codec::is_result::<T>().then_some(unwanted));
         };
         Self { abandon, ..Self::own() }
@@ -59,7 +59,7 @@ impl<T: Value> OutputType<T> {
 /// How to report an `Err` in an output whose `Reply` has been dropped.
 #[derive(Clone, Copy)]
 struct Unwanted {
-    handler: &'static Code,
+    handler: &'static HandlerVTable,
     report: Reporter,
 }
 
@@ -78,11 +78,11 @@ enum State {
 }
 
 enum Outcome {
-    Answered(Held),
+    Answered(RecvBuf),
     /// The handler failed. The team hears of it if nobody else does.
-    Failed(Error, Arc<TeamState>),
+    Failed(Error, Arc<Group>),
     /// The handler returned an `Err`, which is treated alike.
-    ReturnedErr(Held, Arc<TeamState>),
+    ReturnedErr(RecvBuf, Arc<Group>),
     /// Stands in an abandoned entry until its `Result` comes.
     Unwanted(Unwanted),
 }
@@ -170,7 +170,7 @@ impl Engine {
         pe: usize,
         id: RequestId,
         waker: &Waker,
-    ) -> Poll<Result<Held>> {
+    ) -> Poll<Result<RecvBuf>> {
         ready!(self.poll_entry(requests, pe, id, waker));
         Poll::Ready(match self.close_request(pe, id, None).map(|outcome| *outcome) {
             Some(Outcome::Answered(output) | Outcome::ReturnedErr(output, _)) => Ok(output),
@@ -210,7 +210,7 @@ impl Engine {
         match (outcome, unwanted) {
             (Outcome::Failed(error, team), _) => self.note_failure(&team, error),
             (Outcome::ReturnedErr(output, team), Some(Unwanted { handler, report })) => {
-                let from = Responder { code: Occupant::Handler(handler), pe };
+                let from = Responder { code: RunningJob::Handler(handler), pe };
                 self.report_later(team, move |engine, team| {
                     let format = output.format();
                     let (bytes, _handles) = output.open();
@@ -225,7 +225,7 @@ impl Engine {
     pub(super) fn accept_replies(
         &self,
         source: usize,
-        team: &Arc<TeamState>,
+        team: &Arc<Group>,
         header: Header,
         body: &[u8],
     ) {

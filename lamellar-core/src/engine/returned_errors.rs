@@ -3,17 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Engine, Occupant};
+use super::{Engine, RunningJob};
 use crate::codec::{self, Format, ReturnedError};
 use crate::error::catch;
 use crate::objects::handles::Scope;
-use crate::team::{TeamState, Way};
+use crate::team::{CountPath, Group};
 use crate::{Error, ErrorKind, Value};
 
 /// The handler or actor that returned an output.
 #[derive(Clone, Copy)]
 pub(crate) struct Responder {
-    pub(crate) code: Occupant,
+    pub(crate) code: RunningJob,
     /// A world rank.
     pub(crate) pe: usize,
 }
@@ -25,19 +25,19 @@ impl fmt::Display for Responder {
 }
 
 /// [`Engine::report_encoded_err`], for one type of output.
-pub(crate) type Reporter = fn(&Engine, &TeamState, Responder, Format, &[u8]);
+pub(crate) type Reporter = fn(&Engine, &Group, Responder, Format, &[u8]);
 
 impl Engine {
     /// Fails `team`'s next `quiesce` if `output` is an `Err`.
     #[inline(always)]
-    pub(crate) fn report_if_err<T: Value>(&self, team: &TeamState, from: Responder, output: &T) {
+    pub(crate) fn report_if_err<T: Value>(&self, team: &Group, from: Responder, output: &T) {
         if codec::is_err(output) {
             self.report_err(team, from, output);
         }
     }
 
     #[cold]
-    pub(crate) fn report_err<T: Value>(&self, team: &TeamState, from: Responder, output: &T) {
+    pub(crate) fn report_err<T: Value>(&self, team: &Group, from: Responder, output: &T) {
         let _handles = Scope::encoding();
         let text = match codec::returned_error(output) {
             ReturnedError::Own(error) if self.is_known_death(&error) => return,
@@ -50,7 +50,7 @@ impl Engine {
 
     /// Takes the error that a dropped future would have given.
     #[cold]
-    pub(crate) fn note_unawaited(&self, team: &TeamState, error: Error) {
+    pub(crate) fn note_unawaited(&self, team: &Group, error: Error) {
         if !self.is_known_death(&error) {
             self.note_failure(team, error);
         }
@@ -64,7 +64,7 @@ impl Engine {
 
     pub(crate) fn report_encoded_err<T: Value>(
         &self,
-        team: &TeamState,
+        team: &Group,
         from: Responder,
         format: Format,
         bytes: &[u8],
@@ -80,15 +80,15 @@ impl Engine {
     /// Runs `report`, which decodes outputs and so is user code, as work that `quiesce` waits for.
     pub(crate) fn report_later(
         &self,
-        team: Arc<TeamState>,
-        report: impl FnOnce(&Engine, &TeamState) + Send + 'static,
+        team: Arc<Group>,
+        report: impl FnOnce(&Engine, &Group) + Send + 'static,
     ) {
-        let Some(world) = self.objects.hold_world().and_then(crate::Team::from_hold) else {
+        let Some(world) = self.objects.world_ref().and_then(crate::Team::from_ref) else {
             return;
         };
-        team.count_sent(self.my_pe, Way::Direct, 1);
-        team.count_arrived(self.my_pe, Way::Direct, 1);
-        let (what, engine) = (Occupant::Runtime("dropping an output"), world.engine().clone());
+        team.count_sent(self.my_pe, CountPath::Direct, 1);
+        team.count_arrived(self.my_pe, CountPath::Direct, 1);
+        let (what, engine) = (RunningJob::Runtime("dropping an output"), world.engine().clone());
         let task = async move {
             if let Err(panic) = catch(|| report(&engine, &team)) {
                 engine.note_failure(&team, Error::panicked(what, engine.my_pe, panic));

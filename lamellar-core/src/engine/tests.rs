@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use lamellae::Departure;
 use serde::{Deserialize, Serialize};
 
-use super::{Driver, Engine, Parts};
+use super::{Driver, Engine, EngineConfig};
 use crate::{ActiveMessage, AmContext, ErrorKind, Result, Team};
 
 /// The test does everything itself.
@@ -19,7 +19,7 @@ impl Driver for ByHand {
         true
     }
 
-    fn linger(&self, _: &Engine) -> bool {
+    fn busy_poll(&self, _: &Engine) -> bool {
         false
     }
 
@@ -43,7 +43,7 @@ impl Job {
     fn of_three() -> Self {
         let mut pes = Vec::new();
         for end in lamellae::local::mesh(3).unwrap() {
-            pes.push(Engine::start(Parts {
+            pes.push(Engine::start(EngineConfig {
                 transport: Arc::new(end),
                 driver: Arc::new(ByHand),
                 buffer_bytes: 64 << 10,
@@ -54,7 +54,7 @@ impl Job {
                 routing: crate::Routing::Auto,
             }));
         }
-        pes.iter().for_each(|pe| pe.engine().open_seats(1));
+        pes.iter().for_each(|pe| pe.engine().open_permits(1));
         Self { pes, now: Instant::now() }
     }
 

@@ -1,4 +1,4 @@
-//! The queue of user code to run, and the seats that limit how many threads run it.
+//! The queue of user code to run, and the permits that limit how many threads run it.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
@@ -15,7 +15,7 @@ use super::Engine;
 use super::dispatch::{Slot, run_batch};
 use crate::Team;
 use crate::error::catch;
-use crate::registry::Code;
+use crate::registry::HandlerVTable;
 use crate::stall::{Age, Site};
 use crate::team::DetachedWork;
 
@@ -27,7 +27,7 @@ enum Work {
     Batch(Batch),
     /// The rest of a batch in which another thread has been for a while.
     Shared(Arc<Batch>),
-    Task(Runnable, Occupant),
+    Task(Runnable, RunningJob),
 }
 
 /// Messages that have arrived.
@@ -63,25 +63,25 @@ impl Batch {
 /// What kind of code a thread is running.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// Code that holds no seat.
+    /// Code that holds no permit.
     Ordinary,
     Task,
     Handler,
 }
 
-/// What a seat is running.
+/// What a permit is running.
 #[derive(Clone, Copy)]
-pub(crate) enum Occupant {
-    Handler(&'static Code),
+pub(crate) enum RunningJob {
+    Handler(&'static HandlerVTable),
     /// By the name of its type.
     Actor(&'static str),
     /// By where it was spawned.
     Task(Site),
-    /// Passing bundles on, or dropping a distributed value.
+    /// Passing packets on, or dropping a distributed value.
     Runtime(&'static str),
 }
 
-impl Occupant {
+impl RunningJob {
     /// Of the message or actor.
     pub(crate) fn type_name(self) -> Option<&'static str> {
         match self {
@@ -96,7 +96,7 @@ impl Occupant {
     }
 }
 
-impl fmt::Display for Occupant {
+impl fmt::Display for RunningJob {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Handler(code) => write!(f, "the handler of `{}`", (code.name)()),
@@ -121,8 +121,8 @@ impl Role {
 pub(super) struct WorkQueue {
     queue: Lock<VecDeque<Work>>,
     len: AtomicUsize,
-    seats: Box<[Seat]>,
-    open_seats: AtomicUsize,
+    permits: Box<[WorkerPermit]>,
+    open_permits: AtomicUsize,
     /// Set, under the queue's lock, once nothing will look at the queue again.
     is_abandoned: AtomicBool,
     /// The program's unfinished tasks, so that shutting down can drop those that are asleep.
@@ -134,30 +134,30 @@ pub(super) struct WorkQueue {
 /// The right to run user code.
 #[derive(Default)]
 #[repr(align(128))]
-pub(super) struct Seat {
-    /// Locked by whoever has the seat. One slot for each handler.
+pub(super) struct WorkerPermit {
+    /// Locked by whoever has the permit. One slot for each handler.
     slots: Lock<Vec<Slot>>,
     /// The batch being run, if other threads could help with it.
     batch: Lock<Option<Arc<Batch>>>,
     /// The latest, which means something only while `slots` is locked.
-    occupant: Lock<Option<(Occupant, Age)>>,
+    job: Lock<Option<(RunningJob, Age)>>,
 }
 
-impl Seat {
+impl WorkerPermit {
     #[inline]
-    pub(super) fn admit(&self, occupant: Occupant) {
-        *self.occupant.lock() = Some((occupant, Age::default()));
+    pub(super) fn admit(&self, job: RunningJob) {
+        *self.job.lock() = Some((job, Age::default()));
     }
 }
 
 impl WorkQueue {
-    /// Nothing runs until `open_seats` is called.
-    pub(super) fn new(most_seats: usize) -> Self {
+    /// Nothing runs until `open_permits` is called.
+    pub(super) fn new(most_permits: usize) -> Self {
         Self {
             queue: Lock::default(),
             len: AtomicUsize::new(0),
-            seats: (0..most_seats).map(|_| Seat::default()).collect(),
-            open_seats: AtomicUsize::new(0),
+            permits: (0..most_permits).map(|_| WorkerPermit::default()).collect(),
+            open_permits: AtomicUsize::new(0),
             is_abandoned: AtomicBool::new(false),
             tasks: Lock::default(),
             tasks_made: AtomicU64::new(0),
@@ -166,8 +166,8 @@ impl WorkQueue {
     }
 
     #[inline]
-    fn seats(&self) -> &[Seat] {
-        &self.seats[..self.open_seats.load(Relaxed)]
+    fn permits(&self) -> &[WorkerPermit] {
+        &self.permits[..self.open_permits.load(Relaxed)]
     }
 
     #[inline]
@@ -193,16 +193,16 @@ impl Drop for Listing {
 
 impl Engine {
     /// Lets `threads` threads run user code at once.
-    pub(crate) fn open_seats(&self, threads: usize) {
-        self.work.open_seats.store(threads.min(self.work.seats.len()), SeqCst);
+    pub(crate) fn open_permits(&self, threads: usize) {
+        self.work.open_permits.store(threads.min(self.work.permits.len()), SeqCst);
     }
 
-    pub(crate) fn seats(&self) -> usize {
-        self.work.seats().len()
+    pub(crate) fn permits(&self) -> usize {
+        self.work.permits().len()
     }
 
-    pub(crate) fn free_seats(&self) -> usize {
-        self.work.seats().iter().filter(|seat| !seat.slots.is_locked()).count()
+    pub(crate) fn free_permits(&self) -> usize {
+        self.work.permits().iter().filter(|permit| !permit.slots.is_locked()).count()
     }
 
     pub(crate) fn detached_work(&self) -> &DetachedWork {
@@ -210,9 +210,9 @@ impl Engine {
     }
 
     /// Visits what is running now.
-    pub(crate) fn visit_occupants(&self, mut visit: impl FnMut(Occupant, &mut Age)) {
-        for seat in self.work.seats().iter().filter(|seat| seat.slots.is_locked()) {
-            seat.occupant.lock().iter_mut().for_each(|(occupant, age)| visit(*occupant, age));
+    pub(crate) fn visit_running_jobs(&self, mut visit: impl FnMut(RunningJob, &mut Age)) {
+        for permit in self.work.permits().iter().filter(|permit| permit.slots.is_locked()) {
+            permit.job.lock().iter_mut().for_each(|(job, age)| visit(*job, age));
         }
     }
 
@@ -247,7 +247,7 @@ impl Engine {
     /// Makes `future` a task. It must not panic.
     pub(crate) fn spawn<F>(
         self: &Arc<Self>,
-        what: Occupant,
+        what: RunningJob,
         future: F,
     ) -> async_task::Task<F::Output>
     where
@@ -282,26 +282,27 @@ impl Engine {
         }
     }
 
-    /// Runs `first` and a bounded amount of queued work, if a seat is free. Returns whether it ran
+    /// Runs `first` and a bounded amount of queued work, if a permit is free. Returns whether it ran
     /// anything.
     pub(super) fn run_work(&self, world: &Team, first: Option<Batch>) -> bool {
-        let mut seats = self.work.seats().iter().filter(|_| !self.is_closed());
-        let Some((seat, mut slots)) = seats.find_map(|seat| Some((seat, seat.slots.try_lock()?)))
+        let mut permits = self.work.permits().iter().filter(|_| !self.is_closed());
+        let Some((permit, mut slots)) =
+            permits.find_map(|permit| Some((permit, permit.slots.try_lock()?)))
         else {
             first.into_iter().for_each(|batch| self.enqueue_batch(batch));
             return false;
         };
         let outer = ROLE.replace(Role::Handler);
-        let mut spent = first.map_or(0, |batch| self.run_on(world, seat, batch, &mut slots));
+        let mut spent = first.map_or(0, |batch| self.run_on(world, permit, batch, &mut slots));
         while spent < STEP_BUDGET
             && !self.is_closed()
             && let Some(work) = self.work.pop()
         {
             spent += match work {
-                Work::Batch(batch) => self.run_on(world, seat, batch, &mut slots),
-                Work::Shared(batch) => self.run_shared(world, seat, batch, &mut slots),
+                Work::Batch(batch) => self.run_on(world, permit, batch, &mut slots),
+                Work::Shared(batch) => self.run_shared(world, permit, batch, &mut slots),
                 Work::Task(runnable, what) => {
-                    seat.admit(what);
+                    permit.admit(what);
                     ROLE.set(what.role());
                     self.timed(what, || drop(catch(|| runnable.run())));
                     ROLE.set(Role::Handler);
@@ -314,11 +315,17 @@ impl Engine {
     }
 
     #[inline]
-    fn run_on(&self, world: &Team, seat: &Seat, batch: Batch, slots: &mut Vec<Slot>) -> u32 {
-        if batch.has_several && self.seats() > 1 {
-            return self.run_shared(world, seat, Arc::new(batch), slots);
+    fn run_on(
+        &self,
+        world: &Team,
+        permit: &WorkerPermit,
+        batch: Batch,
+        slots: &mut Vec<Slot>,
+    ) -> u32 {
+        if batch.has_several && self.permits() > 1 {
+            return self.run_shared(world, permit, Arc::new(batch), slots);
         }
-        run_batch(world, seat, &batch, false, slots);
+        run_batch(world, permit, &batch, false, slots);
         self.pool.give(batch.bytes);
         BATCH_COST
     }
@@ -326,14 +333,14 @@ impl Engine {
     fn run_shared(
         &self,
         world: &Team,
-        seat: &Seat,
+        permit: &WorkerPermit,
         batch: Arc<Batch>,
         slots: &mut Vec<Slot>,
     ) -> u32 {
-        *seat.batch.lock() = Some(batch.clone());
+        *permit.batch.lock() = Some(batch.clone());
         self.driver.tick_soon();
-        run_batch(world, seat, &batch, true, slots);
-        *seat.batch.lock() = None;
+        run_batch(world, permit, &batch, true, slots);
+        *permit.batch.lock() = None;
         if let Some(batch) = Arc::into_inner(batch) {
             self.pool.give(batch.bytes);
         }
@@ -342,9 +349,9 @@ impl Engine {
 
     fn unfinished_batches(&self) -> impl Iterator<Item = Arc<Batch>> {
         self.work
-            .seats()
+            .permits()
             .iter()
-            .filter_map(|seat| seat.batch.lock().clone())
+            .filter_map(|permit| permit.batch.lock().clone())
             .filter(|batch| !batch.is_taken())
     }
 
@@ -352,12 +359,12 @@ impl Engine {
         self.unfinished_batches().next().is_some()
     }
 
-    /// Offers free seats the rest of each batch that has been running since the last tick, so that
+    /// Offers free permits the rest of each batch that has been running since the last tick, so that
     /// slow handlers run side by side and a blocked one holds up no other.
     pub(super) fn share_slow_batches(&self) {
         for batch in self.unfinished_batches() {
             if batch.seen_by_tick.swap(true, Relaxed) {
-                for _ in self.queued_work()..self.free_seats() {
+                for _ in self.queued_work()..self.free_permits() {
                     self.enqueue(Work::Shared(batch.clone()));
                 }
             }

@@ -9,9 +9,9 @@ use std::thread::LocalKey;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
-use super::Hold;
+use super::ObjectRef;
 
-type List = RefCell<Option<Vec<Hold>>>;
+type List = RefCell<Option<Vec<ObjectRef>>>;
 
 thread_local! {
     static OUTGOING: List = const { RefCell::new(None) };
@@ -21,7 +21,7 @@ thread_local! {
 /// While this lives, the thread encodes or decodes one value.
 pub(crate) struct Scope {
     list: &'static LocalKey<List>,
-    outer: Option<Vec<Hold>>,
+    outer: Option<Vec<ObjectRef>>,
 }
 
 impl Scope {
@@ -29,7 +29,7 @@ impl Scope {
         Self::enter(&OUTGOING, Vec::new())
     }
 
-    pub(crate) fn decoding(holds: Vec<Hold>) -> Self {
+    pub(crate) fn decoding(holds: Vec<ObjectRef>) -> Self {
         Self::enter(&INCOMING, holds)
     }
 
@@ -41,13 +41,13 @@ impl Scope {
         Self::decoding(holds)
     }
 
-    fn enter(list: &'static LocalKey<List>, holds: Vec<Hold>) -> Self {
+    fn enter(list: &'static LocalKey<List>, holds: Vec<ObjectRef>) -> Self {
         // A thread that is ending may have no list left, and then no handles can travel.
         Self { list, outer: list.try_with(|list| list.replace(Some(holds))).unwrap_or_default() }
     }
 
     /// The handles that were encoded, or that could be decoded.
-    pub(crate) fn finish(self) -> Vec<Hold> {
+    pub(crate) fn finish(self) -> Vec<ObjectRef> {
         self.list.try_with(RefCell::take).unwrap_or_default().unwrap_or_default()
     }
 }
@@ -58,7 +58,7 @@ impl Drop for Scope {
     }
 }
 
-pub(crate) fn serialize<S: Serializer>(hold: &Hold, serializer: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn serialize<S: Serializer>(hold: &ObjectRef, serializer: S) -> Result<S::Ok, S::Error> {
     let listed =
         OUTGOING.try_with(|list| list.borrow_mut().as_mut().map(|holds| holds.push(hold.clone())));
     match listed {
@@ -71,7 +71,7 @@ pub(crate) fn serialize<S: Serializer>(hold: &Hold, serializer: S) -> Result<S::
 pub(crate) fn deserialize<'de, D: Deserializer<'de>, H>(
     deserializer: D,
     what: &str,
-    make: impl FnOnce(Hold) -> Option<H>,
+    make: impl FnOnce(ObjectRef) -> Option<H>,
 ) -> Result<H, D::Error> {
     let id = u64::deserialize(deserializer)?;
     let listed = INCOMING.try_with(|list| {
@@ -88,13 +88,13 @@ pub(crate) fn deserialize<'de, D: Deserializer<'de>, H>(
 /// A handle as a field of something larger.
 pub(crate) struct Listed<H>(pub(crate) H);
 
-impl Serialize for Listed<&Hold> {
+impl Serialize for Listed<&ObjectRef> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serialize(self.0, serializer)
     }
 }
 
-impl<'de> Deserialize<'de> for Listed<Hold> {
+impl<'de> Deserialize<'de> for Listed<ObjectRef> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserialize(deserializer, "handle", |hold| Some(Self(hold)))
     }

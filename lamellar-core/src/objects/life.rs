@@ -4,12 +4,12 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Anchor, Debts, Hold, Object, Part, SERIAL_BITS};
+use super::{Object, ObjectRef, Parent, Part, RefCounts, SERIAL_BITS};
 use crate::Error;
-use crate::engine::{Engine, Occupant};
+use crate::engine::{Engine, RunningJob};
 use crate::error::catch;
 use crate::lock::Lock;
-use crate::team::{TeamState, Way};
+use crate::team::{CountPath, Group};
 
 impl Engine {
     /// An id for an object whose root is this PE.
@@ -21,64 +21,65 @@ impl Engine {
     pub(crate) fn install(
         self: &Arc<Self>,
         id: u64,
-        members: Arc<TeamState>,
+        members: Arc<Group>,
         part: Option<Part>,
-    ) -> Hold {
-        let mut debts = Debts {
+    ) -> ObjectRef {
+        let mut counts = RefCounts {
             holds: 1,
-            anchor: Anchor::Creditor((id >> SERIAL_BITS) as usize),
-            ..Debts::default()
+            parent: Parent::Pe((id >> SERIAL_BITS) as usize),
+            ..RefCounts::default()
         };
-        if matches!(debts.anchor, Anchor::Creditor(root) if root == self.my_pe) {
-            debts.anchor = Anchor::Root;
-            debts.lent = members.pes().filter(|&pe| pe != self.my_pe).map(|pe| (pe, 1)).collect();
+        if matches!(counts.parent, Parent::Pe(root) if root == self.my_pe) {
+            counts.parent = Parent::Root;
+            counts.acquired_for =
+                members.pes().filter(|&pe| pe != self.my_pe).map(|pe| (pe, 1)).collect();
         }
         let hold = self.objects.insert(Object {
             part: Lock::new(part),
-            debts: Lock::new(debts),
+            counts: Lock::new(counts),
             ..Object::new(Arc::downgrade(self), id, members)
         });
-        self.mourn_earlier_deaths(hold)
+        self.mark_earlier_failures(hold)
     }
 
     /// For an object that is new to the table, and so has missed them.
-    fn mourn_earlier_deaths(&self, hold: Hold) -> Hold {
-        self.failed_pes().into_iter().for_each(|(pe, _)| hold.mourn(pe));
+    fn mark_earlier_failures(&self, hold: ObjectRef) -> ObjectRef {
+        self.failed_pes().into_iter().for_each(|(pe, _)| hold.mark_failed(pe));
         hold
     }
 
     /// Makes an object that has a part on this PE only. `description` is not empty.
-    pub(crate) fn install_solitary(
+    pub(crate) fn install_single_owner(
         self: &Arc<Self>,
-        members: Arc<TeamState>,
+        members: Arc<Group>,
         part: Part,
         description: Vec<u8>,
-    ) -> Hold {
+    ) -> ObjectRef {
         let hold = self.objects.insert(Object {
             description: description.into(),
             part: Lock::new(Some(part)),
-            debts: Lock::new(Debts { holds: 1, anchor: Anchor::Root, ..Debts::default() }),
+            counts: Lock::new(RefCounts { holds: 1, parent: Parent::Root, ..RefCounts::default() }),
             ..Object::new(Arc::downgrade(self), self.fresh_object_id(), members)
         });
-        self.mourn_earlier_deaths(hold)
+        self.mark_earlier_failures(hold)
     }
 
     /// Takes over a handle that `source` has lent. It fails after this PE has shut down, and may
     /// after `source` has departed.
-    pub(crate) fn adopt(&self, id: u64, source: usize) -> Option<Hold> {
+    pub(crate) fn adopt(&self, id: u64, source: usize) -> Option<ObjectRef> {
         self.adopt_described(id, id, &[], source)
     }
 
-    /// As `adopt`, for an object of `team` that is solitary if it has a description.
+    /// As `adopt`, for an object of `team` that is single-owner if it has a description.
     pub(super) fn adopt_described(
         &self,
         id: u64,
         team: u64,
         description: &[u8],
         source: usize,
-    ) -> Option<Hold> {
+    ) -> Option<ObjectRef> {
         let mut table = self.objects.table.lock();
-        // A census may have counted on this PE's having none.
+        // A orphan scan may have counted on this PE's having none.
         let is_orphan = self.departure(source).is_some();
         let is_new = !description.is_empty() && !table.contains_key(&id) && !is_orphan;
         if is_new {
@@ -88,51 +89,51 @@ impl Engine {
             table.insert(id, Arc::new(Object { description: description.into(), ..object }));
         }
         let object = table.get(&id)?.clone();
-        let mut debts = object.debts.lock();
-        match debts.anchor {
-            Anchor::None if is_orphan => return None,
-            Anchor::None => debts.anchor = Anchor::Creditor(source),
-            _ => *debts.owed.entry(source).or_default() += 1,
+        let mut counts = object.counts.lock();
+        match counts.parent {
+            Parent::None if is_orphan => return None,
+            Parent::None => counts.parent = Parent::Pe(source),
+            _ => *counts.to_release.entry(source).or_default() += 1,
         }
-        debts.holds += 1;
-        drop((debts, table));
-        Some(if is_new { self.mourn_earlier_deaths(Hold(object)) } else { Hold(object) })
+        counts.holds += 1;
+        drop((counts, table));
+        Some(if is_new { self.mark_earlier_failures(ObjectRef(object)) } else { ObjectRef(object) })
     }
 
-    pub(crate) fn accept_repayment(&self, source: usize, id: u64, body: &[u8]) {
+    pub(crate) fn accept_release(&self, source: usize, id: u64, body: &[u8]) {
         let Some(object) = self.objects.find(id) else {
-            return self.world.count_consumed(source, Way::Direct, 1);
+            return self.world.count_consumed(source, CountPath::Direct, 1);
         };
         let mut words = body.chunks(size_of::<u64>()).map(bytemuck::pod_read_unaligned::<u64>);
         let count = words.next().expect("a repayment starts with its count");
-        object.update(|debts| {
+        object.update(|counts| {
             // It may have been written off, on the word of a PE that has lost the debtor.
-            if let Entry::Occupied(mut lent) = debts.lent.entry(source) {
-                *lent.get_mut() = lent.get().saturating_sub(count);
-                if *lent.get() == 0 {
-                    lent.remove();
+            if let Entry::Occupied(mut acquired_for) = counts.acquired_for.entry(source) {
+                *acquired_for.get_mut() = acquired_for.get().saturating_sub(count);
+                if *acquired_for.get() == 0 {
+                    acquired_for.remove();
                 }
             }
-            debts.mourned.extend(words.map(|pe| pe as usize));
+            counts.failed.extend(words.map(|pe| pe as usize));
         });
-        object.members.count_consumed(source, Way::Direct, 1);
+        object.members.count_consumed(source, CountPath::Direct, 1);
     }
 
     pub(crate) fn accept_destruction(&self, source: usize, id: u64) {
         let removed = self.objects.table.lock().remove(&id);
         let Some(object) = removed else {
-            return self.world.count_consumed(source, Way::Direct, 1);
+            return self.world.count_consumed(source, CountPath::Direct, 1);
         };
         let (members, part) = (object.members.clone(), object.part.lock().take());
         if id == members.id {
             members.discard_unreceived(self);
         }
         let (Some(part), Some(engine)) = (part, object.engine.upgrade()) else {
-            return members.count_consumed(source, Way::Direct, 1);
+            return members.count_consumed(source, CountPath::Direct, 1);
         };
         // Dropping a part is user code.
-        members.count_arrived(source, Way::Direct, 1);
-        let what = Occupant::Runtime("dropping a distributed value");
+        members.count_arrived(source, CountPath::Direct, 1);
+        let what = RunningJob::Runtime("dropping a distributed value");
         let task = engine.clone().spawn(what, async move {
             if let Err(panic) = catch(|| drop(part)) {
                 engine.note_failure(&members, Error::panicked(what, engine.my_pe, panic));

@@ -12,17 +12,17 @@
 //! root has no handle and no debtor, it tells the members to drop their parts. All these frames
 //! count as work, so `quiesce` waits for them.
 //!
-//! A *solitary* object has a part on its root only. Another member makes an entry for it from the
+//! A *single-owner* object has a part on its root only. Another member makes an entry for it from the
 //! description that comes with a handle, and removes that when it has repaid its last debt.
 //!
-//! A death breaks the tree, and a [census](census) then takes the root's place.
+//! A death breaks the tree, and a [orphan scan](orphan_scan) then takes the root's place.
 //!
 //! No handle can come for a part that does not exist yet, because constructors install their part
 //! and then synchronise. The parts of one that fails halfway may stay until shutdown.
 
-mod census;
 pub(crate) mod handles;
 mod life;
+mod orphan_scan;
 mod trailer;
 
 use std::any::Any;
@@ -37,7 +37,7 @@ pub(crate) use trailer::Trailer;
 use crate::engine::Engine;
 use crate::engine::frame::{Header, Kind};
 use crate::lock::Lock;
-use crate::team::{TeamState, Way};
+use crate::team::{CountPath, Group};
 
 /// The id of the world team.
 pub(crate) const WORLD: u64 = 0;
@@ -51,52 +51,52 @@ pub(crate) type Part = Arc<dyn Any + Send + Sync>;
 pub(crate) struct Objects {
     table: Lock<BTreeMap<u64, Arc<Object>>>,
     made: AtomicU64,
-    questions: Lock<Vec<census::Question>>,
+    scan_requests: Lock<Vec<orphan_scan::ScanRequest>>,
 }
 
 pub(crate) struct Object {
     pub(crate) id: u64,
     /// The PEs that may have a handle. A team is the object whose id is that of its members.
-    pub(crate) members: Arc<TeamState>,
-    /// Empty unless the object is solitary.
+    pub(crate) members: Arc<Group>,
+    /// Empty unless the object is single-owner.
     pub(crate) description: Box<[u8]>,
     engine: Weak<Engine>,
     /// The [`fork::generation`] of its process. A forked child counts no handles.
     generation: u32,
     part: Lock<Option<Part>>,
-    debts: Lock<Debts>,
+    counts: Lock<RefCounts>,
 }
 
 /// Counts are kept for each PE, by world rank, so that a dead one can be left out.
 #[derive(Default)]
-struct Debts {
+struct RefCounts {
     holds: usize,
-    lent: BTreeMap<usize, u64>,
-    owed: BTreeMap<usize, u64>,
-    anchor: Anchor,
+    acquired_for: BTreeMap<usize, u64>,
+    to_release: BTreeMap<usize, u64>,
+    parent: Parent,
     /// The members whose deaths this PE or its debtors know of.
-    mourned: BTreeSet<usize>,
-    census: Option<census::Census>,
+    failed: BTreeSet<usize>,
+    orphan_scan: Option<orphan_scan::OrphanScan>,
 }
 
 /// What keeps the object alive on behalf of this PE.
 #[derive(Clone, Copy, Default)]
-enum Anchor {
+enum Parent {
     /// Nothing: the PE has no handle and no debtor.
     #[default]
     None,
     Root,
     /// A debt to this PE, which is repaid last.
-    Creditor(usize),
+    Pe(usize),
 }
 
 /// One count on an object. Every handle contains one.
-pub(crate) struct Hold(Arc<Object>);
+pub(crate) struct ObjectRef(Arc<Object>);
 
-impl Hold {
+impl ObjectRef {
     /// Counts a handle that is about to be sent to `pe`, which must [adopt](Engine::adopt) it.
-    pub(crate) fn lend(&self, pe: usize) {
-        *self.0.debts.lock().lent.entry(pe).or_default() += 1;
+    pub(crate) fn acquire_for(&self, pe: usize) {
+        *self.0.counts.lock().acquired_for.entry(pe).or_default() += 1;
     }
 
     pub(crate) fn engine(&self) -> Arc<Engine> {
@@ -112,16 +112,16 @@ impl Hold {
 pub(crate) struct Handle<P> {
     /// Dropped before the hold, so that the table's reference is the last.
     pub(crate) part: Arc<P>,
-    pub(crate) hold: Hold,
+    pub(crate) hold: ObjectRef,
 }
 
 impl<P> Handle<P> {
-    pub(crate) fn new(part: Arc<P>, hold: Hold) -> Arc<Self> {
+    pub(crate) fn new(part: Arc<P>, hold: ObjectRef) -> Arc<Self> {
         Arc::new(Self { part, hold })
     }
 }
 
-impl std::ops::Deref for Hold {
+impl std::ops::Deref for ObjectRef {
     type Target = Object;
 
     fn deref(&self) -> &Object {
@@ -129,25 +129,25 @@ impl std::ops::Deref for Hold {
     }
 }
 
-impl Clone for Hold {
+impl Clone for ObjectRef {
     fn clone(&self) -> Self {
         if self.generation == fork::generation() {
-            self.0.debts.lock().holds += 1;
+            self.0.counts.lock().holds += 1;
         }
         Self(self.0.clone())
     }
 }
 
-impl Drop for Hold {
+impl Drop for ObjectRef {
     fn drop(&mut self) {
         if self.generation == fork::generation() {
-            self.0.update(|debts| debts.holds -= 1);
+            self.0.update(|counts| counts.holds -= 1);
         }
     }
 }
 
 impl Object {
-    fn new(engine: Weak<Engine>, id: u64, members: Arc<TeamState>) -> Self {
+    fn new(engine: Weak<Engine>, id: u64, members: Arc<Group>) -> Self {
         Self {
             id,
             members,
@@ -155,7 +155,7 @@ impl Object {
             engine,
             generation: fork::generation(),
             part: Lock::default(),
-            debts: Lock::default(),
+            counts: Lock::default(),
         }
     }
 
@@ -165,42 +165,45 @@ impl Object {
         part?.downcast().ok()
     }
 
-    fn is_solitary(&self) -> bool {
+    fn is_single_owner(&self) -> bool {
         !self.description.is_empty()
     }
 
     /// Changes the counts, and sends whatever that makes due.
-    fn update(&self, change: impl FnOnce(&mut Debts)) {
-        let mut debts = self.debts.lock();
-        change(&mut debts);
-        if debts.holds > 0 {
+    fn update(&self, change: impl FnOnce(&mut RefCounts)) {
+        let mut counts = self.counts.lock();
+        change(&mut counts);
+        if counts.holds > 0 {
             return;
         }
-        let Debts { lent, mourned, .. } = &mut *debts;
-        mourned.iter().for_each(|pe| _ = lent.remove(pe));
-        let mut due = std::mem::take(&mut debts.owed);
-        let released =
-            if debts.lent.is_empty() { std::mem::take(&mut debts.anchor) } else { Anchor::None };
-        let mourned: Vec<_> = debts.mourned.iter().map(|&pe| pe as u64).collect();
-        drop(debts);
+        let RefCounts { acquired_for, failed, .. } = &mut *counts;
+        failed.iter().for_each(|pe| _ = acquired_for.remove(pe));
+        let mut due = std::mem::take(&mut counts.to_release);
+        let released = if counts.acquired_for.is_empty() {
+            std::mem::take(&mut counts.parent)
+        } else {
+            Parent::None
+        };
+        let failed: Vec<_> = counts.failed.iter().map(|&pe| pe as u64).collect();
+        drop(counts);
 
         let Some(engine) = self.engine.upgrade().filter(|engine| !engine.is_closed()) else {
             return;
         };
         match released {
-            Anchor::None => {}
-            Anchor::Creditor(pe) => *due.entry(pe).or_default() += 1,
-            Anchor::Root if mourned.is_empty() => self.destroy(&engine),
-            Anchor::Root => {}
+            Parent::None => {}
+            Parent::Pe(pe) => *due.entry(pe).or_default() += 1,
+            Parent::Root if failed.is_empty() => self.destroy(&engine),
+            Parent::Root => {}
         }
         for (pe, count) in due {
-            self.tell(&engine, pe, Kind::Repay, &[&[count][..], &mourned].concat());
+            self.send_frame(&engine, pe, Kind::Release, &[&[count][..], &failed].concat());
         }
-        if !mourned.is_empty() {
-            self.review_census(&engine);
+        if !failed.is_empty() {
+            self.review_scan(&engine);
         }
-        if matches!(released, Anchor::Creditor(_))
-            && self.is_solitary()
+        if matches!(released, Parent::Pe(_))
+            && self.is_single_owner()
             && self.root() != engine.my_pe
         {
             engine.objects.forget_if_unused(self.id);
@@ -212,15 +215,15 @@ impl Object {
     }
 
     fn destroy(&self, engine: &Engine) {
-        if self.is_solitary() {
-            self.tell(engine, engine.my_pe, Kind::Destroy, &[]);
+        if self.is_single_owner() {
+            self.send_frame(engine, engine.my_pe, Kind::Destroy, &[]);
         } else {
-            self.members.pes().for_each(|pe| self.tell(engine, pe, Kind::Destroy, &[]));
+            self.members.pes().for_each(|pe| self.send_frame(engine, pe, Kind::Destroy, &[]));
         }
     }
 
-    fn tell(&self, engine: &Engine, pe: usize, kind: Kind, words: &[u64]) {
-        self.members.count_sent(pe, Way::Direct, 1);
+    fn send_frame(&self, engine: &Engine, pe: usize, kind: Kind, words: &[u64]) {
+        self.members.count_sent(pe, CountPath::Direct, 1);
         let header = Header::alone(kind, self.id, 0);
         engine.transmit(pe, &[header.as_bytes(), bytemuck::cast_slice(words)]);
     }
@@ -228,31 +231,32 @@ impl Object {
 
 impl Objects {
     /// Makes the world an object that never ends, so that its handles travel like any other.
-    pub(crate) fn install_world(&self, engine: &Arc<Engine>, world: Arc<TeamState>) -> Hold {
-        let debts = Debts { holds: 2, anchor: Anchor::Root, ..Debts::default() };
+    pub(crate) fn install_world(&self, engine: &Arc<Engine>, world: Arc<Group>) -> ObjectRef {
+        let counts = RefCounts { holds: 2, parent: Parent::Root, ..RefCounts::default() };
         self.insert(Object {
-            debts: Lock::new(debts),
+            counts: Lock::new(counts),
             ..Object::new(Arc::downgrade(engine), WORLD, world)
         })
     }
 
     /// A new hold on the world, unless this PE has shut down.
-    pub(crate) fn hold_world(&self) -> Option<Hold> {
+    pub(crate) fn world_ref(&self) -> Option<ObjectRef> {
         let world = self.find(WORLD)?;
-        world.debts.lock().holds += 1;
-        Some(Hold(world))
+        world.counts.lock().holds += 1;
+        Some(ObjectRef(world))
     }
 
-    fn insert(&self, object: Object) -> Hold {
+    fn insert(&self, object: Object) -> ObjectRef {
         let object = Arc::new(object);
         self.table.lock().insert(object.id, object.clone());
-        Hold(object)
+        ObjectRef(object)
     }
 
     /// Under the table's lock, as `adopt` is, so that it cannot be taken up again meanwhile.
     fn forget_if_unused(&self, id: u64) {
         let mut table = self.table.lock();
-        if table.get(&id).is_some_and(|object| matches!(object.debts.lock().anchor, Anchor::None)) {
+        if table.get(&id).is_some_and(|object| matches!(object.counts.lock().parent, Parent::None))
+        {
             table.remove(&id);
         }
     }
@@ -261,7 +265,7 @@ impl Objects {
         self.table.lock().get(&id).cloned()
     }
 
-    pub(crate) fn teams(&self) -> Vec<Arc<TeamState>> {
+    pub(crate) fn teams(&self) -> Vec<Arc<Group>> {
         let table = self.table.lock();
         table
             .values()

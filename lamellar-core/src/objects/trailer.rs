@@ -3,7 +3,7 @@
 //! For each handle, in order of id, there is that id, its team's and its description. The last word
 //! is the length of all that, and its top bit gives the value's format.
 
-use super::Hold;
+use super::ObjectRef;
 use crate::codec::Format;
 use crate::engine::Engine;
 use crate::{Error, ErrorKind, Result};
@@ -12,7 +12,7 @@ const IS_DESCRIBED: u64 = 1 << 63;
 
 pub(crate) struct Trailer {
     pub(crate) format: Format,
-    pub(crate) holds: Vec<Hold>,
+    pub(crate) holds: Vec<ObjectRef>,
 }
 
 impl Trailer {
@@ -45,7 +45,7 @@ impl Trailer {
     pub(crate) fn append(self, pe: usize, record: &mut Vec<u8>) {
         let start = record.len();
         for hold in &self.holds {
-            hold.lend(pe);
+            hold.acquire_for(pe);
             let entry = [hold.id, hold.members.id, hold.description.len() as u64];
             record.extend_from_slice(bytemuck::bytes_of(&entry));
             record.extend_from_slice(&hold.description);

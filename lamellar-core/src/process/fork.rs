@@ -48,7 +48,7 @@ extern "C" fn in_child() {
     unlock();
     for pe in PES.lock().iter() {
         if let Some(engine) = pe.engine.upgrade() {
-            engine.disown();
+            engine.mark_forked();
             // The copy is never dropped, since its transport is the parent's.
             std::mem::forget(engine);
         }

@@ -10,7 +10,7 @@ use lamellae::memory::Pages;
 
 use super::input::Items;
 use super::output::Room;
-use super::part::{Part, Site};
+use super::part::{MemberBlock, Part};
 use super::runs::{Destination, Origin, Runs};
 use super::{MemoryRegion, RdmaInput, RdmaOutput, local, remote, windowed};
 use crate::bounds::resolve_range;
@@ -22,7 +22,7 @@ impl Part {
     #[inline(always)]
     fn put_directly(
         &self,
-        site: &Site,
+        member: &MemberBlock,
         pages: &Pages,
         runs: Runs,
         origin: Origin<'_>,
@@ -30,7 +30,7 @@ impl Part {
         for (at, place) in runs.iter() {
             origin.copy(place, pages, at)?;
         }
-        self.after_copy(site, pages);
+        self.after_copy(member, pages);
         Ok(())
     }
 }
@@ -89,7 +89,7 @@ impl<T: Remote> MemoryRegion<T> {
         let (range, caller) = (resolve_range(&range, self.len()), Location::caller());
         async move {
             let (range, part) = (range?, self.part());
-            if let Some(pages) = part.pages(part.living_site(pe)?) {
+            if let Some(pages) = part.pages(part.living_block(pe)?) {
                 return local::to_vec(
                     pages,
                     self.offset_of(range.start, range.len())?,
@@ -168,18 +168,20 @@ impl<T: Remote> MemoryRegion<T> {
         let caller = Location::caller();
         async move {
             let part = self.part();
-            let (runs, site) = (runs_of(data.len())?, part.living_site(pe)?);
-            match (part.pages(site), origin_of(&data)?) {
+            let (runs, member) = (runs_of(data.len())?, part.living_block(pe)?);
+            match (part.pages(member), origin_of(&data)?) {
                 // Runs are copied one by one, so an early one could overwrite a later one's source.
                 (Some(pages), Some(origin)) if runs.count == 1 || !self.may_overlap(&data) => {
-                    part.put_directly(site, pages, runs, origin)
+                    part.put_directly(member, pages, runs, origin)
                 }
                 (None, Some(Origin::Private(bytes)))
                     if runs.count == 1
                         && (1..=remote::PIECE).contains(&bytes.len())
-                        && self.aperture(site, |window| runs.suit(window)).is_none() =>
+                        && self.rma_target(member, |window| runs.suit(window)).is_none() =>
                 {
-                    remote::put_piece(self.id(), part, site.pe, runs.offset, bytes).at(caller).await
+                    remote::put_piece(self.id(), part, member.pe, runs.offset, bytes)
+                        .at(caller)
+                        .await
                 }
                 // Boxed, so that the usual future is small.
                 _ => Box::pin(at_site(caller, self.put_to_each(pe..pe + 1, runs, &data))).await,
@@ -203,13 +205,13 @@ impl<T: Remote> MemoryRegion<T> {
                 Origin::Private(cast_slice(&copy))
             }
         };
-        let (part, mut apertures, mut others) = (self.part(), Vec::new(), Vec::new());
+        let (part, mut rma_targets, mut others) = (self.part(), Vec::new(), Vec::new());
         for rank in ranks {
-            let site = part.living_site(rank)?;
-            match (part.pages(site), self.aperture(site, |window| runs.suit(window))) {
-                (Some(pages), _) => part.put_directly(site, pages, runs, origin)?,
-                (None, Some(aperture)) => apertures.push(aperture),
-                (None, None) => others.push(site.pe),
+            let member = part.living_block(rank)?;
+            match (part.pages(member), self.rma_target(member, |window| runs.suit(window))) {
+                (Some(pages), _) => part.put_directly(member, pages, runs, origin)?,
+                (None, Some(rma_target)) => rma_targets.push(rma_target),
+                (None, None) => others.push(member.pe),
             }
         }
         let read = match data.items() {
@@ -217,7 +219,7 @@ impl<T: Remote> MemoryRegion<T> {
             Items::Private(_) => None,
         };
         let by_messages = remote::put(self.id(), part, others, runs, origin);
-        both(windowed::put(&apertures, runs, origin, read), by_messages).await
+        both(windowed::put(&rma_targets, runs, origin, read), by_messages).await
     }
 
     fn may_overlap(&self, data: &RdmaInput<'_, T>) -> bool {
@@ -233,7 +235,7 @@ impl<T: Remote> MemoryRegion<T> {
         caller: stall::Site,
     ) -> Result<()> {
         let (runs, part) = (runs?, self.part());
-        let site = part.living_site(pe)?;
+        let member = part.living_block(pe)?;
         let (mut destination, written) = match out.0 {
             Room::Private(items) => (Destination::Private(cast_slice_mut(items)), None),
             // Runs are copied one by one, so an early one could overwrite a later one's source.
@@ -245,36 +247,38 @@ impl<T: Remote> MemoryRegion<T> {
                 return region.gather_within(runs);
             }
             Room::Region(region) => {
-                let (site, pages) = region.part().local()?;
+                let (member, pages) = region.part().local()?;
                 (
                     Destination::Mapped(pages, region.offset_of(0, 0)?),
-                    Some((&region.handle, site, pages)),
+                    Some((&region.handle, member, pages)),
                 )
             }
         };
-        match part.pages(site) {
+        match part.pages(member) {
             Some(pages) => destination.gather(pages, runs)?,
             None => {
                 let written = written.map(|(region, ..)| region);
-                Box::pin(at_site(caller, self.get_unmapped(site, runs, destination, written)))
+                Box::pin(at_site(caller, self.get_unmapped(member, runs, destination, written)))
                     .await?
             }
         }
         fence(Acquire);
-        written.into_iter().for_each(|(region, site, pages)| region.part.after_copy(site, pages));
+        written
+            .into_iter()
+            .for_each(|(region, member, pages)| region.part.after_copy(member, pages));
         Ok(())
     }
 
     async fn get_unmapped(
         &self,
-        site: &Site,
+        member: &MemberBlock,
         runs: Runs,
         destination: Destination<'_>,
         written: Option<&windowed::Region>,
     ) -> Result<()> {
-        match self.aperture(site, |window| runs.suit(window)) {
-            Some(aperture) => aperture.get(runs, destination, written).await,
-            None => remote::get(self.id(), self.part(), site.pe, runs, destination).await,
+        match self.rma_target(member, |window| runs.suit(window)) {
+            Some(rma_target) => rma_target.get(runs, destination, written).await,
+            None => remote::get(self.id(), self.part(), member.pe, runs, destination).await,
         }
     }
 
@@ -294,7 +298,7 @@ fn origin_of<'a, T: Remote>(data: &'a RdmaInput<'_, T>) -> Result<Option<Origin<
         Items::Private(items) => Ok(Some(Origin::Private(cast_slice(items)))),
         Items::Region(region, rank) => {
             let (part, offset) = (region.part(), region.offset_of(0, 0)?);
-            Ok(part.pages(part.living_site(rank)?).map(|pages| Origin::Mapped(pages, offset)))
+            Ok(part.pages(part.living_block(rank)?).map(|pages| Origin::Mapped(pages, offset)))
         }
     }
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicI32, AtomicI64, AtomicIsize, AtomicU32, AtomicU64,
 use bytemuck::{Pod, Zeroable};
 use lamellae::memory::{AtomicOp, Pages, Width};
 
-use super::part::{Part, Site};
+use super::part::{MemberBlock, Part};
 use super::{MemoryRegion, remote};
 use crate::number::sealed::Arithmetic;
 use crate::{Integer, Number, Result};
@@ -153,14 +153,14 @@ impl Part {
     #[inline]
     pub(super) fn update_directly(
         &self,
-        site: &Site,
+        member: &MemberBlock,
         pages: &Pages,
         at: usize,
         update: Update,
     ) -> Result<u64> {
         let previous = update.apply(pages, at)?;
         if update.action != LOAD {
-            self.after_update(site, pages);
+            self.after_update(member, pages);
         }
         Ok(previous)
     }
@@ -230,24 +230,24 @@ impl<T: AtomicNumber> MemoryRegion<T> {
         caller: stall::Site,
     ) -> Result<T> {
         let (offset, part) = (self.offset_of(at, 1)?, self.part());
-        let site = part.living_site(pe)?;
+        let member = part.living_block(pe)?;
         let update = Update {
             action,
             number: T::CODE,
             operand: operand.to_word(),
             expected: expected.to_word(),
         };
-        let previous = match part.pages(site) {
-            Some(pages) => part.update_directly(site, pages, offset, update),
+        let previous = match part.pages(member) {
+            Some(pages) => part.update_directly(member, pages, offset, update),
             None => match self
-                .aperture(site, |window| window.has_atomics())
+                .rma_target(member, |window| window.has_atomics())
                 .zip(update.primitive::<T>())
             {
-                Some((aperture, op)) => {
-                    Box::pin(stall::at_site(caller, aperture.atomic(offset, width_of::<T>(), op)))
+                Some((rma_target, op)) => {
+                    Box::pin(stall::at_site(caller, rma_target.atomic(offset, width_of::<T>(), op)))
                         .await
                 }
-                None => remote::update(self.id(), part, site.pe, offset, update).at(caller).await,
+                None => remote::update(self.id(), part, member.pe, offset, update).at(caller).await,
             },
         };
         previous.map(T::from_word)

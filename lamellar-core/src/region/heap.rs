@@ -37,7 +37,7 @@ pub(crate) struct Heap {
     open_slabs: Arc<OpenSlabs>,
     segments_made: AtomicU64,
     windows: Mutex<Windows>,
-    pub(super) maker: Maker,
+    pub(super) owner_process: OwnerProcess,
     is_vouched: AtomicBool,
 }
 
@@ -61,18 +61,18 @@ impl Heap {
 
 /// The process that made a heap. A forked child shares the heap's memory, and must not use it.
 #[derive(Clone, Copy)]
-pub(super) struct Maker {
+pub(super) struct OwnerProcess {
     generation: u32,
 }
 
-impl Default for Maker {
+impl Default for OwnerProcess {
     fn default() -> Self {
         fork::watch();
         Self { generation: fork::generation() }
     }
 }
 
-impl Maker {
+impl OwnerProcess {
     /// Fails in a forked child.
     #[inline]
     pub(super) fn check(self) -> Result<()> {
@@ -128,7 +128,7 @@ pub(super) struct Block {
     segment: Arc<Segment>,
     offset: usize,
     slabs: Option<Arc<OpenSlabs>>,
-    maker: Maker,
+    owner_process: OwnerProcess,
 }
 
 impl Block {
@@ -163,8 +163,8 @@ impl Engine {
     }
 
     pub(super) fn allocate(&self, len: usize) -> Result<Block> {
-        let maker = self.heap.maker;
-        maker.check()?;
+        let owner_process = self.heap.owner_process;
+        owner_process.check()?;
         if len > LONGEST_IN_SLAB {
             let segment = self.new_segment(len)?;
             segment.pages.commit()?;
@@ -173,7 +173,7 @@ impl Engine {
                 segment,
                 offset: 0,
                 slabs: None,
-                maker,
+                owner_process,
             });
         }
         let len = len.max(SHORTEST_BLOCK).next_power_of_two();
@@ -203,7 +203,7 @@ impl Engine {
             segment,
             offset,
             slabs: Some(self.heap.open_slabs.clone()),
-            maker,
+            owner_process,
         })
     }
 
@@ -242,7 +242,7 @@ impl Windows {
 impl Drop for Block {
     fn drop(&mut self) {
         let Some(open) = &self.slabs else { return };
-        if self.maker.check().is_err() {
+        if self.owner_process.check().is_err() {
             return;
         }
         let len = self.pages.len();

@@ -147,7 +147,8 @@ impl<T: Remote> OneSidedMemoryRegion<T> {
         let (owner, address) = (team.my_pe(), block.address());
         let description = codec::to_bytes::<Description>(&(shape, owner, address.clone()))?;
         let part = Arc::new(Part::new(team, shape, Some(owner), vec![address], Some(block)));
-        let hold = team.engine().install_solitary(team.state().clone(), part.clone(), description);
+        let hold =
+            team.engine().install_single_owner(team.state().clone(), part.clone(), description);
         Ok(Self(MemoryRegion::whole(Handle::new(part, hold))))
     }
 

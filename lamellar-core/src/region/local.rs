@@ -33,9 +33,9 @@ impl<T: Remote> MemoryRegion<T> {
 
     /// Copies `data` to position `at`.
     pub fn write_local(&self, at: usize, data: &[T]) -> Result<()> {
-        let (site, pages) = self.part().local()?;
+        let (member, pages) = self.part().local()?;
         pages.write(self.offset_of(at, data.len())?, cast_slice(data))?;
-        self.part().after_copy(site, pages);
+        self.part().after_copy(member, pages);
         Ok(())
     }
 

@@ -2,8 +2,8 @@
 
 mod access;
 mod atomics;
-mod flights;
 mod heap;
+mod in_flight;
 mod input;
 mod kinds;
 mod local;

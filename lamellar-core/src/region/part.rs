@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use lamellae::memory::{AtomicOp, Pages, Width, Window};
 use serde::{Deserialize, Serialize};
 
-use super::heap::{Address, Block, Maker};
+use super::heap::{Address, Block, OwnerProcess};
 use crate::engine::frame::{Header, Kind};
 use crate::type_mark::TypeMark;
 use crate::{Error, ErrorKind, Remote, Result, Team};
@@ -22,9 +22,9 @@ pub(super) struct Part {
     /// The rank of the only member that has a block, unless all have.
     pub(super) owner: Option<usize>,
     /// One for each member that has a block.
-    sites: Box<[Site]>,
+    blocks: Box<[MemberBlock]>,
     _block: Option<Block>,
-    maker: Maker,
+    owner_process: OwnerProcess,
 }
 
 /// What every block of a region holds.
@@ -34,20 +34,20 @@ pub(super) struct Shape {
     pub(super) len: usize,
     /// Where the items are followed, in a cache line of its own, by a word that is set while the
     /// block's owner sleeps in `wait_until`.
-    alarm_at: usize,
+    sleep_flag_at: usize,
 }
 
 /// One member's block.
-pub(super) struct Site {
+pub(super) struct MemberBlock {
     /// A world rank.
     pub(super) pe: usize,
     address: Option<Address>,
     /// Found on first use.
-    reach: OnceLock<Reach>,
+    access_path: OnceLock<AccessPath>,
 }
 
 /// How this PE reaches a block. With neither, it sends messages.
-struct Reach {
+struct AccessPath {
     pages: Option<Pages>,
     window: Option<Arc<dyn Window>>,
 }
@@ -70,8 +70,8 @@ impl Shape {
             )
         })?;
         // Never 0, so that even an empty block is as long, and so as aligned, as an item.
-        let alarm_at = bytes.max(1).next_multiple_of(CACHE_LINE.max(align_of::<T>()));
-        Ok(Self { item: TypeMark::of::<T>().0, len, alarm_at })
+        let sleep_flag_at = bytes.max(1).next_multiple_of(CACHE_LINE.max(align_of::<T>()));
+        Ok(Self { item: TypeMark::of::<T>().0, len, sleep_flag_at })
     }
 
     pub(super) fn holds<T: Remote>(&self) -> bool {
@@ -79,7 +79,7 @@ impl Shape {
     }
 
     pub(super) fn block_len(&self) -> usize {
-        self.alarm_at + CACHE_LINE
+        self.sleep_flag_at + CACHE_LINE
     }
 }
 
@@ -92,30 +92,33 @@ impl Part {
         addresses: Vec<Option<Address>>,
         block: Option<Block>,
     ) -> Self {
-        let site = |(index, address)| {
+        let member = |(index, address)| {
             let rank = owner.unwrap_or(index);
             let own = block.as_ref().filter(|_| rank == team.my_pe());
-            let own = own.map(|block| Reach { pages: Some(block.pages.clone()), window: None });
-            Site {
+            let own =
+                own.map(|block| AccessPath { pages: Some(block.pages.clone()), window: None });
+            MemberBlock {
                 pe: team.state().pe_of(rank),
                 address,
-                reach: own.map_or_else(OnceLock::new, Into::into),
+                access_path: own.map_or_else(OnceLock::new, Into::into),
             }
         };
-        let sites = addresses.into_iter().enumerate().map(site).collect();
-        let maker = team.engine().heap.maker;
-        Self { team: team.clone(), shape, owner, sites, _block: block, maker }
+        let blocks = addresses.into_iter().enumerate().map(member).collect();
+        let owner_process = team.engine().heap.owner_process;
+        Self { team: team.clone(), shape, owner, blocks, _block: block, owner_process }
     }
 
     /// The block of the member with `rank`, whether or not that is still alive.
     #[inline]
-    pub(super) fn site(&self, rank: usize) -> Result<&Site> {
-        self.maker.check()?;
-        self.sites.get(rank.wrapping_sub(self.owner.unwrap_or(0))).ok_or_else(|| self.no_site(rank))
+    pub(super) fn member(&self, rank: usize) -> Result<&MemberBlock> {
+        self.owner_process.check()?;
+        self.blocks
+            .get(rank.wrapping_sub(self.owner.unwrap_or(0)))
+            .ok_or_else(|| self.no_block(rank))
     }
 
     #[cold]
-    fn no_site(&self, rank: usize) -> Error {
+    fn no_block(&self, rank: usize) -> Error {
         match self.owner {
             Some(owner) => Error::new(
                 ErrorKind::InvalidPe,
@@ -126,74 +129,77 @@ impl Part {
     }
 
     #[inline]
-    pub(super) fn living_site(&self, rank: usize) -> Result<&Site> {
-        let site = self.site(rank)?;
-        self.team.engine().departure(site.pe).map_or(Ok(site), |departure| Err(departure.clone()))
+    pub(super) fn living_block(&self, rank: usize) -> Result<&MemberBlock> {
+        let member = self.member(rank)?;
+        self.team
+            .engine()
+            .departure(member.pe)
+            .map_or(Ok(member), |departure| Err(departure.clone()))
     }
 
     #[inline]
-    fn reach<'a>(&self, site: &'a Site) -> &'a Reach {
-        site.reach.get_or_init(|| {
+    fn access_path<'a>(&self, member: &'a MemberBlock) -> &'a AccessPath {
+        member.access_path.get_or_init(|| {
             let (engine, len, address) =
-                (self.team.engine(), self.shape.block_len(), site.address.as_ref());
-            let window = address.and_then(|address| engine.attach(site.pe, address, len));
+                (self.team.engine(), self.shape.block_len(), member.address.as_ref());
+            let window = address.and_then(|address| engine.attach(member.pe, address, len));
             let segment = window.as_ref().and_then(|window| window.mapped()).zip(address);
             let pages =
                 segment.and_then(|(segment, address)| segment.slice(address.offset, len).ok());
-            Reach { pages, window }
+            AccessPath { pages, window }
         })
     }
 
     /// The block's memory, if this process can address it.
     #[inline]
-    pub(super) fn pages<'a>(&self, site: &'a Site) -> Option<&'a Pages> {
-        self.reach(site).pages.as_ref()
+    pub(super) fn pages<'a>(&self, member: &'a MemberBlock) -> Option<&'a Pages> {
+        self.access_path(member).pages.as_ref()
     }
 
     /// The transport's way into the block, if it has one, and where the block starts in that.
-    pub(super) fn window<'a>(&self, site: &'a Site) -> Option<(&'a dyn Window, usize)> {
-        Some((self.reach(site).window.as_deref()?, site.address.as_ref()?.offset))
+    pub(super) fn window<'a>(&self, member: &'a MemberBlock) -> Option<(&'a dyn Window, usize)> {
+        Some((self.access_path(member).window.as_deref()?, member.address.as_ref()?.offset))
     }
 
     /// This PE's block.
     #[inline]
-    pub(super) fn local(&self) -> Result<(&Site, &Pages)> {
-        let site = self.site(self.team.my_pe())?;
-        Ok((site, self.pages(site).expect("a PE's own block is mapped")))
+    pub(super) fn local(&self) -> Result<(&MemberBlock, &Pages)> {
+        let member = self.member(self.team.my_pe())?;
+        Ok((member, self.pages(member).expect("a PE's own block is mapped")))
     }
 
-    /// Completes a copy into `site`'s block.
+    /// Completes a copy into `member`'s block.
     #[inline]
-    pub(super) fn after_copy(&self, site: &Site, pages: &Pages) {
+    pub(super) fn after_copy(&self, member: &MemberBlock, pages: &Pages) {
         fence(SeqCst);
-        self.after_update(site, pages);
+        self.after_update(member, pages);
     }
 
     /// Wakes the block's owner if it sleeps in `wait_until`. The owner sets the alarm and then looks
     /// at the block; a writer changes the block and then looks at the alarm. So one sees the other.
     #[inline]
-    pub(super) fn after_update(&self, site: &Site, pages: &Pages) {
-        if self.alarm(pages, AtomicOp::Load) != 0 {
-            self.ring_alarm(site, pages);
+    pub(super) fn after_update(&self, member: &MemberBlock, pages: &Pages) {
+        if self.sleep_flag(pages, AtomicOp::Load) != 0 {
+            self.wake_sleeper(member, pages);
         }
     }
 
     #[cold]
-    fn ring_alarm(&self, site: &Site, pages: &Pages) {
-        if self.alarm(pages, AtomicOp::Swap(0)) != 0 {
+    fn wake_sleeper(&self, member: &MemberBlock, pages: &Pages) {
+        if self.sleep_flag(pages, AtomicOp::Swap(0)) != 0 {
             self.team
                 .engine()
-                .transmit(site.pe, &[Header::alone(Kind::Alarm, self.team.id(), 0).as_bytes()]);
+                .transmit(member.pe, &[Header::alone(Kind::Wake, self.team.id(), 0).as_bytes()]);
         }
     }
 
-    pub(super) fn set_alarm(&self, pages: &Pages) {
-        self.alarm(pages, AtomicOp::Swap(1));
+    pub(super) fn set_sleep_flag(&self, pages: &Pages) {
+        self.sleep_flag(pages, AtomicOp::Swap(1));
         fence(SeqCst);
     }
 
     #[inline]
-    fn alarm(&self, pages: &Pages, op: AtomicOp) -> u64 {
-        pages.atomic(self.shape.alarm_at, Width::U64, op).expect("the block has an alarm")
+    fn sleep_flag(&self, pages: &Pages, op: AtomicOp) -> u64 {
+        pages.atomic(self.shape.sleep_flag_at, Width::U64, op).expect("the block has an alarm")
     }
 }

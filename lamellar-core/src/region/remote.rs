@@ -1,12 +1,12 @@
 //! Puts, gets and atomics by messages, for a block that this process cannot map.
 //!
 //! Requests are batched like any other message. The owner serves them as they arrive, with no user
-//! code and no seat, so a blocked handler delays none.
+//! code and no permit, so a blocked handler delays none.
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 
 use super::atomics::Update;
-use super::flights::{Flights, pieces_of};
+use super::in_flight::{InFlight, pieces_of};
 use super::part::Part;
 use super::runs::{Destination, Origin, Runs};
 use crate::engine::frame::{self, Header, Kind, PREFIX, RequestId, Tag};
@@ -47,7 +47,7 @@ fn request<T: Value>(part: &Part, pe: usize, access: Access, body: &[u8]) -> Rep
 }
 
 /// An empty put, which only wakes the block's owner.
-pub(super) fn nudge(region: u64, part: &Part, pe: usize) {
+pub(super) fn wake_owner(region: u64, part: &Part, pe: usize) {
     // An owner that has gone needs no waking.
     let _ = append(part, pe, UNANSWERED, Access { region, offset: 0, action: PUT }, &[]);
 }
@@ -70,7 +70,7 @@ pub(super) async fn put(
     runs: Runs,
     origin: Origin<'_>,
 ) -> Result<()> {
-    let (mut flights, mut staged) = (Flights::new(), Vec::new());
+    let (mut in_flight, mut staged) = (InFlight::new(), Vec::new());
     for (offset, place) in pieces_of(runs, PIECE).take_while(|_| !pes.is_empty()) {
         let bytes = match origin {
             Origin::Private(bytes) => &bytes[place.clone()],
@@ -81,11 +81,11 @@ pub(super) async fn put(
             }
         };
         for &pe in &pes {
-            flights.push(put_piece(region, part, pe, offset, bytes), place.clone());
+            in_flight.push(put_piece(region, part, pe, offset, bytes), place.clone());
         }
-        flights.land(IN_FLIGHT, |(), _| Ok(())).await?;
+        in_flight.drain(IN_FLIGHT, |(), _| Ok(())).await?;
     }
-    flights.land(0, |(), _| Ok(())).await
+    in_flight.drain(0, |(), _| Ok(())).await
 }
 
 pub(super) async fn get(
@@ -96,13 +96,13 @@ pub(super) async fn get(
     mut destination: Destination<'_>,
 ) -> Result<()> {
     let mut unload = |bytes: Vec<u8>, place| destination.fill(place, Origin::Private(&bytes));
-    let mut flights = Flights::new();
+    let mut in_flight = InFlight::new();
     for (offset, place) in pieces_of(runs, PIECE) {
         let action = (place.len() as u64) << 8 | GET;
-        flights.push(request(part, pe, Access { region, offset, action }, &[]), place);
-        flights.land(IN_FLIGHT, &mut unload).await?;
+        in_flight.push(request(part, pe, Access { region, offset, action }, &[]), place);
+        in_flight.drain(IN_FLIGHT, &mut unload).await?;
     }
-    flights.land(0, unload).await
+    in_flight.drain(0, unload).await
 }
 
 pub(super) fn update(
@@ -146,9 +146,9 @@ fn serve(engine: &Engine, request: &[u8], answer: &mut Vec<u8>) -> Option<()> {
     let (access, body) = request.split_at(size_of::<Access>());
     let Access { region, offset, action } = bytemuck::pod_read_unaligned(access);
     let part = engine.objects.find(region)?.part::<Part>()?;
-    let (site, pages) = part.local().ok()?;
+    let (member, pages) = part.local().ok()?;
     match action & 0xff {
-        PUT => pages.write(offset, body).ok().map(|()| part.after_copy(site, pages)),
+        PUT => pages.write(offset, body).ok().map(|()| part.after_copy(member, pages)),
         GET if action >> 8 > PIECE as u64 => None,
         GET => {
             answer.extend((action >> 8).to_le_bytes());
@@ -158,7 +158,7 @@ fn serve(engine: &Engine, request: &[u8], answer: &mut Vec<u8>) -> Option<()> {
         }
         _ => {
             let previous = part
-                .update_directly(site, pages, offset, bytemuck::pod_read_unaligned(body))
+                .update_directly(member, pages, offset, bytemuck::pod_read_unaligned(body))
                 .ok()?;
             answer.extend(previous.to_le_bytes());
             Some(())

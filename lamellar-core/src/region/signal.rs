@@ -69,8 +69,8 @@ impl<T: Remote> MemoryRegion<T> {
         let put = self.put(pe, at, data);
         at_caller(async move {
             let Signal { words, at, value, adds } = signal;
-            let rank = words.team().rank_of_member(self.part().site(pe)?.pe)?;
-            words.offset_of(at, 1).and(words.part().site(rank))?;
+            let rank = words.team().rank_of_member(self.part().member(pe)?.pe)?;
+            words.offset_of(at, 1).and(words.part().member(rank))?;
             put.await?;
             if adds {
                 words.fetch_add(rank, at, value).await.map(drop)
@@ -128,20 +128,20 @@ impl<T: AtomicNumber> MemoryRegion<T> {
         }
         let engine = &**part.team.engine();
         let waiting = Waiting::new(engine);
-        let mut timer = Sleep::to_look_again(LOOK_AGAIN);
+        let mut timer = Sleep::watchdog(LOOK_AGAIN);
         poll_fn(|cx| {
             if let Some(item) = look() {
                 return Poll::Ready(item);
             }
-            team.wake_on_alarm(cx.waker());
-            part.set_alarm(pages);
+            team.wake_on_write(cx.waker());
+            part.set_sleep_flag(pages);
             let failure =
-                writer.map_or_else(|| team.mailbox.failed_member(), |pe| engine.loss_of(pe));
+                writer.map_or_else(|| team.call_table.failed_member(), |pe| engine.loss_of(pe));
             if let Some(outcome) = look().or(failure.map(Err)) {
                 return Poll::Ready(outcome);
             }
             while Pin::new(&mut timer).poll(cx).is_ready() {
-                timer = Sleep::to_look_again(LOOK_AGAIN);
+                timer = Sleep::watchdog(LOOK_AGAIN);
             }
             waiting.on(Subject::Item { at });
             engine.about_to_wait();

@@ -10,11 +10,11 @@ use lamellae::memory::Window;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::heap::Address;
-use super::part::{Part, Shape, Site};
-use super::windowed::Aperture;
+use super::part::{MemberBlock, Part, Shape};
+use super::windowed::RmaTarget;
 use crate::bounds::{out_of_bounds, resolve_range};
 use crate::objects::handles::Listed;
-use crate::objects::{Handle, Hold};
+use crate::objects::{Handle, ObjectRef};
 use crate::{Remote, Result, Team, codec};
 
 /// Either a [`SharedMemoryRegion`](crate::SharedMemoryRegion) or a
@@ -85,14 +85,14 @@ impl<T> MemoryRegion<T> {
         self.handle.hold.id
     }
 
-    /// The transport's way into `site`'s block, if it has one that `suits`.
-    pub(super) fn aperture<'a>(
+    /// The transport's way into `member`'s block, if it has one that `suits`.
+    pub(super) fn rma_target<'a>(
         &'a self,
-        site: &'a Site,
+        member: &'a MemberBlock,
         suits: impl FnOnce(&dyn Window) -> bool,
-    ) -> Option<Aperture<'a>> {
-        let (window, offset) = self.part().window(site)?;
-        suits(window).then_some(Aperture { region: &self.handle, pe: site.pe, window, offset })
+    ) -> Option<RmaTarget<'a>> {
+        let (window, offset) = self.part().window(member)?;
+        suits(window).then_some(RmaTarget { region: &self.handle, pe: member.pe, window, offset })
     }
 
     pub(super) fn shares_items_with(&self, other: &Self) -> bool {
@@ -139,7 +139,7 @@ impl<T> Serialize for MemoryRegion<T> {
 impl<'de, T: Remote> Deserialize<'de> for MemoryRegion<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let (Listed(hold), team, start, len) =
-            <(Listed<Hold>, Option<Team>, usize, usize)>::deserialize(deserializer)?;
+            <(Listed<ObjectRef>, Option<Team>, usize, usize)>::deserialize(deserializer)?;
         let part = hold.part().or_else(|| {
             let (shape, owner, address): Description = codec::decode(&hold.description).ok()?;
             let team = team.filter(|team| team.id() == hold.members.id)?;

@@ -9,8 +9,8 @@ use std::task::{Poll, Waker};
 
 use lamellae::memory::{Access, AtomicOp, Width, Window};
 
-use super::flights::{Flights, pieces_of};
 use super::heap::{Block, LONGEST_IN_SLAB};
+use super::in_flight::{InFlight, pieces_of};
 use super::part::Part;
 use super::remote;
 use super::runs::{Destination, Origin, Runs};
@@ -18,7 +18,7 @@ use crate::Result;
 use crate::lock::Lock;
 use crate::objects::Handle;
 use crate::stall::{Subject, Waiting};
-use crate::team::Way;
+use crate::team::CountPath;
 use crate::wakers::remember;
 
 /// The longest piece. The transport may have to copy one that is borrowed.
@@ -29,7 +29,7 @@ pub(super) type Region = Arc<Handle<Part>>;
 
 /// The way to one PE's block.
 #[derive(Clone, Copy)]
-pub(super) struct Aperture<'a> {
+pub(super) struct RmaTarget<'a> {
     pub(super) region: &'a Region,
     /// A world rank.
     pub(super) pe: usize,
@@ -38,12 +38,12 @@ pub(super) struct Aperture<'a> {
     pub(super) offset: usize,
 }
 
-struct Landing<K> {
+struct Completion<K> {
     outcome: Option<Result<(u64, K)>>,
     waker: Option<Waker>,
 }
 
-impl Aperture<'_> {
+impl RmaTarget<'_> {
     /// `kept` lives until the access is over, and comes back with its outcome.
     fn start<K: Send + 'static>(
         self,
@@ -51,29 +51,29 @@ impl Aperture<'_> {
         access: Access<'_>,
         kept: K,
     ) -> impl Future<Output = Result<(u64, K)>> + Send + use<K> {
-        let landing = Arc::new(Lock::new(Landing { outcome: None, waker: None }));
-        let (region, its_landing) = (self.region.clone(), landing.clone());
+        let completion = Arc::new(Lock::new(Completion { outcome: None, waker: None }));
+        let (region, its_completion) = (self.region.clone(), completion.clone());
         let (engine, team) = (region.part.team.engine().clone(), region.part.team.state().clone());
         let my_pe = engine.my_pe;
-        team.count_sent(my_pe, Way::Direct, 1);
+        team.count_sent(my_pe, CountPath::Direct, 1);
         let done = move |outcome: lamellae::Result<u64>| {
             let outcome = Some(outcome.map(|word| (word, kept)).map_err(Into::into));
             let before =
-                std::mem::replace(&mut *its_landing.lock(), Landing { outcome, waker: None });
+                std::mem::replace(&mut *its_completion.lock(), Completion { outcome, waker: None });
             // What their end sets off must be counted before this access is.
-            drop((region, its_landing));
-            team.count_consumed(my_pe, Way::Direct, 1);
+            drop((region, its_completion));
+            team.count_consumed(my_pe, CountPath::Direct, 1);
             before.waker.into_iter().for_each(Waker::wake);
         };
         self.window.start(self.offset + at, access, Box::new(done));
         let (waiting, on) = (Waiting::new(engine.clone()), self.pe);
         poll_fn(move |cx| {
-            let mut landing = landing.lock();
-            if let Some(outcome) = landing.outcome.take() {
+            let mut completion = completion.lock();
+            if let Some(outcome) = completion.outcome.take() {
                 return Poll::Ready(outcome);
             }
-            remember(&mut landing.waker, cx.waker());
-            drop(landing);
+            remember(&mut completion.waker, cx.waker());
+            drop(completion);
             waiting.on(Subject::Access { on });
             engine.about_to_wait();
             Poll::Pending
@@ -83,14 +83,14 @@ impl Aperture<'_> {
     pub(super) async fn atomic(self, at: usize, width: Width, op: AtomicOp) -> Result<u64> {
         let (previous, ()) = self.start(at, Access::Atomic(width, op), ()).await?;
         if op != AtomicOp::Load {
-            self.nudge();
+            self.wake_owner();
         }
         Ok(previous)
     }
 
     /// The owner has not seen the write, and may be asleep in `wait_until`.
-    fn nudge(self) {
-        remote::nudge(self.region.hold.id, &self.region.part, self.pe);
+    fn wake_owner(self) {
+        remote::wake_owner(self.region.hold.id, &self.region.part, self.pe);
     }
 
     /// `written` is the region that `destination` lies in, if any.
@@ -103,13 +103,13 @@ impl Aperture<'_> {
         let Destination::Mapped(pages, start) = destination else {
             return self.get_staged(runs, destination).await;
         };
-        let mut flights = Flights::new();
+        let mut in_flight = InFlight::new();
         for (at, place) in pieces_of(runs, PIECE) {
             let into = pages.slice(start + place.start, place.len())?;
-            flights.push(self.start(at, Access::Get(into), written.cloned()), place);
-            flights.land(IN_FLIGHT, |_, _| Ok(())).await?;
+            in_flight.push(self.start(at, Access::Get(into), written.cloned()), place);
+            in_flight.drain(IN_FLIGHT, |_, _| Ok(())).await?;
         }
-        flights.land(0, |_, _| Ok(())).await
+        in_flight.drain(0, |_, _| Ok(())).await
     }
 
     /// Borrowed memory may be gone before the bytes come, so they land in a block first.
@@ -117,26 +117,26 @@ impl Aperture<'_> {
         let mut unload = |(_, block): (u64, Block), place| {
             destination.fill(place, Origin::Mapped(&block.pages, 0))
         };
-        let mut flights = Flights::new();
+        let mut in_flight = InFlight::new();
         for (at, place) in pieces_of(runs, LONGEST_IN_SLAB) {
             let block = self.region.part.team.engine().allocate(place.len())?;
             let into = block.pages.slice(0, place.len())?;
-            flights.push(self.start(at, Access::Get(into), block), place);
+            in_flight.push(self.start(at, Access::Get(into), block), place);
             // Within one slab, so that none is mapped and unmapped as they come and go.
-            flights.land(4 * LONGEST_IN_SLAB, &mut unload).await?;
+            in_flight.drain(4 * LONGEST_IN_SLAB, &mut unload).await?;
         }
-        flights.land(0, unload).await
+        in_flight.drain(0, unload).await
     }
 }
 
 /// `read` is the region that `origin` lies in, if any.
 pub(super) async fn put(
-    targets: &[Aperture<'_>],
+    targets: &[RmaTarget<'_>],
     runs: Runs,
     origin: Origin<'_>,
     read: Option<&Region>,
 ) -> Result<()> {
-    let mut flights = Flights::new();
+    let mut in_flight = InFlight::new();
     for (at, place) in pieces_of(runs, PIECE).take_while(|_| !targets.is_empty()) {
         for target in targets {
             let access = match origin {
@@ -145,11 +145,11 @@ pub(super) async fn put(
                     Access::Put(pages.slice(start + place.start, place.len())?)
                 }
             };
-            flights.push(target.start(at, access, read.cloned()), place.clone());
-            flights.land(IN_FLIGHT, |_, _| Ok(())).await?;
+            in_flight.push(target.start(at, access, read.cloned()), place.clone());
+            in_flight.drain(IN_FLIGHT, |_, _| Ok(())).await?;
         }
     }
-    flights.land(0, |_, _| Ok(())).await?;
-    targets.iter().for_each(|target| target.nudge());
+    in_flight.drain(0, |_, _| Ok(())).await?;
+    targets.iter().for_each(|target| target.wake_owner());
     Ok(())
 }

@@ -22,14 +22,14 @@
 //! assert_eq!(code, std::process::ExitCode::SUCCESS);
 //! ```
 
-mod agenda;
+mod event_queue;
 mod scheduler;
 
 use std::time::Duration;
 
-pub(crate) use agenda::Agenda;
-use agenda::Event;
-pub(crate) use scheduler::{Life, Scheduler, Stop};
+use event_queue::Event;
+pub(crate) use event_queue::EventQueue;
+pub(crate) use scheduler::{MainFuture, Scheduler, Stop};
 
 /// Kills `pe` once `after` has passed. With no delay, that is when the calling code next waits.
 ///
@@ -60,7 +60,7 @@ pub fn cut(pe: usize, other: usize, after: Duration) {
 /// Outside a simulation, or if the world has no such PE.
 #[track_caller]
 pub fn split(side: &[usize], after: Duration) {
-    let num_pes = Agenda::with_current(Agenda::num_pes).expect(OUTSIDE);
+    let num_pes = EventQueue::with_current(EventQueue::num_pes).expect(OUTSIDE);
     for other in (0..num_pes).filter(|pe| !side.contains(pe)) {
         for &pe in side {
             cut(pe, other, after);
@@ -74,7 +74,7 @@ pub fn split(side: &[usize], after: Duration) {
 /// Outside a simulation, or if `bound` is 0.
 #[track_caller]
 pub fn random(bound: u64) -> u64 {
-    Agenda::with_current(|agenda| agenda.random(bound)).expect(OUTSIDE)
+    EventQueue::with_current(|event_queue| event_queue.random(bound)).expect(OUTSIDE)
 }
 
 /// How many batches all PEs together have sent to others, the runtime's own included.
@@ -84,14 +84,14 @@ pub fn random(bound: u64) -> u64 {
 #[doc(hidden)] // It is not stable, and serves to measure the runtime itself.
 #[track_caller]
 pub fn batches_sent() -> u64 {
-    Agenda::with_current(|agenda| agenda.network.batches_sent()).expect(OUTSIDE)
+    EventQueue::with_current(|event_queue| event_queue.network.batches_sent()).expect(OUTSIDE)
 }
 
 const OUTSIDE: &str = "`lamellar::sim` works only under LAMELLAR_BACKEND=sim";
 
 #[track_caller]
 fn plan(pes: &[usize], after: Duration, event: Event) {
-    let num_pes = Agenda::with_current(Agenda::num_pes).expect(OUTSIDE);
+    let num_pes = EventQueue::with_current(EventQueue::num_pes).expect(OUTSIDE);
     assert!(pes.iter().all(|&pe| pe < num_pes), "the world's PEs are 0 to {}", num_pes - 1);
-    Agenda::with_current(|agenda| agenda.plan(after, event));
+    EventQueue::with_current(|event_queue| event_queue.plan(after, event));
 }

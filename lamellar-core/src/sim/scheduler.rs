@@ -12,7 +12,7 @@ use std::time::Duration;
 use lamellae::sim::Network;
 use lamellae::{Departure, Lamellae};
 
-use super::agenda::{Agenda, Event};
+use super::event_queue::{Event, EventQueue};
 use crate::Team;
 use crate::engine::{Driver, Engine};
 use crate::error::catch;
@@ -22,7 +22,7 @@ use crate::stall::list_pes;
 const CALM: Duration = Duration::from_secs(4);
 
 /// All that a PE does, from joining to leaving.
-pub(crate) type Life = Pin<Box<dyn Future<Output = ()>>>;
+pub(crate) type MainFuture = Pin<Box<dyn Future<Output = ()>>>;
 
 /// Why a run is over.
 pub(crate) enum Stop {
@@ -33,85 +33,89 @@ pub(crate) enum Stop {
 }
 
 pub(crate) struct Scheduler {
-    agenda: Arc<Agenda>,
+    event_queue: Arc<EventQueue>,
     pes: Vec<Pe>,
     living: usize,
     /// When the last event was that did not come of a precaution.
-    last_stir: Duration,
+    last_activity: Duration,
 }
 
 struct Pe {
     world: Team,
-    life: Life,
-    bell: Arc<Bell>,
+    main_run: MainFuture,
+    driver: Arc<SimDriver>,
     is_alive: bool,
 }
 
 /// How a PE's engine and its `main` ask for a turn.
-struct Bell {
-    agenda: Arc<Agenda>,
+struct SimDriver {
+    event_queue: Arc<EventQueue>,
     pe: usize,
     wants_poll: AtomicBool,
 }
 
-impl Wake for Bell {
+impl Wake for SimDriver {
     fn wake(self: Arc<Self>) {
         self.wants_poll.store(true, Relaxed);
-        self.agenda.plan_turn(self.pe);
+        self.event_queue.plan_turn(self.pe);
     }
 }
 
-impl Driver for Bell {
+impl Driver for SimDriver {
     fn is_current(&self) -> bool {
         true
     }
 
-    fn linger(&self, _: &Engine) -> bool {
+    fn busy_poll(&self, _: &Engine) -> bool {
         false
     }
 
     fn tick_soon(&self) {
-        self.agenda.plan_tick(self.pe);
+        self.event_queue.plan_tick(self.pe);
     }
 
     fn work_queued(&self) {
-        self.agenda.plan_turn(self.pe);
+        self.event_queue.plan_turn(self.pe);
     }
 
     fn listen(&self) {}
 
     fn run_blocking(&self, job: async_task::Runnable) {
-        self.agenda.plan_soon(Event::Blocking(job));
+        self.event_queue.plan_soon(Event::Blocking(job));
     }
 }
 
 impl Scheduler {
     /// It makes this thread's time virtual, so it needs a thread of its own.
     pub(crate) fn new(num_pes: usize, seed: u64, peer_timeout: Duration) -> Self {
-        let agenda = Agenda::new(num_pes, seed, Network::new(num_pes, seed, peer_timeout));
-        agenda.take_over_thread();
-        Self { agenda, pes: Vec::new(), living: 0, last_stir: Duration::ZERO }
+        let event_queue = EventQueue::new(num_pes, seed, Network::new(num_pes, seed, peer_timeout));
+        event_queue.take_over_thread();
+        Self { event_queue, pes: Vec::new(), living: 0, last_activity: Duration::ZERO }
     }
 
     /// Adds the next PE, which `start` makes from a transport and a driver.
     pub(crate) fn add(
         &mut self,
-        start: impl FnOnce(Box<dyn Lamellae>, Arc<dyn Driver>) -> (Team, Life),
+        start: impl FnOnce(Box<dyn Lamellae>, Arc<dyn Driver>) -> (Team, MainFuture),
     ) {
         let pe = self.pes.len();
-        let bell = Arc::new(Bell { agenda: self.agenda.clone(), pe, wants_poll: true.into() });
-        let (world, life) = start(Box::new(self.agenda.network.end(pe)), bell.clone());
-        self.pes.push(Pe { world, life, bell, is_alive: true });
+        let driver = Arc::new(SimDriver {
+            event_queue: self.event_queue.clone(),
+            pe,
+            wants_poll: true.into(),
+        });
+        let (world, main_run) = start(Box::new(self.event_queue.network.end(pe)), driver.clone());
+        self.pes.push(Pe { world, main_run, driver, is_alive: true });
         self.living += 1;
-        self.agenda.plan_turn(pe);
+        self.event_queue.plan_turn(pe);
     }
 
     /// `may_run` is asked before each turn, with its PE.
     pub(crate) fn run(&mut self, mut may_run: impl FnMut(usize) -> bool) -> Stop {
         while self.living > 0 {
-            let is_calm = self.agenda.elapsed() > self.last_stir + CALM
-                && self.agenda.network.next_event().is_none()
-                && self.agenda.has_only_precautions();
+            let is_calm = self.event_queue.elapsed() > self.last_activity + CALM
+                && self.event_queue.network.next_event().is_none()
+                && self.event_queue.has_only_watchdogs();
             let Some(event) = (!is_calm).then(|| self.advance()).flatten() else {
                 return Stop::Deadlock(self.describe_deadlock());
             };
@@ -126,15 +130,15 @@ impl Scheduler {
 
     /// Goes to the next moment at which anything happens, and gives a PE's event if one is due.
     fn advance(&mut self) -> Option<Option<Event>> {
-        let arrival = self.agenda.network.next_event();
-        let now = arrival.into_iter().chain(self.agenda.next_due()).min()?;
-        let event = self.agenda.advance(now);
-        self.agenda.network.advance(now, |pe| self.agenda.plan_turn(pe));
+        let arrival = self.event_queue.network.next_event();
+        let now = arrival.into_iter().chain(self.event_queue.next_due()).min()?;
+        let event = self.event_queue.advance(now);
+        self.event_queue.network.advance(now, |pe| self.event_queue.plan_turn(pe));
         let is_routine = |event: &Event| {
-            matches!(event, Event::Turn(_) | Event::Alarm { is_precaution: true, .. })
+            matches!(event, Event::Turn(_) | Event::Alarm { is_watchdog: true, .. })
         };
         if arrival == Some(now) || !event.as_ref().is_none_or(is_routine) {
-            self.last_stir = now;
+            self.last_activity = now;
         }
         Some(event)
     }
@@ -145,18 +149,18 @@ impl Scheduler {
             Event::Turn(pe) => self.take_turn(pe),
             Event::Tick(pe) => {
                 let engine = self.pes[pe].world.engine();
-                engine.tick(self.agenda.now());
+                engine.tick(self.event_queue.now());
                 if engine.needs_tick() {
-                    self.agenda.plan_tick(pe);
+                    self.event_queue.plan_tick(pe);
                 }
             }
             Event::Alarm { waker, .. } => waker.wake(),
             Event::Blocking(job) => _ = job.run(),
             Event::Kill(pe) => {
-                self.agenda.network.kill(pe);
+                self.event_queue.network.kill(pe);
                 self.retire(pe);
             }
-            Event::Cut(pe, other) => self.agenda.network.cut(pe, other),
+            Event::Cut(pe, other) => self.event_queue.network.cut(pe, other),
         }
     }
 
@@ -167,18 +171,18 @@ impl Scheduler {
 
     /// As one round of `block_on`.
     fn take_turn(&mut self, pe: usize) {
-        let Pe { world, life, bell, .. } = &mut self.pes[pe];
-        if bell.wants_poll.swap(false, Relaxed) {
-            let waker = Waker::from(bell.clone());
-            if life.as_mut().poll(&mut Context::from_waker(&waker)).is_ready() {
+        let Pe { world, main_run, driver, .. } = &mut self.pes[pe];
+        if driver.wants_poll.swap(false, Relaxed) {
+            let waker = Waker::from(driver.clone());
+            if main_run.as_mut().poll(&mut Context::from_waker(&waker)).is_ready() {
                 return self.retire(pe);
             }
-            if !bell.wants_poll.load(Relaxed) {
+            if !driver.wants_poll.load(Relaxed) {
                 world.engine().flush();
             }
         }
         if world.engine().step(world) {
-            self.agenda.plan_turn(pe);
+            self.event_queue.plan_turn(pe);
         }
     }
 
@@ -189,7 +193,8 @@ impl Scheduler {
         // The answer to the first question comes with the second.
         for _ in 0..2 {
             engines(&self.pes).iter().for_each(|engine| engine.prepare_to_describe_waits());
-            while self.agenda.network.next_event().is_some() || !self.agenda.has_only_precautions()
+            while self.event_queue.network.next_event().is_some()
+                || !self.event_queue.has_only_watchdogs()
             {
                 self.advance().flatten().into_iter().for_each(|event| self.handle(event));
             }
@@ -213,15 +218,15 @@ impl Scheduler {
     }
 }
 
-/// Engines, tasks and the agenda refer to each other.
+/// Engines, tasks and the event queue refer to each other.
 impl Drop for Scheduler {
     fn drop(&mut self) {
         let how = Departure::Failed("was still running when the simulation ended".into());
-        for Pe { world, life, .. } in self.pes.drain(..) {
+        for Pe { world, main_run, .. } in self.pes.drain(..) {
             drop(catch(|| world.engine().close(&how)));
-            drop(catch(|| drop(life)));
+            drop(catch(|| drop(main_run)));
         }
-        while let Some(event) = self.agenda.take_any() {
+        while let Some(event) = self.event_queue.take_any() {
             drop(catch(|| drop(event)));
         }
     }

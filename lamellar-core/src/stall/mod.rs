@@ -16,12 +16,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) use report::{Age, LOOKS, list_pes};
 
-use crate::collective::Label;
+use crate::collective::CallId;
 use crate::engine::Engine;
-use crate::insight::Moment;
 use crate::lock::Lock;
-use crate::registry::Code;
-use crate::team::RollId;
+use crate::registry::HandlerVTable;
+use crate::team::AgreementId;
+use crate::telemetry::Moment;
 
 /// Where the program made a call.
 pub(crate) type Site = &'static Location<'static>;
@@ -37,10 +37,10 @@ pub(crate) enum Subject {
     },
     Collective {
         team: u64,
-        label: Label,
+        call_id: CallId,
     },
-    RollCall(RollId),
-    Letter {
+    Membership(AgreementId),
+    TaggedMsg {
         from: Option<usize>,
         tag: u64,
     },
@@ -63,7 +63,7 @@ pub(crate) enum Subject {
     DetachedWork(Site),
     /// Not a call: a handler that has awaited something.
     Handler {
-        handler: &'static Code,
+        handler: &'static HandlerVTable,
         source: usize,
     },
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::{Entry, Site, Subject};
 use crate::collective::{Collective, Signature};
-use crate::engine::{Engine, Occupant};
+use crate::engine::{Engine, RunningJob};
 
 /// How many times to look within the limit. Those of its second half ask who is missing.
 pub(crate) const LOOKS: u32 = 8;
@@ -24,37 +24,37 @@ pub(crate) struct Age {
 
 /// What has been seen for half of the limit.
 #[derive(Clone, Copy)]
-enum Suspect {
+enum Candidate {
     Wait(Subject, Site),
-    Running(Occupant),
+    Running(RunningJob),
 }
 
 impl Engine {
-    fn visit_suspects(&self, mut visit: impl FnMut(Suspect, &mut Age)) {
-        self.visit_occupants(|occupant, age| visit(Suspect::Running(occupant), age));
+    fn visit_candidates(&self, mut visit: impl FnMut(Candidate, &mut Age)) {
+        self.visit_running_jobs(|job, age| visit(Candidate::Running(job), age));
         for Entry { subject, site, age, .. } in self.waits.0.lock().entries.iter_mut().flatten() {
-            visit(Suspect::Wait(*subject, site), age);
+            visit(Candidate::Wait(*subject, site), age);
         }
     }
 
     /// A report, if something has gone on for `limit` that was not reported lately. Call it
     /// [`LOOKS`] times in each `limit`. It runs no user code.
     pub(crate) fn look_for_stalls(&self, now: Instant, limit: Duration) -> Option<String> {
-        let (mut suspects, mut is_due) = (Vec::new(), false);
-        self.visit_suspects(|suspect, age| {
+        let (mut candidates, mut is_due) = (Vec::new(), false);
+        self.visit_candidates(|candidate, age| {
             let seen = now - *age.first_seen.get_or_insert(now);
             is_due |= seen >= limit.max(2 * age.reported_at);
-            suspects.extend((seen >= limit / 2).then_some((suspect, seen)));
+            candidates.extend((seen >= limit / 2).then_some((candidate, seen)));
         });
-        self.ask_who_is_missing(suspects.iter().map(|&(suspect, _)| suspect));
+        self.ask_who_is_missing(candidates.iter().map(|&(candidate, _)| candidate));
         if !is_due {
             return None;
         }
-        self.visit_suspects(|_, age| {
+        self.visit_candidates(|_, age| {
             age.reported_at = age.first_seen.map_or(Duration::ZERO, |first| now - first);
         });
-        let longest = suspects.iter().map(|&(_, seen)| seen).max()?;
-        let lines = self.describe(suspects.into_iter().map(|(suspect, _)| suspect));
+        let longest = candidates.iter().map(|&(_, seen)| seen).max()?;
+        let lines = self.describe(candidates.into_iter().map(|(candidate, _)| candidate));
         Some(format!(
             "PE {} has been stalled for {longest:.1?} (LAMELLAR_STALL_SECONDS):{lines}",
             self.my_pe
@@ -63,39 +63,37 @@ impl Engine {
 
     /// Asks who is missing from each collective that this PE waits in, for `describe_waits`.
     pub(crate) fn prepare_to_describe_waits(&self) {
-        self.ask_who_is_missing(self.all_suspects());
+        self.ask_who_is_missing(self.all_candidates());
     }
 
     /// A line for each wait, whatever its age.
     pub(crate) fn describe_waits(&self) -> String {
-        self.describe(self.all_suspects())
+        self.describe(self.all_candidates())
     }
 
-    fn all_suspects(&self) -> impl Iterator<Item = Suspect> {
-        let mut suspects = Vec::new();
-        self.visit_suspects(|suspect, _| suspects.push(suspect));
-        suspects.into_iter()
+    fn all_candidates(&self) -> impl Iterator<Item = Candidate> {
+        let mut candidates = Vec::new();
+        self.visit_candidates(|candidate, _| candidates.push(candidate));
+        candidates.into_iter()
     }
 
-    fn ask_who_is_missing(&self, suspects: impl Iterator<Item = Suspect>) {
-        for suspect in suspects {
-            if let Suspect::Wait(Subject::Collective { team, label }, _) = suspect
+    fn ask_who_is_missing(&self, candidates: impl Iterator<Item = Candidate>) {
+        for candidate in candidates {
+            if let Candidate::Wait(Subject::Collective { team, call_id }, _) = candidate
                 && let Some(team) = self.objects.find(team)
             {
-                team.members.ask_attendance(self, label);
+                team.members.probe_arrivals(self, call_id);
             }
         }
     }
 
     /// Each line starts with its break. Equal ones are counted, and what is running comes first.
-    fn describe(&self, suspects: impl Iterator<Item = Suspect>) -> String {
+    fn describe(&self, candidates: impl Iterator<Item = Candidate>) -> String {
         let mut lines = BTreeMap::<_, usize>::new();
-        for suspect in suspects {
-            let line = match suspect {
-                Suspect::Running(occupant) => {
-                    (0, format!("{occupant} is stuck: it holds a thread"))
-                }
-                Suspect::Wait(subject, site) => (1, self.describe_wait(subject, site)),
+        for candidate in candidates {
+            let line = match candidate {
+                Candidate::Running(job) => (0, format!("{job} is stuck: it holds a thread")),
+                Candidate::Wait(subject, site) => (1, self.describe_wait(subject, site)),
             };
             *lines.entry(line).or_default() += 1;
         }
@@ -115,13 +113,13 @@ impl Engine {
     fn describe_wait(&self, subject: Subject, site: Site) -> String {
         let what = match subject {
             Subject::Handler { handler, source } => {
-                let handler = Occupant::Handler(handler);
+                let handler = RunningJob::Handler(handler);
                 return format!("{handler} has not finished a message from PE {source}");
             }
-            Subject::Collective { team, label } => {
+            Subject::Collective { team, call_id } => {
                 let team = self.objects.find(team);
-                let whom = team.map(|team| team.members.describe_attendance(self, label));
-                let call = label.signature();
+                let whom = team.map(|team| team.members.describe_arrivals(self, call_id));
+                let call = call_id.signature();
                 // The runtime makes that call.
                 let is_placed = call != Signature::of(Collective::Shutdown);
                 let place = if is_placed { format!(" at {site}") } else { String::new() };
@@ -130,8 +128,8 @@ impl Engine {
             // Nothing tells where a future is awaited.
             Subject::Task(_) => return format!("{subject} is awaited, and has not ended"),
             Subject::DetachedWork(_) => return format!("shutting down waits for {subject}"),
-            Subject::RollCall(id) => {
-                format!("{} to agree on who is alive", list_pes(self.awaited_in_roll_call(id)))
+            Subject::Membership(id) => {
+                format!("{} to agree on who is alive", list_pes(self.awaited_in_agreement(id)))
             }
             Subject::Room { .. } if self.is_overflowing() => {
                 format!("{subject}, until what handlers sent has been taken up")
@@ -147,18 +145,18 @@ impl Engine {
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Handler { handler, .. } => Occupant::Handler(handler).fmt(f),
-            Self::Collective { label, .. } => label.signature().fmt(f),
-            Self::RollCall(_) => f.write_str("the members to agree on who is alive"),
+            Self::Handler { handler, .. } => RunningJob::Handler(handler).fmt(f),
+            Self::Collective { call_id, .. } => call_id.signature().fmt(f),
+            Self::Membership(_) => f.write_str("the members to agree on who is alive"),
             Self::Reply { from } => write!(f, "a reply from PE {from}"),
             Self::Room { on } => write!(f, "room on PE {on}"),
-            Self::Letter { from: Some(pe), tag } => write!(f, "PE {pe} to send with tag {tag}"),
-            Self::Letter { from: None, tag } => write!(f, "any PE to send with tag {tag}"),
+            Self::TaggedMsg { from: Some(pe), tag } => write!(f, "PE {pe} to send with tag {tag}"),
+            Self::TaggedMsg { from: None, tag } => write!(f, "any PE to send with tag {tag}"),
             Self::Transfer { with } => write!(f, "PE {with} to take its part in a transfer"),
             Self::Access { on } => write!(f, "an access to memory on PE {on}"),
             Self::Item { at } => write!(f, "item {at} of a region to meet its condition"),
             Self::Answer { from } => write!(f, "an answer from an actor on PE {from}"),
-            Self::Task(site) => Occupant::Task(site).fmt(f),
+            Self::Task(site) => RunningJob::Task(site).fmt(f),
             Self::DetachedWork(site) => write!(f, "the blocking work spawned at {site}"),
             Self::Actor(name) => write!(f, "the actor `{name}` to be free"),
         }

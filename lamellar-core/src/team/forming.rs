@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Team, TeamState};
+use super::{Group, Team};
 use crate::collective::{Call, Collective, Signature};
 use crate::engine::Engine;
 use crate::{Error, ErrorKind, Result};
@@ -35,12 +35,12 @@ impl Team {
         let opening = self.open(Signature::of(collective), Ok(()));
         async move {
             let mut call = opening.agree().await?;
-            let wishes =
+            let choices =
                 call.all_gather_value((color, key, self.engine().fresh_object_id())).await?;
             let mut ranks: Vec<_> =
-                (0..wishes.len()).filter(|&rank| wishes[rank].0 == color).collect();
-            ranks.sort_by_key(|&rank| wishes[rank].1);
-            let team = self.install_subteam(wishes[ranks[0]].2, &ranks);
+                (0..choices.len()).filter(|&rank| choices[rank].0 == color).collect();
+            ranks.sort_by_key(|&rank| choices[rank].1);
+            let team = self.install_subteam(choices[ranks[0]].2, &ranks);
             call.synchronise().await.inspect_err(|error| team.disown(error))?;
             call.end(team)
         }
@@ -101,10 +101,10 @@ impl Team {
 impl Engine {
     /// Makes the team of the world ranks `pes`. `id` must come from the first of them.
     pub(super) fn install_team(self: &Arc<Self>, id: u64, pes: &[usize]) -> Team {
-        let state = Arc::new(TeamState::new(id, self.my_pe, pes, Some(self.world.clone())));
+        let state = Arc::new(Group::new(id, self.my_pe, pes, Some(self.world.clone())));
         let hosts = self.world.hosts();
         state.learn_hosts(pes.iter().map(|&pe| hosts.host_of(pe) as u64));
-        let team = Team::from_hold(self.install(id, state, None)).expect("the object is a team");
+        let team = Team::from_ref(self.install(id, state, None)).expect("the object is a team");
         self.tell_of_failed_members(team.state());
         team
     }

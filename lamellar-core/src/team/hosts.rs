@@ -58,7 +58,7 @@ impl Hosts {
     }
 
     /// Whether there are several hosts, and one of them has several members.
-    pub(crate) fn has_tiers(&self) -> bool {
+    pub(crate) fn is_hierarchical(&self) -> bool {
         (2..self.ranks.len()).contains(&self.count())
     }
 
@@ -122,8 +122,10 @@ mod tests {
 
     #[test]
     fn one_host_or_one_pe_a_host_has_no_tiers() {
-        let has_tiers = |ids: &[u64]| Hosts::shared(ids.iter().copied()).has_tiers();
-        assert!(!has_tiers(&[5]) && !has_tiers(&[5, 5, 5]) && !has_tiers(&[5, 4, 6]));
-        assert!(has_tiers(&[5, 4, 5]));
+        let is_hierarchical = |ids: &[u64]| Hosts::shared(ids.iter().copied()).is_hierarchical();
+        assert!(
+            !is_hierarchical(&[5]) && !is_hierarchical(&[5, 5, 5]) && !is_hierarchical(&[5, 4, 6])
+        );
+        assert!(is_hierarchical(&[5, 4, 5]));
     }
 }

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use super::{Reply, Team};
 use crate::engine::frame::{Kind, Tag};
-use crate::engine::{Admission, Lane, OutputType, REQUEST_WEIGHT, Role, Route, weight_of};
+use crate::engine::{Admission, CreditClass, OutputType, REQUEST_WEIGHT, Role, Route, weight_of};
 use crate::stall::{Subject, Wait};
 use crate::{ActiveMessage, Registered, Result};
 
@@ -111,7 +111,9 @@ impl<M: ActiveMessage, H: Fn() -> u32> Future for Sending<'_, M, H> {
             &self.message,
         )? {
             Admission::Taken => return Poll::Ready(Ok(())),
-            Admission::NoRoom if engine.poll_room(pe, Lane::Credited, cx.waker()).is_pending() => {
+            Admission::NoRoom
+                if engine.poll_room(pe, CreditClass::Credited, cx.waker()).is_pending() =>
+            {
                 self.wait.on(engine, Subject::Room { on: pe });
             }
             Admission::NoRoom | Admission::YieldFirst => cx.waker().wake_by_ref(),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use super::messages::Sending;
 use super::{Reply, Team};
 use crate::collective::{Collective, Signature};
-use crate::registry::{Code, handlers};
+use crate::registry::{HandlerVTable, handlers};
 use crate::{ActiveMessage, Result};
 
 /// Sends messages of a type that [`Team::register`] has made known to a team.
@@ -31,7 +31,7 @@ impl Team {
     pub fn register<M: ActiveMessage>(&self) -> impl Future<Output = Result<Messenger<M>>> + Send {
         // Installed before the signals leave, so whoever finishes knows that all have it.
         let messenger = Messenger::find(self).unwrap_or_else(|| {
-            self.state().registered.lock().push(const { &Code::of::<M>() });
+            self.state().registered.lock().push(const { &HandlerVTable::of::<M>() });
             Messenger::find(self).expect("it has just been added")
         });
         let opening = self.open(Signature::of(Collective::Register).with_type::<M>(), Ok(()));

@@ -4,15 +4,15 @@ mod detached;
 mod first_error;
 mod forming;
 mod hosts;
-mod ledger;
+mod membership;
 mod messages;
 mod messenger;
 mod reply;
-mod roll_call;
 mod shrinking;
 mod state;
 mod task;
 mod task_output;
+mod work_counts;
 
 use std::fmt;
 use std::sync::Arc;
@@ -22,15 +22,15 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub(crate) use detached::DetachedWork;
 pub use first_error::FirstError;
 pub(crate) use hosts::Hosts;
-pub(crate) use ledger::Way;
+pub(crate) use membership::{AgreementId, Agreements};
 pub use messenger::Messenger;
 pub use reply::Reply;
-pub(crate) use roll_call::{RollCalls, RollId};
-pub(crate) use state::TeamState;
+pub(crate) use state::Group;
 pub use task::Task;
+pub(crate) use work_counts::CountPath;
 
 use crate::engine::Engine;
-use crate::objects::{Hold, WORLD, handles};
+use crate::objects::{ObjectRef, WORLD, handles};
 use crate::{Error, ErrorKind, Result};
 
 /// Some PEs, ranked from 0. A [`World`](crate::World) derefs to the team of all of them.
@@ -67,16 +67,16 @@ pub struct Team(Arc<Handle>);
 
 struct Handle {
     engine: Arc<Engine>,
-    state: Arc<TeamState>,
+    state: Arc<Group>,
     // Copies from `state`, which spare each message a dependent load.
     id: u64,
     size: usize,
-    hold: Hold,
+    hold: ObjectRef,
 }
 
 impl Team {
     /// The team that `hold` is on, if its object is one.
-    pub(crate) fn from_hold(hold: Hold) -> Option<Self> {
+    pub(crate) fn from_ref(hold: ObjectRef) -> Option<Self> {
         let state = hold.members.clone();
         (hold.id == state.id).then(|| {
             Self(Arc::new(Handle {
@@ -109,7 +109,7 @@ impl Team {
     pub fn to_world(&self, rank: usize) -> Result<usize> {
         let pe = if self.id() == WORLD { rank } else { self.state().find_pe(rank) };
         // The one comparison also stops a forked child.
-        if pe >= self.engine().pes_in_reach() {
+        if pe >= self.engine().usable_pes() {
             return Err(self.out_of_reach(rank));
         }
         Ok(pe)
@@ -131,7 +131,7 @@ impl Team {
         })
     }
 
-    pub(crate) fn hold(&self) -> &Hold {
+    pub(crate) fn hold(&self) -> &ObjectRef {
         &self.0.hold
     }
 
@@ -146,7 +146,7 @@ impl Team {
     }
 
     #[inline]
-    pub(crate) fn state(&self) -> &Arc<TeamState> {
+    pub(crate) fn state(&self) -> &Arc<Group> {
         &self.0.state
     }
 
@@ -187,6 +187,6 @@ impl Serialize for Team {
 
 impl<'de> Deserialize<'de> for Team {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        handles::deserialize(deserializer, "Team", Self::from_hold)
+        handles::deserialize(deserializer, "Team", Self::from_ref)
     }
 }

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
-use super::{Team, TeamState};
+use super::{Group, Team};
 use crate::engine::frame::RequestId;
 use crate::engine::{Admission, Engine, OutputType};
 use crate::stall::{Site, Subject, Wait};
@@ -94,7 +94,7 @@ impl<T: Value> Reply<Vec<T>> {
 /// The reply to a message that could not be sent.
 struct Unsent {
     engine: Arc<Engine>,
-    team: Arc<TeamState>,
+    team: Arc<Group>,
     error: Option<Error>,
 }
 

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 
 use super::Team;
-use super::roll_call::RollId;
+use super::membership::AgreementId;
 use crate::Result;
 use crate::collective::{Collective, Signature};
 use crate::engine::Engine;
@@ -52,7 +52,7 @@ impl Team {
     pub fn shrink(&self) -> impl Future<Output = Result<Team>> + Send {
         let opening = self.open(Signature::of(Collective::Shrink), Ok(()));
         let engine = self.engine();
-        let survivors = await_roll_call(engine, engine.join_roll_call(Some(self.state())));
+        let survivors = await_agreement(engine, engine.join_agreement(Some(self.state())));
         async move {
             // Its only use is to fail a member that has made some other call.
             let _ = opening.agree().await.map(|call| call.end(()));
@@ -72,28 +72,28 @@ impl Team {
 
     /// A team of the world's living PEs, once all of them are shutting down.
     pub(crate) async fn last_survivors(&self) -> Result<Team> {
-        await_roll_call(self.engine(), self.engine().join_roll_call(None)).await
+        await_agreement(self.engine(), self.engine().join_agreement(None)).await
     }
 }
 
 #[track_caller]
-fn await_roll_call(engine: &Engine, id: RollId) -> impl Future<Output = Result<Team>> + Send {
-    struct Interest<'a>(&'a Engine, RollId);
+fn await_agreement(engine: &Engine, id: AgreementId) -> impl Future<Output = Result<Team>> + Send {
+    struct Interest<'a>(&'a Engine, AgreementId);
 
     impl Drop for Interest<'_> {
         fn drop(&mut self) {
-            self.0.abandon_roll_call(self.1);
+            self.0.abandon_agreement(self.1);
         }
     }
 
     let (interest, waiting) = (Interest(engine, id), Waiting::new(engine));
     poll_fn(move |cx| {
         let Interest(engine, id) = &interest;
-        let verdict = engine.poll_roll_call(*id, cx.waker());
-        if verdict.is_pending() {
-            waiting.on(Subject::RollCall(*id));
+        let decision = engine.poll_agreement(*id, cx.waker());
+        if decision.is_pending() {
+            waiting.on(Subject::Membership(*id));
             engine.about_to_wait();
         }
-        verdict
+        decision
     })
 }

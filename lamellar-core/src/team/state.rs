@@ -4,15 +4,15 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::task::Waker;
 
 use super::Hosts;
-use super::ledger::{Ledger, Way};
-use crate::collective::{Attendance, Mailbox};
+use super::work_counts::{CountPath, WorkCounts};
+use crate::collective::{ArrivalProbe, CallTable};
 use crate::lock::Lock;
 use crate::objects::WORLD;
-use crate::post::PostOffice;
-use crate::registry::{Code, handlers};
+use crate::p2p::MatchQueues;
+use crate::registry::{HandlerVTable, handlers};
 use crate::wakers::WaitList;
 
-pub(crate) struct TeamState {
+pub(crate) struct Group {
     /// The same on every member.
     pub(crate) id: u64,
     pub(crate) my_rank: usize,
@@ -20,25 +20,25 @@ pub(crate) struct TeamState {
     pes: Box<[u32]>,
     /// The rank of each PE of the world, where it has one.
     ranks: Box<[Option<u32>]>,
-    /// The world's are learnt in the greeting, before any other call or handler.
+    /// The world's are learnt in the init exchange, before any other call or handler.
     hosts: OnceLock<Arc<Hosts>>,
     /// The same if they have tiers, so that a collective finds out with one load.
-    tiers: OnceLock<Arc<Hosts>>,
-    pub(crate) ledger: Ledger,
+    hierarchy: OnceLock<Arc<Hosts>>,
+    pub(crate) work_counts: WorkCounts,
     /// Counts this team's work too. The world itself has none.
-    world: Option<Arc<TeamState>>,
-    pub(crate) mailbox: Mailbox,
-    pub(crate) attendance: Attendance,
-    pub(crate) post: PostOffice,
+    world: Option<Arc<Group>>,
+    pub(crate) call_table: CallTable,
+    pub(crate) arrival_probe: ArrivalProbe,
+    pub(crate) match_queues: MatchQueues,
     /// The team of survivors that counts this one's work in its place, to shut down.
-    pub(crate) successor: Lock<Weak<TeamState>>,
+    pub(crate) successor: Lock<Weak<Group>>,
     /// Those that sleep in a region's `wait_until`.
     sleepers: Lock<WaitList>,
     /// Handlers added by `register`, in the order of the calls.
-    pub(crate) registered: Lock<Vec<&'static Code>>,
+    pub(crate) registered: Lock<Vec<&'static HandlerVTable>>,
 }
 
-impl TeamState {
+impl Group {
     pub(crate) fn world(my_pe: usize, num_pes: usize) -> Self {
         Self::new(WORLD, my_pe, &(0..num_pes).collect::<Vec<_>>(), None)
     }
@@ -54,13 +54,13 @@ impl TeamState {
             pes: pes.iter().map(|&pe| pe as u32).collect(),
             ranks,
             hosts: OnceLock::new(),
-            tiers: OnceLock::new(),
-            ledger: Ledger::new(world_size),
+            hierarchy: OnceLock::new(),
+            work_counts: WorkCounts::new(world_size),
             world,
-            mailbox: Mailbox::default(),
-            attendance: Attendance::default(),
+            call_table: CallTable::default(),
+            arrival_probe: ArrivalProbe::default(),
             successor: Lock::default(),
-            post: PostOffice::default(),
+            match_queues: MatchQueues::default(),
             registered: Lock::default(),
             sleepers: Lock::default(),
         }
@@ -74,8 +74,8 @@ impl TeamState {
     /// `ids` has a value for each rank, equal for those of one host.
     pub(crate) fn learn_hosts(&self, ids: impl Iterator<Item = u64>) {
         let hosts = self.hosts.get_or_init(|| Hosts::shared(ids));
-        if hosts.has_tiers() {
-            self.tiers.get_or_init(|| hosts.clone());
+        if hosts.is_hierarchical() {
+            self.hierarchy.get_or_init(|| hosts.clone());
         }
     }
 
@@ -83,10 +83,10 @@ impl TeamState {
         self.hosts.get().expect("a team learns its hosts before it is used")
     }
 
-    /// The hosts, if they [have tiers](Hosts::has_tiers).
+    /// The hosts, if they [have tiers](Hosts::is_hierarchical).
     #[inline]
-    pub(crate) fn tiers(&self) -> Option<&Hosts> {
-        self.tiers.get().map(|hosts| &**hosts)
+    pub(crate) fn hierarchy(&self) -> Option<&Hosts> {
+        self.hierarchy.get().map(|hosts| &**hosts)
     }
 
     /// The world ranks of the members.
@@ -131,7 +131,7 @@ impl TeamState {
 
     /// The handler numbered `id`: one linked into the program, or one registered with this team.
     #[inline]
-    pub(crate) fn handler(&self, id: usize) -> &'static Code {
+    pub(crate) fn handler(&self, id: usize) -> &'static HandlerVTable {
         let linked = handlers();
         linked.get(id).map_or_else(|| self.registered.lock()[id - linked.len()], |it| &it.code)
     }
@@ -143,49 +143,49 @@ impl TeamState {
     }
 
     #[inline]
-    pub(crate) fn count_sent(&self, pe: usize, way: Way, count: u32) {
-        self.and_world().for_each(|team| team.ledger.count_sent(pe, way, count));
+    pub(crate) fn count_sent(&self, pe: usize, path: CountPath, count: u32) {
+        self.and_world().for_each(|team| team.work_counts.count_sent(pe, path, count));
     }
 
     /// Counts messages whose handlers are yet to run.
     #[inline]
-    pub(crate) fn count_arrived(&self, source: usize, way: Way, count: u32) {
-        self.and_world().for_each(|team| team.ledger.count_arrived(source, way, count));
+    pub(crate) fn count_arrived(&self, source: usize, path: CountPath, count: u32) {
+        self.and_world().for_each(|team| team.work_counts.count_arrived(source, path, count));
     }
 
     /// Counts records that needed no handler, and have been dealt with.
     #[inline]
-    pub(crate) fn count_consumed(&self, source: usize, way: Way, count: u32) {
-        self.and_world().for_each(|team| team.ledger.count_consumed(source, way, count));
+    pub(crate) fn count_consumed(&self, source: usize, path: CountPath, count: u32) {
+        self.and_world().for_each(|team| team.work_counts.count_consumed(source, path, count));
     }
 
     /// Counts messages whose handlers have ended.
     #[inline]
     pub(crate) fn count_finished(&self, count: u32) {
         self.and_world()
-            .filter(|team| team.ledger.count_finished(count))
+            .filter(|team| team.work_counts.count_finished(count))
             .for_each(Self::wake_counters);
     }
 
     #[cold]
     fn wake_counters(&self) {
-        self.mailbox.wake_all();
+        self.call_table.wake_all();
         let successor = self.successor.lock().upgrade();
-        successor.into_iter().for_each(|team| team.mailbox.wake_all());
+        successor.into_iter().for_each(|team| team.call_table.wake_all());
     }
 
     /// Wakes whatever waits for another member, so that it looks again.
     pub(crate) fn wake_all(&self) {
-        self.mailbox.wake_all();
-        self.post.wake_all();
-        self.ring_alarm();
+        self.call_table.wake_all();
+        self.match_queues.wake_all();
+        self.wake_sleepers();
     }
 
-    pub(crate) fn wake_on_alarm(&self, waker: &Waker) {
+    pub(crate) fn wake_on_write(&self, waker: &Waker) {
         self.sleepers.lock().add(waker);
     }
 
-    pub(crate) fn ring_alarm(&self) {
+    pub(crate) fn wake_sleepers(&self) {
         let _woken = self.sleepers.lock().take();
     }
 }

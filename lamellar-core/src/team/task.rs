@@ -10,7 +10,7 @@ use std::task::{Context, Poll};
 use super::Team;
 use super::detached::Listed;
 use super::task_output::{Origin, Output};
-use crate::engine::{Engine, Occupant};
+use crate::engine::{Engine, RunningJob};
 use crate::error::catch;
 use crate::stall::{Site, Subject, Wait};
 use crate::{Error, Result};
@@ -48,7 +48,7 @@ type Listing = Arc<OnceLock<Listed>>;
 impl Team {
     /// How many threads of this PE may run handlers and tasks at once (`LAMELLAR_THREADS`).
     pub fn num_threads(&self) -> usize {
-        self.engine().seats()
+        self.engine().permits()
     }
 
     /// Runs `future` on this PE's handler threads, starting now.
@@ -72,7 +72,7 @@ impl Team {
         }
         let (my_pe, site) = (self.engine().my_pe, Location::caller());
         let origin = Origin::new(self, site);
-        let task = self.engine().spawn(Occupant::Task(site), async move {
+        let task = self.engine().spawn(RunningJob::Task(site), async move {
             let mut future = pin!(future);
             let panicked = |panic| Poll::Ready(Err(Error::panicked("a task", my_pe, panic)));
             let result = poll_fn(|cx| catch(|| future.as_mut().poll(cx)).unwrap_or_else(panicked));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Team, TeamState};
+use super::{Group, Team};
 use crate::engine::Engine;
 use crate::error::catch;
 use crate::failures::reworded;
@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind, Result};
 pub(super) struct Origin {
     engine: Arc<Engine>,
     /// Not a handle, which would keep the team from ending.
-    team: Arc<TeamState>,
+    team: Arc<Group>,
     site: Site,
 }
 

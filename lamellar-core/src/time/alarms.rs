@@ -49,7 +49,7 @@ impl Timer {
 }
 
 /// How long the ringing thread outlives the last alarm.
-const LINGER: Duration = Duration::from_secs(1);
+const IDLE_LIMIT: Duration = Duration::from_secs(1);
 
 pub(super) fn set(deadline: Instant, waker: &Waker) -> u64 {
     let timer = Timer::of_process();
@@ -78,7 +78,7 @@ pub(super) fn cancel(deadline: Instant, id: u64) {
 
 fn ring(timer: &Timer) {
     let mut alarms = timer.lock();
-    let mut lingered = false;
+    let mut has_idled = false;
     loop {
         let now = Instant::now();
         let first = alarms.wakers.first_entry();
@@ -92,13 +92,13 @@ fn ring(timer: &Timer) {
                 continue;
             }
             Some(next) => next.key().0,
-            None if lingered => break,
-            None => now + LINGER,
+            None if has_idled => break,
+            None => now + IDLE_LIMIT,
         };
         alarms.next_look = Some(look);
         let waited = timer.earlier_alarm.wait_timeout(alarms, look - now);
         let (relocked, wait) = waited.unwrap_or_else(PoisonError::into_inner);
-        (alarms, lingered) = (relocked, wait.timed_out() && is_empty);
+        (alarms, has_idled) = (relocked, wait.timed_out() && is_empty);
     }
     alarms.next_look = None;
 }

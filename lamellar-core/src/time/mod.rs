@@ -7,18 +7,18 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::sim::Agenda;
+use crate::sim::EventQueue;
 use crate::{Error, ErrorKind, Result};
 
 /// The present: the system's, or in a simulation the virtual one.
 pub fn now() -> Instant {
-    Agenda::with_current(Agenda::now).unwrap_or_else(Instant::now)
+    EventQueue::with_current(EventQueue::now).unwrap_or_else(Instant::now)
 }
 
 /// By a clock that all PEs share, as far as their hosts agree.
 pub(crate) fn since_epoch() -> Duration {
     let real = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    Agenda::with_current(Agenda::elapsed).unwrap_or_else(real)
+    EventQueue::with_current(EventQueue::elapsed).unwrap_or_else(real)
 }
 
 /// Waits until `duration` has passed since this call, without holding a thread.
@@ -67,7 +67,7 @@ pub(crate) struct Sleep {
     /// `None` is too far away to represent.
     deadline: Option<Instant>,
     alarm: Option<Alarm>,
-    is_precaution: bool,
+    is_watchdog: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -78,13 +78,13 @@ enum Alarm {
 
 impl Sleep {
     fn new(duration: Duration) -> Self {
-        Self { deadline: now().checked_add(duration), alarm: None, is_precaution: false }
+        Self { deadline: now().checked_add(duration), alarm: None, is_watchdog: false }
     }
 
     /// One that is renewed for ever, and so must not hide a deadlock from the simulator.
-    pub(crate) fn to_look_again(duration: Duration) -> Self {
+    pub(crate) fn watchdog(duration: Duration) -> Self {
         let mut sleep = Self::new(duration);
-        sleep.is_precaution = true;
+        sleep.is_watchdog = true;
         sleep
     }
 
@@ -92,7 +92,7 @@ impl Sleep {
         match self.deadline.zip(self.alarm.take()) {
             Some((deadline, Alarm::Real(id))) => alarms::cancel(deadline, id),
             Some((deadline, Alarm::Virtual(id))) => {
-                Agenda::with_current(|agenda| agenda.cancel_alarm(deadline, id));
+                EventQueue::with_current(|event_queue| event_queue.cancel_alarm(deadline, id));
             }
             None => {}
         }
@@ -108,9 +108,10 @@ impl Future for Sleep {
             return Poll::Ready(());
         }
         self.cancel();
-        let simulated =
-            |agenda: &Agenda| agenda.set_alarm(deadline, cx.waker(), self.is_precaution);
-        self.alarm = Some(match Agenda::with_current(simulated) {
+        let simulated = |event_queue: &EventQueue| {
+            event_queue.set_alarm(deadline, cx.waker(), self.is_watchdog)
+        };
+        self.alarm = Some(match EventQueue::with_current(simulated) {
             Some(id) => Alarm::Virtual(id),
             None => Alarm::Real(alarms::set(deadline, cx.waker())),
         });

@@ -180,12 +180,12 @@ impl WorldBuilder {
     pub fn build(self) -> Result<World> {
         let settings = self.choices.resolve()?;
         let world = start(self.transport, &settings, true)?;
-        world.block_on(world.greet(&settings))?;
+        world.block_on(world.join_peers(&settings))?;
         Ok(world)
     }
 }
 
-/// Starts this PE on threads of its own. It must then [greet](World::greet) the others.
+/// Starts this PE on threads of its own. It must then [greet](World::join_peers) the others.
 pub(super) fn start(
     transport: Option<Box<dyn Lamellae>>,
     settings: &Settings,

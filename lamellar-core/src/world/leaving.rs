@@ -33,8 +33,8 @@ impl World {
         if self.membership.is_leaving.swap(true, Relaxed) {
             return self.membership.shutdown.wait().clone();
         }
-        engine.decline_roll_calls();
-        let (how, error) = match self.settle_for_good().await {
+        engine.decline_agreements();
+        let (how, error) = match self.final_quiesce().await {
             Ok(Ending { loss, failure }) => (Departure::Goodbye, both(loss, failure)),
             Err(error) => (Departure::Failed(format!("gave up: {error}")), Some(error)),
         };
@@ -61,7 +61,7 @@ impl World {
         let failed = Departure::Failed(reason);
         self.engine().announce_failed_main(&failed.as_error(self.my_pe()).into());
         // `main` has said what went wrong, and a loss or an error here would only follow from that.
-        let (how, failure) = match self.settle_while_welcome().await {
+        let (how, failure) = match self.quiesce_briefly().await {
             Some(Ending { failure, .. }) => (Departure::Goodbye, failure),
             None => (failed, None),
         };
@@ -72,8 +72,8 @@ impl World {
     }
 
     /// Quiesces, unless that fails, takes too long or holds up a `shrink`.
-    async fn settle_while_welcome(&self) -> Option<Ending> {
-        let (start, mut settling) = (now(), pin!(self.settle_for_good()));
+    async fn quiesce_briefly(&self) -> Option<Ending> {
+        let (start, mut settling) = (now(), pin!(self.final_quiesce()));
         while now() - start < FAILED_PATIENCE && !self.engine().is_awaited_in_a_shrink() {
             if let Ok(settled) = timeout(FAILED_LOOKS, &mut settling).await {
                 return settled.ok();
@@ -100,7 +100,11 @@ impl World {
         while let Some(site) = self.engine().detached_work().oldest() {
             waiting.on(Subject::DetachedWork(site));
             // A driver would wait in the transport, which is closed.
-            if self.membership.crew.is_some() { thread::sleep(NAP) } else { sleep(NAP).await }
+            if self.membership.thread_pool.is_some() {
+                thread::sleep(NAP)
+            } else {
+                sleep(NAP).await
+            }
         }
     }
 }
@@ -125,7 +129,7 @@ impl Membership {
     }
 
     fn stop_threads(&self) -> Vec<JoinHandle<()>> {
-        self.crew.as_ref().map(|crew| crew.stop()).unwrap_or_default()
+        self.thread_pool.as_ref().map(|thread_pool| thread_pool.stop()).unwrap_or_default()
     }
 
     /// For a PE that fails in any case. They may be the cause.

@@ -4,10 +4,10 @@ mod builder;
 pub mod exit;
 #[allow(unsafe_code)]
 mod fingerprint;
-mod greeting;
 mod host;
+mod init_exchange;
 mod leaving;
-mod life;
+mod main_run;
 mod program;
 mod settings;
 mod simulation;
@@ -25,8 +25,8 @@ use lamellae::Lamellae;
 pub use builder::WorldBuilder;
 pub use settings::Backend;
 
-use crate::driver::Crew;
-use crate::engine::{Driver, Engine, Parts, Role};
+use crate::driver::ThreadPool;
+use crate::engine::{Driver, Engine, EngineConfig, Role};
 use crate::process::add_pe;
 use crate::stats::Stats;
 use crate::{Error, ErrorKind, Result, Team};
@@ -59,7 +59,7 @@ pub struct World {
 struct Membership {
     team: Team,
     /// A simulated PE has no threads.
-    crew: Option<Arc<Crew>>,
+    thread_pool: Option<Arc<ThreadPool>>,
     is_leaving: AtomicBool,
     shutdown: OnceLock<Result<()>>,
 }
@@ -75,36 +75,37 @@ impl World {
         settings: &Settings,
         is_checked_at_exit: bool,
     ) -> Result<Self> {
-        let crew = Arc::new(Crew::default());
+        let thread_pool = Arc::new(ThreadPool::default());
         let host_id = settings.joining.host_id(transport.my_pe());
         let threads = settings.threads.unwrap_or_else(host::usable_cores);
-        let team = Engine::start(settings.parts(transport, crew.clone(), host_id, threads));
-        crew.start(&team, settings.stall_limit).map_err(|cause| {
+        let team = Engine::start(settings.parts(transport, thread_pool.clone(), host_id, threads));
+        thread_pool.start(&team, settings.stall_limit).map_err(|cause| {
             Error::new(ErrorKind::Config, format!("cannot start a thread: {cause}"))
         })?;
         add_pe(team.engine(), is_checked_at_exit);
         // Until the others have answered, assume that they need the cores.
-        crew.set_crowded(true);
-        Ok(Self::new(team, Some(crew)))
+        thread_pool.set_crowded(true);
+        Ok(Self::new(team, Some(thread_pool)))
     }
 
-    fn new(team: Team, crew: Option<Arc<Crew>>) -> Self {
+    fn new(team: Team, thread_pool: Option<Arc<ThreadPool>>) -> Self {
         let (is_leaving, shutdown) = Default::default();
-        let membership = Arc::new(Membership { team: team.clone(), crew, is_leaving, shutdown });
+        let membership =
+            Arc::new(Membership { team: team.clone(), thread_pool, is_leaving, shutdown });
         Self { team, membership }
     }
 
     /// Waits for the other PEs, and then lets handlers run.
-    async fn greet(&self, settings: &Settings) -> Result<()> {
-        let crew = self.membership.crew.as_ref();
-        let placement = crew.map(|_| host::Placement::here()).unwrap_or_default();
-        let rivals = greeting::exchange(self, settings, placement).await?;
-        let share = crew.map_or(1, |crew| {
+    async fn join_peers(&self, settings: &Settings) -> Result<()> {
+        let thread_pool = self.membership.thread_pool.as_ref();
+        let placement = thread_pool.map(|_| host::Placement::here()).unwrap_or_default();
+        let competitors = init_exchange::exchange(self, settings, placement).await?;
+        let share = thread_pool.map_or(1, |thread_pool| {
             let cores = host::usable_cores();
-            crew.set_crowded(rivals > cores);
-            cores / rivals
+            thread_pool.set_crowded(competitors > cores);
+            cores / competitors
         });
-        self.engine().open_seats(settings.threads.unwrap_or(share.max(1)));
+        self.engine().open_permits(settings.threads.unwrap_or(share.max(1)));
         let (pe, pes, threads) = (self.my_pe(), self.num_pes(), self.num_threads());
         tracing::info!(target: "lamellar", pe, pes, threads, backend = self.backend(), "joined");
         Ok(())
@@ -140,13 +141,13 @@ impl World {
     /// forked child of the PE.
     #[track_caller]
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
-        let crew = match self.crew_for("block_on") {
-            Ok(crew) => crew,
+        let thread_pool = match self.thread_pool_for("block_on") {
+            Ok(thread_pool) => thread_pool,
             Err(error) => panic!("{error}"),
         };
         let mut future = pin!(future);
         let mut output = None;
-        crew.block_on(
+        thread_pool.block_on(
             self,
             pin!(poll_fn(|cx| future.as_mut().poll(cx).map(|done| output = Some(done)))),
         );
@@ -163,15 +164,15 @@ impl World {
     /// that only if no [`shrink`](Team::shrink) has acknowledged it. Or a slice was sent and never
     /// received.
     pub fn shutdown(self) -> Result<()> {
-        self.crew_for("shutdown")?;
+        self.thread_pool_for("shutdown")?;
         self.block_on(self.shut_down(|_| {}))
     }
 
     /// The threads that `call` needs, if it may block here.
-    fn crew_for(&self, call: &str) -> Result<&Crew> {
+    fn thread_pool_for(&self, call: &str) -> Result<&ThreadPool> {
         self.engine().check_process()?;
-        let place = match (Role::current(), &self.membership.crew) {
-            (Role::Ordinary, Some(crew)) => return Ok(crew),
+        let place = match (Role::current(), &self.membership.thread_pool) {
+            (Role::Ordinary, Some(thread_pool)) => return Ok(thread_pool),
             (Role::Ordinary, None) => "a simulation",
             (Role::Task, _) => "a task",
             (Role::Handler, _) => "a handler",
@@ -189,10 +190,19 @@ impl Settings {
         driver: Arc<dyn Driver>,
         host_id: u64,
         most_threads: usize,
-    ) -> Parts {
+    ) -> EngineConfig {
         let Self { buffer_bytes, max_message, rdma, routing, .. } = *self;
         let transport = transport.into();
-        Parts { transport, driver, buffer_bytes, max_message, most_threads, rdma, host_id, routing }
+        EngineConfig {
+            transport,
+            driver,
+            buffer_bytes,
+            max_message,
+            most_threads,
+            rdma,
+            host_id,
+            routing,
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use lamellae::bootstrap;
 use lamellae::launch::{GRACE, Job};
 
 use super::builder::{start, thread_transports};
-use super::life::{Failure, FirstFailure, Main, erase, live};
+use super::main_run::{Failure, FirstFailure, Main, erase, run_main};
 use super::settings::{Backend, Settings};
 use super::simulation::simulate;
 use super::{World, WorldBuilder};
@@ -74,7 +74,7 @@ pub(super) fn this_program(num_pes: usize, settings: &Settings) -> Result<Job> {
     Ok(Job::new(program, num_pes).keep_going(settings.keep_going))
 }
 
-/// Runs one PE from start to end. `announce` is as for [`live`].
+/// Runs one PE from start to end. `announce` is as for [`run_main`].
 fn run_pe(
     started: Result<World>,
     settings: &Settings,
@@ -82,7 +82,7 @@ fn run_pe(
     announce: &dyn Fn(&str),
 ) -> ExitCode {
     match started {
-        Ok(world) => world.block_on(live(&world, settings, main, announce)),
+        Ok(world) => world.block_on(run_main(&world, settings, main, announce)),
         Err(error) => {
             announce("");
             complain(&error);

@@ -14,12 +14,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::World;
-use super::life::{FirstFailure, Main, live};
+use super::main_run::{FirstFailure, Main, run_main};
 use super::settings::Settings;
 use crate::driver::STACK_BYTES;
 use crate::engine::Engine;
 use crate::log::warn;
-use crate::sim::{Life, Scheduler, Stop};
+use crate::sim::{MainFuture, Scheduler, Stop};
 
 /// An exit code, and what to tell the user.
 type Outcome = Result<(), (ExitCode, String)>;
@@ -64,12 +64,12 @@ fn run(num_pes: usize, seed: u64, settings: Settings, main: &Main, progress: &Pr
             engines.push(Arc::downgrade(team.engine()));
             let world = World::new(team.clone(), None);
             let (settings, main, first) = (settings.clone(), main.clone(), first.clone());
-            let life: Life = Box::pin(async move {
+            let main_run: MainFuture = Box::pin(async move {
                 let announce = |reason: &str| first.borrow_mut().note_announcement(pe, reason);
-                let code = live(&world, &settings, &main, &announce).await;
+                let code = run_main(&world, &settings, &main, &announce).await;
                 first.borrow_mut().note_end(pe, code);
             });
-            (team, life)
+            (team, main_run)
         });
     }
     progress.engines.get_or_init(|| engines);
@@ -106,7 +106,7 @@ fn watch(
                 let now = Some(progress.turns.load(Relaxed));
                 if std::mem::replace(&mut turns, now) == now && reported != now {
                     reported = now;
-                    warn(&progress.describe_hog());
+                    warn(&progress.describe_stalled_pe());
                 }
                 continue;
             }
@@ -117,7 +117,7 @@ fn watch(
 }
 
 impl Progress {
-    fn describe_hog(&self) -> String {
+    fn describe_stalled_pe(&self) -> String {
         let pe = self.running_pe.load(Relaxed);
         let engine = self.engines.get().and_then(|engines| engines[pe].upgrade());
         let waits = engine.map(|engine| engine.describe_waits()).unwrap_or_default();

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::process::{self, ExitCode, Termination};
 use std::time::Duration;
 
-use super::life::{Main, erase};
+use super::main_run::{Main, erase};
 use super::program::{run_threads, this_program};
 use super::settings::Settings;
 use super::simulation::simulate;

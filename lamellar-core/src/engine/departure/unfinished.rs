@@ -8,21 +8,21 @@ use crate::stall::list_pes;
 use crate::{Error, ErrorKind};
 
 impl Engine {
-    pub(crate) fn count_post_sent(&self, pe: usize) {
-        self.peers[pe].account.post_sent.fetch_add(1, SeqCst);
+    pub(crate) fn count_p2p_sent(&self, pe: usize) {
+        self.peers[pe].account.p2p_sent.fetch_add(1, SeqCst);
     }
 
-    pub(in crate::engine) fn count_post_arrived(&self, source: usize) {
-        self.peers[source].account.post_arrived.fetch_add(1, SeqCst);
+    pub(in crate::engine) fn count_p2p_arrived(&self, source: usize) {
+        self.peers[source].account.p2p_arrived.fetch_add(1, SeqCst);
     }
 
     /// The frames of tagged transfers that have gone to `pes`.
-    pub(crate) fn post_sent(&self, pes: impl Iterator<Item = usize>) -> u64 {
-        pes.map(|pe| self.peers[pe].account.post_sent.load(SeqCst)).fold(0, u64::wrapping_add)
+    pub(crate) fn p2p_sent(&self, pes: impl Iterator<Item = usize>) -> u64 {
+        pes.map(|pe| self.peers[pe].account.p2p_sent.load(SeqCst)).fold(0, u64::wrapping_add)
     }
 
-    pub(crate) fn post_arrived(&self, pes: impl Iterator<Item = usize>) -> u64 {
-        pes.map(|pe| self.peers[pe].account.post_arrived.load(SeqCst)).fold(0, u64::wrapping_add)
+    pub(crate) fn p2p_arrived(&self, pes: impl Iterator<Item = usize>) -> u64 {
+        pes.map(|pe| self.peers[pe].account.p2p_arrived.load(SeqCst)).fold(0, u64::wrapping_add)
     }
 
     /// For each PE, a total that grows with every message to it that gets no reply.
@@ -45,7 +45,7 @@ impl Engine {
         let is_in_doubt = |&pe: &usize| {
             let account = &self.peers[pe].account;
             account.one_way.load(SeqCst) != account.one_way_confirmed.load(SeqCst)
-                && (pe != self.my_pe || self.world.ledger.unfinished() > 0)
+                && (pe != self.my_pe || self.world.work_counts.unfinished() > 0)
         };
         let receivers = Vec::from_iter((0..self.peers.len()).filter(is_in_doubt));
         let messages = (!receivers.is_empty()).then(|| {

@@ -1,0 +1,158 @@
+//! The engine's view of senders' send buffers, from which it takes what their owners have written.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use super::flush_list::{Buffered, Flag, FlushList};
+use super::framing::Framing;
+use super::group_state::{GroupHandle, Hop, PacketInfo};
+use super::packet::{AskId, Purpose};
+use super::send_buffer::SendBuffers;
+use crate::Result;
+use crate::lock::Lock;
+
+pub(super) struct BufferSet {
+    pub(super) group: GroupHandle,
+    buffers: Arc<SendBuffers>,
+    pub(super) flag: Flag,
+    /// A hop that a flush has left with no credit.
+    congested: Lock<Option<Hop>>,
+    /// Whether the owner has paused in mid-stream, and will soon write more.
+    pub(super) is_streaming: AtomicBool,
+    /// Whether the owner is a handler.
+    pub(super) is_free: AtomicBool,
+    /// Whether the send buffers' records have prefixes.
+    is_prefixed: AtomicBool,
+    /// The pending ask that the send buffers' records belong to, or more than any if they are updates.
+    ask: AtomicU64,
+}
+
+impl BufferSet {
+    pub(super) fn new(group: &GroupHandle, buffers: &Arc<SendBuffers>) -> Self {
+        Self {
+            group: group.clone(),
+            buffers: buffers.clone(),
+            flag: Flag::new(),
+            congested: Lock::default(),
+            is_streaming: AtomicBool::new(false),
+            is_free: AtomicBool::new(false),
+            is_prefixed: AtomicBool::new(false),
+            ask: AtomicU64::new(u64::MAX),
+        }
+    }
+
+    pub(super) fn hop_to(&self, actor: usize) -> Hop {
+        let group_state = &self.group.part;
+        group_state.hop_to(actor / group_state.cells.len(), self.is_free.load(Relaxed))
+    }
+
+    /// Sends records that are framed as the send buffers' are.
+    pub(super) fn send_packet(&self, actor: usize, count: u32, bytes: &[u8]) {
+        let is_prefixed = self.is_prefixed.load(Relaxed);
+        let framing = if is_prefixed { Framing::Prefixed } else { Framing::Uniform };
+        self.send_packet_as(framing, actor, count, bytes);
+    }
+
+    pub(super) fn send_packet_as(&self, framing: Framing, actor: usize, count: u32, bytes: &[u8]) {
+        let purpose = self.ask.load(Relaxed).try_into().map_or(Purpose::Updates, Purpose::Requests);
+        let (rank, is_free) = (actor / self.group.part.cells.len(), self.is_free.load(Relaxed));
+        self.group.send_packet(PacketInfo { rank, actor, purpose, count, framing, is_free }, bytes);
+    }
+
+    /// Makes what is written from now on requests of `ask`, or else updates.
+    pub(super) fn turn_to(&self, ask: Option<AskId>) {
+        self.flush();
+        self.ask.store(ask.map_or(u64::MAX, u64::from), Relaxed);
+    }
+
+    /// The owner will write a prefix before each record from now on.
+    pub(super) fn begin_prefixes(&self) {
+        self.flush();
+        self.is_prefixed.store(true, Relaxed);
+    }
+
+    /// Lists this buffer set, and gives a hop that its owner should wait for. It fails if the group has,
+    /// and then will again after the next write.
+    #[cold]
+    pub(super) fn watch(self: &Arc<Self>) -> Result<Option<Hop>> {
+        let group_state = &self.group.part;
+        group_state.engine().buffer_sets.list.add(self);
+        group_state.engine().driver.tick_soon();
+        group_state.check_members().inspect_err(|_| self.flag.alert())?;
+        Ok(self.congested.lock().take())
+    }
+
+    pub(super) fn unlist(self: &Arc<Self>) {
+        self.group.part.engine().buffer_sets.list.remove(self);
+    }
+}
+
+impl Buffered for BufferSet {
+    fn flag(&self) -> &Flag {
+        &self.flag
+    }
+
+    fn flush(&self) -> bool {
+        self.buffers.take(&|actor, count, bytes| {
+            self.send_packet(actor, count, bytes);
+            // A slow writer's many short packets use up credit long before its send buffer is full.
+            let hop = self.hop_to(actor);
+            if self.group.part.engine().room(hop.pe, hop.class) == 0 {
+                *self.congested.lock() = Some(hop);
+                self.flag.alert();
+            }
+        })
+    }
+}
+
+/// The buffer sets of one PE that may hold something.
+#[derive(Default)]
+pub(crate) struct BufferSets {
+    list: FlushList<BufferSet>,
+    /// The capacity of all senders' send buffers.
+    pub(super) bytes: AtomicUsize,
+}
+
+impl BufferSets {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    /// For a thread that is about to wait.
+    #[inline]
+    pub(crate) fn flush(&self) {
+        if !self.is_empty() {
+            self.flush_paused();
+        }
+    }
+
+    fn flush_paused(&self) {
+        self.list.try_visit(|buffer_set| {
+            if !buffer_set.is_streaming.load(Relaxed) {
+                buffer_set.flush();
+            }
+        });
+    }
+
+    pub(crate) fn flush_all(&self) {
+        self.list.visit(|buffer_set| _ = buffer_set.flush());
+    }
+
+    pub(crate) fn tick(&self) {
+        if !self.is_empty() {
+            self.list.tick();
+        }
+    }
+
+    /// Makes every sender look at its group's members after its next write.
+    pub(super) fn alert(&self) {
+        self.list.visit(|buffer_set| buffer_set.flag.alert());
+    }
+
+    /// After shutdown, when no tick will come.
+    pub(crate) fn discard(&self) {
+        self.list.clear();
+    }
+}

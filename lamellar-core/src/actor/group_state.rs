@@ -1,0 +1,145 @@
+//! One PE's part of an actor group, apart from the actors' type.
+
+use std::any::{TypeId, type_name};
+use std::sync::Arc;
+
+use super::Actor;
+use super::cell::ActorCell;
+use super::framing::Framing;
+use super::packet::{HEADER_LEN, PacketHeader, Purpose};
+use super::pending_asks::PendingAsks;
+use super::routing_table::{Routing, RoutingTable};
+use crate::engine::{CreditClass, Engine, Reporter, Responder, RunningJob};
+use crate::objects::Handle;
+use crate::{Error, ErrorKind, Result, Team, codec};
+
+/// Below this, two hops save a team nothing.
+const FEWEST_ROUTED: usize = 17;
+const SHORTEST_BUFFER: usize = 128;
+
+pub(super) type GroupHandle = Arc<Handle<ActorGroupState>>;
+
+pub(super) struct ActorGroupState {
+    pub(super) team: Team,
+    pub(super) actor_type: TypeId,
+    pub(super) actor_name: &'static str,
+    /// If the replies are `Result`s.
+    pub(super) report_err: Option<Reporter>,
+    pub(super) cells: Box<[ActorCell]>,
+    pub(super) pending_asks: PendingAsks,
+    pub(super) longest_buffer: usize,
+    routing_table: Option<RoutingTable>,
+}
+
+/// Where a packet goes next, and under which credit.
+#[derive(Clone, Copy)]
+pub(super) struct Hop {
+    /// A world rank.
+    pub(super) pe: usize,
+    pub(super) class: CreditClass,
+}
+
+impl ActorGroupState {
+    pub(super) fn new<A: Actor>(team: &Team, actors: Vec<A>) -> Self {
+        let (engine, size) = (team.engine(), team.num_pes());
+        let is_routed = match engine.routing {
+            Routing::Auto => size >= FEWEST_ROUTED && engine.gains_by_routing(),
+            choice => choice == Routing::TwoHop,
+        };
+        let routing_table =
+            is_routed.then(|| RoutingTable::new(team.state().hosts(), team.my_pe()));
+        // One sender's send buffers for one hop fill half of its window.
+        let (class, pes_a_hop) = match &routing_table {
+            Some(routing_table) => (CreditClass::FirstHop, size.div_ceil(routing_table.row_len)),
+            None => (CreditClass::Credited, 1),
+        };
+        let share = engine.window(class) as usize / 2 / pes_a_hop / actors.len().max(1);
+        Self {
+            team: team.clone(),
+            actor_type: TypeId::of::<A>(),
+            actor_name: type_name::<A>(),
+            report_err: codec::is_result::<A::Reply>()
+                .then_some(Engine::report_encoded_err::<A::Reply>),
+            cells: actors.into_iter().map(ActorCell::new).collect(),
+            pending_asks: PendingAsks::default(),
+            longest_buffer: share
+                .min(engine.batch_len(class) - 2 * HEADER_LEN)
+                .max(SHORTEST_BUFFER),
+            routing_table,
+        }
+    }
+
+    #[inline]
+    pub(super) fn engine(&self) -> &Arc<Engine> {
+        self.team.engine()
+    }
+
+    #[inline]
+    pub(super) fn num_actors(&self) -> usize {
+        self.team.num_pes() * self.cells.len()
+    }
+
+    /// The rank of the PE that has `actor`.
+    pub(super) fn rank_of(&self, actor: usize) -> Result<usize> {
+        if actor >= self.num_actors() {
+            let last = self.num_actors() - 1;
+            let message = format!("there is no actor {actor}: the group's are 0 to {last}");
+            return Err(Error::new(ErrorKind::InvalidPe, message));
+        }
+        Ok(actor / self.cells.len())
+    }
+
+    /// The actor with index `actor`, as the source of a reply.
+    #[inline]
+    pub(super) fn responder(&self, actor: usize) -> Responder {
+        let pe = self.team.state().pe_of(actor / self.cells.len());
+        Responder { code: RunningJob::Actor(self.actor_name), pe }
+    }
+
+    /// Any member's failure ends the group, since it may have been passing others' updates on.
+    pub(super) fn check_members(&self) -> Result<()> {
+        self.team.state().call_table.failed_member().map_or(Ok(()), Err)
+    }
+
+    /// `is_free` says that the sender is a handler, which never waits.
+    pub(super) fn hop_to(&self, rank: usize, is_free: bool) -> Hop {
+        let (next, class) =
+            match self.routing_table.as_ref().map(|routing_table| routing_table.relay_to(rank)) {
+                None => (rank, if is_free { CreditClass::Free } else { CreditClass::Credited }),
+                Some(relay) if relay == rank || relay == self.team.my_pe() => {
+                    (rank, CreditClass::LastHop)
+                }
+                Some(relay) => (relay, CreditClass::FirstHop),
+            };
+        Hop { pe: self.team.state().pe_of(next), class }
+    }
+}
+
+/// What one packet is, apart from its bytes.
+#[derive(Clone, Copy)]
+pub(super) struct PacketInfo {
+    pub(super) rank: usize,
+    /// The actor that is addressed, or that answers.
+    pub(super) actor: usize,
+    pub(super) purpose: Purpose,
+    pub(super) count: u32,
+    pub(super) framing: Framing,
+    pub(super) is_free: bool,
+}
+
+impl Handle<ActorGroupState> {
+    /// Sends a packet. It never waits, and the packet counts as a handle to the group.
+    pub(super) fn send_packet(&self, info: PacketInfo, bytes: &[u8]) {
+        let ActorGroupState { team, .. } = &*self.part;
+        let target = team.state().pe_of(info.rank);
+        let packet_header =
+            PacketHeader::new(self.hold.id, (team.engine().my_pe, target), info, bytes.len());
+        self.hold.acquire_for(target);
+        let hop = self.part.hop_to(info.rank, info.is_free);
+        let name = match info.purpose {
+            Purpose::Updates | Purpose::Requests(_) => self.part.actor_name,
+            Purpose::Responses(_) | Purpose::Failure(_) => "(replies)",
+        };
+        super::packet::append(team, hop, name, [bytemuck::bytes_of(&packet_header), bytes]);
+    }
+}

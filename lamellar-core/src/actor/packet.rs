@@ -1,0 +1,144 @@
+//! Updates or answers for one actor or asker, under one header. A run of the engine's is a series of
+//! packets, and its tag names their credit class.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::cell::Packet;
+use super::framing::{Framing, Layout};
+use super::group_state::{ActorGroupState, Hop, PacketInfo};
+use crate::Team;
+use crate::engine::frame::{Header, Kind, Record, Tag};
+use crate::engine::{CreditClass, RecvBuf, Route};
+use crate::objects::Handle;
+use crate::team::CountPath;
+
+/// About what a queued packet takes besides its bytes.
+const WEIGHT: u64 = 192;
+
+pub(super) const HEADER_LEN: usize = size_of::<PacketHeader>();
+
+/// Matches answers to the call that asked for them.
+pub(super) type AskId = u32;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Updates,
+    Requests(AskId),
+    Responses(AskId),
+    /// An error in place of one answer.
+    Failure(AskId),
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+pub(super) struct PacketHeader {
+    group: u64,
+    len: usize,
+    /// World ranks.
+    pub(super) source: u32,
+    pub(super) target: u32,
+    pub(super) actor: u32,
+    pub(super) count: u32,
+    ask: AskId,
+    purpose: u8,
+    framing: u8,
+}
+
+impl PacketHeader {
+    pub(super) fn new(
+        group: u64,
+        (source, target): (usize, usize),
+        what: PacketInfo,
+        len: usize,
+    ) -> Self {
+        let (purpose, ask) = match what.purpose {
+            Purpose::Updates => (0, 0),
+            Purpose::Requests(ask) => (1, ask),
+            Purpose::Responses(ask) => (2, ask),
+            Purpose::Failure(ask) => (3, ask),
+        };
+        Self {
+            group,
+            len,
+            source: source as u32,
+            target: target as u32,
+            actor: what.actor as u32,
+            count: what.count,
+            ask,
+            purpose,
+            framing: what.framing as u8,
+        }
+    }
+
+    fn framing(self) -> Framing {
+        Framing::ALL[usize::from(self.framing)]
+    }
+
+    /// `body` is this packet's.
+    pub(super) fn layout(self, body: &RecvBuf) -> Layout {
+        Layout::new(self.framing(), body.format(), self.count, body.len())
+    }
+
+    pub(super) fn purpose(self) -> Purpose {
+        match self.purpose {
+            0 => Purpose::Updates,
+            1 => Purpose::Requests(self.ask),
+            2 => Purpose::Responses(self.ask),
+            _ => Purpose::Failure(self.ask),
+        }
+    }
+}
+
+/// A packet's credit and its place in the team's count of work, both given up on drop.
+pub(super) struct CreditGuard {
+    pub(super) team: Team,
+    from: Hop,
+    cost: u64,
+}
+
+impl Drop for CreditGuard {
+    fn drop(&mut self) {
+        self.team.engine().release(self.from.pe, self.from.class, self.cost);
+        self.team.state().count_finished(1);
+    }
+}
+
+/// `parts` begin with the header. Statistics show its records under `name`.
+pub(super) fn append(team: &Team, Hop { pe, class }: Hop, name: &'static str, parts: [&[u8]; 2]) {
+    let count = bytemuck::pod_read_unaligned::<PacketHeader>(&parts[0][..HEADER_LEN]).count;
+    let route = Route { pe, team, tag: Tag::new(Kind::Packets, class as u32), weight: WEIGHT };
+    // If the PE has gone, every later call on the group says so.
+    let _ = team.engine().append_packet(route, (name, count), parts);
+}
+
+/// Takes a run from the PE `from`. No user code runs here.
+pub(crate) fn accept_packets(team: &Team, from: usize, header: Header, mut run: &[u8]) {
+    let (engine, from) = (team.engine(), Hop { pe: from, class: CreditClass::of(header.tag) });
+    team.state().count_arrived(from.pe, CountPath::Batched, header.count);
+    while let Some(packet_header) =
+        run.get(..HEADER_LEN).map(bytemuck::pod_read_unaligned::<PacketHeader>)
+    {
+        let whole = run.split_off(..HEADER_LEN + packet_header.len).expect("the bundle is whole");
+        let credit = CreditGuard { team: team.clone(), from, cost: whole.len() as u64 + WEIGHT };
+        if matches!(from.class, CreditClass::FirstHop) {
+            engine.relay(packet_header.target as usize, engine.pool.join(&[whole]), credit);
+            continue;
+        }
+        let source = packet_header.source as usize;
+        let Some(hold) = engine.adopt(packet_header.group, source) else { continue };
+        let Some(group_state) = hold.part::<ActorGroupState>() else { continue };
+        let group = Handle::new(group_state, hold);
+        let has_trailer = packet_header.framing() == Framing::WithTrailer;
+        let record = Record { bytes: &whole[HEADER_LEN..], has_trailer };
+        let bytes = engine.hold_record(record, source);
+        match packet_header.purpose() {
+            Purpose::Updates | Purpose::Requests(_) => ActorGroupState::deliver(
+                &group,
+                Packet { packet_header, bytes, group: group.clone(), credit },
+            ),
+            Purpose::Responses(_) | Purpose::Failure(_) => {
+                group.part.accept_responses(packet_header, bytes)
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Answers that have arrived, and wait for their asker.
+
+use std::task::{Poll, Waker};
+
+use super::framing::Layout;
+use super::group_state::ActorGroupState;
+use super::packet::{AskId, PacketHeader, Purpose};
+use crate::engine::RecvBuf;
+use crate::lock::Lock;
+use crate::wakers::{WakeOnDrop, remember};
+use crate::{Error, IdMap, Result, codec};
+
+/// One actor's answers to `left` requests in a row.
+pub(super) struct Responses {
+    pub(super) actor: usize,
+    pub(super) left: u32,
+    /// The encoded replies, or the error that one request met.
+    pub(super) body: Result<RecvBuf>,
+    pub(super) layout: Layout,
+    /// How much of the body has been read.
+    pub(super) at: usize,
+}
+
+#[derive(Default)]
+pub(super) struct PendingAsks(Lock<Table>);
+
+#[derive(Default)]
+struct Table {
+    open: IdMap<AskId, PendingAsk>,
+    next_id: AskId,
+}
+
+#[derive(Default)]
+struct PendingAsk {
+    arrived: Vec<Responses>,
+    asker: Option<Waker>,
+}
+
+impl ActorGroupState {
+    pub(super) fn open_ask(&self) -> AskId {
+        let table = &mut *self.pending_asks.0.lock();
+        table.next_id = table.next_id.wrapping_add(1);
+        while table.open.contains_key(&table.next_id) {
+            table.next_id = table.next_id.wrapping_add(1);
+        }
+        table.open.insert(table.next_id, PendingAsk::default());
+        table.next_id
+    }
+
+    /// Failures among the answers that nobody has read, now or later, go to `quiesce`.
+    pub(super) fn close_ask(&self, id: AskId, unread: impl Iterator<Item = Responses>) {
+        let ask = self.pending_asks.0.lock().open.remove(&id).unwrap_or_default();
+        unread.chain(ask.arrived).for_each(|responses| self.discard(responses));
+    }
+
+    fn discard(&self, Responses { actor, left, body, layout, at }: Responses) {
+        let (body, report) = match (body, self.report_err) {
+            (Ok(body), Some(report)) => (body, report),
+            (Ok(body), None) => return self.engine().recycle(body),
+            (Err(error), _) => return self.engine().note_failure(self.team.state(), error),
+        };
+        let from = self.responder(actor);
+        self.engine().report_later(self.team.state().clone(), move |engine, team| {
+            let (bytes, _handles) = body.open();
+            let mut unread = &bytes[at..];
+            for _ in 0..left {
+                let (format, reply) = layout.take(&mut unread);
+                if codec::is_encoded_err(format, reply) {
+                    report(engine, team, from, format, reply);
+                }
+            }
+        });
+    }
+
+    pub(super) fn accept_responses(&self, packet_header: PacketHeader, bytes: RecvBuf) {
+        let layout = packet_header.layout(&bytes);
+        let (id, body) = match packet_header.purpose() {
+            Purpose::Failure(id) => {
+                (id, Err(codec::decode::<Error>(&bytes).unwrap_or_else(|error| error)))
+            }
+            Purpose::Responses(id) => (id, Ok(bytes)),
+            Purpose::Updates | Purpose::Requests(_) => unreachable!("those go to an actor"),
+        };
+        let responses = Responses {
+            actor: packet_header.actor as usize,
+            left: packet_header.count,
+            body,
+            layout,
+            at: 0,
+        };
+        let mut table = self.pending_asks.0.lock();
+        let Some(ask) = table.open.get_mut(&id) else {
+            drop(table);
+            return self.discard(responses);
+        };
+        ask.arrived.push(responses);
+        let asker = ask.asker.take();
+        drop(table);
+        asker.into_iter().for_each(Waker::wake);
+    }
+
+    pub(super) fn wake_askers(&self) {
+        let mut woken = WakeOnDrop::default();
+        self.pending_asks.0.lock().open.values_mut().for_each(|ask| woken.add(ask.asker.take()));
+    }
+
+    /// Takes what has arrived, once there is any.
+    pub(super) fn poll_responses(&self, id: AskId, waker: &Waker) -> Poll<Result<Vec<Responses>>> {
+        let mut table = self.pending_asks.0.lock();
+        let ask = table.open.get_mut(&id).expect("the inquiry is open");
+        if !ask.arrived.is_empty() {
+            return Poll::Ready(Ok(std::mem::take(&mut ask.arrived)));
+        }
+        remember(&mut ask.asker, waker);
+        drop(table);
+        self.check_members()?;
+        self.engine().about_to_wait();
+        Poll::Pending
+    }
+}

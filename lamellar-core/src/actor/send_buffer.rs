@@ -1,0 +1,183 @@
+//! Buffers that one thread fills with no lock, while any other can take what it has finished.
+//!
+//! The writer appends past a send buffer's cursor and then publishes the new cursor. A taker holds the lock
+//! and reads only below the cursor that it has seen. The writer goes back to the start, or changes
+//! the buffer, only under that lock. So no byte is ever read and written at once.
+
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
+
+use crate::lock::Lock;
+
+/// A cursor has the number of records in its high half, and their bytes in the low.
+const ONE_RECORD: u64 = 1 << 32;
+
+pub(super) struct SendBuffers {
+    heads: Box<[Head]>,
+    storages: Lock<Box<[Storage]>>,
+}
+
+/// Only the writer changes it.
+#[derive(Default)]
+#[repr(align(32))]
+struct Head {
+    cursor: AtomicU64,
+    /// The storage's buffer, and how much of it may be used.
+    start: AtomicPtr<u8>,
+    capacity: AtomicUsize,
+}
+
+#[derive(Default)]
+struct Storage {
+    /// Its length stays 0, so no reference to the bytes is ever made through it.
+    buffer: Vec<u8>,
+    /// The cursor up to which records have been taken.
+    taken: u64,
+}
+
+/// The one right to write.
+pub(super) struct Producer(Arc<SendBuffers>);
+
+/// Gets a send buffer's index, and the number and bytes of its new records.
+pub(super) type Taker<'a> = &'a dyn Fn(usize, u32, &[u8]);
+
+impl SendBuffers {
+    /// Gives `take` what is new on each send buffer, and returns whether there was any.
+    pub(super) fn take(&self, take: Taker<'_>) -> bool {
+        let (mut storages, mut has_news) = (self.storages.lock(), false);
+        for (index, head) in self.heads.iter().enumerate() {
+            if head.cursor.load(Relaxed) != storages[index].taken {
+                has_news = true;
+                self.take_one(&mut storages, index, take);
+            }
+        }
+        has_news
+    }
+
+    fn take_one(&self, storages: &mut [Storage], index: usize, take: Taker<'_>) {
+        let (head, storage) = (&self.heads[index], &mut storages[index]);
+        let cursor = head.cursor.load(Acquire);
+        let from = std::mem::replace(&mut storage.taken, cursor);
+        if let new @ 1.. = cursor - from {
+            // SAFETY: the writer filled these bytes before it published the cursor, and it neither
+            // touches them nor frees them until it has the lock, which `storages` shows that we hold.
+            let bytes = unsafe {
+                let start = head.start.load(Relaxed).add(from as u32 as usize);
+                std::slice::from_raw_parts(start, new as u32 as usize)
+            };
+            take(index, (new / ONE_RECORD) as u32, bytes);
+        }
+    }
+}
+
+/// A producer in use, which a loop can keep in registers.
+pub(super) struct Cursor<'a>(&'a [Head]);
+
+impl Cursor<'_> {
+    /// Appends a record, unless there is no such send buffer or it lacks the room.
+    #[inline(always)]
+    pub(super) fn write(&mut self, index: usize, prefix: &[u8], value: &[u8]) -> bool {
+        let Some(head) = self.0.get(index) else { return false };
+        let (cursor, capacity) = (head.cursor.load(Relaxed), head.capacity.load(Relaxed));
+        let (used, len) = (cursor as u32 as usize, prefix.len() + value.len());
+        if len > capacity - used || len == 0 && cursor / ONE_RECORD >= capacity as u64 {
+            return false;
+        }
+        // SAFETY: the record fits in the buffer, past the cursor, where nobody else looks.
+        unsafe {
+            let end = head.start.load(Relaxed).add(used);
+            end.copy_from_nonoverlapping(prefix.as_ptr(), prefix.len());
+            end.add(prefix.len()).copy_from_nonoverlapping(value.as_ptr(), value.len());
+        }
+        head.cursor.store(cursor + ONE_RECORD + len as u64, Release);
+        true
+    }
+}
+
+impl Producer {
+    /// Makes `count` send buffers, which have no room yet.
+    pub(super) fn new(count: usize) -> Self {
+        Self(Arc::new(SendBuffers {
+            heads: (0..count).map(|_| Head::default()).collect(),
+            storages: Lock::new((0..count).map(|_| Storage::default()).collect()),
+        }))
+    }
+
+    pub(super) fn buffers(&self) -> &Arc<SendBuffers> {
+        &self.0
+    }
+
+    #[inline(always)]
+    pub(super) fn cursor(&mut self) -> Cursor<'_> {
+        Cursor(&self.0.heads)
+    }
+
+    /// Gives `take` the rest of a send buffer, and starts it afresh. `refit` may exchange the buffer, and
+    /// says how much of it to use.
+    pub(super) fn restart(
+        &mut self,
+        index: usize,
+        take: Taker<'_>,
+        refit: impl FnOnce(&mut Vec<u8>) -> usize,
+    ) {
+        let mut storages = self.0.storages.lock();
+        self.0.take_one(&mut storages, index, take);
+        let (head, storage) = (&self.0.heads[index], &mut storages[index]);
+        // With no room meanwhile, a panic in `refit` leaves nothing dangling.
+        head.capacity.store(0, Relaxed);
+        head.cursor.store(0, Relaxed);
+        storage.taken = 0;
+        let capacity =
+            refit(&mut storage.buffer).min(storage.buffer.capacity()).min(i32::MAX as usize);
+        head.start.store(storage.buffer.as_mut_ptr(), Relaxed);
+        head.capacity.store(capacity, Relaxed);
+    }
+
+    /// Whether there is such a send buffer, and it has no buffer yet.
+    #[inline]
+    pub(super) fn is_unused(&self, index: usize) -> bool {
+        self.0.heads.get(index).is_some_and(|head| head.capacity.load(Relaxed) == 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+    use std::sync::atomic::AtomicBool;
+
+    use super::*;
+
+    #[test]
+    fn a_taker_beside_the_writer_gets_each_record_once_and_in_order() {
+        const RECORDS: u32 = 200_000;
+        let (mut producer, is_done) = (Producer::new(1), AtomicBool::new(false));
+        let (buffers, seen) = (producer.buffers().clone(), Mutex::new(Vec::new()));
+        let take = |_, count: u32, bytes: &[u8]| {
+            assert_eq!(bytes.len(), count as usize * size_of::<u32>());
+            seen.lock()
+                .unwrap()
+                .extend(bytes.as_chunks().0.iter().copied().map(u32::from_ne_bytes));
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_done.load(Acquire) {
+                    buffers.take(&take);
+                }
+            });
+            for record in 0..RECORDS {
+                while !producer.cursor().write(0, &[], &record.to_ne_bytes()) {
+                    producer.restart(0, &take, |buffer| {
+                        *buffer = Vec::with_capacity(1000);
+                        usize::MAX
+                    });
+                }
+            }
+            is_done.store(true, Release);
+        });
+        buffers.take(&take);
+        assert!(seen.into_inner().unwrap().into_iter().eq(0..RECORDS));
+    }
+}

@@ -1,0 +1,387 @@
+//! A team's collective calls in flight, and the messages that have come for them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use crate::lock::Lock;
+
+use super::Signature;
+use super::barrier::{CallContext, Inline, SignatureBarrier};
+use super::signature::{CallId, CallNumber};
+use crate::engine::frame::{Header, Kind, Record};
+use crate::engine::{Engine, RecvBuf};
+use crate::team::Group;
+use crate::wakers::{WakeOnDrop, remember};
+use crate::{Error, ErrorKind, Result, codec};
+
+#[derive(Default)]
+pub(crate) struct CallTable(Lock<Calls>);
+
+struct Calls {
+    /// The number of this PE's next call.
+    next: CallNumber,
+    /// Every call before this one has ended here.
+    oldest: CallNumber,
+    /// A ring of the calls from `oldest` on, by number. Its length is a power of two.
+    slots: Vec<Slot>,
+    /// The first call that fails, and why. All later ones do too.
+    broken: Option<(CallNumber, Error)>,
+    /// The first member to fail. Others may only have followed it.
+    failed_member: Option<Error>,
+}
+
+impl Default for Calls {
+    fn default() -> Self {
+        // Close to wrapping, so that every test does.
+        let first = CallNumber(u32::MAX - 2);
+        Self {
+            next: first,
+            oldest: first,
+            slots: vec![Slot::default()],
+            broken: None,
+            failed_member: None,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Slot {
+    /// The first signature seen for this call, and the world rank of its caller.
+    first_seen: Option<(Signature, usize)>,
+    barrier: SignatureBarrier,
+    messages: VecDeque<CollectiveMsg>,
+    waker: Option<Waker>,
+    ended: bool,
+}
+
+struct CollectiveMsg {
+    source: usize,
+    step: u32,
+    bytes: RecvBuf,
+}
+
+impl Calls {
+    #[inline]
+    fn at(&mut self, number: CallNumber) -> &mut Slot {
+        let index = number.0 as usize & (self.slots.len() - 1);
+        &mut self.slots[index]
+    }
+
+    /// The slot of a call, unless it has ended here.
+    #[inline]
+    fn slot(&mut self, number: CallNumber) -> Option<&mut Slot> {
+        while number.after(self.oldest)? >= self.slots.len() {
+            self.grow();
+        }
+        Some(self.at(number)).filter(|slot| !slot.ended)
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let len = self.slots.len();
+        self.slots.rotate_left(self.oldest.0 as usize % len);
+        self.slots.resize_with(2 * len, Slot::default);
+        self.slots.rotate_right(self.oldest.0 as usize % (2 * len));
+    }
+
+    #[inline]
+    fn failure_of(&self, number: CallNumber) -> Option<&Error> {
+        self.broken.as_ref().and_then(|(first, error)| number.after(*first).map(|_| error))
+    }
+
+    /// Fails every call from `number` on. Returns whether that is news.
+    fn fail_from(&mut self, number: CallNumber, error: &Error, woken: &mut WakeOnDrop) -> bool {
+        let is_news = self.failure_of(number).is_none();
+        if is_news {
+            self.broken = Some((number, error.clone()));
+            self.wake_all(woken);
+        }
+        is_news
+    }
+
+    fn wake_all(&mut self, woken: &mut WakeOnDrop) {
+        self.slots.iter_mut().for_each(|slot| woken.add(slot.waker.take()));
+    }
+}
+
+impl Slot {
+    /// Checks `pe`'s call against the first one seen.
+    #[inline]
+    fn check(&mut self, signature: Signature, pe: usize, my_pe: usize) -> Result<()> {
+        match self.first_seen {
+            None => self.first_seen = Some((signature, pe)),
+            Some((first, _)) if first == signature => {}
+            Some(first) => return Err(mismatch(first, (signature, pe), my_pe)),
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn mismatch(
+    (first, first_pe): (Signature, usize),
+    (second, second_pe): (Signature, usize),
+    my_pe: usize,
+) -> Error {
+    let message = format!(
+        "collective calls differ: PE {first_pe} called {first}, but PE {second_pe} called {second}"
+    );
+    Error::on_pe(
+        ErrorKind::Mismatch,
+        if second_pe == my_pe { first_pe } else { second_pe },
+        message,
+    )
+}
+
+impl CallTable {
+    pub(crate) fn wake_all(&self) {
+        let mut woken = WakeOnDrop::default();
+        self.0.lock().wake_all(&mut woken);
+    }
+
+    /// Fails calls made from now on.
+    pub(crate) fn note_failed_member(&self, error: &Error) {
+        self.0.lock().failed_member.get_or_insert_with(|| error.clone());
+    }
+
+    /// Fails the calls in flight too, if a member has failed.
+    pub(crate) fn fail_open_calls(&self) {
+        let mut woken = WakeOnDrop::default();
+        let calls = &mut *self.0.lock();
+        if let Some(error) = calls.failed_member.clone() {
+            calls.fail_from(calls.oldest, &error, &mut woken);
+        }
+    }
+
+    /// Waits until `ready` gives a value. Whatever makes it ready must then call `wake_all`.
+    pub(super) fn poll_until<T>(
+        &self,
+        context: CallContext<'_>,
+        waker: &Waker,
+        ready: impl FnOnce() -> Option<T>,
+    ) -> Poll<Result<T>> {
+        self.poll_call(context, Some(waker), |_| ready(), |_| None)
+    }
+
+    /// Waits for the call's barrier, and gives any argument error. The inline data goes to `inline`.
+    #[inline]
+    pub(super) fn poll_barrier(
+        &self,
+        context: CallContext<'_>,
+        waker: Option<&Waker>,
+        inline: &mut Vec<u8>,
+    ) -> Poll<Result<Option<Error>>> {
+        let reached = |Slot { barrier, .. }: &mut Slot| {
+            barrier.is_reached().then(|| {
+                if !barrier.inline.is_empty() {
+                    std::mem::swap(&mut barrier.inline, inline);
+                }
+                barrier.argument_error.take()
+            })
+        };
+        self.poll_call(context, waker, reached, |slot| slot.barrier.departed_partner(context))
+    }
+
+    pub(super) fn begin_second_barrier(&self, context: CallContext<'_>) {
+        self.0.lock().at(context.call_id.number()).barrier.begin_again(context);
+    }
+
+    /// Takes the oldest message for `step` from `source`, or from any PE, and says which that was.
+    pub(super) fn poll_message(
+        &self,
+        context: CallContext<'_>,
+        (source, step): (Option<usize>, u32),
+        waker: &Waker,
+    ) -> Poll<Result<(usize, RecvBuf)>> {
+        let is_wanted = |message: &CollectiveMsg| {
+            message.step == step && source.is_none_or(|source| source == message.source)
+        };
+        let take = |Slot { messages, .. }: &mut Slot| {
+            messages.remove(messages.iter().position(is_wanted)?)
+        };
+        self.poll_call(context, Some(waker), take, |_| source)
+            .map_ok(|message| (message.source, message.bytes))
+    }
+
+    pub(super) fn has_begun(&self, number: CallNumber) -> bool {
+        number.after(self.0.lock().next).is_none()
+    }
+
+    pub(crate) fn failed_member(&self) -> Option<Error> {
+        self.0.lock().failed_member.clone()
+    }
+
+    /// Waits until `ready` gives a value, the call fails, or the PE that `awaited` names has gone.
+    /// Without a waker it only looks.
+    #[inline]
+    fn poll_call<T>(
+        &self,
+        context: CallContext<'_>,
+        waker: Option<&Waker>,
+        ready: impl FnOnce(&mut Slot) -> Option<T>,
+        awaited: impl FnOnce(&Slot) -> Option<usize>,
+    ) -> Poll<Result<T>> {
+        let calls = &mut *self.0.lock();
+        if let Some(error) = calls.failure_of(context.call_id.number()) {
+            return Poll::Ready(Err(error.clone()));
+        }
+        let slot = calls.at(context.call_id.number());
+        if let Some(value) = ready(slot) {
+            return Poll::Ready(Ok(value));
+        }
+        let Some(waker) = waker else { return Poll::Pending };
+        remember(&mut slot.waker, waker);
+        let departure = awaited(slot).and_then(|pe| context.engine.departure(pe));
+        departure.map_or(Poll::Pending, |departure| {
+            Poll::Ready(Err(calls.failed_member.as_ref().unwrap_or(departure).clone()))
+        })
+    }
+
+    #[inline]
+    pub(super) fn end_call(&self, number: CallNumber, inline: &mut Vec<u8>) {
+        let calls = &mut *self.0.lock();
+        calls.at(number).barrier.reset(inline);
+        calls.at(number).ended = true;
+        while let slot @ Slot { ended: true, .. } = calls.at(calls.oldest) {
+            (slot.first_seen, slot.waker, slot.ended) = (None, None, false);
+            if !slot.messages.is_empty() {
+                slot.messages.clear();
+            }
+            calls.oldest = calls.oldest.next();
+        }
+    }
+}
+
+impl Group {
+    /// The oldest call that has not ended here, if any member has begun it, and which one did.
+    pub(super) fn oldest_open_call(&self) -> Option<(CallNumber, Signature, usize)> {
+        let calls = &mut *self.call_table.0.lock();
+        let oldest = calls.oldest;
+        calls.at(oldest).first_seen.map(|(signature, pe)| (oldest, signature, pe))
+    }
+
+    /// Gives a call its number, and sends the first barrier steps of its barrier if it has one.
+    #[inline]
+    pub(super) fn begin_call(
+        self: &Arc<Self>,
+        engine: &Engine,
+        signature: Signature,
+        opening: Option<(Option<Error>, Inline<'_>)>,
+    ) -> Result<CallId> {
+        let mut calls = self.call_table.0.lock();
+        let number = calls.next;
+        let call_id = CallId::new(number, signature);
+        let error = match calls.failure_of(number).or(calls.failed_member.as_ref()) {
+            Some(error) => error.clone(),
+            None => {
+                let slot = calls.slot(number).expect("the call is new");
+                match slot.check(signature, engine.my_pe, engine.my_pe) {
+                    Err(error) => error,
+                    Ok(()) => {
+                        if let Some((argument_error, inline)) = opening {
+                            slot.barrier.begin(
+                                CallContext { engine, team: self, call_id },
+                                argument_error,
+                                inline,
+                            );
+                        }
+                        calls.next = number.next();
+                        return Ok(call_id);
+                    }
+                }
+            }
+        };
+        drop(calls);
+        self.break_from(engine, number, &error);
+        Err(error)
+    }
+
+    #[inline]
+    pub(crate) fn accept_barrier_step(
+        self: &Arc<Self>,
+        engine: &Engine,
+        source: usize,
+        header: Header,
+        body: &[u8],
+    ) {
+        let (call_id, bytes) = CallId::split(body);
+        self.accept_for(engine, source, call_id, |slot| {
+            slot.barrier.receive_step(CallContext { engine, team: self, call_id }, header, bytes)
+        });
+    }
+
+    pub(crate) fn accept_message(
+        self: &Arc<Self>,
+        engine: &Engine,
+        source: usize,
+        header: Header,
+        body: &[u8],
+    ) {
+        let (call_id, bytes) = CallId::split(body);
+        let bytes =
+            engine.hold_record(Record { bytes, has_trailer: header.tag.handler() == 1 }, source);
+        let mut message = Some(CollectiveMsg { source, step: header.count, bytes });
+        self.accept_for(engine, source, call_id, |slot| {
+            slot.messages.extend(message.take());
+            true
+        });
+    }
+
+    /// Checks `source`'s call against this PE's, and then lets `store` change its slot and say
+    /// whether to wake it.
+    #[inline]
+    fn accept_for(
+        self: &Arc<Self>,
+        engine: &Engine,
+        source: usize,
+        call_id: CallId,
+        store: impl FnOnce(&mut Slot) -> bool,
+    ) {
+        let mut calls = self.call_table.0.lock();
+        if calls.failure_of(call_id.number()).is_some() {
+            return;
+        }
+        let Some(slot) = calls.slot(call_id.number()) else { return };
+        if let Err(error) = slot.check(call_id.signature(), source, engine.my_pe) {
+            drop(calls);
+            return self.break_from(engine, call_id.number(), &error);
+        }
+        let waker = if store(slot) { slot.waker.take() } else { None };
+        drop(calls);
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    pub(crate) fn break_all(self: &Arc<Self>, engine: &Engine, error: &Error) {
+        let oldest = self.call_table.0.lock().oldest;
+        self.break_from(engine, oldest, error);
+    }
+
+    /// Fails call `number` and all later ones, here and on the other members.
+    #[cold]
+    pub(super) fn break_from(self: &Arc<Self>, engine: &Engine, number: CallNumber, error: &Error) {
+        let mut woken = WakeOnDrop::default();
+        if !self.call_table.0.lock().fail_from(number, error, &mut woken) {
+            return;
+        }
+        let (team, reason) =
+            (self.clone(), codec::to_bytes(error).expect("an error can be encoded"));
+        let tell_others = move |engine: &Engine| {
+            let header = Header::alone(Kind::Broken, team.id, number.0);
+            let others = team.pes().filter(|&pe| pe != engine.my_pe);
+            others.for_each(|pe| engine.transmit(pe, &[header.as_bytes(), &reason]));
+        };
+        // If the panic ends this PE, the others should hear of that instead.
+        if std::thread::panicking() { engine.after_grace(tell_others) } else { tell_others(engine) }
+    }
+
+    #[cold]
+    pub(crate) fn accept_breakage(&self, number: u32, reason: &[u8]) {
+        let error = codec::decode::<Error>(reason).unwrap_or_else(|error| error);
+        if error.kind() == ErrorKind::PeerFailed {
+            self.call_table.note_failed_member(&error);
+        }
+        let mut woken = WakeOnDrop::default();
+        self.call_table.0.lock().fail_from(CallNumber(number), &error, &mut woken);
+    }
+}

@@ -1,0 +1,172 @@
+//! Collectives in which only one member of each host, its leader, uses the network.
+//!
+//! Each is the ordinary algorithms, run in turn within the hosts and among the leaders.
+
+use super::Call;
+use super::combine::Combine;
+use super::group::{Members, Participants};
+use super::reduction::{LONG_BLOCK, SCRATCH};
+use crate::team::Hosts;
+use crate::transfer::pieces;
+use crate::{ReduceOp, Result, Value};
+
+/// One member's view of a call with a root. Where there is none, rank 0 serves.
+pub(super) struct Hierarchy<'a> {
+    hosts: &'a Hosts,
+    host: Participants<'a>,
+    /// The place in `host` of its leader.
+    leader_rank: usize,
+    /// Their places are their hosts' numbers. Only a leader has this.
+    leaders: Option<Participants<'a>>,
+    root_host: usize,
+}
+
+impl Call<'_> {
+    /// `None` if the team gains nothing from levels.
+    pub(super) fn hierarchy(&self, root: usize) -> Option<Hierarchy<'_>> {
+        self.team.state().hierarchy().map(|hosts| Hierarchy::new(self, hosts, root))
+    }
+
+    /// Levels that keep rank order, unless they `may_reorder`.
+    pub(super) fn hierarchy_to_combine(
+        &self,
+        root: usize,
+        may_reorder: bool,
+    ) -> Option<Hierarchy<'_>> {
+        let hosts = self.team.state().hierarchy()?;
+        let hosts = if may_reorder { hosts } else { hosts.runs() };
+        hosts.is_hierarchical().then(|| Hierarchy::new(self, hosts, root))
+    }
+}
+
+impl<'a> Hierarchy<'a> {
+    fn new(call: &'a Call<'a>, hosts: &'a Hosts, root: usize) -> Self {
+        let me = call.team.my_pe();
+        let (my_host, members) = (hosts.host_of(me), Members::Leaders { hosts, root });
+        let (ranks, leader_rank) = (hosts.members(my_host), members.rank(my_host));
+        Self {
+            hosts,
+            host: Participants {
+                call,
+                members: Members::Listed(ranks),
+                size: ranks.len(),
+                me: hosts.place_of(me),
+            },
+            leader_rank: hosts.place_of(leader_rank),
+            leaders: (leader_rank == me).then_some(Participants {
+                call,
+                members,
+                size: hosts.count(),
+                me: my_host,
+            }),
+            root_host: hosts.host_of(root),
+        }
+    }
+
+    fn team_size(&self) -> usize {
+        self.host.call.team.num_pes()
+    }
+
+    /// How much is combined at a time where that takes a copy.
+    fn stripe_len(&self) -> usize {
+        (4 * SCRATCH).max(2 * LONG_BLOCK * self.team_size())
+    }
+
+    pub(super) async fn broadcast(&self, data: &mut [u8]) -> Result<()> {
+        if let Some(leaders) = &self.leaders {
+            leaders.broadcast(self.root_host, data).await?;
+        }
+        self.host.broadcast(self.leader_rank, data).await
+    }
+
+    pub(super) async fn all_gather(&self, mine: &[u8], all: &mut [u8]) -> Result<()> {
+        let len = mine.len();
+        match &self.leaders {
+            None => self.host.gather(Some(self.leader_rank), mine, &mut []).await?,
+            Some(leaders) => {
+                let (ours, theirs) = leaders.cut(all, |host| self.hosts.members(host).len() * len);
+                self.host.gather(Some(self.leader_rank), mine, ours).await?;
+                leaders.exchange(leaders.to_all(ours), theirs, None).await?;
+                self.hosts.sort_by_rank(|a, b| {
+                    let blocks = all.get_disjoint_mut([a, b].map(|at| at * len..(at + 1) * len));
+                    let [a, b] = blocks.expect("the blocks differ");
+                    a.swap_with_slice(b);
+                });
+            }
+        }
+        self.host.broadcast(self.leader_rank, all).await
+    }
+
+    pub(super) async fn all_reduce(&self, data: &mut [u8], op: &dyn Combine) -> Result<()> {
+        self.host.reduce(self.leader_rank, data, op).await?;
+        if let Some(leaders) = &self.leaders {
+            leaders.all_reduce(data, op).await?;
+        }
+        self.host.broadcast(self.leader_rank, data).await
+    }
+
+    pub(super) async fn reduce(&self, data: &mut [u8], op: &dyn Combine) -> Result<()> {
+        let mut copy = Vec::new();
+        for range in pieces(0..data.len(), self.stripe_len(), op.item_size()) {
+            let mut stripe = &mut data[range];
+            // Only the root's data may change.
+            if self.leaders.as_ref().is_some_and(|leaders| leaders.me != self.root_host) {
+                stripe.clone_into(&mut copy);
+                stripe = &mut copy;
+            }
+            self.host.reduce(self.leader_rank, stripe, op).await?;
+            if let Some(leaders) = &self.leaders {
+                leaders.reduce(self.root_host, stripe, op).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A stripe is the same part of every member's block, host by host.
+    pub(super) async fn reduce_scatter(
+        &self,
+        all: &[u8],
+        mine: &mut [u8],
+        op: &dyn Combine,
+    ) -> Result<()> {
+        let (len, mut stripe) = (mine.len(), Vec::new());
+        for range in pieces(0..len, self.stripe_len() / self.team_size(), op.item_size()) {
+            stripe.clear();
+            for rank in self.hosts.ranks() {
+                stripe.extend_from_slice(&all[rank * len..][range.clone()]);
+            }
+            self.host.reduce(self.leader_rank, &mut stripe, op).await?;
+            let mut ours: &mut [u8] = &mut [];
+            if let Some(leaders) = &self.leaders {
+                let theirs;
+                (ours, theirs) =
+                    leaders.cut(&mut stripe, |host| self.hosts.members(host).len() * range.len());
+                let sends = theirs.iter().map(|(host, blocks)| (*host, &**blocks)).collect();
+                leaders.fold_blocks(sends, ours, op).await?;
+            }
+            self.host.scatter(self.leader_rank, ours, &mut mine[range]).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn broadcast_value<V: Value>(&self, mut value: Option<V>) -> Result<V> {
+        if let Some(leaders) = &self.leaders {
+            value = Some(leaders.broadcast_value(self.root_host, value).await?);
+        }
+        self.host.broadcast_value(self.leader_rank, value).await
+    }
+
+    pub(super) async fn all_reduce_value<V: Value>(
+        &self,
+        mine: V,
+        op: &impl ReduceOp<V>,
+    ) -> Result<V> {
+        let values = self.host.gather_value(self.leader_rank, mine).await?;
+        let ours = values.into_iter().flatten().reduce(|lower, higher| op.combine(lower, higher));
+        let all = match self.leaders.as_ref().zip(ours) {
+            Some((leaders, ours)) => Some(leaders.all_reduce_value(ours, op).await?),
+            None => None,
+        };
+        self.host.broadcast_value(self.leader_rank, all).await
+    }
+}

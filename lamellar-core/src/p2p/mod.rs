@@ -1,0 +1,156 @@
+//! Tagged transfers of slices from one member of a team to another.
+//!
+//! A send posts a *message* when it is called. A short one carries its data while the receiver has
+//! room for that. Any other carries an offer, and the two sides then hold a *rendezvous* in which the
+//! receiver fetches the data. A receive that is dropped midway leaves the offer to the next, so the
+//! send lasts until some receive confirms that it has everything.
+
+mod matching;
+mod rendezvous;
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+
+pub(crate) use matching::{MatchQueues, accept_message};
+use rendezvous::Rendezvous;
+
+use crate::type_mark::TypeMark;
+use crate::{Error, ErrorKind, Remote, Result, Task, Team};
+
+/// What a receive has matched.
+#[non_exhaustive]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Received {
+    /// The sender's rank.
+    pub source: usize,
+    /// The number of items that it sent.
+    pub len: usize,
+}
+
+/// What leads a message.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Envelope {
+    tag: u64,
+    len: usize,
+    item: TypeMark,
+}
+
+impl Team {
+    /// Sends `data` to `pe`, which may be this one, for a receive with the same `tag`.
+    ///
+    /// Sends to one PE with one tag are matched in the order of the calls. The future is ready once
+    /// `data` is no longer needed. For a long slice that is when it has been received, so two PEs
+    /// that exchange slices should `join!` the send with the receive.
+    ///
+    /// A slice that has not been received when its team ends or the world shuts down fails the
+    /// world's next `quiesce`, or the shutdown.
+    ///
+    /// # Errors
+    /// `pe` is not in the team or has failed, or a long slice's receive failed.
+    #[track_caller]
+    pub fn send_slice<T: Remote>(
+        &self,
+        pe: usize,
+        tag: u64,
+        data: &[T],
+    ) -> impl Future<Output = Result<()>> + Send {
+        let posted = self.post(pe, tag, data);
+        async move { serve(posted?, pe, cast_slice(data)).await }
+    }
+
+    /// As [`send_slice`](Self::send_slice), in the background. The task gives the vector back.
+    #[track_caller]
+    pub fn send_vec<T: Remote>(&self, pe: usize, tag: u64, data: Vec<T>) -> Task<Vec<T>> {
+        match self.post(pe, tag, &data) {
+            Ok(Some(rendezvous)) => self.spawn_fallible(async move {
+                rendezvous.serve(pe, cast_slice(&data)).await.map(|()| data)
+            }),
+            posted => self.finished_task(posted.map(|_| data)),
+        }
+    }
+
+    #[track_caller]
+    fn post<T: Remote>(&self, pe: usize, tag: u64, data: &[T]) -> Result<Option<Rendezvous>> {
+        Rendezvous::post(
+            self,
+            pe,
+            Envelope { tag, len: data.len(), item: TypeMark::of::<T>() },
+            cast_slice(data),
+        )
+    }
+
+    /// Receives a slice with this `tag` into the start of `buffer`: from the rank `source`, or with
+    /// `None` from any.
+    ///
+    /// Receives are matched in the order of the calls. Dropping the future loses no message: the
+    /// next receive that fits gets it.
+    ///
+    /// ```
+    /// # use lamellar_core as lamellar;
+    /// # let world = lamellar::World::builder().build()?;
+    /// # world.block_on(async {
+    /// world.send_slice(world.my_pe(), 7, &[1u16, 2]).await?;
+    /// let mut buffer = [0u16; 4];
+    /// let received = world.receive_slice(None, 7, &mut buffer).await?;
+    /// assert_eq!(buffer[..received.len], [1, 2]);
+    /// # Ok::<(), lamellar::Error>(())
+    /// # })?;
+    /// # world.shutdown()?;
+    /// # Ok::<(), lamellar::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Mismatch`](ErrorKind::Mismatch) if the message is longer than `buffer` or of another type;
+    /// it is then discarded. Or `source` is not in the team, or a PE that might send has failed.
+    #[track_caller]
+    pub fn receive_slice<T: Remote>(
+        &self,
+        source: impl Into<Option<usize>>,
+        tag: u64,
+        buffer: &mut [T],
+    ) -> impl Future<Output = Result<Received>> + Send {
+        let posted = Rendezvous::expect(self, source.into(), tag);
+        async move {
+            let rendezvous = posted?;
+            let (received, message) = rendezvous.matched::<T>().await?;
+            let Some(into) = buffer.get_mut(..received.len) else {
+                let (len, pe, room) = (received.len, message.source, buffer.len());
+                let text = format!(
+                    "PE {pe} sent {len} items with tag {tag}, but the receive buffer holds {room}"
+                );
+                return Err(rendezvous.refuse(Error::on_pe(ErrorKind::Mismatch, pe, text)));
+            };
+            rendezvous.take(message, cast_slice_mut(into)).await.map(|()| received)
+        }
+    }
+
+    /// As [`receive_slice`](Self::receive_slice), in the background, into a vector that is resized
+    /// to fit. Dropping the task does not cancel it.
+    #[must_use = "the slice is received, and lost, even if this is dropped"]
+    #[track_caller]
+    pub fn receive_vec<T: Remote>(
+        &self,
+        source: impl Into<Option<usize>>,
+        tag: u64,
+        mut buffer: Vec<T>,
+    ) -> Task<(Vec<T>, Received)> {
+        let rendezvous = match Rendezvous::expect(self, source.into(), tag) {
+            Ok(rendezvous) => rendezvous,
+            Err(error) => return self.finished_task(Err(error)),
+        };
+        self.spawn_fallible(async move {
+            let (received, message) = rendezvous.matched::<T>().await?;
+            if buffer.try_reserve_exact(received.len.saturating_sub(buffer.len())).is_err() {
+                let text = format!("there is no memory to receive {} items", received.len);
+                return Err(rendezvous.refuse(Error::new(ErrorKind::OutOfMemory, text)));
+            }
+            buffer.resize(received.len, T::zeroed());
+            rendezvous.take(message, cast_slice_mut(&mut buffer)).await.map(|()| (buffer, received))
+        })
+    }
+}
+
+async fn serve(rendezvous: Option<Rendezvous>, to: usize, bytes: &[u8]) -> Result<()> {
+    let Some(rendezvous) = rendezvous else { return Ok(()) };
+    rendezvous.serve(to, bytes).await
+}

@@ -1,0 +1,116 @@
+//! Bringing statistics and timelines together as the world shuts down.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Recorder;
+use crate::collective::Call;
+use crate::engine::Engine;
+use crate::log::{complain, warn};
+use crate::stats::Stats;
+use crate::transfer::{Channel, Step};
+use crate::{Error, ErrorKind, Result, Value, codec};
+
+/// What is wanted at the end. PE 0 decides for all, since launchers pass on different variables.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Reports {
+    pub(crate) summary: bool,
+    pub(crate) trace: Option<OsString>,
+}
+
+impl Reports {
+    pub(crate) fn are_wanted(&self) -> bool {
+        self.summary || self.trace.is_some()
+    }
+
+    /// Finds a bad path before the job has done any work. An earlier trace stays until the end.
+    pub(crate) fn checked(&self) -> Result<Self> {
+        let check = |path: &OsString| {
+            let opened = File::options().append(true).create(true).open(path);
+            // The program may change its folder.
+            let absolute = opened.and_then(|_| std::path::absolute(path));
+            absolute.map(PathBuf::into_os_string).map_err(|cause| unwritable(path, &cause))
+        };
+        Ok(Self { trace: self.trace.as_ref().map(check).transpose()?, ..*self })
+    }
+}
+
+fn unwritable(path: impl AsRef<Path>, cause: &io::Error) -> Error {
+    let path = path.as_ref().display();
+    Error::new(ErrorKind::Config, format!("cannot write {path} (LAMELLAR_TRACE): {cause}"))
+}
+
+impl Recorder {
+    fn part(&self, engine: &Engine, zero: Duration) -> (Stats, String) {
+        let timeline = self.records.lock().timeline.take();
+        let events = timeline.map(|timeline| timeline.into_json(engine.my_pe, zero));
+        (engine.stats(), events.unwrap_or_default())
+    }
+}
+
+impl Call<'_> {
+    /// The last step of shutting down. Gives an error if the trace could not be written.
+    pub(crate) async fn deliver_reports(&self) -> Option<Error> {
+        let recorder = self.team.engine().recorder.get().filter(|it| it.reports.are_wanted())?;
+        let delivered = match self.team.my_pe() {
+            0 => self.collect_parts(recorder).await,
+            _ => self.contribute(recorder).await,
+        };
+        // The program's own work is done, whoever dies now.
+        delivered.err().filter(|error| error.kind() != ErrorKind::PeerFailed)
+    }
+
+    /// As `send_value`, without the limit on its size.
+    fn send_own(&self, to: usize, value: &impl Value) -> Result<()> {
+        codec::to_bytes(value).map(|bytes| self.send(to, Step::Data, &[&bytes]))
+    }
+
+    async fn contribute(&self, recorder: &Recorder) -> Result<()> {
+        let zero = self.receive_value(0).await?;
+        self.send_own(0, &recorder.part(self.team.engine(), zero))
+    }
+
+    /// It asks one member at a time, so that it never holds more than one timeline.
+    async fn collect_parts(&self, recorder: &Recorder) -> Result<()> {
+        let epoch = recorder.records.lock().timeline.as_ref().map(|timeline| timeline.epoch());
+        let zero = epoch.unwrap_or_default();
+        let path = recorder.reports.trace.as_ref();
+        let mut file = path.map(File::create);
+        let mut write = |text: &str| {
+            file = file.take().map(|file| {
+                file.and_then(|mut file| file.write_all(text.as_bytes()).map(|()| file))
+            });
+        };
+        let (stats, events) = recorder.part(self.team.engine(), zero);
+        let mut all = vec![stats];
+        ["{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n", &events]
+            .into_iter()
+            .for_each(&mut write);
+        for rank in 1..self.team.num_pes() {
+            self.send_own(rank, &zero)?;
+            match self.receive_value::<(Stats, String)>(rank).await {
+                Ok((stats, events)) => {
+                    all.push(stats);
+                    [",\n", &events].into_iter().for_each(&mut write);
+                }
+                Err(error) => {
+                    warn(&format_args!("only {rank} PEs have reported, since {error}"));
+                    break;
+                }
+            }
+        }
+        write("\n]}\n");
+        if recorder.reports.summary {
+            complain(&Stats::summary(&all));
+        }
+        match path.zip(file) {
+            Some((path, Err(cause))) => Err(unwritable(path, &cause)),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The first collective of a job. PE 0 checks that all run one binary with matching settings, and
+//! no PE can send a message before it has. It tells each where the others run, and what to record.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::fingerprint::program_fingerprint;
+use super::host::Placement;
+use super::settings::Settings;
+use crate::collective::{Call, Collective, Signature};
+use crate::telemetry::{Recorder, Reports};
+use crate::time::timeout;
+use crate::transfer::{Channel, Step};
+use crate::{Error, ErrorKind, Result, Team, codec};
+
+#[derive(Serialize, Deserialize)]
+struct InitMessage {
+    buffer_bytes: usize,
+    host_id: u64,
+    placement: Placement,
+    is_vouched: bool,
+}
+
+/// A host's id, and how many consecutive PEs have it.
+type Run = [u64; 2];
+
+/// Gives the world its hosts.
+fn learn(call: &Call<'_>, runs: impl Iterator<Item = Run>) {
+    call.team.state().learn_hosts(runs.flat_map(|[id, pes]| (0..pes).map(move |_| id)));
+}
+
+fn start_recording(call: &Call<'_>, settings: &Settings, asked: Reports) {
+    if asked.are_wanted() || settings.reports.summary {
+        call.team.engine().recorder.get_or_init(|| Box::new(Recorder::new(asked)));
+    }
+}
+
+/// How much longer than PE 0 the others wait, so that they hear from it who is absent.
+const REPLY_DELAY: Duration = Duration::from_secs(1);
+
+/// Returns the number of PEs, this one included, that compete for this one's cores.
+pub(super) async fn exchange(
+    world: &Team,
+    settings: &Settings,
+    placement: Placement,
+) -> Result<usize> {
+    let call = Call::begin(world, Signature::of(Collective::Start))?;
+    let mine = InitMessage {
+        buffer_bytes: settings.buffer_bytes,
+        host_id: world.engine().host_id,
+        placement,
+        is_vouched: !settings.has_unvouched_transport,
+    };
+    let competitors = match world.my_pe() {
+        0 => receive_all(&call, mine, settings).await,
+        _ => join_peers(&call, &mine, settings).await,
+    };
+    competitors.map_err(|error| call.fail(error)).and_then(|competitors| call.end(competitors))
+}
+
+async fn join_peers(call: &Call<'_>, mine: &InitMessage, settings: &Settings) -> Result<usize> {
+    let limit = settings.joining.start_timeout;
+    call.send(0, Step::Data, &[&program_fingerprint()?.to_le_bytes()]);
+    call.send_value(0, mine)?;
+    let reply = timeout(limit.saturating_add(REPLY_DELAY), call.receive(0, Step::Data));
+    let runs = reply.await.map_err(|_| absent(0, limit))??;
+    learn(call, runs.chunks(size_of::<Run>()).map(bytemuck::pod_read_unaligned));
+    start_recording(call, settings, call.receive_value(0).await?);
+    let (competitors, are_all_vouched): (usize, bool) = call.receive_value(0).await?;
+    call.team.engine().heap.set_vouched(are_all_vouched && mine.is_vouched);
+    Ok(competitors)
+}
+
+async fn receive_all(call: &Call<'_>, mine: InitMessage, settings: &Settings) -> Result<usize> {
+    let (start, limit) = (Instant::now(), settings.joining.start_timeout);
+    let mut placements = vec![mine.placement];
+    let mut are_all_vouched = mine.is_vouched;
+    let mut runs: Vec<Run> = vec![[mine.host_id, 1]];
+    for pe in 1..call.team.num_pes() {
+        let program = program_fingerprint()?;
+        let arrival = timeout(limit.saturating_sub(start.elapsed()), call.receive(pe, Step::Data));
+        if *arrival.await.map_err(|_| absent(pe, limit))?? != program.to_le_bytes() {
+            let message = format!(
+                "PE {pe} runs a different binary from PE 0; a job must run one build of one program"
+            );
+            return Err(Error::on_pe(ErrorKind::Mismatch, pe, message));
+        }
+        let InitMessage { buffer_bytes, host_id, placement, is_vouched } =
+            call.receive_value(pe).await?;
+        if buffer_bytes != mine.buffer_bytes {
+            let here = mine.buffer_bytes;
+            let message = format!(
+                "LAMELLAR_BUFFER_BYTES must agree, but is {here} on PE 0 and {buffer_bytes} on PE {pe}"
+            );
+            return Err(Error::on_pe(ErrorKind::Config, pe, message));
+        }
+        placements.push(placement);
+        are_all_vouched &= is_vouched;
+        match runs.last_mut() {
+            Some([id, pes]) if *id == host_id => *pes += 1,
+            _ => runs.push([host_id, 1]),
+        }
+    }
+    learn(call, runs.iter().copied());
+    call.team.engine().heap.set_vouched(are_all_vouched);
+    let reports = settings.reports.checked()?;
+    let asked = codec::to_bytes(&reports)?;
+    start_recording(call, settings, reports);
+
+    let mut known = HashMap::new();
+    let mut competitors_of = |placement| {
+        *known
+            .entry(placement)
+            .or_insert_with(|| placements.iter().filter(|other| other.overlaps(placement)).count())
+    };
+    for (pe, placement) in placements.iter().enumerate().skip(1) {
+        // Not values, whose size a setting limits.
+        call.send(pe, Step::Data, &[bytemuck::cast_slice(&runs)]);
+        call.send(pe, Step::Data, &[&asked]);
+        call.send_value(pe, &(competitors_of(placement), are_all_vouched))?;
+    }
+    Ok(competitors_of(&placements[0]))
+}
+
+fn absent(pe: usize, limit: Duration) -> Error {
+    Error::on_pe(
+        ErrorKind::Timeout,
+        pe,
+        format!("PE {pe} did not join within {limit:?} (LAMELLAR_START_SECONDS)"),
+    )
+}

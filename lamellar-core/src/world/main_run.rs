@@ -1,0 +1,111 @@
+//! One PE's run of a program's `main`, from init exchange to shutdown.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::process::{ExitCode, Termination};
+use std::sync::Arc;
+use std::task::Poll;
+
+use lamellae::Departure;
+
+use super::World;
+use super::exit::Exit;
+use super::settings::Settings;
+use crate::Error;
+use crate::error::{catch, panic_text};
+use crate::log::complain;
+
+/// A program's `main`, with its types erased so that the rest is compiled once.
+pub(super) type Main = Arc<dyn Fn(World) -> Pin<Box<dyn Future<Output = Exit>>> + Send + Sync>;
+
+pub(super) fn erase<F>(main: impl Fn(World) -> F + Send + Sync + 'static) -> Main
+where
+    F: Future<Output: Termination> + 'static,
+{
+    let main = Arc::new(main);
+    Arc::new(move |world| {
+        let main = main.clone();
+        Box::pin(async move { Exit::of(main(world).await) })
+    })
+}
+
+/// The exit code of a Rust program that panics.
+const PANICKED: u8 = 101;
+
+/// If the PE fails, `announce` hears of it before the other PEs can, with a reason, or none if the
+/// cause has been printed.
+pub(super) async fn run_main(
+    world: &World,
+    settings: &Settings,
+    main: &Main,
+    announce: &dyn Fn(&str),
+) -> ExitCode {
+    let report = |error: &Error| {
+        announce("");
+        complain(&format_args!("PE {}: {error}", world.my_pe()));
+    };
+    if let Err(error) = world.join_peers(settings).await {
+        announce("");
+        complain(&error);
+        return ExitCode::FAILURE;
+    }
+    let mut running = main(world.clone());
+    let poll = poll_fn(|cx| match catch(|| running.as_mut().poll(cx)) {
+        Ok(poll) => poll.map(Ok),
+        Err(panic) => Poll::Ready(Err(panic)),
+    });
+    match poll.await {
+        // A child that `main` has forked only exits.
+        ended if world.engine().is_forked() => ended.map_or(PANICKED.into(), |exit| exit.code),
+        Ok(exit) if exit.code == ExitCode::SUCCESS => {
+            world.shut_down(report).await.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+        }
+        Ok(exit) => {
+            announce("");
+            world.give_up(exit.reason()).await;
+            exit.code
+        }
+        Err(panic) => {
+            let reason = format!("panicked: {}", panic_text(panic));
+            announce(&reason);
+            world.membership.leave(&Departure::Failed(reason));
+            world.membership.print_last_failures(None);
+            PANICKED.into()
+        }
+    }
+}
+
+/// The first to fail of the PEs in one process.
+#[derive(Default)]
+pub(super) struct FirstFailure(pub(super) Option<Failure>);
+
+pub(super) struct Failure {
+    pe: usize,
+    /// Empty if the cause has been printed.
+    pub(super) reason: String,
+    pub(super) code: ExitCode,
+}
+
+impl FirstFailure {
+    pub(super) fn note_announcement(&mut self, pe: usize, reason: &str) {
+        self.0.get_or_insert_with(|| Failure {
+            pe,
+            reason: reason.into(),
+            code: ExitCode::FAILURE,
+        });
+    }
+
+    pub(super) fn note_end(&mut self, pe: usize, code: ExitCode) {
+        if code != ExitCode::SUCCESS {
+            self.note_announcement(pe, "");
+            self.0.iter_mut().filter(|first| first.pe == pe).for_each(|first| first.code = code);
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PE {} {}", self.pe, if self.reason.is_empty() { "failed" } else { &self.reason })
+    }
+}
