@@ -12,11 +12,12 @@ use futures_core::Stream;
 
 use super::Actor;
 use super::buffered_sender::{BufferedSender, Writer};
-use super::flush_list::Buffered;
 use super::framing::Layout;
 use super::packet::AskId;
-use super::pending_asks::Responses;
-use crate::stall::Subject;
+use super::pending_asks::{self, Responses};
+use crate::base::records::Subject;
+use crate::engine::flush_list::Buffered;
+use crate::engine::{received, returned_errors};
 use crate::{Error, Result};
 
 /// The requests in flight before anything is known about the size of their answers.
@@ -50,7 +51,7 @@ impl<A, I> Unpin for Asking<'_, A, I> {}
 impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
     #[track_caller]
     pub(super) fn new(buffered_sender: &'a mut BufferedSender, requests: I) -> Self {
-        let id = buffered_sender.group_state().open_ask();
+        let id = pending_asks::open_ask(buffered_sender.group_state());
         buffered_sender.buffer_set.turn_to(Some(id));
         Self {
             arrived: (0..buffered_sender.group_state().num_actors())
@@ -116,8 +117,8 @@ impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
     fn poll_arrivals(&mut self, awaited: usize, waker: &Waker) -> Poll<Result<()>> {
         let (mut bytes, mut count) = (0, 0);
         let group_state = self.writer.buffered_sender.group_state();
-        let Poll::Ready(arrived) = group_state.poll_responses(self.id, waker) else {
-            let from = group_state.team.state().pe_of(awaited / group_state.cells.len());
+        let Poll::Ready(arrived) = pending_asks::poll_responses(group_state, self.id, waker) else {
+            let from = group_state.team.group().pe_of(awaited / group_state.cells.len());
             return self.writer.wait_for(Subject::Answer { from });
         };
         self.writer.note_progress();
@@ -139,7 +140,7 @@ impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
         responses.left -= 1;
         let read = |layout: Layout, mut unread: &[u8]| {
             let (format, reply) = layout.take(&mut unread);
-            (engine.decode_bytes(format, reply), unread.len())
+            (received::decode_bytes(engine, format, reply), unread.len())
         };
         if let (1.., Ok(bytes)) = (responses.left, &responses.body) {
             let (reply, unread) = read(responses.layout, &bytes[responses.at..]);
@@ -149,7 +150,7 @@ impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
         let Responses { body, layout, at, .. } = queue.pop_front().expect("it is there");
         let (bytes, _handles) = body?.open();
         let (reply, _) = read(layout, &bytes[at..]);
-        engine.recycle(bytes);
+        received::recycle(engine, bytes);
         reply
     }
 }
@@ -167,9 +168,13 @@ impl<A, I> Drop for Asking<'_, A, I> {
     fn drop(&mut self) {
         self.writer.buffered_sender.buffer_set.turn_to(None);
         let group_state = self.writer.buffered_sender.group_state();
-        group_state.close_ask(self.id, self.arrived.drain(..).flatten());
+        pending_asks::close_ask(group_state, self.id, self.arrived.drain(..).flatten());
         if let Some(refusal) = self.refusal.take() {
-            group_state.engine().note_unawaited(group_state.team.state(), refusal);
+            returned_errors::note_unawaited(
+                group_state.engine(),
+                group_state.team.group(),
+                refusal,
+            );
         }
     }
 }

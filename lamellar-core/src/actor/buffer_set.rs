@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use super::flush_list::{Buffered, Flag, FlushList};
 use super::framing::Framing;
-use super::group_state::{GroupHandle, Hop, PacketInfo};
+use super::group_state::{self, GroupHandle, Hop, PacketInfo};
 use super::packet::{AskId, Purpose};
 use super::send_buffer::SendBuffers;
 use crate::Result;
-use crate::lock::Lock;
+use crate::base::lock::Lock;
+use crate::engine::credit;
+use crate::engine::flush_list::{Buffered, Flag};
 
 pub(super) struct BufferSet {
     pub(super) group: GroupHandle,
@@ -57,7 +58,11 @@ impl BufferSet {
     pub(super) fn send_packet_as(&self, framing: Framing, actor: usize, count: u32, bytes: &[u8]) {
         let purpose = self.ask.load(Relaxed).try_into().map_or(Purpose::Updates, Purpose::Requests);
         let (rank, is_free) = (actor / self.group.part.cells.len(), self.is_free.load(Relaxed));
-        self.group.send_packet(PacketInfo { rank, actor, purpose, count, framing, is_free }, bytes);
+        group_state::send_packet(
+            &self.group,
+            PacketInfo { rank, actor, purpose, count, framing, is_free },
+            bytes,
+        );
     }
 
     /// Makes what is written from now on requests of `ask`, or else updates.
@@ -77,14 +82,14 @@ impl BufferSet {
     #[cold]
     pub(super) fn watch(self: &Arc<Self>) -> Result<Option<Hop>> {
         let group_state = &self.group.part;
-        group_state.engine().buffer_sets.list.add(self);
+        group_state.engine().flush_list.add(&(self.clone() as _));
         group_state.engine().driver.tick_soon();
         group_state.check_members().inspect_err(|_| self.flag.alert())?;
         Ok(self.congested.lock().take())
     }
 
     pub(super) fn unlist(self: &Arc<Self>) {
-        self.group.part.engine().buffer_sets.list.remove(self);
+        self.group.part.engine().flush_list.remove(&(self.clone() as _));
     }
 }
 
@@ -93,66 +98,19 @@ impl Buffered for BufferSet {
         &self.flag
     }
 
+    fn is_streaming(&self) -> bool {
+        self.is_streaming.load(Relaxed)
+    }
+
     fn flush(&self) -> bool {
         self.buffers.take(&|actor, count, bytes| {
             self.send_packet(actor, count, bytes);
             // A slow writer's many short packets use up credit long before its send buffer is full.
             let hop = self.hop_to(actor);
-            if self.group.part.engine().room(hop.pe, hop.class) == 0 {
+            if credit::room(self.group.part.engine(), hop.pe, hop.class) == 0 {
                 *self.congested.lock() = Some(hop);
                 self.flag.alert();
             }
         })
-    }
-}
-
-/// The buffer sets of one PE that may hold something.
-#[derive(Default)]
-pub(crate) struct BufferSets {
-    list: FlushList<BufferSet>,
-    /// The capacity of all senders' send buffers.
-    pub(super) bytes: AtomicUsize,
-}
-
-impl BufferSets {
-    #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.list.is_empty()
-    }
-
-    /// For a thread that is about to wait.
-    #[inline]
-    pub(crate) fn flush(&self) {
-        if !self.is_empty() {
-            self.flush_paused();
-        }
-    }
-
-    fn flush_paused(&self) {
-        self.list.try_visit(|buffer_set| {
-            if !buffer_set.is_streaming.load(Relaxed) {
-                buffer_set.flush();
-            }
-        });
-    }
-
-    pub(crate) fn flush_all(&self) {
-        self.list.visit(|buffer_set| _ = buffer_set.flush());
-    }
-
-    pub(crate) fn tick(&self) {
-        if !self.is_empty() {
-            self.list.tick();
-        }
-    }
-
-    /// Makes every sender look at its group's members after its next write.
-    pub(super) fn alert(&self) {
-        self.list.visit(|buffer_set| buffer_set.flag.alert());
-    }
-
-    /// After shutdown, when no tick will come.
-    pub(crate) fn discard(&self) {
-        self.list.clear();
     }
 }

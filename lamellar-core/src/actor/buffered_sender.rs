@@ -8,10 +8,13 @@ use super::buffer_set::BufferSet;
 use super::framing::{Framing, Prefix};
 use super::group_state::{ActorGroupState, GroupHandle, Hop};
 use super::send_buffer::{Cursor, Producer};
-use crate::codec::{self, Format, PLAIN_BYTES, Shapes};
-use crate::engine::Role;
-use crate::objects::Trailer;
-use crate::stall::{Subject, Wait};
+use super::service::ActorService;
+use crate::base::codec::{self, Format, PLAIN_BYTES, Shapes};
+use crate::base::records::Subject;
+use crate::engine::objects::trailer::Trailer;
+use crate::engine::run_queue::Role;
+use crate::engine::waits::Wait;
+use crate::engine::{credit, encoding};
 use crate::{Result, Value};
 
 /// A send buffer starts short and grows each time it fills, so a sender that sends little costs little.
@@ -97,7 +100,7 @@ impl BufferedSender {
                 waker.wake_by_ref();
                 return Poll::Pending;
             }
-            let room = engine.poll_room(hop.pe, hop.class, waker);
+            let room = credit::poll_room(engine, hop.pe, hop.class, waker);
             group.part.check_members()?;
             ready!(room);
         }
@@ -150,9 +153,9 @@ impl BufferedSender {
         let group_state = &*self.buffer_set.group.part;
         let rank = group_state.rank_of(to)?;
         self.encoded.clear();
-        let pe = group_state.team.state().pe_of(rank);
-        let trailer = group_state.engine().encode_onto(&mut self.encoded, pe, message)?;
-        if trailer.holds.is_empty() {
+        let pe = group_state.team.group().pe_of(rank);
+        let trailer = encoding::encode_onto(group_state.engine(), &mut self.encoded, pe, message)?;
+        if trailer.refs.is_empty() {
             self.write_encoded(to, trailer.format);
         } else {
             self.send_with_handles(to, pe, trailer);
@@ -189,7 +192,7 @@ impl BufferedSender {
             return true;
         }
         self.buffer_set.begin_prefixes();
-        let prefixed_below = self.group_state().engine().max_message().saturating_add(1);
+        let prefixed_below = self.group_state().engine().limits.max_message.saturating_add(1);
         self.lengths = Lengths { uniform: NO_LENGTH, prefixed_below };
         false
     }
@@ -244,12 +247,13 @@ fn write_plain<M: Value>(
 /// Gives a send buffer a longer buffer, while it is short and the PE's budget allows.
 fn grow(group_state: &ActorGroupState, buffer: &mut Vec<u8>, record_len: usize) {
     let (engine, capacity) = (group_state.engine(), buffer.capacity());
-    let is_affordable = engine.buffer_sets.bytes.load(Relaxed) < engine.send_buffer_budget();
+    let is_affordable =
+        ActorService::of(engine).buffered_bytes.load(Relaxed) < engine.limits.send_buffer_budget();
     let wanted = if is_affordable { (GROWTH * capacity).max(record_len) } else { 0 };
     let wanted = wanted.max(FIRST_BUFFER).min(group_state.longest_buffer);
     if wanted > capacity {
         engine.pool.give(std::mem::replace(buffer, engine.pool.take(wanted)));
-        engine.buffer_sets.bytes.fetch_add(buffer.capacity() - capacity, Relaxed);
+        ActorService::of(engine).buffered_bytes.fetch_add(buffer.capacity() - capacity, Relaxed);
     }
 }
 
@@ -264,7 +268,7 @@ impl Drop for BufferedSender {
                 to,
                 &|to, count, bytes| buffer_set.send_packet(to, count, bytes),
                 |buffer| {
-                    engine.buffer_sets.bytes.fetch_sub(buffer.capacity(), Relaxed);
+                    ActorService::of(engine).buffered_bytes.fetch_sub(buffer.capacity(), Relaxed);
                     engine.pool.give(std::mem::take(buffer));
                     0
                 },

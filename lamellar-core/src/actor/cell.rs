@@ -8,13 +8,15 @@ use std::future::poll_fn;
 use std::task::Poll;
 
 use super::Actor;
-use super::group_state::{ActorGroupState, GroupHandle};
+use super::group_state::GroupHandle;
 use super::packet::{CreditGuard, PacketHeader};
 use super::turn::{AnyActor, take_turn};
-use crate::engine::{RecvBuf, RunningJob};
-use crate::lock::Lock;
-use crate::stall::{Subject, Waiting};
-use crate::wakers::WaitList;
+use crate::base::lock::Lock;
+use crate::base::records::{RunningJob, Subject};
+use crate::base::wakers::WaitList;
+use crate::engine::received::RecvBuf;
+use crate::engine::run_queue;
+use crate::engine::waits::Waiting;
 
 /// The bytes of packets in one turn, unless the first is longer.
 const TURN: usize = 128 << 10;
@@ -76,62 +78,61 @@ impl Drop for Claim {
     fn drop(&mut self) {
         let (actor, is_callers) = (self.actor.take(), self.is_callers);
         let packets_come_first = is_callers && actor.is_some();
-        ActorGroupState::change(&self.group, self.cell, packets_come_first, |state| {
+        change(&self.group, self.cell, packets_come_first, |state| {
             state.callers -= usize::from(is_callers);
             state.actor = actor.or(state.actor.take());
         });
     }
 }
 
-impl ActorGroupState {
-    pub(super) fn deliver(group: &GroupHandle, packet: Packet) {
-        let cell = packet.packet_header.actor as usize % group.part.cells.len();
-        Self::change(group, cell, false, |state| state.packets.push_back(packet));
-    }
+pub(super) fn deliver(group: &GroupHandle, packet: Packet) {
+    let cell = packet.packet_header.actor as usize % group.part.cells.len();
+    change(group, cell, false, |state| state.packets.push_back(packet));
+}
 
-    pub(super) async fn claim(group: &GroupHandle, cell: usize) -> Claim {
-        let (group_state, ActorCell(state)) = (&group.part, &group.part.cells[cell]);
-        state.lock().callers += 1;
-        let mut claim = Claim { group: group.clone(), cell, actor: None, is_callers: true };
-        let waiting = Waiting::new(&**group_state.engine());
-        let granted = poll_fn(|cx| {
-            let mut state = state.lock();
-            if let Some(actor) = state.actor.take() {
-                return Poll::Ready(actor);
-            }
-            state.waiting.add(cx.waker());
-            drop(state);
-            waiting.on(Subject::Actor(group_state.actor_name));
-            group_state.engine().about_to_wait();
-            Poll::Pending
-        });
-        claim.actor = Some(granted.await);
-        claim
-    }
-
-    /// Applies `change`, and then gives the actor, if it is free, to a turn or to the callers.
-    ///
-    /// Packets wait only while a claim exists. So after shutdown, when each claim that ends drops
-    /// them, none is left to keep its group alive.
-    fn change(
-        group: &GroupHandle,
-        cell: usize,
-        packets_come_first: bool,
-        change: impl FnOnce(&mut State),
-    ) {
-        let engine = group.part.engine();
-        let mut state = group.part.cells[cell].0.lock();
-        change(&mut state);
-        let _discarded = engine.is_closed().then(|| std::mem::take(&mut state.packets));
-        let is_turn = !state.packets.is_empty() && (packets_come_first || state.callers == 0);
-        let actor = state.actor.take_if(|_| is_turn);
-        let _woken = state.actor.is_some().then(|| state.waiting.take());
-        drop(state);
-        if actor.is_some() {
-            let claim = Claim { group: group.clone(), cell, actor, is_callers: false };
-            engine
-                .spawn(RunningJob::Actor(group.part.actor_name), async { take_turn(claim) })
-                .detach();
+pub(super) async fn claim(group: &GroupHandle, cell: usize) -> Claim {
+    let (group_state, ActorCell(state)) = (&group.part, &group.part.cells[cell]);
+    state.lock().callers += 1;
+    let mut claim = Claim { group: group.clone(), cell, actor: None, is_callers: true };
+    let waiting = Waiting::new(&**group_state.engine());
+    let granted = poll_fn(|cx| {
+        let mut state = state.lock();
+        if let Some(actor) = state.actor.take() {
+            return Poll::Ready(actor);
         }
+        state.waiting.add(cx.waker());
+        drop(state);
+        waiting.on(Subject::Actor(group_state.actor_name));
+        group_state.engine().about_to_wait();
+        Poll::Pending
+    });
+    claim.actor = Some(granted.await);
+    claim
+}
+
+/// Applies `change`, and then gives the actor, if it is free, to a turn or to the callers.
+///
+/// Packets wait only while a claim exists. So after shutdown, when each claim that ends drops
+/// them, none is left to keep its group alive.
+fn change(
+    group: &GroupHandle,
+    cell: usize,
+    packets_come_first: bool,
+    change: impl FnOnce(&mut State),
+) {
+    let engine = group.part.engine();
+    let mut state = group.part.cells[cell].0.lock();
+    change(&mut state);
+    let _discarded = engine.is_closed().then(|| std::mem::take(&mut state.packets));
+    let is_turn = !state.packets.is_empty() && (packets_come_first || state.callers == 0);
+    let actor = state.actor.take_if(|_| is_turn);
+    let _woken = state.actor.is_some().then(|| state.waiting.take());
+    drop(state);
+    if actor.is_some() {
+        let claim = Claim { group: group.clone(), cell, actor, is_callers: false };
+        run_queue::spawn(engine, RunningJob::Actor(group.part.actor_name), async {
+            take_turn(claim)
+        })
+        .detach();
     }
 }

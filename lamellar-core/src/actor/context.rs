@@ -3,9 +3,11 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use super::Actor;
 use super::buffered_sender::BufferedSender;
+use super::group::ActorGroup;
 use super::group_state::GroupHandle;
-use super::{Actor, ActorGroup};
+use crate::engine::{encoding, unobserved};
 use crate::{Result, Team, Value};
 
 /// Where a turn's messages go: one for each group that it has sent to.
@@ -49,13 +51,13 @@ impl<'a, A: Actor> ActorContext<'a, A> {
 
     #[inline]
     fn push(&mut self, group: &GroupHandle, to: usize, message: &impl Value) {
-        let known = self.senders.iter().position(|(id, _)| *id == group.hold.id);
+        let known = self.senders.iter().position(|(id, _)| *id == group.object_ref.id);
         let place = known.unwrap_or_else(|| {
-            self.senders.push((group.hold.id, BufferedSender::new(group)));
+            self.senders.push((group.object_ref.id, BufferedSender::new(group)));
             self.senders.len() - 1
         });
         if let Err(error) = self.senders[place].1.push(to, message) {
-            self.team().engine().note_failure(self.team().state(), error);
+            unobserved::note_failure(self.team().engine(), self.team().group(), error);
         }
     }
 
@@ -96,5 +98,5 @@ impl<A> fmt::Debug for ActorContext<'_, A> {
 /// Whether `reply` could reach the sender of the message that is being handled. An actor asks this
 /// before it gives up its only copy of something.
 pub fn check_reply<A: Actor>(cx: &ActorContext<'_, A>, reply: &A::Reply) -> Result<()> {
-    cx.team().engine().check_sendable(cx.team().state().pe_of(cx.source), reply)
+    encoding::check_sendable(cx.team().engine(), cx.team().group().pe_of(cx.source), reply)
 }

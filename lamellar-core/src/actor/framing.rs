@@ -1,6 +1,6 @@
 //! Where each value of a packet ends, so that one that cannot be decoded loses no other.
 
-use crate::codec::Format;
+use crate::base::codec::Format;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Framing {

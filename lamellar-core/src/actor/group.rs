@@ -7,9 +7,11 @@ use std::marker::PhantomData;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::group_state::{ActorGroupState, GroupHandle};
-use super::{Actor, Sender};
-use crate::collective::{Collective, Signature};
-use crate::objects::{Handle, handles};
+use super::sender::Sender;
+use super::{Actor, cell};
+use crate::collective::quiesce;
+use crate::collective::signature::{Collective, Signature};
+use crate::engine::objects::{Handle, handles};
 use crate::{Error, ErrorKind, Result, Team, at_caller};
 
 /// The same number of actors, called cells, on each PE of a team. An actor's index is
@@ -100,7 +102,7 @@ impl<A: Actor> ActorGroup<A> {
                     format!("there is no shard {cell}: each PE has {}", self.num_shards());
                 return Err(Error::new(ErrorKind::OutOfBounds, message));
             }
-            Ok(f(ActorGroupState::claim(&self.handle, cell).await.actor_as()))
+            Ok(f(cell::claim(&self.handle, cell).await.actor_as()))
         })
     }
 
@@ -114,7 +116,8 @@ impl<A: Actor> ActorGroup<A> {
         &self,
         mut f: impl FnMut(&mut A) -> R + Send,
     ) -> impl Future<Output = Result<Vec<R>>> + Send {
-        let settling = self.team().settle(Signature::of(Collective::EndEpoch).with_type::<A>());
+        let settling =
+            quiesce::settle(self.team(), Signature::of(Collective::EndEpoch).with_type::<A>());
         at_caller(async move {
             let (mut call, failure) = settling.await?;
             if let Some(failure) = failure {
@@ -122,7 +125,7 @@ impl<A: Actor> ActorGroup<A> {
             }
             let mut claims = Vec::new();
             for cell in 0..self.num_shards() {
-                claims.push(ActorGroupState::claim(&self.handle, cell).await);
+                claims.push(cell::claim(&self.handle, cell).await);
             }
             // No member goes on until all have their actors in hand.
             call.synchronise().await?;
@@ -174,18 +177,18 @@ impl<A> fmt::Debug for ActorGroup<A> {
 
 impl<A> Serialize for ActorGroup<A> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        handles::serialize(&self.handle.hold, serializer)
+        handles::serialize(&self.handle.object_ref, serializer)
     }
 }
 
 // Asking for no more than `'static` lets an actor's message hold its own group.
 impl<'de, A: 'static> Deserialize<'de> for ActorGroup<A> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        handles::deserialize(deserializer, type_name::<Self>(), |hold| {
-            let group_state = hold
+        handles::deserialize(deserializer, type_name::<Self>(), |object_ref| {
+            let group_state = object_ref
                 .part::<ActorGroupState>()
                 .filter(|group_state| group_state.actor_type == TypeId::of::<A>())?;
-            Some(Self { handle: Handle::new(group_state, hold), actor: PhantomData })
+            Some(Self { handle: Handle::new(group_state, object_ref), actor: PhantomData })
         })
     }
 }

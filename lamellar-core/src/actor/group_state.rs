@@ -9,9 +9,14 @@ use super::framing::Framing;
 use super::packet::{HEADER_LEN, PacketHeader, Purpose};
 use super::pending_asks::PendingAsks;
 use super::routing_table::{Routing, RoutingTable};
-use crate::engine::{CreditClass, Engine, Reporter, Responder, RunningJob};
-use crate::objects::Handle;
-use crate::{Error, ErrorKind, Result, Team, codec};
+use super::service::ActorService;
+use crate::base::codec;
+use crate::base::records::RunningJob;
+use crate::engine::Engine;
+use crate::engine::frame::CreditClass;
+use crate::engine::objects::Handle;
+use crate::engine::returned_errors::{self, Reporter, Responder};
+use crate::{Error, ErrorKind, Result, Team};
 
 /// Below this, two hops save a team nothing.
 const FEWEST_ROUTED: usize = 17;
@@ -42,28 +47,28 @@ pub(super) struct Hop {
 impl ActorGroupState {
     pub(super) fn new<A: Actor>(team: &Team, actors: Vec<A>) -> Self {
         let (engine, size) = (team.engine(), team.num_pes());
-        let is_routed = match engine.routing {
-            Routing::Auto => size >= FEWEST_ROUTED && engine.gains_by_routing(),
+        let is_routed = match ActorService::of(engine).routing {
+            Routing::Auto => size >= FEWEST_ROUTED && engine.limits.gains_by_routing(),
             choice => choice == Routing::TwoHop,
         };
         let routing_table =
-            is_routed.then(|| RoutingTable::new(team.state().hosts(), team.my_pe()));
+            is_routed.then(|| RoutingTable::new(team.group().hosts(), team.my_pe()));
         // One sender's send buffers for one hop fill half of its window.
         let (class, pes_a_hop) = match &routing_table {
             Some(routing_table) => (CreditClass::FirstHop, size.div_ceil(routing_table.row_len)),
             None => (CreditClass::Credited, 1),
         };
-        let share = engine.window(class) as usize / 2 / pes_a_hop / actors.len().max(1);
+        let share = engine.limits.window(class) as usize / 2 / pes_a_hop / actors.len().max(1);
         Self {
             team: team.clone(),
             actor_type: TypeId::of::<A>(),
             actor_name: type_name::<A>(),
             report_err: codec::is_result::<A::Reply>()
-                .then_some(Engine::report_encoded_err::<A::Reply>),
+                .then_some(returned_errors::report_encoded_err::<A::Reply>),
             cells: actors.into_iter().map(ActorCell::new).collect(),
             pending_asks: PendingAsks::default(),
             longest_buffer: share
-                .min(engine.batch_len(class) - 2 * HEADER_LEN)
+                .min(engine.limits.batch_len(class) - 2 * HEADER_LEN)
                 .max(SHORTEST_BUFFER),
             routing_table,
         }
@@ -92,13 +97,13 @@ impl ActorGroupState {
     /// The actor with index `actor`, as the source of a reply.
     #[inline]
     pub(super) fn responder(&self, actor: usize) -> Responder {
-        let pe = self.team.state().pe_of(actor / self.cells.len());
+        let pe = self.team.group().pe_of(actor / self.cells.len());
         Responder { code: RunningJob::Actor(self.actor_name), pe }
     }
 
     /// Any member's failure ends the group, since it may have been passing others' updates on.
     pub(super) fn check_members(&self) -> Result<()> {
-        self.team.state().call_table.failed_member().map_or(Ok(()), Err)
+        self.team.group().failed_member().cloned().map_or(Ok(()), Err)
     }
 
     /// `is_free` says that the sender is a handler, which never waits.
@@ -111,7 +116,7 @@ impl ActorGroupState {
                 }
                 Some(relay) => (relay, CreditClass::FirstHop),
             };
-        Hop { pe: self.team.state().pe_of(next), class }
+        Hop { pe: self.team.group().pe_of(next), class }
     }
 }
 
@@ -127,19 +132,17 @@ pub(super) struct PacketInfo {
     pub(super) is_free: bool,
 }
 
-impl Handle<ActorGroupState> {
-    /// Sends a packet. It never waits, and the packet counts as a handle to the group.
-    pub(super) fn send_packet(&self, info: PacketInfo, bytes: &[u8]) {
-        let ActorGroupState { team, .. } = &*self.part;
-        let target = team.state().pe_of(info.rank);
-        let packet_header =
-            PacketHeader::new(self.hold.id, (team.engine().my_pe, target), info, bytes.len());
-        self.hold.acquire_for(target);
-        let hop = self.part.hop_to(info.rank, info.is_free);
-        let name = match info.purpose {
-            Purpose::Updates | Purpose::Requests(_) => self.part.actor_name,
-            Purpose::Responses(_) | Purpose::Failure(_) => "(replies)",
-        };
-        super::packet::append(team, hop, name, [bytemuck::bytes_of(&packet_header), bytes]);
-    }
+/// Sends a packet. It never waits, and the packet counts as a handle to the group.
+pub(super) fn send_packet(group: &Handle<ActorGroupState>, info: PacketInfo, bytes: &[u8]) {
+    let ActorGroupState { team, .. } = &*group.part;
+    let target = team.group().pe_of(info.rank);
+    let packet_header =
+        PacketHeader::new(group.object_ref.id, (team.engine().my_pe, target), info, bytes.len());
+    group.object_ref.acquire_for(target);
+    let hop = group.part.hop_to(info.rank, info.is_free);
+    let name = match info.purpose {
+        Purpose::Updates | Purpose::Requests(_) => group.part.actor_name,
+        Purpose::Responses(_) | Purpose::Failure(_) => "(replies)",
+    };
+    super::packet::append(team, hop, name, [bytemuck::bytes_of(&packet_header), bytes]);
 }

@@ -10,28 +10,24 @@ mod buffer_set;
 mod buffered_sender;
 mod cell;
 mod context;
-mod flush_list;
+mod forwarder;
 mod framing;
 mod group;
 mod group_state;
 mod packet;
 mod pending_asks;
-mod relay;
 mod routing_table;
 mod send_buffer;
 mod sender;
+pub(crate) mod service;
 mod turn;
 
-pub(crate) use buffer_set::BufferSets;
 pub use context::{ActorContext, check_reply};
 pub use group::ActorGroup;
-pub(crate) use packet::accept_packets;
-pub(crate) use relay::Forwarder;
 pub use routing_table::Routing;
 pub use sender::Sender;
 
 use crate::Value;
-use crate::engine::Engine;
 
 /// State that is changed only by its own `handle`, one message at a time. See [`ActorGroup`].
 pub trait Actor: Sized + Send + 'static {
@@ -59,14 +55,4 @@ pub trait Actor: Sized + Send + 'static {
     fn place_of(&self, _message: &Self::Message) -> Option<&impl Sized> {
         None::<&()>
     }
-}
-
-/// Makes senders and askers look at their group's members again.
-pub(crate) fn notice_departure(engine: &Engine) {
-    engine.buffer_sets.alert();
-    engine
-        .objects
-        .parts::<group_state::ActorGroupState>()
-        .iter()
-        .for_each(|group_state| group_state.wake_askers());
 }

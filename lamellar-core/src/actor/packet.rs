@@ -3,14 +3,18 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::cell::Packet;
+use super::cell::{self, Packet};
 use super::framing::{Framing, Layout};
 use super::group_state::{ActorGroupState, Hop, PacketInfo};
+use super::service::PACKETS;
+use super::{forwarder, pending_asks};
 use crate::Team;
-use crate::engine::frame::{Header, Kind, Record, Tag};
-use crate::engine::{CreditClass, RecvBuf, Route};
-use crate::objects::Handle;
-use crate::team::CountPath;
+use crate::engine::credit;
+use crate::engine::frame::{CreditClass, Header, Record, Tag};
+use crate::engine::objects::{Handle, lifecycle};
+use crate::engine::outbox::{self, Route};
+use crate::engine::received::{self, RecvBuf};
+use crate::engine::work_counts::CountPath;
 
 /// About what a queued packet takes besides its bytes.
 const WEIGHT: u64 = 192;
@@ -98,46 +102,58 @@ pub(super) struct CreditGuard {
 
 impl Drop for CreditGuard {
     fn drop(&mut self) {
-        self.team.engine().release(self.from.pe, self.from.class, self.cost);
-        self.team.state().count_finished(1);
+        credit::release(self.team.engine(), self.from.pe, self.from.class, self.cost);
+        self.team.group().count_finished(1);
     }
 }
 
 /// `parts` begin with the header. Statistics show its records under `name`.
 pub(super) fn append(team: &Team, Hop { pe, class }: Hop, name: &'static str, parts: [&[u8]; 2]) {
     let count = bytemuck::pod_read_unaligned::<PacketHeader>(&parts[0][..HEADER_LEN]).count;
-    let route = Route { pe, team, tag: Tag::new(Kind::Packets, class as u32), weight: WEIGHT };
+    let route = Route {
+        pe,
+        group: team.group_ref(),
+        tag: Tag::new(PACKETS.with_class(class), 0),
+        weight: WEIGHT,
+        name: None,
+    };
     // If the PE has gone, every later call on the group says so.
-    let _ = team.engine().append_packet(route, (name, count), parts);
+    let _ = outbox::append_packet(team.engine(), route, (name, count), parts);
 }
 
 /// Takes a run from the PE `from`. No user code runs here.
-pub(crate) fn accept_packets(team: &Team, from: usize, header: Header, mut run: &[u8]) {
-    let (engine, from) = (team.engine(), Hop { pe: from, class: CreditClass::of(header.tag) });
-    team.state().count_arrived(from.pe, CountPath::Batched, header.count);
+pub(super) fn accept_packets(team: &Team, from: usize, header: Header, mut run: &[u8]) {
+    let (engine, from) = (team.engine(), Hop { pe: from, class: header.tag.kind().class() });
+    team.group().count_arrived(from.pe, CountPath::Batched, header.count);
     while let Some(packet_header) =
         run.get(..HEADER_LEN).map(bytemuck::pod_read_unaligned::<PacketHeader>)
     {
         let whole = run.split_off(..HEADER_LEN + packet_header.len).expect("the bundle is whole");
         let credit = CreditGuard { team: team.clone(), from, cost: whole.len() as u64 + WEIGHT };
         if matches!(from.class, CreditClass::FirstHop) {
-            engine.relay(packet_header.target as usize, engine.pool.join(&[whole]), credit);
+            forwarder::forward(
+                engine,
+                packet_header.target as usize,
+                engine.pool.join(&[whole]),
+                credit,
+            );
             continue;
         }
         let source = packet_header.source as usize;
-        let Some(hold) = engine.adopt(packet_header.group, source) else { continue };
-        let Some(group_state) = hold.part::<ActorGroupState>() else { continue };
-        let group = Handle::new(group_state, hold);
+        let Some(object_ref) = lifecycle::adopt(engine, packet_header.group, source) else {
+            continue;
+        };
+        let Some(group_state) = object_ref.part::<ActorGroupState>() else { continue };
+        let group = Handle::new(group_state, object_ref);
         let has_trailer = packet_header.framing() == Framing::WithTrailer;
         let record = Record { bytes: &whole[HEADER_LEN..], has_trailer };
-        let bytes = engine.hold_record(record, source);
+        let bytes = received::copy_record(engine, record, source);
         match packet_header.purpose() {
-            Purpose::Updates | Purpose::Requests(_) => ActorGroupState::deliver(
-                &group,
-                Packet { packet_header, bytes, group: group.clone(), credit },
-            ),
+            Purpose::Updates | Purpose::Requests(_) => {
+                cell::deliver(&group, Packet { packet_header, bytes, group: group.clone(), credit })
+            }
             Purpose::Responses(_) | Purpose::Failure(_) => {
-                group.part.accept_responses(packet_header, bytes)
+                pending_asks::accept_responses(&group.part, packet_header, bytes)
             }
         }
     }

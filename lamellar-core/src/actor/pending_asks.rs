@@ -5,10 +5,12 @@ use std::task::{Poll, Waker};
 use super::framing::Layout;
 use super::group_state::ActorGroupState;
 use super::packet::{AskId, PacketHeader, Purpose};
-use crate::engine::RecvBuf;
-use crate::lock::Lock;
-use crate::wakers::{WakeOnDrop, remember};
-use crate::{Error, IdMap, Result, codec};
+use crate::base::lock::Lock;
+use crate::base::wakers::{WakeOnDrop, remember};
+use crate::base::{IdMap, codec};
+use crate::engine::received::{self, RecvBuf};
+use crate::engine::{returned_errors, unobserved};
+use crate::{Error, Result};
 
 /// One actor's answers to `left` requests in a row.
 pub(super) struct Responses {
@@ -36,31 +38,39 @@ struct PendingAsk {
     asker: Option<Waker>,
 }
 
-impl ActorGroupState {
-    pub(super) fn open_ask(&self) -> AskId {
-        let table = &mut *self.pending_asks.0.lock();
+pub(super) fn open_ask(state: &ActorGroupState) -> AskId {
+    let table = &mut *state.pending_asks.0.lock();
+    table.next_id = table.next_id.wrapping_add(1);
+    while table.open.contains_key(&table.next_id) {
         table.next_id = table.next_id.wrapping_add(1);
-        while table.open.contains_key(&table.next_id) {
-            table.next_id = table.next_id.wrapping_add(1);
+    }
+    table.open.insert(table.next_id, PendingAsk::default());
+    table.next_id
+}
+
+/// Failures among the answers that nobody has read, now or later, go to `quiesce`.
+pub(super) fn close_ask(
+    state: &ActorGroupState,
+    id: AskId,
+    unread: impl Iterator<Item = Responses>,
+) {
+    let ask = state.pending_asks.0.lock().open.remove(&id).unwrap_or_default();
+    unread.chain(ask.arrived).for_each(|responses| discard(state, responses));
+}
+
+fn discard(state: &ActorGroupState, Responses { actor, left, body, layout, at }: Responses) {
+    let (body, report) = match (body, state.report_err) {
+        (Ok(body), Some(report)) => (body, report),
+        (Ok(body), None) => return received::recycle(state.engine(), body),
+        (Err(error), _) => {
+            return unobserved::note_failure(state.engine(), state.team.group(), error);
         }
-        table.open.insert(table.next_id, PendingAsk::default());
-        table.next_id
-    }
-
-    /// Failures among the answers that nobody has read, now or later, go to `quiesce`.
-    pub(super) fn close_ask(&self, id: AskId, unread: impl Iterator<Item = Responses>) {
-        let ask = self.pending_asks.0.lock().open.remove(&id).unwrap_or_default();
-        unread.chain(ask.arrived).for_each(|responses| self.discard(responses));
-    }
-
-    fn discard(&self, Responses { actor, left, body, layout, at }: Responses) {
-        let (body, report) = match (body, self.report_err) {
-            (Ok(body), Some(report)) => (body, report),
-            (Ok(body), None) => return self.engine().recycle(body),
-            (Err(error), _) => return self.engine().note_failure(self.team.state(), error),
-        };
-        let from = self.responder(actor);
-        self.engine().report_later(self.team.state().clone(), move |engine, team| {
+    };
+    let from = state.responder(actor);
+    returned_errors::report_later(
+        state.engine(),
+        state.team.group().clone(),
+        move |engine, team| {
             let (bytes, _handles) = body.open();
             let mut unread = &bytes[at..];
             for _ in 0..left {
@@ -69,52 +79,60 @@ impl ActorGroupState {
                     report(engine, team, from, format, reply);
                 }
             }
-        });
-    }
+        },
+    );
+}
 
-    pub(super) fn accept_responses(&self, packet_header: PacketHeader, bytes: RecvBuf) {
-        let layout = packet_header.layout(&bytes);
-        let (id, body) = match packet_header.purpose() {
-            Purpose::Failure(id) => {
-                (id, Err(codec::decode::<Error>(&bytes).unwrap_or_else(|error| error)))
-            }
-            Purpose::Responses(id) => (id, Ok(bytes)),
-            Purpose::Updates | Purpose::Requests(_) => unreachable!("those go to an actor"),
-        };
-        let responses = Responses {
-            actor: packet_header.actor as usize,
-            left: packet_header.count,
-            body,
-            layout,
-            at: 0,
-        };
-        let mut table = self.pending_asks.0.lock();
-        let Some(ask) = table.open.get_mut(&id) else {
-            drop(table);
-            return self.discard(responses);
-        };
-        ask.arrived.push(responses);
-        let asker = ask.asker.take();
-        drop(table);
-        asker.into_iter().for_each(Waker::wake);
-    }
-
-    pub(super) fn wake_askers(&self) {
-        let mut woken = WakeOnDrop::default();
-        self.pending_asks.0.lock().open.values_mut().for_each(|ask| woken.add(ask.asker.take()));
-    }
-
-    /// Takes what has arrived, once there is any.
-    pub(super) fn poll_responses(&self, id: AskId, waker: &Waker) -> Poll<Result<Vec<Responses>>> {
-        let mut table = self.pending_asks.0.lock();
-        let ask = table.open.get_mut(&id).expect("the inquiry is open");
-        if !ask.arrived.is_empty() {
-            return Poll::Ready(Ok(std::mem::take(&mut ask.arrived)));
+pub(super) fn accept_responses(
+    state: &ActorGroupState,
+    packet_header: PacketHeader,
+    bytes: RecvBuf,
+) {
+    let layout = packet_header.layout(&bytes);
+    let (id, body) = match packet_header.purpose() {
+        Purpose::Failure(id) => {
+            (id, Err(codec::decode::<Error>(&bytes).unwrap_or_else(|error| error)))
         }
-        remember(&mut ask.asker, waker);
+        Purpose::Responses(id) => (id, Ok(bytes)),
+        Purpose::Updates | Purpose::Requests(_) => unreachable!("those go to an actor"),
+    };
+    let responses = Responses {
+        actor: packet_header.actor as usize,
+        left: packet_header.count,
+        body,
+        layout,
+        at: 0,
+    };
+    let mut table = state.pending_asks.0.lock();
+    let Some(ask) = table.open.get_mut(&id) else {
         drop(table);
-        self.check_members()?;
-        self.engine().about_to_wait();
-        Poll::Pending
+        return discard(state, responses);
+    };
+    ask.arrived.push(responses);
+    let asker = ask.asker.take();
+    drop(table);
+    asker.into_iter().for_each(Waker::wake);
+}
+
+pub(super) fn wake_askers(state: &ActorGroupState) {
+    let mut woken = WakeOnDrop::default();
+    state.pending_asks.0.lock().open.values_mut().for_each(|ask| woken.add(ask.asker.take()));
+}
+
+/// Takes what has arrived, once there is any.
+pub(super) fn poll_responses(
+    state: &ActorGroupState,
+    id: AskId,
+    waker: &Waker,
+) -> Poll<Result<Vec<Responses>>> {
+    let mut table = state.pending_asks.0.lock();
+    let ask = table.open.get_mut(&id).expect("the inquiry is open");
+    if !ask.arrived.is_empty() {
+        return Poll::Ready(Ok(std::mem::take(&mut ask.arrived)));
     }
+    remember(&mut ask.asker, waker);
+    drop(table);
+    state.check_members()?;
+    state.engine().about_to_wait();
+    Poll::Pending
 }

@@ -3,7 +3,7 @@
 //! A PE then sends to about twice the square root of the team, so its batches stay long however
 //! large the team is. Each pair of PEs has one route, which keeps their updates in order.
 
-use crate::team::Hosts;
+use crate::engine::hosts::Hosts;
 
 /// How actors' updates travel.
 #[non_exhaustive]

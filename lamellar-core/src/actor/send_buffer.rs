@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 
-use crate::lock::Lock;
+use crate::base::lock::Lock;
 
 /// A cursor has the number of records in its high half, and their bytes in the low.
 const ONE_RECORD: u64 = 1 << 32;

@@ -11,8 +11,10 @@ use super::Actor;
 use super::asking::Asking;
 use super::buffered_sender::{BufferedSender, Writer};
 use super::group_state::{ActorGroupState, GroupHandle};
-use crate::team::FirstError;
-use crate::{Result, Value, codec};
+use crate::base::codec;
+use crate::engine::returned_errors;
+use crate::team::first_error::FirstError;
+use crate::{Result, Value};
 
 /// One thread's or task's way to the actors of a group, from [`sender`](super::ActorGroup::sender).
 ///
@@ -189,8 +191,9 @@ impl<R: Value> Drop for Replies<'_, R> {
     fn drop(&mut self) {
         let group_state = self.group_state;
         for &(index, actor) in &self.returned_errors {
-            group_state.engine().report_if_err(
-                group_state.team.state(),
+            returned_errors::report_if_err(
+                group_state.engine(),
+                group_state.team.group(),
                 group_state.responder(actor),
                 &self.values[index],
             );

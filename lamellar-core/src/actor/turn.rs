@@ -6,12 +6,13 @@ use super::Actor;
 use super::cell::{Claim, Packet};
 use super::context::{ActorContext, BufferedSenders};
 use super::framing::{Framing, Layout, Packer};
-use super::group_state::{GroupHandle, PacketInfo};
+use super::group_state::{self, GroupHandle, PacketInfo};
 use super::packet::{AskId, Purpose};
-use crate::codec::{Format, PLAIN_BYTES};
-use crate::error::catch;
-use crate::vectorise::{GROUP, prefetch};
-use crate::{Error, Value, codec};
+use crate::base::codec::{self, Format, PLAIN_BYTES};
+use crate::base::error::catch;
+use crate::base::vectorise::{GROUP, prefetch};
+use crate::engine::{encoding, received, returned_errors, unobserved};
+use crate::{Error, Value};
 
 /// More messages than the processor can have cache misses in flight.
 const LOOK_AHEAD: u32 = 64;
@@ -31,7 +32,7 @@ pub(super) fn take_turn(mut claim: Claim) {
         let (bytes, scope) = bytes.open();
         let mut packet_run = PacketRun {
             group: &group,
-            source: group.part.team.state().rank_of(packet_header.source as usize),
+            source: group.part.team.group().rank_of(packet_header.source as usize),
             index: packet_header.actor as usize,
             unread: &bytes,
             layout,
@@ -47,7 +48,7 @@ pub(super) fn take_turn(mut claim: Claim) {
         claim.actor().handle_all(&mut packet_run, &mut senders);
         packet_run.finish();
         drop(scope);
-        engine.recycle(bytes);
+        received::recycle(&engine, bytes);
         credits.push(credit);
     }
     // What the turn sets off must be counted before its packets are finished.
@@ -231,8 +232,9 @@ impl PacketRun<'_> {
     fn discard<R: Value>(&self, reply: R) {
         if codec::is_err(&reply) {
             let group_state = &self.group.part;
-            group_state.engine().report_err(
-                group_state.team.state(),
+            returned_errors::report_err(
+                group_state.engine(),
+                group_state.team.group(),
                 group_state.responder(self.index),
                 &reply,
             );
@@ -244,8 +246,12 @@ impl PacketRun<'_> {
     fn respond_with<R: Value>(&mut self, reply: R) {
         self.respond(&reply);
         if let Err(panic) = catch(|| drop(reply)) {
-            let (team, engine) = (self.group.part.team.state(), self.group.part.engine());
-            engine.note_failure(team, Error::panicked("dropping a reply", engine.my_pe, panic));
+            let (team, engine) = (self.group.part.team.group(), self.group.part.engine());
+            unobserved::note_failure(
+                engine,
+                team,
+                Error::panicked("dropping a reply", engine.my_pe, panic),
+            );
         }
     }
 
@@ -253,7 +259,7 @@ impl PacketRun<'_> {
     fn respond<R: Value>(&mut self, reply: &R) {
         let (group_state, mut scratch) = (&self.group.part, [0; PLAIN_BYTES]);
         match codec::encode_plain(reply, &group_state.engine().shapes, &mut scratch, 0) {
-            Some(len) if len <= group_state.engine().max_message() => {
+            Some(len) if len <= group_state.engine().limits.max_message => {
                 self.responses.push(Format::Positional, &scratch[..len]);
             }
             _ => self.respond_slowly(reply),
@@ -266,11 +272,11 @@ impl PacketRun<'_> {
     #[inline(never)]
     fn respond_slowly<R: Value>(&mut self, reply: &R) {
         let group_state = &self.group.part;
-        let asker = group_state.team.state().pe_of(self.source);
+        let asker = group_state.team.group().pe_of(self.source);
         self.encoded.clear();
-        match group_state.engine().encode_onto(&mut self.encoded, asker, reply) {
+        match encoding::encode_onto(group_state.engine(), &mut self.encoded, asker, reply) {
             Ok(trailer)
-                if trailer.holds.is_empty() && self.encoded.len() < group_state.longest_buffer =>
+                if trailer.refs.is_empty() && self.encoded.len() < group_state.longest_buffer =>
             {
                 self.responses.push(trailer.format, &self.encoded);
             }
@@ -293,17 +299,20 @@ impl PacketRun<'_> {
     fn send(&self, purpose: fn(AskId) -> Purpose, count: u32, framing: Framing, bytes: &[u8]) {
         let purpose = purpose(self.ask.expect("only questions are answered"));
         let (rank, actor) = (self.source, self.index);
-        self.group
-            .send_packet(PacketInfo { rank, actor, purpose, count, framing, is_free: true }, bytes);
+        group_state::send_packet(
+            self.group,
+            PacketInfo { rank, actor, purpose, count, framing, is_free: true },
+            bytes,
+        );
     }
 
     /// Reports what became of the latest message.
     #[cold]
     fn fail(&mut self, error: Error) {
-        let (team, engine) = (self.group.part.team.state(), self.group.part.engine());
+        let (team, engine) = (self.group.part.team.group(), self.group.part.engine());
         let error = if error.pe().is_some() { error } else { error.with_pe(engine.my_pe) };
         if self.ask.is_none() {
-            return engine.note_failed_message(team, team.pe_of(self.source), error);
+            return unobserved::note_failed_message(engine, team, team.pe_of(self.source), error);
         }
         self.send_responses();
         let encoded = codec::to_bytes(&error).expect("an error can be encoded");

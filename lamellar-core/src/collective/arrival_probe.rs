@@ -8,13 +8,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::call_table::CallTable;
+use super::service::{ARRIVAL_PROBE, TeamCalls};
 use super::signature::{CallId, CallNumber};
-use crate::codec;
-use crate::engine::Engine;
-use crate::engine::frame::{Header, Kind};
-use crate::lock::Lock;
-use crate::stall::list_pes;
-use crate::team::Group;
+use crate::base::codec;
+use crate::base::lock::Lock;
+use crate::base::pe_list::list_pes;
+use crate::engine::frame::Header;
+use crate::engine::group::Group;
+use crate::engine::{Engine, link};
 
 /// The calls of one team about which anything is kept.
 const MOST_CALLS: usize = 64;
@@ -51,63 +53,61 @@ impl ArrivalProbe {
     }
 }
 
-impl Group {
-    /// The answer to the first question comes with the second.
-    pub(crate) fn probe_arrivals(&self, engine: &Engine, call_id: CallId) {
-        self.tell(engine, self.pe_of(0), call_id.number().0, &Step::Ask);
-    }
+/// The answer to the first question comes with the second.
+pub(crate) fn probe(team: &Group, engine: &Engine, call_id: CallId) {
+    send_step(team, engine, team.pe_of(0), call_id.number().0, &Step::Ask);
+}
 
-    /// What follows "waits" in a report.
-    pub(crate) fn describe_arrivals(&self, engine: &Engine, call_id: CallId) -> String {
-        match self.arrival_probe.with(call_id.number().0, |record| record.absent.clone()) {
-            None => format!(" for members that PE {} has not named", self.pe_of(0)),
-            Some(absent) if absent.is_empty() => match self.work_counts.unfinished() {
-                0 => " for another member's part, though all have arrived".into(),
-                count => format!(" for {count} unfinished messages on PE {}", engine.my_pe),
-            },
-            Some(absent) => format!(" for {} to arrive", list_pes(absent.into_iter().collect())),
-        }
+/// What follows "waits" in a report.
+pub(crate) fn describe(team: &Group, engine: &Engine, call_id: CallId) -> String {
+    match team.slot::<TeamCalls>().probe.with(call_id.number().0, |record| record.absent.clone()) {
+        None => format!(" for members that PE {} has not named", team.pe_of(0)),
+        Some(absent) if absent.is_empty() => match team.unfinished() {
+            0 => " for another member's part, though all have arrived".into(),
+            count => format!(" for {count} unfinished messages on PE {}", engine.my_pe),
+        },
+        Some(absent) => format!(" for {} to arrive", list_pes(absent.into_iter().collect())),
     }
+}
 
-    fn tell(&self, engine: &Engine, pe: usize, call: u32, step: &Step) {
-        engine.transmit_value(pe, Header::alone(Kind::ArrivalProbe, self.id, call), step);
-    }
+fn send_step(team: &Group, engine: &Engine, pe: usize, call: u32, step: &Step) {
+    link::transmit_value(engine, pe, Header::alone(ARRIVAL_PROBE, team.id, call), step);
+}
 
-    #[cold]
-    pub(crate) fn accept_probe(&self, engine: &Engine, from: usize, head: Header, body: &[u8]) {
-        let call = head.count;
-        match codec::decode_own(body) {
-            Step::Ask => {
-                let (is_new, is_due, absent) = self.arrival_probe.with(call, |record| {
-                    let is_new = record.unanswered.is_none();
-                    // All who are stalled ask once in each look, and one poll serves them.
-                    let is_due = is_new || !record.askers.insert(from);
-                    if is_due {
-                        record.askers = [from].into();
-                    }
-                    (
-                        is_new,
-                        is_due,
-                        record.unanswered.get_or_insert_with(|| self.pes().collect()).clone(),
-                    )
-                });
+#[cold]
+pub(super) fn accept_probe(team: &Group, engine: &Engine, from: usize, head: Header, body: &[u8]) {
+    let call = head.count;
+    match codec::decode_own(body) {
+        Step::Ask => {
+            let (is_new, is_due, absent) = team.slot::<TeamCalls>().probe.with(call, |record| {
+                let is_new = record.unanswered.is_none();
+                // All who are stalled ask once in each look, and one poll serves them.
+                let is_due = is_new || !record.askers.insert(from);
                 if is_due {
-                    absent.iter().for_each(|&pe| self.tell(engine, pe, call, &Step::Poll));
+                    record.askers = [from].into();
                 }
-                if !is_new {
-                    self.tell(engine, from, call, &Step::Absent(absent));
-                }
+                (
+                    is_new,
+                    is_due,
+                    record.unanswered.get_or_insert_with(|| team.pes().collect()).clone(),
+                )
+            });
+            if is_due {
+                absent.iter().for_each(|&pe| send_step(team, engine, pe, call, &Step::Poll));
             }
-            Step::Poll if self.call_table.has_begun(CallNumber(call)) => {
-                self.tell(engine, from, call, &Step::Arrived);
+            if !is_new {
+                send_step(team, engine, from, call, &Step::Absent(absent));
             }
-            Step::Poll => {}
-            Step::Arrived => self.arrival_probe.with(call, |record| {
-                record.unanswered.iter_mut().for_each(|absent| _ = absent.remove(&from));
-            }),
-            Step::Absent(absent) => {
-                self.arrival_probe.with(call, |record| record.absent = Some(absent))
-            }
+        }
+        Step::Poll if CallTable::of(team).has_begun(CallNumber(call)) => {
+            send_step(team, engine, from, call, &Step::Arrived);
+        }
+        Step::Poll => {}
+        Step::Arrived => team.slot::<TeamCalls>().probe.with(call, |record| {
+            record.unanswered.iter_mut().for_each(|absent| _ = absent.remove(&from));
+        }),
+        Step::Absent(absent) => {
+            team.slot::<TeamCalls>().probe.with(call, |record| record.absent = Some(absent))
         }
     }
 }

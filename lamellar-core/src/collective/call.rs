@@ -1,15 +1,21 @@
 //! One PE's part in one collective call.
 
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use super::barrier::{CallContext, Inline};
-use super::signature::CallId;
-use super::{Collective, Signature};
-use crate::engine::RecvBuf;
-use crate::engine::frame::{Header, Kind, Tag};
-use crate::stall::{Subject, Wait};
-use crate::telemetry::Moment;
+use super::call_table::{self, CallTable};
+use super::participants::{Members, Participants};
+use super::service::COLLECTIVE_MSG;
+use super::signature::{CallId, Collective, Signature};
+use crate::base::codec;
+use crate::base::records::{Moment, Subject};
+use crate::engine::frame::{Header, Tag};
+use crate::engine::objects::{Handle, lifecycle};
+use crate::engine::received::{self, RecvBuf};
+use crate::engine::waits::Wait;
+use crate::engine::{encoding, link};
 use crate::transfer::{Channel, Step};
 use crate::{Error, ErrorKind, Result, Team, Value};
 
@@ -18,6 +24,7 @@ use crate::{Error, ErrorKind, Result, Team, Value};
 /// Unless it [ends](Self::end), this call and the team's later ones fail on every member.
 pub(crate) struct Call<'a> {
     pub(crate) team: &'a Team,
+    table: &'a CallTable,
     /// What came with the barrier.
     pub(super) inline: Vec<u8>,
     call_id: CallId,
@@ -49,6 +56,18 @@ impl Team {
         self.open_with(signature, checked, Inline::None)
     }
 
+    /// Begins a call in which the members agree on an object's id.
+    #[track_caller]
+    pub(crate) fn open_constructor(&self, signature: Signature) -> Opening<'_> {
+        let id =
+            (self.my_pe() == 0).then(|| lifecycle::fresh_object_id(self.engine()).to_ne_bytes());
+        self.open_with(
+            signature,
+            Ok(()),
+            id.as_ref().map_or(Inline::None, |id| Inline::Broadcast(id)),
+        )
+    }
+
     #[inline]
     #[track_caller]
     pub(super) fn open_with(
@@ -63,13 +82,18 @@ impl Team {
 
 impl<'a> Opening<'a> {
     /// Fails the team if a call before this one is still open here, and so was forgotten.
-    pub(super) fn fail_earlier_calls(&self) {
+    pub(crate) fn fail_earlier_calls(&self) {
         let Ok(call) = &self.0 else { return };
         let CallContext { engine, team, call_id } = call.context();
-        if let Some((number, signature, _)) = team.oldest_open_call()
+        if let Some((number, signature, _)) = call_table::oldest_open_call(team)
             && number != call_id.number()
         {
-            call.team.state().break_from(engine, number, &call.unfinished("left", signature));
+            call_table::break_from(
+                call.team.group(),
+                engine,
+                number,
+                &call.unfinished("left", signature),
+            );
         }
     }
 
@@ -115,23 +139,26 @@ impl<'a> Call<'a> {
         signature: Signature,
         opening: Option<(Option<Error>, Inline<'_>)>,
     ) -> Result<Self> {
-        let call_id = team.state().begin_call(team.engine(), signature, opening)?;
-        let subject = || Subject::Collective { team: team.id(), call_id };
-        let since = team.engine().recorder.get().map(|recorder| recorder.begin_wait(subject()));
-        Ok(Self { team, inline: Vec::new(), call_id, wait: Wait::new(), since })
+        team.engine().check_process()?;
+        let table = CallTable::of(team.group());
+        let call_id =
+            call_table::begin_call(team.group(), table, team.engine(), signature, opening)?;
+        let subject = || Subject::Collective { team: team.id(), call_id: bytemuck::cast(call_id) };
+        let since = team.engine().timer.get().map(|timer| timer.begin_wait(subject()));
+        Ok(Self { team, table, inline: Vec::new(), call_id, wait: Wait::new(), since })
     }
 
     #[inline]
     fn subject(&self) -> Subject {
-        Subject::Collective { team: self.team.id(), call_id: self.call_id }
+        Subject::Collective { team: self.team.id(), call_id: bytemuck::cast(self.call_id) }
     }
 
     #[inline]
     pub(crate) fn stop_timing(&mut self) {
         if let Some(since) = self.since.take()
-            && let Some(recorder) = self.team.engine().recorder.get()
+            && let Some(timer) = self.team.engine().timer.get()
         {
-            recorder.end_wait(self.subject(), self.wait.site(), since);
+            timer.end_wait(self.subject(), self.wait.site(), since);
         }
     }
 
@@ -145,16 +172,49 @@ impl<'a> Call<'a> {
     /// Gives up all that the call owns.
     #[inline]
     fn close(&mut self) {
-        self.team.state().call_table.end_call(self.call_id.number(), &mut self.inline);
+        self.table.end_call(self.call_id.number(), &mut self.inline);
         self.inline = Vec::new();
         self.wait.end(self.team.engine());
         self.stop_timing();
     }
 
+    /// Installs this PE's part. The handle must not travel before the call has
+    /// [synchronised](Self::synchronise).
+    pub(crate) fn install<P: Send + Sync + 'static>(&self, part: P) -> Arc<Handle<P>> {
+        let (id, part) = (bytemuck::pod_read_unaligned(&self.inline), Arc::new(part));
+        let object_ref = lifecycle::install(
+            self.team.engine(),
+            id,
+            self.team.group().clone(),
+            Some(part.clone()),
+        );
+        Handle::new(part, object_ref)
+    }
+
+    /// The whole team, whose places are its ranks.
+    pub(super) fn everyone(&self) -> Participants<'_> {
+        Participants {
+            call: self,
+            members: Members::All,
+            size: self.team.num_pes(),
+            me: self.team.my_pe(),
+        }
+    }
+
+    /// Sends one of the runtime's own values, whose size no setting limits.
+    pub(crate) fn send_own(&self, to: usize, value: &impl Value) -> Result<()> {
+        codec::to_bytes(value).map(|bytes| self.send(to, Step::Data, &[&bytes]))
+    }
+
     /// Makes `error` the reason why this call fails everywhere.
     #[cold]
     pub(crate) fn fail(&self, error: Error) -> Error {
-        self.team.state().break_from(self.team.engine(), self.call_id.number(), &error);
+        call_table::break_from(
+            self.team.group(),
+            self.team.engine(),
+            self.call_id.number(),
+            &error,
+        );
         error
     }
 
@@ -169,13 +229,12 @@ impl<'a> Call<'a> {
 
     #[inline]
     fn context(&self) -> CallContext<'a> {
-        CallContext { engine: self.team.engine(), team: self.team.state(), call_id: self.call_id }
+        CallContext { engine: self.team.engine(), team: self.team.group(), call_id: self.call_id }
     }
 
     fn poll_barrier(&mut self, waker: &Waker) -> Poll<Result<Option<Error>>> {
         let context = self.context();
-        let mut poll =
-            |waker| context.team.call_table.poll_barrier(context, waker, &mut self.inline);
+        let mut poll = |waker| self.table.poll_barrier(context, waker, &mut self.inline);
         let mut outcome = poll(None);
         while outcome.is_pending() && context.engine.driver.busy_poll(context.engine) {
             outcome = poll(None);
@@ -188,7 +247,7 @@ impl<'a> Call<'a> {
 
     /// A second barrier within this call, of which there can be one.
     pub(crate) async fn synchronise(&mut self) -> Result<()> {
-        self.team.state().call_table.begin_second_barrier(self.context());
+        self.table.begin_second_barrier(self.context());
         poll_fn(|cx| self.poll_barrier(cx.waker())).await.map(drop)
     }
 
@@ -200,32 +259,36 @@ impl<'a> Call<'a> {
 
     fn transmit(&self, pe: usize, step: Step, has_trailer: bool, bytes: &[u8]) {
         let header = Header::new(
-            Tag::new(Kind::CollectiveMsg, has_trailer.into()),
+            Tag::new(COLLECTIVE_MSG, has_trailer.into()),
             self.team.id(),
             step as u32,
             usize::MAX,
         );
-        self.team.engine().transmit(pe, &[bytemuck::bytes_of(&self.call_id.after(header)), bytes]);
+        link::transmit(
+            self.team.engine(),
+            pe,
+            &[bytemuck::bytes_of(&self.call_id.after(header)), bytes],
+        );
     }
 
     pub(crate) fn send_value(&self, to: usize, value: &impl Value) -> Result<()> {
-        let pe = self.team.state().pe_of(to);
-        let (bytes, has_trailer) =
-            self.team.engine().encode_for(pe, value).map_err(|error| self.fail(error))?;
+        let pe = self.team.group().pe_of(to);
+        let (bytes, has_trailer) = encoding::encode_for(self.team.engine(), pe, value)
+            .map_err(|error| self.fail(error))?;
         self.transmit(pe, Step::Data, has_trailer, &bytes);
         Ok(())
     }
 
     pub(crate) async fn receive_value<V: Value>(&self, from: usize) -> Result<V> {
         let bytes = self.receive(from, Step::Data).await?;
-        self.team.engine().decode(bytes).map_err(|error| self.fail(error))
+        received::decode(self.team.engine(), bytes).map_err(|error| self.fail(error))
     }
 
-    /// Waits until `ready` gives a value. It is asked again whenever the team's call table is woken.
-    pub(super) async fn until<T>(&self, ready: impl Fn() -> Option<T>) -> Result<T> {
+    /// Waits until `ready` gives a value. It is asked again when it wakes the waker, or a PE leaves.
+    pub(crate) async fn until<T>(&self, ready: impl Fn(&Waker) -> Option<T>) -> Result<T> {
         let context = self.context();
         poll_fn(move |cx| {
-            self.follow_up(context.team.call_table.poll_until(context, cx.waker(), &ready))
+            self.follow_up(self.table.poll_until(context, cx.waker(), || ready(cx.waker())))
         })
         .await
     }
@@ -247,7 +310,7 @@ impl Channel for Call<'_> {
 
     fn send(&self, to: usize, step: Step, parts: &[&[u8]]) {
         let [bytes] = parts else { unreachable!("a parcel has one part") };
-        self.transmit(self.team.state().pe_of(to), step, false, bytes);
+        self.transmit(self.team.group().pe_of(to), step, false, bytes);
     }
 
     fn poll_receive(
@@ -259,7 +322,7 @@ impl Channel for Call<'_> {
         let context @ CallContext { team, .. } = self.context();
         let address = (from.map(|rank| team.pe_of(rank)), step as u32);
 
-        let message = team.call_table.poll_message(context, address, waker);
+        let message = self.table.poll_message(context, address, waker);
         self.follow_up(message).map_ok(|(pe, bytes)| (team.rank_of(pe), bytes))
     }
 }
@@ -268,7 +331,7 @@ impl Drop for Call<'_> {
     #[cold]
     fn drop(&mut self) {
         // After a death, giving up on a call is no mistake.
-        let cause = self.team.state().call_table.failed_member();
+        let cause = self.team.group().failed_member().cloned();
         self.fail(cause.unwrap_or_else(|| self.unfinished("dropped", self.call_id.signature())));
         self.close();
     }

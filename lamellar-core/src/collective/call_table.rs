@@ -4,16 +4,17 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use crate::lock::Lock;
-
-use super::Signature;
 use super::barrier::{CallContext, Inline, SignatureBarrier};
-use super::signature::{CallId, CallNumber};
-use crate::engine::frame::{Header, Kind, Record};
-use crate::engine::{Engine, RecvBuf};
-use crate::team::Group;
-use crate::wakers::{WakeOnDrop, remember};
-use crate::{Error, ErrorKind, Result, codec};
+use super::service::{BROKEN, TeamCalls};
+use super::signature::{CallId, CallNumber, Signature};
+use crate::base::codec;
+use crate::base::lock::Lock;
+use crate::base::wakers::{WakeOnDrop, remember};
+use crate::engine::frame::{Header, Record};
+use crate::engine::group::Group;
+use crate::engine::received::{self, RecvBuf};
+use crate::engine::{Engine, departure, link};
+use crate::{Error, ErrorKind, Result};
 
 #[derive(Default)]
 pub(crate) struct CallTable(Lock<Calls>);
@@ -27,26 +28,18 @@ struct Calls {
     slots: Vec<Slot>,
     /// The first call that fails, and why. All later ones do too.
     broken: Option<(CallNumber, Error)>,
-    /// The first member to fail. Others may only have followed it.
-    failed_member: Option<Error>,
 }
 
 impl Default for Calls {
     fn default() -> Self {
         // Close to wrapping, so that every test does.
         let first = CallNumber(u32::MAX - 2);
-        Self {
-            next: first,
-            oldest: first,
-            slots: vec![Slot::default()],
-            broken: None,
-            failed_member: None,
-        }
+        Self { next: first, oldest: first, slots: vec![Slot::default()], broken: None }
     }
 }
 
 #[derive(Default)]
-struct Slot {
+pub(crate) struct Slot {
     /// The first signature seen for this call, and the world rank of its caller.
     first_seen: Option<(Signature, usize)>,
     barrier: SignatureBarrier,
@@ -135,23 +128,21 @@ fn mismatch(
 }
 
 impl CallTable {
+    #[inline]
+    pub(super) fn of(team: &Group) -> &Self {
+        &team.slot::<TeamCalls>().table
+    }
+
     pub(crate) fn wake_all(&self) {
         let mut woken = WakeOnDrop::default();
         self.0.lock().wake_all(&mut woken);
     }
 
-    /// Fails calls made from now on.
-    pub(crate) fn note_failed_member(&self, error: &Error) {
-        self.0.lock().failed_member.get_or_insert_with(|| error.clone());
-    }
-
-    /// Fails the calls in flight too, if a member has failed.
-    pub(crate) fn fail_open_calls(&self) {
+    /// Fails the calls in flight, and all later ones.
+    pub(super) fn fail_open_calls(&self, error: &Error) {
         let mut woken = WakeOnDrop::default();
         let calls = &mut *self.0.lock();
-        if let Some(error) = calls.failed_member.clone() {
-            calls.fail_from(calls.oldest, &error, &mut woken);
-        }
+        calls.fail_from(calls.oldest, error, &mut woken);
     }
 
     /// Waits until `ready` gives a value. Whatever makes it ready must then call `wake_all`.
@@ -208,10 +199,6 @@ impl CallTable {
         number.after(self.0.lock().next).is_none()
     }
 
-    pub(crate) fn failed_member(&self) -> Option<Error> {
-        self.0.lock().failed_member.clone()
-    }
-
     /// Waits until `ready` gives a value, the call fails, or the PE that `awaited` names has gone.
     /// Without a waker it only looks.
     #[inline]
@@ -234,7 +221,7 @@ impl CallTable {
         remember(&mut slot.waker, waker);
         let departure = awaited(slot).and_then(|pe| context.engine.departure(pe));
         departure.map_or(Poll::Pending, |departure| {
-            Poll::Ready(Err(calls.failed_member.as_ref().unwrap_or(departure).clone()))
+            Poll::Ready(Err(context.team.failed_member().unwrap_or(departure).clone()))
         })
     }
 
@@ -253,135 +240,140 @@ impl CallTable {
     }
 }
 
-impl Group {
-    /// The oldest call that has not ended here, if any member has begun it, and which one did.
-    pub(super) fn oldest_open_call(&self) -> Option<(CallNumber, Signature, usize)> {
-        let calls = &mut *self.call_table.0.lock();
-        let oldest = calls.oldest;
-        calls.at(oldest).first_seen.map(|(signature, pe)| (oldest, signature, pe))
-    }
+/// The oldest call that has not ended here, if any member has begun it, and which one did.
+pub(crate) fn oldest_open_call(team: &Group) -> Option<(CallNumber, Signature, usize)> {
+    let calls = &mut *CallTable::of(team).0.lock();
+    let oldest = calls.oldest;
+    calls.at(oldest).first_seen.map(|(signature, pe)| (oldest, signature, pe))
+}
 
-    /// Gives a call its number, and sends the first barrier steps of its barrier if it has one.
-    #[inline]
-    pub(super) fn begin_call(
-        self: &Arc<Self>,
-        engine: &Engine,
-        signature: Signature,
-        opening: Option<(Option<Error>, Inline<'_>)>,
-    ) -> Result<CallId> {
-        let mut calls = self.call_table.0.lock();
-        let number = calls.next;
-        let call_id = CallId::new(number, signature);
-        let error = match calls.failure_of(number).or(calls.failed_member.as_ref()) {
-            Some(error) => error.clone(),
-            None => {
-                let slot = calls.slot(number).expect("the call is new");
-                match slot.check(signature, engine.my_pe, engine.my_pe) {
-                    Err(error) => error,
-                    Ok(()) => {
-                        if let Some((argument_error, inline)) = opening {
-                            slot.barrier.begin(
-                                CallContext { engine, team: self, call_id },
-                                argument_error,
-                                inline,
-                            );
-                        }
-                        calls.next = number.next();
-                        return Ok(call_id);
+/// Gives a call its number, and sends the first barrier steps of its barrier if it has one.
+#[inline]
+pub(super) fn begin_call(
+    team: &Arc<Group>,
+    table: &CallTable,
+    engine: &Engine,
+    signature: Signature,
+    opening: Option<(Option<Error>, Inline<'_>)>,
+) -> Result<CallId> {
+    let mut calls = table.0.lock();
+    let number = calls.next;
+    let call_id = CallId::new(number, signature);
+    let error = match calls.failure_of(number).or(team.failed_member()) {
+        Some(error) => error.clone(),
+        None => {
+            let slot = calls.slot(number).expect("the call is new");
+            match slot.check(signature, engine.my_pe, engine.my_pe) {
+                Err(error) => error,
+                Ok(()) => {
+                    if let Some((argument_error, inline)) = opening {
+                        slot.barrier.begin(
+                            CallContext { engine, team, call_id },
+                            argument_error,
+                            inline,
+                        );
                     }
+                    calls.next = number.next();
+                    return Ok(call_id);
                 }
             }
-        };
+        }
+    };
+    drop(calls);
+    break_from(team, engine, number, &error);
+    Err(error)
+}
+
+#[inline]
+pub(super) fn accept_barrier_step(
+    team: &Arc<Group>,
+    engine: &Engine,
+    source: usize,
+    header: Header,
+    body: &[u8],
+) {
+    let (call_id, bytes) = CallId::split(body);
+    accept_for(team, engine, source, call_id, |slot| {
+        slot.barrier.receive_step(CallContext { engine, team, call_id }, header, bytes)
+    });
+}
+
+pub(super) fn accept_message(
+    team: &Arc<Group>,
+    engine: &Engine,
+    source: usize,
+    header: Header,
+    body: &[u8],
+) {
+    let (call_id, bytes) = CallId::split(body);
+    let bytes = received::copy_record(
+        engine,
+        Record { bytes, has_trailer: header.tag.operand() == 1 },
+        source,
+    );
+    let mut message = Some(CollectiveMsg { source, step: header.count, bytes });
+    accept_for(team, engine, source, call_id, |slot| {
+        slot.messages.extend(message.take());
+        true
+    });
+}
+
+/// Checks `source`'s call against this PE's, and then lets `store` change its slot and say
+/// whether to wake it.
+#[inline]
+fn accept_for(
+    team: &Arc<Group>,
+    engine: &Engine,
+    source: usize,
+    call_id: CallId,
+    store: impl FnOnce(&mut Slot) -> bool,
+) {
+    let mut calls = CallTable::of(team).0.lock();
+    if calls.failure_of(call_id.number()).is_some() {
+        return;
+    }
+    let Some(slot) = calls.slot(call_id.number()) else { return };
+    if let Err(error) = slot.check(call_id.signature(), source, engine.my_pe) {
         drop(calls);
-        self.break_from(engine, number, &error);
-        Err(error)
+        return break_from(team, engine, call_id.number(), &error);
     }
+    let waker = if store(slot) { slot.waker.take() } else { None };
+    drop(calls);
+    waker.into_iter().for_each(Waker::wake);
+}
 
-    #[inline]
-    pub(crate) fn accept_barrier_step(
-        self: &Arc<Self>,
-        engine: &Engine,
-        source: usize,
-        header: Header,
-        body: &[u8],
-    ) {
-        let (call_id, bytes) = CallId::split(body);
-        self.accept_for(engine, source, call_id, |slot| {
-            slot.barrier.receive_step(CallContext { engine, team: self, call_id }, header, bytes)
-        });
-    }
+pub(crate) fn break_all(team: &Arc<Group>, engine: &Engine, error: &Error) {
+    let oldest = CallTable::of(team).0.lock().oldest;
+    break_from(team, engine, oldest, error);
+}
 
-    pub(crate) fn accept_message(
-        self: &Arc<Self>,
-        engine: &Engine,
-        source: usize,
-        header: Header,
-        body: &[u8],
-    ) {
-        let (call_id, bytes) = CallId::split(body);
-        let bytes =
-            engine.hold_record(Record { bytes, has_trailer: header.tag.handler() == 1 }, source);
-        let mut message = Some(CollectiveMsg { source, step: header.count, bytes });
-        self.accept_for(engine, source, call_id, |slot| {
-            slot.messages.extend(message.take());
-            true
-        });
+/// Fails call `number` and all later ones, here and on the other members.
+#[cold]
+pub(crate) fn break_from(team: &Arc<Group>, engine: &Engine, number: CallNumber, error: &Error) {
+    let mut woken = WakeOnDrop::default();
+    if !CallTable::of(team).0.lock().fail_from(number, error, &mut woken) {
+        return;
     }
+    let (team, reason) = (team.clone(), codec::to_bytes(error).expect("an error can be encoded"));
+    let tell_others = move |engine: &Engine| {
+        let header = Header::alone(BROKEN, team.id, number.0);
+        let others = team.pes().filter(|&pe| pe != engine.my_pe);
+        others.for_each(|pe| link::transmit(engine, pe, &[header.as_bytes(), &reason]));
+    };
+    // If the panic ends this PE, the others should hear of that instead.
+    if std::thread::panicking() {
+        departure::after_grace(engine, tell_others)
+    } else {
+        tell_others(engine)
+    }
+}
 
-    /// Checks `source`'s call against this PE's, and then lets `store` change its slot and say
-    /// whether to wake it.
-    #[inline]
-    fn accept_for(
-        self: &Arc<Self>,
-        engine: &Engine,
-        source: usize,
-        call_id: CallId,
-        store: impl FnOnce(&mut Slot) -> bool,
-    ) {
-        let mut calls = self.call_table.0.lock();
-        if calls.failure_of(call_id.number()).is_some() {
-            return;
-        }
-        let Some(slot) = calls.slot(call_id.number()) else { return };
-        if let Err(error) = slot.check(call_id.signature(), source, engine.my_pe) {
-            drop(calls);
-            return self.break_from(engine, call_id.number(), &error);
-        }
-        let waker = if store(slot) { slot.waker.take() } else { None };
-        drop(calls);
-        waker.into_iter().for_each(Waker::wake);
+#[cold]
+pub(super) fn accept_breakage(team: &Group, number: u32, reason: &[u8]) {
+    let error = codec::decode::<Error>(reason).unwrap_or_else(|error| error);
+    if error.kind() == ErrorKind::PeerFailed {
+        team.note_failed_member(&error);
     }
-
-    pub(crate) fn break_all(self: &Arc<Self>, engine: &Engine, error: &Error) {
-        let oldest = self.call_table.0.lock().oldest;
-        self.break_from(engine, oldest, error);
-    }
-
-    /// Fails call `number` and all later ones, here and on the other members.
-    #[cold]
-    pub(super) fn break_from(self: &Arc<Self>, engine: &Engine, number: CallNumber, error: &Error) {
-        let mut woken = WakeOnDrop::default();
-        if !self.call_table.0.lock().fail_from(number, error, &mut woken) {
-            return;
-        }
-        let (team, reason) =
-            (self.clone(), codec::to_bytes(error).expect("an error can be encoded"));
-        let tell_others = move |engine: &Engine| {
-            let header = Header::alone(Kind::Broken, team.id, number.0);
-            let others = team.pes().filter(|&pe| pe != engine.my_pe);
-            others.for_each(|pe| engine.transmit(pe, &[header.as_bytes(), &reason]));
-        };
-        // If the panic ends this PE, the others should hear of that instead.
-        if std::thread::panicking() { engine.after_grace(tell_others) } else { tell_others(engine) }
-    }
-
-    #[cold]
-    pub(crate) fn accept_breakage(&self, number: u32, reason: &[u8]) {
-        let error = codec::decode::<Error>(reason).unwrap_or_else(|error| error);
-        if error.kind() == ErrorKind::PeerFailed {
-            self.call_table.note_failed_member(&error);
-        }
-        let mut woken = WakeOnDrop::default();
-        self.call_table.0.lock().fail_from(CallNumber(number), &error, &mut woken);
-    }
+    let mut woken = WakeOnDrop::default();
+    CallTable::of(team).0.lock().fail_from(CallNumber(number), &error, &mut woken);
 }

@@ -1,6 +1,6 @@
 //! Operations as the algorithms on bytes see them.
 
-use crate::vectorise::vectorised;
+use crate::base::vectorise::vectorised;
 use crate::{ReduceOp, Remote};
 
 /// Only the operations in [`op`](crate::op) are known to.

@@ -2,11 +2,12 @@
 //!
 //! Each is the ordinary algorithms, run in turn within the hosts and among the leaders.
 
-use super::Call;
+use super::call::Call;
 use super::combine::Combine;
-use super::group::{Members, Participants};
-use super::reduction::{LONG_BLOCK, SCRATCH};
-use crate::team::Hosts;
+use super::participants::{Members, Participants};
+use super::reduction::{self, LONG_BLOCK, SCRATCH};
+use super::{movement, value_algorithms};
+use crate::engine::hosts::Hosts;
 use crate::transfer::pieces;
 use crate::{ReduceOp, Result, Value};
 
@@ -21,22 +22,20 @@ pub(super) struct Hierarchy<'a> {
     root_host: usize,
 }
 
-impl Call<'_> {
-    /// `None` if the team gains nothing from levels.
-    pub(super) fn hierarchy(&self, root: usize) -> Option<Hierarchy<'_>> {
-        self.team.state().hierarchy().map(|hosts| Hierarchy::new(self, hosts, root))
-    }
+/// `None` if the team gains nothing from levels.
+pub(super) fn of<'a>(call: &'a Call<'a>, root: usize) -> Option<Hierarchy<'a>> {
+    call.team.group().hierarchy().map(|hosts| Hierarchy::new(call, hosts, root))
+}
 
-    /// Levels that keep rank order, unless they `may_reorder`.
-    pub(super) fn hierarchy_to_combine(
-        &self,
-        root: usize,
-        may_reorder: bool,
-    ) -> Option<Hierarchy<'_>> {
-        let hosts = self.team.state().hierarchy()?;
-        let hosts = if may_reorder { hosts } else { hosts.runs() };
-        hosts.is_hierarchical().then(|| Hierarchy::new(self, hosts, root))
-    }
+/// Levels that keep rank order, unless they `may_reorder`.
+pub(super) fn to_combine<'a>(
+    call: &'a Call<'a>,
+    root: usize,
+    may_reorder: bool,
+) -> Option<Hierarchy<'a>> {
+    let hosts = call.team.group().hierarchy()?;
+    let hosts = if may_reorder { hosts } else { hosts.runs() };
+    hosts.is_hierarchical().then(|| Hierarchy::new(call, hosts, root))
 }
 
 impl<'a> Hierarchy<'a> {
@@ -74,18 +73,20 @@ impl<'a> Hierarchy<'a> {
 
     pub(super) async fn broadcast(&self, data: &mut [u8]) -> Result<()> {
         if let Some(leaders) = &self.leaders {
-            leaders.broadcast(self.root_host, data).await?;
+            movement::broadcast_among(leaders, self.root_host, data).await?;
         }
-        self.host.broadcast(self.leader_rank, data).await
+        movement::broadcast_among(&self.host, self.leader_rank, data).await
     }
 
     pub(super) async fn all_gather(&self, mine: &[u8], all: &mut [u8]) -> Result<()> {
         let len = mine.len();
         match &self.leaders {
-            None => self.host.gather(Some(self.leader_rank), mine, &mut []).await?,
+            None => {
+                movement::gather_among(&self.host, Some(self.leader_rank), mine, &mut []).await?
+            }
             Some(leaders) => {
                 let (ours, theirs) = leaders.cut(all, |host| self.hosts.members(host).len() * len);
-                self.host.gather(Some(self.leader_rank), mine, ours).await?;
+                movement::gather_among(&self.host, Some(self.leader_rank), mine, ours).await?;
                 leaders.exchange(leaders.to_all(ours), theirs, None).await?;
                 self.hosts.sort_by_rank(|a, b| {
                     let blocks = all.get_disjoint_mut([a, b].map(|at| at * len..(at + 1) * len));
@@ -94,15 +95,15 @@ impl<'a> Hierarchy<'a> {
                 });
             }
         }
-        self.host.broadcast(self.leader_rank, all).await
+        movement::broadcast_among(&self.host, self.leader_rank, all).await
     }
 
     pub(super) async fn all_reduce(&self, data: &mut [u8], op: &dyn Combine) -> Result<()> {
-        self.host.reduce(self.leader_rank, data, op).await?;
+        reduction::reduce_among(&self.host, self.leader_rank, data, op).await?;
         if let Some(leaders) = &self.leaders {
-            leaders.all_reduce(data, op).await?;
+            reduction::all_reduce_among(leaders, data, op).await?;
         }
-        self.host.broadcast(self.leader_rank, data).await
+        movement::broadcast_among(&self.host, self.leader_rank, data).await
     }
 
     pub(super) async fn reduce(&self, data: &mut [u8], op: &dyn Combine) -> Result<()> {
@@ -114,9 +115,9 @@ impl<'a> Hierarchy<'a> {
                 stripe.clone_into(&mut copy);
                 stripe = &mut copy;
             }
-            self.host.reduce(self.leader_rank, stripe, op).await?;
+            reduction::reduce_among(&self.host, self.leader_rank, stripe, op).await?;
             if let Some(leaders) = &self.leaders {
-                leaders.reduce(self.root_host, stripe, op).await?;
+                reduction::reduce_among(leaders, self.root_host, stripe, op).await?;
             }
         }
         Ok(())
@@ -135,25 +136,25 @@ impl<'a> Hierarchy<'a> {
             for rank in self.hosts.ranks() {
                 stripe.extend_from_slice(&all[rank * len..][range.clone()]);
             }
-            self.host.reduce(self.leader_rank, &mut stripe, op).await?;
+            reduction::reduce_among(&self.host, self.leader_rank, &mut stripe, op).await?;
             let mut ours: &mut [u8] = &mut [];
             if let Some(leaders) = &self.leaders {
                 let theirs;
                 (ours, theirs) =
                     leaders.cut(&mut stripe, |host| self.hosts.members(host).len() * range.len());
                 let sends = theirs.iter().map(|(host, blocks)| (*host, &**blocks)).collect();
-                leaders.fold_blocks(sends, ours, op).await?;
+                reduction::fold_blocks(leaders, sends, ours, op).await?;
             }
-            self.host.scatter(self.leader_rank, ours, &mut mine[range]).await?;
+            movement::scatter_among(&self.host, self.leader_rank, ours, &mut mine[range]).await?;
         }
         Ok(())
     }
 
     pub(super) async fn broadcast_value<V: Value>(&self, mut value: Option<V>) -> Result<V> {
         if let Some(leaders) = &self.leaders {
-            value = Some(leaders.broadcast_value(self.root_host, value).await?);
+            value = Some(value_algorithms::broadcast_value(leaders, self.root_host, value).await?);
         }
-        self.host.broadcast_value(self.leader_rank, value).await
+        value_algorithms::broadcast_value(&self.host, self.leader_rank, value).await
     }
 
     pub(super) async fn all_reduce_value<V: Value>(
@@ -161,12 +162,14 @@ impl<'a> Hierarchy<'a> {
         mine: V,
         op: &impl ReduceOp<V>,
     ) -> Result<V> {
-        let values = self.host.gather_value(self.leader_rank, mine).await?;
+        let values = value_algorithms::gather_value(&self.host, self.leader_rank, mine).await?;
         let ours = values.into_iter().flatten().reduce(|lower, higher| op.combine(lower, higher));
         let all = match self.leaders.as_ref().zip(ours) {
-            Some((leaders, ours)) => Some(leaders.all_reduce_value(ours, op).await?),
+            Some((leaders, ours)) => {
+                Some(value_algorithms::all_reduce_value_among(leaders, ours, op).await?)
+            }
             None => None,
         };
-        self.host.broadcast_value(self.leader_rank, all).await
+        value_algorithms::broadcast_value(&self.host, self.leader_rank, all).await
     }
 }

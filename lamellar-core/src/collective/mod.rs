@@ -4,26 +4,20 @@
 //! algorithms work on bytes, so they are compiled once. Each runs on a [group](group): the whole
 //! team, or one of its [levels](hierarchy) if it has several members on each of several hosts.
 
-mod arrival_probe;
+pub(crate) mod arrival_probe;
 mod barrier;
-mod call;
-mod call_table;
+pub(crate) mod call;
+pub(crate) mod call_table;
 mod combine;
-mod constructor;
-mod group;
+mod forming;
 mod hierarchy;
-mod leaving;
 mod movement;
-mod quiesce;
+mod participants;
+pub(crate) mod quiesce;
 mod reduction;
 mod scan;
-mod signature;
+pub(crate) mod service;
+pub(crate) mod signature;
 mod slices;
-mod value_algorithms;
+pub(crate) mod value_algorithms;
 mod values;
-
-pub(crate) use arrival_probe::ArrivalProbe;
-pub(crate) use call::Call;
-pub(crate) use call_table::CallTable;
-pub(crate) use leaving::Ending;
-pub(crate) use signature::{CallId, Collective, Signature};

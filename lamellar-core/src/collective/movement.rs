@@ -1,8 +1,9 @@
 //! Algorithms that move bytes without combining them.
 
-use super::Call;
 use super::barrier::Inline;
-use super::group::Participants;
+use super::call::Call;
+use super::hierarchy;
+use super::participants::Participants;
 use crate::transfer::pieces;
 use crate::{Result, Team};
 
@@ -20,7 +21,7 @@ const DIRECT_TEAM: usize = 8;
 const STEP_COST: usize = 32 << 10;
 
 /// The inline data of a broadcast or scatter of `len` bytes. `bytes` counts only on the root.
-pub(super) fn broadcast(len: usize, is_root: bool, bytes: &[u8]) -> Inline<'_> {
+pub(super) fn inline_broadcast(len: usize, is_root: bool, bytes: &[u8]) -> Inline<'_> {
     if is_root && len <= BROADCAST { Inline::Broadcast(bytes) } else { Inline::None }
 }
 
@@ -44,161 +45,178 @@ pub(super) fn suits_a_pipeline(len: usize, size: usize) -> bool {
     len >= size * STEP_COST
 }
 
-impl Call<'_> {
-    pub(super) async fn broadcast(&self, root: usize, data: &mut [u8]) -> Result<()> {
-        if data.len() <= BROADCAST {
-            data.copy_from_slice(&self.inline);
-            return Ok(());
-        }
-        match self.hierarchy(root) {
-            None => self.everyone().broadcast(root, data).await,
-            Some(hierarchy) => Box::pin(hierarchy.broadcast(data)).await,
-        }
+pub(super) async fn broadcast(call: &Call<'_>, root: usize, data: &mut [u8]) -> Result<()> {
+    if data.len() <= BROADCAST {
+        data.copy_from_slice(&call.inline);
+        return Ok(());
     }
-
-    /// Gathers to `root`, or to all. Only those that receive use `all`.
-    pub(super) async fn gather(
-        &self,
-        root: Option<usize>,
-        mine: &[u8],
-        all: &mut [u8],
-    ) -> Result<()> {
-        if is_gathered(self.team, mine) {
-            let receives = root.is_none_or(|root| root == self.team.my_pe());
-            for rank in (0..self.team.num_pes()).filter(|_| receives) {
-                all[rank * mine.len()..][..mine.len()]
-                    .copy_from_slice(self.block_of(rank, mine.len()));
-            }
-            return Ok(());
-        }
-        match self.hierarchy(0).filter(|_| root.is_none()) {
-            None => self.everyone().gather(root, mine, all).await,
-            Some(hierarchy) => Box::pin(hierarchy.all_gather(mine, all)).await,
-        }
-    }
-
-    /// Only the root uses `all`.
-    pub(super) async fn scatter(&self, root: usize, all: &[u8], mine: &mut [u8]) -> Result<()> {
-        let (me, len) = (self.team.my_pe(), mine.len());
-        let total = len * self.team.num_pes();
-        if total > GATHERED {
-            return self.everyone().scatter(root, all, mine).await;
-        }
-        let mut copy = if me == root { all.to_vec() } else { vec![0; total] };
-        self.broadcast(root, &mut copy).await?;
-        mine.copy_from_slice(&copy[me * len..][..len]);
-        Ok(())
+    match hierarchy::of(call, root) {
+        None => broadcast_among(&call.everyone(), root, data).await,
+        Some(hierarchy) => Box::pin(hierarchy.broadcast(data)).await,
     }
 }
 
-impl Participants<'_> {
-    pub(super) async fn broadcast(&self, root: usize, data: &mut [u8]) -> Result<()> {
-        if suits_a_pipeline(data.len(), self.size) {
-            return self.pipeline(root, data).await;
+/// Gathers to `root`, or to all. Only those that receive use `all`.
+pub(super) async fn gather(
+    call: &Call<'_>,
+    root: Option<usize>,
+    mine: &[u8],
+    all: &mut [u8],
+) -> Result<()> {
+    if is_gathered(call.team, mine) {
+        let receives = root.is_none_or(|root| root == call.team.my_pe());
+        for rank in (0..call.team.num_pes()).filter(|_| receives) {
+            all[rank * mine.len()..][..mine.len()].copy_from_slice(call.block_of(rank, mine.len()));
         }
-        let (parent, children) = self.tree(root);
-        if let Some(parent) = parent {
-            self.exchange(Vec::new(), vec![(parent, data)], None).await?;
-        }
-        self.send_slices(children.into_iter().map(|child| (child, &*data)).collect()).await
+        return Ok(());
     }
+    match hierarchy::of(call, 0).filter(|_| root.is_none()) {
+        None => gather_among(&call.everyone(), root, mine, all).await,
+        Some(hierarchy) => Box::pin(hierarchy.all_gather(mine, all)).await,
+    }
+}
 
-    /// Passes `data` down a chain, each member lending one segment while it fetches the next.
-    async fn pipeline(&self, root: usize, data: &mut [u8]) -> Result<()> {
-        let len = data.len();
-        let previous = Some(self.before(1)).filter(|_| self.me != root);
-        let next = Some(self.after(1)).filter(|&next| next != root);
-        let mut received = 0..0;
-        for range in pieces(0..len, segment_len(len, self.size), 1).chain(std::iter::once(len..len))
-        {
-            let (before, after) = data.split_at_mut(range.start);
-            let outgoing =
-                next.filter(|_| !received.is_empty()).map(|next| (next, &before[received.clone()]));
-            let fetch = previous
-                .filter(|_| !range.is_empty())
-                .map(|previous| (previous, &mut after[..range.len()]));
-            self.exchange(Vec::from_iter(outgoing), Vec::from_iter(fetch), None).await?;
-            received = range;
-        }
-        Ok(())
+/// Only the root uses `all`.
+pub(super) async fn scatter(
+    call: &Call<'_>,
+    root: usize,
+    all: &[u8],
+    mine: &mut [u8],
+) -> Result<()> {
+    let (me, len) = (call.team.my_pe(), mine.len());
+    let total = len * call.team.num_pes();
+    if total > GATHERED {
+        return scatter_among(&call.everyone(), root, all, mine).await;
     }
+    let mut copy = if me == root { all.to_vec() } else { vec![0; total] };
+    broadcast(call, root, &mut copy).await?;
+    mine.copy_from_slice(&copy[me * len..][..len]);
+    Ok(())
+}
 
-    /// Gathers to `root`, or to all. Only those that receive use `all`.
-    pub(super) async fn gather(
-        &self,
-        root: Option<usize>,
-        mine: &[u8],
-        all: &mut [u8],
-    ) -> Result<()> {
-        let sends = match root {
-            Some(root) if root != self.me => return self.send_slices(vec![(root, mine)]).await,
-            Some(_) => Vec::new(),
-            None => self.to_all(mine),
-        };
-        let (own, fetches) = self.cut(all, |_| mine.len());
-        self.exchange(sends, fetches, Some((own, mine))).await
+pub(super) async fn broadcast_among(
+    peers: &Participants<'_>,
+    root: usize,
+    data: &mut [u8],
+) -> Result<()> {
+    if suits_a_pipeline(data.len(), peers.size) {
+        return pipeline(peers, root, data).await;
     }
+    let (parent, children) = peers.tree(root);
+    if let Some(parent) = parent {
+        peers.exchange(Vec::new(), vec![(parent, data)], None).await?;
+    }
+    peers.send_slices(children.into_iter().map(|child| (child, &*data)).collect()).await
+}
 
-    /// Only the root uses `all`.
-    pub(super) async fn scatter(&self, root: usize, all: &[u8], mine: &mut [u8]) -> Result<()> {
-        if self.me != root {
-            return self.exchange(Vec::new(), vec![(root, mine)], None).await;
-        }
-        let own = &all[root * mine.len()..][..mine.len()];
-        self.exchange(self.to_each(all), Vec::new(), Some((mine, own))).await
+/// Passes `data` down a chain, each member lending one segment while it fetches the next.
+async fn pipeline(peers: &Participants<'_>, root: usize, data: &mut [u8]) -> Result<()> {
+    let len = data.len();
+    let previous = Some(peers.before(1)).filter(|_| peers.me != root);
+    let next = Some(peers.after(1)).filter(|&next| next != root);
+    let mut received = 0..0;
+    for range in pieces(0..len, segment_len(len, peers.size), 1).chain(std::iter::once(len..len)) {
+        let (before, after) = data.split_at_mut(range.start);
+        let outgoing =
+            next.filter(|_| !received.is_empty()).map(|next| (next, &before[received.clone()]));
+        let fetch = previous
+            .filter(|_| !range.is_empty())
+            .map(|previous| (previous, &mut after[..range.len()]));
+        peers.exchange(Vec::from_iter(outgoing), Vec::from_iter(fetch), None).await?;
+        received = range;
     }
+    Ok(())
+}
 
-    pub(super) async fn all_to_all(&self, outgoing: &[u8], incoming: &mut [u8]) -> Result<()> {
-        let (me, size) = (self.me, self.size);
-        let len = outgoing.len() / size;
-        if len == 0 {
-            return Ok(());
-        }
-        if len <= RELAYED_BLOCK && size > DIRECT_TEAM {
-            return self.relay(outgoing, incoming, len).await;
-        }
-        let (own, fetches) = self.cut(incoming, |_| len);
-        self.exchange(self.to_each(outgoing), fetches, Some((own, &outgoing[me * len..][..len])))
-            .await
-    }
+/// Gathers to `root`, or to all. Only those that receive use `all`.
+pub(super) async fn gather_among(
+    peers: &Participants<'_>,
+    root: Option<usize>,
+    mine: &[u8],
+    all: &mut [u8],
+) -> Result<()> {
+    let sends = match root {
+        Some(root) if root != peers.me => return peers.send_slices(vec![(root, mine)]).await,
+        Some(_) => Vec::new(),
+        None => peers.to_all(mine),
+    };
+    let (own, fetches) = peers.cut(all, |_| mine.len());
+    peers.exchange(sends, fetches, Some((own, mine))).await
+}
 
-    /// An all-to-all whose blocks have the lengths `sent` and `received`.
-    pub(super) async fn deal_blocks(
-        &self,
-        mut outgoing: &[u8],
-        sent: &[usize],
-        incoming: &mut [u8],
-        received: &[usize],
-    ) -> Result<()> {
-        let next_block = |&len| outgoing.split_off(..len).expect("the blocks fit");
-        let blocks: Vec<_> = sent.iter().map(next_block).collect();
-        let sends = self.others().into_iter().rev().map(|place| (place, blocks[place]));
-        let sends = sends.filter(|(_, block)| !block.is_empty()).collect();
-        let (own, mut fetches) = self.cut(incoming, |place| received[place]);
-        fetches.retain(|(_, block)| !block.is_empty());
-        self.exchange(sends, fetches, Some((own, blocks[self.me]))).await
+/// Only the root uses `all`.
+pub(super) async fn scatter_among(
+    peers: &Participants<'_>,
+    root: usize,
+    all: &[u8],
+    mine: &mut [u8],
+) -> Result<()> {
+    if peers.me != root {
+        return peers.exchange(Vec::new(), vec![(root, mine)], None).await;
     }
+    let own = &all[root * mine.len()..][..mine.len()];
+    peers.exchange(peers.to_each(all), Vec::new(), Some((mine, own))).await
+}
 
-    /// Bruck's all-to-all: a block that must go a distance travels one bit of it in each round.
-    async fn relay(&self, outgoing: &[u8], incoming: &mut [u8], len: usize) -> Result<()> {
-        let mut by_distance = outgoing.to_vec();
-        by_distance.rotate_left(self.me * len);
-        for bit in 0..self.size.next_power_of_two().ilog2() {
-            let hop = 1 << bit;
-            let moving = (0..self.size).filter(|distance| distance & hop != 0);
-            let places: Vec<_> =
-                moving.map(|distance| distance * len..(distance + 1) * len).collect();
-            let leaving =
-                places.iter().map(|place| &by_distance[place.clone()]).collect::<Vec<_>>().concat();
-            self.send(self.after(hop), &leaving);
-            let arrived = self.receive(self.before(hop)).await?;
-            for (place, block) in places.into_iter().zip(arrived.chunks(len)) {
-                by_distance[place].copy_from_slice(block);
-            }
-        }
-        for (distance, block) in by_distance.chunks(len).enumerate() {
-            incoming[self.before(distance) * len..][..len].copy_from_slice(block);
-        }
-        Ok(())
+pub(super) async fn all_to_all(
+    peers: &Participants<'_>,
+    outgoing: &[u8],
+    incoming: &mut [u8],
+) -> Result<()> {
+    let (me, size) = (peers.me, peers.size);
+    let len = outgoing.len() / size;
+    if len == 0 {
+        return Ok(());
     }
+    if len <= RELAYED_BLOCK && size > DIRECT_TEAM {
+        return relay(peers, outgoing, incoming, len).await;
+    }
+    let (own, fetches) = peers.cut(incoming, |_| len);
+    peers
+        .exchange(peers.to_each(outgoing), fetches, Some((own, &outgoing[me * len..][..len])))
+        .await
+}
+
+/// An all-to-all whose blocks have the lengths `sent` and `received`.
+pub(super) async fn deal_blocks(
+    peers: &Participants<'_>,
+    mut outgoing: &[u8],
+    sent: &[usize],
+    incoming: &mut [u8],
+    received: &[usize],
+) -> Result<()> {
+    let next_block = |&len| outgoing.split_off(..len).expect("the blocks fit");
+    let blocks: Vec<_> = sent.iter().map(next_block).collect();
+    let sends = peers.others().into_iter().rev().map(|place| (place, blocks[place]));
+    let sends = sends.filter(|(_, block)| !block.is_empty()).collect();
+    let (own, mut fetches) = peers.cut(incoming, |place| received[place]);
+    fetches.retain(|(_, block)| !block.is_empty());
+    peers.exchange(sends, fetches, Some((own, blocks[peers.me]))).await
+}
+
+/// Bruck's all-to-all: a block that must go a distance travels one bit of it in each round.
+async fn relay(
+    peers: &Participants<'_>,
+    outgoing: &[u8],
+    incoming: &mut [u8],
+    len: usize,
+) -> Result<()> {
+    let mut by_distance = outgoing.to_vec();
+    by_distance.rotate_left(peers.me * len);
+    for bit in 0..peers.size.next_power_of_two().ilog2() {
+        let hop = 1 << bit;
+        let moving = (0..peers.size).filter(|distance| distance & hop != 0);
+        let places: Vec<_> = moving.map(|distance| distance * len..(distance + 1) * len).collect();
+        let leaving =
+            places.iter().map(|place| &by_distance[place.clone()]).collect::<Vec<_>>().concat();
+        peers.send(peers.after(hop), &leaving);
+        let arrived = peers.receive(peers.before(hop)).await?;
+        for (place, block) in places.into_iter().zip(arrived.chunks(len)) {
+            by_distance[place].copy_from_slice(block);
+        }
+    }
+    for (distance, block) in by_distance.chunks(len).enumerate() {
+        incoming[peers.before(distance) * len..][..len].copy_from_slice(block);
+    }
+    Ok(())
 }

@@ -2,10 +2,12 @@
 //! the sizes. Where several members compute one result, they run the same code on the same
 //! operands.
 
-use super::Call;
 use super::barrier::Inline;
+use super::call::Call;
 use super::combine::Combine;
-use super::group::Participants;
+use super::hierarchy;
+use super::participants::Participants;
+use crate::engine::received;
 use crate::transfer::{BulkReceiver, Folding, both, pieces};
 use crate::{Result, Team};
 
@@ -54,182 +56,183 @@ impl Doubling {
     }
 }
 
-impl Call<'_> {
-    #[inline]
-    pub(super) async fn all_reduce(&self, data: &mut [u8], op: &dyn Combine) -> Result<()> {
-        if !is_gathered(self.team, data) {
-            // Boxed, so that the future of a short reduction is small.
-            return Box::pin(self.all_reduce_after_barrier(data, op)).await;
-        }
-        data.copy_from_slice(self.block_of(0, data.len()));
-        (1..self.team.num_pes()).for_each(|rank| op.append(data, self.block_of(rank, data.len())));
-        Ok(())
+#[inline]
+pub(super) async fn all_reduce(call: &Call<'_>, data: &mut [u8], op: &dyn Combine) -> Result<()> {
+    if !is_gathered(call.team, data) {
+        // Boxed, so that the future of a short reduction is small.
+        return Box::pin(all_reduce_after_barrier(call, data, op)).await;
     }
+    data.copy_from_slice(call.block_of(0, data.len()));
+    (1..call.team.num_pes()).for_each(|rank| op.append(data, call.block_of(rank, data.len())));
+    Ok(())
+}
 
-    async fn all_reduce_after_barrier(&self, data: &mut [u8], op: &dyn Combine) -> Result<()> {
-        match self.hierarchy_to_combine(0, op.commutes()) {
-            None => self.everyone().all_reduce(data, op).await,
-            Some(hierarchy) => Box::pin(hierarchy.all_reduce(data, op)).await,
-        }
-    }
-
-    pub(super) async fn reduce(
-        &self,
-        root: usize,
-        data: &mut [u8],
-        op: &dyn Combine,
-    ) -> Result<()> {
-        if is_gathered(self.team, data) {
-            return if root == self.team.my_pe() {
-                self.all_reduce(data, op).await
-            } else {
-                Ok(())
-            };
-        }
-        match self.hierarchy_to_combine(root, op.commutes()) {
-            None => self.everyone().reduce(root, data, op).await,
-            Some(hierarchy) => Box::pin(hierarchy.reduce(data, op)).await,
-        }
-    }
-
-    pub(super) async fn reduce_scatter(
-        &self,
-        all: &[u8],
-        mine: &mut [u8],
-        op: &dyn Combine,
-    ) -> Result<()> {
-        let everyone = self.everyone();
-        let own = everyone.me * mine.len()..(everyone.me + 1) * mine.len();
-        if !everyone.is_long(all) {
-            let mut copy = all.to_vec();
-            self.all_reduce(&mut copy, op).await?;
-            mine.copy_from_slice(&copy[own]);
-            return Ok(());
-        }
-        if let Some(hierarchy) = self.hierarchy_to_combine(0, op.commutes()) {
-            return Box::pin(hierarchy.reduce_scatter(all, mine, op)).await;
-        }
-        mine.copy_from_slice(&all[own]);
-        everyone.fold_blocks(everyone.to_each(all), mine, op).await
+async fn all_reduce_after_barrier(
+    call: &Call<'_>,
+    data: &mut [u8],
+    op: &dyn Combine,
+) -> Result<()> {
+    match hierarchy::to_combine(call, 0, op.commutes()) {
+        None => all_reduce_among(&call.everyone(), data, op).await,
+        Some(hierarchy) => Box::pin(hierarchy.all_reduce(data, op)).await,
     }
 }
 
-impl Participants<'_> {
-    fn is_long(&self, data: &[u8]) -> bool {
-        data.len() > LONG.max(self.size * LONG_BLOCK)
+pub(super) async fn reduce(
+    call: &Call<'_>,
+    root: usize,
+    data: &mut [u8],
+    op: &dyn Combine,
+) -> Result<()> {
+    if is_gathered(call.team, data) {
+        return if root == call.team.my_pe() { all_reduce(call, data, op).await } else { Ok(()) };
     }
-
-    pub(super) async fn all_reduce(&self, data: &mut [u8], op: &dyn Combine) -> Result<()> {
-        if self.is_long(data) {
-            self.reduce_by_blocks(None, data, op).await
-        } else {
-            self.double(data, op).await
-        }
+    match hierarchy::to_combine(call, root, op.commutes()) {
+        None => reduce_among(&call.everyone(), root, data, op).await,
+        Some(hierarchy) => Box::pin(hierarchy.reduce(data, op)).await,
     }
+}
 
-    async fn double(&self, data: &mut [u8], op: &dyn Combine) -> Result<()> {
-        let (me, engine) = (self.me, self.engine());
-        let (for_next, partners) = match Doubling::of(self) {
-            Doubling::Plays { for_next, partners } => (for_next, partners),
-            Doubling::SitsOut { proxy } => {
-                self.send(proxy, data);
-                data.copy_from_slice(&self.receive(proxy).await?);
-                return Ok(());
-            }
-        };
-        if for_next {
-            op.append(data, &self.receive(me + 1).await?);
-        }
-        for partner in partners {
-            self.send(partner, data);
-            let mut higher = self.receive(partner).await?;
-            // `prepend` is other code, which could pick another of two NaNs.
-            if partner < me {
-                let lower = std::mem::replace(&mut higher, engine.hold(data));
-                data.copy_from_slice(&lower);
-                engine.recycle(lower);
-            }
-            op.append(data, &higher);
-            engine.recycle(higher);
-        }
-        if for_next {
-            self.send(me + 1, data);
-        }
-        Ok(())
+pub(super) async fn reduce_scatter(
+    call: &Call<'_>,
+    all: &[u8],
+    mine: &mut [u8],
+    op: &dyn Combine,
+) -> Result<()> {
+    let everyone = call.everyone();
+    let own = everyone.me * mine.len()..(everyone.me + 1) * mine.len();
+    if !is_long(&everyone, all) {
+        let mut copy = all.to_vec();
+        all_reduce(call, &mut copy, op).await?;
+        mine.copy_from_slice(&copy[own]);
+        return Ok(());
     }
+    if let Some(hierarchy) = hierarchy::to_combine(call, 0, op.commutes()) {
+        return Box::pin(hierarchy.reduce_scatter(all, mine, op)).await;
+    }
+    mine.copy_from_slice(&all[own]);
+    fold_blocks(&everyone, everyone.to_each(all), mine, op).await
+}
 
-    /// Lends the others their blocks, and folds theirs into `mine`, from the inside out.
-    pub(super) async fn fold_blocks(
-        &self,
-        sends: Vec<(usize, &[u8])>,
-        mine: &mut [u8],
-        op: &dyn Combine,
-    ) -> Result<()> {
-        let (me, item_size) = (self.me, op.item_size());
-        let folding = async {
-            let prepend = Folding { item_size, fold: &|into, lower| op.prepend(into, lower) };
-            let append = Folding { item_size, fold: &|into, higher| op.append(into, higher) };
-            let mut receiver = BulkReceiver::new(self.call);
-            for rank in (0..me).rev().chain(me + 1..self.size) {
-                self.fetch(
-                    &mut receiver,
-                    rank,
-                    mine,
-                    Some(if rank < me { prepend } else { append }),
-                )
+fn is_long(peers: &Participants<'_>, data: &[u8]) -> bool {
+    data.len() > LONG.max(peers.size * LONG_BLOCK)
+}
+
+pub(super) async fn all_reduce_among(
+    peers: &Participants<'_>,
+    data: &mut [u8],
+    op: &dyn Combine,
+) -> Result<()> {
+    if is_long(peers, data) {
+        reduce_by_blocks(peers, None, data, op).await
+    } else {
+        recursive_doubling(peers, data, op).await
+    }
+}
+
+async fn recursive_doubling(
+    peers: &Participants<'_>,
+    data: &mut [u8],
+    op: &dyn Combine,
+) -> Result<()> {
+    let (me, engine) = (peers.me, peers.engine());
+    let (for_next, partners) = match Doubling::of(peers) {
+        Doubling::Plays { for_next, partners } => (for_next, partners),
+        Doubling::SitsOut { proxy } => {
+            peers.send(proxy, data);
+            data.copy_from_slice(&peers.receive(proxy).await?);
+            return Ok(());
+        }
+    };
+    if for_next {
+        op.append(data, &peers.receive(me + 1).await?);
+    }
+    for partner in partners {
+        peers.send(partner, data);
+        let mut higher = peers.receive(partner).await?;
+        // `prepend` is other code, which could pick another of two NaNs.
+        if partner < me {
+            let lower = std::mem::replace(&mut higher, received::copy(engine, data));
+            data.copy_from_slice(&lower);
+            received::recycle(engine, lower);
+        }
+        op.append(data, &higher);
+        received::recycle(engine, higher);
+    }
+    if for_next {
+        peers.send(me + 1, data);
+    }
+    Ok(())
+}
+
+/// Lends the others their blocks, and folds theirs into `mine`, from the inside out.
+pub(super) async fn fold_blocks(
+    peers: &Participants<'_>,
+    sends: Vec<(usize, &[u8])>,
+    mine: &mut [u8],
+    op: &dyn Combine,
+) -> Result<()> {
+    let (me, item_size) = (peers.me, op.item_size());
+    let folding = async {
+        let prepend = Folding { item_size, fold: &|into, lower| op.prepend(into, lower) };
+        let append = Folding { item_size, fold: &|into, higher| op.append(into, higher) };
+        let mut receiver = BulkReceiver::new(peers.call);
+        for rank in (0..me).rev().chain(me + 1..peers.size) {
+            peers
+                .fetch(&mut receiver, rank, mine, Some(if rank < me { prepend } else { append }))
                 .await?;
-            }
-            receiver.finish().await
-        };
-        both(self.send_slices(sends), folding).await
-    }
+        }
+        receiver.finish().await
+    };
+    both(peers.send_slices(sends), folding).await
+}
 
-    /// Each member reduces one block, and gives it to `root` or to all. Only their `data` changes.
-    async fn reduce_by_blocks(
-        &self,
-        root: Option<usize>,
-        data: &mut [u8],
-        op: &dyn Combine,
-    ) -> Result<()> {
-        let (size, item_size) = (self.size, op.item_size());
-        let items = data.len() / item_size;
-        let (mine, others) = self.cut(data, |rank| (items + rank) / size * item_size);
-        let sends = others.iter().map(|(rank, block)| (*rank, &**block)).collect();
-        match root {
-            Some(root) if root != self.me => {
-                let mut scratch = self.engine().pool.join(&[mine]);
-                self.fold_blocks(sends, &mut scratch, op).await?;
-                self.send_slices(vec![(root, &scratch)]).await?;
-                self.engine().pool.give(scratch);
-                Ok(())
-            }
-            _ => {
-                self.fold_blocks(sends, mine, op).await?;
-                self.exchange(
-                    if root.is_none() { self.to_all(mine) } else { Vec::new() },
+/// Each member reduces one block, and gives it to `root` or to all. Only their `data` changes.
+async fn reduce_by_blocks(
+    peers: &Participants<'_>,
+    root: Option<usize>,
+    data: &mut [u8],
+    op: &dyn Combine,
+) -> Result<()> {
+    let (size, item_size) = (peers.size, op.item_size());
+    let items = data.len() / item_size;
+    let (mine, others) = peers.cut(data, |rank| (items + rank) / size * item_size);
+    let sends = others.iter().map(|(rank, block)| (*rank, &**block)).collect();
+    match root {
+        Some(root) if root != peers.me => {
+            let mut scratch = peers.engine().pool.join(&[mine]);
+            fold_blocks(peers, sends, &mut scratch, op).await?;
+            peers.send_slices(vec![(root, &scratch)]).await?;
+            peers.engine().pool.give(scratch);
+            Ok(())
+        }
+        _ => {
+            fold_blocks(peers, sends, mine, op).await?;
+            peers
+                .exchange(
+                    if root.is_none() { peers.to_all(mine) } else { Vec::new() },
                     others,
                     None,
                 )
                 .await
-            }
         }
     }
+}
 
-    pub(super) async fn reduce(
-        &self,
-        root: usize,
-        data: &mut [u8],
-        op: &dyn Combine,
-    ) -> Result<()> {
-        if self.is_long(data) {
-            for range in pieces(0..data.len(), self.size * SCRATCH, op.item_size()) {
-                self.reduce_by_blocks(Some(root), &mut data[range], op).await?;
-            }
-            Ok(())
-        } else if root == self.me {
-            self.all_reduce(data, op).await
-        } else {
-            self.all_reduce(&mut data.to_vec(), op).await
+pub(super) async fn reduce_among(
+    peers: &Participants<'_>,
+    root: usize,
+    data: &mut [u8],
+    op: &dyn Combine,
+) -> Result<()> {
+    if is_long(peers, data) {
+        for range in pieces(0..data.len(), peers.size * SCRATCH, op.item_size()) {
+            reduce_by_blocks(peers, Some(root), &mut data[range], op).await?;
         }
+        Ok(())
+    } else if root == peers.me {
+        all_reduce_among(peers, data, op).await
+    } else {
+        all_reduce_among(peers, &mut data.to_vec(), op).await
     }
 }

@@ -1,77 +1,73 @@
 //! Algorithms that give each member the combination of the ranks up to its own.
 
 use super::combine::Combine;
-use super::group::Participants;
 use super::movement::{segment_len, suits_a_pipeline};
+use super::participants::Participants;
 use super::reduction::SCRATCH;
 use crate::Result;
 use crate::transfer::pieces;
 
-impl Participants<'_> {
-    /// An exclusive scan leaves rank 0's `data` as it is.
-    pub(super) async fn scan(
-        &self,
-        data: &mut [u8],
-        is_inclusive: bool,
-        op: &dyn Combine,
-    ) -> Result<()> {
-        let size = self.size;
-        if !suits_a_pipeline(data.len(), size) {
-            return self.scan_by_doubling(data, is_inclusive, op).await;
-        }
-        for range in
-            pieces(0..data.len(), segment_len(data.len(), size).min(SCRATCH), op.item_size())
-        {
-            self.scan_down_a_chain(&mut data[range], is_inclusive, op).await?;
-        }
-        Ok(())
+/// An exclusive scan leaves rank 0's `data` as it is.
+pub(super) async fn scan(
+    peers: &Participants<'_>,
+    data: &mut [u8],
+    is_inclusive: bool,
+    op: &dyn Combine,
+) -> Result<()> {
+    let size = peers.size;
+    if !suits_a_pipeline(data.len(), size) {
+        return scan_by_doubling(peers, data, is_inclusive, op).await;
     }
+    for range in pieces(0..data.len(), segment_len(data.len(), size).min(SCRATCH), op.item_size()) {
+        scan_down_a_chain(peers, &mut data[range], is_inclusive, op).await?;
+    }
+    Ok(())
+}
 
-    /// Hillis and Steele's scan: in each round, what a member has covered doubles.
-    async fn scan_by_doubling(
-        &self,
-        data: &mut [u8],
-        is_inclusive: bool,
-        op: &dyn Combine,
-    ) -> Result<()> {
-        let (me, size) = (self.me, self.size);
-        let mut covered = data.to_vec();
-        for bit in 0..size.next_power_of_two().ilog2() {
-            let distance = 1 << bit;
-            if me + distance < size {
-                self.send(me + distance, &covered);
-            }
-            let Some(from) = me.checked_sub(distance) else { continue };
-            let lower = self.receive(from).await?;
-            op.prepend(&mut covered, &lower);
-            if is_inclusive || distance > 1 {
-                op.prepend(data, &lower)
-            } else {
-                data.copy_from_slice(&lower)
-            }
+/// Hillis and Steele's scan: in each round, what a member has covered doubles.
+async fn scan_by_doubling(
+    peers: &Participants<'_>,
+    data: &mut [u8],
+    is_inclusive: bool,
+    op: &dyn Combine,
+) -> Result<()> {
+    let (me, size) = (peers.me, peers.size);
+    let mut covered = data.to_vec();
+    for bit in 0..size.next_power_of_two().ilog2() {
+        let distance = 1 << bit;
+        if me + distance < size {
+            peers.send(me + distance, &covered);
         }
-        Ok(())
+        let Some(from) = me.checked_sub(distance) else { continue };
+        let lower = peers.receive(from).await?;
+        op.prepend(&mut covered, &lower);
+        if is_inclusive || distance > 1 {
+            op.prepend(data, &lower)
+        } else {
+            data.copy_from_slice(&lower)
+        }
     }
+    Ok(())
+}
 
-    async fn scan_down_a_chain(
-        &self,
-        data: &mut [u8],
-        is_inclusive: bool,
-        op: &dyn Combine,
-    ) -> Result<()> {
-        let (me, pool) = (self.me, &self.engine().pool);
-        let mut covered = pool.join(&[data]);
-        if me > 0 {
-            self.exchange(Vec::new(), vec![(me - 1, data)], None).await?;
-            op.prepend(&mut covered, data);
-        }
-        if me + 1 < self.size {
-            self.send_slices(vec![(me + 1, &covered)]).await?;
-        }
-        if is_inclusive {
-            data.copy_from_slice(&covered);
-        }
-        pool.give(covered);
-        Ok(())
+async fn scan_down_a_chain(
+    peers: &Participants<'_>,
+    data: &mut [u8],
+    is_inclusive: bool,
+    op: &dyn Combine,
+) -> Result<()> {
+    let (me, pool) = (peers.me, &peers.engine().pool);
+    let mut covered = pool.join(&[data]);
+    if me > 0 {
+        peers.exchange(Vec::new(), vec![(me - 1, data)], None).await?;
+        op.prepend(&mut covered, data);
     }
+    if me + 1 < peers.size {
+        peers.send_slices(vec![(me + 1, &covered)]).await?;
+    }
+    if is_inclusive {
+        data.copy_from_slice(&covered);
+    }
+    pool.give(covered);
+    Ok(())
 }

@@ -4,9 +4,10 @@ use std::fmt;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::ReduceOp;
+use crate::base::op;
+use crate::base::type_mark::TypeMark;
 use crate::engine::frame::Header;
-use crate::type_mark::TypeMark;
-use crate::{ReduceOp, op};
 
 macro_rules! collectives {
     ($($variant:ident = $name:literal,)*) => {
@@ -101,7 +102,7 @@ impl Signature {
 
 /// A call's place in its team's order. It wraps, so numbers compare by their distance.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct CallNumber(pub(super) u32);
+pub(crate) struct CallNumber(pub(super) u32);
 
 impl CallNumber {
     /// How far this comes after `other`, unless it comes before.

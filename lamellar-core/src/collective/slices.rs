@@ -3,7 +3,8 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::combine::Typed;
-use super::{Collective, Signature, movement, reduction};
+use super::signature::{Collective, Signature};
+use super::{movement, reduction, scan};
 use crate::{Error, ErrorKind, ReduceOp, Remote, Result, Team};
 
 impl Team {
@@ -18,11 +19,12 @@ impl Team {
         data: &mut [T],
     ) -> impl Future<Output = Result<()>> + Send {
         let signature = Signature::of(Collective::Broadcast).with_items(data).with_root(root);
-        let inline = movement::broadcast(size_of_val(data), root == self.my_pe(), cast_slice(data));
+        let inline =
+            movement::inline_broadcast(size_of_val(data), root == self.my_pe(), cast_slice(data));
         let opening = self.open_with(signature, self.check_root(root), inline);
         async move {
             let call = opening.agree().await?;
-            call.broadcast(root, cast_slice_mut(data)).await?;
+            movement::broadcast(&call, root, cast_slice_mut(data)).await?;
             call.end(())
         }
     }
@@ -73,7 +75,7 @@ impl Team {
         );
         async move {
             let call = opening.agree().await?;
-            call.gather(root, cast_slice(mine), cast_slice_mut(all)).await?;
+            movement::gather(&call, root, cast_slice(mine), cast_slice_mut(all)).await?;
             call.end(())
         }
     }
@@ -89,11 +91,12 @@ impl Team {
     ) -> impl Future<Output = Result<()>> + Send {
         let signature = Signature::of(Collective::Scatter).with_items(mine).with_root(root);
         let checked = self.check_root_blocks(root, "all", all.len(), mine.len());
-        let inline = movement::broadcast(size_of_val(all), root == self.my_pe(), cast_slice(all));
+        let inline =
+            movement::inline_broadcast(size_of_val(all), root == self.my_pe(), cast_slice(all));
         let opening = self.open_with(signature, checked, inline);
         async move {
             let call = opening.agree().await?;
-            call.scatter(root, cast_slice(all), cast_slice_mut(mine)).await?;
+            movement::scatter(&call, root, cast_slice(all), cast_slice_mut(mine)).await?;
             call.end(())
         }
     }
@@ -113,7 +116,8 @@ impl Team {
         let opening = self.open(Signature::of(Collective::AllToAll).with_items(outgoing), checked);
         async move {
             let call = opening.agree().await?;
-            call.everyone().all_to_all(cast_slice(outgoing), cast_slice_mut(incoming)).await?;
+            movement::all_to_all(&call.everyone(), cast_slice(outgoing), cast_slice_mut(incoming))
+                .await?;
             call.end(())
         }
     }
@@ -146,7 +150,12 @@ impl Team {
         async move {
             let call = opening.agree().await?;
             let mut received = vec![0usize; counts.len()];
-            call.everyone().all_to_all(cast_slice(counts), cast_slice_mut(&mut received)).await?;
+            movement::all_to_all(
+                &call.everyone(),
+                cast_slice(counts),
+                cast_slice_mut(&mut received),
+            )
+            .await?;
             let len = received.iter().copied().fold(0, usize::saturating_add);
             let mut incoming = bytemuck::try_zeroed_vec::<T>(len).map_err(|()| {
                 let pe = self.engine().my_pe;
@@ -158,7 +167,14 @@ impl Team {
             };
             if size_of::<T>() > 0 {
                 let (sent, room) = (cast_slice(outgoing), cast_slice_mut(&mut incoming));
-                call.everyone().deal_blocks(sent, &bytes(counts), room, &bytes(&received)).await?;
+                movement::deal_blocks(
+                    &call.everyone(),
+                    sent,
+                    &bytes(counts),
+                    room,
+                    &bytes(&received),
+                )
+                .await?;
             }
             call.end((incoming, received))
         }
@@ -194,7 +210,7 @@ impl Team {
         );
         async move {
             let call = opening.agree().await?;
-            call.reduce(root, cast_slice_mut(data), &Typed::new(op)).await?;
+            reduction::reduce(&call, root, cast_slice_mut(data), &Typed::new(op)).await?;
             call.end(())
         }
     }
@@ -213,7 +229,7 @@ impl Team {
         let opening = self.open_with(signature, Ok(()), reduction::inline(self, cast_slice(data)));
         async move {
             let call = opening.agree().await?;
-            call.all_reduce(cast_slice_mut(data), &Typed::new(op)).await?;
+            reduction::all_reduce(&call, cast_slice_mut(data), &Typed::new(op)).await?;
             call.end(())
         }
     }
@@ -232,7 +248,13 @@ impl Team {
         let opening = self.open_with(signature, checked, reduction::inline(self, cast_slice(all)));
         async move {
             let call = opening.agree().await?;
-            call.reduce_scatter(cast_slice(all), cast_slice_mut(mine), &Typed::new(op)).await?;
+            reduction::reduce_scatter(
+                &call,
+                cast_slice(all),
+                cast_slice_mut(mine),
+                &Typed::new(op),
+            )
+            .await?;
             call.end(())
         }
     }
@@ -271,7 +293,8 @@ impl Team {
         let opening = self.open(Signature::of(collective).with_items(data).with_op(&op), Ok(()));
         async move {
             let call = opening.agree().await?;
-            call.everyone().scan(cast_slice_mut(data), identity.is_none(), &Typed::new(op)).await?;
+            scan::scan(&call.everyone(), cast_slice_mut(data), identity.is_none(), &Typed::new(op))
+                .await?;
             if let (Some(identity), 0) = (identity, self.my_pe()) {
                 data.fill(identity);
             }

@@ -1,139 +1,128 @@
 //! Algorithms that move and combine serde values.
 
-use super::Call;
-use super::group::Participants;
+use super::call::Call;
+use super::hierarchy;
+use super::participants::Participants;
 use super::reduction::Doubling;
-use crate::codec::Whole;
+use crate::base::codec::Whole;
 use crate::{ReduceOp, Result, Value};
 
-impl Call<'_> {
-    pub(crate) async fn all_gather_value<V: Value>(&self, mine: V) -> Result<Vec<V>> {
-        fn join<V>(mut lower: Vec<V>, higher: Vec<V>) -> Vec<V> {
-            lower.extend(higher);
-            lower
-        }
-        let mut all = self.all_reduce_value(vec![Whole(mine)], &join, true).await?;
-        if let Some(hosts) = self.team.state().hierarchy() {
-            hosts.sort_by_rank(|a, b| all.swap(a, b));
-        }
-        Ok(all.into_iter().map(|Whole(value)| value).collect())
+pub(crate) async fn all_gather_value<V: Value>(call: &Call<'_>, mine: V) -> Result<Vec<V>> {
+    fn join<V>(mut lower: Vec<V>, higher: Vec<V>) -> Vec<V> {
+        lower.extend(higher);
+        lower
     }
+    let mut all = all_reduce_value(call, vec![Whole(mine)], &join, true).await?;
+    if let Some(hosts) = call.team.group().hierarchy() {
+        hosts.sort_by_rank(|a, b| all.swap(a, b));
+    }
+    Ok(all.into_iter().map(|Whole(value)| value).collect())
+}
 
-    /// Combines in rank order, or host by host if it `may_reorder`.
-    pub(super) async fn all_reduce_value<V: Value>(
-        &self,
-        mine: V,
-        op: &impl ReduceOp<V>,
-        may_reorder: bool,
-    ) -> Result<V> {
-        match self.hierarchy_to_combine(0, may_reorder) {
-            None => self.everyone().all_reduce_value(mine, op).await,
-            Some(hierarchy) => hierarchy.all_reduce_value(mine, op).await,
-        }
+/// Combines in rank order, or host by host if it `may_reorder`.
+pub(crate) async fn all_reduce_value<V: Value>(
+    call: &Call<'_>,
+    mine: V,
+    op: &impl ReduceOp<V>,
+    may_reorder: bool,
+) -> Result<V> {
+    match hierarchy::to_combine(call, 0, may_reorder) {
+        None => all_reduce_value_among(&call.everyone(), mine, op).await,
+        Some(hierarchy) => hierarchy.all_reduce_value(mine, op).await,
     }
 }
 
-impl Participants<'_> {
-    fn send_value(&self, to: usize, value: &impl Value) -> Result<()> {
-        self.call.send_value(self.rank(to), value)
-    }
+/// Only the root's `value` is used.
+pub(super) async fn broadcast_value<V: Value>(
+    peers: &Participants<'_>,
+    root: usize,
+    value: Option<V>,
+) -> Result<V> {
+    let (parent, children) = peers.tree(root);
+    let value = match parent {
+        Some(parent) => peers.receive_value(parent).await?,
+        None => value.expect("the root has a value"),
+    };
+    children.into_iter().try_for_each(|child| peers.send_value(child, &value))?;
+    Ok(value)
+}
 
-    fn receive_value<V: Value>(&self, from: usize) -> impl Future<Output = Result<V>> {
-        self.call.receive_value(self.rank(from))
+pub(super) async fn gather_value<V: Value>(
+    peers: &Participants<'_>,
+    root: usize,
+    mine: V,
+) -> Result<Option<Vec<V>>> {
+    if root == peers.me {
+        collect(peers, mine).await.map(Some)
+    } else {
+        peers.send_value(root, &mine).map(|()| None)
     }
+}
 
-    /// Only the root's `value` is used.
-    pub(super) async fn broadcast_value<V: Value>(
-        &self,
-        root: usize,
-        value: Option<V>,
-    ) -> Result<V> {
-        let (parent, children) = self.tree(root);
-        let value = match parent {
-            Some(parent) => self.receive_value(parent).await?,
-            None => value.expect("the root has a value"),
-        };
-        children.into_iter().try_for_each(|child| self.send_value(child, &value))?;
-        Ok(value)
+/// Sends each other member its value, and returns this one's.
+pub(super) fn deal<V: Value>(peers: &Participants<'_>, mut values: Vec<V>) -> Result<V> {
+    peers.others().into_iter().try_for_each(|place| peers.send_value(place, &values[place]))?;
+    Ok(values.swap_remove(peers.me))
+}
+
+/// Receives a value from each other member.
+pub(super) async fn collect<V: Value>(peers: &Participants<'_>, mine: V) -> Result<Vec<V>> {
+    let me = peers.me;
+    let mut all = Vec::with_capacity(peers.size);
+    for place in (0..me).chain(me + 1..peers.size) {
+        all.push(peers.receive_value(place).await?);
     }
+    all.insert(me, mine);
+    Ok(all)
+}
 
-    pub(super) async fn gather_value<V: Value>(
-        &self,
-        root: usize,
-        mine: V,
-    ) -> Result<Option<Vec<V>>> {
-        if root == self.me {
-            self.collect(mine).await.map(Some)
-        } else {
-            self.send_value(root, &mine).map(|()| None)
+pub(super) async fn all_reduce_value_among<V: Value>(
+    peers: &Participants<'_>,
+    mut value: V,
+    op: &impl ReduceOp<V>,
+) -> Result<V> {
+    let me = peers.me;
+    let (for_next, partners) = match Doubling::of(peers) {
+        Doubling::Plays { for_next, partners } => (for_next, partners),
+        Doubling::SitsOut { proxy } => {
+            peers.send_value(proxy, &value)?;
+            return peers.receive_value(proxy).await;
+        }
+    };
+    if for_next {
+        value = op.combine(value, peers.receive_value(me + 1).await?);
+    }
+    for partner in partners {
+        peers.send_value(partner, &value)?;
+        let theirs = peers.receive_value(partner).await?;
+        let (lower, higher) = if partner < me { (theirs, value) } else { (value, theirs) };
+        value = op.combine(lower, higher);
+    }
+    if for_next {
+        peers.send_value(me + 1, &value)?;
+    }
+    Ok(value)
+}
+
+/// Hillis and Steele's doubling. With an `identity`, the results then move up by one member.
+pub(super) async fn scan_value<V: Value>(
+    peers: &Participants<'_>,
+    mut value: V,
+    identity: Option<V>,
+    op: &impl ReduceOp<V>,
+) -> Result<V> {
+    for bit in 0..peers.size.next_power_of_two().ilog2() {
+        pass_up(peers, 1 << bit, &value)?;
+        if let Some(lower) = peers.me.checked_sub(1 << bit) {
+            value = op.combine(peers.receive_value(lower).await?, value);
         }
     }
+    let Some(identity) = identity else { return Ok(value) };
+    pass_up(peers, 1, &value)?;
+    if peers.me == 0 { Ok(identity) } else { peers.receive_value(peers.me - 1).await }
+}
 
-    /// Sends each other member its value, and returns this one's.
-    pub(super) fn deal<V: Value>(&self, mut values: Vec<V>) -> Result<V> {
-        self.others().into_iter().try_for_each(|place| self.send_value(place, &values[place]))?;
-        Ok(values.swap_remove(self.me))
-    }
-
-    /// Receives a value from each other member.
-    pub(super) async fn collect<V: Value>(&self, mine: V) -> Result<Vec<V>> {
-        let me = self.me;
-        let mut all = Vec::with_capacity(self.size);
-        for place in (0..me).chain(me + 1..self.size) {
-            all.push(self.receive_value(place).await?);
-        }
-        all.insert(me, mine);
-        Ok(all)
-    }
-
-    pub(super) async fn all_reduce_value<V: Value>(
-        &self,
-        mut value: V,
-        op: &impl ReduceOp<V>,
-    ) -> Result<V> {
-        let me = self.me;
-        let (for_next, partners) = match Doubling::of(self) {
-            Doubling::Plays { for_next, partners } => (for_next, partners),
-            Doubling::SitsOut { proxy } => {
-                self.send_value(proxy, &value)?;
-                return self.receive_value(proxy).await;
-            }
-        };
-        if for_next {
-            value = op.combine(value, self.receive_value(me + 1).await?);
-        }
-        for partner in partners {
-            self.send_value(partner, &value)?;
-            let theirs = self.receive_value(partner).await?;
-            let (lower, higher) = if partner < me { (theirs, value) } else { (value, theirs) };
-            value = op.combine(lower, higher);
-        }
-        if for_next {
-            self.send_value(me + 1, &value)?;
-        }
-        Ok(value)
-    }
-
-    /// Hillis and Steele's doubling. With an `identity`, the results then move up by one member.
-    pub(super) async fn scan_value<V: Value>(
-        &self,
-        mut value: V,
-        identity: Option<V>,
-        op: &impl ReduceOp<V>,
-    ) -> Result<V> {
-        for bit in 0..self.size.next_power_of_two().ilog2() {
-            self.pass_up(1 << bit, &value)?;
-            if let Some(lower) = self.me.checked_sub(1 << bit) {
-                value = op.combine(self.receive_value(lower).await?, value);
-            }
-        }
-        let Some(identity) = identity else { return Ok(value) };
-        self.pass_up(1, &value)?;
-        if self.me == 0 { Ok(identity) } else { self.receive_value(self.me - 1).await }
-    }
-
-    fn pass_up(&self, distance: usize, value: &impl Value) -> Result<()> {
-        let to = self.me + distance;
-        if to < self.size { self.send_value(to, value) } else { Ok(()) }
-    }
+fn pass_up(peers: &Participants<'_>, distance: usize, value: &impl Value) -> Result<()> {
+    let to = peers.me + distance;
+    if to < peers.size { peers.send_value(to, value) } else { Ok(()) }
 }

@@ -4,7 +4,8 @@
 use std::any::TypeId;
 
 use super::combine::commutes;
-use super::{Collective, Signature};
+use super::signature::{Collective, Signature};
+use super::{hierarchy, value_algorithms};
 use crate::{Error, ErrorKind, ReduceOp, Result, Team, Value};
 
 impl Team {
@@ -33,8 +34,8 @@ impl Team {
         );
         async move {
             let call = opening.agree().await?;
-            let value = match call.hierarchy(root) {
-                None => call.everyone().broadcast_value(root, value).await?,
+            let value = match hierarchy::of(&call, root) {
+                None => value_algorithms::broadcast_value(&call.everyone(), root, value).await?,
                 Some(hierarchy) => hierarchy.broadcast_value(value).await?,
             };
             call.end(value)
@@ -52,7 +53,7 @@ impl Team {
         let opening = self.open(signature, self.check_root(root));
         async move {
             let call = opening.agree().await?;
-            let all = call.everyone().gather_value(root, mine).await?;
+            let all = value_algorithms::gather_value(&call.everyone(), root, mine).await?;
             call.end(all)
         }
     }
@@ -66,7 +67,7 @@ impl Team {
         let opening = self.open(Signature::of(Collective::AllGatherValue).with_type::<V>(), Ok(()));
         async move {
             let call = opening.agree().await?;
-            let all = call.all_gather_value(mine).await?;
+            let all = value_algorithms::all_gather_value(&call, mine).await?;
             call.end(all)
         }
     }
@@ -84,7 +85,7 @@ impl Team {
         async move {
             let call = opening.agree().await?;
             let mine = if root == self.my_pe() {
-                call.everyone().deal(values)?
+                value_algorithms::deal(&call.everyone(), values)?
             } else {
                 call.receive_value(root).await?
             };
@@ -103,7 +104,11 @@ impl Team {
         let opening = self.open(signature, self.check_blocks("outgoing", outgoing.len(), 1));
         async move {
             let call = opening.agree().await?;
-            let incoming = call.everyone().collect(call.everyone().deal(outgoing)?).await?;
+            let incoming = value_algorithms::collect(
+                &call.everyone(),
+                value_algorithms::deal(&call.everyone(), outgoing)?,
+            )
+            .await?;
             call.end(incoming)
         }
     }
@@ -121,7 +126,9 @@ impl Team {
             let call = opening.agree().await?;
             // With anything else, the order of a built-in operation cannot show.
             let rounds = [TypeId::of::<f32>(), TypeId::of::<f64>()].contains(&TypeId::of::<V>());
-            let all = call.all_reduce_value(mine, &op, commutes(&op) && !rounds).await?;
+            let all =
+                value_algorithms::all_reduce_value(&call, mine, &op, commutes(&op) && !rounds)
+                    .await?;
             call.end(all)
         }
     }
@@ -173,7 +180,8 @@ impl Team {
         let opening = self.open(Signature::of(collective).with_type::<V>().with_op(&op), Ok(()));
         async move {
             let call = opening.agree().await?;
-            let scanned = call.everyone().scan_value(mine, identity, &op).await?;
+            let scanned =
+                value_algorithms::scan_value(&call.everyone(), mine, identity, &op).await?;
             call.end(scanned)
         }
     }

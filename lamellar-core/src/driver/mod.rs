@@ -18,6 +18,7 @@ mod blocking;
 mod idle;
 mod parker;
 mod progress_thread;
+pub mod sim;
 
 use std::cell::Cell;
 use std::pin::Pin;
@@ -27,16 +28,19 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::task::{Context, Waker};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use idle::Search;
 use lamellae::fork;
+use parker::Parker;
 use parking_lot::Mutex;
 
-use crate::Team;
-use crate::engine::{Driver, Engine};
-use crate::process::forked_error;
-use idle::Search;
-use parker::Parker;
+use crate::base::error::forked_error;
+use crate::engine::group::GroupRef;
+use crate::engine::{Driver, Engine, run_queue};
+
+/// Looks for stalls if that is due, and returns how long it may be until the next call.
+pub(crate) type StallCheck = Box<dyn FnMut(&Engine, Instant) -> Duration + Send>;
 
 #[derive(Default)]
 pub(crate) struct ThreadPool {
@@ -58,7 +62,7 @@ pub(crate) struct ThreadPool {
 #[derive(Default)]
 struct PoolState {
     /// What a new worker needs. It is there from `start` until `stop`.
-    work: Option<(Arc<ThreadPool>, Team)>,
+    work: Option<(Arc<ThreadPool>, GroupRef)>,
     workers: Vec<JoinHandle<()>>,
     sleepers: Vec<Arc<Parker>>,
     has_listener: bool,
@@ -100,12 +104,12 @@ fn bump(steps: &AtomicU64) {
 impl ThreadPool {
     pub(crate) fn start(
         self: &Arc<Self>,
-        world: &Team,
-        stall_limit: Duration,
+        world: &GroupRef,
+        check_stalls: StallCheck,
     ) -> std::io::Result<()> {
         fork::watch();
         self.generation.store(fork::generation(), Relaxed);
-        self.progress_thread.start(self.clone(), world.engine().clone(), stall_limit)?;
+        self.progress_thread.start(self.clone(), world.engine().clone(), check_stalls)?;
         self.state.lock().work = Some((self.clone(), world.clone()));
         Ok(())
     }
@@ -135,7 +139,7 @@ impl ThreadPool {
     }
 
     /// Drives the engine until `future` is ready.
-    pub(crate) fn block_on(&self, world: &Team, mut future: Pin<&mut dyn Future<Output = ()>>) {
+    pub(crate) fn block_on(&self, world: &GroupRef, mut future: Pin<&mut dyn Future<Output = ()>>) {
         let engine = &**world.engine();
         let _guard = EnterGuard::begin(self);
         let parker = Parker::new(engine, true);
@@ -168,7 +172,7 @@ impl ThreadPool {
         }
     }
 
-    fn work(&self, world: &Team) {
+    fn work(&self, world: &GroupRef) {
         let engine = &**world.engine();
         let _guard = EnterGuard::begin(self);
         let parker = Parker::new(engine, false);
@@ -196,7 +200,7 @@ impl ThreadPool {
         state.sleepers.push(parker.clone());
         drop(state);
 
-        let has_work = engine.queued_work() > 0 && engine.free_permits() > 0;
+        let has_work = run_queue::queued_work(engine) > 0 && run_queue::free_permits(engine) > 0;
         if !has_work && (parker.is_caller || !self.stopped.load(SeqCst)) {
             parker.sleep(listens);
         }
@@ -224,7 +228,7 @@ impl ThreadPool {
         state.sleepers.sort_by_key(|sleeper| !sleeper.is_caller);
         let woken = state.sleepers.iter().take(wanted).inspect(|sleeper| sleeper.notify()).count();
         let Some((thread_pool, world)) = &state.work else { return };
-        let vacancies = world.engine().permits().saturating_sub(state.workers.len());
+        let vacancies = run_queue::permits(world.engine()).saturating_sub(state.workers.len());
         for _ in 0..vacancies.min(wanted - woken) {
             let (thread_pool, world) = (thread_pool.clone(), world.clone());
             let worker =
@@ -262,8 +266,9 @@ impl Driver for ThreadPool {
         }
         bump(&self.caller_steps);
         engine.flush();
-        let arrived =
-            (0..BUSY_POLLS).take_while(|_| engine.queued_work() == 0).any(|_| engine.communicate());
+        let arrived = (0..BUSY_POLLS)
+            .take_while(|_| run_queue::queued_work(engine) == 0)
+            .any(|_| engine.communicate());
         MAY_BUSY_POLL.set(arrived);
         arrived
     }

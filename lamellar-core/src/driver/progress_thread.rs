@@ -8,10 +8,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::ThreadPool;
-use crate::engine::Engine;
-use crate::log::warn;
-use crate::stall::LOOKS;
+use super::{StallCheck, ThreadPool};
+use crate::engine::{Engine, run_queue};
 
 const TICK: Duration = Duration::from_millis(1);
 
@@ -33,11 +31,11 @@ impl ProgressThread {
         &self,
         thread_pool: Arc<ThreadPool>,
         engine: Arc<Engine>,
-        stall_limit: Duration,
+        check_stalls: StallCheck,
     ) -> std::io::Result<()> {
         let handle = thread::Builder::new()
             .name("lamellar-watch".into())
-            .spawn(move || watch(&thread_pool, &engine, stall_limit))?;
+            .spawn(move || watch(&thread_pool, &engine, check_stalls))?;
         self.thread.get_or_init(|| handle.thread().clone());
         *self.handle.lock() = Some(handle);
         Ok(())
@@ -61,25 +59,7 @@ impl ProgressThread {
     }
 }
 
-/// Looks for stalls when that is due.
-struct StallDetector {
-    limit: Duration,
-    last_look: Instant,
-}
-
-impl StallDetector {
-    /// Returns the time until the next look.
-    fn look(&mut self, engine: &Engine, now: Instant) -> Duration {
-        if now - self.last_look >= self.limit / LOOKS {
-            self.last_look = now;
-            engine.look_for_stalls(now, self.limit).iter().for_each(|report| warn(report));
-        }
-        (self.limit / LOOKS).saturating_sub(now - self.last_look).max(TICK)
-    }
-}
-
-fn watch(thread_pool: &ThreadPool, engine: &Engine, stall_limit: Duration) {
-    let mut detector = StallDetector { limit: stall_limit, last_look: Instant::now() };
+fn watch(thread_pool: &ThreadPool, engine: &Engine, mut check_stalls: StallCheck) {
     // It recruits for the work that it queues only if no driver is stepping.
     super::CURRENT.set(thread_pool);
     let steps = || (thread_pool.caller_steps.load(Relaxed), thread_pool.worker_steps.load(Relaxed));
@@ -90,7 +70,7 @@ fn watch(thread_pool: &ThreadPool, engine: &Engine, stall_limit: Duration) {
         thread::park_timeout(if driven_ticks < DRIVEN_TICKS { TICK } else { SLOW_TICK });
         let now = Instant::now();
         engine.tick(now);
-        detector.look(engine, now);
+        check_stalls(engine, now);
 
         let is_driven = steps() != steps_before;
         driven_ticks = if is_driven { driven_ticks.saturating_add(1) } else { 0 };
@@ -99,9 +79,9 @@ fn watch(thread_pool: &ThreadPool, engine: &Engine, stall_limit: Duration) {
             engine.communicate();
         }
         // A driver that is stepping will take one permit itself.
-        let spare_permits =
-            engine.free_permits().min(engine.permits().saturating_sub(is_driven.into()));
-        match engine.queued_work().min(spare_permits).max(is_unattended.into()) {
+        let spare_permits = run_queue::free_permits(engine)
+            .min(run_queue::permits(engine).saturating_sub(is_driven.into()));
+        match run_queue::queued_work(engine).min(spare_permits).max(is_unattended.into()) {
             0 => {}
             wanted => thread_pool.wake_workers(wanted),
         }
@@ -111,7 +91,7 @@ fn watch(thread_pool: &ThreadPool, engine: &Engine, stall_limit: Duration) {
             let dormant = &thread_pool.progress_thread.dormant;
             dormant.store(true, SeqCst);
             while dormant.load(SeqCst) && !is_needed() && !is_stopped() {
-                thread::park_timeout(detector.look(engine, Instant::now()));
+                thread::park_timeout(check_stalls(engine, Instant::now()).max(TICK));
             }
             dormant.store(false, SeqCst);
             driven_ticks = 0;

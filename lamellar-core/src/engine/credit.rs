@@ -12,46 +12,19 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::{Poll, Waker};
 
-use crate::lock::Lock;
-use crate::wakers::WaitList;
-
-use super::frame::{Header, Kind, Tag};
-use super::work::Batch;
-use super::{Counter, Engine};
+use super::frame::{CREDIT_RETURN, CreditClass, Header, Kind, ONE_WAY, PAUSE, Tag};
+use super::run_queue::{self, Batch};
+use super::{Engine, link};
+use crate::base::counter::Counter;
+use crate::base::lock::Lock;
+use crate::base::wakers::WaitList;
 
 /// The weight of a request or reply, which is done with as soon as it is taken up.
 pub(crate) const REQUEST_WEIGHT: u64 = 64;
 
 const WINDOWS_BEFORE_PAUSE: u64 = 3;
 
-#[derive(Clone, Copy)]
-pub(crate) enum CreditClass {
-    Credited,
-    Free,
-    /// Tagged transfers that carry their data unasked, until they are matched.
-    Eager,
-    /// Actors' packets on their way to a relay, and from there. Few peers get any, so these have a
-    /// wider window.
-    FirstHop,
-    LastHop,
-}
-
-const CLASSES: usize = 5;
-
-impl CreditClass {
-    /// The credit class of a run.
-    #[inline]
-    pub(crate) fn of(tag: Tag) -> Self {
-        match tag.kind() {
-            Kind::Send => Self::Credited,
-            Kind::Packets => {
-                [Self::Credited, Self::Free, Self::Eager, Self::FirstHop, Self::LastHop]
-                    [tag.handler()]
-            }
-            _ => Self::Free,
-        }
-    }
-}
+const CLASSES: usize = CreditClass::ALL.len();
 
 /// Running totals for one peer, by credit class.
 #[derive(Default)]
@@ -63,11 +36,8 @@ pub(super) struct Account {
     released: [Counter; CLASSES],
     /// The cost of what was sent with no reply to tell that it has run, and how much of that a
     /// `quiesce` of the world has covered.
-    pub(super) one_way: Counter,
-    pub(super) one_way_confirmed: Counter,
-    /// Frames of tagged transfers, which only the last `quiesce` waits for.
-    pub(super) p2p_sent: Counter,
-    pub(super) p2p_arrived: Counter,
+    one_way: Counter,
+    one_way_confirmed: Counter,
 }
 
 impl Account {
@@ -93,179 +63,200 @@ struct HeldBack {
     paused_by: BTreeSet<usize>,
 }
 
-impl Engine {
-    /// The credit for one peer.
-    #[inline]
-    pub(crate) fn window(&self, class: CreditClass) -> u64 {
-        match class {
-            CreditClass::FirstHop | CreditClass::LastHop => self.limits.routed_window,
-            _ => self.limits.window,
-        }
-    }
+fn credit_left(engine: &Engine, pe: usize, class: CreditClass) -> u64 {
+    engine.limits.window(class).saturating_sub(engine.peers[pe].account.outstanding(class))
+}
 
-    fn credit_left(&self, pe: usize, class: CreditClass) -> u64 {
-        self.window(class).saturating_sub(self.peers[pe].account.outstanding(class))
-    }
+/// The credit left for what ordinary code sends to `pe`.
+pub(crate) fn room(engine: &Engine, pe: usize, class: CreditClass) -> u64 {
+    if is_overflowing(engine) { 0 } else { credit_left(engine, pe, class) }
+}
 
-    /// The credit left for what ordinary code sends to `pe`.
-    pub(crate) fn room(&self, pe: usize, class: CreditClass) -> u64 {
-        if self.is_overflowing() { 0 } else { self.credit_left(pe, class) }
-    }
+#[inline]
+pub(crate) fn is_overflowing(engine: &Engine) -> bool {
+    engine.flow.overflowing.load(Relaxed)
+}
 
-    #[inline]
-    pub(crate) fn is_overflowing(&self) -> bool {
-        self.flow.overflowing.load(Relaxed)
-    }
+/// Waits until ordinary code may send to `pe`, or that has gone.
+#[cold]
+pub(crate) fn poll_room(engine: &Engine, pe: usize, class: CreditClass, waker: &Waker) -> Poll<()> {
+    poll_credit(engine, pe, waker, || room(engine, pe, class))
+}
 
-    /// Waits until ordinary code may send to `pe`, or that has gone.
-    #[cold]
-    pub(crate) fn poll_room(&self, pe: usize, class: CreditClass, waker: &Waker) -> Poll<()> {
-        self.poll_credit(pe, waker, || self.room(pe, class))
-    }
+/// As `poll_room`, for traffic that must go on in an overflow.
+pub(crate) fn poll_window(
+    engine: &Engine,
+    pe: usize,
+    class: CreditClass,
+    waker: &Waker,
+) -> Poll<()> {
+    poll_credit(engine, pe, waker, || credit_left(engine, pe, class))
+}
 
-    /// As `poll_room`, for traffic that must go on in an overflow.
-    pub(crate) fn poll_window(&self, pe: usize, class: CreditClass, waker: &Waker) -> Poll<()> {
-        self.poll_credit(pe, waker, || self.credit_left(pe, class))
+fn poll_credit(
+    engine: &Engine,
+    pe: usize,
+    waker: &Waker,
+    credit: impl FnOnce() -> u64,
+) -> Poll<()> {
+    if engine.is_forked() {
+        return Poll::Ready(());
     }
+    let mut held_back = engine.flow.held_back.lock();
+    if credit() > 0 || engine.departure(pe).is_some() {
+        return Poll::Ready(());
+    }
+    held_back.senders.add(waker);
+    drop(held_back);
+    engine.about_to_wait();
+    Poll::Pending
+}
 
-    fn poll_credit(&self, pe: usize, waker: &Waker, credit: impl FnOnce() -> u64) -> Poll<()> {
-        if self.is_forked() {
-            return Poll::Ready(());
-        }
-        let mut held_back = self.flow.held_back.lock();
-        if credit() > 0 || self.departure(pe).is_some() {
-            return Poll::Ready(());
-        }
-        held_back.senders.add(waker);
+pub(super) fn discard_held_back(engine: &Engine) {
+    let _batches = std::mem::take(&mut engine.flow.held_back.lock().batches);
+}
+
+/// For each PE, a total that grows with every message to it that gets no reply.
+pub(crate) fn one_way_totals(engine: &Engine) -> Vec<u64> {
+    engine.peers.iter().map(|peer| peer.account.one_way.load(SeqCst)).collect()
+}
+
+/// Notes that the messages of these `totals` have been handled.
+pub(crate) fn confirm_one_way(engine: &Engine, totals: Vec<u64>) {
+    for (peer, total) in engine.peers.iter().zip(totals) {
+        peer.account.one_way_confirmed.store(total, SeqCst);
+    }
+}
+
+/// The PEs that may not have handled every one-way message from this one.
+pub(crate) fn unconfirmed_pes(engine: &Engine) -> Vec<usize> {
+    let is_in_doubt = |&pe: &usize| {
+        let account = &engine.peers[pe].account;
+        account.one_way.load(SeqCst) != account.one_way_confirmed.load(SeqCst)
+            && (pe != engine.my_pe || engine.world.unfinished() > 0)
+    };
+    (0..engine.peers.len()).filter(is_in_doubt).collect()
+}
+
+/// Keeps messages that hold credit until the overflow ends.
+pub(crate) fn hold_back(engine: &Engine, batch: Batch) {
+    engine.flow.held_back.lock().batches.push(batch);
+    if !is_overflowing(engine) {
+        review_flow(engine);
+    }
+}
+
+/// Charges for a letter of `cost` to `pe`, if the window allows.
+pub(crate) fn try_charge_eager(engine: &Engine, pe: usize, cost: u64) -> bool {
+    let has_room = engine.peers[pe].account.outstanding(CreditClass::Eager) < engine.limits.window;
+    if has_room {
+        engine.peers[pe].account.charged[CreditClass::Eager as usize].fetch_add(cost, SeqCst);
+    }
+    has_room
+}
+
+/// The caller holds the lock of `pe`'s outbox.
+#[inline]
+pub(super) fn charge(engine: &Engine, pe: usize, tag: Tag, cost: u64) {
+    let class = tag.kind().class();
+    if tag.kind().has(ONE_WAY) {
+        engine.peers[pe].account.one_way.add_alone(cost);
+    }
+    let before = engine.peers[pe].account.charged[class as usize].add_alone(cost);
+    if !matches!(class, CreditClass::Credited) && passes_a_mark(engine, class, before, cost) {
+        check_for_overflow(engine, pe, tag.kind());
+    }
+}
+
+/// Notes that some of `source`'s traffic is done with, and tells it now and then.
+#[inline]
+pub(crate) fn release(engine: &Engine, source: usize, class: CreditClass, cost: u64) {
+    let before = engine.peers[source].account.released[class as usize].fetch_add(cost, SeqCst);
+    if passes_a_mark(engine, class, before, cost) {
+        send_credit_return(engine, source);
+    }
+}
+
+/// Marks lie at most a quarter of a window apart, so most of a window is always usable.
+#[inline]
+fn passes_a_mark(engine: &Engine, class: CreditClass, total: u64, cost: u64) -> bool {
+    (total ^ (total + cost)) >> (engine.limits.window(class) / 4).ilog2() != 0
+}
+
+#[cold]
+fn send_credit_return(engine: &Engine, source: usize) {
+    let released = engine.peers[source].account.released.each_ref().map(|total| total.load(SeqCst));
+    link::transmit(
+        engine,
+        source,
+        &[Header::alone(CREDIT_RETURN, 0, 0).as_bytes(), bytemuck::bytes_of(&released)],
+    );
+}
+
+pub(super) fn accept_credit_return(engine: &Engine, pe: usize, body: &[u8]) {
+    let released: [u64; CLASSES] = bytemuck::pod_read_unaligned(body);
+    for (settled, released) in engine.peers[pe].account.settled.iter().zip(released) {
+        // Credit returns from two threads may overtake each other.
+        AtomicU64::fetch_max(settled, released, SeqCst);
+    }
+    review_flow(engine);
+}
+
+fn exceeds(engine: &Engine, pe: usize, windows: u64) -> bool {
+    let exceeds = |class, windows| {
+        engine.peers[pe].account.outstanding(class) > windows * engine.limits.window(class)
+    };
+    // On a hop, ordinary senders and their send buffers account for up to two windows.
+    let is_over = exceeds(CreditClass::Free, windows)
+        || exceeds(CreditClass::FirstHop, windows + 2)
+        || exceeds(CreditClass::LastHop, windows + 2);
+    is_over && engine.departure(pe).is_none()
+}
+
+#[cold]
+fn check_for_overflow(engine: &Engine, pe: usize, kind: Kind) {
+    let mut held_back = engine.flow.held_back.lock();
+    if exceeds(engine, pe, 1) {
+        engine.flow.overflowing.store(true, Relaxed);
+    }
+    if kind.has(ONE_WAY) && exceeds(engine, pe, WINDOWS_BEFORE_PAUSE) {
+        set_paused(engine, &mut held_back, true);
+    }
+}
+
+fn set_paused(engine: &Engine, held_back: &mut HeldBack, paused: bool) {
+    if std::mem::replace(&mut held_back.has_paused, paused) != paused {
+        let header = Header::alone(PAUSE, 0, paused.into());
+        (0..engine.peers.len())
+            .filter(|&pe| pe != engine.my_pe)
+            .for_each(|pe| link::transmit(engine, pe, &[header.as_bytes()]));
+    }
+}
+
+pub(super) fn accept_pause(engine: &Engine, pe: usize, paused: bool) {
+    let mut held_back = engine.flow.held_back.lock();
+    if paused {
+        held_back.paused_by.insert(pe);
+        engine.flow.overflowing.store(true, Relaxed);
+    } else {
+        held_back.paused_by.remove(&pe);
         drop(held_back);
-        self.about_to_wait();
-        Poll::Pending
+        review_flow(engine);
     }
+}
 
-    pub(super) fn discard_held_back(&self) {
-        let _batches = std::mem::take(&mut self.flow.held_back.lock().batches);
+/// Ends the overflow if it is over, and then lets go of whatever was held back.
+pub(super) fn review_flow(engine: &Engine) {
+    let mut held_back = engine.flow.held_back.lock();
+    if is_overflowing(engine) && !(0..engine.peers.len()).any(|pe| exceeds(engine, pe, 1)) {
+        set_paused(engine, &mut held_back, false);
+        held_back.paused_by.retain(|&pe| engine.departure(pe).is_none());
+        engine.flow.overflowing.store(!held_back.paused_by.is_empty(), Relaxed);
     }
-
-    /// Keeps messages that hold credit until the overflow ends.
-    pub(super) fn hold_back(&self, batch: Batch) {
-        self.flow.held_back.lock().batches.push(batch);
-        if !self.is_overflowing() {
-            self.review_flow();
-        }
-    }
-
-    /// Charges for a letter of `cost` to `pe`, if the window allows.
-    pub(crate) fn try_charge_eager(&self, pe: usize, cost: u64) -> bool {
-        let has_room = self.peers[pe].account.outstanding(CreditClass::Eager) < self.limits.window;
-        if has_room {
-            self.peers[pe].account.charged[CreditClass::Eager as usize].fetch_add(cost, SeqCst);
-        }
-        has_room
-    }
-
-    /// The caller holds the lock of `pe`'s outbox.
-    #[inline]
-    pub(super) fn charge(&self, pe: usize, tag: Tag, cost: u64) {
-        let class = CreditClass::of(tag);
-        if matches!(tag.kind(), Kind::Send | Kind::Forward | Kind::Packets) {
-            self.peers[pe].account.one_way.add_alone(cost);
-        }
-        let before = self.peers[pe].account.charged[class as usize].add_alone(cost);
-        if !matches!(class, CreditClass::Credited) && self.passes_a_mark(class, before, cost) {
-            self.check_for_overflow(pe, tag.kind());
-        }
-    }
-
-    /// Notes that some of `source`'s traffic is done with, and tells it now and then.
-    #[inline]
-    pub(crate) fn release(&self, source: usize, class: CreditClass, cost: u64) {
-        let before = self.peers[source].account.released[class as usize].fetch_add(cost, SeqCst);
-        if self.passes_a_mark(class, before, cost) {
-            self.send_credit_return(source);
-        }
-    }
-
-    /// Marks lie at most a quarter of a window apart, so most of a window is always usable.
-    #[inline]
-    fn passes_a_mark(&self, class: CreditClass, total: u64, cost: u64) -> bool {
-        (total ^ (total + cost)) >> (self.window(class) / 4).ilog2() != 0
-    }
-
-    #[cold]
-    fn send_credit_return(&self, source: usize) {
-        let released =
-            self.peers[source].account.released.each_ref().map(|total| total.load(SeqCst));
-        self.transmit(
-            source,
-            &[Header::alone(Kind::CreditReturn, 0, 0).as_bytes(), bytemuck::bytes_of(&released)],
-        );
-    }
-
-    pub(super) fn accept_credit_return(&self, pe: usize, body: &[u8]) {
-        let released: [u64; CLASSES] = bytemuck::pod_read_unaligned(body);
-        for (settled, released) in self.peers[pe].account.settled.iter().zip(released) {
-            // Credit returns from two threads may overtake each other.
-            AtomicU64::fetch_max(settled, released, SeqCst);
-        }
-        self.review_flow();
-    }
-
-    fn exceeds(&self, pe: usize, windows: u64) -> bool {
-        let exceeds = |class, windows| {
-            self.peers[pe].account.outstanding(class) > windows * self.window(class)
-        };
-        // On a hop, ordinary senders and their send buffers account for up to two windows.
-        let is_over = exceeds(CreditClass::Free, windows)
-            || exceeds(CreditClass::FirstHop, windows + 2)
-            || exceeds(CreditClass::LastHop, windows + 2);
-        is_over && self.departure(pe).is_none()
-    }
-
-    #[cold]
-    fn check_for_overflow(&self, pe: usize, kind: Kind) {
-        let mut held_back = self.flow.held_back.lock();
-        if self.exceeds(pe, 1) {
-            self.flow.overflowing.store(true, Relaxed);
-        }
-        if matches!(kind, Kind::Forward | Kind::Packets) && self.exceeds(pe, WINDOWS_BEFORE_PAUSE) {
-            self.set_paused(&mut held_back, true);
-        }
-    }
-
-    fn set_paused(&self, held_back: &mut HeldBack, paused: bool) {
-        if std::mem::replace(&mut held_back.has_paused, paused) != paused {
-            let header = Header::alone(Kind::Pause, 0, paused.into());
-            (0..self.peers.len())
-                .filter(|&pe| pe != self.my_pe)
-                .for_each(|pe| self.transmit(pe, &[header.as_bytes()]));
-        }
-    }
-
-    pub(super) fn accept_pause(&self, pe: usize, paused: bool) {
-        let mut held_back = self.flow.held_back.lock();
-        if paused {
-            held_back.paused_by.insert(pe);
-            self.flow.overflowing.store(true, Relaxed);
-        } else {
-            held_back.paused_by.remove(&pe);
-            drop(held_back);
-            self.review_flow();
-        }
-    }
-
-    /// Ends the overflow if it is over, and then lets go of whatever was held back.
-    pub(super) fn review_flow(&self) {
-        let mut held_back = self.flow.held_back.lock();
-        if self.is_overflowing() && !(0..self.peers.len()).any(|pe| self.exceeds(pe, 1)) {
-            self.set_paused(&mut held_back, false);
-            held_back.paused_by.retain(|&pe| self.departure(pe).is_none());
-            self.flow.overflowing.store(!held_back.paused_by.is_empty(), Relaxed);
-        }
-        let batches =
-            if self.is_overflowing() { Vec::new() } else { std::mem::take(&mut held_back.batches) };
-        // Woken even in an overflow, since the peer that one waits for may have gone.
-        let _woken = held_back.senders.take();
-        drop(held_back);
-        batches.into_iter().for_each(|batch| self.enqueue_batch(batch));
-    }
+    let batches =
+        if is_overflowing(engine) { Vec::new() } else { std::mem::take(&mut held_back.batches) };
+    // Woken even in an overflow, since the peer that one waits for may have gone.
+    let _woken = held_back.senders.take();
+    drop(held_back);
+    batches.into_iter().for_each(|batch| run_queue::enqueue_batch(engine, batch));
 }

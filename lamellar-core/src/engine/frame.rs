@@ -1,110 +1,125 @@
 //! The wire format, which is private to one binary.
 //!
-//! A batch is a series of runs. A run is a [`Header`] and a body. The body of a run of messages or
-//! replies is a series of records, each a 16-bit length and that many bytes.
+//! A batch is a series of frames. A frame is a [`Header`] and a body. The body of a frame that was
+//! filled in an outbox is a series of records, each a 16-bit length and that many bytes.
 
 use bytemuck::{Pod, Zeroable};
 
-/// What a run holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
-    /// Messages from `send` in ordinary code, which hold credit.
-    Send = 1,
-    /// Messages from `send` in a handler.
-    Forward,
-    /// Messages from `spawn`, each after a request number.
-    Request,
-    /// Outputs, each after a request number. The handler is 1 if they are `Result`s.
-    Reply,
-    /// Errors, each after a request number.
-    Failure,
-    /// How much of the sender's traffic is done with.
-    CreditReturn,
-    /// Whether the sender asks that ordinary sends be held back, in `count`.
-    Pause,
-    /// Part of a batch that is too long for the transport. `object` is the length of the whole.
-    Piece,
-    /// One step of the barrier that opens a collective. `count` is where its cargo belongs.
-    BarrierStep,
-    /// One step of a collective. `count` is the step, and the handler is 1 if it has a trailer.
-    CollectiveMsg,
-    /// An error that fails a team's collectives. `count` is the first one that it fails.
-    Broken,
-    /// Handles to the object that the receiver had lent are gone.
-    Release,
-    /// The object's last handle anywhere is gone.
-    Destroy,
-    /// The start of a tagged transfer.
-    TaggedMsg,
-    /// A later step of a tagged transfer. `count` is the step.
-    Rendezvous,
-    /// Puts, gets and atomics, each after a request number.
-    Access,
-    /// Their results, each after a request number. Unlike replies, these are not counted.
-    Outcome,
-    /// A region of the team has been written while its owner slept.
-    Wake,
-    /// Actors' updates and answers. The handler is their credit class.
-    Packets,
-    /// A step of `shrink`.
-    Membership,
-    /// A step in finding that an object with a dead member has no handle left.
-    OrphanScan,
-    /// A step in finding which members a stalled collective waits for.
-    ArrivalProbe,
+use super::service::{SERVICE_IDS, ServiceId};
+
+/// The account that a frame from an outbox is charged to.
+#[derive(Clone, Copy)]
+pub(crate) enum CreditClass {
+    /// Traffic that never waits for credit.
+    Free,
+    /// Traffic from ordinary code, which waits.
+    Credited,
+    /// Data that is sent before its receiver has asked, until it is matched.
+    Eager,
+    /// Traffic on its way to a forwarding PE, and from there. Few peers get any, so these have a
+    /// wider window.
+    FirstHop,
+    LastHop,
 }
 
+impl CreditClass {
+    pub(super) const ALL: [Self; 5] =
+        [Self::Free, Self::Credited, Self::Eager, Self::FirstHop, Self::LastHop];
+}
+
+// From the lowest bit, a tag has an opcode, a service, a credit class, the flags and an operand.
+const SERVICE_SHIFT: u32 = 4;
+const CLASS_SHIFT: u32 = SERVICE_SHIFT + SERVICE_IDS.ilog2();
+const FLAGS_SHIFT: u32 = CLASS_SHIFT + 3;
+const OPERAND_SHIFT: u32 = FLAGS_SHIFT + 4;
+
+/// How many values an operand can have.
+pub(crate) const OPERANDS: usize = 1 << (u32::BITS - OPERAND_SHIFT);
+
+/// An outbox refuses the frame's records while there is no credit.
+pub(crate) const THROTTLED: u32 = 1 << FLAGS_SHIFT;
+/// No reply tells that the records have been handled.
+pub(crate) const ONE_WAY: u32 = 2 << FLAGS_SHIFT;
+/// The frame counts as a handle to its group, which the receiver must adopt.
+pub(crate) const KEEPS_GROUP: u32 = 4 << FLAGS_SHIFT;
+/// User code must see the records, so the frame waits in the frame queue. It needs [`KEEPS_GROUP`].
+pub(crate) const QUEUED: u32 = 8 << FLAGS_SHIFT;
+
+/// A type of frame: whose it is, what it means to that service, and how the engine treats it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Kind(u32);
+
 impl Kind {
-    const ALL: [Self; 22] = [
-        Self::Send,
-        Self::Forward,
-        Self::Request,
-        Self::Reply,
-        Self::Failure,
-        Self::CreditReturn,
-        Self::Pause,
-        Self::Piece,
-        Self::BarrierStep,
-        Self::CollectiveMsg,
-        Self::Broken,
-        Self::Release,
-        Self::Destroy,
-        Self::TaggedMsg,
-        Self::Rendezvous,
-        Self::Access,
-        Self::Outcome,
-        Self::Wake,
-        Self::Packets,
-        Self::Membership,
-        Self::OrphanScan,
-        Self::ArrivalProbe,
-    ];
+    pub(crate) const fn new(service: ServiceId, opcode: u32) -> Self {
+        assert!(opcode < 1 << SERVICE_SHIFT && (service as usize) < SERVICE_IDS);
+        Self((service as u32) << SERVICE_SHIFT | opcode)
+    }
+
+    pub(crate) const fn with_flags(self, flags: u32) -> Self {
+        Self(self.0 | flags)
+    }
 
     #[inline]
-    pub(crate) fn runs_handlers(self) -> bool {
-        matches!(self, Self::Send | Self::Forward | Self::Request)
+    pub(crate) const fn with_class(self, class: CreditClass) -> Self {
+        Self(self.0 | (class as u32) << CLASS_SHIFT)
+    }
+
+    #[inline]
+    pub(super) fn has(self, flag: u32) -> bool {
+        self.0 & flag != 0
+    }
+
+    #[inline]
+    pub(super) fn service(self) -> ServiceId {
+        ((self.0 >> SERVICE_SHIFT) as usize % SERVICE_IDS) as ServiceId
+    }
+
+    #[inline]
+    pub(crate) fn class(self) -> CreditClass {
+        CreditClass::ALL[((self.0 % (1 << FLAGS_SHIFT)) >> CLASS_SHIFT) as usize]
     }
 }
 
-/// A kind, and a handler's id where there is one.
+pub(super) const ENGINE: ServiceId = 0;
+
+/// Part of a batch that is too long for the transport. `object` is the length of the whole.
+pub(super) const PIECE: Kind = Kind::new(ENGINE, 1);
+/// How much of the receiver's traffic the sender is done with.
+pub(super) const CREDIT_RETURN: Kind = Kind::new(ENGINE, 2);
+/// `count` is 1 if the sender asks that throttled traffic be held back, and 0 when that is over.
+pub(super) const PAUSE: Kind = Kind::new(ENGINE, 3);
+/// References to the object, which the receiver had acquired for the sender, are gone.
+pub(super) const RELEASE: Kind = Kind::new(ENGINE, 4);
+/// The object's last handle anywhere is gone.
+pub(super) const DESTROY: Kind = Kind::new(ENGINE, 5);
+/// A step in finding that an object with a dead member has no handle left.
+pub(super) const ORPHAN_SCAN: Kind = Kind::new(ENGINE, 6);
+/// Outputs, each after a request number. The operand is 1 if they are `Result`s.
+pub(crate) const REPLY: Kind = Kind::new(ENGINE, 7);
+/// Errors, each after a request number.
+pub(crate) const FAILURE: Kind = Kind::new(ENGINE, 8);
+/// As `REPLY`, sent past the outbox, and so neither charged nor counted as work.
+pub(crate) const DIRECT_REPLY: Kind = Kind::new(ENGINE, 9);
+
+/// A kind, and an operand whose meaning that decides, such as a handler's number.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub(crate) struct Tag(u32);
 
 impl Tag {
     #[inline]
-    pub(crate) fn new(kind: Kind, handler: u32) -> Self {
-        Self(handler << 8 | kind as u32)
+    pub(crate) fn new(kind: Kind, operand: u32) -> Self {
+        Self(operand << OPERAND_SHIFT | kind.0)
     }
 
     #[inline]
     pub(crate) fn kind(self) -> Kind {
-        Kind::ALL[(self.0 & 0xff) as usize - 1]
+        Kind(self.0 % (1 << OPERAND_SHIFT))
     }
 
     #[inline]
-    pub(crate) fn handler(self) -> usize {
-        (self.0 >> 8) as usize
+    pub(crate) fn operand(self) -> usize {
+        (self.0 >> OPERAND_SHIFT) as usize
     }
 }
 
@@ -128,7 +143,7 @@ impl Header {
         Self { object, tag, count, len: body_len.try_into().unwrap_or(u32::MAX) }
     }
 
-    /// The header of a run that has the batch to itself.
+    /// The header of a frame that has the batch to itself.
     #[inline]
     pub(crate) fn alone(kind: Kind, object: u64, count: u32) -> Self {
         Self::new(Tag::new(kind, 0), object, count, usize::MAX)
@@ -140,9 +155,9 @@ impl Header {
     }
 }
 
-/// The runs of a batch: each one's header, and where its body lies.
+/// The frames of a batch: each one's header, and where its body lies.
 #[inline]
-pub(crate) fn runs(batch: &[u8]) -> impl Iterator<Item = (Header, std::ops::Range<usize>)> {
+pub(super) fn frames(batch: &[u8]) -> impl Iterator<Item = (Header, std::ops::Range<usize>)> {
     let mut at = 0;
     std::iter::from_fn(move || {
         let header: Header = bytemuck::pod_read_unaligned(batch.get(at..at + HEADER)?);
@@ -154,10 +169,10 @@ pub(crate) fn runs(batch: &[u8]) -> impl Iterator<Item = (Header, std::ops::Rang
 
 pub(crate) const PREFIX: usize = size_of::<u16>();
 
-/// The bit of a prefix that says that the record ends in a [`Trailer`](crate::objects::Trailer).
+/// The bit of a prefix that says that the record ends in a [`Trailer`](super::objects::trailer::Trailer).
 const HAS_TRAILER: u16 = 1 << 15;
 
-/// The length that means "to the end of the run". It works because a record that long fills its
+/// The length that means "to the end of the frame". It works because a record that long fills its
 /// batch.
 const TO_THE_END: u16 = HAS_TRAILER - 1;
 

@@ -1,157 +1,153 @@
 //! Taking in what the transport delivers. No user code runs here.
 
-use std::sync::Arc;
-
 use lamellae::Event;
 
-use super::departure::MAIN_FAILED;
-use super::frame::{self, Header, Kind};
-use super::work::Batch;
-use super::{CreditClass, Engine, REQUEST_WEIGHT};
-use crate::objects::WORLD;
-use crate::team::{CountPath, Group};
-use crate::{Team, actor, p2p, region};
+use super::credit::{self, REQUEST_WEIGHT};
+use super::frame::{
+    self, CREDIT_RETURN, CreditClass, DESTROY, DIRECT_REPLY, ENGINE, FAILURE, Header, ORPHAN_SCAN,
+    PAUSE, PIECE, QUEUED, RELEASE, REPLY,
+};
+use super::group::GroupRef;
+use super::objects::{WORLD, lifecycle, orphan_scan};
+use super::run_queue::{self, Batch};
+use super::service::Frame;
+use super::work_counts::CountPath;
+use super::{Engine, departure, requests};
 
 /// For each peer, the long batch whose pieces are arriving.
 pub(super) type Assemblies = Box<[Vec<u8>]>;
 
-impl Engine {
-    /// Polls the transport, unless another thread is doing so, and returns whether it had anything.
-    /// Batches of messages go to `take`.
-    #[inline]
-    pub(super) fn receive(&self, mut take: impl FnMut(Batch)) -> bool {
-        let Some(mut assemblies) = self.receiving.try_lock() else { return false };
-        let mut received = false;
-        self.transport.poll(&mut |event| {
-            received = true;
-            match event {
-                Event::Batch { source, bytes } => match frame::runs(bytes).next() {
-                    Some((header, piece)) if header.tag.kind() == Kind::Piece => {
-                        self.assemble(
-                            source,
-                            &mut assemblies[source],
-                            header.object as usize,
-                            &bytes[piece],
-                        );
-                    }
-                    _ => self.accept(source, bytes, &mut take),
-                },
-                Event::Departed { pe, how } => {
-                    assemblies[pe] = Vec::new();
-                    self.accept_departure(pe, &how);
+/// Polls the transport, unless another thread is doing so, and returns whether it had anything.
+/// Batches of messages go to `take`.
+#[inline]
+pub(super) fn receive(engine: &Engine, mut take: impl FnMut(Batch)) -> bool {
+    let Some(mut assemblies) = engine.receiving.try_lock() else { return false };
+    let mut received = false;
+    engine.transport.poll(&mut |event| {
+        received = true;
+        match event {
+            Event::Batch { source, bytes } => match frame::frames(bytes).next() {
+                Some((header, piece)) if header.tag.kind() == PIECE => {
+                    assemble(
+                        engine,
+                        source,
+                        &mut assemblies[source],
+                        header.object as usize,
+                        &bytes[piece],
+                    );
                 }
-                _ => {}
-            }
-        });
-        received
-    }
-
-    fn assemble(&self, source: usize, whole: &mut Vec<u8>, len: usize, piece: &[u8]) {
-        if whole.is_empty() {
-            // Past this, it grows only as the bytes come.
-            *whole = self.pool.take(len.min(self.limits.max_message));
-        }
-        whole.extend_from_slice(piece);
-        if whole.len() == len {
-            self.accept_owned(source, std::mem::take(whole));
-        }
-    }
-
-    /// Handlers run from a copy, so that one that blocks holds up nothing in the transport.
-    #[inline]
-    pub(super) fn accept(&self, source: usize, bytes: &[u8], take: impl FnOnce(Batch)) {
-        let mut teams = Vec::new();
-        if let Some(messages @ 1..) = self.dispatch_frames(source, bytes, &mut teams) {
-            take(Batch::new(source, self.pool.join(&[bytes]), messages, teams));
-        }
-    }
-
-    pub(super) fn accept_owned(&self, source: usize, bytes: Vec<u8>) {
-        let mut teams = Vec::new();
-        match self.dispatch_frames(source, &bytes, &mut teams) {
-            Some(messages @ 1..) => self.enqueue_batch(Batch::new(source, bytes, messages, teams)),
-            _ => self.pool.give(bytes),
-        }
-    }
-
-    /// Acts on every run that needs no handler. Returns the number of messages that do, and adds
-    /// their teams to `teams`, unless this PE has shut down.
-    fn dispatch_frames(&self, source: usize, bytes: &[u8], teams: &mut Vec<Team>) -> Option<u32> {
-        let mut messages = 0;
-        for (header, body) in frame::runs(bytes) {
-            let (id, kind, body) = (header.object, header.tag.kind(), &bytes[body]);
-            match kind {
-                Kind::Send | Kind::Forward | Kind::Request if id == WORLD => {
-                    self.world.count_arrived(source, CountPath::Batched, header.count)
-                }
-                Kind::Send | Kind::Forward | Kind::Request => {
-                    let team = Team::from_ref(self.adopt(id, source)?)?;
-                    team.state().count_arrived(source, CountPath::Batched, header.count);
-                    if !teams.iter().any(|known: &Team| known.id() == id) {
-                        teams.push(team);
-                    }
-                }
-                Kind::Packets => {
-                    let hold =
-                        if id == WORLD { self.objects.world_ref() } else { self.adopt(id, source) };
-                    actor::accept_packets(&Team::from_ref(hold?)?, source, header, body);
-                }
-                Kind::CreditReturn => self.accept_credit_return(source, body),
-                Kind::Pause => self.accept_pause(source, header.count == 1),
-                Kind::Release => self.accept_release(source, id, body),
-                Kind::Destroy => self.accept_destruction(source, id),
-                Kind::Broken if header.tag.handler() == MAIN_FAILED as usize => {
-                    self.accept_failed_main(source, body);
-                }
-                Kind::Membership => self.accept_agreement_step(source, body),
-                Kind::OrphanScan => self.accept_scan_step(source, id, body),
-                _ if id == WORLD => self.deliver(source, Some(&self.world), header, body),
-                _ => self.deliver(
-                    source,
-                    self.objects.find(id).as_ref().map(|team| &team.members),
-                    header,
-                    body,
-                ),
-            }
-            messages += if kind.runs_handlers() { header.count } else { 0 };
-        }
-        Some(messages)
-    }
-
-    /// Passes a run to its team, which has ended if nobody can want the run any more.
-    #[inline]
-    fn deliver(&self, source: usize, team: Option<&Arc<Group>>, header: Header, body: &[u8]) {
-        match (header.tag.kind(), team) {
-            (Kind::Reply | Kind::Failure | Kind::Access, _) => {
-                let team = team.unwrap_or(&self.world);
-                match header.tag.kind() {
-                    Kind::Access => region::serve_accesses(self, source, body),
-                    _ => self.accept_replies(source, team, header, body),
-                }
-                team.count_consumed(source, CountPath::Batched, header.count);
-                self.release(
-                    source,
-                    CreditClass::Free,
-                    body.len() as u64 + u64::from(header.count) * REQUEST_WEIGHT,
-                );
-            }
-            (Kind::Outcome, _) => self.accept_replies(source, &self.world, header, body),
-            (Kind::Wake, Some(team)) => team.wake_sleepers(),
-            (Kind::TaggedMsg, _) => {
-                p2p::accept_message(self, team.map(|team| &**team), source, header, body);
-                self.count_p2p_arrived(source);
-            }
-            (Kind::BarrierStep, Some(team)) => team.accept_barrier_step(self, source, header, body),
-            (Kind::CollectiveMsg, Some(team)) => team.accept_message(self, source, header, body),
-            (Kind::Broken, Some(team)) => team.accept_breakage(header.count, body),
-            (Kind::ArrivalProbe, Some(team)) => team.accept_probe(self, source, header, body),
-            (Kind::Rendezvous, _) => {
-                if let Some(team) = team {
-                    team.match_queues.accept_step(self, source, header.count, body);
-                }
-                self.count_p2p_arrived(source);
+                _ => accept(engine, source, bytes, &mut take),
+            },
+            Event::Departed { pe, how } => {
+                assemblies[pe] = Vec::new();
+                departure::accept_departure(engine, pe, &how);
             }
             _ => {}
         }
+    });
+    received
+}
+
+fn assemble(engine: &Engine, source: usize, whole: &mut Vec<u8>, len: usize, piece: &[u8]) {
+    if whole.is_empty() {
+        // Past this, it grows only as the bytes come.
+        *whole = engine.pool.take(len.min(engine.limits.max_message));
     }
+    whole.extend_from_slice(piece);
+    if whole.len() == len {
+        accept_owned(engine, source, std::mem::take(whole));
+    }
+}
+
+/// Handlers run from a copy, so that one that blocks holds up nothing in the transport.
+#[inline]
+pub(super) fn accept(engine: &Engine, source: usize, bytes: &[u8], take: impl FnOnce(Batch)) {
+    let mut groups = Vec::new();
+    if let Some(messages @ 1..) = dispatch_frames(engine, source, bytes, &mut groups) {
+        take(Batch::new(source, engine.pool.join(&[bytes]), messages, groups));
+    }
+}
+
+pub(super) fn accept_owned(engine: &Engine, source: usize, bytes: Vec<u8>) {
+    let mut groups = Vec::new();
+    match dispatch_frames(engine, source, &bytes, &mut groups) {
+        Some(messages @ 1..) => {
+            run_queue::enqueue_batch(engine, Batch::new(source, bytes, messages, groups))
+        }
+        _ => engine.pool.give(bytes),
+    }
+}
+
+/// Passes on every frame that is not queued. Returns the number of records in those that are, and
+/// adds their groups to `groups`, unless this PE has shut down.
+fn dispatch_frames(
+    engine: &Engine,
+    source: usize,
+    batch: &[u8],
+    groups: &mut Vec<GroupRef>,
+) -> Option<u32> {
+    let mut queued = 0;
+    for (header, body) in frame::frames(batch) {
+        let (id, kind, body) = (header.object, header.tag.kind(), &batch[body]);
+        if kind.has(QUEUED) {
+            count_queued(engine, source, header, groups)?;
+            queued += header.count;
+        } else if id == WORLD {
+            deliver(engine, Frame { source, header, body, group: Some(&engine.world) });
+        } else {
+            let object = engine.objects.find(id);
+            let group = object.as_ref().map(|object| &object.members);
+            deliver(engine, Frame { source, header, body, group });
+        }
+    }
+    Some(queued)
+}
+
+#[inline]
+fn count_queued(
+    engine: &Engine,
+    source: usize,
+    header: Header,
+    groups: &mut Vec<GroupRef>,
+) -> Option<()> {
+    if header.object == WORLD {
+        engine.world.count_arrived(source, CountPath::Batched, header.count);
+        return Some(());
+    }
+    let adopted = GroupRef::adopt(engine, header.object, source)?;
+    adopted.group().count_arrived(source, CountPath::Batched, header.count);
+    if !groups.iter().any(|known| known.id() == adopted.id()) {
+        groups.push(adopted);
+    }
+    Some(())
+}
+
+#[inline]
+fn deliver(engine: &Engine, frame: Frame<'_>) {
+    let Frame { source, header, body, group } = frame;
+    let kind = header.tag.kind();
+    if kind.service() != ENGINE {
+        return engine.services.by_id(kind.service()).on_frame(engine, frame);
+    }
+    match kind {
+        REPLY | FAILURE => {
+            requests::accept_replies(engine, source, group.unwrap_or(&engine.world), header, body);
+            finish_requests(engine, frame);
+        }
+        DIRECT_REPLY => requests::accept_replies(engine, source, &engine.world, header, body),
+        CREDIT_RETURN => credit::accept_credit_return(engine, source, body),
+        PAUSE => credit::accept_pause(engine, source, header.count == 1),
+        RELEASE => lifecycle::accept_release(engine, source, header.object, body),
+        DESTROY => lifecycle::accept_destruction(engine, source, header.object),
+        ORPHAN_SCAN => orphan_scan::accept_scan_step(engine, source, header.object, body),
+        _ => unreachable!("a piece has a batch to itself"),
+    }
+}
+
+/// Accounts for a frame of requests or replies that were dealt with as they arrived.
+#[inline]
+pub(crate) fn finish_requests(engine: &Engine, Frame { source, header, body, group }: Frame<'_>) {
+    group.unwrap_or(&engine.world).count_consumed(source, CountPath::Batched, header.count);
+    let cost = body.len() as u64 + u64::from(header.count) * REQUEST_WEIGHT;
+    credit::release(engine, source, CreditClass::Free, cost);
 }

@@ -1,14 +1,10 @@
 //! How the buffer budget is divided: a quarter each for what is on its way out, what has come in,
 //! batches and send buffers being filled, and the pool.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use super::EngineConfig;
+use super::frame::CreditClass;
 
-use super::{CreditClass, Engine, EngineConfig};
-use crate::Result;
-use crate::process::forked_error;
-
-pub(super) struct Limits {
+pub(crate) struct Limits {
     /// The credit for one peer.
     pub(super) window: u64,
     /// The same for one of the few peers that two-hop routes use.
@@ -16,11 +12,9 @@ pub(super) struct Limits {
     /// The length at which a batch leaves.
     pub(super) batch: usize,
     /// The most that the transport takes at once.
-    pub(super) max_batch: usize,
-    pub(super) max_message: usize,
+    pub(crate) max_batch: usize,
+    pub(crate) max_message: usize,
     quarter: usize,
-    /// The size of the world, or 0 in a forked child.
-    usable_pes: AtomicUsize,
 }
 
 /// Small enough to stay in the first-level cache.
@@ -34,67 +28,41 @@ fn batch_len(window: usize, max_batch: usize) -> usize {
 }
 
 impl Limits {
-    pub(super) fn new(parts: &EngineConfig) -> Self {
-        let (quarter, num_pes) = (parts.buffer_bytes / 4, parts.transport.num_pes());
+    pub(super) fn new(config: &EngineConfig) -> Self {
+        let (quarter, num_pes) = (config.buffer_bytes / 4, config.transport.num_pes());
         let window = (quarter / num_pes).max(SMALLEST_WINDOW);
-        let max_batch = parts.transport.max_batch();
+        let max_batch = config.transport.max_batch();
         Self {
             window: window as u64,
             routed_window: window.max(quarter / (4 * num_pes.isqrt())) as u64,
             batch: batch_len(window, max_batch),
             max_batch,
-            max_message: parts.max_message,
+            max_message: config.max_message,
             quarter,
-            usable_pes: num_pes.into(),
         }
     }
-}
 
-impl Engine {
+    /// The credit for one peer.
     #[inline]
-    pub(crate) fn usable_pes(&self) -> usize {
-        self.limits.usable_pes.load(Relaxed)
-    }
-
-    /// Marks this engine as a forked child's copy.
-    pub(crate) fn mark_forked(&self) {
-        self.limits.usable_pes.store(0, Relaxed);
-    }
-
-    /// If so, none of the engine's locks may be taken.
-    #[inline]
-    pub(crate) fn is_forked(&self) -> bool {
-        self.usable_pes() == 0
-    }
-
-    /// Fails in a forked child.
-    #[inline]
-    pub(crate) fn check_process(&self) -> Result<()> {
-        if self.is_forked() { Err(forked_error().clone()) } else { Ok(()) }
-    }
-
-    /// The most that the transport takes at once.
-    pub(crate) fn max_batch(&self) -> usize {
-        self.limits.max_batch
-    }
-
-    pub(crate) fn max_message(&self) -> usize {
-        self.limits.max_message
+    pub(crate) fn window(&self, class: CreditClass) -> u64 {
+        match class {
+            CreditClass::FirstHop | CreditClass::LastHop => self.routed_window,
+            _ => self.window,
+        }
     }
 
     /// The length at which a batch leaves that is being filled on `class`.
     pub(crate) fn batch_len(&self, class: CreditClass) -> usize {
-        batch_len(self.window(class) as usize, self.limits.max_batch)
+        batch_len(self.window(class) as usize, self.max_batch)
     }
 
     /// Whether batches to every peer would be short, and two hops would make them longer.
     pub(crate) fn gains_by_routing(&self) -> bool {
-        self.limits.window < LARGEST_BATCH as u64
-            && self.batch_len(CreditClass::FirstHop) > self.limits.batch
+        self.window < LARGEST_BATCH as u64 && self.batch_len(CreditClass::FirstHop) > self.batch
     }
 
     /// The capacity past which senders' send buffers stop growing.
     pub(crate) fn send_buffer_budget(&self) -> usize {
-        self.limits.quarter / 2
+        self.quarter / 2
     }
 }

@@ -4,56 +4,57 @@
 //! and [`tick`](Engine::tick) about every millisecond while [`needs_tick`](Engine::needs_tick).
 //! Only `step` runs handlers and tasks. Every call may come from any thread.
 //!
+//! Each module here has some of the engine's state, and the functions on it. What the frames mean is
+//! the business of [services](service), which the engine knows only by number.
+//!
 //! Locks are taken in this order: `receiving`, senders' send buffers, an outbox, a table of requests or a mailbox,
 //! then any one of the rest.
 
-mod counter;
-mod credit;
-mod departure;
-mod dispatch;
-mod encoding;
+pub(crate) mod credit;
+pub(crate) mod departure;
+pub(crate) mod detached;
+pub(crate) mod encoding;
+pub(crate) mod flush_list;
 pub(crate) mod frame;
-mod inbox;
+pub(crate) mod group;
+pub(crate) mod hosts;
+pub(crate) mod inbox;
 mod limits;
-mod link;
-mod outbox;
+pub(crate) mod link;
+pub(crate) mod objects;
+pub(crate) mod outbox;
 mod pe_set;
 mod pool;
-mod received;
-mod records;
-mod replies;
-mod returned_errors;
-#[cfg(test)]
-mod tests;
-mod traffic_stats;
-mod work;
+pub(crate) mod received;
+pub(crate) mod records;
+pub(crate) mod requests;
+pub(crate) mod returned_errors;
+pub(crate) mod run_queue;
+pub(crate) mod service;
+pub(crate) mod traffic_stats;
+pub(crate) mod unobserved;
+pub(crate) mod waits;
+pub(crate) mod work_counts;
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use crate::lock::Lock;
+use flush_list::{Buffered, FlushList};
+use group::{Group, GroupRef};
 use lamellae::Lamellae;
-
-pub(crate) use counter::Counter;
-pub(crate) use credit::{CreditClass, REQUEST_WEIGHT};
-pub(crate) use dispatch::{Run, Slot, run_messages, weight_of};
-pub(crate) use outbox::{Admission, Route};
-pub(crate) use received::RecvBuf;
-pub(crate) use replies::OutputType;
-pub(crate) use returned_errors::{Reporter, Responder};
-pub(crate) use work::{Role, RunningJob};
-
-use crate::actor::{BufferSets, Forwarder, Routing};
-use crate::codec::Shapes;
-use crate::objects::Objects;
-use crate::region::Heap;
-use crate::stall::Waits;
-use crate::team::{Agreements, Group};
-use crate::telemetry::Recorder;
-use crate::{Error, Team};
 use limits::Limits;
+use objects::Objects;
 use pe_set::PeSet;
+use service::Services;
+use waits::Waits;
+
+use crate::base::codec::Shapes;
+use crate::base::error::forked_error;
+use crate::base::lock::Lock;
+use crate::base::records::Timer;
+use crate::{Error, ErrorKind, Result};
 
 /// What the engine asks of whoever drives it. No method may block or run user code.
 pub(crate) trait Driver: Send + Sync {
@@ -86,7 +87,7 @@ pub(crate) struct EngineConfig {
     pub(crate) most_threads: usize,
     pub(crate) rdma: bool,
     pub(crate) host_id: u64,
-    pub(crate) routing: Routing,
+    pub(crate) services: Services,
 }
 
 pub(crate) struct Engine {
@@ -96,19 +97,19 @@ pub(crate) struct Engine {
     pub(crate) pool: pool::Pool,
     pub(crate) world: Arc<Group>,
     pub(crate) objects: Objects,
-    pub(crate) heap: Heap,
+    pub(crate) services: Services,
     /// Whether to use the transport's one-sided paths, where it has them.
     pub(crate) rdma: bool,
     /// Equal for the PEs of one host.
     pub(crate) host_id: u64,
-    pub(crate) routing: Routing,
-    pub(crate) buffer_sets: BufferSets,
-    pub(crate) relay: Forwarder,
-    pub(crate) agreements: Agreements,
+    pub(crate) flush_list: FlushList<dyn Buffered>,
     pub(crate) waits: Waits,
-    pub(crate) recorder: OnceLock<Box<Recorder>>,
+    pub(crate) timer: OnceLock<Box<dyn Timer>>,
     pub(crate) shapes: Shapes,
-    limits: Limits,
+    pub(crate) limits: Limits,
+    /// The size of the world, or 0 in a forked child.
+    usable_pes: AtomicUsize,
+
     peers: Box<[Peer]>,
     /// Peers whose outbox may hold something. It changes only under that outbox's lock.
     unflushed: PeSet,
@@ -116,8 +117,10 @@ pub(crate) struct Engine {
     backlogged: PeSet,
     receiving: Lock<inbox::Assemblies>,
     flow: credit::Flow,
-    work: work::WorkQueue,
-    failures: Lock<departure::FailureLog>,
+    run_queue: run_queue::RunQueue,
+    departures: Lock<departure::Departures>,
+    unobserved: Lock<unobserved::Unobserved>,
+    pub(crate) detached: detached::DetachedWork,
     closed: AtomicBool,
 }
 
@@ -130,14 +133,13 @@ struct Peer {
     departure: OnceLock<Error>,
     backlog: Lock<link::Backlog>,
     account: credit::Account,
-    requests: Lock<replies::Requests>,
+    requests: Lock<requests::Requests>,
 }
 
 impl Engine {
-    /// Makes an engine, and returns the handle to its world team.
-    pub(crate) fn start(parts: EngineConfig) -> Team {
-        crate::registry::handlers();
-        let (my_pe, num_pes) = (parts.transport.my_pe(), parts.transport.num_pes());
+    /// Makes an engine, and returns the handle to its world.
+    pub(crate) fn start(config: EngineConfig) -> GroupRef {
+        let (my_pe, num_pes) = (config.transport.my_pe(), config.transport.num_pes());
         let world = Arc::new(Group::world(my_pe, num_pes));
         let peer = |_| Peer {
             outbox: Lock::default(),
@@ -149,46 +151,47 @@ impl Engine {
         };
         let engine = Self {
             my_pe,
-            limits: Limits::new(&parts),
-            transport: parts.transport,
-            driver: parts.driver,
-            pool: pool::Pool::new(parts.buffer_bytes / 4),
+            limits: Limits::new(&config),
+            transport: config.transport,
+            driver: config.driver,
+            pool: pool::Pool::new(config.buffer_bytes / 4),
             peers: (0..num_pes).map(peer).collect(),
             world: world.clone(),
             unflushed: PeSet::new(num_pes),
             backlogged: PeSet::new(num_pes),
             receiving: Lock::new(vec![Vec::new(); num_pes].into()),
             flow: credit::Flow::default(),
-            work: work::WorkQueue::new(parts.most_threads),
-            failures: Lock::default(),
+            run_queue: run_queue::RunQueue::new(config.most_threads),
+            departures: Lock::default(),
+            unobserved: Lock::default(),
+            detached: Default::default(),
             objects: Objects::default(),
-            heap: Heap::default(),
-            rdma: parts.rdma,
-            routing: parts.routing,
-            buffer_sets: BufferSets::default(),
-            relay: Forwarder::default(),
-            agreements: Agreements::default(),
+            services: config.services,
+            rdma: config.rdma,
+            flush_list: FlushList::default(),
             waits: Waits::default(),
-            recorder: OnceLock::new(),
+            timer: OnceLock::new(),
+            usable_pes: num_pes.into(),
             shapes: Shapes::default(),
-            host_id: parts.host_id,
+            host_id: config.host_id,
             closed: AtomicBool::new(false),
         };
         let engine = Arc::new(engine);
-        Team::from_ref(engine.objects.install_world(&engine, world)).expect("the world is a team")
+        GroupRef::new(engine.objects.install_world(&engine, world)).expect("the world is a team")
     }
 
     /// Communicates, and runs a bounded amount of user code. Returns whether anything happened.
     #[inline]
-    pub(crate) fn step(&self, world: &Team) -> bool {
+    pub(crate) fn step(&self, world: &GroupRef) -> bool {
         // A batch that finds the queue empty need not pass through it.
         let mut first = None;
-        let received = self.receive(|batch| match first {
-            None if self.queued_work() == 0 => first = Some(batch),
-            _ => self.enqueue_batch(batch),
+        let received = inbox::receive(self, |batch| match first {
+            None if run_queue::queued_work(self) == 0 => first = Some(batch),
+            _ => run_queue::enqueue_batch(self, batch),
         });
-        let communicated = received | self.retry_backlogs();
-        let worked = (first.is_some() || self.queued_work() > 0) && self.run_work(world, first);
+        let communicated = received | link::retry_backlogs(self);
+        let worked = (first.is_some() || run_queue::queued_work(self) > 0)
+            && run_queue::run_work(self, world, first);
         if worked {
             self.flush_if_idle();
         }
@@ -196,8 +199,8 @@ impl Engine {
     }
 
     #[inline]
-    fn flush_if_idle(&self) {
-        if self.queued_work() == 0 {
+    pub(crate) fn flush_if_idle(&self) {
+        if run_queue::queued_work(self) == 0 {
             self.flush();
         }
     }
@@ -205,22 +208,67 @@ impl Engine {
     /// The part of a step that runs no user code.
     #[inline]
     pub(crate) fn communicate(&self) -> bool {
-        self.receive(|batch| self.enqueue_batch(batch)) | self.retry_backlogs()
+        inbox::receive(self, |batch| run_queue::enqueue_batch(self, batch))
+            | link::retry_backlogs(self)
     }
 
     /// Does what has waited long enough. It runs no user code.
     pub(crate) fn tick(&self, now: Instant) {
-        self.flush_overdue();
-        self.share_slow_batches();
-        self.tick_grace(now);
+        outbox::flush_overdue(self);
+        run_queue::share_slow_batches(self);
+        departure::tick_grace(self, now);
     }
 
     pub(crate) fn needs_tick(&self) -> bool {
         !self.unflushed.is_empty()
-            || !self.buffer_sets.is_empty()
-            || self.queued_work() > 0
-            || self.has_work_to_share()
-            || self.is_in_grace()
+            || !self.flush_list.is_empty()
+            || run_queue::queued_work(self) > 0
+            || run_queue::has_work_to_share(self)
+            || departure::is_in_grace(self)
+    }
+
+    /// Sends every batch that is not being written to at this moment.
+    #[inline]
+    pub(crate) fn flush(&self) {
+        self.flush_list.flush_paused();
+        self.unflushed.for_each(|pe| outbox::try_flush(self, pe, false));
+    }
+
+    #[inline]
+    pub(crate) fn usable_pes(&self) -> usize {
+        self.usable_pes.load(Relaxed)
+    }
+
+    /// Marks this engine as a forked child's copy.
+    pub(crate) fn mark_forked(&self) {
+        self.usable_pes.store(0, Relaxed);
+    }
+
+    /// If so, none of the engine's locks may be taken.
+    #[inline]
+    pub(crate) fn is_forked(&self) -> bool {
+        self.usable_pes() == 0
+    }
+
+    /// Fails in a forked child.
+    #[inline]
+    pub(crate) fn check_process(&self) -> Result<()> {
+        if self.is_forked() { Err(forked_error().clone()) } else { Ok(()) }
+    }
+
+    /// Why `pe` can no longer be reached, if so.
+    #[inline]
+    pub(crate) fn departure(&self, pe: usize) -> Option<&Error> {
+        if self.is_forked() { Some(forked_error()) } else { self.peers[pe].departure.get() }
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closed.load(SeqCst) || self.is_forked()
+    }
+
+    pub(crate) fn closed_error(&self) -> Error {
+        let message = format!("PE {} has shut down, or dropped its `World`", self.my_pe);
+        Error::on_pe(ErrorKind::PeerFailed, self.my_pe, message)
     }
 
     /// A future calls this before it returns `Pending`, holding no lock.

@@ -2,7 +2,7 @@
 
 use std::collections::TryReserveError;
 
-use crate::lock::Lock;
+use crate::base::lock::Lock;
 
 const SMALLEST: usize = 128;
 

@@ -5,11 +5,11 @@ use std::ops::Deref;
 
 use super::Engine;
 use super::frame::Record;
-use crate::codec::Format;
-use crate::error::catch;
-use crate::objects::Trailer;
-use crate::objects::handles::Scope;
-use crate::{Error, Result, Value, codec};
+use super::objects::handles::Scope;
+use super::objects::trailer::Trailer;
+use crate::base::codec::{self, Format};
+use crate::base::error::catch;
+use crate::{Error, Result, Value};
 
 const INLINE: usize = 30;
 
@@ -46,56 +46,54 @@ impl RecvBuf {
     #[inline]
     pub(crate) fn open(self) -> (Self, Option<Scope>) {
         match self {
-            Self::WithTrailer(both) => (both.0, Some(Scope::decoding(both.1.holds))),
+            Self::WithTrailer(both) => (both.0, Some(Scope::decoding(both.1.refs))),
             plain => (plain, None),
         }
     }
 }
 
-impl Engine {
-    /// Keeps a copy of `bytes`.
-    #[inline]
-    pub(crate) fn hold(&self, bytes: &[u8]) -> RecvBuf {
-        let mut inline = [0; INLINE];
-        match inline.get_mut(..bytes.len()) {
-            Some(start) => {
-                start.copy_from_slice(bytes);
-                RecvBuf::Inline(bytes.len() as u8, inline)
-            }
-            None => RecvBuf::Pooled(self.pool.join(&[bytes])),
+/// Keeps a copy of `bytes`.
+#[inline]
+pub(crate) fn copy(engine: &Engine, bytes: &[u8]) -> RecvBuf {
+    let mut inline = [0; INLINE];
+    match inline.get_mut(..bytes.len()) {
+        Some(start) => {
+            start.copy_from_slice(bytes);
+            RecvBuf::Inline(bytes.len() as u8, inline)
         }
+        None => RecvBuf::Pooled(engine.pool.join(&[bytes])),
     }
+}
 
-    /// Keeps a copy of a record from `source`, and takes over its handles.
-    #[inline]
-    pub(crate) fn hold_record(&self, record: Record<'_>, source: usize) -> RecvBuf {
-        if !record.has_trailer {
-            return self.hold(record.bytes);
-        }
-        let (value, trailer) = Trailer::adopt(record.bytes, self, source);
-        RecvBuf::WithTrailer(Box::new((self.hold(value), trailer)))
+/// Keeps a copy of a record from `source`, and takes over its handles.
+#[inline]
+pub(crate) fn copy_record(engine: &Engine, record: Record<'_>, source: usize) -> RecvBuf {
+    if !record.has_trailer {
+        return copy(engine, record.bytes);
     }
+    let (value, trailer) = Trailer::adopt(record.bytes, engine, source);
+    RecvBuf::WithTrailer(Box::new((copy(engine, value), trailer)))
+}
 
-    #[inline]
-    pub(crate) fn recycle(&self, received: RecvBuf) {
-        if let RecvBuf::Pooled(buffer) = received {
-            self.pool.give(buffer);
-        }
+#[inline]
+pub(crate) fn recycle(engine: &Engine, received: RecvBuf) {
+    if let RecvBuf::Pooled(buffer) = received {
+        engine.pool.give(buffer);
     }
+}
 
-    #[inline]
-    pub(crate) fn decode<T: Value>(&self, received: RecvBuf) -> Result<T> {
-        let format = received.format();
-        let (received, _scope) = received.open();
-        let value = self.decode_bytes(format, &received);
-        self.recycle(received);
-        value
-    }
+#[inline]
+pub(crate) fn decode<T: Value>(engine: &Engine, received: RecvBuf) -> Result<T> {
+    let format = received.format();
+    let (received, _scope) = received.open();
+    let value = decode_bytes(engine, format, &received);
+    recycle(engine, received);
+    value
+}
 
-    #[inline]
-    pub(crate) fn decode_bytes<T: Value>(&self, format: Format, bytes: &[u8]) -> Result<T> {
-        catch(|| codec::decode_as(format, bytes)).unwrap_or_else(|panic| {
-            Err(Error::panicked(format_args!("decoding `{}`", type_name::<T>()), self.my_pe, panic))
-        })
-    }
+#[inline]
+pub(crate) fn decode_bytes<T: Value>(engine: &Engine, format: Format, bytes: &[u8]) -> Result<T> {
+    catch(|| codec::decode_as(format, bytes)).unwrap_or_else(|panic| {
+        Err(Error::panicked(format_args!("decoding `{}`", type_name::<T>()), engine.my_pe, panic))
+    })
 }

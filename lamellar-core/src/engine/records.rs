@@ -8,7 +8,7 @@ use super::frame::{self, Record};
 
 /// The records of a run that this thread takes.
 #[derive(Clone, Copy)]
-pub(super) struct Records<'a> {
+pub(crate) struct Records<'a> {
     /// Those that this thread has not looked at.
     rest: &'a [u8],
     /// The run's end, as an offset in its batch.
@@ -18,12 +18,12 @@ pub(super) struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    pub(super) fn new(batch: &'a [u8], body: Range<usize>, taken: Option<&'a AtomicUsize>) -> Self {
+    pub(crate) fn new(batch: &'a [u8], body: Range<usize>, taken: Option<&'a AtomicUsize>) -> Self {
         Self { end: body.end, rest: &batch[body], taken }
     }
 
     /// Takes all that remain.
-    pub(super) fn take_rest(self) -> &'a [u8] {
+    pub(crate) fn take_rest(self) -> &'a [u8] {
         self.skipping(self.taken.map_or(0, |taken| taken.fetch_max(self.end, Relaxed)))
     }
 

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Engine, RunningJob};
-use crate::codec::{self, Format, ReturnedError};
-use crate::error::catch;
-use crate::objects::handles::Scope;
-use crate::team::{CountPath, Group};
+use super::group::Group;
+use super::objects::handles::Scope;
+use super::work_counts::CountPath;
+use super::{Engine, received, run_queue, unobserved};
+use crate::base::codec::{self, Format, ReturnedError};
+use crate::base::error::catch;
+use crate::base::records::RunningJob;
 use crate::{Error, ErrorKind, Value};
 
 /// The handler or actor that returned an output.
@@ -24,77 +26,73 @@ impl fmt::Display for Responder {
     }
 }
 
-/// [`Engine::report_encoded_err`], for one type of output.
+/// [`report_encoded_err`], for one type of output.
 pub(crate) type Reporter = fn(&Engine, &Group, Responder, Format, &[u8]);
 
-impl Engine {
-    /// Fails `team`'s next `quiesce` if `output` is an `Err`.
-    #[inline(always)]
-    pub(crate) fn report_if_err<T: Value>(&self, team: &Group, from: Responder, output: &T) {
-        if codec::is_err(output) {
-            self.report_err(team, from, output);
+/// Fails `team`'s next `quiesce` if `output` is an `Err`.
+#[inline(always)]
+pub(crate) fn report_if_err<T: Value>(engine: &Engine, team: &Group, from: Responder, output: &T) {
+    if codec::is_err(output) {
+        report_err(engine, team, from, output);
+    }
+}
+
+#[cold]
+pub(crate) fn report_err<T: Value>(engine: &Engine, team: &Group, from: Responder, output: &T) {
+    let _handles = Scope::encoding();
+    let text = match codec::returned_error(output) {
+        ReturnedError::Own(error) if error.is_departure() => return,
+        ReturnedError::Own(error) => error.to_string(),
+        ReturnedError::Text(text) => text,
+    };
+    let message = format!("{from} returned an error that nobody awaited: {text}");
+    unobserved::note_failure(
+        engine,
+        team,
+        Error::on_pe(ErrorKind::HandlerFailed, from.pe, message),
+    );
+}
+
+/// Takes the error that a dropped future would have given.
+#[cold]
+pub(crate) fn note_unawaited(engine: &Engine, team: &Group, error: Error) {
+    if !error.is_departure() {
+        unobserved::note_failure(engine, team, error);
+    }
+}
+
+pub(crate) fn report_encoded_err<T: Value>(
+    engine: &Engine,
+    team: &Group,
+    from: Responder,
+    format: Format,
+    bytes: &[u8],
+) {
+    if codec::is_result::<T>() {
+        match received::decode_bytes::<T>(engine, format, bytes) {
+            Ok(output) => report_if_err(engine, team, from, &output),
+            Err(error) => unobserved::note_failed_message(engine, team, from.pe, error),
         }
     }
+}
 
-    #[cold]
-    pub(crate) fn report_err<T: Value>(&self, team: &Group, from: Responder, output: &T) {
-        let _handles = Scope::encoding();
-        let text = match codec::returned_error(output) {
-            ReturnedError::Own(error) if self.is_known_death(&error) => return,
-            ReturnedError::Own(error) => error.to_string(),
-            ReturnedError::Text(text) => text,
-        };
-        let message = format!("{from} returned an error that nobody awaited: {text}");
-        self.note_failure(team, Error::on_pe(ErrorKind::HandlerFailed, from.pe, message));
-    }
-
-    /// Takes the error that a dropped future would have given.
-    #[cold]
-    pub(crate) fn note_unawaited(&self, team: &Group, error: Error) {
-        if !self.is_known_death(&error) {
-            self.note_failure(team, error);
+/// Runs `report`, which decodes outputs and so is user code, as work that `quiesce` waits for.
+pub(crate) fn report_later(
+    engine: &Engine,
+    team: Arc<Group>,
+    report: impl FnOnce(&Engine, &Group) + Send + 'static,
+) {
+    let Some(world) = engine.objects.world_ref() else {
+        return;
+    };
+    team.count_sent(engine.my_pe, CountPath::Direct, 1);
+    team.count_arrived(engine.my_pe, CountPath::Direct, 1);
+    let (what, engine) = (RunningJob::Runtime("dropping an output"), world.engine().clone());
+    let task = async move {
+        if let Err(panic) = catch(|| report(&engine, &team)) {
+            unobserved::note_failure(&engine, &team, Error::panicked(what, engine.my_pe, panic));
         }
-    }
-
-    /// Whether `error` only tells of a death. Every survivor hears of that anyway, and a second
-    /// report would fail a job that has recovered.
-    fn is_known_death(&self, error: &Error) -> bool {
-        error.kind() == ErrorKind::PeerFailed && !self.failed_pes().is_empty()
-    }
-
-    pub(crate) fn report_encoded_err<T: Value>(
-        &self,
-        team: &Group,
-        from: Responder,
-        format: Format,
-        bytes: &[u8],
-    ) {
-        if codec::is_result::<T>() {
-            match self.decode_bytes::<T>(format, bytes) {
-                Ok(output) => self.report_if_err(team, from, &output),
-                Err(error) => self.note_failed_message(team, from.pe, error),
-            }
-        }
-    }
-
-    /// Runs `report`, which decodes outputs and so is user code, as work that `quiesce` waits for.
-    pub(crate) fn report_later(
-        &self,
-        team: Arc<Group>,
-        report: impl FnOnce(&Engine, &Group) + Send + 'static,
-    ) {
-        let Some(world) = self.objects.world_ref().and_then(crate::Team::from_ref) else {
-            return;
-        };
-        team.count_sent(self.my_pe, CountPath::Direct, 1);
-        team.count_arrived(self.my_pe, CountPath::Direct, 1);
-        let (what, engine) = (RunningJob::Runtime("dropping an output"), world.engine().clone());
-        let task = async move {
-            if let Err(panic) = catch(|| report(&engine, &team)) {
-                engine.note_failure(&team, Error::panicked(what, engine.my_pe, panic));
-            }
-            team.count_finished(1);
-        };
-        world.engine().spawn(what, task).detach();
-    }
+        team.count_finished(1);
+    };
+    run_queue::spawn(&world.engine(), what, task).detach();
 }

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::task::Waker;
 
 use super::Envelope;
-use crate::engine::frame::Header;
-use crate::engine::{CreditClass, Engine, RecvBuf};
-use crate::lock::Lock;
-use crate::team::Group;
-use crate::wakers::WakeOnDrop;
-use crate::{Error, ErrorKind, codec};
+use crate::base::codec;
+use crate::base::lock::Lock;
+use crate::base::wakers::WakeOnDrop;
+use crate::engine::frame::{CreditClass, Header};
+use crate::engine::group::Group;
+use crate::engine::received::{self, RecvBuf};
+use crate::engine::{Engine, credit, unobserved};
+use crate::{Error, ErrorKind};
 
 /// Names one side of a rendezvous, on the PE that holds it. Later rendezvouss have higher numbers.
 pub(super) type RendezvousId = u64;
@@ -38,18 +40,18 @@ impl TaggedMsg {
     /// Gives up on a receive for it, and reports that unless it follows from a member's failure.
     fn discard(self, engine: &Engine, team: &Group) {
         self.release_credit(engine);
-        if team.call_table.failed_member().is_none() {
+        if team.failed_member().is_none() {
             let (Envelope { tag, len, item }, pe, to) = (self.envelope, self.source, engine.my_pe);
             let text =
                 format!("PE {pe} sent {len} × {item} with tag {tag}, which PE {to} never received");
-            engine.note_failure(team, Error::on_pe(ErrorKind::Mismatch, pe, text));
+            unobserved::note_failure(engine, team, Error::on_pe(ErrorKind::Mismatch, pe, text));
         }
     }
 
     /// Tells the sender that the message no longer waits here.
     pub(super) fn release_credit(&self, engine: &Engine) {
         if self.sender.is_none() {
-            engine.release(self.source, CreditClass::Eager, cost(self.contents.len()));
+            credit::release(engine, self.source, CreditClass::Eager, cost(self.contents.len()));
         }
     }
 }
@@ -188,7 +190,7 @@ impl Queues {
 }
 
 /// `header.count` is 1 if the message holds an offer. There is no team if it has ended.
-pub(crate) fn accept_message(
+pub(super) fn accept_message(
     engine: &Engine,
     team: Option<&Group>,
     source: usize,
@@ -198,11 +200,16 @@ pub(crate) fn accept_message(
     let (envelope, mut contents) = body.split_at(size_of::<Envelope>());
     let sender = (header.count == 1).then(|| split_id(&mut contents));
     let envelope = bytemuck::pod_read_unaligned(envelope);
-    let message =
-        TaggedMsg { source, envelope, contents: engine.hold(contents), sender, arrival: 0 };
+    let message = TaggedMsg {
+        source,
+        envelope,
+        contents: received::copy(engine, contents),
+        sender,
+        arrival: 0,
+    };
     let Some(team) = team else { return message.discard(engine, &engine.world) };
     let mut woken = WakeOnDrop::default();
-    let mut queues = team.match_queues.0.lock();
+    let mut queues = MatchQueues::of(team).0.lock();
     queues.serial += 1;
     let arrival = queues.serial;
     queues.match_message(TaggedMsg { arrival, ..message }, &mut woken);
@@ -215,10 +222,14 @@ fn split_id(bytes: &mut &[u8]) -> RendezvousId {
 }
 
 impl MatchQueues {
+    pub(super) fn of(team: &Group) -> &Self {
+        team.slot()
+    }
+
     /// A step's body starts with the ids of the receiving side, or 0, and of the sending side.
     pub(crate) fn accept_step(&self, engine: &Engine, source: usize, step: u32, mut body: &[u8]) {
         let (to, from) = (split_id(&mut body), split_id(&mut body));
-        let bytes = engine.hold(body);
+        let bytes = received::copy(engine, body);
         let mut woken = WakeOnDrop::default();
         let queues = &mut *self.0.lock();
         if step == CANCEL {
@@ -246,33 +257,30 @@ impl MatchQueues {
     }
 }
 
-impl Group {
-    /// Discards the messages that wait for a receive, since none will come.
-    pub(crate) fn discard_unreceived(&self, engine: &Engine) {
-        let mut messages = Vec::new();
-        self.match_queues.0.lock().by_tag.retain(|_, unmatched| {
-            messages.extend(unmatched.messages.drain(..));
-            !unmatched.receives.is_empty()
-        });
-        for message in messages {
-            message.discard(engine, self);
-        }
+/// Discards the messages that wait for a receive, since none will come.
+pub(super) fn discard_unreceived(team: &Group, engine: &Engine) {
+    let mut messages = Vec::new();
+    MatchQueues::of(team).0.lock().by_tag.retain(|_, unmatched| {
+        messages.extend(unmatched.messages.drain(..));
+        !unmatched.receives.is_empty()
+    });
+    for message in messages {
+        message.discard(engine, team);
     }
 }
 
-impl Engine {
-    pub(crate) fn has_unreceived_slices(&self) -> bool {
-        let has_messages = |unmatched: &Unmatched| !unmatched.messages.is_empty();
-        self.objects
-            .teams()
-            .iter()
-            .any(|team| team.match_queues.0.lock().by_tag.values().any(has_messages))
-    }
+pub(crate) fn has_unreceived_slices(engine: &Engine) -> bool {
+    let has_messages = |unmatched: &Unmatched| !unmatched.messages.is_empty();
+    engine
+        .objects
+        .groups()
+        .iter()
+        .any(|team| MatchQueues::of(team).0.lock().by_tag.values().any(has_messages))
+}
 
-    /// Makes a failure of each slice that waits for a receive, since this PE is leaving.
-    pub(crate) fn note_unreceived_slices(&self) {
-        for team in self.objects.teams() {
-            team.discard_unreceived(self);
-        }
+/// Makes a failure of each slice that waits for a receive, since this PE is leaving.
+pub(crate) fn note_unreceived_slices(engine: &Engine) {
+    for team in engine.objects.groups() {
+        discard_unreceived(&team, engine);
     }
 }

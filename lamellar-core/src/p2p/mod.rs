@@ -5,15 +5,14 @@
 //! receiver fetches the data. A receive that is dropped midway leaves the offer to the next, so the
 //! send lasts until some receive confirms that it has everything.
 
-mod matching;
+pub(crate) mod matching;
 mod rendezvous;
+pub(crate) mod service;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
-
-pub(crate) use matching::{MatchQueues, accept_message};
 use rendezvous::Rendezvous;
 
-use crate::type_mark::TypeMark;
+use crate::base::type_mark::TypeMark;
 use crate::{Error, ErrorKind, Remote, Result, Task, Team};
 
 /// What a receive has matched.

@@ -3,15 +3,21 @@
 use std::future::poll_fn;
 use std::task::{Poll, Waker};
 
-use super::matching::{self, CANCEL, PostedRecv, RendezvousId, RequestState, TaggedMsg};
+use super::matching::{
+    self, CANCEL, MatchQueues, PostedRecv, RendezvousId, RequestState, TaggedMsg,
+};
+use super::service::{P2pService, RENDEZVOUS_STEP, TAGGED_MSG};
 use super::{Envelope, Received};
-use crate::engine::RecvBuf;
-use crate::engine::frame::{Header, Kind};
-use crate::stall::{Subject, Wait};
+use crate::base::codec;
+use crate::base::records::Subject;
+use crate::base::type_mark::TypeMark;
+use crate::base::wakers::{WakeOnDrop, remember};
+use crate::engine::frame::Header;
+use crate::engine::received::{self, RecvBuf};
+use crate::engine::waits::Wait;
+use crate::engine::{credit, departure, link};
 use crate::transfer::{self, BulkReceiver, Channel, EAGER, Step};
-use crate::type_mark::TypeMark;
-use crate::wakers::{WakeOnDrop, remember};
-use crate::{Error, ErrorKind, Result, Team, codec};
+use crate::{Error, ErrorKind, Result, Team};
 
 /// If it is dropped unfinished, a send hangs up, and a receive leaves its message to the next.
 pub(super) struct Rendezvous {
@@ -37,17 +43,21 @@ impl Rendezvous {
             return Err(departure.clone());
         }
         let send = |is_ready_to_send: bool, contents: &[&[u8]]| {
-            let header = Header::alone(Kind::TaggedMsg, team.id(), is_ready_to_send.into());
-            engine.count_p2p_sent(pe);
-            engine.transmit_after(pe, [header.as_bytes(), bytemuck::bytes_of(&envelope)], contents);
+            let header = Header::alone(TAGGED_MSG, team.id(), is_ready_to_send.into());
+            P2pService::of(engine).count_sent(pe);
+            link::transmit_after(
+                engine,
+                pe,
+                [header.as_bytes(), bytemuck::bytes_of(&envelope)],
+                contents,
+            );
         };
-        if bytes.len() <= EAGER && engine.try_charge_eager(pe, matching::cost(bytes.len())) {
+        if bytes.len() <= EAGER && credit::try_charge_eager(engine, pe, matching::cost(bytes.len()))
+        {
             send(false, &[bytes]);
             return Ok(None);
         }
-        let id = team
-            .state()
-            .match_queues
+        let id = MatchQueues::of(team.group())
             .0
             .lock()
             .open(RequestState { peer: Some((pe, None)), ..RequestState::default() });
@@ -61,7 +71,7 @@ impl Rendezvous {
         team.engine().check_process()?;
         let recv = PostedRecv { source: source.map(|rank| team.to_world(rank)).transpose()?, tag };
         let mut woken = WakeOnDrop::default();
-        let mut queues = team.state().match_queues.0.lock();
+        let mut queues = MatchQueues::of(team.group()).0.lock();
         let id = queues.open(RequestState { recv: Some(recv), ..RequestState::default() });
         queues.match_receive(id, recv, &mut woken);
         Ok(Self { team: team.clone(), id, fetching: None, ended: false, wait: Wait::new() })
@@ -85,14 +95,14 @@ impl Rendezvous {
             );
             return Err(self.refuse(Error::on_pe(ErrorKind::Mismatch, pe, text)));
         }
-        Ok((Received { source: self.team.state().rank_of(pe), len }, message))
+        Ok((Received { source: self.team.group().rank_of(pe), len }, message))
     }
 
     /// Completes a receive. `into` has the length of the message's data.
     pub(super) async fn take(mut self, message: TaggedMsg, into: &mut [u8]) -> Result<()> {
         if message.sender.is_none() {
             into.copy_from_slice(&message.contents);
-            self.team.engine().recycle(message.contents);
+            received::recycle(self.team.engine(), message.contents);
             return Ok(());
         }
         self.fetching = Some(message);
@@ -103,7 +113,7 @@ impl Rendezvous {
 
     async fn fetch(&self, into: &mut [u8]) -> Result<()> {
         let message = self.fetching.as_ref().expect("there is an offer");
-        let sender = self.team.state().rank_of(message.source);
+        let sender = self.team.group().rank_of(message.source);
         let mut receiver = BulkReceiver::new(self);
         receiver.fetch(sender, &message.contents, into, None).await?;
         receiver.finish().await?;
@@ -135,11 +145,12 @@ impl Rendezvous {
     fn send_step(&self, peer: Option<(usize, Option<RendezvousId>)>, step: u32, parts: &[&[u8]]) {
         if let Some((pe, theirs)) = peer {
             let (header, ids) = (
-                Header::alone(Kind::Rendezvous, self.team.id(), step),
+                Header::alone(RENDEZVOUS_STEP, self.team.id(), step),
                 [theirs.unwrap_or(0), self.id],
             );
-            self.team.engine().count_p2p_sent(pe);
-            self.team.engine().transmit_after(
+            P2pService::of(self.team.engine()).count_sent(pe);
+            link::transmit_after(
+                self.team.engine(),
                 pe,
                 [header.as_bytes(), bytemuck::bytes_of(&ids)],
                 parts,
@@ -149,9 +160,7 @@ impl Rendezvous {
 
     fn with_request<T>(&self, access: impl FnOnce(&mut RequestState) -> T) -> T {
         access(
-            self.team
-                .state()
-                .match_queues
+            MatchQueues::of(self.team.group())
                 .0
                 .lock()
                 .requests
@@ -166,7 +175,7 @@ impl Rendezvous {
         waker: &Waker,
         ready: impl FnOnce(&mut RequestState) -> Option<T>,
     ) -> Poll<Result<T>> {
-        let (team, engine) = (self.team.state(), self.team.engine());
+        let (team, engine) = (self.team.group(), self.team.engine());
         engine.check_process()?;
         let poll = self.with_request(|request| {
             if let Some(value) = ready(request) {
@@ -185,8 +194,8 @@ impl Rendezvous {
                 .map(|(pe, _)| pe)
                 .or(request.recv.and_then(|recv| recv.source))
             {
-                Some(pe) => request.cancelled.clone().or_else(|| engine.loss_of(pe)),
-                None => team.call_table.failed_member(),
+                Some(pe) => request.cancelled.clone().or_else(|| departure::loss_of(engine, pe)),
+                None => team.failed_member().cloned(),
             };
             remember(&mut request.waker, waker);
             failure.map_or(Poll::Pending, |error| Poll::Ready(Err(error)))
@@ -230,7 +239,7 @@ impl Drop for Rendezvous {
         self.wait.end(self.team.engine());
         let mut woken = WakeOnDrop::default();
         let is_fetching = self.fetching.is_some();
-        let request = self.team.state().match_queues.0.lock().close(
+        let request = MatchQueues::of(self.team.group()).0.lock().close(
             self.id,
             self.fetching.take(),
             &mut woken,

@@ -8,31 +8,31 @@ use std::sync::atomic::fence;
 use bytemuck::{cast_slice, cast_slice_mut};
 use lamellae::memory::Pages;
 
-use super::input::Items;
-use super::output::Room;
+use super::input::{Items, RdmaInput};
+use super::output::{RdmaOutput, Room};
 use super::part::{MemberBlock, Part};
 use super::runs::{Destination, Origin, Runs};
-use super::{MemoryRegion, RdmaInput, RdmaOutput, local, remote, windowed};
-use crate::bounds::resolve_range;
-use crate::stall::{self, at_caller, at_site};
+use super::view::MemoryRegion;
+use super::{local, remote, windowed};
+use crate::base::bounds::resolve_range;
+use crate::base::records::Site;
+use crate::engine::waits::{at_caller, at_site};
 use crate::transfer::both;
 use crate::{Error, ErrorKind, Remote, Result};
 
-impl Part {
-    #[inline(always)]
-    fn put_directly(
-        &self,
-        member: &MemberBlock,
-        pages: &Pages,
-        runs: Runs,
-        origin: Origin<'_>,
-    ) -> Result<()> {
-        for (at, place) in runs.iter() {
-            origin.copy(place, pages, at)?;
-        }
-        self.after_copy(member, pages);
-        Ok(())
+#[inline(always)]
+fn put_directly(
+    part: &Part,
+    member: &MemberBlock,
+    pages: &Pages,
+    runs: Runs,
+    origin: Origin<'_>,
+) -> Result<()> {
+    for (at, place) in runs.iter() {
+        origin.copy(place, pages, at)?;
     }
+    part.after_copy(member, pages);
+    Ok(())
 }
 
 impl<T: Remote> MemoryRegion<T> {
@@ -172,7 +172,7 @@ impl<T: Remote> MemoryRegion<T> {
             match (part.pages(member), origin_of(&data)?) {
                 // Runs are copied one by one, so an early one could overwrite a later one's source.
                 (Some(pages), Some(origin)) if runs.count == 1 || !self.may_overlap(&data) => {
-                    part.put_directly(member, pages, runs, origin)
+                    put_directly(part, member, pages, runs, origin)
                 }
                 (None, Some(Origin::Private(bytes)))
                     if runs.count == 1
@@ -209,7 +209,7 @@ impl<T: Remote> MemoryRegion<T> {
         for rank in ranks {
             let member = part.living_block(rank)?;
             match (part.pages(member), self.rma_target(member, |window| runs.suit(window))) {
-                (Some(pages), _) => part.put_directly(member, pages, runs, origin)?,
+                (Some(pages), _) => put_directly(part, member, pages, runs, origin)?,
                 (None, Some(rma_target)) => rma_targets.push(rma_target),
                 (None, None) => others.push(member.pe),
             }
@@ -232,7 +232,7 @@ impl<T: Remote> MemoryRegion<T> {
         pe: usize,
         runs: Result<Runs>,
         out: RdmaOutput<'_, T>,
-        caller: stall::Site,
+        caller: Site,
     ) -> Result<()> {
         let (runs, part) = (runs?, self.part());
         let member = part.living_block(pe)?;

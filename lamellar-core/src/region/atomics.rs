@@ -3,16 +3,17 @@
 //! are atomic against each other from every PE.
 
 use std::panic::Location;
-
-use crate::stall;
 use std::sync::atomic::{AtomicI32, AtomicI64, AtomicIsize, AtomicU32, AtomicU64, AtomicUsize};
 
 use bytemuck::{Pod, Zeroable};
 use lamellae::memory::{AtomicOp, Pages, Width};
 
 use super::part::{MemberBlock, Part};
-use super::{MemoryRegion, remote};
-use crate::number::sealed::Arithmetic;
+use super::remote;
+use super::view::MemoryRegion;
+use crate::base::number::sealed::Arithmetic;
+use crate::base::records::Site;
+use crate::engine::waits::at_site;
 use crate::{Integer, Number, Result};
 
 /// The integers and floats of 32 and 64 bits. Sealed.
@@ -149,21 +150,19 @@ impl Update {
     }
 }
 
-impl Part {
-    #[inline]
-    pub(super) fn update_directly(
-        &self,
-        member: &MemberBlock,
-        pages: &Pages,
-        at: usize,
-        update: Update,
-    ) -> Result<u64> {
-        let previous = update.apply(pages, at)?;
-        if update.action != LOAD {
-            self.after_update(member, pages);
-        }
-        Ok(previous)
+#[inline]
+pub(super) fn update_directly(
+    part: &Part,
+    member: &MemberBlock,
+    pages: &Pages,
+    at: usize,
+    update: Update,
+) -> Result<u64> {
+    let previous = update.apply(pages, at)?;
+    if update.action != LOAD {
+        part.after_update(member, pages);
     }
+    Ok(previous)
 }
 
 macro_rules! updates {
@@ -227,7 +226,7 @@ impl<T: AtomicNumber> MemoryRegion<T> {
         action: u32,
         operand: T,
         expected: T,
-        caller: stall::Site,
+        caller: Site,
     ) -> Result<T> {
         let (offset, part) = (self.offset_of(at, 1)?, self.part());
         let member = part.living_block(pe)?;
@@ -238,14 +237,13 @@ impl<T: AtomicNumber> MemoryRegion<T> {
             expected: expected.to_word(),
         };
         let previous = match part.pages(member) {
-            Some(pages) => part.update_directly(member, pages, offset, update),
+            Some(pages) => update_directly(part, member, pages, offset, update),
             None => match self
                 .rma_target(member, |window| window.has_atomics())
                 .zip(update.primitive::<T>())
             {
                 Some((rma_target, op)) => {
-                    Box::pin(stall::at_site(caller, rma_target.atomic(offset, width_of::<T>(), op)))
-                        .await
+                    Box::pin(at_site(caller, rma_target.atomic(offset, width_of::<T>(), op))).await
                 }
                 None => remote::update(self.id(), part, member.pe, offset, update).at(caller).await,
             },

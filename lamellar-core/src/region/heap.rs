@@ -12,8 +12,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::part::LARGEST_ALIGNMENT;
+use super::service::RegionService;
+use crate::base::IdMap;
 use crate::engine::Engine;
-use crate::{Error, ErrorKind, IdMap, Result};
+use crate::{Error, ErrorKind, Result};
 
 const SLAB: usize = 1 << 20;
 /// A cache line, so that two regions never share one.
@@ -42,6 +44,10 @@ pub(crate) struct Heap {
 }
 
 impl Heap {
+    pub(crate) fn of(engine: &Engine) -> &Self {
+        &engine.services.get::<RegionService>().heap
+    }
+
     /// Whether every PE's transport is known to write regions only as the runtime asks.
     pub(super) fn is_vouched(&self) -> bool {
         self.is_vouched.load(Relaxed)
@@ -138,90 +144,87 @@ impl Block {
     }
 }
 
-impl Engine {
-    fn exposable_memory(&self) -> Option<&dyn Memory> {
-        self.transport.memory().filter(|_| self.rdma)
-    }
+fn exposable_memory(engine: &Engine) -> Option<&dyn Memory> {
+    engine.transport.memory().filter(|_| engine.rdma)
+}
 
-    fn new_segment(&self, len: usize) -> Result<Arc<Segment>> {
-        Pages::check_headroom(len)?;
-        let exposed = self.exposable_memory().map(|memory| memory.expose(len)).transpose()?;
-        let pages = exposed
-            .as_ref()
-            .map_or_else(|| Pages::zeroed(len), |exposed| Ok(exposed.pages().clone()))?;
-        if pages.len() < len || !pages.as_ptr().addr().is_multiple_of(LARGEST_ALIGNMENT) {
-            let name = self.transport.name();
-            let message =
-                format!("the transport `{name}` must expose {len} bytes, aligned to a page");
-            return Err(Error::new(ErrorKind::Config, message));
-        }
-        Ok(Arc::new(Segment {
-            serial: self.heap.segments_made.fetch_add(1, Relaxed),
-            pages,
-            exposed,
-        }))
+fn new_segment(engine: &Engine, len: usize) -> Result<Arc<Segment>> {
+    Pages::check_headroom(len)?;
+    let exposed = exposable_memory(engine).map(|memory| memory.expose(len)).transpose()?;
+    let pages = exposed
+        .as_ref()
+        .map_or_else(|| Pages::zeroed(len), |exposed| Ok(exposed.pages().clone()))?;
+    if pages.len() < len || !pages.as_ptr().addr().is_multiple_of(LARGEST_ALIGNMENT) {
+        let name = engine.transport.name();
+        let message = format!("the transport `{name}` must expose {len} bytes, aligned to a page");
+        return Err(Error::new(ErrorKind::Config, message));
     }
+    Ok(Arc::new(Segment {
+        serial: Heap::of(engine).segments_made.fetch_add(1, Relaxed),
+        pages,
+        exposed,
+    }))
+}
 
-    pub(super) fn allocate(&self, len: usize) -> Result<Block> {
-        let owner_process = self.heap.owner_process;
-        owner_process.check()?;
-        if len > LONGEST_IN_SLAB {
-            let segment = self.new_segment(len)?;
-            segment.pages.commit()?;
-            return Ok(Block {
-                pages: segment.pages.clone(),
-                segment,
-                offset: 0,
-                slabs: None,
-                owner_process,
-            });
-        }
-        let len = len.max(SHORTEST_BLOCK).next_power_of_two();
-        let mut by_len = self.heap.open_slabs.by_len.lock();
-        let slabs = by_len.entry(len).or_default();
-        while let Some(oldest) = slabs.first_entry()
-            && self.heap.open_slabs.is_retired(*oldest.key())
-        {
-            oldest.remove();
-        }
-        if slabs.is_empty() {
-            let segment = self.new_segment(SLAB)?;
-            slabs.insert(
-                segment.serial,
-                Slab { segment, vacant: (0..SLAB).step_by(len).rev().collect() },
-            );
-        }
-        // Filling the oldest lets the others empty.
-        let mut slab = slabs.first_entry().expect("there is an open slab");
-        let (segment, offset) =
-            (slab.get().segment.clone(), slab.get_mut().vacant.pop().expect("it has a vacancy"));
-        if slab.get().vacant.is_empty() {
-            slab.remove();
-        }
-        Ok(Block {
-            pages: segment.pages.slice(offset, len)?,
+pub(super) fn allocate(engine: &Engine, len: usize) -> Result<Block> {
+    let owner_process = Heap::of(engine).owner_process;
+    owner_process.check()?;
+    if len > LONGEST_IN_SLAB {
+        let segment = new_segment(engine, len)?;
+        segment.pages.commit()?;
+        return Ok(Block {
+            pages: segment.pages.clone(),
             segment,
-            offset,
-            slabs: Some(self.heap.open_slabs.clone()),
+            offset: 0,
+            slabs: None,
             owner_process,
-        })
+        });
     }
+    let len = len.max(SHORTEST_BLOCK).next_power_of_two();
+    let mut by_len = Heap::of(engine).open_slabs.by_len.lock();
+    let slabs = by_len.entry(len).or_default();
+    while let Some(oldest) = slabs.first_entry()
+        && Heap::of(engine).open_slabs.is_retired(*oldest.key())
+    {
+        oldest.remove();
+    }
+    if slabs.is_empty() {
+        let segment = new_segment(engine, SLAB)?;
+        slabs.insert(
+            segment.serial,
+            Slab { segment, vacant: (0..SLAB).step_by(len).rev().collect() },
+        );
+    }
+    // Filling the oldest lets the others empty.
+    let mut slab = slabs.first_entry().expect("there is an open slab");
+    let (segment, offset) =
+        (slab.get().segment.clone(), slab.get_mut().vacant.pop().expect("it has a vacancy"));
+    if slab.get().vacant.is_empty() {
+        slab.remove();
+    }
+    Ok(Block {
+        pages: segment.pages.slice(offset, len)?,
+        segment,
+        offset,
+        slabs: Some(Heap::of(engine).open_slabs.clone()),
+        owner_process,
+    })
+}
 
-    /// A window on the segment of `pe`'s block of `len` bytes, which others share for as long as
-    /// it is kept. Without one, messages still work.
-    pub(super) fn attach(
-        &self,
-        pe: usize,
-        address: &Address,
-        len: usize,
-    ) -> Option<Arc<dyn Window>> {
-        let (windows, name) = (&mut *self.heap.windows.lock(), (pe, address.segment));
-        windows.known.get(&name).and_then(Weak::upgrade).or_else(|| {
-            let window = self.exposable_memory()?.attach(pe, &address.key).ok()?.into();
-            windows.remember(name, &window, len <= LONGEST_IN_SLAB);
-            Some(window)
-        })
-    }
+/// A window on the segment of `pe`'s block of `len` bytes, which others share for as long as
+/// it is kept. Without one, messages still work.
+pub(super) fn attach(
+    engine: &Engine,
+    pe: usize,
+    address: &Address,
+    len: usize,
+) -> Option<Arc<dyn Window>> {
+    let (windows, name) = (&mut *Heap::of(engine).windows.lock(), (pe, address.segment));
+    windows.known.get(&name).and_then(Weak::upgrade).or_else(|| {
+        let window = exposable_memory(engine)?.attach(pe, &address.key).ok()?.into();
+        windows.remember(name, &window, len <= LONGEST_IN_SLAB);
+        Some(window)
+    })
 }
 
 impl Windows {
@@ -277,14 +280,14 @@ mod tests {
     fn a_forked_child_leaves_its_parents_memory_alone() {
         let world = World::builder().backend(Backend::Local).pes(1).rdma(true).build().unwrap();
         let region = OneSidedMemoryRegion::<u8>::new(&world, 1).unwrap();
-        let block = world.engine().allocate(1).unwrap();
+        let block = super::allocate(world.engine(), 1).unwrap();
         block.pages.write(0, &[7]).unwrap();
         // SAFETY: the child takes no lock that another thread could hold, and leaves by `_exit`.
         let child = unsafe { libc::fork() };
         if child == 0 {
             drop(block);
             let have_failed =
-                region.write_local(0, &[1]).is_err() && world.engine().allocate(1).is_err();
+                region.write_local(0, &[1]).is_err() && super::allocate(world.engine(), 1).is_err();
             // SAFETY: it only ends this process.
             unsafe { libc::_exit((!have_failed).into()) };
         }

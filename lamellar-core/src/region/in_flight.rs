@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::runs::Runs;
-use crate::engine::REQUEST_WEIGHT;
+use crate::engine::credit::REQUEST_WEIGHT;
 use crate::transfer::pieces;
 
 /// Each piece's offset in the block, and its place at the local end.

@@ -4,8 +4,9 @@ use std::fmt;
 use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
-use super::{MemoryRegion, OneSidedMemoryRegion, SharedMemoryRegion};
-use crate::bounds::resolve_range;
+use super::kinds::{OneSidedMemoryRegion, SharedMemoryRegion};
+use super::view::MemoryRegion;
+use crate::base::bounds::resolve_range;
 use crate::{Error, ErrorKind, Remote, Result};
 
 /// Items to put: a value, an array, a slice, a vector or a region, owned or borrowed.

@@ -6,13 +6,18 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use super::heap::Block;
+use super::atomics::{AtomicInteger, AtomicNumber};
+use super::heap::{self, Block};
+use super::input::RdmaInput;
+use super::output::RdmaOutput;
 use super::part::{Part, Shape};
-use super::view::Description;
-use super::{AtomicInteger, AtomicNumber, MemoryRegion, RdmaInput, RdmaOutput, Signal};
-use crate::collective::{Collective, Signature};
-use crate::objects::Handle;
-use crate::{Error, ErrorKind, Remote, Result, Team, codec};
+use super::signal::Signal;
+use super::view::{Description, MemoryRegion};
+use crate::base::codec;
+use crate::collective::signature::{Collective, Signature};
+use crate::collective::value_algorithms;
+use crate::engine::objects::{Handle, lifecycle};
+use crate::{Error, ErrorKind, Remote, Result, Team};
 
 /// The same number of items on each PE of a team. [`MemoryRegion`] has the operations.
 ///
@@ -56,10 +61,10 @@ pub struct SharedMemoryRegion<T>(MemoryRegion<T>);
 #[serde(transparent, bound = "")]
 pub struct OneSidedMemoryRegion<T>(MemoryRegion<T>);
 
-fn allocate<T: Remote>(team: &Team, len: usize) -> Result<(Shape, Block)> {
+pub(super) fn allocate<T: Remote>(team: &Team, len: usize) -> Result<(Shape, Block)> {
     let pe = team.engine().my_pe;
     let allocated = Shape::of::<T>(len)
-        .and_then(|shape| Ok((shape, team.engine().allocate(shape.block_len())?)));
+        .and_then(|shape| Ok((shape, heap::allocate(team.engine(), shape.block_len())?)));
     allocated.map_err(|error| {
         Error::on_pe(
             error.kind(),
@@ -102,8 +107,10 @@ impl<T: Remote> SharedMemoryRegion<T> {
             let allocated = allocate::<T>(team, len);
             let offer =
                 allocated.as_ref().map(|(_, block)| (len, block.address())).map_err(Error::clone);
-            let offers =
-                call.all_gather_value(offer).await?.into_iter().collect::<Result<Vec<_>>>();
+            let offers = value_algorithms::all_gather_value(&call, offer)
+                .await?
+                .into_iter()
+                .collect::<Result<Vec<_>>>();
             let addresses =
                 match offers.and_then(|offers| check_lengths(team, &offers).map(|()| offers)) {
                     Ok(offers) => offers.into_iter().map(|(_, address)| address).collect(),
@@ -130,7 +137,7 @@ impl<T: Remote> SharedMemoryRegion<T> {
 fn check_lengths<A>(team: &Team, offers: &[(usize, A)]) -> Result<()> {
     let Some(rank) = offers.iter().position(|(len, _)| *len != offers[0].0) else { return Ok(()) };
     let [(first, first_len), (other, other_len)] =
-        [0, rank].map(|rank| (team.state().pe_of(rank), offers[rank].0));
+        [0, rank].map(|rank| (team.group().pe_of(rank), offers[rank].0));
     let message = format!(
         "a shared region's lengths differ: PE {first} asked for {first_len} items, but PE {other} for {other_len}"
     );
@@ -147,9 +154,13 @@ impl<T: Remote> OneSidedMemoryRegion<T> {
         let (owner, address) = (team.my_pe(), block.address());
         let description = codec::to_bytes::<Description>(&(shape, owner, address.clone()))?;
         let part = Arc::new(Part::new(team, shape, Some(owner), vec![address], Some(block)));
-        let hold =
-            team.engine().install_single_owner(team.state().clone(), part.clone(), description);
-        Ok(Self(MemoryRegion::whole(Handle::new(part, hold))))
+        let object_ref = lifecycle::install_single_owner(
+            team.engine(),
+            team.group().clone(),
+            part.clone(),
+            description,
+        );
+        Ok(Self(MemoryRegion::whole(Handle::new(part, object_ref))))
     }
 
     /// Makes a region on this PE that holds a copy of `data`.

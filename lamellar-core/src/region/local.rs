@@ -11,8 +11,10 @@ use std::sync::atomic::fence;
 use bytemuck::{cast_slice, cast_slice_mut};
 use lamellae::memory::Pages;
 
-use super::{AtomicNumber, MemoryRegion};
-use crate::bounds::resolve_range;
+use super::atomics::AtomicNumber;
+use super::heap::Heap;
+use super::view::MemoryRegion;
+use crate::base::bounds::resolve_range;
 use crate::{Error, ErrorKind, Remote, Result};
 
 /// This PE's part. These fail with [`InvalidPe`](ErrorKind::InvalidPe) for a one-sided region that
@@ -79,7 +81,7 @@ impl<T: Remote> MemoryRegion<T> {
     /// Whether only the holders of a handle can write the items. If not, a transport can.
     #[doc(hidden)] // Not stable: only for the containers.
     pub fn is_transport_vouched(&self) -> bool {
-        self.team().engine().heap.is_vouched()
+        Heap::of(self.team().engine()).is_vouched()
     }
 
     /// The first of `self.len()` items, which stay mapped and this region's while `self` lives.

@@ -2,7 +2,7 @@
 
 mod access;
 mod atomics;
-mod heap;
+pub(crate) mod heap;
 mod in_flight;
 mod input;
 mod kinds;
@@ -11,15 +11,14 @@ mod output;
 mod part;
 mod remote;
 mod runs;
+pub(crate) mod service;
 mod signal;
 mod view;
 mod windowed;
 
 pub use atomics::{AtomicInteger, AtomicNumber};
-pub(crate) use heap::Heap;
 pub use input::RdmaInput;
 pub use kinds::{OneSidedMemoryRegion, SharedMemoryRegion};
 pub use output::RdmaOutput;
-pub(crate) use remote::serve_accesses;
 pub use signal::Signal;
 pub use view::MemoryRegion;

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::{MemoryRegion, OneSidedMemoryRegion, SharedMemoryRegion};
+use super::kinds::{OneSidedMemoryRegion, SharedMemoryRegion};
+use super::view::MemoryRegion;
 use crate::Remote;
 
 /// Room for items: a slice, an array, a vector (whose length is kept), or this PE's part of a

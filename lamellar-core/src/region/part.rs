@@ -7,9 +7,11 @@ use std::sync::{Arc, OnceLock};
 use lamellae::memory::{AtomicOp, Pages, Width, Window};
 use serde::{Deserialize, Serialize};
 
-use super::heap::{Address, Block, OwnerProcess};
-use crate::engine::frame::{Header, Kind};
-use crate::type_mark::TypeMark;
+use super::heap::{self, Address, Block, Heap, OwnerProcess};
+use super::service::WAKE;
+use crate::base::type_mark::TypeMark;
+use crate::engine::frame::Header;
+use crate::engine::link;
 use crate::{Error, ErrorKind, Remote, Result, Team};
 
 /// The smallest page size.
@@ -98,13 +100,13 @@ impl Part {
             let own =
                 own.map(|block| AccessPath { pages: Some(block.pages.clone()), window: None });
             MemberBlock {
-                pe: team.state().pe_of(rank),
+                pe: team.group().pe_of(rank),
                 address,
                 access_path: own.map_or_else(OnceLock::new, Into::into),
             }
         };
         let blocks = addresses.into_iter().enumerate().map(member).collect();
-        let owner_process = team.engine().heap.owner_process;
+        let owner_process = Heap::of(team.engine()).owner_process;
         Self { team: team.clone(), shape, owner, blocks, _block: block, owner_process }
     }
 
@@ -142,7 +144,7 @@ impl Part {
         member.access_path.get_or_init(|| {
             let (engine, len, address) =
                 (self.team.engine(), self.shape.block_len(), member.address.as_ref());
-            let window = address.and_then(|address| engine.attach(member.pe, address, len));
+            let window = address.and_then(|address| heap::attach(engine, member.pe, address, len));
             let segment = window.as_ref().and_then(|window| window.mapped()).zip(address);
             let pages =
                 segment.and_then(|(segment, address)| segment.slice(address.offset, len).ok());
@@ -187,9 +189,11 @@ impl Part {
     #[cold]
     fn wake_sleeper(&self, member: &MemberBlock, pages: &Pages) {
         if self.sleep_flag(pages, AtomicOp::Swap(0)) != 0 {
-            self.team
-                .engine()
-                .transmit(member.pe, &[Header::alone(Kind::Wake, self.team.id(), 0).as_bytes()]);
+            link::transmit(
+                self.team.engine(),
+                member.pe,
+                &[Header::alone(WAKE, self.team.id(), 0).as_bytes()],
+            );
         }
     }
 

@@ -5,12 +5,16 @@
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 
-use super::atomics::Update;
+use super::atomics::{self, Update};
 use super::in_flight::{InFlight, pieces_of};
 use super::part::Part;
 use super::runs::{Destination, Origin, Runs};
-use crate::engine::frame::{self, Header, Kind, PREFIX, RequestId, Tag};
-use crate::engine::{Admission, Engine, OutputType, REQUEST_WEIGHT, Route};
+use super::service::ACCESS;
+use crate::engine::credit::REQUEST_WEIGHT;
+use crate::engine::frame::{self, DIRECT_REPLY, Header, PREFIX, RequestId, Tag};
+use crate::engine::outbox::{self, Admission, Route};
+use crate::engine::requests::OutputType;
+use crate::engine::{Engine, link};
 use crate::{Reply, Result, Value};
 
 /// The most data in one record.
@@ -37,9 +41,14 @@ struct Access {
 }
 
 fn append(part: &Part, pe: usize, id: RequestId, access: Access, body: &[u8]) -> Result<Admission> {
-    let route =
-        Route { pe, team: &part.team, tag: Tag::new(Kind::Access, 0), weight: REQUEST_WEIGHT };
-    part.team.engine().append_bytes(route, id, [bytes_of(&access), body])
+    let route = Route {
+        pe,
+        group: part.team.group_ref(),
+        tag: Tag::new(ACCESS, 0),
+        weight: REQUEST_WEIGHT,
+        name: Some(|| "(accesses to memory)"),
+    };
+    outbox::append_bytes(part.team.engine(), route, id, [bytes_of(&access), body])
 }
 
 fn request<T: Value>(part: &Part, pe: usize, access: Access, body: &[u8]) -> Reply<T> {
@@ -116,10 +125,10 @@ pub(super) fn update(
 }
 
 /// Serves a run of requests from `source`, and answers at once.
-pub(crate) fn serve_accesses(engine: &Engine, source: usize, mut records: &[u8]) {
+pub(super) fn serve_accesses(engine: &Engine, source: usize, mut records: &[u8]) {
     let mut answers = engine.pool.take(2 * PIECE);
     let send = |answers: &mut Vec<u8>| {
-        engine.transmit(source, &[Header::alone(Kind::Outcome, 0, 0).as_bytes(), answers]);
+        link::transmit(engine, source, &[Header::alone(DIRECT_REPLY, 0, 0).as_bytes(), answers]);
         answers.clear();
     };
     while let Some((record, rest)) = frame::split_record(records) {
@@ -157,9 +166,14 @@ fn serve(engine: &Engine, request: &[u8], answer: &mut Vec<u8>) -> Option<()> {
             pages.read(offset, &mut answer[start..]).ok()
         }
         _ => {
-            let previous = part
-                .update_directly(member, pages, offset, bytemuck::pod_read_unaligned(body))
-                .ok()?;
+            let previous = atomics::update_directly(
+                &part,
+                member,
+                pages,
+                offset,
+                bytemuck::pod_read_unaligned(body),
+            )
+            .ok()?;
             answer.extend(previous.to_le_bytes());
             Some(())
         }

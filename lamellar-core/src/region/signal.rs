@@ -5,9 +5,14 @@ use std::pin::Pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::{AtomicNumber, MemoryRegion, RdmaInput};
-use crate::stall::{Subject, Waiting, at_caller};
-use crate::time::Sleep;
+use super::atomics::AtomicNumber;
+use super::input::RdmaInput;
+use super::service::Sleepers;
+use super::view::MemoryRegion;
+use crate::base::records::Subject;
+use crate::base::time::Sleep;
+use crate::engine::departure;
+use crate::engine::waits::{Waiting, at_caller};
 use crate::{Remote, Result};
 
 /// Looks at the item before going to sleep: about a microsecond's worth.
@@ -117,7 +122,7 @@ impl<T: AtomicNumber> MemoryRegion<T> {
     ) -> Result<T> {
         let writer = writer.map(|rank| self.team().to_world(rank)).transpose()?;
         let (part, offset) = (self.part(), self.offset_of(at, 1)?);
-        let (team, (_, pages)) = (part.team.state(), part.local()?);
+        let (team, (_, pages)) = (part.team.group(), part.local()?);
         let mut look = || {
             super::atomics::load(pages, offset)
                 .map(|item| condition(item).then_some(item))
@@ -133,10 +138,10 @@ impl<T: AtomicNumber> MemoryRegion<T> {
             if let Some(item) = look() {
                 return Poll::Ready(item);
             }
-            team.wake_on_write(cx.waker());
+            team.slot::<Sleepers>().add(cx.waker());
             part.set_sleep_flag(pages);
-            let failure =
-                writer.map_or_else(|| team.call_table.failed_member(), |pe| engine.loss_of(pe));
+            let failure = writer
+                .map_or_else(|| team.failed_member().cloned(), |pe| departure::loss_of(engine, pe));
             if let Some(outcome) = look().or(failure.map(Err)) {
                 return Poll::Ready(outcome);
             }

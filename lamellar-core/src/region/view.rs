@@ -12,10 +12,11 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use super::heap::Address;
 use super::part::{MemberBlock, Part, Shape};
 use super::windowed::RmaTarget;
-use crate::bounds::{out_of_bounds, resolve_range};
-use crate::objects::handles::Listed;
-use crate::objects::{Handle, ObjectRef};
-use crate::{Remote, Result, Team, codec};
+use crate::base::bounds::{out_of_bounds, resolve_range};
+use crate::base::codec;
+use crate::engine::objects::handles::Listed;
+use crate::engine::objects::{Handle, ObjectRef};
+use crate::{Remote, Result, Team};
 
 /// Either a [`SharedMemoryRegion`](crate::SharedMemoryRegion) or a
 /// [`OneSidedMemoryRegion`](crate::OneSidedMemoryRegion), or a sub-region of one. Both deref to it.
@@ -82,7 +83,7 @@ impl<T> MemoryRegion<T> {
 
     #[inline]
     pub(super) fn id(&self) -> u64 {
-        self.handle.hold.id
+        self.handle.object_ref.id
     }
 
     /// The transport's way into `member`'s block, if it has one that `suits`.
@@ -132,22 +133,23 @@ impl<T> Serialize for MemoryRegion<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         // A PE that has no part of the region may have no handle to its team either.
         let team = self.owner().map(|_| self.team());
-        (Listed(&self.handle.hold), team, self.start, self.len).serialize(serializer)
+        (Listed(&self.handle.object_ref), team, self.start, self.len).serialize(serializer)
     }
 }
 
 impl<'de, T: Remote> Deserialize<'de> for MemoryRegion<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (Listed(hold), team, start, len) =
+        let (Listed(object_ref), team, start, len) =
             <(Listed<ObjectRef>, Option<Team>, usize, usize)>::deserialize(deserializer)?;
-        let part = hold.part().or_else(|| {
-            let (shape, owner, address): Description = codec::decode(&hold.description).ok()?;
-            let team = team.filter(|team| team.id() == hold.members.id)?;
+        let part = object_ref.part().or_else(|| {
+            let (shape, owner, address): Description =
+                codec::decode(&object_ref.description).ok()?;
+            let team = team.filter(|team| team.id() == object_ref.members.id)?;
             Some(Arc::new(Part::new(&team, shape, Some(owner), vec![address], None)))
         });
         let whole = part
             .filter(|part| part.shape.holds::<T>())
-            .map(|part| Self::whole(Handle::new(part, hold)));
+            .map(|part| Self::whole(Handle::new(part, object_ref)));
         let region = whole.and_then(|whole| whole.sub_region(start..start.checked_add(len)?).ok());
         region.ok_or_else(|| {
             de::Error::custom(format_args!("the handle is not a region of `{}`", type_name::<T>()))

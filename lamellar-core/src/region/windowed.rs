@@ -9,17 +9,18 @@ use std::task::{Poll, Waker};
 
 use lamellae::memory::{Access, AtomicOp, Width, Window};
 
-use super::heap::{Block, LONGEST_IN_SLAB};
+use super::heap::{self, Block, LONGEST_IN_SLAB};
 use super::in_flight::{InFlight, pieces_of};
 use super::part::Part;
 use super::remote;
 use super::runs::{Destination, Origin, Runs};
 use crate::Result;
-use crate::lock::Lock;
-use crate::objects::Handle;
-use crate::stall::{Subject, Waiting};
-use crate::team::CountPath;
-use crate::wakers::remember;
+use crate::base::lock::Lock;
+use crate::base::records::Subject;
+use crate::base::wakers::remember;
+use crate::engine::objects::Handle;
+use crate::engine::waits::Waiting;
+use crate::engine::work_counts::CountPath;
 
 /// The longest piece. The transport may have to copy one that is borrowed.
 const PIECE: usize = 1 << 20;
@@ -53,7 +54,7 @@ impl RmaTarget<'_> {
     ) -> impl Future<Output = Result<(u64, K)>> + Send + use<K> {
         let completion = Arc::new(Lock::new(Completion { outcome: None, waker: None }));
         let (region, its_completion) = (self.region.clone(), completion.clone());
-        let (engine, team) = (region.part.team.engine().clone(), region.part.team.state().clone());
+        let (engine, team) = (region.part.team.engine().clone(), region.part.team.group().clone());
         let my_pe = engine.my_pe;
         team.count_sent(my_pe, CountPath::Direct, 1);
         let done = move |outcome: lamellae::Result<u64>| {
@@ -90,7 +91,7 @@ impl RmaTarget<'_> {
 
     /// The owner has not seen the write, and may be asleep in `wait_until`.
     fn wake_owner(self) {
-        remote::wake_owner(self.region.hold.id, &self.region.part, self.pe);
+        remote::wake_owner(self.region.object_ref.id, &self.region.part, self.pe);
     }
 
     /// `written` is the region that `destination` lies in, if any.
@@ -119,7 +120,7 @@ impl RmaTarget<'_> {
         };
         let mut in_flight = InFlight::new();
         for (at, place) in pieces_of(runs, LONGEST_IN_SLAB) {
-            let block = self.region.part.team.engine().allocate(place.len())?;
+            let block = heap::allocate(self.region.part.team.engine(), place.len())?;
             let into = block.pages.slice(0, place.len())?;
             in_flight.push(self.start(at, Access::Get(into), block), place);
             // Within one slab, so that none is mapped and unmapped as they come and go.

@@ -1,6 +1,7 @@
 //! Keeping the error of a call that goes on after it.
 
 use super::Team;
+use crate::engine::returned_errors;
 use crate::{Error, Result};
 
 /// The first error among a call's operations. If the call is dropped before it can return that, the
@@ -44,7 +45,7 @@ impl Drop for FirstError<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Err(error) = self.take() {
-            self.team.engine().note_unawaited(self.team.state(), error);
+            returned_errors::note_unawaited(self.team.engine(), self.team.group(), error);
         }
     }
 }

@@ -1,36 +1,21 @@
 //! Teams, through which everything is addressed.
 
-mod detached;
-mod first_error;
-mod forming;
-mod hosts;
-mod membership;
-mod messages;
-mod messenger;
-mod reply;
-mod shrinking;
-mod state;
+pub(crate) mod first_error;
+pub(crate) mod reply;
 mod task;
 mod task_output;
-mod work_counts;
 
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-pub(crate) use detached::DetachedWork;
 pub use first_error::FirstError;
-pub(crate) use hosts::Hosts;
-pub(crate) use membership::{AgreementId, Agreements};
-pub use messenger::Messenger;
 pub use reply::Reply;
-pub(crate) use state::Group;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub use task::Task;
-pub(crate) use work_counts::CountPath;
 
 use crate::engine::Engine;
-use crate::objects::{ObjectRef, WORLD, handles};
+use crate::engine::group::{Group, GroupRef};
+use crate::engine::objects::{ObjectRef, WORLD, handles};
 use crate::{Error, ErrorKind, Result};
 
 /// Some PEs, ranked from 0. A [`World`](crate::World) derefs to the team of all of them.
@@ -63,42 +48,29 @@ use crate::{Error, ErrorKind, Result};
 /// # Ok::<(), lamellar::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Team(Arc<Handle>);
-
-struct Handle {
-    engine: Arc<Engine>,
-    state: Arc<Group>,
-    // Copies from `state`, which spare each message a dependent load.
-    id: u64,
-    size: usize,
-    hold: ObjectRef,
-}
+pub struct Team(GroupRef);
 
 impl Team {
-    /// The team that `hold` is on, if its object is one.
-    pub(crate) fn from_ref(hold: ObjectRef) -> Option<Self> {
-        let state = hold.members.clone();
-        (hold.id == state.id).then(|| {
-            Self(Arc::new(Handle {
-                engine: hold.engine(),
-                id: state.id,
-                size: state.size(),
-                state,
-                hold,
-            }))
-        })
+    #[inline]
+    pub(crate) fn new(group_ref: GroupRef) -> Self {
+        Self(group_ref)
+    }
+
+    /// The team that `object_ref` refers to, if its object is one.
+    pub(crate) fn from_ref(object_ref: ObjectRef) -> Option<Self> {
+        GroupRef::new(object_ref).map(Self)
     }
 
     /// This PE's rank in the team.
     #[inline]
     pub fn my_pe(&self) -> usize {
-        self.state().my_rank
+        self.group().my_rank
     }
 
     /// The number of PEs in the team.
     #[inline]
     pub fn num_pes(&self) -> usize {
-        self.0.size
+        self.0.size()
     }
 
     /// The world rank of the member with `rank`.
@@ -107,7 +79,7 @@ impl Team {
     /// There is no such member, or this is a forked child of a PE.
     #[inline]
     pub fn to_world(&self, rank: usize) -> Result<usize> {
-        let pe = if self.id() == WORLD { rank } else { self.state().find_pe(rank) };
+        let pe = if self.id() == WORLD { rank } else { self.group().find_pe(rank) };
         // The one comparison also stops a forked child.
         if pe >= self.engine().usable_pes() {
             return Err(self.out_of_reach(rank));
@@ -122,7 +94,7 @@ impl Team {
 
     /// The rank in this team of the PE with world rank `pe`, if it is a member.
     pub fn rank_of(&self, pe: usize) -> Option<usize> {
-        self.state().find_rank(pe)
+        self.group().find_rank(pe)
     }
 
     pub(crate) fn rank_of_member(&self, pe: usize) -> Result<usize> {
@@ -131,33 +103,38 @@ impl Team {
         })
     }
 
-    pub(crate) fn hold(&self) -> &ObjectRef {
-        &self.0.hold
+    #[inline]
+    pub(crate) fn group_ref(&self) -> &GroupRef {
+        &self.0
+    }
+
+    pub(crate) fn object_ref(&self) -> &ObjectRef {
+        self.0.object_ref()
     }
 
     #[inline]
     pub(crate) fn id(&self) -> u64 {
-        self.0.id
+        self.0.id()
     }
 
     #[inline]
     pub(crate) fn engine(&self) -> &Arc<Engine> {
-        &self.0.engine
+        self.0.engine()
     }
 
     #[inline]
-    pub(crate) fn state(&self) -> &Arc<Group> {
-        &self.0.state
+    pub(crate) fn group(&self) -> &Arc<Group> {
+        self.0.group()
     }
 
     #[inline]
     pub(crate) fn rank_after(&self, distance: usize) -> usize {
-        self.state().rank_after(distance)
+        self.group().rank_after(distance)
     }
 
     #[inline]
     pub(crate) fn rank_before(&self, distance: usize) -> usize {
-        self.state().rank_before(distance)
+        self.group().rank_before(distance)
     }
 
     #[cold]
@@ -181,7 +158,7 @@ impl fmt::Debug for Team {
 
 impl Serialize for Team {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        handles::serialize(self.hold(), serializer)
+        handles::serialize(self.object_ref(), serializer)
     }
 }
 

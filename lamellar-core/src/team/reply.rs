@@ -5,10 +5,14 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
-use super::{Group, Team};
+use super::Team;
+use crate::base::records::{Site, Subject};
 use crate::engine::frame::RequestId;
-use crate::engine::{Admission, Engine, OutputType};
-use crate::stall::{Site, Subject, Wait};
+use crate::engine::group::Group;
+use crate::engine::outbox::Admission;
+use crate::engine::requests::{self, OutputType};
+use crate::engine::waits::Wait;
+use crate::engine::{Engine, returned_errors};
 use crate::{Error, Result, Value};
 
 /// The output of a message that is already on its way. It runs on any executor.
@@ -45,9 +49,9 @@ impl<T: Value> Reply<T> {
         send: impl FnOnce(RequestId) -> Result<Admission>,
     ) -> Self {
         let engine = team.engine();
-        let id = engine.open_request(pe);
+        let id = requests::open_request(engine, pe);
         if let Err(error) = send(id) {
-            engine.cancel_request(pe, id);
+            requests::cancel_request(engine, pe, id);
             return Self::failed(team, error);
         }
         Self {
@@ -69,10 +73,10 @@ impl<T: Value> Reply<T> {
 
     /// Inlined, so that no reply is laid out in memory only because it might have been this one.
     #[inline(always)]
-    pub(super) fn failed(team: &Team, error: Error) -> Self {
+    pub(crate) fn failed(team: &Team, error: Error) -> Self {
         #[cold]
         fn boxed<T>(team: &Team, error: Error) -> Box<dyn OtherReply<T>> {
-            let (engine, team) = (team.engine().clone(), team.state().clone());
+            let (engine, team) = (team.engine().clone(), team.group().clone());
             Box::new(Unsent { engine, team, error: Some(error) })
         }
         Self::of(boxed(team, error))
@@ -86,7 +90,7 @@ impl<T: Value> Reply<T> {
 }
 
 impl<T: Value> Reply<Vec<T>> {
-    pub(super) fn all(replies: Vec<Reply<T>>) -> Self {
+    pub(crate) fn all(replies: Vec<Reply<T>>) -> Self {
         Self::of(Box::new(All { replies, answered: 0 }))
     }
 }
@@ -107,7 +111,7 @@ impl<T> OtherReply<T> for Unsent {
 impl Drop for Unsent {
     fn drop(&mut self) {
         if let Some(error) = self.error.take() {
-            self.engine.note_unawaited(&self.team, error);
+            returned_errors::note_unawaited(&self.engine, &self.team, error);
         }
     }
 }
@@ -141,7 +145,7 @@ impl<T> OtherReply<Vec<T>> for All<T> {
 impl<T> Reply<T> {
     fn poll_answered(&self, waker: &Waker) -> Poll<()> {
         let Some(engine) = &self.engine else { return Poll::Ready(()) };
-        let answered = engine.poll_answered(self.pe, RequestId(self.id as u32), waker);
+        let answered = requests::poll_answered(engine, self.pe, RequestId(self.id as u32), waker);
         self.record_wait(engine, answered.is_pending());
         answered
     }

@@ -8,11 +8,12 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
 use super::Team;
-use super::detached::Listed;
 use super::task_output::{Origin, Output};
-use crate::engine::{Engine, RunningJob};
-use crate::error::catch;
-use crate::stall::{Site, Subject, Wait};
+use crate::base::error::catch;
+use crate::base::records::{RunningJob, Site, Subject};
+use crate::engine::detached::Listed;
+use crate::engine::waits::Wait;
+use crate::engine::{Engine, run_queue};
 use crate::{Error, Result};
 
 /// The output of a local task, of blocking work or of a background transfer. It runs on any executor.
@@ -48,7 +49,7 @@ type Listing = Arc<OnceLock<Listed>>;
 impl Team {
     /// How many threads of this PE may run handlers and tasks at once (`LAMELLAR_THREADS`).
     pub fn num_threads(&self) -> usize {
-        self.engine().permits()
+        run_queue::permits(self.engine())
     }
 
     /// Runs `future` on this PE's handler threads, starting now.
@@ -72,7 +73,7 @@ impl Team {
         }
         let (my_pe, site) = (self.engine().my_pe, Location::caller());
         let origin = Origin::new(self, site);
-        let task = self.engine().spawn(RunningJob::Task(site), async move {
+        let task = run_queue::spawn(self.engine(), RunningJob::Task(site), async move {
             let mut future = pin!(future);
             let panicked = |panic| Poll::Ready(Err(Error::panicked("a task", my_pe, panic)));
             let result = poll_fn(|cx| catch(|| future.as_mut().poll(cx)).unwrap_or_else(panicked));

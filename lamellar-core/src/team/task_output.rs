@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Group, Team};
-use crate::engine::Engine;
-use crate::error::catch;
-use crate::failures::reworded;
-use crate::returned::Returned;
-use crate::stall::Site;
+use super::Team;
+use crate::base::error::catch;
+use crate::base::failures::reworded;
+use crate::base::records::Site;
+use crate::base::returned::Returned;
+use crate::engine::group::Group;
+use crate::engine::{Engine, unobserved};
 use crate::{Error, ErrorKind, Result};
 
 /// Where a task was spawned, and who hears of its failure.
@@ -20,7 +21,7 @@ pub(super) struct Origin {
 
 impl Origin {
     pub(super) fn new(team: &Team, site: Site) -> Self {
-        Self { engine: team.engine().clone(), team: team.state().clone(), site }
+        Self { engine: team.engine().clone(), team: team.group().clone(), site }
     }
 
     pub(super) fn output<T: 'static>(self, result: Result<T>) -> Output<T> {
@@ -32,16 +33,11 @@ impl Origin {
         let describe =
             |text| format!("nobody awaited the task spawned at {site} on PE {pe}: {text}");
         let error = match failure {
-            // A departure is reported by itself, unless a `shrink` acknowledges it.
-            Returned::Own(error)
-                if error.kind() == ErrorKind::PeerFailed && error.pe().is_some() =>
-            {
-                return;
-            }
+            Returned::Own(error) if error.is_departure() => return,
             Returned::Own(error) => reworded(error, describe(error.to_string())),
             Returned::Other(text) => Error::on_pe(ErrorKind::HandlerFailed, pe, describe(text)),
         };
-        self.engine.note_failure(&self.team, error);
+        unobserved::note_failure(&self.engine, &self.team, error);
     }
 }
 

@@ -9,12 +9,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Recorder;
-use crate::collective::Call;
+use crate::base::log::{complain, warn};
+use crate::base::stats::Stats;
+use crate::collective::call::Call;
 use crate::engine::Engine;
-use crate::log::{complain, warn};
-use crate::stats::Stats;
-use crate::transfer::{Channel, Step};
-use crate::{Error, ErrorKind, Result, Value, codec};
+use crate::{Error, ErrorKind, Result};
 
 /// What is wanted at the end. PE 0 decides for all, since launchers pass on different variables.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -45,72 +44,61 @@ fn unwritable(path: impl AsRef<Path>, cause: &io::Error) -> Error {
     Error::new(ErrorKind::Config, format!("cannot write {path} (LAMELLAR_TRACE): {cause}"))
 }
 
-impl Recorder {
-    fn part(&self, engine: &Engine, zero: Duration) -> (Stats, String) {
-        let timeline = self.records.lock().timeline.take();
-        let events = timeline.map(|timeline| timeline.into_json(engine.my_pe, zero));
-        (engine.stats(), events.unwrap_or_default())
-    }
+fn own_part(recorder: &Recorder, engine: &Engine, zero: Duration) -> (Stats, String) {
+    let timeline = recorder.records.lock().timeline.take();
+    let events = timeline.map(|timeline| timeline.into_json(engine.my_pe, zero));
+    (super::stats(engine), events.unwrap_or_default())
 }
 
-impl Call<'_> {
-    /// The last step of shutting down. Gives an error if the trace could not be written.
-    pub(crate) async fn deliver_reports(&self) -> Option<Error> {
-        let recorder = self.team.engine().recorder.get().filter(|it| it.reports.are_wanted())?;
-        let delivered = match self.team.my_pe() {
-            0 => self.collect_parts(recorder).await,
-            _ => self.contribute(recorder).await,
-        };
-        // The program's own work is done, whoever dies now.
-        delivered.err().filter(|error| error.kind() != ErrorKind::PeerFailed)
-    }
+/// The last step of shutting down. Gives an error if the trace could not be written.
+pub(crate) async fn deliver_reports(call: &Call<'_>) -> Option<Error> {
+    let recorder = Recorder::of(call.team.engine()).filter(|it| it.reports.are_wanted())?;
+    let delivered = match call.team.my_pe() {
+        0 => collect_parts(call, recorder).await,
+        _ => contribute(call, recorder).await,
+    };
+    // The program's own work is done, whoever dies now.
+    delivered.err().filter(|error| error.kind() != ErrorKind::PeerFailed)
+}
 
-    /// As `send_value`, without the limit on its size.
-    fn send_own(&self, to: usize, value: &impl Value) -> Result<()> {
-        codec::to_bytes(value).map(|bytes| self.send(to, Step::Data, &[&bytes]))
-    }
+async fn contribute(call: &Call<'_>, recorder: &Recorder) -> Result<()> {
+    let zero = call.receive_value(0).await?;
+    call.send_own(0, &own_part(recorder, call.team.engine(), zero))
+}
 
-    async fn contribute(&self, recorder: &Recorder) -> Result<()> {
-        let zero = self.receive_value(0).await?;
-        self.send_own(0, &recorder.part(self.team.engine(), zero))
-    }
-
-    /// It asks one member at a time, so that it never holds more than one timeline.
-    async fn collect_parts(&self, recorder: &Recorder) -> Result<()> {
-        let epoch = recorder.records.lock().timeline.as_ref().map(|timeline| timeline.epoch());
-        let zero = epoch.unwrap_or_default();
-        let path = recorder.reports.trace.as_ref();
-        let mut file = path.map(File::create);
-        let mut write = |text: &str| {
-            file = file.take().map(|file| {
-                file.and_then(|mut file| file.write_all(text.as_bytes()).map(|()| file))
-            });
-        };
-        let (stats, events) = recorder.part(self.team.engine(), zero);
-        let mut all = vec![stats];
-        ["{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n", &events]
-            .into_iter()
-            .for_each(&mut write);
-        for rank in 1..self.team.num_pes() {
-            self.send_own(rank, &zero)?;
-            match self.receive_value::<(Stats, String)>(rank).await {
-                Ok((stats, events)) => {
-                    all.push(stats);
-                    [",\n", &events].into_iter().for_each(&mut write);
-                }
-                Err(error) => {
-                    warn(&format_args!("only {rank} PEs have reported, since {error}"));
-                    break;
-                }
+/// It asks one member at a time, so that it never holds more than one timeline.
+async fn collect_parts(call: &Call<'_>, recorder: &Recorder) -> Result<()> {
+    let epoch = recorder.records.lock().timeline.as_ref().map(|timeline| timeline.epoch());
+    let zero = epoch.unwrap_or_default();
+    let path = recorder.reports.trace.as_ref();
+    let mut file = path.map(File::create);
+    let mut write = |text: &str| {
+        file = file
+            .take()
+            .map(|file| file.and_then(|mut file| file.write_all(text.as_bytes()).map(|()| file)));
+    };
+    let (stats, events) = own_part(recorder, call.team.engine(), zero);
+    let mut all = vec![stats];
+    ["{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n", &events].into_iter().for_each(&mut write);
+    for rank in 1..call.team.num_pes() {
+        call.send_own(rank, &zero)?;
+        match call.receive_value::<(Stats, String)>(rank).await {
+            Ok((stats, events)) => {
+                all.push(stats);
+                [",\n", &events].into_iter().for_each(&mut write);
+            }
+            Err(error) => {
+                warn(&format_args!("only {rank} PEs have reported, since {error}"));
+                break;
             }
         }
-        write("\n]}\n");
-        if recorder.reports.summary {
-            complain(&Stats::summary(&all));
-        }
-        match path.zip(file) {
-            Some((path, Err(cause))) => Err(unwritable(path, &cause)),
-            _ => Ok(()),
-        }
+    }
+    write("\n]}\n");
+    if recorder.reports.summary {
+        complain(&Stats::summary(&all));
+    }
+    match path.zip(file) {
+        Some((path, Err(cause))) => Err(unwritable(path, &cause)),
+        _ => Ok(()),
     }
 }

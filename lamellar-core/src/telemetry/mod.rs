@@ -1,32 +1,22 @@
 //! Timing what a PE does, for statistics and the timeline. Unless either is wanted, an engine has no
 //! recorder and reads no clock.
 
-mod delivery;
+pub(crate) mod delivery;
+pub(crate) mod stalls;
 mod timeline;
 
+use std::any::Any;
 use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
+use delivery::Reports;
 use parking_lot::Mutex;
-
-pub(crate) use delivery::Reports;
-
-use crate::IdMap;
-use crate::engine::{Engine, RunningJob};
-use crate::stall::{Site, Subject};
-use crate::stats::Times;
-use crate::time;
 use timeline::{Span, Timeline};
 
-/// Nanoseconds since a recorder was made. It is one word, since every collective call has one.
-#[derive(Clone, Copy)]
-pub(crate) struct Moment(NonZeroU64);
-
-impl Moment {
-    fn since(self, earlier: Self) -> Duration {
-        Duration::from_nanos(self.0.get().saturating_sub(earlier.0.get()))
-    }
-}
+use crate::base::records::{Moment, RunningJob, Site, Subject, Timer};
+use crate::base::stats::{Stats, Times};
+use crate::base::{IdMap, time};
+use crate::engine::{Engine, outbox, traffic_stats};
 
 #[derive(Clone, Copy)]
 enum Activity {
@@ -68,7 +58,7 @@ impl Records {
     fn gauge(&mut self, subject: Subject) -> &mut Gauge {
         match subject {
             Subject::Room { .. } => &mut self.room,
-            Subject::Collective { .. } | Subject::Membership(_) => &mut self.collectives,
+            Subject::Collective { .. } | Subject::Membership { .. } => &mut self.collectives,
             _ => &mut self.other_waits,
         }
     }
@@ -79,45 +69,15 @@ impl Records {
 }
 
 impl Recorder {
+    /// The engine's recorder, if it has one.
+    pub(crate) fn of(engine: &Engine) -> Option<&Self> {
+        (&**engine.timer.get()? as &dyn Any).downcast_ref()
+    }
+
     pub(crate) fn new(reports: Reports) -> Self {
         let timeline = reports.trace.is_some().then(Timeline::new);
         let records = Mutex::new(Records { timeline, ..Records::default() });
         Self { reports, origin: time::now(), records }
-    }
-
-    #[cold]
-    fn now(&self) -> Moment {
-        let nanos = (time::now() - self.origin).as_nanos();
-        Moment(NonZeroU64::MIN.saturating_add(nanos as u64))
-    }
-
-    #[cold]
-    pub(crate) fn begin_wait(&self, subject: Subject) -> Moment {
-        let records = &mut *self.records.lock();
-        let (now, gauge) = (self.now(), records.gauge(subject));
-        gauge.open += 1;
-        gauge.since.get_or_insert(now);
-        now
-    }
-
-    #[cold]
-    pub(crate) fn end_wait(&self, subject: Subject, site: Site, start: Moment) {
-        let records = &mut *self.records.lock();
-        let (end, gauge) = (self.now(), records.gauge(subject));
-        gauge.open -= 1;
-        if gauge.open == 0 {
-            (gauge.closed, gauge.since) = (gauge.total(end), None);
-        }
-        records.add(Span { activity: Activity::Waiting(subject, site), start, end });
-    }
-
-    #[cold]
-    fn end_run(&self, job: RunningJob, start: Moment) {
-        let (end, records) = (self.now(), &mut *self.records.lock());
-        if let Some(name) = job.type_name() {
-            *records.handlers.entry(name).or_default() += end.since(start);
-        }
-        records.add(Span { activity: Activity::Running(job), start, end });
     }
 
     pub(crate) fn times(&self) -> Times {
@@ -134,12 +94,46 @@ impl Recorder {
     }
 }
 
-impl Engine {
-    /// Runs user code, which does not unwind.
-    #[inline(always)]
-    pub(crate) fn timed(&self, job: RunningJob, run: impl FnOnce()) {
-        let started = self.recorder.get().map(|recorder| (recorder, recorder.now()));
-        run();
-        started.into_iter().for_each(|(recorder, start)| recorder.end_run(job, start));
+impl Timer for Recorder {
+    fn now(&self) -> Moment {
+        let nanos = (time::now() - self.origin).as_nanos();
+        Moment(NonZeroU64::MIN.saturating_add(nanos as u64))
     }
+
+    fn begin_wait(&self, subject: Subject) -> Moment {
+        let records = &mut *self.records.lock();
+        let (now, gauge) = (self.now(), records.gauge(subject));
+        gauge.open += 1;
+        gauge.since.get_or_insert(now);
+        now
+    }
+
+    fn end_wait(&self, subject: Subject, site: Site, start: Moment) {
+        let records = &mut *self.records.lock();
+        let (end, gauge) = (self.now(), records.gauge(subject));
+        gauge.open -= 1;
+        if gauge.open == 0 {
+            (gauge.closed, gauge.since) = (gauge.total(end), None);
+        }
+        records.add(Span { activity: Activity::Waiting(subject, site), start, end });
+    }
+
+    fn end_job(&self, job: RunningJob, start: Moment) {
+        let (end, records) = (self.now(), &mut *self.records.lock());
+        if let Some(name) = job.type_name() {
+            *records.handlers.entry(name).or_default() += end.since(start);
+        }
+        records.add(Span { activity: Activity::Running(job), start, end });
+    }
+}
+
+/// What this PE has sent and, if it has a recorder, where its time has gone.
+pub(crate) fn stats(engine: &Engine) -> Stats {
+    let mut stats = Stats { pe: engine.my_pe, ..Stats::default() };
+    if !engine.is_forked() {
+        outbox::flush_all(engine);
+        stats.times = Recorder::of(engine).map(Recorder::times);
+        traffic_stats::add_all(engine, &mut stats);
+    }
+    stats
 }

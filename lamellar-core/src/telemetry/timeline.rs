@@ -5,10 +5,11 @@ use std::collections::{BTreeSet, BinaryHeap};
 use std::fmt::{self, Write};
 use std::time::Duration;
 
-use super::{Activity, Moment};
-use crate::log::warn;
-use crate::stall::Subject;
-use crate::time;
+use super::Activity;
+use crate::base::log::warn;
+use crate::base::records::{Moment, Subject};
+use crate::base::time;
+use crate::collective::signature::CallId;
 
 /// About 20 MiB in memory, and 30 in the file.
 const MOST_SPANS: usize = 1 << 18;
@@ -91,9 +92,11 @@ impl Timeline {
         let mut tracks: [Tracks; 3] = Default::default();
         for &Span { activity, start, end } in &self.spans {
             let (kind, name, site) = match activity {
-                Activity::Waiting(Subject::Collective { call_id, .. }, site) => {
-                    (0, call_id.signature().to_string().replace('`', ""), Some(site))
-                }
+                Activity::Waiting(Subject::Collective { call_id, .. }, site) => (
+                    0,
+                    bytemuck::cast::<_, CallId>(call_id).signature().to_string().replace('`', ""),
+                    Some(site),
+                ),
                 Activity::Waiting(subject, site) => (1, subject.to_string(), Some(site)),
                 Activity::Running(code) => {
                     (2, code.type_name().map_or_else(|| code.to_string(), String::from), None)

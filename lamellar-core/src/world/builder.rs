@@ -2,12 +2,15 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::process::{ExitCode, Termination};
 use std::time::Duration;
 
 use lamellae::{Lamellae, MIN_BATCH, auto, bootstrap, local, ofi, shmem, tcp};
 
-use super::World;
+use super::main_run::erase;
 use super::settings::{Backend, Choices, Secret, Settings};
+use super::{World, program};
+use crate::base::log::complain;
 use crate::{Error, ErrorKind, Result, Routing};
 
 /// Describes a [`World`]. Each setting overrides the environment variable that it names.
@@ -182,6 +185,21 @@ impl WorldBuilder {
         let world = start(self.transport, &settings, true)?;
         world.block_on(world.join_peers(&settings))?;
         Ok(world)
+    }
+
+    /// Runs `main` on every PE, shuts down, and returns the exit code. This is what
+    /// `#[lamellar::main]` calls.
+    ///
+    /// Outside a launcher it starts [`pes`](Self::pes) PEs: threads on the `local` backend, turns on `sim`, and
+    /// otherwise new processes of this program, which run it from the top. So call it first thing.
+    pub fn run<F>(self, main: impl Fn(World) -> F + Send + Sync + 'static) -> ExitCode
+    where
+        F: Future<Output: Termination> + 'static,
+    {
+        program::run_erased(self, &erase(main)).unwrap_or_else(|error| {
+            complain(&error);
+            ExitCode::FAILURE
+        })
     }
 }
 

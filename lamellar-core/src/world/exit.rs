@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt::{Debug, Display};
 use std::process::{ExitCode, Termination};
 
-use crate::returned::Returned;
+use crate::base::returned::Returned;
 
 /// The output of `main`, once it has been reported.
 #[derive(Clone)]

@@ -36,7 +36,7 @@ pub(super) fn program_fingerprint() -> Result<u64> {
 
 fn read_fingerprint() -> Result<u64> {
     let mut hasher = DefaultHasher::new();
-    crate::registry::fingerprint().hash(&mut hasher);
+    crate::am::registry::fingerprint().hash(&mut hasher);
     for binary in own_binaries() {
         binary.hash(&mut hasher).map_err(|cause| {
             let message = format!(

@@ -9,11 +9,15 @@ use serde::{Deserialize, Serialize};
 use super::fingerprint::program_fingerprint;
 use super::host::Placement;
 use super::settings::Settings;
-use crate::collective::{Call, Collective, Signature};
-use crate::telemetry::{Recorder, Reports};
-use crate::time::timeout;
+use crate::base::codec;
+use crate::base::time::timeout;
+use crate::collective::call::Call;
+use crate::collective::signature::{Collective, Signature};
+use crate::region::heap::Heap;
+use crate::telemetry::Recorder;
+use crate::telemetry::delivery::Reports;
 use crate::transfer::{Channel, Step};
-use crate::{Error, ErrorKind, Result, Team, codec};
+use crate::{Error, ErrorKind, Result, Team};
 
 #[derive(Serialize, Deserialize)]
 struct InitMessage {
@@ -28,12 +32,12 @@ type Run = [u64; 2];
 
 /// Gives the world its hosts.
 fn learn(call: &Call<'_>, runs: impl Iterator<Item = Run>) {
-    call.team.state().learn_hosts(runs.flat_map(|[id, pes]| (0..pes).map(move |_| id)));
+    call.team.group().learn_hosts(runs.flat_map(|[id, pes]| (0..pes).map(move |_| id)));
 }
 
 fn start_recording(call: &Call<'_>, settings: &Settings, asked: Reports) {
     if asked.are_wanted() || settings.reports.summary {
-        call.team.engine().recorder.get_or_init(|| Box::new(Recorder::new(asked)));
+        call.team.engine().timer.get_or_init(|| Box::new(Recorder::new(asked)));
     }
 }
 
@@ -69,7 +73,7 @@ async fn join_peers(call: &Call<'_>, mine: &InitMessage, settings: &Settings) ->
     learn(call, runs.chunks(size_of::<Run>()).map(bytemuck::pod_read_unaligned));
     start_recording(call, settings, call.receive_value(0).await?);
     let (competitors, are_all_vouched): (usize, bool) = call.receive_value(0).await?;
-    call.team.engine().heap.set_vouched(are_all_vouched && mine.is_vouched);
+    Heap::of(call.team.engine()).set_vouched(are_all_vouched && mine.is_vouched);
     Ok(competitors)
 }
 
@@ -104,7 +108,7 @@ async fn receive_all(call: &Call<'_>, mine: InitMessage, settings: &Settings) ->
         }
     }
     learn(call, runs.iter().copied());
-    call.team.engine().heap.set_vouched(are_all_vouched);
+    Heap::of(call.team.engine()).set_vouched(are_all_vouched);
     let reports = settings.reports.checked()?;
     let asked = codec::to_bytes(&reports)?;
     start_recording(call, settings, reports);

@@ -9,12 +9,12 @@ use std::task::Poll;
 
 use lamellae::Departure;
 
-use super::World;
 use super::exit::Exit;
 use super::settings::Settings;
+use super::{World, leaving};
 use crate::Error;
-use crate::error::{catch, panic_text};
-use crate::log::complain;
+use crate::base::error::{catch, panic_text};
+use crate::base::log::complain;
 
 /// A program's `main`, with its types erased so that the rest is compiled once.
 pub(super) type Main = Arc<dyn Fn(World) -> Pin<Box<dyn Future<Output = Exit>>> + Send + Sync>;
@@ -58,19 +58,19 @@ pub(super) async fn run_main(
     match poll.await {
         // A child that `main` has forked only exits.
         ended if world.engine().is_forked() => ended.map_or(PANICKED.into(), |exit| exit.code),
-        Ok(exit) if exit.code == ExitCode::SUCCESS => {
-            world.shut_down(report).await.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
-        }
+        Ok(exit) if exit.code == ExitCode::SUCCESS => leaving::shut_down(world, report)
+            .await
+            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS),
         Ok(exit) => {
             announce("");
-            world.give_up(exit.reason()).await;
+            leaving::give_up(world, exit.reason()).await;
             exit.code
         }
         Err(panic) => {
             let reason = format!("panicked: {}", panic_text(panic));
             announce(&reason);
-            world.membership.leave(&Departure::Failed(reason));
-            world.membership.print_last_failures(None);
+            leaving::leave(&world.membership, &Departure::Failed(reason));
+            leaving::print_last_failures(&world.membership, None);
             PANICKED.into()
         }
     }

@@ -8,10 +8,16 @@ mod host;
 mod init_exchange;
 mod leaving;
 mod main_run;
+#[allow(unsafe_code)]
+mod process;
 mod program;
+mod services;
 mod settings;
 mod simulation;
 pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
+mod unfinished;
 
 use std::fmt;
 use std::future::poll_fn;
@@ -20,17 +26,19 @@ use std::pin::pin;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-use lamellae::Lamellae;
-
 pub use builder::WorldBuilder;
+use lamellae::Lamellae;
+use process::add_pe;
+use services::start_engine;
 pub use settings::Backend;
-
-use crate::driver::ThreadPool;
-use crate::engine::{Driver, Engine, EngineConfig, Role};
-use crate::process::add_pe;
-use crate::stats::Stats;
-use crate::{Error, ErrorKind, Result, Team};
 use settings::Settings;
+
+use crate::base::stats::Stats;
+use crate::driver::ThreadPool;
+use crate::engine::Engine;
+use crate::engine::run_queue::{self, Role};
+use crate::telemetry::stalls::StallDetector;
+use crate::{Error, ErrorKind, Result, Team, telemetry};
 
 /// All the PEs of a job, as one of them sees it. It derefs to their [`Team`].
 ///
@@ -78,8 +86,10 @@ impl World {
         let thread_pool = Arc::new(ThreadPool::default());
         let host_id = settings.joining.host_id(transport.my_pe());
         let threads = settings.threads.unwrap_or_else(host::usable_cores);
-        let team = Engine::start(settings.parts(transport, thread_pool.clone(), host_id, threads));
-        thread_pool.start(&team, settings.stall_limit).map_err(|cause| {
+        let team = start_engine(settings, transport, thread_pool.clone(), host_id, threads);
+        let mut stalls = StallDetector::new(settings.stall_limit);
+        let check_stalls = Box::new(move |engine: &Engine, now| stalls.look(engine, now));
+        thread_pool.start(team.group_ref(), check_stalls).map_err(|cause| {
             Error::new(ErrorKind::Config, format!("cannot start a thread: {cause}"))
         })?;
         add_pe(team.engine(), is_checked_at_exit);
@@ -105,7 +115,7 @@ impl World {
             thread_pool.set_crowded(competitors > cores);
             cores / competitors
         });
-        self.engine().open_permits(settings.threads.unwrap_or(share.max(1)));
+        run_queue::open_permits(self.engine(), settings.threads.unwrap_or(share.max(1)));
         let (pe, pes, threads) = (self.my_pe(), self.num_pes(), self.num_threads());
         tracing::info!(target: "lamellar", pe, pes, threads, backend = self.backend(), "joined");
         Ok(())
@@ -131,7 +141,7 @@ impl World {
     /// # Ok::<(), lamellar::Error>(())
     /// ```
     pub fn stats(&self) -> Stats {
-        self.engine().stats()
+        telemetry::stats(self.engine())
     }
 
     /// Runs `future` on this thread, which communicates and runs handlers whenever it waits.
@@ -148,7 +158,7 @@ impl World {
         let mut future = pin!(future);
         let mut output = None;
         thread_pool.block_on(
-            self,
+            self.group_ref(),
             pin!(poll_fn(|cx| future.as_mut().poll(cx).map(|done| output = Some(done)))),
         );
         output.expect("the future is done")
@@ -165,7 +175,7 @@ impl World {
     /// received.
     pub fn shutdown(self) -> Result<()> {
         self.thread_pool_for("shutdown")?;
-        self.block_on(self.shut_down(|_| {}))
+        self.block_on(leaving::shut_down(&self, |_| {}))
     }
 
     /// The threads that `call` needs, if it may block here.
@@ -180,29 +190,6 @@ impl World {
         let message =
             format!("`{call}` was called inside {place}, where it could wait for its own thread");
         Err(Error::new(ErrorKind::Mismatch, message))
-    }
-}
-
-impl Settings {
-    fn parts(
-        &self,
-        transport: Box<dyn Lamellae>,
-        driver: Arc<dyn Driver>,
-        host_id: u64,
-        most_threads: usize,
-    ) -> EngineConfig {
-        let Self { buffer_bytes, max_message, rdma, routing, .. } = *self;
-        let transport = transport.into();
-        EngineConfig {
-            transport,
-            driver,
-            buffer_bytes,
-            max_message,
-            most_threads,
-            rdma,
-            host_id,
-            routing,
-        }
     }
 }
 

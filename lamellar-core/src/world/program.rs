@@ -1,69 +1,48 @@
 //! Running one `main` on every PE.
 
-use std::env;
-use std::process::{ExitCode, Termination};
+use std::process::ExitCode;
 use std::sync::mpsc;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use lamellae::bootstrap;
 use lamellae::launch::{GRACE, Job};
 
-use super::builder::{start, thread_transports};
-use super::main_run::{Failure, FirstFailure, Main, erase, run_main};
+use super::World;
+use super::builder::{WorldBuilder, start, thread_transports};
+use super::main_run::{Failure, FirstFailure, Main, run_main};
 use super::settings::{Backend, Settings};
 use super::simulation::simulate;
-use super::{World, WorldBuilder};
+use crate::base::log::complain;
 use crate::driver::STACK_BYTES;
-use crate::log::complain;
 use crate::{Error, ErrorKind, Result};
 
-impl WorldBuilder {
-    /// Runs `main` on every PE, shuts down, and returns the exit code. This is what
-    /// `#[lamellar::main]` calls.
-    ///
-    /// Outside a launcher it starts [`pes`](Self::pes) PEs: threads on the `local` backend, turns on `sim`, and
-    /// otherwise new processes of this program, which run it from the top. So call it first thing.
-    pub fn run<F>(self, main: impl Fn(World) -> F + Send + Sync + 'static) -> ExitCode
-    where
-        F: Future<Output: Termination> + 'static,
-    {
-        self.run_erased(&erase(main)).unwrap_or_else(|error| {
-            complain(&error);
-            ExitCode::FAILURE
-        })
+pub(super) fn run_erased(builder: WorldBuilder, main: &Main) -> Result<ExitCode> {
+    let settings = builder.choices.resolve()?;
+    let launcher =
+        if builder.transport.is_some() { None } else { bootstrap::detect(&settings.joining)? };
+    if settings.backend == Some(Backend::Sim) && launcher.is_none() && builder.transport.is_none() {
+        let seed = settings.seed.unwrap_or_default();
+        let failure = simulate(settings.pes, seed, &settings, main, Duration::MAX).err();
+        return Ok(failure.map_or(ExitCode::SUCCESS, |(code, report)| {
+            complain(&report);
+            code
+        }));
     }
-
-    pub(super) fn run_erased(self, main: &Main) -> Result<ExitCode> {
-        let settings = self.choices.resolve()?;
-        let launcher =
-            if self.transport.is_some() { None } else { bootstrap::detect(&settings.joining)? };
-        if settings.backend == Some(Backend::Sim) && launcher.is_none() && self.transport.is_none()
-        {
-            let seed = settings.seed.unwrap_or_default();
-            let failure = simulate(settings.pes, seed, &settings, main, Duration::MAX).err();
-            return Ok(failure.map_or(ExitCode::SUCCESS, |(code, report)| {
-                complain(&report);
-                code
-            }));
-        }
-        if launcher.is_some() || self.transport.is_some() || settings.pes == 1 {
-            let world = start(self.transport, &settings, true);
-            return Ok(run_pe(world, &settings, main, &bootstrap::announce_failure));
-        }
-        if settings.backend != Some(Backend::Local) {
-            return Ok(this_program(settings.pes, &settings)?
-                .args(env::args_os().skip(1))
-                .run()?);
-        }
-        let Some(failure) = run_threads(settings.pes, &settings, main, Duration::MAX)? else {
-            return Ok(ExitCode::SUCCESS);
-        };
-        if !failure.reason.is_empty() {
-            complain(&failure);
-        }
-        Ok(failure.code)
+    if launcher.is_some() || builder.transport.is_some() || settings.pes == 1 {
+        let world = start(builder.transport, &settings, true);
+        return Ok(run_pe(world, &settings, main, &bootstrap::announce_failure));
     }
+    if settings.backend != Some(Backend::Local) {
+        return Ok(this_program(settings.pes, &settings)?.args(env::args_os().skip(1)).run()?);
+    }
+    let Some(failure) = run_threads(settings.pes, &settings, main, Duration::MAX)? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    if !failure.reason.is_empty() {
+        complain(&failure);
+    }
+    Ok(failure.code)
 }
 
 /// A job of `num_pes` new processes of this program.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use lamellae::Config;
 
-use crate::telemetry::Reports;
+use crate::telemetry::delivery::Reports;
 use crate::{Error, ErrorKind, Result, Routing};
 
 /// A transport that comes with the runtime.

@@ -4,6 +4,7 @@
 //! that keeps that thread from the other PEs.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,11 +16,14 @@ use std::time::{Duration, Instant};
 
 use super::World;
 use super::main_run::{FirstFailure, Main, run_main};
+use super::services::start_engine;
 use super::settings::Settings;
+use crate::base::log::warn;
+use crate::base::pe_list::list_pes;
 use crate::driver::STACK_BYTES;
+use crate::driver::sim::scheduler::{MainFuture, Scheduler, Stop};
 use crate::engine::Engine;
-use crate::log::warn;
-use crate::sim::{MainFuture, Scheduler, Stop};
+use crate::telemetry::stalls;
 
 /// An exit code, and what to tell the user.
 type Outcome = Result<(), (ExitCode, String)>;
@@ -60,7 +64,7 @@ fn run(num_pes: usize, seed: u64, settings: Settings, main: &Main, progress: &Pr
     for pe in 0..num_pes {
         scheduler.add(|transport, driver| {
             let host_id = settings.joining.pes_per_host.map_or(0, |pes| (pe / pes) as u64);
-            let team = Engine::start(settings.parts(transport, driver, host_id, 1));
+            let team = start_engine(&settings, transport, driver, host_id, 1);
             engines.push(Arc::downgrade(team.engine()));
             let world = World::new(team.clone(), None);
             let (settings, main, first) = (settings.clone(), main.clone(), first.clone());
@@ -69,7 +73,7 @@ fn run(num_pes: usize, seed: u64, settings: Settings, main: &Main, progress: &Pr
                 let code = run_main(&world, &settings, &main, &announce).await;
                 first.borrow_mut().note_end(pe, code);
             });
-            (team, main_run)
+            (team.group_ref().clone(), main_run)
         });
     }
     progress.engines.get_or_init(|| engines);
@@ -79,13 +83,37 @@ fn run(num_pes: usize, seed: u64, settings: Settings, main: &Main, progress: &Pr
         !progress.is_interrupted.load(Relaxed)
     });
     match (stop, first.take().0) {
-        (Stop::Deadlock(waits), None) => Err((ExitCode::FAILURE, format!("deadlock{waits}"))),
-        (Stop::Deadlock(waits), Some(first)) => {
-            Err((first.code, format!("{first}, and then came a deadlock{waits}")))
+        (Stop::Deadlock, None) => Err((ExitCode::FAILURE, describe_deadlock(&mut scheduler))),
+        (Stop::Deadlock, Some(first)) => {
+            let deadlock = describe_deadlock(&mut scheduler);
+            Err((first.code, format!("{first}, and then came a {deadlock}")))
         }
         (_, Some(first)) => Err((first.code, first.to_string())),
         (Stop::Finished | Stop::Interrupted, None) => Ok(()),
     }
+}
+
+/// Says what each living PE waits for.
+fn describe_deadlock(scheduler: &mut Scheduler) -> String {
+    // An arrival probe gives its answer to the second request.
+    for _ in 0..2 {
+        for engine in scheduler.living_engines() {
+            stalls::prepare_to_describe_waits(&engine);
+        }
+        scheduler.run_until_quiet();
+    }
+    let mut by_waits = BTreeMap::<_, Vec<_>>::new();
+    for engine in scheduler.living_engines() {
+        by_waits.entry(stalls::describe_waits(&engine)).or_default().push(engine.my_pe);
+    }
+    let mut groups: Vec<_> = by_waits.into_iter().map(|(waits, pes)| (pes, waits)).collect();
+    groups.sort();
+    let mut text = String::from("deadlock");
+    for (pes, waits) in groups {
+        let unknown = "\n  `main` awaits something that is not the runtime's";
+        text += &format!("\n{}:{}", list_pes(pes), if waits.is_empty() { unknown } else { &waits });
+    }
+    text
 }
 
 fn watch(
@@ -120,7 +148,7 @@ impl Progress {
     fn describe_stalled_pe(&self) -> String {
         let pe = self.running_pe.load(Relaxed);
         let engine = self.engines.get().and_then(|engines| engines[pe].upgrade());
-        let waits = engine.map(|engine| engine.describe_waits()).unwrap_or_default();
+        let waits = engine.map(|engine| stalls::describe_waits(&engine)).unwrap_or_default();
         format!(
             "PE {pe} is stalled, and keeps the simulation's one thread (LAMELLAR_STALL_SECONDS){waits}"
         )

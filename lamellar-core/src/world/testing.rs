@@ -5,11 +5,12 @@ use std::ops::Range;
 use std::process::{self, ExitCode, Termination};
 use std::time::Duration;
 
+use super::World;
+use super::builder::WorldBuilder;
 use super::main_run::{Main, erase};
-use super::program::{run_threads, this_program};
-use super::settings::Settings;
+use super::program::{self, run_threads, this_program};
+use super::settings::{Backend, Settings};
 use super::simulation::simulate;
-use super::{Backend, World, WorldBuilder};
 use crate::Result;
 
 /// Names the test of which this process is a PE.
@@ -46,7 +47,7 @@ impl Test<'_> {
         let name = name.collect::<Vec<_>>().join("::");
         if env::var_os(TEST_VARIABLE).is_some_and(|test| test == *name) {
             // Exiting here keeps the harness, which may expect a panic, from judging a single PE.
-            let code = (self.builder)().run_erased(test);
+            let code = program::run_erased((self.builder)(), test);
             let code = code.unwrap_or_else(|error| Err::<(), _>(error).report());
             process::exit((code != ExitCode::SUCCESS).into());
         }

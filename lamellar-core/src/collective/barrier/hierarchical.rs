@@ -7,12 +7,13 @@
 //! Blocks of inline data lie host by host from this one backwards, until the release puts them in order.
 
 use super::{CallContext, HAS_ERROR, Ring, Share, SignatureBarrier};
-use crate::team::{Group, Hosts};
+use crate::engine::group::Group;
+use crate::engine::hosts::Hosts;
 
 /// From a member to its leader, with the member's place.
 const REPORT: u32 = HAS_ERROR << 1;
 /// From a leader to a member that has yet to report. If that one has left `main`, this is how it
-/// [learns](crate::collective::leaving) that a call waits for it.
+/// [learns](crate::recovery) that a call waits for it.
 const REMINDER: u32 = HAS_ERROR << 2;
 const AMONG_LEADERS: u32 = HAS_ERROR << 3;
 const RELEASE: u32 = HAS_ERROR << 4;
@@ -97,109 +98,107 @@ impl Ring for Leaders<'_> {
     }
 }
 
-impl SignatureBarrier {
-    #[inline(never)]
-    pub(super) fn start_hierarchical(&mut self, context: CallContext<'_>, first_round: usize) {
-        let (leaders, me) = (Leaders::of(context.team), context.team.my_rank);
-        (self.round, self.host.first_round) = (Some(ON_HOST), first_round);
-        if me != leaders.mine() {
-            let bits = if self.block_len == 0 { REPORT | BROADCAST } else { REPORT };
-            let report = Share { bits, at: leaders.hosts.place_of(me), len: self.inline.len() };
-            return self.send_step(context, leaders.mine(), report);
-        }
-        for (_, rank) in leaders.followers().filter(|&(place, _)| self.host.awaits(place)) {
-            context.send_step(rank, REMINDER, 0, &[]);
-        }
-        self.lead_if_all_reported(context);
+#[inline(never)]
+pub(super) fn start(barrier: &mut SignatureBarrier, context: CallContext<'_>, first_round: usize) {
+    let (leaders, me) = (Leaders::of(context.team), context.team.my_rank);
+    (barrier.round, barrier.host.first_round) = (Some(ON_HOST), first_round);
+    if me != leaders.mine() {
+        let bits = if barrier.block_len == 0 { REPORT | BROADCAST } else { REPORT };
+        let report = Share { bits, at: leaders.hosts.place_of(me), len: barrier.inline.len() };
+        return barrier.send_step(context, leaders.mine(), report);
     }
-
-    /// A barrier step may come before this PE knows the team's hosts, but then it has not made the call.
-    #[inline(never)]
-    pub(super) fn receive_hierarchical(
-        &mut self,
-        context: CallContext<'_>,
-        code: u32,
-        at: usize,
-        bytes: &[u8],
-    ) -> bool {
-        let is_broadcast = code & BROADCAST != 0;
-        if code & REPORT != 0 {
-            self.unpack(code, if is_broadcast { 0 } else { at * bytes.len() }, bytes);
-            let Host { has_reported, reports, .. } = &mut *self.host;
-            has_reported.resize(has_reported.len().max(at + 1), false);
-            (has_reported[at], *reports) = (true, *reports + 1);
-            self.round == Some(ON_HOST) && self.lead_if_all_reported(context)
-        } else if code & AMONG_LEADERS != 0 {
-            self.unpack(code, if is_broadcast { 0 } else { at }, bytes);
-            if is_broadcast && !bytes.is_empty() {
-                self.host.broadcast_distance = at;
-            }
-            let Some(round) = self.note(code) else { return false };
-            self.advance(context, Leaders::of(context.team), round);
-            self.release_if_reached(context)
-        } else if code & RELEASE != 0 {
-            self.unpack(code, 0, bytes);
-            self.round = None;
-            self.order_blocks(context.team);
-            true
-        } else {
-            false
-        }
+    for (_, rank) in leaders.followers().filter(|&(place, _)| barrier.host.awaits(place)) {
+        context.send_step(rank, REMINDER, 0, &[]);
     }
+    lead_if_all_reported(barrier, context);
+}
 
-    /// The first rank that this PE waits for in `round`, and that `is_wanted`.
-    pub(super) fn find_awaited_hierarchical(
-        &self,
-        team: &Group,
-        round: usize,
-        is_wanted: impl Fn(&usize) -> bool,
-    ) -> Option<usize> {
-        let leaders = Leaders::of(team);
-        if team.my_rank != leaders.mine() {
-            Some(leaders.mine()).filter(is_wanted)
-        } else if round == ON_HOST {
-            let silent = leaders.followers().filter(|&(place, _)| self.host.awaits(place));
-            silent.map(|(_, rank)| rank).find(is_wanted)
-        } else {
-            self.missing_partners(leaders, round).find(is_wanted)
+/// A barrier step may come before this PE knows the team's hosts, but then it has not made the call.
+#[inline(never)]
+pub(super) fn receive_step(
+    barrier: &mut SignatureBarrier,
+    context: CallContext<'_>,
+    code: u32,
+    at: usize,
+    bytes: &[u8],
+) -> bool {
+    let is_broadcast = code & BROADCAST != 0;
+    if code & REPORT != 0 {
+        barrier.unpack(code, if is_broadcast { 0 } else { at * bytes.len() }, bytes);
+        let Host { has_reported, reports, .. } = &mut *barrier.host;
+        has_reported.resize(has_reported.len().max(at + 1), false);
+        (has_reported[at], *reports) = (true, *reports + 1);
+        barrier.round == Some(ON_HOST) && lead_if_all_reported(barrier, context)
+    } else if code & AMONG_LEADERS != 0 {
+        barrier.unpack(code, if is_broadcast { 0 } else { at }, bytes);
+        if is_broadcast && !bytes.is_empty() {
+            barrier.host.broadcast_distance = at;
         }
-    }
-
-    /// Returns whether the barrier is complete.
-    fn lead_if_all_reported(&mut self, context: CallContext<'_>) -> bool {
-        let leaders = Leaders::of(context.team);
-        if self.host.reports == leaders.followers().len() {
-            self.enter(context, leaders, self.host.first_round);
-        }
-        self.release_if_reached(context)
-    }
-
-    /// Returns whether the barrier is complete.
-    fn release_if_reached(&mut self, context: CallContext<'_>) -> bool {
-        if !self.is_reached() {
-            return false;
-        }
-        self.host.has_reported.clear();
-        (self.host.reports, self.host.broadcast_distance) = (0, 0);
-        for (_, rank) in Leaders::of(context.team).followers() {
-            self.send_step(context, rank, Share { bits: RELEASE, at: 0, len: self.inline.len() });
-        }
-        self.order_blocks(context.team);
+        let Some(round) = barrier.note(code) else { return false };
+        barrier.advance(context, Leaders::of(context.team), round);
+        release_if_reached(barrier, context)
+    } else if code & RELEASE != 0 {
+        barrier.unpack(code, 0, bytes);
+        barrier.round = None;
+        order_blocks(barrier, context.team);
         true
+    } else {
+        false
     }
+}
 
-    /// Lays the blocks out as [`Inline::Block`](super::Inline::Block) says.
-    fn order_blocks(&mut self, team: &Group) {
-        let (leaders, len) = (Leaders::of(team), self.block_len);
-        if len == 0 || self.argument_error.is_some() {
-            return;
-        }
-        let hosts = (1..=leaders.size()).rev().map(|distance| leaders.host_after(distance));
-        let ranks = hosts.flat_map(|host| leaders.hosts.members(host));
-        let mut ordered = vec![0; self.inline.len()];
-        for (&rank, block) in ranks.zip(self.inline.chunks(len)) {
-            ordered[team.rank_before(rank as usize) * len..][..len].copy_from_slice(block);
-        }
-        self.inline = ordered;
+/// The first rank that this PE waits for in `round`, and that `is_wanted`.
+pub(super) fn find_awaited(
+    barrier: &SignatureBarrier,
+    team: &Group,
+    round: usize,
+    is_wanted: impl Fn(&usize) -> bool,
+) -> Option<usize> {
+    let leaders = Leaders::of(team);
+    if team.my_rank != leaders.mine() {
+        Some(leaders.mine()).filter(is_wanted)
+    } else if round == ON_HOST {
+        let silent = leaders.followers().filter(|&(place, _)| barrier.host.awaits(place));
+        silent.map(|(_, rank)| rank).find(is_wanted)
+    } else {
+        barrier.missing_partners(leaders, round).find(is_wanted)
     }
+}
+
+/// Returns whether the barrier is complete.
+fn lead_if_all_reported(barrier: &mut SignatureBarrier, context: CallContext<'_>) -> bool {
+    let leaders = Leaders::of(context.team);
+    if barrier.host.reports == leaders.followers().len() {
+        barrier.enter(context, leaders, barrier.host.first_round);
+    }
+    release_if_reached(barrier, context)
+}
+
+/// Returns whether the barrier is complete.
+fn release_if_reached(barrier: &mut SignatureBarrier, context: CallContext<'_>) -> bool {
+    if !barrier.is_reached() {
+        return false;
+    }
+    barrier.host.has_reported.clear();
+    (barrier.host.reports, barrier.host.broadcast_distance) = (0, 0);
+    for (_, rank) in Leaders::of(context.team).followers() {
+        barrier.send_step(context, rank, Share { bits: RELEASE, at: 0, len: barrier.inline.len() });
+    }
+    order_blocks(barrier, context.team);
+    true
+}
+
+/// Lays the blocks out as [`Inline::Block`](super::Inline::Block) says.
+fn order_blocks(barrier: &mut SignatureBarrier, team: &Group) {
+    let (leaders, len) = (Leaders::of(team), barrier.block_len);
+    if len == 0 || barrier.argument_error.is_some() {
+        return;
+    }
+    let hosts = (1..=leaders.size()).rev().map(|distance| leaders.host_after(distance));
+    let ranks = hosts.flat_map(|host| leaders.hosts.members(host));
+    let mut ordered = vec![0; barrier.inline.len()];
+    for (&rank, block) in ranks.zip(barrier.inline.chunks(len)) {
+        ordered[team.rank_before(rank as usize) * len..][..len].copy_from_slice(block);
+    }
+    barrier.inline = ordered;
 }

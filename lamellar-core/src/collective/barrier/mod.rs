@@ -11,11 +11,13 @@
 
 mod hierarchical;
 
+use super::service::BARRIER_STEP;
 use super::signature::CallId;
-use crate::engine::Engine;
-use crate::engine::frame::{Header, Kind, Tag};
-use crate::team::Group;
-use crate::{Error, codec};
+use crate::Error;
+use crate::base::codec;
+use crate::engine::frame::{Header, Tag};
+use crate::engine::group::Group;
+use crate::engine::{Engine, link};
 
 /// A round hears from one PE fewer than 2 to this power. With a high radix, PEs that share a core
 /// each need it only once or twice.
@@ -68,11 +70,14 @@ pub(super) struct CallContext<'a> {
 impl CallContext<'_> {
     #[inline]
     fn send_step(self, to: usize, code: u32, at: usize, bytes: &[u8]) {
-        let header =
-            Header::new(Tag::new(Kind::BarrierStep, code), self.team.id, at as u32, usize::MAX);
+        let header = Header::new(Tag::new(BARRIER_STEP, code), self.team.id, at as u32, usize::MAX);
         let head = self.call_id.after(header);
         let parts = [bytemuck::bytes_of(&head), bytes];
-        self.engine.transmit(self.team.pe_of(to), &parts[..2 - usize::from(bytes.is_empty())]);
+        link::transmit(
+            self.engine,
+            self.team.pe_of(to),
+            &parts[..2 - usize::from(bytes.is_empty())],
+        );
     }
 }
 
@@ -167,7 +172,7 @@ impl SignatureBarrier {
         let has_gone = |&rank: &usize| engine.departure(team.pe_of(rank)).is_some();
         let rank = match team.hierarchy() {
             None => self.missing_partners(team, self.round?).find(has_gone),
-            Some(_) => self.find_awaited_hierarchical(team, self.round?, has_gone),
+            Some(_) => hierarchical::find_awaited(self, team, self.round?, has_gone),
         };
         rank.map(|rank| team.pe_of(rank))
     }
@@ -180,9 +185,9 @@ impl SignatureBarrier {
         header: Header,
         bytes: &[u8],
     ) -> bool {
-        let (code, at) = (header.tag.handler() as u32, header.count as usize);
+        let (code, at) = (header.tag.operand() as u32, header.count as usize);
         if code >= HAS_ERROR << 1 {
-            return self.receive_hierarchical(context, code, at, bytes);
+            return hierarchical::receive_step(self, context, code, at, bytes);
         }
         self.unpack(code, at, bytes);
         self.note(code).is_some_and(|round| self.advance(context, context.team, round))
@@ -202,7 +207,7 @@ impl SignatureBarrier {
     fn start(&mut self, context: CallContext<'_>, first_round: usize) {
         match context.team.hierarchy() {
             None => self.enter(context, context.team, first_round),
-            Some(_) => self.start_hierarchical(context, first_round),
+            Some(_) => hierarchical::start(self, context, first_round),
         }
     }
 

@@ -1,0 +1,313 @@
+//! Running the handlers of a batch.
+//!
+//! A run of one type is dispatched once, to a loop compiled for that type. Each handler's future is
+//! polled once in a slot that is reused, and becomes a task only if it is pending.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+use super::registry::{self, HandlerVTable};
+use super::service::{REQUEST, SEND};
+use crate::base::codec;
+use crate::base::error::catch;
+use crate::base::records::{RunningJob, Subject};
+use crate::engine::credit::{self, REQUEST_WEIGHT};
+use crate::engine::frame::{FAILURE, Header, Kind, PREFIX, REPLY, Record, RequestId, Tag};
+use crate::engine::group::GroupRef;
+use crate::engine::objects::ObjectRef;
+use crate::engine::objects::handles::Scope;
+use crate::engine::objects::trailer::Trailer;
+use crate::engine::outbox::{self, Route};
+use crate::engine::records::Records;
+use crate::engine::returned_errors::{self, Responder};
+use crate::engine::run_queue::{self, Batch, QueuedFrame, Scratch};
+use crate::engine::unobserved;
+use crate::engine::waits::Waiting;
+use crate::{ActiveMessage, AmContext, Error, Result, Team, Value};
+
+/// About what a pending handler takes besides its future: a task, and a place in some queue.
+const TASK_BYTES: usize = 192;
+
+/// What a sent `M` is charged beyond its bytes: the memory that it takes if its handler awaits.
+#[inline]
+pub(super) fn weight_of<M: ActiveMessage>() -> u64 {
+    fn output_size<M, F>(_: fn(M, AmContext) -> F) -> usize {
+        size_of::<F>()
+    }
+    (TASK_BYTES + output_size(handle::<M>)) as u64
+}
+
+/// Owns the context, so that it can become a task, and hands it back for the next message.
+#[inline]
+async fn handle<M: ActiveMessage>(message: M, cx: AmContext) -> (M::Output, AmContext) {
+    (message.exec(&cx).await, cx)
+}
+
+/// Runs the messages of one frame, which all have one type.
+pub(super) fn run_frame(frame: QueuedFrame<'_>, slot: &mut Scratch) {
+    let QueuedFrame { source, header, group: team, records, is_last, permit } = frame;
+    let handler = registry::handler(team.group(), header.tag.operand());
+    let origin = Origin { team, source, kind: header.tag.kind(), handler };
+    let run = Run {
+        origin,
+        header,
+        records,
+        is_last,
+        pending: Cell::default(),
+        last_refs: Cell::default(),
+    };
+    permit.run(team.engine(), RunningJob::Handler(handler.name), || (handler.run)(&run, slot));
+}
+
+/// Where a message came from.
+#[derive(Clone, Copy)]
+struct Origin<T> {
+    team: T,
+    /// A world rank.
+    source: usize,
+    kind: Kind,
+    handler: &'static HandlerVTable,
+}
+
+/// Messages of one type from one PE.
+pub struct Run<'a> {
+    origin: Origin<&'a GroupRef>,
+    header: Header,
+    records: Records<'a>,
+    /// Whether it ends its batch.
+    is_last: bool,
+    /// The records whose handlers became tasks, and their bytes.
+    pending: Cell<(u32, usize)>,
+    /// The handles of the last record that had any. Keeping them until the next has been decoded
+    /// saves a repayment for each message.
+    last_refs: Cell<Vec<ObjectRef>>,
+}
+
+impl Run<'_> {
+    #[inline]
+    fn context(&self) -> AmContext {
+        let Origin { team, source, .. } = self.origin;
+        AmContext { team: Team::new(team.clone()), source: team.group().rank_of(source) }
+    }
+
+    #[inline]
+    fn decode<M: Value>(&self, record: Record<'_>) -> Result<M> {
+        if record.has_trailer {
+            self.decode_with_trailer(record.bytes)
+        } else {
+            codec::decode(record.bytes)
+        }
+    }
+
+    #[inline(never)]
+    fn decode_with_trailer<M: Value>(&self, record: &[u8]) -> Result<M> {
+        let (bytes, trailer) =
+            Trailer::adopt(record, self.origin.team.engine(), self.origin.source);
+        let scope = Scope::decoding(trailer.refs);
+        let message = codec::decode_as(trailer.format, bytes);
+        self.last_refs.set(scope.finish());
+        message
+    }
+
+    /// Puts off `records` until this PE's overflow ends.
+    #[cold]
+    fn hold_back(&self, records: &[u8]) {
+        if !records.is_empty() {
+            let engine = self.origin.team.engine();
+            let header =
+                Header::new(self.header.tag, self.header.object, self.header.count, records.len());
+            let bytes = engine.pool.join(&[header.as_bytes(), records]);
+            credit::hold_back(
+                engine,
+                Batch::new(self.origin.source, bytes, header.count, vec![self.origin.team.clone()]),
+            );
+        }
+    }
+
+    /// Passes the accounting for `record`, whose handler is pending, to its task.
+    #[cold]
+    fn detach(&self, record: &[u8]) -> Unfinished {
+        let bytes = PREFIX + record.len();
+        self.pending.update(|(count, total)| (count + 1, total + bytes));
+        let Origin { team, source, kind, handler } = self.origin;
+        let cost = if kind == REQUEST { 0 } else { bytes as u64 + (handler.weight)() };
+        Unfinished { origin: Origin { team: team.clone(), source, kind, handler }, cost }
+    }
+
+    /// Accounts for the `count` records, of `bytes` in all, that this thread has run. A request
+    /// holds no credit while it is pending, and any other message does.
+    fn finish(&self, count: u32, bytes: usize) {
+        // Replies leave before the bookkeeping.
+        if self.is_last {
+            self.origin.team.engine().flush_if_idle();
+        }
+        self.last_refs.take();
+        let (pending, pending_bytes) = self.pending.get();
+        let cost = match self.origin.kind {
+            REQUEST => bytes as u64 + u64::from(count) * REQUEST_WEIGHT,
+            _ => {
+                (bytes - pending_bytes) as u64
+                    + u64::from(count - pending) * (self.origin.handler.weight)()
+            }
+        };
+        self.origin.finish(count - pending, cost);
+    }
+}
+
+impl Origin<&GroupRef> {
+    /// Sends a handler's output to its caller. With no caller, an `Err` goes to the next `quiesce`.
+    #[inline(always)]
+    fn take_output<T: Value>(&self, request: Option<RequestId>, output: &T) -> Result<()> {
+        let Some(id) = request else {
+            let engine = self.team.engine();
+            let from = Responder { code: RunningJob::Handler(self.handler.name), pe: engine.my_pe };
+            returned_errors::report_if_err(engine, self.team.group(), from, output);
+            return Ok(());
+        };
+        self.reply(REPLY, id, output)
+    }
+
+    #[inline]
+    fn reply<T: Value>(self, kind: Kind, id: RequestId, value: &T) -> Result<()> {
+        let engine = self.team.engine();
+        let route = Route {
+            pe: self.source,
+            group: self.team,
+            tag: Tag::new(kind, codec::is_result::<T>().into()),
+            weight: REQUEST_WEIGHT,
+            name: Some(|| "(replies)"),
+        };
+        match outbox::append(engine, route, Some(id), value) {
+            // A caller that has gone needs no answer.
+            Err(error) if engine.departure(self.source).is_none() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Reports a failure to the caller, or with no caller to the next `quiesce`.
+    #[cold]
+    fn fail(self, request: Option<RequestId>, outcome: std::thread::Result<Error>) {
+        let error = outcome.unwrap_or_else(|panic| {
+            Error::panicked(RunningJob::Handler(self.handler.name), self.team.engine().my_pe, panic)
+        });
+        match request {
+            Some(id) => self.reply(FAILURE, id, &error).expect("an error can be encoded"),
+            None => unobserved::note_failed_message(
+                self.team.engine(),
+                self.team.group(),
+                self.source,
+                error,
+            ),
+        }
+    }
+
+    #[inline]
+    fn finish(self, count: u32, cost: u64) {
+        credit::release(self.team.engine(), self.source, self.kind.class(), cost);
+        self.team.group().count_finished(count);
+    }
+}
+
+/// A message whose handler became a task.
+struct Unfinished {
+    origin: Origin<GroupRef>,
+    cost: u64,
+}
+
+impl Unfinished {
+    fn origin(&self) -> Origin<&GroupRef> {
+        let Origin { ref team, source, kind, handler } = self.origin;
+        Origin { team, source, kind, handler }
+    }
+}
+
+pub(super) fn run_messages<M: ActiveMessage>(run: &Run<'_>, slot: &mut Scratch) {
+    run_with(run, slot, handle::<M>);
+}
+
+#[inline(always)]
+fn run_with<M, F>(run: &Run<'_>, slot: &mut Scratch, handle: impl Fn(M, AmContext) -> F)
+where
+    M: ActiveMessage,
+    F: Future<Output = (M::Output, AmContext)> + Send + 'static,
+{
+    // Teams number the handlers that they register alike, so a slot can change its type.
+    slot.take_if(|slot| !slot.is::<Pin<Box<Option<F>>>>());
+    let slot = slot.get_or_insert_with(|| Box::new(Box::pin(None::<F>)));
+    let slot: &mut Pin<Box<Option<F>>> = slot.downcast_mut().expect("the slot has this type");
+    // The loop's state is kept in locals, and so in registers.
+    let (origin, mut records, engine) = (run.origin, run.records, &**run.origin.team.engine());
+    let (mut count, mut bytes, mut spare_context) = (0, 0, None);
+    let mut place = slot.as_mut();
+    loop {
+        if origin.kind == SEND && credit::is_overflowing(engine) {
+            break run.hold_back(records.take_rest());
+        }
+        let Some(record) = records.next() else { break };
+        count += 1;
+        bytes += PREFIX + record.bytes.len();
+        let (request, encoded) = match origin.kind {
+            REQUEST => {
+                let (id, encoded) = RequestId::split(record);
+                (Some(id), encoded)
+            }
+            _ => (None, record),
+        };
+        let outcome = catch(|| {
+            let message = run.decode(encoded)?;
+            place.set(Some(handle(message, spare_context.take().unwrap_or_else(|| run.context()))));
+            // A task polls the future again, and that is when it learns its real waker.
+            let polled = poll_in(place.as_mut(), &mut Context::from_waker(Waker::noop()));
+            let Poll::Ready((output, context)) = polled else { return Ok(Poll::Pending) };
+            spare_context = Some(context);
+            run.origin.take_output(request, &output).map(Poll::Ready)
+        });
+        match outcome {
+            Ok(Ok(Poll::Ready(()))) => {}
+            Ok(Ok(Poll::Pending)) => {
+                make_task(
+                    std::mem::replace(slot, Box::pin(None)),
+                    run.detach(record.bytes),
+                    request,
+                );
+                place = slot.as_mut();
+            }
+            Ok(Err(error)) => run.origin.fail(request, Ok(error)),
+            Err(panic) => run.origin.fail(request, Err(panic)),
+        }
+    }
+    run.finish(count, bytes);
+}
+
+#[inline(always)]
+fn poll_in<F: Future>(place: Pin<&mut Option<F>>, cx: &mut Context<'_>) -> Poll<F::Output> {
+    place.as_pin_mut().expect("the slot holds a future").poll(cx)
+}
+
+#[cold]
+fn make_task<T, F>(mut slot: Pin<Box<Option<F>>>, message: Unfinished, request: Option<RequestId>)
+where
+    T: Value,
+    F: Future<Output = (T, AmContext)> + Send + 'static,
+{
+    let engine = message.origin.team.engine().clone();
+    let (handler, source) = (message.origin.handler.name, message.origin.source);
+    let waiting = Waiting::new(engine.clone());
+    waiting.on(Subject::Handler { handler, source });
+    let task = poll_fn(move |cx| {
+        let _until_dropped = &waiting;
+        let origin = message.origin();
+        let answer = |(output, _)| origin.take_output(request, &output);
+        match catch(|| poll_in(slot.as_mut(), cx).map(answer)) {
+            Ok(Poll::Pending) => return Poll::Pending,
+            Ok(Poll::Ready(Ok(()))) => {}
+            Ok(Poll::Ready(Err(error))) => origin.fail(request, Ok(error)),
+            Err(panic) => origin.fail(request, Err(panic)),
+        }
+        origin.finish(1, message.cost);
+        Poll::Ready(())
+    });
+    run_queue::spawn(&engine, RunningJob::Handler(handler), task).detach();
+}

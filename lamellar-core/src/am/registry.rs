@@ -1,0 +1,115 @@
+//! The handlers linked into this program, numbered alike on every PE.
+
+use std::any::{TypeId, type_name};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::dispatch::{Run, run_messages, weight_of};
+use super::service::TeamHandlers;
+use crate::ActiveMessage;
+use crate::engine::frame::OPERANDS;
+use crate::engine::group::Group;
+use crate::engine::run_queue::Scratch;
+
+/// How to run one type of message.
+pub(crate) struct HandlerVTable {
+    pub(crate) name: fn() -> &'static str,
+    pub(crate) run: fn(&Run<'_>, &mut Scratch),
+    pub(crate) weight: fn() -> u64,
+    pub(crate) type_id: TypeId,
+}
+
+impl HandlerVTable {
+    pub(crate) const fn of<M: ActiveMessage>() -> Self {
+        Self {
+            name: type_name::<M>,
+            run: run_messages::<M>,
+            weight: weight_of::<M>,
+            type_id: TypeId::of::<M>(),
+        }
+    }
+}
+
+/// The code of a type marked `#[am]`, and its number.
+pub struct Handler {
+    pub(crate) vtable: HandlerVTable,
+    id: AtomicU32,
+}
+
+impl Handler {
+    /// The handler of `M`.
+    pub const fn of<M: ActiveMessage>() -> Self {
+        Self { vtable: HandlerVTable::of::<M>(), id: AtomicU32::new(u32::MAX) }
+    }
+
+    /// Its place in `handlers`, which every engine has built before it sends anything.
+    #[inline]
+    pub(crate) fn id(&self) -> u32 {
+        self.id.load(Relaxed)
+    }
+}
+
+/// What `#[am]` submits.
+pub struct Registration(pub &'static Handler);
+
+inventory::collect!(Registration);
+
+/// Implements `Registered` for a type, and submits its handler.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __register_message {
+    ($message:ty) => {
+        const _: () = {
+            static __LAMELLAR_HANDLER: $crate::__private::Handler =
+                $crate::__private::Handler::of::<$message>();
+
+            impl $crate::Registered for $message {
+                #[inline]
+                fn handler() -> &'static $crate::__private::Handler {
+                    &__LAMELLAR_HANDLER
+                }
+            }
+
+            $crate::__private::inventory::submit!($crate::__private::Registration(
+                &__LAMELLAR_HANDLER
+            ));
+        };
+    };
+}
+
+/// Every handler, by id. Names can coincide, so the order is that of the types' identities.
+pub(super) fn handlers() -> &'static [&'static Handler] {
+    static HANDLERS: LazyLock<Vec<&Handler>> = LazyLock::new(|| {
+        let mut handlers: Vec<_> = inventory::iter::<Registration>().map(|entry| entry.0).collect();
+        assert!(
+            handlers.len() <= OPERANDS / 2,
+            "a program has at most {} message types",
+            OPERANDS / 2
+        );
+        handlers.sort_by_key(|handler| handler.vtable.type_id);
+        (0..).zip(&handlers).for_each(|(id, handler)| handler.id.store(id, Relaxed));
+        handlers
+    });
+    &HANDLERS
+}
+
+/// The handler numbered `id`: one linked into the program, or one registered with `group`.
+#[inline]
+pub(super) fn handler(group: &Group, id: usize) -> &'static HandlerVTable {
+    let linked = handlers();
+    match linked.get(id) {
+        Some(handler) => &handler.vtable,
+        None => group.slot::<TeamHandlers>().0.lock()[id - linked.len()],
+    }
+}
+
+/// Equal on two PEs only if each id means the same type on both.
+pub(crate) fn fingerprint() -> u64 {
+    let mut hasher = DefaultHasher::new();
+    handlers()
+        .iter()
+        .for_each(|handler| ((handler.vtable.name)(), handler.vtable.type_id).hash(&mut hasher));
+    hasher.finish()
+}

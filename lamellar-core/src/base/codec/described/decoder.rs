@@ -1,0 +1,325 @@
+//! Reading a value by its names and kinds. It accepts what `serde_json` does.
+
+use serde::de::value::{BorrowedStrDeserializer, SeqDeserializer};
+use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, Visitor};
+
+use super::Token;
+use crate::base::codec::depth::{DESCRIBED_LEVELS, descend};
+use crate::base::codec::fault::Fault;
+use crate::base::codec::shape;
+
+type Result<T> = std::result::Result<T, Fault>;
+
+pub(in crate::base::codec) fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    let start =
+        Decoder { unread: bytes, depth: 0, shows_somes: true, has_shown_some: false, ignored: 0 };
+    let mut decoder = start;
+    let mut value = T::deserialize(&mut decoder);
+    // Serde's buffer keeps a `Some` that it is shown, and a `deserialize_with` may expect none.
+    if value.is_err() && decoder.has_shown_some {
+        decoder = Decoder { shows_somes: false, ..start };
+        value = T::deserialize(&mut decoder);
+    }
+    if value.is_ok() && !decoder.unread.is_empty() {
+        return Err(Fault::too_long());
+    }
+    value
+}
+
+#[derive(Clone, Copy)]
+struct Decoder<'de> {
+    unread: &'de [u8],
+    depth: u32,
+    /// Whether `deserialize_any` tells of a `Some`, as JSON cannot.
+    shows_somes: bool,
+    has_shown_some: bool,
+    /// How many values have been passed over unread.
+    ignored: usize,
+}
+
+impl<'de> Decoder<'de> {
+    fn peek(&self) -> Result<Token<'de>> {
+        Token::take(&mut { self.unread })
+    }
+
+    /// The next token that is not a `Some`.
+    fn take(&mut self) -> Result<Token<'de>> {
+        loop {
+            match Token::take(&mut self.unread)? {
+                Token::Some(_) => {}
+                token => return Ok(token),
+            }
+        }
+    }
+
+    /// Takes `token`, which has no contents, if it is next.
+    fn take_if(&mut self, token: Token<'_>) -> bool {
+        let is_next = self.unread.first() == Some(&token.number());
+        self.unread = &self.unread[is_next.into()..];
+        is_next
+    }
+
+    /// Whether a sequence or map has another item.
+    fn has_item(&mut self) -> bool {
+        while self.take_if(Token::Irregular) {}
+        !{ *self }.take_if(Token::End)
+    }
+
+    fn skip_value(&mut self) -> Result<()> {
+        let mut open = 0usize;
+        loop {
+            match self.take()? {
+                Token::Seq | Token::Map => open += 1,
+                Token::End => open = open.checked_sub(1).ok_or_else(Fault::too_short)?,
+                _ => {}
+            }
+            if open == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    fn descend(&mut self) -> Result<()> {
+        // A variant is one level to the encoder, and may be a map in a map here.
+        self.depth = descend(self.depth, 2 * DESCRIBED_LEVELS + 2)?;
+        Ok(())
+    }
+
+    /// Ends the sequence or map that `value` was read from.
+    fn close<T>(&mut self, value: Result<T>) -> Result<T> {
+        self.depth -= 1;
+        if value.is_ok() && (self.has_item() || !self.take_if(Token::End)) {
+            return Err(Fault::too_long());
+        }
+        value
+    }
+
+    /// Refuses a struct that seems to have renamed a field for writing alone. Read by name, that
+    /// field would silently get its default. The decoder is inside the struct's map.
+    fn check_names(mut self, names: &[&str]) -> Result<()> {
+        let mut suspect = None;
+        for index in 0.. {
+            let name = match self.take()? {
+                Token::Str(name) => name,
+                Token::End if index == names.len() => break,
+                _ => return Ok(()),
+            };
+            let Some(&expected) = names.get(index) else { return Ok(()) };
+            if !names.contains(&name) && !self.is_at_default()? {
+                suspect = suspect.or(Some((name, expected)));
+            }
+            // With an alias in the list, the field may be written under its name at another index.
+            suspect = suspect.filter(|&(_, expected)| expected != name);
+            self.skip_value()?;
+        }
+        suspect.map_or(Ok(()), |(name, expected)| {
+            Err(Fault::new(&format!("it writes the field `{name}` where it reads `{expected}`")))
+        })
+    }
+
+    /// Whether the next value is zero or empty, as most defaults are.
+    fn is_at_default(mut self) -> Result<bool> {
+        Ok(match self.take()? {
+            Token::Seq | Token::Map => !self.has_item(),
+            Token::Null | Token::Bool(false) | Token::Unsigned(0) | Token::Str("") => true,
+            Token::F32(value) => value == 0.0,
+            Token::F64(value) => value == 0.0,
+            _ => false,
+        })
+    }
+}
+
+impl<'de> Deserializer<'de> for &mut Decoder<'de> {
+    type Error = Fault;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match Token::take(&mut self.unread)? {
+            Token::Some(_) if self.shows_somes => {
+                self.has_shown_some = true;
+                visitor.visit_some(self)
+            }
+            Token::Some(_) => self.deserialize_any(visitor),
+            Token::Null => visitor.visit_unit(),
+            Token::Bool(value) => visitor.visit_bool(value),
+            Token::Unsigned(value) => match value.try_into() {
+                Ok(narrow) => visitor.visit_u64(narrow),
+                Err(_) => visitor.visit_u128(value),
+            },
+            Token::Negative(value) => match value.try_into() {
+                Ok(narrow) => visitor.visit_i64(narrow),
+                Err(_) => visitor.visit_i128(value),
+            },
+            Token::F32(value) => visitor.visit_f32(value),
+            Token::F64(value) => visitor.visit_f64(value),
+            Token::Str(value) => visitor.visit_borrowed_str(value),
+            Token::Bytes(value) => {
+                SeqDeserializer::new(value.iter().copied()).deserialize_any(visitor)
+            }
+            Token::Seq => {
+                self.descend()?;
+                let value = visitor.visit_seq(&mut *self);
+                self.close(value)
+            }
+            Token::Map => {
+                self.descend()?;
+                let value = visitor.visit_map(&mut *self);
+                self.close(value)
+            }
+            Token::End | Token::Irregular => Err(Fault::too_short()),
+        }
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self.peek()? {
+            Token::Null => self.take().and_then(|_| visitor.visit_none()),
+            Token::Some(inner) => {
+                Token::take(&mut self.unread)?;
+                // A `deserialize_with` that adds the `Some` itself asks for the type inside it.
+                if inner == shape::of_type::<V::Value>() {
+                    return self.deserialize_option(visitor);
+                }
+                visitor.visit_some(self)
+            }
+            _ => visitor.visit_some(self),
+        }
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        let bytes = match self.peek()? {
+            Token::Bytes(bytes) => bytes,
+            Token::Str(text) => text.as_bytes(),
+            _ => return self.deserialize_any(visitor),
+        };
+        self.take().and_then(|_| visitor.visit_borrowed_bytes(bytes))
+    }
+
+    fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        self.deserialize_bytes(visitor)
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        names: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
+        let mut start = *self;
+        if !self.take_if(Token::Map) {
+            return self.deserialize_any(visitor);
+        }
+        self.descend()?;
+        let value = visitor.visit_map(&mut *self);
+        if self.ignored != start.ignored {
+            start.take().and_then(|_| start.check_names(names))?;
+        }
+        self.close(value)
+    }
+
+    /// A hand-written `Deserialize` often reads a derived struct as the tuple of its fields.
+    fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value> {
+        if !self.take_if(Token::Map) {
+            return self.deserialize_any(visitor);
+        }
+        self.descend()?;
+        let value = visitor.visit_seq(FieldsInOrder(&mut *self));
+        self.close(value)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &str,
+        _: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
+        match self.take()? {
+            Token::Str(name) => visitor.visit_enum(BorrowedStrDeserializer::new(name)),
+            Token::Map => {
+                self.descend()?;
+                let value = visitor.visit_enum(&mut *self);
+                self.close(value)
+            }
+            _ => Err(Fault::new("it reads an enum where it wrote something else")),
+        }
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        self.ignored += 1;
+        self.skip_value().and_then(|()| visitor.visit_unit())
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool u8 u16 u32 u64 u128 i8 i16 i32 i64 i128 f32 f64 char str string unit unit_struct seq
+        tuple_struct map identifier
+    }
+}
+
+impl<'de> de::SeqAccess<'de> for Decoder<'de> {
+    type Error = Fault;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
+        if self.has_item() { seed.deserialize(self).map(Some) } else { Ok(None) }
+    }
+}
+
+/// The values of a struct, none of which may have been skipped.
+struct FieldsInOrder<'a, 'de>(&'a mut Decoder<'de>);
+
+impl<'de> de::SeqAccess<'de> for FieldsInOrder<'_, 'de> {
+    type Error = Fault;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
+        match self.0.take()? {
+            Token::Str(_name) => seed.deserialize(&mut *self.0).map(Some),
+            _ => Err(Fault::new("it reads a tuple, but did not write all of its fields")),
+        }
+    }
+}
+
+impl<'de> de::MapAccess<'de> for Decoder<'de> {
+    type Error = Fault;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
+        de::SeqAccess::next_element_seed(self, seed)
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
+        seed.deserialize(self)
+    }
+}
+
+impl<'de> de::EnumAccess<'de> for &mut Decoder<'de> {
+    type Error = Fault;
+    type Variant = Self;
+
+    fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self)> {
+        Ok((seed.deserialize(&mut *self)?, self))
+    }
+}
+
+impl<'de> de::VariantAccess<'de> for &mut Decoder<'de> {
+    type Error = Fault;
+
+    fn unit_variant(self) -> Result<()> {
+        de::Deserialize::deserialize(self)
+    }
+
+    fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value> {
+        seed.deserialize(self)
+    }
+
+    fn tuple_variant<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value> {
+        self.deserialize_any(visitor)
+    }
+
+    fn struct_variant<V: Visitor<'de>>(
+        self,
+        names: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
+        self.deserialize_struct("", names, visitor)
+    }
+}

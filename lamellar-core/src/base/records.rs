@@ -1,0 +1,123 @@
+//! Plain records of what a PE runs and waits for. The engine keeps them, and telemetry reads them.
+
+use std::any::Any;
+use std::fmt;
+use std::num::NonZeroU64;
+use std::panic::Location;
+use std::time::{Duration, Instant};
+
+/// Where the program made a call.
+pub(crate) type Site = &'static Location<'static>;
+
+/// Gives a type's name. It is one word, where the name is two.
+pub(crate) type TypeName = fn() -> &'static str;
+
+/// What a call waits for. PEs are world ranks.
+#[derive(Clone, Copy)]
+pub(crate) enum Subject {
+    Reply {
+        from: usize,
+    },
+    Room {
+        on: usize,
+    },
+    Collective {
+        team: u64,
+        /// The bits of the call's number and signature.
+        call_id: [u64; 3],
+    },
+    /// The agreement with this number, of a team that shrinks or else of the world as it shuts down.
+    Membership {
+        team: Option<u64>,
+        number: u32,
+    },
+    TaggedMsg {
+        from: Option<usize>,
+        tag: u64,
+    },
+    Transfer {
+        with: usize,
+    },
+    Access {
+        on: usize,
+    },
+    Item {
+        at: usize,
+    },
+    Answer {
+        from: usize,
+    },
+    Actor(&'static str),
+    /// By where it was spawned.
+    Task(Site),
+    /// Blocking work that shutting down waits for, by where it was spawned.
+    DetachedWork(Site),
+    /// Not a call: a handler that has awaited something.
+    Handler {
+        handler: TypeName,
+        source: usize,
+    },
+}
+
+/// What a permit is running.
+#[derive(Clone, Copy)]
+pub(crate) enum RunningJob {
+    Handler(TypeName),
+    /// By the name of its type.
+    Actor(&'static str),
+    /// By where it was spawned.
+    Task(Site),
+    /// Passing packets on, or dropping a distributed value.
+    Runtime(&'static str),
+}
+
+impl RunningJob {
+    /// Of the message or actor.
+    pub(crate) fn type_name(self) -> Option<&'static str> {
+        match self {
+            Self::Handler(name) => Some(name()),
+            Self::Actor(name) => Some(name),
+            Self::Task(_) | Self::Runtime(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for RunningJob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Handler(name) => write!(f, "the handler of `{}`", name()),
+            Self::Actor(name) => write!(f, "the actor `{name}`"),
+            Self::Task(site) => write!(f, "the task spawned at {site}"),
+            Self::Runtime(what) => f.write_str(what),
+        }
+    }
+}
+
+/// How long something has been seen.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Age {
+    pub(crate) first_seen: Option<Instant>,
+    /// Its age at the last report. The next comes at twice that.
+    pub(crate) reported_at: Duration,
+}
+
+/// Nanoseconds since a recorder was made. It is one word, since every collective call has one.
+#[derive(Clone, Copy)]
+pub(crate) struct Moment(pub(crate) NonZeroU64);
+
+impl Moment {
+    pub(crate) fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.get().saturating_sub(earlier.0.get()))
+    }
+}
+
+/// Times jobs and waits. An engine has one only if statistics or a trace are wanted.
+pub(crate) trait Timer: Any + Send + Sync {
+    fn now(&self) -> Moment;
+
+    fn begin_wait(&self, subject: Subject) -> Moment;
+
+    fn end_wait(&self, subject: Subject, site: Site, start: Moment);
+
+    fn end_job(&self, job: RunningJob, start: Moment);
+}

@@ -1,0 +1,121 @@
+//! Making a team from members of another.
+
+use std::collections::HashSet;
+
+use super::call::Call;
+use super::signature::{Collective, Signature};
+use super::{call_table, value_algorithms};
+use crate::engine::group::GroupRef;
+use crate::engine::objects::lifecycle;
+use crate::team::Team;
+use crate::{Error, ErrorKind, Result};
+
+impl Team {
+    /// Makes a team of the members that give the same `color`, ranked by `key` and then by their
+    /// rank here. Collective.
+    ///
+    /// # Errors
+    /// See [Collectives](Team#collectives).
+    #[track_caller]
+    pub fn split(&self, color: usize, key: usize) -> impl Future<Output = Result<Team>> + Send {
+        self.split_as(Collective::Split, color as u64, key)
+    }
+
+    /// Makes a team of the members on each host, in their order here. Collective.
+    #[track_caller]
+    pub fn split_by_host(&self) -> impl Future<Output = Result<Team>> + Send {
+        self.split_as(Collective::SplitByHost, self.engine().host_id, 0)
+    }
+
+    #[track_caller]
+    fn split_as(
+        &self,
+        collective: Collective,
+        color: u64,
+        key: usize,
+    ) -> impl Future<Output = Result<Team>> + Send {
+        let opening = self.open(Signature::of(collective), Ok(()));
+        async move {
+            let mut call = opening.agree().await?;
+            let choices = value_algorithms::all_gather_value(
+                &call,
+                (color, key, lifecycle::fresh_object_id(self.engine())),
+            )
+            .await?;
+            let mut ranks: Vec<_> =
+                (0..choices.len()).filter(|&rank| choices[rank].0 == color).collect();
+            ranks.sort_by_key(|&rank| choices[rank].1);
+            let team = self.install_subteam(choices[ranks[0]].2, &ranks);
+            call.synchronise().await.inspect_err(|error| team.disown(error))?;
+            call.end(team)
+        }
+    }
+
+    /// Makes a team of the members with the ranks `pes`, ranked in that order. The other members
+    /// get `None`. Collective: every member of this team calls it, with the same list.
+    ///
+    /// ```
+    /// # use lamellar_core as lamellar;
+    /// # let world = lamellar::World::builder().build()?;
+    /// # world.block_on(async {
+    /// let first = world.subteam(&[0]).await?;
+    /// assert_eq!(first.is_some(), world.my_pe() == 0);
+    /// # Ok::<(), lamellar::Error>(())
+    /// # })?;
+    /// # world.shutdown()?;
+    /// # Ok::<(), lamellar::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`InvalidPe`](ErrorKind::InvalidPe) if a rank is out of range or listed twice.
+    #[track_caller]
+    pub fn subteam(&self, pes: &[usize]) -> impl Future<Output = Result<Option<Team>>> + Send {
+        let opening =
+            self.open(Signature::of(Collective::Subteam).with_len(pes.len()), self.check_list(pes));
+        async move {
+            let mut call = opening.agree().await?;
+            let id = agree_on_list(&call, pes).await?;
+            let team =
+                id.filter(|_| pes.contains(&self.my_pe())).map(|id| self.install_subteam(id, pes));
+            let disown = |error: &Error| team.iter().for_each(|team| team.disown(error));
+            call.synchronise().await.inspect_err(disown)?;
+            call.end(team)
+        }
+    }
+
+    /// The team's making has failed here, but may have succeeded on members that would wait for this
+    /// one.
+    fn disown(&self, error: &Error) {
+        call_table::break_all(self.group(), self.engine(), error);
+    }
+
+    fn check_list(&self, ranks: &[usize]) -> Result<()> {
+        let mut seen = HashSet::new();
+        ranks.iter().try_for_each(|&rank| match seen.insert(self.to_world(rank)?) {
+            true => Ok(()),
+            false => Err(Error::new(ErrorKind::InvalidPe, format!("PE {rank} is listed twice"))),
+        })
+    }
+
+    fn install_subteam(&self, id: u64, ranks: &[usize]) -> Team {
+        let pes: Vec<_> = ranks.iter().map(|&rank| self.group().pe_of(rank)).collect();
+        Team::new(GroupRef::install(self.engine(), id, &pes))
+    }
+}
+
+/// Checks that all gave one list, and returns an id from its first member, if it has any.
+async fn agree_on_list(call: &Call<'_>, ranks: &[usize]) -> Result<Option<u64>> {
+    let team = call.team;
+    call.send_value(team.rank_after(1), &ranks.to_vec())?;
+    let theirs: Vec<usize> = call.receive_value(team.rank_before(1)).await?;
+    if theirs != ranks {
+        let (me, other) = (team.engine().my_pe, team.group().pe_of(team.rank_before(1)));
+        let message = format!(
+            "collective calls differ: PE {other} called `subteam` of {theirs:?}, but PE {me} called `subteam` of {ranks:?}"
+        );
+        return Err(call.fail(Error::on_pe(ErrorKind::Mismatch, other, message)));
+    }
+    let ids =
+        value_algorithms::all_gather_value(call, lifecycle::fresh_object_id(team.engine())).await?;
+    Ok(ranks.first().map(|&first| ids[first]))
+}

@@ -1,0 +1,164 @@
+//! Some members of a team, who run an algorithm among themselves within a call.
+
+use super::call::Call;
+use crate::engine::Engine;
+use crate::engine::hosts::Hosts;
+use crate::engine::received::{self, RecvBuf};
+use crate::transfer::{self, BulkReceiver, Channel, EAGER, Folding, Step, both};
+use crate::{Result, Value};
+
+/// Its members are addressed by their places in it, from 0.
+pub(super) struct Participants<'a> {
+    pub(super) call: &'a Call<'a>,
+    pub(super) members: Members<'a>,
+    pub(super) size: usize,
+    /// This PE's place.
+    pub(super) me: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Members<'a> {
+    All,
+    Listed(&'a [u32]),
+    /// One for each host: the rank `root` for its own, and the leader for any other.
+    Leaders {
+        hosts: &'a Hosts,
+        root: usize,
+    },
+}
+
+impl Members<'_> {
+    pub(super) fn rank(self, place: usize) -> usize {
+        match self {
+            Self::All => place,
+            Self::Listed(ranks) => ranks[place] as usize,
+            Self::Leaders { hosts, root } if hosts.host_of(root) == place => root,
+            Self::Leaders { hosts, .. } => hosts.leader(place),
+        }
+    }
+}
+
+impl<'a> Participants<'a> {
+    pub(super) fn engine(&self) -> &'a Engine {
+        self.call.team.engine()
+    }
+
+    pub(super) fn rank(&self, place: usize) -> usize {
+        self.members.rank(place)
+    }
+
+    pub(super) fn send_value(&self, to: usize, value: &impl Value) -> Result<()> {
+        self.call.send_value(self.rank(to), value)
+    }
+
+    pub(super) fn receive_value<V: Value>(&self, from: usize) -> impl Future<Output = Result<V>> {
+        self.call.receive_value(self.rank(from))
+    }
+
+    /// The place `distance` after this PE's, going round. `distance` is at most the size.
+    pub(super) fn after(&self, distance: usize) -> usize {
+        let place = self.me + distance;
+        place.checked_sub(self.size).unwrap_or(place)
+    }
+
+    pub(super) fn before(&self, distance: usize) -> usize {
+        self.after(self.size - distance)
+    }
+
+    pub(super) fn send(&self, to: usize, bytes: &[u8]) {
+        self.call.send(self.rank(to), Step::Data, &[bytes]);
+    }
+
+    pub(super) fn receive(&self, from: usize) -> impl Future<Output = Result<RecvBuf>> + Send {
+        self.call.receive(self.rank(from), Step::Data)
+    }
+
+    /// The other members, nearest before this one first, so that not all turn to one at once.
+    pub(super) fn others(&self) -> Vec<usize> {
+        (1..self.size).map(|distance| self.before(distance)).collect()
+    }
+
+    /// Sends each member its slice, which it must [fetch](Self::fetch).
+    pub(super) async fn send_slices(&self, mut sends: Vec<(usize, &[u8])>) -> Result<()> {
+        sends.retain_mut(|(to, bytes)| {
+            let (is_long, offer) = (bytes.len() > EAGER, transfer::ready_to_send(bytes));
+            self.send(*to, if is_long { &offer[..] } else { bytes });
+            *to = self.rank(*to);
+            is_long
+        });
+        transfer::serve(self.call, sends).await
+    }
+
+    pub(super) async fn fetch(
+        &self,
+        receiver: &mut BulkReceiver<'_, Call<'a>>,
+        from: usize,
+        into: &mut [u8],
+        folding: Option<Folding<'_>>,
+    ) -> Result<()> {
+        let message = self.receive(from).await?;
+        if into.len() > EAGER {
+            return receiver.fetch(self.rank(from), &message, into, folding).await;
+        }
+        transfer::place(into, &message, folding);
+        received::recycle(self.engine(), message);
+        Ok(())
+    }
+
+    /// Lends and fetches side by side. `own` is a local copy to make meanwhile.
+    pub(super) async fn exchange(
+        &self,
+        sends: Vec<(usize, &[u8])>,
+        fetches: Vec<(usize, &mut [u8])>,
+        own: Option<(&mut [u8], &[u8])>,
+    ) -> Result<()> {
+        let fetching = async {
+            own.into_iter().for_each(|(into, bytes)| into.copy_from_slice(bytes));
+            let mut receiver = BulkReceiver::new(self.call);
+            for (from, into) in fetches {
+                self.fetch(&mut receiver, from, into, None).await?;
+            }
+            receiver.finish().await
+        };
+        both(self.send_slices(sends), fetching).await
+    }
+
+    /// The same slice for each other member.
+    pub(super) fn to_all<'b>(&self, bytes: &'b [u8]) -> Vec<(usize, &'b [u8])> {
+        self.others().into_iter().rev().map(|place| (place, bytes)).collect()
+    }
+
+    /// Each other member's block of `all`.
+    pub(super) fn to_each<'b>(&self, all: &'b [u8]) -> Vec<(usize, &'b [u8])> {
+        let len = all.len() / self.size;
+        self.others().into_iter().rev().map(|place| (place, &all[place * len..][..len])).collect()
+    }
+
+    /// Cuts `all` into this member's block and the others', in the order of `others`.
+    pub(super) fn cut<'b>(
+        &self,
+        mut all: &'b mut [u8],
+        len_of: impl Fn(usize) -> usize,
+    ) -> (&'b mut [u8], Vec<(usize, &'b mut [u8])>) {
+        let next_block =
+            |place| (place, all.split_off_mut(..len_of(place)).expect("the blocks fit"));
+        let mut blocks: Vec<_> = (0..self.size).map(next_block).collect();
+        blocks.rotate_left(self.me);
+        let (_, mine) = blocks.remove(0);
+        blocks.reverse();
+        (mine, blocks)
+    }
+
+    /// This member's parent and children in a binomial tree, the largest subtree first.
+    pub(super) fn tree(&self, root: usize) -> (Option<usize>, Vec<usize>) {
+        let size = self.size;
+        let place = self.before(root);
+        let span = if place == 0 { size.next_power_of_two() } else { 1 << place.trailing_zeros() };
+        let distances =
+            (0..span.ilog2()).rev().map(|bit| 1 << bit).filter(|distance| place + distance < size);
+        (
+            (place > 0).then(|| self.before(span)),
+            distances.map(|distance| self.after(distance)).collect(),
+        )
+    }
+}

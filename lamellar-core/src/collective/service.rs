@@ -1,0 +1,71 @@
+//! The collectives' place in the engine.
+
+use super::arrival_probe::{self, ArrivalProbe};
+use super::call_table::{self, CallTable};
+use crate::engine::frame::Kind;
+use crate::engine::service::{Frame, Service, ServiceId, ServiceState};
+use crate::engine::{Engine, departure};
+
+const SERVICE: ServiceId = 2;
+
+/// One step of the barrier that opens a call. `count` is where its inline data belongs.
+pub(super) const BARRIER_STEP: Kind = Kind::new(SERVICE, 0);
+/// One step of an algorithm. `count` is the step, and the operand is 1 if the body has a trailer.
+pub(super) const COLLECTIVE_MSG: Kind = Kind::new(SERVICE, 1);
+/// An error that fails a team's calls. `count` is the first one that it fails.
+pub(super) const BROKEN: Kind = Kind::new(SERVICE, 2);
+/// A step in finding which members a stalled call waits for. `count` is the call's number.
+pub(super) const ARRIVAL_PROBE: Kind = Kind::new(SERVICE, 3);
+
+pub(crate) struct CollectiveService;
+
+impl ServiceState for CollectiveService {
+    const SERVICE: ServiceId = SERVICE;
+}
+
+impl Service for CollectiveService {
+    fn on_frame(&self, engine: &Engine, Frame { source, header, body, group }: Frame<'_>) {
+        // Nobody can wait in a call of a team that has ended.
+        let Some(team) = group else { return };
+        match header.tag.kind() {
+            BARRIER_STEP => call_table::accept_barrier_step(team, engine, source, header, body),
+            COLLECTIVE_MSG => call_table::accept_message(team, engine, source, header, body),
+            BROKEN => call_table::accept_breakage(team, header.count, body),
+            _ => arrival_probe::accept_probe(team, engine, source, header, body),
+        }
+    }
+
+    fn on_peer_failed(&self, engine: &Engine) {
+        departure::after_grace(engine, fail_open_calls);
+    }
+
+    fn wake_waiters(&self, engine: &Engine) {
+        for team in engine.objects.groups() {
+            CallTable::of(&team).wake_all();
+        }
+    }
+
+    fn on_close(&self, engine: &Engine) {
+        fail_open_calls(engine);
+    }
+}
+
+/// Fails the calls in flight, in every team that has lost a member.
+fn fail_open_calls(engine: &Engine) {
+    for team in engine.objects.groups() {
+        if let Some(error) = team.failed_member() {
+            CallTable::of(&team).fail_open_calls(error);
+        }
+    }
+}
+
+/// What the collectives keep for one team.
+#[derive(Default)]
+pub(super) struct TeamCalls {
+    pub(super) table: CallTable,
+    pub(super) probe: ArrivalProbe,
+}
+
+impl ServiceState for TeamCalls {
+    const SERVICE: ServiceId = SERVICE;
+}

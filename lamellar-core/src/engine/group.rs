@@ -1,0 +1,281 @@
+//! What the engine knows about a team: its members, its work counts, and each service's state.
+
+use std::any::Any;
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+
+use super::hosts::Hosts;
+use super::objects::{ObjectRef, WORLD, lifecycle};
+use super::service::{SERVICE_IDS, ServiceState};
+use super::work_counts::{CountPath, WorkCounts};
+use super::{Engine, departure};
+use crate::Error;
+use crate::base::IdMap;
+use crate::base::lock::Lock;
+use crate::base::wakers::WaitList;
+
+pub(crate) struct Group {
+    /// The same on every member.
+    pub(crate) id: u64,
+    pub(crate) my_rank: usize,
+    /// The world rank of each member.
+    pes: Box<[u32]>,
+    /// The rank of each member, by world rank. The world needs none.
+    ranks: IdMap<u32, u32>,
+    /// The world's are learnt in the init exchange, before any other call or handler.
+    hosts: OnceLock<Arc<Hosts>>,
+    /// The same if they are hierarchical, so that a collective finds out with one load.
+    hierarchy: OnceLock<Arc<Hosts>>,
+    work_counts: WorkCounts,
+    /// Those that wait for the last unfinished message here to end.
+    idle_waiters: Lock<WaitList>,
+    /// Counts this group's work too. The world itself has none.
+    world: Option<Arc<Group>>,
+    /// The first member to fail. Others may only have followed it.
+    failed_member: OnceLock<Error>,
+    /// By service.
+    slots: [OnceLock<Box<dyn Any + Send + Sync>>; SERVICE_IDS],
+}
+
+impl Group {
+    pub(super) fn world(my_pe: usize, num_pes: usize) -> Self {
+        Self::new(WORLD, my_pe, &Vec::from_iter(0..num_pes), None)
+    }
+
+    /// The group of the world ranks `pes`, which include `my_pe`.
+    fn new(id: u64, my_pe: usize, pes: &[usize], world: Option<Arc<Self>>) -> Self {
+        let ranks = pes.iter().zip(0..).map(|(&pe, rank)| (pe as u32, rank));
+        Self {
+            id,
+            my_rank: pes.iter().position(|&pe| pe == my_pe).expect("this PE is a member"),
+            pes: pes.iter().map(|&pe| pe as u32).collect(),
+            ranks: if id == WORLD { IdMap::default() } else { ranks.collect() },
+            hosts: OnceLock::new(),
+            hierarchy: OnceLock::new(),
+            work_counts: WorkCounts::new(pes.len()),
+            idle_waiters: Lock::default(),
+            world,
+            failed_member: OnceLock::new(),
+            slots: Default::default(),
+        }
+    }
+
+    /// What a service keeps for this group. It is made on first use.
+    #[inline]
+    pub(crate) fn slot<S: ServiceState + Default>(&self) -> &S {
+        let slot = self.slots[usize::from(S::SERVICE)].get_or_init(|| Box::new(S::default()));
+        slot.downcast_ref().expect("a service keeps one type in its slot")
+    }
+
+    #[inline]
+    pub(crate) fn failed_member(&self) -> Option<&Error> {
+        self.failed_member.get()
+    }
+
+    pub(crate) fn note_failed_member(&self, error: &Error) {
+        self.failed_member.get_or_init(|| error.clone());
+    }
+
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        self.pes.len()
+    }
+
+    /// `ids` has a value for each rank, equal for those of one host.
+    pub(crate) fn learn_hosts(&self, ids: impl Iterator<Item = u64>) {
+        let hosts = self.hosts.get_or_init(|| Hosts::shared(ids));
+        if hosts.is_hierarchical() {
+            self.hierarchy.get_or_init(|| hosts.clone());
+        }
+    }
+
+    pub(crate) fn hosts(&self) -> &Hosts {
+        self.hosts.get().expect("a team learns its hosts before it is used")
+    }
+
+    /// The hosts, if they [have tiers](Hosts::is_hierarchical).
+    #[inline]
+    pub(crate) fn hierarchy(&self) -> Option<&Hosts> {
+        self.hierarchy.get().map(|hosts| &**hosts)
+    }
+
+    /// The world ranks of the members.
+    pub(crate) fn pes(&self) -> impl Iterator<Item = usize> + Clone {
+        self.pes.iter().map(|&pe| pe as usize)
+    }
+
+    /// The world rank of the member with `rank`.
+    #[inline]
+    pub(crate) fn pe_of(&self, rank: usize) -> usize {
+        self.pes[rank] as usize
+    }
+
+    /// As `pe_of`, but beyond any world if there is no such member.
+    #[inline]
+    pub(crate) fn find_pe(&self, rank: usize) -> usize {
+        self.pes.get(rank).map_or(usize::MAX, |&pe| pe as usize)
+    }
+
+    /// The rank of the member with world rank `pe`.
+    #[inline]
+    pub(crate) fn rank_of(&self, pe: usize) -> usize {
+        self.find_rank(pe).expect("the PE is a member")
+    }
+
+    #[inline]
+    pub(crate) fn find_rank(&self, pe: usize) -> Option<usize> {
+        if self.id == WORLD { (pe < self.size()).then_some(pe) } else { self.look_up_rank(pe) }
+    }
+
+    fn look_up_rank(&self, pe: usize) -> Option<usize> {
+        Some(*self.ranks.get(&pe.try_into().ok()?)? as usize)
+    }
+
+    /// The rank `distance` places after this PE's, going round. `distance` is at most the size.
+    #[inline]
+    pub(crate) fn rank_after(&self, distance: usize) -> usize {
+        let rank = self.my_rank + distance;
+        rank.checked_sub(self.size()).unwrap_or(rank)
+    }
+
+    #[inline]
+    pub(crate) fn rank_before(&self, distance: usize) -> usize {
+        self.rank_after(self.size() - distance)
+    }
+
+    /// Counts something that concerns the member with world rank `pe`, here and in the world.
+    #[inline(always)]
+    fn count(&self, pe: usize, count: impl Fn(&WorkCounts, usize)) {
+        match &self.world {
+            None => count(&self.work_counts, pe),
+            Some(world) => {
+                count(&self.work_counts, self.rank_of(pe));
+                count(&world.work_counts, pe);
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn count_sent(&self, pe: usize, path: CountPath, count: u32) {
+        self.count(pe, |counts, rank| counts.count_sent(rank, path, count));
+    }
+
+    /// Counts messages whose handlers are yet to run.
+    #[inline]
+    pub(crate) fn count_arrived(&self, source: usize, path: CountPath, count: u32) {
+        self.count(source, |counts, rank| counts.count_arrived(rank, path, count));
+    }
+
+    /// Counts records that needed no handler, and have been dealt with.
+    #[inline]
+    pub(crate) fn count_consumed(&self, source: usize, path: CountPath, count: u32) {
+        self.count(source, |counts, rank| counts.count_consumed(rank, path, count));
+    }
+
+    /// Counts messages whose handlers have ended.
+    #[inline]
+    pub(crate) fn count_finished(&self, count: u32) {
+        for group in std::iter::once(self).chain(self.world.as_deref()) {
+            if group.work_counts.count_finished(count) {
+                group.wake_idle_waiters();
+            }
+        }
+    }
+
+    /// The messages that have arrived here, and whose handlers have not ended.
+    pub(crate) fn unfinished(&self) -> u64 {
+        self.work_counts.unfinished()
+    }
+
+    /// The total sent to `pes`, which are the world ranks of members.
+    pub(crate) fn sent_to(&self, pes: impl Iterator<Item = usize>) -> u64 {
+        self.work_counts.sent(pes.map(|pe| self.rank_of(pe)))
+    }
+
+    /// The total that has arrived from `pes`, if all work here is finished. If not, `waker` is woken
+    /// when it is.
+    pub(crate) fn finished_from(
+        &self,
+        pes: impl Iterator<Item = usize> + Clone,
+        waker: &Waker,
+    ) -> Option<u64> {
+        let finished = || self.work_counts.finished(pes.clone().map(|pe| self.rank_of(pe)));
+        finished().or_else(|| {
+            self.idle_waiters.lock().add(waker);
+            finished()
+        })
+    }
+
+    #[cold]
+    pub(super) fn wake_idle_waiters(&self) {
+        let _woken = self.idle_waiters.lock().take();
+    }
+}
+
+/// A counted handle to a group and its engine. The group ends after the last one on any PE.
+#[derive(Clone)]
+pub(crate) struct GroupRef(Arc<Shared>);
+
+struct Shared {
+    engine: Arc<Engine>,
+    group: Arc<Group>,
+    // Copies from `group`, which spare each message a dependent load.
+    id: u64,
+    size: usize,
+    object_ref: ObjectRef,
+}
+
+impl GroupRef {
+    /// The group that `object_ref` refers to, if its object is one.
+    pub(crate) fn new(object_ref: ObjectRef) -> Option<Self> {
+        let group = object_ref.members.clone();
+        let (engine, id, size) = (object_ref.engine(), group.id, group.size());
+        (object_ref.id == id)
+            .then(|| Self(Arc::new(Shared { engine, group, id, size, object_ref })))
+    }
+
+    /// Makes the group of the world ranks `pes`. `id` must come from the first of them.
+    pub(crate) fn install(engine: &Arc<Engine>, id: u64, pes: &[usize]) -> Self {
+        let group = Arc::new(Group::new(id, engine.my_pe, pes, Some(engine.world.clone())));
+        let hosts = engine.world.hosts();
+        group.learn_hosts(pes.iter().map(|&pe| hosts.host_of(pe) as u64));
+        let installed = Self::new(lifecycle::install(engine, id, group, None));
+        let installed = installed.expect("the object is a group");
+        // Only now that it is in the table, so that it misses no failure.
+        departure::tell_of_failed_members(engine, installed.group());
+        installed
+    }
+
+    /// Takes over the handle that a frame from `source` counts as. See [`lifecycle::adopt`].
+    pub(crate) fn adopt(engine: &Engine, id: u64, source: usize) -> Option<Self> {
+        let object_ref = match id {
+            WORLD => engine.objects.world_ref(),
+            _ => lifecycle::adopt(engine, id, source),
+        };
+        Self::new(object_ref?)
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        self.0.size
+    }
+
+    #[inline]
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.0.engine
+    }
+
+    #[inline]
+    pub(crate) fn group(&self) -> &Arc<Group> {
+        &self.0.group
+    }
+
+    pub(crate) fn object_ref(&self) -> &ObjectRef {
+        &self.0.object_ref
+    }
+}

@@ -1,0 +1,300 @@
+//! Distributed objects: one table and one lifetime protocol for all of them.
+//!
+//! An object has a part on each member of a team, and ends after the last handle anywhere. Handles
+//! are counted by a tree of debts (Dijkstra and Scholten's), rooted at the object's first member:
+//!
+//! - A PE that sends a handle has *lent* one to the receiver, which owes it from then on.
+//! - A PE that has no handle left repays its debts, except the one through which it first came to
+//!   hold one. It repays that when, in addition, everything it lent has been repaid.
+//! - At creation the root has lent every other member one.
+//!
+//! So every handle, in a message or not, hangs from the root by a chain of unpaid debts. When the
+//! root has no handle and no debtor, it tells the members to drop their parts. All these frames
+//! count as work, so `quiesce` waits for them.
+//!
+//! A *single-owner* object has a part on its root only. Another member makes an entry for it from the
+//! description that comes with a handle, and removes that when it has repaid its last debt.
+//!
+//! A death breaks the tree, and a [orphan scan](orphan_scan) then takes the root's place.
+//!
+//! No handle can come for a part that does not exist yet, because constructors install their part
+//! and then synchronise. The parts of one that fails halfway may stay until shutdown.
+
+pub(crate) mod handles;
+pub(crate) mod lifecycle;
+pub(super) mod orphan_scan;
+pub(crate) mod trailer;
+
+use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Weak};
+
+use lamellae::fork;
+
+use super::frame::{DESTROY, Header, Kind, RELEASE};
+use super::group::Group;
+use super::work_counts::CountPath;
+use super::{Engine, link};
+use crate::base::lock::Lock;
+
+/// The id of the world team.
+pub(crate) const WORLD: u64 = 0;
+
+/// An id is its root's world rank above a serial number of this many bits.
+const SERIAL_BITS: u32 = 44;
+
+pub(crate) type Part = Arc<dyn Any + Send + Sync>;
+
+#[derive(Default)]
+pub(crate) struct Objects {
+    table: Lock<BTreeMap<u64, Arc<Object>>>,
+    made: AtomicU64,
+    scan_requests: Lock<Vec<orphan_scan::ScanRequest>>,
+}
+
+pub(crate) struct Object {
+    pub(crate) id: u64,
+    /// The PEs that may have a handle. A team is the object whose id is that of its members.
+    pub(crate) members: Arc<Group>,
+    /// Empty unless the object is single-owner.
+    pub(crate) description: Box<[u8]>,
+    engine: Weak<Engine>,
+    /// The [`fork::generation`] of its process. A forked child counts no handles.
+    generation: u32,
+    part: Lock<Option<Part>>,
+    counts: Lock<RefCounts>,
+}
+
+/// Counts are kept for each PE, by world rank, so that a dead one can be left out.
+#[derive(Default)]
+struct RefCounts {
+    refs: usize,
+    acquired_for: BTreeMap<usize, u64>,
+    to_release: BTreeMap<usize, u64>,
+    parent: Parent,
+    /// The members whose deaths this PE or its debtors know of.
+    failed: BTreeSet<usize>,
+    orphan_scan: Option<orphan_scan::OrphanScan>,
+}
+
+/// What keeps the object alive on behalf of this PE.
+#[derive(Clone, Copy, Default)]
+enum Parent {
+    /// Nothing: the PE has no handle and no debtor.
+    #[default]
+    None,
+    Root,
+    /// A debt to this PE, which is repaid last.
+    Pe(usize),
+}
+
+/// One count on an object. Every handle contains one.
+pub(crate) struct ObjectRef(Arc<Object>);
+
+impl ObjectRef {
+    /// Counts a handle that is about to be sent to `pe`, which must [adopt](Engine::adopt) it.
+    pub(crate) fn acquire_for(&self, pe: usize) {
+        *self.0.counts.lock().acquired_for.entry(pe).or_default() += 1;
+    }
+
+    pub(crate) fn engine(&self) -> Arc<Engine> {
+        self.0.engine.upgrade().expect("handles are made only while their engine runs")
+    }
+
+    fn is_of(&self, engine: &Engine) -> bool {
+        std::ptr::eq(self.0.engine.as_ptr(), engine)
+    }
+}
+
+/// What a user's handle points to.
+pub(crate) struct Handle<P> {
+    /// Dropped before the hold, so that the table's reference is the last.
+    pub(crate) part: Arc<P>,
+    pub(crate) object_ref: ObjectRef,
+}
+
+impl<P> Handle<P> {
+    pub(crate) fn new(part: Arc<P>, object_ref: ObjectRef) -> Arc<Self> {
+        Arc::new(Self { part, object_ref })
+    }
+}
+
+impl std::ops::Deref for ObjectRef {
+    type Target = Object;
+
+    fn deref(&self) -> &Object {
+        &self.0
+    }
+}
+
+impl Clone for ObjectRef {
+    fn clone(&self) -> Self {
+        if self.generation == fork::generation() {
+            self.0.counts.lock().refs += 1;
+        }
+        Self(self.0.clone())
+    }
+}
+
+impl Drop for ObjectRef {
+    fn drop(&mut self) {
+        if self.generation == fork::generation() {
+            self.0.update(|counts| counts.refs -= 1);
+        }
+    }
+}
+
+impl Object {
+    fn new(engine: Weak<Engine>, id: u64, members: Arc<Group>) -> Self {
+        Self {
+            id,
+            members,
+            description: Box::default(),
+            engine,
+            generation: fork::generation(),
+            part: Lock::default(),
+            counts: Lock::default(),
+        }
+    }
+
+    /// This PE's part, if it has one and that is a `P`.
+    pub(crate) fn part<P: Send + Sync + 'static>(&self) -> Option<Arc<P>> {
+        let part = self.part.lock().clone();
+        part?.downcast().ok()
+    }
+
+    pub(super) fn mark_failed(&self, pe: usize) {
+        if self.members.find_rank(pe).is_some() {
+            self.update(|counts| _ = counts.failed.insert(pe));
+        }
+    }
+
+    fn is_single_owner(&self) -> bool {
+        !self.description.is_empty()
+    }
+
+    /// Changes the counts, and sends whatever that makes due.
+    fn update(&self, change: impl FnOnce(&mut RefCounts)) {
+        let mut counts = self.counts.lock();
+        change(&mut counts);
+        if counts.refs > 0 {
+            return;
+        }
+        let RefCounts { acquired_for, failed, .. } = &mut *counts;
+        failed.iter().for_each(|pe| _ = acquired_for.remove(pe));
+        let mut due = std::mem::take(&mut counts.to_release);
+        let released = if counts.acquired_for.is_empty() {
+            std::mem::take(&mut counts.parent)
+        } else {
+            Parent::None
+        };
+        let failed: Vec<_> = counts.failed.iter().map(|&pe| pe as u64).collect();
+        drop(counts);
+
+        let Some(engine) = self.engine.upgrade().filter(|engine| !engine.is_closed()) else {
+            return;
+        };
+        match released {
+            Parent::None => {}
+            Parent::Pe(pe) => *due.entry(pe).or_default() += 1,
+            Parent::Root if failed.is_empty() => self.destroy(&engine),
+            Parent::Root => {}
+        }
+        for (pe, count) in due {
+            self.send_frame(&engine, pe, RELEASE, &[&[count][..], &failed].concat());
+        }
+        if !failed.is_empty() {
+            orphan_scan::review_scan(self, &engine);
+        }
+        if matches!(released, Parent::Pe(_))
+            && self.is_single_owner()
+            && self.root() != engine.my_pe
+        {
+            engine.objects.forget_if_unused(self.id);
+        }
+    }
+
+    fn root(&self) -> usize {
+        (self.id >> SERIAL_BITS) as usize
+    }
+
+    fn destroy(&self, engine: &Engine) {
+        if self.is_single_owner() {
+            self.send_frame(engine, engine.my_pe, DESTROY, &[]);
+        } else {
+            self.members.pes().for_each(|pe| self.send_frame(engine, pe, DESTROY, &[]));
+        }
+    }
+
+    fn send_frame(&self, engine: &Engine, pe: usize, kind: Kind, words: &[u64]) {
+        self.members.count_sent(pe, CountPath::Direct, 1);
+        let header = Header::alone(kind, self.id, 0);
+        link::transmit(engine, pe, &[header.as_bytes(), bytemuck::cast_slice(words)]);
+    }
+}
+
+impl Objects {
+    /// Makes the world an object that never ends, so that its handles travel like any other.
+    pub(crate) fn install_world(&self, engine: &Arc<Engine>, world: Arc<Group>) -> ObjectRef {
+        let counts = RefCounts { refs: 2, parent: Parent::Root, ..RefCounts::default() };
+        self.insert(Object {
+            counts: Lock::new(counts),
+            ..Object::new(Arc::downgrade(engine), WORLD, world)
+        })
+    }
+
+    /// A new hold on the world, unless this PE has shut down.
+    pub(crate) fn world_ref(&self) -> Option<ObjectRef> {
+        let world = self.find(WORLD)?;
+        world.counts.lock().refs += 1;
+        Some(ObjectRef(world))
+    }
+
+    fn insert(&self, object: Object) -> ObjectRef {
+        let object = Arc::new(object);
+        self.table.lock().insert(object.id, object.clone());
+        ObjectRef(object)
+    }
+
+    /// Under the table's lock, as `adopt` is, so that it cannot be taken up again meanwhile.
+    fn forget_if_unused(&self, id: u64) {
+        let mut table = self.table.lock();
+        if table.get(&id).is_some_and(|object| matches!(object.counts.lock().parent, Parent::None))
+        {
+            table.remove(&id);
+        }
+    }
+
+    pub(crate) fn find(&self, id: u64) -> Option<Arc<Object>> {
+        self.table.lock().get(&id).cloned()
+    }
+
+    pub(crate) fn groups(&self) -> Vec<Arc<Group>> {
+        let table = self.table.lock();
+        table
+            .values()
+            .filter(|object| object.id == object.members.id)
+            .map(|team| team.members.clone())
+            .collect()
+    }
+
+    /// After the departure of `pe` has been recorded.
+    pub(crate) fn mark_failed(&self, pe: usize) {
+        let objects: Vec<_> = self.table.lock().values().cloned().collect();
+        objects.iter().for_each(|object| object.mark_failed(pe));
+    }
+
+    /// This PE's parts of all objects of one kind.
+    pub(crate) fn parts<P: Send + Sync + 'static>(&self) -> Vec<Arc<P>> {
+        self.table.lock().values().filter_map(|object| object.part()).collect()
+    }
+
+    /// Drops every part. Handles that remain keep what they refer to.
+    pub(crate) fn clear(&self) {
+        let table = std::mem::take(&mut *self.table.lock());
+        for object in table.into_values() {
+            let _part = object.part.lock().take();
+        }
+    }
+}

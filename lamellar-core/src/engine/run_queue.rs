@@ -1,0 +1,383 @@
+//! The queue of user code to run, and the permits that limit how many threads run it.
+
+use std::any::Any;
+use std::cell::Cell;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::task::Waker;
+
+use async_task::Runnable;
+
+use super::Engine;
+use super::frame::{self, Header, QUEUED};
+use super::group::GroupRef;
+use super::records::Records;
+use crate::base::error::catch;
+use crate::base::lock::Lock;
+use crate::base::records::{Age, RunningJob};
+
+/// What one step may run before it looks at the transport again: a few batches or many tasks.
+const STEP_BUDGET: u32 = 64;
+const BATCH_COST: u32 = 8;
+
+enum Work {
+    Batch(Batch),
+    /// The rest of a batch in which another thread has been for a while.
+    Shared(Arc<Batch>),
+    Task(Runnable, RunningJob),
+}
+
+/// Messages that have arrived.
+pub(crate) struct Batch {
+    /// A world rank.
+    pub(crate) source: usize,
+    pub(crate) bytes: Vec<u8>,
+    /// When threads share the batch: every record before this offset has been taken by one of them.
+    pub(crate) taken: AtomicUsize,
+    /// The groups of its runs, other than the world.
+    pub(crate) groups: Vec<GroupRef>,
+    has_several: bool,
+    seen_by_tick: AtomicBool,
+}
+
+impl Batch {
+    pub(crate) fn new(source: usize, bytes: Vec<u8>, messages: u32, groups: Vec<GroupRef>) -> Self {
+        Self {
+            source,
+            bytes,
+            groups,
+            taken: AtomicUsize::new(0),
+            has_several: messages > 1,
+            seen_by_tick: AtomicBool::new(false),
+        }
+    }
+
+    fn is_taken(&self) -> bool {
+        self.taken.load(Relaxed) == self.bytes.len()
+    }
+}
+
+/// What a service keeps from one frame to the next, for one operand and one worker permit.
+pub type Scratch = Option<Box<dyn Any + Send>>;
+
+/// A frame whose turn to run has come.
+pub(crate) struct QueuedFrame<'a> {
+    /// A world rank.
+    pub(crate) source: usize,
+    pub(crate) header: Header,
+    pub(crate) group: &'a GroupRef,
+    pub(crate) records: Records<'a>,
+    /// Whether it ends its batch.
+    pub(crate) is_last: bool,
+    pub(crate) permit: &'a WorkerPermit,
+}
+
+/// What kind of code a thread is running.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Code that holds no permit.
+    Ordinary,
+    Task,
+    Handler,
+}
+
+thread_local! {
+    static ROLE: Cell<Role> = const { Cell::new(Role::Ordinary) };
+}
+
+impl Role {
+    fn of(job: RunningJob) -> Self {
+        if matches!(job, RunningJob::Task(_)) { Self::Task } else { Self::Handler }
+    }
+
+    #[inline]
+    pub(crate) fn current() -> Self {
+        ROLE.get()
+    }
+}
+
+pub(crate) struct RunQueue {
+    queue: Lock<VecDeque<Work>>,
+    len: AtomicUsize,
+    permits: Box<[WorkerPermit]>,
+    open_permits: AtomicUsize,
+    /// Set, under the queue's lock, once nothing will look at the queue again.
+    is_abandoned: AtomicBool,
+    /// The program's unfinished tasks, so that shutting down can drop those that are asleep.
+    tasks: Lock<BTreeMap<u64, Waker>>,
+    tasks_made: AtomicU64,
+}
+
+/// The right to run user code.
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct WorkerPermit {
+    /// Locked by whoever has the permit. One slot for each frame's operand.
+    slots: Lock<Vec<Scratch>>,
+    /// The batch being run, if other threads could help with it.
+    batch: Lock<Option<Arc<Batch>>>,
+    /// The latest, which means something only while `slots` is locked.
+    job: Lock<Option<(RunningJob, Age)>>,
+}
+
+impl WorkerPermit {
+    /// Runs user code, which must not unwind, where stall reports and statistics can see it.
+    #[inline(always)]
+    pub(crate) fn run(&self, engine: &Engine, job: RunningJob, run: impl FnOnce()) {
+        *self.job.lock() = Some((job, Age::default()));
+        let started = engine.timer.get().map(|timer| (timer, timer.now()));
+        run();
+        if let Some((timer, start)) = started {
+            timer.end_job(job, start);
+        }
+    }
+}
+
+impl RunQueue {
+    /// Nothing runs until `open_permits` is called.
+    pub(super) fn new(most_permits: usize) -> Self {
+        Self {
+            queue: Lock::default(),
+            len: AtomicUsize::new(0),
+            permits: (0..most_permits).map(|_| WorkerPermit::default()).collect(),
+            open_permits: AtomicUsize::new(0),
+            is_abandoned: AtomicBool::new(false),
+            tasks: Lock::default(),
+            tasks_made: AtomicU64::new(0),
+        }
+    }
+
+    #[inline]
+    fn permits(&self) -> &[WorkerPermit] {
+        &self.permits[..self.open_permits.load(Relaxed)]
+    }
+
+    #[inline]
+    fn pop(&self) -> Option<Work> {
+        if self.len.load(Relaxed) == 0 {
+            return None;
+        }
+        let mut queue = self.queue.lock();
+        let work = queue.pop_front();
+        self.len.store(queue.len(), Relaxed);
+        work
+    }
+}
+
+/// Takes a task off the list of unfinished ones when it ends.
+struct Listing(Arc<Engine>, u64);
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        let _waker = self.0.run_queue.tasks.lock().remove(&self.1);
+    }
+}
+
+/// Lets `threads` threads run user code at once.
+pub(crate) fn open_permits(engine: &Engine, threads: usize) {
+    engine.run_queue.open_permits.store(threads.min(engine.run_queue.permits.len()), SeqCst);
+}
+
+pub(crate) fn permits(engine: &Engine) -> usize {
+    engine.run_queue.permits().len()
+}
+
+pub(crate) fn free_permits(engine: &Engine) -> usize {
+    engine.run_queue.permits().iter().filter(|permit| !permit.slots.is_locked()).count()
+}
+
+/// Visits what is running now.
+pub(crate) fn visit_running_jobs(engine: &Engine, mut visit: impl FnMut(RunningJob, &mut Age)) {
+    for permit in engine.run_queue.permits().iter().filter(|permit| permit.slots.is_locked()) {
+        permit.job.lock().iter_mut().for_each(|(job, age)| visit(*job, age));
+    }
+}
+
+#[inline]
+pub(crate) fn queued_work(engine: &Engine) -> usize {
+    engine.run_queue.len.load(SeqCst)
+}
+
+pub(super) fn enqueue_batch(engine: &Engine, batch: Batch) {
+    enqueue(engine, Work::Batch(batch));
+}
+
+fn enqueue(engine: &Engine, work: Work) {
+    // A child may wake one of its parent's tasks, as by dropping a channel.
+    if engine.is_forked() {
+        return std::mem::forget(work);
+    }
+    let mut queue = engine.run_queue.queue.lock();
+    if engine.run_queue.is_abandoned.load(Relaxed) {
+        drop(queue);
+        // Dropping a task runs user code, and whoever woke it may hold a lock that it needs.
+        let (job, task) = async_task::spawn(async move { drop(catch(|| drop(work))) }, drop);
+        task.detach();
+        return engine.driver.run_blocking(job);
+    }
+    queue.push_back(work);
+    engine.run_queue.len.store(queue.len(), SeqCst);
+    drop(queue);
+    engine.driver.work_queued();
+}
+
+/// Makes `future` a task. It must not panic.
+pub(crate) fn spawn<F>(
+    engine: &Arc<Engine>,
+    what: RunningJob,
+    future: F,
+) -> async_task::Task<F::Output>
+where
+    F: Future<Output: Send + 'static> + Send + 'static,
+{
+    let id =
+        (Role::of(what) == Role::Task).then(|| engine.run_queue.tasks_made.fetch_add(1, Relaxed));
+    let its_engine = engine.clone();
+    let listing = id.map(|id| Listing(engine.clone(), id));
+    let future = async move {
+        let _listing = listing;
+        future.await
+    };
+    let (runnable, task) =
+        async_task::spawn(future, move |runnable| enqueue(&its_engine, Work::Task(runnable, what)));
+    id.into_iter().for_each(|id| drop(engine.run_queue.tasks.lock().insert(id, runnable.waker())));
+    enqueue(engine, Work::Task(runnable, what));
+    task
+}
+
+/// Drops all queued work and every task of the program's.
+pub(super) fn discard_work(engine: &Engine) {
+    let sleeping = std::mem::take(&mut *engine.run_queue.tasks.lock());
+    sleeping.into_values().for_each(Waker::wake);
+    // Dropping one task may wake another.
+    while !engine.run_queue.is_abandoned.load(Relaxed) {
+        let mut queue = engine.run_queue.queue.lock();
+        let discarded = std::mem::take(&mut *queue);
+        engine.run_queue.is_abandoned.store(discarded.is_empty(), Relaxed);
+        engine.run_queue.len.store(0, SeqCst);
+        drop(queue);
+        drop(discarded);
+    }
+}
+
+/// Runs `first` and a bounded amount of queued work, if a permit is free. Returns whether it ran
+/// anything.
+pub(super) fn run_work(engine: &Engine, world: &GroupRef, first: Option<Batch>) -> bool {
+    let mut permits = engine.run_queue.permits().iter().filter(|_| !engine.is_closed());
+    let Some((permit, mut slots)) =
+        permits.find_map(|permit| Some((permit, permit.slots.try_lock()?)))
+    else {
+        first.into_iter().for_each(|batch| enqueue_batch(engine, batch));
+        return false;
+    };
+    let outer = ROLE.replace(Role::Handler);
+    let mut spent = first.map_or(0, |batch| run_on(engine, world, permit, batch, &mut slots));
+    while spent < STEP_BUDGET
+        && !engine.is_closed()
+        && let Some(work) = engine.run_queue.pop()
+    {
+        spent += match work {
+            Work::Batch(batch) => run_on(engine, world, permit, batch, &mut slots),
+            Work::Shared(batch) => run_shared(engine, world, permit, batch, &mut slots),
+            Work::Task(runnable, what) => {
+                ROLE.set(Role::of(what));
+                permit.run(engine, what, || drop(catch(|| runnable.run())));
+                ROLE.set(Role::Handler);
+                1
+            }
+        };
+    }
+    ROLE.set(outer);
+    spent > 0
+}
+
+#[inline]
+fn run_on(
+    engine: &Engine,
+    world: &GroupRef,
+    permit: &WorkerPermit,
+    batch: Batch,
+    slots: &mut Vec<Scratch>,
+) -> u32 {
+    if batch.has_several && permits(engine) > 1 {
+        return run_shared(engine, world, permit, Arc::new(batch), slots);
+    }
+    run_batch(world, permit, &batch, false, slots);
+    engine.pool.give(batch.bytes);
+    BATCH_COST
+}
+
+fn run_shared(
+    engine: &Engine,
+    world: &GroupRef,
+    permit: &WorkerPermit,
+    batch: Arc<Batch>,
+    slots: &mut Vec<Scratch>,
+) -> u32 {
+    *permit.batch.lock() = Some(batch.clone());
+    engine.driver.tick_soon();
+    run_batch(world, permit, &batch, true, slots);
+    *permit.batch.lock() = None;
+    if let Some(batch) = Arc::into_inner(batch) {
+        engine.pool.give(batch.bytes);
+    }
+    BATCH_COST
+}
+
+fn unfinished_batches(engine: &Engine) -> impl Iterator<Item = Arc<Batch>> {
+    engine
+        .run_queue
+        .permits()
+        .iter()
+        .filter_map(|permit| permit.batch.lock().clone())
+        .filter(|batch| !batch.is_taken())
+}
+
+pub(super) fn has_work_to_share(engine: &Engine) -> bool {
+    unfinished_batches(engine).next().is_some()
+}
+
+/// Offers free permits the rest of each batch that has been running since the last tick, so that
+/// slow handlers run side by side and a blocked one holds up no other.
+pub(super) fn share_slow_batches(engine: &Engine) {
+    for batch in unfinished_batches(engine) {
+        if batch.seen_by_tick.swap(true, Relaxed) {
+            for _ in queued_work(engine)..free_permits(engine) {
+                enqueue(engine, Work::Shared(batch.clone()));
+            }
+        }
+    }
+}
+
+/// Runs the queued frames of `batch`. If it is `shared`, other threads may take some of the records.
+fn run_batch(
+    world: &GroupRef,
+    permit: &WorkerPermit,
+    batch: &Batch,
+    shared: bool,
+    slots: &mut Vec<Scratch>,
+) {
+    for (header, body) in frame::frames(&batch.bytes) {
+        let (kind, operand) = (header.tag.kind(), header.tag.operand());
+        if !kind.has(QUEUED) {
+            continue;
+        }
+        if slots.len() <= operand {
+            slots.resize_with(operand + 1, || None);
+        }
+        let frame = QueuedFrame {
+            source: batch.source,
+            header,
+            group: batch.groups.iter().find(|group| group.id() == header.object).unwrap_or(world),
+            is_last: body.end == batch.bytes.len(),
+            records: Records::new(&batch.bytes, body, shared.then_some(&batch.taken)),
+            permit,
+        };
+        world.engine().services.by_id(kind.service()).run_frame(frame, &mut slots[operand]);
+    }
+    if shared {
+        batch.taken.fetch_max(batch.bytes.len(), Relaxed);
+    }
+}

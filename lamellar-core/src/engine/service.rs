@@ -1,0 +1,93 @@
+//! What the engine knows of the services that are built on it.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use lamellae::Departure;
+
+use super::Engine;
+use super::frame::Header;
+use super::group::Group;
+use super::run_queue::{QueuedFrame, Scratch};
+
+/// A service's number, in frame headers and in the engine's list. The engine's own frames have 0.
+pub(crate) type ServiceId = u8;
+
+/// How many numbers there are, the engine's included.
+pub(super) const SERVICE_IDS: usize = 8;
+
+/// One frame, as it arrives.
+#[derive(Clone, Copy)]
+pub(crate) struct Frame<'a> {
+    /// A world rank.
+    pub(crate) source: usize,
+    pub(crate) header: Header,
+    /// Borrowed from the transport.
+    pub(crate) body: &'a [u8],
+    /// The group that the header names, unless it has ended here.
+    pub(crate) group: Option<&'a Arc<Group>>,
+}
+
+/// A protocol on top of the engine, with its state for one PE.
+///
+/// No method may block, and only `run_frame` may run user code. Where all services hear of an event,
+/// they do so in the order of their numbers.
+pub(crate) trait Service: Any + Send + Sync {
+    /// Takes a frame that is not [`QUEUED`](super::frame::QUEUED), as it arrives.
+    fn on_frame(&self, _engine: &Engine, _frame: Frame<'_>) {
+        unreachable!("this service sends only queued frames");
+    }
+
+    /// Runs a [`QUEUED`](super::frame::QUEUED) frame, on a thread that has a worker permit. The
+    /// permit keeps `scratch` for the next frame with the same operand.
+    fn run_frame(&self, _frame: QueuedFrame<'_>, _scratch: &mut Scratch) {
+        unreachable!("this service sends no queued frames");
+    }
+
+    /// A peer has failed. Its last frame has come, and sends to it have not yet begun to fail.
+    fn on_peer_failed(&self, _engine: &Engine) {}
+
+    /// A peer has left, in order or not, and sends to it fail.
+    fn on_peer_left(&self, _engine: &Engine, _how: &Departure) {}
+
+    /// Wakes whatever waits for another PE, since one has left or its `main` has failed.
+    fn wake_waiters(&self, _engine: &Engine) {}
+
+    /// The last handle to `group` has gone, on every member.
+    fn on_group_ended(&self, _engine: &Engine, _group: &Group) {}
+
+    /// This PE has left the job. Fails all waiters, and drops whatever keeps the engine alive.
+    fn on_close(&self, _engine: &Engine) {}
+}
+
+/// A service's own state, or what it keeps in each [`Group`].
+pub(crate) trait ServiceState: Any + Send + Sync {
+    const SERVICE: ServiceId;
+}
+
+/// The services of one engine, by number.
+#[derive(Default)]
+pub(crate) struct Services([Option<Box<dyn Service>>; SERVICE_IDS]);
+
+impl Services {
+    pub(crate) fn with<S: Service + ServiceState>(mut self, service: S) -> Self {
+        let earlier = self.0[usize::from(S::SERVICE)].replace(Box::new(service));
+        assert!(S::SERVICE != 0 && earlier.is_none(), "service {} is taken", S::SERVICE);
+        self
+    }
+
+    #[inline]
+    pub(crate) fn get<S: Service + ServiceState>(&self) -> &S {
+        let service: &dyn Any = self.by_id(S::SERVICE);
+        service.downcast_ref().expect("each service has a number of its own")
+    }
+
+    #[inline]
+    pub(super) fn by_id(&self, id: ServiceId) -> &dyn Service {
+        self.0[usize::from(id)].as_deref().expect("every PE has the same services")
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &dyn Service> {
+        self.0.iter().flatten().map(|service| &**service)
+    }
+}

@@ -1,0 +1,106 @@
+//! Where failures go that nobody awaits.
+
+use std::fmt;
+
+use super::Engine;
+use super::group::Group;
+use super::objects::WORLD;
+use crate::base::failures::Failures;
+use crate::base::log::complain;
+use crate::{Error, ErrorKind};
+
+#[derive(Default)]
+pub(super) struct Unobserved {
+    by_team: Vec<(u64, Failures)>,
+    stage: Stage,
+}
+
+/// Prints a failure, and makes the process fail.
+pub(crate) type LateReport = fn(&dyn fmt::Display);
+
+#[derive(Clone, Copy, Default)]
+enum Stage {
+    /// A `quiesce` or the shutdown is still to come.
+    #[default]
+    Running,
+    /// The PE has left with no error, so only the exit code can tell of one.
+    Succeeded(LateReport),
+    Failed,
+}
+
+impl Unobserved {
+    fn of(&mut self, team: &Group) -> &mut Failures {
+        let index = self.by_team.iter().position(|(id, _)| *id == team.id).unwrap_or_else(|| {
+            self.by_team.push((team.id, Failures::default()));
+            self.by_team.len() - 1
+        });
+        &mut self.by_team[index].1
+    }
+
+    fn take(&mut self, team: &Group) -> Failures {
+        let mut all = Failures::default();
+        for (_, failures) in self.by_team.extract_if(.., |(id, _)| covers(team, *id)) {
+            all.append(failures);
+        }
+        all
+    }
+}
+
+/// Whether a `quiesce` of `team` reports the failures of the team with `id`.
+fn covers(team: &Group, id: u64) -> bool {
+    team.id == WORLD || team.id == id
+}
+
+/// Fails the next `quiesce` of `team` or of the world, whichever comes first, or else the
+/// shutdown or the process.
+#[cold]
+pub(crate) fn note_failure(engine: &Engine, team: &Group, error: Error) {
+    // Closing fails whatever is pending, which is no news.
+    if engine.is_forked() || engine.is_closed() && error.kind() == ErrorKind::PeerFailed {
+        return;
+    }
+    let mut unobserved = engine.unobserved.lock();
+    let tell = match unobserved.stage {
+        Stage::Running => return unobserved.of(team).add(error),
+        Stage::Succeeded(fail_process) => fail_process,
+        Stage::Failed => complain,
+    };
+    drop(unobserved);
+    tell(&format_args!("PE {}: {error}", engine.my_pe));
+}
+
+/// As `note_failure`, for a message from `source`. One that outlived its sender may have lost
+/// its handles, and then it is only dropped.
+#[cold]
+pub(crate) fn note_failed_message(engine: &Engine, team: &Group, source: usize, error: Error) {
+    if error.kind() != ErrorKind::Codec || engine.departure(source).is_none() {
+        note_failure(engine, team, error);
+    }
+}
+
+pub(crate) fn has_failures(engine: &Engine, team: &Group) -> bool {
+    engine.unobserved.lock().by_team.iter().any(|(id, _)| covers(team, *id))
+}
+
+pub(crate) fn take_failures(engine: &Engine, team: &Group) -> Failures {
+    engine.unobserved.lock().take(team)
+}
+
+/// For failures that were taken, and could not be reported.
+pub(crate) fn put_back(engine: &Engine, team: &Group, failures: Failures) {
+    engine.unobserved.lock().of(team).append(failures);
+}
+
+/// For a PE that has left. Later failures are printed, and fail the process unless the PE
+/// `has_failed` or does so by these.
+pub(crate) fn take_last_failures(
+    engine: &Engine,
+    has_failed: bool,
+    fail_process: LateReport,
+) -> Option<Error> {
+    let unobserved = &mut *engine.unobserved.lock();
+    let last = unobserved.take(&engine.world).into_error();
+    unobserved.stage =
+        if has_failed || last.is_some() { Stage::Failed } else { Stage::Succeeded(fail_process) };
+    last
+}

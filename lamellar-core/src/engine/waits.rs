@@ -1,0 +1,202 @@
+//! What a PE is waiting for, kept so that a wait that goes on too long can be explained.
+//!
+//! A call that has to wait enters itself in a table until it is over. The table reads no clock:
+//! the stall detector looks at it now and then, and notes when it first saw each entry.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::mem::discriminant;
+use std::ops::Deref;
+use std::panic::Location;
+use std::pin::pin;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Engine;
+use crate::base::lock::Lock;
+use crate::base::records::{Age, Moment, Site, Subject};
+
+#[derive(Default)]
+pub(crate) struct Waits(Lock<Table>);
+
+#[derive(Default)]
+struct Table {
+    entries: Vec<Option<Entry>>,
+    vacant: Vec<usize>,
+}
+
+pub(crate) struct Entry {
+    subject: Subject,
+    site: Site,
+    age: Age,
+    /// Since when it has had this subject, if that is timed.
+    since: Option<Moment>,
+}
+
+impl Entry {
+    #[inline]
+    fn stop_timing(&mut self, engine: &Engine) {
+        if let Some((since, timer)) = self.since.take().zip(engine.timer.get()) {
+            timer.end_wait(self.subject, self.site, since);
+        }
+    }
+}
+
+/// One call's place in the table. Its owner must [end](Self::end) it.
+pub(crate) struct Wait {
+    site: Site,
+    /// Counted from 1. It is atomic only so that a future can share it among its parts.
+    place: AtomicUsize,
+}
+
+impl Wait {
+    #[inline]
+    #[track_caller]
+    pub(crate) fn new() -> Self {
+        Self::at(Location::caller())
+    }
+
+    #[inline]
+    pub(crate) fn at(site: Site) -> Self {
+        Self { site, place: AtomicUsize::new(0) }
+    }
+
+    pub(crate) fn site(&self) -> Site {
+        OUTERMOST.get().unwrap_or(self.site)
+    }
+
+    /// Enters the call in the table, or changes what it waits for.
+    pub(crate) fn on(&self, engine: &Engine, subject: Subject) {
+        if engine.is_forked() {
+            return;
+        }
+        let site = self.site();
+        let table = &mut *engine.waits.0.lock();
+        let index = self.place.load(Relaxed).checked_sub(1).or_else(|| table.vacant.pop());
+        let index = index.unwrap_or_else(|| {
+            table.entries.push(None);
+            table.entries.len() - 1
+        });
+        let fresh = Entry { subject, site, age: Age::default(), since: None };
+        let entry = table.entries[index].get_or_insert(fresh);
+        if let Some(timer) = engine.timer.get() {
+            if discriminant(&entry.subject) != discriminant(&subject) {
+                entry.stop_timing(engine);
+            }
+            // A collective times the whole of its call, and a handler is no wait.
+            if !matches!(subject, Subject::Collective { .. } | Subject::Handler { .. }) {
+                entry.since.get_or_insert_with(|| timer.begin_wait(subject));
+            }
+        }
+        entry.subject = subject;
+        self.place.store(index + 1, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn is_entered(&self) -> bool {
+        self.place.load(Relaxed) != 0
+    }
+
+    #[inline]
+    pub(crate) fn end(&self, engine: &Engine) {
+        if let Some(index) = self.place.load(Relaxed).checked_sub(1) {
+            self.place.store(0, Relaxed);
+            engine.waits.vacate(engine, index);
+        }
+    }
+}
+
+impl Waits {
+    pub(crate) fn visit(&self, mut visit: impl FnMut(Subject, Site, &mut Age)) {
+        for Entry { subject, site, age, .. } in self.0.lock().entries.iter_mut().flatten() {
+            visit(*subject, site, age);
+        }
+    }
+
+    fn vacate(&self, engine: &Engine, index: usize) {
+        if engine.is_forked() {
+            return;
+        }
+        let table = &mut *self.0.lock();
+        table.entries[index].iter_mut().for_each(|entry| entry.stop_timing(engine));
+        table.entries[index] = None;
+        table.vacant.push(index);
+    }
+}
+
+/// A [`Wait`] that ends when it is dropped.
+pub(crate) struct Waiting<E: Deref<Target = Engine>> {
+    engine: E,
+    wait: Wait,
+}
+
+impl<E: Deref<Target = Engine>> Waiting<E> {
+    #[inline]
+    #[track_caller]
+    pub(crate) fn new(engine: E) -> Self {
+        Self { engine, wait: Wait::new() }
+    }
+
+    #[inline]
+    pub(crate) fn on(&self, subject: Subject) {
+        self.wait.on(&self.engine, subject);
+    }
+
+    #[inline]
+    pub(crate) fn end(&self) {
+        self.wait.end(&self.engine);
+    }
+}
+
+impl<E: Deref<Target = Engine>> Drop for Waiting<E> {
+    #[inline]
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+thread_local! {
+    /// The site of the outermost `at_caller` that this thread is polling.
+    static OUTERMOST: Cell<Option<Site>> = const { Cell::new(None) };
+}
+
+/// Makes stall reports name the place of this call for whatever `future` waits for.
+///
+/// A library that builds one operation from several calls uses it in a `#[track_caller]` function,
+/// so that a report points at its user's code.
+///
+/// ```
+/// # use lamellar_core as lamellar;
+/// use lamellar::{Result, Team, at_caller};
+///
+/// #[track_caller]
+/// fn pass(team: &Team, to: usize, from: usize) -> impl Future<Output = Result<u8>> {
+///     at_caller(async move {
+///         let mut token = [0];
+///         team.receive_slice(from, 0, &mut token).await?;
+///         team.send_slice(to, 0, &token).await.map(|()| token[0])
+///     })
+/// }
+/// ```
+#[track_caller]
+pub fn at_caller<F: Future>(future: F) -> impl Future<Output = F::Output> {
+    at_site(Location::caller(), future)
+}
+
+pub(crate) async fn at_site<F: Future>(site: Site, future: F) -> F::Output {
+    struct Restore(Option<Site>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            OUTERMOST.set(self.0);
+        }
+    }
+
+    let mut future = pin!(future);
+    poll_fn(|cx| {
+        let outer = Restore(OUTERMOST.get());
+        OUTERMOST.set(outer.0.or(Some(site)));
+        future.as_mut().poll(cx)
+    })
+    .await
+}

@@ -1,0 +1,98 @@
+//! The counts from which `quiesce` learns that a team has nothing left to do.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use crate::base::counter::Counter;
+
+/// How something travelled, which decides who may be counting it at the same time.
+#[derive(Clone, Copy)]
+pub(crate) enum CountPath {
+    /// In a batch. Those of one peer are counted under a lock: its outbox's, or `receiving`.
+    Batched,
+    /// As a frame of the lifetime protocol, which any thread may send.
+    Direct,
+}
+
+#[derive(Default)]
+struct Total([Counter; 2]);
+
+impl Total {
+    #[inline]
+    fn add(&self, path: CountPath, count: u32) {
+        match path {
+            CountPath::Batched => self.0[0].add_alone(count.into()),
+            CountPath::Direct => self.0[1].fetch_add(count.into(), SeqCst),
+        };
+    }
+}
+
+/// The work of one team. Totals are kept for each member, by rank, so that a dead one can be left
+/// out.
+pub(crate) struct WorkCounts {
+    sent: Box<[Total]>,
+    arrived: Box<[Total]>,
+    /// Messages that have arrived, and whose handlers have not ended.
+    unfinished: AtomicU64,
+    /// Whether anything waits for `unfinished` to reach 0.
+    watched: AtomicBool,
+}
+
+impl WorkCounts {
+    pub(super) fn new(size: usize) -> Self {
+        let totals = || (0..size).map(|_| Total::default()).collect();
+        Self {
+            sent: totals(),
+            arrived: totals(),
+            unfinished: AtomicU64::new(0),
+            watched: AtomicBool::new(false),
+        }
+    }
+
+    #[inline]
+    pub(super) fn count_sent(&self, rank: usize, path: CountPath, count: u32) {
+        self.sent[rank].add(path, count);
+    }
+
+    #[inline]
+    pub(super) fn count_arrived(&self, rank: usize, path: CountPath, count: u32) {
+        // In this order, so that `finished` never includes them early.
+        self.unfinished.fetch_add(count.into(), SeqCst);
+        self.count_consumed(rank, path, count);
+    }
+
+    #[inline]
+    pub(super) fn count_consumed(&self, rank: usize, path: CountPath, count: u32) {
+        self.arrived[rank].add(path, count);
+    }
+
+    /// Returns whether a caller of `finished` should try again.
+    #[inline]
+    pub(super) fn count_finished(&self, count: u32) -> bool {
+        self.unfinished.fetch_sub(count.into(), SeqCst) == u64::from(count)
+            && self.watched.load(SeqCst)
+            && self.watched.swap(false, SeqCst)
+    }
+
+    /// The total that has arrived from `ranks`, if all work here is finished.
+    pub(crate) fn finished(&self, ranks: impl Iterator<Item = usize>) -> Option<u64> {
+        self.watched.store(true, SeqCst);
+        let arrived = total(&self.arrived, ranks);
+        (self.unfinished() == 0).then_some(arrived)
+    }
+
+    pub(crate) fn unfinished(&self) -> u64 {
+        self.unfinished.load(SeqCst)
+    }
+
+    pub(crate) fn sent(&self, ranks: impl Iterator<Item = usize>) -> u64 {
+        total(&self.sent, ranks)
+    }
+}
+
+fn total(totals: &[Total], ranks: impl Iterator<Item = usize>) -> u64 {
+    ranks
+        .flat_map(|rank| &totals[rank].0)
+        .map(|counter| counter.load(SeqCst))
+        .fold(0, u64::wrapping_add)
+}

@@ -1,0 +1,435 @@
+//! Agreeing on which members of a team go on, while more of them may die or be cut off.
+//!
+//! The *coordinator* is the first member that has not departed. Each member answers to it, and again to
+//! the next if it departs. Once all the living have answered, the coordinator proposes a team to them, the
+//! *voters*. A voter installs it and votes once it takes exactly the voters to be alive. With every
+//! vote in, the coordinator commits the team if the voters [have a quorum](has_quorum). A departure before
+//! that makes it propose again.
+//!
+//! # Why one side goes on at most
+//!
+//! A voter has given up all but the voters, and a transport never reports a PE as exited to one that
+//! it had given up. So any other side counts the voters as silent, and the two cannot both have a
+//! quorum.
+//!
+//! # Why all get the same team
+//!
+//! A departure is reported after the last batch from that PE. So an answer to a new coordinator comes
+//! after all that the old one sent, and has its commit if that arrived. The old coordinator may also have
+//! committed on the far side of a split. Then every later voter has voted for that team last. So a
+//! coordinator whose members all name one team proposes that again, and is otherwise free to make another.
+//!
+//! A member must answer new coordinators even after its call has returned, so the engine does all this as
+//! frames arrive, and keeps each decision for good.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::service::{MEMBERSHIP, RecoveryService};
+use crate::base::pe_list::list_pes;
+use crate::base::wakers::remember;
+use crate::base::{IdMap, codec};
+use crate::engine::frame::Header;
+use crate::engine::group::{Group, GroupRef};
+use crate::engine::objects::{WORLD, lifecycle};
+use crate::engine::{Engine, departure, link};
+use crate::team::Team;
+use crate::{Error, ErrorKind, Result};
+
+/// The same on every member.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct AgreementId {
+    /// The team that shrinks, or none for the world as it shuts down.
+    pub(crate) team: Option<u64>,
+    pub(crate) number: u32,
+}
+
+/// PEs are world ranks throughout.
+#[derive(Clone, Serialize, Deserialize)]
+enum Decision {
+    Team(u64),
+    /// This PE has left `main` and will never make the call.
+    Declined(usize),
+    NoQuorum {
+        voters: Vec<usize>,
+        silent: Vec<usize>,
+    },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Step {
+    /// From a coordinator, so that a member that has left `main` finds out.
+    Request,
+    /// With the team that the member last voted for.
+    Present(Option<u64>),
+    Declining,
+    Proposal(Proposal),
+    /// With the departed members that may still be running, as far as the voter knows.
+    Vote(Proposal, Vec<usize>),
+    Commit(Decision),
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Proposal {
+    /// A new team has the voters as its members. One that is proposed again has more.
+    team: u64,
+    voters: Vec<usize>,
+}
+
+#[derive(Default)]
+pub(crate) struct Agreements(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    agreements: BTreeMap<AgreementId, Agreement>,
+    /// How many this PE has joined, by team.
+    joined: IdMap<Option<u64>, u32>,
+    is_declining: bool,
+    /// By team: the PEs that a `shrink` of it has left out.
+    acknowledged: IdMap<u64, BTreeSet<usize>>,
+}
+
+#[derive(Default)]
+struct Agreement {
+    pes: Vec<usize>,
+    /// Members whose silence does not count against a quorum.
+    uncounted: BTreeSet<usize>,
+    /// This PE's answer, once it has joined.
+    answer: Option<Step>,
+    answered_to: Option<usize>,
+    /// The latest proposal, until this PE has voted for it.
+    proposal: Option<Proposal>,
+    /// Every team that this PE has voted for, with a handle while the call may need it.
+    teams: BTreeMap<u64, Option<Team>>,
+    is_awaited: bool,
+    waker: Option<Waker>,
+    decision: Option<Decision>,
+    coordinator: Coordinator,
+}
+
+#[derive(Default)]
+struct Coordinator {
+    /// What each member that is present has last voted for.
+    present: IdMap<usize, Option<u64>>,
+    declining: BTreeSet<usize>,
+    ballot: Option<Ballot>,
+    has_committed: bool,
+}
+
+impl Coordinator {
+    fn has_answer_from(&self, pe: usize) -> bool {
+        self.present.contains_key(&pe) || self.declining.contains(&pe)
+    }
+}
+
+struct Ballot {
+    proposal: Proposal,
+    /// The voters that have yet to vote.
+    awaited: BTreeSet<usize>,
+    /// The departed members that every vote so far has named.
+    silent: Vec<usize>,
+}
+
+/// Whether `voters` outnumber the `silent`, or are as many and have the first of them all in `pes`.
+fn has_quorum(pes: &[usize], voters: &[usize], silent: &[usize]) -> bool {
+    if voters.len() != silent.len() {
+        return voters.len() > silent.len();
+    }
+    pes.iter().take_while(|&&pe| pe != voters[0]).all(|pe| !silent.contains(pe))
+}
+
+type Outgoing = VecDeque<(usize, Step)>;
+
+impl Agreement {
+    fn living(&self, engine: &Engine) -> impl Iterator<Item = usize> {
+        self.pes.iter().copied().filter(|&pe| engine.departure(pe).is_none())
+    }
+
+    /// Takes `step`, and whatever steps to this PE itself follow from it. Only then do the others
+    /// hear, so a coordinator has installed its team before any member can repay it.
+    fn run(&mut self, engine: &Arc<Engine>, id: AgreementId, mut step: Option<(usize, Step)>) {
+        let mut outgoing = Outgoing::new();
+        loop {
+            if let Some((from, step)) = step {
+                self.receive(from, step);
+            }
+            self.act(engine, &mut outgoing);
+            let own = outgoing.iter().position(|&(to, _)| to == engine.my_pe);
+            step = own.and_then(|index| outgoing.remove(index));
+            if step.is_none() {
+                break;
+            }
+        }
+        for (to, step) in outgoing {
+            link::transmit_value(engine, to, Header::alone(MEMBERSHIP, WORLD, 0), &(id, step));
+        }
+    }
+
+    fn receive(&mut self, from: usize, step: Step) {
+        match step {
+            _ if self.decision.is_some() => {}
+            Step::Request => {}
+            Step::Present(last_vote) => _ = self.coordinator.present.insert(from, last_vote),
+            Step::Declining => _ = self.coordinator.declining.insert(from),
+            Step::Proposal(proposal) => self.proposal = Some(proposal),
+            Step::Vote(proposal, silent) => {
+                if let Some(ballot) = &mut self.coordinator.ballot
+                    && ballot.proposal == proposal
+                {
+                    let silent = BTreeSet::from_iter(silent);
+                    ballot.awaited.remove(&from);
+                    ballot.silent.retain(|pe| silent.contains(pe));
+                }
+            }
+            Step::Commit(decision) => {
+                // If another member has told it, the coordinator may still be waiting for this PE's vote.
+                self.answered_to.take_if(|coordinator| *coordinator != from);
+                self.decide(decision);
+            }
+        }
+    }
+
+    fn decide(&mut self, decision: Decision) {
+        self.teams.retain(|id, _| matches!(decision, Decision::Team(chosen) if chosen == *id));
+        (self.answer, self.decision) = (Some(Step::Commit(decision.clone())), Some(decision));
+        (self.proposal, self.coordinator) = Default::default();
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
+    }
+
+    /// Does whatever has become due.
+    fn act(&mut self, engine: &Arc<Engine>, outgoing: &mut Outgoing) {
+        let (Some(answer), Some(coordinator)) = (&self.answer, self.living(engine).next()) else {
+            return;
+        };
+        if self.answered_to.replace(coordinator) != Some(coordinator) {
+            outgoing.push_back((coordinator, answer.clone()));
+            if coordinator == engine.my_pe && self.decision.is_none() {
+                let unheard =
+                    self.living(engine).filter(|&pe| !self.coordinator.has_answer_from(pe));
+                outgoing.extend(unheard.map(|pe| (pe, Step::Request)));
+            }
+        }
+        if let Some(vote) = self.vote(engine) {
+            outgoing.push_back((coordinator, vote));
+        }
+        if coordinator == engine.my_pe && !self.coordinator.has_committed {
+            self.coordinate(engine, outgoing);
+        }
+    }
+
+    /// Installs the proposed team and votes for it, if this PE has lost just whom the coordinator has.
+    fn vote(&mut self, engine: &Arc<Engine>) -> Option<Step> {
+        if !self.proposal.as_ref()?.voters.iter().copied().eq(self.living(engine)) {
+            return None;
+        }
+        let proposal = self.proposal.take()?;
+        self.teams.entry(proposal.team).or_insert_with(|| {
+            let team = Team::new(GroupRef::install(engine, proposal.team, &proposal.voters));
+            self.is_awaited.then_some(team)
+        });
+        self.answer = Some(Step::Present(Some(proposal.team)));
+        let mut silent = departure::unreachable_pes(engine);
+        silent.retain(|pe| !self.uncounted.contains(pe));
+        Some(Step::Vote(proposal, silent))
+    }
+
+    fn coordinate(&mut self, engine: &Engine, outgoing: &mut Outgoing) {
+        let living: Vec<_> = self.living(engine).collect();
+        if self.decision.is_none() {
+            if !living.iter().all(|&pe| self.coordinator.has_answer_from(pe)) {
+                return;
+            }
+            match (
+                living.iter().find(|pe| self.coordinator.declining.contains(pe)),
+                &self.coordinator.ballot,
+            ) {
+                (Some(&pe), _) => self.decide(Decision::Declined(pe)),
+                (None, Some(ballot)) if ballot.proposal.voters == living => {
+                    if ballot.awaited.is_empty() {
+                        self.decide(self.outcome_of(ballot));
+                    }
+                }
+                (None, _) => self.propose(engine, &living, outgoing),
+            }
+        }
+        if let Some(decision) = &self.decision {
+            self.coordinator.has_committed = true;
+            outgoing.extend(living.into_iter().map(|pe| (pe, Step::Commit(decision.clone()))));
+        }
+    }
+
+    fn propose(&mut self, engine: &Engine, voters: &[usize], outgoing: &mut Outgoing) {
+        let last_votes = &self.coordinator.present;
+        let team = match last_votes[&engine.my_pe] {
+            Some(team) if voters.iter().all(|pe| last_votes[pe] == Some(team)) => team,
+            _ => lifecycle::fresh_object_id(engine),
+        };
+        let proposal = Proposal { team, voters: voters.to_vec() };
+        outgoing.extend(voters.iter().map(|&pe| (pe, Step::Proposal(proposal.clone()))));
+        let awaited = BTreeSet::from_iter(voters.iter().copied());
+        let silent = self.pes.iter().copied().filter(|pe| !awaited.contains(pe)).collect();
+        self.coordinator.ballot = Some(Ballot { proposal, awaited, silent });
+    }
+
+    fn outcome_of(&self, Ballot { proposal, silent, .. }: &Ballot) -> Decision {
+        if has_quorum(&self.pes, &proposal.voters, silent) {
+            Decision::Team(proposal.team)
+        } else {
+            Decision::NoQuorum { voters: proposal.voters.clone(), silent: silent.clone() }
+        }
+    }
+}
+
+impl Agreements {
+    fn of(engine: &Engine) -> &Self {
+        &engine.services.get::<RecoveryService>().agreements
+    }
+
+    /// After shutdown. The teams in it would keep the engine alive.
+    pub(crate) fn discard(&self) {
+        let agreements = std::mem::take(&mut self.0.lock().agreements);
+        agreements.into_values().filter_map(|agreement| agreement.waker).for_each(Waker::wake);
+    }
+}
+
+/// Runs `change` on the register, unless this PE has shut down.
+fn with_state(engine: &Engine, change: impl FnOnce(&Arc<Engine>, &mut State)) {
+    if !engine.is_closed()
+        && let Some(world) = engine.objects.world_ref()
+    {
+        change(&world.engine(), &mut Agreements::of(engine).0.lock());
+    }
+}
+
+/// Joins the next roll call of `team`, or of the world as it shuts down.
+pub(super) fn join(engine: &Engine, team: Option<&Arc<Group>>) -> AgreementId {
+    let mut id = AgreementId { team: team.map(|team| team.id), number: 0 };
+    with_state(engine, |engine, State { agreements, joined, acknowledged, .. }| {
+        let joined = joined.entry(id.team).or_default();
+        id.number = std::mem::replace(joined, *joined + 1);
+        let agreement = agreements.entry(id).or_default();
+        agreement.pes = team.unwrap_or(&engine.world).pes().collect();
+        agreement.uncounted = match id.team {
+            // Those that have lost one vote of this team cannot win a later one.
+            Some(team) => acknowledged.get(&team).cloned().unwrap_or_default(),
+            // Every side may shut down.
+            None => engine.world.pes().collect(),
+        };
+        agreement.is_awaited = true;
+        agreement.answer.get_or_insert(Step::Present(None));
+        agreement.run(engine, id, None);
+    });
+    id
+}
+
+pub(super) fn poll_decision(engine: &Engine, id: AgreementId, waker: &Waker) -> Poll<Result<Team>> {
+    engine.check_process()?;
+    let mut state = Agreements::of(engine).0.lock();
+    let Some(agreement) = state.agreements.get_mut(&id).filter(|_| !engine.is_closed()) else {
+        return Poll::Ready(Err(engine.closed_error()));
+    };
+    Poll::Ready(match &agreement.decision {
+        None => {
+            remember(&mut agreement.waker, waker);
+            return Poll::Pending;
+        }
+        Some(Decision::Team(id)) => agreement.teams.remove(id).flatten().ok_or_else(|| {
+            let message = format!("PE {} was cut off, and others went on without it", engine.my_pe);
+            Error::on_pe(ErrorKind::PeerFailed, engine.my_pe, message)
+        }),
+        Some(Decision::NoQuorum { voters, silent }) => {
+            let message = format!(
+                "{} cannot go on without {}, which fell silent and may be going on beyond a \
+                 network split",
+                list_pes(voters.clone()),
+                list_pes(silent.clone()),
+            );
+            Err(Error::new(ErrorKind::NoQuorum, message))
+        }
+        &Some(Decision::Declined(pe)) => {
+            let message = format!("PE {pe} left `main` without calling `shrink`");
+            Err(Error::on_pe(ErrorKind::Mismatch, pe, message))
+        }
+    })
+}
+
+pub(super) fn abandon(engine: &Engine, id: AgreementId) {
+    if engine.is_forked() {
+        return;
+    }
+    let _unwanted = Agreements::of(engine).0.lock().agreements.get_mut(&id).map(|agreement| {
+        agreement.is_awaited = false;
+        (Vec::from_iter(agreement.teams.values_mut().map(Option::take)), agreement.waker.take())
+    });
+}
+
+/// Whom this PE has yet to hear from.
+pub(crate) fn awaited_pes(engine: &Engine, id: AgreementId) -> Vec<usize> {
+    let state = Agreements::of(engine).0.lock();
+    let Some(agreement) = state.agreements.get(&id) else { return Vec::new() };
+    match (agreement.answered_to, &agreement.coordinator.ballot) {
+        (Some(coordinator), _) if coordinator != engine.my_pe => vec![coordinator],
+        (_, Some(ballot)) => ballot.awaited.iter().copied().collect(),
+        (_, None) => agreement
+            .living(engine)
+            .filter(|&pe| !agreement.coordinator.has_answer_from(pe))
+            .collect(),
+    }
+}
+
+#[cold]
+pub(super) fn accept_step(engine: &Engine, source: usize, body: &[u8]) {
+    let (id, step): (AgreementId, Step) = codec::decode_own(body);
+    with_state(engine, |engine, state| {
+        let agreement = state.agreements.entry(id).or_default();
+        if agreement.pes.is_empty() {
+            let team = engine.objects.find(id.team.unwrap_or(WORLD));
+            agreement.pes.extend(team.iter().flat_map(|team| team.members.pes()));
+        }
+        if state.is_declining && id.team.is_some() {
+            agreement.answer.get_or_insert(Step::Declining);
+        }
+        agreement.run(engine, id, Some((source, step)));
+    });
+}
+
+/// After a departure. A coordinator that left in order had told everyone its decision.
+pub(super) fn review(engine: &Engine, settled_too: bool) {
+    with_state(engine, |engine, state| {
+        let open = state.agreements.iter_mut();
+        open.filter(|(_, agreement)| settled_too || agreement.decision.is_none())
+            .for_each(|(&id, agreement)| agreement.run(engine, id, None));
+    });
+}
+
+/// Whether another member has called a `shrink` that this PE has not answered.
+pub(crate) fn is_awaited_in_a_shrink(engine: &Engine) -> bool {
+    let state = Agreements::of(engine).0.lock();
+    state.agreements.iter().any(|(id, agreement)| id.team.is_some() && agreement.answer.is_none())
+}
+
+/// From now on, a `shrink` that waits for this PE fails.
+pub(crate) fn decline_all(engine: &Engine) {
+    with_state(engine, |engine, state| {
+        state.is_declining = true;
+        for (&id, agreement) in state.agreements.iter_mut().filter(|(id, _)| id.team.is_some()) {
+            agreement.answer.get_or_insert(Step::Declining);
+            agreement.run(engine, id, None);
+        }
+    });
+}
+
+pub(super) fn acknowledge(engine: &Engine, team: &Group, failed: impl Iterator<Item = usize>) {
+    Agreements::of(engine).0.lock().acknowledged.entry(team.id).or_default().extend(failed);
+}
+
+/// The PEs that a `shrink` has left out here.
+pub(super) fn acknowledged(engine: &Engine) -> BTreeSet<usize> {
+    Agreements::of(engine).0.lock().acknowledged.values().flatten().copied().collect()
+}

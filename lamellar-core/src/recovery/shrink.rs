@@ -1,0 +1,100 @@
+//! Going on without the members that have failed.
+
+use std::future::poll_fn;
+
+use super::membership::{self, AgreementId};
+use crate::Result;
+use crate::base::records::Subject;
+use crate::collective::signature::{Collective, Signature};
+use crate::engine::Engine;
+use crate::engine::waits::Waiting;
+use crate::team::Team;
+
+impl Team {
+    /// Makes a team of the members that are still alive, in their order here. Collective among
+    /// those, and it works however this team's other collectives have failed.
+    ///
+    /// Every survivor gets the same team, also if a member dies meanwhile. One that dies at the very
+    /// end may be in it, and then the new team needs shrinking in its turn. This *acknowledges* the
+    /// failures of those left out, so that shutting down does not report them.
+    ///
+    /// Members that only fell silent may be alive beyond a network split. So the survivors go on only
+    /// if they outnumber those, or are as many and have the lowest rank among them. Members that are
+    /// known to have exited count for neither side.
+    ///
+    /// A collective can succeed on some survivors and fail on others. So let all of them shrink
+    /// after a piece of work, and repeat it if the team has become smaller:
+    ///
+    /// ```
+    /// # use lamellar_core as lamellar;
+    /// use lamellar::{Result, Team, World, op};
+    ///
+    /// async fn count_heads(mut team: Team) -> Result<u64> {
+    ///     loop {
+    ///         let heads = team.all_reduce_value(1, op::Sum).await;
+    ///         let survivors = team.shrink().await?;
+    ///         if survivors.num_pes() == team.num_pes() {
+    ///             return heads;
+    ///         }
+    ///         team = survivors;
+    ///     }
+    /// }
+    ///
+    /// let world = World::builder().build()?;
+    /// assert_eq!(world.block_on(count_heads(Team::clone(&world)))?, 1);
+    /// world.shutdown()?;
+    /// # Ok::<(), lamellar::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`NoQuorum`](crate::ErrorKind::NoQuorum) on a side of a split that may not go on.
+    /// [`Mismatch`](crate::ErrorKind::Mismatch) if a living member leaves `main` without calling it.
+    #[track_caller]
+    pub fn shrink(&self) -> impl Future<Output = Result<Team>> + Send {
+        let opening = self.open(Signature::of(Collective::Shrink), Ok(()));
+        let engine = self.engine();
+        let survivors = await_agreement(engine, membership::join(engine, Some(self.group())));
+        async move {
+            // Its only use is to fail a member that has made some other call.
+            let _ = opening.agree().await.map(|call| call.end(()));
+            let survivors = survivors.await?;
+            let left_out = self.group().pes().filter(|&pe| survivors.rank_of(pe).is_none());
+            membership::acknowledge(engine, self.group(), left_out);
+            let (before, after) = (self.num_pes(), survivors.num_pes());
+            tracing::info!(target: "lamellar", pe = engine.my_pe, before, after, "shrunk a team");
+            Ok(survivors)
+        }
+    }
+
+    /// Whether the member with `rank` is known here to have failed or left.
+    pub fn has_failed(&self, rank: usize) -> bool {
+        self.to_world(rank).is_ok_and(|pe| self.engine().departure(pe).is_some())
+    }
+}
+
+#[track_caller]
+fn await_agreement(engine: &Engine, id: AgreementId) -> impl Future<Output = Result<Team>> + Send {
+    struct Interest<'a>(&'a Engine, AgreementId);
+
+    impl Drop for Interest<'_> {
+        fn drop(&mut self) {
+            membership::abandon(self.0, self.1);
+        }
+    }
+
+    let (interest, waiting) = (Interest(engine, id), Waiting::new(engine));
+    poll_fn(move |cx| {
+        let Interest(engine, id) = &interest;
+        let decision = membership::poll_decision(engine, *id, cx.waker());
+        if decision.is_pending() {
+            waiting.on(Subject::Membership { team: id.team, number: id.number });
+            engine.about_to_wait();
+        }
+        decision
+    })
+}
+
+/// A team of the world's living PEs, once all of them are shutting down.
+pub(super) async fn last_survivors(engine: &Engine) -> Result<Team> {
+    await_agreement(engine, membership::join(engine, None)).await
+}

@@ -1,0 +1,181 @@
+//! Finding the waits and handlers that have gone on too long, and saying what they are.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Write};
+use std::time::{Duration, Instant};
+
+use crate::base::log::warn;
+use crate::base::pe_list::list_pes;
+use crate::base::records::{Age, RunningJob, Site, Subject};
+use crate::collective::arrival_probe;
+use crate::collective::signature::{CallId, Collective, Signature};
+use crate::engine::{Engine, credit, run_queue};
+use crate::recovery::membership::{self, AgreementId};
+
+/// How many times to look within the limit. Those of its second half ask who is missing.
+pub(crate) const LOOKS: u32 = 8;
+
+const MOST_LINES: usize = 16;
+
+/// What has been seen for half of the limit.
+#[derive(Clone, Copy)]
+enum Candidate {
+    Wait(Subject, Site),
+    Running(RunningJob),
+}
+
+fn visit_candidates(engine: &Engine, mut visit: impl FnMut(Candidate, &mut Age)) {
+    run_queue::visit_running_jobs(engine, |job, age| visit(Candidate::Running(job), age));
+    engine.waits.visit(|subject, site, age| visit(Candidate::Wait(subject, site), age));
+}
+
+/// A report, if something has gone on for `limit` that was not reported lately. Call it
+/// [`LOOKS`] times in each `limit`. It runs no user code.
+fn look_for_stalls(engine: &Engine, now: Instant, limit: Duration) -> Option<String> {
+    let (mut candidates, mut is_due) = (Vec::new(), false);
+    visit_candidates(engine, |candidate, age| {
+        let seen = now - *age.first_seen.get_or_insert(now);
+        is_due |= seen >= limit.max(2 * age.reported_at);
+        candidates.extend((seen >= limit / 2).then_some((candidate, seen)));
+    });
+    ask_who_is_missing(engine, candidates.iter().map(|&(candidate, _)| candidate));
+    if !is_due {
+        return None;
+    }
+    visit_candidates(engine, |_, age| {
+        age.reported_at = age.first_seen.map_or(Duration::ZERO, |first| now - first);
+    });
+    let longest = candidates.iter().map(|&(_, seen)| seen).max()?;
+    let lines = describe(engine, candidates.into_iter().map(|(candidate, _)| candidate));
+    Some(format!(
+        "PE {} has been stalled for {longest:.1?} (LAMELLAR_STALL_SECONDS):{lines}",
+        engine.my_pe
+    ))
+}
+
+/// Asks who is missing from each collective that this PE waits in, for `describe_waits`.
+pub(crate) fn prepare_to_describe_waits(engine: &Engine) {
+    ask_who_is_missing(engine, all_candidates(engine));
+}
+
+/// A line for each wait, whatever its age.
+pub(crate) fn describe_waits(engine: &Engine) -> String {
+    describe(engine, all_candidates(engine))
+}
+
+fn all_candidates(engine: &Engine) -> impl Iterator<Item = Candidate> {
+    let mut candidates = Vec::new();
+    visit_candidates(engine, |candidate, _| candidates.push(candidate));
+    candidates.into_iter()
+}
+
+fn ask_who_is_missing(engine: &Engine, candidates: impl Iterator<Item = Candidate>) {
+    for candidate in candidates {
+        if let Candidate::Wait(Subject::Collective { team, call_id }, _) = candidate
+            && let Some(team) = engine.objects.find(team)
+        {
+            arrival_probe::probe(&team.members, engine, bytemuck::cast(call_id));
+        }
+    }
+}
+
+/// Each line starts with its break. Equal ones are counted, and what is running comes first.
+fn describe(engine: &Engine, candidates: impl Iterator<Item = Candidate>) -> String {
+    let mut lines = BTreeMap::<_, usize>::new();
+    for candidate in candidates {
+        let line = match candidate {
+            Candidate::Running(job) => (0, format!("{job} is stuck: it holds a thread")),
+            Candidate::Wait(subject, site) => (1, describe_wait(engine, subject, site)),
+        };
+        *lines.entry(line).or_default() += 1;
+    }
+    let mut text = String::new();
+    for ((_, line), count) in lines.iter().take(MOST_LINES) {
+        let _ = match count {
+            1 => write!(text, "\n  {line}"),
+            _ => write!(text, "\n  {line} ({count} times)"),
+        };
+    }
+    if lines.len() > MOST_LINES {
+        let _ = write!(text, "\n  and {} more", lines.len() - MOST_LINES);
+    }
+    text
+}
+
+fn describe_wait(engine: &Engine, subject: Subject, site: Site) -> String {
+    let what = match subject {
+        Subject::Handler { handler, source } => {
+            let handler = RunningJob::Handler(handler);
+            return format!("{handler} has not finished a message from PE {source}");
+        }
+        Subject::Collective { team, call_id } => {
+            let (team, call_id) = (engine.objects.find(team), bytemuck::cast::<_, CallId>(call_id));
+            let whom = team.map(|team| arrival_probe::describe(&team.members, engine, call_id));
+            let call = call_id.signature();
+            // The runtime makes that call.
+            let is_placed = call != Signature::of(Collective::Shutdown);
+            let place = if is_placed { format!(" at {site}") } else { String::new() };
+            return format!("{call}{place} waits{}", whom.unwrap_or_default());
+        }
+        // Nothing tells where a future is awaited.
+        Subject::Task(_) => return format!("{subject} is awaited, and has not ended"),
+        Subject::DetachedWork(_) => return format!("shutting down waits for {subject}"),
+        Subject::Membership { team, number } => {
+            let awaited = membership::awaited_pes(engine, AgreementId { team, number });
+            format!("{} to agree on who is alive", list_pes(awaited))
+        }
+        Subject::Room { .. } if credit::is_overflowing(engine) => {
+            format!("{subject}, until what handlers sent has been taken up")
+        }
+        Subject::Room { .. } => format!("{subject}, whose handlers have not caught up"),
+        _ => subject.to_string(),
+    };
+    format!("the call at {site} waits for {what}")
+}
+
+/// What follows "waits for".
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Handler { handler, .. } => RunningJob::Handler(*handler).fmt(f),
+            Self::Collective { call_id, .. } => {
+                bytemuck::cast::<_, CallId>(*call_id).signature().fmt(f)
+            }
+            Self::Membership { .. } => f.write_str("the members to agree on who is alive"),
+            Self::Reply { from } => write!(f, "a reply from PE {from}"),
+            Self::Room { on } => write!(f, "room on PE {on}"),
+            Self::TaggedMsg { from: Some(pe), tag } => write!(f, "PE {pe} to send with tag {tag}"),
+            Self::TaggedMsg { from: None, tag } => write!(f, "any PE to send with tag {tag}"),
+            Self::Transfer { with } => write!(f, "PE {with} to take its part in a transfer"),
+            Self::Access { on } => write!(f, "an access to memory on PE {on}"),
+            Self::Item { at } => write!(f, "item {at} of a region to meet its condition"),
+            Self::Answer { from } => write!(f, "an answer from an actor on PE {from}"),
+            Self::Task(site) => RunningJob::Task(site).fmt(f),
+            Self::DetachedWork(site) => write!(f, "the blocking work spawned at {site}"),
+            Self::Actor(name) => write!(f, "the actor `{name}` to be free"),
+        }
+    }
+}
+
+/// Looks for stalls when that is due.
+pub(crate) struct StallDetector {
+    limit: Duration,
+    last_look: Instant,
+}
+
+impl StallDetector {
+    pub(crate) fn new(limit: Duration) -> Self {
+        Self { limit, last_look: Instant::now() }
+    }
+
+    /// Warns of stalls if a look is due, and returns the time until the next.
+    pub(crate) fn look(&mut self, engine: &Engine, now: Instant) -> Duration {
+        if now - self.last_look >= self.limit / LOOKS {
+            self.last_look = now;
+            if let Some(report) = look_for_stalls(engine, now, self.limit) {
+                warn(&report);
+            }
+        }
+        (self.limit / LOOKS).saturating_sub(now - self.last_look)
+    }
+}

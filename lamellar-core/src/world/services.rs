@@ -1,0 +1,47 @@
+//! The one list of the services that an engine runs.
+
+use std::sync::Arc;
+
+use lamellae::Lamellae;
+
+use super::settings::Settings;
+use crate::actor::service::ActorService;
+use crate::am::service::AmService;
+use crate::collective::service::CollectiveService;
+use crate::engine::service::Services;
+use crate::engine::{Driver, Engine, EngineConfig};
+use crate::p2p::service::P2pService;
+use crate::recovery::service::RecoveryService;
+use crate::region::service::RegionService;
+use crate::{Routing, Team};
+
+pub(super) fn all_services(num_pes: usize, routing: Routing) -> Services {
+    Services::default()
+        .with(AmService::new())
+        .with(CollectiveService)
+        .with(P2pService::new(num_pes))
+        .with(ActorService::new(routing))
+        .with(RegionService::default())
+        .with(RecoveryService::default())
+}
+
+/// Starts an engine with every service, and returns its world.
+pub(super) fn start_engine(
+    settings: &Settings,
+    transport: Box<dyn Lamellae>,
+    driver: Arc<dyn Driver>,
+    host_id: u64,
+    most_threads: usize,
+) -> Team {
+    let Settings { buffer_bytes, max_message, rdma, routing, .. } = *settings;
+    Team::new(Engine::start(EngineConfig {
+        services: all_services(transport.num_pes(), routing),
+        transport: transport.into(),
+        driver,
+        buffer_bytes,
+        max_message,
+        most_threads,
+        rdma,
+        host_id,
+    }))
+}
