@@ -9,6 +9,7 @@ use super::group_state::{self, GroupHandle, Hop, PacketInfo};
 use super::packet::{AskId, Purpose};
 use super::send_buffer::SendBuffers;
 use crate::Result;
+use crate::base::completion::NO_KEY;
 use crate::base::lock::Lock;
 use crate::engine::credit;
 use crate::engine::flush_list::{Buffered, Flag};
@@ -39,7 +40,7 @@ impl BufferSet {
             is_streaming: AtomicBool::new(false),
             is_free: AtomicBool::new(false),
             is_prefixed: AtomicBool::new(false),
-            ask: AtomicU64::new(u64::MAX),
+            ask: AtomicU64::new(NO_KEY),
         }
     }
 
@@ -56,7 +57,10 @@ impl BufferSet {
     }
 
     pub(super) fn send_packet_as(&self, framing: Framing, actor: usize, count: u32, bytes: &[u8]) {
-        let purpose = self.ask.load(Relaxed).try_into().map_or(Purpose::Updates, Purpose::Requests);
+        let purpose = match self.ask.load(Relaxed) {
+            NO_KEY => Purpose::Updates,
+            ask => Purpose::Requests(ask),
+        };
         let (rank, is_free) = (actor / self.group.part.cells.len(), self.is_free.load(Relaxed));
         group_state::send_packet(
             &self.group,
@@ -68,7 +72,7 @@ impl BufferSet {
     /// Makes what is written from now on requests of `ask`, or else updates.
     pub(super) fn turn_to(&self, ask: Option<AskId>) {
         self.flush();
-        self.ask.store(ask.map_or(u64::MAX, u64::from), Relaxed);
+        self.ask.store(ask.unwrap_or(NO_KEY), Relaxed);
     }
 
     /// The owner will write a prefix before each record from now on.

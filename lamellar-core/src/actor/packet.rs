@@ -9,6 +9,7 @@ use super::group_state::{ActorGroupState, Hop, PacketInfo};
 use super::service::PACKETS;
 use super::{forwarder, pending_asks};
 use crate::Team;
+use crate::base::completion::{Key, NO_KEY};
 use crate::engine::credit;
 use crate::engine::frame::{CreditClass, Header, Record, Tag};
 use crate::engine::objects::{Handle, lifecycle};
@@ -22,7 +23,7 @@ const WEIGHT: u64 = 192;
 pub(super) const HEADER_LEN: usize = size_of::<PacketHeader>();
 
 /// Matches answers to the call that asked for them.
-pub(super) type AskId = u32;
+pub(super) type AskId = Key;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
@@ -56,7 +57,7 @@ impl PacketHeader {
         len: usize,
     ) -> Self {
         let (purpose, ask) = match what.purpose {
-            Purpose::Updates => (0, 0),
+            Purpose::Updates => (0, NO_KEY),
             Purpose::Requests(ask) => (1, ask),
             Purpose::Responses(ask) => (2, ask),
             Purpose::Failure(ask) => (3, ask),

@@ -5,9 +5,10 @@ use std::task::{Poll, Waker};
 use super::framing::Layout;
 use super::group_state::ActorGroupState;
 use super::packet::{AskId, PacketHeader, Purpose};
+use crate::base::codec;
+use crate::base::completion::KeyedCompletions;
 use crate::base::lock::Lock;
-use crate::base::wakers::{WakeOnDrop, remember};
-use crate::base::{IdMap, codec};
+use crate::base::wakers::WakeOnDrop;
 use crate::engine::received::{self, RecvBuf};
 use crate::engine::{returned_errors, unobserved};
 use crate::{Error, Result};
@@ -23,39 +24,24 @@ pub(super) struct Responses {
     pub(super) at: usize,
 }
 
+/// For each call that asks, the responses that it has not taken yet.
 #[derive(Default)]
-pub(super) struct PendingAsks(Lock<Table>);
-
-#[derive(Default)]
-struct Table {
-    open: IdMap<AskId, PendingAsk>,
-    next_id: AskId,
-}
-
-#[derive(Default)]
-struct PendingAsk {
-    arrived: Vec<Responses>,
-    asker: Option<Waker>,
-}
+pub(super) struct PendingAsks(Lock<KeyedCompletions<Vec<Responses>>>);
 
 pub(super) fn open_ask(state: &ActorGroupState) -> AskId {
-    let table = &mut *state.pending_asks.0.lock();
-    table.next_id = table.next_id.wrapping_add(1);
-    while table.open.contains_key(&table.next_id) {
-        table.next_id = table.next_id.wrapping_add(1);
-    }
-    table.open.insert(table.next_id, PendingAsk::default());
-    table.next_id
+    state.pending_asks.0.lock().open(Vec::new())
 }
 
-/// Failures among the answers that nobody has read, now or later, go to `quiesce`.
+/// Failures among the responses that nobody has read, now or later, go to `quiesce`.
 pub(super) fn close_ask(
     state: &ActorGroupState,
     id: AskId,
     unread: impl Iterator<Item = Responses>,
 ) {
-    let ask = state.pending_asks.0.lock().open.remove(&id).unwrap_or_default();
-    unread.chain(ask.arrived).for_each(|responses| discard(state, responses));
+    let ask = state.pending_asks.0.lock().close(id);
+    for responses in unread.chain(ask.state) {
+        discard(state, responses);
+    }
 }
 
 fn discard(state: &ActorGroupState, Responses { actor, left, body, layout, at }: Responses) {
@@ -104,19 +90,21 @@ pub(super) fn accept_responses(
         at: 0,
     };
     let mut table = state.pending_asks.0.lock();
-    let Some(ask) = table.open.get_mut(&id) else {
+    let Some(ask) = table.get(id) else {
         drop(table);
         return discard(state, responses);
     };
-    ask.arrived.push(responses);
-    let asker = ask.asker.take();
+    ask.state.push(responses);
+    let asker = ask.take_waker();
     drop(table);
-    asker.into_iter().for_each(Waker::wake);
+    if let Some(asker) = asker {
+        asker.wake();
+    }
 }
 
 pub(super) fn wake_askers(state: &ActorGroupState) {
     let mut woken = WakeOnDrop::default();
-    state.pending_asks.0.lock().open.values_mut().for_each(|ask| woken.add(ask.asker.take()));
+    state.pending_asks.0.lock().wake_all(&mut woken);
 }
 
 /// Takes what has arrived, once there is any.
@@ -126,11 +114,11 @@ pub(super) fn poll_responses(
     waker: &Waker,
 ) -> Poll<Result<Vec<Responses>>> {
     let mut table = state.pending_asks.0.lock();
-    let ask = table.open.get_mut(&id).expect("the inquiry is open");
-    if !ask.arrived.is_empty() {
-        return Poll::Ready(Ok(std::mem::take(&mut ask.arrived)));
+    let ask = table.get(id).expect("the ask is open");
+    if !ask.state.is_empty() {
+        return Poll::Ready(Ok(std::mem::take(&mut ask.state)));
     }
-    remember(&mut ask.asker, waker);
+    ask.register(waker);
     drop(table);
     state.check_members()?;
     state.engine().about_to_wait();

@@ -2,6 +2,7 @@
 
 pub(crate) mod bounds;
 pub(crate) mod codec;
+pub(crate) mod completion;
 pub(crate) mod counter;
 pub(crate) mod error;
 pub(crate) mod failures;

@@ -1,4 +1,7 @@
-//! The requests to one peer that await an answer.
+//! Requests that await a reply: each `spawn`, and each access to memory by message.
+//!
+//! A request's number is its index in its peer's table. It is reused only once the reply has come and
+//! the `Reply` has gone, so no number ever wraps.
 
 use std::any::type_name;
 use std::ops::DerefMut;
@@ -11,25 +14,18 @@ use super::received::{self, RecvBuf};
 use super::returned_errors::{self, Reporter, Responder};
 use super::{Engine, unobserved};
 use crate::base::codec::{self, Format};
+use crate::base::completion::Completions;
 use crate::base::records::{RunningJob, TypeName};
-use crate::base::wakers::{WakeOnDrop, remember};
+use crate::base::wakers::WakeOnDrop;
 use crate::{Error, Result, Value};
 
-/// A table indexed by request number. A number is reused only once it has been answered and its
-/// `Reply` has gone, so none ever wraps.
-#[derive(Default)]
-pub(super) struct Requests {
-    entries: Vec<Entry>,
-    vacant: Vec<u32>,
-}
+pub(super) type Requests = Completions<Request>;
 
-/// Its fields change in place, which is quicker than moving an enum in and out. An output is
-/// decoded by whoever awaits it, since decoding is user code.
+/// The output stays encoded until its `Reply` is polled, since decoding is user code.
 #[derive(Default)]
-struct Entry {
-    state: State,
+pub(super) struct Request {
+    stage: Stage,
     short: [u8; SHORT],
-    waker: Option<Waker>,
     outcome: Option<Box<Outcome>>,
 }
 
@@ -65,10 +61,11 @@ struct Unwanted {
     report: Reporter,
 }
 
+/// The longest output that is kept in the table itself.
 const SHORT: usize = 32;
 
 #[derive(Clone, Copy, Default)]
-enum State {
+enum Stage {
     #[default]
     Awaited,
     /// The `Reply` was dropped first.
@@ -89,42 +86,22 @@ enum Outcome {
     Unwanted(Unwanted),
 }
 
-/// Above this size, a table that has emptied gives its memory back.
-const KEPT_ENTRIES: usize = 1 << 16;
-
-impl Requests {
-    /// The entry must hold no waker and no outcome.
-    #[inline]
-    fn vacate(&mut self, id: RequestId) {
-        self.entries[id.0 as usize].state = State::Awaited;
-        self.vacant.push(id.0);
-        if self.vacant.len() > KEPT_ENTRIES && self.vacant.len() == self.entries.len() {
-            self.shrink();
-        }
-    }
-
-    #[cold]
-    fn grow(&mut self) -> u32 {
-        self.entries.push(Entry::default());
-        u32::try_from(self.entries.len() - 1).expect("fewer than 2^32 requests are open")
-    }
-
-    #[cold]
-    fn shrink(&mut self) {
-        *self = Self::default();
-    }
+/// The entry must hold no waker and no outcome.
+#[inline]
+fn vacate(requests: &mut Requests, id: RequestId) {
+    requests.at(id.0).state.stage = Stage::Awaited;
+    requests.close(id.0);
 }
 
 #[inline]
 pub(crate) fn open_request(engine: &Engine, pe: usize) -> RequestId {
-    let requests = &mut *engine.peers[pe].requests.lock();
-    RequestId(requests.vacant.pop().unwrap_or_else(|| requests.grow()))
+    RequestId(engine.peers[pe].requests.lock().open())
 }
 
 /// Closes a request that was never sent.
 #[cold]
 pub(crate) fn cancel_request(engine: &Engine, pe: usize, id: RequestId) {
-    engine.peers[pe].requests.lock().vacate(id);
+    vacate(&mut engine.peers[pe].requests.lock(), id);
 }
 
 /// Once this is ready, the request is closed.
@@ -135,18 +112,18 @@ fn poll_request<T: Value>(
     waker: &Waker,
 ) -> Poll<Result<T>> {
     let mut requests = engine.peers[pe].requests.lock();
-    let entry = &mut requests.entries[id.0 as usize];
-    let State::Short(len) = entry.state else {
+    let entry = requests.at(id.0);
+    let Stage::Short(len) = entry.state.stage else {
         return poll_outcome(engine, requests, pe, id, waker)
             .map(|output| received::decode(engine, output?));
     };
-    let output = entry.short;
-    requests.vacate(id);
+    let output = entry.state.short;
+    vacate(&mut requests, id);
     drop(requests);
     Poll::Ready(received::decode_bytes(engine, Format::Positional, &output[..len.into()]))
 }
 
-/// Waits until `poll` would be ready, and leaves the request open.
+/// Waits until `poll_request` would be ready, and leaves the request open.
 pub(crate) fn poll_answered(engine: &Engine, pe: usize, id: RequestId, waker: &Waker) -> Poll<()> {
     poll_entry(engine, engine.peers[pe].requests.lock(), pe, id, waker)
 }
@@ -159,11 +136,11 @@ fn poll_entry(
     id: RequestId,
     waker: &Waker,
 ) -> Poll<()> {
-    let entry = &mut requests.entries[id.0 as usize];
-    if !matches!(entry.state, State::Awaited) || engine.departure(pe).is_some() {
+    let entry = requests.at(id.0);
+    if !matches!(entry.state.stage, Stage::Awaited) || engine.departure(pe).is_some() {
         return Poll::Ready(());
     }
-    remember(&mut entry.waker, waker);
+    entry.register(waker);
     drop(requests);
     engine.about_to_wait();
     Poll::Pending
@@ -194,14 +171,14 @@ fn close_request(
     unwanted: Option<Unwanted>,
 ) -> Option<Box<Outcome>> {
     let mut requests = engine.peers[pe].requests.lock();
-    let entry = &mut requests.entries[id.0 as usize];
-    let (_waker, outcome) = (entry.waker.take(), entry.outcome.take());
-    match entry.state {
-        State::Awaited => {
-            entry.state = State::Abandoned;
-            entry.outcome = unwanted.map(|unwanted| Box::new(Outcome::Unwanted(unwanted)));
+    let entry = requests.at(id.0);
+    let (_waker, outcome) = (entry.take_waker(), entry.state.outcome.take());
+    match entry.state.stage {
+        Stage::Awaited => {
+            entry.state.stage = Stage::Abandoned;
+            entry.state.outcome = unwanted.map(|unwanted| Box::new(Outcome::Unwanted(unwanted)));
         }
-        _ => requests.vacate(id),
+        _ => vacate(&mut requests, id),
     }
     drop(requests);
     outcome
@@ -229,6 +206,7 @@ fn discard(engine: &Engine, pe: usize, outcome: Outcome, unwanted: Option<Unwant
     }
 }
 
+/// Stores the replies of one frame, and wakes their tasks.
 pub(super) fn accept_replies(
     engine: &Engine,
     source: usize,
@@ -259,26 +237,27 @@ pub(super) fn accept_replies(
             && !record.has_trailer
             && record.bytes.len() <= SHORT
             && !is_err(Format::Positional, record.bytes);
-        let entry = &mut requests.entries[id.0 as usize];
-        if matches!(entry.state, State::Abandoned) {
-            let unwanted = match entry.outcome.take().as_deref() {
+        let entry = requests.at(id.0);
+        if matches!(entry.state.stage, Stage::Abandoned) {
+            let unwanted = match entry.state.outcome.take().as_deref() {
                 Some(Outcome::Unwanted(unwanted)) => Some(*unwanted),
                 _ => None,
             };
-            requests.vacate(id);
+            vacate(&mut requests, id);
             discarded.extend((!is_short).then(|| (outcome(record), unwanted)));
             continue;
         }
         if is_short {
-            entry.short[..record.bytes.len()].copy_from_slice(record.bytes);
-            entry.state = State::Short(record.bytes.len() as u8);
+            entry.state.short[..record.bytes.len()].copy_from_slice(record.bytes);
+            entry.state.stage = Stage::Short(record.bytes.len() as u8);
         } else {
-            (entry.state, entry.outcome) = (State::Other, Some(Box::new(outcome(record))));
+            (entry.state.stage, entry.state.outcome) =
+                (Stage::Other, Some(Box::new(outcome(record))));
         }
-        woken.add(entry.waker.take());
+        woken.add(entry.take_waker());
     }
     drop(requests);
-    // What their end sets off must be counted before these replies are.
+    // Dropping an output may release handles, which must be counted before these replies are.
     for (outcome, unwanted) in discarded {
         discard(engine, source, outcome, unwanted);
     }
@@ -287,10 +266,5 @@ pub(super) fn accept_replies(
 /// Wakes everything that awaits `pe`, whose departure has been recorded.
 pub(super) fn wake_requests(engine: &Engine, pe: usize) {
     let mut woken = WakeOnDrop::default();
-    engine.peers[pe]
-        .requests
-        .lock()
-        .entries
-        .iter_mut()
-        .for_each(|entry| woken.add(entry.waker.take()));
+    engine.peers[pe].requests.lock().wake_all(&mut woken);
 }

@@ -1,10 +1,12 @@
-//! Matching messages with receives, and sorting the steps of rendezvouss.
+//! Matching tagged messages with posted receives, and passing later steps to their requests.
+//!
+//! As in MPI, each tag has a queue of unexpected messages and a queue of posted receives.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::task::Waker;
 
 use super::Envelope;
 use crate::base::codec;
+use crate::base::completion::{Completion, Key, KeyedCompletions};
 use crate::base::lock::Lock;
 use crate::base::wakers::WakeOnDrop;
 use crate::engine::frame::{CreditClass, Header};
@@ -13,8 +15,8 @@ use crate::engine::received::{self, RecvBuf};
 use crate::engine::{Engine, credit, unobserved};
 use crate::{Error, ErrorKind};
 
-/// Names one side of a rendezvous, on the PE that holds it. Later rendezvouss have higher numbers.
-pub(super) type RendezvousId = u64;
+/// Names a send or receive request, on the PE that made it.
+pub(super) type RequestKey = Key;
 
 /// The step that ends a rendezvous early, with an error.
 pub(super) const CANCEL: u32 = u32::MAX;
@@ -28,16 +30,16 @@ pub(super) struct TaggedMsg {
     /// A world rank.
     pub(super) source: usize,
     pub(super) envelope: Envelope,
-    /// The data, or an offer.
+    /// The data, or a ready-to-send.
     pub(super) contents: RecvBuf,
-    /// The sender's side of the rendezvous, if `contents` is an offer.
-    pub(super) sender: Option<RendezvousId>,
+    /// The send request, if `contents` is a ready-to-send.
+    pub(super) sender: Option<RequestKey>,
     /// Its place among all the team's messages to this PE.
     arrival: u64,
 }
 
 impl TaggedMsg {
-    /// Gives up on a receive for it, and reports that unless it follows from a member's failure.
+    /// Drops a message that no receive will take, and reports that unless a member has failed.
     fn discard(self, engine: &Engine, team: &Group) {
         self.release_credit(engine);
         if team.failed_member().is_none() {
@@ -61,6 +63,8 @@ impl TaggedMsg {
 pub(super) struct PostedRecv {
     pub(super) source: Option<usize>,
     pub(super) tag: u64,
+    /// Its place among the team's receives on this PE.
+    order: u64,
 }
 
 impl PostedRecv {
@@ -69,25 +73,24 @@ impl PostedRecv {
     }
 }
 
-/// One side of a rendezvous.
+/// A send or receive that has not completed.
 #[derive(Default)]
 pub(super) struct RequestState {
-    /// The other side's world rank and, once that is known, its id.
-    pub(super) peer: Option<(usize, Option<RendezvousId>)>,
+    /// The other PE's world rank and, once that is known, its request.
+    pub(super) peer: Option<(usize, Option<RequestKey>)>,
     /// A receive's message, from its match until its future takes it.
     pub(super) message: Option<TaggedMsg>,
     pub(super) recv: Option<PostedRecv>,
-    /// Each with the side that sent it, since one send may hear from several receives in turn.
-    pub(super) steps: VecDeque<(u32, RendezvousId, RecvBuf)>,
+    /// Each with the request that sent it, since one send may hear from several receives in turn.
+    pub(super) steps: VecDeque<(u32, RequestKey, RecvBuf)>,
     pub(super) cancelled: Option<Error>,
-    pub(super) waker: Option<Waker>,
 }
 
 /// What waits under one tag. No message here fits any receive here.
 #[derive(Default)]
 struct Unmatched {
     messages: VecDeque<TaggedMsg>,
-    receives: VecDeque<(RendezvousId, PostedRecv)>,
+    receives: VecDeque<(RequestKey, PostedRecv)>,
 }
 
 #[derive(Default)]
@@ -95,19 +98,27 @@ pub(crate) struct MatchQueues(pub(super) Lock<Queues>);
 
 #[derive(Default)]
 pub(super) struct Queues {
-    pub(super) requests: BTreeMap<RendezvousId, RequestState>,
+    pub(super) requests: KeyedCompletions<RequestState>,
     by_tag: BTreeMap<u64, Unmatched>,
+    /// Numbers the messages and receives, in order.
     serial: u64,
 }
 
 impl Queues {
-    pub(super) fn open(&mut self, request: RequestState) -> RendezvousId {
+    pub(super) fn post_receive(
+        &mut self,
+        source: Option<usize>,
+        tag: u64,
+        woken: &mut WakeOnDrop,
+    ) -> RequestKey {
         self.serial += 1;
-        self.requests.insert(self.serial, request);
-        self.serial
+        let recv = PostedRecv { source, tag, order: self.serial };
+        let id = self.requests.open(RequestState { recv: Some(recv), ..RequestState::default() });
+        self.match_receive(id, recv, woken);
+        id
     }
 
-    fn under<T>(&mut self, tag: u64, change: impl FnOnce(&mut Unmatched) -> T) -> T {
+    fn with_tag<T>(&mut self, tag: u64, change: impl FnOnce(&mut Unmatched) -> T) -> T {
         let unmatched = self.by_tag.entry(tag).or_default();
         let result = change(unmatched);
         if unmatched.messages.is_empty() && unmatched.receives.is_empty() {
@@ -117,26 +128,23 @@ impl Queues {
     }
 
     /// Gives the receive `id` the oldest message that fits, or lets it wait.
-    pub(super) fn match_receive(
-        &mut self,
-        id: RendezvousId,
-        recv: PostedRecv,
-        woken: &mut WakeOnDrop,
-    ) {
-        let found = self.under(recv.tag, |unmatched| {
+    fn match_receive(&mut self, id: RequestKey, recv: PostedRecv, woken: &mut WakeOnDrop) {
+        let found = self.with_tag(recv.tag, |unmatched| {
             let found = unmatched.messages.iter().position(|message| recv.fits(message));
             if found.is_none() {
-                let at = unmatched.receives.partition_point(|(earlier, _)| *earlier < id);
+                let at = unmatched.receives.partition_point(|(_, other)| other.order < recv.order);
                 unmatched.receives.insert(at, (id, recv));
             }
             unmatched.messages.remove(found?)
         });
-        found.into_iter().for_each(|message| self.hand_over(id, message, woken));
+        if let Some(message) = found {
+            self.hand_over(id, message, woken);
+        }
     }
 
     /// Gives `message` to the oldest receive that it fits, or lets it wait.
     fn match_message(&mut self, message: TaggedMsg, woken: &mut WakeOnDrop) {
-        let found = self.under(message.envelope.tag, |unmatched| {
+        let found = self.with_tag(message.envelope.tag, |unmatched| {
             if let Some(index) = unmatched.receives.iter().position(|(_, recv)| recv.fits(&message))
             {
                 return unmatched.receives.remove(index).map(|(id, _)| (id, message));
@@ -146,50 +154,57 @@ impl Queues {
             unmatched.messages.insert(at, message);
             None
         });
-        found.into_iter().for_each(|(id, message)| self.hand_over(id, message, woken));
+        if let Some((id, message)) = found {
+            self.hand_over(id, message, woken);
+        }
     }
 
-    fn hand_over(&mut self, id: RendezvousId, message: TaggedMsg, woken: &mut WakeOnDrop) {
-        let request = self.requests.get_mut(&id).expect("a waiting receive has a side");
-        request.message = Some(message);
-        woken.add(request.waker.take());
+    fn hand_over(&mut self, id: RequestKey, message: TaggedMsg, woken: &mut WakeOnDrop) {
+        let request = self.requests.get(id).expect("a posted receive is open");
+        request.state.message = Some(message);
+        woken.add(request.take_waker());
     }
 
-    /// Closes a side. A message that it never took, or was still `fetching`, goes to the next receive.
+    /// Closes a request. A message that it never took, or was still `fetching`, goes to the next receive.
     pub(super) fn close(
         &mut self,
-        id: RendezvousId,
+        id: RequestKey,
         fetching: Option<TaggedMsg>,
         woken: &mut WakeOnDrop,
-    ) -> RequestState {
-        let mut request = self.requests.remove(&id).expect("a side is closed once");
-        match (
-            request.message.take().or(fetching.filter(|_| request.cancelled.is_none())),
-            request.recv,
-        ) {
-            (Some(message), _) => self.match_message(message, woken),
-            (None, Some(recv)) => self
-                .under(recv.tag, |unmatched| unmatched.receives.retain(|(other, _)| *other != id)),
-            (None, None) => {}
+    ) -> Completion<RequestState> {
+        let mut closed = self.requests.close(id);
+        let request = &mut closed.state;
+        let fetching = fetching.filter(|_| request.cancelled.is_none());
+        if let Some(message) = request.message.take().or(fetching) {
+            self.match_message(message, woken);
+        } else if let Some(recv) = request.recv {
+            self.with_tag(recv.tag, |unmatched| {
+                unmatched.receives.retain(|(other, _)| *other != id)
+            });
         }
-        request
+        closed
     }
 
-    /// Withdraws the offer of a send that was dropped before any receive had taken it.
-    fn withdraw(&mut self, source: usize, sender: RendezvousId, woken: &mut WakeOnDrop) {
+    /// Withdraws the ready-to-send of a send that was dropped before any receive had taken it.
+    fn withdraw(&mut self, source: usize, sender: RequestKey, woken: &mut WakeOnDrop) {
         let is_it =
             |message: &TaggedMsg| (message.source, message.sender) == (source, Some(sender));
-        self.by_tag
-            .values_mut()
-            .for_each(|unmatched| unmatched.messages.retain(|message| !is_it(message)));
-        let matched = self.requests.iter_mut().find_map(|(&id, request)| {
-            request.message.take_if(|message| is_it(message)).and(Some((id, request.recv?)))
-        });
-        matched.into_iter().for_each(|(id, recv)| self.match_receive(id, recv, woken));
+        for unmatched in self.by_tag.values_mut() {
+            unmatched.messages.retain(|message| !is_it(message));
+        }
+        let Some(id) = self.requests.find(|request| request.message.as_ref().is_some_and(is_it))
+        else {
+            return;
+        };
+        let request = &mut self.requests.get(id).expect("it has just been found").state;
+        request.message = None;
+        if let Some(recv) = request.recv {
+            self.match_receive(id, recv, woken);
+        }
     }
 }
 
-/// `header.count` is 1 if the message holds an offer. There is no team if it has ended.
+/// `header.count` is 1 if the message holds a ready-to-send. There is no team if it has ended.
 pub(super) fn accept_message(
     engine: &Engine,
     team: Option<&Group>,
@@ -215,9 +230,9 @@ pub(super) fn accept_message(
     queues.match_message(TaggedMsg { arrival, ..message }, &mut woken);
 }
 
-fn split_id(bytes: &mut &[u8]) -> RendezvousId {
+fn split_id(bytes: &mut &[u8]) -> RequestKey {
     bytemuck::pod_read_unaligned(
-        bytes.split_off(..size_of::<RendezvousId>()).expect("an id is there"),
+        bytes.split_off(..size_of::<RequestKey>()).expect("an id is there"),
     )
 }
 
@@ -226,7 +241,7 @@ impl MatchQueues {
         team.slot()
     }
 
-    /// A step's body starts with the ids of the receiving side, or 0, and of the sending side.
+    /// A step's body starts with the keys of the request that it is for, or `NO_KEY`, and of its own.
     pub(crate) fn accept_step(&self, engine: &Engine, source: usize, step: u32, mut body: &[u8]) {
         let (to, from) = (split_id(&mut body), split_id(&mut body));
         let bytes = received::copy(engine, body);
@@ -234,26 +249,27 @@ impl MatchQueues {
         let queues = &mut *self.0.lock();
         if step == CANCEL {
             let error = codec::decode(&bytes).unwrap_or_else(|error| error);
-            // A send may not know which receive has its offer.
-            let request = match queues.requests.contains_key(&to) {
-                true => queues.requests.get_mut(&to),
-                false => queues
-                    .requests
-                    .values_mut()
-                    .find(|request| request.peer == Some((source, Some(from)))),
+            // A send may not know which receive has matched it.
+            let is_peer = |request: &RequestState| request.peer == Some((source, Some(from)));
+            let id = if queues.requests.get(to).is_some() {
+                Some(to)
+            } else {
+                queues.requests.find(is_peer)
             };
-            let Some(request) = request else { return queues.withdraw(source, from, &mut woken) };
-            request.cancelled = Some(error);
-            woken.add(request.waker.take());
-        } else if let Some(request) = queues.requests.get_mut(&to) {
-            request.steps.push_back((step, from, bytes));
-            woken.add(request.waker.take());
+            let Some(request) = id.and_then(|id| queues.requests.get(id)) else {
+                return queues.withdraw(source, from, &mut woken);
+            };
+            request.state.cancelled = Some(error);
+            woken.add(request.take_waker());
+        } else if let Some(request) = queues.requests.get(to) {
+            request.state.steps.push_back((step, from, bytes));
+            woken.add(request.take_waker());
         }
     }
 
     pub(crate) fn wake_all(&self) {
         let mut woken = WakeOnDrop::default();
-        self.0.lock().requests.values_mut().for_each(|request| woken.add(request.waker.take()));
+        self.0.lock().requests.wake_all(&mut woken);
     }
 }
 

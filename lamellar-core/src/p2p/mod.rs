@@ -70,7 +70,7 @@ impl Team {
 
     #[track_caller]
     fn post<T: Remote>(&self, pe: usize, tag: u64, data: &[T]) -> Result<Option<Rendezvous>> {
-        Rendezvous::post(
+        Rendezvous::post_send(
             self,
             pe,
             Envelope { tag, len: data.len(), item: TypeMark::of::<T>() },
@@ -108,7 +108,7 @@ impl Team {
         tag: u64,
         buffer: &mut [T],
     ) -> impl Future<Output = Result<Received>> + Send {
-        let posted = Rendezvous::expect(self, source.into(), tag);
+        let posted = Rendezvous::post_receive(self, source.into(), tag);
         async move {
             let rendezvous = posted?;
             let (received, message) = rendezvous.matched::<T>().await?;
@@ -133,7 +133,7 @@ impl Team {
         tag: u64,
         mut buffer: Vec<T>,
     ) -> Task<(Vec<T>, Received)> {
-        let rendezvous = match Rendezvous::expect(self, source.into(), tag) {
+        let rendezvous = match Rendezvous::post_receive(self, source.into(), tag) {
             Ok(rendezvous) => rendezvous,
             Err(error) => return self.finished_task(Err(error)),
         };

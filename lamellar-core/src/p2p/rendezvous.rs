@@ -1,17 +1,19 @@
-//! One side of a tagged transfer.
+//! A send or receive request of a tagged transfer.
+//!
+//! A short slice is sent eagerly, if there is credit. Any other is announced by a ready-to-send, and the
+//! matching receive then fetches it through the [bulk path](crate::transfer).
 
 use std::future::poll_fn;
 use std::task::{Poll, Waker};
 
-use super::matching::{
-    self, CANCEL, MatchQueues, PostedRecv, RendezvousId, RequestState, TaggedMsg,
-};
+use super::matching::{self, CANCEL, MatchQueues, PostedRecv, RequestKey, RequestState, TaggedMsg};
 use super::service::{P2pService, RENDEZVOUS_STEP, TAGGED_MSG};
 use super::{Envelope, Received};
 use crate::base::codec;
+use crate::base::completion::{Completion, NO_KEY};
 use crate::base::records::Subject;
 use crate::base::type_mark::TypeMark;
-use crate::base::wakers::{WakeOnDrop, remember};
+use crate::base::wakers::WakeOnDrop;
 use crate::engine::frame::Header;
 use crate::engine::received::{self, RecvBuf};
 use crate::engine::waits::Wait;
@@ -19,11 +21,11 @@ use crate::engine::{credit, departure, link};
 use crate::transfer::{self, BulkReceiver, Channel, EAGER, Step};
 use crate::{Error, ErrorKind, Result, Team};
 
-/// If it is dropped unfinished, a send hangs up, and a receive leaves its message to the next.
+/// If it is dropped unfinished, a send is cancelled, and a receive leaves its message to the next.
 pub(super) struct Rendezvous {
     team: Team,
-    id: RendezvousId,
-    /// The offer that a receive is fetching.
+    id: RequestKey,
+    /// The ready-to-send whose data a receive is fetching.
     fetching: Option<TaggedMsg>,
     ended: bool,
     wait: Wait,
@@ -32,7 +34,7 @@ pub(super) struct Rendezvous {
 impl Rendezvous {
     /// Sends a message. Returns a rendezvous if the receiver has to fetch `bytes`.
     #[track_caller]
-    pub(super) fn post(
+    pub(super) fn post_send(
         team: &Team,
         to: usize,
         envelope: Envelope,
@@ -60,6 +62,7 @@ impl Rendezvous {
         let id = MatchQueues::of(team.group())
             .0
             .lock()
+            .requests
             .open(RequestState { peer: Some((pe, None)), ..RequestState::default() });
         send(true, &[&id.to_ne_bytes(), &transfer::ready_to_send(bytes)]);
         Ok(Some(Self { team: team.clone(), id, fetching: None, ended: false, wait: Wait::new() }))
@@ -67,13 +70,11 @@ impl Rendezvous {
 
     /// Begins a receive.
     #[track_caller]
-    pub(super) fn expect(team: &Team, source: Option<usize>, tag: u64) -> Result<Self> {
+    pub(super) fn post_receive(team: &Team, source: Option<usize>, tag: u64) -> Result<Self> {
         team.engine().check_process()?;
-        let recv = PostedRecv { source: source.map(|rank| team.to_world(rank)).transpose()?, tag };
+        let source = source.map(|rank| team.to_world(rank)).transpose()?;
         let mut woken = WakeOnDrop::default();
-        let mut queues = MatchQueues::of(team.group()).0.lock();
-        let id = queues.open(RequestState { recv: Some(recv), ..RequestState::default() });
-        queues.match_receive(id, recv, &mut woken);
+        let id = MatchQueues::of(team.group()).0.lock().post_receive(source, tag, &mut woken);
         Ok(Self { team: team.clone(), id, fetching: None, ended: false, wait: Wait::new() })
     }
 
@@ -112,7 +113,7 @@ impl Rendezvous {
     }
 
     async fn fetch(&self, into: &mut [u8]) -> Result<()> {
-        let message = self.fetching.as_ref().expect("there is an offer");
+        let message = self.fetching.as_ref().expect("there is a ready-to-send");
         let sender = self.team.group().rank_of(message.source);
         let mut receiver = BulkReceiver::new(self);
         receiver.fetch(sender, &message.contents, into, None).await?;
@@ -121,7 +122,7 @@ impl Rendezvous {
         Ok(())
     }
 
-    /// Completes a send that has offered `bytes`.
+    /// Completes a send that has announced `bytes`.
     pub(super) async fn serve(mut self, to: usize, bytes: &[u8]) -> Result<()> {
         let next = |request: &mut RequestState| {
             let (step, from, range) = request.steps.pop_front()?;
@@ -137,36 +138,26 @@ impl Rendezvous {
 
     /// Fails the other side, if it is waiting, with `error`.
     pub(super) fn refuse(&self, error: Error) -> Error {
-        let peer = self.with_request(|request| request.peer.take());
-        self.send_step(peer, CANCEL, &[&codec::to_bytes(&error).expect("an error can be encoded")]);
+        let peer = self.with_request(|request| request.state.peer.take());
+        self.cancel(peer, &error);
         error
     }
 
-    fn send_step(&self, peer: Option<(usize, Option<RendezvousId>)>, step: u32, parts: &[&[u8]]) {
-        if let Some((pe, theirs)) = peer {
-            let (header, ids) = (
-                Header::alone(RENDEZVOUS_STEP, self.team.id(), step),
-                [theirs.unwrap_or(0), self.id],
-            );
-            P2pService::of(self.team.engine()).count_sent(pe);
-            link::transmit_after(
-                self.team.engine(),
-                pe,
-                [header.as_bytes(), bytemuck::bytes_of(&ids)],
-                parts,
-            );
-        }
+    fn cancel(&self, peer: Option<(usize, Option<RequestKey>)>, error: &Error) {
+        self.send_step(peer, CANCEL, &[&codec::to_bytes(error).expect("an error can be encoded")]);
     }
 
-    fn with_request<T>(&self, access: impl FnOnce(&mut RequestState) -> T) -> T {
-        access(
-            MatchQueues::of(self.team.group())
-                .0
-                .lock()
-                .requests
-                .get_mut(&self.id)
-                .expect("the side is open"),
-        )
+    fn send_step(&self, peer: Option<(usize, Option<RequestKey>)>, step: u32, parts: &[&[u8]]) {
+        let Some((pe, theirs)) = peer else { return };
+        let (engine, keys) = (self.team.engine(), [theirs.unwrap_or(NO_KEY), self.id]);
+        let header = Header::alone(RENDEZVOUS_STEP, self.team.id(), step);
+        P2pService::of(engine).count_sent(pe);
+        link::transmit_after(engine, pe, [header.as_bytes(), bytemuck::bytes_of(&keys)], parts);
+    }
+
+    fn with_request<T>(&self, access: impl FnOnce(&mut Completion<RequestState>) -> T) -> T {
+        let mut queues = MatchQueues::of(self.team.group()).0.lock();
+        access(queues.requests.get(self.id).expect("the request is open"))
     }
 
     /// Waits until `ready` gives a value, or it never can.
@@ -177,27 +168,25 @@ impl Rendezvous {
     ) -> Poll<Result<T>> {
         let (team, engine) = (self.team.group(), self.team.engine());
         engine.check_process()?;
-        let poll = self.with_request(|request| {
+        let poll = self.with_request(|completion| {
+            let request = &mut completion.state;
             if let Some(value) = ready(request) {
                 self.wait.end(engine);
                 return Poll::Ready(Ok(value));
             }
             match (request.peer, request.recv) {
                 (Some((with, _)), _) => self.wait.on(engine, Subject::Transfer { with }),
-                (None, Some(PostedRecv { source: from, tag })) => {
+                (None, Some(PostedRecv { source: from, tag, .. })) => {
                     self.wait.on(engine, Subject::TaggedMsg { from, tag });
                 }
                 (None, None) => {}
             }
-            let failure = match request
-                .peer
-                .map(|(pe, _)| pe)
-                .or(request.recv.and_then(|recv| recv.source))
-            {
+            let source = request.recv.and_then(|recv| recv.source);
+            let failure = match request.peer.map(|(pe, _)| pe).or(source) {
                 Some(pe) => request.cancelled.clone().or_else(|| departure::loss_of(engine, pe)),
                 None => team.failed_member().cloned(),
             };
-            remember(&mut request.waker, waker);
+            completion.register(waker);
             failure.map_or(Poll::Pending, |error| Poll::Ready(Err(error)))
         });
         if poll.is_pending() {
@@ -214,7 +203,7 @@ impl Channel for Rendezvous {
     }
 
     fn send(&self, _: usize, step: Step, parts: &[&[u8]]) {
-        self.send_step(self.with_request(|request| request.peer), step as u32, parts);
+        self.send_step(self.with_request(|request| request.state.peer), step as u32, parts);
     }
 
     fn poll_receive(
@@ -227,7 +216,7 @@ impl Channel for Rendezvous {
             request.steps.pop_front_if(|(arrived, ..)| *arrived == step as u32)
         };
         self.poll_request(waker, next)
-            .map_ok(|(.., bytes)| (from.expect("a talk names its peer"), bytes))
+            .map_ok(|(.., bytes)| (from.expect("a rendezvous names its peer"), bytes))
     }
 }
 
@@ -239,23 +228,12 @@ impl Drop for Rendezvous {
         self.wait.end(self.team.engine());
         let mut woken = WakeOnDrop::default();
         let is_fetching = self.fetching.is_some();
-        let request = MatchQueues::of(self.team.group()).0.lock().close(
-            self.id,
-            self.fetching.take(),
-            &mut woken,
-        );
+        let queues = MatchQueues::of(self.team.group());
+        let request = queues.0.lock().close(self.id, self.fetching.take(), &mut woken).state;
         if !self.ended && !is_fetching && request.peer.is_some() {
             let pe = self.team.engine().my_pe;
-            let error = Error::on_pe(
-                ErrorKind::Mismatch,
-                pe,
-                format!("PE {pe} dropped its side of a transfer unfinished"),
-            );
-            self.send_step(
-                request.peer,
-                CANCEL,
-                &[&codec::to_bytes(&error).expect("an error can be encoded")],
-            );
+            let text = format!("PE {pe} dropped its side of a transfer unfinished");
+            self.cancel(request.peer, &Error::on_pe(ErrorKind::Mismatch, pe, text));
         }
     }
 }

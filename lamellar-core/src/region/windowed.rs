@@ -5,7 +5,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::Poll;
 
 use lamellae::memory::{Access, AtomicOp, Width, Window};
 
@@ -15,9 +15,9 @@ use super::part::Part;
 use super::remote;
 use super::runs::{Destination, Origin, Runs};
 use crate::Result;
+use crate::base::completion::Completion;
 use crate::base::lock::Lock;
 use crate::base::records::Subject;
-use crate::base::wakers::remember;
 use crate::engine::objects::Handle;
 use crate::engine::waits::Waiting;
 use crate::engine::work_counts::CountPath;
@@ -39,11 +39,6 @@ pub(super) struct RmaTarget<'a> {
     pub(super) offset: usize,
 }
 
-struct Completion<K> {
-    outcome: Option<Result<(u64, K)>>,
-    waker: Option<Waker>,
-}
-
 impl RmaTarget<'_> {
     /// `kept` lives until the access is over, and comes back with its outcome.
     fn start<K: Send + 'static>(
@@ -52,28 +47,32 @@ impl RmaTarget<'_> {
         access: Access<'_>,
         kept: K,
     ) -> impl Future<Output = Result<(u64, K)>> + Send + use<K> {
-        let completion = Arc::new(Lock::new(Completion { outcome: None, waker: None }));
+        let completion = Arc::new(Lock::new(Completion::new(None)));
         let (region, its_completion) = (self.region.clone(), completion.clone());
         let (engine, team) = (region.part.team.engine().clone(), region.part.team.group().clone());
         let my_pe = engine.my_pe;
         team.count_sent(my_pe, CountPath::Direct, 1);
         let done = move |outcome: lamellae::Result<u64>| {
             let outcome = Some(outcome.map(|word| (word, kept)).map_err(Into::into));
-            let before =
-                std::mem::replace(&mut *its_completion.lock(), Completion { outcome, waker: None });
-            // What their end sets off must be counted before this access is.
+            let mut completion = its_completion.lock();
+            completion.state = outcome;
+            let waker = completion.take_waker();
+            drop(completion);
+            // Dropping these may release handles, which must be counted before this access is.
             drop((region, its_completion));
             team.count_consumed(my_pe, CountPath::Direct, 1);
-            before.waker.into_iter().for_each(Waker::wake);
+            if let Some(waker) = waker {
+                waker.wake();
+            }
         };
         self.window.start(self.offset + at, access, Box::new(done));
         let (waiting, on) = (Waiting::new(engine.clone()), self.pe);
         poll_fn(move |cx| {
             let mut completion = completion.lock();
-            if let Some(outcome) = completion.outcome.take() {
+            if let Some(outcome) = completion.state.take() {
                 return Poll::Ready(outcome);
             }
-            remember(&mut completion.waker, cx.waker());
+            completion.register(cx.waker());
             drop(completion);
             waiting.on(Subject::Access { on });
             engine.about_to_wait();
