@@ -6,6 +6,7 @@ pub(crate) mod completion;
 pub(crate) mod counter;
 pub(crate) mod error;
 pub(crate) mod failures;
+pub(crate) mod futures;
 pub(crate) mod lock;
 pub(crate) mod log;
 pub(crate) mod number;

@@ -8,7 +8,7 @@ use super::participants::{Members, Participants};
 use super::reduction::{self, LONG_BLOCK, SCRATCH};
 use super::{movement, value_algorithms};
 use crate::engine::hosts::Hosts;
-use crate::transfer::pieces;
+use crate::transfer::pipeline::pieces;
 use crate::{ReduceOp, Result, Value};
 
 /// One member's view of a call with a root. Where there is none, rank 0 serves.

@@ -4,7 +4,7 @@ use super::barrier::Inline;
 use super::call::Call;
 use super::hierarchy;
 use super::participants::Participants;
-use crate::transfer::pieces;
+use crate::transfer::pipeline::pieces;
 use crate::{Result, Team};
 
 /// The most that rides on the barrier as a broadcast, which may reach a PE several times.

@@ -1,10 +1,11 @@
 //! Some members of a team, who run an algorithm among themselves within a call.
 
 use super::call::Call;
+use crate::base::futures::try_join;
 use crate::engine::Engine;
 use crate::engine::hosts::Hosts;
 use crate::engine::received::{self, RecvBuf};
-use crate::transfer::{self, BulkReceiver, Channel, EAGER, Folding, Step, both};
+use crate::transfer::{self, BulkReceiver, Channel, EAGER, Folding, Step};
 use crate::{Result, Value};
 
 /// Its members are addressed by their places in it, from 0.
@@ -120,7 +121,7 @@ impl<'a> Participants<'a> {
             }
             receiver.finish().await
         };
-        both(self.send_slices(sends), fetching).await
+        try_join(self.send_slices(sends), fetching).await
     }
 
     /// The same slice for each other member.

@@ -7,8 +7,10 @@ use super::call::Call;
 use super::combine::Combine;
 use super::hierarchy;
 use super::participants::Participants;
+use crate::base::futures::try_join;
 use crate::engine::received;
-use crate::transfer::{BulkReceiver, Folding, both, pieces};
+use crate::transfer::pipeline::pieces;
+use crate::transfer::{BulkReceiver, Folding};
 use crate::{Result, Team};
 
 /// Up to this many bytes from the whole team, every member gets all and combines them itself.
@@ -184,7 +186,7 @@ pub(super) async fn fold_blocks(
         }
         receiver.finish().await
     };
-    both(peers.send_slices(sends), folding).await
+    try_join(peers.send_slices(sends), folding).await
 }
 
 /// Each member reduces one block, and gives it to `root` or to all. Only their `data` changes.

@@ -5,7 +5,7 @@ use super::movement::{segment_len, suits_a_pipeline};
 use super::participants::Participants;
 use super::reduction::SCRATCH;
 use crate::Result;
-use crate::transfer::pieces;
+use crate::transfer::pipeline::pieces;
 
 /// An exclusive scan leaves rank 0's `data` as it is.
 pub(super) async fn scan(

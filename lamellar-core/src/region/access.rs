@@ -15,9 +15,9 @@ use super::runs::{Destination, Origin, Runs};
 use super::view::MemoryRegion;
 use super::{local, remote, windowed};
 use crate::base::bounds::resolve_range;
+use crate::base::futures::try_join;
 use crate::base::records::Site;
 use crate::engine::waits::{at_caller, at_site};
-use crate::transfer::both;
 use crate::{Error, ErrorKind, Remote, Result};
 
 #[inline(always)]
@@ -219,7 +219,7 @@ impl<T: Remote> MemoryRegion<T> {
             Items::Private(_) => None,
         };
         let by_messages = remote::put(self.id(), part, others, runs, origin);
-        both(windowed::put(&rma_targets, runs, origin, read), by_messages).await
+        try_join(windowed::put(&rma_targets, runs, origin, read), by_messages).await
     }
 
     fn may_overlap(&self, data: &RdmaInput<'_, T>) -> bool {

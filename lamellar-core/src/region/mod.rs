@@ -3,7 +3,6 @@
 mod access;
 mod atomics;
 pub(crate) mod heap;
-mod in_flight;
 mod input;
 mod kinds;
 mod local;

@@ -3,18 +3,20 @@
 //! Requests are batched like any other message. The owner serves them as they arrive, with no user
 //! code and no permit, so a blocked handler delays none.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable, bytes_of};
 
 use super::atomics::{self, Update};
-use super::in_flight::{InFlight, pieces_of};
 use super::part::Part;
-use super::runs::{Destination, Origin, Runs};
+use super::runs::{Destination, Origin, Runs, pieces_for_each, pieces_of};
 use super::service::ACCESS;
 use crate::engine::credit::REQUEST_WEIGHT;
 use crate::engine::frame::{self, DIRECT_REPLY, Header, PREFIX, RequestId, Tag};
 use crate::engine::outbox::{self, Admission, Route};
 use crate::engine::requests::OutputType;
 use crate::engine::{Engine, link};
+use crate::transfer::pipeline;
 use crate::{Reply, Result, Value};
 
 /// The most data in one record.
@@ -79,22 +81,23 @@ pub(super) async fn put(
     runs: Runs,
     origin: Origin<'_>,
 ) -> Result<()> {
-    let (mut in_flight, mut staged) = (InFlight::new(), Vec::new());
-    for (offset, place) in pieces_of(runs, PIECE).take_while(|_| !pes.is_empty()) {
+    let mut staged = Vec::new();
+    let pieces = pieces_for_each(runs, PIECE, pes.len());
+    let start = |(target, offset): (usize, usize), place: Range<usize>| {
         let bytes = match origin {
-            Origin::Private(bytes) => &bytes[place.clone()],
+            Origin::Private(bytes) => &bytes[place],
             Origin::Mapped(pages, start) => {
-                staged.resize(place.len(), 0);
-                pages.read(start + place.start, &mut staged)?;
+                // Each piece is read once, for the first of the PEs.
+                if target == 0 {
+                    staged.resize(place.len(), 0);
+                    pages.read(start + place.start, &mut staged)?;
+                }
                 &staged
             }
         };
-        for &pe in &pes {
-            in_flight.push(put_piece(region, part, pe, offset, bytes), place.clone());
-        }
-        in_flight.drain(IN_FLIGHT, |(), _| Ok(())).await?;
-    }
-    in_flight.drain(0, |(), _| Ok(())).await
+        Ok(put_piece(region, part, pes[target], offset, bytes))
+    };
+    pipeline::run(pieces, IN_FLIGHT, start, |(), _| Ok(())).await
 }
 
 pub(super) async fn get(
@@ -104,14 +107,12 @@ pub(super) async fn get(
     runs: Runs,
     mut destination: Destination<'_>,
 ) -> Result<()> {
-    let mut unload = |bytes: Vec<u8>, place| destination.fill(place, Origin::Private(&bytes));
-    let mut in_flight = InFlight::new();
-    for (offset, place) in pieces_of(runs, PIECE) {
+    let start = |offset, place: Range<usize>| {
         let action = (place.len() as u64) << 8 | GET;
-        in_flight.push(request(part, pe, Access { region, offset, action }, &[]), place);
-        in_flight.drain(IN_FLIGHT, &mut unload).await?;
-    }
-    in_flight.drain(0, unload).await
+        Ok(request(part, pe, Access { region, offset, action }, &[]))
+    };
+    let unload = |bytes: Vec<u8>, place| destination.fill(place, Origin::Private(&bytes));
+    pipeline::run(pieces_of(runs, PIECE), IN_FLIGHT, start, unload).await
 }
 
 pub(super) fn update(

@@ -5,6 +5,7 @@ use std::ops::Range;
 use lamellae::memory::{Pages, Window};
 
 use crate::Result;
+use crate::transfer::pipeline::pieces;
 
 /// Equal runs of bytes in a block, which lie one after another at the local end.
 #[derive(Clone, Copy)]
@@ -71,4 +72,25 @@ impl Destination<'_> {
     pub(super) fn gather(&mut self, from: &Pages, runs: Runs) -> Result<()> {
         runs.iter().try_for_each(|(at, place)| self.fill(place, Origin::Mapped(from, at)))
     }
+}
+
+/// Each piece's offset in the block, and its place at the local end.
+pub(super) fn pieces_of(
+    runs: Runs,
+    longest: usize,
+) -> impl Iterator<Item = (usize, Range<usize>)> + Send {
+    runs.iter().flat_map(move |(at, run)| {
+        pieces(run.clone(), longest, 1).map(move |piece| (at + piece.start - run.start, piece))
+    })
+}
+
+/// As `pieces_of`, with each piece once for each of `targets`, whose index comes before its offset.
+pub(super) fn pieces_for_each(
+    runs: Runs,
+    longest: usize,
+    targets: usize,
+) -> impl Iterator<Item = ((usize, usize), Range<usize>)> + Send {
+    let pieces = pieces_of(runs, longest).take_while(move |_| targets > 0);
+    pieces
+        .flat_map(move |(at, place)| (0..targets).map(move |target| ((target, at), place.clone())))
 }

@@ -4,16 +4,16 @@
 //! counts as work for `quiesce`.
 
 use std::future::poll_fn;
+use std::ops::Range;
 use std::sync::Arc;
 use std::task::Poll;
 
 use lamellae::memory::{Access, AtomicOp, Width, Window};
 
 use super::heap::{self, Block, LONGEST_IN_SLAB};
-use super::in_flight::{InFlight, pieces_of};
 use super::part::Part;
 use super::remote;
-use super::runs::{Destination, Origin, Runs};
+use super::runs::{Destination, Origin, Runs, pieces_for_each, pieces_of};
 use crate::Result;
 use crate::base::completion::Completion;
 use crate::base::lock::Lock;
@@ -21,6 +21,7 @@ use crate::base::records::Subject;
 use crate::engine::objects::Handle;
 use crate::engine::waits::Waiting;
 use crate::engine::work_counts::CountPath;
+use crate::transfer::pipeline;
 
 /// The longest piece. The transport may have to copy one that is borrowed.
 const PIECE: usize = 1 << 20;
@@ -103,29 +104,26 @@ impl RmaTarget<'_> {
         let Destination::Mapped(pages, start) = destination else {
             return self.get_staged(runs, destination).await;
         };
-        let mut in_flight = InFlight::new();
-        for (at, place) in pieces_of(runs, PIECE) {
+        let get_piece = |at, place: Range<usize>| {
             let into = pages.slice(start + place.start, place.len())?;
-            in_flight.push(self.start(at, Access::Get(into), written.cloned()), place);
-            in_flight.drain(IN_FLIGHT, |_, _| Ok(())).await?;
-        }
-        in_flight.drain(0, |_, _| Ok(())).await
+            Ok(self.start(at, Access::Get(into), written.cloned()))
+        };
+        pipeline::run(pieces_of(runs, PIECE), IN_FLIGHT, get_piece, |_, _| Ok(())).await
     }
 
     /// Borrowed memory may be gone before the bytes come, so they land in a block first.
     async fn get_staged(self, runs: Runs, mut destination: Destination<'_>) -> Result<()> {
-        let mut unload = |(_, block): (u64, Block), place| {
-            destination.fill(place, Origin::Mapped(&block.pages, 0))
-        };
-        let mut in_flight = InFlight::new();
-        for (at, place) in pieces_of(runs, LONGEST_IN_SLAB) {
+        let get_piece = |at, place: Range<usize>| {
             let block = heap::allocate(self.region.part.team.engine(), place.len())?;
             let into = block.pages.slice(0, place.len())?;
-            in_flight.push(self.start(at, Access::Get(into), block), place);
-            // Within one slab, so that none is mapped and unmapped as they come and go.
-            in_flight.drain(4 * LONGEST_IN_SLAB, &mut unload).await?;
-        }
-        in_flight.drain(0, unload).await
+            Ok(self.start(at, Access::Get(into), block))
+        };
+        let unload = |(_, block): (u64, Block), place| {
+            destination.fill(place, Origin::Mapped(&block.pages, 0))
+        };
+        // The window fits in one slab, so that none is mapped and unmapped as blocks come and go.
+        let window = 4 * LONGEST_IN_SLAB;
+        pipeline::run(pieces_of(runs, LONGEST_IN_SLAB), window, get_piece, unload).await
     }
 }
 
@@ -136,20 +134,19 @@ pub(super) async fn put(
     origin: Origin<'_>,
     read: Option<&Region>,
 ) -> Result<()> {
-    let mut in_flight = InFlight::new();
-    for (at, place) in pieces_of(runs, PIECE).take_while(|_| !targets.is_empty()) {
-        for target in targets {
-            let access = match origin {
-                Origin::Private(bytes) => Access::Write(&bytes[place.clone()]),
-                Origin::Mapped(pages, start) => {
-                    Access::Put(pages.slice(start + place.start, place.len())?)
-                }
-            };
-            in_flight.push(target.start(at, access, read.cloned()), place.clone());
-            in_flight.drain(IN_FLIGHT, |_, _| Ok(())).await?;
-        }
+    let pieces = pieces_for_each(runs, PIECE, targets.len());
+    let put_piece = |(target, at): (usize, usize), place: Range<usize>| {
+        let access = match origin {
+            Origin::Private(bytes) => Access::Write(&bytes[place]),
+            Origin::Mapped(pages, start) => {
+                Access::Put(pages.slice(start + place.start, place.len())?)
+            }
+        };
+        Ok(targets[target].start(at, access, read.cloned()))
+    };
+    pipeline::run(pieces, IN_FLIGHT, put_piece, |_, _| Ok(())).await?;
+    for target in targets {
+        target.wake_owner();
     }
-    in_flight.drain(0, |_, _| Ok(())).await?;
-    targets.iter().for_each(|target| target.wake_owner());
     Ok(())
 }

@@ -1,19 +1,25 @@
-//! Moving a long borrowed slice to a PE that is ready for it, in bounded memory.
+//! The bulk path: moving a long slice between PEs, in bounded memory.
 //!
-//! The sender offers the slice's address. Where the transport can, the receiver pulls the bytes
-//! straight from there. A future can be forgotten and its slice freed, so a pull counts only once
-//! the sender has confirmed it from a later poll. Otherwise the receiver asks for a few pieces at a
-//! time, and the sender sends each from a poll.
+//! The sender of a borrowed slice announces its address in a ready-to-send. Where the transport can,
+//! the receiver pulls the bytes straight from there. A future can be forgotten and its slice freed, so a
+//! pull counts only once the sender has confirmed it from a later poll. Otherwise the receiver asks
+//! for a few pieces at a time, and the sender sends each from a poll.
+//!
+//! Regions need no sender's consent, and use only the [pipeline].
+
+pub(crate) mod pipeline;
 
 use std::future::poll_fn;
 use std::ops::Range;
-use std::pin::pin;
 use std::task::{Poll, Waker};
 
+use pipeline::pieces;
+
+use crate::base::futures::yield_now;
 use crate::engine::received::{self, RecvBuf};
 use crate::{Result, Team};
 
-/// The longest slice that is cheaper to send unasked.
+/// The longest slice that is cheaper to send eagerly.
 pub(crate) const EAGER: usize = 16 << 10;
 
 /// A pull into scratch memory, which should stay in the second-level cache. Shorter ones lose
@@ -30,7 +36,7 @@ const HEADROOM: usize = 128;
 /// What a message is for. Each has its own order.
 #[derive(Clone, Copy)]
 pub(crate) enum Step {
-    /// Bytes, or an offer.
+    /// Bytes, or a ready-to-send.
     Data,
     /// The range of bytes that a receiver wants. An empty one says that it has pulled them all.
     Request,
@@ -65,14 +71,16 @@ pub(crate) fn ready_to_send(bytes: &[u8]) -> [u8; size_of::<usize>()] {
     bytes.as_ptr().expose_provenance().to_ne_bytes()
 }
 
-/// Answers the receivers of slices that have been offered, at most one to each rank.
+/// Answers the receivers of slices that have been announced, at most one to each rank.
 pub(crate) async fn serve(channel: &impl Channel, mut sends: Vec<(usize, &[u8])>) -> Result<()> {
     while !sends.is_empty() {
         let only = (sends.len() == 1).then(|| sends[0].0);
         let (receiver, request) =
             poll_fn(|cx| channel.poll_receive(only, Step::Request, cx.waker())).await?;
-        let index =
-            sends.iter().position(|&(to, _)| to == receiver).expect("only an offer is answered");
+        let index = sends
+            .iter()
+            .position(|&(to, _)| to == receiver)
+            .expect("only a ready-to-send is answered");
         if serve_request(channel, receiver, &request, sends[index].1) {
             sends.swap_remove(index);
         }
@@ -112,7 +120,7 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
         Self { channel, unconfirmed: Vec::new(), scratch: Vec::new() }
     }
 
-    /// Copies or folds the slice that `from` has offered into `into`, which is as long.
+    /// Copies or folds the slice that `from` has announced into `into`, which is as long.
     pub(crate) async fn fetch(
         &mut self,
         from: usize,
@@ -144,17 +152,18 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
         }
 
         // The sender's answers confirm whatever was pulled before.
-        let expected =
-            pieces(pulled..len, LONGEST_PIECE.min(engine.limits.max_batch - HEADROOM), item_size);
-        let mut unrequested = expected.clone();
-        unrequested.by_ref().take(PIECES_AHEAD).for_each(|range| self.request(from, range));
-        for range in expected {
-            let piece = self.channel.receive(from, Step::Data).await?;
-            unrequested.next().into_iter().for_each(|range| self.request(from, range));
+        let piece_len = LONGEST_PIECE.min(engine.limits.max_batch - HEADROOM);
+        let ranges = pieces(pulled..len, piece_len, item_size).map(|range| ((), range));
+        let request = |(), range| {
+            self.request(from, range);
+            Ok(self.channel.receive(from, Step::Data))
+        };
+        let store = |piece: RecvBuf, range| {
             place(&mut into[range], &piece, folding);
             received::recycle(engine, piece);
-        }
-        Ok(())
+            Ok(())
+        };
+        pipeline::run(ranges, PIECES_AHEAD * piece_len, request, store).await
     }
 
     fn pull(
@@ -202,41 +211,4 @@ pub(crate) fn place(into: &mut [u8], bytes: &[u8], folding: Option<Folding<'_>>)
         Some(Folding { fold, .. }) => fold(into, bytes),
         None => into.copy_from_slice(bytes),
     }
-}
-
-/// Cuts `whole` into ranges of whole items, each of about `len` bytes.
-pub(crate) fn pieces(
-    whole: Range<usize>,
-    len: usize,
-    item_size: usize,
-) -> impl Iterator<Item = Range<usize>> + Clone + Send {
-    let (len, end) = ((len / item_size).max(1) * item_size, whole.end);
-    whole.step_by(len).map(move |start| start..end.min(start + len))
-}
-
-async fn yield_now() {
-    let mut yielded = false;
-    poll_fn(|cx| {
-        if std::mem::replace(&mut yielded, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
-}
-
-/// Runs two futures side by side, until both succeed or one fails.
-pub(crate) async fn both(
-    first: impl Future<Output = Result<()>>,
-    second: impl Future<Output = Result<()>>,
-) -> Result<()> {
-    let (mut first, mut second) = (pin!(first), pin!(second));
-    let (mut first_done, mut second_done) = (false, false);
-    poll_fn(|cx| {
-        first_done = first_done || first.as_mut().poll(cx)?.is_ready();
-        second_done = second_done || second.as_mut().poll(cx)?.is_ready();
-        if first_done && second_done { Poll::Ready(Ok(())) } else { Poll::Pending }
-    })
-    .await
 }
