@@ -1,7 +1,7 @@
-//! Asking a series of requests, and putting their answers back in order.
+//! Sending a series of requests to actors, and putting their responses back in order.
 //!
-//! One actor's answers come in the order of its requests. So the asker need only remember whom it
-//! asked each time, and neither a request nor an answer carries a number.
+//! One actor's responses come in the order of its requests. So the asker only remembers which actor
+//! it asked each time, and neither requests nor responses carry a number.
 
 use std::collections::VecDeque;
 use std::marker::PhantomData;
@@ -20,11 +20,11 @@ use crate::engine::flush_list::Buffered;
 use crate::engine::{received, returned_errors};
 use crate::{Error, Result};
 
-/// The requests in flight before anything is known about the size of their answers.
+/// The requests in flight before anything is known about the size of their responses.
 const FIRST_WINDOW: usize = 64;
 const LARGEST_WINDOW: usize = 1 << 15;
-/// What the answers to the requests in flight should take.
-const ANSWER_BYTES: usize = 1 << 20;
+/// The window is sized so that the responses in flight take about this much.
+const RESPONSE_BYTES: usize = 1 << 20;
 
 pub(super) struct Asking<'a, A, I> {
     writer: Writer<'a>,
@@ -33,14 +33,14 @@ pub(super) struct Asking<'a, A, I> {
     has_asked_all: bool,
     /// Why the next request could not be asked. It is yielded in its turn, and ends the stream.
     refusal: Option<Error>,
-    /// The actors whose answers are due, in order.
+    /// The actors whose responses are due, in order.
     asked: VecDeque<u32>,
     /// The most requests in flight.
     window: usize,
-    /// Whether it is filling the window, as it does each time that is half empty.
+    /// Whether the window is being filled, as it is each time that it is half empty.
     is_filling: bool,
     arrived: Vec<VecDeque<Responses>>,
-    /// The actor that gave the latest answer.
+    /// The actor that gave the latest response.
     pub(super) latest_actor: usize,
     actor: PhantomData<fn(A)>,
 }
@@ -70,7 +70,7 @@ impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
         }
     }
 
-    /// Asks until the window is full, or it must wait.
+    /// Sends requests until the window is full, or the sender must wait for credit.
     #[inline(never)]
     fn poll_fill(&mut self, waker: &Waker) -> Poll<Result<()>> {
         while self.asked.len() < self.window {
@@ -127,7 +127,7 @@ impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
             count += responses.left as usize;
             self.arrived[responses.actor].push_back(responses);
         }
-        let fitting = ANSWER_BYTES / (bytes / count + 1);
+        let fitting = RESPONSE_BYTES / (bytes / count + 1);
         self.window = fitting.clamp(2, LARGEST_WINDOW.min(4 * self.window));
         Poll::Ready(Ok(()))
     }
@@ -136,7 +136,7 @@ impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
     fn read(&mut self, actor: usize) -> Result<A::Reply> {
         let (queue, engine) =
             (&mut self.arrived[actor], self.writer.buffered_sender.group_state().engine());
-        let responses = queue.front_mut().expect("an answer has arrived");
+        let responses = queue.front_mut().expect("a response has arrived");
         responses.left -= 1;
         let read = |layout: Layout, mut unread: &[u8]| {
             let (format, reply) = layout.take(&mut unread);

@@ -1,4 +1,5 @@
-//! The engine's view of senders' send buffers, from which it takes what their owners have written.
+//! One sender's buffers as the engine's flush list sees them: what their records are, and where they
+//! go.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,9 +25,9 @@ pub(super) struct BufferSet {
     pub(super) is_streaming: AtomicBool,
     /// Whether the owner is a handler.
     pub(super) is_free: AtomicBool,
-    /// Whether the send buffers' records have prefixes.
+    /// Whether each record has a length prefix.
     is_prefixed: AtomicBool,
-    /// The pending ask that the send buffers' records belong to, or more than any if they are updates.
+    /// The ask that the records belong to, or `NO_KEY` if they are updates.
     ask: AtomicU64,
 }
 
@@ -49,7 +50,7 @@ impl BufferSet {
         group_state.hop_to(actor / group_state.cells.len(), self.is_free.load(Relaxed))
     }
 
-    /// Sends records that are framed as the send buffers' are.
+    /// Sends records that were taken from a buffer, as one packet.
     pub(super) fn send_packet(&self, actor: usize, count: u32, bytes: &[u8]) {
         let is_prefixed = self.is_prefixed.load(Relaxed);
         let framing = if is_prefixed { Framing::Prefixed } else { Framing::Uniform };
@@ -69,7 +70,7 @@ impl BufferSet {
         );
     }
 
-    /// Makes what is written from now on requests of `ask`, or else updates.
+    /// Makes the records written from now on requests of `ask`, or else updates.
     pub(super) fn turn_to(&self, ask: Option<AskId>) {
         self.flush();
         self.ask.store(ask.unwrap_or(NO_KEY), Relaxed);
@@ -81,8 +82,8 @@ impl BufferSet {
         self.is_prefixed.store(true, Relaxed);
     }
 
-    /// Lists this buffer set, and gives a hop that its owner should wait for. It fails if the group has,
-    /// and then will again after the next write.
+    /// Puts this set on the flush list, and gives any hop whose credit the owner should wait for. It
+    /// fails if a member of the group has, and does so again after the next write.
     #[cold]
     pub(super) fn watch(self: &Arc<Self>) -> Result<Option<Hop>> {
         let group_state = &self.group.part;
@@ -109,7 +110,7 @@ impl Buffered for BufferSet {
     fn flush(&self) -> bool {
         self.buffers.take(&|actor, count, bytes| {
             self.send_packet(actor, count, bytes);
-            // A slow writer's many short packets use up credit long before its send buffer is full.
+            // A slow writer's many short packets use up credit long before its buffer is full.
             let hop = self.hop_to(actor);
             if credit::room(self.group.part.engine(), hop.pe, hop.class) == 0 {
                 *self.congested.lock() = Some(hop);

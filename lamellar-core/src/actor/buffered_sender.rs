@@ -1,4 +1,4 @@
-//! The writing end of a buffer set: encoding messages, growing send buffers, and pausing for credit.
+//! The writing side of a buffer set: encoding messages, growing buffers, and waiting for credit.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,11 +17,11 @@ use crate::engine::waits::Wait;
 use crate::engine::{credit, encoding};
 use crate::{Result, Value};
 
-/// A send buffer starts short and grows each time it fills, so a sender that sends little costs little.
+/// A buffer starts short and grows each time it fills, so a sender that sends little costs little.
 const FIRST_BUFFER: usize = 256;
 const GROWTH: usize = 4;
 
-/// What a sender writes before it lets its thread handle what has come in.
+/// The bytes that a sender writes before it lets its thread handle what has come in.
 const YIELD_BUDGET: usize = 16 << 10;
 
 pub(super) struct BufferedSender {
@@ -29,15 +29,15 @@ pub(super) struct BufferedSender {
     pub(super) buffer_set: Arc<BufferSet>,
     /// The hop that must have room before the next write.
     pause: Option<Hop>,
-    /// The bytes of the send buffers that have filled in this yield budget.
+    /// The bytes of the buffers that have filled since the sender last yielded.
     written: usize,
-    /// Whether the latest pause was only the end of a yield budget.
+    /// Whether the latest pause was only a yield, and no wait for credit.
     has_yielded: bool,
     lengths: Lengths,
     encoded: Vec<u8>,
 }
 
-/// Which plain messages can go straight onto a send buffer. Neither field allows any at first.
+/// Which plain messages can be written straight to a buffer. Neither field allows any at first.
 #[derive(Clone, Copy)]
 struct Lengths {
     /// While all messages have had one length: that length.
@@ -73,7 +73,8 @@ impl BufferedSender {
         if self.pause.is_none() { Poll::Ready(Ok(())) } else { self.poll_pause(waker) }
     }
 
-    /// As `poll_ready`, for a write that may be the buffered sender's last, after which nothing would wait.
+    /// As `poll_ready`, for a write that may be the last one, after which nothing would wait for
+    /// credit.
     #[inline(always)]
     pub(super) fn poll_ready_for(&mut self, to: usize, waker: &Waker) -> Poll<Result<()>> {
         ready!(self.poll_ready(waker))?;
@@ -203,7 +204,7 @@ impl BufferedSender {
         self.send_alone(to, Framing::WithTrailer);
     }
 
-    /// Sends what is on a send buffer, and makes room there for `len` bytes if it can.
+    /// Sends what the buffer for `to` holds, and makes room there for `len` bytes if it can.
     fn restart(&mut self, to: usize, len: usize) {
         let (buffer_set, group_state) = (&*self.buffer_set, &*self.buffer_set.group.part);
         buffer_set.is_free.store(Role::current() == Role::Handler, Relaxed);
@@ -219,7 +220,7 @@ impl BufferedSender {
         self.pause = Some(buffer_set.hop_to(to));
     }
 
-    /// A message that holds handles, or that no send buffer could hold, is a packet by itself.
+    /// A message that holds handles, or that is too long for any buffer, is a packet by itself.
     fn send_alone(&mut self, to: usize, framing: Framing) {
         self.buffer_set.send_packet_as(framing, to, 1, &self.encoded);
         self.written += self.encoded.len();
@@ -244,7 +245,7 @@ fn write_plain<M: Value>(
         && cursor.write(to, Prefix::new(Format::Positional, len).as_bytes(), &scratch[..len])
 }
 
-/// Gives a send buffer a longer buffer, while it is short and the PE's budget allows.
+/// Replaces a short buffer by a longer one, while the PE's budget allows.
 fn grow(group_state: &ActorGroupState, buffer: &mut Vec<u8>, record_len: usize) {
     let (engine, capacity) = (group_state.engine(), buffer.capacity());
     let is_affordable =
@@ -274,12 +275,12 @@ impl Drop for BufferedSender {
                 },
             );
         }
-        // Only now, so that a `quiesce` on another thread misses nothing.
+        // Unlisted only after the flush, so that a `quiesce` on another thread misses nothing.
         buffer_set.unlist();
     }
 }
 
-/// One call's use of an buffered sender, which stall reports show while it waits.
+/// One call's use of a sender. Stall reports show it while it waits.
 pub(super) struct Writer<'a> {
     pub(super) buffered_sender: &'a mut BufferedSender,
     wait: Wait,

@@ -1,7 +1,8 @@
-//! One actor, the packets that wait for it, and who has it now.
+//! One actor, and the queue of packets that wait for it.
 //!
-//! Whoever works on the actor takes it out of its cell, so no lock is held while user code runs.
-//! Turns at the packets and callers such as `with_local` alternate, and neither starves.
+//! Whoever works on the actor takes it out of its cell, so no lock is held while user code runs. A
+//! *turn* is a task that handles queued packets. Turns alternate with callers such as `with_local`,
+//! so neither starves.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -45,7 +46,7 @@ impl ActorCell {
     }
 }
 
-/// The sole use of an actor, which goes back when this is dropped.
+/// Exclusive use of an actor, which goes back to its cell when this is dropped.
 pub(super) struct Claim {
     pub(super) group: GroupHandle,
     cell: usize,

@@ -10,7 +10,7 @@ use super::group_state::GroupHandle;
 use crate::engine::{encoding, unobserved};
 use crate::{Result, Team, Value};
 
-/// Where a turn's messages go: one for each group that it has sent to.
+/// The senders of one turn: one for each group that it has sent to.
 pub(super) type BufferedSenders = Vec<(u64, BufferedSender)>;
 
 /// Which actor is running and who sent its message, and a way to send more.

@@ -1,7 +1,7 @@
-//! Passing packets on to their second hop, unopened and in order.
+//! Forwarding packets on their second hop, unopened and in order.
 //!
-//! A packet keeps its first hop's credit until the second hop has room. That room depends only on
-//! actors, which never wait, so no cycle can form.
+//! A packet keeps its first hop's credit until the second hop has credit. That depends only on
+//! actors, which never wait, so no cycle of waits can form.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -16,7 +16,7 @@ use crate::base::records::RunningJob;
 use crate::engine::frame::CreditClass;
 use crate::engine::{Engine, credit, run_queue};
 
-/// Packets passed on before the thread does its other work.
+/// How many packets are forwarded before the thread does its other work.
 const BURST: usize = 256;
 
 #[derive(Default)]

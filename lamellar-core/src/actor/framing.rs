@@ -16,7 +16,8 @@ impl Framing {
     pub(super) const ALL: [Self; 3] = [Self::Uniform, Self::Prefixed, Self::WithTrailer];
 }
 
-/// A first byte below these is itself the length of a positional value. After these, a word is.
+/// A first byte below these two is the length of a positional value. After either, a word gives the
+/// length.
 const LONG_POSITIONAL: u8 = 254;
 const DESCRIBED: u8 = 255;
 

@@ -14,8 +14,8 @@ use crate::collective::signature::{Collective, Signature};
 use crate::engine::objects::{Handle, handles};
 use crate::{Error, ErrorKind, Result, Team, at_caller};
 
-/// The same number of actors, called cells, on each PE of a team. An actor's index is
-/// `pe * cells + cell`.
+/// The same number of actors, called shards, on each PE of a team. An actor's index is
+/// `pe * shards + shard`.
 ///
 /// Each actor is run by one thread at a time, and different ones run in parallel. The handle can
 /// travel in messages, and the actors are dropped after the last handle, sender and message.
@@ -60,22 +60,22 @@ impl<A: Actor> ActorGroup<A> {
         Self::with_shards(team, vec![local])
     }
 
-    /// Makes `cells` this PE's actors. Every member must give the same number. Collective.
+    /// Makes `shards` this PE's actors. Every member must give the same number. Collective.
     ///
     /// # Errors
     /// There are none. See also [Collectives](Team#collectives).
     #[track_caller]
-    pub fn with_shards(team: &Team, cells: Vec<A>) -> impl Future<Output = Result<Self>> + Send {
+    pub fn with_shards(team: &Team, shards: Vec<A>) -> impl Future<Output = Result<Self>> + Send {
         let opening =
-            team.open_constructor(Signature::of(Collective::NewActors).with_items(&cells));
+            team.open_constructor(Signature::of(Collective::NewActors).with_items(&shards));
         async move {
             let mut call = opening.agree().await?;
-            if cells.is_empty() || cells.len() > u32::MAX as usize / team.num_pes() {
+            if shards.is_empty() || shards.len() > u32::MAX as usize / team.num_pes() {
                 let message =
-                    format!("an actor group cannot have {} shards on each PE", cells.len());
+                    format!("an actor group cannot have {} shards on each PE", shards.len());
                 return call.end(()).and(Err(Error::new(ErrorKind::Config, message)));
             }
-            let handle = call.install(ActorGroupState::new(team, cells));
+            let handle = call.install(ActorGroupState::new(team, shards));
             call.synchronise().await?;
             call.end(Self { handle, actor: PhantomData })
         }
@@ -86,23 +86,23 @@ impl<A: Actor> ActorGroup<A> {
         Sender::new(&self.handle)
     }
 
-    /// Runs `f` on this PE's actor number `cell`, between two of its messages.
+    /// Runs `f` on this PE's actor number `shard`, between two of its messages.
     ///
     /// # Errors
-    /// There is no such cell.
+    /// There is no such shard.
     #[track_caller]
     pub fn with_local<R: Send>(
         &self,
-        cell: usize,
+        shard: usize,
         f: impl FnOnce(&mut A) -> R + Send,
     ) -> impl Future<Output = Result<R>> + Send {
         at_caller(async move {
-            if cell >= self.num_shards() {
+            if shard >= self.num_shards() {
                 let message =
-                    format!("there is no shard {cell}: each PE has {}", self.num_shards());
+                    format!("there is no shard {shard}: each PE has {}", self.num_shards());
                 return Err(Error::new(ErrorKind::OutOfBounds, message));
             }
-            Ok(f(cell::claim(&self.handle, cell).await.actor_as()))
+            Ok(f(cell::claim(&self.handle, shard).await.actor_as()))
         })
     }
 
@@ -124,8 +124,8 @@ impl<A: Actor> ActorGroup<A> {
                 return call.end(()).and(Err(failure));
             }
             let mut claims = Vec::new();
-            for cell in 0..self.num_shards() {
-                claims.push(cell::claim(&self.handle, cell).await);
+            for shard in 0..self.num_shards() {
+                claims.push(cell::claim(&self.handle, shard).await);
             }
             // No member goes on until all have their actors in hand.
             call.synchronise().await?;

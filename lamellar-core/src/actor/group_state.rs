@@ -1,4 +1,4 @@
-//! One PE's part of an actor group, apart from the actors' type.
+//! One PE's part of an actor group, with the actors' type erased.
 
 use std::any::{TypeId, type_name};
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::engine::objects::Handle;
 use crate::engine::returned_errors::{self, Reporter, Responder};
 use crate::{Error, ErrorKind, Result, Team};
 
-/// Below this, two hops save a team nothing.
+/// In a smaller team, two hops save nothing.
 const FEWEST_ROUTED: usize = 17;
 const SHORTEST_BUFFER: usize = 128;
 
@@ -28,7 +28,7 @@ pub(super) struct ActorGroupState {
     pub(super) team: Team,
     pub(super) actor_type: TypeId,
     pub(super) actor_name: &'static str,
-    /// If the replies are `Result`s.
+    /// Reports an `Err` that nobody reads. It is there if the replies are `Result`s.
     pub(super) report_err: Option<Reporter>,
     pub(super) cells: Box<[ActorCell]>,
     pub(super) pending_asks: PendingAsks,
@@ -53,7 +53,7 @@ impl ActorGroupState {
         };
         let routing_table =
             is_routed.then(|| RoutingTable::new(team.group().hosts(), team.my_pe()));
-        // One sender's send buffers for one hop fill half of its window.
+        // One sender's buffers for one hop fill half of its window.
         let (class, pes_a_hop) = match &routing_table {
             Some(routing_table) => (CreditClass::FirstHop, size.div_ceil(routing_table.row_len)),
             None => (CreditClass::Credited, 1),
@@ -101,7 +101,7 @@ impl ActorGroupState {
         Responder { code: RunningJob::Actor(self.actor_name), pe }
     }
 
-    /// Any member's failure ends the group, since it may have been passing others' updates on.
+    /// Any member's failure ends the group, since that member may have been forwarding updates.
     pub(super) fn check_members(&self) -> Result<()> {
         self.team.group().failed_member().cloned().map_or(Ok(()), Err)
     }
@@ -109,12 +109,13 @@ impl ActorGroupState {
     /// `is_free` says that the sender is a handler, which never waits.
     pub(super) fn hop_to(&self, rank: usize, is_free: bool) -> Hop {
         let (next, class) =
-            match self.routing_table.as_ref().map(|routing_table| routing_table.relay_to(rank)) {
+            match self.routing_table.as_ref().map(|routing_table| routing_table.first_hop_to(rank))
+            {
                 None => (rank, if is_free { CreditClass::Free } else { CreditClass::Credited }),
-                Some(relay) if relay == rank || relay == self.team.my_pe() => {
+                Some(forwarder) if forwarder == rank || forwarder == self.team.my_pe() => {
                     (rank, CreditClass::LastHop)
                 }
-                Some(relay) => (relay, CreditClass::FirstHop),
+                Some(forwarder) => (forwarder, CreditClass::FirstHop),
             };
         Hop { pe: self.team.group().pe_of(next), class }
     }
@@ -124,7 +125,7 @@ impl ActorGroupState {
 #[derive(Clone, Copy)]
 pub(super) struct PacketInfo {
     pub(super) rank: usize,
-    /// The actor that is addressed, or that answers.
+    /// The actor that is addressed, or that responds.
     pub(super) actor: usize,
     pub(super) purpose: Purpose,
     pub(super) count: u32,

@@ -1,9 +1,9 @@
 //! Actors: state that one thread at a time updates, from messages of a few bytes.
 //!
-//! A sender writes bare updates on a [send buffer](send_buffer) for each actor. What it has written leaves as a
-//! [packet](packet), which travels in the engine's batches and under its credits, by way of a
-//! [relay](relay) if the group has a [routing table](routing_table). The actor's [cell](cell) queues packets, and
-//! handles them in [turns](turn).
+//! A sender writes bare updates to a [buffer](send_buffer) for each actor. What it has written leaves
+//! as a [packet], which travels in the engine's batches and under its credits. With a [routing
+//! table](routing_table), a packet passes through one [forwarder]. The actor's [cell] queues packets,
+//! and [turns](turn) handle them.
 
 mod asking;
 mod buffer_set;

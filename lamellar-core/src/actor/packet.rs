@@ -1,5 +1,5 @@
-//! Updates or answers for one actor or asker, under one header. A run of the engine's is a series of
-//! packets, and its tag names their credit class.
+//! A packet: updates, requests or responses for one actor or asker, under one header. A frame of the
+//! actors' service is a series of packets.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -22,7 +22,7 @@ const WEIGHT: u64 = 192;
 
 pub(super) const HEADER_LEN: usize = size_of::<PacketHeader>();
 
-/// Matches answers to the call that asked for them.
+/// Matches responses to the call that asked for them.
 pub(super) type AskId = Key;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,7 +30,7 @@ pub(super) enum Purpose {
     Updates,
     Requests(AskId),
     Responses(AskId),
-    /// An error in place of one answer.
+    /// An error in place of one response.
     Failure(AskId),
 }
 
@@ -94,7 +94,7 @@ impl PacketHeader {
     }
 }
 
-/// A packet's credit and its place in the team's count of work, both given up on drop.
+/// Returns a packet's credit when it is dropped, and counts the packet as finished work.
 pub(super) struct CreditGuard {
     pub(super) team: Team,
     from: Hop,
@@ -108,7 +108,8 @@ impl Drop for CreditGuard {
     }
 }
 
-/// `parts` begin with the header. Statistics show its records under `name`.
+/// Adds a packet to the hop's outbox. `parts` begin with its header. Statistics show its records
+/// under `name`.
 pub(super) fn append(team: &Team, Hop { pe, class }: Hop, name: &'static str, parts: [&[u8]; 2]) {
     let count = bytemuck::pod_read_unaligned::<PacketHeader>(&parts[0][..HEADER_LEN]).count;
     let route = Route {
@@ -122,14 +123,14 @@ pub(super) fn append(team: &Team, Hop { pe, class }: Hop, name: &'static str, pa
     let _ = outbox::append_packet(team.engine(), route, (name, count), parts);
 }
 
-/// Takes a run from the PE `from`. No user code runs here.
-pub(super) fn accept_packets(team: &Team, from: usize, header: Header, mut run: &[u8]) {
+/// Queues or forwards the packets of one frame from the PE `from`. No user code runs here.
+pub(super) fn accept_packets(team: &Team, from: usize, header: Header, mut body: &[u8]) {
     let (engine, from) = (team.engine(), Hop { pe: from, class: header.tag.kind().class() });
     team.group().count_arrived(from.pe, CountPath::Batched, header.count);
     while let Some(packet_header) =
-        run.get(..HEADER_LEN).map(bytemuck::pod_read_unaligned::<PacketHeader>)
+        body.get(..HEADER_LEN).map(bytemuck::pod_read_unaligned::<PacketHeader>)
     {
-        let whole = run.split_off(..HEADER_LEN + packet_header.len).expect("the bundle is whole");
+        let whole = body.split_off(..HEADER_LEN + packet_header.len).expect("the bundle is whole");
         let credit = CreditGuard { team: team.clone(), from, cost: whole.len() as u64 + WEIGHT };
         if matches!(from.class, CreditClass::FirstHop) {
             forwarder::forward(

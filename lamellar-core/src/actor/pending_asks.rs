@@ -1,4 +1,4 @@
-//! Answers that have arrived, and wait for their asker.
+//! Responses that have arrived, and wait for their asker.
 
 use std::task::{Poll, Waker};
 
@@ -13,7 +13,7 @@ use crate::engine::received::{self, RecvBuf};
 use crate::engine::{returned_errors, unobserved};
 use crate::{Error, Result};
 
-/// One actor's answers to `left` requests in a row.
+/// One actor's responses to `left` requests in a row.
 pub(super) struct Responses {
     pub(super) actor: usize,
     pub(super) left: u32,

@@ -20,7 +20,7 @@ pub enum Routing {
 /// One rank's first hops.
 pub(super) struct RoutingTable {
     /// For each rank, the member of this one's row that sends to it.
-    relays: Box<[u32]>,
+    first_hops: Box<[u32]>,
     pub(super) row_len: usize,
 }
 
@@ -30,20 +30,20 @@ impl RoutingTable {
         let mut rest = &ranks[..];
         let rows: Vec<_> = lens.iter().filter_map(|&len| rest.split_off(..len)).collect();
         let mine = rows.iter().find(|row| row.contains(&my_rank)).expect("every rank has a row");
-        let mut relays: Box<[_]> = vec![0; ranks.len()].into();
+        let mut first_hops: Box<[_]> = vec![0; ranks.len()].into();
         for (index, row) in rows.iter().enumerate() {
             // Shorter rows take turns, so that every member of this one has its share.
             let shift = if row.len() < mine.len() { index * row.len() } else { 0 };
             for (place, &rank) in row.iter().enumerate() {
-                relays[rank] = mine[(place + shift) % mine.len()] as u32;
+                first_hops[rank] = mine[(place + shift) % mine.len()] as u32;
             }
         }
-        Self { relays, row_len: mine.len() }
+        Self { first_hops, row_len: mine.len() }
     }
 
     /// It may be this rank or `target` itself, and then there is only one hop.
-    pub(super) fn relay_to(&self, target: usize) -> usize {
-        self.relays[target] as usize
+    pub(super) fn first_hop_to(&self, target: usize) -> usize {
+        self.first_hops[target] as usize
     }
 }
 
@@ -85,10 +85,10 @@ mod tests {
                 let mut next_hops = vec![BTreeSet::new(); size];
                 for source in 0..size {
                     let routing_table = RoutingTable::new(&hosts, source);
-                    assert_eq!(routing_table.relay_to(source), source);
+                    assert_eq!(routing_table.first_hop_to(source), source);
                     for target in 0..size {
-                        next_hops[source].insert(routing_table.relay_to(target));
-                        next_hops[routing_table.relay_to(target)].insert(target);
+                        next_hops[source].insert(routing_table.first_hop_to(target));
+                        next_hops[routing_table.first_hop_to(target)].insert(target);
                     }
                 }
                 let most = next_hops.iter().map(BTreeSet::len).max().unwrap();
@@ -103,7 +103,7 @@ mod tests {
         for (source, target) in
             (0..12).flat_map(|source| (0..12).map(move |target| (source, target)))
         {
-            assert_eq!(RoutingTable::new(&hosts, source).relay_to(target) % 3, source % 3);
+            assert_eq!(RoutingTable::new(&hosts, source).first_hop_to(target) % 3, source % 3);
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Buffers that one thread fills with no lock, while any other can take what it has finished.
 //!
-//! The writer appends past a send buffer's cursor and then publishes the new cursor. A taker holds the lock
-//! and reads only below the cursor that it has seen. The writer goes back to the start, or changes
-//! the buffer, only under that lock. So no byte is ever read and written at once.
+//! The producer appends past a buffer's cursor and then publishes the new cursor. A consumer holds
+//! the lock, and reads only below the cursor that it has seen. The producer goes back to the start,
+//! or replaces the memory, only under that lock. So no byte is ever read and written at once.
 
 #![allow(unsafe_code)]
 
@@ -20,12 +20,12 @@ pub(super) struct SendBuffers {
     storages: Lock<Box<[Storage]>>,
 }
 
-/// Only the writer changes it.
+/// The state of one buffer that only the producer changes.
 #[derive(Default)]
 #[repr(align(32))]
 struct Head {
     cursor: AtomicU64,
-    /// The storage's buffer, and how much of it may be used.
+    /// The buffer's memory, and how much of it may be used.
     start: AtomicPtr<u8>,
     capacity: AtomicUsize,
 }
@@ -38,14 +38,14 @@ struct Storage {
     taken: u64,
 }
 
-/// The one right to write.
+/// The exclusive right to write to a set of buffers.
 pub(super) struct Producer(Arc<SendBuffers>);
 
-/// Gets a send buffer's index, and the number and bytes of its new records.
+/// Gets a buffer's index, and the number and bytes of its new records.
 pub(super) type Taker<'a> = &'a dyn Fn(usize, u32, &[u8]);
 
 impl SendBuffers {
-    /// Gives `take` what is new on each send buffer, and returns whether there was any.
+    /// Gives `take` what is new in each buffer, and returns whether there was any.
     pub(super) fn take(&self, take: Taker<'_>) -> bool {
         let (mut storages, mut has_news) = (self.storages.lock(), false);
         for (index, head) in self.heads.iter().enumerate() {
@@ -73,11 +73,11 @@ impl SendBuffers {
     }
 }
 
-/// A producer in use, which a loop can keep in registers.
+/// Write access to the buffers. It is only a slice, so a send loop can keep it in registers.
 pub(super) struct Cursor<'a>(&'a [Head]);
 
 impl Cursor<'_> {
-    /// Appends a record, unless there is no such send buffer or it lacks the room.
+    /// Appends a record, unless there is no such buffer or it lacks the room.
     #[inline(always)]
     pub(super) fn write(&mut self, index: usize, prefix: &[u8], value: &[u8]) -> bool {
         let Some(head) = self.0.get(index) else { return false };
@@ -98,7 +98,7 @@ impl Cursor<'_> {
 }
 
 impl Producer {
-    /// Makes `count` send buffers, which have no room yet.
+    /// Makes `count` buffers, which have no memory yet.
     pub(super) fn new(count: usize) -> Self {
         Self(Arc::new(SendBuffers {
             heads: (0..count).map(|_| Head::default()).collect(),
@@ -115,8 +115,8 @@ impl Producer {
         Cursor(&self.0.heads)
     }
 
-    /// Gives `take` the rest of a send buffer, and starts it afresh. `refit` may exchange the buffer, and
-    /// says how much of it to use.
+    /// Gives `take` the rest of a buffer, and empties it. `refit` may replace its memory, and says
+    /// how much of that to use.
     pub(super) fn restart(
         &mut self,
         index: usize,
@@ -136,7 +136,7 @@ impl Producer {
         head.capacity.store(capacity, Relaxed);
     }
 
-    /// Whether there is such a send buffer, and it has no buffer yet.
+    /// Whether there is such a buffer, and it has no memory yet.
     #[inline]
     pub(super) fn is_unused(&self, index: usize) -> bool {
         self.0.heads.get(index).is_some_and(|head| head.capacity.load(Relaxed) == 0)

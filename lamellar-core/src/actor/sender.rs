@@ -132,7 +132,7 @@ impl<A: Actor> Sender<A> {
     ) -> impl Future<Output = Result<Vec<A::Reply>>> + Send {
         let messages = messages.into_iter();
         let mut replies = Replies::new(&self.group.part);
-        // An endless iterator's hint is only refused.
+        // An endless iterator hints at more than any memory, so a refusal is no error.
         let _ = replies.values.try_reserve(messages.size_hint().0);
         let mut asking = Asking::<A, _>::new(&mut self.buffered_sender, messages);
         poll_fn(move |cx| {

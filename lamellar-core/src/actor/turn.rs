@@ -1,4 +1,4 @@
-//! An actor's turn at the packets that wait for it.
+//! A turn: the task in which an actor handles the packets that wait for it.
 
 use std::any::Any;
 
@@ -14,7 +14,7 @@ use crate::base::vectorise::{GROUP, prefetch};
 use crate::engine::{encoding, received, returned_errors, unobserved};
 use crate::{Error, Value};
 
-/// More messages than the processor can have cache misses in flight.
+/// How many messages ahead places are prefetched: more than the processor can have misses in flight.
 const LOOK_AHEAD: u32 = 64;
 
 /// Messages of at most so many bytes are decoded a group at a time.
@@ -51,7 +51,7 @@ pub(super) fn take_turn(mut claim: Claim) {
         received::recycle(&engine, bytes);
         credits.push(credit);
     }
-    // What the turn sets off must be counted before its packets are finished.
+    // What the turn has sent must be counted before its packets count as finished.
     drop((senders, claim));
     drop(credits);
 }
@@ -106,8 +106,8 @@ impl<A: Actor> AnyActor for A {
     }
 }
 
-/// Starts to load the place of the message that `decode` gives. Returns whether the actor named
-/// one. Whatever goes wrong here is reported when the message's turn comes.
+/// Prefetches the place of the message that `decode` gives, and returns whether the actor named one.
+/// A failure here is reported when the message is decoded again, to be handled.
 #[inline(always)]
 fn fetch_place<A: Actor>(actor: &A, decode: impl FnOnce() -> crate::Result<A::Message>) -> bool {
     let fetch = || actor.place_of(&decode().ok()?).map(|place| prefetch(place));
@@ -142,7 +142,7 @@ fn decode_group<M: Value>(window: &[u8; GROUP * SMALL], len: usize) -> Option<[M
     ])
 }
 
-/// Which user code a round is in.
+/// Which user code is running, so that a panic can be reported rightly.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     /// A failure is reported only when its message is decoded again, alone.
@@ -151,8 +151,8 @@ enum Phase {
     Handling,
 }
 
-/// A round's progress, kept in registers and written back even in a panic. Stores in the loop would
-/// limit how many of the actor's cache misses the processor overlaps.
+/// The position in a packet, kept in registers and written back even in a panic. Stores in the loop
+/// would limit how many of the actor's cache misses the processor overlaps.
 struct TurnPosition<'a, 'b> {
     packet_run: &'b mut PacketRun<'a>,
     /// Out of date within a group, whose messages have one length.
@@ -178,7 +178,7 @@ impl Drop for TurnPosition<'_, '_> {
 }
 
 impl PacketRun<'_> {
-    /// Handles each message, until one fails. It can then go on with the next.
+    /// Handles messages until one fails. Calling this again goes on with the next.
     #[inline(never)]
     fn run<A: Actor>(
         &mut self,
@@ -241,7 +241,7 @@ impl PacketRun<'_> {
         }
     }
 
-    /// A panic in the reply's `Drop` must not pass for a second answer.
+    /// Sends the reply to a request. A panic in the reply's `Drop` must not become a second response.
     #[inline]
     fn respond_with<R: Value>(&mut self, reply: R) {
         self.respond(&reply);
@@ -297,7 +297,7 @@ impl PacketRun<'_> {
     }
 
     fn send(&self, purpose: fn(AskId) -> Purpose, count: u32, framing: Framing, bytes: &[u8]) {
-        let purpose = purpose(self.ask.expect("only questions are answered"));
+        let purpose = purpose(self.ask.expect("only requests get responses"));
         let (rank, actor) = (self.source, self.index);
         group_state::send_packet(
             self.group,
@@ -306,7 +306,7 @@ impl PacketRun<'_> {
         );
     }
 
-    /// Reports what became of the latest message.
+    /// Reports the failure of the latest message: to its asker, or else to `quiesce`.
     #[cold]
     fn fail(&mut self, error: Error) {
         let (team, engine) = (self.group.part.team.group(), self.group.part.engine());

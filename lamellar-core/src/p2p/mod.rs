@@ -1,9 +1,9 @@
 //! Tagged transfers of slices from one member of a team to another.
 //!
-//! A send posts a *message* when it is called. A short one carries its data while the receiver has
-//! room for that. Any other carries an offer, and the two sides then hold a *rendezvous* in which the
-//! receiver fetches the data. A receive that is dropped midway leaves the offer to the next, so the
-//! send lasts until some receive confirms that it has everything.
+//! A send posts a message when it is called. A short one carries its data (the eager protocol), while
+//! the receiver has credit for that. Any other carries a ready-to-send, and the receiver then fetches
+//! the data (the rendezvous protocol). A receive that is dropped midway leaves the message to the
+//! next, so the send lasts until some receive confirms that it has everything.
 
 pub(crate) mod matching;
 mod rendezvous;

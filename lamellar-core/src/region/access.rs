@@ -156,7 +156,7 @@ impl<T: Remote> MemoryRegion<T> {
         Ok(Runs { offset, len: run * size_of::<T>(), stride: stride * size_of::<T>(), count })
     }
 
-    /// `runs_of` lays out so many items.
+    /// `runs_of` gives the layout in the block for a number of items.
     #[inline]
     #[track_caller]
     fn put_runs(
@@ -263,9 +263,9 @@ impl<T: Remote> MemoryRegion<T> {
             }
         }
         fence(Acquire);
-        written
-            .into_iter()
-            .for_each(|(region, member, pages)| region.part.after_copy(member, pages));
+        if let Some((region, member, pages)) = written {
+            region.part.after_copy(member, pages);
+        }
         Ok(())
     }
 

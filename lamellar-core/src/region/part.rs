@@ -34,8 +34,8 @@ pub(super) struct Part {
 pub(super) struct Shape {
     item: u64,
     pub(super) len: usize,
-    /// Where the items are followed, in a cache line of its own, by a word that is set while the
-    /// block's owner sleeps in `wait_until`.
+    /// The offset of the sleep flag: a word after the items, in a cache line of its own, that is set
+    /// while the block's owner sleeps in `wait_until`.
     sleep_flag_at: usize,
 }
 
@@ -177,8 +177,9 @@ impl Part {
         self.after_update(member, pages);
     }
 
-    /// Wakes the block's owner if it sleeps in `wait_until`. The owner sets the alarm and then looks
-    /// at the block; a writer changes the block and then looks at the alarm. So one sees the other.
+    /// Wakes the block's owner if it sleeps in `wait_until`. The owner sets the sleep flag and then
+    /// reads the block; a writer changes the block and then reads the flag. So one sees the other's
+    /// write.
     #[inline]
     pub(super) fn after_update(&self, member: &MemberBlock, pages: &Pages) {
         if self.sleep_flag(pages, AtomicOp::Load) != 0 {

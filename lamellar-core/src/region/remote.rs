@@ -1,7 +1,7 @@
 //! Puts, gets and atomics by messages, for a block that this process cannot map.
 //!
 //! Requests are batched like any other message. The owner serves them as they arrive, with no user
-//! code and no permit, so a blocked handler delays none.
+//! code and no worker permit, so a blocked handler delays none.
 
 use std::ops::Range;
 
@@ -38,7 +38,7 @@ const UNANSWERED: RequestId = RequestId(u32::MAX);
 struct Access {
     region: u64,
     offset: usize,
-    /// What to do, below the length of a get.
+    /// The operation in the low byte, and the length of a get above it.
     action: u64,
 }
 

@@ -15,7 +15,7 @@ use crate::engine::departure;
 use crate::engine::waits::{Waiting, at_caller};
 use crate::{Remote, Result};
 
-/// Looks at the item before going to sleep: about a microsecond's worth.
+/// How often the item is polled before going to sleep: about a microsecond's worth.
 const SPINS: usize = 200;
 
 /// How often a sleeper looks anyway, for a write through `as_atomics` or a raw slice.

@@ -29,7 +29,7 @@ const IN_FLIGHT: usize = 2 * PIECE;
 
 pub(super) type Region = Arc<Handle<Part>>;
 
-/// The way to one PE's block.
+/// One PE's block, as the target of the transport's one-sided operations.
 #[derive(Clone, Copy)]
 pub(super) struct RmaTarget<'a> {
     pub(super) region: &'a Region,
