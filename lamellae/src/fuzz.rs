@@ -12,7 +12,7 @@ use crate::{bootstrap, launch, net, ofi, tcp};
 /// What one PE sends to another. The first byte says on which kind of connection.
 pub fn frames(input: &[u8]) {
     let Some((&kind, input)) = input.split_first() else { return };
-    [tcp::fuzz::stream, ofi::fuzz::messages, net::switchboard::fuzz::notices][kind as usize % 3](
+    [tcp::fuzz::stream, ofi::fuzz::messages, net::manager::fuzz::peer_downs][kind as usize % 3](
         input,
     );
 }
@@ -58,18 +58,18 @@ impl Peer {
     }
 
     /// Returns whether the near end still listens.
-    pub(crate) fn say(&self, bytes: &[u8]) -> bool {
+    pub(crate) fn write(&self, bytes: &[u8]) -> bool {
         (&self.0).write_all(bytes).is_ok()
     }
 
     /// All that the near end has sent since the last call.
-    pub(crate) fn hear(&self) -> Vec<u8> {
-        let mut heard = Vec::new();
-        let _ = std::io::Read::read_to_end(&mut &self.0, &mut heard);
-        heard
+    pub(crate) fn read_all(&self) -> Vec<u8> {
+        let mut received = Vec::new();
+        let _ = std::io::Read::read_to_end(&mut &self.0, &mut received);
+        received
     }
 
-    pub(crate) fn fall_silent(&self) {
+    pub(crate) fn shut_down(&self) {
         self.0.shutdown(std::net::Shutdown::Write).unwrap();
     }
 }

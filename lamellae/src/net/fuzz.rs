@@ -1,6 +1,6 @@
 //! Tries to get through the handshake without the key.
 
-use super::handshake::{Arrival, Claim, JobKey, challenge};
+use super::handshake::{Claim, JobKey, StepReader, challenge};
 use crate::fuzz::{Cuts, Peer, cut};
 
 /// `input` is all that a stranger says, as a caller or as a listener.
@@ -34,18 +34,18 @@ pub(crate) fn tampering(input: &[u8]) {
     let wire = Wire::new(cuts);
 
     let challenge = challenge().unwrap();
-    let heard = wire.carry(challenge, field());
-    let Some(response) = caller.respond(&heard, claim).unwrap() else {
-        return assert_ne!(heard, challenge);
+    let received = wire.carry(challenge, field());
+    let Some(response) = caller.respond(&received, claim).unwrap() else {
+        return assert_ne!(received, challenge);
     };
     let answered = wire.carry(response, field());
-    let is_genuine = origins[0] == origins[1] && heard == challenge && answered == response;
+    let is_genuine = origins[0] == origins[1] && received == challenge && answered == response;
     let Some((claimed, acceptance)) = listener.check(&challenge, &answered) else {
         return assert!(!is_genuine, "a PE of the job was turned away");
     };
     assert!(is_genuine && claimed == claim, "a stranger got in");
     let accepted = wire.carry(acceptance, field());
-    assert_eq!(caller.is_accepted(&heard, &response, &accepted), accepted == acceptance);
+    assert_eq!(caller.is_accepted(&received, &response, &accepted), accepted == acceptance);
 }
 
 struct Wire {
@@ -63,14 +63,14 @@ impl Wire {
     /// `damage` has pairs of a place and the bits to flip there.
     fn carry<const N: usize>(&self, mut step: [u8; N], damage: &[u8]) -> [u8; N] {
         damage.as_chunks().0.iter().for_each(|&[at, bits]| step[usize::from(at) % N] ^= bits);
-        let (sent, mut arrival) = ([&step[..], b"next"].concat(), Arrival::new());
+        let (sent, mut arrival) = ([&step[..], b"next"].concat(), StepReader::new());
         let mut pieces = cut(&sent, self.cuts);
         let arrived = pieces.find_map(|piece| {
-            assert!(self.peer.say(piece));
+            assert!(self.peer.write(piece));
             arrival.read(&self.stream).unwrap()
         });
-        assert!(arrived == Some(step) && pieces.all(|piece| self.peer.say(piece)));
-        let next = Arrival::new().read(&self.stream).unwrap();
+        assert!(arrived == Some(step) && pieces.all(|piece| self.peer.write(piece)));
+        let next = StepReader::new().read(&self.stream).unwrap();
         assert_eq!(next, Some(*b"next"), "it read past its step");
         step
     }

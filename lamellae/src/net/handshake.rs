@@ -34,8 +34,8 @@ pub(crate) struct JobKey(Hmac<Sha256>);
 /// Keeps either end's MAC from passing as the other's.
 #[derive(Clone, Copy)]
 enum Role {
-    Caller,
-    Listener,
+    Connector,
+    Acceptor,
 }
 
 impl JobKey {
@@ -53,7 +53,7 @@ impl JobKey {
         u64::from_le_bytes(mac.as_chunks().0[0])
     }
 
-    fn over(&self, role: Role, challenge: &Challenge, response: &Response) -> Hmac<Sha256> {
+    fn mac(&self, role: Role, challenge: &Challenge, response: &Response) -> Hmac<Sha256> {
         let signed = &response[..response.len() - MAC];
         self.0.clone().chain_update([role as u8]).chain_update(challenge).chain_update(signed)
     }
@@ -68,7 +68,7 @@ impl JobKey {
         let (words, rest) = response.split_at_mut(size_of::<Claim>());
         words.copy_from_slice(claim.map(u64::to_le_bytes).as_flattened());
         rest[..NONCE].copy_from_slice(&random::bytes::<NONCE>()?);
-        let mac = self.over(Role::Caller, challenge, &response).finalize().into_bytes();
+        let mac = self.mac(Role::Connector, challenge, &response).finalize().into_bytes();
         response[size_of::<Claim>() + NONCE..].copy_from_slice(&mac);
         Ok(challenge.starts_with(&GREETING).then_some(response))
     }
@@ -80,9 +80,9 @@ impl JobKey {
         response: &Response,
     ) -> Option<(Claim, Acceptance)> {
         let mac = &response[response.len() - MAC..];
-        self.over(Role::Caller, challenge, response).verify_slice(mac).ok()?;
+        self.mac(Role::Connector, challenge, response).verify_slice(mac).ok()?;
         let claim = std::array::from_fn(|index| u64::from_le_bytes(response.as_chunks().0[index]));
-        Some((claim, self.over(Role::Listener, challenge, response).finalize().into_bytes().into()))
+        Some((claim, self.mac(Role::Acceptor, challenge, response).finalize().into_bytes().into()))
     }
 
     pub(super) fn is_accepted(
@@ -91,7 +91,7 @@ impl JobKey {
         response: &Response,
         acceptance: &Acceptance,
     ) -> bool {
-        self.over(Role::Listener, challenge, response).verify_slice(acceptance).is_ok()
+        self.mac(Role::Acceptor, challenge, response).verify_slice(acceptance).is_ok()
     }
 }
 
@@ -110,12 +110,12 @@ pub(super) fn send(stream: &TcpStream, step: &[u8]) -> io::Result<()> {
 }
 
 /// One step, as much of it as has arrived.
-pub(super) struct Arrival<const N: usize> {
+pub(super) struct StepReader<const N: usize> {
     bytes: [u8; N],
     filled: usize,
 }
 
-impl<const N: usize> Arrival<N> {
+impl<const N: usize> StepReader<N> {
     pub(super) fn new() -> Self {
         Self { bytes: [0; N], filled: 0 }
     }

@@ -1,20 +1,20 @@
 //! What the network transports share: addresses, the handshake, and news of departures.
 
-mod bell;
-pub(crate) mod call;
-pub(crate) mod door;
+pub(crate) mod acceptor;
+pub(crate) mod connector;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 pub(crate) mod handshake;
 pub(crate) mod interface;
-mod notice;
+pub(crate) mod manager;
+mod notifier;
+mod peer_down;
 pub(crate) mod socket;
-pub(crate) mod switchboard;
 
-pub(crate) use bell::Bell;
 pub(crate) use handshake::JobKey;
-pub(crate) use notice::{Exit, Notice};
-pub(crate) use switchboard::{News, Switchboard};
+pub(crate) use manager::{ConnectionManager, MembershipEvent};
+pub(crate) use notifier::Notifier;
+pub(crate) use peer_down::{Exit, PeerDown};
 
 use crate::memory::{Exposed, Pages};
 use crate::{Lamellae, Result};

@@ -15,7 +15,7 @@ use super::offer::MR_MODES;
 use super::shared::Shared;
 use super::station::{RECEIVES, Station};
 use crate::error::Context;
-use crate::net::{JobKey, News, Switchboard};
+use crate::net::{ConnectionManager, JobKey, MembershipEvent};
 use crate::survey::Survey;
 use crate::{Error, ErrorKind, Result, helper_thread, wire};
 
@@ -54,9 +54,9 @@ impl Ofi {
         try_fabric(survey, &shared, &providers[my_pe])?;
 
         let listener = shared.clone();
-        let switchboard = Switchboard::start(survey, address, move |news| {
-            if let News::Departed(notice) = news {
-                listener.with(|station| station.depart(notice.pe, notice.exit.departure()));
+        let manager = ConnectionManager::start(survey, address, move |event| {
+            if let MembershipEvent::Departed(peer_down) = event {
+                listener.with(|station| station.depart(peer_down.pe, peer_down.exit.departure()));
             }
         })?;
         Ok(Self {
@@ -65,7 +65,7 @@ impl Ofi {
             is_hardware: is_hardware(&offer),
             has_atomics,
             shared,
-            switchboard,
+            manager,
             reports: Mutex::default(),
             is_closed: AtomicBool::new(false),
         })

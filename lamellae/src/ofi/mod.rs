@@ -46,7 +46,7 @@ use parking_lot::Mutex;
 use crate::bootstrap::Bootstrap;
 use crate::fork::ForkGuard;
 use crate::memory::Memory;
-use crate::net::Switchboard;
+use crate::net::ConnectionManager;
 use crate::survey::Survey;
 use crate::{Config, Departure, Event, Lamellae, Result};
 pub(crate) use choice::{describe, is_preferred};
@@ -71,17 +71,17 @@ pub(crate) struct Ofi {
     is_hardware: bool,
     has_atomics: bool,
     shared: Arc<Shared>,
-    switchboard: Switchboard,
+    manager: ConnectionManager,
     /// Held throughout a poll, and empty between polls.
     reports: Mutex<Vec<Report>>,
     is_closed: AtomicBool,
 }
 
 impl Ofi {
-    fn brief_switchboard(&self, station: &mut Station) {
-        station.unwatched.drain(..).for_each(|pe| self.switchboard.watch(pe));
-        while let Some(notice) = station.overdue_fault() {
-            self.switchboard.report(notice);
+    fn report_to_manager(&self, station: &mut Station) {
+        station.unwatched.drain(..).for_each(|pe| self.manager.watch(pe));
+        while let Some(peer_down) = station.overdue_fault() {
+            self.manager.report(peer_down);
         }
     }
 }
@@ -112,7 +112,7 @@ impl Lamellae for Ofi {
         let mut reports = self.reports.lock();
         self.shared.with(|station| {
             station.progress();
-            self.brief_switchboard(station);
+            self.report_to_manager(station);
             station.take_reports(&mut reports);
         });
         for report in reports.drain(..) {
@@ -134,7 +134,7 @@ impl Lamellae for Ofi {
     }
 
     fn wait(&self, limit: Option<Duration>) {
-        self.shared.wait(limit, |station| self.brief_switchboard(station));
+        self.shared.wait(limit, |station| self.report_to_manager(station));
     }
 
     fn wake(&self) {
@@ -146,7 +146,7 @@ impl Lamellae for Ofi {
             return;
         }
         // News of the departure goes another way than the batches, and must not overtake them.
-        let (start, limit) = (Instant::now(), self.switchboard.linger_limit(how));
+        let (start, limit) = (Instant::now(), self.manager.linger_limit(how));
         self.shared.with(Station::enquire_where_unsettled);
         let is_settled = |station: &mut Station| {
             while station.progress() && start.elapsed() < limit {
@@ -157,7 +157,7 @@ impl Lamellae for Ofi {
         while self.shared.with(is_settled) == Some(false) && start.elapsed() < limit {
             thread::sleep(Duration::from_micros(50).max(start.elapsed() / 100));
         }
-        self.switchboard.leave(how);
+        self.manager.leave(how);
         self.shared.close(how);
     }
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::endpoint::Readiness;
 use super::station::{Report, Station};
 use crate::error::Context;
-use crate::net::Bell;
+use crate::net::Notifier;
 use crate::{Departure, Result};
 
 const FIRST_NAP: Duration = Duration::from_micros(20);
@@ -19,12 +19,12 @@ const LONGEST_NAP: Duration = Duration::from_millis(2);
 /// Some providers have work, such as sending again, that their descriptor does not tell of.
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
-/// What the transport, its windows and its switchboard all use.
+/// What the transport, its windows and its connection manager all use.
 pub(super) struct Shared {
     /// `None` once closed.
     station: Mutex<Option<Station>>,
     descriptor: Option<OwnedFd>,
-    bell: Bell,
+    notifier: Notifier,
     is_woken: AtomicBool,
 }
 
@@ -33,7 +33,7 @@ impl Shared {
         Ok(Self {
             descriptor: station.endpoint.wait_descriptor(),
             station: Mutex::new(Some(station)),
-            bell: Bell::new().cannot("make an event descriptor")?,
+            notifier: Notifier::new().cannot("make an event descriptor")?,
             is_woken: AtomicBool::new(false),
         })
     }
@@ -53,7 +53,7 @@ impl Shared {
 
     pub(super) fn wake(&self) {
         self.is_woken.store(true, SeqCst);
-        self.bell.ring();
+        self.notifier.notify();
     }
 
     /// As [`Lamellae::wait`](crate::Lamellae::wait). It keeps the provider going, so that peers'
@@ -84,7 +84,7 @@ impl Shared {
             };
             let time = if descriptor.is_some() && !must_retry { LONGEST_SLEEP } else { nap };
             let watched = descriptor.map(|descriptor| descriptor.as_fd());
-            let is_ready = self.bell.sleep_on(watched, Some(time.min(left)));
+            let is_ready = self.notifier.sleep_on(watched, Some(time.min(left)));
             if self.is_woken.swap(false, SeqCst) || is_ready {
                 return;
             }

@@ -12,8 +12,8 @@ use crate::Config;
 use crate::Event;
 use crate::fuzz::{Peer, cut};
 use crate::memory::Pages;
-use crate::net::switchboard::fuzz::unplugged;
-use crate::net::{Network, News, Notice};
+use crate::net::manager::fuzz::without_thread;
+use crate::net::{MembershipEvent, Network, PeerDown};
 
 const NUM_PES: usize = 3;
 const PEER: usize = 1;
@@ -27,7 +27,7 @@ const MEMORY: usize = 576;
 #[derive(Debug, Default, PartialEq)]
 struct Effects {
     batches: Vec<Vec<u8>>,
-    notices: Vec<Notice>,
+    peer_downs: Vec<PeerDown>,
     answers: Vec<u8>,
     successes: Vec<bool>,
     memory: Vec<u8>,
@@ -43,9 +43,12 @@ pub(crate) fn stream(input: &[u8]) {
     assert_eq!(whole, receive(cut(stream, cuts)));
     assert_eq!(whole.batches, batches);
     if until_farewell.is_none() {
-        assert!(matches!(whole.notices[..], [Notice { pe: PEER, .. }]), "its end went unreported");
+        assert!(
+            matches!(whole.peer_downs[..], [PeerDown { pe: PEER, .. }]),
+            "its end went unreported"
+        );
     }
-    assert!(whole.notices.iter().all(|notice| notice.pe < NUM_PES));
+    assert!(whole.peer_downs.iter().all(|peer_down| peer_down.pe < NUM_PES));
     OPEN.into_iter().for_each(|(at, len)| whole.memory[at..][..len].fill(0));
     assert_eq!(whole.memory, [0; MEMORY], "it wrote out of bounds");
 }
@@ -62,7 +65,7 @@ fn read_plainly(stream: &[u8]) -> Plain<'_> {
         let Header { kind, len, .. } = bytemuck::pod_read_unaligned(header);
         match (kind, rest.split_off(..if matches!(kind, GET | REFUSAL) { 0 } else { len })) {
             (BATCH, Some(batch)) if (1..=MAX_BATCH).contains(&len) => plain.batches.push(batch),
-            (FAREWELL, Some(_)) if len <= 2 * Notice::LONGEST => {
+            (FAREWELL, Some(_)) if len <= 2 * PeerDown::LONGEST => {
                 plain.until_farewell = Some(&stream[..stream.len() - rest.len()]);
                 break;
             }
@@ -76,10 +79,10 @@ fn read_plainly(stream: &[u8]) -> Plain<'_> {
 
 /// Polls after each piece, and once more when the stream has ended.
 fn receive<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Effects {
-    let ((peer, stream), (switchboard, reported)) = (Peer::new(), unplugged());
+    let ((peer, stream), (manager, reported)) = (Peer::new(), without_thread());
     let lines = Arc::new(Lines::new(NUM_PES, Config::default().peer_timeout).unwrap());
-    lines.hear(News::Connected(PEER, stream));
-    let shared = Arc::new(Shared { lines, switchboard, is_closed: AtomicBool::new(false) });
+    lines.on_event(MembershipEvent::Connected(PEER, stream));
+    let shared = Arc::new(Shared { lines, manager, is_closed: AtomicBool::new(false) });
     let tcp = Tcp { my_pe: 0, shared: shared.clone(), poller: Mutex::new(Poller::new(NUM_PES)) };
 
     let memory = Pages::zeroed(MEMORY).unwrap();
@@ -100,12 +103,12 @@ fn receive<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Effects {
             other => panic!("{other:?} came from nowhere"),
         });
     };
-    pieces.into_iter().take_while(|piece| peer.say(piece)).for_each(|_| poll());
-    peer.fall_silent();
+    pieces.into_iter().take_while(|piece| peer.write(piece)).for_each(|_| poll());
+    peer.shut_down();
     poll();
     // Nobody is there to take a farewell.
     shared.is_closed.store(true, std::sync::atomic::Ordering::Release);
     memory.read(0, &mut effects.memory).unwrap();
     let successes = successes.try_iter().collect();
-    Effects { notices: reported(), answers: peer.hear(), successes, ..effects }
+    Effects { peer_downs: reported(), answers: peer.read_all(), successes, ..effects }
 }

@@ -1,4 +1,4 @@
-//! One PE's connections, and what senders, the poller and the switchboard share about them.
+//! One PE's connections, and what senders, the poller and the connection manager share about them.
 
 use std::collections::VecDeque;
 use std::io;
@@ -15,18 +15,18 @@ use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use super::memory::Segments;
 use super::outgoing::Outgoing;
 use crate::net::socket::{self, Stream};
-use crate::net::{Bell, News, Notice};
+use crate::net::{MembershipEvent, Notifier, PeerDown};
 use crate::{Departure, Error};
 
 pub(super) struct Lines {
     pub(super) lines: Box<[Line]>,
     /// Has every open stream, under its PE's rank.
     pub(super) epoll: OwnedFd,
-    pub(super) bell: Bell,
+    pub(super) notifier: Notifier,
     pub(super) segments: Segments,
     /// Departures that the poller has yet to report.
-    pub(super) notices: Mutex<VecDeque<Notice>>,
-    pub(super) has_notices: AtomicBool,
+    pub(super) peer_downs: Mutex<VecDeque<PeerDown>>,
+    pub(super) has_peer_downs: AtomicBool,
     peer_timeout: Duration,
 }
 
@@ -35,7 +35,7 @@ pub(super) struct Line {
     /// Set under the lock of `outgoing`.
     pub(super) stream: OnceLock<Stream>,
     pub(super) outgoing: Mutex<Outgoing>,
-    /// Whether the switchboard has been asked for the stream.
+    /// Whether the connection manager has been asked for the stream.
     pub(super) is_wanted: AtomicBool,
     /// Set as the PE's departure is reported.
     pub(super) departure: OnceLock<Departure>,
@@ -46,17 +46,17 @@ impl Lines {
         Ok(Self {
             lines: (0..num_pes).map(|_| Line::default()).collect(),
             epoll: epoll::create(CreateFlags::CLOEXEC)?,
-            bell: Bell::new()?,
+            notifier: Notifier::new()?,
             segments: Segments::default(),
-            notices: Mutex::default(),
-            has_notices: AtomicBool::new(false),
+            peer_downs: Mutex::default(),
+            has_peer_downs: AtomicBool::new(false),
             peer_timeout,
         })
     }
 
-    pub(super) fn hear(&self, news: News) {
-        match news {
-            News::Connected(pe, stream) => {
+    pub(super) fn on_event(&self, event: MembershipEvent) {
+        match event {
+            MembershipEvent::Connected(pe, stream) => {
                 let outgoing = self.lines[pe].outgoing.lock();
                 let stream = self.lines[pe].stream.get_or_init(|| stream);
                 if epoll::add(&self.epoll, stream, token(pe), interest(&outgoing)).is_err() {
@@ -64,15 +64,15 @@ impl Lines {
                     let _ = stream.shutdown(Shutdown::Both);
                 }
             }
-            News::Departed(notice) => {
-                // Its last batches may be awaited, and the switchboard watches its host no longer.
-                if let Some(stream) = self.lines[notice.pe].stream.get() {
+            MembershipEvent::Departed(peer_down) => {
+                // Its last batches may be awaited, and the connection manager watches its host no longer.
+                if let Some(stream) = self.lines[peer_down.pe].stream.get() {
                     let _ = socket::tune(stream, self.peer_timeout);
                 }
-                let mut notices = self.notices.lock();
-                notices.push_back(notice);
-                self.has_notices.store(true, Release);
-                self.bell.ring();
+                let mut peer_downs = self.peer_downs.lock();
+                peer_downs.push_back(peer_down);
+                self.has_peer_downs.store(true, Release);
+                self.notifier.notify();
             }
         }
     }
@@ -100,12 +100,12 @@ impl Lines {
             let held_batch = outgoing.holds_batch;
             stream.into_iter().for_each(|stream| outgoing.flush(stream));
             if held_batch && !outgoing.holds_batch {
-                self.bell.ring();
+                self.notifier.notify();
             }
         });
     }
 
-    /// Whether the caller should ask the switchboard for `pe`'s stream.
+    /// Whether the caller should ask the connection manager for `pe`'s stream.
     pub(super) fn needs_stream(&self, pe: usize) -> bool {
         let line = &self.lines[pe];
         line.stream.get().is_none() && !line.is_wanted.swap(true, Relaxed)
@@ -119,7 +119,7 @@ impl Lines {
         let unanswered = std::mem::take(&mut outgoing.unanswered);
         drop(outgoing);
         unanswered.into_iter().for_each(|access| (access.done)(Err(how.as_error(pe))));
-        self.bell.ring();
+        self.notifier.notify();
     }
 
     /// Stops listening to `pe`'s stream. If `pe` has been given up and lives, it would take a

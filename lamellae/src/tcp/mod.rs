@@ -27,7 +27,7 @@ use crate::bootstrap::Bootstrap;
 use crate::error::Context;
 use crate::fork::ForkGuard;
 use crate::memory::Memory;
-use crate::net::{Exit, Notice, Switchboard, socket};
+use crate::net::{ConnectionManager, Exit, PeerDown, socket};
 use crate::survey::Survey;
 use crate::{Config, Departure, Event, Lamellae, Result};
 use frame::{BATCH, FAREWELL, Header};
@@ -55,7 +55,7 @@ pub(crate) struct Tcp {
 /// What windows need too.
 struct Shared {
     lines: Arc<Lines>,
-    switchboard: Switchboard,
+    manager: ConnectionManager,
     is_closed: AtomicBool,
 }
 
@@ -71,7 +71,7 @@ impl Shared {
             (!self.is_closed.load(Acquire)).then(|| write(outgoing, stream))
         })??;
         if self.lines.needs_stream(pe) {
-            self.switchboard.connect(pe);
+            self.manager.connect(pe);
         }
         Some(output)
     }
@@ -84,11 +84,12 @@ impl Tcp {
             Lines::new(num_pes, survey.config.peer_timeout).cannot("make an event descriptor")?,
         );
         let listener = lines.clone();
-        let switchboard =
-            Switchboard::start(survey, survey.choose_address()?, move |news| listener.hear(news))?;
+        let manager = ConnectionManager::start(survey, survey.choose_address()?, move |event| {
+            listener.on_event(event)
+        })?;
         Ok(Self {
             my_pe,
-            shared: Arc::new(Shared { lines, switchboard, is_closed: AtomicBool::new(false) }),
+            shared: Arc::new(Shared { lines, manager, is_closed: AtomicBool::new(false) }),
             poller: Mutex::new(Poller::new(num_pes)),
         })
     }
@@ -141,31 +142,31 @@ impl Lamellae for Tcp {
 
     fn wait(&self, limit: Option<Duration>) {
         let lines = &self.shared.lines;
-        lines.bell.sleep_on(Some(lines.epoll.as_fd()), limit);
+        lines.notifier.sleep_on(Some(lines.epoll.as_fd()), limit);
     }
 
     fn wake(&self) {
-        self.shared.lines.bell.ring();
+        self.shared.lines.notifier.notify();
     }
 
     fn close(&self, how: &Departure) {
         if self.shared.is_closed.swap(true, AcqRel) {
             return;
         }
-        let Shared { lines, switchboard, .. } = &*self.shared;
-        let (start, limit) = (Instant::now(), switchboard.linger_limit(how));
+        let Shared { lines, manager, .. } = &*self.shared;
+        let (start, limit) = (Instant::now(), manager.linger_limit(how));
         let cause = self.poller.lock().first_failure.clone();
         // A peer that hears of this departure with no connection from here concludes that no batch
         // is coming. So every connection comes first.
         self.linger(start, limit, |line| line.outgoing.lock().is_empty());
-        switchboard.leave(how);
+        manager.leave(how);
 
-        let own = Notice { pe: self.my_pe, exit: Exit::Left(how.clone()) };
-        let notices: Vec<_> = cause.iter().chain([&own]).flat_map(Notice::encode).collect();
-        let header = Header::new(FAREWELL, notices.len());
+        let own = PeerDown { pe: self.my_pe, exit: Exit::Left(how.clone()) };
+        let peer_downs: Vec<_> = cause.iter().chain([&own]).flat_map(PeerDown::encode).collect();
+        let header = Header::new(FAREWELL, peer_downs.len());
         for pe in (0..self.num_pes()).filter(|&pe| lines.lines[pe].stream.get().is_some()) {
             lines.write(pe, |outgoing, stream| {
-                outgoing.send(stream, header, Body::Borrowed(&[&notices]))
+                outgoing.send(stream, header, Body::Borrowed(&[&peer_downs]))
             });
         }
         self.linger(start, limit, |line| {

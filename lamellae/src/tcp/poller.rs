@@ -11,7 +11,7 @@ use super::frame::{ANSWER, BATCH, FAREWELL, GET, Header, PUT, REFUSAL};
 use super::incoming::{Frames, Incoming, Place};
 use super::outgoing::Body;
 use super::{MAX_BATCH, Shared};
-use crate::net::{Exit, Notice, socket};
+use crate::net::{Exit, PeerDown, socket};
 use crate::{Departure, Error, ErrorKind, Event};
 
 /// Holds a few batches, yet little of a long put has to be copied out of it.
@@ -25,7 +25,7 @@ pub(super) struct Poller {
     incoming: Box<[Option<Incoming>]>,
     scratch: Box<[u8]>,
     /// The first failure reported, which is the likely cause of any later one.
-    pub(super) first_failure: Option<Notice>,
+    pub(super) first_failure: Option<PeerDown>,
 }
 
 impl Poller {
@@ -48,7 +48,7 @@ impl Poller {
                 self.read(shared, pe, BURST, on_event);
             }
         }
-        if shared.lines.has_notices.load(Acquire) {
+        if shared.lines.has_peer_downs.load(Acquire) {
             self.report_departures(shared, on_event);
         }
     }
@@ -74,7 +74,7 @@ impl Poller {
         }
         match outcome {
             _ if frames.has_ended => {}
-            Err(error) => shared.switchboard.report(Notice { pe, exit: exit_after(&error) }),
+            Err(error) => shared.manager.report(PeerDown { pe, exit: exit_after(&error) }),
             Ok(_) => return,
         }
         self.incoming[pe] = None;
@@ -86,23 +86,23 @@ impl Poller {
     fn report_departures(&mut self, shared: &Shared, on_event: &mut dyn FnMut(Event<'_>)) {
         let lines = &shared.lines;
         loop {
-            let mut notices = lines.notices.lock();
-            let is_due = |notice: &mut Notice| {
-                !matches!(notice.exit, Exit::Left(_))
-                    || self.incoming[notice.pe].is_none()
-                    || lines.lines[notice.pe].stream.get().is_none()
+            let mut peer_downs = lines.peer_downs.lock();
+            let is_due = |peer_down: &mut PeerDown| {
+                !matches!(peer_down.exit, Exit::Left(_))
+                    || self.incoming[peer_down.pe].is_none()
+                    || lines.lines[peer_down.pe].stream.get().is_none()
             };
-            let Some(notice) = notices.pop_front_if(is_due) else {
-                return lines.has_notices.store(!notices.is_empty(), Relaxed);
+            let Some(peer_down) = peer_downs.pop_front_if(is_due) else {
+                return lines.has_peer_downs.store(!peer_downs.is_empty(), Relaxed);
             };
-            drop(notices);
-            let (pe, how) = (notice.pe, notice.exit.departure());
+            drop(peer_downs);
+            let (pe, how) = (peer_down.pe, peer_down.exit.departure());
             // No more than the kernel holds already, since a PE that is given up may still send.
             self.read(shared, pe, 1024, on_event);
             self.incoming[pe] = None;
             lines.ignore(pe);
             if how != Departure::Goodbye {
-                self.first_failure.get_or_insert(notice);
+                self.first_failure.get_or_insert(peer_down);
             }
             let _ = lines.lines[pe].departure.set(how.clone());
             on_event(Event::Departed { pe, how: how.clone() });
@@ -144,7 +144,7 @@ impl Frames for Delivery<'_> {
         let (lines, len) = (&self.shared.lines, header.len);
         Some(match header.kind {
             BATCH if (1..=MAX_BATCH).contains(&len) => (len, Place::Slice),
-            FAREWELL if len <= 2 * Notice::LONGEST => (len, Place::Slice),
+            FAREWELL if len <= 2 * PeerDown::LONGEST => (len, Place::Slice),
             PUT => (len, lines.segments.find(header).map_or(Place::Nowhere, Place::Pages)),
             GET | REFUSAL => (0, Place::Nowhere),
             ANSWER => {
@@ -162,8 +162,8 @@ impl Frames for Delivery<'_> {
             BATCH => (self.on_event)(Event::Batch { source: self.pe, bytes }),
             FAREWELL => {
                 self.has_ended = true;
-                while let Some(notice) = Notice::take(&mut bytes, lines.lines.len()) {
-                    self.shared.switchboard.report(notice);
+                while let Some(peer_down) = PeerDown::take(&mut bytes, lines.lines.len()) {
+                    self.shared.manager.report(peer_down);
                 }
             }
             PUT => self.answer(matches!(place, Place::Pages(_)).then_some(Body::Borrowed(&[]))),
@@ -176,7 +176,7 @@ impl Frames for Delivery<'_> {
                 };
                 let outcome = if kind == ANSWER { Ok(0) } else { Err(withdrawn()) };
                 oldest.into_iter().for_each(|access| (access.done)(outcome.clone()));
-                lines.bell.ring();
+                lines.notifier.notify();
             }
         }
     }

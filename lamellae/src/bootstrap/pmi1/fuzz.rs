@@ -11,8 +11,8 @@ use crate::fuzz::{Peer, assert_printable};
 /// `input` is all that the server says, from its greeting to the values of two PEs.
 pub(crate) fn replies(input: &[u8]) {
     with_client(|server, client| {
-        assert!(server.say(input));
-        server.fall_silent();
+        assert!(server.write(input));
+        server.shut_down();
         let values = client.server.greet().and_then(|store| {
             assert!(!store.contains([' ', '\n']), "it would add words to a request");
             client.exchange(b"mine", Duration::ZERO)
@@ -33,11 +33,11 @@ pub(crate) fn replies(input: &[u8]) {
 pub(crate) fn round_trip(value: &[u8]) {
     with_client(|server, client| {
         let pieces = (LENGTH_BYTES + value.len()).div_ceil(PIECE_BYTES);
-        assert!(server.say(&b"cmd=put_result rc=0\n".repeat(pieces)));
+        assert!(server.write(&b"cmd=put_result rc=0\n".repeat(pieces)));
         client.put(value).unwrap();
-        for request in server.hear().split_inclusive(|&byte| byte == b'\n') {
+        for request in server.read_all().split_inclusive(|&byte| byte == b'\n') {
             let hex = Reply::parse(request).unwrap().get("value").unwrap();
-            assert!(server.say(format!("cmd=get_result rc=0 value={hex}\n").as_bytes()));
+            assert!(server.write(format!("cmd=get_result rc=0 value={hex}\n").as_bytes()));
         }
         assert_eq!(client.get(0).unwrap(), value);
     });

@@ -22,7 +22,7 @@ use crate::fork::CloseOnFork;
 use crate::launch::GRACE;
 use crate::launch::connection::Connection;
 use crate::launch::gather::Gather;
-use crate::net::door::{Door, Visitor};
+use crate::net::acceptor::{Acceptor, AuthedConn};
 use crate::net::socket;
 use crate::{Error, ErrorKind, Result};
 
@@ -36,7 +36,7 @@ pub(super) struct Hub {
 /// What PE 0 has only until all have come.
 struct Lobby<'a> {
     meeting: &'a Meeting<'a>,
-    door: Door,
+    acceptor: Acceptor,
     arrived: BTreeSet<usize>,
     /// Why the first impossible claim was impossible.
     objection: Option<Error>,
@@ -45,8 +45,8 @@ struct Lobby<'a> {
 impl Hub {
     pub(super) fn convene(meeting: &Meeting<'_>, num_pes: usize) -> Result<Self> {
         let reservation = reserve(meeting)?;
-        let door = open_door(meeting)?;
-        let mut lobby = Lobby { meeting, door, arrived: BTreeSet::from([0]), objection: None };
+        let acceptor = open_acceptor(meeting)?;
+        let mut lobby = Lobby { meeting, acceptor, arrived: BTreeSet::from([0]), objection: None };
         let mut hub = Self { num_pes, spokes: Vec::new(), gather: Gather::new(num_pes) };
         let limit = meeting.config.start_timeout;
         let mut reply =
@@ -92,15 +92,15 @@ impl Hub {
 
     /// Waits for something to happen, and acts on it.
     fn serve(&mut self, lobby: Option<&mut Lobby<'_>>, deadline: Instant) -> io::Result<()> {
-        let door = lobby.as_ref().map(|lobby| &lobby.door);
-        let callers = door.into_iter().flat_map(Door::descriptors);
+        let acceptor = lobby.as_ref().map(|lobby| &lobby.acceptor);
+        let callers = acceptor.into_iter().flat_map(Acceptor::descriptors);
         let mut descriptors: Vec<_> = (self.spokes.iter())
             .map(|spoke| PollFd::new(spoke, PollFlags::IN))
             .chain(callers.map(|caller| PollFd::from_borrowed_fd(caller, PollFlags::IN)))
             .collect();
         wait(
             &mut descriptors,
-            door.and_then(Door::deadline).map_or(deadline, |at| at.min(deadline)),
+            acceptor.and_then(Acceptor::deadline).map_or(deadline, |at| at.min(deadline)),
         )?;
         let ready: Vec<_> = descriptors.iter().map(|one| !one.revents().is_empty()).collect();
 
@@ -120,8 +120,8 @@ impl Hub {
             true
         });
         if let Some(lobby) = lobby {
-            for visitor in lobby.door.attend() {
-                self.spokes.extend(lobby.admit(visitor, self.num_pes));
+            for authed in lobby.acceptor.advance() {
+                self.spokes.extend(lobby.admit(authed, self.num_pes));
             }
         }
         Ok(())
@@ -182,10 +182,10 @@ fn send(spokes: &mut [Connection], reply: &Reply, deadline: Instant) -> io::Resu
 
 impl Lobby<'_> {
     /// A PE with an impossible claim is let in too, to hear what is wrong.
-    fn admit(&mut self, visitor: Visitor, num_pes: usize) -> Option<Connection> {
-        let [pe, size, _] = visitor.claim.map(|word| word.try_into().unwrap_or(usize::MAX));
-        self.meeting.vet(visitor.stream()).ok()?;
-        let stream = visitor.accept().ok()?;
+    fn admit(&mut self, authed: AuthedConn, num_pes: usize) -> Option<Connection> {
+        let [pe, size, _] = authed.claim.map(|word| word.try_into().unwrap_or(usize::MAX));
+        self.meeting.vet(authed.stream()).ok()?;
+        let stream = authed.accept().ok()?;
         socket::tune(&stream, self.meeting.config.peer_timeout).ok()?;
         let is_new = pe < num_pes && self.arrived.insert(pe);
         let objection = if size != 0 && size != num_pes {
@@ -224,12 +224,12 @@ fn reserve(meeting: &Meeting<'_>) -> Result<Option<CloseOnFork<UnixDatagram>>> {
     }
 }
 
-fn open_door(meeting: &Meeting<'_>) -> Result<Door> {
+fn open_acceptor(meeting: &Meeting<'_>) -> Result<Acceptor> {
     let plan = meeting.plan;
     let address = address::to_listen_on(&plan.host, meeting.has_secret())?;
     for port in plan.ports.clone() {
         let address = SocketAddr::new(address, port);
-        match Door::open(address, meeting.key.clone()) {
+        match Acceptor::open(address, meeting.key.clone()) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
             Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
                 return Err(misconfigured(format!(
@@ -238,7 +238,7 @@ fn open_door(meeting: &Meeting<'_>) -> Result<Door> {
                     address.ip()
                 )));
             }
-            door => return door.cannot(format_args!("listen on {address}")),
+            acceptor => return acceptor.cannot(format_args!("listen on {address}")),
         }
     }
     Err(misconfigured(format!(

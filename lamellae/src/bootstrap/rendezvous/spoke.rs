@@ -13,7 +13,7 @@ use crate::bootstrap::timed::{Timed, deadline_after, wait};
 use crate::bootstrap::variables::MOST_PES;
 use crate::error::Context;
 use crate::launch::GRACE;
-use crate::net::call::Call;
+use crate::net::connector::Connector;
 use crate::net::socket::Stream;
 use crate::{Error, ErrorKind, Result};
 
@@ -92,44 +92,47 @@ fn blame_pe_0(kind: ErrorKind, deed: &str) -> Error {
 fn reach(meeting: &Meeting<'_>) -> Result<Stream> {
     let Meeting { plan, config, key } = meeting;
     let hosts = address::to_call(&plan.host, meeting.has_secret())?;
-    let mut calls: Vec<(SocketAddr, Option<Call>)> = (plan.ports.clone())
+    let mut connectors: Vec<(SocketAddr, Option<Connector>)> = (plan.ports.clone())
         .flat_map(|port| hosts.iter().map(move |&host| (SocketAddr::new(host, port), None)))
         .collect();
     let claim = [plan.my_pe, plan.num_pes.unwrap_or(0), 0].map(|word| word as u64);
     let deadline = deadline_after(config.start_timeout);
-    let (mut pause, mut redial) = (PAUSES[0], Instant::now());
+    let (mut pause, mut retry_at) = (PAUSES[0], Instant::now());
     let mut obstacle = None;
 
     while Instant::now() < deadline {
-        let is_due = Instant::now() >= redial;
+        let is_due = Instant::now() >= retry_at;
         if is_due {
-            (pause, redial) = (PAUSES[1].min(2 * pause), deadline_after(pause));
+            (pause, retry_at) = (PAUSES[1].min(2 * pause), deadline_after(pause));
         }
-        for (address, line) in &mut calls {
-            let dial = || is_due.then(|| Call::start(*address, claim, config.peer_timeout));
-            let Some(call) = line.take().map(Ok).or_else(dial) else { continue };
-            let outcome = call.and_then(|mut call| {
-                let is_accepted = call.advance(key)?;
-                is_accepted.then(|| meeting.vet(&call.stream)).transpose()?;
-                Ok((call, is_accepted))
+        for (address, slot) in &mut connectors {
+            let dial = || is_due.then(|| Connector::start(*address, claim, config.peer_timeout));
+            let Some(connector) = slot.take().map(Ok).or_else(dial) else { continue };
+            let outcome = connector.and_then(|mut connector| {
+                let is_accepted = connector.advance(key)?;
+                is_accepted.then(|| meeting.vet(&connector.stream)).transpose()?;
+                Ok((connector, is_accepted))
             });
             match outcome {
-                Ok((call, true)) => return Ok(call.stream),
+                Ok((connector, true)) => return Ok(connector.stream),
                 // A call to a free port of this host can be given that same port, and reach itself.
-                Ok((call, false)) if call.stream.local_addr().ok() == Some(*address) => {
-                    let _ =
-                        rustix::net::sockopt::set_socket_linger(&call.stream, Some(Duration::ZERO));
+                Ok((connector, false)) if connector.stream.local_addr().ok() == Some(*address) => {
+                    let _ = rustix::net::sockopt::set_socket_linger(
+                        &connector.stream,
+                        Some(Duration::ZERO),
+                    );
                 }
-                Ok((call, false)) => *line = Some(call),
+                Ok((connector, false)) => *slot = Some(connector),
                 Err(error) => obstacle = explain(&error).or(obstacle),
             }
         }
-        let open = calls.iter().filter_map(|(_, call)| call.as_ref());
-        let mut open: Vec<_> = open.map(|call| PollFd::new(&call.stream, PollFlags::IN)).collect();
-        wait(&mut open, redial.min(deadline)).cannot("wait for PE 0")?;
+        let open = connectors.iter().filter_map(|(_, connector)| connector.as_ref());
+        let mut open: Vec<_> =
+            open.map(|connector| PollFd::new(&connector.stream, PollFlags::IN)).collect();
+        wait(&mut open, retry_at.min(deadline)).cannot("wait for PE 0")?;
     }
 
-    let is_silent = calls.iter().any(|(_, call)| call.is_some());
+    let is_silent = connectors.iter().any(|(_, connector)| connector.is_some());
     let obstacle = obstacle
         .unwrap_or_else(|| if is_silent { "there is no answer" } else { "nothing listens" }.into());
     let (limit, place) = (config.start_timeout, plan.place());

@@ -13,7 +13,7 @@ use super::line::Line;
 use super::operation::{Operation, Posting, Work};
 use crate::IdMap;
 use crate::memory::{Done, Pages};
-use crate::net::{Exit, Notice};
+use crate::net::{Exit, PeerDown};
 use crate::{Departure, Error, Result};
 use messages::Arrival;
 
@@ -202,11 +202,11 @@ impl Station {
     }
 
     /// A peer to give up, since nothing else has explained its fault.
-    pub(super) fn overdue_fault(&mut self) -> Option<Notice> {
+    pub(super) fn overdue_fault(&mut self) -> Option<PeerDown> {
         let (pe, (_, error)) =
             self.faults.extract_if(|_, (due, _)| *due <= Instant::now()).next()?;
         let reason = format!("is lost to PE {}: {error}", self.my_pe);
-        Some(Notice { pe, exit: Exit::GivenUp(reason) })
+        Some(PeerDown { pe, exit: Exit::GivenUp(reason) })
     }
 
     /// Whether there is work that no descriptor will tell of.

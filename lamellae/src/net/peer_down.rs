@@ -6,7 +6,7 @@ use crate::wire::{self, Fields};
 const LONGEST_REASON: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Notice {
+pub(crate) struct PeerDown {
     pub(crate) pe: usize,
     pub(crate) exit: Exit,
 }
@@ -35,7 +35,7 @@ impl Exit {
     }
 }
 
-impl Notice {
+impl PeerDown {
     /// The most bytes that one takes.
     pub(crate) const LONGEST: usize = 3 * size_of::<u64>() + LONGEST_REASON;
 
@@ -76,6 +76,6 @@ impl Notice {
 #[test]
 fn none_is_taken_that_is_longer_than_the_longest() {
     let with_reason = |len| wire::encode(&[0, 4], &[&vec![b'x'; len]]);
-    assert!(Notice::take(&mut &with_reason(LONGEST_REASON)[..], 1).is_some());
-    assert!(Notice::take(&mut &with_reason(LONGEST_REASON + 1)[..], 1).is_none());
+    assert!(PeerDown::take(&mut &with_reason(LONGEST_REASON)[..], 1).is_some());
+    assert!(PeerDown::take(&mut &with_reason(LONGEST_REASON + 1)[..], 1).is_none());
 }

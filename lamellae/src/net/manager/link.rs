@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::event::PollFlags;
 
-use crate::net::Notice;
+use crate::net::PeerDown;
 use crate::net::socket::{self, Stream};
 
 pub(super) struct Link {
@@ -29,14 +29,14 @@ impl Link {
         (self.stream.as_fd(), PollFlags::IN | writing)
     }
 
-    pub(super) fn queue(&mut self, notice: &Notice) {
-        self.unsent.extend(notice.encode());
+    pub(super) fn queue(&mut self, peer_down: &PeerDown) {
+        self.unsent.extend(peer_down.encode());
     }
 
     /// Queues a notice about another PE than this one, if the link carries it.
-    pub(super) fn pass_on(&mut self, notice: &Notice) {
-        if self.is_in_ring || notice.pe == self.pe {
-            self.queue(notice);
+    pub(super) fn forward(&mut self, peer_down: &PeerDown) {
+        if self.is_in_ring || peer_down.pe == self.pe {
+            self.queue(peer_down);
         }
     }
 
@@ -52,8 +52,12 @@ impl Link {
         self.unsent.is_empty() && socket::is_delivered(&self.stream)
     }
 
-    /// Adds what has arrived to `notices`, even if the link has then ended.
-    pub(super) fn read(&mut self, num_pes: usize, notices: &mut Vec<Notice>) -> io::Result<()> {
+    /// Adds what has arrived to `peer_downs`, even if the link has then ended.
+    pub(super) fn read(
+        &mut self,
+        num_pes: usize,
+        peer_downs: &mut Vec<PeerDown>,
+    ) -> io::Result<()> {
         let mut room = [0; 4096];
         loop {
             let len = socket::read(&self.stream, &mut room)?;
@@ -62,8 +66,8 @@ impl Link {
             }
             self.unread.extend_from_slice(&room[..len]);
             let mut rest = &self.unread[..];
-            notices.extend(std::iter::from_fn(|| Notice::take(&mut rest, num_pes)));
-            if rest.len() >= Notice::LONGEST {
+            peer_downs.extend(std::iter::from_fn(|| PeerDown::take(&mut rest, num_pes)));
+            if rest.len() >= PeerDown::LONGEST {
                 return Err(io::ErrorKind::InvalidData.into());
             }
             self.unread = rest.to_vec();

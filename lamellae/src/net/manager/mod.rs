@@ -16,10 +16,10 @@
 //! new notice, and a PE turns away those that it has given up. So every PE ends up in a ring of
 //! exactly those that it takes to be alive. One that hears a notice about itself gives up all others.
 
+mod event_loop;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod link;
-mod operator;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -28,74 +28,76 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::door::Door;
+use super::acceptor::Acceptor;
 use super::handshake::JobKey;
 use super::socket::Stream;
-use super::{Bell, Notice};
+use super::{Notifier, PeerDown};
 use crate::channel::{Sender, channel};
 use crate::error::Context;
 use crate::survey::Survey;
 use crate::{Departure, Error, ErrorKind, Result, helper_thread, wire};
-use operator::Operator;
+use event_loop::EventLoop;
 
-/// What the switchboard tells its transport, from its own thread.
-pub(crate) enum News {
+/// What the connection manager tells its transport, from its own thread.
+pub(crate) enum MembershipEvent {
     /// The one connection with this PE, whichever of the two asked for it.
     Connected(usize, Stream),
     /// It comes once for each PE, after any `Connected` for it, and causes before their victims.
-    Departed(Notice),
+    Departed(PeerDown),
 }
 
 enum Command {
     Connect(usize),
     Watch(usize),
-    Report(Notice),
+    Report(PeerDown),
     /// Stops, after telling the neighbours unless this is `None`.
     Leave(Option<Departure>),
 }
 
-pub(crate) struct Switchboard {
+pub(crate) struct ConnectionManager {
     commands: Sender<Command>,
-    bell: Arc<Bell>,
+    notifier: Arc<Notifier>,
     thread: Mutex<Option<JoinHandle<()>>>,
     peer_timeout: Duration,
 }
 
-impl Switchboard {
+impl ConnectionManager {
     /// Listens on `address`, and returns once every PE's link is up. Collective.
     pub(crate) fn start(
         survey: &Survey<'_>,
         address: IpAddr,
-        tell: impl FnMut(News) + Send + 'static,
+        on_event: impl FnMut(MembershipEvent) + Send + 'static,
     ) -> Result<Self> {
         let (config, my_pe) = (survey.config, survey.job.my_pe());
         let key = JobKey::new(config.job_key.as_deref(), &survey.salt);
-        let door = Door::open((address, 0).into(), key.clone())
-            .and_then(|door| Ok((door.address()?, door)))
+        let acceptor = Acceptor::open((address, 0).into(), key.clone())
+            .and_then(|acceptor| Ok((acceptor.address()?, acceptor)))
             .cannot(format_args!("listen on {address}"));
-        let mine = door.as_ref().map_err(Error::clone);
+        let mine = acceptor.as_ref().map_err(Error::clone);
         let mine = mine.map(|(address, _)| wire::encode(&[], &[address.to_string().as_bytes()]));
         let addresses: Vec<SocketAddr> =
             survey.gather(mine, |fields| fields.text()?.parse().ok())?;
         let next = (my_pe + 1) % addresses.len();
         let next_address = addresses[next];
 
-        let bell = Arc::new(Bell::new().cannot("make an event descriptor")?);
-        let ((commands, orders), (linked, first_link)) = (channel(), channel());
-        let operator = Operator::new(
+        let notifier = Arc::new(Notifier::new().cannot("make an event descriptor")?);
+        let ((commands, command_queue), (linked, first_link)) = (channel(), channel());
+        let event_loop = EventLoop::new(
             my_pe,
             addresses,
             key,
-            door?.1,
+            acceptor?.1,
             config.peer_timeout,
-            Box::new(tell),
+            Box::new(on_event),
             linked,
         );
-        let its_bell = bell.clone();
-        let thread = helper_thread::spawn("lamellar-net", move || operator.run(&its_bell, &orders))
-            .cannot("start the thread that makes connections")?;
+        let its_notifier = notifier.clone();
+        let thread = helper_thread::spawn("lamellar-net", move || {
+            event_loop.run(&its_notifier, &command_queue)
+        })
+        .cannot("start the thread that makes connections")?;
         let thread = Mutex::new(Some(thread));
-        let switchboard = Self { commands, bell, thread, peer_timeout: config.peer_timeout };
+        let manager = Self { commands, notifier, thread, peer_timeout: config.peer_timeout };
 
         // Sooner than the others' gather ends, so that they hear the cause.
         let first_link = first_link.recv_timeout(config.start_timeout / 2);
@@ -108,22 +110,22 @@ impl Switchboard {
                 Error::new(ErrorKind::Config, message)
             });
         survey.gather(outcome.map(|()| Vec::new()), |_| Some(()))?;
-        Ok(switchboard)
+        Ok(manager)
     }
 
     /// Asks for a connection with `pe`. The news is that, or `pe`'s departure.
     pub(crate) fn connect(&self, pe: usize) {
-        self.order(Command::Connect(pe));
+        self.command(Command::Connect(pe));
     }
 
     /// Says that data goes to `pe` by other means, so that its host's silence must be noticed.
     pub(crate) fn watch(&self, pe: usize) {
-        self.order(Command::Watch(pe));
+        self.command(Command::Watch(pe));
     }
 
     /// Passes on what the transport has found out for itself. It comes back as news, if it is new.
-    pub(crate) fn report(&self, notice: Notice) {
-        self.order(Command::Report(notice));
+    pub(crate) fn report(&self, peer_down: PeerDown) {
+        self.command(Command::Report(peer_down));
     }
 
     /// How long a PE that leaves in this way waits for its last bytes to be delivered.
@@ -137,14 +139,14 @@ impl Switchboard {
     }
 
     fn stop(&self, how: Option<Departure>) {
-        self.order(Command::Leave(how));
+        self.command(Command::Leave(how));
         let _ = self.thread.lock().take().map(JoinHandle::join);
     }
 
-    fn order(&self, command: Command) {
+    fn command(&self, command: Command) {
         // Nothing remains to be done once the thread has ended.
         let _ = self.commands.send(command);
-        self.bell.ring();
+        self.notifier.notify();
     }
 }
 
@@ -155,7 +157,7 @@ fn linger_limit(how: &Departure, peer_timeout: Duration) -> Duration {
     }
 }
 
-impl Drop for Switchboard {
+impl Drop for ConnectionManager {
     fn drop(&mut self) {
         self.stop(None);
     }

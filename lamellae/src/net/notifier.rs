@@ -8,29 +8,29 @@ use std::time::Duration;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
-const QUIET: u8 = 0;
+const IDLE: u8 = 0;
 const SLEEPING: u8 = 1;
-const RUNG: u8 = 2;
+const NOTIFIED: u8 = 2;
 
-pub(crate) struct Bell {
+pub(crate) struct Notifier {
     state: AtomicU8,
     event: OwnedFd,
 }
 
-impl Bell {
+impl Notifier {
     pub(crate) fn new() -> io::Result<Self> {
         let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(Self { state: AtomicU8::new(QUIET), event })
+        Ok(Self { state: AtomicU8::new(IDLE), event })
     }
 
     /// Ends the sleep in progress, or else the next one.
-    pub(crate) fn ring(&self) {
-        if self.state.swap(RUNG, AcqRel) == SLEEPING {
+    pub(crate) fn notify(&self) {
+        if self.state.swap(NOTIFIED, AcqRel) == SLEEPING {
             let _ = rustix::io::write(&self.event, &1u64.to_ne_bytes());
         }
     }
 
-    /// Sleeps until the bell rings, one of `watched` is ready, or `limit` has passed. Returns
+    /// Sleeps until the notifier rings, one of `watched` is ready, or `limit` has passed. Returns
     /// which are ready. One thread at a time may sleep.
     pub(crate) fn sleep<'a>(
         &'a self,
@@ -60,13 +60,13 @@ impl Bell {
         PollFd::new(&self.event, PollFlags::IN)
     }
 
-    /// The first of `polled` is the bell's own.
+    /// The first of `polled` is the notifier's own.
     fn poll(&self, polled: &mut [PollFd<'_>], limit: Option<Duration>) {
-        let is_rung = self.state.swap(SLEEPING, AcqRel) == RUNG;
-        let limit = if is_rung { Some(Duration::ZERO) } else { limit };
+        let is_notified = self.state.swap(SLEEPING, AcqRel) == NOTIFIED;
+        let limit = if is_notified { Some(Duration::ZERO) } else { limit };
         // An interrupted poll is a sleep that ends early.
         let _ = poll(polled, limit.and_then(|limit| Timespec::try_from(limit).ok()).as_ref());
-        self.state.swap(QUIET, AcqRel);
+        self.state.swap(IDLE, AcqRel);
         if !polled[0].revents().is_empty() {
             let _ = rustix::io::read(&self.event, &mut [0; 8]);
         }

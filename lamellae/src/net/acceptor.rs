@@ -7,40 +7,40 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use super::handshake::{self, Acceptance, Arrival, Challenge, Claim, JobKey, Response};
+use super::handshake::{self, Acceptance, Challenge, Claim, JobKey, Response, StepReader};
 use super::socket::{self, Stream};
 use crate::fork::CloseOnFork;
 
-const MOST_STRANGERS: usize = 128;
+const MAX_PENDING: usize = 128;
 /// How long a stranger keeps its place while others queue. A PE that loses its own calls again.
-const PATIENCE: Duration = Duration::from_millis(200);
+const PENDING_TIMEOUT: Duration = Duration::from_millis(200);
 
-pub(crate) struct Door {
+pub(crate) struct Acceptor {
     listener: CloseOnFork<TcpListener>,
     key: JobKey,
     /// Oldest first.
-    strangers: VecDeque<Stranger>,
+    pending: VecDeque<PendingConn>,
     /// Until when nobody more is let in.
-    shut_until: Option<Instant>,
+    paused_until: Option<Instant>,
     /// Since when no caller could be let in, and why.
     shortage: Option<(Instant, io::Error)>,
 }
 
-struct Stranger {
+struct PendingConn {
     stream: Stream,
     since: Instant,
     challenge: Challenge,
-    response: Arrival<{ size_of::<Response>() }>,
+    response: StepReader<{ size_of::<Response>() }>,
 }
 
 /// A caller that has proved the key. Dropping it turns the caller away.
-pub(crate) struct Visitor {
+pub(crate) struct AuthedConn {
     pub(crate) claim: Claim,
     stream: Stream,
     acceptance: Acceptance,
 }
 
-impl Visitor {
+impl AuthedConn {
     pub(crate) fn stream(&self) -> &TcpStream {
         &self.stream
     }
@@ -50,25 +50,25 @@ impl Visitor {
     }
 }
 
-impl Door {
+impl Acceptor {
     pub(crate) fn open(address: SocketAddr, key: JobKey) -> io::Result<Self> {
         let listener = socket::listen(address)?;
-        Ok(Self { listener, key, strangers: VecDeque::new(), shut_until: None, shortage: None })
+        Ok(Self { listener, key, pending: VecDeque::new(), paused_until: None, shortage: None })
     }
 
     pub(crate) fn address(&self) -> io::Result<SocketAddr> {
         self.listener.local_addr()
     }
 
-    /// [`attend`](Self::attend) is due when one of these is readable, or at the
+    /// [`advance`](Self::advance) is due when one of these is readable, or at the
     /// [`deadline`](Self::deadline).
     pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let listener = self.shut_until.is_none().then(|| self.listener.as_fd());
-        self.strangers.iter().map(|stranger| stranger.stream.as_fd()).chain(listener)
+        let listener = self.paused_until.is_none().then(|| self.listener.as_fd());
+        self.pending.iter().map(|conn| conn.stream.as_fd()).chain(listener)
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        self.shut_until
+        self.paused_until
     }
 
     /// Why callers have been left waiting, if that has gone on for `limit`.
@@ -77,15 +77,14 @@ impl Door {
     }
 
     /// Takes every handshake as far as it will go.
-    pub(crate) fn attend(&mut self) -> Vec<Visitor> {
-        let mut visitors = Vec::new();
-        for mut stranger in std::mem::take(&mut self.strangers) {
-            match stranger.response.read(&stranger.stream) {
-                Ok(None) => self.strangers.push_back(stranger),
+    pub(crate) fn advance(&mut self) -> Vec<AuthedConn> {
+        let mut authenticated = Vec::new();
+        for mut conn in std::mem::take(&mut self.pending) {
+            match conn.response.read(&conn.stream) {
+                Ok(None) => self.pending.push_back(conn),
                 Ok(Some(response)) => {
-                    let (stream, proof) =
-                        (stranger.stream, self.key.check(&stranger.challenge, &response));
-                    visitors.extend(proof.map(|(claim, acceptance)| Visitor {
+                    let (stream, proof) = (conn.stream, self.key.check(&conn.challenge, &response));
+                    authenticated.extend(proof.map(|(claim, acceptance)| AuthedConn {
                         claim,
                         stream,
                         acceptance,
@@ -94,21 +93,21 @@ impl Door {
                 Err(_) => {}
             }
         }
-        self.shut_until = self.let_strangers_in(Instant::now());
-        visitors
+        self.paused_until = self.accept_pending(Instant::now());
+        authenticated
     }
 
     /// Returns when to try again, if the queue cannot be served now.
-    fn let_strangers_in(&mut self, now: Instant) -> Option<Instant> {
+    fn accept_pending(&mut self, now: Instant) -> Option<Instant> {
         // With no descriptor to spare, `accept` fails even if nobody is calling.
         if !socket::is_readable(&self.listener) {
             self.shortage = None;
             return None;
         }
-        for _ in 0..MOST_STRANGERS {
-            let oldest = self.strangers.front().filter(|_| self.strangers.len() == MOST_STRANGERS);
-            if let Some(oldest) = oldest.filter(|oldest| now < oldest.since + PATIENCE) {
-                return Some(oldest.since + PATIENCE);
+        for _ in 0..MAX_PENDING {
+            let oldest = self.pending.front().filter(|_| self.pending.len() == MAX_PENDING);
+            if let Some(oldest) = oldest.filter(|oldest| now < oldest.since + PENDING_TIMEOUT) {
+                return Some(oldest.since + PENDING_TIMEOUT);
             }
             let earlier = self.shortage.take();
             let stream = match CloseOnFork::open(|| Ok(self.listener.accept()?.0)) {
@@ -118,23 +117,23 @@ impl Door {
                 // Most likely out of descriptors, some of which strangers may hold.
                 Err(error) => {
                     self.shortage = earlier.or(Some((now, error)));
-                    self.strangers.retain(|stranger| now < stranger.since + PATIENCE);
-                    return Some(now + PATIENCE);
+                    self.pending.retain(|conn| now < conn.since + PENDING_TIMEOUT);
+                    return Some(now + PENDING_TIMEOUT);
                 }
             };
-            if let Ok(challenge) = greet(&stream) {
-                if self.strangers.len() == MOST_STRANGERS {
-                    self.strangers.pop_front();
+            if let Ok(challenge) = send_challenge(&stream) {
+                if self.pending.len() == MAX_PENDING {
+                    self.pending.pop_front();
                 }
-                let response = Arrival::new();
-                self.strangers.push_back(Stranger { stream, since: now, challenge, response });
+                let response = StepReader::new();
+                self.pending.push_back(PendingConn { stream, since: now, challenge, response });
             }
         }
         None
     }
 }
 
-fn greet(stream: &TcpStream) -> io::Result<Challenge> {
+fn send_challenge(stream: &TcpStream) -> io::Result<Challenge> {
     stream.set_nonblocking(true)?;
     let challenge = handshake::challenge()?;
     handshake::send(stream, &challenge).map(|()| challenge)

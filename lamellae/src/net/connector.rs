@@ -4,28 +4,28 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::handshake::{self, Acceptance, Arrival, Challenge, Claim, JobKey, Response};
+use super::handshake::{self, Acceptance, Challenge, Claim, JobKey, Response, StepReader};
 use super::socket::{self, Stream};
 
-pub(crate) struct Call {
+pub(crate) struct Connector {
     /// [`advance`](Self::advance) is due when this is readable.
     pub(crate) stream: Stream,
     claim: Claim,
-    challenge: Arrival<{ size_of::<Challenge>() }>,
+    challenge: StepReader<{ size_of::<Challenge>() }>,
     sent: Option<(Challenge, Response)>,
-    acceptance: Arrival<{ size_of::<Acceptance>() }>,
+    acceptance: StepReader<{ size_of::<Acceptance>() }>,
 }
 
-impl Call {
+impl Connector {
     /// The call, and the connection after it, fail after `silence` from the other host.
     pub(crate) fn start(address: SocketAddr, claim: Claim, silence: Duration) -> io::Result<Self> {
         let stream = socket::dial(address, silence)?;
         Ok(Self {
             stream,
             claim,
-            challenge: Arrival::new(),
+            challenge: StepReader::new(),
             sent: None,
-            acceptance: Arrival::new(),
+            acceptance: StepReader::new(),
         })
     }
 
@@ -35,11 +35,11 @@ impl Call {
     /// `ConnectionRefused` if nothing of this job listens there. A listener with another key, or
     /// one that turns the claim away, just hangs up.
     pub(crate) fn advance(&mut self, key: &JobKey) -> io::Result<bool> {
-        let stranger =
+        let wrong_listener =
             || io::Error::new(io::ErrorKind::ConnectionRefused, "another program answers");
         let Some((challenge, response)) = &self.sent else {
             if let Some(challenge) = self.challenge.read(&self.stream)? {
-                let response = key.respond(&challenge, self.claim)?.ok_or_else(stranger)?;
+                let response = key.respond(&challenge, self.claim)?.ok_or_else(wrong_listener)?;
                 handshake::send(&self.stream, &response)?;
                 self.sent = Some((challenge, response));
             }
@@ -47,7 +47,7 @@ impl Call {
         };
         match self.acceptance.read(&self.stream)? {
             Some(acceptance) if !key.is_accepted(challenge, response, &acceptance) => {
-                Err(stranger())
+                Err(wrong_listener())
             }
             acceptance => Ok(acceptance.is_some()),
         }
