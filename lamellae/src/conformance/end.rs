@@ -9,7 +9,7 @@ pub(super) struct End {
     pub(super) transport: Box<dyn Lamellae>,
     pub(super) pe: usize,
     pub(super) num_pes: usize,
-    meeting: Arc<Barrier>,
+    threads: Arc<Barrier>,
     batches: Vec<VecDeque<Vec<u8>>>,
     departures: Vec<Option<Departure>>,
 }
@@ -24,10 +24,10 @@ impl End {
         transport: Box<dyn Lamellae>,
         pe: usize,
         num_pes: usize,
-        meeting: Arc<Barrier>,
+        threads: Arc<Barrier>,
     ) -> Self {
         let (batches, departures) = (vec![VecDeque::new(); num_pes], vec![None; num_pes]);
-        Self { transport, pe, num_pes, meeting, batches, departures }
+        Self { transport, pe, num_pes, threads, batches, departures }
     }
 
     pub(super) fn peers(&self) -> impl Iterator<Item = usize> + use<> {
@@ -36,8 +36,8 @@ impl End {
     }
 
     /// Waits for the other PEs' threads without using the transport.
-    pub(super) fn meet(&self) {
-        self.meeting.wait();
+    pub(super) fn sync_threads(&self) {
+        self.threads.wait();
     }
 
     /// Waits for the other PEs, and keeps the transport going meanwhile.

@@ -56,10 +56,10 @@ pub fn run<L: Lamellae>(mut connect: impl FnMut(usize) -> Vec<L>) {
     for &(name, num_pes, check) in CHECKS {
         let transports = connect(num_pes);
         assert_eq!(transports.len(), num_pes, "`connect` must return one end for each PE");
-        let meeting = Arc::new(Barrier::new(num_pes));
+        let threads = Arc::new(Barrier::new(num_pes));
         let (finished, outcomes) = channel();
         for (pe, transport) in transports.into_iter().enumerate() {
-            let end = End::new(Box::new(transport), pe, num_pes, meeting.clone());
+            let end = End::new(Box::new(transport), pe, num_pes, threads.clone());
             let finished = finished.clone();
             let body = move || {
                 finished.send(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| check(end))))

@@ -16,7 +16,7 @@ pub(super) fn idle(end: End) {
         waits += 1;
     }
     assert!(waits < 200, "`wait` returned {waits} times with nothing to do");
-    end.meet();
+    end.sync_threads();
     end.leave();
 }
 
@@ -57,10 +57,10 @@ pub(super) fn back_pressure(mut end: End) {
     let batches = FLOOD.div_ceil(batch.len());
     if end.pe == 0 {
         let accepted = (0..batches).take_while(|_| end.transport.try_send(1, &[&batch])).count();
-        end.meet();
+        end.sync_threads();
         (accepted..batches).for_each(|_| end.send(1, &[&batch]));
     } else {
-        end.meet();
+        end.sync_threads();
         thread::sleep(Duration::from_millis(20));
         (0..batches).for_each(|_| assert!(end.receive(0) == batch));
     }

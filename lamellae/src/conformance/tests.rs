@@ -14,7 +14,7 @@ use crate::{Config, Departure, Event, Lamellae, Result, auto, local, shmem, tcp}
 struct Threads<'a> {
     my_pe: usize,
     board: &'a Mutex<Vec<Vec<u8>>>,
-    meeting: &'a Barrier,
+    threads: &'a Barrier,
 }
 
 impl Bootstrap for Threads<'_> {
@@ -28,9 +28,9 @@ impl Bootstrap for Threads<'_> {
 
     fn all_gather(&self, mine: &[u8], _: Duration) -> Result<Vec<Vec<u8>>> {
         self.board.lock().unwrap()[self.my_pe] = mine.to_vec();
-        self.meeting.wait();
+        self.threads.wait();
         let all = self.board.lock().unwrap().clone();
-        self.meeting.wait();
+        self.threads.wait();
         Ok(all)
     }
 }
@@ -48,10 +48,10 @@ pub(crate) fn connect_threads<L: Send>(
     config: &Config,
     connect: impl Fn(&dyn Bootstrap, &Config) -> Result<L> + Sync,
 ) -> Vec<L> {
-    let (board, meeting) = (&Mutex::new(vec![Vec::new(); num_pes]), &Barrier::new(num_pes));
+    let (board, threads) = (&Mutex::new(vec![Vec::new(); num_pes]), &Barrier::new(num_pes));
     let connect = &connect;
     thread::scope(|scope| {
-        let join = |my_pe| scope.spawn(move || connect(&Threads { my_pe, board, meeting }, config));
+        let join = |my_pe| scope.spawn(move || connect(&Threads { my_pe, board, threads }, config));
         let joining: Vec<_> = (0..num_pes).map(join).collect();
         joining.into_iter().map(|pe| pe.join().unwrap().unwrap()).collect()
     })

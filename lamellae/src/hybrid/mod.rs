@@ -1,6 +1,6 @@
 //! Shared memory to the PEs of this host, and a network to the rest.
 
-mod relay;
+mod wake_bridge;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use crate::mesh::Mesh;
 use crate::net::Network;
 use crate::wire::{self, Fields};
 use crate::{Departure, Error, ErrorKind, Event, Lamellae, Result};
-use relay::Relay;
+use wake_bridge::WakeBridge;
 
 /// A poll of the network may take a system call, which is as long as a round trip within the host.
 const NETWORK_INTERVAL: Duration = Duration::from_micros(2);
@@ -21,32 +21,38 @@ const NETWORK_INTERVAL: Duration = Duration::from_micros(2);
 pub(crate) struct Hybrid {
     name: String,
     /// Its ranks are places in `neighbours`.
-    near: Arc<Mesh>,
+    local: Arc<Mesh>,
     neighbours: Vec<usize>,
     /// Each PE's place in `neighbours`, if it has one.
-    places: Box<[Option<usize>]>,
+    local_ranks: Box<[Option<usize>]>,
     /// It spans the whole job, but carries nothing between neighbours.
-    far: Arc<dyn Network>,
-    far_is_due: Mutex<Instant>,
-    relay: Relay,
+    network: Arc<dyn Network>,
+    network_is_due: Mutex<Instant>,
+    bridge: WakeBridge,
 }
 
 impl Hybrid {
-    pub(crate) fn new(near: Mesh, neighbours: Vec<usize>, far: Box<dyn Network>) -> Result<Self> {
-        let (near, far): (_, Arc<dyn Network>) = (Arc::new(near), far.into());
+    pub(crate) fn new(
+        local: Mesh,
+        neighbours: Vec<usize>,
+        network: Box<dyn Network>,
+    ) -> Result<Self> {
+        let (local, network): (_, Arc<dyn Network>) = (Arc::new(local), network.into());
         Ok(Self {
-            name: format!("{}+{}", near.name(), far.name()),
-            places: (0..far.num_pes()).map(|pe| neighbours.binary_search(&pe).ok()).collect(),
-            relay: Relay::start(far.clone(), near.clone()).cannot("start a thread")?,
-            far_is_due: Mutex::new(Instant::now()),
-            near,
+            name: format!("{}+{}", local.name(), network.name()),
+            local_ranks: (0..network.num_pes())
+                .map(|pe| neighbours.binary_search(&pe).ok())
+                .collect(),
+            bridge: WakeBridge::start(network.clone(), local.clone()).cannot("start a thread")?,
+            network_is_due: Mutex::new(Instant::now()),
+            local,
             neighbours,
-            far,
+            network,
         })
     }
 
-    /// An event of `near`, which knows PEs by their places.
-    fn ranked_in_job<'a>(&self, event: Event<'a>) -> Event<'a> {
+    /// An event of `local`, which knows PEs by their places.
+    fn with_global_rank<'a>(&self, event: Event<'a>) -> Event<'a> {
         match event {
             Event::Batch { source, bytes } => {
                 Event::Batch { source: self.neighbours[source], bytes }
@@ -56,7 +62,7 @@ impl Hybrid {
     }
 
     fn memories(&self) -> (&dyn Memory, &dyn Memory) {
-        self.near.memory().zip(self.far.memory()).expect("both transports expose memory")
+        self.local.memory().zip(self.network.memory()).expect("both transports expose memory")
     }
 }
 
@@ -66,34 +72,36 @@ impl Lamellae for Hybrid {
     }
 
     fn my_pe(&self) -> usize {
-        self.far.my_pe()
+        self.network.my_pe()
     }
 
     fn num_pes(&self) -> usize {
-        self.places.len()
+        self.local_ranks.len()
     }
 
     fn max_batch(&self) -> usize {
-        self.near.max_batch().min(self.far.max_batch())
+        self.local.max_batch().min(self.network.max_batch())
     }
 
     fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool {
-        match self.places[pe] {
-            Some(place) => self.near.has_given_up(place) || self.near.try_send(place, parts),
-            None => self.far.try_send(pe, parts),
+        match self.local_ranks[pe] {
+            Some(local_rank) => {
+                self.local.has_given_up(local_rank) || self.local.try_send(local_rank, parts)
+            }
+            None => self.network.try_send(pe, parts),
         }
     }
 
     fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
-        let mut due = self.far_is_due.lock();
-        self.near.poll(&mut |event| on_event(self.ranked_in_job(event)));
-        if self.relay.has_fired() || *due <= Instant::now() {
-            self.far.poll(&mut |event| match event {
+        let mut due = self.network_is_due.lock();
+        self.local.poll(&mut |event| on_event(self.with_global_rank(event)));
+        if self.bridge.has_fired() || *due <= Instant::now() {
+            self.network.poll(&mut |event| match event {
                 // A neighbour that other hosts have given up must be gone for this PE too.
-                Event::Departed { pe, how } => match self.places[pe] {
-                    Some(place) => self
-                        .near
-                        .give_up(place, how, &mut |event| on_event(self.ranked_in_job(event))),
+                Event::Departed { pe, how } => match self.local_ranks[pe] {
+                    Some(local_rank) => self.local.give_up(local_rank, how, &mut |event| {
+                        on_event(self.with_global_rank(event))
+                    }),
                     None => on_event(Event::Departed { pe, how }),
                 },
                 event => on_event(event),
@@ -103,21 +111,21 @@ impl Lamellae for Hybrid {
     }
 
     fn wait(&self, limit: Option<Duration>) {
-        self.relay.arm();
-        self.near.wait(limit);
+        self.bridge.arm();
+        self.local.wait(limit);
     }
 
     fn wake(&self) {
-        self.near.wake();
+        self.local.wake();
     }
 
     fn close(&self, how: &Departure) {
-        self.near.close(how);
-        self.far.close(how);
+        self.local.close(how);
+        self.network.close(how);
     }
 
     fn pull(&self, pe: usize, address: usize, into: &mut [u8]) -> bool {
-        self.places[pe].is_some_and(|place| self.near.pull(place, address, into))
+        self.local_ranks[pe].is_some_and(|local_rank| self.local.pull(local_rank, address, into))
     }
 
     fn memory(&self) -> Option<&dyn Memory> {
@@ -126,37 +134,37 @@ impl Lamellae for Hybrid {
 }
 
 /// Shared memory that is registered with the network too.
-struct Twice {
+struct DualMapping {
     // Withdrawn from the network before it is freed.
-    far: Box<dyn Exposed>,
-    near: Box<dyn Exposed>,
+    network: Box<dyn Exposed>,
+    local: Box<dyn Exposed>,
 }
 
 impl Memory for Hybrid {
     fn expose(&self, len: usize) -> Result<Box<dyn Exposed>> {
-        let near = self.memories().0.expose(len)?;
-        Ok(Box::new(Twice { far: self.far.register(near.pages().clone())?, near }))
+        let local = self.memories().0.expose(len)?;
+        Ok(Box::new(DualMapping { network: self.network.register(local.pages().clone())?, local }))
     }
 
     fn attach(&self, pe: usize, key: &[u8]) -> Result<Box<dyn Window>> {
-        let ((near, far), mut fields) = (self.memories(), Fields(key));
-        match (self.places[pe], fields.bytes(), fields.bytes()) {
+        let ((local, network), mut fields) = (self.memories(), Fields(key));
+        match (self.local_ranks[pe], fields.bytes(), fields.bytes()) {
             // The mesh would name the PE by its place.
-            (Some(place), Some(key), _) => near.attach(place, key).map_err(|error| {
-                self.near.departure_of(place).map_or(error, |how| how.as_error(pe))
+            (Some(local_rank), Some(key), _) => local.attach(local_rank, key).map_err(|error| {
+                self.local.departure_of(local_rank).map_or(error, |how| how.as_error(pe))
             }),
-            (None, _, Some(key)) => far.attach(pe, key),
+            (None, _, Some(key)) => network.attach(pe, key),
             _ => Err(Error::new(ErrorKind::Config, "this is not a key to exposed memory")),
         }
     }
 }
 
-impl Exposed for Twice {
+impl Exposed for DualMapping {
     fn pages(&self) -> &Pages {
-        self.near.pages()
+        self.local.pages()
     }
 
     fn key(&self) -> Vec<u8> {
-        wire::encode(&[], &[&self.near.key(), &self.far.key()])
+        wire::encode(&[], &[&self.local.key(), &self.network.key()])
     }
 }

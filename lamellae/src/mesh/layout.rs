@@ -1,12 +1,12 @@
 //! Where things lie in the memory that the PEs of a host share.
 //!
-//! The file starts with a header, then has a station for each PE and a ring for each ordered pair.
+//! The file starts with a header, then has a peer header for each PE and a ring for each ordered pair.
 //! It is sparse: a ring takes memory only once it is used. Exposed memory follows.
 
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use super::peer_header::PeerHeader;
 use super::ring::Ring;
-use super::station::Station;
 use super::sync::{IS_MODEL, Shared, shared};
 use crate::memory::Pages;
 
@@ -24,7 +24,7 @@ pub(super) const PAGE: usize = 64 << 10;
 #[derive(Clone, Copy)]
 pub(super) struct Sizes {
     num_pes: usize,
-    station: usize,
+    header: usize,
     pub(super) ring_data: usize,
     ring: usize,
     first_ring: usize,
@@ -32,10 +32,10 @@ pub(super) struct Sizes {
 
 impl Sizes {
     pub(super) fn new(num_pes: usize) -> Self {
-        let station = Station::bytes(num_pes);
+        let header = PeerHeader::bytes(num_pes);
         let ring_data = (INBOUND_BYTES / num_pes.next_power_of_two()).clamp(MIN_RING, MAX_RING);
-        let first_ring = 2 * LINE_PAIR + num_pes * station;
-        Self { num_pes, station, ring_data, ring: Ring::bytes(ring_data), first_ring }
+        let first_ring = 2 * LINE_PAIR + num_pes * header;
+        Self { num_pes, header, ring_data, ring: Ring::bytes(ring_data), first_ring }
     }
 
     pub(super) fn total(&self) -> usize {
@@ -44,7 +44,7 @@ impl Sizes {
     }
 }
 
-/// The mapped header, stations and rings.
+/// The mapped header, peer headers and rings.
 #[derive(Clone)]
 pub(super) struct Layout {
     pub(super) pages: Pages,
@@ -56,14 +56,14 @@ impl Layout {
         self.sizes.num_pes
     }
 
-    /// Changes after each departure, so that a poll need not look at every station.
+    /// Changes after each departure, so that a poll need not look at every peer header.
     #[inline]
     pub(super) fn departures(&self) -> &Shared<AtomicU32> {
         shared(self.pages.word::<AtomicU32>(0).expect("the header is mapped"))
     }
 
     /// Numbers the departures, so that a cause is reported before its victims.
-    pub(super) fn departure_tickets(&self) -> &Shared<AtomicU32> {
+    pub(super) fn departure_sequence(&self) -> &Shared<AtomicU32> {
         shared(self.pages.word::<AtomicU32>(LINE_PAIR).expect("the header is mapped"))
     }
 
@@ -73,9 +73,9 @@ impl Layout {
     }
 
     #[inline]
-    pub(super) fn station(&self, pe: usize) -> Station<'_> {
+    pub(super) fn header(&self, pe: usize) -> PeerHeader<'_> {
         assert!(pe < self.num_pes());
-        Station::at(&self.pages, 2 * LINE_PAIR + pe * self.sizes.station, self.num_pes())
+        PeerHeader::at(&self.pages, 2 * LINE_PAIR + pe * self.sizes.header, self.num_pes())
     }
 
     #[inline]

@@ -5,11 +5,11 @@ mod layout;
 #[cfg(all(test, loom))]
 #[allow(unsafe_code)]
 mod model;
+mod peer_header;
 #[allow(unsafe_code)]
 mod pull;
 #[allow(unsafe_code)]
 mod ring;
-mod station;
 #[cfg_attr(all(test, loom), path = "model/sync.rs")]
 mod sync;
 #[cfg(all(test, not(loom)))]
@@ -21,9 +21,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 pub(crate) use arena::Arena;
+use peer_header::Exit;
 use pull::Process;
 use ring::{Position, Ring, Writer};
-use station::Exit;
 
 use crate::memory::{Exposed, Memory, Window};
 use crate::{Departure, Event, Lamellae, Result};
@@ -53,7 +53,7 @@ pub(crate) struct Mesh {
     /// For each PE, why this one has given it up, though it may be running still.
     given_up: Box<[OnceLock<Departure>]>,
     /// Whatever must live exactly as long as this end.
-    _companion: Box<dyn Send + Sync>,
+    _keep_alive: Box<dyn Send + Sync>,
 }
 
 struct Reader {
@@ -85,12 +85,12 @@ impl Mesh {
         name: &'static str,
         arena: Arena,
         my_pe: usize,
-        companion: impl Send + Sync + 'static,
+        keep_alive: impl Send + Sync + 'static,
     ) -> Self {
         let pes = 0..arena.layout.num_pes();
         let positions = pes.clone().map(|_| Position::default()).collect();
         let source = |pe| Source { is_gone: AtomicBool::new(pe == my_pe), ..Source::default() };
-        arena.layout.station(my_pe).publish_process();
+        arena.layout.header(my_pe).publish_process();
         Self {
             name,
             my_pe,
@@ -102,13 +102,13 @@ impl Mesh {
             reader: Mutex::new(Reader { positions }),
             departures_seen: AtomicU32::new(0),
             closed: AtomicBool::new(false),
-            _companion: Box::new(companion),
+            _keep_alive: Box::new(keep_alive),
         }
     }
 
     /// How `pe` has gone, if it has, whether or not that has been reported.
     pub(crate) fn departure_of(&self, pe: usize) -> Option<Departure> {
-        let recorded = || Some(self.arena.layout.station(pe).departure(self.my_pe)?.1);
+        let recorded = || Some(self.arena.layout.header(pe).departure(self.my_pe)?.1);
         self.given_up[pe].get().cloned().or_else(recorded)
     }
 
@@ -121,7 +121,7 @@ impl Mesh {
     pub(crate) fn give_up(&self, pe: usize, how: Departure, on_event: &mut dyn FnMut(Event<'_>)) {
         if self.departure_of(pe).is_none() {
             let reader = &mut *self.reader.try_lock().expect("no poll is in progress");
-            self.arena.layout.station(self.my_pe).give_up(pe);
+            self.arena.layout.header(self.my_pe).give_up(pe);
             self.drain(reader, pe, RINGFUL, on_event);
             self.sources[pe].is_gone.store(true, Relaxed);
             on_event(Event::Departed { pe, how: self.given_up[pe].get_or_init(|| how).clone() });
@@ -152,7 +152,7 @@ impl Mesh {
             // SAFETY: only this `Mesh` reads rings into its PE, and it has one position for each.
             match unsafe { ring.pop(position, consume) } {
                 None => break,
-                Some(true) => self.arena.layout.station(source).ring_bell(),
+                Some(true) => self.arena.layout.header(source).notify(),
                 Some(false) => {}
             }
         }
@@ -162,9 +162,9 @@ impl Mesh {
     fn report_departures(&self, reader: &mut Reader, on_event: &mut dyn FnMut(Event<'_>)) {
         let mut departed: Vec<_> = (0..self.num_pes())
             .filter(|&pe| !self.sources[pe].is_gone.load(Relaxed))
-            .filter_map(|pe| Some((pe, self.arena.layout.station(pe).departure(self.my_pe)?)))
+            .filter_map(|pe| Some((pe, self.arena.layout.header(pe).departure(self.my_pe)?)))
             .collect();
-        departed.sort_by_key(|(_, (ticket, _))| *ticket);
+        departed.sort_by_key(|(_, (sequence, _))| *sequence);
         for (pe, (_, how)) in departed {
             self.drain(reader, pe, usize::MAX, on_event);
             self.sources[pe].is_gone.store(true, Relaxed);
@@ -178,12 +178,12 @@ impl Arena {
     pub(crate) fn report_death(&self, pe: usize, reporter: usize) {
         self.record_exit(pe, Exit::Died);
         // Every other process sees the death for itself.
-        self.layout.station(reporter).ring_bell_regardless();
+        self.layout.header(reporter).notify_unconditionally();
     }
 
     fn record_exit(&self, pe: usize, exit: Exit) {
-        let ticket = self.layout.departure_tickets().fetch_add(1, AcqRel);
-        self.layout.station(pe).set_exit(exit, ticket);
+        let sequence = self.layout.departure_sequence().fetch_add(1, AcqRel);
+        self.layout.header(pe).set_exit(exit, sequence);
         self.layout.departures().fetch_add(1, AcqRel);
     }
 }
@@ -208,20 +208,20 @@ impl Lamellae for Mesh {
     #[allow(unsafe_code)]
     fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool {
         let ring = self.arena.layout.ring(self.my_pe, pe);
-        let station = self.arena.layout.station(pe);
+        let header = self.arena.layout.header(pe);
         // SAFETY: only this `Mesh` writes rings out of its PE, and it has one writer for each.
         if unsafe { ring.push(&mut self.writers[pe].lock(), parts) } {
-            station.announce(self.my_pe);
+            header.announce(self.my_pe);
             return true;
         }
-        station.has_left()
+        header.has_left()
     }
 
     fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
         let Some(mut reader) = self.reader.try_lock() else { return };
         let reader = &mut *reader;
-        let station = self.arena.layout.station(self.my_pe);
-        station.for_each_watched(|source| self.drain(reader, source, BURST, on_event));
+        let header = self.arena.layout.header(self.my_pe);
+        header.for_each_watched(|source| self.drain(reader, source, BURST, on_event));
         let departures = self.arena.layout.departures().load(Acquire);
         if departures != self.departures_seen.load(Relaxed) {
             self.departures_seen.store(departures, Relaxed);
@@ -231,23 +231,23 @@ impl Lamellae for Mesh {
 
     fn wait(&self, limit: Option<Duration>) {
         let layout = &self.arena.layout;
-        let station = layout.station(self.my_pe);
+        let header = layout.header(self.my_pe);
         let mut ready = layout.departures().load(Acquire) != self.departures_seen.load(Relaxed);
-        station.unwatch_all(|source| {
+        header.unwatch_all(|source| {
             let ring = layout.ring(source, self.my_pe);
             let Source { batches_taken, is_gone } = &self.sources[source];
             if !is_gone.load(Relaxed) && ring.has_had_more_than(batches_taken.load(Relaxed)) {
-                station.watch(source);
+                header.watch(source);
                 ready = true;
             }
         });
         if !ready {
-            station.sleep(limit);
+            header.sleep(limit);
         }
     }
 
     fn wake(&self) {
-        self.arena.layout.station(self.my_pe).ring_bell();
+        self.arena.layout.header(self.my_pe).notify();
     }
 
     fn close(&self, how: &Departure) {
@@ -257,12 +257,12 @@ impl Lamellae for Mesh {
         let exit = match how {
             Departure::Goodbye => Exit::Goodbye,
             Departure::Failed(reason) | Departure::Unreachable(reason) => {
-                self.arena.layout.station(self.my_pe).set_reason(reason);
+                self.arena.layout.header(self.my_pe).set_reason(reason);
                 Exit::GaveUp
             }
         };
         self.arena.record_exit(self.my_pe, exit);
-        (0..self.num_pes()).for_each(|pe| self.arena.layout.station(pe).ring_bell());
+        (0..self.num_pes()).for_each(|pe| self.arena.layout.header(pe).notify());
     }
 
     fn pull(&self, pe: usize, address: usize, into: &mut [u8]) -> bool {
@@ -271,7 +271,7 @@ impl Lamellae for Mesh {
             return false;
         }
         let process =
-            self.readable[pe].get_or_init(|| self.arena.layout.station(pe).readable_process());
+            self.readable[pe].get_or_init(|| self.arena.layout.header(pe).readable_process());
         process.is_some_and(|process| process.read(address, into))
     }
 

@@ -1,4 +1,4 @@
-//! All that rings and stations ask of the machine. Under loom, `model/sync.rs` takes its place.
+//! All that rings and peer headers ask of the machine. Under loom, `model/sync.rs` takes its place.
 
 use std::sync::atomic::AtomicU32;
 pub(super) use std::sync::atomic::fence;

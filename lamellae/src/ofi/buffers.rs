@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::abi::fi_context2;
 use super::endpoint::Endpoint;
 use super::frame::FRAME;
-use super::registration::{Reach, Registration, Remote};
+use super::registration::{Registration, Remote, Scope};
 use crate::IdMap;
 use crate::Result;
 use crate::memory::Pages;
@@ -61,11 +61,11 @@ impl Buffers {
 
     /// Makes a buffer of the caller's own pages, which need no new registration if exposed.
     pub(super) fn around(&mut self, endpoint: &mut Endpoint, pages: Pages) -> Result<Buffer> {
-        let registration = if endpoint.terms.needs_descriptors {
+        let registration = if endpoint.caps.needs_descriptors {
             let nearest = self.exposed.range(..=pages.as_ptr().addr()).next_back();
             Some(match nearest.map(|(_, exposure)| &exposure.registration) {
                 Some(exposed) if exposed.covers(&pages) => exposed.clone(),
-                _ => Arc::new(Registration::new(endpoint, pages.clone(), Reach::ThisPe)?),
+                _ => Arc::new(Registration::new(endpoint, pages.clone(), Scope::ThisPe)?),
             })
         } else {
             None
@@ -76,7 +76,7 @@ impl Buffers {
 
     pub(super) fn expose(&mut self, endpoint: &mut Endpoint, pages: Pages) -> Result<Remote> {
         let address = pages.as_ptr().addr();
-        let registration = Arc::new(Registration::new(endpoint, pages, Reach::Peers)?);
+        let registration = Arc::new(Registration::new(endpoint, pages, Scope::Peers)?);
         let start = registration.start;
         self.exposed.insert(address, Exposure { registration, has_seen_failure: false });
         Ok(start)

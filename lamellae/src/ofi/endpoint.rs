@@ -8,7 +8,7 @@ use std::ptr::null_mut;
 use super::abi::*;
 use super::library::Library;
 use super::object::Object;
-use super::offer::{Offer, Terms};
+use super::provider_info::{Capabilities, ProviderInfo};
 use super::signals::keeping_signal_handlers;
 use crate::{Error, ErrorKind, Result};
 
@@ -24,7 +24,7 @@ pub(super) struct Endpoint {
     pub(super) domain: Object<fid_domain>,
     fabric: Object<fid_fabric>,
     pub(super) library: &'static Library,
-    pub(super) terms: Terms,
+    pub(super) caps: Capabilities,
     /// By rank.
     pub(super) peers: Vec<u64>,
     pub(super) has_text_names: bool,
@@ -49,20 +49,21 @@ pub(super) enum Readiness {
 
 impl Endpoint {
     /// `receives` is how many are kept posted.
-    pub(super) fn open(offer: &Offer, num_pes: usize, receives: usize) -> Result<Self> {
-        let assembled = keeping_signal_handlers(|| Self::assemble(offer, num_pes, receives));
+    pub(super) fn open(candidate: &ProviderInfo, num_pes: usize, receives: usize) -> Result<Self> {
+        let assembled = keeping_signal_handlers(|| Self::assemble(candidate, num_pes, receives));
         assembled.map_err(|(part, code)| {
-            let action = format!("open the {part} of {} on {}", offer.provider(), offer.device());
-            offer.library.error(code, action)
+            let action =
+                format!("open the {part} of {} on {}", candidate.provider(), candidate.device());
+            candidate.library.error(code, action)
         })
     }
 
     fn assemble(
-        offer: &Offer,
+        candidate: &ProviderInfo,
         num_pes: usize,
         receives: usize,
     ) -> Result<Self, (&'static str, c_int)> {
-        let (library, info, terms) = (offer.library, offer.as_ptr(), offer.terms());
+        let (library, info, caps) = (candidate.library, candidate.as_ptr(), candidate.caps());
         let of = |part| move |code| (part, code);
         // SAFETY: each call is given open objects, the offer that they come from, and attributes
         // in which zero means the default. Each stores an object of the type asked for.
@@ -75,17 +76,17 @@ impl Endpoint {
                     .map_err(of("domain"))?;
             let (parent, ops) = (domain.as_ptr(), &*(*domain.as_ptr()).ops);
             let queue = |wait_obj| {
-                let size = terms.queue_len + receives;
+                let size = caps.queue_len + receives;
                 let mut attr =
                     fi_cq_attr { size, format: FI_CQ_FORMAT_MSG, wait_obj, ..mem::zeroed() };
                 Object::open(|out| (ops.cq_open)(parent, &mut attr, out, null_mut()))
             };
             // The descriptor of `net` is always ready.
-            let cq = queue(if offer.has_layer("net") { FI_WAIT_NONE } else { FI_WAIT_FD })
+            let cq = queue(if candidate.has_layer("net") { FI_WAIT_NONE } else { FI_WAIT_FD })
                 .or_else(|_| queue(FI_WAIT_NONE))
                 .map_err(of("completion queue"))?;
             let mut attr =
-                fi_av_attr { r#type: offer.domain().av_type, count: num_pes, ..mem::zeroed() };
+                fi_av_attr { r#type: candidate.domain().av_type, count: num_pes, ..mem::zeroed() };
             let av = Object::open(|out| (ops.av_open)(parent, &mut attr, out, null_mut()))
                 .map_err(of("address vector"))?;
             let ep = Object::open(|out| (ops.endpoint)(parent, info, out, null_mut()))
@@ -101,7 +102,7 @@ impl Endpoint {
                 domain,
                 fabric,
                 library,
-                terms,
+                caps,
                 peers: Vec::new(),
                 has_text_names: (*info).addr_format == FI_ADDR_STR,
                 #[cfg(test)]
@@ -126,7 +127,7 @@ impl Endpoint {
     }
 
     /// Learns the [`name`](Self::name) of every PE.
-    pub(super) fn meet(&mut self, my_pe: usize, names: &[Vec<u8>]) -> Result<()> {
+    pub(super) fn insert_peers(&mut self, my_pe: usize, names: &[Vec<u8>]) -> Result<()> {
         for (pe, name) in names.iter().enumerate() {
             let (av, mut address) = (self.av.as_ptr(), FI_ADDR_UNSPEC);
             if pe != my_pe && (self.has_text_names || name.len() == names[my_pe].len()) {

@@ -9,10 +9,10 @@ pub(super) const FRAME: usize = HEADER + MAX_BATCH;
 pub(super) const HEADER: usize = size_of::<Header>();
 
 pub(super) const BATCH: u32 = 0;
-/// Numbered as a batch is, and asks for a receipt at once.
-pub(super) const ENQUIRY: u32 = 1;
+/// Numbered as a batch is, and asks for an ack at once.
+pub(super) const ACK_REQUEST: u32 = 1;
 /// Only carries `received`, and has no number.
-pub(super) const RECEIPT: u32 = 2;
+pub(super) const ACK: u32 = 2;
 
 /// In this host's byte order, since every PE runs the same binary.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -33,7 +33,7 @@ impl Header {
     pub(super) fn is_good(&self, len: usize, token: u64, num_pes: usize) -> bool {
         let lengths = match self.kind {
             BATCH => HEADER + 1..=FRAME,
-            ENQUIRY | RECEIPT => HEADER..=HEADER,
+            ACK_REQUEST | ACK => HEADER..=HEADER,
             _ => return false,
         };
         self.token == token && lengths.contains(&len) && (self.source as usize) < num_pes

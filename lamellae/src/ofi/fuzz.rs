@@ -1,7 +1,7 @@
 //! Feeds any headers to the checks that a message passes before it is delivered.
 
-use super::frame::{BATCH, FRAME, HEADER, Header, RECEIPT};
-use super::line::Line;
+use super::frame::{ACK, BATCH, FRAME, HEADER, Header};
+use super::seq_window::SeqWindow;
 
 const TOKEN: u64 = u64::from_le_bytes(*b"thetoken");
 const NUM_PES: usize = 3;
@@ -9,7 +9,7 @@ const WINDOW: u32 = 4;
 
 /// `input` has a header and a length of four bytes for each message.
 pub(crate) fn messages(input: &[u8]) {
-    let mut line = Line::new(WINDOW);
+    let mut window = SeqWindow::new(WINDOW);
     let (mut sent, mut delivered) = (0, 0);
     for message in input.as_chunks::<{ HEADER + 4 }>().0 {
         let header: Header = bytemuck::pod_read_unaligned(&message[..HEADER]);
@@ -21,20 +21,20 @@ pub(crate) fn messages(input: &[u8]) {
         assert!((HEADER..=FRAME).contains(&len), "it does not fit its buffer");
         assert_eq!(header.kind == BATCH, len > HEADER, "a batch is told by its length");
 
-        line.confirm(header.received);
+        window.confirm(header.received);
         let earlier = sent;
-        while line.has_room() {
-            sent = line.next_number() + 1;
-            assert!(sent <= earlier + WINDOW, "a receipt counted what was never sent");
+        while window.has_room() {
+            sent = window.next_number() + 1;
+            assert!(sent <= earlier + WINDOW, "an ack counted what was never sent");
         }
-        if header.kind != RECEIPT {
-            let mut next = line.arrive(header.number, header.number);
+        if header.kind != ACK {
+            let mut next = window.arrive(header.number, header.number);
             while let Some(number) = next {
                 assert_eq!(number, delivered, "out of order");
                 delivered += 1;
-                next = line.next_early();
+                next = window.next_early();
             }
         }
-        assert_eq!(line.tell(), delivered);
+        assert_eq!(window.take_ack(), delivered);
     }
 }

@@ -6,7 +6,7 @@ use super::Ofi;
 use super::operation::{ATOMIC_LEN, Operation, Work};
 use super::registration::Remote;
 use super::shared::Shared;
-use super::station::Station;
+use super::state::EndpointState;
 use crate::memory::{Access, Done, Exposed, Memory, Pages, Width, Window};
 use crate::net::Network;
 use crate::wire::{self, Fields};
@@ -18,7 +18,7 @@ const SHORTEST_IN_SOFTWARE: usize = 16 << 10;
 impl Network for Ofi {
     fn register(&self, pages: Pages) -> Result<Box<dyn Exposed>> {
         let expose =
-            |station: &mut Station| station.buffers.expose(&mut station.endpoint, pages.clone());
+            |state: &mut EndpointState| state.buffers.expose(&mut state.endpoint, pages.clone());
         let start = self.shared.with(expose).ok_or_else(closed)??;
         Ok(Box::new(Segment { shared: self.shared.clone(), start, pages }))
     }
@@ -37,15 +37,15 @@ impl Memory for Ofi {
         };
         let (start, len) = parse(Fields(key)).filter(|_| pe < self.num_pes).ok_or_else(unknown)?;
         if pe == self.my_pe {
-            let own = self.shared.with(|station| station.buffers.exposed_under(start.key));
+            let own = self.shared.with(|state| state.buffers.exposed_under(start.key));
             return Ok(Box::new(own.ok_or_else(closed)?.ok_or_else(unknown)?));
         }
-        if let Some(how) = self.shared.with(|station| station.departure_of(pe).cloned()).flatten() {
+        if let Some(how) = self.shared.with(|state| state.departure_of(pe).cloned()).flatten() {
             return Err(how.as_error(pe));
         }
         let (shared, has_atomics) = (self.shared.clone(), self.has_atomics);
         let shortest = if self.is_hardware { 0 } else { SHORTEST_IN_SOFTWARE };
-        Ok(Box::new(Distant { shared, pe, start, len, shortest, has_atomics }))
+        Ok(Box::new(RemoteWindow { shared, pe, start, len, shortest, has_atomics }))
     }
 }
 
@@ -71,11 +71,11 @@ impl Exposed for Segment {
 
 impl Drop for Segment {
     fn drop(&mut self) {
-        self.shared.with(|station| station.buffers.withdraw(&self.pages));
+        self.shared.with(|state| state.buffers.withdraw(&self.pages));
     }
 }
 
-struct Distant {
+struct RemoteWindow {
     shared: Arc<Shared>,
     pe: usize,
     start: Remote,
@@ -84,7 +84,7 @@ struct Distant {
     has_atomics: bool,
 }
 
-impl Distant {
+impl RemoteWindow {
     /// Checked here, because a provider answers a bad access by hanging up, or not at all.
     fn locate(&self, at: usize, len: usize, alignment: usize) -> Result<Remote> {
         if at > self.len || len > self.len - at || !at.is_multiple_of(alignment) {
@@ -98,7 +98,7 @@ impl Distant {
     /// `None` if there is nothing to move.
     fn prepare(
         &self,
-        station: &mut Station,
+        state: &mut EndpointState,
         at: usize,
         access: Access<'_>,
     ) -> Result<Option<Operation>> {
@@ -112,11 +112,11 @@ impl Distant {
             Access::Atomic(Width::U64, _) => (8, 8),
         };
         let remote = self.locate(at, len, alignment)?;
-        if let Some(how) = station.departure_of(self.pe) {
+        if let Some(how) = state.departure_of(self.pe) {
             return Err(how.as_error(self.pe));
         }
-        let Station { buffers, endpoint, .. } = station;
-        let longest = endpoint.terms.longest_transfer;
+        let EndpointState { buffers, endpoint, .. } = state;
+        let longest = endpoint.caps.longest_transfer;
         if len > longest {
             let message = format!("the provider moves at most {longest} bytes at once, not {len}");
             return Err(Error::new(ErrorKind::OutOfBounds, message));
@@ -138,7 +138,7 @@ impl Distant {
     }
 }
 
-impl Window for Distant {
+impl Window for RemoteWindow {
     fn shortest_worthwhile(&self) -> usize {
         self.shortest
     }
@@ -149,9 +149,9 @@ impl Window for Distant {
 
     fn start(&self, at: usize, access: Access<'_>, done: Done) {
         let mut done = Some(done);
-        let outcome = self.shared.with(|station| {
-            if let Some(operation) = self.prepare(station, at, access)? {
-                station.submit(Operation { done: done.take(), ..operation });
+        let outcome = self.shared.with(|state| {
+            if let Some(operation) = self.prepare(state, at, access)? {
+                state.submit(Operation { done: done.take(), ..operation });
             }
             Ok(0)
         });

@@ -7,28 +7,28 @@
 mod abi;
 mod buffers;
 mod choice;
+mod connect;
 #[allow(unsafe_code)]
 mod endpoint;
 mod frame;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
-mod joining;
 #[allow(unsafe_code)]
 mod library;
-mod line;
 mod memory;
 #[allow(unsafe_code)]
 mod object;
 #[allow(unsafe_code)]
-mod offer;
-#[allow(unsafe_code)]
 mod operation;
 #[allow(unsafe_code)]
+mod provider_info;
+#[allow(unsafe_code)]
 mod registration;
+mod seq_window;
 mod shared;
 #[allow(unsafe_code)]
 mod signals;
-mod station;
+mod state;
 #[cfg(test)]
 #[allow(unsafe_code)]
 mod tests;
@@ -52,7 +52,7 @@ use crate::{Config, Departure, Event, Lamellae, Result};
 pub(crate) use choice::{describe, is_preferred};
 use frame::MAX_BATCH;
 use shared::Shared;
-use station::{Report, Station};
+use state::{EndpointState, PendingEvent};
 pub(crate) use variables::missing_variables;
 
 const NAME: &str = "ofi";
@@ -73,14 +73,14 @@ pub(crate) struct Ofi {
     shared: Arc<Shared>,
     manager: ConnectionManager,
     /// Held throughout a poll, and empty between polls.
-    reports: Mutex<Vec<Report>>,
+    pending: Mutex<Vec<PendingEvent>>,
     is_closed: AtomicBool,
 }
 
 impl Ofi {
-    fn report_to_manager(&self, station: &mut Station) {
-        station.unwatched.drain(..).for_each(|pe| self.manager.watch(pe));
-        while let Some(peer_down) = station.overdue_fault() {
+    fn report_to_manager(&self, state: &mut EndpointState) {
+        state.unwatched.drain(..).for_each(|pe| self.manager.watch(pe));
+        while let Some(peer_down) = state.overdue_fault() {
             self.manager.report(peer_down);
         }
     }
@@ -104,28 +104,28 @@ impl Lamellae for Ofi {
     }
 
     fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool {
-        self.shared.with(|station| station.try_send(pe, parts)).unwrap_or(true)
+        self.shared.with(|state| state.try_send(pe, parts)).unwrap_or(true)
     }
 
     #[allow(unsafe_code)]
     fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
-        let mut reports = self.reports.lock();
-        self.shared.with(|station| {
-            station.progress();
-            self.report_to_manager(station);
-            station.take_reports(&mut reports);
+        let mut pending = self.pending.lock();
+        self.shared.with(|state| {
+            state.progress();
+            self.report_to_manager(state);
+            state.take_pending(&mut pending);
         });
-        for report in reports.drain(..) {
-            match report {
-                Report::Batch(source, batch) => {
+        for event in pending.drain(..) {
+            match event {
+                PendingEvent::Batch(source, batch) => {
                     // SAFETY: the pages are mapped while `batch` lives. The provider has finished
                     // with them, and they are not reused before the next poll, which the lock on
-                    // `reports` holds off.
+                    // `pending` holds off.
                     let bytes = unsafe { slice::from_raw_parts(batch.as_ptr(), batch.len()) };
                     on_event(Event::Batch { source, bytes });
                 }
-                Report::Departed(pe, how) => on_event(Event::Departed { pe, how }),
-                Report::Finished(done, outcome) => {
+                PendingEvent::Departed(pe, how) => on_event(Event::Departed { pe, how }),
+                PendingEvent::Finished(done, outcome) => {
                     done(outcome);
                     self.wake();
                 }
@@ -134,7 +134,7 @@ impl Lamellae for Ofi {
     }
 
     fn wait(&self, limit: Option<Duration>) {
-        self.shared.wait(limit, |station| self.report_to_manager(station));
+        self.shared.wait(limit, |state| self.report_to_manager(state));
     }
 
     fn wake(&self) {
@@ -147,14 +147,14 @@ impl Lamellae for Ofi {
         }
         // News of the departure goes another way than the batches, and must not overtake them.
         let (start, limit) = (Instant::now(), self.manager.linger_limit(how));
-        self.shared.with(Station::enquire_where_unsettled);
-        let is_settled = |station: &mut Station| {
-            while station.progress() && start.elapsed() < limit {
-                station.discard_batches();
+        self.shared.with(EndpointState::request_missing_acks);
+        let is_drained = |state: &mut EndpointState| {
+            while state.progress() && start.elapsed() < limit {
+                state.discard_batches();
             }
-            station.is_settled()
+            state.is_drained()
         };
-        while self.shared.with(is_settled) == Some(false) && start.elapsed() < limit {
+        while self.shared.with(is_drained) == Some(false) && start.elapsed() < limit {
             thread::sleep(Duration::from_micros(50).max(start.elapsed() / 100));
         }
         self.manager.leave(how);

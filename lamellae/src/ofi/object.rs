@@ -13,7 +13,7 @@ pub(super) struct Object<T>(NonNull<T>);
 
 // SAFETY: libfabric's objects belong to no thread.
 unsafe impl<T> Send for Object<T> {}
-// SAFETY: every call on one is made under the lock of its station.
+// SAFETY: every call on one is made under the lock of its endpoint state.
 unsafe impl<T> Sync for Object<T> {}
 
 impl<T> Object<T> {

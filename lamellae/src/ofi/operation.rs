@@ -50,7 +50,7 @@ impl Operation {
         let (ep, peer, len) = (endpoint.ep().as_ptr(), endpoint.peers[self.pe], self.len);
         let start: Any = self.buffer.pages.as_ptr().cast();
         assert!(len <= self.buffer.pages.len(), "an operation overruns its buffer");
-        if matches!(self.work, Work::Send) && len <= endpoint.terms.longest_inject {
+        if matches!(self.work, Work::Send) && len <= endpoint.caps.longest_inject {
             // SAFETY: the endpoint is open, and the bytes are there.
             let code = unsafe { ((*(*ep).msg).inject)(ep, start, len, peer) };
             return posting(code, Posting::Injected);
@@ -107,7 +107,7 @@ impl Operation {
         let Buffer { registration, pages, .. } = &self.buffer;
         let registration = registration.as_ref().filter(|registration| registration.covers(pages));
         assert!(
-            registration.is_some() || !endpoint.terms.needs_descriptors,
+            registration.is_some() || !endpoint.caps.needs_descriptors,
             "FI_MR_LOCAL forbids a buffer that is not registered"
         );
         registration.map_or(null_mut(), |registration| registration.descriptor())

@@ -12,7 +12,7 @@ use crate::{Result, random};
 const LOCAL_ACCESS: u64 = FI_SEND | FI_RECV | FI_READ | FI_WRITE;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Reach {
+pub(super) enum Scope {
     ThisPe,
     Peers,
 }
@@ -24,7 +24,7 @@ pub(super) struct Remote {
     pub(super) key: u64,
 }
 
-/// It must be dropped under the station's lock, and before the endpoint.
+/// It must be dropped under the endpoint state's lock, and before the endpoint.
 pub(super) struct Registration {
     /// `None` only while it is dropped.
     region: Option<Object<fid_mr>>,
@@ -33,14 +33,14 @@ pub(super) struct Registration {
 }
 
 impl Registration {
-    pub(super) fn new(endpoint: &mut Endpoint, pages: Pages, reach: Reach) -> Result<Self> {
-        let (domain, terms, len) = (&endpoint.domain, endpoint.terms, pages.len());
-        let remote = if reach == Reach::Peers { FI_REMOTE_READ | FI_REMOTE_WRITE } else { 0 };
+    pub(super) fn new(endpoint: &mut Endpoint, pages: Pages, scope: Scope) -> Result<Self> {
+        let (domain, caps, len) = (&endpoint.domain, endpoint.caps, pages.len());
+        let remote = if scope == Scope::Peers { FI_REMOTE_READ | FI_REMOTE_WRITE } else { 0 };
         let (access, start) = (LOCAL_ACCESS | remote, pages.as_ptr().cast());
         let mut keys_left = 8;
         let region = loop {
             // The key is all that guards the memory. A provider that picks its own ignores this.
-            let key = u64::from_ne_bytes(random::bytes().cannot("make a key")?) & terms.key_mask;
+            let key = u64::from_ne_bytes(random::bytes().cannot("make a key")?) & caps.key_mask;
             // SAFETY: the domain is open, and the pages stay mapped while the region is.
             let opened = unsafe {
                 let register = (*(*domain.as_ptr()).mr).reg;
@@ -57,16 +57,16 @@ impl Registration {
                 }
             }
         };
-        if terms.needs_binding {
+        if caps.needs_binding {
             endpoint.library.check(region.bind(endpoint.ep(), 0), "bind memory to its endpoint")?;
             endpoint.library.check(region.enable(), "enable registered memory")?;
         }
         // SAFETY: it is open.
         let key = unsafe { (*region.as_ptr()).key };
-        if reach == Reach::Peers && key == FI_KEY_NOTAVAIL {
+        if scope == Scope::Peers && key == FI_KEY_NOTAVAIL {
             return Err(endpoint.library.error(FI_ENOKEY, "give a key to registered memory"));
         }
-        let address = if terms.has_virtual_addresses { start.addr() as u64 } else { 0 };
+        let address = if caps.has_virtual_addresses { start.addr() as u64 } else { 0 };
         Ok(Self { region: Some(region), pages, start: Remote { address, key } })
     }
 

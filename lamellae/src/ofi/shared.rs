@@ -1,4 +1,4 @@
-//! The lock around a station, and sleeping until the station has something to report.
+//! The lock around a endpoint state, and sleeping until the endpoint state has something to report.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::AtomicBool;
@@ -9,7 +9,7 @@ use std::{mem, thread};
 use parking_lot::Mutex;
 
 use super::endpoint::Readiness;
-use super::station::{Report, Station};
+use super::state::{EndpointState, PendingEvent};
 use crate::error::Context;
 use crate::net::Notifier;
 use crate::{Departure, Result};
@@ -22,30 +22,30 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 /// What the transport, its windows and its connection manager all use.
 pub(super) struct Shared {
     /// `None` once closed.
-    station: Mutex<Option<Station>>,
+    state: Mutex<Option<EndpointState>>,
     descriptor: Option<OwnedFd>,
     notifier: Notifier,
     is_woken: AtomicBool,
 }
 
 impl Shared {
-    pub(super) fn new(station: Station) -> Result<Self> {
+    pub(super) fn new(state: EndpointState) -> Result<Self> {
         Ok(Self {
-            descriptor: station.endpoint.wait_descriptor(),
-            station: Mutex::new(Some(station)),
+            descriptor: state.endpoint.wait_descriptor(),
+            state: Mutex::new(Some(state)),
             notifier: Notifier::new().cannot("make an event descriptor")?,
             is_woken: AtomicBool::new(false),
         })
     }
 
-    /// Returns `None` if the station is closed. `act` must neither call nor drop a `Done`.
-    pub(super) fn with<T>(&self, act: impl FnOnce(&mut Station) -> T) -> Option<T> {
-        let (output, has_news) = {
-            let mut station = self.station.lock();
-            let station = station.as_mut()?;
-            (act(station), mem::take(&mut station.has_news))
+    /// Returns `None` if the endpoint state is closed. `act` must neither call nor drop a `Done`.
+    pub(super) fn with<T>(&self, act: impl FnOnce(&mut EndpointState) -> T) -> Option<T> {
+        let (output, needs_wake) = {
+            let mut state = self.state.lock();
+            let state = state.as_mut()?;
+            (act(state), mem::take(&mut state.needs_wake))
         };
-        if has_news {
+        if needs_wake {
             self.wake();
         }
         Some(output)
@@ -57,16 +57,20 @@ impl Shared {
     }
 
     /// As [`Lamellae::wait`](crate::Lamellae::wait). It keeps the provider going, so that peers'
-    /// accesses are served. `tend` is called at every look.
-    pub(super) fn wait(&self, limit: Option<Duration>, mut tend: impl FnMut(&mut Station)) {
+    /// accesses are served. `on_check` is called at every look.
+    pub(super) fn wait(
+        &self,
+        limit: Option<Duration>,
+        mut on_check: impl FnMut(&mut EndpointState),
+    ) {
         let (start, mut nap) = (Instant::now(), FIRST_NAP);
         loop {
-            let look = self.with(|station| {
-                tend(station);
-                self.look(station)
+            let check_idle = self.with(|state| {
+                on_check(state);
+                self.check_idle(state)
             });
-            let (readiness, must_retry) = match look {
-                Some(Some(outlook)) => outlook,
+            let (readiness, must_retry) = match check_idle {
+                Some(Some(idle)) => idle,
                 Some(None) => return,
                 None => (Readiness::CannotTell, false),
             };
@@ -93,36 +97,36 @@ impl Shared {
     }
 
     /// How to sleep, and whether only briefly, or `None` if there is something to report.
-    fn look(&self, station: &mut Station) -> Option<(Readiness, bool)> {
+    fn check_idle(&self, state: &mut EndpointState) -> Option<(Readiness, bool)> {
         // Nothing more is received until what there is has been taken.
-        let has_completed = !station.has_reports() && station.progress();
-        if station.has_reports() {
+        let has_completed = !state.has_pending() && state.progress();
+        if state.has_pending() {
             return None;
         }
         let readiness = match self.descriptor {
             _ if has_completed => Readiness::MustRead,
-            Some(_) => station.endpoint.prepare_to_sleep(),
+            Some(_) => state.endpoint.prepare_to_sleep(),
             None => Readiness::CannotTell,
         };
-        Some((readiness, station.must_retry()))
+        Some((readiness, state.must_retry()))
     }
 
     /// Closes the endpoint, and then fails the accesses that were still under way.
     pub(super) fn close(&self, how: &Departure) {
-        let station = self.station.lock().take();
-        let reports = station.map(|mut station| {
-            let can_be_dropped = station.can_be_dropped(how);
-            let reports = station.cancel_all(how);
+        let state = self.state.lock().take();
+        let pending = state.map(|mut state| {
+            let can_be_dropped = state.can_be_dropped(how);
+            let pending = state.cancel_all(how);
             if !can_be_dropped {
-                mem::forget(station);
-                return reports;
+                mem::forget(state);
+                return pending;
             }
             #[cfg(test)]
-            super::tests::retire(station);
-            reports
+            super::tests::retire(state);
+            pending
         });
-        for report in reports.into_iter().flatten() {
-            if let Report::Finished(done, outcome) = report {
+        for event in pending.into_iter().flatten() {
+            if let PendingEvent::Finished(done, outcome) = event {
                 done(outcome);
             }
         }

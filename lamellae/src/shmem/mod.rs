@@ -1,10 +1,10 @@
 //! PEs as processes of one user on one host.
 //!
 //! The first PE makes the shared memory, and hands it to the others over a Unix socket, along with a
-//! lifeline to every PE.
+//! pidfd to every PE.
 
 mod descriptors;
-mod lifeline;
+mod pidfd;
 
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -17,7 +17,7 @@ use crate::fork::ForkGuard;
 use crate::mesh::{Arena, Mesh};
 use crate::survey::Survey;
 use crate::{Config, Error, ErrorKind, Lamellae, Result, unix_socket};
-use lifeline::{Lifeline, Monitor};
+use pidfd::{Monitor, PidFd};
 
 const NAME: &str = "shmem";
 
@@ -41,19 +41,19 @@ pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<impl Lamellae + u
 pub(crate) fn connect_neighbours(survey: &Survey<'_>) -> Result<Mesh> {
     let pes = survey.neighbours();
     let my_rank = pes.partition_point(|&pe| pe < survey.job.my_pe());
-    let lifeline = Lifeline::new().cannot("let peers watch this process")?;
-    let (arena, lifelines) = match my_rank {
-        0 => host(survey, &pes, &lifeline)?,
-        _ => join(survey, &pes, my_rank, &lifeline)?,
+    let pidfd = PidFd::new().cannot("let peers watch this process")?;
+    let (arena, pidfds) = match my_rank {
+        0 => serve(survey, &pes, &pidfd)?,
+        _ => join(survey, &pes, my_rank, &pidfd)?,
     };
     let reporter = arena.clone();
-    let monitor = Monitor::start(lifelines, move |rank| reporter.report_death(rank, my_rank))
+    let monitor = Monitor::start(pidfds, move |rank| reporter.report_death(rank, my_rank))
         .cannot("watch the other PEs")?;
-    // SAFETY: the arena is new, and `host` has let one process claim each rank.
-    Ok(unsafe { Mesh::new(NAME, arena, my_rank, (lifeline, monitor)) })
+    // SAFETY: the arena is new, and `serve` has let one process claim each rank.
+    Ok(unsafe { Mesh::new(NAME, arena, my_rank, (pidfd, monitor)) })
 }
 
-fn host(survey: &Survey<'_>, pes: &[usize], lifeline: &Lifeline) -> Result<(Arena, Vec<OwnedFd>)> {
+fn serve(survey: &Survey<'_>, pes: &[usize], pidfd: &PidFd) -> Result<(Arena, Vec<OwnedFd>)> {
     let limit = survey.config.start_timeout;
     let arena = Arena::create(pes.len())?;
     let (listener, name) = unix_socket::listen().cannot("listen for the other PEs")?;
@@ -62,10 +62,10 @@ fn host(survey: &Survey<'_>, pes: &[usize], lifeline: &Lifeline) -> Result<(Aren
     survey.job.all_gather(&[], limit)?;
 
     let mut streams = Vec::new();
-    let mut lifelines = vec![lifeline.as_fd().try_clone_to_owned().cannot("copy a descriptor")?];
-    let guests = accept_guests(&listener, pes.len()).cannot("accept the other PEs")?;
-    for (&pe, guest) in pes.iter().zip(guests).skip(1) {
-        let (stream, lifeline) = guest.ok_or_else(|| {
+    let mut pidfds = vec![pidfd.as_fd().try_clone_to_owned().cannot("copy a descriptor")?];
+    let clients = accept_clients(&listener, pes.len()).cannot("accept the other PEs")?;
+    for (&pe, client) in pes.iter().zip(clients).skip(1) {
+        let (stream, pidfd) = client.ok_or_else(|| {
             let message = format!(
                 "PE {pe} did not reach PE {}, which may be out of descriptors (`ulimit -n`)",
                 pes[0]
@@ -73,61 +73,61 @@ fn host(survey: &Survey<'_>, pes: &[usize], lifeline: &Lifeline) -> Result<(Aren
             Error::new(ErrorKind::PeerFailed, message).with_pe(pe)
         })?;
         streams.push((pe, stream));
-        lifelines.push(lifeline);
+        pidfds.push(pidfd);
     }
-    let shared: Vec<_> = lifelines.iter().map(AsFd::as_fd).chain([arena.file()]).collect();
+    let shared: Vec<_> = pidfds.iter().map(AsFd::as_fd).chain([arena.file()]).collect();
     for (pe, mut stream) in streams {
-        // The kernel limits descriptors in flight, so wait until each guest has taken its own.
+        // The kernel limits descriptors in flight, so wait until each client has taken its own.
         set_limit(&stream, limit)
             .and_then(|()| descriptors::send(&stream, &shared))
             .and_then(|()| stream.read_exact(&mut [0]))
             .map_err(|cause| lost(pe, &cause))?;
     }
-    Ok((arena, lifelines))
+    Ok((arena, pidfds))
 }
 
-/// The connection and lifeline of each PE that has asked to join.
-fn accept_guests(
+/// The connection and pidfd of each PE that has asked to join.
+fn accept_clients(
     listener: &UnixListener,
     num_pes: usize,
 ) -> io::Result<Vec<Option<(UnixStream, OwnedFd)>>> {
-    let mut guests: Vec<_> = (0..num_pes).map(|_| None).collect();
+    let mut clients: Vec<_> = (0..num_pes).map(|_| None).collect();
     while let Some(mut stream) = unix_socket::accept(listener)? {
         stream.set_nonblocking(true)?;
         let mut rank = [0; size_of::<usize>()];
         let request = stream.read_exact(&mut rank).and_then(|()| descriptors::receive(&stream, 1));
-        if let (Ok(mut lifeline), Some(seat @ None)) =
-            (request, guests.get_mut(usize::from_le_bytes(rank)))
+        if let (Ok(mut pidfd), Some(slot @ None)) =
+            (request, clients.get_mut(usize::from_le_bytes(rank)))
         {
             stream.set_nonblocking(false)?;
-            *seat = Some((stream, lifeline.remove(0)));
+            *slot = Some((stream, pidfd.remove(0)));
         }
     }
-    Ok(guests)
+    Ok(clients)
 }
 
 fn join(
     survey: &Survey<'_>,
     pes: &[usize],
     my_rank: usize,
-    lifeline: &Lifeline,
+    pidfd: &PidFd,
 ) -> Result<(Arena, Vec<OwnedFd>)> {
     let limit = survey.config.start_timeout;
     let names = survey.job.all_gather(&[], limit)?;
-    let lost_host = |cause| lost(pes[0], &cause);
+    let lost_server = |cause| lost(pes[0], &cause);
     let connection =
-        unix_socket::connect(&String::from_utf8_lossy(&names[pes[0]])).map_err(lost_host)?;
+        unix_socket::connect(&String::from_utf8_lossy(&names[pes[0]])).map_err(lost_server)?;
     let mut stream = &*connection;
     set_limit(stream, limit)
         .and_then(|()| stream.write_all(&my_rank.to_le_bytes()))
-        .and_then(|()| descriptors::send(stream, &[lifeline.as_fd()]))
-        .map_err(lost_host)?;
+        .and_then(|()| descriptors::send(stream, &[pidfd.as_fd()]))
+        .map_err(lost_server)?;
     survey.job.all_gather(&[], limit)?;
 
-    let mut lifelines = descriptors::receive(stream, pes.len() + 1).map_err(lost_host)?;
-    stream.write_all(&[0]).map_err(lost_host)?;
-    let file = lifelines.remove(pes.len());
-    Ok((Arena::open(file, pes.len())?, lifelines))
+    let mut pidfds = descriptors::receive(stream, pes.len() + 1).map_err(lost_server)?;
+    stream.write_all(&[0]).map_err(lost_server)?;
+    let file = pidfds.remove(pes.len());
+    Ok((Arena::open(file, pes.len())?, pidfds))
 }
 
 fn set_limit(stream: &UnixStream, limit: Duration) -> io::Result<()> {

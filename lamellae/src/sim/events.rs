@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::memory::{Flight, Segments};
+use super::memory::{RmaOp, Segments};
 use crate::memory::Done;
 use crate::{Departure, Result};
 
@@ -23,15 +23,15 @@ pub(super) enum Step {
         bytes: Vec<u8>,
     },
     /// An access reaches its target.
-    Landing(Flight),
+    RmaRequest(RmaOp),
     /// Its outcome comes back.
-    Return {
-        flight: Flight,
+    RmaResponse {
+        rma: RmaOp,
         outcome: Result<u64>,
     },
     /// The others begin to find that this PE has gone.
     Detection(usize, Departure),
-    Notice {
+    PeerDown {
         to: usize,
         gone: usize,
         how: Departure,
@@ -58,7 +58,7 @@ pub(super) struct Pe {
     /// The peers of whose departure it has been told.
     pub(super) lost: BTreeMap<usize, Departure>,
     /// Accesses that will end only when their target is found to have gone.
-    stranded: Vec<Flight>,
+    stalled: Vec<RmaOp>,
 }
 
 #[derive(Default)]
@@ -81,7 +81,7 @@ pub(super) struct State {
     severed: BTreeSet<(usize, usize)>,
     /// Pairs that have given each other up, whether or not they have been told yet.
     separated: BTreeSet<(usize, usize)>,
-    agenda: BTreeMap<(Duration, u64), Step>,
+    queue: BTreeMap<(Duration, u64), Step>,
     steps_made: u64,
     now: Duration,
     random: Rng,
@@ -101,7 +101,7 @@ impl State {
             links: BTreeMap::new(),
             severed: BTreeSet::new(),
             separated: BTreeSet::new(),
-            agenda: BTreeMap::new(),
+            queue: BTreeMap::new(),
             steps_made: 0,
             now: Duration::ZERO,
             odds: 1 << random.u32(2..8),
@@ -119,17 +119,17 @@ impl State {
 
     pub(super) fn schedule(&mut self, delay: Duration, step: Step) {
         self.steps_made += 1;
-        self.agenda.insert((self.now.saturating_add(delay), self.steps_made), step);
+        self.queue.insert((self.now.saturating_add(delay), self.steps_made), step);
     }
 
     pub(super) fn next_due(&self) -> Option<Duration> {
-        let next = self.agenda.first_key_value().map(|(&(due, _), _)| due);
+        let next = self.queue.first_key_value().map(|(&(due, _), _)| due);
         if self.woken.is_empty() { next } else { Some(self.now) }
     }
 
     /// Returns the PEs to wake.
     pub(super) fn advance(&mut self, now: Duration) -> Vec<usize> {
-        while let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= now) {
+        while let Some(next) = self.queue.first_entry().filter(|next| next.key().0 <= now) {
             let ((due, _), step) = next.remove_entry();
             self.now = due;
             self.take(step);
@@ -165,9 +165,9 @@ impl State {
         }
     }
 
-    pub(super) fn launch(&mut self, flight: Flight) {
-        let delay = self.delay(flight.len());
-        self.schedule(delay, Step::Landing(flight));
+    pub(super) fn start_rma(&mut self, rma: RmaOp) {
+        let delay = self.delay(rma.len());
+        self.schedule(delay, Step::RmaRequest(rma));
     }
 
     /// Leaves in order: what it has sent arrives first.
@@ -192,17 +192,17 @@ impl State {
 
     /// The completions of `pe`'s accesses, which will now never happen.
     pub(super) fn take_unfinished(&mut self, pe: usize) -> Vec<Done> {
-        let is_its = |_: &_, step: &mut Step| matches!(step, Step::Landing(flight) | Step::Return { flight, .. } if flight.source == pe);
-        let flying = self.agenda.extract_if(.., is_its).filter_map(|(_, step)| match step {
-            Step::Landing(flight) | Step::Return { flight, .. } => Some(flight),
+        let is_its = |_: &_, step: &mut Step| matches!(step, Step::RmaRequest(rma) | Step::RmaResponse { rma, .. } if rma.source == pe);
+        let in_flight = self.queue.extract_if(.., is_its).filter_map(|(_, step)| match step {
+            Step::RmaRequest(rma) | Step::RmaResponse { rma, .. } => Some(rma),
             _ => None,
         });
-        let Pe { inbox, stranded, .. } = &mut self.pes[pe];
-        let landed = inbox.drain(..).filter_map(|arrival| match arrival {
+        let Pe { inbox, stalled, .. } = &mut self.pes[pe];
+        let completed = inbox.drain(..).filter_map(|arrival| match arrival {
             Arrival::Outcome(done, _) => Some(done),
             _ => None,
         });
-        flying.chain(stranded.drain(..)).map(|flight| flight.done).chain(landed).collect()
+        in_flight.chain(stalled.drain(..)).map(|rma| rma.done).chain(completed).collect()
     }
 
     fn wake(&mut self, pe: usize) {
@@ -221,21 +221,21 @@ impl State {
             && !self.pes[target].lost.contains_key(&source)
     }
 
-    fn strand(&mut self, flight: Flight) {
-        let source = flight.source;
-        match self.pes[source].lost.get(&flight.target) {
+    fn stall(&mut self, rma: RmaOp) {
+        let source = rma.source;
+        match self.pes[source].lost.get(&rma.target) {
             Some(how) => {
-                let error = how.as_error(flight.target);
-                self.deliver(source, Arrival::Outcome(flight.done, Err(error)));
+                let error = how.as_error(rma.target);
+                self.deliver(source, Arrival::Outcome(rma.done, Err(error)));
             }
-            None => self.pes[source].stranded.push(flight),
+            None => self.pes[source].stalled.push(rma),
         }
     }
 
     fn notify(&mut self, to: usize, gone: usize, how: &Departure) {
         let last_batch = self.links.get(&(gone, to)).map_or(self.now, |link| link.busy_until);
         let delay = self.delay(0).max(last_batch.saturating_sub(self.now));
-        self.schedule(delay, Step::Notice { to, gone, how: how.clone() });
+        self.schedule(delay, Step::PeerDown { to, gone, how: how.clone() });
     }
 
     fn living_peers(&self, pe: usize) -> Vec<usize> {
@@ -253,7 +253,7 @@ impl State {
         (side, rest)
     }
 
-    fn notice_silence(&mut self, lost: usize, other: usize) {
+    fn on_silence(&mut self, lost: usize, other: usize) {
         if self.separated.contains(&(lost, other)) {
             return;
         }
@@ -290,30 +290,28 @@ impl State {
                     self.deliver(target, Arrival::Batch { source, bytes });
                 }
             }
-            Step::Landing(flight) if self.reaches(flight.source, flight.target) => {
-                let (outcome, delay) = (flight.land(), self.delay(0));
-                self.schedule(delay, Step::Return { flight, outcome });
+            Step::RmaRequest(rma) if self.reaches(rma.source, rma.target) => {
+                let (outcome, delay) = (rma.apply(), self.delay(0));
+                self.schedule(delay, Step::RmaResponse { rma, outcome });
             }
-            Step::Return { flight, outcome } if self.reaches(flight.target, flight.source) => {
-                self.deliver(flight.source, Arrival::Outcome(flight.done, outcome));
+            Step::RmaResponse { rma, outcome } if self.reaches(rma.target, rma.source) => {
+                self.deliver(rma.source, Arrival::Outcome(rma.done, outcome));
             }
-            Step::Landing(flight) | Step::Return { flight, .. } => self.strand(flight),
+            Step::RmaRequest(rma) | Step::RmaResponse { rma, .. } => self.stall(rma),
             Step::Detection(pe, how) => {
                 // An end that cannot be reached is found by its silence.
                 let peers = self.living_peers(pe).into_iter();
                 let reached: Vec<_> = peers.filter(|&to| self.reaches(pe, to)).collect();
                 reached.into_iter().for_each(|to| self.notify(to, pe, &how));
             }
-            Step::Silence { lost, other } => self.notice_silence(lost, other),
-            Step::Notice { to, gone, how } => {
+            Step::Silence { lost, other } => self.on_silence(lost, other),
+            Step::PeerDown { to, gone, how } => {
                 if self.pes[to].is_gone || self.pes[to].lost.contains_key(&gone) {
                     return;
                 }
                 self.pes[to].lost.insert(gone, how.clone());
                 self.deliver(to, Arrival::Departure { pe: gone, how });
-                std::mem::take(&mut self.pes[to].stranded)
-                    .into_iter()
-                    .for_each(|it| self.strand(it));
+                std::mem::take(&mut self.pes[to].stalled).into_iter().for_each(|it| self.stall(it));
             }
         }
     }

@@ -16,7 +16,7 @@ struct Segment {
     pages: Pages,
 }
 
-struct Opening {
+struct RemoteWindow {
     network: Network,
     source: usize,
     target: usize,
@@ -24,7 +24,7 @@ struct Opening {
 }
 
 /// An access that has started.
-pub(super) struct Flight {
+pub(super) struct RmaOp {
     pub(super) source: usize,
     pub(super) target: usize,
     pub(super) done: Done,
@@ -40,7 +40,7 @@ enum Work {
     Atomic(Width, AtomicOp),
 }
 
-impl Flight {
+impl RmaOp {
     pub(super) fn len(&self) -> usize {
         match &self.work {
             Work::Write(bytes) => bytes.len(),
@@ -49,7 +49,7 @@ impl Flight {
         }
     }
 
-    pub(super) fn land(&self) -> Result<u64> {
+    pub(super) fn apply(&self) -> Result<u64> {
         let Self { pages, at, .. } = self;
         match &self.work {
             Work::Write(bytes) => pages.write(*at, bytes).map(|()| 0),
@@ -80,7 +80,7 @@ impl Network {
         let pages = pages.ok_or_else(|| {
             Error::new(ErrorKind::Config, format!("PE {target} has exposed no such memory"))
         })?;
-        Ok(Box::new(Opening { network: self.clone(), source, target, pages }))
+        Ok(Box::new(RemoteWindow { network: self.clone(), source, target, pages }))
     }
 }
 
@@ -100,7 +100,7 @@ impl Drop for Segment {
     }
 }
 
-impl Window for Opening {
+impl Window for RemoteWindow {
     fn has_atomics(&self) -> bool {
         true
     }
@@ -118,6 +118,6 @@ impl Window for Opening {
             drop(state);
             return done(Err(crate::Departure::Goodbye.as_error(source)));
         }
-        state.launch(Flight { source, target, done, pages: self.pages.clone(), at, work });
+        state.start_rma(RmaOp { source, target, done, pages: self.pages.clone(), at, work });
     }
 }

@@ -4,14 +4,14 @@ use bytemuck::{Pod, Zeroable};
 
 pub(super) const BATCH: u32 = 0;
 /// The last frame. It holds notices: the failure that set off this departure, if any, and its own.
-pub(super) const FAREWELL: u32 = 1;
+pub(super) const CLOSE: u32 = 1;
 pub(super) const PUT: u32 = 2;
 /// Asks for `len` bytes, and has none itself.
 pub(super) const GET: u32 = 3;
 /// Ends the oldest put or get that is unanswered. It holds a get's bytes.
-pub(super) const ANSWER: u32 = 4;
+pub(super) const RESPONSE: u32 = 4;
 /// Ends it with an error: the memory is not there.
-pub(super) const REFUSAL: u32 = 5;
+pub(super) const ERROR_RESPONSE: u32 = 5;
 
 /// In this host's byte order, since every PE runs the same binary.
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -1,13 +1,13 @@
-//! Feeds any bytes to a real poller.
+//! Feeds any bytes to a real reader.
 
 use std::sync::mpsc::channel;
 use std::sync::{Arc, atomic::AtomicBool};
 
 use parking_lot::Mutex;
 
-use super::frame::{BATCH, FAREWELL, GET, HEADER, Header, REFUSAL};
-use super::outgoing::Unanswered;
-use super::{Lines, MAX_BATCH, Poller, Shared, Tcp};
+use super::frame::{BATCH, CLOSE, ERROR_RESPONSE, GET, HEADER, Header};
+use super::outgoing::PendingAccess;
+use super::{Connections, MAX_BATCH, Reader, Shared, Tcp};
 use crate::Config;
 use crate::Event;
 use crate::fuzz::{Peer, cut};
@@ -28,21 +28,21 @@ const MEMORY: usize = 576;
 struct Effects {
     batches: Vec<Vec<u8>>,
     peer_downs: Vec<PeerDown>,
-    answers: Vec<u8>,
+    responses: Vec<u8>,
     successes: Vec<bool>,
     memory: Vec<u8>,
 }
 
 pub(crate) fn stream(input: &[u8]) {
     let Some((&cuts, stream)) = input.split_first_chunk() else { return };
-    let Plain { batches, until_farewell } = read_plainly(stream);
-    // What follows a farewell may be acted on or not.
-    let stream = until_farewell.unwrap_or(stream);
+    let Plain { batches, until_close } = read_plainly(stream);
+    // What follows a close frame may be acted on or not.
+    let stream = until_close.unwrap_or(stream);
 
     let mut whole = receive([stream]);
     assert_eq!(whole, receive(cut(stream, cuts)));
     assert_eq!(whole.batches, batches);
-    if until_farewell.is_none() {
+    if until_close.is_none() {
         assert!(
             matches!(whole.peer_downs[..], [PeerDown { pe: PEER, .. }]),
             "its end went unreported"
@@ -55,22 +55,22 @@ pub(crate) fn stream(input: &[u8]) {
 
 struct Plain<'a> {
     batches: Vec<&'a [u8]>,
-    until_farewell: Option<&'a [u8]>,
+    until_close: Option<&'a [u8]>,
 }
 
 /// A second opinion, from a reader that has the whole stream before it.
 fn read_plainly(stream: &[u8]) -> Plain<'_> {
-    let (mut rest, mut plain) = (stream, Plain { batches: Vec::new(), until_farewell: None });
+    let (mut rest, mut plain) = (stream, Plain { batches: Vec::new(), until_close: None });
     while let Some(header) = rest.split_off(..HEADER) {
         let Header { kind, len, .. } = bytemuck::pod_read_unaligned(header);
-        match (kind, rest.split_off(..if matches!(kind, GET | REFUSAL) { 0 } else { len })) {
+        match (kind, rest.split_off(..if matches!(kind, GET | ERROR_RESPONSE) { 0 } else { len })) {
             (BATCH, Some(batch)) if (1..=MAX_BATCH).contains(&len) => plain.batches.push(batch),
-            (FAREWELL, Some(_)) if len <= 2 * PeerDown::LONGEST => {
-                plain.until_farewell = Some(&stream[..stream.len() - rest.len()]);
+            (CLOSE, Some(_)) if len <= 2 * PeerDown::LONGEST => {
+                plain.until_close = Some(&stream[..stream.len() - rest.len()]);
                 break;
             }
-            (BATCH | FAREWELL, _) | (_, None) => break,
-            _ if kind > REFUSAL => break,
+            (BATCH | CLOSE, _) | (_, None) => break,
+            _ if kind > ERROR_RESPONSE => break,
             _ => {}
         }
     }
@@ -80,10 +80,10 @@ fn read_plainly(stream: &[u8]) -> Plain<'_> {
 /// Polls after each piece, and once more when the stream has ended.
 fn receive<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Effects {
     let ((peer, stream), (manager, reported)) = (Peer::new(), without_thread());
-    let lines = Arc::new(Lines::new(NUM_PES, Config::default().peer_timeout).unwrap());
-    lines.on_event(MembershipEvent::Connected(PEER, stream));
-    let shared = Arc::new(Shared { lines, manager, is_closed: AtomicBool::new(false) });
-    let tcp = Tcp { my_pe: 0, shared: shared.clone(), poller: Mutex::new(Poller::new(NUM_PES)) };
+    let connections = Arc::new(Connections::new(NUM_PES, Config::default().peer_timeout).unwrap());
+    connections.on_event(MembershipEvent::Connected(PEER, stream));
+    let shared = Arc::new(Shared { connections, manager, is_closed: AtomicBool::new(false) });
+    let tcp = Tcp { my_pe: 0, shared: shared.clone(), reader: Mutex::new(Reader::new(NUM_PES)) };
 
     let memory = Pages::zeroed(MEMORY).unwrap();
     let [segment, long, short] = OPEN.map(|(at, len)| memory.slice(at, len).unwrap());
@@ -93,12 +93,16 @@ fn receive<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Effects {
         let succeeded = succeeded.clone();
         let done =
             Box::new(move |outcome: crate::Result<_>| succeeded.send(outcome.is_ok()).unwrap());
-        shared.lines.lines[PEER].outgoing.lock().unanswered.push_back(Unanswered { into, done });
+        shared.connections.peers[PEER]
+            .outgoing
+            .lock()
+            .pending
+            .push_back(PendingAccess { into, done });
     }
 
     let mut effects = Effects { memory: vec![0; MEMORY], ..Effects::default() };
     let mut poll = || {
-        tcp.poller.lock().poll(&shared, &mut |event| match event {
+        tcp.reader.lock().poll(&shared, &mut |event| match event {
             Event::Batch { source: PEER, bytes } => effects.batches.push(bytes.into()),
             other => panic!("{other:?} came from nowhere"),
         });
@@ -106,9 +110,9 @@ fn receive<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Effects {
     pieces.into_iter().take_while(|piece| peer.write(piece)).for_each(|_| poll());
     peer.shut_down();
     poll();
-    // Nobody is there to take a farewell.
+    // Nobody is there to take a close frame.
     shared.is_closed.store(true, std::sync::atomic::Ordering::Release);
     memory.read(0, &mut effects.memory).unwrap();
     let successes = successes.try_iter().collect();
-    Effects { peer_downs: reported(), answers: peer.read_all(), successes, ..effects }
+    Effects { peer_downs: reported(), responses: peer.read_all(), successes, ..effects }
 }

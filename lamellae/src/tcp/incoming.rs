@@ -7,25 +7,25 @@ use std::io;
 use std::net::TcpStream;
 
 use super::frame::{HEADER, Header};
-use super::vectored::{self, Room};
+use super::vectored::{self, SpanMut};
 use crate::memory::Pages;
 
 /// Where a frame's bytes go.
-pub(super) enum Place {
-    /// To [`Frames::finish`], as a slice.
+pub(super) enum Destination {
+    /// To [`FrameHandler::finish`], as a slice.
     Slice,
     Pages(Pages),
-    Nowhere,
+    Discard,
 }
 
 /// What takes the frames of one connection.
-pub(super) trait Frames {
+pub(super) trait FrameHandler {
     /// Checks a header, and says how many bytes follow it and where they go. `None` means that it
     /// is malformed.
-    fn begin(&mut self, header: Header) -> Option<(usize, Place)>;
+    fn begin(&mut self, header: Header) -> Option<(usize, Destination)>;
 
     /// Takes a frame that is whole. `bytes` is empty unless its place is `Slice`.
-    fn finish(&mut self, header: Header, place: &Place, bytes: &[u8]);
+    fn finish(&mut self, header: Header, destination: &Destination, bytes: &[u8]);
 }
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ pub(super) struct Incoming {
 struct Partial {
     header: Header,
     len: usize,
-    place: Place,
+    destination: Destination,
     /// All `len` bytes, if the place is `Slice`.
     bytes: Vec<u8>,
     filled: usize,
@@ -50,46 +50,54 @@ impl Incoming {
         &mut self,
         stream: &TcpStream,
         scratch: &mut [u8],
-        frames: &mut impl Frames,
+        handler: &mut impl FrameHandler,
     ) -> io::Result<bool> {
         let (room, wanted) = match &mut self.frame {
-            Some(Partial { place: Place::Slice, bytes, filled, len, .. }) => {
-                (Room::of(&mut bytes[*filled..]), *len - *filled)
+            Some(Partial { destination: Destination::Slice, bytes, filled, len, .. }) => {
+                (SpanMut::of(&mut bytes[*filled..]), *len - *filled)
             }
-            Some(Partial { place: Place::Pages(pages), filled, len, .. }) => {
-                (Room::in_pages(pages, *filled), *len - *filled)
+            Some(Partial { destination: Destination::Pages(pages), filled, len, .. }) => {
+                (SpanMut::in_pages(pages, *filled), *len - *filled)
             }
-            _ => (Room::of(&mut []), 0),
+            _ => (SpanMut::of(&mut []), 0),
         };
-        let received = vectored::read(stream, [room, Room::of(scratch)])?;
-        self.advance(received.min(wanted), frames);
-        self.take(&scratch[..received.saturating_sub(wanted)], frames)?;
+        let received = vectored::read(stream, [room, SpanMut::of(scratch)])?;
+        self.advance(received.min(wanted), handler);
+        self.take(&scratch[..received.saturating_sub(wanted)], handler)?;
         Ok(received == wanted + scratch.len())
     }
 
     /// Takes the next bytes of the stream, wherever they begin and end.
-    pub(super) fn take(&mut self, mut bytes: &[u8], frames: &mut impl Frames) -> io::Result<()> {
+    pub(super) fn take(
+        &mut self,
+        mut bytes: &[u8],
+        handler: &mut impl FrameHandler,
+    ) -> io::Result<()> {
         loop {
             if let Some(frame) = &mut self.frame {
                 let (part, rest) = bytes.split_at(bytes.len().min(frame.len - frame.filled));
-                match &frame.place {
-                    Place::Slice => frame.bytes[frame.filled..][..part.len()].copy_from_slice(part),
-                    Place::Pages(pages) => {
+                match &frame.destination {
+                    Destination::Slice => {
+                        frame.bytes[frame.filled..][..part.len()].copy_from_slice(part)
+                    }
+                    Destination::Pages(pages) => {
                         pages.write(frame.filled, part).map_err(io::Error::other)?
                     }
-                    Place::Nowhere => {}
+                    Destination::Discard => {}
                 }
-                self.advance(part.len(), frames);
+                self.advance(part.len(), handler);
                 bytes = rest;
             }
             let Some(header) = self.take_header(&mut bytes) else { return Ok(()) };
-            let (len, place) = frames.begin(header).ok_or(io::ErrorKind::InvalidData)?;
-            if !matches!(place, Place::Slice) {
-                self.frame = Some(Partial { header, len, place, bytes: Vec::new(), filled: 0 });
+            let (len, destination) = handler.begin(header).ok_or(io::ErrorKind::InvalidData)?;
+            if !matches!(destination, Destination::Slice) {
+                self.frame =
+                    Some(Partial { header, len, destination, bytes: Vec::new(), filled: 0 });
             } else if let Some(whole) = bytes.split_off(..len) {
-                frames.finish(header, &place, whole);
+                handler.finish(header, &destination, whole);
             } else {
-                self.frame = Some(Partial { header, len, place, bytes: vec![0; len], filled: 0 });
+                self.frame =
+                    Some(Partial { header, len, destination, bytes: vec![0; len], filled: 0 });
             }
         }
     }
@@ -103,10 +111,10 @@ impl Incoming {
     }
 
     /// Notes that `len` more bytes of the frame in progress are in place.
-    fn advance(&mut self, len: usize, frames: &mut impl Frames) {
+    fn advance(&mut self, len: usize, handler: &mut impl FrameHandler) {
         self.frame.iter_mut().for_each(|frame| frame.filled += len);
         if let Some(frame) = self.frame.take_if(|frame| frame.filled == frame.len) {
-            frames.finish(frame.header, &frame.place, &frame.bytes);
+            handler.finish(frame.header, &frame.destination, &frame.bytes);
         }
     }
 }
@@ -118,19 +126,19 @@ mod tests {
     /// Frames of kind 0 are slices, those of kind 1 go to the pages, and the rest go nowhere.
     struct Recorder(Pages, Vec<Vec<u8>>);
 
-    impl Frames for Recorder {
-        fn begin(&mut self, header: Header) -> Option<(usize, Place)> {
-            let place = match header.kind {
-                0 => Place::Slice,
-                1 => Place::Pages(self.0.slice(0, header.len).ok()?),
-                _ => Place::Nowhere,
+    impl FrameHandler for Recorder {
+        fn begin(&mut self, header: Header) -> Option<(usize, Destination)> {
+            let destination = match header.kind {
+                0 => Destination::Slice,
+                1 => Destination::Pages(self.0.slice(0, header.len).ok()?),
+                _ => Destination::Discard,
             };
-            Some((header.len, place))
+            Some((header.len, destination))
         }
 
-        fn finish(&mut self, _: Header, place: &Place, bytes: &[u8]) {
+        fn finish(&mut self, _: Header, destination: &Destination, bytes: &[u8]) {
             let mut bytes = bytes.to_vec();
-            if let Place::Pages(pages) = place {
+            if let Destination::Pages(pages) = destination {
                 bytes.resize(pages.len(), 0);
                 pages.read(0, &mut bytes).unwrap();
             }

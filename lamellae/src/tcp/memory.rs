@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 
 use super::frame::{GET, Header, PUT};
-use super::outgoing::{Body, Unanswered};
+use super::outgoing::{Body, PendingAccess};
 use super::{Shared, Tcp};
 use crate::memory::{Access, Done, Exposed, Memory, Pages, Window};
 use crate::net::Network;
@@ -33,7 +33,7 @@ impl Segments {
 
 impl Network for Tcp {
     fn register(&self, pages: Pages) -> Result<Box<dyn Exposed>> {
-        let segments = &self.shared.lines.segments;
+        let segments = &self.shared.connections.segments;
         let id = segments.made.fetch_add(1, Relaxed);
         segments.table.lock().insert(id, pages.clone());
         Ok(Box::new(Segment { shared: self.shared.clone(), id, pages }))
@@ -48,13 +48,15 @@ impl Memory for Tcp {
     fn attach(&self, pe: usize, key: &[u8]) -> Result<Box<dyn Window>> {
         let unknown = || Error::new(ErrorKind::Config, "this is not a key to exposed memory");
         let segment = Fields(key).number().ok_or_else(unknown)?;
-        if let Some(how) = self.shared.lines.lines.get(pe).ok_or_else(unknown)?.departure.get() {
+        if let Some(how) =
+            self.shared.connections.peers.get(pe).ok_or_else(unknown)?.departure.get()
+        {
             return Err(how.as_error(pe));
         }
         if pe != self.my_pe {
-            return Ok(Box::new(Distant { shared: self.shared.clone(), pe, segment }));
+            return Ok(Box::new(RemoteWindow { shared: self.shared.clone(), pe, segment }));
         }
-        let own = self.shared.lines.segments.table.lock().get(&segment).cloned();
+        let own = self.shared.connections.segments.table.lock().get(&segment).cloned();
         Ok(Box::new(own.ok_or_else(unknown)?))
     }
 }
@@ -77,17 +79,17 @@ impl Exposed for Segment {
 
 impl Drop for Segment {
     fn drop(&mut self) {
-        self.shared.lines.segments.table.lock().remove(&self.id);
+        self.shared.connections.segments.table.lock().remove(&self.id);
     }
 }
 
-struct Distant {
+struct RemoteWindow {
     shared: Arc<Shared>,
     pe: usize,
     segment: u64,
 }
 
-impl Window for Distant {
+impl Window for RemoteWindow {
     fn shortest_worthwhile(&self) -> usize {
         SHORTEST_WORTHWHILE
     }
@@ -104,11 +106,13 @@ impl Window for Distant {
             }
         };
         let header = Header { kind, len, segment: self.segment, offset };
-        let mut access = Some(Unanswered { into, done });
+        let mut access = Some(PendingAccess { into, done });
         self.shared.write(self.pe, |outgoing, stream| {
-            outgoing.unanswered.extend(access.take());
+            outgoing.pending.extend(access.take());
             outgoing.send(stream, header, body);
         });
-        access.into_iter().for_each(|unsent| (unsent.done)(Err(self.shared.lines.gone(self.pe))));
+        access
+            .into_iter()
+            .for_each(|unsent| (unsent.done)(Err(self.shared.connections.gone(self.pe))));
     }
 }

@@ -1,13 +1,13 @@
 //! PEs on any hosts, joined by TCP. Two PEs get one connection, when either first has a use for it.
 
+mod connections;
 mod frame;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod incoming;
-mod lines;
 mod memory;
 mod outgoing;
-mod poller;
+mod reader;
 #[cfg(test)]
 mod tests;
 #[allow(unsafe_code)]
@@ -30,10 +30,10 @@ use crate::memory::Memory;
 use crate::net::{ConnectionManager, Exit, PeerDown, socket};
 use crate::survey::Survey;
 use crate::{Config, Departure, Event, Lamellae, Result};
-use frame::{BATCH, FAREWELL, Header};
-use lines::{Line, Lines};
+use connections::{Connection, Connections};
+use frame::{BATCH, CLOSE, Header};
 use outgoing::{Body, Outgoing};
-use poller::Poller;
+use reader::Reader;
 
 const NAME: &str = "tcp";
 const MAX_BATCH: usize = 128 << 10;
@@ -49,28 +49,28 @@ pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<impl Lamellae + u
 pub(crate) struct Tcp {
     my_pe: usize,
     shared: Arc<Shared>,
-    poller: Mutex<Poller>,
+    reader: Mutex<Reader>,
 }
 
 /// What windows need too.
 struct Shared {
-    lines: Arc<Lines>,
+    connections: Arc<Connections>,
     manager: ConnectionManager,
     is_closed: AtomicBool,
 }
 
 impl Shared {
-    /// As [`Lines::write`], and connects on first use.
+    /// As [`Connections::write`], and connects on first use.
     fn write<T>(
         &self,
         pe: usize,
         write: impl FnOnce(&mut Outgoing, Option<&TcpStream>) -> T,
     ) -> Option<T> {
-        // Under the line's lock, so that `close` waits for whatever is taken.
-        let output = self.lines.write(pe, |outgoing, stream| {
+        // Under the connection's lock, so that `close` waits for whatever is taken.
+        let output = self.connections.write(pe, |outgoing, stream| {
             (!self.is_closed.load(Acquire)).then(|| write(outgoing, stream))
         })??;
-        if self.lines.needs_stream(pe) {
+        if self.connections.needs_stream(pe) {
             self.manager.connect(pe);
         }
         Some(output)
@@ -80,24 +80,25 @@ impl Shared {
 impl Tcp {
     pub(crate) fn connect(survey: &Survey<'_>) -> Result<Self> {
         let (my_pe, num_pes) = (survey.job.my_pe(), survey.job.num_pes());
-        let lines = Arc::new(
-            Lines::new(num_pes, survey.config.peer_timeout).cannot("make an event descriptor")?,
+        let connections = Arc::new(
+            Connections::new(num_pes, survey.config.peer_timeout)
+                .cannot("make an event descriptor")?,
         );
-        let listener = lines.clone();
+        let listener = connections.clone();
         let manager = ConnectionManager::start(survey, survey.choose_address()?, move |event| {
             listener.on_event(event)
         })?;
         Ok(Self {
             my_pe,
-            shared: Arc::new(Shared { lines, manager, is_closed: AtomicBool::new(false) }),
-            poller: Mutex::new(Poller::new(num_pes)),
+            shared: Arc::new(Shared { connections, manager, is_closed: AtomicBool::new(false) }),
+            reader: Mutex::new(Reader::new(num_pes)),
         })
     }
 
-    /// Goes on writing, and discards what arrives, until every line `is_done`.
-    fn linger(&self, start: Instant, limit: Duration, is_done: impl Fn(&Line) -> bool) {
-        while !self.shared.lines.lines.iter().all(&is_done) && start.elapsed() < limit {
-            self.poller.lock().poll(&self.shared, &mut |_| {});
+    /// Goes on writing, and discards what arrives, until every connection `is_done`.
+    fn linger(&self, start: Instant, limit: Duration, is_done: impl Fn(&Connection) -> bool) {
+        while !self.shared.connections.peers.iter().all(&is_done) && start.elapsed() < limit {
+            self.reader.lock().poll(&self.shared, &mut |_| {});
             thread::sleep(Duration::from_micros(100));
         }
     }
@@ -113,7 +114,7 @@ impl Lamellae for Tcp {
     }
 
     fn num_pes(&self) -> usize {
-        self.shared.lines.lines.len()
+        self.shared.connections.peers.len()
     }
 
     fn max_batch(&self) -> usize {
@@ -133,50 +134,50 @@ impl Lamellae for Tcp {
     }
 
     fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
-        let mut poller = self.poller.lock();
+        let mut reader = self.reader.lock();
         // `close` discards what it reads, and nothing may follow such a gap.
         if !self.shared.is_closed.load(Acquire) {
-            poller.poll(&self.shared, on_event);
+            reader.poll(&self.shared, on_event);
         }
     }
 
     fn wait(&self, limit: Option<Duration>) {
-        let lines = &self.shared.lines;
-        lines.notifier.sleep_on(Some(lines.epoll.as_fd()), limit);
+        let connections = &self.shared.connections;
+        connections.notifier.sleep_on(Some(connections.epoll.as_fd()), limit);
     }
 
     fn wake(&self) {
-        self.shared.lines.notifier.notify();
+        self.shared.connections.notifier.notify();
     }
 
     fn close(&self, how: &Departure) {
         if self.shared.is_closed.swap(true, AcqRel) {
             return;
         }
-        let Shared { lines, manager, .. } = &*self.shared;
+        let Shared { connections, manager, .. } = &*self.shared;
         let (start, limit) = (Instant::now(), manager.linger_limit(how));
-        let cause = self.poller.lock().first_failure.clone();
+        let cause = self.reader.lock().first_failure.clone();
         // A peer that hears of this departure with no connection from here concludes that no batch
         // is coming. So every connection comes first.
-        self.linger(start, limit, |line| line.outgoing.lock().is_empty());
+        self.linger(start, limit, |connection| connection.outgoing.lock().is_empty());
         manager.leave(how);
 
         let own = PeerDown { pe: self.my_pe, exit: Exit::Left(how.clone()) };
         let peer_downs: Vec<_> = cause.iter().chain([&own]).flat_map(PeerDown::encode).collect();
-        let header = Header::new(FAREWELL, peer_downs.len());
-        for pe in (0..self.num_pes()).filter(|&pe| lines.lines[pe].stream.get().is_some()) {
-            lines.write(pe, |outgoing, stream| {
+        let header = Header::new(CLOSE, peer_downs.len());
+        for pe in (0..self.num_pes()).filter(|&pe| connections.peers[pe].stream.get().is_some()) {
+            connections.write(pe, |outgoing, stream| {
                 outgoing.send(stream, header, Body::Borrowed(&[&peer_downs]))
             });
         }
-        self.linger(start, limit, |line| {
-            let is_written = line.outgoing.lock().is_empty();
-            let stream = line.stream.get().filter(|_| line.departure.get().is_none());
+        self.linger(start, limit, |connection| {
+            let is_written = connection.outgoing.lock().is_empty();
+            let stream = connection.stream.get().filter(|_| connection.departure.get().is_none());
             stream.is_none_or(|stream| is_written && socket::is_delivered(stream))
         });
         for pe in 0..self.num_pes() {
-            lines.hang_up(pe);
-            lines.close(pe, how);
+            connections.hang_up(pe);
+            connections.close(pe, how);
         }
     }
 

@@ -15,11 +15,11 @@ pub(super) struct Outgoing {
     /// Whether the queue holds a batch. It never holds two.
     pub(super) holds_batch: bool,
     /// Puts and gets that await their answers, oldest first.
-    pub(super) unanswered: VecDeque<Unanswered>,
+    pub(super) pending: VecDeque<PendingAccess>,
     pub(super) is_closed: bool,
 }
 
-pub(super) struct Unanswered {
+pub(super) struct PendingAccess {
     /// Where a get's bytes go.
     pub(super) into: Option<Pages>,
     pub(super) done: Done,

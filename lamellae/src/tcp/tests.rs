@@ -34,7 +34,9 @@ fn events(ends: &[&Tcp], count: usize) -> Vec<String> {
 }
 
 fn peers_of(end: &Tcp) -> Vec<usize> {
-    (0..end.num_pes()).filter(|&pe| end.shared.lines.lines[pe].stream.get().is_some()).collect()
+    (0..end.num_pes())
+        .filter(|&pe| end.shared.connections.peers[pe].stream.get().is_some())
+        .collect()
 }
 
 #[test]

@@ -20,7 +20,7 @@ pub(super) struct Span<'a>(libc::iovec, PhantomData<&'a [u8]>);
 
 /// Bytes that the kernel may write.
 #[repr(transparent)]
-pub(super) struct Room<'a>(libc::iovec, PhantomData<&'a mut [u8]>);
+pub(super) struct SpanMut<'a>(libc::iovec, PhantomData<&'a mut [u8]>);
 
 fn iovec(start: *mut u8, len: usize) -> libc::iovec {
     libc::iovec { iov_base: start.cast(), iov_len: len }
@@ -41,7 +41,7 @@ impl<'a> Span<'a> {
     }
 }
 
-impl<'a> Room<'a> {
+impl<'a> SpanMut<'a> {
     pub(super) fn of(bytes: &'a mut [u8]) -> Self {
         Self(iovec(bytes.as_mut_ptr(), bytes.len()), PhantomData)
     }
@@ -67,8 +67,8 @@ pub(super) fn write<'a>(
 }
 
 /// Reads what there is into `rooms`, in order. They are not both empty.
-pub(super) fn read(stream: &TcpStream, rooms: [Room<'_>; 2]) -> io::Result<usize> {
-    // SAFETY: a `Room` is an `iovec` for memory that may be written while it lives.
+pub(super) fn read(stream: &TcpStream, rooms: [SpanMut<'_>; 2]) -> io::Result<usize> {
+    // SAFETY: a `SpanMut` is an `iovec` for memory that may be written while it lives.
     finish(|| unsafe { libc::readv(stream.as_raw_fd(), rooms.as_ptr().cast(), 2) })
 }
 

@@ -1,4 +1,4 @@
-//! A ring alone. The fences of a station would hide a missing ordering here.
+//! A ring alone. The fences of a peer header would hide a missing ordering here.
 
 use loom::thread;
 

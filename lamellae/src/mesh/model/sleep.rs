@@ -24,7 +24,7 @@ impl Drop for End {
 }
 
 #[derive(Debug, PartialEq)]
-enum Heard {
+enum Received {
     Batch(usize, Vec<u8>),
     Departed(usize, Departure),
 }
@@ -37,22 +37,22 @@ impl End {
         }
     }
 
-    fn poll(&self) -> Vec<Heard> {
-        let mut heard = Vec::new();
+    fn poll(&self) -> Vec<Received> {
+        let mut received = Vec::new();
         self.0.poll(&mut |event| match event {
-            Event::Batch { source, bytes } => heard.push(Heard::Batch(source, bytes.into())),
-            Event::Departed { pe, how } => heard.push(Heard::Departed(pe, how)),
+            Event::Batch { source, bytes } => received.push(Received::Batch(source, bytes.into())),
+            Event::Departed { pe, how } => received.push(Received::Departed(pe, how)),
         });
-        heard
+        received
     }
 
-    fn hear(&self, count: usize) -> Vec<Heard> {
-        let mut heard = self.poll();
-        while heard.len() < count {
+    fn receive(&self, count: usize) -> Vec<Received> {
+        let mut received = self.poll();
+        while received.len() < count {
             self.0.wait(None);
-            heard.extend(self.poll());
+            received.extend(self.poll());
         }
-        heard
+        received
     }
 }
 
@@ -78,8 +78,8 @@ fn job<const N: usize>() -> [End; N] {
     std::array::from_fn(|pe| End(ManuallyDrop::new(mesh(pe))))
 }
 
-fn short(source: usize, number: usize) -> Heard {
-    Heard::Batch(source, batch(number, SHORT))
+fn short(source: usize, number: usize) -> Received {
+    Received::Batch(source, batch(number, SHORT))
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn a_sender_wakes_a_sleeper() {
     check(|| {
         let [sleeper, sender] = job();
         let _other = spawn(move || (0..2).for_each(|number| sender.send(0, &batch(number, SHORT))));
-        assert_eq!(sleeper.hear(2), [short(1, 0), short(1, 1)]);
+        assert_eq!(sleeper.receive(2), [short(1, 0), short(1, 1)]);
     });
 }
 
@@ -96,12 +96,12 @@ fn a_sender_whose_ring_is_watched_wakes_a_sleeper() {
     check(|| {
         let [sleeper, sender] = job();
         sender.send(0, &batch(0, SHORT));
-        sleeper.hear(1);
+        sleeper.receive(1);
         // This hears the bell that the first batch rang.
         sleeper.0.wait(None);
-        sleeper.0.arena.layout.station(0).watch(1);
+        sleeper.0.arena.layout.header(0).watch(1);
         let _other = spawn(move || sender.send(0, &batch(1, SHORT)));
-        assert_eq!(sleeper.hear(1), [short(1, 1)]);
+        assert_eq!(sleeper.receive(1), [short(1, 1)]);
     });
 }
 
@@ -110,8 +110,8 @@ fn two_senders_wake_a_sleeper() {
     check(|| {
         let [sleeper, first, second] = job();
         let _others = [first, second].map(|sender| spawn(move || sender.send(0, &batch(0, SHORT))));
-        let heard = sleeper.hear(2);
-        assert!(heard.contains(&short(1, 0)) && heard.contains(&short(2, 0)));
+        let received = sleeper.receive(2);
+        assert!(received.contains(&short(1, 0)) && received.contains(&short(2, 0)));
     });
 }
 
@@ -142,20 +142,20 @@ fn a_wait_that_runs_out_swallows_no_wake() {
 }
 
 /// PE 1 has `count` batches of `len` bytes waiting for PE 0, and no room for another.
-fn jammed(count: usize, len: usize) -> [End; 2] {
+fn with_full_ring(count: usize, len: usize) -> [End; 2] {
     let [receiver, sender] = job();
     (0..count).for_each(|number| sender.send(0, &batch(number, len)));
     [receiver, sender]
 }
 
 fn make_room(count: usize, len: usize) {
-    let [receiver, sender] = jammed(count, len);
+    let [receiver, sender] = with_full_ring(count, len);
     let sending = spawn(move || sender.send(0, &batch(count, len)));
-    let mut heard = receiver.poll();
+    let mut received = receiver.poll();
     drop(sending);
-    heard.extend(receiver.hear(count + 1 - heard.len()));
-    let sent = (0..=count).map(|number| Heard::Batch(1, batch(number, len)));
-    assert_eq!(heard, Vec::from_iter(sent));
+    received.extend(receiver.receive(count + 1 - received.len()));
+    let sent = (0..=count).map(|number| Received::Batch(1, batch(number, len)));
+    assert_eq!(received, Vec::from_iter(sent));
 }
 
 #[test]
@@ -171,7 +171,7 @@ fn a_free_slot_wakes_a_refused_sender() {
 #[test]
 fn a_departure_wakes_a_refused_sender() {
     check(|| {
-        let [receiver, sender] = jammed(4, LONG);
+        let [receiver, sender] = with_full_ring(4, LONG);
         let _other = spawn(move || receiver.0.close(&Departure::Goodbye));
         sender.send(0, &batch(4, LONG));
     });
@@ -185,12 +185,12 @@ fn a_departure_wakes_a_sleeper_and_follows_the_last_batch() {
             leaver.send(0, &batch(0, SHORT));
             leaver.0.close(&how());
         });
-        assert_eq!(sleeper.hear(2), [short(1, 0), Heard::Departed(1, how())]);
+        assert_eq!(sleeper.receive(2), [short(1, 0), Received::Departed(1, how())]);
     });
 }
 
 #[test]
-fn a_sender_killed_between_the_bell_and_the_futex_wedges_nobody() {
+fn a_sender_killed_between_its_store_and_its_futex_wake_blocks_nobody() {
     check(|| {
         let [sleeper, victim] = job();
         let _other = spawn(move || {
@@ -200,6 +200,6 @@ fn a_sender_killed_between_the_bell_and_the_futex_wedges_nobody() {
             // From here on, this is the thread of PE 0 that watches the other processes.
             victim.0.arena.report_death(1, 0);
         });
-        assert_eq!(sleeper.hear(2), [short(1, 0), Heard::Departed(1, Departure::died())]);
+        assert_eq!(sleeper.receive(2), [short(1, 0), Received::Departed(1, Departure::died())]);
     });
 }

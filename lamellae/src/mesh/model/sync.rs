@@ -20,14 +20,14 @@ pub(super) const IS_MODEL: bool = true;
 const LINE: usize = 64;
 
 /// Twins of addresses. Loom takes the making of one for a write, so all are made beforehand.
-struct Twins<T> {
-    twins: Vec<T>,
+struct Shadows<T> {
+    shadows: Vec<T>,
     addresses: RefCell<Vec<usize>>,
 }
 
-impl<T> Twins<T> {
+impl<T> Shadows<T> {
     fn new(count: usize, make: fn() -> T) -> Self {
-        Self { twins: (0..count).map(|_| make()).collect(), addresses: RefCell::default() }
+        Self { shadows: (0..count).map(|_| make()).collect(), addresses: RefCell::default() }
     }
 
     fn of(&self, address: usize) -> &T {
@@ -36,14 +36,14 @@ impl<T> Twins<T> {
             addresses.push(address);
             addresses.len() - 1
         });
-        self.twins.get(index).expect("the model needs more twins")
+        self.shadows.get(index).expect("the model needs more shadows")
     }
 }
 
 pub(super) struct Machine {
-    narrow: Twins<modelled::AtomicU32>,
-    wide: Twins<modelled::AtomicU64>,
-    lines: Twins<UnsafeCell<()>>,
+    narrow: Shadows<modelled::AtomicU32>,
+    wide: Shadows<modelled::AtomicU64>,
+    lines: Shadows<UnsafeCell<()>>,
     sleepers: RefCell<Vec<(*const modelled::AtomicU32, Thread)>>,
     /// Makes the next `futex_wake` do nothing, as if its caller had just been killed.
     pub(super) loses_next_wake: Cell<bool>,
@@ -51,9 +51,9 @@ pub(super) struct Machine {
 
 loom::lazy_static! {
     static ref MACHINE: Machine = Machine {
-        narrow: Twins::new(6, || modelled::AtomicU32::new(0)),
-        wide: Twins::new(40, || modelled::AtomicU64::new(0)),
-        lines: Twins::new(32, || UnsafeCell::new(())),
+        narrow: Shadows::new(6, || modelled::AtomicU32::new(0)),
+        wide: Shadows::new(40, || modelled::AtomicU64::new(0)),
+        lines: Shadows::new(32, || UnsafeCell::new(())),
         sleepers: RefCell::default(),
         loses_next_wake: Cell::new(false),
     };
@@ -65,31 +65,31 @@ pub(super) fn machine() -> &'static Machine {
 }
 
 pub(super) trait Word {
-    type Twin: 'static;
+    type Shadow: 'static;
 
-    fn twin(&self) -> &'static Self::Twin;
+    fn shadow(&self) -> &'static Self::Shadow;
 }
 
 impl Word for AtomicU32 {
-    type Twin = modelled::AtomicU32;
+    type Shadow = modelled::AtomicU32;
 
-    fn twin(&self) -> &'static Self::Twin {
+    fn shadow(&self) -> &'static Self::Shadow {
         machine().narrow.of(self.as_ptr().addr())
     }
 }
 
 impl Word for AtomicU64 {
-    type Twin = modelled::AtomicU64;
+    type Shadow = modelled::AtomicU64;
 
-    fn twin(&self) -> &'static Self::Twin {
+    fn shadow(&self) -> &'static Self::Shadow {
         machine().wide.of(self.as_ptr().addr())
     }
 }
 
-pub(super) type Shared<W> = <W as Word>::Twin;
+pub(super) type Shared<W> = <W as Word>::Shadow;
 
 pub(super) fn shared<W: Word>(word: &W) -> &Shared<W> {
-    word.twin()
+    word.shadow()
 }
 
 fn lines(start: *const u8, len: usize) -> impl Iterator<Item = &'static UnsafeCell<()>> {

@@ -8,25 +8,25 @@ use crate::conformance::tests::connect_threads;
 use crate::memory::{Access, AtomicOp, Memory, Pages, Width, Window};
 use crate::ofi::Ofi;
 use crate::ofi::frame::{BATCH, FRAME, HEADER, Header};
-use crate::ofi::offer::MR_MODES;
 use crate::ofi::operation::{Operation, Work};
-use crate::ofi::station::Station;
+use crate::ofi::provider_info::MR_MODES;
+use crate::ofi::state::EndpointState;
 use crate::{Departure, ErrorKind, Event, Lamellae, Result};
 
 fn pair() -> Option<[Ofi; 2]> {
     connect_threads(2, &using(RXM)?, connect_with(MR_MODES, |_| {})).try_into().ok()
 }
 
-/// Polls `ends`, and shows `look` each event and then `None`, until it gives a value.
-fn until<T>(ends: &[&Ofi], mut look: impl FnMut(Option<Event<'_>>) -> Option<T>) -> T {
+/// Polls `ends`, and shows `inspect` each event and then `None`, until it gives a value.
+fn until<T>(ends: &[&Ofi], mut inspect: impl FnMut(Option<Event<'_>>) -> Option<T>) -> T {
     let (start, mut found) = (Instant::now(), None);
     while found.is_none() {
         assert!(start.elapsed() < Duration::from_secs(60), "it hangs");
         for end in ends {
-            end.poll(&mut |event| found = found.take().or_else(|| look(Some(event))));
+            end.poll(&mut |event| found = found.take().or_else(|| inspect(Some(event))));
             end.wait(Some(Duration::from_millis(1)));
         }
-        found = found.or_else(|| look(None));
+        found = found.or_else(|| inspect(None));
     }
     found.unwrap()
 }
@@ -39,10 +39,10 @@ fn start(window: &dyn Window, access: Access<'_>) -> Receiver<Result<u64>> {
 
 /// Sends PE 1 a message of `len` bytes, whatever `header` says.
 fn send_raw(from: &Ofi, header: Header, len: usize) {
-    from.shared.with(|station| {
-        let buffer = station.buffers.take(&mut station.endpoint, len).unwrap();
+    from.shared.with(|state| {
+        let buffer = state.buffers.take(&mut state.endpoint, len).unwrap();
         buffer.pages.write(0, bytemuck::bytes_of(&header)).unwrap();
-        station.submit(Operation { pe: 1, work: Work::Send, buffer, len, done: None });
+        state.submit(Operation { pe: 1, work: Work::Send, buffer, len, done: None });
     });
 }
 
@@ -57,7 +57,7 @@ fn assert_next_batch_is_real(sender: &Ofi, receiver: &Ofi) {
 #[test]
 fn messages_that_are_not_the_jobs_are_ignored() {
     let Some([sender, receiver]) = pair() else { return };
-    let token = sender.shared.with(|station| station.token).unwrap();
+    let token = sender.shared.with(|state| state.token).unwrap();
     // It has the number of the next batch, so it would take that one's place.
     let good = Header { token, source: 0, kind: BATCH, number: 1, received: 0 };
     for (header, len) in [
@@ -77,11 +77,11 @@ fn messages_that_are_not_the_jobs_are_ignored() {
 fn another_job_is_ignored_even_if_its_message_is_too_long() {
     let Some([sender, receiver]) = pair() else { return };
     let [stranger, _its_peer] = pair().unwrap();
-    let name = receiver.shared.with(|station| station.endpoint.name().unwrap()).unwrap();
-    let misdirect = |station: &mut Station| {
-        station.endpoint.peers.clear();
-        station.endpoint.meet(0, &[name.clone(), name]).unwrap();
-        station.token
+    let name = receiver.shared.with(|state| state.endpoint.name().unwrap()).unwrap();
+    let misdirect = |state: &mut EndpointState| {
+        state.endpoint.peers.clear();
+        state.endpoint.insert_peers(0, &[name.clone(), name]).unwrap();
+        state.token
     };
     let token = stranger.shared.with(misdirect).unwrap();
     for len in [100, FRAME + 1] {
@@ -90,8 +90,8 @@ fn another_job_is_ignored_even_if_its_message_is_too_long() {
     let mut polls_since_sent = 0;
     until(&[&receiver], |event| {
         assert!(event.is_none(), "{event:?}");
-        stranger.shared.with(Station::progress);
-        polls_since_sent += usize::from(!stranger.shared.with(|station| station.must_retry())?);
+        stranger.shared.with(EndpointState::progress);
+        polls_since_sent += usize::from(!stranger.shared.with(|state| state.must_retry())?);
         (polls_since_sent == 20).then_some(())
     });
     assert_next_batch_is_real(&sender, &receiver);

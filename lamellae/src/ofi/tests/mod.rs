@@ -14,8 +14,8 @@ use super::Ofi;
 use super::abi::FI_MR_BASIC;
 use super::endpoint::Endpoint;
 use super::library::Library;
-use super::offer::MR_MODES;
-use super::station::Station;
+use super::provider_info::MR_MODES;
+use super::state::EndpointState;
 use crate::bootstrap::Bootstrap;
 use crate::conformance::run;
 use crate::conformance::tests::{connect_threads, run_on_threads};
@@ -46,11 +46,11 @@ fn connect_with(
 
 /// Closed stations of the `shm` provider. Its endpoints in one process use each other's mappings,
 /// so one may not close while another is in use.
-static RETIRED: Mutex<Vec<Station>> = Mutex::new(Vec::new());
+static RETIRED: Mutex<Vec<EndpointState>> = Mutex::new(Vec::new());
 
-pub(super) fn retire(station: Station) {
-    if station.endpoint.has_text_names {
-        RETIRED.lock().push(station);
+pub(super) fn retire(state: EndpointState) {
+    if state.endpoint.has_text_names {
+        RETIRED.lock().push(state);
     }
 }
 
@@ -58,7 +58,7 @@ pub(super) fn retire(station: Station) {
 fn rxm_conforms() {
     let Some(config) = using(RXM) else { return };
     let check = |endpoint: &mut Endpoint| {
-        assert!(endpoint.terms.has_atomics && !endpoint.terms.has_virtual_addresses);
+        assert!(endpoint.caps.has_atomics && !endpoint.caps.has_virtual_addresses);
         assert!(endpoint.wait_descriptor().is_some(), "it could not sleep");
     };
     run_on_threads(&config, connect_with(MR_MODES, check));
@@ -67,7 +67,7 @@ fn rxm_conforms() {
 #[test]
 fn shm_conforms() {
     let Some(config) = using("shm") else { return };
-    let check = |endpoint: &mut Endpoint| assert!(endpoint.terms.has_atomics);
+    let check = |endpoint: &mut Endpoint| assert!(endpoint.caps.has_atomics);
     run(|num_pes| {
         RETIRED.lock().clear();
         connect_threads(num_pes, &config, connect_with(MR_MODES, check))
@@ -78,7 +78,7 @@ fn shm_conforms() {
 #[test]
 fn basic_registration_conforms() {
     let Some(config) = using(RXM) else { return };
-    let check = |endpoint: &mut Endpoint| assert!(endpoint.terms.has_virtual_addresses);
+    let check = |endpoint: &mut Endpoint| assert!(endpoint.caps.has_virtual_addresses);
     run_on_threads(&config, connect_with(FI_MR_BASIC, check));
 }
 

@@ -55,8 +55,8 @@ struct Region {
 static REGION_OPS: fi_ops = fi_ops { _size: size_of::<fi_ops>(), close, bind, control, _rest: () };
 
 pub(super) fn impose(endpoint: &mut Endpoint) {
-    endpoint.terms.needs_descriptors = true;
-    endpoint.terms.needs_binding = true;
+    endpoint.caps.needs_descriptors = true;
+    endpoint.caps.needs_binding = true;
     endpoint.audit = Some(Audit::default());
     let ops = fi_ops_mr { _size: size_of::<fi_ops_mr>(), reg: register, _rest: () };
     // SAFETY: the domain is open and idle, and the new table is never freed.

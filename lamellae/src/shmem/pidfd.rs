@@ -11,12 +11,12 @@ use rustix::process::{PidfdFlags, getpid, pidfd_open};
 use crate::fork::CloseOnFork;
 
 /// A descriptor that becomes readable, in whichever process holds a copy, when this one ends.
-pub(super) struct Lifeline {
+pub(super) struct PidFd {
     watched_end: OwnedFd,
     _held_end: Option<CloseOnFork<io::PipeWriter>>,
 }
 
-impl Lifeline {
+impl PidFd {
     /// A pidfd, or else (before Linux 5.3) a pipe.
     pub(super) fn new() -> io::Result<Self> {
         match pidfd_open(getpid(), PidfdFlags::empty()) {
@@ -36,37 +36,37 @@ impl Lifeline {
     }
 }
 
-impl AsFd for Lifeline {
+impl AsFd for PidFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.watched_end.as_fd()
     }
 }
 
-/// A thread that sleeps on lifelines, because a futex wait cannot include them.
+/// A thread that sleeps on pidfds, because a futex wait cannot include them.
 pub(super) struct Monitor {
     stop: Arc<OwnedFd>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Monitor {
-    /// Calls `on_death` once with the index of each lifeline that ends.
+    /// Calls `on_death` once with the index of each pidfd that ends.
     pub(super) fn start(
-        lifelines: Vec<OwnedFd>,
+        pidfds: Vec<OwnedFd>,
         on_death: impl Fn(usize) + Send + 'static,
     ) -> io::Result<Self> {
         let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
         let stopped = stop.clone();
         let thread = thread::Builder::new()
             .name("lamellar-peers".into())
-            .spawn(move || watch(lifelines, &stopped, on_death))?;
+            .spawn(move || watch(pidfds, &stopped, on_death))?;
         Ok(Self { stop, thread: Some(thread) })
     }
 }
 
-fn watch(lifelines: Vec<OwnedFd>, stop: &OwnedFd, on_death: impl Fn(usize)) {
-    let mut living: Vec<_> = lifelines.into_iter().enumerate().collect();
+fn watch(pidfds: Vec<OwnedFd>, stop: &OwnedFd, on_death: impl Fn(usize)) {
+    let mut living: Vec<_> = pidfds.into_iter().enumerate().collect();
     loop {
-        let watched = living.iter().map(|(_, lifeline)| lifeline).chain([stop]);
+        let watched = living.iter().map(|(_, pidfd)| pidfd).chain([stop]);
         let mut polled: Vec<_> = watched.map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
         // An interrupted poll marks nothing as ready, and comes round again.
         let _ = poll(&mut polled, None);
@@ -98,8 +98,8 @@ mod tests {
 
     #[test]
     fn a_pipe_serves_where_there_is_no_pidfd() {
-        let [kept, ended] = [Lifeline::pipe().unwrap(), Lifeline::pipe().unwrap()];
-        let copies = [&kept, &ended].map(|line| line.as_fd().try_clone_to_owned().unwrap());
+        let [kept, ended] = [PidFd::pipe().unwrap(), PidFd::pipe().unwrap()];
+        let copies = [&kept, &ended].map(|pidfd| pidfd.as_fd().try_clone_to_owned().unwrap());
         let (report, deaths) = mpsc::channel();
         let monitor =
             Monitor::start(copies.into(), move |index| report.send(index).unwrap()).unwrap();

@@ -1,4 +1,4 @@
-//! One PE's connections, and what senders, the poller and the connection manager share about them.
+//! One PE's connections, and what senders, the reader and the connection manager share about them.
 
 use std::collections::VecDeque;
 use std::io;
@@ -18,20 +18,20 @@ use crate::net::socket::{self, Stream};
 use crate::net::{MembershipEvent, Notifier, PeerDown};
 use crate::{Departure, Error};
 
-pub(super) struct Lines {
-    pub(super) lines: Box<[Line]>,
+pub(super) struct Connections {
+    pub(super) peers: Box<[Connection]>,
     /// Has every open stream, under its PE's rank.
     pub(super) epoll: OwnedFd,
     pub(super) notifier: Notifier,
     pub(super) segments: Segments,
-    /// Departures that the poller has yet to report.
+    /// Departures that the reader has yet to report.
     pub(super) peer_downs: Mutex<VecDeque<PeerDown>>,
     pub(super) has_peer_downs: AtomicBool,
     peer_timeout: Duration,
 }
 
 #[derive(Default)]
-pub(super) struct Line {
+pub(super) struct Connection {
     /// Set under the lock of `outgoing`.
     pub(super) stream: OnceLock<Stream>,
     pub(super) outgoing: Mutex<Outgoing>,
@@ -41,10 +41,10 @@ pub(super) struct Line {
     pub(super) departure: OnceLock<Departure>,
 }
 
-impl Lines {
+impl Connections {
     pub(super) fn new(num_pes: usize, peer_timeout: Duration) -> io::Result<Self> {
         Ok(Self {
-            lines: (0..num_pes).map(|_| Line::default()).collect(),
+            peers: (0..num_pes).map(|_| Connection::default()).collect(),
             epoll: epoll::create(CreateFlags::CLOEXEC)?,
             notifier: Notifier::new()?,
             segments: Segments::default(),
@@ -57,8 +57,8 @@ impl Lines {
     pub(super) fn on_event(&self, event: MembershipEvent) {
         match event {
             MembershipEvent::Connected(pe, stream) => {
-                let outgoing = self.lines[pe].outgoing.lock();
-                let stream = self.lines[pe].stream.get_or_init(|| stream);
+                let outgoing = self.peers[pe].outgoing.lock();
+                let stream = self.peers[pe].stream.get_or_init(|| stream);
                 if epoll::add(&self.epoll, stream, token(pe), interest(&outgoing)).is_err() {
                     // The peer reports it.
                     let _ = stream.shutdown(Shutdown::Both);
@@ -66,7 +66,7 @@ impl Lines {
             }
             MembershipEvent::Departed(peer_down) => {
                 // Its last batches may be awaited, and the connection manager watches its host no longer.
-                if let Some(stream) = self.lines[peer_down.pe].stream.get() {
+                if let Some(stream) = self.peers[peer_down.pe].stream.get() {
                     let _ = socket::tune(stream, self.peer_timeout);
                 }
                 let mut peer_downs = self.peer_downs.lock();
@@ -78,15 +78,15 @@ impl Lines {
     }
 
     /// Lets `write` use the writing half for `pe`, and sees that the rest is written later.
-    /// Returns `None` if the line is closed.
+    /// Returns `None` if the connection is closed.
     pub(super) fn write<T>(
         &self,
         pe: usize,
         write: impl FnOnce(&mut Outgoing, Option<&TcpStream>) -> T,
     ) -> Option<T> {
-        let mut outgoing = self.lines[pe].outgoing.lock();
+        let mut outgoing = self.peers[pe].outgoing.lock();
         let (stream, was_empty) =
-            (self.lines[pe].stream.get().map(|it| &**it), outgoing.is_empty());
+            (self.peers[pe].stream.get().map(|it| &**it), outgoing.is_empty());
         let output = (!outgoing.is_closed).then(|| write(&mut outgoing, stream));
         if let Some(stream) = stream.filter(|_| outgoing.is_empty() != was_empty) {
             // This fails only for a stream that has ended.
@@ -107,40 +107,40 @@ impl Lines {
 
     /// Whether the caller should ask the connection manager for `pe`'s stream.
     pub(super) fn needs_stream(&self, pe: usize) -> bool {
-        let line = &self.lines[pe];
-        line.stream.get().is_none() && !line.is_wanted.swap(true, Relaxed)
+        let connection = &self.peers[pe];
+        connection.stream.get().is_none() && !connection.is_wanted.swap(true, Relaxed)
     }
 
     /// Takes nothing more for `pe`, and fails the puts and gets that await it.
     pub(super) fn close(&self, pe: usize, how: &Departure) {
-        let mut outgoing = self.lines[pe].outgoing.lock();
+        let mut outgoing = self.peers[pe].outgoing.lock();
         outgoing.is_closed = true;
         outgoing.discard();
-        let unanswered = std::mem::take(&mut outgoing.unanswered);
+        let pending = std::mem::take(&mut outgoing.pending);
         drop(outgoing);
-        unanswered.into_iter().for_each(|access| (access.done)(Err(how.as_error(pe))));
+        pending.into_iter().for_each(|access| (access.done)(Err(how.as_error(pe))));
         self.notifier.notify();
     }
 
     /// Stops listening to `pe`'s stream. If `pe` has been given up and lives, it would take a
     /// hang-up for this PE's death, and tell the job so.
     pub(super) fn ignore(&self, pe: usize) {
-        if let Some(stream) = self.lines[pe].stream.get() {
+        if let Some(stream) = self.peers[pe].stream.get() {
             let _ = epoll::delete(&self.epoll, stream);
         }
     }
 
     pub(super) fn hang_up(&self, pe: usize) {
         self.ignore(pe);
-        if let Some(stream) = self.lines[pe].stream.get() {
+        if let Some(stream) = self.peers[pe].stream.get() {
             let _ = stream.shutdown(Shutdown::Both);
         }
     }
 
-    /// The error for what needs `pe` once its line is closed.
+    /// The error for what needs `pe` once its connection is closed.
     pub(super) fn gone(&self, pe: usize) -> Error {
         let unreachable = Departure::Failed("can no longer be reached".into());
-        self.lines[pe].departure.get().unwrap_or(&unreachable).as_error(pe)
+        self.peers[pe].departure.get().unwrap_or(&unreachable).as_error(pe)
     }
 }
 

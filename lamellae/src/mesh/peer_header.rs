@@ -2,7 +2,7 @@
 //!
 //! # Why no wake-up is lost
 //!
-//! A PE polls only the rings whose bit is set in its station. A writer pushes a batch, fences, and
+//! A PE polls only the rings whose bit is set in its peer header. A writer pushes a batch, fences, and
 //! looks at its bit; if that is clear it sets it and rings the bell. Before sleeping, the PE clears
 //! every bit, fences, and looks at those rings once more. Of two such fences one comes first, so
 //! either the PE sees the batch or the writer sees a clear bit. The bell stays rung until a sleeper
@@ -19,7 +19,7 @@ use super::sync::{self, Shared, fence, futex_wait, futex_wake, shared};
 use crate::Departure;
 use crate::memory::Pages;
 
-const BELL: usize = 0;
+const WAKE_STATE: usize = 0;
 const STATUS: usize = 8;
 const REASON_LEN: usize = 16;
 const PROCESS_ID: usize = 24;
@@ -31,9 +31,9 @@ const MAX_REASON: usize = 1024;
 const WATCHED: usize = REASON + MAX_REASON;
 
 // The bell.
-const QUIET: u32 = 0;
+const IDLE: u32 = 0;
 const SLEEPING: u32 = 1;
-const RUNG: u32 = 2;
+const NOTIFIED: u32 = 2;
 
 /// How a PE left. It is stored in the low half of the status, under the departure's ticket.
 #[derive(Clone, Copy)]
@@ -44,13 +44,13 @@ pub(super) enum Exit {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Station<'a> {
+pub(super) struct PeerHeader<'a> {
     pages: &'a Pages,
     start: usize,
     num_pes: usize,
 }
 
-impl<'a> Station<'a> {
+impl<'a> PeerHeader<'a> {
     pub(super) fn bytes(num_pes: usize) -> usize {
         WATCHED + 2 * bit_set_bytes(num_pes)
     }
@@ -66,7 +66,7 @@ impl<'a> Station<'a> {
         fence(SeqCst);
         if self.watched(writer / 64).load(Relaxed) & 1 << (writer % 64) == 0 {
             self.watch(writer);
-            self.ring_bell();
+            self.notify();
         }
     }
 
@@ -91,24 +91,24 @@ impl<'a> Station<'a> {
         }
     }
 
-    pub(super) fn ring_bell(self) {
-        if self.bell().swap(RUNG, AcqRel) == SLEEPING {
-            futex_wake(self.bell());
+    pub(super) fn notify(self) {
+        if self.wake_state().swap(NOTIFIED, AcqRel) == SLEEPING {
+            futex_wake(self.wake_state());
         }
     }
 
-    /// As `ring_bell`, after the death of a PE that may have rung it and not lived to wake anyone.
-    pub(super) fn ring_bell_regardless(self) {
-        self.bell().swap(RUNG, AcqRel);
-        futex_wake(self.bell());
+    /// As `notify`, after the death of a PE that may have rung it and not lived to wake anyone.
+    pub(super) fn notify_unconditionally(self) {
+        self.wake_state().swap(NOTIFIED, AcqRel);
+        futex_wake(self.wake_state());
     }
 
     /// Sleeps unless the bell has been rung since the last call. One thread at a time may.
     pub(super) fn sleep(self, limit: Option<Duration>) {
-        if self.bell().swap(SLEEPING, AcqRel) != RUNG {
-            futex_wait(self.bell(), SLEEPING, limit);
+        if self.wake_state().swap(SLEEPING, AcqRel) != NOTIFIED {
+            futex_wait(self.wake_state(), SLEEPING, limit);
         }
-        self.bell().swap(QUIET, AcqRel);
+        self.wake_state().swap(IDLE, AcqRel);
     }
 
     /// Says which process this PE is. It calls this before it sends anything.
@@ -131,14 +131,16 @@ impl<'a> Station<'a> {
     /// Stores why this PE gave up. Only the PE itself calls this, once, before `set_exit`.
     pub(super) fn set_reason(self, reason: &str) {
         let reason = &reason[..reason.floor_char_boundary(MAX_REASON)];
-        self.pages.write(self.start + REASON, reason.as_bytes()).expect("the station is mapped");
+        self.pages
+            .write(self.start + REASON, reason.as_bytes())
+            .expect("the peer header is mapped");
         sync::note_write(self.address(REASON), reason.len());
         self.word(REASON_LEN).store(reason.len() as u64, Release);
     }
 
     /// Records that this PE has left, unless that is known already.
-    pub(super) fn set_exit(self, exit: Exit, ticket: u32) {
-        let status = u64::from(ticket) << 32 | exit as u64;
+    pub(super) fn set_exit(self, exit: Exit, sequence: u32) {
+        let status = u64::from(sequence) << 32 | exit as u64;
         let _ = self.word(STATUS).compare_exchange(0, status, AcqRel, Acquire);
     }
 
@@ -168,7 +170,7 @@ impl<'a> Station<'a> {
 
     fn reason(self) -> String {
         let mut reason = vec![0; MAX_REASON.min(self.word(REASON_LEN).load(Acquire) as usize)];
-        self.pages.read(self.start + REASON, &mut reason).expect("the station is mapped");
+        self.pages.read(self.start + REASON, &mut reason).expect("the peer header is mapped");
         sync::note_read(self.address(REASON), reason.len());
         String::from_utf8_lossy(&reason).into_owned()
     }
@@ -177,8 +179,12 @@ impl<'a> Station<'a> {
         self.pages.as_ptr().wrapping_add(self.start + offset)
     }
 
-    fn bell(self) -> &'a Shared<AtomicU32> {
-        shared(self.pages.word::<AtomicU32>(self.start + BELL).expect("the station is mapped"))
+    fn wake_state(self) -> &'a Shared<AtomicU32> {
+        shared(
+            self.pages
+                .word::<AtomicU32>(self.start + WAKE_STATE)
+                .expect("the peer header is mapped"),
+        )
     }
 
     #[inline]
@@ -192,7 +198,9 @@ impl<'a> Station<'a> {
 
     #[inline]
     fn word(self, offset: usize) -> &'a Shared<AtomicU64> {
-        shared(self.pages.word::<AtomicU64>(self.start + offset).expect("the station is mapped"))
+        shared(
+            self.pages.word::<AtomicU64>(self.start + offset).expect("the peer header is mapped"),
+        )
     }
 }
 

@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventFlags};
 
-use super::frame::{ANSWER, BATCH, FAREWELL, GET, Header, PUT, REFUSAL};
-use super::incoming::{Frames, Incoming, Place};
+use super::frame::{BATCH, CLOSE, ERROR_RESPONSE, GET, Header, PUT, RESPONSE};
+use super::incoming::{Destination, FrameHandler, Incoming};
 use super::outgoing::Body;
 use super::{MAX_BATCH, Shared};
 use crate::net::{Exit, PeerDown, socket};
@@ -20,7 +20,7 @@ const SCRATCH: usize = 128 << 10;
 const BURST: usize = 4;
 const STREAMS_A_POLL: usize = 32;
 
-pub(super) struct Poller {
+pub(super) struct Reader {
     /// `None` once the stream has ended.
     incoming: Box<[Option<Incoming>]>,
     scratch: Box<[u8]>,
@@ -28,7 +28,7 @@ pub(super) struct Poller {
     pub(super) first_failure: Option<PeerDown>,
 }
 
-impl Poller {
+impl Reader {
     pub(super) fn new(num_pes: usize) -> Self {
         let incoming = (0..num_pes).map(|_| Some(Incoming::default())).collect();
         Self { incoming, scratch: vec![0; SCRATCH].into(), first_failure: None }
@@ -36,19 +36,19 @@ impl Poller {
 
     pub(super) fn poll(&mut self, shared: &Shared, on_event: &mut dyn FnMut(Event<'_>)) {
         let mut room = [MaybeUninit::uninit(); STREAMS_A_POLL];
-        let ready = epoll::wait(&shared.lines.epoll, &mut room, Some(&Timespec::default()));
+        let ready = epoll::wait(&shared.connections.epoll, &mut room, Some(&Timespec::default()));
         for &mut epoll::Event { flags, data, .. } in
             ready.map(|(ready, _)| ready).unwrap_or_default()
         {
             let pe = data.u64() as usize;
             if flags.contains(EventFlags::OUT) {
-                shared.lines.flush(pe);
+                shared.connections.flush(pe);
             }
             if flags != EventFlags::OUT {
                 self.read(shared, pe, BURST, on_event);
             }
         }
-        if shared.lines.has_peer_downs.load(Acquire) {
+        if shared.connections.has_peer_downs.load(Acquire) {
             self.report_departures(shared, on_event);
         }
     }
@@ -61,52 +61,52 @@ impl Poller {
         on_event: &mut dyn FnMut(Event<'_>),
     ) {
         let (Some(incoming), Some(stream)) =
-            (&mut self.incoming[pe], shared.lines.lines[pe].stream.get())
+            (&mut self.incoming[pe], shared.connections.peers[pe].stream.get())
         else {
             return;
         };
-        let mut frames = Delivery { shared, pe, on_event, has_ended: false };
+        let mut handler = Delivery { shared, pe, on_event, has_ended: false };
         let mut outcome = Ok(true);
         for _ in 0..most {
             if matches!(outcome, Ok(true)) {
-                outcome = incoming.read(stream, &mut self.scratch, &mut frames);
+                outcome = incoming.read(stream, &mut self.scratch, &mut handler);
             }
         }
         match outcome {
-            _ if frames.has_ended => {}
+            _ if handler.has_ended => {}
             Err(error) => shared.manager.report(PeerDown { pe, exit: exit_after(&error) }),
             Ok(_) => return,
         }
         self.incoming[pe] = None;
-        shared.lines.ignore(pe);
+        shared.connections.ignore(pe);
     }
 
     /// In the order of the notices, and each after all that its PE has sent.
     #[cold]
     fn report_departures(&mut self, shared: &Shared, on_event: &mut dyn FnMut(Event<'_>)) {
-        let lines = &shared.lines;
+        let connections = &shared.connections;
         loop {
-            let mut peer_downs = lines.peer_downs.lock();
+            let mut peer_downs = connections.peer_downs.lock();
             let is_due = |peer_down: &mut PeerDown| {
                 !matches!(peer_down.exit, Exit::Left(_))
                     || self.incoming[peer_down.pe].is_none()
-                    || lines.lines[peer_down.pe].stream.get().is_none()
+                    || connections.peers[peer_down.pe].stream.get().is_none()
             };
             let Some(peer_down) = peer_downs.pop_front_if(is_due) else {
-                return lines.has_peer_downs.store(!peer_downs.is_empty(), Relaxed);
+                return connections.has_peer_downs.store(!peer_downs.is_empty(), Relaxed);
             };
             drop(peer_downs);
             let (pe, how) = (peer_down.pe, peer_down.exit.departure());
             // No more than the kernel holds already, since a PE that is given up may still send.
             self.read(shared, pe, 1024, on_event);
             self.incoming[pe] = None;
-            lines.ignore(pe);
+            connections.ignore(pe);
             if how != Departure::Goodbye {
                 self.first_failure.get_or_insert(peer_down);
             }
-            let _ = lines.lines[pe].departure.set(how.clone());
+            let _ = connections.peers[pe].departure.set(how.clone());
             on_event(Event::Departed { pe, how: how.clone() });
-            lines.close(pe, &how);
+            connections.close(pe, &how);
         }
     }
 }
@@ -128,55 +128,66 @@ struct Delivery<'a> {
 }
 
 impl Delivery<'_> {
-    fn answer(&self, body: Option<Body<'_>>) {
+    fn respond(&self, body: Option<Body<'_>>) {
         let header = match &body {
-            Some(Body::Pages(pages)) => Header::new(ANSWER, pages.len()),
-            Some(Body::Borrowed(_)) => Header::new(ANSWER, 0),
-            None => Header::new(REFUSAL, 0),
+            Some(Body::Pages(pages)) => Header::new(RESPONSE, pages.len()),
+            Some(Body::Borrowed(_)) => Header::new(RESPONSE, 0),
+            None => Header::new(ERROR_RESPONSE, 0),
         };
         let body = body.unwrap_or(Body::Borrowed(&[]));
-        self.shared.lines.write(self.pe, |outgoing, stream| outgoing.send(stream, header, body));
+        self.shared
+            .connections
+            .write(self.pe, |outgoing, stream| outgoing.send(stream, header, body));
     }
 }
 
-impl Frames for Delivery<'_> {
-    fn begin(&mut self, header: Header) -> Option<(usize, Place)> {
-        let (lines, len) = (&self.shared.lines, header.len);
+impl FrameHandler for Delivery<'_> {
+    fn begin(&mut self, header: Header) -> Option<(usize, Destination)> {
+        let (connections, len) = (&self.shared.connections, header.len);
         Some(match header.kind {
-            BATCH if (1..=MAX_BATCH).contains(&len) => (len, Place::Slice),
-            FAREWELL if len <= 2 * PeerDown::LONGEST => (len, Place::Slice),
-            PUT => (len, lines.segments.find(header).map_or(Place::Nowhere, Place::Pages)),
-            GET | REFUSAL => (0, Place::Nowhere),
-            ANSWER => {
-                let outgoing = lines.lines[self.pe].outgoing.lock();
-                let into = outgoing.unanswered.front().and_then(|access| access.into.clone());
-                (len, into.filter(|into| into.len() == len).map_or(Place::Nowhere, Place::Pages))
+            BATCH if (1..=MAX_BATCH).contains(&len) => (len, Destination::Slice),
+            CLOSE if len <= 2 * PeerDown::LONGEST => (len, Destination::Slice),
+            PUT => (
+                len,
+                connections.segments.find(header).map_or(Destination::Discard, Destination::Pages),
+            ),
+            GET | ERROR_RESPONSE => (0, Destination::Discard),
+            RESPONSE => {
+                let outgoing = connections.peers[self.pe].outgoing.lock();
+                let into = outgoing.pending.front().and_then(|access| access.into.clone());
+                (
+                    len,
+                    into.filter(|into| into.len() == len)
+                        .map_or(Destination::Discard, Destination::Pages),
+                )
             }
             _ => return None,
         })
     }
 
-    fn finish(&mut self, header: Header, place: &Place, mut bytes: &[u8]) {
-        let lines = &self.shared.lines;
+    fn finish(&mut self, header: Header, destination: &Destination, mut bytes: &[u8]) {
+        let connections = &self.shared.connections;
         match header.kind {
             BATCH => (self.on_event)(Event::Batch { source: self.pe, bytes }),
-            FAREWELL => {
+            CLOSE => {
                 self.has_ended = true;
-                while let Some(peer_down) = PeerDown::take(&mut bytes, lines.lines.len()) {
+                while let Some(peer_down) = PeerDown::take(&mut bytes, connections.peers.len()) {
                     self.shared.manager.report(peer_down);
                 }
             }
-            PUT => self.answer(matches!(place, Place::Pages(_)).then_some(Body::Borrowed(&[]))),
-            GET => self.answer(lines.segments.find(header).map(Body::Pages)),
+            PUT => self.respond(
+                matches!(destination, Destination::Pages(_)).then_some(Body::Borrowed(&[])),
+            ),
+            GET => self.respond(connections.segments.find(header).map(Body::Pages)),
             kind => {
-                let oldest = lines.lines[self.pe].outgoing.lock().unanswered.pop_front();
+                let oldest = connections.peers[self.pe].outgoing.lock().pending.pop_front();
                 let withdrawn = || {
                     let message = format!("PE {} has no such memory exposed", self.pe);
                     Error::new(ErrorKind::OutOfBounds, message)
                 };
-                let outcome = if kind == ANSWER { Ok(0) } else { Err(withdrawn()) };
+                let outcome = if kind == RESPONSE { Ok(0) } else { Err(withdrawn()) };
                 oldest.into_iter().for_each(|access| (access.done)(outcome.clone()));
-                lines.notifier.notify();
+                connections.notifier.notify();
             }
         }
     }

@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 use super::Ofi;
 use super::choice::{choose, is_hardware};
 use super::endpoint::Endpoint;
-use super::offer::MR_MODES;
+use super::provider_info::MR_MODES;
 use super::shared::Shared;
-use super::station::{RECEIVES, Station};
+use super::state::{EndpointState, RECEIVES};
 use crate::error::Context;
 use crate::net::{ConnectionManager, JobKey, MembershipEvent};
 use crate::survey::Survey;
@@ -35,38 +35,38 @@ impl Ofi {
         let (my_pe, num_pes) = (survey.job.my_pe(), survey.job.num_pes());
         let address = survey.choose_address()?;
         let opened = choose(survey.config, address, mr_mode)
-            .and_then(|offer| Ok((Endpoint::open(&offer, num_pes, RECEIVES)?, offer)));
-        let mine = opened.as_ref().map_err(Error::clone).and_then(|(endpoint, offer)| {
-            Ok(wire::encode(&[], &[offer.provider().as_bytes(), &endpoint.name()?]))
+            .and_then(|candidate| Ok((Endpoint::open(&candidate, num_pes, RECEIVES)?, candidate)));
+        let mine = opened.as_ref().map_err(Error::clone).and_then(|(endpoint, candidate)| {
+            Ok(wire::encode(&[], &[candidate.provider().as_bytes(), &endpoint.name()?]))
         });
         let all = survey.gather(mine, |fields| Some((fields.text()?, fields.bytes()?.to_vec())))?;
         let (providers, names): (Vec<_>, Vec<_>) = all.into_iter().unzip();
         check_agreement(&providers)?;
-        let (mut endpoint, offer) = opened?;
+        let (mut endpoint, candidate) = opened?;
         adjust(&mut endpoint);
 
-        let has_atomics = endpoint.terms.has_atomics;
+        let has_atomics = endpoint.caps.has_atomics;
         let token = JobKey::new(survey.config.job_key.as_deref(), &survey.salt).token();
         let shared = endpoint
-            .meet(my_pe, &names)
-            .and_then(|()| Shared::new(Station::new(endpoint, my_pe, token)?));
+            .insert_peers(my_pe, &names)
+            .and_then(|()| Shared::new(EndpointState::new(endpoint, my_pe, token)?));
         let shared = Arc::new(agree(survey, shared)?);
         try_fabric(survey, &shared, &providers[my_pe])?;
 
         let listener = shared.clone();
         let manager = ConnectionManager::start(survey, address, move |event| {
             if let MembershipEvent::Departed(peer_down) = event {
-                listener.with(|station| station.depart(peer_down.pe, peer_down.exit.departure()));
+                listener.with(|state| state.depart(peer_down.pe, peer_down.exit.departure()));
             }
         })?;
         Ok(Self {
             my_pe,
             num_pes,
-            is_hardware: is_hardware(&offer),
+            is_hardware: is_hardware(&candidate),
             has_atomics,
             shared,
             manager,
-            reports: Mutex::default(),
+            pending: Mutex::default(),
             is_closed: AtomicBool::new(false),
         })
     }
@@ -97,10 +97,10 @@ fn try_fabric(survey: &Survey<'_>, shared: &Arc<Shared>, provider: &str) -> Resu
     if next == my_pe {
         return Ok(());
     }
-    shared.with(|station| station.enquire(next));
-    let is_answered = |station: &mut Station| {
-        station.progress();
-        station.is_settled()
+    shared.with(|state| state.request_ack(next));
+    let is_answered = |state: &mut EndpointState| {
+        state.progress();
+        state.is_drained()
     };
     let mut outcome = Ok(());
     while outcome.is_ok() && shared.with(is_answered) == Some(false) {
@@ -118,18 +118,18 @@ fn try_fabric(survey: &Survey<'_>, shared: &Arc<Shared>, provider: &str) -> Resu
     // The PE before this one may not have had its answer yet.
     let is_over = Arc::new(AtomicBool::new(false));
     let (its_shared, its_flag) = (shared.clone(), is_over.clone());
-    let answerer = helper_thread::spawn("lamellar-ofi", move || {
+    let responder = helper_thread::spawn("lamellar-ofi", move || {
         while !its_flag.load(SeqCst) {
-            its_shared.with(Station::progress);
+            its_shared.with(EndpointState::progress);
             thread::park_timeout(PAUSE.max(start.elapsed() / 100));
         }
     });
-    let answerer = answerer.cannot("start a thread");
-    let agreed = agree(survey, outcome.and(answerer.as_ref().map(drop).map_err(Error::clone)));
+    let responder = responder.cannot("start a thread");
+    let agreed = agree(survey, outcome.and(responder.as_ref().map(drop).map_err(Error::clone)));
     is_over.store(true, SeqCst);
-    if let Ok(answerer) = answerer {
-        answerer.thread().unpark();
-        let _ = answerer.join();
+    if let Ok(responder) = responder {
+        responder.thread().unpark();
+        let _ = responder.join();
     }
     agreed
 }

@@ -24,14 +24,14 @@ pub(super) struct Query<'a> {
 }
 
 /// An owned `fi_info`: one way to open a reliable-datagram endpoint.
-pub(super) struct Offer {
+pub(super) struct ProviderInfo {
     pub(super) library: &'static Library,
     info: NonNull<fi_info>,
 }
 
 /// What an endpoint can do, and what it demands.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Terms {
+pub(super) struct Capabilities {
     /// Local buffers must be registered.
     pub(super) needs_descriptors: bool,
     /// Registered memory must be bound to the endpoint, and enabled.
@@ -53,16 +53,16 @@ pub(super) struct Terms {
 
 impl Query<'_> {
     /// In libfabric's order of preference.
-    pub(super) fn offers(self, library: &'static Library) -> Vec<Offer> {
+    pub(super) fn run(self, library: &'static Library) -> Vec<ProviderInfo> {
         let Ok(provider) = self.provider.map(CString::new).transpose() else { return Vec::new() };
         let node = self.source.and_then(|address| CString::new(address.to_string()).ok());
         let (node, flags) =
             node.as_ref().map_or((ptr::null(), 0), |node| (node.as_ptr(), FI_SOURCE));
-        let mut offers = Vec::new();
+        let mut candidates = Vec::new();
         // SAFETY: the copy of a null info has every attribute struct, zeroed. It frees the name,
         // which is therefore from `malloc`. The list is not used once it is freed.
         unsafe {
-            let Some(hints) = Offer::copy(library, ptr::null()) else { return offers };
+            let Some(hints) = ProviderInfo::copy(library, ptr::null()) else { return candidates };
             let info = &mut *hints.as_ptr();
             info.caps = FI_MSG | FI_RMA | if self.has_atomics { FI_ATOMIC } else { 0 };
             info.mode = FI_CONTEXT | FI_CONTEXT2;
@@ -78,17 +78,17 @@ impl Query<'_> {
             if (library.getinfo)(API_VERSION, node, ptr::null(), flags, info, &mut list) == 0 {
                 let mut entry = list;
                 while !entry.is_null() {
-                    offers.extend(Offer::copy(library, entry));
+                    candidates.extend(ProviderInfo::copy(library, entry));
                     entry = (*entry).next;
                 }
                 (library.freeinfo)(list);
             }
         }
-        offers
+        candidates
     }
 }
 
-impl Offer {
+impl ProviderInfo {
     /// # Safety
     /// `info` is null or the library's.
     unsafe fn copy(library: &'static Library, info: *const fi_info) -> Option<Self> {
@@ -142,12 +142,12 @@ impl Offer {
         }
     }
 
-    pub(super) fn terms(&self) -> Terms {
+    pub(super) fn caps(&self) -> Capabilities {
         let (info, domain) = (self.info(), self.domain());
         // SAFETY: an info has every attribute struct.
         let (transmit, endpoint) = unsafe { (&*info.tx_attr, &*info.ep_attr) };
         let key_bytes = if domain.mr_key_size == 0 { 4 } else { domain.mr_key_size.min(8) };
-        Terms {
+        Capabilities {
             needs_descriptors: domain.mr_mode & FI_MR_LOCAL != 0,
             needs_binding: domain.mr_mode & FI_MR_ENDPOINT != 0,
             has_virtual_addresses: domain.mr_mode & (FI_MR_VIRT_ADDR | FI_MR_BASIC) != 0,
@@ -164,7 +164,7 @@ impl Offer {
     }
 }
 
-impl Drop for Offer {
+impl Drop for ProviderInfo {
     fn drop(&mut self) {
         // SAFETY: it is ours, and is not used again.
         unsafe { (self.library.freeinfo)(self.as_ptr()) };

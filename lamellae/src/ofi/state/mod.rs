@@ -1,5 +1,5 @@
 //! One PE's endpoint and all that is in flight on it. It is used under one lock, and runs none of
-//! the caller's code: what the caller must hear of is queued as a [`Report`].
+//! the caller's code: what the caller must hear of is queued as a [`PendingEvent`].
 
 mod messages;
 
@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 
 use super::buffers::{Buffer, Buffers};
 use super::endpoint::{Completion, Endpoint};
-use super::line::Line;
 use super::operation::{Operation, Posting, Work};
+use super::seq_window::SeqWindow;
 use crate::IdMap;
 use crate::memory::{Done, Pages};
 use crate::net::{Exit, PeerDown};
 use crate::{Departure, Error, Result};
-use messages::Arrival;
+use messages::Received;
 
 /// How many are kept posted, until a peer fails.
 pub(super) const RECEIVES: usize = 32;
@@ -28,26 +28,26 @@ const SMALLEST_SHARE: usize = 16;
 /// How long a failed operation waits for news of its peer's departure, which is the likely cause.
 const FAULT_DELAY: Duration = Duration::from_secs(1);
 
-pub(super) enum Report {
-    /// The pages stay as they are until the next [`Station::take_reports`].
+pub(super) enum PendingEvent {
+    /// The pages stay as they are until the next [`EndpointState::take_pending`].
     Batch(usize, Pages),
     Finished(Done, Result<u64>),
     Departed(usize, Departure),
 }
 
 struct Peer {
-    line: Line<Arrival>,
+    window: SeqWindow<Received>,
     was_refused: bool,
     is_in_use: bool,
     /// How many of `posted` are for it.
     num_posted: usize,
     departure: Option<Departure>,
     /// Of accesses that failed. They end with the departure that this leads to.
-    stranded: Vec<Done>,
+    failed_accesses: Vec<Done>,
 }
 
 /// All that holds a registration comes before the endpoint, to be dropped first.
-pub(super) struct Station {
+pub(super) struct EndpointState {
     my_pe: usize,
     pub(super) token: u64,
     peers: Box<[Peer]>,
@@ -58,33 +58,33 @@ pub(super) struct Station {
     receives: usize,
     wanted_receives: usize,
     completions: Vec<Completion>,
-    reports: Vec<Report>,
-    /// The buffers of the batches in `reports`, and of those taken last.
-    reported: Vec<Buffer>,
+    pending: Vec<PendingEvent>,
+    /// The buffers of the batches in `pending`, and of those taken last.
+    pending_buffers: Vec<Buffer>,
     lent: Vec<Buffer>,
     /// By peer: when to give it up, and why.
     faults: IdMap<usize, (Instant, Error)>,
     /// Peers that have come into use, and whose hosts have yet to be watched.
     pub(super) unwatched: Vec<usize>,
     /// Whether a sleeper should look again.
-    pub(super) has_news: bool,
+    pub(super) needs_wake: bool,
     pub(super) buffers: Buffers,
     pub(super) endpoint: Endpoint,
 }
 
-impl Station {
+impl EndpointState {
     /// `endpoint` has met its peers.
     pub(super) fn new(endpoint: Endpoint, my_pe: usize, token: u64) -> Result<Self> {
-        let window = window(endpoint.peers.len()) as u32;
+        let window_size = window_size(endpoint.peers.len()) as u32;
         let peer = |_| Peer {
-            line: Line::new(window),
+            window: SeqWindow::new(window_size),
             was_refused: false,
             is_in_use: false,
             num_posted: 0,
             departure: None,
-            stranded: Vec::new(),
+            failed_accesses: Vec::new(),
         };
-        let mut station = Self {
+        let mut state = Self {
             my_pe,
             token,
             peers: endpoint.peers.iter().map(peer).collect(),
@@ -93,17 +93,17 @@ impl Station {
             receives: 0,
             wanted_receives: RECEIVES,
             completions: Vec::new(),
-            reports: Vec::new(),
-            reported: Vec::new(),
+            pending: Vec::new(),
+            pending_buffers: Vec::new(),
             lent: Vec::new(),
             faults: IdMap::default(),
             unwatched: Vec::new(),
-            has_news: false,
+            needs_wake: false,
             buffers: Buffers::default(),
             endpoint,
         };
-        station.post_receives()?;
-        Ok(station)
+        state.post_receives()?;
+        Ok(state)
     }
 
     pub(super) fn departure_of(&self, pe: usize) -> Option<&Departure> {
@@ -114,14 +114,14 @@ impl Station {
     pub(super) fn submit(&mut self, operation: Operation) {
         if !mem::replace(&mut self.peers[operation.pe].is_in_use, true) {
             self.unwatched.push(operation.pe);
-            self.has_news = true;
+            self.needs_wake = true;
         }
         if let Some(queue) = self.backlog.get_mut(&operation.pe) {
             queue.push_back(operation);
         } else if let Some(refused) = self.post(operation) {
             self.backlog.insert(refused.pe, [refused].into());
             // No descriptor tells of room, so a sleeper must start napping.
-            self.has_news = true;
+            self.needs_wake = true;
         }
     }
 
@@ -129,7 +129,7 @@ impl Station {
     #[allow(unsafe_code)]
     fn post(&mut self, mut operation: Operation) -> Option<Operation> {
         let peer = &mut self.peers[operation.pe];
-        if peer.num_posted >= SMALLEST_SHARE.max(self.endpoint.terms.queue_len / QUEUE_SHARES) {
+        if peer.num_posted >= SMALLEST_SHARE.max(self.endpoint.caps.queue_len / QUEUE_SHARES) {
             return Some(operation);
         }
         // SAFETY: `posted` keeps it until the completion, or until the endpoint has stopped.
@@ -184,10 +184,11 @@ impl Station {
         match (operation.work, outcome) {
             (Work::Receive, _) => return self.receive(operation.buffer, outcome.unwrap_or(0)),
             (_, Ok(_)) => {
-                self.reports.extend(done.map(|done| Report::Finished(done, Ok(operation.value()))));
+                self.pending
+                    .extend(done.map(|done| PendingEvent::Finished(done, Ok(operation.value()))));
             }
             (_, Err(code)) => {
-                self.peers[pe].stranded.extend(done);
+                self.peers[pe].failed_accesses.extend(done);
                 self.fault(pe, self.endpoint.library.error(code, "reach it"));
             }
         }
@@ -214,21 +215,21 @@ impl Station {
         !self.backlog.is_empty() || self.receives < self.wanted_receives
     }
 
-    pub(super) fn has_reports(&self) -> bool {
-        !self.reports.is_empty()
+    pub(super) fn has_pending(&self) -> bool {
+        !self.pending.is_empty()
     }
 
     /// Swaps the reports into `empty`.
-    pub(super) fn take_reports(&mut self, empty: &mut Vec<Report>) {
+    pub(super) fn take_pending(&mut self, empty: &mut Vec<PendingEvent>) {
         self.lent.drain(..).for_each(|buffer| self.buffers.recycle(buffer));
-        mem::swap(&mut self.lent, &mut self.reported);
-        mem::swap(empty, &mut self.reports);
+        mem::swap(&mut self.lent, &mut self.pending_buffers);
+        mem::swap(empty, &mut self.pending);
     }
 
     /// Forgets the batches that have not been taken.
     pub(super) fn discard_batches(&mut self) {
-        self.reports.retain(|report| !matches!(report, Report::Batch(..)));
-        self.reported.drain(..).for_each(|buffer| self.buffers.recycle(buffer));
+        self.pending.retain(|event| !matches!(event, PendingEvent::Batch(..)));
+        self.pending_buffers.drain(..).for_each(|buffer| self.buffers.recycle(buffer));
     }
 
     /// Reports that `pe` has gone, after whatever has arrived from it.
@@ -239,13 +240,14 @@ impl Station {
         if how != Departure::Goodbye {
             self.buffers.note_failure();
             // Each frame that had begun to come from it may keep its receive for ever.
-            self.wanted_receives = ALL_WINDOWS.min(self.wanted_receives + window(self.peers.len()));
+            self.wanted_receives =
+                ALL_WINDOWS.min(self.wanted_receives + window_size(self.peers.len()));
         }
-        self.reports.push(Report::Departed(pe, how.clone()));
+        self.pending.push(PendingEvent::Departed(pe, how.clone()));
         self.cancel(pe, &how);
         self.peers[pe].departure = Some(how);
         self.faults.remove(&pe);
-        self.has_news = true;
+        self.needs_wake = true;
     }
 
     /// Fails every access to `pe`. What the provider has been given stays in `posted`.
@@ -253,42 +255,42 @@ impl Station {
         let waiting = self.backlog.remove(&pe).into_iter().flatten().filter_map(|one| one.done);
         let posted = self.posted.values_mut().filter(|one| one.pe == pe);
         let posted = posted.filter_map(|one| one.done.take());
-        let all = self.peers[pe].stranded.drain(..).chain(posted).chain(waiting);
-        self.reports.extend(all.map(|done| Report::Finished(done, Err(how.as_error(pe)))));
+        let all = self.peers[pe].failed_accesses.drain(..).chain(posted).chain(waiting);
+        self.pending.extend(all.map(|done| PendingEvent::Finished(done, Err(how.as_error(pe)))));
     }
 
     /// Whether every batch has reached its peer and every access has ended, unless they never will.
-    pub(super) fn is_settled(&self) -> bool {
+    pub(super) fn is_drained(&self) -> bool {
         let is_gone = |pe| self.departure_of(pe).is_some();
         let mut operations = self.posted.values().chain(self.backlog.values().flatten());
-        (0..self.peers.len()).all(|pe| is_gone(pe) || self.peers[pe].line.is_settled())
+        (0..self.peers.len()).all(|pe| is_gone(pe) || self.peers[pe].window.is_drained())
             && operations.all(|one| one.done.is_none())
     }
 
     /// Whether a PE that leaves in this way can close it. If not, it must be leaked. Its provider
     /// does nothing unless it is called.
     pub(super) fn can_be_dropped(&self, how: &Departure) -> bool {
-        let terms = self.endpoint.terms;
+        let caps = self.endpoint.caps;
         let is_get = |operation: &Operation| matches!(operation.work, Work::Read(_));
         let has_gets = self.posted.values().any(is_get);
         // Only an orderly end finds the peers with nothing more to send.
-        let has_traffic = *how != Departure::Goodbye || !self.is_settled();
-        !(terms.crashes_closing_gets && has_gets || terms.crashes_closing_in_traffic && has_traffic)
+        let has_traffic = *how != Departure::Goodbye || !self.is_drained();
+        !(caps.crashes_closing_gets && has_gets || caps.crashes_closing_in_traffic && has_traffic)
     }
 
-    /// Fails every access, and returns the last reports. The station must not be used again.
-    pub(super) fn cancel_all(&mut self, how: &Departure) -> Vec<Report> {
+    /// Fails every access, and returns the last reports. The endpoint state must not be used again.
+    pub(super) fn cancel_all(&mut self, how: &Departure) -> Vec<PendingEvent> {
         (0..self.peers.len()).for_each(|pe| self.cancel(pe, how));
-        mem::take(&mut self.reports)
+        mem::take(&mut self.pending)
     }
 }
 
 /// The frames that one peer may send ahead.
-fn window(num_pes: usize) -> usize {
+fn window_size(num_pes: usize) -> usize {
     (ALL_WINDOWS / num_pes).clamp(4, 32)
 }
 
-impl Drop for Station {
+impl Drop for EndpointState {
     fn drop(&mut self) {
         if !self.endpoint.stop() {
             for (_, operation) in self.posted.drain() {

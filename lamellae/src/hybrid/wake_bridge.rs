@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 
 use crate::{Lamellae, helper_thread};
 
-pub(super) struct Relay {
+pub(super) struct WakeBridge {
     flags: Arc<Flags>,
     from: Arc<dyn Lamellae>,
     thread: Option<JoinHandle<()>>,
@@ -21,7 +21,7 @@ struct Flags {
     is_stopped: AtomicBool,
 }
 
-impl Relay {
+impl WakeBridge {
     pub(super) fn start(from: Arc<dyn Lamellae>, to: Arc<dyn Lamellae>) -> io::Result<Self> {
         let flags = Arc::new(Flags::default());
         let (its_flags, its_source) = (flags.clone(), from.clone());
@@ -42,7 +42,7 @@ impl Relay {
     /// Makes the next end of a wait in one transport wake the other.
     pub(super) fn arm(&self) {
         if !self.flags.is_armed.swap(true, SeqCst) {
-            self.thread.iter().for_each(|relay| relay.thread().unpark());
+            self.thread.iter().for_each(|bridge| bridge.thread().unpark());
         }
     }
 
@@ -52,13 +52,13 @@ impl Relay {
     }
 }
 
-impl Drop for Relay {
+impl Drop for WakeBridge {
     fn drop(&mut self) {
         self.flags.is_stopped.store(true, SeqCst);
         self.from.wake();
-        if let Some(relay) = self.thread.take() {
-            relay.thread().unpark();
-            let _ = relay.join();
+        if let Some(bridge) = self.thread.take() {
+            bridge.thread().unpark();
+            let _ = bridge.join();
         }
     }
 }

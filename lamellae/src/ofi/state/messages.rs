@@ -1,27 +1,27 @@
-//! Batches, and the receipts for them.
+//! Batches, and the acks for them.
 
 use bytemuck::Zeroable;
 
-use super::{Report, Station};
+use super::{EndpointState, PendingEvent};
 use crate::Result;
 use crate::ofi::buffers::Buffer;
-use crate::ofi::frame::{BATCH, ENQUIRY, FRAME, HEADER, Header, RECEIPT};
+use crate::ofi::frame::{ACK, ACK_REQUEST, BATCH, FRAME, HEADER, Header};
 use crate::ofi::operation::{Operation, Posting, Work};
 
-/// A numbered frame. An enquiry has nothing after its header.
-pub(super) struct Arrival {
+/// A numbered frame. An ack request has nothing after its header.
+pub(super) struct Received {
     buffer: Buffer,
     len: usize,
 }
 
-impl Station {
+impl EndpointState {
     /// As [`Lamellae::try_send`](crate::Lamellae::try_send).
     pub(in crate::ofi) fn try_send(&mut self, pe: usize, parts: &[&[u8]]) -> bool {
         let peer = &mut self.peers[pe];
         if peer.departure.is_some() {
             return true;
         }
-        let has_room = peer.line.has_room();
+        let has_room = peer.window.has_room();
         peer.was_refused |= !has_room;
         if has_room {
             self.send(pe, BATCH, parts);
@@ -29,24 +29,24 @@ impl Station {
         has_room
     }
 
-    /// Asks `pe` for a receipt, which settles its line.
-    pub(in crate::ofi) fn enquire(&mut self, pe: usize) {
-        self.send(pe, ENQUIRY, &[]);
+    /// Asks `pe` for an ack, which settles its line.
+    pub(in crate::ofi) fn request_ack(&mut self, pe: usize) {
+        self.send(pe, ACK_REQUEST, &[]);
     }
 
-    pub(in crate::ofi) fn enquire_where_unsettled(&mut self) {
+    pub(in crate::ofi) fn request_missing_acks(&mut self) {
         for pe in 0..self.peers.len() {
-            if self.departure_of(pe).is_none() && !self.peers[pe].line.is_settled() {
-                self.enquire(pe);
+            if self.departure_of(pe).is_none() && !self.peers[pe].window.is_drained() {
+                self.request_ack(pe);
             }
         }
     }
 
     fn send(&mut self, pe: usize, kind: u32, parts: &[&[u8]]) {
-        let line = &mut self.peers[pe].line;
-        let number = if kind == RECEIPT { 0 } else { line.next_number() };
+        let window = &mut self.peers[pe].window;
+        let number = if kind == ACK { 0 } else { window.next_number() };
         let (token, source) = (self.token, self.my_pe as u32);
-        let header = Header { token, source, kind, number, received: line.tell() };
+        let header = Header { token, source, kind, number, received: window.take_ack() };
         let filled = self.buffers.take(&mut self.endpoint, FRAME).and_then(|buffer| {
             let mut len = 0;
             for part in [bytemuck::bytes_of(&header)].iter().chain(parts) {
@@ -92,28 +92,28 @@ impl Station {
             return self.buffers.recycle(buffer);
         }
         let peer = &mut self.peers[pe];
-        peer.line.confirm(header.received);
-        self.has_news |= peer.line.has_room() && std::mem::take(&mut peer.was_refused);
-        if header.kind == RECEIPT {
+        peer.window.confirm(header.received);
+        self.needs_wake |= peer.window.has_room() && std::mem::take(&mut peer.was_refused);
+        if header.kind == ACK {
             return self.buffers.recycle(buffer);
         }
         let (mut next, mut is_asked) =
-            (peer.line.arrive(header.number, Arrival { buffer, len }), false);
-        while let Some(Arrival { buffer, len }) = next {
+            (peer.window.arrive(header.number, Received { buffer, len }), false);
+        while let Some(Received { buffer, len }) = next {
             match buffer.pages.slice(HEADER, len - HEADER) {
                 Ok(batch) if !batch.is_empty() => {
-                    self.reports.push(Report::Batch(pe, batch));
-                    self.reported.push(buffer);
+                    self.pending.push(PendingEvent::Batch(pe, batch));
+                    self.pending_buffers.push(buffer);
                 }
                 _ => {
                     is_asked = true;
                     self.buffers.recycle(buffer);
                 }
             }
-            next = peer.line.next_early();
+            next = peer.window.next_early();
         }
-        if is_asked || peer.line.owes_receipt() {
-            self.send(pe, RECEIPT, &[]);
+        if is_asked || peer.window.owes_ack() {
+            self.send(pe, ACK, &[]);
         }
     }
 }

@@ -1,35 +1,35 @@
 //! The order and the pace of the frames between two PEs. It does no I/O.
 //!
 //! Providers may complete receives out of order, and buffer without limit what nobody has asked for
-//! yet. So frames are numbered, and only a window of them may be sent ahead of the receipts.
+//! yet. So frames are numbered, and only a window of them may be sent ahead of the acks.
 
 use crate::IdMap;
 
-/// Frames beyond the window that a sender may use for enquiries.
+/// Frames beyond the window that a sender may use for ack requests.
 const SLACK: u32 = 2;
 
-pub(super) struct Line<F> {
-    window: u32,
+pub(super) struct SeqWindow<F> {
+    size: u32,
     sent: u32,
     confirmed: u32,
     received: u32,
     /// What the peer was last told of `received`.
-    told: u32,
+    acked: u32,
     /// By number: those that came before their turn.
     early: IdMap<u32, F>,
 }
 
-impl<F> Line<F> {
-    pub(super) fn new(window: u32) -> Self {
-        Self { window, sent: 0, confirmed: 0, received: 0, told: 0, early: IdMap::default() }
+impl<F> SeqWindow<F> {
+    pub(super) fn new(size: u32) -> Self {
+        Self { size, sent: 0, confirmed: 0, received: 0, acked: 0, early: IdMap::default() }
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.sent.wrapping_sub(self.confirmed) < self.window
+        self.sent.wrapping_sub(self.confirmed) < self.size
     }
 
     /// Whether the peer has had all that was sent.
-    pub(super) fn is_settled(&self) -> bool {
+    pub(super) fn is_drained(&self) -> bool {
         self.sent == self.confirmed
     }
 
@@ -40,13 +40,13 @@ impl<F> Line<F> {
     }
 
     /// The count to put in a frame that is about to be sent.
-    pub(super) fn tell(&mut self) -> u32 {
-        self.told = self.received;
-        self.told
+    pub(super) fn take_ack(&mut self) -> u32 {
+        self.acked = self.received;
+        self.acked
     }
 
-    pub(super) fn owes_receipt(&self) -> bool {
-        self.received.wrapping_sub(self.told) >= self.window / 2
+    pub(super) fn owes_ack(&self) -> bool {
+        self.received.wrapping_sub(self.acked) >= self.size / 2
     }
 
     /// Takes the peer's count, unless it is stale.
@@ -63,7 +63,7 @@ impl<F> Line<F> {
             self.received = number.wrapping_add(1);
             return Some(frame);
         }
-        if ahead < self.window + SLACK {
+        if ahead < self.size + SLACK {
             self.early.insert(number, frame);
         }
         None
@@ -81,37 +81,43 @@ mod tests {
     use super::*;
 
     /// One whose counts are about to wrap.
-    fn worn() -> Line<char> {
+    fn near_wrap() -> SeqWindow<char> {
         let count = u32::MAX - 1;
-        Line { sent: count, confirmed: count, received: count, told: count, ..Line::new(4) }
+        SeqWindow {
+            sent: count,
+            confirmed: count,
+            received: count,
+            acked: count,
+            ..SeqWindow::new(4)
+        }
     }
 
     #[test]
     fn frames_come_out_in_order_and_once() {
-        let (mut line, mut order) = (worn(), String::new());
+        let (mut window, mut order) = (near_wrap(), String::new());
         let arrivals = [(1, 'd'), (u32::MAX, 'b'), (9, 'x'), (u32::MAX - 1, 'a'), (u32::MAX, 'y')];
         for (number, frame) in arrivals.into_iter().chain([(0, 'c')]) {
-            order.extend(line.arrive(number, frame));
-            order.extend(std::iter::from_fn(|| line.next_early()));
+            order.extend(window.arrive(number, frame));
+            order.extend(std::iter::from_fn(|| window.next_early()));
         }
         assert_eq!(order, "abcd");
-        assert!(line.early.is_empty() && line.owes_receipt());
-        assert_eq!(line.tell(), 2);
-        assert!(!line.owes_receipt());
+        assert!(window.early.is_empty() && window.owes_ack());
+        assert_eq!(window.take_ack(), 2);
+        assert!(!window.owes_ack());
     }
 
     #[test]
-    fn only_a_fresh_receipt_makes_room() {
-        let mut line = worn();
-        assert_eq!([(); 4].map(|()| line.next_number()), [u32::MAX - 1, u32::MAX, 0, 1]);
+    fn only_a_fresh_ack_makes_room() {
+        let mut window = near_wrap();
+        assert_eq!([(); 4].map(|()| window.next_number()), [u32::MAX - 1, u32::MAX, 0, 1]);
         for count in [u32::MAX - 2, 3] {
-            line.confirm(count);
-            assert!(!line.has_room());
+            window.confirm(count);
+            assert!(!window.has_room());
         }
-        line.confirm(0);
-        assert!(line.has_room() && !line.is_settled());
-        line.confirm(2);
-        line.confirm(1);
-        assert!(line.is_settled());
+        window.confirm(0);
+        assert!(window.has_room() && !window.is_drained());
+        window.confirm(2);
+        window.confirm(1);
+        assert!(window.is_drained());
     }
 }
