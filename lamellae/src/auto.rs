@@ -2,11 +2,11 @@
 
 use crate::bootstrap::Bootstrap;
 use crate::fork::ForkGuard;
+use crate::host_exchange::HostExchange;
 use crate::hybrid::Hybrid;
 use crate::net::Network;
 use crate::net::interface::{self, Interface};
 use crate::ofi::{self, Ofi};
-use crate::survey::Survey;
 use crate::tcp::Tcp;
 use crate::{Config, Lamellae, Result, shmem};
 
@@ -26,19 +26,20 @@ use crate::{Config, Lamellae, Result, shmem};
 /// # Errors
 /// Those of the transports that it picks.
 pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<Box<dyn Lamellae>> {
-    let survey = Survey::take(job, config, "auto")?;
-    if survey.first_on_second_host().is_none() {
-        return Ok(Box::new(ForkGuard::new(shmem::connect_neighbours(&survey)?)));
+    let exchange = HostExchange::run(job, config, "auto")?;
+    if exchange.first_on_second_host().is_none() {
+        return Ok(Box::new(ForkGuard::new(shmem::connect_neighbours(&exchange)?)));
     }
-    let network: Box<dyn Network> = if ofi::is_preferred(&survey)? {
-        Box::new(Ofi::connect(&survey)?)
+    let network: Box<dyn Network> = if ofi::is_preferred(&exchange)? {
+        Box::new(Ofi::connect(&exchange)?)
     } else {
-        Box::new(Tcp::connect(&survey)?)
+        Box::new(Tcp::connect(&exchange)?)
     };
-    if survey.has_no_neighbours() {
+    if exchange.has_no_neighbours() {
         return Ok(Box::new(ForkGuard::new(network)));
     }
-    let hybrid = Hybrid::new(shmem::connect_neighbours(&survey)?, survey.neighbours(), network)?;
+    let hybrid =
+        Hybrid::new(shmem::connect_neighbours(&exchange)?, exchange.neighbours(), network)?;
     Ok(Box::new(ForkGuard::new(hybrid)))
 }
 

@@ -41,6 +41,7 @@ pub mod fork;
 pub mod fuzz;
 #[allow(unsafe_code)]
 mod helper_thread;
+mod host_exchange;
 mod hybrid;
 pub mod launch;
 pub mod local;
@@ -52,7 +53,6 @@ mod random;
 pub mod shmem;
 #[doc(hidden)] // Not stable: only for the runtime's simulator.
 pub mod sim;
-mod survey;
 pub mod tcp;
 mod transport;
 #[allow(unsafe_code)]

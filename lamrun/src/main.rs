@@ -20,15 +20,15 @@ use options::Options;
 const LAUNCH_FAILED: u8 = 125;
 
 fn main() -> ExitCode {
-    let is_deputy = env::args_os().skip(1).eq([hosts::SERVE_HOST]);
-    let outcome = if is_deputy { serve_host() } else { obey_arguments() };
+    let is_daemon = env::args_os().skip(1).eq([hosts::SERVE_HOST]);
+    let outcome = if is_daemon { serve_host() } else { run_command_line() };
     outcome.unwrap_or_else(|error| {
         eprintln!("lamrun: {error}");
         LAUNCH_FAILED.into()
     })
 }
 
-fn obey_arguments() -> lamellae::Result<ExitCode> {
+fn run_command_line() -> lamellae::Result<ExitCode> {
     let options = Options::parse_from(command_line::normalize(&Options::command(), env::args_os()));
     if !options.info {
         return or_exit(options.into_job()).run();

@@ -32,7 +32,7 @@ pub(super) struct Client {
     stream: Mutex<Arc<CloseOnFork<UnixStream>>>,
     gathered: Mutex<Receiver<Result<Vec<Vec<u8>>>>>,
     /// Apart from `gathered`, so that one thread can announce while another waits in a gather.
-    noted: Mutex<Receiver<()>>,
+    acks: Mutex<Receiver<()>>,
 }
 
 impl Client {
@@ -44,10 +44,10 @@ impl Client {
     fn connect(socket: &str, my_pe: usize, num_pes: usize) -> Result<Self> {
         let stream = Arc::new(claim(socket, my_pe, num_pes)?);
         let (gathered_sender, gathered) = channel();
-        let (noted_sender, noted) = channel();
+        let (ack_sender, acks) = channel();
         let reader = Arc::clone(&stream);
         helper_thread::spawn("lamellar-launcher", move || {
-            listen(&reader, &gathered_sender, &noted_sender);
+            listen(&reader, &gathered_sender, &ack_sender);
         })
         .cannot("start the thread that watches the launcher")?;
         Ok(Self {
@@ -55,7 +55,7 @@ impl Client {
             num_pes,
             stream: Mutex::new(stream),
             gathered: Mutex::new(gathered),
-            noted: Mutex::new(noted),
+            acks: Mutex::new(acks),
         })
     }
 
@@ -84,10 +84,10 @@ impl Bootstrap for Client {
 
     fn announce_failure(&self, reason: &str) {
         let reason = reason[..reason.floor_char_boundary(MAX_PAYLOAD)].to_owned();
-        let noted = self.noted.lock();
+        let acks = self.acks.lock();
         // Nothing orders messages on different sockets, so only the reply proves that ours is first.
         if self.request(&Request::Announce { reason }).is_ok() {
-            let _ = noted.recv_timeout(ANNOUNCE_LIMIT);
+            let _ = acks.recv_timeout(ANNOUNCE_LIMIT);
         }
     }
 }
@@ -111,10 +111,10 @@ fn claim(socket: &str, pe: usize, num_pes: usize) -> Result<CloseOnFork<UnixStre
 
 /// Hands on the launcher's replies, and ends this process when the launcher has gone: the
 /// parent-death signal does not reach through a wrapper such as `sh -c`.
-fn listen(stream: &UnixStream, gathered: &Sender<Result<Vec<Vec<u8>>>>, noted: &Sender<()>) {
+fn listen(stream: &UnixStream, gathered: &Sender<Result<Vec<Vec<u8>>>>, acks: &Sender<()>) {
     while let Ok(reply) = read_reply(stream) {
         match reply {
-            Reply::Noted => _ = noted.send(()),
+            Reply::Ack => _ = acks.send(()),
             Reply::Gathered(parts) => _ = gathered.send(Ok(parts)),
             Reply::Failed(error) => _ = gathered.send(Err(error)),
         }

@@ -17,17 +17,17 @@ pub(super) enum Launcher {
     Pmi1,
     Pmix,
     ByHand,
-    Mute(Mute),
+    Unsupported(Unsupported),
     /// With the reason.
-    Nobody(&'static str),
+    Absent(&'static str),
 }
 
 /// A launcher that may have started several processes, and gives them no way to find each other.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Mute {
-    sign: &'static str,
+pub(super) struct Unsupported {
+    marker: &'static str,
     size: &'static str,
-    complaint: &'static str,
+    problem: &'static str,
 }
 
 /// Launchers nest, and the inner one leaves the outer one's variables in place. So this is in
@@ -37,27 +37,27 @@ const OTHERS: [Launcher; 8] = [
     Launcher::Pmi1,
     Launcher::Pmix,
     Launcher::ByHand,
-    Launcher::Mute(Mute {
-        sign: "PMI_PORT",
+    Launcher::Unsupported(Unsupported {
+        marker: "PMI_PORT",
         size: "PMI_SIZE",
-        complaint: "the launcher offers PMI on a port, which is not supported: leave out `-pmi-port`",
+        problem: "the launcher offers PMI on a port, which is not supported: leave out `-pmi-port`",
     }),
-    Launcher::Mute(Mute {
-        sign: "PMI_RANK",
+    Launcher::Unsupported(Unsupported {
+        marker: "PMI_RANK",
         size: "PMI_SIZE",
-        complaint: "PMI_FD names no open socket: see that no wrapper closes it, or have the \
+        problem: "PMI_FD names no open socket: see that no wrapper closes it, or have the \
                     launcher use PMIx",
     }),
-    Launcher::Mute(Mute {
-        sign: "OMPI_COMM_WORLD_RANK",
+    Launcher::Unsupported(Unsupported {
+        marker: "OMPI_COMM_WORLD_RANK",
         size: "OMPI_COMM_WORLD_SIZE",
-        complaint: "PMIX_RANK is not: use Open MPI 4 or later, and keep its variables",
+        problem: "PMIX_RANK is not: use Open MPI 4 or later, and keep its variables",
     }),
     // A batch script has most of Slurm's variables too, but not this one.
-    Launcher::Mute(Mute {
-        sign: "SLURM_STEP_NUM_TASKS",
+    Launcher::Unsupported(Unsupported {
+        marker: "SLURM_STEP_NUM_TASKS",
         size: "SLURM_STEP_NUM_TASKS",
-        complaint: "srun has given its tasks no way to find each other: use `srun --mpi=pmix` or \
+        problem: "srun has given its tasks no way to find each other: use `srun --mpi=pmix` or \
                     `srun --mpi=pmi2`",
     }),
 ];
@@ -67,19 +67,19 @@ impl Launcher {
     pub(super) fn choose(variables: &Variables, is_taken: impl Fn(u64) -> bool) -> Self {
         match variables.text(LAUNCHER_VARIABLE) {
             Some(name) if name.eq_ignore_ascii_case(NO_LAUNCHER) => {
-                return Self::Nobody("LAMELLAR_LAUNCHER says so");
+                return Self::Absent("LAMELLAR_LAUNCHER says so");
             }
             Some(_) => return Self::Lamrun,
             None => {}
         }
-        let mut nobody = "no launcher's variables ask for a job of several processes";
+        let mut why_absent = "no launcher's variables ask for a job of several processes";
         for launcher in Self::others_in(variables) {
             if !launcher.fingerprint(variables).is_some_and(&is_taken) {
                 return launcher;
             }
-            nobody = "the launcher's variables belong to the PE that started this process";
+            why_absent = "the launcher's variables belong to the PE that started this process";
         }
-        Self::Nobody(nobody)
+        Self::Absent(why_absent)
     }
 
     fn others_in(variables: &Variables) -> impl Iterator<Item = Self> {
@@ -94,8 +94,10 @@ impl Launcher {
                 has("WORLD_SIZE") || has("MASTER_ADDR") || has("MASTER_PORT")
             }
             Self::ByHand => has("MASTER_ADDR") && has("WORLD_SIZE") && may_be_several("WORLD_SIZE"),
-            Self::Mute(mute) => has(mute.sign) && may_be_several(mute.size),
-            Self::Lamrun | Self::Nobody(_) => false,
+            Self::Unsupported(unsupported) => {
+                has(unsupported.marker) && may_be_several(unsupported.size)
+            }
+            Self::Lamrun | Self::Absent(_) => false,
         })
     }
 
@@ -104,8 +106,10 @@ impl Launcher {
         let names: &[&str] = match self {
             Self::Torchrun | Self::ByHand => &rendezvous::VARIABLES,
             Self::Pmix => &["PMIX_NAMESPACE", "PMIX_RANK"],
-            Self::Mute(mute) => &[mute.sign, mute.size, "SLURM_JOB_ID", "SLURM_STEP_ID"],
-            Self::Lamrun | Self::Pmi1 | Self::Nobody(_) => return None,
+            Self::Unsupported(unsupported) => {
+                &[unsupported.marker, unsupported.size, "SLURM_JOB_ID", "SLURM_STEP_ID"]
+            }
+            Self::Lamrun | Self::Pmi1 | Self::Absent(_) => return None,
         };
         let mut hasher = DefaultHasher::new();
         names.iter().for_each(|name| (name, variables.text(name)).hash(&mut hasher));
@@ -118,9 +122,9 @@ impl Launcher {
         config: &Config,
     ) -> Result<Option<Box<dyn Bootstrap>>> {
         let job = match self {
-            Self::Nobody(_) => return Ok(None),
+            Self::Absent(_) => return Ok(None),
             Self::Lamrun => return Ok(Client::from_environment()?.map(|job| Box::new(job) as _)),
-            Self::Mute(mute) => return Err(misconfigured(mute.refusal())),
+            Self::Unsupported(unsupported) => return Err(misconfigured(unsupported.refusal())),
             Self::Pmi1 => pmi1::join(variables, config.start_timeout)?,
             Self::Pmix => pmix::join(variables, config.start_timeout)?,
             Self::Torchrun | Self::ByHand => rendezvous::join(&Plan::read(variables)?, config)?,
@@ -149,17 +153,19 @@ impl Launcher {
             Self::ByHand => {
                 format!("by hand, because RANK or its companions are set; {}", plan())
             }
-            Self::Mute(mute) => format!("unusable; a program would fail: {}", mute.refusal()),
-            Self::Nobody(reason) => format!("none, because {reason}"),
+            Self::Unsupported(unsupported) => {
+                format!("unusable; a program would fail: {}", unsupported.refusal())
+            }
+            Self::Absent(reason) => format!("none, because {reason}"),
         }
     }
 }
 
-impl Mute {
+impl Unsupported {
     fn refusal(self) -> String {
-        let Self { sign, complaint, .. } = self;
+        let Self { marker, problem, .. } = self;
         format!(
-            "{sign} is set, but {complaint} \
+            "{marker} is set, but {problem} \
              ({LAUNCHER_VARIABLE}={NO_LAUNCHER} makes each process a job of its own)"
         )
     }
@@ -217,7 +223,7 @@ mod tests {
             let variables = Variables::of(&format!("{inherited} {more}"));
             Launcher::choose(&variables, |mark| marks.contains(&mark))
         };
-        assert!(matches!(choose(""), Launcher::Nobody(_)));
+        assert!(matches!(choose(""), Launcher::Absent(_)));
         assert_eq!(choose("PMIX_NAMESPACE=b"), Launcher::Pmix);
         assert_eq!(choose("RANK=0 WORLD_SIZE=2"), Launcher::ByHand);
     }

@@ -13,11 +13,11 @@
 //! ```
 
 mod ancestry;
-mod client;
-mod launcher;
-mod member;
 #[allow(unsafe_code)]
-mod parting;
+mod at_exit;
+mod client;
+mod external;
+mod launcher;
 pub(crate) mod pmi1;
 mod pmix;
 pub(crate) mod protocol;

@@ -47,7 +47,7 @@ pub(crate) enum Request {
 #[cfg_attr(test, derive(PartialEq))]
 pub(crate) enum Reply {
     /// A claim or an announcement is on record.
-    Noted,
+    Ack,
     Gathered(Vec<Vec<u8>>),
     Failed(Error),
 }
@@ -84,7 +84,7 @@ impl Request {
 impl Reply {
     pub(crate) fn to_frame(&self) -> Vec<u8> {
         match self {
-            Self::Noted => frame(0, &[], &[]),
+            Self::Ack => frame(0, &[], &[]),
             Self::Gathered(parts) => {
                 frame(1, &[], &parts.iter().map(Vec::as_slice).collect::<Vec<_>>())
             }
@@ -101,7 +101,7 @@ impl Reply {
         let (tag, rest) = body.split_first()?;
         let mut fields = Fields(rest);
         Some(match tag {
-            0 => Self::Noted,
+            0 => Self::Ack,
             1 => {
                 let mut parts = Vec::new();
                 while !fields.0.is_empty() {
@@ -143,7 +143,7 @@ mod tests {
     #[test]
     fn replies_survive_the_wire() {
         for reply in [
-            Reply::Noted,
+            Reply::Ack,
             Reply::Gathered(vec![vec![], vec![7; 300], vec![]]),
             Reply::Failed(Error::new(ErrorKind::Timeout, "late").with_pe(0)),
             Reply::Failed(Error::new(ErrorKind::Config, "nobody's fault")),

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use crate::{Error, ErrorKind, Result};
 
 /// Bounds what a job's size can make a PE allocate.
-pub(super) const MOST_PES: usize = 1 << 20;
+pub(super) const MAX_PES: usize = 1 << 20;
 
 /// Values are trimmed, and a blank one counts as unset.
 pub(super) struct Variables(HashMap<String, String>);

@@ -10,13 +10,13 @@ use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::io::Errno;
 
-use super::remote::Break;
+use super::remote::LinkError;
 use crate::channel::{Receiver, Sender, channel};
 
 /// What a descriptor in a [`Poller`] stands for.
 #[derive(Clone, Copy)]
 pub(super) enum Token {
-    Mailbox,
+    EventQueue,
     Signals,
     Listener,
     Connection(u32),
@@ -27,7 +27,7 @@ pub(super) enum Token {
 impl Token {
     fn to_data(self) -> EventData {
         let (kind, index) = match self {
-            Self::Mailbox => (0, 0),
+            Self::EventQueue => (0, 0),
             Self::Signals => (1, 0),
             Self::Listener => (2, 0),
             Self::Connection(id) => (3, id),
@@ -40,7 +40,7 @@ impl Token {
     fn from_data(data: EventData) -> Self {
         let index = data.u64() as u32;
         match data.u64() >> 32 {
-            0 => Self::Mailbox,
+            0 => Self::EventQueue,
             1 => Self::Signals,
             2 => Self::Listener,
             3 => Self::Connection(index),
@@ -94,34 +94,37 @@ impl Poller {
 }
 
 /// What the launcher's other threads tell the supervisor.
-pub(super) enum Notice {
+pub(super) enum LaunchEvent {
     Exited { id: usize },
-    Heard { link: usize, frame: Result<Vec<u8>, Break> },
+    Frame { link: usize, frame: Result<Vec<u8>, LinkError> },
     OutputFailed(io::Error),
     OutputFinished,
 }
 
 /// A channel that a [`Poller`] can wait on.
-pub(super) struct Mailbox<T> {
+pub(super) struct EventQueue<T> {
     receiver: Receiver<T>,
-    address: Address<T>,
+    handle: EventSender<T>,
 }
 
-/// The sending end of a [`Mailbox`].
-pub(super) struct Address<T> {
+/// The sending end of a [`EventQueue`].
+pub(super) struct EventSender<T> {
     sender: Sender<T>,
-    bell: Arc<OwnedFd>,
+    event_fd: Arc<OwnedFd>,
 }
 
-impl<T: Send + 'static> Mailbox<T> {
+impl<T: Send + 'static> EventQueue<T> {
     pub(super) fn new() -> io::Result<Self> {
-        let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let event_fd = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         let (sender, receiver) = channel();
-        Ok(Self { receiver, address: Address { sender, bell } })
+        Ok(Self { receiver, handle: EventSender { sender, event_fd } })
     }
 
-    pub(super) fn address(&self) -> Address<T> {
-        Address { sender: self.address.sender.clone(), bell: Arc::clone(&self.address.bell) }
+    pub(super) fn sender(&self) -> EventSender<T> {
+        EventSender {
+            sender: self.handle.sender.clone(),
+            event_fd: Arc::clone(&self.handle.event_fd),
+        }
     }
 
     pub(super) fn take_all(&self) -> Vec<T> {
@@ -130,16 +133,16 @@ impl<T: Send + 'static> Mailbox<T> {
     }
 }
 
-impl<T> AsFd for Mailbox<T> {
+impl<T> AsFd for EventQueue<T> {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.address.bell.as_fd()
+        self.handle.event_fd.as_fd()
     }
 }
 
-impl<T: Send + 'static> Address<T> {
-    /// Does nothing if the mailbox has gone.
+impl<T: Send + 'static> EventSender<T> {
+    /// Does nothing if the queue has gone.
     pub(super) fn post(&self, message: T) {
         let _ = self.sender.send(message);
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        let _ = rustix::io::write(&self.event_fd, &1u64.to_ne_bytes());
     }
 }

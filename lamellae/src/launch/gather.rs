@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::wording::name_pes;
+use super::format::name_pes;
 use crate::bootstrap::protocol::Reply;
 use crate::{Error, ErrorKind};
 

@@ -11,23 +11,23 @@
 
 pub(crate) mod connection;
 mod cores;
-mod crew;
 mod events;
+pub(crate) mod format;
 pub(crate) mod gather;
 pub(crate) mod hosts;
+mod job_outcome;
+mod local_procs;
 mod orphans;
 mod output;
+mod pe_server;
 mod processes;
 pub(crate) mod procfs;
 mod remote;
-mod rendezvous;
 #[allow(unsafe_code)]
 mod signals;
 #[allow(unsafe_code)]
 mod spawn;
 mod supervisor;
-mod verdict;
-pub(crate) mod wording;
 
 use std::ffi::OsString;
 use std::ops::Range;
@@ -53,9 +53,9 @@ const MAX_PES: usize = 1 << 22;
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     /// The standard streams, signals, limits and all children.
-    Owner,
+    Standalone,
     /// Nothing.
-    Guest,
+    Embedded,
 }
 
 /// A program to run as several PEs on this host. For several hosts, run `lamrun`.
@@ -177,7 +177,7 @@ impl Job {
     /// # Errors
     /// The job has no PEs, or the system refused a process, a descriptor or a thread.
     pub fn run(self) -> Result<ExitCode> {
-        Ok(supervise(&self, Role::Owner)?.code.into())
+        Ok(supervise(&self, Role::Standalone)?.code.into())
     }
 
     /// Runs the job as a guest in a larger process, and collects its output.
@@ -187,7 +187,7 @@ impl Job {
     /// # Errors
     /// As for [`run`](Self::run).
     pub fn capture(self) -> Result<Captured> {
-        supervise(&self, Role::Guest)
+        supervise(&self, Role::Embedded)
     }
 
     fn num_processes(&self) -> usize {

@@ -10,9 +10,9 @@ use rustix::process::{
     kill_process, pidfd_open, wait, waitid, waitpid,
 };
 
-use super::events::{Mailbox, Notice, Poller, Token};
-use super::rendezvous::MAX_STRAYS;
-use super::verdict::Exit;
+use super::events::{EventQueue, LaunchEvent, Poller, Token};
+use super::job_outcome::Exit;
+use super::pe_server::MAX_STRAYS;
 use crate::helper_thread;
 
 /// Two for output, a connection and a pidfd.
@@ -45,7 +45,7 @@ impl<'a> Processes<'a> {
 
     /// Has each exit reported: by a pidfd, or by a thread if the kernel has none or descriptors
     /// are short.
-    pub(super) fn watch(&mut self, mailbox: &Mailbox<Notice>) -> io::Result<()> {
+    pub(super) fn watch(&mut self, events: &EventQueue<LaunchEvent>) -> io::Result<()> {
         let needed = self.running.len() * DESCRIPTORS_PER_PE + SPARE_DESCRIPTORS;
         let plenty = getrlimit(Resource::Nofile).current.is_none_or(|most| most >= needed as u64);
         for (id, process) in (self.first_id..).zip(&mut self.running) {
@@ -54,11 +54,11 @@ impl<'a> Processes<'a> {
                 self.poller.add(pidfd.insert(fd), Token::Exit(id as u32))?;
                 continue;
             }
-            let (pid, supervisor) = (*pid, mailbox.address());
+            let (pid, supervisor) = (*pid, events.sender());
             helper_thread::spawn("lamrun-wait", move || {
                 let peek = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
                 let _ = retry_on_intr(|| waitid(WaitId::Pid(pid), peek));
-                supervisor.post(Notice::Exited { id });
+                supervisor.post(LaunchEvent::Exited { id });
             })?;
         }
         Ok(())
@@ -97,7 +97,7 @@ impl<'a> Processes<'a> {
     }
 
     /// The number of a process that [`reap_any`] has found, if it is one of these.
-    pub(super) fn bury(&mut self, dead: Pid) -> Option<usize> {
+    pub(super) fn mark_reaped(&mut self, dead: Pid) -> Option<usize> {
         let (id, _) = self.running().find(|&(_, pid)| pid == dead)?;
         self.retire(id);
         Some(id)

@@ -87,7 +87,7 @@ impl<'a> Spawner<'a> {
 pub(super) fn prepare_agent(command: &mut Command) {
     let launcher = getpid();
     let prepare = move || {
-        // Not SIGKILL: an agent may have become the deputy, which has orphans to end.
+        // Not SIGKILL: an agent may have become the host daemon, which has orphans to end.
         die_with(launcher, Signal::TERM)?;
         // It stays in the terminal's process group, so that it can ask for a password, but must
         // outlive a Ctrl-C to carry that to the PEs.

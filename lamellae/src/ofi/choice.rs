@@ -7,7 +7,7 @@ use std::net::IpAddr;
 
 use super::library::Library;
 use super::provider_info::{MR_MODES, ProviderInfo, Query};
-use crate::survey::Survey;
+use crate::host_exchange::HostExchange;
 use crate::{Config, Error, ErrorKind, Result, wire};
 
 /// The providers that drive a fabric of their own, best first.
@@ -21,7 +21,7 @@ pub(super) fn is_hardware(candidate: &ProviderInfo) -> bool {
     HARDWARE.iter().any(|name| candidate.has_layer(name))
 }
 
-/// The provider that `config` names, or else the best. `address` is that of [`Survey`].
+/// The provider that `config` names, or else the best. `address` is that of [`HostExchange`].
 pub(super) fn choose(config: &Config, address: IpAddr, mr_mode: c_int) -> Result<ProviderInfo> {
     let library = Library::get()?;
     let find = |name| find_provider(library, name, Some(address), mr_mode);
@@ -81,12 +81,12 @@ fn hardware() -> Option<ProviderInfo> {
 }
 
 /// Whether some PE names a provider, or all have the same hardware one. Collective.
-pub(crate) fn is_preferred(survey: &Survey<'_>) -> Result<bool> {
-    let is_named = survey.config.ofi_provider.is_some();
-    let provider = survey.first_beyond_loopback().and_then(|_| hardware());
+pub(crate) fn is_preferred(exchange: &HostExchange<'_>) -> Result<bool> {
+    let is_named = exchange.config.ofi_provider.is_some();
+    let provider = exchange.first_beyond_loopback().and_then(|_| hardware());
     let provider = provider.map(|candidate| candidate.provider()).unwrap_or_default();
     let mine = wire::encode(&[is_named.into()], &[provider.as_bytes()]);
-    let all = survey.gather(Ok(mine), |fields| Some((fields.number()? != 0, fields.text()?)))?;
+    let all = exchange.gather(Ok(mine), |fields| Some((fields.number()? != 0, fields.text()?)))?;
     Ok(all.iter().any(|(is_named, _)| *is_named)
         || !provider.is_empty() && all.iter().all(|(_, theirs)| *theirs == provider))
 }

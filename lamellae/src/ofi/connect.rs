@@ -15,46 +15,47 @@ use super::provider_info::MR_MODES;
 use super::shared::Shared;
 use super::state::{EndpointState, RECEIVES};
 use crate::error::Context;
+use crate::host_exchange::HostExchange;
 use crate::net::{ConnectionManager, JobKey, MembershipEvent};
-use crate::survey::Survey;
 use crate::{Error, ErrorKind, Result, helper_thread, wire};
 
 const PAUSE: Duration = Duration::from_micros(100);
 
 impl Ofi {
-    pub(crate) fn connect(survey: &Survey<'_>) -> Result<Self> {
-        Self::connect_with(survey, MR_MODES, |_| {})
+    pub(crate) fn connect(exchange: &HostExchange<'_>) -> Result<Self> {
+        Self::connect_with(exchange, MR_MODES, |_| {})
     }
 
     /// Offers the provider `mr_mode`, and lets `adjust` see the endpoint before it is used.
     pub(super) fn connect_with(
-        survey: &Survey<'_>,
+        exchange: &HostExchange<'_>,
         mr_mode: i32,
         adjust: impl FnOnce(&mut Endpoint),
     ) -> Result<Self> {
-        let (my_pe, num_pes) = (survey.job.my_pe(), survey.job.num_pes());
-        let address = survey.choose_address()?;
-        let opened = choose(survey.config, address, mr_mode)
+        let (my_pe, num_pes) = (exchange.job.my_pe(), exchange.job.num_pes());
+        let address = exchange.choose_address()?;
+        let opened = choose(exchange.config, address, mr_mode)
             .and_then(|candidate| Ok((Endpoint::open(&candidate, num_pes, RECEIVES)?, candidate)));
         let mine = opened.as_ref().map_err(Error::clone).and_then(|(endpoint, candidate)| {
             Ok(wire::encode(&[], &[candidate.provider().as_bytes(), &endpoint.name()?]))
         });
-        let all = survey.gather(mine, |fields| Some((fields.text()?, fields.bytes()?.to_vec())))?;
+        let all =
+            exchange.gather(mine, |fields| Some((fields.text()?, fields.bytes()?.to_vec())))?;
         let (providers, names): (Vec<_>, Vec<_>) = all.into_iter().unzip();
         check_agreement(&providers)?;
         let (mut endpoint, candidate) = opened?;
         adjust(&mut endpoint);
 
         let has_atomics = endpoint.caps.has_atomics;
-        let token = JobKey::new(survey.config.job_key.as_deref(), &survey.salt).token();
+        let token = JobKey::new(exchange.config.job_key.as_deref(), &exchange.salt).token();
         let shared = endpoint
             .insert_peers(my_pe, &names)
             .and_then(|()| Shared::new(EndpointState::new(endpoint, my_pe, token)?));
-        let shared = Arc::new(agree(survey, shared)?);
-        try_fabric(survey, &shared, &providers[my_pe])?;
+        let shared = Arc::new(agree(exchange, shared)?);
+        try_fabric(exchange, &shared, &providers[my_pe])?;
 
         let listener = shared.clone();
-        let manager = ConnectionManager::start(survey, address, move |event| {
+        let manager = ConnectionManager::start(exchange, address, move |event| {
             if let MembershipEvent::Departed(peer_down) = event {
                 listener.with(|state| state.depart(peer_down.pe, peer_down.exit.departure()));
             }
@@ -73,8 +74,8 @@ impl Ofi {
 }
 
 /// Fails on every PE if it has failed on any.
-fn agree<T>(survey: &Survey<'_>, outcome: Result<T>) -> Result<T> {
-    survey.gather(outcome.as_ref().map(|_| Vec::new()).map_err(Error::clone), |_| Some(()))?;
+fn agree<T>(exchange: &HostExchange<'_>, outcome: Result<T>) -> Result<T> {
+    exchange.gather(outcome.as_ref().map(|_| Vec::new()).map_err(Error::clone), |_| Some(()))?;
     outcome
 }
 
@@ -91,9 +92,9 @@ fn check_agreement(providers: &[String]) -> Result<()> {
 
 /// Has each PE exchange a message with the next. Later, a fabric that carries nothing could not be
 /// told from a peer that is busy.
-fn try_fabric(survey: &Survey<'_>, shared: &Arc<Shared>, provider: &str) -> Result<()> {
-    let (my_pe, start) = (survey.job.my_pe(), Instant::now());
-    let next = (my_pe + 1) % survey.job.num_pes();
+fn try_fabric(exchange: &HostExchange<'_>, shared: &Arc<Shared>, provider: &str) -> Result<()> {
+    let (my_pe, start) = (exchange.job.my_pe(), Instant::now());
+    let next = (my_pe + 1) % exchange.job.num_pes();
     if next == my_pe {
         return Ok(());
     }
@@ -105,7 +106,7 @@ fn try_fabric(survey: &Survey<'_>, shared: &Arc<Shared>, provider: &str) -> Resu
     let mut outcome = Ok(());
     while outcome.is_ok() && shared.with(is_answered) == Some(false) {
         // Sooner than the others' gather ends, so that they hear the cause.
-        if start.elapsed() > survey.config.start_timeout / 2 {
+        if start.elapsed() > exchange.config.start_timeout / 2 {
             let message = format!(
                 "PE {next} does not answer through libfabric's provider {provider} (see to \
                  LAMELLAR_OFI_PROVIDER, LAMELLAR_INTERFACE, LAMELLAR_JOB_KEY and any firewall)"
@@ -125,7 +126,7 @@ fn try_fabric(survey: &Survey<'_>, shared: &Arc<Shared>, provider: &str) -> Resu
         }
     });
     let responder = responder.cannot("start a thread");
-    let agreed = agree(survey, outcome.and(responder.as_ref().map(drop).map_err(Error::clone)));
+    let agreed = agree(exchange, outcome.and(responder.as_ref().map(drop).map_err(Error::clone)));
     is_over.store(true, SeqCst);
     if let Ok(responder) = responder {
         responder.thread().unpark();

@@ -45,9 +45,9 @@ use parking_lot::Mutex;
 
 use crate::bootstrap::Bootstrap;
 use crate::fork::ForkGuard;
+use crate::host_exchange::HostExchange;
 use crate::memory::Memory;
 use crate::net::ConnectionManager;
-use crate::survey::Survey;
 use crate::{Config, Departure, Event, Lamellae, Result};
 pub(crate) use choice::{describe, is_preferred};
 use frame::MAX_BATCH;
@@ -62,7 +62,7 @@ const NAME: &str = "ofi";
 /// # Errors
 /// libfabric is missing or has no fitting provider, or a PE fails to join or cannot be reached.
 pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<impl Lamellae + use<>> {
-    Ofi::connect(&Survey::take(job, config, NAME)?).map(ForkGuard::new)
+    Ofi::connect(&HostExchange::run(job, config, NAME)?).map(ForkGuard::new)
 }
 
 pub(crate) struct Ofi {

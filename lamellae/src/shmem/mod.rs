@@ -14,8 +14,8 @@ use std::time::Duration;
 use crate::bootstrap::Bootstrap;
 use crate::error::Context;
 use crate::fork::ForkGuard;
+use crate::host_exchange::HostExchange;
 use crate::mesh::{Arena, Mesh};
-use crate::survey::Survey;
 use crate::{Config, Error, ErrorKind, Lamellae, Result, unix_socket};
 use pidfd::{Monitor, PidFd};
 
@@ -26,25 +26,25 @@ const NAME: &str = "shmem";
 /// # Errors
 /// A PE fails to join or is on another host, or the system refuses memory or descriptors.
 pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<impl Lamellae + use<>> {
-    let survey = Survey::take(job, config, NAME)?;
-    if let Some(pe) = survey.first_on_second_host() {
+    let exchange = HostExchange::run(job, config, NAME)?;
+    if let Some(pe) = exchange.first_on_second_host() {
         let message = format!(
             "the `shmem` backend serves one host, but PE {pe} is on another than PE 0: use `auto`"
         );
         return Err(Error::new(ErrorKind::Config, message).with_pe(pe));
     }
-    connect_neighbours(&survey).map(ForkGuard::new)
+    connect_neighbours(&exchange).map(ForkGuard::new)
 }
 
 /// Joins the PEs of this host, which the mesh ranks among themselves. Collective over the job.
 #[allow(unsafe_code)]
-pub(crate) fn connect_neighbours(survey: &Survey<'_>) -> Result<Mesh> {
-    let pes = survey.neighbours();
-    let my_rank = pes.partition_point(|&pe| pe < survey.job.my_pe());
+pub(crate) fn connect_neighbours(exchange: &HostExchange<'_>) -> Result<Mesh> {
+    let pes = exchange.neighbours();
+    let my_rank = pes.partition_point(|&pe| pe < exchange.job.my_pe());
     let pidfd = PidFd::new().cannot("let peers watch this process")?;
     let (arena, pidfds) = match my_rank {
-        0 => serve(survey, &pes, &pidfd)?,
-        _ => join(survey, &pes, my_rank, &pidfd)?,
+        0 => serve(exchange, &pes, &pidfd)?,
+        _ => join(exchange, &pes, my_rank, &pidfd)?,
     };
     let reporter = arena.clone();
     let monitor = Monitor::start(pidfds, move |rank| reporter.report_death(rank, my_rank))
@@ -53,13 +53,17 @@ pub(crate) fn connect_neighbours(survey: &Survey<'_>) -> Result<Mesh> {
     Ok(unsafe { Mesh::new(NAME, arena, my_rank, (pidfd, monitor)) })
 }
 
-fn serve(survey: &Survey<'_>, pes: &[usize], pidfd: &PidFd) -> Result<(Arena, Vec<OwnedFd>)> {
-    let limit = survey.config.start_timeout;
+fn serve(
+    exchange: &HostExchange<'_>,
+    pes: &[usize],
+    pidfd: &PidFd,
+) -> Result<(Arena, Vec<OwnedFd>)> {
+    let limit = exchange.config.start_timeout;
     let arena = Arena::create(pes.len())?;
     let (listener, name) = unix_socket::listen().cannot("listen for the other PEs")?;
-    survey.job.all_gather(name.as_bytes(), limit)?;
+    exchange.job.all_gather(name.as_bytes(), limit)?;
     // After this round every PE's request is queued, so nothing below waits for an absent one.
-    survey.job.all_gather(&[], limit)?;
+    exchange.job.all_gather(&[], limit)?;
 
     let mut streams = Vec::new();
     let mut pidfds = vec![pidfd.as_fd().try_clone_to_owned().cannot("copy a descriptor")?];
@@ -107,13 +111,13 @@ fn accept_clients(
 }
 
 fn join(
-    survey: &Survey<'_>,
+    exchange: &HostExchange<'_>,
     pes: &[usize],
     my_rank: usize,
     pidfd: &PidFd,
 ) -> Result<(Arena, Vec<OwnedFd>)> {
-    let limit = survey.config.start_timeout;
-    let names = survey.job.all_gather(&[], limit)?;
+    let limit = exchange.config.start_timeout;
+    let names = exchange.job.all_gather(&[], limit)?;
     let lost_server = |cause| lost(pes[0], &cause);
     let connection =
         unix_socket::connect(&String::from_utf8_lossy(&names[pes[0]])).map_err(lost_server)?;
@@ -122,7 +126,7 @@ fn join(
         .and_then(|()| stream.write_all(&my_rank.to_le_bytes()))
         .and_then(|()| descriptors::send(stream, &[pidfd.as_fd()]))
         .map_err(lost_server)?;
-    survey.job.all_gather(&[], limit)?;
+    exchange.job.all_gather(&[], limit)?;
 
     let mut pidfds = descriptors::receive(stream, pes.len() + 1).map_err(lost_server)?;
     stream.write_all(&[0]).map_err(lost_server)?;

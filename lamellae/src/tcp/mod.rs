@@ -26,9 +26,9 @@ use parking_lot::Mutex;
 use crate::bootstrap::Bootstrap;
 use crate::error::Context;
 use crate::fork::ForkGuard;
+use crate::host_exchange::HostExchange;
 use crate::memory::Memory;
 use crate::net::{ConnectionManager, Exit, PeerDown, socket};
-use crate::survey::Survey;
 use crate::{Config, Departure, Event, Lamellae, Result};
 use connections::{Connection, Connections};
 use frame::{BATCH, CLOSE, Header};
@@ -43,7 +43,7 @@ const MAX_BATCH: usize = 128 << 10;
 /// # Errors
 /// A PE fails to join or cannot be reached, or no interface leads to the other hosts.
 pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<impl Lamellae + use<>> {
-    Tcp::connect(&Survey::take(job, config, NAME)?).map(ForkGuard::new)
+    Tcp::connect(&HostExchange::run(job, config, NAME)?).map(ForkGuard::new)
 }
 
 pub(crate) struct Tcp {
@@ -78,16 +78,17 @@ impl Shared {
 }
 
 impl Tcp {
-    pub(crate) fn connect(survey: &Survey<'_>) -> Result<Self> {
-        let (my_pe, num_pes) = (survey.job.my_pe(), survey.job.num_pes());
+    pub(crate) fn connect(exchange: &HostExchange<'_>) -> Result<Self> {
+        let (my_pe, num_pes) = (exchange.job.my_pe(), exchange.job.num_pes());
         let connections = Arc::new(
-            Connections::new(num_pes, survey.config.peer_timeout)
+            Connections::new(num_pes, exchange.config.peer_timeout)
                 .cannot("make an event descriptor")?,
         );
         let listener = connections.clone();
-        let manager = ConnectionManager::start(survey, survey.choose_address()?, move |event| {
-            listener.on_event(event)
-        })?;
+        let manager =
+            ConnectionManager::start(exchange, exchange.choose_address()?, move |event| {
+                listener.on_event(event)
+            })?;
         Ok(Self {
             my_pe,
             shared: Arc::new(Shared { connections, manager, is_closed: AtomicBool::new(false) }),

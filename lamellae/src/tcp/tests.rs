@@ -6,12 +6,12 @@ use super::frame::{BATCH, Header};
 use super::outgoing::Body;
 use super::{NAME, Tcp};
 use crate::conformance::tests::connect_threads;
-use crate::survey::Survey;
+use crate::host_exchange::HostExchange;
 use crate::{Config, Departure, Event, Lamellae};
 
 fn job(num_pes: usize) -> Vec<Tcp> {
     connect_threads(num_pes, &Config::default(), |job, config| {
-        Tcp::connect(&Survey::take(job, config, NAME)?)
+        Tcp::connect(&HostExchange::run(job, config, NAME)?)
     })
 }
 

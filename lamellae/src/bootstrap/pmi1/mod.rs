@@ -13,10 +13,10 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::sockopt::socket_type;
 
 use super::Bootstrap;
-use super::member::{Exchange, PARTING_LIMIT, enrol};
+use super::external::{EXIT_LIMIT, Protocol, into_bootstrap};
 use super::protocol::{LENGTH_BYTES, MAX_PAYLOAD};
 use super::timed::{Timed, deadline_after};
-use super::variables::{MOST_PES, Variables, misconfigured};
+use super::variables::{MAX_PES, Variables, misconfigured};
 use crate::error::Context;
 use crate::fork::close_on_fork;
 use crate::wire::{self, Fields};
@@ -40,7 +40,7 @@ pub(super) fn inherited_socket(variables: &Variables) -> Option<BorrowedFd<'stat
 }
 
 pub(super) fn join(variables: &Variables, limit: Duration) -> Result<Box<dyn Bootstrap>> {
-    let num_pes = variables.required("PMI_SIZE", 1..=MOST_PES, "PMI_FD")?;
+    let num_pes = variables.required("PMI_SIZE", 1..=MAX_PES, "PMI_FD")?;
     let my_pe = variables.required("PMI_RANK", 0..=num_pes - 1, "PMI_FD")?;
     let socket =
         inherited_socket(variables).ok_or_else(|| misconfigured("PMI_FD has been closed"))?;
@@ -49,7 +49,7 @@ pub(super) fn join(variables: &Variables, limit: Duration) -> Result<Box<dyn Boo
     let mut server = Server(BufReader::new(Timed { socket, deadline: deadline_after(limit) }));
     let store = server.greet().cannot("speak PMI-1 to the launcher on PMI_FD")?;
     let is_slurm = variables.has("PMI_JOBID") && variables.has("SLURM_STEP_ID");
-    Ok(enrol(my_pe, num_pes, Pmi1 { server, store, my_pe, num_pes, round: 0, is_slurm }))
+    Ok(into_bootstrap(my_pe, num_pes, Pmi1 { server, store, my_pe, num_pes, round: 0, is_slurm }))
 }
 
 struct Server(BufReader<Timed<BorrowedFd<'static>>>);
@@ -142,7 +142,7 @@ impl Pmi1 {
     }
 }
 
-impl Exchange for Pmi1 {
+impl Protocol for Pmi1 {
     fn gather(&mut self, mine: &[u8], limit: Duration) -> Result<Vec<Vec<u8>>> {
         self.round += 1;
         match self.exchange(mine, limit) {
@@ -157,8 +157,8 @@ impl Exchange for Pmi1 {
         }
     }
 
-    fn part(&mut self, code: u8) {
-        self.server.allow(PARTING_LIMIT);
+    fn on_exit(&mut self, code: u8) {
+        self.server.allow(EXIT_LIMIT);
         if code == 0 {
             let _ = self.server.tell("finalize", "finalize_ack");
         } else if self.is_slurm {

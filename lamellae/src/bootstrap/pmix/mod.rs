@@ -8,18 +8,18 @@ use std::io;
 use std::time::Duration;
 
 use super::Bootstrap;
-use super::member::{Exchange, PARTING_LIMIT, enrol};
-use super::variables::{MOST_PES, Variables, misconfigured};
+use super::external::{EXIT_LIMIT, Protocol, into_bootstrap};
+use super::variables::{MAX_PES, Variables, misconfigured};
 use crate::channel::channel;
 use crate::error::Context;
-use crate::launch::wording::name_pes;
+use crate::launch::format::name_pes;
 use crate::wire::{self, Fields};
 use crate::{Error, ErrorKind, Result, helper_thread};
 use library::{Library, Session};
 
 const LIBRARY_VARIABLE: &str = "LAMELLAR_PMIX_LIBRARY";
 /// How long to spend on finding out who is late.
-const INQUIRY_LIMIT: Duration = Duration::from_secs(2);
+const LATE_QUERY_LIMIT: Duration = Duration::from_secs(2);
 
 pub(super) fn library_name(variables: &Variables) -> &str {
     variables.text(LIBRARY_VARIABLE).unwrap_or("libpmix.so.2")
@@ -36,7 +36,7 @@ pub(super) fn join(variables: &Variables, limit: Duration) -> Result<Box<dyn Boo
     let greet = move || {
         let session = library.init()?;
         let size = session.of_job(c"pmix.job.size")?.number().map(|size| size as usize);
-        let size = size.filter(|size| (session.rank() + 1..=MOST_PES).contains(size));
+        let size = size.filter(|size| (session.rank() + 1..=MAX_PES).contains(size));
         Ok((session, size.ok_or_else(|| io::Error::other("the job's size is nonsense"))?))
     };
     let (session, num_pes) = within(limit, greet).cannot(format_args!(
@@ -45,7 +45,7 @@ pub(super) fn join(variables: &Variables, limit: Duration) -> Result<Box<dyn Boo
     ))?;
     let is_slurm = variables.text("PMIX_NAMESPACE").is_some_and(|name| name.starts_with("slurm."));
     let pmix = Pmix { session, num_pes, round: 0, is_broken: false, is_slurm };
-    Ok(enrol(session.rank(), num_pes, pmix))
+    Ok(into_bootstrap(session.rank(), num_pes, pmix))
 }
 
 /// Not every server honours a timeout, so calls run on a thread that can be left behind. The
@@ -87,11 +87,11 @@ impl Pmix {
     /// A server learns about other hosts only when a fence completes.
     fn late_on_this_host(&self, key: CString) -> io::Result<Vec<usize>> {
         let session = self.session;
-        within(INQUIRY_LIMIT, move || {
+        within(LATE_QUERY_LIMIT, move || {
             let peers = session.of_job(c"pmix.lpeers")?;
             let peers = peers.text().unwrap_or_default().split(',').flat_map(str::parse);
             let is_late =
-                |&pe: &usize| pe != session.rank() && !session.has(pe, &key, INQUIRY_LIMIT);
+                |&pe: &usize| pe != session.rank() && !session.has(pe, &key, LATE_QUERY_LIMIT);
             let mut late: Vec<_> = peers.filter(is_late).collect();
             late.sort_unstable();
             Ok(late)
@@ -99,7 +99,7 @@ impl Pmix {
     }
 }
 
-impl Exchange for Pmix {
+impl Protocol for Pmix {
     fn gather(&mut self, mine: &[u8], limit: Duration) -> Result<Vec<Vec<u8>>> {
         self.round += 1;
         let key = CString::new(format!("lamellar.{}", self.round)).expect("it has no zero byte");
@@ -117,16 +117,16 @@ impl Exchange for Pmix {
         })
     }
 
-    fn part(&mut self, code: u8) {
+    fn on_exit(&mut self, code: u8) {
         let session = self.session;
         if code == 0 && !self.is_broken {
-            let _ = within(PARTING_LIMIT, move || {
+            let _ = within(EXIT_LIMIT, move || {
                 session.finalize();
                 Ok(())
             });
         } else if code != 0 && self.is_slurm {
             // Others end the job when a PE fails, and keep its code and output.
-            let _ = within(PARTING_LIMIT, move || {
+            let _ = within(EXIT_LIMIT, move || {
                 session.abort(code);
                 Ok(())
             });

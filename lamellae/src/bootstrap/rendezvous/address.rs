@@ -11,7 +11,7 @@ use crate::error::Context;
 
 pub(super) const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
-pub(super) fn to_call(host: &Host, has_key: bool) -> Result<Vec<IpAddr>> {
+pub(super) fn to_dial(host: &Host, has_key: bool) -> Result<Vec<IpAddr>> {
     let addresses = match host {
         Host::Unnamed => vec![LOOPBACK],
         Host::Address(address) => vec![*address],
@@ -32,7 +32,7 @@ pub(super) fn to_listen_on(host: &Host, has_key: bool) -> Result<IpAddr> {
         // How a name resolves here says nothing about other hosts: Debian gives a host's own name
         // as 127.0.1.1. But only a job that has a key can span hosts.
         Host::Unnamed | Host::Name(_) if has_key => Ok(every_interface()),
-        _ => Ok(to_call(host, has_key)?[0]),
+        _ => Ok(to_dial(host, has_key)?[0]),
     }
 }
 

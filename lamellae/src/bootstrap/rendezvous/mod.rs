@@ -5,48 +5,48 @@
 //! and its length is the job's size. PE 0 then stops listening, so the port is free for the next job.
 
 mod address;
-mod hub;
+mod client;
 mod owner;
 mod plan;
-mod spoke;
+mod server;
 
 use std::io;
 use std::net::TcpStream;
 
-use super::member::enrol;
+use super::external::into_bootstrap;
 use super::{Alone, Bootstrap};
 use crate::net::handshake::JobKey;
 use crate::{Config, Result};
-use hub::Hub;
+use client::RendezvousClient;
 pub(super) use plan::{Plan, RUN_ID, VARIABLES};
-use spoke::Spoke;
+use server::RendezvousServer;
 
 /// Returns once every PE has come.
 pub(super) fn join(plan: &Plan, config: &Config) -> Result<Box<dyn Bootstrap>> {
-    let meeting = Meeting { plan, config, key: JobKey::new(config.job_key.as_deref(), &plan.salt) };
+    let setup = Setup { plan, config, key: JobKey::new(config.job_key.as_deref(), &plan.salt) };
     Ok(match (plan.my_pe, plan.num_pes) {
         (0, Some(1)) => Box::new(Alone),
-        (0, Some(num_pes)) => enrol(0, num_pes, Hub::convene(&meeting, num_pes)?),
+        (0, Some(num_pes)) => into_bootstrap(0, num_pes, RendezvousServer::start(&setup, num_pes)?),
         (my_pe, _) => {
-            let spoke = Spoke::attend(&meeting)?;
-            enrol(my_pe, spoke.num_pes(), spoke)
+            let client = RendezvousClient::connect(&setup)?;
+            into_bootstrap(my_pe, client.num_pes(), client)
         }
     })
 }
 
-struct Meeting<'a> {
+struct Setup<'a> {
     plan: &'a Plan,
     config: &'a Config,
     key: JobKey,
 }
 
-impl Meeting<'_> {
+impl Setup<'_> {
     fn has_secret(&self) -> bool {
         self.config.job_key.is_some()
     }
 
     /// With no secret the handshake proves nothing, so the peer must be this user.
-    fn vet(&self, stream: &TcpStream) -> io::Result<()> {
+    fn check_peer_user(&self, stream: &TcpStream) -> io::Result<()> {
         if self.has_secret() { Ok(()) } else { owner::check_is_this_user(stream) }
     }
 }

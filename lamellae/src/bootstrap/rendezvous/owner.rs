@@ -13,7 +13,7 @@ const ESTABLISHED: &str = "01";
 pub(super) fn check_is_this_user(stream: &TcpStream) -> io::Result<()> {
     let (theirs, ours) = (stream.peer_addr()?, stream.local_addr()?);
     let list = format!("/proc/thread-self/net/tcp{}", if ours.is_ipv6() { "6" } else { "" });
-    let wanted = [&spell(theirs), &spell(ours), ESTABLISHED];
+    let wanted = [&format_address(theirs), &format_address(ours), ESTABLISHED];
     for _ in 0..ATTEMPTS {
         for line in BufReader::new(File::open(&list)?).lines() {
             let line = line?;
@@ -32,7 +32,7 @@ pub(super) fn check_is_this_user(stream: &TcpStream) -> io::Result<()> {
 }
 
 /// As the list spells it: each four bytes as a native number.
-fn spell(address: SocketAddr) -> String {
+fn format_address(address: SocketAddr) -> String {
     let bytes = match address.ip() {
         IpAddr::V4(v4) => v4.octets().to_vec(),
         IpAddr::V6(v6) => v6.octets().to_vec(),

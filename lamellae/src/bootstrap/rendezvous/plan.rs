@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use crate::Result;
-use crate::bootstrap::variables::{MOST_PES, Variables, misconfigured};
+use crate::bootstrap::variables::{MAX_PES, Variables, misconfigured};
 use crate::wire;
 
 pub(in crate::bootstrap) const RUN_ID: &str = "TORCHELASTIC_RUN_ID";
@@ -43,8 +43,8 @@ const LOOPBACK: Host = Host::Address(super::address::LOOPBACK);
 
 impl Plan {
     pub(in crate::bootstrap) fn read(variables: &Variables) -> Result<Self> {
-        let my_pe = variables.required("RANK", 0..=MOST_PES - 1, "WORLD_SIZE")?;
-        let num_pes = variables.number("WORLD_SIZE", 1..=MOST_PES)?;
+        let my_pe = variables.required("RANK", 0..=MAX_PES - 1, "WORLD_SIZE")?;
+        let num_pes = variables.number("WORLD_SIZE", 1..=MAX_PES)?;
         let is_torchrun = variables.has(RUN_ID);
         let (mut host, mut port) =
             variables.text("MASTER_ADDR").map_or(Ok((Host::Unnamed, None)), split_address)?;

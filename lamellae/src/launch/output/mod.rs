@@ -10,7 +10,7 @@ use std::os::fd::OwnedFd;
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use super::events::{Address, Mailbox, Notice, Poller, Token};
+use super::events::{EventQueue, EventSender, LaunchEvent, Poller, Token};
 use crate::helper_thread;
 pub(super) use sink::{Sinks, Stream, Terminals, Writer, report_without_waiting, write_all};
 use source::{Progress, Source};
@@ -23,30 +23,30 @@ enum Task {
     /// Lines from another host, and what to do once they are written.
     Write(Writer, Vec<u8>, Box<dyn FnOnce() + Send>),
     /// The launcher's own lines, while the job goes on.
-    Tell(String),
+    Print(String),
     /// The launcher's report, once the job is over.
     Finish(String),
 }
 
-pub(super) struct Pump {
+pub(super) struct Forwarder {
     poller: Poller,
-    mailbox: Mailbox<Task>,
+    events: EventQueue<Task>,
     sources: Vec<Source>,
     sinks: Sinks,
-    supervisor: Address<Notice>,
+    supervisor: EventSender<LaunchEvent>,
 }
 
-/// A running [`Pump`].
+/// A running [`Forwarder`].
 pub(super) struct Output {
     thread: Option<JoinHandle<io::Result<[String; 2]>>>,
-    pump: Address<Task>,
+    forwarder: EventSender<Task>,
 }
 
-impl Pump {
-    pub(super) fn new(sinks: Sinks, supervisor: Address<Notice>) -> io::Result<Self> {
-        let (poller, mailbox) = (Poller::new()?, Mailbox::new()?);
-        poller.add(&mailbox, Token::Mailbox)?;
-        Ok(Self { poller, mailbox, sources: Vec::new(), sinks, supervisor })
+impl Forwarder {
+    pub(super) fn new(sinks: Sinks, supervisor: EventSender<LaunchEvent>) -> io::Result<Self> {
+        let (poller, events) = (Poller::new()?, EventQueue::new()?);
+        poller.add(&events, Token::EventQueue)?;
+        Ok(Self { poller, events, sources: Vec::new(), sinks, supervisor })
     }
 
     pub(super) fn terminals(&self) -> Terminals {
@@ -74,13 +74,13 @@ impl Pump {
     }
 
     pub(super) fn start(mut self) -> io::Result<Output> {
-        let pump = self.mailbox.address();
+        let forwarder = self.events.sender();
         let thread = helper_thread::spawn("lamrun-output", move || {
             let result = self.run();
-            self.supervisor.post(Notice::OutputFinished);
+            self.supervisor.post(LaunchEvent::OutputFinished);
             result.map(|()| self.sinks.into_collected())
         })?;
-        Ok(Output { thread: Some(thread), pump })
+        Ok(Output { thread: Some(thread), forwarder })
     }
 
     fn run(&mut self) -> io::Result<()> {
@@ -113,13 +113,13 @@ impl Pump {
 
     /// Returns the launcher's report, if that has come.
     fn do_tasks(&mut self) -> Option<String> {
-        for task in self.mailbox.take_all() {
+        for task in self.events.take_all() {
             match task {
                 Task::Write(writer, bytes, done) => {
                     self.sinks.write(&writer, &bytes);
                     done();
                 }
-                Task::Tell(lines) => self.sinks.write_report(&lines),
+                Task::Print(lines) => self.sinks.write_report(&lines),
                 Task::Finish(report) => return Some(report),
             }
         }
@@ -141,30 +141,30 @@ impl Pump {
 
     fn pass_on_failure(&mut self) {
         if let Some(error) = self.sinks.take_failure() {
-            self.supervisor.post(Notice::OutputFailed(error));
+            self.supervisor.post(LaunchEvent::OutputFailed(error));
         }
     }
 }
 
 impl Output {
-    /// Has the pump write what a PE on another host wrote, and then call `done`.
+    /// Has the forwarder write what a PE on another host wrote, and then call `done`.
     pub(super) fn write(
         &self,
         writer: Writer,
         bytes: Vec<u8>,
         done: impl FnOnce() + Send + 'static,
     ) {
-        self.pump.post(Task::Write(writer, bytes, Box::new(done)));
+        self.forwarder.post(Task::Write(writer, bytes, Box::new(done)));
     }
 
-    /// Has the pump write the launcher's own `lines` on stderr.
-    pub(super) fn tell(&self, lines: String) {
-        self.pump.post(Task::Tell(lines));
+    /// Has the forwarder write the launcher's own `lines` on stderr.
+    pub(super) fn print(&self, lines: String) {
+        self.forwarder.post(Task::Print(lines));
     }
 
-    /// Has the pump write what is left, then `report` on stderr, and stop.
+    /// Has the forwarder write what is left, then `report` on stderr, and stop.
     pub(super) fn finish(&self, report: String) {
-        self.pump.post(Task::Finish(report));
+        self.forwarder.post(Task::Finish(report));
     }
 
     /// Waits for that, and returns the stdout and stderr that were collected.

@@ -141,7 +141,7 @@ impl Sinks {
     }
 }
 
-/// Writes to stderr if it has room: the last resort when the pump is stuck or has finished.
+/// Writes to stderr if it has room: the last resort when the forwarder is stuck or has finished.
 pub(in crate::launch) fn report_without_waiting(report: &str) {
     let mut room = [PollFd::from_borrowed_fd(stderr(), PollFlags::OUT)];
     if poll(&mut room, Some(&Timespec::default())) == Ok(1) {

@@ -14,26 +14,26 @@ use crate::launch::spawn;
 pub struct Agent {
     pub(super) program: OsString,
     args: Vec<OsString>,
-    pub(super) deputy: Vec<OsString>,
+    pub(super) daemon: Vec<OsString>,
     pub(super) start_timeout: Duration,
     pub(super) peer_timeout: Duration,
 }
 
 impl Agent {
-    /// `program` is `ssh`, or one that is called like it. `deputy` is the command line, on the other
+    /// `program` is `ssh`, or one that is called like it. `daemon` is the command line, on the other
     /// host, of a program that calls [`serve_host`](super::serve_host).
     ///
     /// A host must answer within the `start_timeout` of `config`, and is lost after a silence longer
     /// than its `peer_timeout`.
     pub fn new(
         program: impl Into<OsString>,
-        deputy: impl IntoIterator<Item: Into<OsString>>,
+        daemon: impl IntoIterator<Item: Into<OsString>>,
         config: &Config,
     ) -> Self {
         Self {
             program: program.into(),
             args: Vec::new(),
-            deputy: deputy.into_iter().map(Into::into).collect(),
+            daemon: daemon.into_iter().map(Into::into).collect(),
             start_timeout: config.start_timeout,
             peer_timeout: config.peer_timeout,
         }
@@ -47,7 +47,7 @@ impl Agent {
 
     pub(super) fn command(&self, host: &str) -> Command {
         let mut command = Command::new(&self.program);
-        command.args(&self.args).arg(host).args(self.deputy.iter().map(|word| for_shell(word)));
+        command.args(&self.args).arg(host).args(self.daemon.iter().map(|word| for_shell(word)));
         spawn::prepare_agent(&mut command);
         command
     }

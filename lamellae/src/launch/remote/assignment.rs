@@ -1,4 +1,4 @@
-//! What a deputy is to run: the first thing that it is told.
+//! What a host daemon is to run: the first thing that it is told.
 
 use std::ffi::OsString;
 use std::ops::Range;

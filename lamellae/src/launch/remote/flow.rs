@@ -10,8 +10,8 @@ use rustix::io::Errno;
 use rustix::stdio::stdin;
 use rustix::termios::isatty;
 
-use super::link::Outbox;
-use super::messages::{FromDeputy, ToDeputy};
+use super::link::FrameSender;
+use super::messages::{FromDaemon, ToDaemon};
 use crate::channel::{Receiver, Sender, channel};
 use crate::helper_thread;
 
@@ -22,35 +22,35 @@ const TERMINAL_RETRY: Duration = Duration::from_millis(200);
 /// Counts the bytes that have been sent, but not yet taken at the other end.
 pub(super) struct Window {
     in_flight: usize,
-    receipts: Receiver<usize>,
+    acks: Receiver<usize>,
 }
 
 impl Window {
     /// Also returns where to say how many bytes have been taken.
     pub(super) fn new() -> (Self, Sender<usize>) {
-        let (taken, receipts) = channel();
-        (Self { in_flight: 0, receipts }, taken)
+        let (taken, acks) = channel();
+        (Self { in_flight: 0, acks }, taken)
     }
 
     /// Waits until more may follow the `count` bytes just sent. Returns whether that came to pass.
     pub(super) fn sent(&mut self, count: usize) -> bool {
         self.in_flight += count;
         while self.in_flight >= WINDOW_BYTES {
-            let Ok(taken) = self.receipts.recv() else { return false };
+            let Ok(taken) = self.acks.recv() else { return false };
             self.in_flight = self.in_flight.saturating_sub(taken);
         }
         true
     }
 }
 
-/// Sends this process's stdin to a deputy. Returns where its receipts go.
-pub(super) fn send_input(deputy: Outbox) -> io::Result<Sender<usize>> {
+/// Sends this process's stdin to a host daemon. Returns where its receipts go.
+pub(super) fn send_input(daemon: FrameSender) -> io::Result<Sender<usize>> {
     let (mut window, taken) = Window::new();
     helper_thread::spawn("lamrun-input", move || {
         let mut buffer = vec![0; 64 << 10];
         loop {
             let count = read_stdin(&mut buffer);
-            deputy.send(ToDeputy::Input(buffer[..count].to_vec()).encode());
+            daemon.send(ToDaemon::Input(buffer[..count].to_vec()).encode());
             if count == 0 || !window.sent(count) {
                 return;
             }
@@ -74,14 +74,17 @@ fn read_stdin(buffer: &mut [u8]) -> usize {
 }
 
 /// Writes to PE 0's stdin what is given to the returned sender.
-pub(super) fn receive_input(mut pe: PipeWriter, supervisor: Outbox) -> io::Result<Sender<Vec<u8>>> {
+pub(super) fn receive_input(
+    mut pe: PipeWriter,
+    supervisor: FrameSender,
+) -> io::Result<Sender<Vec<u8>>> {
     let (sender, chunks) = channel::<Vec<u8>>();
     helper_thread::spawn("lamrun-input", move || {
         while let Ok(chunk) = chunks.recv()
             && !chunk.is_empty()
             && pe.write_all(&chunk).is_ok()
         {
-            supervisor.send(FromDeputy::InputTaken(chunk.len()).encode());
+            supervisor.send(FromDaemon::InputTaken(chunk.len()).encode());
         }
     })?;
     Ok(sender)

@@ -13,23 +13,23 @@ use rustix::io::retry_on_intr;
 
 use crate::channel::{Sender, channel};
 use crate::helper_thread;
-use crate::launch::events::{Address, Notice};
+use crate::launch::events::{EventSender, LaunchEvent};
 use crate::launch::output::write_all;
 
 /// No text starts with it, so whatever else writes to the same stream is found out.
 const MARK: [u8; 8] = *b"\0lamrun\0";
-/// How often an idle deputy sends an empty frame.
-pub(super) const PULSE: Duration = Duration::from_millis(500);
+/// How often an idle host daemon sends an empty frame.
+pub(super) const HEARTBEAT: Duration = Duration::from_millis(500);
 
 /// Why no more frames come.
-pub(in crate::launch) enum Break {
+pub(in crate::launch) enum LinkError {
     Closed,
     Silent,
     /// What came in place of a frame.
     Noise(String),
 }
 
-impl From<io::Error> for Break {
+impl From<io::Error> for LinkError {
     fn from(error: io::Error) -> Self {
         if error.kind() == io::ErrorKind::TimedOut { Self::Silent } else { Self::Closed }
     }
@@ -37,18 +37,18 @@ impl From<io::Error> for Break {
 
 /// The sending half. `None` closes it.
 #[derive(Clone)]
-pub(super) struct Outbox(Sender<Option<Vec<u8>>>);
+pub(super) struct FrameSender(Sender<Option<Vec<u8>>>);
 
-impl Outbox {
+impl FrameSender {
     /// The thread ends when it has written all that came before [`close`](Self::close).
     pub(super) fn open(
         stream: impl AsFd + Send + 'static,
-        pulse: Duration,
+        heartbeat: Duration,
     ) -> io::Result<(Self, JoinHandle<()>)> {
         let (sender, bodies) = channel();
         let thread = helper_thread::spawn("lamrun-send", move || {
             loop {
-                let body: Vec<u8> = match bodies.recv_timeout(pulse) {
+                let body: Vec<u8> = match bodies.recv_timeout(heartbeat) {
                     Ok(Some(body)) => body,
                     Err(RecvTimeoutError::Timeout) => Vec::new(),
                     Ok(None) | Err(RecvTimeoutError::Disconnected) => return,
@@ -73,30 +73,30 @@ impl Outbox {
 }
 
 /// The receiving half.
-pub(super) struct Inbox<F>(BufReader<Patient<F>>);
+pub(super) struct FrameReceiver<F>(BufReader<TimeoutReader<F>>);
 
-impl<F: AsFd + Send + 'static> Inbox<F> {
+impl<F: AsFd + Send + 'static> FrameReceiver<F> {
     /// `limit` is the longest wait for the first frame.
     pub(super) fn new(stream: F, limit: Duration) -> Self {
-        Self(BufReader::with_capacity(64 << 10, Patient { stream, limit }))
+        Self(BufReader::with_capacity(64 << 10, TimeoutReader { stream, limit }))
     }
 
     /// Waits for the next frame that is not empty.
-    pub(super) fn receive(&mut self) -> Result<Vec<u8>, Break> {
+    pub(super) fn receive(&mut self) -> Result<Vec<u8>, LinkError> {
         loop {
             let noise = self.0.fill_buf()?.split(|&byte| byte == MARK[0]).next().unwrap_or(&[]);
             if !noise.is_empty() {
-                return Err(Break::Noise(String::from_utf8_lossy(noise).into_owned()));
+                return Err(LinkError::Noise(String::from_utf8_lossy(noise).into_owned()));
             }
             let mut header = [[0; 8]; 2];
             self.0.read_exact(header.as_flattened_mut())?;
             if header[0] != MARK {
-                return Err(Break::Noise(String::from_utf8_lossy(&header[0]).into_owned()));
+                return Err(LinkError::Noise(String::from_utf8_lossy(&header[0]).into_owned()));
             }
             // Memory is taken as the bytes arrive, not on the word of the length.
             let (length, mut body) = (u64::from_le_bytes(header[1]), Vec::new());
             if (&mut self.0).take(length).read_to_end(&mut body)? as u64 != length {
-                return Err(Break::Closed);
+                return Err(LinkError::Closed);
             }
             if length > 0 {
                 return Ok(body);
@@ -109,14 +109,14 @@ impl<F: AsFd + Send + 'static> Inbox<F> {
         mut self,
         link: usize,
         limit: Duration,
-        to: Address<Notice>,
+        to: EventSender<LaunchEvent>,
     ) -> io::Result<()> {
         let forward = move || {
             let mut is_open = true;
             while is_open {
                 let frame = self.receive();
                 is_open = frame.is_ok();
-                to.post(Notice::Heard { link, frame });
+                to.post(LaunchEvent::Frame { link, frame });
                 self.0.get_mut().limit = limit;
             }
         };
@@ -125,12 +125,12 @@ impl<F: AsFd + Send + 'static> Inbox<F> {
 }
 
 /// A stream whose reads fail after a silence.
-struct Patient<F> {
+struct TimeoutReader<F> {
     stream: F,
     limit: Duration,
 }
 
-impl<F: AsFd> Read for Patient<F> {
+impl<F: AsFd> Read for TimeoutReader<F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         // Time for which this process was stopped, as by Ctrl-Z, costs one step and not the limit.
         const STEPS: u32 = 8;

@@ -1,21 +1,21 @@
-//! What the supervisor and a deputy say to each other, after the greeting and the assignment.
+//! What the supervisor and a host daemon say to each other, after the greeting and the assignment.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::launch::crew::{Order, Report};
+use crate::launch::job_outcome::Exit;
+use crate::launch::local_procs::{HostCommand, HostStatus};
 use crate::launch::output::{Stream, Writer};
-use crate::launch::verdict::Exit;
 use crate::wire::{self, Fields};
 
-/// The deputy's first frame. The last number rises with each change to what follows.
+/// The host daemon's first frame. The last number rises with each change to what follows.
 pub(super) const GREETING: &str = concat!(env!("CARGO_PKG_VERSION"), " (protocol 1)");
 
 #[derive(Debug, PartialEq)]
-pub(super) enum ToDeputy {
-    Order(Order),
+pub(super) enum ToDaemon {
+    Command(HostCommand),
     /// For PE 0's stdin, which ends with an empty one.
     Input(Vec<u8>),
     /// So many bytes of output have been written.
@@ -25,8 +25,8 @@ pub(super) enum ToDeputy {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum FromDeputy {
-    Report(Report),
+pub(super) enum FromDaemon {
+    Status(HostStatus),
     Output(Writer, Vec<u8>),
     InputTaken(usize),
     /// It gives up, and kills its PEs.
@@ -35,28 +35,32 @@ pub(super) enum FromDeputy {
     Finished,
 }
 
-impl ToDeputy {
+impl ToDaemon {
     pub(super) fn encode(&self) -> Vec<u8> {
         match self {
-            Self::Order(Order::Signal(signal)) => wire::encode(&[0, signal.as_raw() as u64], &[]),
-            Self::Order(Order::Reply { pes, frame }) => wire::encode(&[1], &[&list(pes), frame]),
-            Self::Order(Order::FindDying) => wire::encode(&[2], &[]),
+            Self::Command(HostCommand::Signal(signal)) => {
+                wire::encode(&[0, signal.as_raw() as u64], &[])
+            }
+            Self::Command(HostCommand::Reply { pes, frame }) => {
+                wire::encode(&[1], &[&list(pes), frame])
+            }
+            Self::Command(HostCommand::FindDying) => wire::encode(&[2], &[]),
             Self::Input(bytes) => wire::encode(&[3], &[bytes]),
             Self::OutputTaken(count) => wire::encode(&[4, *count as u64], &[]),
             Self::Finish => wire::encode(&[5], &[]),
         }
     }
 
-    /// For the deputy of `pes`.
+    /// For the host daemon of `pes`.
     pub(super) fn parse(body: &[u8], pes: &Range<usize>) -> Option<Self> {
         let mut fields = Fields(body);
         Some(match fields.number()? {
-            0 => Self::Order(Order::Signal(Signal::from_named_raw(signal(&mut fields)?)?)),
-            1 => Self::Order(Order::Reply {
+            0 => Self::Command(HostCommand::Signal(Signal::from_named_raw(signal(&mut fields)?)?)),
+            1 => Self::Command(HostCommand::Reply {
                 pes: parse_list(&mut fields, pes)?,
                 frame: fields.bytes()?.to_vec(),
             }),
-            2 => Self::Order(Order::FindDying),
+            2 => Self::Command(HostCommand::FindDying),
             3 => Self::Input(fields.bytes()?.to_vec()),
             4 => Self::OutputTaken(fields.size()?),
             5 => Self::Finish,
@@ -65,10 +69,10 @@ impl ToDeputy {
     }
 }
 
-impl FromDeputy {
+impl FromDaemon {
     pub(super) fn encode(&self) -> Vec<u8> {
         match self {
-            Self::Report(report) => encode_report(report),
+            Self::Status(status) => encode_status(status),
             Self::Output(Writer { process, stream, tag }, bytes) => {
                 wire::encode(&[7, *process as u64, *stream as u64], &[tag.as_bytes(), bytes])
             }
@@ -78,7 +82,7 @@ impl FromDeputy {
         }
     }
 
-    /// From the deputy of `pes`, which may speak of no others.
+    /// From the host daemon of `pes`, which may speak of no others.
     pub(super) fn parse(body: &[u8], pes: &Range<usize>) -> Option<Self> {
         let fields = &mut Fields(body);
         Some(match fields.number()? {
@@ -91,46 +95,48 @@ impl FromDeputy {
             8 => Self::InputTaken(fields.size()?),
             9 => Self::Failed(fields.text()?),
             10 => Self::Finished,
-            tag => Self::Report(parse_report(tag, fields, pes)?),
+            tag => Self::Status(parse_status(tag, fields, pes)?),
         })
     }
 }
 
-fn encode_report(report: &Report) -> Vec<u8> {
-    match *report {
-        Report::CannotRun { pe, is_missing, ref why } => {
+fn encode_status(status: &HostStatus) -> Vec<u8> {
+    match *status {
+        HostStatus::CannotRun { pe, is_missing, ref why } => {
             wire::encode(&[0, pe as u64, is_missing.into()], &[why.as_bytes()])
         }
-        Report::Joined { pe, ref mine, limit } => {
+        HostStatus::Joined { pe, ref mine, limit } => {
             wire::encode(&[1, pe as u64, limit.as_nanos().try_into().unwrap_or(u64::MAX)], &[mine])
         }
-        Report::Announced { pe, ref reason } => wire::encode(&[2, pe as u64], &[reason.as_bytes()]),
-        Report::HungUp { pe } => wire::encode(&[3, pe as u64], &[]),
-        Report::Exited { pe, exit: Exit::Code(code) } => {
+        HostStatus::Announced { pe, ref reason } => {
+            wire::encode(&[2, pe as u64], &[reason.as_bytes()])
+        }
+        HostStatus::HungUp { pe } => wire::encode(&[3, pe as u64], &[]),
+        HostStatus::Exited { pe, exit: Exit::Code(code) } => {
             wire::encode(&[4, pe as u64, code.into()], &[])
         }
-        Report::Exited { pe, exit: Exit::Signal(signal) } => {
+        HostStatus::Exited { pe, exit: Exit::Signal(signal) } => {
             wire::encode(&[5, pe as u64, signal as u64], &[])
         }
-        Report::Dying(ref pes) => wire::encode(&[6], &[&list(pes)]),
+        HostStatus::Dying(ref pes) => wire::encode(&[6], &[&list(pes)]),
     }
 }
 
-fn parse_report(tag: u64, fields: &mut Fields<'_>, pes: &Range<usize>) -> Option<Report> {
+fn parse_status(tag: u64, fields: &mut Fields<'_>, pes: &Range<usize>) -> Option<HostStatus> {
     if tag == 6 {
-        return parse_list(fields, pes).map(Report::Dying);
+        return parse_list(fields, pes).map(HostStatus::Dying);
     }
     let pe = pe(fields, pes)?;
     Some(match tag {
-        0 => Report::CannotRun { pe, is_missing: fields.number()? != 0, why: fields.text()? },
+        0 => HostStatus::CannotRun { pe, is_missing: fields.number()? != 0, why: fields.text()? },
         1 => {
             let limit = Duration::from_nanos(fields.number()?);
-            Report::Joined { pe, mine: fields.bytes()?.to_vec(), limit }
+            HostStatus::Joined { pe, mine: fields.bytes()?.to_vec(), limit }
         }
-        2 => Report::Announced { pe, reason: fields.text()? },
-        3 => Report::HungUp { pe },
-        4 => Report::Exited { pe, exit: Exit::Code(fields.number()?.try_into().ok()?) },
-        5 => Report::Exited { pe, exit: Exit::Signal(signal(fields)?) },
+        2 => HostStatus::Announced { pe, reason: fields.text()? },
+        3 => HostStatus::HungUp { pe },
+        4 => HostStatus::Exited { pe, exit: Exit::Code(fields.number()?.try_into().ok()?) },
+        5 => HostStatus::Exited { pe, exit: Exit::Signal(signal(fields)?) },
         _ => return None,
     })
 }
@@ -157,21 +163,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_report_parses_only_whole_and_about_the_deputys_own_pes() {
-        for report in [
-            Report::CannotRun { pe: 3, is_missing: true, why: "gone".into() },
-            Report::Joined { pe: 3, mine: vec![1, 2], limit: Duration::from_millis(1500) },
-            Report::Announced { pe: 3, reason: "panicked".into() },
-            Report::HungUp { pe: 3 },
-            Report::Dying(vec![2, 3]),
-            Report::Exited { pe: 3, exit: Exit::Code(200) },
-            Report::Exited { pe: 3, exit: Exit::Signal(9) },
+    fn a_status_parses_only_whole_and_about_the_daemons_own_pes() {
+        for status in [
+            HostStatus::CannotRun { pe: 3, is_missing: true, why: "gone".into() },
+            HostStatus::Joined { pe: 3, mine: vec![1, 2], limit: Duration::from_millis(1500) },
+            HostStatus::Announced { pe: 3, reason: "panicked".into() },
+            HostStatus::HungUp { pe: 3 },
+            HostStatus::Dying(vec![2, 3]),
+            HostStatus::Exited { pe: 3, exit: Exit::Code(200) },
+            HostStatus::Exited { pe: 3, exit: Exit::Signal(9) },
         ] {
-            let message = FromDeputy::Report(report);
+            let message = FromDaemon::Status(status);
             let body = message.encode();
-            assert!((0..body.len()).all(|cut| FromDeputy::parse(&body[..cut], &(2..4)).is_none()));
-            assert_eq!(FromDeputy::parse(&body, &(0..3)), None);
-            assert_eq!(FromDeputy::parse(&body, &(2..4)), Some(message));
+            assert!((0..body.len()).all(|cut| FromDaemon::parse(&body[..cut], &(2..4)).is_none()));
+            assert_eq!(FromDaemon::parse(&body, &(0..3)), None);
+            assert_eq!(FromDaemon::parse(&body, &(2..4)), Some(message));
         }
     }
 }

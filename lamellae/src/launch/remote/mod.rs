@@ -1,20 +1,20 @@
 //! The PEs of other hosts.
 //!
-//! On each, an [`Agent`] such as `ssh` starts a [deputy](serve_host), which runs that host's crew.
+//! On each, an [`Agent`] such as `ssh` starts a [host daemon](serve_host), which runs that host's crew.
 //! All that passes between it and the supervisor goes over the agent's stdin and stdout, so nothing
 //! listens on the network, and no command line shows anything of the job.
 
 mod agent;
 mod assignment;
-mod deputy;
 mod flow;
+mod host_daemon;
 mod link;
 mod messages;
-mod outpost;
-mod outposts;
+mod remote_host;
+mod remote_hosts;
 
 pub use agent::Agent;
-pub use deputy::serve_host;
-pub(super) use link::Break;
-pub(super) use outpost::Trouble;
-pub(super) use outposts::{News, Outposts};
+pub use host_daemon::serve_host;
+pub(super) use link::LinkError;
+pub(super) use remote_host::HostFailure;
+pub(super) use remote_hosts::{RemoteEvent, RemoteHosts};

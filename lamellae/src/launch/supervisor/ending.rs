@@ -6,9 +6,9 @@ use std::time::Instant;
 use rustix::process::Signal;
 
 use super::Supervisor;
-use crate::launch::crew::Order;
-use crate::launch::remote::Trouble;
-use crate::launch::verdict::Stop;
+use crate::launch::job_outcome::Stop;
+use crate::launch::local_procs::HostCommand;
+use crate::launch::remote::HostFailure;
 use crate::launch::{Captured, GRACE, output};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,8 +27,8 @@ pub(super) enum Phase {
 impl Supervisor<'_> {
     /// Asks the PEs to end, unless their grace period has already begun.
     pub(super) fn stop(&mut self, stop: Stop) {
-        if !self.verdict.ends_job() {
-            self.verdict.stop(stop);
+        if !self.outcome.ends_job() {
+            self.outcome.stop(stop);
             self.signal_all(Signal::TERM);
             self.phase = Phase::Grace { until: Instant::now() + GRACE };
         }
@@ -36,13 +36,13 @@ impl Supervisor<'_> {
 
     /// The loss of a host is the cause of the job's end, or else is mentioned after the cause. A
     /// job that keeps going outlives it, once every host has been reached.
-    pub(super) fn lose_hosts(&mut self, troubles: Vec<Trouble>) {
-        for Trouble { line, was_reached, lost } in troubles {
-            if self.verdict.ends_job() {
-                self.verdict.mention(line);
-            } else if self.job.keep_going && was_reached && !self.outposts.are_calling() {
+    pub(super) fn lose_hosts(&mut self, failures: Vec<HostFailure>) {
+        for HostFailure { line, was_reached, lost } in failures {
+            if self.outcome.ends_job() {
+                self.outcome.add_note(line);
+            } else if self.job.keep_going && was_reached && !self.remotes.are_connecting() {
                 lost.iter().for_each(|&pe| self.gather.leave(pe));
-                self.output.tell(self.verdict.lose_host(line, &lost));
+                self.output.print(self.outcome.lose_host(line, &lost));
             } else {
                 self.stop(Stop::Host(line));
             }
@@ -50,7 +50,7 @@ impl Supervisor<'_> {
     }
 
     /// When to call [`advance`](Self::advance) even if nothing happens.
-    pub(super) fn alarm(&self) -> Option<Instant> {
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
         match self.phase {
             Phase::Running => self.timeout.map(|(at, _)| at),
             Phase::Grace { until } | Phase::Killing { until } => Some(until),
@@ -59,73 +59,73 @@ impl Supervisor<'_> {
     }
 
     pub(super) fn advance(&mut self, now: Instant) {
-        if self.phase == Phase::Running && self.verdict.ends_job() {
+        if self.phase == Phase::Running && self.outcome.ends_job() {
             self.phase = Phase::Grace { until: now + GRACE };
         }
-        if self.alarm().is_none_or(|at| now < at) || self.running().next().is_none() {
+        if self.next_deadline().is_none_or(|at| now < at) || self.running().next().is_none() {
             return;
         }
         let mut running = Vec::from_iter(self.running());
         running.sort_unstable();
-        let mut troubles = self.outposts.abandon_unreached();
+        let mut failures = self.remotes.abandon_unreached();
         match (self.phase, self.timeout) {
             (Phase::Running, Some((_, limit))) => self.stop(Stop::Timeout { limit, running }),
             (Phase::Grace { .. }, _) => {
-                running.into_iter().for_each(|pe| self.verdict.killing(pe));
+                running.into_iter().for_each(|pe| self.outcome.killing(pe));
                 self.signal_all(Signal::KILL);
-                // A killed PE may take long to give back its memory, but a deputy answers at once.
-                self.outposts.order(&Order::FindDying);
+                // A killed PE may take long to give back its memory, but a host daemon answers at once.
+                self.remotes.send_command(&HostCommand::FindDying);
                 self.phase = Phase::Killing { until: now + GRACE };
             }
             _ => {
-                troubles.extend(self.outposts.abandon_silent());
+                failures.extend(self.remotes.abandon_silent());
                 self.phase = Phase::Killed;
             }
         }
-        self.lose_hosts(troubles);
+        self.lose_hosts(failures);
     }
 
     /// Ends what the PEs left behind, and waits for their last output and our report to be read.
     pub(super) fn finish(mut self) -> io::Result<Captured> {
         let mut give_up = None;
-        self.outposts.finish();
-        self.linger(&mut give_up, |job| job.outposts.are_over())?;
-        self.outposts.disband();
-        self.crew.disband();
+        self.remotes.finish();
+        self.wait_until(&mut give_up, |job| job.remotes.are_over())?;
+        self.remotes.shut_down();
+        self.procs.shut_down();
 
-        let (_, mut report) = self.verdict.outcome();
-        self.output.finish(report.clone());
+        let (_, mut message) = self.outcome.summary();
+        self.output.finish(message.clone());
         // A guest's output goes to memory, and so cannot be held up.
-        let is_guest = self.signals.is_none();
+        let is_embedded = self.signals.is_none();
         let [stdout, stderr] =
-            if is_guest || self.linger(&mut give_up, |job| job.output_has_finished)? {
+            if is_embedded || self.wait_until(&mut give_up, |job| job.output_has_finished)? {
                 self.output.join()?
             } else {
-                report.clear();
+                message.clear();
                 Default::default()
             };
 
-        let (code, final_report) = self.verdict.outcome();
-        if final_report != report && !is_guest {
-            output::report_without_waiting(&final_report);
+        let (code, final_message) = self.outcome.summary();
+        if final_message != message && !is_embedded {
+            output::report_without_waiting(&final_message);
         }
         Ok(Captured { code, stdout, stderr })
     }
 
     /// Waits until `is_done`, and says whether it is. Only a signal or the timeout cuts that short.
-    fn linger(
+    fn wait_until(
         &mut self,
         give_up: &mut Option<Instant>,
         is_done: fn(&Self) -> bool,
     ) -> io::Result<bool> {
         let after_grace = |at: Instant| at.max(Instant::now()).checked_add(GRACE);
         while !is_done(self) {
-            let stopped = self.verdict.was_signalled().then(Instant::now);
+            let stopped = self.outcome.was_signalled().then(Instant::now);
             let limits = stopped.into_iter().chain(self.timeout.map(|(at, _)| at));
             *give_up = limits.filter_map(after_grace).chain(*give_up).min();
             if give_up.is_some_and(|at| at <= Instant::now()) {
                 if let Some((_, limit)) = self.timeout {
-                    self.verdict.stop(Stop::Timeout { limit, running: Vec::new() });
+                    self.outcome.stop(Stop::Timeout { limit, running: Vec::new() });
                 }
                 return Ok(false);
             }

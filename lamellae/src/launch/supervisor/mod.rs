@@ -1,7 +1,7 @@
 //! The launcher's main loop: starts a job, then sleeps until something needs a decision.
 
 mod ending;
-mod inquiry;
+mod exit_probe;
 
 use std::io;
 use std::process::Stdio;
@@ -9,19 +9,19 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use super::crew::{Crew, Order, Report};
-use super::events::{Mailbox, Notice, Poller, Token};
+use super::events::{EventQueue, LaunchEvent, Poller, Token};
 use super::gather::Gather;
-use super::output::{Output, Pump, Sinks};
-use super::remote::{News, Outposts};
+use super::job_outcome::{JobOutcome, Stop};
+use super::local_procs::{HostCommand, HostStatus, LocalProcs};
+use super::output::{Forwarder, Output, Sinks};
+use super::remote::{RemoteEvent, RemoteHosts};
 use super::signals::{Received, Signals};
-use super::verdict::{Stop, Verdict};
 use super::{Captured, Job, MAX_PES, Role, processes};
 use crate::bootstrap::protocol::Reply;
 use crate::error::Context;
 use crate::{Error, ErrorKind, Result};
 use ending::Phase;
-use inquiry::Inquiry;
+use exit_probe::ExitProbe;
 
 const SET_UP: &str = "set up the launcher";
 
@@ -40,128 +40,130 @@ pub(super) fn supervise(job: &Job, role: Role) -> Result<Captured> {
 struct Supervisor<'a> {
     job: &'a Job,
     poller: &'a Poller,
-    mailbox: Mailbox<Notice>,
+    events: EventQueue<LaunchEvent>,
     signals: Option<Signals>,
     // Dropped before the crew, which would take the agents for orphans.
-    outposts: Outposts<'a>,
-    crew: Crew<'a>,
+    remotes: RemoteHosts<'a>,
+    procs: LocalProcs<'a>,
     output: Output,
     output_has_finished: bool,
     gather: Gather,
-    inquiry: Option<Inquiry>,
-    verdict: Verdict,
+    probe: Option<ExitProbe>,
+    outcome: JobOutcome,
     timeout: Option<(Instant, Duration)>,
     phase: Phase,
 }
 
 impl<'a> Supervisor<'a> {
     fn start(job: &'a Job, role: Role, poller: &'a Poller) -> Result<Self> {
-        let mailbox = Mailbox::new().cannot(SET_UP)?;
-        poller.add(&mailbox, Token::Mailbox).cannot(SET_UP)?;
-        let signals = (role == Role::Owner).then(Signals::take_over).transpose().cannot(SET_UP)?;
+        let events = EventQueue::new().cannot(SET_UP)?;
+        poller.add(&events, Token::EventQueue).cannot(SET_UP)?;
+        let signals =
+            (role == Role::Standalone).then(Signals::take_over).transpose().cannot(SET_UP)?;
         if let Some(signals) = &signals {
             poller.add(signals, Token::Signals).cannot(SET_UP)?;
         }
         let timeout =
             job.timeout.and_then(|limit| Some((Instant::now().checked_add(limit)?, limit)));
         let (input, sinks) = match role {
-            Role::Owner => (Stdio::inherit(), Sinks::standard()),
-            Role::Guest => (Stdio::null(), Sinks::in_memory()),
+            Role::Standalone => (Stdio::inherit(), Sinks::standard()),
+            Role::Embedded => (Stdio::null(), Sinks::in_memory()),
         };
-        let mut crew = Crew::new(job, job.local_processes(), role, poller).cannot(SET_UP)?;
-        let mut pump = Pump::new(sinks, mailbox.address()).cannot("set up the job's output")?;
-        let report = crew.start(job, input, &mut pump, &mailbox)?;
-        let mut outposts = Outposts::new(job, role, poller);
-        outposts.call(job, &mut pump, &mailbox)?;
+        let mut procs = LocalProcs::new(job, job.local_processes(), role, poller).cannot(SET_UP)?;
+        let mut forwarder =
+            Forwarder::new(sinks, events.sender()).cannot("set up the job's output")?;
+        let status = procs.start(job, input, &mut forwarder, &events)?;
+        let mut remotes = RemoteHosts::new(job, role, poller);
+        remotes.start(job, &mut forwarder, &events)?;
 
         let mut supervisor = Self {
-            output: pump.start().cannot("start the thread that forwards output")?,
+            output: forwarder.start().cannot("start the thread that forwards output")?,
             output_has_finished: false,
             gather: Gather::new(job.num_processes()),
-            inquiry: None,
-            verdict: Verdict::new(job),
+            probe: None,
+            outcome: JobOutcome::new(job),
             phase: Phase::Running,
             job,
             poller,
-            mailbox,
+            events,
             signals,
-            outposts,
-            crew,
+            remotes,
+            procs,
             timeout,
         };
-        supervisor.take(report);
+        supervisor.on_status(status);
         Ok(supervisor)
     }
 
     /// Returns once every PE has been reaped, or lost with its host.
     fn watch(&mut self) -> io::Result<()> {
         while self.running().next().is_some() {
-            let inquiry = self.inquiry.as_ref().map(|inquiry| inquiry.deadline);
+            let probe = self.probe.as_ref().map(|probe| probe.deadline);
             self.sleep(
-                [self.alarm(), self.gather.deadline(), inquiry].into_iter().flatten().min(),
+                [self.next_deadline(), self.gather.deadline(), probe].into_iter().flatten().min(),
             )?;
             if self.output_has_finished {
                 return Err(io::Error::other("output has stopped"));
             }
             let now = Instant::now();
-            self.inquire(now);
+            self.advance_probe(now);
             if let Some((pes, reply)) = self.gather.settle(now) {
                 self.reply(pes, &reply);
             }
-            if let Some(lines) = self.verdict.take_news() {
-                self.output.tell(lines);
+            if let Some(lines) = self.outcome.take_new_failures() {
+                self.output.print(lines);
             }
             self.advance(now);
         }
-        self.close_inquiry();
+        self.finish_probe();
         Ok(())
     }
 
     fn running(&self) -> impl Iterator<Item = usize> {
-        self.crew.running().chain(self.outposts.running())
+        self.procs.running().chain(self.remotes.running())
     }
 
     /// Waits for something to happen, and takes note of it.
     fn sleep(&mut self, deadline: Option<Instant>) -> io::Result<()> {
         let mut signalled = false;
-        for token in self.poller.wait(deadline.into_iter().chain(self.outposts.deadline()).min())? {
+        for token in self.poller.wait(deadline.into_iter().chain(self.remotes.deadline()).min())? {
             match token {
-                Token::Mailbox => self.read_mailbox()?,
+                Token::EventQueue => self.read_events()?,
                 // Later, since SIGCHLD does not say in which order children died.
                 Token::Signals => signalled = true,
-                token => self.attend(token)?,
+                token => self.on_ready(token)?,
             }
         }
         if signalled {
             self.read_signals();
         }
-        let troubles = self.outposts.settle(Instant::now());
-        self.lose_hosts(troubles);
+        let failures = self.remotes.settle(Instant::now());
+        self.lose_hosts(failures);
         Ok(())
     }
 
-    fn attend(&mut self, token: Token) -> io::Result<()> {
+    fn on_ready(&mut self, token: Token) -> io::Result<()> {
         if let Token::Exit(id) = token {
-            self.outposts.reap(id as usize)?;
+            self.remotes.reap(id as usize)?;
         }
-        let report = self.crew.attend(token)?;
-        self.take(report);
+        let status = self.procs.on_ready(token)?;
+        self.on_status(status);
         Ok(())
     }
 
-    fn read_mailbox(&mut self) -> io::Result<()> {
-        for notice in self.mailbox.take_all() {
-            match notice {
-                Notice::Exited { id } => self.attend(Token::Exit(id as u32))?,
-                Notice::Heard { link, frame } => {
-                    match self.outposts.hear(link, frame, &self.output)? {
-                        Some(News::Report(report)) => self.take(Some(report)),
-                        Some(News::Trouble(trouble)) => self.lose_hosts(vec![trouble]),
+    fn read_events(&mut self) -> io::Result<()> {
+        for event in self.events.take_all() {
+            match event {
+                LaunchEvent::Exited { id } => self.on_ready(Token::Exit(id as u32))?,
+                LaunchEvent::Frame { link, frame } => {
+                    match self.remotes.on_frame(link, frame, &self.output)? {
+                        Some(RemoteEvent::Status(status)) => self.on_status(Some(status)),
+                        Some(RemoteEvent::Failure(failure)) => self.lose_hosts(vec![failure]),
                         None => {}
                     }
                 }
-                Notice::OutputFailed(error) => self.stop(Stop::Output(error)),
-                Notice::OutputFinished => self.output_has_finished = true,
+                LaunchEvent::OutputFailed(error) => self.stop(Stop::Output(error)),
+                LaunchEvent::OutputFinished => self.output_has_finished = true,
             }
         }
         Ok(())
@@ -172,27 +174,27 @@ impl<'a> Supervisor<'a> {
             match received {
                 Received::ChildExited => {
                     while let Some((pid, exit)) = processes::reap_any() {
-                        self.outposts.bury(pid, exit);
-                        let report = self.crew.bury(pid, exit);
-                        self.take(report);
+                        self.remotes.mark_reaped(pid, exit);
+                        let status = self.procs.mark_reaped(pid, exit);
+                        self.on_status(status);
                     }
                 }
                 Received::Stop { signal, pes_have_it } => {
-                    self.verdict.stop(Stop::Signal(signal.as_raw()));
+                    self.outcome.stop(Stop::Signal(signal.as_raw()));
                     if !pes_have_it {
-                        self.crew.obey(&Order::Signal(signal));
+                        self.procs.execute(&HostCommand::Signal(signal));
                     }
-                    self.outposts.order(&Order::Signal(signal));
+                    self.remotes.send_command(&HostCommand::Signal(signal));
                 }
             }
         }
     }
 
     /// Takes note of what has happened to a PE, on whichever host.
-    fn take(&mut self, report: Option<Report>) {
-        let Some(report) = report else { return };
-        match report {
-            Report::CannotRun { pe, is_missing, why } => {
+    fn on_status(&mut self, status: Option<HostStatus>) {
+        let Some(status) = status else { return };
+        match status {
+            HostStatus::CannotRun { pe, is_missing, why } => {
                 self.stop(Stop::CannotRun {
                     program: self.job.program.clone(),
                     pe,
@@ -200,32 +202,34 @@ impl<'a> Supervisor<'a> {
                     why,
                 });
             }
-            Report::Joined { pe, mine, limit } => self.gather.join(pe, mine, limit, Instant::now()),
-            Report::Announced { pe, reason } => self.hold_announcement(pe, reason),
-            Report::HungUp { pe } => {
-                self.verdict.ending(pe);
+            HostStatus::Joined { pe, mine, limit } => {
+                self.gather.join(pe, mine, limit, Instant::now())
+            }
+            HostStatus::Announced { pe, reason } => self.hold_announcement(pe, reason),
+            HostStatus::HungUp { pe } => {
+                self.outcome.ending(pe);
                 self.gather.leave(pe);
             }
-            Report::Dying(pes) => pes.into_iter().for_each(|pe| self.verdict.ending(pe)),
-            Report::Exited { pe, exit } => {
-                self.verdict.exited(pe, exit);
+            HostStatus::Dying(pes) => pes.into_iter().for_each(|pe| self.outcome.ending(pe)),
+            HostStatus::Exited { pe, exit } => {
+                self.outcome.exited(pe, exit);
                 self.gather.leave(pe);
             }
         }
     }
 
-    /// Gives `order` to the crew of every host.
-    fn order(&mut self, order: &Order) {
-        self.outposts.order(order);
-        let report = self.crew.obey(order);
-        self.take(report);
+    /// Gives `command` to the crew of every host.
+    fn send_command(&mut self, command: &HostCommand) {
+        self.remotes.send_command(command);
+        let status = self.procs.execute(command);
+        self.on_status(status);
     }
 
     fn signal_all(&mut self, signal: Signal) {
-        self.order(&Order::Signal(signal));
+        self.send_command(&HostCommand::Signal(signal));
     }
 
     fn reply(&mut self, pes: Vec<usize>, reply: &Reply) {
-        self.order(&Order::Reply { pes, frame: reply.to_frame() });
+        self.send_command(&HostCommand::Reply { pes, frame: reply.to_frame() });
     }
 }

@@ -34,7 +34,7 @@ use super::socket::Stream;
 use super::{Notifier, PeerDown};
 use crate::channel::{Sender, channel};
 use crate::error::Context;
-use crate::survey::Survey;
+use crate::host_exchange::HostExchange;
 use crate::{Departure, Error, ErrorKind, Result, helper_thread, wire};
 use event_loop::EventLoop;
 
@@ -64,19 +64,19 @@ pub(crate) struct ConnectionManager {
 impl ConnectionManager {
     /// Listens on `address`, and returns once every PE's link is up. Collective.
     pub(crate) fn start(
-        survey: &Survey<'_>,
+        exchange: &HostExchange<'_>,
         address: IpAddr,
         on_event: impl FnMut(MembershipEvent) + Send + 'static,
     ) -> Result<Self> {
-        let (config, my_pe) = (survey.config, survey.job.my_pe());
-        let key = JobKey::new(config.job_key.as_deref(), &survey.salt);
+        let (config, my_pe) = (exchange.config, exchange.job.my_pe());
+        let key = JobKey::new(config.job_key.as_deref(), &exchange.salt);
         let acceptor = Acceptor::open((address, 0).into(), key.clone())
             .and_then(|acceptor| Ok((acceptor.address()?, acceptor)))
             .cannot(format_args!("listen on {address}"));
         let mine = acceptor.as_ref().map_err(Error::clone);
         let mine = mine.map(|(address, _)| wire::encode(&[], &[address.to_string().as_bytes()]));
         let addresses: Vec<SocketAddr> =
-            survey.gather(mine, |fields| fields.text()?.parse().ok())?;
+            exchange.gather(mine, |fields| fields.text()?.parse().ok())?;
         let next = (my_pe + 1) % addresses.len();
         let next_address = addresses[next];
 
@@ -109,7 +109,7 @@ impl ConnectionManager {
                 );
                 Error::new(ErrorKind::Config, message)
             });
-        survey.gather(outcome.map(|()| Vec::new()), |_| Some(()))?;
+        exchange.gather(outcome.map(|()| Vec::new()), |_| Some(()))?;
         Ok(manager)
     }
 

@@ -19,7 +19,7 @@ use super::state::EndpointState;
 use crate::bootstrap::Bootstrap;
 use crate::conformance::run;
 use crate::conformance::tests::{connect_threads, run_on_threads};
-use crate::survey::Survey;
+use crate::host_exchange::HostExchange;
 use crate::{Config, Lamellae, Result, auto};
 
 const RXM: &str = "tcp;ofi_rxm";
@@ -41,7 +41,7 @@ fn connect_with(
     mr_mode: i32,
     adjust: fn(&mut Endpoint),
 ) -> impl Fn(&dyn Bootstrap, &Config) -> Result<Ofi> {
-    move |job, config| Ofi::connect_with(&Survey::take(job, config, "ofi")?, mr_mode, adjust)
+    move |job, config| Ofi::connect_with(&HostExchange::run(job, config, "ofi")?, mr_mode, adjust)
 }
 
 /// Closed stations of the `shm` provider. Its endpoints in one process use each other's mappings,

@@ -84,7 +84,7 @@ fn assert_lost(options: &str, victim: &str, signal: Signal, message: &str) {
 }
 
 #[test]
-fn a_lost_agent_or_deputy_is_named() {
+fn a_lost_agent_or_daemon_is_named() {
     assert_lost("", "$AGENT", Signal::KILL, "lost host b: the launch agent was killed by SIGKILL");
     assert_lost("", "$PPID", Signal::KILL, "lost host b: the launch agent ");
     assert_lost("", "$PPID", Signal::TERM, "host b: lamrun was stopped by SIGTERM");

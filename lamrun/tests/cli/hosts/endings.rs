@@ -22,18 +22,18 @@ fn a_killed_pe_is_blamed_though_its_host_reports_late() {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let mine = format!("{} {}", listener.local_addr().unwrap(), getppid().unwrap());
         let theirs = job.all_gather(mine.as_bytes(), LIMIT).unwrap().remove(1 - job.my_pe());
-        let (address, deputy) = str::from_utf8(&theirs).unwrap().split_once(' ').unwrap();
+        let (address, daemon) = str::from_utf8(&theirs).unwrap().split_once(' ').unwrap();
         if job.my_pe() == 1 {
             let _link = TcpStream::connect(address).unwrap();
             kill_process(getppid().unwrap(), Signal::STOP).unwrap();
             kill_process(getpid(), Signal::KILL).unwrap();
         }
         assert_eq!(listener.accept().unwrap().0.read(&mut [0]).unwrap(), 0);
-        let deputy = pids(&format!("pid {deputy}"))[0];
+        let daemon = pids(&format!("pid {daemon}"))[0];
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 std::thread::sleep(std::time::Duration::from_millis(200));
-                kill_process(deputy, Signal::CONT).unwrap();
+                kill_process(daemon, Signal::CONT).unwrap();
             });
             job.announce_failure("lost its peer");
         });

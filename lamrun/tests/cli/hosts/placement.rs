@@ -127,8 +127,8 @@ fn gathers_span_hosts_also_in_a_captured_job() {
         }
         0
     });
-    let deputy = [LAMRUN, "--serve-host"];
-    let agent = Agent::new(format!("{FOLDER}/pretend-ssh"), deputy, &Default::default());
+    let daemon = [LAMRUN, "--serve-host"];
+    let agent = Agent::new(format!("{FOLDER}/pretend-ssh"), daemon, &Default::default());
     let (hosts, test) = (Hosts::from_list("a:2,localhost,b:2").unwrap(), this_test());
     let job = Job::new(&test[0], 5).args(&test[1..]).timeout(LIMIT).across(&hosts, agent).unwrap();
     assert_captured(&job.capture().unwrap(), 0, &"PE 3 exited before it joined\n".repeat(4));

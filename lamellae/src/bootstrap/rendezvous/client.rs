@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 
-use super::{Meeting, address};
-use crate::bootstrap::member::Exchange;
+use super::{Setup, address};
+use crate::bootstrap::external::Protocol;
 use crate::bootstrap::protocol::{LENGTH_BYTES, MAX_FIELDS, MAX_PAYLOAD, Reply, Request};
 use crate::bootstrap::timed::{Timed, deadline_after, wait};
-use crate::bootstrap::variables::MOST_PES;
+use crate::bootstrap::variables::MAX_PES;
 use crate::error::Context;
 use crate::launch::GRACE;
 use crate::net::connector::Connector;
@@ -20,16 +20,16 @@ use crate::{Error, ErrorKind, Result};
 /// The pause between calls doubles from the first of these to the second.
 const PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(250)];
 
-pub(super) struct Spoke {
+pub(super) struct RendezvousClient {
     stream: Stream,
     num_pes: usize,
 }
 
-impl Spoke {
-    pub(super) fn attend(meeting: &Meeting<'_>) -> Result<Self> {
-        let stream = reach(meeting)?;
-        let everyone = meeting.plan.my_pe + 1..=MOST_PES;
-        let parts = round(&stream, &[], meeting.config.start_timeout, MOST_PES * LENGTH_BYTES)?;
+impl RendezvousClient {
+    pub(super) fn connect(setup: &Setup<'_>) -> Result<Self> {
+        let stream = dial_server(setup)?;
+        let everyone = setup.plan.my_pe + 1..=MAX_PES;
+        let parts = round(&stream, &[], setup.config.start_timeout, MAX_PES * LENGTH_BYTES)?;
         let num_pes = Some(parts.len()).filter(|size| everyone.contains(size));
         Ok(Self { stream, num_pes: num_pes.ok_or_else(malformed)? })
     }
@@ -39,7 +39,7 @@ impl Spoke {
     }
 }
 
-impl Exchange for Spoke {
+impl Protocol for RendezvousClient {
     fn gather(&mut self, mine: &[u8], limit: Duration) -> Result<Vec<Vec<u8>>> {
         let longest = self.num_pes.saturating_mul(LENGTH_BYTES + MAX_PAYLOAD);
         let parts = round(&self.stream, mine, limit, longest)?;
@@ -84,21 +84,21 @@ fn malformed() -> Error {
     blame_pe_0(ErrorKind::Config, "sent a malformed reply, and may run another version of Lamellar")
 }
 
-fn blame_pe_0(kind: ErrorKind, deed: &str) -> Error {
-    Error::new(kind, format!("PE 0 {deed}")).with_pe(0)
+fn blame_pe_0(kind: ErrorKind, what: &str) -> Error {
+    Error::new(kind, format!("PE 0 {what}")).with_pe(0)
 }
 
 /// Calls each place where PE 0 may be, side by side and again and again, until one accepts.
-fn reach(meeting: &Meeting<'_>) -> Result<Stream> {
-    let Meeting { plan, config, key } = meeting;
-    let hosts = address::to_call(&plan.host, meeting.has_secret())?;
+fn dial_server(setup: &Setup<'_>) -> Result<Stream> {
+    let Setup { plan, config, key } = setup;
+    let hosts = address::to_dial(&plan.host, setup.has_secret())?;
     let mut connectors: Vec<(SocketAddr, Option<Connector>)> = (plan.ports.clone())
         .flat_map(|port| hosts.iter().map(move |&host| (SocketAddr::new(host, port), None)))
         .collect();
     let claim = [plan.my_pe, plan.num_pes.unwrap_or(0), 0].map(|word| word as u64);
     let deadline = deadline_after(config.start_timeout);
     let (mut pause, mut retry_at) = (PAUSES[0], Instant::now());
-    let mut obstacle = None;
+    let mut cause = None;
 
     while Instant::now() < deadline {
         let is_due = Instant::now() >= retry_at;
@@ -110,7 +110,7 @@ fn reach(meeting: &Meeting<'_>) -> Result<Stream> {
             let Some(connector) = slot.take().map(Ok).or_else(dial) else { continue };
             let outcome = connector.and_then(|mut connector| {
                 let is_accepted = connector.advance(key)?;
-                is_accepted.then(|| meeting.vet(&connector.stream)).transpose()?;
+                is_accepted.then(|| setup.check_peer_user(&connector.stream)).transpose()?;
                 Ok((connector, is_accepted))
             });
             match outcome {
@@ -123,7 +123,7 @@ fn reach(meeting: &Meeting<'_>) -> Result<Stream> {
                     );
                 }
                 Ok((connector, false)) => *slot = Some(connector),
-                Err(error) => obstacle = explain(&error).or(obstacle),
+                Err(error) => cause = explain(&error).or(cause),
             }
         }
         let open = connectors.iter().filter_map(|(_, connector)| connector.as_ref());
@@ -133,12 +133,11 @@ fn reach(meeting: &Meeting<'_>) -> Result<Stream> {
     }
 
     let is_silent = connectors.iter().any(|(_, connector)| connector.is_some());
-    let obstacle = obstacle
+    let cause = cause
         .unwrap_or_else(|| if is_silent { "there is no answer" } else { "nothing listens" }.into());
     let (limit, place) = (config.start_timeout, plan.place());
-    let deed =
-        format!("did not let PE {} join within {limit:?} on {place}: {obstacle}", plan.my_pe);
-    Err(blame_pe_0(ErrorKind::Timeout, &deed))
+    let what = format!("did not let PE {} join within {limit:?} on {place}: {cause}", plan.my_pe);
+    Err(blame_pe_0(ErrorKind::Timeout, &what))
 }
 
 /// What a failed call shows, unless it is only that nothing listens yet.

@@ -7,33 +7,33 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
 
-use super::events::{Mailbox, Notice, Poller, Token};
+use super::events::{EventQueue, LaunchEvent, Poller, Token};
+use super::job_outcome::Exit;
 use super::orphans::Orphans;
-use super::output::Pump;
+use super::output::Forwarder;
+use super::pe_server::PeServer;
 use super::processes::Processes;
-use super::rendezvous::Rendezvous;
 use super::spawn::{Spawner, is_fault_of_program};
-use super::verdict::Exit;
 use super::{Job, Role, procfs};
 use crate::Result;
 use crate::error::Context;
 
 /// From the supervisor to every crew.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Order {
+pub(super) enum HostCommand {
     Signal(Signal),
     /// Sends an encoded reply to those of `pes` that are on this host.
     Reply {
         pes: Vec<usize>,
         frame: Vec<u8>,
     },
-    /// Asks for [`Report::Dying`].
+    /// Asks for [`HostStatus::Dying`].
     FindDying,
 }
 
 /// From a crew to the supervisor.
 #[derive(Debug, PartialEq)]
-pub(super) enum Report {
+pub(super) enum HostStatus {
     /// Neither `pe` nor the crew's later PEs have started.
     CannotRun {
         pe: usize,
@@ -62,16 +62,16 @@ pub(super) enum Report {
     },
 }
 
-pub(super) struct Crew<'a> {
+pub(super) struct LocalProcs<'a> {
     pes: Range<usize>,
     role: Role,
     // Dropped in this order, so that PEs die before their connections close and their orphans go.
     processes: Processes<'a>,
-    rendezvous: Rendezvous<'a>,
+    pe_server: PeServer<'a>,
     orphans: Option<Orphans>,
 }
 
-impl<'a> Crew<'a> {
+impl<'a> LocalProcs<'a> {
     pub(super) fn new(
         job: &Job,
         pes: Range<usize>,
@@ -80,8 +80,8 @@ impl<'a> Crew<'a> {
     ) -> io::Result<Self> {
         Ok(Self {
             processes: Processes::new(poller, pes.start),
-            rendezvous: Rendezvous::listen(poller, pes.clone(), job.num_processes())?,
-            orphans: (role == Role::Owner).then(Orphans::adopt).transpose()?,
+            pe_server: PeServer::listen(poller, pes.clone(), job.num_processes())?,
+            orphans: (role == Role::Standalone).then(Orphans::adopt).transpose()?,
             pes,
             role,
         })
@@ -92,33 +92,33 @@ impl<'a> Crew<'a> {
         &mut self,
         job: &Job,
         input: Stdio,
-        pump: &mut Pump,
-        mailbox: &Mailbox<Notice>,
-    ) -> Result<Option<Report>> {
-        let spawner = Spawner::new(job, self.pes.clone(), self.rendezvous.name())
+        forwarder: &mut Forwarder,
+        events: &EventQueue<LaunchEvent>,
+    ) -> Result<Option<HostStatus>> {
+        let spawner = Spawner::new(job, self.pes.clone(), self.pe_server.name())
             .cannot("find the usable cores")?;
-        if self.role == Role::Owner {
+        if self.role == Role::Standalone {
             spawner.raise_descriptor_limit();
         }
-        let (mut input, mut report) = (Some(input), None);
+        let (mut input, mut status) = (Some(input), None);
         for pe in self.pes.clone() {
             let tagged = job.tag_output && !job.pes_as_threads;
             let [stdout, stderr] =
-                pump.connect(pe, tagged).cannot(format_args!("start PE {pe}"))?;
+                forwarder.connect(pe, tagged).cannot(format_args!("start PE {pe}"))?;
             let stdin = input.take_if(|_| pe == 0).unwrap_or_else(Stdio::null);
             match spawner.command(pe).stdin(stdin).stdout(stdout).stderr(stderr).spawn() {
                 Ok(child) => self.processes.push(&child),
                 Err(error) if is_fault_of_program(&error) => {
                     let is_missing = error.kind() == io::ErrorKind::NotFound;
-                    report = Some(Report::CannotRun { pe, is_missing, why: error.to_string() });
+                    status = Some(HostStatus::CannotRun { pe, is_missing, why: error.to_string() });
                     break;
                 }
                 Err(error) => return Err(error).cannot(format_args!("start PE {pe}")),
             }
         }
         // Threads come last, since they make each fork dearer.
-        self.processes.watch(mailbox).cannot("watch the PEs")?;
-        Ok(report)
+        self.processes.watch(events).cannot("watch the PEs")?;
+        Ok(status)
     }
 
     /// The PEs that have not been reaped.
@@ -127,42 +127,42 @@ impl<'a> Crew<'a> {
     }
 
     /// Acts on a descriptor that is ready, if it is one of the crew's.
-    pub(super) fn attend(&mut self, token: Token) -> io::Result<Option<Report>> {
+    pub(super) fn on_ready(&mut self, token: Token) -> io::Result<Option<HostStatus>> {
         Ok(match token {
             Token::Exit(id) => self.processes.reap(id as usize)?.map(exited),
-            Token::Listener => self.rendezvous.accept().map(|()| None)?,
-            Token::Connection(id) => self.rendezvous.serve(id),
-            Token::Mailbox | Token::Signals | Token::Output(_) => None,
+            Token::Listener => self.pe_server.accept().map(|()| None)?,
+            Token::Connection(id) => self.pe_server.serve(id),
+            Token::EventQueue | Token::Signals | Token::Output(_) => None,
         })
     }
 
     /// Takes note of a child that the caller has reaped, if it was a PE.
-    pub(super) fn bury(&mut self, pid: Pid, exit: Exit) -> Option<Report> {
-        self.processes.bury(pid).map(|pe| exited((pe, exit)))
+    pub(super) fn mark_reaped(&mut self, pid: Pid, exit: Exit) -> Option<HostStatus> {
+        self.processes.mark_reaped(pid).map(|pe| exited((pe, exit)))
     }
 
-    pub(super) fn obey(&mut self, order: &Order) -> Option<Report> {
-        match order {
-            Order::Signal(signal) => self.processes.signal_all(*signal),
-            Order::Reply { pes, frame } => self.rendezvous.reply(pes, frame),
-            Order::FindDying => {
+    pub(super) fn execute(&mut self, command: &HostCommand) -> Option<HostStatus> {
+        match command {
+            HostCommand::Signal(signal) => self.processes.signal_all(*signal),
+            HostCommand::Reply { pes, frame } => self.pe_server.reply(pes, frame),
+            HostCommand::FindDying => {
                 let dying = self.processes.running().filter(|&(pe, pid)| {
-                    procfs::is_exiting(self.rendezvous.claimant(pe).unwrap_or(pid))
+                    procfs::is_exiting(self.pe_server.claimant(pe).unwrap_or(pid))
                 });
-                return Some(Report::Dying(dying.map(|(pe, _)| pe).collect()));
+                return Some(HostStatus::Dying(dying.map(|(pe, _)| pe).collect()));
             }
         }
         None
     }
 
     /// Ends what the PEs have left behind.
-    pub(super) fn disband(&mut self) {
+    pub(super) fn shut_down(&mut self) {
         self.processes.kill_all();
-        self.rendezvous.close_all();
+        self.pe_server.close_all();
         self.orphans = None;
     }
 }
 
-fn exited((pe, exit): (usize, Exit)) -> Report {
-    Report::Exited { pe, exit }
+fn exited((pe, exit): (usize, Exit)) -> HostStatus {
+    HostStatus::Exited { pe, exit }
 }

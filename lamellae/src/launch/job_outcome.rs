@@ -8,8 +8,8 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use super::Job;
+use super::format::{name_pes, name_signal};
 use super::hosts::Share;
-use super::wording::{name_pes, name_signal};
 
 const HOST_LOST: u8 = 125;
 
@@ -48,13 +48,13 @@ pub(super) enum Stop {
 }
 
 #[derive(Clone, Default)]
-struct Fate {
+struct PeRecord {
     announced: Option<String>,
     killed_by_us: bool,
     exit: Option<Exit>,
 }
 
-impl Fate {
+impl PeRecord {
     fn was_ended(&self) -> bool {
         self.killed_by_us && self.exit == Some(Exit::Signal(libc::SIGKILL))
     }
@@ -69,68 +69,68 @@ impl Fate {
     }
 }
 
-pub(super) struct Verdict {
-    fates: Vec<Fate>,
+pub(super) struct JobOutcome {
+    records: Vec<PeRecord>,
     /// PEs, by the first sign of their ends.
-    order: Vec<usize>,
+    end_order: Vec<usize>,
     stop: Option<Stop>,
     /// Hosts that were lost after the job had failed.
-    mentions: Vec<String>,
+    notes: Vec<String>,
     shares: Vec<Share>,
     signalled: bool,
     /// The one process holds all PEs, and has no line on which to announce anything.
     pes_as_threads: bool,
     keep_going: bool,
     /// The failed PEs that have been named while the job kept going, in that order.
-    told: Vec<usize>,
+    reported: Vec<usize>,
     has_outlived_host: bool,
 }
 
-impl Verdict {
+impl JobOutcome {
     pub(super) fn new(job: &Job) -> Self {
         Self {
-            fates: vec![Fate::default(); job.num_processes()],
-            order: Vec::new(),
+            records: vec![PeRecord::default(); job.num_processes()],
+            end_order: Vec::new(),
             stop: None,
-            mentions: Vec::new(),
+            notes: Vec::new(),
             shares: job.shares().to_vec(),
             signalled: false,
             pes_as_threads: job.pes_as_threads,
             keep_going: job.keep_going && !job.pes_as_threads,
-            told: Vec::new(),
+            reported: Vec::new(),
             has_outlived_host: false,
         }
     }
 
     /// `pe` is on its way out, for better or worse.
     pub(super) fn ending(&mut self, pe: usize) {
-        if !self.order.contains(&pe) {
-            self.order.push(pe);
+        if !self.end_order.contains(&pe) {
+            self.end_order.push(pe);
         }
     }
 
     pub(super) fn announced(&mut self, pe: usize, reason: String) {
         self.ending(pe);
-        self.fates[pe].announced.get_or_insert(reason);
+        self.records[pe].announced.get_or_insert(reason);
     }
 
     pub(super) fn exited(&mut self, pe: usize, exit: Exit) {
         self.ending(pe);
-        self.fates[pe].exit = Some(exit);
+        self.records[pe].exit = Some(exit);
     }
 
     pub(super) fn killing(&mut self, pe: usize) {
-        self.fates[pe].killed_by_us = true;
+        self.records[pe].killed_by_us = true;
     }
 
     /// Adds a line after the cause.
-    pub(super) fn mention(&mut self, line: String) {
-        self.mentions.push(line);
+    pub(super) fn add_note(&mut self, line: String) {
+        self.notes.push(line);
     }
 
     /// Whether the job can no longer succeed.
     pub(super) fn has_failed(&self) -> bool {
-        self.stop.is_some() || self.fates.iter().any(|fate| fate.own_failure().is_some())
+        self.stop.is_some() || self.records.iter().any(|record| record.own_failure().is_some())
     }
 
     /// Whether the PEs that still run must be ended.
@@ -139,32 +139,33 @@ impl Verdict {
     }
 
     /// In a job that keeps going, the lines that tell of the PEs that have failed since last time.
-    pub(super) fn take_news(&mut self) -> Option<String> {
+    pub(super) fn take_new_failures(&mut self) -> Option<String> {
         if !self.keep_going || self.ends_job() {
             return None;
         }
         let mut lines = Vec::new();
-        for &pe in &self.order {
-            let Some(exit) = self.fates[pe].own_failure() else { continue };
-            if !self.told.contains(&pe) {
-                self.told.push(pe);
-                let what = self.fates[pe].reason().map_or_else(|| exit.to_string(), str::to_owned);
+        for &pe in &self.end_order {
+            let Some(exit) = self.records[pe].own_failure() else { continue };
+            if !self.reported.contains(&pe) {
+                self.reported.push(pe);
+                let what =
+                    self.records[pe].reason().map_or_else(|| exit.to_string(), str::to_owned);
                 lines.push(self.sentence(pe, &what));
             }
         }
-        (!lines.is_empty()).then(|| report(lines))
+        (!lines.is_empty()).then(|| format_lines(lines))
     }
 
     /// The job keeps going without a host and its `pes`. Returns the lines that tell of it.
-    pub(super) fn lose_host(&mut self, mut trouble: String, pes: &[usize]) -> String {
-        let earlier = self.take_news().unwrap_or_default();
+    pub(super) fn lose_host(&mut self, mut failure: String, pes: &[usize]) -> String {
+        let earlier = self.take_new_failures().unwrap_or_default();
         self.has_outlived_host = true;
         pes.iter().for_each(|&pe| self.exited(pe, Exit::Code(HOST_LOST)));
-        self.told.extend(pes);
+        self.reported.extend(pes);
         if !pes.is_empty() {
-            trouble += &format!("; {} ran there", name_pes(pes));
+            failure += &format!("; {} ran there", name_pes(pes));
         }
-        earlier + &report([trouble])
+        earlier + &format_lines([failure])
     }
 
     pub(super) fn was_signalled(&self) -> bool {
@@ -182,17 +183,17 @@ impl Verdict {
     }
 
     /// The job's exit code, and the lines that explain it.
-    pub(super) fn outcome(&self) -> (u8, String) {
+    pub(super) fn summary(&self) -> (u8, String) {
         let (code, cause) = match &self.stop {
             Some(stop) => self.explain(stop),
-            None if self.keep_going => self.first_of_those_told(),
+            None if self.keep_going => self.first_reported(),
             None => self.first_failure().unwrap_or((0, None)),
         };
         let ended: Vec<_> =
-            (0..self.fates.len()).filter(|&pe| self.fates[pe].was_ended()).collect();
+            (0..self.records.len()).filter(|&pe| self.records[pe].was_ended()).collect();
         let ended = (!ended.is_empty()).then(|| format!("had to end {}", self.name(&ended)));
-        let lines = cause.into_iter().chain(self.mentions.clone()).chain(ended);
-        (code, report(lines))
+        let lines = cause.into_iter().chain(self.notes.clone()).chain(ended);
+        (code, format_lines(lines))
     }
 
     fn explain(&self, stop: &Stop) -> (u8, Option<String>) {
@@ -201,7 +202,7 @@ impl Verdict {
                 let line = format!("cannot run {}{}: {why}", program.display(), self.place(*pe));
                 (if *is_missing { 127 } else { 126 }, Some(line))
             }
-            Stop::Host(trouble) => (HOST_LOST, Some(trouble.clone())),
+            Stop::Host(failure) => (HOST_LOST, Some(failure.clone())),
             Stop::Signal(signal) => {
                 let line = format!("stopped by {}", name_signal(*signal));
                 (Exit::Signal(*signal).code(), Some(line))
@@ -222,16 +223,16 @@ impl Verdict {
     }
 
     fn first_failure(&self) -> Option<(u8, Option<String>)> {
-        let mut fates = self.order.iter().map(|&pe| (pe, &self.fates[pe]));
-        let code = fates.clone().find_map(|(_, fate)| fate.own_failure())?.code();
+        let mut records = self.end_order.iter().map(|&pe| (pe, &self.records[pe]));
+        let code = records.clone().find_map(|(_, record)| record.own_failure())?.code();
         // One that announced and then hung is still the cause, though it has no code to give.
-        let (pe, fate) = fates.find(|(_, fate)| {
-            fate.own_failure().is_some() || (fate.was_ended() && fate.announced.is_some())
+        let (pe, record) = records.find(|(_, record)| {
+            record.own_failure().is_some() || (record.was_ended() && record.announced.is_some())
         })?;
-        let what = match (fate.reason(), fate.own_failure()) {
+        let what = match (record.reason(), record.own_failure()) {
             (Some(reason), _) => Some(reason.to_owned()),
             (_, Some(exit @ Exit::Signal(_))) => Some(exit.to_string()),
-            _ if fate.announced.is_none() && !self.pes_as_threads => {
+            _ if record.announced.is_none() && !self.pes_as_threads => {
                 Some(Exit::Code(code).to_string())
             }
             _ => None,
@@ -240,10 +241,10 @@ impl Verdict {
     }
 
     /// Every failure has been told, so the cause gets a line only if a victim was told before it.
-    fn first_of_those_told(&self) -> (u8, Option<String>) {
-        match self.order.iter().find_map(|&pe| Some((pe, self.fates[pe].own_failure()?))) {
+    fn first_reported(&self) -> (u8, Option<String>) {
+        match self.end_order.iter().find_map(|&pe| Some((pe, self.records[pe].own_failure()?))) {
             Some((pe, exit)) => {
-                let is_hidden = self.told.first() != Some(&pe);
+                let is_hidden = self.reported.first() != Some(&pe);
                 (exit.code(), is_hidden.then(|| self.sentence(pe, "was the first to fail")))
             }
             None => (if self.has_outlived_host { HOST_LOST } else { 0 }, None),
@@ -265,7 +266,7 @@ impl Verdict {
     }
 }
 
-fn report(lines: impl IntoIterator<Item = String>) -> String {
+fn format_lines(lines: impl IntoIterator<Item = String>) -> String {
     lines.into_iter().map(|line| format!("lamrun: {line}\n")).collect()
 }
 
@@ -275,22 +276,22 @@ mod tests {
 
     #[test]
     fn a_cause_that_hangs_is_named_and_a_victim_gives_the_code() {
-        let mut verdict = Verdict::new(&Job::new("true", 2));
-        verdict.announced(1, "panicked: boom".into());
-        verdict.exited(0, Exit::Code(3));
-        verdict.killing(1);
-        verdict.exited(1, Exit::Signal(libc::SIGKILL));
+        let mut outcome = JobOutcome::new(&Job::new("true", 2));
+        outcome.announced(1, "panicked: boom".into());
+        outcome.exited(0, Exit::Code(3));
+        outcome.killing(1);
+        outcome.exited(1, Exit::Signal(libc::SIGKILL));
         let message = "lamrun: PE 1 panicked: boom\nlamrun: had to end PE 1\n";
-        assert_eq!(verdict.outcome(), (3, message.into()));
+        assert_eq!(outcome.summary(), (3, message.into()));
     }
 
     #[test]
     fn a_signal_overrides_a_failure_but_a_timeout_does_not() {
-        let mut verdict = Verdict::new(&Job::new("true", 2));
-        verdict.exited(0, Exit::Code(3));
-        verdict.stop(Stop::Timeout { limit: Duration::ZERO, running: vec![1] });
-        assert_eq!(verdict.outcome().0, 3);
-        verdict.stop(Stop::Signal(libc::SIGINT));
-        assert_eq!(verdict.outcome().0, 130);
+        let mut outcome = JobOutcome::new(&Job::new("true", 2));
+        outcome.exited(0, Exit::Code(3));
+        outcome.stop(Stop::Timeout { limit: Duration::ZERO, running: vec![1] });
+        assert_eq!(outcome.summary().0, 3);
+        outcome.stop(Stop::Signal(libc::SIGINT));
+        assert_eq!(outcome.summary().0, 130);
     }
 }

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use rustix::process::Pid;
 
 use super::connection::Connection;
-use super::crew::Report;
 use super::events::{Poller, Token};
+use super::local_procs::HostStatus;
 use crate::IdMap;
 use crate::bootstrap::protocol::{Reply, Request};
 use crate::{Error, ErrorKind, unix_socket};
@@ -25,7 +25,7 @@ struct Claim {
     process: Option<Pid>,
 }
 
-pub(super) struct Rendezvous<'a> {
+pub(super) struct PeServer<'a> {
     poller: &'a Poller,
     listener: UnixListener,
     name: String,
@@ -38,7 +38,7 @@ pub(super) struct Rendezvous<'a> {
     claims: IdMap<usize, Claim>,
 }
 
-impl<'a> Rendezvous<'a> {
+impl<'a> PeServer<'a> {
     pub(super) fn listen(
         poller: &'a Poller,
         pes: Range<usize>,
@@ -82,20 +82,20 @@ impl<'a> Rendezvous<'a> {
     }
 
     /// Writes what is queued for a connection, and acts on its next request.
-    pub(super) fn serve(&mut self, id: u32) -> Option<Report> {
+    pub(super) fn serve(&mut self, id: u32) -> Option<HostStatus> {
         self.flush(id);
         let connection = self.connections.get_mut(&id)?;
         match (connection.receive().transpose()?, connection.pe) {
             (Ok(Request::Claim { pe, num_pes }), None) => self.claim(id, pe, num_pes),
             (Ok(Request::Gather { mine, limit }), Some(pe)) => {
-                return Some(Report::Joined { pe, mine, limit });
+                return Some(HostStatus::Joined { pe, mine, limit });
             }
             (Ok(Request::Announce { reason }), Some(pe)) => {
-                return Some(Report::Announced { pe, reason });
+                return Some(HostStatus::Announced { pe, reason });
             }
             (_, pe) => {
                 self.close(id);
-                return pe.map(|pe| Report::HungUp { pe });
+                return pe.map(|pe| HostStatus::HungUp { pe });
             }
         }
         None
@@ -132,7 +132,7 @@ impl<'a> Rendezvous<'a> {
                 connection.pe = Some(pe);
                 let process = unix_socket::peer_process(connection);
                 self.claims.insert(pe, Claim { connection: id, process });
-                return self.reply(&[pe], &Reply::Noted.to_frame());
+                return self.reply(&[pe], &Reply::Ack.to_frame());
             }
         };
         let refusal = Reply::Failed(Error::new(ErrorKind::Config, refusal).with_pe(pe));

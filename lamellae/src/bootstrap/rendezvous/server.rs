@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags};
 
 use super::plan::Host;
-use super::{Meeting, address};
-use crate::bootstrap::member::Exchange;
+use super::{Setup, address};
+use crate::bootstrap::external::Protocol;
 use crate::bootstrap::protocol::{Reply, Request};
 use crate::bootstrap::timed::{deadline_after, wait};
 use crate::bootstrap::variables::misconfigured;
@@ -26,46 +26,47 @@ use crate::net::acceptor::{Acceptor, AuthedConn};
 use crate::net::socket;
 use crate::{Error, ErrorKind, Result};
 
-pub(super) struct Hub {
+pub(super) struct RendezvousServer {
     num_pes: usize,
     /// Each knows its PE.
-    spokes: Vec<Connection>,
+    clients: Vec<Connection>,
     gather: Gather,
 }
 
 /// What PE 0 has only until all have come.
-struct Lobby<'a> {
-    meeting: &'a Meeting<'a>,
+struct Admission<'a> {
+    setup: &'a Setup<'a>,
     acceptor: Acceptor,
     arrived: BTreeSet<usize>,
     /// Why the first impossible claim was impossible.
-    objection: Option<Error>,
+    bad_claim: Option<Error>,
 }
 
-impl Hub {
-    pub(super) fn convene(meeting: &Meeting<'_>, num_pes: usize) -> Result<Self> {
-        let reservation = reserve(meeting)?;
-        let acceptor = open_acceptor(meeting)?;
-        let mut lobby = Lobby { meeting, acceptor, arrived: BTreeSet::from([0]), objection: None };
-        let mut hub = Self { num_pes, spokes: Vec::new(), gather: Gather::new(num_pes) };
-        let limit = meeting.config.start_timeout;
+impl RendezvousServer {
+    pub(super) fn start(setup: &Setup<'_>, num_pes: usize) -> Result<Self> {
+        let reservation = reserve(setup)?;
+        let acceptor = open_acceptor(setup)?;
+        let mut admission =
+            Admission { setup, acceptor, arrived: BTreeSet::from([0]), bad_claim: None };
+        let mut server = Self { num_pes, clients: Vec::new(), gather: Gather::new(num_pes) };
+        let limit = setup.config.start_timeout;
         let mut reply =
-            hub.collect(&[], limit, Some(&mut lobby)).cannot("wait for the other PEs")?;
+            server.collect(&[], limit, Some(&mut admission)).cannot("wait for the other PEs")?;
 
         let Reply::Failed(error) = &mut reply else {
             // Before anyone can go on to a next job, and call here again.
-            drop((lobby, reservation));
-            hub.answer(&reply, limit).cannot("answer the other PEs")?;
-            return Ok(hub);
+            drop((admission, reservation));
+            server.answer(&reply, limit).cannot("answer the other PEs")?;
+            return Ok(server);
         };
         let mut failure = error.clone();
         if failure.kind() == ErrorKind::Timeout {
-            failure = with_advice(&failure, meeting);
+            failure = with_advice(&failure, setup);
             *error = failure.clone();
         }
-        let _ = hub.answer(&reply, GRACE);
+        let _ = server.answer(&reply, GRACE);
         if failure.kind() != ErrorKind::Timeout {
-            let _ = hub.warn_latecomers(&mut lobby, &reply);
+            let _ = server.reply_to_late_pes(&mut admission, &reply);
         }
         Err(failure)
     }
@@ -75,27 +76,33 @@ impl Hub {
         &mut self,
         mine: &[u8],
         limit: Duration,
-        mut lobby: Option<&mut Lobby<'_>>,
+        mut admission: Option<&mut Admission<'_>>,
     ) -> io::Result<Reply> {
         self.gather.join(0, mine.to_vec(), limit, Instant::now());
         loop {
-            if let Some(objection) = lobby.as_mut().and_then(|lobby| lobby.objection.take()) {
-                return Ok(Reply::Failed(objection));
+            if let Some(bad_claim) =
+                admission.as_mut().and_then(|admission| admission.bad_claim.take())
+            {
+                return Ok(Reply::Failed(bad_claim));
             }
             if let Some((_, reply)) = self.gather.settle(Instant::now()) {
                 return Ok(reply);
             }
             let deadline = self.gather.deadline().unwrap_or_else(|| deadline_after(limit));
-            self.serve(lobby.as_deref_mut(), deadline)?;
+            self.serve(admission.as_deref_mut(), deadline)?;
         }
     }
 
     /// Waits for something to happen, and acts on it.
-    fn serve(&mut self, lobby: Option<&mut Lobby<'_>>, deadline: Instant) -> io::Result<()> {
-        let acceptor = lobby.as_ref().map(|lobby| &lobby.acceptor);
+    fn serve(
+        &mut self,
+        admission: Option<&mut Admission<'_>>,
+        deadline: Instant,
+    ) -> io::Result<()> {
+        let acceptor = admission.as_ref().map(|admission| &admission.acceptor);
         let callers = acceptor.into_iter().flat_map(Acceptor::descriptors);
-        let mut descriptors: Vec<_> = (self.spokes.iter())
-            .map(|spoke| PollFd::new(spoke, PollFlags::IN))
+        let mut descriptors: Vec<_> = (self.clients.iter())
+            .map(|client| PollFd::new(client, PollFlags::IN))
             .chain(callers.map(|caller| PollFd::from_borrowed_fd(caller, PollFlags::IN)))
             .collect();
         wait(
@@ -105,9 +112,9 @@ impl Hub {
         let ready: Vec<_> = descriptors.iter().map(|one| !one.revents().is_empty()).collect();
 
         let mut ready = ready.into_iter();
-        self.spokes.retain_mut(|spoke| {
-            let Some(pe) = spoke.pe.filter(|_| ready.next() == Some(true)) else { return true };
-            match spoke.receive() {
+        self.clients.retain_mut(|client| {
+            let Some(pe) = client.pe.filter(|_| ready.next() == Some(true)) else { return true };
+            match client.receive() {
                 Ok(None) => {}
                 Ok(Some(Request::Gather { mine, limit })) => {
                     self.gather.join(pe, mine, limit, Instant::now());
@@ -119,9 +126,9 @@ impl Hub {
             }
             true
         });
-        if let Some(lobby) = lobby {
-            for authed in lobby.acceptor.advance() {
-                self.spokes.extend(lobby.admit(authed, self.num_pes));
+        if let Some(admission) = admission {
+            for authed in admission.acceptor.advance() {
+                self.clients.extend(admission.admit(authed, self.num_pes));
             }
         }
         Ok(())
@@ -129,47 +136,51 @@ impl Hub {
 
     /// Returns once the kernel has the whole reply for every PE, so that PE 0 may exit.
     fn answer(&mut self, reply: &Reply, limit: Duration) -> io::Result<()> {
-        send(&mut self.spokes, reply, deadline_after(limit))
+        send(&mut self.clients, reply, deadline_after(limit))
     }
 
     /// PEs that start at about the same time should all hear the cause, and not just time out.
-    fn warn_latecomers(&mut self, lobby: &mut Lobby<'_>, reply: &Reply) -> io::Result<()> {
-        let deadline = deadline_after(GRACE.min(lobby.meeting.config.start_timeout));
-        let mut warned = std::mem::take(&mut self.spokes);
-        while lobby.arrived.len() < self.num_pes && Instant::now() < deadline {
-            self.serve(Some(lobby), deadline)?;
-            send(&mut self.spokes, reply, deadline)?;
-            warned.append(&mut self.spokes);
+    fn reply_to_late_pes(
+        &mut self,
+        admission: &mut Admission<'_>,
+        reply: &Reply,
+    ) -> io::Result<()> {
+        let deadline = deadline_after(GRACE.min(admission.setup.config.start_timeout));
+        let mut answered = std::mem::take(&mut self.clients);
+        while admission.arrived.len() < self.num_pes && Instant::now() < deadline {
+            self.serve(Some(admission), deadline)?;
+            send(&mut self.clients, reply, deadline)?;
+            answered.append(&mut self.clients);
         }
         // They hang up first. A caller cannot tell who owned a closed socket, and closing one with
         // its request unread could lose the reply.
         let deadline = deadline_after(GRACE);
-        self.spokes = warned;
-        while !self.spokes.is_empty() && Instant::now() < deadline {
+        self.clients = answered;
+        while !self.clients.is_empty() && Instant::now() < deadline {
             self.serve(None, deadline)?;
         }
         Ok(())
     }
 }
 
-impl Exchange for Hub {
+impl Protocol for RendezvousServer {
     fn gather(&mut self, mine: &[u8], limit: Duration) -> Result<Vec<Vec<u8>>> {
         let reply = self.collect(mine, limit, None).cannot("wait for the other PEs")?;
         let answered = self.answer(&reply, limit).cannot("answer the other PEs");
         match reply {
             Reply::Gathered(parts) => answered.map(|()| parts),
             Reply::Failed(error) => Err(error),
-            Reply::Noted => unreachable!("a round ends with parts or an error"),
+            Reply::Ack => unreachable!("a round ends with parts or an error"),
         }
     }
 }
 
-fn send(spokes: &mut [Connection], reply: &Reply, deadline: Instant) -> io::Result<()> {
+fn send(clients: &mut [Connection], reply: &Reply, deadline: Instant) -> io::Result<()> {
     let frame: Arc<[u8]> = reply.to_frame().into();
-    spokes.iter_mut().for_each(|spoke| spoke.queue(frame.clone()));
+    clients.iter_mut().for_each(|client| client.queue(frame.clone()));
     loop {
-        let unsent = spokes.iter_mut().filter_map(|spoke| spoke.flush().then_some(&*spoke));
-        let mut unsent: Vec<_> = unsent.map(|spoke| PollFd::new(spoke, PollFlags::OUT)).collect();
+        let unsent = clients.iter_mut().filter_map(|client| client.flush().then_some(&*client));
+        let mut unsent: Vec<_> = unsent.map(|client| PollFd::new(client, PollFlags::OUT)).collect();
         if unsent.is_empty() {
             return Ok(());
         }
@@ -180,37 +191,37 @@ fn send(spokes: &mut [Connection], reply: &Reply, deadline: Instant) -> io::Resu
     }
 }
 
-impl Lobby<'_> {
+impl Admission<'_> {
     /// A PE with an impossible claim is let in too, to hear what is wrong.
     fn admit(&mut self, authed: AuthedConn, num_pes: usize) -> Option<Connection> {
         let [pe, size, _] = authed.claim.map(|word| word.try_into().unwrap_or(usize::MAX));
-        self.meeting.vet(authed.stream()).ok()?;
+        self.setup.check_peer_user(authed.stream()).ok()?;
         let stream = authed.accept().ok()?;
-        socket::tune(&stream, self.meeting.config.peer_timeout).ok()?;
+        socket::tune(&stream, self.setup.config.peer_timeout).ok()?;
         let is_new = pe < num_pes && self.arrived.insert(pe);
-        let objection = if size != 0 && size != num_pes {
+        let bad_claim = if size != 0 && size != num_pes {
             Some(format!("WORLD_SIZE must agree, but is {num_pes} on PE 0 and {size} on PE {pe}"))
         } else if pe >= num_pes {
             Some(format!("PE {pe} is out of range in a job of {num_pes}: see to its RANK"))
         } else {
             (!is_new).then(|| format!("two processes claim to be PE {pe}: see to their RANK"))
         };
-        if let Some(objection) = objection {
-            self.objection.get_or_insert(misconfigured(objection).with_pe(pe));
+        if let Some(bad_claim) = bad_claim {
+            self.bad_claim.get_or_insert(misconfigured(bad_claim).with_pe(pe));
         }
-        let mut spoke = Connection::new(stream);
-        spoke.pe = Some(pe);
-        Some(spoke)
+        let mut client = Connection::new(stream);
+        client.pe = Some(pe);
+        Some(client)
     }
 }
 
 /// Two jobs that share the default ports are told apart only by their keys. So while one waits for
 /// its PEs, it holds a name that keeps another with the same key from starting.
-fn reserve(meeting: &Meeting<'_>) -> Result<Option<CloseOnFork<UnixDatagram>>> {
-    if meeting.plan.has_named_port() {
+fn reserve(setup: &Setup<'_>) -> Result<Option<CloseOnFork<UnixDatagram>>> {
+    if setup.plan.has_named_port() {
         return Ok(None);
     }
-    let job = (&meeting.config.job_key, &meeting.plan.salt, rustix::process::geteuid().as_raw());
+    let job = (&setup.config.job_key, &setup.plan.salt, rustix::process::geteuid().as_raw());
     // Anyone can read the name, so it gives away only a few bits.
     let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(job) as u32;
     let name = unix::SocketAddr::from_abstract_name(format!("lamellar-rendezvous-{hash:08x}"));
@@ -224,12 +235,12 @@ fn reserve(meeting: &Meeting<'_>) -> Result<Option<CloseOnFork<UnixDatagram>>> {
     }
 }
 
-fn open_acceptor(meeting: &Meeting<'_>) -> Result<Acceptor> {
-    let plan = meeting.plan;
-    let address = address::to_listen_on(&plan.host, meeting.has_secret())?;
+fn open_acceptor(setup: &Setup<'_>) -> Result<Acceptor> {
+    let plan = setup.plan;
+    let address = address::to_listen_on(&plan.host, setup.has_secret())?;
     for port in plan.ports.clone() {
         let address = SocketAddr::new(address, port);
-        match Acceptor::open(address, meeting.key.clone()) {
+        match Acceptor::open(address, setup.key.clone()) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
             Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
                 return Err(misconfigured(format!(
@@ -249,13 +260,13 @@ fn open_acceptor(meeting: &Meeting<'_>) -> Result<Acceptor> {
 }
 
 /// Adds why PEs that did start may not have been heard.
-fn with_advice(timeout: &Error, meeting: &Meeting<'_>) -> Error {
-    let advice = match meeting.plan.host {
-        Host::Unnamed | Host::Name(_) if !meeting.has_secret() => {
+fn with_advice(timeout: &Error, setup: &Setup<'_>) -> Error {
+    let advice = match setup.plan.host {
+        Host::Unnamed | Host::Name(_) if !setup.has_secret() => {
             "; with no LAMELLAR_JOB_KEY, it listened on loopback only"
         }
         _ => "",
     };
-    let message = format!("{timeout} (PE 0 waited on {}{advice})", meeting.plan.place());
+    let message = format!("{timeout} (PE 0 waited on {}{advice})", setup.plan.place());
     timeout.pe().into_iter().fold(Error::new(timeout.kind(), message), Error::with_pe)
 }

@@ -8,7 +8,7 @@ use crate::error::Context;
 use crate::wire::{self, Fields};
 use crate::{Config, Error, ErrorKind, Result, random};
 
-pub(crate) struct Survey<'a> {
+pub(crate) struct HostExchange<'a> {
     pub(crate) job: &'a dyn Bootstrap,
     pub(crate) config: &'a Config,
     /// From PE 0, so that no two jobs have the same key.
@@ -21,15 +21,15 @@ struct Entry {
     host: u64,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> HostExchange<'a> {
     /// Collective. It fails unless all PEs ask for the same `backend`.
-    pub(crate) fn take(job: &'a dyn Bootstrap, config: &'a Config, backend: &str) -> Result<Self> {
+    pub(crate) fn run(job: &'a dyn Bootstrap, config: &'a Config, backend: &str) -> Result<Self> {
         let salt = random::bytes::<32>().cannot("make a job key")?;
         let salt = if job.my_pe() == 0 { &salt[..] } else { &[] };
         let mine =
             wire::encode(&[machine_id(), config.host_id(job.my_pe())], &[backend.as_bytes(), salt]);
-        let mut survey = Self { job, config, salt: Vec::new(), entries: Vec::new() };
-        let answers = survey.gather(Ok(mine), |fields| {
+        let mut exchange = Self { job, config, salt: Vec::new(), entries: Vec::new() };
+        let answers = exchange.gather(Ok(mine), |fields| {
             let entry = Entry { machine: fields.number()?, host: fields.number()? };
             Some((entry, fields.text()?, fields.bytes()?.to_vec()))
         })?;
@@ -40,9 +40,9 @@ impl<'a> Survey<'a> {
             );
             return Err(Error::new(ErrorKind::Config, message).with_pe(pe));
         }
-        survey.salt.clone_from(&answers[0].2);
-        survey.entries = answers.into_iter().map(|answer| answer.0).collect();
-        Ok(survey)
+        exchange.salt.clone_from(&answers[0].2);
+        exchange.entries = answers.into_iter().map(|answer| answer.0).collect();
+        Ok(exchange)
     }
 
     /// Gives `mine` to every PE and parses what each gave. If any gives an error, all get the first.

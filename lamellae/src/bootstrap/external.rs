@@ -7,37 +7,41 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::protocol::check_payload;
-use super::{Bootstrap, parting};
+use super::{Bootstrap, at_exit};
 use crate::Result;
 
 /// How long a process that is exiting waits for its launcher.
-pub(super) const PARTING_LIMIT: Duration = Duration::from_secs(5);
+pub(super) const EXIT_LIMIT: Duration = Duration::from_secs(5);
 
 /// One protocol's way of gathering.
-pub(super) trait Exchange: Send + 'static {
+pub(super) trait Protocol: Send + 'static {
     /// As [`Bootstrap::all_gather`]. It is not called again after an error.
     fn gather(&mut self, mine: &[u8], limit: Duration) -> Result<Vec<Vec<u8>>>;
 
     /// The process is exiting with `code`.
-    fn part(&mut self, _code: u8) {}
+    fn on_exit(&mut self, _code: u8) {}
 }
 
-struct Member {
+struct External {
     my_pe: usize,
     num_pes: usize,
-    exchange: Arc<Mutex<dyn Exchange>>,
-    /// Locked before `exchange`.
+    protocol: Arc<Mutex<dyn Protocol>>,
+    /// Locked before `protocol`.
     health: Mutex<Result<()>>,
 }
 
 /// Call it once in a process. The exchange lasts until the exit, so it serves any number of worlds.
-pub(super) fn enrol(my_pe: usize, num_pes: usize, exchange: impl Exchange) -> Box<dyn Bootstrap> {
-    let exchange: Arc<Mutex<dyn Exchange>> = Arc::new(Mutex::new(exchange));
-    parting::arrange(exchange.clone());
-    Box::new(Member { my_pe, num_pes, exchange, health: Mutex::new(Ok(())) })
+pub(super) fn into_bootstrap(
+    my_pe: usize,
+    num_pes: usize,
+    protocol: impl Protocol,
+) -> Box<dyn Bootstrap> {
+    let protocol: Arc<Mutex<dyn Protocol>> = Arc::new(Mutex::new(protocol));
+    at_exit::register(protocol.clone());
+    Box::new(External { my_pe, num_pes, protocol, health: Mutex::new(Ok(())) })
 }
 
-impl Bootstrap for Member {
+impl Bootstrap for External {
     fn my_pe(&self) -> usize {
         self.my_pe
     }
@@ -50,7 +54,7 @@ impl Bootstrap for Member {
         check_payload(mine)?;
         let mut health = self.health.lock();
         health.clone()?;
-        self.exchange.lock().gather(mine, limit).inspect_err(|error| *health = Err(error.clone()))
+        self.protocol.lock().gather(mine, limit).inspect_err(|error| *health = Err(error.clone()))
     }
 
     /// No other launcher would say which PE it was, and why.

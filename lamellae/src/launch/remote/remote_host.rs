@@ -5,36 +5,36 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::agent::Agent;
-use super::link::{Break, Outbox, PULSE};
-use super::messages::{FromDeputy, GREETING, ToDeputy};
+use super::link::{FrameSender, HEARTBEAT, LinkError};
+use super::messages::{FromDaemon, GREETING, ToDaemon};
 use crate::launch::GRACE;
-use crate::launch::crew::{Order, Report};
+use crate::launch::format::quote;
 use crate::launch::hosts::Share;
-use crate::launch::verdict::Exit;
-use crate::launch::wording::quote;
+use crate::launch::job_outcome::Exit;
+use crate::launch::local_procs::{HostCommand, HostStatus};
 
 /// The longest wait between the end of an agent's output and its exit, which together say why.
-const EXPLANATION_LIMIT: Duration = Duration::from_secs(1);
+const AGENT_EXIT_LIMIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stage {
-    /// The deputy has not greeted us, and so has been told nothing.
-    Calling,
+    /// The host daemon has not greeted us, and so has been told nothing.
+    Connecting,
     Serving,
     /// Nothing that it says counts any more.
     Over,
 }
 
-pub(super) struct Outpost<'a> {
+pub(super) struct RemoteHost<'a> {
     agent: &'a Agent,
     host: &'a str,
     pub(super) pes: Range<usize>,
-    pub(super) outbox: Outbox,
+    pub(super) sender: FrameSender,
     assignment: Vec<u8>,
     pub(super) stage: Stage,
     pub(super) running: BTreeSet<usize>,
     /// Orders to find the dying that it has yet to answer.
-    pub(super) open_questions: usize,
+    pub(super) open_probes: usize,
     has_hung_up: bool,
     agent_exit: Option<Exit>,
     /// When to stop waiting for the agent to explain itself or, once it is over, to exit.
@@ -42,111 +42,111 @@ pub(super) struct Outpost<'a> {
 }
 
 /// A host's failure.
-pub(in crate::launch) struct Trouble {
+pub(in crate::launch) struct HostFailure {
     pub(crate) line: String,
     pub(crate) was_reached: bool,
     /// The PEs that had not exited.
     pub(crate) lost: Vec<usize>,
 }
 
-impl<'a> Outpost<'a> {
+impl<'a> RemoteHost<'a> {
     pub(super) fn new(
         agent: &'a Agent,
         share: &'a Share,
-        outbox: Outbox,
+        sender: FrameSender,
         assignment: Vec<u8>,
     ) -> Self {
         Self {
             agent,
             host: &share.host,
             pes: share.pes.clone(),
-            outbox,
+            sender,
             assignment,
-            stage: Stage::Calling,
+            stage: Stage::Connecting,
             running: share.pes.clone().collect(),
-            open_questions: 0,
+            open_probes: 0,
             has_hung_up: false,
             agent_exit: None,
             deadline: None,
         }
     }
 
-    /// The longest silence of a deputy that has answered.
+    /// The longest silence of a host daemon that has answered.
     pub(super) fn silence_limit(agent: &Agent) -> Duration {
-        agent.peer_timeout.saturating_add(2 * PULSE)
+        agent.peer_timeout.saturating_add(2 * HEARTBEAT)
     }
 
-    pub(super) fn order(&mut self, order: &Order) {
+    pub(super) fn send_command(&mut self, command: &HostCommand) {
         if self.stage != Stage::Serving {
             return;
         }
-        let order = match order {
-            Order::Reply { pes, frame } => {
+        let command = match command {
+            HostCommand::Reply { pes, frame } => {
                 let pes = Vec::from_iter(pes.iter().copied().filter(|pe| self.pes.contains(pe)));
                 if pes.is_empty() {
                     return;
                 }
-                Order::Reply { pes, frame: frame.clone() }
+                HostCommand::Reply { pes, frame: frame.clone() }
             }
             other => other.clone(),
         };
-        self.open_questions += usize::from(order == Order::FindDying);
-        self.outbox.send(ToDeputy::Order(order).encode());
+        self.open_probes += usize::from(command == HostCommand::FindDying);
+        self.sender.send(ToDaemon::Command(command).encode());
     }
 
     /// Takes in what the link has brought, and returns a message that is for others to act on.
-    pub(super) fn hear(
+    pub(super) fn on_frame(
         &mut self,
-        frame: Result<Vec<u8>, Break>,
-    ) -> Result<Option<FromDeputy>, Trouble> {
+        frame: Result<Vec<u8>, LinkError>,
+    ) -> Result<Option<FromDaemon>, HostFailure> {
         let why = match (self.stage, frame) {
             (Stage::Over, _) => return Ok(None),
-            (Stage::Calling, Ok(body)) if body == GREETING.as_bytes() => {
+            (Stage::Connecting, Ok(body)) if body == GREETING.as_bytes() => {
                 self.stage = Stage::Serving;
-                self.outbox.send(std::mem::take(&mut self.assignment));
+                self.sender.send(std::mem::take(&mut self.assignment));
                 return Ok(None);
             }
-            (Stage::Calling, Ok(body)) => {
+            (Stage::Connecting, Ok(body)) => {
                 let theirs = quote(&String::from_utf8_lossy(&body));
                 format!("its lamrun is version {theirs}, but this one is {GREETING:?}")
             }
-            (Stage::Serving, Ok(body)) => match FromDeputy::parse(&body, &self.pes) {
-                Some(FromDeputy::Failed(why)) => {
-                    return Err(self.trouble_told_as(format!("host {}: {why}", self.host)));
+            (Stage::Serving, Ok(body)) => match FromDaemon::parse(&body, &self.pes) {
+                Some(FromDaemon::Failed(why)) => {
+                    return Err(self.failure_with_message(format!("host {}: {why}", self.host)));
                 }
                 Some(message) => {
-                    self.keep_track(&message);
+                    self.track(&message);
                     return Ok(Some(message));
                 }
                 None => "it sent a malformed message".to_owned(),
             },
-            (_, Err(Break::Closed)) => {
+            (_, Err(LinkError::Closed)) => {
                 self.has_hung_up = true;
-                self.await_explanation();
+                self.await_agent_exit();
                 return Ok(None);
             }
-            (_, Err(Break::Noise(text))) => format!(
+            (_, Err(LinkError::Noise(text))) => format!(
                 "something there wrote {} to stdout, where a login must print nothing",
                 quote(text.lines().find(|line| !line.trim().is_empty()).unwrap_or(&text))
             ),
-            (Stage::Calling, Err(Break::Silent)) => {
+            (Stage::Connecting, Err(LinkError::Silent)) => {
                 format!("no answer within {:?} (LAMELLAR_START_SECONDS)", self.agent.start_timeout)
             }
-            (Stage::Serving, Err(Break::Silent)) => {
+            (Stage::Serving, Err(LinkError::Silent)) => {
                 format!("silent for over {:?} (LAMELLAR_PEER_SECONDS)", self.agent.peer_timeout)
             }
         };
-        Err(self.trouble(&why))
+        Err(self.failure(&why))
     }
 
-    fn keep_track(&mut self, message: &FromDeputy) {
+    fn track(&mut self, message: &FromDaemon) {
         match message {
-            FromDeputy::Report(Report::Exited { pe, .. }) => _ = self.running.remove(pe),
-            FromDeputy::Report(Report::CannotRun { pe, .. }) => _ = self.running.split_off(pe),
-            FromDeputy::Report(Report::Dying(_)) => {
-                self.open_questions = self.open_questions.saturating_sub(1);
+            FromDaemon::Status(HostStatus::Exited { pe, .. }) => _ = self.running.remove(pe),
+            FromDaemon::Status(HostStatus::CannotRun { pe, .. }) => _ = self.running.split_off(pe),
+            FromDaemon::Status(HostStatus::Dying(_)) => {
+                self.open_probes = self.open_probes.saturating_sub(1);
             }
-            FromDeputy::Finished => self.close(),
+            FromDaemon::Finished => self.close(),
             _ => {}
         }
     }
@@ -157,16 +157,16 @@ impl<'a> Outpost<'a> {
             Stage::Over => self.deadline = None,
             // After a good exit, the last frames may still be on their way.
             _ if exit == Exit::Code(0) => {}
-            _ => self.await_explanation(),
+            _ => self.await_agent_exit(),
         }
     }
 
-    fn await_explanation(&mut self) {
-        self.deadline.get_or_insert_with(|| Instant::now() + EXPLANATION_LIMIT);
+    fn await_agent_exit(&mut self) {
+        self.deadline.get_or_insert_with(|| Instant::now() + AGENT_EXIT_LIMIT);
     }
 
     /// Fails once it is clear that the agent has gone too soon.
-    pub(super) fn settle(&mut self, now: Instant) -> Result<(), Trouble> {
+    pub(super) fn settle(&mut self, now: Instant) -> Result<(), HostFailure> {
         let is_due = self.deadline.take_if(|deadline| *deadline <= now).is_some();
         let is_clear = is_due || (self.has_hung_up && self.agent_exit.is_some());
         if self.stage == Stage::Over || !is_clear {
@@ -175,36 +175,36 @@ impl<'a> Outpost<'a> {
         let how = self.agent_exit.map_or("closed its output".to_owned(), |exit| exit.to_string());
         let mut why = format!("the launch agent {how}");
         // The code with which a shell says that it found no such command.
-        if let (Stage::Calling, Some(Exit::Code(127)), Some(deputy)) =
-            (self.stage, self.agent_exit, self.agent.deputy.first())
+        if let (Stage::Connecting, Some(Exit::Code(127)), Some(daemon)) =
+            (self.stage, self.agent_exit, self.agent.daemon.first())
         {
-            why += &format!("; does that host have {}?", deputy.display());
+            why += &format!("; does that host have {}?", daemon.display());
         }
-        Err(self.trouble(&why))
+        Err(self.failure(&why))
     }
 
-    pub(super) fn trouble(&self, why: &str) -> Trouble {
-        let verb = if self.stage == Stage::Calling { "cannot reach" } else { "lost" };
-        self.trouble_told_as(format!("{verb} host {}: {why}", self.host))
+    pub(super) fn failure(&self, why: &str) -> HostFailure {
+        let verb = if self.stage == Stage::Connecting { "cannot reach" } else { "lost" };
+        self.failure_with_message(format!("{verb} host {}: {why}", self.host))
     }
 
-    fn trouble_told_as(&self, line: String) -> Trouble {
+    fn failure_with_message(&self, line: String) -> HostFailure {
         let lost = self.running.iter().copied().collect();
-        Trouble { line, was_reached: self.stage != Stage::Calling, lost }
+        HostFailure { line, was_reached: self.stage != Stage::Connecting, lost }
     }
 
-    /// Closes the deputy's stdin, at which it kills any PEs, and gives the agent time to exit.
+    /// Closes the host daemon's stdin, at which it kills any PEs, and gives the agent time to exit.
     pub(super) fn close(&mut self) {
-        self.outbox.close();
+        self.sender.close();
         self.stage = Stage::Over;
         self.running.clear();
-        self.open_questions = 0;
+        self.open_probes = 0;
         self.deadline = self.agent_exit.is_none().then(|| Instant::now() + GRACE);
     }
 }
 
-impl Drop for Outpost<'_> {
+impl Drop for RemoteHost<'_> {
     fn drop(&mut self) {
-        self.outbox.close();
+        self.sender.close();
     }
 }

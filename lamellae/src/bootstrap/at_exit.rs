@@ -1,0 +1,47 @@
+//! Taking leave of the launcher as the process exits.
+
+use std::ffi::{c_int, c_void};
+use std::sync::{Arc, OnceLock};
+use std::{process, ptr};
+
+use parking_lot::Mutex;
+
+use super::external::Protocol;
+
+/// The exchange, and the process that it belongs to: a forked copy must not part in its name.
+static REGISTERED: OnceLock<(Arc<Mutex<dyn Protocol>>, u32)> = OnceLock::new();
+
+/// Has `protocol` part when this process exits. Only the first call counts.
+pub(super) fn register(protocol: Arc<Mutex<dyn Protocol>>) {
+    if REGISTERED.set((protocol, process::id())).is_ok() {
+        install_handler();
+    }
+}
+
+extern "C" fn exit_handler(status: c_int, _: *mut c_void) {
+    if let Some((protocol, _)) = REGISTERED.get().filter(|(_, owner)| *owner == process::id())
+        // Another thread may be in a gather, and the job has then failed in any case.
+        && let Some(mut protocol) = protocol.try_lock()
+    {
+        protocol.on_exit(status as u8);
+    }
+}
+
+#[cfg(target_env = "gnu")]
+fn install_handler() {
+    unsafe extern "C" {
+        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    }
+    // SAFETY: the declaration is glibc's, and `exit_handler` uses only statics.
+    unsafe { on_exit(exit_handler, ptr::null_mut()) };
+}
+
+/// Only glibc tells a handler the exit code. The launcher still sees it when the process ends.
+#[cfg(not(target_env = "gnu"))]
+fn install_handler() {
+    extern "C" fn exit_handler_without_code() {
+        exit_handler(0, ptr::null_mut());
+    }
+    // SAFETY: `exit_handler` uses only statics.
+    unsafe { libc::atexit(exit_handler_without_code) };
+}
