@@ -27,41 +27,35 @@
 #![deny(unsafe_code)]
 #![warn(missing_debug_implementations)]
 
-pub mod auto;
+// A folder imports only from those in the groups above its own.
+mod sys;
+
+mod contract;
+
+mod net;
+mod rings;
+
+mod control;
+
 pub mod bootstrap;
-mod channel;
-mod config;
+pub mod launch;
+
+mod membership;
+
+mod transports;
+
+pub mod auto;
 pub mod conformance;
-mod error;
-#[allow(unsafe_code)]
-#[doc(hidden)] // Not stable: only for the runtime.
-pub mod fork;
+
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)] // Not stable: only for the fuzz targets.
 pub mod fuzz;
-#[allow(unsafe_code)]
-mod helper_thread;
-mod host_exchange;
-mod hybrid;
-pub mod launch;
-pub mod local;
-pub mod memory;
-mod mesh;
-mod net;
-pub mod ofi;
-mod random;
-pub mod shmem;
+
+pub use contract::{
+    Config, Departure, Error, ErrorKind, Event, Lamellae, MIN_BATCH, Result, memory,
+};
+#[doc(hidden)] // Not stable: only for the runtime.
+pub use sys::fork;
 #[doc(hidden)] // Not stable: only for the runtime's simulator.
-pub mod sim;
-pub mod tcp;
-mod transport;
-#[allow(unsafe_code)]
-mod unix_socket;
-mod wire;
-
-pub use config::Config;
-pub use error::{Error, ErrorKind, Result};
-pub use transport::{Departure, Event, Lamellae, MIN_BATCH};
-
-/// For numbers whose order does not matter. It compiles faster than a `BTreeMap`.
-type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
+pub use transports::sim;
+pub use transports::{local, ofi, shmem, tcp};

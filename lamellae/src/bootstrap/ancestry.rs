@@ -9,7 +9,7 @@ use std::{fs, io};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::launch::procfs::ancestors;
+use crate::sys::procfs::ancestors;
 
 fn mark(fingerprint: u64) -> String {
     format!("lamellar-pe-{fingerprint:016x}")

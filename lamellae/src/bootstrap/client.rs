@@ -10,15 +10,12 @@ use rustix::io::retry_on_intr;
 use rustix::net::{SendFlags, send};
 use rustix::process::{Signal, getpid, kill_process};
 
-use super::Bootstrap;
-use super::protocol::{
+use crate::contract::{Bootstrap, Context, Error, ErrorKind, Result};
+use crate::control::{
     LAUNCHER_VARIABLE, LENGTH_BYTES, MAX_PAYLOAD, MY_PE_VARIABLE, NUM_PES_VARIABLE, Reply, Request,
     check_payload,
 };
-use crate::channel::{Receiver, Sender, channel};
-use crate::error::Context;
-use crate::fork::CloseOnFork;
-use crate::{Error, ErrorKind, Result, helper_thread, unix_socket};
+use crate::sys::{CloseOnFork, Receiver, Sender, channel, helper_thread, unix_socket};
 
 /// How long a failing PE waits for a launcher that does not answer, such as a stopped one.
 const ANNOUNCE_LIMIT: Duration = Duration::from_secs(5);

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::protocol::check_payload;
-use super::{Bootstrap, at_exit};
-use crate::Result;
+use super::at_exit;
+use crate::contract::{Bootstrap, Result};
+use crate::control::check_payload;
 
 /// How long a process that is exiting waits for its launcher.
 pub(super) const EXIT_LIMIT: Duration = Duration::from_secs(5);

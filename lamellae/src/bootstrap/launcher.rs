@@ -3,12 +3,11 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::client::Client;
-use super::protocol::LAUNCHER_VARIABLE;
 use super::rendezvous::{self, Plan};
 use super::variables::{Variables, misconfigured};
-use super::{Bootstrap, NO_LAUNCHER, ancestry, pmi1, pmix};
-use crate::error::Context;
-use crate::{Config, Result};
+use super::{ancestry, pmi1, pmix};
+use crate::contract::{Bootstrap, Config, Context, Result};
+use crate::control::{LAUNCHER_VARIABLE, NO_LAUNCHER};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Launcher {

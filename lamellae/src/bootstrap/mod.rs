@@ -17,27 +17,25 @@ mod ancestry;
 mod at_exit;
 mod client;
 mod external;
+mod host_exchange;
 mod launcher;
 pub(crate) mod pmi1;
 mod pmix;
-pub(crate) mod protocol;
 mod rendezvous;
 mod timed;
 mod variables;
 
-use std::fmt;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::fork::{self, ForkGuard};
-use crate::{Config, Result};
+pub use crate::contract::Bootstrap;
+use crate::contract::{Config, ForkGuard, Result};
+use crate::sys::fork;
+pub(crate) use host_exchange::HostExchange;
 use launcher::Launcher;
 use variables::Variables;
-
-/// The value of `LAMELLAR_LAUNCHER` that makes a process ignore every launcher's variables.
-pub(crate) const NO_LAUNCHER: &str = "none";
 
 static DETECTED: OnceLock<Detected> = OnceLock::new();
 /// The [`fork::generation`] of the process that first called [`detect`].
@@ -48,40 +46,6 @@ struct Detected {
     job: Result<Option<ForkGuard<Box<dyn Bootstrap>>>>,
     /// Kept, because joining changes the evidence.
     description: String,
-}
-
-/// This process's line to whatever started the job.
-///
-/// Implement it to start a built-in transport under a launcher that [`detect`] does not know. Any
-/// method that it gains will have a default.
-pub trait Bootstrap: Send + Sync {
-    /// This process's rank.
-    fn my_pe(&self) -> usize;
-
-    /// The number of processes in the job.
-    fn num_pes(&self) -> usize;
-
-    /// Gives `mine` to every PE and returns what each gave, in PE order. Collective.
-    ///
-    /// # Errors
-    /// Names a PE that has exited, or those that have not called within `limit`. The PEs are then
-    /// out of step, so later calls fail in the same way. A launcher that [`detect`] finds also
-    /// refuses more than 16 MiB from one PE.
-    fn all_gather(&self, mine: &[u8], limit: Duration) -> Result<Vec<Vec<u8>>>;
-
-    /// Tells the launcher that this PE is failing, before its peers learn of it and fail in turn,
-    /// so that the job's exit code is that of the cause. `reason` follows "PE 3 "; an empty one
-    /// says that the program has printed its own message.
-    fn announce_failure(&self, _reason: &str) {}
-}
-
-impl fmt::Debug for dyn Bootstrap + '_ {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Bootstrap")
-            .field("my_pe", &self.my_pe())
-            .field("num_pes", &self.num_pes())
-            .finish_non_exhaustive()
-    }
 }
 
 /// The launcher that started this process, or `None` if it was started alone.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::env;
 use std::ops::RangeInclusive;
 
-use crate::{Error, ErrorKind, Result};
+use crate::contract::{Error, ErrorKind, Result};
 
 /// Bounds what a job's size can make a PE allocate.
 pub(super) const MAX_PES: usize = 1 << 20;

@@ -3,7 +3,7 @@
 use std::thread;
 
 use super::end::{End, pattern};
-use crate::{Event, MIN_BATCH};
+use crate::contract::{Event, MIN_BATCH};
 
 pub(super) fn identity(mut end: End) {
     assert_eq!((end.transport.my_pe(), end.transport.num_pes()), (end.pe, end.num_pes));

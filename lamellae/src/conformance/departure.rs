@@ -1,7 +1,7 @@
 //! The living learn who has gone, and how, and carry on.
 
 use super::end::{End, pattern};
-use crate::Departure;
+use crate::contract::Departure;
 
 const LEAVER: usize = 1;
 

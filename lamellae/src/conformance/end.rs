@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Barrier};
 
-use crate::{Departure, Event, Lamellae};
+use crate::contract::{Departure, Event, Lamellae};
 
 pub(super) struct End {
     pub(super) transport: Box<dyn Lamellae>,

@@ -3,9 +3,9 @@
 use std::thread;
 
 use super::end::{End, pattern};
-use crate::Result;
-use crate::channel::channel;
-use crate::memory::{Access, AtomicOp, Exposed, Pages, Width, Window};
+use crate::contract::Result;
+use crate::contract::memory::{Access, AtomicOp, Exposed, Pages, Width, Window};
+use crate::sys::channel;
 
 const LEN: usize = 100_003;
 

@@ -18,8 +18,8 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::Duration;
 
-use crate::Lamellae;
-use crate::channel::channel;
+use crate::contract::Lamellae;
+use crate::sys::channel;
 use end::End;
 
 /// How long a check may take before the transport is held to have hung.

@@ -7,8 +7,9 @@ use std::thread;
 use std::time::Duration;
 
 use super::run;
-use crate::bootstrap::Bootstrap;
-use crate::{Config, Departure, Event, Lamellae, Result, auto, local, shmem, tcp};
+use crate::auto;
+use crate::contract::{Bootstrap, Config, Departure, Event, Lamellae, Result};
+use crate::transports::{local, shmem, tcp};
 
 /// A job whose PEs are threads.
 struct Threads<'a> {

@@ -11,7 +11,7 @@ use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::io::Errno;
 
 use super::remote::LinkError;
-use crate::channel::{Receiver, Sender, channel};
+use crate::sys::{Receiver, Sender, channel};
 
 /// What a descriptor in a [`Poller`] stands for.
 #[derive(Clone, Copy)]

@@ -8,8 +8,8 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use super::Job;
-use super::format::{name_pes, name_signal};
 use super::hosts::Share;
+use crate::control::{name_pes, name_signal};
 
 const HOST_LOST: u8 = 125;
 

@@ -14,9 +14,9 @@ use super::output::Forwarder;
 use super::pe_server::PeServer;
 use super::processes::Processes;
 use super::spawn::{Spawner, is_fault_of_program};
-use super::{Job, Role, procfs};
-use crate::Result;
-use crate::error::Context;
+use super::{Job, Role};
+use crate::contract::{Context, Result};
+use crate::sys::procfs;
 
 /// From the supervisor to every crew.
 #[derive(Clone, Debug, PartialEq)]

@@ -9,11 +9,8 @@
 //! # Ok::<(), lamellae::Error>(())
 //! ```
 
-pub(crate) mod connection;
 mod cores;
 mod events;
-pub(crate) mod format;
-pub(crate) mod gather;
 pub(crate) mod hosts;
 mod job_outcome;
 mod local_procs;
@@ -21,7 +18,6 @@ mod orphans;
 mod output;
 mod pe_server;
 mod processes;
-pub(crate) mod procfs;
 mod remote;
 #[allow(unsafe_code)]
 mod signals;
@@ -34,17 +30,15 @@ use std::ops::Range;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::{Error, ErrorKind, Result};
+use crate::contract::{Error, ErrorKind, Result};
+#[doc(hidden)] // Not stable: only for the runtime.
+pub use crate::control::GRACE;
 #[doc(hidden)] // Not stable: only for `lamrun`.
 pub use hosts::Hosts;
 use hosts::Share;
 #[doc(hidden)] // Not stable: only for `lamrun`.
 pub use remote::{Agent, serve_host};
 use supervisor::supervise;
-
-/// How long the other PEs get to end by themselves after a failure or a signal.
-#[doc(hidden)] // Not stable: only for the runtime.
-pub const GRACE: Duration = Duration::from_secs(2);
 
 /// The kernel's `PID_MAX_LIMIT`: no host runs more processes.
 const MAX_PES: usize = 1 << 22;

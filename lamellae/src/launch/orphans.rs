@@ -8,7 +8,7 @@ use rustix::process::{
     waitid, waitpid,
 };
 
-use super::procfs;
+use crate::sys::procfs;
 
 /// Makes this process the parent of its orphaned descendants, and ends them when dropped.
 pub(super) struct Orphans {

@@ -8,12 +8,11 @@ use std::sync::Arc;
 
 use rustix::process::Pid;
 
-use super::connection::Connection;
 use super::events::{Poller, Token};
 use super::local_procs::HostStatus;
-use crate::IdMap;
-use crate::bootstrap::protocol::{Reply, Request};
-use crate::{Error, ErrorKind, unix_socket};
+use crate::contract::{Error, ErrorKind};
+use crate::control::{Connection, Reply, Request};
+use crate::sys::{IdMap, unix_socket};
 
 /// Connections kept beyond one for each PE. Past that, the oldest without a rank is closed.
 pub(super) const MAX_STRAYS: usize = 64;

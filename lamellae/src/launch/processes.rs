@@ -13,7 +13,7 @@ use rustix::process::{
 use super::events::{EventQueue, LaunchEvent, Poller, Token};
 use super::job_outcome::Exit;
 use super::pe_server::MAX_STRAYS;
-use crate::helper_thread;
+use crate::sys::helper_thread;
 
 /// Two for output, a connection and a pidfd.
 const DESCRIPTORS_PER_PE: usize = 4;

@@ -5,7 +5,7 @@ use std::{io, mem, ptr};
 
 use rustix::process::Signal;
 
-use super::procfs;
+use crate::sys::procfs;
 
 pub(super) struct Signals(OwnedFd);
 

@@ -13,7 +13,8 @@ use rustix::process::{
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::{Job, cores, signals};
-use crate::bootstrap::protocol::{LAUNCHER_VARIABLE, MY_PE_VARIABLE, NUM_PES_VARIABLE};
+use crate::control::{LAUNCHER_VARIABLE, MY_PE_VARIABLE, NO_LAUNCHER, NUM_PES_VARIABLE};
+use crate::sys::libfabric_env;
 
 /// Tells a program to start that many PEs itself.
 const PES_VARIABLE: &str = "LAMELLAR_PES";
@@ -52,11 +53,11 @@ impl<'a> Spawner<'a> {
     pub(super) fn command(&self, pe: usize) -> Command {
         let job = self.job;
         let mut command = Command::new(&job.program);
-        command.args(&job.args).envs(crate::ofi::missing_variables());
+        command.args(&job.args).envs(libfabric_env::missing_variables());
         command.envs(job.env.iter().map(|(name, value)| (name, value)));
         if job.pes_as_threads {
             command.env(PES_VARIABLE, job.num_pes.to_string()).env("LAMELLAR_BACKEND", "local");
-            command.env(LAUNCHER_VARIABLE, crate::bootstrap::NO_LAUNCHER);
+            command.env(LAUNCHER_VARIABLE, NO_LAUNCHER);
             command.env_remove(MY_PE_VARIABLE).env_remove(NUM_PES_VARIABLE);
         } else {
             command

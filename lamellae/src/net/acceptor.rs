@@ -7,9 +7,10 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use super::handshake::{self, Acceptance, Challenge, Claim, JobKey, Response, StepReader};
-use super::socket::{self, Stream};
-use crate::fork::CloseOnFork;
+use super::handshake::{self, Acceptance, Challenge, Claim, Response, StepReader};
+use super::socket;
+use crate::net::{JobKey, Stream};
+use crate::sys::CloseOnFork;
 
 const MAX_PENDING: usize = 128;
 /// How long a stranger keeps its place while others queue. A PE that loses its own calls again.

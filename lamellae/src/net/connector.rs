@@ -4,8 +4,9 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::handshake::{self, Acceptance, Challenge, Claim, JobKey, Response, StepReader};
-use super::socket::{self, Stream};
+use super::handshake::{self, Acceptance, Challenge, Claim, Response, StepReader};
+use super::socket;
+use crate::net::{JobKey, Stream};
 
 pub(crate) struct Connector {
     /// [`advance`](Self::advance) is due when this is readable.

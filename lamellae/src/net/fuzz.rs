@@ -1,7 +1,8 @@
 //! Tries to get through the handshake without the key.
 
-use super::handshake::{Claim, JobKey, StepReader, challenge};
-use crate::fuzz::{Cuts, Peer, cut};
+use super::handshake::{Claim, StepReader, challenge};
+use crate::net::JobKey;
+use crate::net::fuzz_support::{Cuts, Peer, cut};
 
 /// `input` is all that a stranger says, as a caller or as a listener.
 pub(crate) fn forgery(input: &[u8]) {

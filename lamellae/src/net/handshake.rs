@@ -13,7 +13,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 use super::socket;
-use crate::random;
+use crate::sys::random;
 
 /// The last byte is the protocol's version.
 const GREETING: [u8; 8] = *b"lamella\x01";

@@ -4,8 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
 use if_addrs::IfAddr;
 
-use crate::error::Context;
-use crate::{Error, ErrorKind, Result};
+use crate::contract::{Context, Error, ErrorKind, Result};
 
 /// Bridges to a host's own containers and virtual machines, which seldom lead to another host.
 const PRIVATE_BRIDGES: [&str; 7] = ["docker", "br-", "virbr", "podman", "cni", "lxc", "lxd"];

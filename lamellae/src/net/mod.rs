@@ -1,26 +1,18 @@
-//! What the network transports share: addresses, the handshake, and news of departures.
+//! TCP sockets, the choice of interface, the authenticated handshake, and waiting on descriptors.
 
-pub(crate) mod acceptor;
-pub(crate) mod connector;
+mod acceptor;
+mod connector;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
-pub(crate) mod handshake;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz_support;
+mod handshake;
 pub(crate) mod interface;
-pub(crate) mod manager;
 mod notifier;
-mod peer_down;
 pub(crate) mod socket;
 
+pub(crate) use acceptor::{Acceptor, AuthedConn};
+pub(crate) use connector::Connector;
 pub(crate) use handshake::JobKey;
-pub(crate) use manager::{ConnectionManager, MembershipEvent};
 pub(crate) use notifier::Notifier;
-pub(crate) use peer_down::{Exit, PeerDown};
-
-use crate::memory::{Exposed, Pages};
-use crate::{Lamellae, Result};
-
-/// A transport that can carry the traffic between hosts beside shared memory within them.
-pub(crate) trait Network: Lamellae {
-    /// Exposes memory that is already mapped.
-    fn register(&self, pages: Pages) -> Result<Box<dyn Exposed>>;
-}
+pub(crate) use socket::Stream;

@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
 
-use crate::fork::CloseOnFork;
+use crate::sys::CloseOnFork;
 
 /// A connection that ends when this process does, whatever children it has forked.
 pub(crate) type Stream = CloseOnFork<TcpStream>;

@@ -5,8 +5,8 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
 use super::{PIECE_BYTES, Pmi1, Reply, Server, Timed, deadline_after};
-use crate::bootstrap::protocol::LENGTH_BYTES;
-use crate::fuzz::{Peer, assert_printable};
+use crate::control::LENGTH_BYTES;
+use crate::net::fuzz_support::{Peer, assert_printable};
 
 /// `input` is all that the server says, from its greeting to the values of two PEs.
 pub(crate) fn replies(input: &[u8]) {

@@ -12,15 +12,12 @@ use std::time::Duration;
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::sockopt::socket_type;
 
-use super::Bootstrap;
 use super::external::{EXIT_LIMIT, Protocol, into_bootstrap};
-use super::protocol::{LENGTH_BYTES, MAX_PAYLOAD};
 use super::timed::{Timed, deadline_after};
 use super::variables::{MAX_PES, Variables, misconfigured};
-use crate::error::Context;
-use crate::fork::close_on_fork;
-use crate::wire::{self, Fields};
-use crate::{Error, ErrorKind, Result};
+use crate::contract::{Bootstrap, Context, Error, ErrorKind, Result};
+use crate::control::{Fields, LENGTH_BYTES, MAX_PAYLOAD, wire};
+use crate::sys::close_on_fork;
 use reply::Reply;
 
 /// Servers cut a value at a space, and near 1,000 characters. So values are hex, in short pieces.

@@ -7,14 +7,11 @@ use std::ffi::{CStr, CString};
 use std::io;
 use std::time::Duration;
 
-use super::Bootstrap;
 use super::external::{EXIT_LIMIT, Protocol, into_bootstrap};
 use super::variables::{MAX_PES, Variables, misconfigured};
-use crate::channel::channel;
-use crate::error::Context;
-use crate::launch::format::name_pes;
-use crate::wire::{self, Fields};
-use crate::{Error, ErrorKind, Result, helper_thread};
+use crate::contract::{Bootstrap, Context, Error, ErrorKind, Result};
+use crate::control::{Fields, name_pes, wire};
+use crate::sys::{channel, helper_thread};
 use library::{Library, Session};
 
 const LIBRARY_VARIABLE: &str = "LAMELLAR_PMIX_LIBRARY";

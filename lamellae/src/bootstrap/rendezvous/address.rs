@@ -5,9 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
 use rustix::net::{AddressFamily, SocketType, socket};
 
 use super::plan::Host;
-use crate::Result;
 use crate::bootstrap::variables::misconfigured;
-use crate::error::Context;
+use crate::contract::{Context, Result};
 
 pub(super) const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 

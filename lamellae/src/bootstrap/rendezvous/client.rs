@@ -8,14 +8,11 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::{Setup, address};
 use crate::bootstrap::external::Protocol;
-use crate::bootstrap::protocol::{LENGTH_BYTES, MAX_FIELDS, MAX_PAYLOAD, Reply, Request};
 use crate::bootstrap::timed::{Timed, deadline_after, wait};
 use crate::bootstrap::variables::MAX_PES;
-use crate::error::Context;
-use crate::launch::GRACE;
-use crate::net::connector::Connector;
-use crate::net::socket::Stream;
-use crate::{Error, ErrorKind, Result};
+use crate::contract::{Context, Error, ErrorKind, Result};
+use crate::control::{GRACE, LENGTH_BYTES, MAX_FIELDS, MAX_PAYLOAD, Reply, Request};
+use crate::net::{Connector, Stream};
 
 /// The pause between calls doubles from the first of these to the second.
 const PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(250)];

@@ -13,10 +13,10 @@ mod server;
 use std::io;
 use std::net::TcpStream;
 
+use super::Alone;
 use super::external::into_bootstrap;
-use super::{Alone, Bootstrap};
-use crate::net::handshake::JobKey;
-use crate::{Config, Result};
+use crate::contract::{Bootstrap, Config, Result};
+use crate::net::JobKey;
 use client::RendezvousClient;
 pub(super) use plan::{Plan, RUN_ID, VARIABLES};
 use server::RendezvousServer;

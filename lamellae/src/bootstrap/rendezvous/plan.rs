@@ -4,9 +4,9 @@ use std::fmt;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
-use crate::Result;
 use crate::bootstrap::variables::{MAX_PES, Variables, misconfigured};
-use crate::wire;
+use crate::contract::Result;
+use crate::control::wire;
 
 pub(in crate::bootstrap) const RUN_ID: &str = "TORCHELASTIC_RUN_ID";
 const RESTART_COUNT: &str = "TORCHELASTIC_RESTART_COUNT";

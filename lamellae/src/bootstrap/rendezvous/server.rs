@@ -14,17 +14,12 @@ use rustix::event::{PollFd, PollFlags};
 use super::plan::Host;
 use super::{Setup, address};
 use crate::bootstrap::external::Protocol;
-use crate::bootstrap::protocol::{Reply, Request};
 use crate::bootstrap::timed::{deadline_after, wait};
 use crate::bootstrap::variables::misconfigured;
-use crate::error::Context;
-use crate::fork::CloseOnFork;
-use crate::launch::GRACE;
-use crate::launch::connection::Connection;
-use crate::launch::gather::Gather;
-use crate::net::acceptor::{Acceptor, AuthedConn};
-use crate::net::socket;
-use crate::{Error, ErrorKind, Result};
+use crate::contract::{Context, Error, ErrorKind, Result};
+use crate::control::{Connection, GRACE, Gather, Reply, Request};
+use crate::net::{Acceptor, AuthedConn, socket};
+use crate::sys::CloseOnFork;
 
 pub(super) struct RendezvousServer {
     num_pes: usize,

@@ -1,7 +1,7 @@
 //! Reads any text as a list and as a file of hosts.
 
 use super::{Hosts, MAX_PES};
-use crate::fuzz::assert_printable;
+use crate::net::fuzz_support::assert_printable;
 
 pub(crate) fn text(text: &str) {
     for hosts in [Hosts::from_list(text), Hosts::from_lines(text)] {

@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::MAX_PES;
-use crate::{Error, ErrorKind, Result};
+use crate::contract::{Error, ErrorKind, Result};
 
 /// Hosts in order, each with room for a number of PEs: its slots.
 ///

@@ -2,8 +2,8 @@
 
 use std::net::Ipv6Addr;
 
+use crate::control::quote;
 use crate::launch::MAX_PES;
-use crate::launch::format::quote;
 
 const SLOTS: [&str; 3] = ["slots", "cpu", "count"];
 const MOST_SLOTS: [&str; 2] = ["max_slots", "max-slots"];

@@ -11,7 +11,7 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use super::events::{EventQueue, EventSender, LaunchEvent, Poller, Token};
-use crate::helper_thread;
+use crate::sys::helper_thread;
 pub(super) use sink::{Sinks, Stream, Terminals, Writer, report_without_waiting, write_all};
 use source::{Progress, Source};
 

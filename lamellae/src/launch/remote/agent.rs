@@ -5,7 +5,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::Config;
+use crate::contract::Config;
 use crate::launch::spawn;
 
 /// How to start PEs on another host: by running `PROGRAM [ARGS] HOST DEPUTY...` on this one.

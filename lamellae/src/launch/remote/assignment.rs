@@ -8,9 +8,9 @@ use std::{env, io};
 
 use rustix::termios::Winsize;
 
+use crate::control::{Fields, wire};
 use crate::launch::output::Terminals;
 use crate::launch::{Job, MAX_PES};
-use crate::wire::{self, Fields};
 
 /// The variables that go to other hosts unasked. Others, such as `PATH`, may be wrong there.
 const FORWARDED_PREFIXES: [&str; 3] = ["LAMELLAR_", "RUST_", "FI_"];

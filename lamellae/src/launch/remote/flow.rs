@@ -12,8 +12,7 @@ use rustix::termios::isatty;
 
 use super::link::FrameSender;
 use super::messages::{FromDaemon, ToDaemon};
-use crate::channel::{Receiver, Sender, channel};
-use crate::helper_thread;
+use crate::sys::{Receiver, Sender, channel, helper_thread};
 
 const WINDOW_BYTES: usize = 256 << 10;
 /// How often a job in the background tries its terminal again.

@@ -11,15 +11,14 @@ use super::assignment::Assignment;
 use super::flow::{self, Window};
 use super::link::{FrameReceiver, FrameSender, HEARTBEAT};
 use super::messages::{FromDaemon, GREETING, ToDaemon};
-use crate::channel::Sender;
-use crate::error::Context;
+use crate::contract::{Context, Error, ErrorKind, Result};
+use crate::control::name_signal;
 use crate::launch::events::{EventQueue, LaunchEvent, Poller, Token};
-use crate::launch::format::name_signal;
 use crate::launch::local_procs::{HostStatus, LocalProcs};
 use crate::launch::output::{Forwarder, Output, Sinks, Writer};
 use crate::launch::signals::{self, Received, Signals};
 use crate::launch::{Role, processes};
-use crate::{Error, ErrorKind, Result};
+use crate::sys::Sender;
 
 /// Runs this host's part of a job, for the launcher at the other end of stdin and stdout. The PEs
 /// are killed if stdin closes.

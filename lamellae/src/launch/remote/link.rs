@@ -11,10 +11,9 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 
-use crate::channel::{Sender, channel};
-use crate::helper_thread;
 use crate::launch::events::{EventSender, LaunchEvent};
 use crate::launch::output::write_all;
+use crate::sys::{Sender, channel, helper_thread};
 
 /// No text starts with it, so whatever else writes to the same stream is found out.
 const MARK: [u8; 8] = *b"\0lamrun\0";

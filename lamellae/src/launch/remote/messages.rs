@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
+use crate::control::{Fields, wire};
 use crate::launch::job_outcome::Exit;
 use crate::launch::local_procs::{HostCommand, HostStatus};
 use crate::launch::output::{Stream, Writer};
-use crate::wire::{self, Fields};
 
 /// The host daemon's first frame. The last number rises with each change to what follows.
 pub(super) const GREETING: &str = concat!(env!("CARGO_PKG_VERSION"), " (protocol 1)");

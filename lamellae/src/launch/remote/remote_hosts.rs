@@ -10,15 +10,14 @@ use super::flow;
 use super::link::{FrameReceiver, FrameSender, LinkError};
 use super::messages::{FromDaemon, ToDaemon};
 use super::remote_host::{HostFailure, RemoteHost, Stage};
-use crate::Result;
-use crate::channel::Sender;
-use crate::error::Context;
+use crate::contract::{Context, Result};
 use crate::launch::events::{EventQueue, LaunchEvent, Poller};
 use crate::launch::job_outcome::Exit;
 use crate::launch::local_procs::{HostCommand, HostStatus};
 use crate::launch::output::{Forwarder, Output};
 use crate::launch::processes::Processes;
 use crate::launch::{Job, Role};
+use crate::sys::Sender;
 
 /// What the supervisor must act on.
 pub(in crate::launch) enum RemoteEvent {

@@ -6,10 +6,11 @@ use std::time::Instant;
 use rustix::process::Signal;
 
 use super::Supervisor;
+use crate::control::GRACE;
 use crate::launch::job_outcome::Stop;
 use crate::launch::local_procs::HostCommand;
 use crate::launch::remote::HostFailure;
-use crate::launch::{Captured, GRACE, output};
+use crate::launch::{Captured, output};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Phase {

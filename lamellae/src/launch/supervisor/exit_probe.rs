@@ -4,8 +4,7 @@
 use std::time::Instant;
 
 use super::Supervisor;
-use crate::bootstrap::protocol::Reply;
-use crate::launch::GRACE;
+use crate::control::{GRACE, Reply};
 use crate::launch::local_procs::HostCommand;
 
 pub(super) struct ExitProbe {

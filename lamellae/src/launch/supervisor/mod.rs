@@ -10,16 +10,14 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 
 use super::events::{EventQueue, LaunchEvent, Poller, Token};
-use super::gather::Gather;
 use super::job_outcome::{JobOutcome, Stop};
 use super::local_procs::{HostCommand, HostStatus, LocalProcs};
 use super::output::{Forwarder, Output, Sinks};
 use super::remote::{RemoteEvent, RemoteHosts};
 use super::signals::{Received, Signals};
 use super::{Captured, Job, MAX_PES, Role, processes};
-use crate::bootstrap::protocol::Reply;
-use crate::error::Context;
-use crate::{Error, ErrorKind, Result};
+use crate::contract::{Context, Error, ErrorKind, Result};
+use crate::control::{Gather, Reply};
 use ending::Phase;
 use exit_probe::ExitProbe;
 

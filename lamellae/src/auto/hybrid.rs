@@ -1,0 +1,167 @@
+//! Shared memory to the PEs of this host, and a network to the rest.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::wake_bridge::WakeBridge;
+use crate::contract::memory::{Exposed, Memory, Pages, Window};
+use crate::contract::{Context, Departure, Error, ErrorKind, Event, Lamellae, Result};
+use crate::control::{Fields, wire};
+use crate::rings::Mesh;
+use crate::transports::Network;
+
+/// A poll of the network may take a system call, which is as long as a round trip within the host.
+const NETWORK_INTERVAL: Duration = Duration::from_micros(2);
+
+pub(crate) struct Hybrid {
+    name: String,
+    /// Its ranks are places in `neighbours`.
+    local: Arc<Mesh>,
+    neighbours: Vec<usize>,
+    /// Each PE's place in `neighbours`, if it has one.
+    local_ranks: Box<[Option<usize>]>,
+    /// It spans the whole job, but carries nothing between neighbours.
+    network: Arc<dyn Network>,
+    network_is_due: Mutex<Instant>,
+    bridge: WakeBridge,
+}
+
+impl Hybrid {
+    pub(crate) fn new(
+        local: Mesh,
+        neighbours: Vec<usize>,
+        network: Box<dyn Network>,
+    ) -> Result<Self> {
+        let (local, network): (_, Arc<dyn Network>) = (Arc::new(local), network.into());
+        Ok(Self {
+            name: format!("{}+{}", local.name(), network.name()),
+            local_ranks: (0..network.num_pes())
+                .map(|pe| neighbours.binary_search(&pe).ok())
+                .collect(),
+            bridge: WakeBridge::start(network.clone(), local.clone()).cannot("start a thread")?,
+            network_is_due: Mutex::new(Instant::now()),
+            local,
+            neighbours,
+            network,
+        })
+    }
+
+    /// An event of `local`, which knows PEs by their places.
+    fn with_global_rank<'a>(&self, event: Event<'a>) -> Event<'a> {
+        match event {
+            Event::Batch { source, bytes } => {
+                Event::Batch { source: self.neighbours[source], bytes }
+            }
+            Event::Departed { pe, how } => Event::Departed { pe: self.neighbours[pe], how },
+        }
+    }
+
+    fn memories(&self) -> (&dyn Memory, &dyn Memory) {
+        self.local.memory().zip(self.network.memory()).expect("both transports expose memory")
+    }
+}
+
+impl Lamellae for Hybrid {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn my_pe(&self) -> usize {
+        self.network.my_pe()
+    }
+
+    fn num_pes(&self) -> usize {
+        self.local_ranks.len()
+    }
+
+    fn max_batch(&self) -> usize {
+        self.local.max_batch().min(self.network.max_batch())
+    }
+
+    fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool {
+        match self.local_ranks[pe] {
+            Some(local_rank) => {
+                self.local.has_given_up(local_rank) || self.local.try_send(local_rank, parts)
+            }
+            None => self.network.try_send(pe, parts),
+        }
+    }
+
+    fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
+        let mut due = self.network_is_due.lock();
+        self.local.poll(&mut |event| on_event(self.with_global_rank(event)));
+        if self.bridge.has_fired() || *due <= Instant::now() {
+            self.network.poll(&mut |event| match event {
+                // A neighbour that other hosts have given up must be gone for this PE too.
+                Event::Departed { pe, how } => match self.local_ranks[pe] {
+                    Some(local_rank) => self.local.give_up(local_rank, how, &mut |event| {
+                        on_event(self.with_global_rank(event))
+                    }),
+                    None => on_event(Event::Departed { pe, how }),
+                },
+                event => on_event(event),
+            });
+            *due = Instant::now() + NETWORK_INTERVAL;
+        }
+    }
+
+    fn wait(&self, limit: Option<Duration>) {
+        self.bridge.arm();
+        self.local.wait(limit);
+    }
+
+    fn wake(&self) {
+        self.local.wake();
+    }
+
+    fn close(&self, how: &Departure) {
+        self.local.close(how);
+        self.network.close(how);
+    }
+
+    fn pull(&self, pe: usize, address: usize, into: &mut [u8]) -> bool {
+        self.local_ranks[pe].is_some_and(|local_rank| self.local.pull(local_rank, address, into))
+    }
+
+    fn memory(&self) -> Option<&dyn Memory> {
+        Some(self)
+    }
+}
+
+/// Shared memory that is registered with the network too.
+struct DualMapping {
+    // Withdrawn from the network before it is freed.
+    network: Box<dyn Exposed>,
+    local: Box<dyn Exposed>,
+}
+
+impl Memory for Hybrid {
+    fn expose(&self, len: usize) -> Result<Box<dyn Exposed>> {
+        let local = self.memories().0.expose(len)?;
+        Ok(Box::new(DualMapping { network: self.network.register(local.pages().clone())?, local }))
+    }
+
+    fn attach(&self, pe: usize, key: &[u8]) -> Result<Box<dyn Window>> {
+        let ((local, network), mut fields) = (self.memories(), Fields(key));
+        match (self.local_ranks[pe], fields.bytes(), fields.bytes()) {
+            // The mesh would name the PE by its place.
+            (Some(local_rank), Some(key), _) => local.attach(local_rank, key).map_err(|error| {
+                self.local.departure_of(local_rank).map_or(error, |how| how.as_error(pe))
+            }),
+            (None, _, Some(key)) => network.attach(pe, key),
+            _ => Err(Error::new(ErrorKind::Config, "this is not a key to exposed memory")),
+        }
+    }
+}
+
+impl Exposed for DualMapping {
+    fn pages(&self) -> &Pages {
+        self.local.pages()
+    }
+
+    fn key(&self) -> Vec<u8> {
+        wire::encode(&[], &[&self.local.key(), &self.network.key()])
+    }
+}

@@ -1,0 +1,70 @@
+//! The quickest way between each two PEs: shared memory within a host, and the network between.
+
+mod hybrid;
+mod wake_bridge;
+
+use crate::bootstrap::HostExchange;
+use crate::contract::{Bootstrap, Config, ForkGuard, Lamellae, Result};
+use crate::net::interface::{self, Interface};
+use crate::transports::ofi::{self, Ofi};
+use crate::transports::tcp::Tcp;
+use crate::transports::{Network, shmem};
+use hybrid::Hybrid;
+
+/// Joins the other PEs of `job`. Collective.
+///
+/// The network is [`ofi`] if a provider is named or every PE has the same hardware fabric, and
+/// otherwise [`tcp`](crate::transports::tcp).
+///
+/// ```
+/// use lamellae::{Config, auto, bootstrap};
+///
+/// let transport = auto::connect(&bootstrap::Alone, &Config::default())?;
+/// assert_eq!((transport.name(), transport.num_pes()), ("shmem", 1));
+/// # Ok::<(), lamellae::Error>(())
+/// ```
+///
+/// # Errors
+/// Those of the transports that it picks.
+pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<Box<dyn Lamellae>> {
+    let exchange = HostExchange::run(job, config, "auto")?;
+    if exchange.first_on_second_host().is_none() {
+        return Ok(Box::new(ForkGuard::new(shmem::connect_neighbours(&exchange)?)));
+    }
+    let network: Box<dyn Network> = if ofi::is_preferred(&exchange)? {
+        Box::new(Ofi::connect(&exchange)?)
+    } else {
+        Box::new(Tcp::connect(&exchange)?)
+    };
+    if exchange.has_no_neighbours() {
+        return Ok(Box::new(ForkGuard::new(network)));
+    }
+    let hybrid =
+        Hybrid::new(shmem::connect_neighbours(&exchange)?, exchange.neighbours(), network)?;
+    Ok(Box::new(ForkGuard::new(hybrid)))
+}
+
+/// Some lines that say which transports [`connect`] would use on this host, and why.
+#[doc(hidden)] // Not stable: only for `lamrun --info`.
+pub fn describe(config: &Config) -> String {
+    let interfaces = Interface::list().and_then(|all| {
+        // This only checks the name, since the choice depends on the other hosts.
+        interface::choose(&all, config.interface.as_deref(), None, |_| None)?;
+        Ok(interface::describe(&all))
+    });
+    let choice = match &config.interface {
+        Some(wanted) => format!("{wanted}, since LAMELLAR_INTERFACE names it"),
+        None => "the one that leads to the other hosts".into(),
+    };
+    let interfaces = interfaces.map_or_else(
+        |error| format!("interfaces: {error}"),
+        |all| {
+            format!(
+                "interfaces: {all}\nA job on one host would use loopback, and any other {choice}."
+            )
+        },
+    );
+    let backends = "`auto` would use `local` for one PE, `shmem` within a host, and `tcp` between hosts \
+                    unless it can use `ofi`.";
+    format!("{backends}\n{interfaces}\n{}", ofi::describe(config))
+}

@@ -1,0 +1,17 @@
+//! The traits that transports and bootstraps implement, and the types in their signatures.
+
+mod bootstrap;
+mod config;
+mod error;
+#[allow(unsafe_code)]
+mod fork_guard;
+pub mod memory;
+mod transport;
+
+pub use bootstrap::Bootstrap;
+pub use config::Config;
+pub(crate) use config::machine_id;
+pub(crate) use error::Context;
+pub use error::{Error, ErrorKind, Result};
+pub(crate) use fork_guard::ForkGuard;
+pub use transport::{Departure, Event, Lamellae, MIN_BATCH};

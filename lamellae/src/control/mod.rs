@@ -1,0 +1,19 @@
+//! Control messages: their encoding and framing, and the protocol between a PE and its launcher.
+
+mod connection;
+mod format;
+mod gather;
+mod protocol;
+pub(crate) mod wire;
+
+use std::time::Duration;
+
+pub(crate) use connection::Connection;
+pub(crate) use format::{name_pes, name_signal, quote};
+pub(crate) use gather::Gather;
+pub(crate) use protocol::*;
+pub(crate) use wire::Fields;
+
+/// How long the other PEs get to end by themselves after a failure or a signal.
+#[doc(hidden)] // Not stable: only for the runtime.
+pub const GRACE: Duration = Duration::from_secs(2);

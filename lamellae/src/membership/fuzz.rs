@@ -1,0 +1,58 @@
+//! Feeds any bytes to a link.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::link::Link;
+use super::{Command, ConnectionManager};
+use crate::membership::PeerDown;
+use crate::net::Notifier;
+use crate::net::fuzz_support::{Peer, cut};
+use crate::sys::channel;
+
+const NUM_PES: usize = 3;
+
+/// A connection manager with no thread, and a way to get the notices that are reported to it.
+pub(crate) fn without_thread() -> (ConnectionManager, impl Fn() -> Vec<PeerDown>) {
+    let ((commands, command_queue), notifier) = (channel(), Arc::new(Notifier::new().unwrap()));
+    let peer_down =
+        |command| if let Command::Report(peer_down) = command { Some(peer_down) } else { None };
+    let reported = move || command_queue.try_iter().filter_map(peer_down).collect();
+    (
+        ConnectionManager {
+            commands,
+            notifier,
+            thread: Mutex::new(None),
+            peer_timeout: Duration::ZERO,
+        },
+        reported,
+    )
+}
+
+pub(crate) fn peer_downs(input: &[u8]) {
+    let Some((&cuts, stream)) = input.split_first_chunk() else { return };
+    let whole = receive([stream]);
+    assert_eq!(whole, receive(cut(stream, cuts)));
+
+    // They are passed on, and the next PE must take them.
+    for peer_down in whole.0 {
+        let encoded = peer_down.encode();
+        assert!(peer_down.pe < NUM_PES && encoded.len() <= PeerDown::LONGEST);
+        let mut rest = &encoded[..];
+        let again = PeerDown::take(&mut rest, NUM_PES).unwrap();
+        assert!(rest.is_empty() && again.encode() == encoded);
+        assert!(again == peer_down || encoded.len() + char::MAX.len_utf8() > PeerDown::LONGEST);
+    }
+}
+
+/// The notices, and whether the link still stands.
+fn receive<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> (Vec<PeerDown>, bool) {
+    let (peer, stream) = Peer::new();
+    let (mut link, mut peer_downs) = (Link::new(1, false, false, stream), Vec::new());
+    let is_open = pieces
+        .into_iter()
+        .all(|piece| peer.write(piece) && link.read(NUM_PES, &mut peer_downs).is_ok());
+    (peer_downs, is_open)
+}

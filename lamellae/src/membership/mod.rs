@@ -1,0 +1,163 @@
+//! The thread that makes a PE's connections, and finds out which PEs have gone.
+//!
+//! Two PEs may never have spoken, and libfabric reports no deaths at all. So each PE keeps a *link*
+//! to the next living one in a ring, and passes on every notice of a departure that is new to it.
+//! When a link ends without a notice, the PE calls the other end again: a refusal means that it has
+//! died, and silence that its host is lost. A PE that has departed is never let back in.
+//!
+//! A host's kernel answers for its PEs on a connection that is idle, but one that carries data can be
+//! stuck just because a PE is busy. So a PE also keeps an idle link, a *watch*, to each host with
+//! which it exchanges data.
+//!
+//! # Why the PEs come to agree
+//!
+//! PEs that the ring's links join end up with the same notices. None of them is the subject of one,
+//! since its links would be dropped. Each calls the next PE that is not, until it has a link or a
+//! new notice, and a PE turns away those that it has given up. So every PE ends up in a ring of
+//! exactly those that it takes to be alive. One that hears a notice about itself gives up all others.
+
+mod event_loop;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
+mod link;
+mod peer_down;
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::bootstrap::HostExchange;
+use crate::contract::{Context, Departure, Error, ErrorKind, Result};
+use crate::control::wire;
+use crate::net::{Acceptor, JobKey, Notifier, Stream};
+use crate::sys::{Sender, channel, helper_thread};
+use event_loop::EventLoop;
+pub(crate) use peer_down::{Exit, PeerDown};
+
+/// What the connection manager tells its transport, from its own thread.
+pub(crate) enum MembershipEvent {
+    /// The one connection with this PE, whichever of the two asked for it.
+    Connected(usize, Stream),
+    /// It comes once for each PE, after any `Connected` for it, and causes before their victims.
+    Departed(PeerDown),
+}
+
+enum Command {
+    Connect(usize),
+    Watch(usize),
+    Report(PeerDown),
+    /// Stops, after telling the neighbours unless this is `None`.
+    Leave(Option<Departure>),
+}
+
+pub(crate) struct ConnectionManager {
+    commands: Sender<Command>,
+    notifier: Arc<Notifier>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+    peer_timeout: Duration,
+}
+
+impl ConnectionManager {
+    /// Listens on `address`, and returns once every PE's link is up. Collective.
+    pub(crate) fn start(
+        exchange: &HostExchange<'_>,
+        address: IpAddr,
+        on_event: impl FnMut(MembershipEvent) + Send + 'static,
+    ) -> Result<Self> {
+        let (config, my_pe) = (exchange.config, exchange.job.my_pe());
+        let key = JobKey::new(config.job_key.as_deref(), &exchange.salt);
+        let acceptor = Acceptor::open((address, 0).into(), key.clone())
+            .and_then(|acceptor| Ok((acceptor.address()?, acceptor)))
+            .cannot(format_args!("listen on {address}"));
+        let mine = acceptor.as_ref().map_err(Error::clone);
+        let mine = mine.map(|(address, _)| wire::encode(&[], &[address.to_string().as_bytes()]));
+        let addresses: Vec<SocketAddr> =
+            exchange.gather(mine, |fields| fields.text()?.parse().ok())?;
+        let next = (my_pe + 1) % addresses.len();
+        let next_address = addresses[next];
+
+        let notifier = Arc::new(Notifier::new().cannot("make an event descriptor")?);
+        let ((commands, command_queue), (linked, first_link)) = (channel(), channel());
+        let event_loop = EventLoop::new(
+            my_pe,
+            addresses,
+            key,
+            acceptor?.1,
+            config.peer_timeout,
+            Box::new(on_event),
+            linked,
+        );
+        let its_notifier = notifier.clone();
+        let thread = helper_thread::spawn("lamellar-net", move || {
+            event_loop.run(&its_notifier, &command_queue)
+        })
+        .cannot("start the thread that makes connections")?;
+        let thread = Mutex::new(Some(thread));
+        let manager = Self { commands, notifier, thread, peer_timeout: config.peer_timeout };
+
+        // Sooner than the others' gather ends, so that they hear the cause.
+        let first_link = first_link.recv_timeout(config.start_timeout / 2);
+        let outcome =
+            first_link.unwrap_or_else(|_| Err("it does not answer".into())).map_err(|cause| {
+                let message = format!(
+                    "cannot connect to PE {next} at {next_address}: {cause} \
+                 (see to LAMELLAR_INTERFACE, LAMELLAR_JOB_KEY and any firewall)"
+                );
+                Error::new(ErrorKind::Config, message)
+            });
+        exchange.gather(outcome.map(|()| Vec::new()), |_| Some(()))?;
+        Ok(manager)
+    }
+
+    /// Asks for a connection with `pe`. The news is that, or `pe`'s departure.
+    pub(crate) fn connect(&self, pe: usize) {
+        self.command(Command::Connect(pe));
+    }
+
+    /// Says that data goes to `pe` by other means, so that its host's silence must be noticed.
+    pub(crate) fn watch(&self, pe: usize) {
+        self.command(Command::Watch(pe));
+    }
+
+    /// Passes on what the transport has found out for itself. It comes back as news, if it is new.
+    pub(crate) fn report(&self, peer_down: PeerDown) {
+        self.command(Command::Report(peer_down));
+    }
+
+    /// How long a PE that leaves in this way waits for its last bytes to be delivered.
+    pub(crate) fn linger_limit(&self, how: &Departure) -> Duration {
+        linger_limit(how, self.peer_timeout)
+    }
+
+    /// Tells the job that this PE has left. Whatever it sent must have been delivered.
+    pub(crate) fn leave(&self, how: &Departure) {
+        self.stop(Some(how.clone()));
+    }
+
+    fn stop(&self, how: Option<Departure>) {
+        self.command(Command::Leave(how));
+        let _ = self.thread.lock().take().map(JoinHandle::join);
+    }
+
+    fn command(&self, command: Command) {
+        // Nothing remains to be done once the thread has ended.
+        let _ = self.commands.send(command);
+        self.notifier.notify();
+    }
+}
+
+fn linger_limit(how: &Departure, peer_timeout: Duration) -> Duration {
+    match how {
+        Departure::Goodbye => peer_timeout,
+        _ => peer_timeout.min(Duration::from_millis(500)),
+    }
+}
+
+impl Drop for ConnectionManager {
+    fn drop(&mut self) {
+        self.stop(None);
+    }
+}

@@ -1,0 +1,81 @@
+//! News that a PE has gone, as it passes between the living.
+
+use crate::contract::Departure;
+use crate::control::{Fields, wire};
+
+const LONGEST_REASON: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct PeerDown {
+    pub(crate) pe: usize,
+    pub(crate) exit: Exit,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Exit {
+    /// It said so itself, after sending all that it could.
+    Left(Departure),
+    Died,
+    /// Its host has gone silent.
+    CutOff,
+    /// It may be running still, but cannot go on, for this reason.
+    GivenUp(String),
+}
+
+impl Exit {
+    pub(crate) fn departure(&self) -> Departure {
+        match self {
+            Self::Left(how) => how.clone(),
+            Self::GivenUp(reason) => Departure::Unreachable(reason.clone()),
+            Self::Died => Departure::died(),
+            Self::CutOff => Departure::Unreachable(
+                "is lost: it could not be reached for LAMELLAR_PEER_SECONDS".into(),
+            ),
+        }
+    }
+}
+
+impl PeerDown {
+    /// The most bytes that one takes.
+    pub(crate) const LONGEST: usize = 3 * size_of::<u64>() + LONGEST_REASON;
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let (kind, reason) = match &self.exit {
+            Exit::Left(Departure::Goodbye) => (0, ""),
+            Exit::Left(Departure::Failed(reason) | Departure::Unreachable(reason)) => {
+                (1, &**reason)
+            }
+            Exit::Died => (2, ""),
+            Exit::CutOff => (3, ""),
+            Exit::GivenUp(reason) => (4, &**reason),
+        };
+        let reason = &reason[..reason.floor_char_boundary(LONGEST_REASON)];
+        wire::encode(&[self.pe as u64, kind], &[reason.as_bytes()])
+    }
+
+    /// Takes one from the front of `bytes`, if a whole and good one is there.
+    pub(crate) fn take(bytes: &mut &[u8], num_pes: usize) -> Option<Self> {
+        let mut fields = Fields(bytes);
+        let pe = fields.size().filter(|&pe| pe < num_pes)?;
+        let kind = fields.number()?;
+        let reason = fields.bytes().filter(|reason| reason.len() <= LONGEST_REASON)?;
+        let reason = String::from_utf8_lossy(reason).into_owned();
+        let exit = match kind {
+            0 => Exit::Left(Departure::Goodbye),
+            1 => Exit::Left(Departure::Failed(reason)),
+            2 => Exit::Died,
+            3 => Exit::CutOff,
+            4 => Exit::GivenUp(reason),
+            _ => return None,
+        };
+        *bytes = fields.0;
+        Some(Self { pe, exit })
+    }
+}
+
+#[test]
+fn none_is_taken_that_is_longer_than_the_longest() {
+    let with_reason = |len| wire::encode(&[0, 4], &[&vec![b'x'; len]]);
+    assert!(PeerDown::take(&mut &with_reason(LONGEST_REASON)[..], 1).is_some());
+    assert!(PeerDown::take(&mut &with_reason(LONGEST_REASON + 1)[..], 1).is_none());
+}

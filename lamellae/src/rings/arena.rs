@@ -1,0 +1,122 @@
+//! The one memfd of a job on a host. It has no name, so it goes when its last user does.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
+use rustix::process::{Resource, getrlimit};
+
+use super::layout::{Layout, PAGE, Sizes};
+use crate::contract::memory::{Exposed, Memory, Pages, Window};
+use crate::contract::{Context, Error, ErrorKind, Result};
+
+#[derive(Clone)]
+pub(crate) struct Arena {
+    file: Arc<OwnedFd>,
+    pub(super) layout: Layout,
+}
+
+impl Arena {
+    pub(crate) fn create(num_pes: usize) -> Result<Self> {
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let file = fs::memfd_create("lamellar", flags).cannot("create shared memory")?;
+        let len = Sizes::new(num_pes).total() as u64;
+        check_size_limit(len)?;
+        fs::ftruncate(&file, len).cannot(format_args!("size shared memory for {num_pes} PEs"))?;
+        // Touching a page past the end of a file is a SIGBUS.
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK).cannot("seal shared memory")?;
+        Self::open(file, num_pes)
+    }
+
+    /// Maps a file that `create` made for the same number of PEs.
+    pub(crate) fn open(file: OwnedFd, num_pes: usize) -> Result<Self> {
+        let sizes = Sizes::new(num_pes);
+        let pages = map(file.as_fd(), 0, sizes.total())?;
+        Ok(Self { file: Arc::new(file), layout: Layout { pages, sizes } })
+    }
+
+    pub(crate) fn file(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+fn map(file: BorrowedFd<'_>, offset: u64, len: usize) -> Result<Pages> {
+    let size = fs::fstat(file).cannot("measure shared memory")?.st_size as u64;
+    if offset.saturating_add(len as u64) > size {
+        return Err(Error::new(ErrorKind::OutOfBounds, "no such shared memory has been made"));
+    }
+    Pages::shared(file, offset, len)
+}
+
+/// Growing a file past the limit would end the process with SIGXFSZ.
+fn check_size_limit(len: u64) -> Result<()> {
+    match getrlimit(Resource::Fsize).current {
+        Some(limit) if limit < len => Err(Error::new(
+            ErrorKind::OutOfMemory,
+            format!("shared memory needs {len} bytes, but `ulimit -f` allows {limit}"),
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// Exposed memory is a further range of the file. Offsets are never reused, since there are 2^63
+/// of them, and a freed range becomes a hole.
+impl Memory for Arena {
+    fn expose(&self, len: usize) -> Result<Box<dyn Exposed>> {
+        // Refuses absurd sizes before they use up offsets.
+        drop(Pages::zeroed(len)?);
+        let padded = len.next_multiple_of(PAGE) as u64;
+        let offset = self.layout.sizes.total() as u64
+            + self.layout.exposed_bytes().fetch_add(padded, Relaxed);
+        check_size_limit(offset + padded)?;
+        // Unlike `ftruncate`, this cannot undo another PE's growth.
+        fs::fallocate(self.file(), FallocateFlags::empty(), offset + len as u64 - 1, 1)
+            .cannot(format_args!("add {len} bytes of shared memory"))?;
+        let pages = Pages::shared(self.file(), offset, len)?;
+        Ok(Box::new(Extent { file: self.file.clone(), offset, pages }))
+    }
+
+    fn attach(&self, _pe: usize, key: &[u8]) -> Result<Box<dyn Window>> {
+        match key.as_chunks() {
+            (&[offset, len], [])
+                if u64::from_le_bytes(offset) >= self.layout.sizes.total() as u64 =>
+            {
+                Ok(Box::new(map(
+                    self.file(),
+                    u64::from_le_bytes(offset),
+                    usize::from_le_bytes(len),
+                )?))
+            }
+            _ => Err(Error::new(ErrorKind::Config, "this is not a key to shared memory")),
+        }
+    }
+}
+
+struct Extent {
+    file: Arc<OwnedFd>,
+    offset: u64,
+    pages: Pages,
+}
+
+impl Exposed for Extent {
+    fn pages(&self) -> &Pages {
+        &self.pages
+    }
+
+    fn key(&self) -> Vec<u8> {
+        [self.offset.to_le_bytes(), self.pages.len().to_le_bytes()].concat()
+    }
+}
+
+impl Drop for Extent {
+    fn drop(&mut self) {
+        let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        let _ = fs::fallocate(
+            &self.file,
+            hole,
+            self.offset,
+            self.pages.len().next_multiple_of(PAGE) as u64,
+        );
+    }
+}

@@ -1,0 +1,87 @@
+//! Where things lie in the memory that the PEs of a host share.
+//!
+//! The file starts with a header, then has a peer header for each PE and a ring for each ordered pair.
+//! It is sparse: a ring takes memory only once it is used. Exposed memory follows.
+
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::peer_header::PeerHeader;
+use super::ring::Ring;
+use super::sync::{IS_MODEL, Shared, shared};
+use crate::contract::memory::Pages;
+
+/// Two cache lines, which processors fetch as a pair.
+pub(super) const LINE_PAIR: usize = 128;
+
+/// The bytes of all the rings into one PE, where the limits on one ring allow.
+const INBOUND_BYTES: usize = 4 << 20;
+const MIN_RING: usize = MAX_RING / 8;
+pub(super) const MAX_RING: usize = if IS_MODEL { 512 } else { 512 << 10 };
+
+/// A multiple of every page size.
+pub(super) const PAGE: usize = 64 << 10;
+
+#[derive(Clone, Copy)]
+pub(super) struct Sizes {
+    num_pes: usize,
+    header: usize,
+    pub(super) ring_data: usize,
+    ring: usize,
+    first_ring: usize,
+}
+
+impl Sizes {
+    pub(super) fn new(num_pes: usize) -> Self {
+        let header = PeerHeader::bytes(num_pes);
+        let ring_data = (INBOUND_BYTES / num_pes.next_power_of_two()).clamp(MIN_RING, MAX_RING);
+        let first_ring = 2 * LINE_PAIR + num_pes * header;
+        Self { num_pes, header, ring_data, ring: Ring::bytes(ring_data), first_ring }
+    }
+
+    pub(super) fn total(&self) -> usize {
+        let rings = self.num_pes.saturating_mul(self.num_pes).saturating_mul(self.ring);
+        self.first_ring.saturating_add(rings).min(isize::MAX as usize).next_multiple_of(PAGE)
+    }
+}
+
+/// The mapped header, peer headers and rings.
+#[derive(Clone)]
+pub(super) struct Layout {
+    pub(super) pages: Pages,
+    pub(super) sizes: Sizes,
+}
+
+impl Layout {
+    pub(super) fn num_pes(&self) -> usize {
+        self.sizes.num_pes
+    }
+
+    /// Changes after each departure, so that a poll need not look at every peer header.
+    #[inline]
+    pub(super) fn departures(&self) -> &Shared<AtomicU32> {
+        shared(self.pages.word::<AtomicU32>(0).expect("the header is mapped"))
+    }
+
+    /// Numbers the departures, so that a cause is reported before its victims.
+    pub(super) fn departure_sequence(&self) -> &Shared<AtomicU32> {
+        shared(self.pages.word::<AtomicU32>(LINE_PAIR).expect("the header is mapped"))
+    }
+
+    /// The bytes of the file given out as exposed memory.
+    pub(super) fn exposed_bytes(&self) -> &AtomicU64 {
+        self.pages.word(LINE_PAIR + 8).expect("the header is mapped")
+    }
+
+    #[inline]
+    pub(super) fn header(&self, pe: usize) -> PeerHeader<'_> {
+        assert!(pe < self.num_pes());
+        PeerHeader::at(&self.pages, 2 * LINE_PAIR + pe * self.sizes.header, self.num_pes())
+    }
+
+    #[inline]
+    pub(super) fn ring(&self, from: usize, to: usize) -> Ring<'_> {
+        assert!(from.max(to) < self.num_pes());
+        let at = self.sizes.first_ring + (to * self.num_pes() + from) * self.sizes.ring;
+        Ring::at(&self.pages, at, self.sizes.ring_data)
+    }
+}

@@ -1,0 +1,300 @@
+//! Rings between every two PEs of a host: the transport behind both `local` and `shmem`.
+
+mod arena;
+mod layout;
+#[cfg(all(test, loom))]
+#[allow(unsafe_code)]
+mod model;
+mod peer_header;
+#[allow(unsafe_code)]
+mod pull;
+#[allow(unsafe_code)]
+mod ring;
+#[cfg_attr(all(test, loom), path = "model/sync.rs")]
+mod sync;
+#[cfg(all(test, not(loom)))]
+mod tests;
+
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Duration;
+
+pub(crate) use arena::Arena;
+use peer_header::Exit;
+use pull::Process;
+use ring::{Position, Ring, Writer};
+
+use crate::contract::memory::{Exposed, Memory, Window};
+use crate::contract::{Departure, Event, Lamellae, Result};
+
+/// Releasing it is a plain store, which counts on this path. A thread spins only on a writer's, which
+/// is held just for a copy.
+type Mutex<T> = spin::mutex::SpinMutex<T, spin::relax::Yield>;
+
+/// Batches taken from one ring in one poll, so that no writer starves the rest.
+const BURST: usize = 8;
+/// More batches than a ring holds.
+const RINGFUL: usize = 1024;
+
+/// One PE's end of the rings.
+pub(crate) struct Mesh {
+    name: &'static str,
+    my_pe: usize,
+    arena: Arena,
+    writers: Box<[Mutex<Writer>]>,
+    /// Held across callbacks, so it is only ever tried. Two polls must not overlap in any case.
+    reader: Mutex<Reader>,
+    sources: Box<[Source]>,
+    departures_seen: AtomicU32,
+    closed: AtomicBool,
+    /// For each PE, once it has been tried, the process whose memory can be read.
+    readable: Box<[OnceLock<Option<Process>>]>,
+    /// For each PE, why this one has given it up, though it may be running still.
+    given_up: Box<[OnceLock<Departure>]>,
+    /// Whatever must live exactly as long as this end.
+    _keep_alive: Box<dyn Send + Sync>,
+}
+
+struct Reader {
+    positions: Box<[Position]>,
+}
+
+/// How far polls have got with one PE, for `wait` to read with no lock. Only the holder of `reader`
+/// writes it. A stale value only ends a wait early.
+#[derive(Default)]
+struct Source {
+    batches_taken: AtomicU32,
+    /// Whether its departure has been reported.
+    is_gone: AtomicBool,
+}
+
+impl Mesh {
+    /// The end of each PE, on an arena of their own.
+    #[allow(unsafe_code)]
+    pub(crate) fn all_ends(name: &'static str, num_pes: usize) -> Result<Vec<Self>> {
+        let arena = Arena::create(num_pes)?;
+        // SAFETY: the arena is new, and each PE comes up once.
+        Ok((0..num_pes).map(|pe| unsafe { Self::new(name, arena.clone(), pe, ()) }).collect())
+    }
+
+    /// # Safety
+    /// No other `Mesh` may ever be made for `my_pe` on this arena's file, in any process.
+    #[allow(unsafe_code)]
+    pub(crate) unsafe fn new(
+        name: &'static str,
+        arena: Arena,
+        my_pe: usize,
+        keep_alive: impl Send + Sync + 'static,
+    ) -> Self {
+        let pes = 0..arena.layout.num_pes();
+        let positions = pes.clone().map(|_| Position::default()).collect();
+        let source = |pe| Source { is_gone: AtomicBool::new(pe == my_pe), ..Source::default() };
+        arena.layout.header(my_pe).publish_process();
+        Self {
+            name,
+            my_pe,
+            readable: pes.clone().map(|_| OnceLock::new()).collect(),
+            given_up: pes.clone().map(|_| OnceLock::new()).collect(),
+            sources: pes.clone().map(source).collect(),
+            arena,
+            writers: pes.map(|_| Mutex::default()).collect(),
+            reader: Mutex::new(Reader { positions }),
+            departures_seen: AtomicU32::new(0),
+            closed: AtomicBool::new(false),
+            _keep_alive: Box::new(keep_alive),
+        }
+    }
+
+    /// How `pe` has gone, if it has, whether or not that has been reported.
+    pub(crate) fn departure_of(&self, pe: usize) -> Option<Departure> {
+        let recorded = || Some(self.arena.layout.header(pe).departure(self.my_pe)?.1);
+        self.given_up[pe].get().cloned().or_else(recorded)
+    }
+
+    pub(crate) fn has_given_up(&self, pe: usize) -> bool {
+        self.given_up[pe].get().is_some()
+    }
+
+    /// Reports `pe` as departed on the word of another transport, unless it has left here too. It
+    /// must not overlap a poll.
+    pub(crate) fn give_up(&self, pe: usize, how: Departure, on_event: &mut dyn FnMut(Event<'_>)) {
+        if self.departure_of(pe).is_none() {
+            let reader = &mut *self.reader.try_lock().expect("no poll is in progress");
+            self.arena.layout.header(self.my_pe).give_up(pe);
+            self.drain(reader, pe, RINGFUL, on_event);
+            self.sources[pe].is_gone.store(true, Relaxed);
+            on_event(Event::Departed { pe, how: self.given_up[pe].get_or_init(|| how).clone() });
+        }
+    }
+
+    /// Takes up to `most` batches from `source`'s ring.
+    #[inline]
+    #[allow(unsafe_code)]
+    fn drain(
+        &self,
+        reader: &mut Reader,
+        source: usize,
+        most: usize,
+        on_event: &mut dyn FnMut(Event<'_>),
+    ) {
+        let Source { batches_taken, is_gone } = &self.sources[source];
+        if is_gone.load(Relaxed) {
+            return;
+        }
+        let position = &mut reader.positions[source];
+        let ring = self.arena.layout.ring(source, self.my_pe);
+        for _ in 0..most {
+            let consume = |bytes: &[u8]| {
+                batches_taken.store(batches_taken.load(Relaxed).wrapping_add(1), Relaxed);
+                on_event(Event::Batch { source, bytes });
+            };
+            // SAFETY: only this `Mesh` reads rings into its PE, and it has one position for each.
+            match unsafe { ring.pop(position, consume) } {
+                None => break,
+                Some(true) => self.arena.layout.header(source).notify(),
+                Some(false) => {}
+            }
+        }
+    }
+
+    #[cold]
+    fn report_departures(&self, reader: &mut Reader, on_event: &mut dyn FnMut(Event<'_>)) {
+        let mut departed: Vec<_> = (0..self.num_pes())
+            .filter(|&pe| !self.sources[pe].is_gone.load(Relaxed))
+            .filter_map(|pe| Some((pe, self.arena.layout.header(pe).departure(self.my_pe)?)))
+            .collect();
+        departed.sort_by_key(|(_, (sequence, _))| *sequence);
+        for (pe, (_, how)) in departed {
+            self.drain(reader, pe, usize::MAX, on_event);
+            self.sources[pe].is_gone.store(true, Relaxed);
+            on_event(Event::Departed { pe, how });
+        }
+    }
+}
+
+impl Arena {
+    /// Tells every PE that `pe`'s process has ended.
+    pub(crate) fn report_death(&self, pe: usize, reporter: usize) {
+        self.record_exit(pe, Exit::Died);
+        // Every other process sees the death for itself.
+        self.layout.header(reporter).notify_unconditionally();
+    }
+
+    fn record_exit(&self, pe: usize, exit: Exit) {
+        let sequence = self.layout.departure_sequence().fetch_add(1, AcqRel);
+        self.layout.header(pe).set_exit(exit, sequence);
+        self.layout.departures().fetch_add(1, AcqRel);
+    }
+}
+
+impl Lamellae for Mesh {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn my_pe(&self) -> usize {
+        self.my_pe
+    }
+
+    fn num_pes(&self) -> usize {
+        self.arena.layout.num_pes()
+    }
+
+    fn max_batch(&self) -> usize {
+        Ring::max_batch(self.arena.layout.sizes.ring_data)
+    }
+
+    #[allow(unsafe_code)]
+    fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool {
+        let ring = self.arena.layout.ring(self.my_pe, pe);
+        let header = self.arena.layout.header(pe);
+        // SAFETY: only this `Mesh` writes rings out of its PE, and it has one writer for each.
+        if unsafe { ring.push(&mut self.writers[pe].lock(), parts) } {
+            header.announce(self.my_pe);
+            return true;
+        }
+        header.has_left()
+    }
+
+    fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
+        let Some(mut reader) = self.reader.try_lock() else { return };
+        let reader = &mut *reader;
+        let header = self.arena.layout.header(self.my_pe);
+        header.for_each_watched(|source| self.drain(reader, source, BURST, on_event));
+        let departures = self.arena.layout.departures().load(Acquire);
+        if departures != self.departures_seen.load(Relaxed) {
+            self.departures_seen.store(departures, Relaxed);
+            self.report_departures(reader, on_event);
+        }
+    }
+
+    fn wait(&self, limit: Option<Duration>) {
+        let layout = &self.arena.layout;
+        let header = layout.header(self.my_pe);
+        let mut ready = layout.departures().load(Acquire) != self.departures_seen.load(Relaxed);
+        header.unwatch_all(|source| {
+            let ring = layout.ring(source, self.my_pe);
+            let Source { batches_taken, is_gone } = &self.sources[source];
+            if !is_gone.load(Relaxed) && ring.has_had_more_than(batches_taken.load(Relaxed)) {
+                header.watch(source);
+                ready = true;
+            }
+        });
+        if !ready {
+            header.sleep(limit);
+        }
+    }
+
+    fn wake(&self) {
+        self.arena.layout.header(self.my_pe).notify();
+    }
+
+    fn close(&self, how: &Departure) {
+        if self.closed.swap(true, AcqRel) {
+            return;
+        }
+        let exit = match how {
+            Departure::Goodbye => Exit::Goodbye,
+            Departure::Failed(reason) | Departure::Unreachable(reason) => {
+                self.arena.layout.header(self.my_pe).set_reason(reason);
+                Exit::GaveUp
+            }
+        };
+        self.arena.record_exit(self.my_pe, exit);
+        (0..self.num_pes()).for_each(|pe| self.arena.layout.header(pe).notify());
+    }
+
+    fn pull(&self, pe: usize, address: usize, into: &mut [u8]) -> bool {
+        // Its process id may be another's by now.
+        if self.departure_of(pe).is_some() {
+            return false;
+        }
+        let process =
+            self.readable[pe].get_or_init(|| self.arena.layout.header(pe).readable_process());
+        process.is_some_and(|process| process.read(address, into))
+    }
+
+    fn memory(&self) -> Option<&dyn Memory> {
+        Some(self)
+    }
+}
+
+impl Memory for Mesh {
+    fn expose(&self, len: usize) -> Result<Box<dyn Exposed>> {
+        self.arena.expose(len)
+    }
+
+    fn attach(&self, pe: usize, key: &[u8]) -> Result<Box<dyn Window>> {
+        match self.departure_of(pe) {
+            Some(how) => Err(how.as_error(pe)),
+            None => self.arena.attach(pe, key),
+        }
+    }
+}
+
+impl Drop for Mesh {
+    fn drop(&mut self) {
+        self.close(&Departure::dropped());
+    }
+}

@@ -1,0 +1,233 @@
+//! A lock-free queue of batches from one PE to another.
+//!
+//! Each batch takes a slot of one cache line: a stamp, then the batch itself if it fits, so that a
+//! small one costs its reader a single miss. Longer ones lie in the data area, in order, each
+//! unbroken; both sides work out where from the lengths alone.
+//!
+//! The writer fills a batch and then stores its stamp (release), so a writer that dies halfway
+//! leaves nothing to see. The reader loads the stamp (acquire), uses the batch, and then publishes
+//! its position (release), which the writer loads (acquire) before it reuses the space.
+
+use std::marker::PhantomData;
+use std::ptr::{self, NonNull};
+use std::slice;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+
+use super::layout::LINE_PAIR;
+use super::sync::{self, IS_MODEL, Shared, shared};
+use crate::contract::memory::Pages;
+
+const LINE: usize = 64;
+pub(super) const SLOTS: u32 = if IS_MODEL { 16 } else { 128 };
+const INLINE: usize = LINE - size_of::<u64>();
+const DATA_START: usize = LINE_PAIR + SLOTS as usize * LINE;
+
+/// Set in the reader's published position by a writer that found no room.
+const STARVED: u64 = 1;
+
+/// How much has passed through a ring. Both counts wrap.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Position {
+    slots: u32,
+    /// A multiple of `LINE`, which leaves the lowest bit for `STARVED`.
+    bytes: u32,
+}
+
+impl Position {
+    fn pack(self) -> u64 {
+        u64::from(self.slots) << 32 | u64::from(self.bytes)
+    }
+
+    fn unpack(word: u64) -> Self {
+        Self { slots: (word >> 32) as u32, bytes: (word & !STARVED) as u32 }
+    }
+}
+
+/// The writer's private state.
+#[derive(Default)]
+pub(super) struct Writer {
+    written: Position,
+    /// The reader's position when last looked at. Looking costs a cache miss.
+    read: Position,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Ring<'a> {
+    start: NonNull<u8>,
+    data_bytes: u32,
+    _mapped: PhantomData<&'a Pages>,
+}
+
+impl<'a> Ring<'a> {
+    pub(super) const fn bytes(data_bytes: usize) -> usize {
+        DATA_START + data_bytes
+    }
+
+    /// The longest batch. With a quarter, one always fits in an empty ring, and copying in and
+    /// copying out overlap.
+    pub(super) const fn max_batch(data_bytes: usize) -> usize {
+        data_bytes / 4
+    }
+
+    /// `at` is a multiple of a cache line, and `data_bytes` a power of two.
+    #[inline]
+    pub(super) fn at(pages: &'a Pages, at: usize, data_bytes: usize) -> Self {
+        let start = pages.address(at, Self::bytes(data_bytes)).expect("the ring is mapped");
+        Self { start, data_bytes: data_bytes as u32, _mapped: PhantomData }
+    }
+
+    /// Appends a batch. If there is no room it returns `false`, and a `pop` that makes room says so.
+    ///
+    /// # Safety
+    /// `writer` must be the only one ever used with this ring.
+    #[inline]
+    pub(super) unsafe fn push(self, writer: &mut Writer, parts: &[&[u8]]) -> bool {
+        let len = parts.iter().map(|part| part.len()).sum();
+        let (mut to, next) = self.place(writer.written, len);
+        if !self.fits(next, writer.read) && !self.look_for_room(writer, next) {
+            return false;
+        }
+        sync::note_write(to, len);
+        for part in parts {
+            // SAFETY: `place` gave `len` bytes of the ring, and the reader is done with them.
+            unsafe {
+                ptr::copy_nonoverlapping(part.as_ptr(), to, part.len());
+                to = to.add(part.len());
+            }
+        }
+        self.stamp(writer.written).store(u64::from(next.slots) << 32 | len as u64, Release);
+        writer.written = next;
+        true
+    }
+
+    /// Lends the next batch to `consume`. Returns `None` if there is none, or else whether the
+    /// writer is waiting for room.
+    ///
+    /// # Safety
+    /// `read` must be the only position ever used to read this ring.
+    #[inline]
+    pub(super) unsafe fn pop(
+        self,
+        read: &mut Position,
+        consume: impl FnOnce(&[u8]),
+    ) -> Option<bool> {
+        let len = self.peek(*read)?;
+        let (from, next) = self.place(*read, len);
+        *read = next;
+        // SAFETY: `place` gave `len` bytes of the ring. The stamp shows that they are written, and
+        // the writer leaves them alone until the swap below.
+        consume(unsafe { slice::from_raw_parts(from, len) });
+        sync::note_read(from, len);
+        // A few slots more or less do not starve a writer.
+        let is_due = len > INLINE || next.slots % (SLOTS / 8) == 0;
+        Some(is_due && self.published().swap(next.pack(), AcqRel) & STARVED != 0)
+    }
+
+    /// The length of the batch at `read`, if it has been written.
+    #[inline]
+    fn peek(self, read: Position) -> Option<usize> {
+        let stamp = self.stamp(read).load(Acquire);
+        ((stamp >> 32) as u32 == read.slots.wrapping_add(1)).then_some(stamp as u32 as usize)
+    }
+
+    /// Whether more than `batches` have been written. The reader may be taking them meanwhile, and the
+    /// writer reusing their slots.
+    pub(super) fn has_had_more_than(self, batches: u32) -> bool {
+        let stamp = self.stamp(Position { slots: batches, bytes: 0 }).load(Acquire);
+        ((stamp >> 32) as u32).wrapping_sub(batches).cast_signed() > 0
+    }
+
+    #[cold]
+    fn look_for_room(self, writer: &mut Writer, next: Position) -> bool {
+        let mut published = self.published().load(Acquire);
+        if published & STARVED == 0 && !self.fits(next, Position::unpack(published)) {
+            // One word holds flag and position, so either this sees the reader's next move, or
+            // that move sees the flag.
+            published = self.published().fetch_or(STARVED, AcqRel);
+        }
+        writer.read = Position::unpack(published);
+        self.fits(next, writer.read)
+    }
+
+    #[inline]
+    fn fits(self, written: Position, read: Position) -> bool {
+        written.slots.wrapping_sub(read.slots) <= SLOTS
+            && written.bytes.wrapping_sub(read.bytes) <= self.data_bytes
+    }
+
+    /// Where a batch of `len` bytes at `position` lies, and the position after it.
+    #[inline]
+    fn place(self, position: Position, len: usize) -> (*mut u8, Position) {
+        let slots = position.slots.wrapping_add(1);
+        if len <= INLINE {
+            let after_stamp = self.address(Self::slot(position) + size_of::<u64>());
+            return (after_stamp, Position { slots, ..position });
+        }
+        assert!(
+            len <= Self::max_batch(self.data_bytes as usize),
+            "a batch of {len} bytes is too long"
+        );
+        let padded = len.next_multiple_of(LINE) as u32;
+        let offset = position.bytes & (self.data_bytes - 1);
+        let (skipped, offset) = match self.data_bytes - offset {
+            until_end if until_end < padded => (until_end, 0),
+            _ => (0, offset),
+        };
+        let bytes = position.bytes.wrapping_add(skipped + padded);
+        (self.address(DATA_START + offset as usize), Position { slots, bytes })
+    }
+
+    #[inline]
+    fn slot(position: Position) -> usize {
+        LINE_PAIR + (position.slots % SLOTS) as usize * LINE
+    }
+
+    #[inline]
+    fn stamp(self, position: Position) -> &'a Shared<AtomicU64> {
+        // SAFETY: a slot is mapped and aligned, and its first word is only ever used atomically.
+        shared(unsafe { AtomicU64::from_ptr(self.address(Self::slot(position)).cast()) })
+    }
+
+    #[inline]
+    fn published(self) -> &'a Shared<AtomicU64> {
+        // SAFETY: the ring's first word is mapped and aligned, and only ever used atomically.
+        shared(unsafe { AtomicU64::from_ptr(self.address(0).cast()) })
+    }
+
+    #[inline]
+    fn address(self, offset: usize) -> *mut u8 {
+        self.start.as_ptr().wrapping_add(offset)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn positions_wrap_at_two_to_the_32() {
+        const DATA: usize = 4096;
+        let pages = Pages::zeroed(Ring::bytes(DATA)).unwrap();
+        let ring = Ring::at(&pages, 0, DATA);
+        let mut read =
+            Position { slots: u32::MAX - 200, bytes: 0u32.wrapping_sub(9 * DATA as u32) };
+        let mut writer = Writer { written: read, read };
+        ring.published().store(read.pack(), Release);
+        let batch = |n: usize| vec![n as u8; 1 + n * 37 % Ring::max_batch(DATA)];
+
+        let (mut sent, mut received) = (0, 0);
+        while received < 1000 {
+            // SAFETY: the ring has one writer.
+            while unsafe { ring.push(&mut writer, &[&batch(sent)]) } {
+                sent += 1;
+            }
+            // SAFETY: the ring has one reader.
+            let starved =
+                unsafe { ring.pop(&mut read, |bytes| assert_eq!(bytes, batch(received))) };
+            assert!(starved == Some(true) || batch(received).len() <= INLINE);
+            received += 1;
+        }
+        assert!(read.slots < 1000 && read.bytes < 1 << 30);
+    }
+}

@@ -1,0 +1,43 @@
+//! Telling a forked child from the process that it is a copy of.
+
+mod descriptors;
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+pub(crate) use descriptors::{CloseOnFork, close_on_fork};
+
+static GENERATION: AtomicU32 = AtomicU32::new(0);
+static IS_WATCHING: AtomicBool = AtomicBool::new(false);
+
+/// A number that differs in every child forked after the first [`watch`], and never changes in the
+/// parent. An object that finds another than at its making is a copy, in a child.
+#[inline]
+pub fn generation() -> u32 {
+    GENERATION.load(Relaxed)
+}
+
+/// Makes every later `fork` change the child's [`generation`]. It may be called any number of times.
+pub fn watch() {
+    // Not a `Once`, which a fork could copy half run. Racing callers may each add the handlers.
+    if !IS_WATCHING.load(Acquire) {
+        // SAFETY: the handlers use only statics, and the child's is async-signal-safe.
+        let status =
+            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+        assert_eq!(status, 0, "no memory for a fork handler");
+        IS_WATCHING.store(true, Release);
+    }
+}
+
+extern "C" fn before_fork() {
+    descriptors::before_fork();
+}
+
+extern "C" fn in_parent() {
+    descriptors::in_parent();
+}
+
+extern "C" fn in_child() {
+    GENERATION.fetch_add(1, Relaxed);
+    descriptors::in_child();
+}

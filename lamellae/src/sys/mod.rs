@@ -1,0 +1,20 @@
+//! Thin wrappers over the operating system: threads, forks, Unix sockets, `/proc` and random bytes.
+
+mod channel;
+#[allow(unsafe_code)]
+#[doc(hidden)] // Not stable: only for the runtime.
+pub mod fork;
+#[allow(unsafe_code)]
+pub(crate) mod helper_thread;
+#[allow(unsafe_code)]
+pub(crate) mod libfabric_env;
+pub(crate) mod procfs;
+pub(crate) mod random;
+#[allow(unsafe_code)]
+pub(crate) mod unix_socket;
+
+pub(crate) use channel::{Receiver, Sender, channel};
+pub(crate) use fork::{CloseOnFork, close_on_fork};
+
+/// A map with integer keys and no order. It compiles faster than a `BTreeMap`.
+pub(crate) type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;

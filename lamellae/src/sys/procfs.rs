@@ -1,0 +1,52 @@
+//! What `/proc` tells about processes.
+
+use std::fs;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, getpid, test_kill_process};
+
+/// Positions in `/proc/PID/stat`, counted from the end of the command's name.
+const PARENT_FIELD: usize = 1;
+const SESSION_FIELD: usize = 3;
+const FLAGS_FIELD: usize = 6;
+const PF_EXITING: u64 = 0x4;
+
+/// Whether a process has begun to exit, or is gone.
+///
+/// This turns true before its descriptors close, and so before a peer can notice its death.
+/// It can be waited for only afterwards.
+pub(crate) fn is_exiting(pid: Pid) -> bool {
+    match stat_field(pid, FLAGS_FIELD) {
+        Some(flags) => flags & PF_EXITING != 0,
+        None => test_kill_process(pid) == Err(Errno::SRCH),
+    }
+}
+
+/// This process's children, those that it has adopted included.
+pub(crate) fn children() -> Vec<Pid> {
+    let me = getpid().as_raw_pid() as u64;
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
+        .filter(|&pid| stat_field(pid, PARENT_FIELD) == Some(me))
+        .collect()
+}
+
+/// Whether this process leads its session. In a container the session's id may be 0, which rustix's
+/// `getsid` cannot return.
+pub(crate) fn leads_session() -> bool {
+    stat_field(getpid(), SESSION_FIELD) == Some(std::process::id().into())
+}
+
+/// This process's parent, its parent, and so on.
+pub(crate) fn ancestors() -> impl Iterator<Item = Pid> {
+    let parent = |pid: &Pid| Pid::from_raw(stat_field(*pid, PARENT_FIELD)?.try_into().ok()?);
+    std::iter::successors(Some(getpid()), parent).skip(1)
+}
+
+fn stat_field(pid: Pid, position: usize) -> Option<u64> {
+    let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
+    // The name may hold any bytes, brackets and spaces too.
+    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+    str::from_utf8(after_name).ok()?.split_whitespace().nth(position)?.parse().ok()
+}

@@ -1,0 +1,17 @@
+//! The built-in transports.
+
+pub mod local;
+pub mod ofi;
+pub mod shmem;
+#[doc(hidden)] // Not stable: only for the runtime's simulator.
+pub mod sim;
+pub mod tcp;
+
+use crate::contract::memory::{Exposed, Pages};
+use crate::contract::{Lamellae, Result};
+
+/// A transport that can carry the traffic between hosts beside shared memory within them.
+pub(crate) trait Network: Lamellae {
+    /// Exposes memory that is already mapped.
+    fn register(&self, pages: Pages) -> Result<Box<dyn Exposed>>;
+}

@@ -1,0 +1,101 @@
+//! The local memory of operations, registered if the provider demands it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::abi::fi_context2;
+use super::endpoint::Endpoint;
+use super::frame::FRAME;
+use super::registration::{Registration, Remote, Scope};
+use crate::contract::Result;
+use crate::contract::memory::Pages;
+use crate::sys::IdMap;
+
+/// The most bytes that are kept for reuse.
+const SPARE_LIMIT: usize = 16 << 20;
+
+pub(super) struct Buffer {
+    pub(super) registration: Option<Arc<Registration>>,
+    pub(super) pages: Pages,
+    /// Room for the provider, while an operation has this buffer. Unlike a box, a vector may be
+    /// moved while others write in it.
+    pub(super) context: Vec<fi_context2>,
+    is_pooled: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Buffers {
+    /// By length, which is a frame's or a power of two.
+    spare: IdMap<usize, Vec<Buffer>>,
+    spare_bytes: usize,
+    /// By address.
+    exposed: BTreeMap<usize, Exposure>,
+    /// Withdrawn, but perhaps still in the middle of a lost peer's put or get.
+    quarantined: Vec<Pages>,
+}
+
+struct Exposure {
+    registration: Arc<Registration>,
+    has_seen_failure: bool,
+}
+
+impl Buffers {
+    /// One of at least `len` bytes.
+    pub(super) fn take(&mut self, endpoint: &mut Endpoint, len: usize) -> Result<Buffer> {
+        let len = if len <= FRAME { FRAME } else { len.next_power_of_two() };
+        if let Some(buffer) = self.spare.get_mut(&len).and_then(Vec::pop) {
+            self.spare_bytes -= len;
+            return Ok(buffer);
+        }
+        Ok(Buffer { is_pooled: true, ..self.around(endpoint, Pages::zeroed(len)?)? })
+    }
+
+    /// Takes back any buffer that the provider has finished with.
+    pub(super) fn recycle(&mut self, buffer: Buffer) {
+        let len = buffer.pages.len();
+        if buffer.is_pooled && self.spare_bytes + len <= SPARE_LIMIT {
+            self.spare_bytes += len;
+            self.spare.entry(len).or_default().push(buffer);
+        }
+    }
+
+    /// Makes a buffer of the caller's own pages, which need no new registration if exposed.
+    pub(super) fn around(&mut self, endpoint: &mut Endpoint, pages: Pages) -> Result<Buffer> {
+        let registration = if endpoint.caps.needs_descriptors {
+            let nearest = self.exposed.range(..=pages.as_ptr().addr()).next_back();
+            Some(match nearest.map(|(_, exposure)| &exposure.registration) {
+                Some(exposed) if exposed.covers(&pages) => exposed.clone(),
+                _ => Arc::new(Registration::new(endpoint, pages.clone(), Scope::ThisPe)?),
+            })
+        } else {
+            None
+        };
+        let context = vec![fi_context2 { internal: [0; 8] }];
+        Ok(Buffer { registration, pages, context, is_pooled: false })
+    }
+
+    pub(super) fn expose(&mut self, endpoint: &mut Endpoint, pages: Pages) -> Result<Remote> {
+        let address = pages.as_ptr().addr();
+        let registration = Arc::new(Registration::new(endpoint, pages, Scope::Peers)?);
+        let start = registration.start;
+        self.exposed.insert(address, Exposure { registration, has_seen_failure: false });
+        Ok(start)
+    }
+
+    pub(super) fn exposed_under(&self, key: u64) -> Option<Pages> {
+        let mut all = self.exposed.values().map(|exposure| &exposure.registration);
+        all.find(|exposed| exposed.start.key == key).map(|exposed| exposed.pages.clone())
+    }
+
+    pub(super) fn withdraw(&mut self, pages: &Pages) {
+        let exposure = self.exposed.remove(&pages.as_ptr().addr());
+        if exposure.is_some_and(|exposure| exposure.has_seen_failure) {
+            self.quarantined.push(pages.clone());
+        }
+    }
+
+    /// A peer has failed, so what is exposed now must stay mapped until the endpoint closes.
+    pub(super) fn note_failure(&mut self) {
+        self.exposed.values_mut().for_each(|exposure| exposure.has_seen_failure = true);
+    }
+}

@@ -1,0 +1,123 @@
+//! Which provider to use, and whether `auto` should use one at all.
+
+use std::collections::BTreeSet;
+use std::ffi::c_int;
+use std::fs;
+use std::net::IpAddr;
+
+use super::library::Library;
+use super::provider_info::{MR_MODES, ProviderInfo, Query};
+use crate::bootstrap::HostExchange;
+use crate::contract::{Config, Error, ErrorKind, Result};
+use crate::control::wire;
+
+/// The providers that drive a fabric of their own, best first.
+const HARDWARE: [&str; 5] = ["cxi", "efa", "opx", "psm2", "verbs"];
+const FALLBACK: &str = "tcp";
+
+/// Where the kernel lists the devices of those providers.
+const DEVICE_CLASSES: [&str; 2] = ["/sys/class/infiniband", "/sys/class/cxi"];
+
+pub(super) fn is_hardware(candidate: &ProviderInfo) -> bool {
+    HARDWARE.iter().any(|name| candidate.has_layer(name))
+}
+
+/// The provider that `config` names, or else the best. `address` is that of [`HostExchange`].
+pub(super) fn choose(config: &Config, address: IpAddr, mr_mode: c_int) -> Result<ProviderInfo> {
+    let library = Library::get()?;
+    let find = |name| find_provider(library, name, Some(address), mr_mode);
+    let named = config.ofi_provider.as_deref();
+    let found = match named {
+        Some(name) => find(name),
+        None if address.is_loopback() => find(FALLBACK),
+        None => HARDWARE.into_iter().chain([FALLBACK]).find_map(find),
+    };
+    let problem = match (found, named) {
+        (Some(candidate), _) if address.is_loopback() || !candidate.has_layer("shm") => {
+            return Ok(candidate);
+        }
+        (Some(_), _) => "LAMELLAR_OFI_PROVIDER is \"shm\", but the job spans hosts".into(),
+        (None, Some(name)) => {
+            format!("LAMELLAR_OFI_PROVIDER is {name:?}, which cannot serve {address}")
+        }
+        (None, None) => format!("neither a hardware provider nor `tcp` can serve {address}"),
+    };
+    let message = format!("{problem}; libfabric {} has {}", library.version, providers(library));
+    Err(Error::new(ErrorKind::Config, message))
+}
+
+fn find_provider(
+    library: &'static Library,
+    provider: &str,
+    address: Option<IpAddr>,
+    mr_mode: c_int,
+) -> Option<ProviderInfo> {
+    [true, false].into_iter().find_map(|has_atomics| {
+        let query = Query { provider: Some(provider), source: None, has_atomics, mr_mode };
+        let mut candidates = query.run(library).into_iter();
+        let first = candidates.next()?;
+        if !first.uses_ip() || first.source() == address {
+            Some(first)
+        } else if is_hardware(&first) {
+            // A fabric's interface need not be the one that the job's sockets use.
+            candidates.find(|candidate| candidate.source() == address).or(Some(first))
+        } else {
+            let pinned = Query { source: address, ..query }.run(library);
+            pinned.into_iter().find(|candidate| candidate.source() == address)
+        }
+    })
+}
+
+fn providers(library: &'static Library) -> String {
+    let query = Query { provider: None, source: None, has_atomics: false, mr_mode: MR_MODES };
+    let names: BTreeSet<_> = query.run(library).iter().map(ProviderInfo::provider).collect();
+    if names.is_empty() { "no usable provider".into() } else { Vec::from_iter(names).join(", ") }
+}
+
+/// This host's best hardware provider. Without a device, the library is not even loaded.
+fn hardware() -> Option<ProviderInfo> {
+    let has_device = |class| fs::read_dir(class).is_ok_and(|mut list| list.next().is_some());
+    let library = DEVICE_CLASSES.into_iter().any(has_device).then(Library::get)?.ok()?;
+    HARDWARE.into_iter().find_map(|name| find_provider(library, name, None, MR_MODES))
+}
+
+/// Whether some PE names a provider, or all have the same hardware one. Collective.
+pub(crate) fn is_preferred(exchange: &HostExchange<'_>) -> Result<bool> {
+    let is_named = exchange.config.ofi_provider.is_some();
+    let provider = exchange.first_beyond_loopback().and_then(|_| hardware());
+    let provider = provider.map(|candidate| candidate.provider()).unwrap_or_default();
+    let mine = wire::encode(&[is_named.into()], &[provider.as_bytes()]);
+    let all = exchange.gather(Ok(mine), |fields| Some((fields.number()? != 0, fields.text()?)))?;
+    Ok(all.iter().any(|(is_named, _)| *is_named)
+        || !provider.is_empty() && all.iter().all(|(_, theirs)| *theirs == provider))
+}
+
+/// A few lines for a person: this host's libfabric and its providers, and which of them would be
+/// used and why. It loads the library.
+pub(crate) fn describe(config: &Config) -> String {
+    let library = match Library::get() {
+        Ok(library) => library,
+        Err(error) => return format!("libfabric: missing. {error}"),
+    };
+    let choice = match (&config.ofi_provider, hardware()) {
+        (None, Some(candidate)) => format!(
+            "`ofi` would use {} on {} between hosts, since that is a hardware fabric. So would \
+             `auto`, if every host has it.",
+            candidate.provider(),
+            candidate.device()
+        ),
+        (named, _) => match choose(config, [127, 0, 0, 1].into(), MR_MODES) {
+            Ok(candidate) if named.is_some() => format!(
+                "`ofi` would use {}, since LAMELLAR_OFI_PROVIDER names it. So would `auto` \
+                 between hosts.",
+                candidate.provider()
+            ),
+            Ok(candidate) => format!(
+                "`ofi` would use {}, since there is no hardware fabric. `auto` would not use `ofi`.",
+                candidate.provider()
+            ),
+            Err(error) => format!("`ofi` would fail: {error}"),
+        },
+    };
+    format!("libfabric: {}\nproviders: {}\n{choice}", library.version, providers(library))
+}

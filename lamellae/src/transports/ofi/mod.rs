@@ -1,0 +1,168 @@
+//! PEs on any hosts, joined by libfabric, which is loaded at run time.
+//!
+//! Batches are messages on a reliable-datagram endpoint, and exposed memory is registered with the
+//! provider. Since no provider tells of a dead peer, the PEs also watch each other over TCP.
+
+#[allow(unsafe_code)]
+mod abi;
+mod buffers;
+mod choice;
+mod connect;
+#[allow(unsafe_code)]
+mod endpoint;
+mod frame;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
+#[allow(unsafe_code)]
+mod library;
+mod memory;
+#[allow(unsafe_code)]
+mod object;
+#[allow(unsafe_code)]
+mod operation;
+#[allow(unsafe_code)]
+mod provider_info;
+#[allow(unsafe_code)]
+mod registration;
+mod seq_window;
+mod shared;
+#[allow(unsafe_code)]
+mod signals;
+mod state;
+#[cfg(test)]
+#[allow(unsafe_code)]
+mod tests;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::AcqRel;
+use std::time::{Duration, Instant};
+use std::{slice, thread};
+
+use parking_lot::Mutex;
+
+use crate::bootstrap::HostExchange;
+use crate::contract::memory::Memory;
+use crate::contract::{Bootstrap, Config, Departure, Event, ForkGuard, Lamellae, Result};
+use crate::membership::ConnectionManager;
+pub(crate) use choice::{describe, is_preferred};
+use frame::MAX_BATCH;
+use shared::Shared;
+use state::{EndpointState, PendingEvent};
+
+const NAME: &str = "ofi";
+
+/// Joins the other PEs of `job`. Collective.
+///
+/// # Errors
+/// libfabric is missing or has no fitting provider, or a PE fails to join or cannot be reached.
+pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<impl Lamellae + use<>> {
+    Ofi::connect(&HostExchange::run(job, config, NAME)?).map(ForkGuard::new)
+}
+
+pub(crate) struct Ofi {
+    my_pe: usize,
+    num_pes: usize,
+    is_hardware: bool,
+    has_atomics: bool,
+    shared: Arc<Shared>,
+    manager: ConnectionManager,
+    /// Held throughout a poll, and empty between polls.
+    pending: Mutex<Vec<PendingEvent>>,
+    is_closed: AtomicBool,
+}
+
+impl Ofi {
+    fn report_to_manager(&self, state: &mut EndpointState) {
+        state.unwatched.drain(..).for_each(|pe| self.manager.watch(pe));
+        while let Some(peer_down) = state.overdue_fault() {
+            self.manager.report(peer_down);
+        }
+    }
+}
+
+impl Lamellae for Ofi {
+    fn name(&self) -> &str {
+        NAME
+    }
+
+    fn my_pe(&self) -> usize {
+        self.my_pe
+    }
+
+    fn num_pes(&self) -> usize {
+        self.num_pes
+    }
+
+    fn max_batch(&self) -> usize {
+        MAX_BATCH
+    }
+
+    fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool {
+        self.shared.with(|state| state.try_send(pe, parts)).unwrap_or(true)
+    }
+
+    #[allow(unsafe_code)]
+    fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
+        let mut pending = self.pending.lock();
+        self.shared.with(|state| {
+            state.progress();
+            self.report_to_manager(state);
+            state.take_pending(&mut pending);
+        });
+        for event in pending.drain(..) {
+            match event {
+                PendingEvent::Batch(source, batch) => {
+                    // SAFETY: the pages are mapped while `batch` lives. The provider has finished
+                    // with them, and they are not reused before the next poll, which the lock on
+                    // `pending` holds off.
+                    let bytes = unsafe { slice::from_raw_parts(batch.as_ptr(), batch.len()) };
+                    on_event(Event::Batch { source, bytes });
+                }
+                PendingEvent::Departed(pe, how) => on_event(Event::Departed { pe, how }),
+                PendingEvent::Finished(done, outcome) => {
+                    done(outcome);
+                    self.wake();
+                }
+            }
+        }
+    }
+
+    fn wait(&self, limit: Option<Duration>) {
+        self.shared.wait(limit, |state| self.report_to_manager(state));
+    }
+
+    fn wake(&self) {
+        self.shared.wake();
+    }
+
+    fn close(&self, how: &Departure) {
+        if self.is_closed.swap(true, AcqRel) {
+            return;
+        }
+        // News of the departure goes another way than the batches, and must not overtake them.
+        let (start, limit) = (Instant::now(), self.manager.linger_limit(how));
+        self.shared.with(EndpointState::request_missing_acks);
+        let is_drained = |state: &mut EndpointState| {
+            while state.progress() && start.elapsed() < limit {
+                state.discard_batches();
+            }
+            state.is_drained()
+        };
+        while self.shared.with(is_drained) == Some(false) && start.elapsed() < limit {
+            thread::sleep(Duration::from_micros(50).max(start.elapsed() / 100));
+        }
+        self.manager.leave(how);
+        self.shared.close(how);
+    }
+
+    fn memory(&self) -> Option<&dyn Memory> {
+        Some(self)
+    }
+}
+
+impl Drop for Ofi {
+    fn drop(&mut self) {
+        self.close(&Departure::dropped());
+    }
+}

@@ -1,0 +1,134 @@
+//! The lock around a endpoint state, and sleeping until the endpoint state has something to report.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+use std::{mem, thread};
+
+use parking_lot::Mutex;
+
+use super::endpoint::Readiness;
+use super::state::{EndpointState, PendingEvent};
+use crate::contract::{Context, Departure, Result};
+use crate::net::Notifier;
+
+const FIRST_NAP: Duration = Duration::from_micros(20);
+const LONGEST_NAP: Duration = Duration::from_millis(2);
+/// Some providers have work, such as sending again, that their descriptor does not tell of.
+const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+
+/// What the transport, its windows and its connection manager all use.
+pub(super) struct Shared {
+    /// `None` once closed.
+    state: Mutex<Option<EndpointState>>,
+    descriptor: Option<OwnedFd>,
+    notifier: Notifier,
+    is_woken: AtomicBool,
+}
+
+impl Shared {
+    pub(super) fn new(state: EndpointState) -> Result<Self> {
+        Ok(Self {
+            descriptor: state.endpoint.wait_descriptor(),
+            state: Mutex::new(Some(state)),
+            notifier: Notifier::new().cannot("make an event descriptor")?,
+            is_woken: AtomicBool::new(false),
+        })
+    }
+
+    /// Returns `None` if the endpoint state is closed. `act` must neither call nor drop a `Done`.
+    pub(super) fn with<T>(&self, act: impl FnOnce(&mut EndpointState) -> T) -> Option<T> {
+        let (output, needs_wake) = {
+            let mut state = self.state.lock();
+            let state = state.as_mut()?;
+            (act(state), mem::take(&mut state.needs_wake))
+        };
+        if needs_wake {
+            self.wake();
+        }
+        Some(output)
+    }
+
+    pub(super) fn wake(&self) {
+        self.is_woken.store(true, SeqCst);
+        self.notifier.notify();
+    }
+
+    /// As [`Lamellae::wait`](crate::Lamellae::wait). It keeps the provider going, so that peers'
+    /// accesses are served. `on_check` is called at every look.
+    pub(super) fn wait(
+        &self,
+        limit: Option<Duration>,
+        mut on_check: impl FnMut(&mut EndpointState),
+    ) {
+        let (start, mut nap) = (Instant::now(), FIRST_NAP);
+        loop {
+            let check_idle = self.with(|state| {
+                on_check(state);
+                self.check_idle(state)
+            });
+            let (readiness, must_retry) = match check_idle {
+                Some(Some(idle)) => idle,
+                Some(None) => return,
+                None => (Readiness::CannotTell, false),
+            };
+            let left = limit.map_or(Duration::MAX, |limit| limit.saturating_sub(start.elapsed()));
+            if self.is_woken.swap(false, SeqCst) || left.is_zero() {
+                return;
+            }
+            let descriptor = match readiness {
+                Readiness::MaySleep => self.descriptor.as_ref(),
+                Readiness::MustRead if start.elapsed() < LONGEST_NAP => {
+                    thread::yield_now();
+                    continue;
+                }
+                _ => None,
+            };
+            let time = if descriptor.is_some() && !must_retry { LONGEST_SLEEP } else { nap };
+            let watched = descriptor.map(|descriptor| descriptor.as_fd());
+            let is_ready = self.notifier.sleep_on(watched, Some(time.min(left)));
+            if self.is_woken.swap(false, SeqCst) || is_ready {
+                return;
+            }
+            nap = LONGEST_NAP.min(2 * nap);
+        }
+    }
+
+    /// How to sleep, and whether only briefly, or `None` if there is something to report.
+    fn check_idle(&self, state: &mut EndpointState) -> Option<(Readiness, bool)> {
+        // Nothing more is received until what there is has been taken.
+        let has_completed = !state.has_pending() && state.progress();
+        if state.has_pending() {
+            return None;
+        }
+        let readiness = match self.descriptor {
+            _ if has_completed => Readiness::MustRead,
+            Some(_) => state.endpoint.prepare_to_sleep(),
+            None => Readiness::CannotTell,
+        };
+        Some((readiness, state.must_retry()))
+    }
+
+    /// Closes the endpoint, and then fails the accesses that were still under way.
+    pub(super) fn close(&self, how: &Departure) {
+        let state = self.state.lock().take();
+        let pending = state.map(|mut state| {
+            let can_be_dropped = state.can_be_dropped(how);
+            let pending = state.cancel_all(how);
+            if !can_be_dropped {
+                mem::forget(state);
+                return pending;
+            }
+            #[cfg(test)]
+            super::tests::retire(state);
+            pending
+        });
+        for event in pending.into_iter().flatten() {
+            if let PendingEvent::Finished(done, outcome) = event {
+                done(outcome);
+            }
+        }
+        self.wake();
+    }
+}

@@ -1,0 +1,301 @@
+//! One PE's endpoint and all that is in flight on it. It is used under one lock, and runs none of
+//! the caller's code: what the caller must hear of is queued as a [`PendingEvent`].
+
+mod messages;
+
+use std::collections::{HashMap, VecDeque};
+use std::mem;
+use std::time::{Duration, Instant};
+
+use super::buffers::{Buffer, Buffers};
+use super::endpoint::{Completion, Endpoint};
+use super::operation::{Operation, Posting, Work};
+use super::seq_window::SeqWindow;
+use crate::contract::memory::{Done, Pages};
+use crate::contract::{Departure, Error, Result};
+use crate::membership::{Exit, PeerDown};
+use crate::sys::IdMap;
+use messages::Received;
+
+/// How many are kept posted, until a peer fails.
+pub(super) const RECEIVES: usize = 32;
+/// The frames that all peers together may send ahead, within the limits for one.
+const ALL_WINDOWS: usize = 512;
+/// One peer gets at most this part of the transmit queue, since a provider may never end the
+/// operations on a dead one, nor give their places back.
+const QUEUE_SHARES: usize = 32;
+const SMALLEST_SHARE: usize = 16;
+/// How long a failed operation waits for news of its peer's departure, which is the likely cause.
+const FAULT_DELAY: Duration = Duration::from_secs(1);
+
+pub(super) enum PendingEvent {
+    /// The pages stay as they are until the next [`EndpointState::take_pending`].
+    Batch(usize, Pages),
+    Finished(Done, Result<u64>),
+    Departed(usize, Departure),
+}
+
+struct Peer {
+    window: SeqWindow<Received>,
+    was_refused: bool,
+    is_in_use: bool,
+    /// How many of `posted` are for it.
+    num_posted: usize,
+    departure: Option<Departure>,
+    /// Of accesses that failed. They end with the departure that this leads to.
+    failed_accesses: Vec<Done>,
+}
+
+/// All that holds a registration comes before the endpoint, to be dropped first.
+pub(super) struct EndpointState {
+    my_pe: usize,
+    pub(super) token: u64,
+    peers: Box<[Peer]>,
+    /// By the address of the context. Those of a departed peer stay until the provider ends them.
+    posted: HashMap<usize, Operation>,
+    /// By peer: what the provider had no room for.
+    backlog: IdMap<usize, VecDeque<Operation>>,
+    receives: usize,
+    wanted_receives: usize,
+    completions: Vec<Completion>,
+    pending: Vec<PendingEvent>,
+    /// The buffers of the batches in `pending`, and of those taken last.
+    pending_buffers: Vec<Buffer>,
+    lent: Vec<Buffer>,
+    /// By peer: when to give it up, and why.
+    faults: IdMap<usize, (Instant, Error)>,
+    /// Peers that have come into use, and whose hosts have yet to be watched.
+    pub(super) unwatched: Vec<usize>,
+    /// Whether a sleeper should look again.
+    pub(super) needs_wake: bool,
+    pub(super) buffers: Buffers,
+    pub(super) endpoint: Endpoint,
+}
+
+impl EndpointState {
+    /// `endpoint` has met its peers.
+    pub(super) fn new(endpoint: Endpoint, my_pe: usize, token: u64) -> Result<Self> {
+        let window_size = window_size(endpoint.peers.len()) as u32;
+        let peer = |_| Peer {
+            window: SeqWindow::new(window_size),
+            was_refused: false,
+            is_in_use: false,
+            num_posted: 0,
+            departure: None,
+            failed_accesses: Vec::new(),
+        };
+        let mut state = Self {
+            my_pe,
+            token,
+            peers: endpoint.peers.iter().map(peer).collect(),
+            posted: HashMap::new(),
+            backlog: IdMap::default(),
+            receives: 0,
+            wanted_receives: RECEIVES,
+            completions: Vec::new(),
+            pending: Vec::new(),
+            pending_buffers: Vec::new(),
+            lent: Vec::new(),
+            faults: IdMap::default(),
+            unwatched: Vec::new(),
+            needs_wake: false,
+            buffers: Buffers::default(),
+            endpoint,
+        };
+        state.post_receives()?;
+        Ok(state)
+    }
+
+    pub(super) fn departure_of(&self, pe: usize) -> Option<&Departure> {
+        self.peers[pe].departure.as_ref()
+    }
+
+    /// Starts an operation on a peer that has not departed, now or when there is room.
+    pub(super) fn submit(&mut self, operation: Operation) {
+        if !mem::replace(&mut self.peers[operation.pe].is_in_use, true) {
+            self.unwatched.push(operation.pe);
+            self.needs_wake = true;
+        }
+        if let Some(queue) = self.backlog.get_mut(&operation.pe) {
+            queue.push_back(operation);
+        } else if let Some(refused) = self.post(operation) {
+            self.backlog.insert(refused.pe, [refused].into());
+            // No descriptor tells of room, so a sleeper must start napping.
+            self.needs_wake = true;
+        }
+    }
+
+    /// Gives the operation back if there is no room.
+    #[allow(unsafe_code)]
+    fn post(&mut self, mut operation: Operation) -> Option<Operation> {
+        let peer = &mut self.peers[operation.pe];
+        if peer.num_posted >= SMALLEST_SHARE.max(self.endpoint.caps.queue_len / QUEUE_SHARES) {
+            return Some(operation);
+        }
+        // SAFETY: `posted` keeps it until the completion, or until the endpoint has stopped.
+        match unsafe { operation.post(&mut self.endpoint) } {
+            Posting::Started(context) => {
+                peer.num_posted += 1;
+                self.posted.insert(context, operation);
+            }
+            Posting::Injected => self.finish(operation, Ok(0)),
+            Posting::NoRoom => return Some(operation),
+            Posting::Failed(code) => self.finish(operation, Err(code)),
+        }
+        None
+    }
+
+    /// Does a bounded amount of work, and returns whether anything completed.
+    pub(super) fn progress(&mut self) -> bool {
+        // Last time's are replaced only now, so that an answer need not wait for it. Memory that
+        // is short now may not be at the next call.
+        let _ = self.post_receives();
+        let mut completions = mem::take(&mut self.completions);
+        self.endpoint.read_completions(&mut completions);
+        let has_completed = !completions.is_empty();
+        for Completion { context, outcome } in completions.drain(..) {
+            // Errors come without a context of ours for injected frames and for peers' accesses.
+            if let Some(operation) = self.posted.remove(&context) {
+                if operation.pe != self.my_pe {
+                    self.peers[operation.pe].num_posted -= 1;
+                }
+                self.finish(operation, outcome);
+            }
+        }
+        self.completions = completions;
+        if !self.backlog.is_empty() {
+            self.retry();
+        }
+        has_completed
+    }
+
+    fn retry(&mut self) {
+        for (pe, mut queue) in mem::take(&mut self.backlog) {
+            let refused = std::iter::from_fn(|| queue.pop_front()).find_map(|next| self.post(next));
+            if let Some(refused) = refused {
+                queue.push_front(refused);
+                self.backlog.insert(pe, queue);
+            }
+        }
+    }
+
+    fn finish(&mut self, mut operation: Operation, outcome: Result<usize, i32>) {
+        let (pe, done) = (operation.pe, operation.done.take());
+        match (operation.work, outcome) {
+            (Work::Receive, _) => return self.receive(operation.buffer, outcome.unwrap_or(0)),
+            (_, Ok(_)) => {
+                self.pending
+                    .extend(done.map(|done| PendingEvent::Finished(done, Ok(operation.value()))));
+            }
+            (_, Err(code)) => {
+                self.peers[pe].failed_accesses.extend(done);
+                self.fault(pe, self.endpoint.library.error(code, "reach it"));
+            }
+        }
+        self.buffers.recycle(operation.buffer);
+    }
+
+    /// Something for `pe` is lost, so it has to be given up.
+    fn fault(&mut self, pe: usize, error: Error) {
+        if self.departure_of(pe).is_none() {
+            self.faults.entry(pe).or_insert((Instant::now() + FAULT_DELAY, error));
+        }
+    }
+
+    /// A peer to give up, since nothing else has explained its fault.
+    pub(super) fn overdue_fault(&mut self) -> Option<PeerDown> {
+        let (pe, (_, error)) =
+            self.faults.extract_if(|_, (due, _)| *due <= Instant::now()).next()?;
+        let reason = format!("is lost to PE {}: {error}", self.my_pe);
+        Some(PeerDown { pe, exit: Exit::GivenUp(reason) })
+    }
+
+    /// Whether there is work that no descriptor will tell of.
+    pub(super) fn must_retry(&self) -> bool {
+        !self.backlog.is_empty() || self.receives < self.wanted_receives
+    }
+
+    pub(super) fn has_pending(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    /// Swaps the reports into `empty`.
+    pub(super) fn take_pending(&mut self, empty: &mut Vec<PendingEvent>) {
+        self.lent.drain(..).for_each(|buffer| self.buffers.recycle(buffer));
+        mem::swap(&mut self.lent, &mut self.pending_buffers);
+        mem::swap(empty, &mut self.pending);
+    }
+
+    /// Forgets the batches that have not been taken.
+    pub(super) fn discard_batches(&mut self) {
+        self.pending.retain(|event| !matches!(event, PendingEvent::Batch(..)));
+        self.pending_buffers.drain(..).for_each(|buffer| self.buffers.recycle(buffer));
+    }
+
+    /// Reports that `pe` has gone, after whatever has arrived from it.
+    pub(super) fn depart(&mut self, pe: usize, how: Departure) {
+        // A provider may need a few turns to get from its socket to a completion.
+        let turns = (0..ALL_WINDOWS).filter(|_| !self.progress());
+        turns.take(4).for_each(drop);
+        if how != Departure::Goodbye {
+            self.buffers.note_failure();
+            // Each frame that had begun to come from it may keep its receive for ever.
+            self.wanted_receives =
+                ALL_WINDOWS.min(self.wanted_receives + window_size(self.peers.len()));
+        }
+        self.pending.push(PendingEvent::Departed(pe, how.clone()));
+        self.cancel(pe, &how);
+        self.peers[pe].departure = Some(how);
+        self.faults.remove(&pe);
+        self.needs_wake = true;
+    }
+
+    /// Fails every access to `pe`. What the provider has been given stays in `posted`.
+    fn cancel(&mut self, pe: usize, how: &Departure) {
+        let waiting = self.backlog.remove(&pe).into_iter().flatten().filter_map(|one| one.done);
+        let posted = self.posted.values_mut().filter(|one| one.pe == pe);
+        let posted = posted.filter_map(|one| one.done.take());
+        let all = self.peers[pe].failed_accesses.drain(..).chain(posted).chain(waiting);
+        self.pending.extend(all.map(|done| PendingEvent::Finished(done, Err(how.as_error(pe)))));
+    }
+
+    /// Whether every batch has reached its peer and every access has ended, unless they never will.
+    pub(super) fn is_drained(&self) -> bool {
+        let is_gone = |pe| self.departure_of(pe).is_some();
+        let mut operations = self.posted.values().chain(self.backlog.values().flatten());
+        (0..self.peers.len()).all(|pe| is_gone(pe) || self.peers[pe].window.is_drained())
+            && operations.all(|one| one.done.is_none())
+    }
+
+    /// Whether a PE that leaves in this way can close it. If not, it must be leaked. Its provider
+    /// does nothing unless it is called.
+    pub(super) fn can_be_dropped(&self, how: &Departure) -> bool {
+        let caps = self.endpoint.caps;
+        let is_get = |operation: &Operation| matches!(operation.work, Work::Read(_));
+        let has_gets = self.posted.values().any(is_get);
+        // Only an orderly end finds the peers with nothing more to send.
+        let has_traffic = *how != Departure::Goodbye || !self.is_drained();
+        !(caps.crashes_closing_gets && has_gets || caps.crashes_closing_in_traffic && has_traffic)
+    }
+
+    /// Fails every access, and returns the last reports. The endpoint state must not be used again.
+    pub(super) fn cancel_all(&mut self, how: &Departure) -> Vec<PendingEvent> {
+        (0..self.peers.len()).for_each(|pe| self.cancel(pe, how));
+        mem::take(&mut self.pending)
+    }
+}
+
+/// The frames that one peer may send ahead.
+fn window_size(num_pes: usize) -> usize {
+    (ALL_WINDOWS / num_pes).clamp(4, 32)
+}
+
+impl Drop for EndpointState {
+    fn drop(&mut self) {
+        if !self.endpoint.stop() {
+            for (_, operation) in self.posted.drain() {
+                mem::forget((operation.buffer.context, operation.buffer.pages));
+            }
+        }
+    }
+}

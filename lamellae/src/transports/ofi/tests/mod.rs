@@ -1,0 +1,113 @@
+//! Tests against the real library, over loopback.
+
+mod failures;
+mod layout;
+mod loading;
+pub(super) mod strict;
+
+use std::io::Write;
+use std::{env, io};
+
+use parking_lot::Mutex;
+
+use super::Ofi;
+use super::abi::FI_MR_BASIC;
+use super::endpoint::Endpoint;
+use super::library::Library;
+use super::provider_info::MR_MODES;
+use super::state::EndpointState;
+use crate::auto;
+use crate::bootstrap::HostExchange;
+use crate::conformance::run;
+use crate::conformance::tests::{connect_threads, run_on_threads};
+use crate::contract::{Bootstrap, Config, Lamellae, Result};
+
+const RXM: &str = "tcp;ofi_rxm";
+
+/// Says that a test is left out for want of `what`, or fails if `LAMELLAR_TEST_SKIP_NOTHING` is set.
+fn skip(what: &str) {
+    assert!(env::var_os("LAMELLAR_TEST_SKIP_NOTHING").is_none(), "this test needs {what}");
+    // Not `eprintln`, which the harness captures.
+    let _ = writeln!(io::stderr(), "skipped a test that needs {what}");
+}
+
+/// The settings that name `provider`, or `None` if the test must be skipped.
+fn using(provider: &str) -> Option<Config> {
+    Library::get().map_err(|_| skip("libfabric")).ok()?;
+    Some(Config { ofi_provider: Some(provider.into()), ..Config::default() })
+}
+
+fn connect_with(
+    mr_mode: i32,
+    adjust: fn(&mut Endpoint),
+) -> impl Fn(&dyn Bootstrap, &Config) -> Result<Ofi> {
+    move |job, config| Ofi::connect_with(&HostExchange::run(job, config, "ofi")?, mr_mode, adjust)
+}
+
+/// Closed stations of the `shm` provider. Its endpoints in one process use each other's mappings,
+/// so one may not close while another is in use.
+static RETIRED: Mutex<Vec<EndpointState>> = Mutex::new(Vec::new());
+
+pub(super) fn retire(state: EndpointState) {
+    if state.endpoint.has_text_names {
+        RETIRED.lock().push(state);
+    }
+}
+
+#[test]
+fn rxm_conforms() {
+    let Some(config) = using(RXM) else { return };
+    let check = |endpoint: &mut Endpoint| {
+        assert!(endpoint.caps.has_atomics && !endpoint.caps.has_virtual_addresses);
+        assert!(endpoint.wait_descriptor().is_some(), "it could not sleep");
+    };
+    run_on_threads(&config, connect_with(MR_MODES, check));
+}
+
+#[test]
+fn shm_conforms() {
+    let Some(config) = using("shm") else { return };
+    let check = |endpoint: &mut Endpoint| assert!(endpoint.caps.has_atomics);
+    run(|num_pes| {
+        RETIRED.lock().clear();
+        connect_threads(num_pes, &config, connect_with(MR_MODES, check))
+    });
+    RETIRED.lock().clear();
+}
+
+#[test]
+fn basic_registration_conforms() {
+    let Some(config) = using(RXM) else { return };
+    let check = |endpoint: &mut Endpoint| assert!(endpoint.caps.has_virtual_addresses);
+    run_on_threads(&config, connect_with(FI_MR_BASIC, check));
+}
+
+#[test]
+fn every_hardware_mode_at_once_conforms() {
+    let Some(config) = using(RXM) else { return };
+    run_on_threads(&config, connect_with(FI_MR_BASIC, strict::impose));
+}
+
+#[test]
+fn shmem_beside_ofi_conforms() {
+    let Some(config) = using(RXM) else { return };
+    run_on_threads(&Config { pes_per_host: 2.try_into().ok(), ..config }, |job, config| {
+        let transport = auto::connect(job, config)?;
+        assert_eq!(transport.name(), if job.num_pes() > 2 { "shmem+ofi" } else { "shmem" });
+        Ok(transport)
+    });
+}
+
+#[test]
+fn auto_keeps_to_tcp_on_loopback() {
+    let config = Config { pes_per_host: 1.try_into().ok(), ..Config::default() };
+    assert_eq!(connect_threads(2, &config, auto::connect)[0].name(), "tcp");
+}
+
+#[test]
+fn an_endpoint_is_pinned_to_the_chosen_address() {
+    let Some(config) = using(RXM) else { return };
+    let check =
+        |endpoint: &mut Endpoint| assert_eq!(endpoint.name().unwrap()[4..8], [127, 0, 0, 1]);
+    connect_threads(2, &Config { ofi_provider: None, ..config }, connect_with(MR_MODES, check));
+}

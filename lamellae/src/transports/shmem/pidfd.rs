@@ -1,0 +1,111 @@
+//! Noticing that a process has ended.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::process::{PidfdFlags, getpid, pidfd_open};
+
+use crate::sys::CloseOnFork;
+
+/// A descriptor that becomes readable, in whichever process holds a copy, when this one ends.
+pub(super) struct PidFd {
+    watched_end: OwnedFd,
+    _held_end: Option<CloseOnFork<io::PipeWriter>>,
+}
+
+impl PidFd {
+    /// A pidfd, or else (before Linux 5.3) a pipe.
+    pub(super) fn new() -> io::Result<Self> {
+        match pidfd_open(getpid(), PidfdFlags::empty()) {
+            Ok(watched_end) => Ok(Self { watched_end, _held_end: None }),
+            Err(_) => Self::pipe(),
+        }
+    }
+
+    fn pipe() -> io::Result<Self> {
+        let mut reader = None;
+        let held_end = CloseOnFork::open(|| {
+            let ends = io::pipe()?;
+            reader = Some(ends.0);
+            Ok(ends.1)
+        })?;
+        Ok(Self { watched_end: reader.expect("it is open").into(), _held_end: Some(held_end) })
+    }
+}
+
+impl AsFd for PidFd {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.watched_end.as_fd()
+    }
+}
+
+/// A thread that sleeps on pidfds, because a futex wait cannot include them.
+pub(super) struct Monitor {
+    stop: Arc<OwnedFd>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Monitor {
+    /// Calls `on_death` once with the index of each pidfd that ends.
+    pub(super) fn start(
+        pidfds: Vec<OwnedFd>,
+        on_death: impl Fn(usize) + Send + 'static,
+    ) -> io::Result<Self> {
+        let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
+        let stopped = stop.clone();
+        let thread = thread::Builder::new()
+            .name("lamellar-peers".into())
+            .spawn(move || watch(pidfds, &stopped, on_death))?;
+        Ok(Self { stop, thread: Some(thread) })
+    }
+}
+
+fn watch(pidfds: Vec<OwnedFd>, stop: &OwnedFd, on_death: impl Fn(usize)) {
+    let mut living: Vec<_> = pidfds.into_iter().enumerate().collect();
+    loop {
+        let watched = living.iter().map(|(_, pidfd)| pidfd).chain([stop]);
+        let mut polled: Vec<_> = watched.map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+        // An interrupted poll marks nothing as ready, and comes round again.
+        let _ = poll(&mut polled, None);
+        let ready: Vec<_> = polled.iter().map(|fd| !fd.revents().is_empty()).collect();
+        if ready[living.len()] {
+            return;
+        }
+        let mut ready = ready.into_iter();
+        living
+            .extract_if(.., |_| ready.next() == Some(true))
+            .for_each(|(index, _)| on_death(index));
+    }
+}
+
+impl Drop for Monitor {
+    fn drop(&mut self) {
+        if rustix::io::write(&*self.stop, &1u64.to_ne_bytes()).is_ok() {
+            let _ = self.thread.take().map(JoinHandle::join);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_pipe_serves_where_there_is_no_pidfd() {
+        let [kept, ended] = [PidFd::pipe().unwrap(), PidFd::pipe().unwrap()];
+        let copies = [&kept, &ended].map(|pidfd| pidfd.as_fd().try_clone_to_owned().unwrap());
+        let (report, deaths) = mpsc::channel();
+        let monitor =
+            Monitor::start(copies.into(), move |index| report.send(index).unwrap()).unwrap();
+        drop(ended);
+        assert_eq!(deaths.recv_timeout(Duration::from_secs(30)), Ok(1));
+        drop(monitor);
+        assert_eq!(deaths.iter().count(), 0);
+    }
+}

@@ -1,0 +1,124 @@
+//! Exposed memory, which peers reach only through the network.
+
+use super::Network;
+use crate::contract::memory::{Access, AtomicOp, Done, Exposed, Pages, Width, Window};
+use crate::contract::{Departure, Error, ErrorKind, Result};
+use crate::sys::IdMap;
+
+#[derive(Default)]
+pub(super) struct Segments {
+    by_key: IdMap<u64, Pages>,
+    made: u64,
+}
+
+struct Segment {
+    network: Network,
+    key: u64,
+    pages: Pages,
+}
+
+struct RemoteWindow {
+    network: Network,
+    source: usize,
+    target: usize,
+    pages: Pages,
+}
+
+/// An access that has started.
+pub(super) struct RmaOp {
+    pub(super) source: usize,
+    pub(super) target: usize,
+    pub(super) done: Done,
+    pages: Pages,
+    at: usize,
+    work: Work,
+}
+
+enum Work {
+    Write(Vec<u8>),
+    Put(Pages),
+    Get(Pages),
+    Atomic(Width, AtomicOp),
+}
+
+impl RmaOp {
+    pub(super) fn len(&self) -> usize {
+        match &self.work {
+            Work::Write(bytes) => bytes.len(),
+            Work::Put(local) | Work::Get(local) => local.len(),
+            Work::Atomic(..) => 0,
+        }
+    }
+
+    pub(super) fn apply(&self) -> Result<u64> {
+        let Self { pages, at, .. } = self;
+        match &self.work {
+            Work::Write(bytes) => pages.write(*at, bytes).map(|()| 0),
+            Work::Put(from) => pages.copy_from(*at, from, 0, from.len()).map(|()| 0),
+            Work::Get(into) => into.copy_from(0, pages, *at, into.len()).map(|()| 0),
+            Work::Atomic(width, op) => pages.atomic(*at, *width, *op),
+        }
+    }
+}
+
+impl Network {
+    pub(super) fn expose(&self, len: usize) -> Result<Box<dyn Exposed>> {
+        let pages = Pages::zeroed(len)?;
+        let segments = &mut self.0.state.lock().segments;
+        segments.made += 1;
+        segments.by_key.insert(segments.made, pages.clone());
+        Ok(Box::new(Segment { network: self.clone(), key: segments.made, pages }))
+    }
+
+    pub(super) fn attach(
+        &self,
+        source: usize,
+        target: usize,
+        key: &[u8],
+    ) -> Result<Box<dyn Window>> {
+        let key = key.try_into().map(u64::from_ne_bytes).ok();
+        let pages = key.and_then(|key| self.0.state.lock().segments.by_key.get(&key).cloned());
+        let pages = pages.ok_or_else(|| {
+            Error::new(ErrorKind::Config, format!("PE {target} has exposed no such memory"))
+        })?;
+        Ok(Box::new(RemoteWindow { network: self.clone(), source, target, pages }))
+    }
+}
+
+impl Exposed for Segment {
+    fn pages(&self) -> &Pages {
+        &self.pages
+    }
+
+    fn key(&self) -> Vec<u8> {
+        self.key.to_ne_bytes().into()
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        self.network.0.state.lock().segments.by_key.remove(&self.key);
+    }
+}
+
+impl Window for RemoteWindow {
+    fn has_atomics(&self) -> bool {
+        true
+    }
+
+    fn start(&self, at: usize, access: Access<'_>, done: Done) {
+        let work = match access {
+            Access::Write(bytes) => Work::Write(bytes.into()),
+            Access::Put(from) => Work::Put(from),
+            Access::Get(into) => Work::Get(into),
+            Access::Atomic(width, op) => Work::Atomic(width, op),
+        };
+        let Self { source, target, .. } = *self;
+        let mut state = self.network.0.state.lock();
+        if state.pes[source].is_gone {
+            drop(state);
+            return done(Err(Departure::Goodbye.as_error(source)));
+        }
+        state.start_rma(RmaOp { source, target, done, pages: self.pages.clone(), at, work });
+    }
+}

@@ -1,0 +1,153 @@
+//! One PE's connections, and what senders, the reader and the connection manager share about them.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::{Shutdown, TcpStream};
+use std::os::fd::OwnedFd;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+
+use super::memory::Segments;
+use super::outgoing::Outgoing;
+use crate::contract::{Departure, Error};
+use crate::membership::{MembershipEvent, PeerDown};
+use crate::net::{Notifier, Stream, socket};
+
+pub(super) struct Connections {
+    pub(super) peers: Box<[Connection]>,
+    /// Has every open stream, under its PE's rank.
+    pub(super) epoll: OwnedFd,
+    pub(super) notifier: Notifier,
+    pub(super) segments: Segments,
+    /// Departures that the reader has yet to report.
+    pub(super) peer_downs: Mutex<VecDeque<PeerDown>>,
+    pub(super) has_peer_downs: AtomicBool,
+    peer_timeout: Duration,
+}
+
+#[derive(Default)]
+pub(super) struct Connection {
+    /// Set under the lock of `outgoing`.
+    pub(super) stream: OnceLock<Stream>,
+    pub(super) outgoing: Mutex<Outgoing>,
+    /// Whether the connection manager has been asked for the stream.
+    pub(super) is_wanted: AtomicBool,
+    /// Set as the PE's departure is reported.
+    pub(super) departure: OnceLock<Departure>,
+}
+
+impl Connections {
+    pub(super) fn new(num_pes: usize, peer_timeout: Duration) -> io::Result<Self> {
+        Ok(Self {
+            peers: (0..num_pes).map(|_| Connection::default()).collect(),
+            epoll: epoll::create(CreateFlags::CLOEXEC)?,
+            notifier: Notifier::new()?,
+            segments: Segments::default(),
+            peer_downs: Mutex::default(),
+            has_peer_downs: AtomicBool::new(false),
+            peer_timeout,
+        })
+    }
+
+    pub(super) fn on_event(&self, event: MembershipEvent) {
+        match event {
+            MembershipEvent::Connected(pe, stream) => {
+                let outgoing = self.peers[pe].outgoing.lock();
+                let stream = self.peers[pe].stream.get_or_init(|| stream);
+                if epoll::add(&self.epoll, stream, token(pe), interest(&outgoing)).is_err() {
+                    // The peer reports it.
+                    let _ = stream.shutdown(Shutdown::Both);
+                }
+            }
+            MembershipEvent::Departed(peer_down) => {
+                // Its last batches may be awaited, and the connection manager watches its host no longer.
+                if let Some(stream) = self.peers[peer_down.pe].stream.get() {
+                    let _ = socket::tune(stream, self.peer_timeout);
+                }
+                let mut peer_downs = self.peer_downs.lock();
+                peer_downs.push_back(peer_down);
+                self.has_peer_downs.store(true, Release);
+                self.notifier.notify();
+            }
+        }
+    }
+
+    /// Lets `write` use the writing half for `pe`, and sees that the rest is written later.
+    /// Returns `None` if the connection is closed.
+    pub(super) fn write<T>(
+        &self,
+        pe: usize,
+        write: impl FnOnce(&mut Outgoing, Option<&TcpStream>) -> T,
+    ) -> Option<T> {
+        let mut outgoing = self.peers[pe].outgoing.lock();
+        let (stream, was_empty) =
+            (self.peers[pe].stream.get().map(|it| &**it), outgoing.is_empty());
+        let output = (!outgoing.is_closed).then(|| write(&mut outgoing, stream));
+        if let Some(stream) = stream.filter(|_| outgoing.is_empty() != was_empty) {
+            // This fails only for a stream that has ended.
+            let _ = epoll::modify(&self.epoll, stream, token(pe), interest(&outgoing));
+        }
+        output
+    }
+
+    pub(super) fn flush(&self, pe: usize) {
+        self.write(pe, |outgoing, stream| {
+            let held_batch = outgoing.holds_batch;
+            stream.into_iter().for_each(|stream| outgoing.flush(stream));
+            if held_batch && !outgoing.holds_batch {
+                self.notifier.notify();
+            }
+        });
+    }
+
+    /// Whether the caller should ask the connection manager for `pe`'s stream.
+    pub(super) fn needs_stream(&self, pe: usize) -> bool {
+        let connection = &self.peers[pe];
+        connection.stream.get().is_none() && !connection.is_wanted.swap(true, Relaxed)
+    }
+
+    /// Takes nothing more for `pe`, and fails the puts and gets that await it.
+    pub(super) fn close(&self, pe: usize, how: &Departure) {
+        let mut outgoing = self.peers[pe].outgoing.lock();
+        outgoing.is_closed = true;
+        outgoing.discard();
+        let pending = std::mem::take(&mut outgoing.pending);
+        drop(outgoing);
+        pending.into_iter().for_each(|access| (access.done)(Err(how.as_error(pe))));
+        self.notifier.notify();
+    }
+
+    /// Stops listening to `pe`'s stream. If `pe` has been given up and lives, it would take a
+    /// hang-up for this PE's death, and tell the job so.
+    pub(super) fn ignore(&self, pe: usize) {
+        if let Some(stream) = self.peers[pe].stream.get() {
+            let _ = epoll::delete(&self.epoll, stream);
+        }
+    }
+
+    pub(super) fn hang_up(&self, pe: usize) {
+        self.ignore(pe);
+        if let Some(stream) = self.peers[pe].stream.get() {
+            let _ = stream.shutdown(Shutdown::Both);
+        }
+    }
+
+    /// The error for what needs `pe` once its connection is closed.
+    pub(super) fn gone(&self, pe: usize) -> Error {
+        let unreachable = Departure::Failed("can no longer be reached".into());
+        self.peers[pe].departure.get().unwrap_or(&unreachable).as_error(pe)
+    }
+}
+
+fn token(pe: usize) -> EventData {
+    EventData::new_u64(pe as u64)
+}
+
+fn interest(outgoing: &Outgoing) -> EventFlags {
+    if outgoing.is_empty() { EventFlags::IN } else { EventFlags::IN | EventFlags::OUT }
+}

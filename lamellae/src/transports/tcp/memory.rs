@@ -1,0 +1,119 @@
+//! Long puts and gets, which the kernel copies straight to and from exposed memory.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+
+use super::frame::{GET, Header, PUT};
+use super::outgoing::{Body, PendingAccess};
+use super::{Shared, Tcp};
+use crate::contract::memory::{Access, Done, Exposed, Memory, Pages, Window};
+use crate::contract::{Error, ErrorKind, Result};
+use crate::control::{Fields, wire};
+use crate::sys::IdMap;
+use crate::transports::Network;
+
+/// Each access costs system calls of its own, so shorter ones do better in a batch.
+const SHORTEST_WORTHWHILE: usize = 16 << 10;
+
+/// What this PE has exposed, by a number that is never reused.
+#[derive(Default)]
+pub(super) struct Segments {
+    table: Mutex<IdMap<u64, Pages>>,
+    made: AtomicU64,
+}
+
+impl Segments {
+    /// The bytes that a put or get names.
+    pub(super) fn find(&self, header: Header) -> Option<Pages> {
+        self.table.lock().get(&{ header.segment })?.slice(header.offset, header.len).ok()
+    }
+}
+
+impl Network for Tcp {
+    fn register(&self, pages: Pages) -> Result<Box<dyn Exposed>> {
+        let segments = &self.shared.connections.segments;
+        let id = segments.made.fetch_add(1, Relaxed);
+        segments.table.lock().insert(id, pages.clone());
+        Ok(Box::new(Segment { shared: self.shared.clone(), id, pages }))
+    }
+}
+
+impl Memory for Tcp {
+    fn expose(&self, len: usize) -> Result<Box<dyn Exposed>> {
+        self.register(Pages::zeroed(len)?)
+    }
+
+    fn attach(&self, pe: usize, key: &[u8]) -> Result<Box<dyn Window>> {
+        let unknown = || Error::new(ErrorKind::Config, "this is not a key to exposed memory");
+        let segment = Fields(key).number().ok_or_else(unknown)?;
+        if let Some(how) =
+            self.shared.connections.peers.get(pe).ok_or_else(unknown)?.departure.get()
+        {
+            return Err(how.as_error(pe));
+        }
+        if pe != self.my_pe {
+            return Ok(Box::new(RemoteWindow { shared: self.shared.clone(), pe, segment }));
+        }
+        let own = self.shared.connections.segments.table.lock().get(&segment).cloned();
+        Ok(Box::new(own.ok_or_else(unknown)?))
+    }
+}
+
+struct Segment {
+    shared: Arc<Shared>,
+    id: u64,
+    pages: Pages,
+}
+
+impl Exposed for Segment {
+    fn pages(&self) -> &Pages {
+        &self.pages
+    }
+
+    fn key(&self) -> Vec<u8> {
+        wire::encode(&[self.id], &[])
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        self.shared.connections.segments.table.lock().remove(&self.id);
+    }
+}
+
+struct RemoteWindow {
+    shared: Arc<Shared>,
+    pe: usize,
+    segment: u64,
+}
+
+impl Window for RemoteWindow {
+    fn shortest_worthwhile(&self) -> usize {
+        SHORTEST_WORTHWHILE
+    }
+
+    fn start(&self, offset: usize, access: Access<'_>, done: Done) {
+        let (kind, len, body, into) = match &access {
+            Access::Write(bytes) => {
+                (PUT, bytes.len(), Body::Borrowed(std::slice::from_ref(bytes)), None)
+            }
+            Access::Put(from) => (PUT, from.len(), Body::Pages(from.clone()), None),
+            Access::Get(into) => (GET, into.len(), Body::Borrowed(&[]), Some(into.clone())),
+            Access::Atomic(..) => {
+                return done(Err(Error::new(ErrorKind::Config, "`tcp` has no atomics")));
+            }
+        };
+        let header = Header { kind, len, segment: self.segment, offset };
+        let mut access = Some(PendingAccess { into, done });
+        self.shared.write(self.pe, |outgoing, stream| {
+            outgoing.pending.extend(access.take());
+            outgoing.send(stream, header, body);
+        });
+        access
+            .into_iter()
+            .for_each(|unsent| (unsent.done)(Err(self.shared.connections.gone(self.pe))));
+    }
+}

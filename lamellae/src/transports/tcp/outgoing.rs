@@ -1,0 +1,113 @@
+//! The writing half of a connection. Bytes are copied only if the socket has no room for them.
+
+use std::collections::VecDeque;
+use std::net::TcpStream;
+
+use super::frame::{BATCH, Header};
+use super::vectored::{self, Span};
+use crate::contract::memory::{Done, Pages};
+
+#[derive(Default)]
+pub(super) struct Outgoing {
+    queue: VecDeque<Chunk>,
+    /// How much of the first chunk has gone.
+    sent: usize,
+    /// Whether the queue holds a batch. It never holds two.
+    pub(super) holds_batch: bool,
+    /// Puts and gets that await their answers, oldest first.
+    pub(super) pending: VecDeque<PendingAccess>,
+    pub(super) is_closed: bool,
+}
+
+pub(super) struct PendingAccess {
+    /// Where a get's bytes go.
+    pub(super) into: Option<Pages>,
+    pub(super) done: Done,
+}
+
+enum Chunk {
+    Batch(Vec<u8>),
+    Bytes(Vec<u8>),
+    Pages(Pages),
+}
+
+/// What follows a header.
+pub(super) enum Body<'a> {
+    Borrowed(&'a [&'a [u8]]),
+    Pages(Pages),
+}
+
+impl Chunk {
+    fn len(&self) -> usize {
+        match self {
+            Self::Batch(bytes) | Self::Bytes(bytes) => bytes.len(),
+            Self::Pages(pages) => pages.len(),
+        }
+    }
+
+    fn span(&self, from: usize) -> Span<'_> {
+        match self {
+            Self::Batch(bytes) | Self::Bytes(bytes) => Span::of(&bytes[from..]),
+            Self::Pages(pages) => Span::in_pages(pages, from),
+        }
+    }
+}
+
+impl Outgoing {
+    pub(super) fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    /// Sends a frame after the others. With no `stream` yet, it waits in the queue.
+    pub(super) fn send(&mut self, stream: Option<&TcpStream>, header: Header, body: Body<'_>) {
+        let stream = stream.filter(|_| self.is_empty());
+        let parts = match body {
+            Body::Borrowed(parts) => parts,
+            Body::Pages(pages) => {
+                self.queue.extend([Chunk::Bytes(header.as_bytes().into()), Chunk::Pages(pages)]);
+                return stream.into_iter().for_each(|stream| self.flush(stream));
+            }
+        };
+        let frame = || [header.as_bytes()].into_iter().chain(parts.iter().copied());
+        let mut written = match stream.map(|stream| vectored::write(stream, frame().map(Span::of)))
+        {
+            Some(Ok(written)) => written,
+            // The reading half reports it.
+            Some(Err(_)) => return,
+            None => 0,
+        };
+        let mut rest = Vec::new();
+        for part in frame() {
+            rest.extend_from_slice(part.get(written..).unwrap_or_default());
+            written = written.saturating_sub(part.len());
+        }
+        if !rest.is_empty() {
+            let is_batch = header.kind == BATCH;
+            self.holds_batch |= is_batch;
+            self.queue.push_back(if is_batch { Chunk::Batch(rest) } else { Chunk::Bytes(rest) });
+        }
+    }
+
+    /// Writes what fits of the queue, with one system call.
+    pub(super) fn flush(&mut self, stream: &TcpStream) {
+        if self.is_empty() {
+            return;
+        }
+        let starts = [self.sent].into_iter().chain(std::iter::repeat(0));
+        match vectored::write(
+            stream,
+            self.queue.iter().zip(starts).map(|(chunk, at)| chunk.span(at)),
+        ) {
+            Ok(written) => self.sent += written,
+            Err(_) => return self.discard(),
+        }
+        while let Some(chunk) = self.queue.pop_front_if(|chunk| chunk.len() <= self.sent) {
+            self.sent -= chunk.len();
+            self.holds_batch &= !matches!(chunk, Chunk::Batch(_));
+        }
+    }
+
+    pub(super) fn discard(&mut self) {
+        (self.queue, self.sent, self.holds_batch) = Default::default();
+    }
+}

@@ -1,0 +1,195 @@
+//! Turning what arrives into events.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use rustix::event::Timespec;
+use rustix::event::epoll::{self, EventFlags};
+
+use super::frame::{BATCH, CLOSE, ERROR_RESPONSE, GET, Header, PUT, RESPONSE};
+use super::incoming::{Destination, FrameHandler, Incoming};
+use super::outgoing::Body;
+use super::{MAX_BATCH, Shared};
+use crate::contract::{Departure, Error, ErrorKind, Event};
+use crate::membership::{Exit, PeerDown};
+use crate::net::socket;
+
+/// Holds a few batches, yet little of a long put has to be copied out of it.
+const SCRATCH: usize = 128 << 10;
+/// Reads from one stream in one poll, so that none starves the rest.
+const BURST: usize = 4;
+const STREAMS_A_POLL: usize = 32;
+
+pub(super) struct Reader {
+    /// `None` once the stream has ended.
+    incoming: Box<[Option<Incoming>]>,
+    scratch: Box<[u8]>,
+    /// The first failure reported, which is the likely cause of any later one.
+    pub(super) first_failure: Option<PeerDown>,
+}
+
+impl Reader {
+    pub(super) fn new(num_pes: usize) -> Self {
+        let incoming = (0..num_pes).map(|_| Some(Incoming::default())).collect();
+        Self { incoming, scratch: vec![0; SCRATCH].into(), first_failure: None }
+    }
+
+    pub(super) fn poll(&mut self, shared: &Shared, on_event: &mut dyn FnMut(Event<'_>)) {
+        let mut room = [MaybeUninit::uninit(); STREAMS_A_POLL];
+        let ready = epoll::wait(&shared.connections.epoll, &mut room, Some(&Timespec::default()));
+        for &mut epoll::Event { flags, data, .. } in
+            ready.map(|(ready, _)| ready).unwrap_or_default()
+        {
+            let pe = data.u64() as usize;
+            if flags.contains(EventFlags::OUT) {
+                shared.connections.flush(pe);
+            }
+            if flags != EventFlags::OUT {
+                self.read(shared, pe, BURST, on_event);
+            }
+        }
+        if shared.connections.has_peer_downs.load(Acquire) {
+            self.report_departures(shared, on_event);
+        }
+    }
+
+    fn read(
+        &mut self,
+        shared: &Shared,
+        pe: usize,
+        most: usize,
+        on_event: &mut dyn FnMut(Event<'_>),
+    ) {
+        let (Some(incoming), Some(stream)) =
+            (&mut self.incoming[pe], shared.connections.peers[pe].stream.get())
+        else {
+            return;
+        };
+        let mut handler = Delivery { shared, pe, on_event, has_ended: false };
+        let mut outcome = Ok(true);
+        for _ in 0..most {
+            if matches!(outcome, Ok(true)) {
+                outcome = incoming.read(stream, &mut self.scratch, &mut handler);
+            }
+        }
+        match outcome {
+            _ if handler.has_ended => {}
+            Err(error) => shared.manager.report(PeerDown { pe, exit: exit_after(&error) }),
+            Ok(_) => return,
+        }
+        self.incoming[pe] = None;
+        shared.connections.ignore(pe);
+    }
+
+    /// In the order of the notices, and each after all that its PE has sent.
+    #[cold]
+    fn report_departures(&mut self, shared: &Shared, on_event: &mut dyn FnMut(Event<'_>)) {
+        let connections = &shared.connections;
+        loop {
+            let mut peer_downs = connections.peer_downs.lock();
+            let is_due = |peer_down: &mut PeerDown| {
+                !matches!(peer_down.exit, Exit::Left(_))
+                    || self.incoming[peer_down.pe].is_none()
+                    || connections.peers[peer_down.pe].stream.get().is_none()
+            };
+            let Some(peer_down) = peer_downs.pop_front_if(is_due) else {
+                return connections.has_peer_downs.store(!peer_downs.is_empty(), Relaxed);
+            };
+            drop(peer_downs);
+            let (pe, how) = (peer_down.pe, peer_down.exit.departure());
+            // No more than the kernel holds already, since a PE that is given up may still send.
+            self.read(shared, pe, 1024, on_event);
+            self.incoming[pe] = None;
+            connections.ignore(pe);
+            if how != Departure::Goodbye {
+                self.first_failure.get_or_insert(peer_down);
+            }
+            let _ = connections.peers[pe].departure.set(how.clone());
+            on_event(Event::Departed { pe, how: how.clone() });
+            connections.close(pe, &how);
+        }
+    }
+}
+
+fn exit_after(error: &io::Error) -> Exit {
+    match error.kind() {
+        io::ErrorKind::InvalidData => Exit::GivenUp("sent a malformed frame".into()),
+        _ if socket::is_hang_up(error) => Exit::Died,
+        _ => Exit::CutOff,
+    }
+}
+
+/// Acts on the frames from one PE.
+struct Delivery<'a> {
+    shared: &'a Shared,
+    pe: usize,
+    on_event: &'a mut dyn FnMut(Event<'_>),
+    has_ended: bool,
+}
+
+impl Delivery<'_> {
+    fn respond(&self, body: Option<Body<'_>>) {
+        let header = match &body {
+            Some(Body::Pages(pages)) => Header::new(RESPONSE, pages.len()),
+            Some(Body::Borrowed(_)) => Header::new(RESPONSE, 0),
+            None => Header::new(ERROR_RESPONSE, 0),
+        };
+        let body = body.unwrap_or(Body::Borrowed(&[]));
+        self.shared
+            .connections
+            .write(self.pe, |outgoing, stream| outgoing.send(stream, header, body));
+    }
+}
+
+impl FrameHandler for Delivery<'_> {
+    fn begin(&mut self, header: Header) -> Option<(usize, Destination)> {
+        let (connections, len) = (&self.shared.connections, header.len);
+        Some(match header.kind {
+            BATCH if (1..=MAX_BATCH).contains(&len) => (len, Destination::Slice),
+            CLOSE if len <= 2 * PeerDown::LONGEST => (len, Destination::Slice),
+            PUT => (
+                len,
+                connections.segments.find(header).map_or(Destination::Discard, Destination::Pages),
+            ),
+            GET | ERROR_RESPONSE => (0, Destination::Discard),
+            RESPONSE => {
+                let outgoing = connections.peers[self.pe].outgoing.lock();
+                let into = outgoing.pending.front().and_then(|access| access.into.clone());
+                (
+                    len,
+                    into.filter(|into| into.len() == len)
+                        .map_or(Destination::Discard, Destination::Pages),
+                )
+            }
+            _ => return None,
+        })
+    }
+
+    fn finish(&mut self, header: Header, destination: &Destination, mut bytes: &[u8]) {
+        let connections = &self.shared.connections;
+        match header.kind {
+            BATCH => (self.on_event)(Event::Batch { source: self.pe, bytes }),
+            CLOSE => {
+                self.has_ended = true;
+                while let Some(peer_down) = PeerDown::take(&mut bytes, connections.peers.len()) {
+                    self.shared.manager.report(peer_down);
+                }
+            }
+            PUT => self.respond(
+                matches!(destination, Destination::Pages(_)).then_some(Body::Borrowed(&[])),
+            ),
+            GET => self.respond(connections.segments.find(header).map(Body::Pages)),
+            kind => {
+                let oldest = connections.peers[self.pe].outgoing.lock().pending.pop_front();
+                let withdrawn = || {
+                    let message = format!("PE {} has no such memory exposed", self.pe);
+                    Error::new(ErrorKind::OutOfBounds, message)
+                };
+                let outcome = if kind == RESPONSE { Ok(0) } else { Err(withdrawn()) };
+                oldest.into_iter().for_each(|access| (access.done)(outcome.clone()));
+                connections.notifier.notify();
+            }
+        }
+    }
+}

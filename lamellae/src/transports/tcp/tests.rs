@@ -1,0 +1,100 @@
+//! What the conformance suite cannot ask of every transport.
+
+use std::time::{Duration, Instant};
+
+use super::frame::{BATCH, Header};
+use super::outgoing::Body;
+use super::{NAME, Tcp};
+use crate::bootstrap::HostExchange;
+use crate::conformance::tests::connect_threads;
+use crate::contract::{Config, Departure, Event, Lamellae};
+
+fn job(num_pes: usize) -> Vec<Tcp> {
+    connect_threads(num_pes, &Config::default(), |job, config| {
+        Tcp::connect(&HostExchange::run(job, config, NAME)?)
+    })
+}
+
+/// Polls all of `ends` until the last has had `count` events, which are returned as text.
+fn events(ends: &[&Tcp], count: usize) -> Vec<String> {
+    let (start, mut seen) = (Instant::now(), Vec::new());
+    let (last, others) = ends.split_last().unwrap();
+    while seen.len() < count {
+        assert!(start.elapsed() < Duration::from_secs(60), "only {seen:?} came");
+        others.iter().for_each(|end| end.poll(&mut |_| {}));
+        last.poll(&mut |event| {
+            seen.push(match event {
+                Event::Batch { source, bytes } => format!("{source}: {bytes:?}"),
+                Event::Departed { pe, how } => how.as_error(pe).to_string(),
+            });
+        });
+        last.wait(Some(Duration::from_millis(1)));
+    }
+    seen
+}
+
+fn peers_of(end: &Tcp) -> Vec<usize> {
+    (0..end.num_pes())
+        .filter(|&pe| end.shared.connections.peers[pe].stream.get().is_some())
+        .collect()
+}
+
+#[test]
+fn only_pes_that_talk_are_connected() {
+    let ends = job(5);
+    assert!(ends[3].try_send(1, &[&[7]]));
+    assert_eq!(events(&[&ends[3], &ends[1]], 1), ["3: [7]"]);
+    let peers: Vec<_> = ends.iter().map(peers_of).collect();
+    assert_eq!(peers, [vec![], vec![3], vec![], vec![1], vec![]]);
+}
+
+#[test]
+fn two_pes_that_call_each_other_at_once_share_a_connection() {
+    for _ in 0..20 {
+        let ends = job(2);
+        assert!(ends[0].try_send(1, &[&[0]]) && ends[1].try_send(0, &[&[1]]));
+        std::thread::scope(|scope| {
+            for (end, other) in ends.iter().zip([1, 0]) {
+                scope.spawn(move || {
+                    assert_eq!(events(&[end], 1)[0], format!("{other}: [{other}]"));
+                    // Its own batch may still be queued.
+                    end.close(&Departure::Goodbye);
+                });
+            }
+        });
+    }
+}
+
+#[test]
+fn a_run_of_deaths_is_reported_to_pes_that_never_spoke_to_the_dead() {
+    let mut ends = job(9);
+    // Their sockets close as a dead process's do, with no notice.
+    for end in ends.drain(3..6) {
+        end.shared.is_closed.store(true, std::sync::atomic::Ordering::Relaxed);
+    }
+    for end in &ends {
+        let mut reports = events(&[end], 3);
+        reports.sort();
+        assert_eq!(reports, [3, 4, 5].map(|pe| Departure::died().as_error(pe).to_string()));
+    }
+}
+
+#[test]
+fn a_crash_after_a_goodbye_is_still_a_crash() {
+    let mut ends = job(4);
+    ends[0].close(&Departure::Goodbye);
+    assert_eq!(events(&[&ends[1]], 1), ["PE 0 has shut down"]);
+    ends.remove(2).shared.is_closed.store(true, std::sync::atomic::Ordering::Relaxed);
+    assert_eq!(events(&[&ends[1]], 1), [Departure::died().as_error(2).to_string()]);
+}
+
+#[test]
+fn a_frame_of_an_absurd_length_or_kind_cuts_off_its_sender() {
+    for header in [Header::new(BATCH, 1 << 60), Header::new(BATCH, 0), Header::new(99, 0)] {
+        let ends = job(2);
+        ends[0]
+            .shared
+            .write(1, |outgoing, stream| outgoing.send(stream, header, Body::Borrowed(&[])));
+        assert_eq!(events(&[&ends[0], &ends[1]], 1), ["PE 0 sent a malformed frame"]);
+    }
+}
