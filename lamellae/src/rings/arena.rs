@@ -2,12 +2,13 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use rustix::process::{Resource, getrlimit};
 
 use super::layout::{Layout, PAGE, Sizes};
+use super::peer_header::Exit;
 use crate::contract::memory::{Exposed, Memory, Pages, Window};
 use crate::contract::{Context, Error, ErrorKind, Result};
 
@@ -38,6 +39,19 @@ impl Arena {
 
     pub(crate) fn file(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
+    }
+
+    /// Tells every PE that `pe`'s process has ended.
+    pub(crate) fn report_death(&self, pe: usize, reporter: usize) {
+        self.record_exit(pe, Exit::Died);
+        // Every other process sees the death for itself.
+        self.layout.header(reporter).notify_unconditionally();
+    }
+
+    pub(super) fn record_exit(&self, pe: usize, exit: Exit) {
+        let sequence = self.layout.departure_sequence().fetch_add(1, AcqRel);
+        self.layout.header(pe).set_exit(exit, sequence);
+        self.layout.departures().fetch_add(1, AcqRel);
     }
 }
 

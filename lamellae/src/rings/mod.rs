@@ -173,21 +173,6 @@ impl Mesh {
     }
 }
 
-impl Arena {
-    /// Tells every PE that `pe`'s process has ended.
-    pub(crate) fn report_death(&self, pe: usize, reporter: usize) {
-        self.record_exit(pe, Exit::Died);
-        // Every other process sees the death for itself.
-        self.layout.header(reporter).notify_unconditionally();
-    }
-
-    fn record_exit(&self, pe: usize, exit: Exit) {
-        let sequence = self.layout.departure_sequence().fetch_add(1, AcqRel);
-        self.layout.header(pe).set_exit(exit, sequence);
-        self.layout.departures().fetch_add(1, AcqRel);
-    }
-}
-
 impl Lamellae for Mesh {
     fn name(&self) -> &str {
         self.name

@@ -9,11 +9,13 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rustix::io::Errno;
 
 use super::headroom::headroom;
+use super::{AtomicOp, Width};
 use crate::contract::{Context, Error, ErrorKind, Result};
 
 /// A range of mapped memory, which stays mapped while any clone or slice of it lives.
@@ -46,6 +48,19 @@ impl Word for AtomicU64 {}
 /// Memory that is left for everything else.
 const RESERVE: u64 = 32 << 20;
 const COMMIT_STEP: usize = 8 << 20;
+
+macro_rules! apply {
+    ($word:expr, $op:expr) => {
+        match $op {
+            AtomicOp::Load => $word.load(SeqCst),
+            AtomicOp::Swap(new) => $word.swap(new as _, SeqCst),
+            AtomicOp::Add(amount) => $word.fetch_add(amount as _, SeqCst),
+            AtomicOp::CompareExchange { current, new } => $word
+                .compare_exchange(current as _, new as _, SeqCst, SeqCst)
+                .unwrap_or_else(|old| old),
+        }
+    };
+}
 
 impl Pages {
     /// Maps `len` zeroed bytes that are private to this process.
@@ -185,6 +200,20 @@ impl Pages {
         Ok(())
     }
 
+    /// Applies `op` to the word at byte `at`, sequentially consistently, and returns its previous
+    /// value.
+    ///
+    /// # Errors
+    /// The word is out of bounds or misaligned.
+    #[inline(always)]
+    pub fn atomic(&self, at: usize, width: Width, op: AtomicOp) -> Result<u64> {
+        let missing = || no_word(at, width, self.len());
+        Ok(match width {
+            Width::U32 => apply!(self.word::<AtomicU32>(at).ok_or_else(missing)?, op).into(),
+            Width::U64 => apply!(self.word::<AtomicU64>(at).ok_or_else(missing)?, op),
+        })
+    }
+
     /// The atomic at byte `at`, if it is in bounds and aligned.
     #[inline]
     pub(crate) fn word<W: Word>(&self, at: usize) -> Option<&W> {
@@ -212,6 +241,14 @@ impl Pages {
 #[cold]
 fn out_of_bounds(at: usize, len: usize, size: usize) -> Error {
     Error::new(ErrorKind::OutOfBounds, format!("{len} bytes at offset {at} do not fit in {size}"))
+}
+
+#[cold]
+fn no_word(at: usize, width: Width, len: usize) -> Error {
+    Error::new(
+        ErrorKind::OutOfBounds,
+        format!("there is no aligned {width:?} at offset {at} of {len} bytes"),
+    )
 }
 
 impl Drop for Mapping {

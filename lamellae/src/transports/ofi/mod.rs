@@ -7,7 +7,7 @@
 mod abi;
 mod buffers;
 mod choice;
-mod connect;
+
 #[allow(unsafe_code)]
 mod endpoint;
 mod frame;
@@ -28,6 +28,7 @@ mod seq_window;
 mod shared;
 #[allow(unsafe_code)]
 mod signals;
+mod startup;
 mod state;
 #[cfg(test)]
 #[allow(unsafe_code)]
@@ -43,12 +44,18 @@ use parking_lot::Mutex;
 
 use crate::bootstrap::HostExchange;
 use crate::contract::memory::Memory;
-use crate::contract::{Bootstrap, Config, Departure, Event, ForkGuard, Lamellae, Result};
-use crate::membership::ConnectionManager;
+use crate::contract::{Bootstrap, Config, Departure, Error, Event, ForkGuard, Lamellae, Result};
+use crate::control::wire;
+use crate::membership::{ConnectionManager, MembershipEvent};
+use crate::net::JobKey;
+use choice::{choose, is_hardware};
 pub(crate) use choice::{describe, is_preferred};
+use endpoint::Endpoint;
 use frame::MAX_BATCH;
+use provider_info::MR_MODES;
 use shared::Shared;
-use state::{EndpointState, PendingEvent};
+use startup::{agree, check_agreement, try_fabric};
+use state::{EndpointState, PendingEvent, RECEIVES};
 
 const NAME: &str = "ofi";
 
@@ -73,6 +80,56 @@ pub(crate) struct Ofi {
 }
 
 impl Ofi {
+    pub(crate) fn connect(exchange: &HostExchange<'_>) -> Result<Self> {
+        Self::connect_with(exchange, MR_MODES, |_| {})
+    }
+
+    /// Offers the provider `mr_mode`, and lets `adjust` see the endpoint before it is used.
+    fn connect_with(
+        exchange: &HostExchange<'_>,
+        mr_mode: i32,
+        adjust: impl FnOnce(&mut Endpoint),
+    ) -> Result<Self> {
+        let (my_pe, num_pes) = (exchange.job.my_pe(), exchange.job.num_pes());
+        let address = exchange.choose_address()?;
+        let opened = choose(exchange.config, address, mr_mode)
+            .and_then(|candidate| Ok((Endpoint::open(&candidate, num_pes, RECEIVES)?, candidate)));
+        let mine = opened.as_ref().map_err(Error::clone).and_then(|(endpoint, candidate)| {
+            Ok(wire::encode(&[], &[candidate.provider().as_bytes(), &endpoint.name()?]))
+        });
+        let all =
+            exchange.gather(mine, |fields| Some((fields.text()?, fields.bytes()?.to_vec())))?;
+        let (providers, names): (Vec<_>, Vec<_>) = all.into_iter().unzip();
+        check_agreement(&providers)?;
+        let (mut endpoint, candidate) = opened?;
+        adjust(&mut endpoint);
+
+        let has_atomics = endpoint.caps.has_atomics;
+        let token = JobKey::new(exchange.config.job_key.as_deref(), &exchange.salt).token();
+        let shared = endpoint
+            .insert_peers(my_pe, &names)
+            .and_then(|()| Shared::new(EndpointState::new(endpoint, my_pe, token)?));
+        let shared = Arc::new(agree(exchange, shared)?);
+        try_fabric(exchange, &shared, &providers[my_pe])?;
+
+        let listener = shared.clone();
+        let manager = ConnectionManager::start(exchange, address, move |event| {
+            if let MembershipEvent::Departed(peer_down) = event {
+                listener.with(|state| state.depart(peer_down.pe, peer_down.exit.departure()));
+            }
+        })?;
+        Ok(Self {
+            my_pe,
+            num_pes,
+            is_hardware: is_hardware(&candidate),
+            has_atomics,
+            shared,
+            manager,
+            pending: Mutex::default(),
+            is_closed: AtomicBool::new(false),
+        })
+    }
+
     fn report_to_manager(&self, state: &mut EndpointState) {
         state.unwatched.drain(..).for_each(|pe| self.manager.watch(pe));
         while let Some(peer_down) = state.overdue_fault() {

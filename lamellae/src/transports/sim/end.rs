@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use super::Network;
 use super::events::Arrival;
-use crate::contract::memory::{Exposed, Memory, Window};
-use crate::contract::{Departure, Event, Lamellae, Result};
+use crate::contract::memory::Memory;
+use crate::contract::{Departure, Event, Lamellae};
 
 /// Less than a real transport's, so that long messages go in pieces sooner.
 const MAX_BATCH: usize = 32 << 10;
 const EVENTS_A_POLL: usize = 4;
 
 pub(super) struct End {
-    network: Network,
-    my_pe: usize,
+    pub(super) network: Network,
+    pub(super) my_pe: usize,
     num_pes: usize,
 }
 
@@ -90,16 +90,6 @@ impl Lamellae for End {
 
     fn memory(&self) -> Option<&dyn Memory> {
         Some(self)
-    }
-}
-
-impl Memory for End {
-    fn expose(&self, len: usize) -> Result<Box<dyn Exposed>> {
-        self.network.expose(len)
-    }
-
-    fn attach(&self, pe: usize, key: &[u8]) -> Result<Box<dyn Window>> {
-        self.network.attach(self.my_pe, pe, key)
     }
 }
 

@@ -1,7 +1,8 @@
 //! Exposed memory, which peers reach only through the network.
 
 use super::Network;
-use crate::contract::memory::{Access, AtomicOp, Done, Exposed, Pages, Width, Window};
+use super::end::End;
+use crate::contract::memory::{Access, AtomicOp, Done, Exposed, Memory, Pages, Width, Window};
 use crate::contract::{Departure, Error, ErrorKind, Result};
 use crate::sys::IdMap;
 
@@ -61,27 +62,28 @@ impl RmaOp {
     }
 }
 
-impl Network {
-    pub(super) fn expose(&self, len: usize) -> Result<Box<dyn Exposed>> {
+impl Memory for End {
+    fn expose(&self, len: usize) -> Result<Box<dyn Exposed>> {
         let pages = Pages::zeroed(len)?;
-        let segments = &mut self.0.state.lock().segments;
+        let segments = &mut self.network.0.state.lock().segments;
         segments.made += 1;
         segments.by_key.insert(segments.made, pages.clone());
-        Ok(Box::new(Segment { network: self.clone(), key: segments.made, pages }))
+        Ok(Box::new(Segment { network: self.network.clone(), key: segments.made, pages }))
     }
 
-    pub(super) fn attach(
-        &self,
-        source: usize,
-        target: usize,
-        key: &[u8],
-    ) -> Result<Box<dyn Window>> {
+    fn attach(&self, target: usize, key: &[u8]) -> Result<Box<dyn Window>> {
         let key = key.try_into().map(u64::from_ne_bytes).ok();
-        let pages = key.and_then(|key| self.0.state.lock().segments.by_key.get(&key).cloned());
+        let pages =
+            key.and_then(|key| self.network.0.state.lock().segments.by_key.get(&key).cloned());
         let pages = pages.ok_or_else(|| {
             Error::new(ErrorKind::Config, format!("PE {target} has exposed no such memory"))
         })?;
-        Ok(Box::new(RemoteWindow { network: self.clone(), source, target, pages }))
+        Ok(Box::new(RemoteWindow {
+            network: self.network.clone(),
+            source: self.my_pe,
+            target,
+            pages,
+        }))
     }
 }
 

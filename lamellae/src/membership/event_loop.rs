@@ -1,0 +1,487 @@
+//! The connection manager's thread: its state, its loop, and the links that it keeps up.
+
+use std::collections::{HashMap, HashSet};
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use rustix::event::PollFlags;
+
+use super::link::Link;
+use super::{Command, Exit, MembershipEvent, linger_limit};
+use crate::contract::Departure;
+use crate::membership::PeerDown;
+use crate::net::{Acceptor, AuthedConn, Connector, JobKey, Notifier, Stream, socket};
+use crate::sys::{Receiver, Sender};
+
+const RETRY_DELAY: Duration = Duration::from_millis(20);
+
+/// How long a refused call waits for a notice, since the PE may have left in order a moment ago.
+const PEER_DOWN_DELAY: Duration = Duration::from_millis(400);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Link,
+    /// A connection for the transport.
+    Data,
+    /// Only to see whether the PE is there.
+    Probe,
+    /// A link outside the ring, to a host that no other link leads to.
+    Watch,
+}
+
+/// What is known of a PE.
+#[derive(Clone, Copy, PartialEq)]
+enum PeerState {
+    Alive,
+    /// It has refused a call, and the ring goes round it while its notice may still come.
+    Refusing,
+    /// It ended a link with no notice, which a PE that leaves in order never does.
+    Vanished,
+    Departed,
+}
+
+/// A call that is made again until it succeeds or shows that the PE has gone.
+struct Reconnect {
+    pe: usize,
+    purpose: Purpose,
+    since: Instant,
+    /// When the PE first hung up, which may be long after `since` if either end was stopped.
+    first_hang_up: Option<Instant>,
+    /// The call in progress, or when to make the next.
+    connector: Result<Connector, Instant>,
+}
+
+pub(super) struct EventLoop {
+    my_pe: usize,
+    addresses: Vec<SocketAddr>,
+    key: JobKey,
+    acceptor: Acceptor,
+    peer_timeout: Duration,
+    on_event: Box<dyn FnMut(MembershipEvent) + Send>,
+    /// Hears whether the first link could be made.
+    first_link: Option<Sender<Result<(), String>>>,
+    reconnects: Vec<Reconnect>,
+    links: Vec<Link>,
+    is_connected: Vec<bool>,
+    states: Vec<PeerState>,
+    /// By host, other than this one: the PEs with which data has been exchanged.
+    partners: HashMap<IpAddr, Vec<usize>>,
+    /// When every PE was last probed.
+    last_probe_all: Option<Instant>,
+    /// When a link or a call last timed out, or a PE was last given up that may be running.
+    last_silence: Option<Instant>,
+    /// In the order in which they were heard.
+    peer_downs: Vec<PeerDown>,
+    /// How many of those the transport has been told.
+    num_reported: usize,
+    /// The ring's next living PE is no nearer than this many places.
+    distance: usize,
+}
+
+impl EventLoop {
+    pub(super) fn new(
+        my_pe: usize,
+        addresses: Vec<SocketAddr>,
+        key: JobKey,
+        acceptor: Acceptor,
+        peer_timeout: Duration,
+        on_event: Box<dyn FnMut(MembershipEvent) + Send>,
+        first_link: Sender<Result<(), String>>,
+    ) -> Self {
+        Self {
+            is_connected: vec![false; addresses.len()],
+            states: vec![PeerState::Alive; addresses.len()],
+            my_pe,
+            addresses,
+            key,
+            acceptor,
+            peer_timeout,
+            on_event,
+            first_link: Some(first_link),
+            reconnects: Vec::new(),
+            links: Vec::new(),
+            partners: HashMap::new(),
+            last_probe_all: None,
+            last_silence: None,
+            peer_downs: Vec::new(),
+            num_reported: 0,
+            distance: 1,
+        }
+    }
+
+    pub(super) fn run(mut self, notifier: &Notifier, commands: &Receiver<Command>) {
+        loop {
+            for command in commands.try_iter() {
+                match command {
+                    Command::Connect(pe) if self.is_connected[pe] => {}
+                    Command::Connect(pe) => self.dial(pe, Purpose::Data),
+                    Command::Watch(pe) => self.add_partner(pe),
+                    Command::Report(peer_down) => {
+                        // A link may have timed out while this process was stopped.
+                        self.read_links();
+                        self.record_observed(peer_down);
+                    }
+                    Command::Leave(None) => return,
+                    Command::Leave(Some(how)) => return self.leave(how),
+                }
+            }
+            self.repair_ring();
+            self.repair_watches();
+            self.report_departures();
+            self.links.iter_mut().for_each(Link::flush);
+
+            let ready = self.sleep(notifier);
+            self.advance_reconnects(&ready);
+            self.read_links();
+            self.acceptor.advance().into_iter().for_each(|authed| self.accept(authed));
+            self.acceptor
+                .take_shortage(self.peer_timeout)
+                .into_iter()
+                .for_each(|error| self.fail_for_lack_of_resources(&error));
+        }
+    }
+
+    /// Returns first, for each call in progress, whether it has something to read.
+    fn sleep(&self, notifier: &Notifier) -> Vec<bool> {
+        let connectors =
+            self.reconnects.iter().filter_map(|reconnect| reconnect.connector.as_ref().ok());
+        let readers =
+            connectors.map(|connector| connector.stream.as_fd()).chain(self.acceptor.descriptors());
+        let watched = readers
+            .map(|reader| (reader, PollFlags::IN))
+            .chain(self.links.iter().map(Link::interest));
+        let retries = self
+            .reconnects
+            .iter()
+            .filter_map(|reconnect| reconnect.connector.as_ref().err().copied());
+        let deadline = retries.chain(self.acceptor.deadline()).min();
+        notifier
+            .sleep(watched, deadline.map(|time| time.saturating_duration_since(Instant::now())))
+            .collect()
+    }
+
+    fn repair_ring(&mut self) {
+        let next = |distance| (self.my_pe + distance) % self.addresses.len();
+        while matches!(self.states[next(self.distance)], PeerState::Refusing | PeerState::Departed)
+        {
+            self.distance += 1;
+        }
+        let next = next(self.distance);
+        if next == self.my_pe || self.links.iter().any(|link| link.is_in_ring && link.is_outgoing) {
+            self.first_link.take().map(|starter| starter.send(Ok(())));
+        } else {
+            self.dial(next, Purpose::Link);
+        }
+    }
+
+    fn add_partner(&mut self, pe: usize) {
+        let host = self.addresses[pe].ip();
+        if host != self.addresses[self.my_pe].ip() {
+            self.partners.entry(host).or_default().push(pe);
+        }
+    }
+
+    fn repair_watches(&mut self) {
+        let connectors =
+            self.reconnects.iter().filter(|reconnect| reconnect.purpose == Purpose::Watch);
+        let watched =
+            connectors.map(|reconnect| reconnect.pe).chain(self.links.iter().map(|link| link.pe));
+        let watched: HashSet<_> = watched.map(|pe| self.addresses[pe].ip()).collect();
+        let unwatched = self.partners.iter().filter(|(host, _)| !watched.contains(host));
+        let is_alive = |&pe: &usize| self.states[pe] == PeerState::Alive;
+        let chosen = unwatched.filter_map(|(_, pes)| pes.iter().copied().find(is_alive));
+        Vec::from_iter(chosen).into_iter().for_each(|pe| self.dial(pe, Purpose::Watch));
+    }
+
+    fn read_links(&mut self) {
+        let (num_pes, mut peer_downs, mut ended) = (self.addresses.len(), Vec::new(), Vec::new());
+        self.links.retain_mut(|link| {
+            link.read(num_pes, &mut peer_downs)
+                .map_err(|error| ended.push((link.pe, link.is_in_ring, link.is_outgoing, error)))
+                .is_ok()
+        });
+        if ended.iter().any(|(.., error)| !socket::is_hang_up(error)) {
+            self.last_silence = Some(Instant::now());
+        }
+        peer_downs.into_iter().for_each(|peer_down| self.record(peer_down));
+        for (pe, was_in_ring, was_outgoing, error) in ended {
+            // A caller may leave before it knows that its link was accepted.
+            if was_in_ring && was_outgoing && self.states[pe] == PeerState::Alive {
+                self.states[pe] = PeerState::Vanished;
+            }
+            self.dial(pe, Purpose::Probe);
+            if was_in_ring && !socket::is_hang_up(&error) {
+                self.probe_every_host();
+            }
+        }
+    }
+
+    /// Whatever silenced one host may have silenced many, and they should not time out in turn.
+    fn probe_every_host(&mut self) {
+        let mut hosts = HashSet::from([self.addresses[self.my_pe].ip()]);
+        for pe in 0..self.addresses.len() {
+            if self.states[pe] != PeerState::Departed && hosts.insert(self.addresses[pe].ip()) {
+                self.dial(pe, Purpose::Probe);
+            }
+        }
+    }
+
+    fn dial(&mut self, pe: usize, purpose: Purpose) {
+        let is_new = !self
+            .reconnects
+            .iter()
+            .any(|reconnect| (reconnect.pe, reconnect.purpose) == (pe, purpose));
+        if is_new && self.states[pe] != PeerState::Departed {
+            let since = Instant::now();
+            self.reconnects.push(Reconnect {
+                pe,
+                purpose,
+                since,
+                first_hang_up: None,
+                connector: Err(since),
+            });
+        }
+    }
+
+    /// A link's silence and then a call's add up to the limit.
+    fn silence(&self, purpose: Purpose) -> Duration {
+        if purpose == Purpose::Data { self.peer_timeout } else { self.peer_timeout / 2 }
+    }
+
+    fn advance_reconnects(&mut self, ready: &[bool]) {
+        let (mut ready, mut diagnosed) = (ready.iter(), Vec::new());
+        for mut reconnect in std::mem::take(&mut self.reconnects) {
+            let Reconnect { pe, purpose, .. } = reconnect;
+            let accepted = match &mut reconnect.connector {
+                Ok(connector) if ready.next() == Some(&true) => connector.advance(&self.key),
+                Err(retry_at) if *retry_at <= Instant::now() => {
+                    let claim = [purpose as u64, self.my_pe as u64, pe as u64];
+                    let connector =
+                        Connector::start(self.addresses[pe], claim, self.silence(purpose));
+                    connector.map(|connector| reconnect.connector = Ok(connector)).map(|()| false)
+                }
+                _ => Ok(false),
+            };
+            match (accepted, reconnect.connector) {
+                (Ok(true), Ok(connector)) => self.open(pe, purpose, true, connector.stream),
+                (Ok(_), connector) => self.reconnects.push(Reconnect { connector, ..reconnect }),
+                (Err(_), _) if self.states[pe] == PeerState::Departed => {}
+                (Err(error), _) => {
+                    let (now, mut since) = (Instant::now(), reconnect.since);
+                    if socket::is_hang_up(&error) {
+                        since = *reconnect.first_hang_up.get_or_insert(now);
+                    } else {
+                        self.last_silence = Some(now);
+                    }
+                    let retry_at = now
+                        + RETRY_DELAY.max(
+                            reconnect.first_hang_up.map_or(RETRY_DELAY, |first| (now - first) / 8),
+                        );
+                    match self.diagnose(pe, purpose, since, &error) {
+                        Some(exit) => diagnosed.push((PeerDown { pe, exit }, error)),
+                        None => self
+                            .reconnects
+                            .push(Reconnect { connector: Err(retry_at), ..reconnect }),
+                    }
+                }
+            }
+        }
+        diagnosed.into_iter().for_each(|(peer_down, error)| self.give_up(peer_down, &error));
+    }
+
+    /// What a failed call shows, if anything yet.
+    fn diagnose(
+        &mut self,
+        pe: usize,
+        purpose: Purpose,
+        since: Instant,
+        error: &io::Error,
+    ) -> Option<Exit> {
+        if error.kind() != io::ErrorKind::ConnectionRefused {
+            return (since.elapsed() >= self.silence(purpose)).then_some(Exit::CutOff);
+        }
+        if self.states[pe] == PeerState::Vanished {
+            return Some(Exit::Died);
+        }
+        self.states[pe] = PeerState::Refusing;
+        self.fail_first_link(error);
+        // PEs leave together, so the ones that would have passed on this one's goodbye may be gone.
+        let goodbye = Exit::Left(Departure::Goodbye);
+        let is_job_ending = self.peer_downs.iter().any(|peer_down| peer_down.exit == goodbye);
+        (since.elapsed() >= PEER_DOWN_DELAY).then_some(if is_job_ending {
+            goodbye
+        } else {
+            Exit::Died
+        })
+    }
+
+    fn fail_first_link(&mut self, error: &io::Error) {
+        let cause = match error.kind() {
+            io::ErrorKind::UnexpectedEof => "it turns this PE away".into(),
+            _ => error.to_string(),
+        };
+        self.first_link.take().map(|starter| starter.send(Err(cause)));
+    }
+
+    fn accept(&mut self, authed: AuthedConn) {
+        let [purpose, pe, callee] = authed.claim.map(|word| word as usize);
+        let purposes = [Purpose::Link, Purpose::Data, Purpose::Probe, Purpose::Watch];
+        let Some(&purpose) = purposes.get(purpose) else { return };
+        if callee != self.my_pe
+            || self.states.get(pe).is_none_or(|&state| state == PeerState::Departed)
+        {
+            return;
+        }
+        let is_my_attempt =
+            |reconnect: &Reconnect| (reconnect.pe, reconnect.purpose) == (pe, Purpose::Data);
+        // When two PEs call each other at once, the lower rank's call wins.
+        let loses_race =
+            self.is_connected[pe] || self.my_pe < pe && self.reconnects.iter().any(is_my_attempt);
+        if purpose == Purpose::Data && loses_race {
+            return;
+        }
+        let Ok(stream) = authed.accept() else { return };
+        // The caller's own limits still watch the connection if this fails.
+        let _ = socket::tune(&stream, self.silence(purpose));
+        self.reconnects.retain(|reconnect| purpose != Purpose::Data || !is_my_attempt(reconnect));
+        self.open(pe, purpose, false, stream);
+    }
+
+    fn open(&mut self, pe: usize, purpose: Purpose, is_outgoing: bool, stream: Stream) {
+        if self.states[pe] == PeerState::Vanished {
+            self.states[pe] = PeerState::Alive;
+        }
+        match purpose {
+            Purpose::Data => {
+                self.is_connected[pe] = true;
+                self.add_partner(pe);
+                let _ = socket::allow_back_pressure(&stream);
+                (self.on_event)(MembershipEvent::Connected(pe, stream));
+            }
+            Purpose::Link | Purpose::Watch => {
+                let mut link = Link::new(pe, purpose == Purpose::Link, is_outgoing, stream);
+                self.peer_downs.iter().for_each(|peer_down| link.forward(peer_down));
+                self.links.push(link);
+            }
+            Purpose::Probe => {}
+        }
+    }
+
+    /// Notes what this PE has seen for itself.
+    ///
+    /// A PE that has given this one up closes its connections as a dead one does, and may go on or
+    /// even finish. It first waits for a silence that this PE sees too. So for a while after any
+    /// silence, a hang-up from another host does not prove a death.
+    fn record_observed(&mut self, mut peer_down: PeerDown) {
+        let is_in_doubt = self.last_silence.is_some_and(|last| last.elapsed() < self.peer_timeout);
+        let is_far = self.addresses[peer_down.pe].ip() != self.addresses[self.my_pe].ip();
+        if peer_down.exit == Exit::Died && is_in_doubt && is_far {
+            peer_down.exit =
+                Exit::GivenUp("is lost: it hung up soon after a network failure".into());
+        }
+        self.record(peer_down);
+    }
+
+    fn record(&mut self, peer_down: PeerDown) {
+        let pe = peer_down.pe;
+        if pe == self.my_pe {
+            let reason = "is lost, since the job has given this PE up (see LAMELLAR_PEER_SECONDS)";
+            return self.lose_all(&Exit::GivenUp(reason.into()), peer_down.exit);
+        }
+        if std::mem::replace(&mut self.states[pe], PeerState::Departed) == PeerState::Departed {
+            return;
+        }
+        if matches!(peer_down.exit, Exit::CutOff | Exit::GivenUp(_)) {
+            self.last_silence = Some(Instant::now());
+        }
+        self.links.iter_mut().for_each(|link| link.forward(&peer_down));
+        self.links.extract_if(.., |link| link.pe == pe).for_each(|mut link| link.flush());
+        // A PE that left in order may have accepted a call, and sent its last batches on it.
+        let may_have_sent = matches!(peer_down.exit, Exit::Left(_));
+        self.reconnects.retain(|reconnect| {
+            reconnect.pe != pe
+                || may_have_sent
+                    && reconnect.purpose == Purpose::Data
+                    && reconnect.connector.is_ok()
+        });
+        self.peer_downs.push(peer_down);
+    }
+
+    fn report_departures(&mut self) {
+        while let Some(peer_down) = self.peer_downs.get(self.num_reported)
+            && self.reconnects.iter().all(|reconnect| reconnect.pe != peer_down.pe)
+        {
+            (self.on_event)(MembershipEvent::Departed(peer_down.clone()));
+            self.num_reported += 1;
+        }
+    }
+
+    fn give_up(&mut self, peer_down: PeerDown, error: &io::Error) {
+        self.fail_first_link(error);
+        if socket::is_shortage(error) {
+            return self.fail_for_lack_of_resources(error);
+        }
+        let host = self.addresses[peer_down.pe].ip();
+        let is_rejected = peer_down.exit == Exit::CutOff && socket::is_hang_up(error);
+        let is_host_lost = peer_down.exit == Exit::CutOff
+            && !is_rejected
+            && host != self.addresses[self.my_pe].ip();
+        self.record_observed(peer_down);
+        if is_rejected {
+            self.probe_all();
+        }
+        for pe in 0..if is_host_lost { self.addresses.len() } else { 0 } {
+            if self.addresses[pe].ip() == host {
+                self.record(PeerDown { pe, exit: Exit::CutOff });
+            }
+        }
+    }
+
+    /// Whoever has given this PE up has told others, and they should not turn it away in turn.
+    fn probe_all(&mut self) {
+        if self.last_probe_all.is_none_or(|last| last.elapsed() >= self.peer_timeout) {
+            self.last_probe_all = Some(Instant::now());
+            let my_pe = self.my_pe;
+            let others = (0..self.addresses.len()).filter(|&pe| pe != my_pe);
+            others.for_each(|pe| self.dial(pe, Purpose::Probe));
+        }
+    }
+
+    /// This PE can make no more connections, so it leaves the job and loses all the others.
+    fn fail_for_lack_of_resources(&mut self, error: &io::Error) {
+        let cause = format!("cannot make a connection (see to `ulimit -n`): {error}");
+        self.lose_all(
+            &Exit::GivenUp(format!("is lost, since this PE {cause}")),
+            Exit::GivenUp(cause),
+        );
+    }
+
+    fn lose_all(&mut self, exit: &Exit, own_exit: Exit) {
+        let my_pe = self.my_pe;
+        for mut link in std::mem::take(&mut self.links) {
+            link.queue(&PeerDown { pe: my_pe, exit: own_exit.clone() });
+            link.flush();
+        }
+        let others = (0..self.addresses.len()).filter(|&other| other != my_pe);
+        others.for_each(|pe| self.record(PeerDown { pe, exit: exit.clone() }));
+    }
+
+    fn leave(mut self, how: Departure) {
+        let (start, limit) = (Instant::now(), linger_limit(&how, self.peer_timeout));
+        let peer_down = PeerDown { pe: self.my_pe, exit: Exit::Left(how) };
+        self.links.iter_mut().for_each(|link| link.queue(&peer_down));
+        while start.elapsed() < limit {
+            self.links.iter_mut().for_each(Link::flush);
+            let num_pes = self.addresses.len();
+            self.links.retain_mut(|link| {
+                link.read(num_pes, &mut Vec::new()).is_ok() && !link.is_delivered()
+            });
+            if self.links.is_empty() {
+                return;
+            }
+            thread::sleep(Duration::from_micros(200));
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The checks that the PEs make together before they use a fabric.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::shared::Shared;
+use super::state::EndpointState;
+use crate::bootstrap::HostExchange;
+use crate::contract::{Context, Error, ErrorKind, Result};
+use crate::sys::helper_thread;
+
+const PAUSE: Duration = Duration::from_micros(100);
+
+/// Fails on every PE if it has failed on any.
+pub(super) fn agree<T>(exchange: &HostExchange<'_>, outcome: Result<T>) -> Result<T> {
+    exchange.gather(outcome.as_ref().map(|_| Vec::new()).map_err(Error::clone), |_| Some(()))?;
+    outcome
+}
+
+pub(super) fn check_agreement(providers: &[String]) -> Result<()> {
+    let first = &providers[0];
+    let Some(pe) = providers.iter().position(|other| other != first) else { return Ok(()) };
+    let message = format!(
+        "libfabric's provider must agree, but is {first} on PE 0 and {} on PE {pe}: set \
+         LAMELLAR_OFI_PROVIDER",
+        providers[pe]
+    );
+    Err(Error::new(ErrorKind::Config, message).with_pe(pe))
+}
+
+/// Has each PE exchange a message with the next. Later, a fabric that carries nothing could not be
+/// told from a peer that is busy.
+pub(super) fn try_fabric(
+    exchange: &HostExchange<'_>,
+    shared: &Arc<Shared>,
+    provider: &str,
+) -> Result<()> {
+    let (my_pe, start) = (exchange.job.my_pe(), Instant::now());
+    let next = (my_pe + 1) % exchange.job.num_pes();
+    if next == my_pe {
+        return Ok(());
+    }
+    shared.with(|state| state.request_ack(next));
+    let is_answered = |state: &mut EndpointState| {
+        state.progress();
+        state.is_drained()
+    };
+    let mut outcome = Ok(());
+    while outcome.is_ok() && shared.with(is_answered) == Some(false) {
+        // Sooner than the others' gather ends, so that they hear the cause.
+        if start.elapsed() > exchange.config.start_timeout / 2 {
+            let message = format!(
+                "PE {next} does not answer through libfabric's provider {provider} (see to \
+                 LAMELLAR_OFI_PROVIDER, LAMELLAR_INTERFACE, LAMELLAR_JOB_KEY and any firewall)"
+            );
+            outcome = Err(Error::new(ErrorKind::Config, message));
+        }
+        thread::sleep(PAUSE.max(start.elapsed() / 100));
+    }
+
+    // The PE before this one may not have had its answer yet.
+    let is_over = Arc::new(AtomicBool::new(false));
+    let (its_shared, its_flag) = (shared.clone(), is_over.clone());
+    let responder = helper_thread::spawn("lamellar-ofi", move || {
+        while !its_flag.load(SeqCst) {
+            its_shared.with(EndpointState::progress);
+            thread::park_timeout(PAUSE.max(start.elapsed() / 100));
+        }
+    });
+    let responder = responder.cannot("start a thread");
+    let agreed = agree(exchange, outcome.and(responder.as_ref().map(drop).map_err(Error::clone)));
+    is_over.store(true, SeqCst);
+    if let Ok(responder) = responder {
+        responder.thread().unpark();
+        let _ = responder.join();
+    }
+    agreed
+}
