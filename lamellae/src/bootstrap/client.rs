@@ -1,19 +1,17 @@
 //! A PE's end of the line to our own launcher.
 
-use std::io::{self, Read};
+use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::io::retry_on_intr;
-use rustix::net::{SendFlags, send};
 use rustix::process::{Signal, getpid, kill_process};
 
+use super::timed::Timed;
 use crate::contract::{Bootstrap, Context, Error, ErrorKind, Result};
 use crate::control::{
-    LAUNCHER_VARIABLE, LENGTH_BYTES, MAX_PAYLOAD, MY_PE_VARIABLE, NUM_PES_VARIABLE, Reply, Request,
-    check_payload,
+    LAUNCHER_VARIABLE, MAX_PAYLOAD, MY_PE_VARIABLE, NUM_PES_VARIABLE, Reply, Request, check_payload,
 };
 use crate::sys::{CloseOnFork, Receiver, Sender, channel, helper_thread, unix_socket};
 
@@ -44,7 +42,7 @@ impl Client {
         let (ack_sender, acks) = channel();
         let reader = Arc::clone(&stream);
         helper_thread::spawn("lamellar-launcher", move || {
-            listen(&reader, &gathered_sender, &ack_sender);
+            listen(&reader, num_pes, &gathered_sender, &ack_sender);
         })
         .cannot("start the thread that watches the launcher")?;
         Ok(Self {
@@ -95,7 +93,7 @@ fn claim(socket: &str, pe: usize, num_pes: usize) -> Result<CloseOnFork<UnixStre
         let stream = unix_socket::connect(socket)
             .cannot(format_args!("reach the launcher that {LAUNCHER_VARIABLE} names"))?;
         let request = Request::Claim { pe, num_pes };
-        match write_request(&stream, &request).and_then(|()| read_reply(&stream)) {
+        match write_request(&stream, &request).and_then(|()| read_reply(&stream, num_pes)) {
             Ok(Reply::Failed(refusal)) => return Err(refusal),
             Ok(_) => return Ok(stream),
             Err(_) if attempts < CLAIM_ATTEMPTS => attempts += 1,
@@ -108,8 +106,13 @@ fn claim(socket: &str, pe: usize, num_pes: usize) -> Result<CloseOnFork<UnixStre
 
 /// Hands on the launcher's replies, and ends this process when the launcher has gone: the
 /// parent-death signal does not reach through a wrapper such as `sh -c`.
-fn listen(stream: &UnixStream, gathered: &Sender<Result<Vec<Vec<u8>>>>, acks: &Sender<()>) {
-    while let Ok(reply) = read_reply(stream) {
+fn listen(
+    stream: &UnixStream,
+    num_pes: usize,
+    gathered: &Sender<Result<Vec<Vec<u8>>>>,
+    acks: &Sender<()>,
+) {
+    while let Ok(reply) = read_reply(stream, num_pes) {
         match reply {
             Reply::Ack => _ = acks.send(()),
             Reply::Gathered(parts) => _ = gathered.send(Ok(parts)),
@@ -120,21 +123,14 @@ fn listen(stream: &UnixStream, gathered: &Sender<Result<Vec<Vec<u8>>>>, acks: &S
 }
 
 fn write_request(stream: &UnixStream, request: &Request) -> io::Result<()> {
-    let frame = request.to_frame();
-    let mut sent = 0;
-    while sent < frame.len() {
-        sent += retry_on_intr(|| send(stream, &frame[sent..], SendFlags::NOSIGNAL))?;
-    }
-    Ok(())
+    Timed::new(stream, Duration::MAX).write_all(&request.to_frame())
 }
 
-fn read_reply(mut stream: &UnixStream) -> io::Result<Reply> {
-    let mut length = [0; LENGTH_BYTES];
-    stream.read_exact(&mut length).map_err(|_| io::Error::other("it hung up"))?;
-    let length = u64::from_le_bytes(length);
-    let mut body = Vec::new();
-    let whole = stream.take(length).read_to_end(&mut body)? as u64 == length;
-    Reply::parse(&body).filter(|_| whole).ok_or_else(|| io::Error::other("its reply is malformed"))
+fn read_reply(mut stream: &UnixStream, num_pes: usize) -> io::Result<Reply> {
+    Reply::read(&mut stream, num_pes.max(1), MAX_PAYLOAD).map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidData => io::Error::other("its reply is malformed"),
+        _ => io::Error::other("it hung up"),
+    })
 }
 
 fn variable(name: &str) -> Option<String> {

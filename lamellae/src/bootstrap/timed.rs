@@ -26,11 +26,15 @@ pub(super) fn wait(descriptors: &mut [PollFd<'_>], deadline: Instant) -> io::Res
 
 /// A socket whose reads and writes fail with `TimedOut` rather than wait past the deadline.
 pub(super) struct Timed<S> {
-    pub(super) socket: S,
+    socket: S,
     pub(super) deadline: Instant,
 }
 
 impl<S: AsFd> Timed<S> {
+    pub(super) fn new(socket: S, limit: Duration) -> Self {
+        Self { socket, deadline: deadline_after(limit) }
+    }
+
     fn retry(
         &self,
         readiness: PollFlags,

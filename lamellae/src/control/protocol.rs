@@ -1,12 +1,14 @@
 //! What a PE and its launcher say to each other.
 //!
-//! A frame is a length, then that many bytes: a tag and the fields. Numbers are little-endian
-//! `u64`. The PE speaks first, with a claim, and each request gets one reply.
+//! The body of a [frame](framed) is a tag byte and then [`wire`] fields. The PE speaks first, with a
+//! claim, and each request gets one reply.
 
+use std::io::{self, Read};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
+use super::{Fields, Framed, LENGTH_BYTES, framed, wire};
 use crate::contract::{Error, ErrorKind};
-use crate::control::{Fields, wire};
 
 /// Holds the name of the launcher's socket.
 pub(crate) const LAUNCHER_VARIABLE: &str = "LAMELLAR_LAUNCHER";
@@ -18,8 +20,7 @@ pub(crate) const NUM_PES_VARIABLE: &str = "LAMELLAR_NUM_PES";
 /// The most that a PE may give to one gather, or as its reason for failing.
 pub(crate) const MAX_PAYLOAD: usize = 16 << 20;
 /// The most that a request holds besides its payload.
-pub(crate) const MAX_FIELDS: usize = 32;
-pub(crate) const LENGTH_BYTES: usize = size_of::<u64>();
+const MAX_FIELDS: usize = 32;
 
 /// Opens a claim. The last byte is the protocol's version.
 const GREETING: u64 = u64::from_le_bytes(*b"lamrun\0\x01");
@@ -65,8 +66,16 @@ impl Request {
         }
     }
 
-    /// Decodes what follows a frame's length.
-    pub(crate) fn parse(body: &[u8]) -> Option<Self> {
+    /// The next request, if all of it has arrived. A PE may send a payload only once it has a rank.
+    pub(crate) fn receive(
+        from: &mut Framed<impl AsFd>,
+        has_rank: bool,
+    ) -> io::Result<Option<Self>> {
+        let body = from.receive(MAX_FIELDS + if has_rank { MAX_PAYLOAD } else { 0 })?;
+        body.map(|body| Self::parse(&body).ok_or(io::ErrorKind::InvalidData.into())).transpose()
+    }
+
+    fn parse(body: &[u8]) -> Option<Self> {
         let (tag, rest) = body.split_first()?;
         let mut fields = Fields(rest);
         Some(match tag {
@@ -98,8 +107,18 @@ impl Reply {
         }
     }
 
-    /// Decodes what follows a frame's length.
-    pub(crate) fn parse(body: &[u8]) -> Option<Self> {
+    /// Blocks for the next reply, which may hold `num_parts` parts of up to `part_len` bytes. One
+    /// that is longer or malformed is `InvalidData`.
+    pub(crate) fn read(
+        source: &mut dyn Read,
+        num_parts: usize,
+        part_len: usize,
+    ) -> io::Result<Self> {
+        let max_len = num_parts.saturating_mul(LENGTH_BYTES + part_len).saturating_add(MAX_FIELDS);
+        Self::parse(&framed::read(source, max_len)?).ok_or(io::ErrorKind::InvalidData.into())
+    }
+
+    fn parse(body: &[u8]) -> Option<Self> {
         let (tag, rest) = body.split_first()?;
         let mut fields = Fields(rest);
         Some(match tag {
@@ -122,7 +141,7 @@ impl Reply {
 }
 
 fn frame(tag: u8, numbers: &[u64], byte_strings: &[&[u8]]) -> Vec<u8> {
-    wire::encode(&[], &[&[&[tag][..], &wire::encode(numbers, byte_strings)].concat()])
+    framed::encode(&[&[tag][..], &wire::encode(numbers, byte_strings)].concat())
 }
 
 #[cfg(test)]
@@ -150,7 +169,7 @@ mod tests {
             Reply::Failed(Error::new(ErrorKind::Timeout, "late").with_pe(0)),
             Reply::Failed(Error::new(ErrorKind::Config, "nobody's fault")),
         ] {
-            assert_eq!(Reply::parse(&reply.to_frame()[LENGTH_BYTES..]), Some(reply));
+            assert_eq!(Reply::read(&mut &reply.to_frame()[..], 3, 300).unwrap(), reply);
         }
     }
 }

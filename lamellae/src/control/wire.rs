@@ -1,6 +1,8 @@
 //! The encoding of everything that is not a batch: little-endian `u64`s, then byte strings, each
 //! after its length.
 
+pub(crate) const LENGTH_BYTES: usize = size_of::<u64>();
+
 pub(crate) fn encode(numbers: &[u64], byte_strings: &[&[u8]]) -> Vec<u8> {
     let mut encoded: Vec<_> = numbers.iter().flat_map(|number| number.to_le_bytes()).collect();
     for bytes in byte_strings {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 
 use rustix::process::Pid;
@@ -11,7 +11,7 @@ use rustix::process::Pid;
 use super::events::{Poller, Token};
 use super::local_procs::HostStatus;
 use crate::contract::{Error, ErrorKind};
-use crate::control::{Connection, Reply, Request};
+use crate::control::{Framed, Reply, Request};
 use crate::sys::{IdMap, unix_socket};
 
 /// Connections kept beyond one for each PE. Past that, the oldest without a rank is closed.
@@ -22,6 +22,12 @@ struct Claim {
     connection: u32,
     /// Behind a wrapper, this is not the process that we started.
     process: Option<Pid>,
+}
+
+struct Connection {
+    framed: Framed<UnixStream>,
+    /// The rank that it has claimed.
+    pe: Option<usize>,
 }
 
 pub(super) struct PeServer<'a> {
@@ -75,7 +81,7 @@ impl<'a> PeServer<'a> {
             self.close(oldest);
         }
         self.poller.add(&stream, Token::Connection(self.next_id))?;
-        self.connections.insert(self.next_id, Connection::new(stream));
+        self.connections.insert(self.next_id, Connection { framed: Framed::new(stream), pe: None });
         self.next_id = self.next_id.wrapping_add(1);
         Ok(())
     }
@@ -83,8 +89,8 @@ impl<'a> PeServer<'a> {
     /// Writes what is queued for a connection, and acts on its next request.
     pub(super) fn serve(&mut self, id: u32) -> Option<HostStatus> {
         self.flush(id);
-        let connection = self.connections.get_mut(&id)?;
-        match (connection.receive().transpose()?, connection.pe) {
+        let Connection { framed, pe } = self.connections.get_mut(&id)?;
+        match (Request::receive(framed, pe.is_some()).transpose()?, *pe) {
             (Ok(Request::Claim { pe, num_pes }), None) => self.claim(id, pe, num_pes),
             (Ok(Request::Gather { mine, limit }), Some(pe)) => {
                 return Some(HostStatus::Joined { pe, mine, limit });
@@ -129,7 +135,7 @@ impl<'a> PeServer<'a> {
             None => {
                 let Some(connection) = self.connections.get_mut(&id) else { return };
                 connection.pe = Some(pe);
-                let process = unix_socket::peer_process(connection);
+                let process = unix_socket::peer_process(&connection.framed.socket);
                 self.claims.insert(pe, Claim { connection: id, process });
                 return self.reply(&[pe], &Reply::Ack.to_frame());
             }
@@ -141,22 +147,23 @@ impl<'a> PeServer<'a> {
 
     fn send(&mut self, id: u32, frame: Arc<[u8]>) {
         if let Some(connection) = self.connections.get_mut(&id) {
-            connection.queue(frame);
+            connection.framed.queue(frame);
             self.flush(id);
         }
     }
 
     fn flush(&mut self, id: u32) {
-        if let Some(connection) = self.connections.get_mut(&id) {
-            let unsent = connection.flush();
+        if let Some(Connection { framed, .. }) = self.connections.get_mut(&id) {
+            framed.flush();
             // This fails only for a descriptor that is not in the set.
-            let _ = self.poller.want_write(connection, Token::Connection(id), unsent);
+            let _ =
+                self.poller.want_write(&framed.socket, Token::Connection(id), framed.has_unsent());
         }
     }
 
     fn close(&mut self, id: u32) {
         if let Some(connection) = self.connections.remove(&id) {
-            self.poller.remove(connection);
+            self.poller.remove(connection.framed.socket);
         }
     }
 }

@@ -130,7 +130,9 @@ impl EventLoop {
             self.repair_ring();
             self.repair_watches();
             self.report_departures();
-            self.links.iter_mut().for_each(Link::flush);
+            for link in &mut self.links {
+                link.framed.flush();
+            }
 
             let ready = self.sleep(notifier);
             self.advance_reconnects(&ready);
@@ -397,7 +399,7 @@ impl EventLoop {
             self.last_silence = Some(Instant::now());
         }
         self.links.iter_mut().for_each(|link| link.forward(&peer_down));
-        self.links.extract_if(.., |link| link.pe == pe).for_each(|mut link| link.flush());
+        self.links.extract_if(.., |link| link.pe == pe).for_each(|mut link| link.framed.flush());
         // A PE that left in order may have accepted a call, and sent its last batches on it.
         let may_have_sent = matches!(peer_down.exit, Exit::Left(_));
         self.reconnects.retain(|reconnect| {
@@ -462,7 +464,7 @@ impl EventLoop {
         let my_pe = self.my_pe;
         for mut link in std::mem::take(&mut self.links) {
             link.queue(&PeerDown { pe: my_pe, exit: own_exit.clone() });
-            link.flush();
+            link.framed.flush();
         }
         let others = (0..self.addresses.len()).filter(|&other| other != my_pe);
         others.for_each(|pe| self.record(PeerDown { pe, exit: exit.clone() }));
@@ -473,7 +475,9 @@ impl EventLoop {
         let peer_down = PeerDown { pe: self.my_pe, exit: Exit::Left(how) };
         self.links.iter_mut().for_each(|link| link.queue(&peer_down));
         while start.elapsed() < limit {
-            self.links.iter_mut().for_each(Link::flush);
+            for link in &mut self.links {
+                link.framed.flush();
+            }
             let num_pes = self.addresses.len();
             self.links.retain_mut(|link| {
                 link.read(num_pes, &mut Vec::new()).is_ok() && !link.is_delivered()

@@ -38,12 +38,12 @@ pub(crate) fn peer_downs(input: &[u8]) {
 
     // They are passed on, and the next PE must take them.
     for peer_down in whole.0 {
-        let encoded = peer_down.encode();
-        assert!(peer_down.pe < NUM_PES && encoded.len() <= PeerDown::LONGEST);
+        let encoded = peer_down.to_frame();
+        assert!(peer_down.pe < NUM_PES && encoded.len() <= PeerDown::MAX_FRAME);
         let mut rest = &encoded[..];
         let again = PeerDown::take(&mut rest, NUM_PES).unwrap();
-        assert!(rest.is_empty() && again.encode() == encoded);
-        assert!(again == peer_down || encoded.len() + char::MAX.len_utf8() > PeerDown::LONGEST);
+        assert!(rest.is_empty() && again.to_frame() == encoded);
+        assert!(again == peer_down || encoded.len() + char::MAX.len_utf8() > PeerDown::MAX_FRAME);
     }
 }
 

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::event::PollFlags;
 
+use crate::control::Framed;
 use crate::membership::PeerDown;
 use crate::net::{Stream, socket};
 
@@ -14,23 +15,21 @@ pub(super) struct Link {
     pub(super) is_in_ring: bool,
     /// Whether this PE made the call.
     pub(super) is_outgoing: bool,
-    stream: Stream,
-    unsent: Vec<u8>,
-    unread: Vec<u8>,
+    pub(super) framed: Framed<Stream>,
 }
 
 impl Link {
     pub(super) fn new(pe: usize, is_in_ring: bool, is_outgoing: bool, stream: Stream) -> Self {
-        Self { pe, is_in_ring, is_outgoing, stream, unsent: Vec::new(), unread: Vec::new() }
+        Self { pe, is_in_ring, is_outgoing, framed: Framed::new(stream) }
     }
 
     pub(super) fn interest(&self) -> (BorrowedFd<'_>, PollFlags) {
-        let writing = if self.unsent.is_empty() { PollFlags::empty() } else { PollFlags::OUT };
-        (self.stream.as_fd(), PollFlags::IN | writing)
+        let writing = if self.framed.has_unsent() { PollFlags::OUT } else { PollFlags::empty() };
+        (self.framed.socket.as_fd(), PollFlags::IN | writing)
     }
 
     pub(super) fn queue(&mut self, peer_down: &PeerDown) {
-        self.unsent.extend(peer_down.encode());
+        self.framed.queue(peer_down.to_frame().into());
     }
 
     /// Queues a notice about another PE than this one, if the link carries it.
@@ -40,16 +39,8 @@ impl Link {
         }
     }
 
-    /// A broken link drops what it holds, and the next read reports it.
-    pub(super) fn flush(&mut self) {
-        if !self.unsent.is_empty() {
-            let written = socket::write(&self.stream, &self.unsent).unwrap_or(self.unsent.len());
-            self.unsent.drain(..written);
-        }
-    }
-
     pub(super) fn is_delivered(&self) -> bool {
-        self.unsent.is_empty() && socket::is_delivered(&self.stream)
+        !self.framed.has_unsent() && socket::is_delivered(&self.framed.socket)
     }
 
     /// Adds what has arrived to `peer_downs`, even if the link has then ended.
@@ -58,19 +49,9 @@ impl Link {
         num_pes: usize,
         peer_downs: &mut Vec<PeerDown>,
     ) -> io::Result<()> {
-        let mut room = [0; 4096];
-        loop {
-            let len = socket::read(&self.stream, &mut room)?;
-            if len == 0 {
-                return Ok(());
-            }
-            self.unread.extend_from_slice(&room[..len]);
-            let mut rest = &self.unread[..];
-            peer_downs.extend(std::iter::from_fn(|| PeerDown::take(&mut rest, num_pes)));
-            if rest.len() >= PeerDown::LONGEST {
-                return Err(io::ErrorKind::InvalidData.into());
-            }
-            self.unread = rest.to_vec();
+        while let Some(body) = self.framed.receive(PeerDown::MAX_BODY)? {
+            peer_downs.push(PeerDown::parse(&body, num_pes).ok_or(io::ErrorKind::InvalidData)?);
         }
+        Ok(())
     }
 }

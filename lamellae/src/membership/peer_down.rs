@@ -1,7 +1,7 @@
 //! News that a PE has gone, as it passes between the living.
 
 use crate::contract::Departure;
-use crate::control::{Fields, wire};
+use crate::control::{Fields, LENGTH_BYTES, framed, wire};
 
 const LONGEST_REASON: usize = 1024;
 
@@ -36,10 +36,10 @@ impl Exit {
 }
 
 impl PeerDown {
-    /// The most bytes that one takes.
-    pub(crate) const LONGEST: usize = 3 * size_of::<u64>() + LONGEST_REASON;
+    pub(super) const MAX_BODY: usize = 3 * size_of::<u64>() + LONGEST_REASON;
+    pub(crate) const MAX_FRAME: usize = LENGTH_BYTES + Self::MAX_BODY;
 
-    pub(crate) fn encode(&self) -> Vec<u8> {
+    pub(crate) fn to_frame(&self) -> Vec<u8> {
         let (kind, reason) = match &self.exit {
             Exit::Left(Departure::Goodbye) => (0, ""),
             Exit::Left(Departure::Failed(reason) | Departure::Unreachable(reason)) => {
@@ -50,16 +50,18 @@ impl PeerDown {
             Exit::GivenUp(reason) => (4, &**reason),
         };
         let reason = &reason[..reason.floor_char_boundary(LONGEST_REASON)];
-        wire::encode(&[self.pe as u64, kind], &[reason.as_bytes()])
+        framed::encode(&wire::encode(&[self.pe as u64, kind], &[reason.as_bytes()]))
     }
 
-    /// Takes one from the front of `bytes`, if a whole and good one is there.
+    /// Takes the first frame of `bytes`, if it is whole and valid.
     pub(crate) fn take(bytes: &mut &[u8], num_pes: usize) -> Option<Self> {
-        let mut fields = Fields(bytes);
+        Self::parse(&framed::read(bytes, Self::MAX_BODY).ok()?, num_pes)
+    }
+
+    pub(super) fn parse(body: &[u8], num_pes: usize) -> Option<Self> {
+        let mut fields = Fields(body);
         let pe = fields.size().filter(|&pe| pe < num_pes)?;
-        let kind = fields.number()?;
-        let reason = fields.bytes().filter(|reason| reason.len() <= LONGEST_REASON)?;
-        let reason = String::from_utf8_lossy(reason).into_owned();
+        let (kind, reason) = (fields.number()?, fields.text()?);
         let exit = match kind {
             0 => Exit::Left(Departure::Goodbye),
             1 => Exit::Left(Departure::Failed(reason)),
@@ -68,14 +70,14 @@ impl PeerDown {
             4 => Exit::GivenUp(reason),
             _ => return None,
         };
-        *bytes = fields.0;
+
         Some(Self { pe, exit })
     }
 }
 
 #[test]
 fn none_is_taken_that_is_longer_than_the_longest() {
-    let with_reason = |len| wire::encode(&[0, 4], &[&vec![b'x'; len]]);
+    let with_reason = |len| framed::encode(&wire::encode(&[0, 4], &[&vec![b'x'; len]]));
     assert!(PeerDown::take(&mut &with_reason(LONGEST_REASON)[..], 1).is_some());
     assert!(PeerDown::take(&mut &with_reason(LONGEST_REASON + 1)[..], 1).is_none());
 }

@@ -16,7 +16,7 @@ use super::socket;
 use crate::sys::random;
 
 /// The last byte is the protocol's version.
-const GREETING: [u8; 8] = *b"lamella\x01";
+const GREETING: [u8; 8] = *b"lamella\x02";
 const MAC: usize = 32;
 const NONCE: usize = 24;
 

@@ -4,7 +4,7 @@ use std::io::{BufReader, ErrorKind};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
-use super::{PIECE_BYTES, Pmi1, Reply, Server, Timed, deadline_after};
+use super::{PIECE_BYTES, Pmi1, Reply, Server, Timed};
 use crate::control::LENGTH_BYTES;
 use crate::net::fuzz_support::{Peer, assert_printable};
 
@@ -48,7 +48,7 @@ fn with_client(talk: impl FnOnce(&Peer, &mut Pmi1)) {
     let (peer, stream) = Peer::new();
     // SAFETY: `stream` outlives the client, which is only lent.
     let socket = unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) };
-    let server = Server(BufReader::new(Timed { socket, deadline: deadline_after(Duration::ZERO) }));
+    let server = Server(BufReader::new(Timed::new(socket, Duration::ZERO)));
     let store = "store".into();
     talk(&peer, &mut Pmi1 { server, store, my_pe: 0, num_pes: 2, round: 0, is_slurm: false });
 }

@@ -43,7 +43,7 @@ pub(super) fn join(variables: &Variables, limit: Duration) -> Result<Box<dyn Boo
         inherited_socket(variables).ok_or_else(|| misconfigured("PMI_FD has been closed"))?;
     fcntl_setfd(socket, FdFlags::CLOEXEC).cannot("keep PMI_FD from child processes")?;
     close_on_fork(socket);
-    let mut server = Server(BufReader::new(Timed { socket, deadline: deadline_after(limit) }));
+    let mut server = Server(BufReader::new(Timed::new(socket, limit)));
     let store = server.greet().cannot("speak PMI-1 to the launcher on PMI_FD")?;
     let is_slurm = variables.has("PMI_JOBID") && variables.has("SLURM_STEP_ID");
     Ok(into_bootstrap(my_pe, num_pes, Pmi1 { server, store, my_pe, num_pes, round: 0, is_slurm }))

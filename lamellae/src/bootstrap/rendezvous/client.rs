@@ -1,6 +1,6 @@
 //! The end of the rendezvous that calls PE 0.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use crate::bootstrap::external::Protocol;
 use crate::bootstrap::timed::{Timed, deadline_after, wait};
 use crate::bootstrap::variables::MAX_PES;
 use crate::contract::{Context, Error, ErrorKind, Result};
-use crate::control::{GRACE, LENGTH_BYTES, MAX_FIELDS, MAX_PAYLOAD, Reply, Request};
+use crate::control::{GRACE, MAX_PAYLOAD, Reply, Request};
 use crate::net::{Connector, Stream};
 
 /// The pause between calls doubles from the first of these to the second.
@@ -26,7 +26,7 @@ impl RendezvousClient {
     pub(super) fn connect(setup: &Setup<'_>) -> Result<Self> {
         let stream = dial_server(setup)?;
         let everyone = setup.plan.my_pe + 1..=MAX_PES;
-        let parts = round(&stream, &[], setup.config.start_timeout, MAX_PES * LENGTH_BYTES)?;
+        let parts = round(&stream, &[], setup.config.start_timeout, MAX_PES, 0)?;
         let num_pes = Some(parts.len()).filter(|size| everyone.contains(size));
         Ok(Self { stream, num_pes: num_pes.ok_or_else(malformed)? })
     }
@@ -38,43 +38,33 @@ impl RendezvousClient {
 
 impl Protocol for RendezvousClient {
     fn gather(&mut self, mine: &[u8], limit: Duration) -> Result<Vec<Vec<u8>>> {
-        let longest = self.num_pes.saturating_mul(LENGTH_BYTES + MAX_PAYLOAD);
-        let parts = round(&self.stream, mine, limit, longest)?;
+        let parts = round(&self.stream, mine, limit, self.num_pes, MAX_PAYLOAD)?;
         (parts.len() == self.num_pes).then_some(parts).ok_or_else(malformed)
     }
 }
 
-/// One gather, whose parts take at most `longest` bytes.
-fn round(stream: &TcpStream, mine: &[u8], limit: Duration, longest: usize) -> Result<Vec<Vec<u8>>> {
+/// One gather, of at most `num_parts` parts of `part_len` bytes.
+fn round(
+    stream: &TcpStream,
+    mine: &[u8],
+    limit: Duration,
+    num_parts: usize,
+    part_len: usize,
+) -> Result<Vec<Vec<u8>>> {
     // PE 0 keeps the time, since it knows who is missing. This deadline is for PE 0 itself.
-    let mut stream =
-        Timed { socket: stream, deadline: deadline_after(limit.saturating_add(GRACE)) };
+    let mut stream = Timed::new(stream, limit.saturating_add(GRACE));
     // A PE 0 that has failed and gone may have left its reason to be read.
     let _ = stream.write_all(&Request::Gather { mine: mine.to_vec(), limit }.to_frame());
-    match read_reply(&mut stream, longest.saturating_add(MAX_FIELDS)) {
-        Ok(Some(Reply::Gathered(parts))) => Ok(parts),
-        Ok(Some(Reply::Failed(error))) => Err(error),
-        Ok(_) => Err(malformed()),
+    match Reply::read(&mut stream, num_parts, part_len) {
+        Ok(Reply::Gathered(parts)) => Ok(parts),
+        Ok(Reply::Failed(error)) => Err(error),
+        Ok(Reply::Ack) => Err(malformed()),
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(malformed()),
         Err(error) if error.kind() == io::ErrorKind::TimedOut => {
             Err(blame_pe_0(ErrorKind::Timeout, &format!("did not join within {limit:?}")))
         }
         Err(_) => Err(blame_pe_0(ErrorKind::PeerFailed, "exited before all had joined")),
     }
-}
-
-fn read_reply(stream: &mut impl Read, longest: usize) -> io::Result<Option<Reply>> {
-    let mut length = [0; LENGTH_BYTES];
-    stream.read_exact(&mut length)?;
-    let length = u64::from_le_bytes(length);
-    if length > longest as u64 {
-        return Ok(None);
-    }
-    // It grows only as bytes arrive.
-    let mut body = Vec::new();
-    if (stream.take(length).read_to_end(&mut body)? as u64) < length {
-        return Err(io::ErrorKind::UnexpectedEof.into());
-    }
-    Ok(Reply::parse(&body))
 }
 
 fn malformed() -> Error {
@@ -145,19 +135,5 @@ fn explain(error: &io::Error) -> Option<String> {
             "the listener hung up, as one does whose LAMELLAR_JOB_KEY, run or user differs".into(),
         ),
         _ => Some(error.to_string()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_reply_that_is_too_long_is_refused_unread() {
-        let frame = Reply::Gathered(vec![vec![7; 100]]).to_frame();
-        assert!(read_reply(&mut &frame[..], frame.len()).unwrap().is_some());
-        let mut unread = &frame[..];
-        assert_eq!(read_reply(&mut unread, 100).unwrap(), None);
-        assert_eq!(unread.len(), frame.len() - LENGTH_BYTES);
     }
 }

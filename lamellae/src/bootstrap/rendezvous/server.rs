@@ -17,15 +17,19 @@ use crate::bootstrap::external::Protocol;
 use crate::bootstrap::timed::{deadline_after, wait};
 use crate::bootstrap::variables::misconfigured;
 use crate::contract::{Context, Error, ErrorKind, Result};
-use crate::control::{Connection, GRACE, Gather, Reply, Request};
-use crate::net::{Acceptor, AuthedConn, socket};
+use crate::control::{Framed, GRACE, Gather, Reply, Request};
+use crate::net::{Acceptor, AuthedConn, Stream, socket};
 use crate::sys::CloseOnFork;
 
 pub(super) struct RendezvousServer {
     num_pes: usize,
-    /// Each knows its PE.
-    clients: Vec<Connection>,
+    clients: Vec<Client>,
     gather: Gather,
+}
+
+struct Client {
+    pe: usize,
+    framed: Framed<Stream>,
 }
 
 /// What PE 0 has only until all have come.
@@ -97,7 +101,7 @@ impl RendezvousServer {
         let acceptor = admission.as_ref().map(|admission| &admission.acceptor);
         let callers = acceptor.into_iter().flat_map(Acceptor::descriptors);
         let mut descriptors: Vec<_> = (self.clients.iter())
-            .map(|client| PollFd::new(client, PollFlags::IN))
+            .map(|client| PollFd::new(&client.framed.socket, PollFlags::IN))
             .chain(callers.map(|caller| PollFd::from_borrowed_fd(caller, PollFlags::IN)))
             .collect();
         wait(
@@ -107,15 +111,17 @@ impl RendezvousServer {
         let ready: Vec<_> = descriptors.iter().map(|one| !one.revents().is_empty()).collect();
 
         let mut ready = ready.into_iter();
-        self.clients.retain_mut(|client| {
-            let Some(pe) = client.pe.filter(|_| ready.next() == Some(true)) else { return true };
-            match client.receive() {
+        self.clients.retain_mut(|Client { pe, framed }| {
+            if ready.next() != Some(true) {
+                return true;
+            }
+            match Request::receive(framed, true) {
                 Ok(None) => {}
                 Ok(Some(Request::Gather { mine, limit })) => {
-                    self.gather.join(pe, mine, limit, Instant::now());
+                    self.gather.join(*pe, mine, limit, Instant::now());
                 }
                 _ => {
-                    self.gather.leave(pe);
+                    self.gather.leave(*pe);
                     return false;
                 }
             }
@@ -170,12 +176,19 @@ impl Protocol for RendezvousServer {
     }
 }
 
-fn send(clients: &mut [Connection], reply: &Reply, deadline: Instant) -> io::Result<()> {
+fn send(clients: &mut [Client], reply: &Reply, deadline: Instant) -> io::Result<()> {
     let frame: Arc<[u8]> = reply.to_frame().into();
-    clients.iter_mut().for_each(|client| client.queue(frame.clone()));
+    for client in &mut *clients {
+        client.framed.queue(frame.clone());
+    }
     loop {
-        let unsent = clients.iter_mut().filter_map(|client| client.flush().then_some(&*client));
-        let mut unsent: Vec<_> = unsent.map(|client| PollFd::new(client, PollFlags::OUT)).collect();
+        let mut unsent = Vec::new();
+        for Client { framed, .. } in &mut *clients {
+            framed.flush();
+            if framed.has_unsent() {
+                unsent.push(PollFd::new(&framed.socket, PollFlags::OUT));
+            }
+        }
         if unsent.is_empty() {
             return Ok(());
         }
@@ -188,7 +201,7 @@ fn send(clients: &mut [Connection], reply: &Reply, deadline: Instant) -> io::Res
 
 impl Admission<'_> {
     /// A PE with an impossible claim is let in too, to hear what is wrong.
-    fn admit(&mut self, authed: AuthedConn, num_pes: usize) -> Option<Connection> {
+    fn admit(&mut self, authed: AuthedConn, num_pes: usize) -> Option<Client> {
         let [pe, size, _] = authed.claim.map(|word| word.try_into().unwrap_or(usize::MAX));
         self.setup.check_peer_user(authed.stream()).ok()?;
         let stream = authed.accept().ok()?;
@@ -204,9 +217,7 @@ impl Admission<'_> {
         if let Some(bad_claim) = bad_claim {
             self.bad_claim.get_or_insert(misconfigured(bad_claim).with_pe(pe));
         }
-        let mut client = Connection::new(stream);
-        client.pe = Some(pe);
-        Some(client)
+        Some(Client { pe, framed: Framed::new(stream) })
     }
 }
 

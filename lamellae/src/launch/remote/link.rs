@@ -11,6 +11,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 
+use crate::control::framed;
 use crate::launch::events::{EventSender, LaunchEvent};
 use crate::launch::output::write_all;
 use crate::sys::{Sender, channel, helper_thread};
@@ -52,7 +53,7 @@ impl FrameSender {
                     Err(RecvTimeoutError::Timeout) => Vec::new(),
                     Ok(None) | Err(RecvTimeoutError::Disconnected) => return,
                 };
-                let frame = [&MARK[..], &(body.len() as u64).to_le_bytes(), &body].concat();
+                let frame = [&MARK[..], &framed::encode(&body)].concat();
                 // The receiving half finds out why.
                 if write_all(stream.as_fd(), &frame).is_err() {
                     return;
@@ -87,17 +88,14 @@ impl<F: AsFd + Send + 'static> FrameReceiver<F> {
             if !noise.is_empty() {
                 return Err(LinkError::Noise(String::from_utf8_lossy(noise).into_owned()));
             }
-            let mut header = [[0; 8]; 2];
-            self.0.read_exact(header.as_flattened_mut())?;
-            if header[0] != MARK {
-                return Err(LinkError::Noise(String::from_utf8_lossy(&header[0]).into_owned()));
+            let mut mark = [0; MARK.len()];
+            self.0.read_exact(&mut mark)?;
+            if mark != MARK {
+                return Err(LinkError::Noise(String::from_utf8_lossy(&mark).into_owned()));
             }
-            // Memory is taken as the bytes arrive, not on the word of the length.
-            let (length, mut body) = (u64::from_le_bytes(header[1]), Vec::new());
-            if (&mut self.0).take(length).read_to_end(&mut body)? as u64 != length {
-                return Err(LinkError::Closed);
-            }
-            if length > 0 {
+            // A line of output may have any length.
+            let body = framed::read(&mut self.0, usize::MAX)?;
+            if !body.is_empty() {
                 return Ok(body);
             }
         }

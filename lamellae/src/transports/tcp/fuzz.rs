@@ -65,7 +65,7 @@ fn read_plainly(stream: &[u8]) -> Plain<'_> {
         let Header { kind, len, .. } = bytemuck::pod_read_unaligned(header);
         match (kind, rest.split_off(..if matches!(kind, GET | ERROR_RESPONSE) { 0 } else { len })) {
             (BATCH, Some(batch)) if (1..=MAX_BATCH).contains(&len) => plain.batches.push(batch),
-            (CLOSE, Some(_)) if len <= 2 * PeerDown::LONGEST => {
+            (CLOSE, Some(_)) if len <= 2 * PeerDown::MAX_FRAME => {
                 plain.until_close = Some(&stream[..stream.len() - rest.len()]);
                 break;
             }

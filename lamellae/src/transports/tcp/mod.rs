@@ -162,7 +162,7 @@ impl Lamellae for Tcp {
         manager.leave(how);
 
         let own = PeerDown { pe: self.my_pe, exit: Exit::Left(how.clone()) };
-        let peer_downs: Vec<_> = cause.iter().chain([&own]).flat_map(PeerDown::encode).collect();
+        let peer_downs: Vec<_> = cause.iter().chain([&own]).flat_map(PeerDown::to_frame).collect();
         let header = Header::new(CLOSE, peer_downs.len());
         for pe in (0..self.num_pes()).filter(|&pe| connections.peers[pe].stream.get().is_some()) {
             connections.write(pe, |outgoing, stream| {

@@ -147,7 +147,7 @@ impl FrameHandler for Delivery<'_> {
         let (connections, len) = (&self.shared.connections, header.len);
         Some(match header.kind {
             BATCH if (1..=MAX_BATCH).contains(&len) => (len, Destination::Slice),
-            CLOSE if len <= 2 * PeerDown::LONGEST => (len, Destination::Slice),
+            CLOSE if len <= 2 * PeerDown::MAX_FRAME => (len, Destination::Slice),
             PUT => (
                 len,
                 connections.segments.find(header).map_or(Destination::Discard, Destination::Pages),
