@@ -4,24 +4,16 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
+
+use crate::net::poller::{self, PollFd, readable, until, writable};
 
 /// As good as forever, and no clock overflows.
 const LONGEST: Duration = Duration::from_secs(u32::MAX as u64);
 
 pub(super) fn deadline_after(limit: Duration) -> Instant {
     Instant::now() + limit.min(LONGEST)
-}
-
-/// Returns when one of `descriptors` is ready, at the deadline, or early.
-pub(super) fn wait(descriptors: &mut [PollFd<'_>], deadline: Instant) -> io::Result<()> {
-    let left = deadline.saturating_duration_since(Instant::now());
-    match poll(descriptors, left.try_into().ok().as_ref()) {
-        Ok(_) | Err(Errno::INTR) => Ok(()),
-        Err(error) => Err(error.into()),
-    }
 }
 
 /// A socket whose reads and writes fail with `TimedOut` rather than wait past the deadline.
@@ -37,7 +29,7 @@ impl<S: AsFd> Timed<S> {
 
     fn retry(
         &self,
-        readiness: PollFlags,
+        interest: fn(&S) -> PollFd<'_>,
         mut attempt: impl FnMut() -> rustix::io::Result<usize>,
     ) -> io::Result<usize> {
         loop {
@@ -46,7 +38,7 @@ impl<S: AsFd> Timed<S> {
                     return Err(ErrorKind::TimedOut.into());
                 }
                 Err(Errno::AGAIN | Errno::INTR) => {
-                    wait(&mut [PollFd::new(&self.socket, readiness)], self.deadline)?;
+                    poller::wait(&mut [interest(&self.socket)], until(self.deadline))?;
                 }
                 outcome => return Ok(outcome?),
             }
@@ -56,14 +48,14 @@ impl<S: AsFd> Timed<S> {
 
 impl<S: AsFd> Read for Timed<S> {
     fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
-        self.retry(PollFlags::IN, || Ok(recv(&self.socket, &mut *room, RecvFlags::DONTWAIT)?.0))
+        self.retry(readable, || Ok(recv(&self.socket, &mut *room, RecvFlags::DONTWAIT)?.0))
     }
 }
 
 impl<S: AsFd> Write for Timed<S> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-        self.retry(PollFlags::OUT, || send(&self.socket, bytes, flags))
+        self.retry(writable, || send(&self.socket, bytes, flags))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -2,16 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::AsFd;
+
 use std::time::{Duration, Instant};
 use std::{io, thread};
-
-use rustix::event::PollFlags;
 
 use super::link::Link;
 use super::{Command, Exit, MembershipEvent, linger_limit};
 use crate::contract::Departure;
 use crate::membership::PeerDown;
+use crate::net::poller::{readable, until};
 use crate::net::{Acceptor, AuthedConn, Connector, JobKey, Notifier, Stream, socket};
 use crate::sys::{Receiver, Sender};
 
@@ -147,21 +146,12 @@ impl EventLoop {
 
     /// Returns first, for each call in progress, whether it has something to read.
     fn sleep(&self, notifier: &Notifier) -> Vec<bool> {
-        let connectors =
-            self.reconnects.iter().filter_map(|reconnect| reconnect.connector.as_ref().ok());
-        let readers =
-            connectors.map(|connector| connector.stream.as_fd()).chain(self.acceptor.descriptors());
-        let watched = readers
-            .map(|reader| (reader, PollFlags::IN))
-            .chain(self.links.iter().map(Link::interest));
-        let retries = self
-            .reconnects
-            .iter()
-            .filter_map(|reconnect| reconnect.connector.as_ref().err().copied());
-        let deadline = retries.chain(self.acceptor.deadline()).min();
-        notifier
-            .sleep(watched, deadline.map(|time| time.saturating_duration_since(Instant::now())))
-            .collect()
+        let attempts = self.reconnects.iter().map(|reconnect| reconnect.connector.as_ref());
+        let watched = (attempts.clone().flatten().map(|connector| readable(&connector.stream)))
+            .chain(self.acceptor.descriptors())
+            .chain(self.links.iter().flat_map(Link::descriptors));
+        let retries = attempts.filter_map(Result::err).copied();
+        notifier.sleep(watched, retries.chain(self.acceptor.deadline()).min().and_then(until))
     }
 
     fn repair_ring(&mut self) {

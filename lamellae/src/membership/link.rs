@@ -1,12 +1,10 @@
 //! A connection that carries only notices.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
-
-use rustix::event::PollFlags;
 
 use crate::control::Framed;
 use crate::membership::PeerDown;
+use crate::net::poller::{PollFd, readable, writable};
 use crate::net::{Stream, socket};
 
 pub(super) struct Link {
@@ -23,9 +21,9 @@ impl Link {
         Self { pe, is_in_ring, is_outgoing, framed: Framed::new(stream) }
     }
 
-    pub(super) fn interest(&self) -> (BorrowedFd<'_>, PollFlags) {
-        let writing = if self.framed.has_unsent() { PollFlags::OUT } else { PollFlags::empty() };
-        (self.framed.socket.as_fd(), PollFlags::IN | writing)
+    pub(super) fn descriptors(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let socket = &self.framed.socket;
+        [readable(socket)].into_iter().chain(self.framed.has_unsent().then(|| writable(socket)))
     }
 
     pub(super) fn queue(&mut self, peer_down: &PeerDown) {

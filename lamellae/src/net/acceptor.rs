@@ -4,10 +4,11 @@
 use std::collections::VecDeque;
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::os::fd::{AsFd, BorrowedFd};
+
 use std::time::{Duration, Instant};
 
 use super::handshake::{self, Acceptance, Challenge, Claim, Response, StepReader};
+use super::poller::{self, PollFd, readable};
 use super::socket;
 use crate::net::{JobKey, Stream};
 use crate::sys::CloseOnFork;
@@ -63,9 +64,9 @@ impl Acceptor {
 
     /// [`advance`](Self::advance) is due when one of these is readable, or at the
     /// [`deadline`](Self::deadline).
-    pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let listener = self.paused_until.is_none().then(|| self.listener.as_fd());
-        self.pending.iter().map(|conn| conn.stream.as_fd()).chain(listener)
+    pub(crate) fn descriptors(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let listener = self.paused_until.is_none().then(|| readable(&self.listener));
+        self.pending.iter().map(|conn| readable(&conn.stream)).chain(listener)
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
@@ -101,7 +102,7 @@ impl Acceptor {
     /// Returns when to try again, if the queue cannot be served now.
     fn accept_pending(&mut self, now: Instant) -> Option<Instant> {
         // With no descriptor to spare, `accept` fails even if nobody is calling.
-        if !socket::is_readable(&self.listener) {
+        if !poller::wait(&mut [readable(&self.listener)], Some(Duration::ZERO)).unwrap_or(true) {
             self.shortage = None;
             return None;
         }

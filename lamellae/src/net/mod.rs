@@ -9,6 +9,7 @@ pub(crate) mod fuzz_support;
 mod handshake;
 pub(crate) mod interface;
 mod notifier;
+pub(crate) mod poller;
 pub(crate) mod socket;
 
 pub(crate) use acceptor::{Acceptor, AuthedConn};

@@ -5,7 +5,6 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
 
@@ -106,9 +105,4 @@ pub(crate) fn is_hang_up(error: &io::Error) -> bool {
 pub(crate) fn is_shortage(error: &io::Error) -> bool {
     let shortages = [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM, Errno::ADDRNOTAVAIL];
     Errno::from_io_error(error).is_some_and(|code| shortages.contains(&code))
-}
-
-pub(crate) fn is_readable(socket: &impl AsFd) -> bool {
-    let mut polled = [PollFd::new(socket, PollFlags::IN)];
-    retry_on_intr(|| poll(&mut polled, Some(&Timespec::default()))) != Ok(0)
 }

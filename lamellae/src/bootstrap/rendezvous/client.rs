@@ -4,14 +4,13 @@ use std::io::{self, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags};
-
 use super::{Setup, address};
 use crate::bootstrap::external::Protocol;
-use crate::bootstrap::timed::{Timed, deadline_after, wait};
+use crate::bootstrap::timed::{Timed, deadline_after};
 use crate::bootstrap::variables::MAX_PES;
 use crate::contract::{Context, Error, ErrorKind, Result};
 use crate::control::{GRACE, MAX_PAYLOAD, Reply, Request};
+use crate::net::poller::{self, readable, until};
 use crate::net::{Connector, Stream};
 
 /// The pause between calls doubles from the first of these to the second.
@@ -114,9 +113,8 @@ fn dial_server(setup: &Setup<'_>) -> Result<Stream> {
             }
         }
         let open = connectors.iter().filter_map(|(_, connector)| connector.as_ref());
-        let mut open: Vec<_> =
-            open.map(|connector| PollFd::new(&connector.stream, PollFlags::IN)).collect();
-        wait(&mut open, retry_at.min(deadline)).cannot("wait for PE 0")?;
+        let mut open: Vec<_> = open.map(|connector| readable(&connector.stream)).collect();
+        poller::wait(&mut open, until(retry_at.min(deadline))).cannot("wait for PE 0")?;
     }
 
     let is_silent = connectors.iter().any(|(_, connector)| connector.is_some());

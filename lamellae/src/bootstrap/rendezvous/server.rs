@@ -9,15 +9,14 @@ use std::os::unix::net::{self as unix, UnixDatagram};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags};
-
 use super::plan::Host;
 use super::{Setup, address};
 use crate::bootstrap::external::Protocol;
-use crate::bootstrap::timed::{deadline_after, wait};
+use crate::bootstrap::timed::deadline_after;
 use crate::bootstrap::variables::misconfigured;
 use crate::contract::{Context, Error, ErrorKind, Result};
 use crate::control::{Framed, GRACE, Gather, Reply, Request};
+use crate::net::poller::{self, is_ready, readable, until, writable};
 use crate::net::{Acceptor, AuthedConn, Stream, socket};
 use crate::sys::CloseOnFork;
 
@@ -99,18 +98,13 @@ impl RendezvousServer {
         deadline: Instant,
     ) -> io::Result<()> {
         let acceptor = admission.as_ref().map(|admission| &admission.acceptor);
-        let callers = acceptor.into_iter().flat_map(Acceptor::descriptors);
-        let mut descriptors: Vec<_> = (self.clients.iter())
-            .map(|client| PollFd::new(&client.framed.socket, PollFlags::IN))
-            .chain(callers.map(|caller| PollFd::from_borrowed_fd(caller, PollFlags::IN)))
-            .collect();
-        wait(
-            &mut descriptors,
-            acceptor.and_then(Acceptor::deadline).map_or(deadline, |at| at.min(deadline)),
-        )?;
-        let ready: Vec<_> = descriptors.iter().map(|one| !one.revents().is_empty()).collect();
+        let mut fds: Vec<_> = self.clients.iter().map(|one| readable(&one.framed.socket)).collect();
+        fds.extend(acceptor.into_iter().flat_map(Acceptor::descriptors));
+        let deadline =
+            acceptor.and_then(Acceptor::deadline).map_or(deadline, |at| at.min(deadline));
+        poller::wait(&mut fds, until(deadline))?;
 
-        let mut ready = ready.into_iter();
+        let mut ready = Vec::from_iter(fds.iter().map(is_ready)).into_iter();
         self.clients.retain_mut(|Client { pe, framed }| {
             if ready.next() != Some(true) {
                 return true;
@@ -186,7 +180,7 @@ fn send(clients: &mut [Client], reply: &Reply, deadline: Instant) -> io::Result<
         for Client { framed, .. } in &mut *clients {
             framed.flush();
             if framed.has_unsent() {
-                unsent.push(PollFd::new(&framed.socket, PollFlags::OUT));
+                unsent.push(writable(&framed.socket));
             }
         }
         if unsent.is_empty() {
@@ -195,7 +189,7 @@ fn send(clients: &mut [Client], reply: &Reply, deadline: Instant) -> io::Result<
         if Instant::now() >= deadline {
             return Err(io::ErrorKind::TimedOut.into());
         }
-        wait(&mut unsent, deadline)?;
+        poller::wait(&mut unsent, until(deadline))?;
     }
 }
 

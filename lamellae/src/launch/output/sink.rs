@@ -2,12 +2,14 @@
 
 use std::io;
 use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::pipe::PIPE_BUF;
 use rustix::stdio::{stderr, stdout};
 use rustix::termios::{Winsize, tcgetwinsize};
+
+use crate::net::poller::{self, writable};
 
 /// By [`Stream`], the size of the terminal that it leads to.
 pub(in crate::launch) type Terminals = [Option<Winsize>; 2];
@@ -143,8 +145,7 @@ impl Sinks {
 
 /// Writes to stderr if it has room: the last resort when the forwarder is stuck or has finished.
 pub(in crate::launch) fn report_without_waiting(report: &str) {
-    let mut room = [PollFd::from_borrowed_fd(stderr(), PollFlags::OUT)];
-    if poll(&mut room, Some(&Timespec::default())) == Ok(1) {
+    if poller::wait(&mut [writable(&stderr())], Some(Duration::ZERO)).unwrap_or(false) {
         let _ = rustix::io::write(stderr(), &report.as_bytes()[..report.len().min(PIPE_BUF)]);
     }
 }
@@ -154,9 +155,7 @@ pub(in crate::launch) fn write_all(fd: BorrowedFd<'_>, mut bytes: &[u8]) -> io::
         match retry_on_intr(|| rustix::io::write(fd, bytes)) {
             Ok(count) => bytes = &bytes[count..],
             // Another process that shares the file may have made it non-blocking.
-            Err(Errno::AGAIN) => {
-                retry_on_intr(|| poll(&mut [PollFd::new(&fd, PollFlags::OUT)], None))?;
-            }
+            Err(Errno::AGAIN) => _ = poller::wait(&mut [writable(&fd)], None)?,
             Err(error) => return Err(error.into()),
         }
     }

@@ -5,13 +5,13 @@ use std::io::{self, PipeWriter, Write};
 use std::thread;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::stdio::stdin;
 use rustix::termios::isatty;
 
 use super::link::FrameSender;
 use super::messages::{FromDaemon, ToDaemon};
+use crate::net::poller::{self, readable};
 use crate::sys::{Receiver, Sender, channel, helper_thread};
 
 const WINDOW_BYTES: usize = 256 << 10;
@@ -62,9 +62,7 @@ pub(super) fn send_input(daemon: FrameSender) -> io::Result<Sender<usize>> {
 fn read_stdin(buffer: &mut [u8]) -> usize {
     loop {
         match rustix::io::read(stdin(), &mut *buffer) {
-            Err(Errno::AGAIN | Errno::INTR) => {
-                let _ = poll(&mut [PollFd::from_borrowed_fd(stdin(), PollFlags::IN)], None);
-            }
+            Err(Errno::AGAIN | Errno::INTR) => _ = poller::wait(&mut [readable(&stdin())], None),
             // This thread blocks SIGTTIN, so the job goes on while it is in the background.
             Err(Errno::IO) if isatty(stdin()) => thread::sleep(TERMINAL_RETRY),
             outcome => return outcome.unwrap_or(0),

@@ -8,12 +8,12 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 
 use crate::control::framed;
 use crate::launch::events::{EventSender, LaunchEvent};
 use crate::launch::output::write_all;
+use crate::net::poller::{self, readable};
 use crate::sys::{Sender, channel, helper_thread};
 
 /// No text starts with it, so whatever else writes to the same stream is found out.
@@ -131,10 +131,8 @@ impl<F: AsFd> Read for TimeoutReader<F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         // Time for which this process was stopped, as by Ctrl-Z, costs one step and not the limit.
         const STEPS: u32 = 8;
-        let step = Timespec::try_from(self.limit / STEPS).ok();
         for _ in 0..STEPS {
-            let mut readable = [PollFd::new(&self.stream, PollFlags::IN)];
-            if retry_on_intr(|| poll(&mut readable, step.as_ref()))? > 0 {
+            if poller::wait(&mut [readable(&self.stream)], Some(self.limit / STEPS))? {
                 return Ok(retry_on_intr(|| rustix::io::read(&self.stream, &mut *buffer))?);
             }
         }

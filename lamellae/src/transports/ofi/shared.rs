@@ -1,6 +1,6 @@
 //! The lock around a endpoint state, and sleeping until the endpoint state has something to report.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
@@ -86,8 +86,8 @@ impl Shared {
                 _ => None,
             };
             let time = if descriptor.is_some() && !must_retry { LONGEST_SLEEP } else { nap };
-            let watched = descriptor.map(|descriptor| descriptor.as_fd());
-            let is_ready = self.notifier.sleep_on(watched, Some(time.min(left)));
+
+            let is_ready = self.notifier.sleep_on(descriptor, Some(time.min(left)));
             if self.is_woken.swap(false, SeqCst) || is_ready {
                 return;
             }

@@ -5,9 +5,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::process::{PidfdFlags, getpid, pidfd_open};
 
+use crate::net::poller::{self, EventFd, is_ready, readable};
 use crate::sys::CloseOnFork;
 
 /// A descriptor that becomes readable, in whichever process holds a copy, when this one ends.
@@ -44,7 +44,7 @@ impl AsFd for PidFd {
 
 /// A thread that sleeps on pidfds, because a futex wait cannot include them.
 pub(super) struct Monitor {
-    stop: Arc<OwnedFd>,
+    stop: Arc<EventFd>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -54,7 +54,7 @@ impl Monitor {
         pidfds: Vec<OwnedFd>,
         on_death: impl Fn(usize) + Send + 'static,
     ) -> io::Result<Self> {
-        let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
+        let stop = Arc::new(EventFd::new()?);
         let stopped = stop.clone();
         let thread = thread::Builder::new()
             .name("lamellar-peers".into())
@@ -63,28 +63,28 @@ impl Monitor {
     }
 }
 
-fn watch(pidfds: Vec<OwnedFd>, stop: &OwnedFd, on_death: impl Fn(usize)) {
+fn watch(pidfds: Vec<OwnedFd>, stop: &EventFd, on_death: impl Fn(usize)) {
     let mut living: Vec<_> = pidfds.into_iter().enumerate().collect();
     loop {
-        let watched = living.iter().map(|(_, pidfd)| pidfd).chain([stop]);
-        let mut polled: Vec<_> = watched.map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
-        // An interrupted poll marks nothing as ready, and comes round again.
-        let _ = poll(&mut polled, None);
-        let ready: Vec<_> = polled.iter().map(|fd| !fd.revents().is_empty()).collect();
-        if ready[living.len()] {
+        let mut fds: Vec<_> = living.iter().map(|(_, pidfd)| readable(pidfd)).collect();
+        fds.push(readable(stop));
+        // A failed wait marks nothing as ready, and is repeated.
+        let _ = poller::wait(&mut fds, None);
+        let mut ready = Vec::from_iter(fds.iter().map(is_ready)).into_iter();
+        if ready.next_back() == Some(true) {
             return;
         }
-        let mut ready = ready.into_iter();
-        living
-            .extract_if(.., |_| ready.next() == Some(true))
-            .for_each(|(index, _)| on_death(index));
+        for (index, _) in living.extract_if(.., |_| ready.next() == Some(true)) {
+            on_death(index);
+        }
     }
 }
 
 impl Drop for Monitor {
     fn drop(&mut self) {
-        if rustix::io::write(&*self.stop, &1u64.to_ne_bytes()).is_ok() {
-            let _ = self.thread.take().map(JoinHandle::join);
+        self.stop.set();
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
         }
     }
 }

@@ -14,7 +14,7 @@ mod tests;
 mod vectored;
 
 use std::net::TcpStream;
-use std::os::fd::AsFd;
+
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
@@ -142,7 +142,7 @@ impl Lamellae for Tcp {
 
     fn wait(&self, limit: Option<Duration>) {
         let connections = &self.shared.connections;
-        connections.notifier.sleep_on(Some(connections.epoll.as_fd()), limit);
+        connections.notifier.sleep_on(Some(&connections.epoll), limit);
     }
 
     fn wake(&self) {
