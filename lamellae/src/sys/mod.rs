@@ -18,3 +18,8 @@ pub(crate) use fork::{CloseOnFork, close_on_fork};
 
 /// A map with integer keys and no order. It compiles faster than a `BTreeMap`.
 pub(crate) type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
+
+/// The dynamic loader's own words, which name the file or symbol. `error` only names the failed call.
+pub(crate) fn loader_message(error: &libloading::Error) -> String {
+    std::error::Error::source(error).unwrap_or(error).to_string()
+}

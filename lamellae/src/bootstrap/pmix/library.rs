@@ -2,9 +2,12 @@
 //!
 //! The layouts and constants are those of the PMIx standard's ABI.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int};
+use std::mem::ManuallyDrop;
 use std::time::Duration;
-use std::{io, mem, ptr, slice};
+use std::{io, ptr, slice};
+
+use libloading::os::unix::{Library as Loaded, RTLD_LOCAL, RTLD_NOW};
 
 type Status = c_int;
 
@@ -131,24 +134,21 @@ pub(super) struct Library {
 }
 
 impl Library {
-    pub(super) fn load(name: &str) -> io::Result<Self> {
-        let name = CString::new(name)?;
+    pub(super) fn load(name: &str) -> Result<Self, libloading::Error> {
         // SAFETY: the user has chosen to run this library. Each symbol is given the type that the
         // standard declares for it.
         unsafe {
-            let handle = libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL);
-            if handle.is_null() {
-                return Err(loader_error());
-            }
+            // Never unloaded, so the function pointers stay valid.
+            let library = ManuallyDrop::new(Loaded::open(Some(name), RTLD_NOW | RTLD_LOCAL)?);
             Ok(Self {
-                init: function(handle, c"PMIx_Init")?,
-                put: function(handle, c"PMIx_Put")?,
-                commit: function(handle, c"PMIx_Commit")?,
-                fence: function(handle, c"PMIx_Fence")?,
-                get: function(handle, c"PMIx_Get")?,
-                finalize: function(handle, c"PMIx_Finalize")?,
-                abort: function(handle, c"PMIx_Abort")?,
-                error_string: function(handle, c"PMIx_Error_string")?,
+                init: *library.get("PMIx_Init")?,
+                put: *library.get("PMIx_Put")?,
+                commit: *library.get("PMIx_Commit")?,
+                fence: *library.get("PMIx_Fence")?,
+                get: *library.get("PMIx_Get")?,
+                finalize: *library.get("PMIx_Finalize")?,
+                abort: *library.get("PMIx_Abort")?,
+                error_string: *library.get("PMIx_Error_string")?,
             })
         }
     }
@@ -168,22 +168,6 @@ impl Library {
         let name = unsafe { CStr::from_ptr((self.error_string)(status)) }.to_string_lossy();
         Err(io::Error::other(format!("{call} returned {name} ({status})")))
     }
-}
-
-/// # Safety
-/// `handle` is from `dlopen`, and `F` is the type of a pointer to the function `name`.
-unsafe fn function<F>(handle: *mut c_void, name: &CStr) -> io::Result<F> {
-    // SAFETY: as the caller promises.
-    unsafe {
-        let address = libc::dlsym(handle, name.as_ptr());
-        if address.is_null() { Err(loader_error()) } else { Ok(mem::transmute_copy(&address)) }
-    }
-}
-
-fn loader_error() -> io::Error {
-    // SAFETY: the message is null, or a string that lasts until this thread's next call.
-    let message = unsafe { libc::dlerror().as_ref().map(|start| CStr::from_ptr(start)) };
-    io::Error::other(message.unwrap_or_default().to_string_lossy())
 }
 
 /// A library that has reached its server.

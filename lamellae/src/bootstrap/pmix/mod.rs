@@ -11,7 +11,7 @@ use super::external::{EXIT_LIMIT, Protocol, into_bootstrap};
 use super::variables::{MAX_PES, Variables, misconfigured};
 use crate::contract::{Bootstrap, Context, Error, ErrorKind, Result};
 use crate::control::{Fields, name_pes, wire};
-use crate::sys::{channel, helper_thread};
+use crate::sys::{channel, helper_thread, loader_message};
 use library::{Library, Session};
 
 const LIBRARY_VARIABLE: &str = "LAMELLAR_PMIX_LIBRARY";
@@ -24,7 +24,8 @@ pub(super) fn library_name(variables: &Variables) -> &str {
 
 pub(super) fn join(variables: &Variables, limit: Duration) -> Result<Box<dyn Bootstrap>> {
     let name = library_name(variables);
-    let library = Library::load(name).map_err(|cause| {
+    let library = Library::load(name).map_err(|error| {
+        let cause = loader_message(&error);
         misconfigured(format!(
             "PMIX_RANK is set, but the PMIx library cannot be loaded: {cause} (install libpmix2 on \
              Debian or pmix on Fedora, or set {LIBRARY_VARIABLE} to the launcher's libpmix.so)"

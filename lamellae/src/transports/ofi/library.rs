@@ -4,9 +4,12 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
 use std::{fmt, mem, ptr};
 
+use libloading::os::unix::{Library as Loaded, RTLD_NOW};
+
 use super::abi::{Any, fi_fabric_attr, fi_info, fid_fabric};
 use super::signals::keeping_signal_handlers;
 use crate::contract::{Error, ErrorKind, Result};
+use crate::sys::loader_message;
 
 /// The version whose structs `abi` describes. Later libraries still serve it.
 pub(super) const API_VERSION: u32 = 1 << 16 | 17;
@@ -55,11 +58,9 @@ impl Library {
     }
 
     fn load() -> Result<Self> {
-        // SAFETY: the name is a C string, and loading runs only libfabric's own initialisers.
-        let handle = unsafe { libc::dlopen(c"libfabric.so.1".as_ptr(), libc::RTLD_NOW) };
-        if handle.is_null() {
-            return Err(loader_error());
-        }
+        // SAFETY: loading runs only libfabric's own initialisers, and the library is never unloaded.
+        let loaded = unsafe { Loaded::open(Some("libfabric.so.1"), RTLD_NOW) };
+        let handle = loaded.map_err(|error| unusable(&loader_message(&error)))?.into_raw();
         // SAFETY: each symbol has, at the version named, the signature that it is given.
         let library = unsafe {
             let version: unsafe extern "C" fn() -> u32 =
@@ -114,19 +115,19 @@ pub(super) unsafe fn text(string: *const c_char) -> String {
     string.unwrap_or_default().to_string_lossy().into_owned()
 }
 
+/// Looks a function up by its symbol version, which fixes the layout of the structs that it takes.
+///
 /// # Safety
 /// `handle` is a loaded library, and `F` is the type of a pointer to that function.
 unsafe fn function<F>(handle: Any, name: &CStr, version: &CStr) -> Result<F> {
-    // SAFETY: the caller vouches for the handle and the type.
+    // SAFETY: the caller vouches for the handle and the type. `dlerror` returns null or a C string.
     unsafe {
         let symbol = libc::dlvsym(handle, name.as_ptr(), version.as_ptr());
-        if symbol.is_null() { Err(loader_error()) } else { Ok(mem::transmute_copy(&symbol)) }
+        if symbol.is_null() {
+            return Err(unusable(&text(libc::dlerror())));
+        }
+        Ok(mem::transmute_copy(&symbol))
     }
-}
-
-fn loader_error() -> Error {
-    // SAFETY: `dlerror` returns null or a C string of this thread's.
-    unusable(&unsafe { text(libc::dlerror()) })
 }
 
 fn unusable(cause: &str) -> Error {
