@@ -52,6 +52,32 @@ impl<T: From<u64> + Into<u64>> Poller<T> {
             Err(error) => Err(error.into()),
         }
     }
+
+    /// Visits up to `N` descriptors that are ready now, with one system call and no allocation.
+    #[inline(always)]
+    pub(crate) fn poll<const N: usize>(&self, mut visit: impl FnMut(T, Readiness)) {
+        let mut events = [MaybeUninit::uninit(); N];
+        if let Ok((ready, _)) = epoll::wait(&self.0, &mut events, Some(&Timespec::default())) {
+            for &mut epoll::Event { flags, data, .. } in ready {
+                let (can_read, can_write) =
+                    (flags != EventFlags::OUT, flags.contains(EventFlags::OUT));
+                visit(data.u64().into(), Readiness { can_read, can_write });
+            }
+        }
+    }
+}
+
+/// The set is readable whenever one of its descriptors is ready.
+impl<T> AsFd for Poller<T> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+pub(crate) struct Readiness {
+    /// Also set by a hang-up or an error, which a read then reports.
+    pub(crate) can_read: bool,
+    pub(crate) can_write: bool,
 }
 
 pub(crate) fn readable(fd: &impl AsFd) -> PollFd<'_> {

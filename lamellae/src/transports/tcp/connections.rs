@@ -3,25 +3,24 @@
 use std::collections::VecDeque;
 use std::io;
 use std::net::{Shutdown, TcpStream};
-use std::os::fd::OwnedFd;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 
 use super::memory::Segments;
 use super::outgoing::Outgoing;
 use crate::contract::{Departure, Error};
 use crate::membership::{MembershipEvent, PeerDown};
+use crate::net::poller::Poller;
 use crate::net::{Notifier, Stream, socket};
 
 pub(super) struct Connections {
     pub(super) peers: Box<[Connection]>,
     /// Has every open stream, under its PE's rank.
-    pub(super) epoll: OwnedFd,
+    pub(super) poller: Poller<u64>,
     pub(super) notifier: Notifier,
     pub(super) segments: Segments,
     /// Departures that the reader has yet to report.
@@ -45,7 +44,7 @@ impl Connections {
     pub(super) fn new(num_pes: usize, peer_timeout: Duration) -> io::Result<Self> {
         Ok(Self {
             peers: (0..num_pes).map(|_| Connection::default()).collect(),
-            epoll: epoll::create(CreateFlags::CLOEXEC)?,
+            poller: Poller::new()?,
             notifier: Notifier::new()?,
             segments: Segments::default(),
             peer_downs: Mutex::default(),
@@ -59,7 +58,11 @@ impl Connections {
             MembershipEvent::Connected(pe, stream) => {
                 let outgoing = self.peers[pe].outgoing.lock();
                 let stream = self.peers[pe].stream.get_or_init(|| stream);
-                if epoll::add(&self.epoll, stream, token(pe), interest(&outgoing)).is_err() {
+                let added = self.poller.add(stream, pe as u64);
+                if added
+                    .and_then(|()| self.poller.want_write(stream, pe as u64, !outgoing.is_empty()))
+                    .is_err()
+                {
                     // The peer reports it.
                     let _ = stream.shutdown(Shutdown::Both);
                 }
@@ -90,7 +93,7 @@ impl Connections {
         let output = (!outgoing.is_closed).then(|| write(&mut outgoing, stream));
         if let Some(stream) = stream.filter(|_| outgoing.is_empty() != was_empty) {
             // This fails only for a stream that has ended.
-            let _ = epoll::modify(&self.epoll, stream, token(pe), interest(&outgoing));
+            let _ = self.poller.want_write(stream, pe as u64, was_empty);
         }
         output
     }
@@ -126,7 +129,7 @@ impl Connections {
     /// hang-up for this PE's death, and tell the job so.
     pub(super) fn ignore(&self, pe: usize) {
         if let Some(stream) = self.peers[pe].stream.get() {
-            let _ = epoll::delete(&self.epoll, stream);
+            self.poller.remove(stream);
         }
     }
 
@@ -142,12 +145,4 @@ impl Connections {
         let unreachable = Departure::Failed("can no longer be reached".into());
         self.peers[pe].departure.get().unwrap_or(&unreachable).as_error(pe)
     }
-}
-
-fn token(pe: usize) -> EventData {
-    EventData::new_u64(pe as u64)
-}
-
-fn interest(outgoing: &Outgoing) -> EventFlags {
-    if outgoing.is_empty() { EventFlags::IN } else { EventFlags::IN | EventFlags::OUT }
 }

@@ -142,7 +142,7 @@ impl Lamellae for Tcp {
 
     fn wait(&self, limit: Option<Duration>) {
         let connections = &self.shared.connections;
-        connections.notifier.sleep_on(Some(&connections.epoll), limit);
+        connections.notifier.sleep_on(Some(&connections.poller), limit);
     }
 
     fn wake(&self) {

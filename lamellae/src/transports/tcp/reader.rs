@@ -1,11 +1,7 @@
 //! Turning what arrives into events.
 
 use std::io;
-use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-
-use rustix::event::Timespec;
-use rustix::event::epoll::{self, EventFlags};
 
 use super::frame::{BATCH, CLOSE, ERROR_RESPONSE, GET, Header, PUT, RESPONSE};
 use super::incoming::{Destination, FrameHandler, Incoming};
@@ -36,19 +32,14 @@ impl Reader {
     }
 
     pub(super) fn poll(&mut self, shared: &Shared, on_event: &mut dyn FnMut(Event<'_>)) {
-        let mut room = [MaybeUninit::uninit(); STREAMS_A_POLL];
-        let ready = epoll::wait(&shared.connections.epoll, &mut room, Some(&Timespec::default()));
-        for &mut epoll::Event { flags, data, .. } in
-            ready.map(|(ready, _)| ready).unwrap_or_default()
-        {
-            let pe = data.u64() as usize;
-            if flags.contains(EventFlags::OUT) {
-                shared.connections.flush(pe);
+        shared.connections.poller.poll::<STREAMS_A_POLL>(|pe, ready| {
+            if ready.can_write {
+                shared.connections.flush(pe as usize);
             }
-            if flags != EventFlags::OUT {
-                self.read(shared, pe, BURST, on_event);
+            if ready.can_read {
+                self.read(shared, pe as usize, BURST, on_event);
             }
-        }
+        });
         if shared.connections.has_peer_downs.load(Acquire) {
             self.report_departures(shared, on_event);
         }
