@@ -9,7 +9,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::layout::{Layout, PAGE, Sizes};
 use super::peer_header::Exit;
-use crate::contract::memory::{Exposed, Memory, Pages, Window};
+use crate::contract::memory::{Exposed, Memory, Pages, Window, exposed};
 use crate::contract::{Context, Error, ErrorKind, Result};
 
 #[derive(Clone)]
@@ -88,49 +88,18 @@ impl Memory for Arena {
         fs::fallocate(self.file(), FallocateFlags::empty(), offset + len as u64 - 1, 1)
             .cannot(format_args!("add {len} bytes of shared memory"))?;
         let pages = Pages::shared(self.file(), offset, len)?;
-        Ok(Box::new(Extent { file: self.file.clone(), offset, pages }))
+        let (key, file) = ([offset.to_le_bytes(), len.to_le_bytes()].concat(), self.file.clone());
+        let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        Ok(exposed(pages, key, move |_| _ = fs::fallocate(&file, hole, offset, padded)))
     }
 
     fn attach(&self, _pe: usize, key: &[u8]) -> Result<Box<dyn Window>> {
-        match key.as_chunks() {
-            (&[offset, len], [])
-                if u64::from_le_bytes(offset) >= self.layout.sizes.total() as u64 =>
-            {
-                Ok(Box::new(map(
-                    self.file(),
-                    u64::from_le_bytes(offset),
-                    usize::from_le_bytes(len),
-                )?))
-            }
-            _ => Err(Error::new(ErrorKind::Config, "this is not a key to shared memory")),
+        let unknown = || Error::new(ErrorKind::Config, "this is not a key to shared memory");
+        let (&[offset, len], []) = key.as_chunks() else { return Err(unknown()) };
+        let (offset, len) = (u64::from_le_bytes(offset), usize::from_le_bytes(len));
+        if offset < self.layout.sizes.total() as u64 {
+            return Err(unknown());
         }
-    }
-}
-
-struct Extent {
-    file: Arc<OwnedFd>,
-    offset: u64,
-    pages: Pages,
-}
-
-impl Exposed for Extent {
-    fn pages(&self) -> &Pages {
-        &self.pages
-    }
-
-    fn key(&self) -> Vec<u8> {
-        [self.offset.to_le_bytes(), self.pages.len().to_le_bytes()].concat()
-    }
-}
-
-impl Drop for Extent {
-    fn drop(&mut self) {
-        let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        let _ = fs::fallocate(
-            &self.file,
-            hole,
-            self.offset,
-            self.pages.len().next_multiple_of(PAGE) as u64,
-        );
+        Ok(Box::new(map(self.file(), offset, len)?))
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod local;
 pub mod ofi;
+mod segments;
 pub mod shmem;
 #[doc(hidden)] // Not stable: only for the runtime's simulator.
 pub mod sim;

@@ -32,11 +32,13 @@
 //! a method, so a window may answer one that it does not know with an error.
 
 mod atomic;
+mod exposure;
 mod headroom;
 #[allow(unsafe_code)]
 mod pages;
 
 pub use atomic::{AtomicOp, Width};
+pub(crate) use exposure::exposed;
 pub use pages::Pages;
 
 use std::fmt;

@@ -7,7 +7,7 @@ use super::operation::{ATOMIC_LEN, Operation, Work};
 use super::registration::Remote;
 use super::shared::Shared;
 use super::state::EndpointState;
-use crate::contract::memory::{Access, Done, Exposed, Memory, Pages, Width, Window};
+use crate::contract::memory::{Access, Done, Exposed, Memory, Pages, Width, Window, exposed};
 use crate::contract::{Error, ErrorKind, Result};
 use crate::control::{Fields, wire};
 use crate::transports::Network;
@@ -20,7 +20,9 @@ impl Network for Ofi {
         let expose =
             |state: &mut EndpointState| state.buffers.expose(&mut state.endpoint, pages.clone());
         let start = self.shared.with(expose).ok_or_else(closed)??;
-        Ok(Box::new(Segment { shared: self.shared.clone(), start, pages }))
+        let key = wire::encode(&[start.address, start.key, pages.len() as u64], &[]);
+        let shared = self.shared.clone();
+        Ok(exposed(pages, key, move |pages| _ = shared.with(|state| state.buffers.withdraw(pages))))
     }
 }
 
@@ -51,28 +53,6 @@ impl Memory for Ofi {
 
 fn closed() -> Error {
     Error::new(ErrorKind::PeerFailed, "this PE has left its job")
-}
-
-struct Segment {
-    shared: Arc<Shared>,
-    start: Remote,
-    pages: Pages,
-}
-
-impl Exposed for Segment {
-    fn pages(&self) -> &Pages {
-        &self.pages
-    }
-
-    fn key(&self) -> Vec<u8> {
-        wire::encode(&[self.start.address, self.start.key, self.pages.len() as u64], &[])
-    }
-}
-
-impl Drop for Segment {
-    fn drop(&mut self) {
-        self.shared.with(|state| state.buffers.withdraw(&self.pages));
-    }
 }
 
 struct RemoteWindow {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::memory::{RmaOp, Segments};
+use super::memory::RmaOp;
 use crate::contract::memory::Done;
 use crate::contract::{Departure, Result};
 
@@ -73,7 +73,7 @@ struct Link {
 
 pub(super) struct State {
     pub(super) pes: Box<[Pe]>,
-    pub(super) segments: Segments,
+
     pub(super) peer_timeout: Duration,
     pub(super) batches_sent: u64,
     /// By source and target, made on first use.
@@ -95,7 +95,7 @@ impl State {
         let mut random = Rng::with_seed(seed);
         Self {
             pes: (0..num_pes).map(|_| Pe::default()).collect(),
-            segments: Segments::default(),
+
             peer_timeout,
             batches_sent: 0,
             links: BTreeMap::new(),

@@ -4,19 +4,7 @@ use super::Network;
 use super::end::End;
 use crate::contract::memory::{Access, AtomicOp, Done, Exposed, Memory, Pages, Width, Window};
 use crate::contract::{Departure, Error, ErrorKind, Result};
-use crate::sys::IdMap;
-
-#[derive(Default)]
-pub(super) struct Segments {
-    by_key: IdMap<u64, Pages>,
-    made: u64,
-}
-
-struct Segment {
-    network: Network,
-    key: u64,
-    pages: Pages,
-}
+use crate::control::Fields;
 
 struct RemoteWindow {
     network: Network,
@@ -64,17 +52,11 @@ impl RmaOp {
 
 impl Memory for End {
     fn expose(&self, len: usize) -> Result<Box<dyn Exposed>> {
-        let pages = Pages::zeroed(len)?;
-        let segments = &mut self.network.0.state.lock().segments;
-        segments.made += 1;
-        segments.by_key.insert(segments.made, pages.clone());
-        Ok(Box::new(Segment { network: self.network.clone(), key: segments.made, pages }))
+        Ok(self.network.0.segments.expose(Pages::zeroed(len)?))
     }
 
     fn attach(&self, target: usize, key: &[u8]) -> Result<Box<dyn Window>> {
-        let key = key.try_into().map(u64::from_ne_bytes).ok();
-        let pages =
-            key.and_then(|key| self.network.0.state.lock().segments.by_key.get(&key).cloned());
+        let pages = Fields(key).number().and_then(|id| self.network.0.segments.get(id));
         let pages = pages.ok_or_else(|| {
             Error::new(ErrorKind::Config, format!("PE {target} has exposed no such memory"))
         })?;
@@ -84,22 +66,6 @@ impl Memory for End {
             target,
             pages,
         }))
-    }
-}
-
-impl Exposed for Segment {
-    fn pages(&self) -> &Pages {
-        &self.pages
-    }
-
-    fn key(&self) -> Vec<u8> {
-        self.key.to_ne_bytes().into()
-    }
-}
-
-impl Drop for Segment {
-    fn drop(&mut self) {
-        self.network.0.state.lock().segments.by_key.remove(&self.key);
     }
 }
 

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
+use super::segments::Segments;
 use crate::contract::{Departure, Lamellae};
 use events::{State, Step};
 
@@ -23,6 +24,7 @@ struct Shared {
     state: Mutex<State>,
     /// For ends that are driven by threads of their own.
     changed: Condvar,
+    segments: Segments,
 }
 
 impl std::fmt::Debug for Network {
@@ -35,7 +37,7 @@ impl Network {
     /// A cut is noticed after `peer_timeout`.
     pub fn new(num_pes: usize, seed: u64, peer_timeout: Duration) -> Self {
         let state = Mutex::new(State::new(num_pes, seed, peer_timeout));
-        Self(Arc::new(Shared { state, changed: Condvar::new() }))
+        Self(Arc::new(Shared { state, changed: Condvar::new(), segments: Segments::default() }))
     }
 
     /// The transport of `pe`. Take each only once.

@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::memory::Segments;
 use super::outgoing::Outgoing;
 use crate::contract::{Departure, Error};
 use crate::membership::{MembershipEvent, PeerDown};
 use crate::net::poller::Poller;
 use crate::net::{Notifier, Stream, socket};
+use crate::transports::segments::Segments;
 
 pub(super) struct Connections {
     pub(super) peers: Box<[Connection]>,

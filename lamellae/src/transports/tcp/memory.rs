@@ -1,43 +1,21 @@
 //! Long puts and gets, which the kernel copies straight to and from exposed memory.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-
-use parking_lot::Mutex;
 
 use super::frame::{GET, Header, PUT};
 use super::outgoing::{Body, PendingAccess};
 use super::{Shared, Tcp};
 use crate::contract::memory::{Access, Done, Exposed, Memory, Pages, Window};
 use crate::contract::{Error, ErrorKind, Result};
-use crate::control::{Fields, wire};
-use crate::sys::IdMap;
+use crate::control::Fields;
 use crate::transports::Network;
 
 /// Each access costs system calls of its own, so shorter ones do better in a batch.
 const SHORTEST_WORTHWHILE: usize = 16 << 10;
 
-/// What this PE has exposed, by a number that is never reused.
-#[derive(Default)]
-pub(super) struct Segments {
-    table: Mutex<IdMap<u64, Pages>>,
-    made: AtomicU64,
-}
-
-impl Segments {
-    /// The bytes that a put or get names.
-    pub(super) fn find(&self, header: Header) -> Option<Pages> {
-        self.table.lock().get(&{ header.segment })?.slice(header.offset, header.len).ok()
-    }
-}
-
 impl Network for Tcp {
     fn register(&self, pages: Pages) -> Result<Box<dyn Exposed>> {
-        let segments = &self.shared.connections.segments;
-        let id = segments.made.fetch_add(1, Relaxed);
-        segments.table.lock().insert(id, pages.clone());
-        Ok(Box::new(Segment { shared: self.shared.clone(), id, pages }))
+        Ok(self.shared.connections.segments.expose(pages))
     }
 }
 
@@ -57,30 +35,8 @@ impl Memory for Tcp {
         if pe != self.my_pe {
             return Ok(Box::new(RemoteWindow { shared: self.shared.clone(), pe, segment }));
         }
-        let own = self.shared.connections.segments.table.lock().get(&segment).cloned();
+        let own = self.shared.connections.segments.get(segment);
         Ok(Box::new(own.ok_or_else(unknown)?))
-    }
-}
-
-struct Segment {
-    shared: Arc<Shared>,
-    id: u64,
-    pages: Pages,
-}
-
-impl Exposed for Segment {
-    fn pages(&self) -> &Pages {
-        &self.pages
-    }
-
-    fn key(&self) -> Vec<u8> {
-        wire::encode(&[self.id], &[])
-    }
-}
-
-impl Drop for Segment {
-    fn drop(&mut self) {
-        self.shared.connections.segments.table.lock().remove(&self.id);
     }
 }
 

@@ -7,6 +7,7 @@ use super::frame::{BATCH, CLOSE, ERROR_RESPONSE, GET, Header, PUT, RESPONSE};
 use super::incoming::{Destination, FrameHandler, Incoming};
 use super::outgoing::Body;
 use super::{MAX_BATCH, Shared};
+use crate::contract::memory::Pages;
 use crate::contract::{Departure, Error, ErrorKind, Event};
 use crate::membership::{Exit, PeerDown};
 use crate::net::socket;
@@ -120,6 +121,11 @@ struct Delivery<'a> {
 }
 
 impl Delivery<'_> {
+    /// The bytes that a put or get names.
+    fn target(&self, header: Header) -> Option<Pages> {
+        self.shared.connections.segments.get(header.segment)?.slice(header.offset, header.len).ok()
+    }
+
     fn respond(&self, body: Option<Body<'_>>) {
         let header = match &body {
             Some(Body::Pages(pages)) => Header::new(RESPONSE, pages.len()),
@@ -139,10 +145,7 @@ impl FrameHandler for Delivery<'_> {
         Some(match header.kind {
             BATCH if (1..=MAX_BATCH).contains(&len) => (len, Destination::Slice),
             CLOSE if len <= 2 * PeerDown::MAX_FRAME => (len, Destination::Slice),
-            PUT => (
-                len,
-                connections.segments.find(header).map_or(Destination::Discard, Destination::Pages),
-            ),
+            PUT => (len, self.target(header).map_or(Destination::Discard, Destination::Pages)),
             GET | ERROR_RESPONSE => (0, Destination::Discard),
             RESPONSE => {
                 let outgoing = connections.peers[self.pe].outgoing.lock();
@@ -170,7 +173,7 @@ impl FrameHandler for Delivery<'_> {
             PUT => self.respond(
                 matches!(destination, Destination::Pages(_)).then_some(Body::Borrowed(&[])),
             ),
-            GET => self.respond(connections.segments.find(header).map(Body::Pages)),
+            GET => self.respond(self.target(header).map(Body::Pages)),
             kind => {
                 let oldest = connections.peers[self.pe].outgoing.lock().pending.pop_front();
                 let withdrawn = || {
