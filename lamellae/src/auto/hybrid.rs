@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::wake_bridge::WakeBridge;
 use crate::contract::memory::{Exposed, Memory, Pages, Window};
-use crate::contract::{Context, Departure, Error, ErrorKind, Event, Lamellae, Result};
+use crate::contract::{Context, Departure, Error, Event, Lamellae, Result};
 use crate::control::{Fields, wire};
 use crate::rings::Mesh;
 use crate::transports::Network;
@@ -151,7 +151,7 @@ impl Memory for Hybrid {
                 self.local.departure_of(local_rank).map_or(error, |how| how.as_error(pe))
             }),
             (None, _, Some(key)) => network.attach(pe, key),
-            _ => Err(Error::new(ErrorKind::Config, "this is not a key to exposed memory")),
+            _ => Err(Error::config("this is not a key to exposed memory")),
         }
     }
 }

@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use rustix::process::{Signal, getpid, kill_process};
 
 use super::timed::Timed;
-use crate::contract::{Bootstrap, Context, Error, ErrorKind, Result};
+use super::variables::Variables;
+use crate::contract::{Bootstrap, Context, Error, Result};
 use crate::control::{
     LAUNCHER_VARIABLE, MAX_PAYLOAD, MY_PE_VARIABLE, NUM_PES_VARIABLE, Reply, Request, check_payload,
 };
@@ -31,12 +32,14 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub(super) fn from_environment() -> Result<Option<Self>> {
-        let Some(socket) = variable(LAUNCHER_VARIABLE) else { return Ok(None) };
-        Self::connect(&socket, number(MY_PE_VARIABLE)?, number(NUM_PES_VARIABLE)?).map(Some)
-    }
-
-    fn connect(socket: &str, my_pe: usize, num_pes: usize) -> Result<Self> {
+    pub(super) fn connect(variables: &Variables) -> Result<Self> {
+        let number = |name| {
+            let value = variables.text(name).unwrap_or_default();
+            let problem = format!("{LAUNCHER_VARIABLE} is set, so {name} must be a number");
+            value.parse().map_err(|_| Error::config(format!("{problem}, not {value:?}")))
+        };
+        let (my_pe, num_pes) = (number(MY_PE_VARIABLE)?, number(NUM_PES_VARIABLE)?);
+        let socket = variables.text(LAUNCHER_VARIABLE).unwrap_or_default();
         let stream = Arc::new(claim(socket, my_pe, num_pes)?);
         let (gathered_sender, gathered) = channel();
         let (ack_sender, acks) = channel();
@@ -130,19 +133,5 @@ fn read_reply(mut stream: &UnixStream, num_pes: usize) -> io::Result<Reply> {
     Reply::read(&mut stream, num_pes.max(1), MAX_PAYLOAD).map_err(|error| match error.kind() {
         io::ErrorKind::InvalidData => io::Error::other("its reply is malformed"),
         _ => io::Error::other("it hung up"),
-    })
-}
-
-fn variable(name: &str) -> Option<String> {
-    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
-    (!value.is_empty()).then_some(value)
-}
-
-fn number(name: &str) -> Result<usize> {
-    let value = variable(name).unwrap_or_default();
-    value.parse().map_err(|_| {
-        let message =
-            format!("{LAUNCHER_VARIABLE} is set, so {name} must be a number, not {value:?}");
-        Error::new(ErrorKind::Config, message)
     })
 }

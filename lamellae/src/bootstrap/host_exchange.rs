@@ -1,9 +1,11 @@
 //! The first gather of a job, in which its PEs learn where they all are.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
-use crate::contract::{Bootstrap, Config, Context, Error, ErrorKind, Result, machine_id};
+use crate::contract::{Bootstrap, Config, Context, Error, Result, machine_id};
 use crate::control::{Fields, wire};
+use crate::net::interface::{self, Interface};
 use crate::sys::random;
 
 pub(crate) struct HostExchange<'a> {
@@ -36,7 +38,7 @@ impl<'a> HostExchange<'a> {
             let message = format!(
                 "LAMELLAR_BACKEND must agree, but is {first} on PE 0 and {other} on PE {pe}"
             );
-            return Err(Error::new(ErrorKind::Config, message).with_pe(pe));
+            return Err(Error::config(message).with_pe(pe));
         }
         exchange.salt.clone_from(&answers[0].2);
         exchange.entries = answers.into_iter().map(|answer| answer.0).collect();
@@ -61,14 +63,16 @@ impl<'a> HostExchange<'a> {
                 _ => parse(&mut fields)
                     .ok_or_else(|| format!("PE {pe} runs a different version of Lamellar")),
             };
-            parsed.map_err(|message| Error::new(ErrorKind::Config, message).with_pe(pe))
+            parsed.map_err(|message| Error::config(message).with_pe(pe))
         };
-        self.job
-            .all_gather(&mine, self.config.start_timeout)?
-            .iter()
-            .enumerate()
-            .map(read)
-            .collect()
+        let answers = self.job.all_gather(&mine, self.config.start_timeout)?;
+        answers.iter().enumerate().map(read).collect()
+    }
+
+    /// Returns `outcome`, unless it is an error on any PE. Collective.
+    pub(crate) fn agree<T>(&self, outcome: Result<T>) -> Result<T> {
+        self.gather(outcome.as_ref().map(|_| Vec::new()).map_err(Error::clone), |_| Some(()))?;
+        outcome
     }
 
     /// The PEs on this one's host, in order.
@@ -84,8 +88,7 @@ impl<'a> HostExchange<'a> {
 
     /// Whether no two PEs share a host.
     pub(crate) fn has_no_neighbours(&self) -> bool {
-        let hosts: std::collections::HashSet<_> =
-            self.entries.iter().map(|entry| entry.host).collect();
+        let hosts: HashSet<_> = self.entries.iter().map(|entry| entry.host).collect();
         hosts.len() == self.entries.len()
     }
 
@@ -97,8 +100,6 @@ impl<'a> HostExchange<'a> {
 
     /// The address at which the other PEs should reach this one. Collective.
     pub(crate) fn choose_address(&self) -> Result<IpAddr> {
-        use crate::net::interface::{self, Interface};
-
         let mine = Interface::list();
         let listed = mine.as_ref().map_err(Error::clone).map(|mine| {
             let addresses: Vec<_> = mine.iter().map(|one| one.address.to_string()).collect();
@@ -109,8 +110,6 @@ impl<'a> HostExchange<'a> {
             .first_beyond_loopback()
             .map(|pe| lists[pe].split(' ').filter_map(|address| address.parse().ok()).collect());
         let wanted = self.config.interface.as_deref();
-        let chosen = interface::choose(&mine?, wanted, peer.as_deref(), interface::source_towards);
-        self.gather(chosen.clone().map(|_| Vec::new()), |_| Some(()))?;
-        chosen
+        self.agree(interface::choose(&mine?, wanted, peer.as_deref(), interface::source_towards))
     }
 }

@@ -4,9 +4,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::client::Client;
 use super::rendezvous::{self, Plan};
-use super::variables::{Variables, misconfigured};
+use super::variables::Variables;
 use super::{ancestry, pmi1, pmix};
-use crate::contract::{Bootstrap, Config, Context, Result};
+use crate::contract::{Bootstrap, Config, Context, Error, Result};
 use crate::control::{LAUNCHER_VARIABLE, NO_LAUNCHER};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -122,8 +122,8 @@ impl Launcher {
     ) -> Result<Option<Box<dyn Bootstrap>>> {
         let job = match self {
             Self::Absent(_) => return Ok(None),
-            Self::Lamrun => return Ok(Client::from_environment()?.map(|job| Box::new(job) as _)),
-            Self::Unsupported(unsupported) => return Err(misconfigured(unsupported.refusal())),
+            Self::Lamrun => return Ok(Some(Box::new(Client::connect(variables)?))),
+            Self::Unsupported(unsupported) => return Err(Error::config(unsupported.refusal())),
             Self::Pmi1 => pmi1::join(variables, config.start_timeout)?,
             Self::Pmix => pmix::join(variables, config.start_timeout)?,
             Self::Torchrun | Self::ByHand => rendezvous::join(&Plan::read(variables)?, config)?,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::env;
 use std::ops::RangeInclusive;
 
-use crate::contract::{Error, ErrorKind, Result};
+use crate::contract::{Error, Result};
 
 /// Bounds what a job's size can make a PE allocate.
 pub(super) const MAX_PES: usize = 1 << 20;
@@ -37,7 +37,7 @@ impl Variables {
         let Some(text) = self.text(name) else { return Ok(None) };
         text.parse().ok().filter(|number| good.contains(number)).map(Some).ok_or_else(|| {
             let (least, most) = good.into_inner();
-            misconfigured(format!("{name} must be a number from {least} to {most}, not {text:?}"))
+            Error::config(format!("{name} must be a number from {least} to {most}, not {text:?}"))
         })
     }
 
@@ -49,10 +49,6 @@ impl Variables {
         cause: &str,
     ) -> Result<usize> {
         self.number(name, good)?
-            .ok_or_else(|| misconfigured(format!("{cause} is set, so {name} must be set too")))
+            .ok_or_else(|| Error::config(format!("{cause} is set, so {name} must be set too")))
     }
-}
-
-pub(super) fn misconfigured(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Config, message)
 }

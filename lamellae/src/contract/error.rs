@@ -36,6 +36,10 @@ impl Error {
         Self { kind, pe: None, message: message.into() }
     }
 
+    pub(crate) fn config(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Config, message)
+    }
+
     /// Blames `pe`. The message should name it too.
     #[must_use]
     pub fn with_pe(self, pe: usize) -> Self {

@@ -32,7 +32,7 @@ const ERROR_KINDS: [ErrorKind; 3] = [ErrorKind::Config, ErrorKind::PeerFailed, E
 pub(crate) fn check_payload(mine: &[u8]) -> Result<(), Error> {
     if mine.len() > MAX_PAYLOAD {
         let message = format!("cannot gather {} bytes: the most is {MAX_PAYLOAD}", mine.len());
-        return Err(Error::new(ErrorKind::Config, message));
+        return Err(Error::config(message));
     }
     Ok(())
 }
@@ -167,7 +167,7 @@ mod tests {
             Reply::Ack,
             Reply::Gathered(vec![vec![], vec![7; 300], vec![]]),
             Reply::Failed(Error::new(ErrorKind::Timeout, "late").with_pe(0)),
-            Reply::Failed(Error::new(ErrorKind::Config, "nobody's fault")),
+            Reply::Failed(Error::config("nobody's fault")),
         ] {
             assert_eq!(Reply::read(&mut &reply.to_frame()[..], 3, 300).unwrap(), reply);
         }

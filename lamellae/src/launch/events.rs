@@ -1,7 +1,7 @@
 //! Sleeping until something happens.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+
 use std::sync::Arc;
 
 use super::remote::LinkError;
@@ -70,8 +70,10 @@ pub(super) struct EventSender<T> {
 }
 
 impl<T: Send + 'static> EventQueue<T> {
-    pub(super) fn new() -> io::Result<Self> {
+    /// `poller` reports [`Token::EventQueue`] while the queue holds a message.
+    pub(super) fn new(poller: &Poller) -> io::Result<Self> {
         let event_fd = Arc::new(EventFd::new()?);
+        poller.add(&event_fd, Token::EventQueue)?;
         let (sender, receiver) = channel();
         Ok(Self { receiver, handle: EventSender { sender, event_fd } })
     }
@@ -84,12 +86,6 @@ impl<T: Send + 'static> EventQueue<T> {
     pub(super) fn take_all(&self) -> Vec<T> {
         self.handle.event_fd.clear();
         self.receiver.try_iter().collect()
-    }
-}
-
-impl<T> AsFd for EventQueue<T> {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.handle.event_fd.as_fd()
     }
 }
 

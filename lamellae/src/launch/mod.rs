@@ -30,7 +30,7 @@ use std::ops::Range;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::contract::{Error, ErrorKind, Result};
+use crate::contract::{Error, Result};
 #[doc(hidden)] // Not stable: only for the runtime.
 pub use crate::control::GRACE;
 #[doc(hidden)] // Not stable: only for `lamrun`.
@@ -157,7 +157,7 @@ impl Job {
         let shares = hosts.place(self.num_pes)?;
         if let Some(other) = shares.iter().find(|share| self.pes_as_threads && !share.is_local()) {
             let message = format!("the local backend cannot put PEs on host {}", other.host);
-            return Err(Error::new(ErrorKind::Config, message));
+            return Err(Error::config(message));
         }
         Ok(Self { shares, agent: Some(agent), ..self })
     }

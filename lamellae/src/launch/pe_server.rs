@@ -10,7 +10,7 @@ use rustix::process::Pid;
 
 use super::events::{Poller, Token};
 use super::local_procs::HostStatus;
-use crate::contract::{Error, ErrorKind};
+use crate::contract::Error;
 use crate::control::{Framed, Reply, Request};
 use crate::sys::{IdMap, unix_socket};
 
@@ -140,7 +140,7 @@ impl<'a> PeServer<'a> {
                 return self.reply(&[pe], &Reply::Ack.to_frame());
             }
         };
-        let refusal = Reply::Failed(Error::new(ErrorKind::Config, refusal).with_pe(pe));
+        let refusal = Reply::Failed(Error::config(refusal).with_pe(pe));
         self.send(id, refusal.to_frame().into());
         self.close(id);
     }

@@ -13,7 +13,7 @@ use super::output::{self, Forwarder, Output, Sinks};
 use super::remote::{HostFailure, RemoteEvent, RemoteHosts};
 use super::signals::{Received, Signals};
 use super::{Captured, Job, MAX_PES, Role, processes};
-use crate::contract::{Context, Error, ErrorKind, Result};
+use crate::contract::{Context, Error, Result};
 use crate::control::{GRACE, Gather, Reply};
 
 const SET_UP: &str = "set up the launcher";
@@ -22,7 +22,7 @@ const SET_UP: &str = "set up the launcher";
 pub(super) fn supervise(job: &Job, role: Role) -> Result<Captured> {
     if !(1..=MAX_PES).contains(&job.num_pes) {
         let message = format!("a job needs from 1 to {MAX_PES} PEs, not {}", job.num_pes);
-        return Err(Error::new(ErrorKind::Config, message));
+        return Err(Error::config(message));
     }
     let poller = Poller::new().cannot(SET_UP)?;
     let mut supervisor = Supervisor::start(job, role, &poller)?;
@@ -71,8 +71,7 @@ struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     fn start(job: &'a Job, role: Role, poller: &'a Poller) -> Result<Self> {
-        let events = EventQueue::new().cannot(SET_UP)?;
-        poller.add(&events, Token::EventQueue).cannot(SET_UP)?;
+        let events = EventQueue::new(poller).cannot(SET_UP)?;
         let signals =
             (role == Role::Standalone).then(Signals::take_over).transpose().cannot(SET_UP)?;
         if let Some(signals) = &signals {

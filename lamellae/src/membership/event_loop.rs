@@ -8,6 +8,7 @@ use std::{io, thread};
 
 use super::link::Link;
 use super::{Command, Exit, MembershipEvent, linger_limit};
+use crate::bootstrap::HostExchange;
 use crate::contract::Departure;
 use crate::membership::PeerDown;
 use crate::net::poller::{readable, until};
@@ -81,22 +82,21 @@ pub(super) struct EventLoop {
 
 impl EventLoop {
     pub(super) fn new(
-        my_pe: usize,
+        exchange: &HostExchange<'_>,
         addresses: Vec<SocketAddr>,
         key: JobKey,
         acceptor: Acceptor,
-        peer_timeout: Duration,
         on_event: Box<dyn FnMut(MembershipEvent) + Send>,
         first_link: Sender<Result<(), String>>,
     ) -> Self {
         Self {
             is_connected: vec![false; addresses.len()],
             states: vec![PeerState::Alive; addresses.len()],
-            my_pe,
+            my_pe: exchange.job.my_pe(),
             addresses,
             key,
             acceptor,
-            peer_timeout,
+            peer_timeout: exchange.config.peer_timeout,
             on_event,
             first_link: Some(first_link),
             reconnects: Vec::new(),

@@ -30,7 +30,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::bootstrap::HostExchange;
-use crate::contract::{Context, Departure, Error, ErrorKind, Result};
+use crate::contract::{Context, Departure, Error, Result};
 use crate::control::wire;
 use crate::net::{Acceptor, JobKey, Notifier, Stream};
 use crate::sys::{Sender, channel, helper_thread};
@@ -81,15 +81,8 @@ impl ConnectionManager {
 
         let notifier = Arc::new(Notifier::new().cannot("make an event descriptor")?);
         let ((commands, command_queue), (linked, first_link)) = (channel(), channel());
-        let event_loop = EventLoop::new(
-            my_pe,
-            addresses,
-            key,
-            acceptor?.1,
-            config.peer_timeout,
-            Box::new(on_event),
-            linked,
-        );
+        let (acceptor, on_event) = (acceptor?.1, Box::new(on_event));
+        let event_loop = EventLoop::new(exchange, addresses, key, acceptor, on_event, linked);
         let its_notifier = notifier.clone();
         let thread = helper_thread::spawn("lamellar-net", move || {
             event_loop.run(&its_notifier, &command_queue)
@@ -106,9 +99,9 @@ impl ConnectionManager {
                     "cannot connect to PE {next} at {next_address}: {cause} \
                  (see to LAMELLAR_INTERFACE, LAMELLAR_JOB_KEY and any firewall)"
                 );
-                Error::new(ErrorKind::Config, message)
+                Error::config(message)
             });
-        exchange.gather(outcome.map(|()| Vec::new()), |_| Some(()))?;
+        exchange.agree(outcome)?;
         Ok(manager)
     }
 

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
 use if_addrs::IfAddr;
 
-use crate::contract::{Context, Error, ErrorKind, Result};
+use crate::contract::{Context, Error, Result};
 
 /// Bridges to a host's own containers and virtual machines, which seldom lead to another host.
 const PRIVATE_BRIDGES: [&str; 7] = ["docker", "br-", "virbr", "podman", "cni", "lxc", "lxd"];
@@ -73,9 +73,8 @@ pub(crate) fn choose(
     peer: Option<&[IpAddr]>,
     source_towards: impl Fn(IpAddr) -> Option<IpAddr>,
 ) -> Result<IpAddr> {
-    let refuse = |problem: &str| {
-        Error::new(ErrorKind::Config, format!("{problem}; this host has {}", describe(mine)))
-    };
+    let refuse =
+        |problem: &str| Error::config(format!("{problem}; this host has {}", describe(mine)));
     let is_wanted = |one: &&Interface| {
         wanted.is_none_or(|text| {
             one.name.eq_ignore_ascii_case(text) || text.parse() == Ok(one.address)

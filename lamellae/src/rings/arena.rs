@@ -94,7 +94,7 @@ impl Memory for Arena {
     }
 
     fn attach(&self, _pe: usize, key: &[u8]) -> Result<Box<dyn Window>> {
-        let unknown = || Error::new(ErrorKind::Config, "this is not a key to shared memory");
+        let unknown = || Error::config("this is not a key to shared memory");
         let (&[offset, len], []) = key.as_chunks() else { return Err(unknown()) };
         let (offset, len) = (u64::from_le_bytes(offset), usize::from_le_bytes(len));
         if offset < self.layout.sizes.total() as u64 {

@@ -44,7 +44,7 @@ pub(crate) struct Mesh {
     arena: Arena,
     writers: Box<[Mutex<Writer>]>,
     /// Held across callbacks, so it is only ever tried. Two polls must not overlap in any case.
-    reader: Mutex<Reader>,
+    reader: Mutex<Box<[Position]>>,
     sources: Box<[Source]>,
     departures_seen: AtomicU32,
     closed: AtomicBool,
@@ -54,10 +54,6 @@ pub(crate) struct Mesh {
     given_up: Box<[OnceLock<Departure>]>,
     /// Whatever must live exactly as long as this end.
     _keep_alive: Box<dyn Send + Sync>,
-}
-
-struct Reader {
-    positions: Box<[Position]>,
 }
 
 /// How far polls have got with one PE, for `wait` to read with no lock. Only the holder of `reader`
@@ -99,7 +95,7 @@ impl Mesh {
             sources: pes.clone().map(source).collect(),
             arena,
             writers: pes.map(|_| Mutex::default()).collect(),
-            reader: Mutex::new(Reader { positions }),
+            reader: Mutex::new(positions),
             departures_seen: AtomicU32::new(0),
             closed: AtomicBool::new(false),
             _keep_alive: Box::new(keep_alive),
@@ -133,7 +129,7 @@ impl Mesh {
     #[allow(unsafe_code)]
     fn drain(
         &self,
-        reader: &mut Reader,
+        reader: &mut [Position],
         source: usize,
         most: usize,
         on_event: &mut dyn FnMut(Event<'_>),
@@ -142,7 +138,7 @@ impl Mesh {
         if is_gone.load(Relaxed) {
             return;
         }
-        let position = &mut reader.positions[source];
+        let position = &mut reader[source];
         let ring = self.arena.layout.ring(source, self.my_pe);
         for _ in 0..most {
             let consume = |bytes: &[u8]| {
@@ -159,7 +155,7 @@ impl Mesh {
     }
 
     #[cold]
-    fn report_departures(&self, reader: &mut Reader, on_event: &mut dyn FnMut(Event<'_>)) {
+    fn report_departures(&self, reader: &mut [Position], on_event: &mut dyn FnMut(Event<'_>)) {
         let mut departed: Vec<_> = (0..self.num_pes())
             .filter(|&pe| !self.sources[pe].is_gone.load(Relaxed))
             .filter_map(|pe| Some((pe, self.arena.layout.header(pe).departure(self.my_pe)?)))

@@ -14,7 +14,7 @@ use rustix::net::sockopt::socket_type;
 
 use super::external::{EXIT_LIMIT, Protocol, into_bootstrap};
 use super::timed::{Timed, deadline_after};
-use super::variables::{MAX_PES, Variables, misconfigured};
+use super::variables::{MAX_PES, Variables};
 use crate::contract::{Bootstrap, Context, Error, ErrorKind, Result};
 use crate::control::{Fields, LENGTH_BYTES, MAX_PAYLOAD, wire};
 use crate::sys::close_on_fork;
@@ -40,7 +40,7 @@ pub(super) fn join(variables: &Variables, limit: Duration) -> Result<Box<dyn Boo
     let num_pes = variables.required("PMI_SIZE", 1..=MAX_PES, "PMI_FD")?;
     let my_pe = variables.required("PMI_RANK", 0..=num_pes - 1, "PMI_FD")?;
     let socket =
-        inherited_socket(variables).ok_or_else(|| misconfigured("PMI_FD has been closed"))?;
+        inherited_socket(variables).ok_or_else(|| Error::config("PMI_FD has been closed"))?;
     fcntl_setfd(socket, FdFlags::CLOEXEC).cannot("keep PMI_FD from child processes")?;
     close_on_fork(socket);
     let mut server = Server(BufReader::new(Timed::new(socket, limit)));

@@ -8,7 +8,7 @@ use std::io;
 use std::time::Duration;
 
 use super::external::{EXIT_LIMIT, Protocol, into_bootstrap};
-use super::variables::{MAX_PES, Variables, misconfigured};
+use super::variables::{MAX_PES, Variables};
 use crate::contract::{Bootstrap, Context, Error, ErrorKind, Result};
 use crate::control::{Fields, name_pes, wire};
 use crate::sys::{channel, helper_thread, loader_message};
@@ -26,7 +26,7 @@ pub(super) fn join(variables: &Variables, limit: Duration) -> Result<Box<dyn Boo
     let name = library_name(variables);
     let library = Library::load(name).map_err(|error| {
         let cause = loader_message(&error);
-        misconfigured(format!(
+        Error::config(format!(
             "PMIX_RANK is set, but the PMIx library cannot be loaded: {cause} (install libpmix2 on \
              Debian or pmix on Fedora, or set {LIBRARY_VARIABLE} to the launcher's libpmix.so)"
         ))

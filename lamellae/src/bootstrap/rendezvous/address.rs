@@ -5,8 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
 use rustix::net::{AddressFamily, SocketType, socket};
 
 use super::plan::Host;
-use crate::bootstrap::variables::misconfigured;
-use crate::contract::{Context, Result};
+use crate::contract::{Context, Error, Result};
 
 pub(super) const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
@@ -17,7 +16,7 @@ pub(super) fn to_dial(host: &Host, has_key: bool) -> Result<Vec<IpAddr>> {
         Host::Name(name) => resolve(name)?,
     };
     match addresses.iter().find(|address| !address.is_loopback()) {
-        Some(address) if !has_key => Err(misconfigured(format!(
+        Some(address) if !has_key => Err(Error::config(format!(
             "MASTER_ADDR leads to {address}, which is not loopback, so every PE needs the same \
              secret in LAMELLAR_JOB_KEY (make one with `openssl rand -hex 32`); for a job on one \
              host, set MASTER_ADDR to 127.0.0.1"

@@ -4,8 +4,8 @@ use std::fmt;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
-use crate::bootstrap::variables::{MAX_PES, Variables, misconfigured};
-use crate::contract::Result;
+use crate::bootstrap::variables::{MAX_PES, Variables};
+use crate::contract::{Error, Result};
 use crate::control::wire;
 
 pub(in crate::bootstrap) const RUN_ID: &str = "TORCHELASTIC_RUN_ID";
@@ -55,11 +55,11 @@ impl Plan {
             host = LOOPBACK;
         }
         if my_pe == 0 && num_pes.is_none() {
-            return Err(misconfigured("RANK is 0, so WORLD_SIZE must be the number of PEs"));
+            return Err(Error::config("RANK is 0, so WORLD_SIZE must be the number of PEs"));
         }
         if my_pe != 0 && host == Host::Unnamed {
             let message = format!("RANK is {my_pe}, so MASTER_ADDR must name the host of PE 0");
-            return Err(misconfigured(message));
+            return Err(Error::config(message));
         }
 
         let port_in = |name| -> Result<_> {
@@ -104,7 +104,7 @@ impl fmt::Display for Plan {
 /// Takes `host`, `host:port`, a bare IPv6 address, and one in brackets with or without a port.
 fn split_address(text: &str) -> Result<(Host, Option<u16>)> {
     let refusal =
-        || misconfigured(format!("MASTER_ADDR must be a host or host:port, not {text:?}"));
+        || Error::config(format!("MASTER_ADDR must be a host or host:port, not {text:?}"));
     let (host, port) = match text.rsplit_once(':') {
         Some((host, port)) if text.parse::<IpAddr>().is_err() && !text.ends_with(']') => {
             (host, Some(port.parse().ok().filter(|&port| port != 0).ok_or_else(refusal)?))

@@ -13,7 +13,6 @@ use super::plan::Host;
 use super::{Setup, address};
 use crate::bootstrap::external::Protocol;
 use crate::bootstrap::timed::deadline_after;
-use crate::bootstrap::variables::misconfigured;
 use crate::contract::{Context, Error, ErrorKind, Result};
 use crate::control::{Framed, GRACE, Gather, Reply, Request};
 use crate::net::poller::{self, is_ready, readable, until, writable};
@@ -209,7 +208,7 @@ impl Admission<'_> {
             (!is_new).then(|| format!("two processes claim to be PE {pe}: see to their RANK"))
         };
         if let Some(bad_claim) = bad_claim {
-            self.bad_claim.get_or_insert(misconfigured(bad_claim).with_pe(pe));
+            self.bad_claim.get_or_insert(Error::config(bad_claim).with_pe(pe));
         }
         Some(Client { pe, framed: Framed::new(stream) })
     }
@@ -226,7 +225,7 @@ fn reserve(setup: &Setup<'_>) -> Result<Option<CloseOnFork<UnixDatagram>>> {
     let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(job) as u32;
     let name = unix::SocketAddr::from_abstract_name(format!("lamellar-rendezvous-{hash:08x}"));
     match name.and_then(|name| CloseOnFork::open(|| UnixDatagram::bind_addr(&name))) {
-        Err(error) if error.kind() == io::ErrorKind::AddrInUse => Err(misconfigured(
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => Err(Error::config(
             "two processes claim to be PE 0: see to their RANK, or give each job its own \
              LAMELLAR_JOB_KEY or port",
         )
@@ -243,7 +242,7 @@ fn open_acceptor(setup: &Setup<'_>) -> Result<Acceptor> {
         match Acceptor::open(address, setup.key.clone()) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
             Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
-                return Err(misconfigured(format!(
+                return Err(Error::config(format!(
                     "RANK is 0, but MASTER_ADDR is {}, which is no address of this host (PE 0 can \
                      do without MASTER_ADDR)",
                     address.ip()
@@ -252,7 +251,7 @@ fn open_acceptor(setup: &Setup<'_>) -> Result<Acceptor> {
             acceptor => return acceptor.cannot(format_args!("listen on {address}")),
         }
     }
-    Err(misconfigured(format!(
+    Err(Error::config(format!(
         "PE 0 cannot listen on {}: in use, by another program or another PE 0 (set LAMELLAR_PORT \
          to a free port on every PE)",
         plan.name_ports()

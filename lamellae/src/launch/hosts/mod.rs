@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::MAX_PES;
-use crate::contract::{Error, ErrorKind, Result};
+use crate::contract::{Error, Result};
 
 /// Hosts in order, each with room for a number of PEs: its slots.
 ///
@@ -72,8 +72,7 @@ impl Hosts {
         let mut hosts = Self { slots: Vec::new(), counted: false };
         let (mut positions, mut total) = (HashMap::new(), 0);
         for (index, text) in entries.map(str::trim).enumerate().filter(|(_, t)| !t.is_empty()) {
-            let refuse =
-                |why| Error::new(ErrorKind::Config, format!("{unit} {}: {why}", index + 1));
+            let refuse = |why| Error::config(format!("{unit} {}: {why}", index + 1));
             let entry = syntax::parse(text).map_err(refuse)?;
             let slots = entry.slots.unwrap_or(1);
             total += slots;
@@ -88,7 +87,7 @@ impl Hosts {
             hosts.counted |= entry.slots.is_some();
         }
         if total == 0 {
-            return Err(Error::new(ErrorKind::Config, "there is no host with a slot"));
+            return Err(Error::config("there is no host with a slot"));
         }
         Ok(hosts)
     }
@@ -98,7 +97,7 @@ impl Hosts {
         let total = self.slots();
         if num_pes > total && self.counted {
             let message = format!("{num_pes} PEs do not fit in the {total} slots of the hosts");
-            return Err(Error::new(ErrorKind::Config, message));
+            return Err(Error::config(message));
         }
         let (rounds, mut rest, mut next) = (num_pes / total, num_pes % total, 0);
         let shares = self.slots.iter().map(|(host, slots)| {

@@ -44,8 +44,8 @@ pub(super) struct Output {
 
 impl Forwarder {
     pub(super) fn new(sinks: Sinks, supervisor: EventSender<LaunchEvent>) -> io::Result<Self> {
-        let (poller, events) = (Poller::new()?, EventQueue::new()?);
-        poller.add(&events, Token::EventQueue)?;
+        let poller = Poller::new()?;
+        let events = EventQueue::new(&poller)?;
         Ok(Self { poller, events, sources: Vec::new(), sinks, supervisor })
     }
 

@@ -54,9 +54,9 @@ fn serve(supervisor: &FrameSender) -> Result<()> {
     env::set_current_dir(&directory).cannot(format_args!("enter {}", directory.display()))?;
 
     let set_up = "set up the launcher";
-    let (poller, events) = (Poller::new().cannot(set_up)?, EventQueue::new().cannot(set_up)?);
+    let poller = Poller::new().cannot(set_up)?;
+    let events = EventQueue::new(&poller).cannot(set_up)?;
     let signals = Signals::take_over().cannot(set_up)?;
-    poller.add(&events, Token::EventQueue).cannot(set_up)?;
     poller.add(&signals, Token::Signals).cannot(set_up)?;
     let mut procs = LocalProcs::new(&job, pes.clone(), Role::Standalone, &poller).cannot(set_up)?;
 

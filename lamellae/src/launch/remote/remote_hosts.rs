@@ -112,19 +112,22 @@ impl<'a> RemoteHosts<'a> {
 
     /// Gives up the hosts that have never answered.
     pub(crate) fn abandon_unreached(&mut self) -> Vec<HostFailure> {
-        self.abandon_if(|remote| remote.stage == Stage::Connecting)
+        self.abandon_if(|remote| (remote.stage == Stage::Connecting).then(|| no_answer(remote)))
     }
 
     /// Gives up the hosts that owe an answer.
     pub(crate) fn abandon_silent(&mut self) -> Vec<HostFailure> {
-        self.abandon_if(|remote| remote.open_probes > 0)
+        self.abandon_if(|remote| (remote.open_probes > 0).then(|| no_answer(remote)))
     }
 
-    fn abandon_if(&mut self, condition: fn(&RemoteHost<'_>) -> bool) -> Vec<HostFailure> {
+    fn abandon_if(
+        &mut self,
+        find_failure: impl Fn(&mut RemoteHost<'_>) -> Option<HostFailure>,
+    ) -> Vec<HostFailure> {
         let mut failures = Vec::new();
         for index in 0..self.remotes.len() {
-            if condition(&self.remotes[index]) {
-                failures.push(self.remotes[index].failure("no answer by the end of the job"));
+            if let Some(failure) = find_failure(&mut self.remotes[index]) {
+                failures.push(failure);
                 self.abandon(index);
             }
         }
@@ -202,14 +205,7 @@ impl<'a> RemoteHosts<'a> {
 
     /// Gives up the hosts whose agents have gone.
     pub(crate) fn settle(&mut self, now: Instant) -> Vec<HostFailure> {
-        let mut failures = Vec::new();
-        for index in 0..self.remotes.len() {
-            if let Err(failure) = self.remotes[index].settle(now) {
-                failures.push(failure);
-                self.abandon(index);
-            }
-        }
-        failures
+        self.abandon_if(|remote| remote.settle(now).err())
     }
 
     /// Has each host end what its PEs left behind, and send their last output.
@@ -227,4 +223,8 @@ impl<'a> RemoteHosts<'a> {
         self.remotes.iter_mut().for_each(RemoteHost::close);
         self.agents.kill_all();
     }
+}
+
+fn no_answer(remote: &RemoteHost<'_>) -> HostFailure {
+    remote.failure("no answer by the end of the job")
 }

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use super::library::Library;
 use super::provider_info::{MR_MODES, ProviderInfo, Query};
 use crate::bootstrap::HostExchange;
-use crate::contract::{Config, Error, ErrorKind, Result};
+use crate::contract::{Config, Error, Result};
 use crate::control::wire;
 
 /// The providers that drive a fabric of their own, best first.
@@ -43,7 +43,7 @@ pub(super) fn choose(config: &Config, address: IpAddr, mr_mode: c_int) -> Result
         (None, None) => format!("neither a hardware provider nor `tcp` can serve {address}"),
     };
     let message = format!("{problem}; libfabric {} has {}", library.version, providers(library));
-    Err(Error::new(ErrorKind::Config, message))
+    Err(Error::config(message))
 }
 
 fn find_provider(

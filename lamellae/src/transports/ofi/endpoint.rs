@@ -10,7 +10,7 @@ use super::library::Library;
 use super::object::Object;
 use super::provider_info::{Capabilities, ProviderInfo};
 use super::signals::keeping_signal_handlers;
-use crate::contract::{Error, ErrorKind, Result};
+use crate::contract::{Error, Result};
 
 const LONGEST_NAME: usize = 256;
 const COMPLETIONS_A_READ: usize = 32;
@@ -137,8 +137,7 @@ impl Endpoint {
                 unsafe { ((*(*av).ops).insert)(av, name, 1, &mut address, 0, null_mut()) };
             }
             if pe != my_pe && address == FI_ADDR_UNSPEC {
-                let message = format!("libfabric cannot use the address of PE {pe}");
-                return Err(Error::new(ErrorKind::Config, message));
+                return Err(Error::config(format!("libfabric cannot use the address of PE {pe}")));
             }
             self.peers.push(address);
         }

@@ -136,5 +136,5 @@ fn unusable(cause: &str) -> Error {
          Ubuntu) or libfabric (Fedora, RHEL, conda-forge), or put its folder on LD_LIBRARY_PATH",
         Version(API_VERSION)
     );
-    Error::new(ErrorKind::Config, message)
+    Error::config(message)
 }

@@ -32,7 +32,7 @@ impl Memory for Ofi {
     }
 
     fn attach(&self, pe: usize, key: &[u8]) -> Result<Box<dyn Window>> {
-        let unknown = || Error::new(ErrorKind::Config, "this is not a key to exposed memory");
+        let unknown = || Error::config("this is not a key to exposed memory");
         let parse = |mut fields: Fields<'_>| {
             let (address, key, len) = (fields.number()?, fields.number()?, fields.size()?);
             address.checked_add(len as u64).map(|_| (Remote { address, key }, len))
@@ -86,7 +86,7 @@ impl RemoteWindow {
             Access::Write(bytes) => (bytes.len(), 1),
             Access::Put(pages) | Access::Get(pages) => (pages.len(), 1),
             Access::Atomic(..) if !self.has_atomics => {
-                return Err(Error::new(ErrorKind::Config, "this provider's atomics are not used"));
+                return Err(Error::config("this provider's atomics are not used"));
             }
             Access::Atomic(Width::U32, _) => (4, 4),
             Access::Atomic(Width::U64, _) => (8, 8),

@@ -54,7 +54,7 @@ use endpoint::Endpoint;
 use frame::MAX_BATCH;
 use provider_info::MR_MODES;
 use shared::Shared;
-use startup::{agree, check_agreement, try_fabric};
+use startup::{check_agreement, try_fabric};
 use state::{EndpointState, PendingEvent, RECEIVES};
 
 const NAME: &str = "ofi";
@@ -109,7 +109,7 @@ impl Ofi {
         let shared = endpoint
             .insert_peers(my_pe, &names)
             .and_then(|()| Shared::new(EndpointState::new(endpoint, my_pe, token)?));
-        let shared = Arc::new(agree(exchange, shared)?);
+        let shared = Arc::new(exchange.agree(shared)?);
         try_fabric(exchange, &shared, &providers[my_pe])?;
 
         let listener = shared.clone();

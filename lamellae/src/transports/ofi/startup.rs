@@ -9,16 +9,10 @@ use std::time::{Duration, Instant};
 use super::shared::Shared;
 use super::state::EndpointState;
 use crate::bootstrap::HostExchange;
-use crate::contract::{Context, Error, ErrorKind, Result};
+use crate::contract::{Context, Error, Result};
 use crate::sys::helper_thread;
 
 const PAUSE: Duration = Duration::from_micros(100);
-
-/// Fails on every PE if it has failed on any.
-pub(super) fn agree<T>(exchange: &HostExchange<'_>, outcome: Result<T>) -> Result<T> {
-    exchange.gather(outcome.as_ref().map(|_| Vec::new()).map_err(Error::clone), |_| Some(()))?;
-    outcome
-}
 
 pub(super) fn check_agreement(providers: &[String]) -> Result<()> {
     let first = &providers[0];
@@ -28,7 +22,7 @@ pub(super) fn check_agreement(providers: &[String]) -> Result<()> {
          LAMELLAR_OFI_PROVIDER",
         providers[pe]
     );
-    Err(Error::new(ErrorKind::Config, message).with_pe(pe))
+    Err(Error::config(message).with_pe(pe))
 }
 
 /// Has each PE exchange a message with the next. Later, a fabric that carries nothing could not be
@@ -56,7 +50,7 @@ pub(super) fn try_fabric(
                 "PE {next} does not answer through libfabric's provider {provider} (see to \
                  LAMELLAR_OFI_PROVIDER, LAMELLAR_INTERFACE, LAMELLAR_JOB_KEY and any firewall)"
             );
-            outcome = Err(Error::new(ErrorKind::Config, message));
+            outcome = Err(Error::config(message));
         }
         thread::sleep(PAUSE.max(start.elapsed() / 100));
     }
@@ -71,7 +65,7 @@ pub(super) fn try_fabric(
         }
     });
     let responder = responder.cannot("start a thread");
-    let agreed = agree(exchange, outcome.and(responder.as_ref().map(drop).map_err(Error::clone)));
+    let agreed = exchange.agree(outcome.and(responder.as_ref().map(drop).map_err(Error::clone)));
     is_over.store(true, SeqCst);
     if let Ok(responder) = responder {
         responder.thread().unpark();

@@ -29,7 +29,7 @@ pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<impl Lamellae + u
         let message = format!(
             "the `shmem` backend serves one host, but PE {pe} is on another than PE 0: use `auto`"
         );
-        return Err(Error::new(ErrorKind::Config, message).with_pe(pe));
+        return Err(Error::config(message).with_pe(pe));
     }
     connect_neighbours(&exchange).map(ForkGuard::new)
 }

@@ -3,7 +3,7 @@
 use super::Network;
 use super::end::End;
 use crate::contract::memory::{Access, AtomicOp, Done, Exposed, Memory, Pages, Width, Window};
-use crate::contract::{Departure, Error, ErrorKind, Result};
+use crate::contract::{Departure, Error, Result};
 use crate::control::Fields;
 
 struct RemoteWindow {
@@ -57,9 +57,8 @@ impl Memory for End {
 
     fn attach(&self, target: usize, key: &[u8]) -> Result<Box<dyn Window>> {
         let pages = Fields(key).number().and_then(|id| self.network.0.segments.get(id));
-        let pages = pages.ok_or_else(|| {
-            Error::new(ErrorKind::Config, format!("PE {target} has exposed no such memory"))
-        })?;
+        let pages = pages
+            .ok_or_else(|| Error::config(format!("PE {target} has exposed no such memory")))?;
         Ok(Box::new(RemoteWindow {
             network: self.network.clone(),
             source: self.my_pe,

@@ -6,7 +6,7 @@ use super::frame::{GET, Header, PUT};
 use super::outgoing::{Body, PendingAccess};
 use super::{Shared, Tcp};
 use crate::contract::memory::{Access, Done, Exposed, Memory, Pages, Window};
-use crate::contract::{Error, ErrorKind, Result};
+use crate::contract::{Error, Result};
 use crate::control::Fields;
 use crate::transports::Network;
 
@@ -25,7 +25,7 @@ impl Memory for Tcp {
     }
 
     fn attach(&self, pe: usize, key: &[u8]) -> Result<Box<dyn Window>> {
-        let unknown = || Error::new(ErrorKind::Config, "this is not a key to exposed memory");
+        let unknown = || Error::config("this is not a key to exposed memory");
         let segment = Fields(key).number().ok_or_else(unknown)?;
         if let Some(how) =
             self.shared.connections.peers.get(pe).ok_or_else(unknown)?.departure.get()
@@ -59,7 +59,7 @@ impl Window for RemoteWindow {
             Access::Put(from) => (PUT, from.len(), Body::Pages(from.clone()), None),
             Access::Get(into) => (GET, into.len(), Body::Borrowed(&[]), Some(into.clone())),
             Access::Atomic(..) => {
-                return done(Err(Error::new(ErrorKind::Config, "`tcp` has no atomics")));
+                return done(Err(Error::config("`tcp` has no atomics")));
             }
         };
         let header = Header { kind, len, segment: self.segment, offset };
