@@ -10,9 +10,9 @@ use crate::contract::memory::{Access, Done, Exposed, Memory, Pages, Window};
 use crate::contract::{Bootstrap, Departure, Error, ErrorKind, Event, Lamellae, Result};
 use crate::sys::fork::{generation, watch};
 
-const OUT_OF_REACH: &str = "cannot be reached from a forked child of a PE";
+const UNREACHABLE: &str = "cannot be reached from a forked child of a PE";
 /// A child has nothing to wait for, so its `wait` only keeps a loop from spinning.
-const CHILD_NAP: Duration = Duration::from_millis(10);
+const CHILD_SLEEP: Duration = Duration::from_millis(10);
 
 /// Passes calls on in the process that made it. In a forked child they fail, and the value is leaked.
 pub(crate) struct ForkGuard<T> {
@@ -47,7 +47,7 @@ impl<T> Drop for ForkGuard<T> {
 
 #[cold]
 fn forked() -> Error {
-    Error::new(ErrorKind::PeerFailed, format!("the job {OUT_OF_REACH}"))
+    Error::new(ErrorKind::PeerFailed, format!("the job {UNREACHABLE}"))
 }
 
 impl<L: Lamellae> Lamellae for ForkGuard<L> {
@@ -76,7 +76,7 @@ impl<L: Lamellae> Lamellae for ForkGuard<L> {
             inner.poll(on_event);
         } else if !self.has_reported.swap(true, Relaxed) {
             for pe in (0..self.num_pes()).filter(|&pe| pe != self.my_pe()) {
-                on_event(Event::Departed { pe, how: Departure::Unreachable(OUT_OF_REACH.into()) });
+                on_event(Event::Departed { pe, how: Departure::Unreachable(UNREACHABLE.into()) });
             }
         }
     }
@@ -84,7 +84,7 @@ impl<L: Lamellae> Lamellae for ForkGuard<L> {
     fn wait(&self, limit: Option<Duration>) {
         match self.own() {
             Some(inner) => inner.wait(limit),
-            None => thread::sleep(limit.unwrap_or(CHILD_NAP).min(CHILD_NAP)),
+            None => thread::sleep(limit.unwrap_or(CHILD_SLEEP).min(CHILD_SLEEP)),
         }
     }
 

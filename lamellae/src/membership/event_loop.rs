@@ -117,10 +117,10 @@ impl EventLoop {
                     Command::Connect(pe) if self.is_connected[pe] => {}
                     Command::Connect(pe) => self.dial(pe, Purpose::Data),
                     Command::Watch(pe) => self.add_partner(pe),
-                    Command::Report(peer_down) => {
+                    Command::Report(down) => {
                         // A link may have timed out while this process was stopped.
                         self.read_links();
-                        self.record_observed(peer_down);
+                        self.record_observed(down);
                     }
                     Command::Leave(None) => return,
                     Command::Leave(Some(how)) => return self.leave(how),
@@ -140,13 +140,13 @@ impl EventLoop {
             self.acceptor
                 .take_shortage(self.peer_timeout)
                 .into_iter()
-                .for_each(|error| self.fail_for_lack_of_resources(&error));
+                .for_each(|error| self.fail_on_shortage(&error));
         }
     }
 
     /// Returns first, for each call in progress, whether it has something to read.
     fn sleep(&self, notifier: &Notifier) -> Vec<bool> {
-        let attempts = self.reconnects.iter().map(|reconnect| reconnect.connector.as_ref());
+        let attempts = self.reconnects.iter().map(|attempt| attempt.connector.as_ref());
         let watched = (attempts.clone().flatten().map(|connector| readable(&connector.stream)))
             .chain(self.acceptor.descriptors())
             .chain(self.links.iter().flat_map(Link::descriptors));
@@ -176,10 +176,9 @@ impl EventLoop {
     }
 
     fn repair_watches(&mut self) {
-        let connectors =
-            self.reconnects.iter().filter(|reconnect| reconnect.purpose == Purpose::Watch);
+        let attempts = self.reconnects.iter().filter(|attempt| attempt.purpose == Purpose::Watch);
         let watched =
-            connectors.map(|reconnect| reconnect.pe).chain(self.links.iter().map(|link| link.pe));
+            attempts.map(|attempt| attempt.pe).chain(self.links.iter().map(|link| link.pe));
         let watched: HashSet<_> = watched.map(|pe| self.addresses[pe].ip()).collect();
         let unwatched = self.partners.iter().filter(|(host, _)| !watched.contains(host));
         let is_alive = |&pe: &usize| self.states[pe] == PeerState::Alive;
@@ -197,7 +196,7 @@ impl EventLoop {
         if ended.iter().any(|(.., error)| !socket::is_hang_up(error)) {
             self.last_silence = Some(Instant::now());
         }
-        peer_downs.into_iter().for_each(|peer_down| self.record(peer_down));
+        peer_downs.into_iter().for_each(|down| self.record(down));
         for (pe, was_in_ring, was_outgoing, error) in ended {
             // A caller may leave before it knows that its link was accepted.
             if was_in_ring && was_outgoing && self.states[pe] == PeerState::Alive {
@@ -221,10 +220,8 @@ impl EventLoop {
     }
 
     fn dial(&mut self, pe: usize, purpose: Purpose) {
-        let is_new = !self
-            .reconnects
-            .iter()
-            .any(|reconnect| (reconnect.pe, reconnect.purpose) == (pe, purpose));
+        let is_new =
+            !self.reconnects.iter().any(|attempt| (attempt.pe, attempt.purpose) == (pe, purpose));
         if is_new && self.states[pe] != PeerState::Departed {
             let since = Instant::now();
             self.reconnects.push(Reconnect {
@@ -244,43 +241,43 @@ impl EventLoop {
 
     fn advance_reconnects(&mut self, ready: &[bool]) {
         let (mut ready, mut diagnosed) = (ready.iter(), Vec::new());
-        for mut reconnect in std::mem::take(&mut self.reconnects) {
-            let Reconnect { pe, purpose, .. } = reconnect;
-            let accepted = match &mut reconnect.connector {
+        for mut attempt in std::mem::take(&mut self.reconnects) {
+            let Reconnect { pe, purpose, .. } = attempt;
+            let accepted = match &mut attempt.connector {
                 Ok(connector) if ready.next() == Some(&true) => connector.advance(&self.key),
                 Err(retry_at) if *retry_at <= Instant::now() => {
                     let claim = [purpose as u64, self.my_pe as u64, pe as u64];
                     let connector =
                         Connector::start(self.addresses[pe], claim, self.silence(purpose));
-                    connector.map(|connector| reconnect.connector = Ok(connector)).map(|()| false)
+                    connector.map(|connector| attempt.connector = Ok(connector)).map(|()| false)
                 }
                 _ => Ok(false),
             };
-            match (accepted, reconnect.connector) {
+            match (accepted, attempt.connector) {
                 (Ok(true), Ok(connector)) => self.open(pe, purpose, true, connector.stream),
-                (Ok(_), connector) => self.reconnects.push(Reconnect { connector, ..reconnect }),
+                (Ok(_), connector) => self.reconnects.push(Reconnect { connector, ..attempt }),
                 (Err(_), _) if self.states[pe] == PeerState::Departed => {}
                 (Err(error), _) => {
-                    let (now, mut since) = (Instant::now(), reconnect.since);
+                    let (now, mut since) = (Instant::now(), attempt.since);
                     if socket::is_hang_up(&error) {
-                        since = *reconnect.first_hang_up.get_or_insert(now);
+                        since = *attempt.first_hang_up.get_or_insert(now);
                     } else {
                         self.last_silence = Some(now);
                     }
                     let retry_at = now
                         + RETRY_DELAY.max(
-                            reconnect.first_hang_up.map_or(RETRY_DELAY, |first| (now - first) / 8),
+                            attempt.first_hang_up.map_or(RETRY_DELAY, |first| (now - first) / 8),
                         );
                     match self.diagnose(pe, purpose, since, &error) {
                         Some(exit) => diagnosed.push((PeerDown { pe, exit }, error)),
-                        None => self
-                            .reconnects
-                            .push(Reconnect { connector: Err(retry_at), ..reconnect }),
+                        None => {
+                            self.reconnects.push(Reconnect { connector: Err(retry_at), ..attempt })
+                        }
                     }
                 }
             }
         }
-        diagnosed.into_iter().for_each(|(peer_down, error)| self.give_up(peer_down, &error));
+        diagnosed.into_iter().for_each(|(down, error)| self.give_up(down, &error));
     }
 
     /// What a failed call shows, if anything yet.
@@ -301,7 +298,7 @@ impl EventLoop {
         self.fail_first_link(error);
         // PEs leave together, so the ones that would have passed on this one's goodbye may be gone.
         let goodbye = Exit::Left(Departure::Goodbye);
-        let is_job_ending = self.peer_downs.iter().any(|peer_down| peer_down.exit == goodbye);
+        let is_job_ending = self.peer_downs.iter().any(|down| down.exit == goodbye);
         (since.elapsed() >= PEER_DOWN_DELAY).then_some(if is_job_ending {
             goodbye
         } else {
@@ -327,7 +324,7 @@ impl EventLoop {
             return;
         }
         let is_my_attempt =
-            |reconnect: &Reconnect| (reconnect.pe, reconnect.purpose) == (pe, Purpose::Data);
+            |attempt: &Reconnect| (attempt.pe, attempt.purpose) == (pe, Purpose::Data);
         // When two PEs call each other at once, the lower rank's call wins.
         let loses_race =
             self.is_connected[pe] || self.my_pe < pe && self.reconnects.iter().any(is_my_attempt);
@@ -337,7 +334,7 @@ impl EventLoop {
         let Ok(stream) = authed.accept() else { return };
         // The caller's own limits still watch the connection if this fails.
         let _ = socket::tune(&stream, self.silence(purpose));
-        self.reconnects.retain(|reconnect| purpose != Purpose::Data || !is_my_attempt(reconnect));
+        self.reconnects.retain(|attempt| purpose != Purpose::Data || !is_my_attempt(attempt));
         self.open(pe, purpose, false, stream);
     }
 
@@ -354,7 +351,7 @@ impl EventLoop {
             }
             Purpose::Link | Purpose::Watch => {
                 let mut link = Link::new(pe, purpose == Purpose::Link, is_outgoing, stream);
-                self.peer_downs.iter().for_each(|peer_down| link.forward(peer_down));
+                self.peer_downs.iter().for_each(|down| link.forward(down));
                 self.links.push(link);
             }
             Purpose::Probe => {}
@@ -366,61 +363,57 @@ impl EventLoop {
     /// A PE that has given this one up closes its connections as a dead one does, and may go on or
     /// even finish. It first waits for a silence that this PE sees too. So for a while after any
     /// silence, a hang-up from another host does not prove a death.
-    fn record_observed(&mut self, mut peer_down: PeerDown) {
+    fn record_observed(&mut self, mut down: PeerDown) {
         let is_in_doubt = self.last_silence.is_some_and(|last| last.elapsed() < self.peer_timeout);
-        let is_far = self.addresses[peer_down.pe].ip() != self.addresses[self.my_pe].ip();
-        if peer_down.exit == Exit::Died && is_in_doubt && is_far {
-            peer_down.exit =
-                Exit::GivenUp("is lost: it hung up soon after a network failure".into());
+        let is_far = self.addresses[down.pe].ip() != self.addresses[self.my_pe].ip();
+        if down.exit == Exit::Died && is_in_doubt && is_far {
+            down.exit = Exit::GivenUp("is lost: it hung up soon after a network failure".into());
         }
-        self.record(peer_down);
+        self.record(down);
     }
 
-    fn record(&mut self, peer_down: PeerDown) {
-        let pe = peer_down.pe;
+    fn record(&mut self, down: PeerDown) {
+        let pe = down.pe;
         if pe == self.my_pe {
             let reason = "is lost, since the job has given this PE up (see LAMELLAR_PEER_SECONDS)";
-            return self.lose_all(&Exit::GivenUp(reason.into()), peer_down.exit);
+            return self.lose_all(&Exit::GivenUp(reason.into()), down.exit);
         }
         if std::mem::replace(&mut self.states[pe], PeerState::Departed) == PeerState::Departed {
             return;
         }
-        if matches!(peer_down.exit, Exit::CutOff | Exit::GivenUp(_)) {
+        if matches!(down.exit, Exit::CutOff | Exit::GivenUp(_)) {
             self.last_silence = Some(Instant::now());
         }
-        self.links.iter_mut().for_each(|link| link.forward(&peer_down));
+        self.links.iter_mut().for_each(|link| link.forward(&down));
         self.links.extract_if(.., |link| link.pe == pe).for_each(|mut link| link.framed.flush());
         // A PE that left in order may have accepted a call, and sent its last batches on it.
-        let may_have_sent = matches!(peer_down.exit, Exit::Left(_));
-        self.reconnects.retain(|reconnect| {
-            reconnect.pe != pe
-                || may_have_sent
-                    && reconnect.purpose == Purpose::Data
-                    && reconnect.connector.is_ok()
+        let may_have_sent = matches!(down.exit, Exit::Left(_));
+        self.reconnects.retain(|attempt| {
+            attempt.pe != pe
+                || may_have_sent && attempt.purpose == Purpose::Data && attempt.connector.is_ok()
         });
-        self.peer_downs.push(peer_down);
+        self.peer_downs.push(down);
     }
 
     fn report_departures(&mut self) {
-        while let Some(peer_down) = self.peer_downs.get(self.num_reported)
-            && self.reconnects.iter().all(|reconnect| reconnect.pe != peer_down.pe)
+        while let Some(down) = self.peer_downs.get(self.num_reported)
+            && self.reconnects.iter().all(|attempt| attempt.pe != down.pe)
         {
-            (self.on_event)(MembershipEvent::Departed(peer_down.clone()));
+            (self.on_event)(MembershipEvent::Departed(down.clone()));
             self.num_reported += 1;
         }
     }
 
-    fn give_up(&mut self, peer_down: PeerDown, error: &io::Error) {
+    fn give_up(&mut self, down: PeerDown, error: &io::Error) {
         self.fail_first_link(error);
         if socket::is_shortage(error) {
-            return self.fail_for_lack_of_resources(error);
+            return self.fail_on_shortage(error);
         }
-        let host = self.addresses[peer_down.pe].ip();
-        let is_rejected = peer_down.exit == Exit::CutOff && socket::is_hang_up(error);
-        let is_host_lost = peer_down.exit == Exit::CutOff
-            && !is_rejected
-            && host != self.addresses[self.my_pe].ip();
-        self.record_observed(peer_down);
+        let host = self.addresses[down.pe].ip();
+        let is_rejected = down.exit == Exit::CutOff && socket::is_hang_up(error);
+        let is_host_lost =
+            down.exit == Exit::CutOff && !is_rejected && host != self.addresses[self.my_pe].ip();
+        self.record_observed(down);
         if is_rejected {
             self.probe_all();
         }
@@ -442,7 +435,7 @@ impl EventLoop {
     }
 
     /// This PE can make no more connections, so it leaves the job and loses all the others.
-    fn fail_for_lack_of_resources(&mut self, error: &io::Error) {
+    fn fail_on_shortage(&mut self, error: &io::Error) {
         let cause = format!("cannot make a connection (see to `ulimit -n`): {error}");
         self.lose_all(
             &Exit::GivenUp(format!("is lost, since this PE {cause}")),
@@ -462,8 +455,8 @@ impl EventLoop {
 
     fn leave(mut self, how: Departure) {
         let (start, limit) = (Instant::now(), linger_limit(&how, self.peer_timeout));
-        let peer_down = PeerDown { pe: self.my_pe, exit: Exit::Left(how) };
-        self.links.iter_mut().for_each(|link| link.queue(&peer_down));
+        let down = PeerDown { pe: self.my_pe, exit: Exit::Left(how) };
+        self.links.iter_mut().for_each(|link| link.queue(&down));
         while start.elapsed() < limit {
             for link in &mut self.links {
                 link.framed.flush();

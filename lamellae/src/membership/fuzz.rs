@@ -17,9 +17,8 @@ const NUM_PES: usize = 3;
 /// A connection manager with no thread, and a way to get the notices that are reported to it.
 pub(crate) fn without_thread() -> (ConnectionManager, impl Fn() -> Vec<PeerDown>) {
     let ((commands, command_queue), notifier) = (channel(), Arc::new(Notifier::new().unwrap()));
-    let peer_down =
-        |command| if let Command::Report(peer_down) = command { Some(peer_down) } else { None };
-    let reported = move || command_queue.try_iter().filter_map(peer_down).collect();
+    let down = |command| if let Command::Report(down) = command { Some(down) } else { None };
+    let reported = move || command_queue.try_iter().filter_map(down).collect();
     (
         ConnectionManager {
             commands,
@@ -37,13 +36,13 @@ pub(crate) fn peer_downs(input: &[u8]) {
     assert_eq!(whole, receive(cut(stream, cuts)));
 
     // They are passed on, and the next PE must take them.
-    for peer_down in whole.0 {
-        let encoded = peer_down.to_frame();
-        assert!(peer_down.pe < NUM_PES && encoded.len() <= PeerDown::MAX_FRAME);
+    for down in whole.0 {
+        let encoded = down.to_frame();
+        assert!(down.pe < NUM_PES && encoded.len() <= PeerDown::MAX_FRAME);
         let mut rest = &encoded[..];
         let again = PeerDown::take(&mut rest, NUM_PES).unwrap();
         assert!(rest.is_empty() && again.to_frame() == encoded);
-        assert!(again == peer_down || encoded.len() + char::MAX.len_utf8() > PeerDown::MAX_FRAME);
+        assert!(again == down || encoded.len() + char::MAX.len_utf8() > PeerDown::MAX_FRAME);
     }
 }
 

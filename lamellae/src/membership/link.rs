@@ -26,14 +26,14 @@ impl Link {
         [readable(socket)].into_iter().chain(self.framed.has_unsent().then(|| writable(socket)))
     }
 
-    pub(super) fn queue(&mut self, peer_down: &PeerDown) {
-        self.framed.queue(peer_down.to_frame().into());
+    pub(super) fn queue(&mut self, down: &PeerDown) {
+        self.framed.queue(down.to_frame().into());
     }
 
     /// Queues a notice about another PE than this one, if the link carries it.
-    pub(super) fn forward(&mut self, peer_down: &PeerDown) {
-        if self.is_in_ring || peer_down.pe == self.pe {
-            self.queue(peer_down);
+    pub(super) fn forward(&mut self, down: &PeerDown) {
+        if self.is_in_ring || down.pe == self.pe {
+            self.queue(down);
         }
     }
 

@@ -116,8 +116,8 @@ impl ConnectionManager {
     }
 
     /// Passes on what the transport has found out for itself. It comes back as news, if it is new.
-    pub(crate) fn report(&self, peer_down: PeerDown) {
-        self.command(Command::Report(peer_down));
+    pub(crate) fn report(&self, down: PeerDown) {
+        self.command(Command::Report(down));
     }
 
     /// How long a PE that leaves in this way waits for its last bytes to be delivered.

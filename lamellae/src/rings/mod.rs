@@ -35,7 +35,7 @@ type Mutex<T> = spin::mutex::SpinMutex<T, spin::relax::Yield>;
 /// Batches taken from one ring in one poll, so that no writer starves the rest.
 const BURST: usize = 8;
 /// More batches than a ring holds.
-const RINGFUL: usize = 1024;
+const MAX_IN_RING: usize = 1024;
 
 /// One PE's end of the rings.
 pub(crate) struct Mesh {
@@ -118,7 +118,7 @@ impl Mesh {
         if self.departure_of(pe).is_none() {
             let reader = &mut *self.reader.try_lock().expect("no poll is in progress");
             self.arena.layout.header(self.my_pe).give_up(pe);
-            self.drain(reader, pe, RINGFUL, on_event);
+            self.drain(reader, pe, MAX_IN_RING, on_event);
             self.sources[pe].is_gone.store(true, Relaxed);
             on_event(Event::Departed { pe, how: self.given_up[pe].get_or_init(|| how).clone() });
         }

@@ -78,7 +78,7 @@ fn blame_pe_0(kind: ErrorKind, what: &str) -> Error {
 fn dial_server(setup: &Setup<'_>) -> Result<Stream> {
     let Setup { plan, config, key } = setup;
     let hosts = address::to_dial(&plan.host, setup.has_secret())?;
-    let mut connectors: Vec<(SocketAddr, Option<Connector>)> = (plan.ports.clone())
+    let mut attempts: Vec<(SocketAddr, Option<Connector>)> = (plan.ports.clone())
         .flat_map(|port| hosts.iter().map(move |&host| (SocketAddr::new(host, port), None)))
         .collect();
     let claim = [plan.my_pe, plan.num_pes.unwrap_or(0), 0].map(|word| word as u64);
@@ -91,33 +91,33 @@ fn dial_server(setup: &Setup<'_>) -> Result<Stream> {
         if is_due {
             (pause, retry_at) = (PAUSES[1].min(2 * pause), deadline_after(pause));
         }
-        for (address, slot) in &mut connectors {
+        for (address, slot) in &mut attempts {
             let dial = || is_due.then(|| Connector::start(*address, claim, config.peer_timeout));
-            let Some(connector) = slot.take().map(Ok).or_else(dial) else { continue };
-            let outcome = connector.and_then(|mut connector| {
-                let is_accepted = connector.advance(key)?;
-                is_accepted.then(|| setup.check_peer_user(&connector.stream)).transpose()?;
-                Ok((connector, is_accepted))
+            let Some(attempt) = slot.take().map(Ok).or_else(dial) else { continue };
+            let outcome = attempt.and_then(|mut attempt| {
+                let is_accepted = attempt.advance(key)?;
+                is_accepted.then(|| setup.check_peer_user(&attempt.stream)).transpose()?;
+                Ok((attempt, is_accepted))
             });
             match outcome {
-                Ok((connector, true)) => return Ok(connector.stream),
+                Ok((attempt, true)) => return Ok(attempt.stream),
                 // A call to a free port of this host can be given that same port, and reach itself.
-                Ok((connector, false)) if connector.stream.local_addr().ok() == Some(*address) => {
+                Ok((attempt, false)) if attempt.stream.local_addr().ok() == Some(*address) => {
                     let _ = rustix::net::sockopt::set_socket_linger(
-                        &connector.stream,
+                        &attempt.stream,
                         Some(Duration::ZERO),
                     );
                 }
-                Ok((connector, false)) => *slot = Some(connector),
+                Ok((attempt, false)) => *slot = Some(attempt),
                 Err(error) => cause = explain(&error).or(cause),
             }
         }
-        let open = connectors.iter().filter_map(|(_, connector)| connector.as_ref());
-        let mut open: Vec<_> = open.map(|connector| readable(&connector.stream)).collect();
+        let open = attempts.iter().filter_map(|(_, attempt)| attempt.as_ref());
+        let mut open: Vec<_> = open.map(|attempt| readable(&attempt.stream)).collect();
         poller::wait(&mut open, until(retry_at.min(deadline))).cannot("wait for PE 0")?;
     }
 
-    let is_silent = connectors.iter().any(|(_, connector)| connector.is_some());
+    let is_silent = attempts.iter().any(|(_, attempt)| attempt.is_some());
     let cause = cause
         .unwrap_or_else(|| if is_silent { "there is no answer" } else { "nothing listens" }.into());
     let (limit, place) = (config.start_timeout, plan.place());

@@ -53,7 +53,7 @@ impl RendezvousServer {
         let Reply::Failed(error) = &mut reply else {
             // Before anyone can go on to a next job, and call here again.
             drop((admission, reservation));
-            server.answer(&reply, limit).cannot("answer the other PEs")?;
+            server.send_reply(&reply, limit).cannot("answer the other PEs")?;
             return Ok(server);
         };
         let mut failure = error.clone();
@@ -61,7 +61,7 @@ impl RendezvousServer {
             failure = with_advice(&failure, setup);
             *error = failure.clone();
         }
-        let _ = server.answer(&reply, GRACE);
+        let _ = server.send_reply(&reply, GRACE);
         if failure.kind() != ErrorKind::Timeout {
             let _ = server.reply_to_late_pes(&mut admission, &reply);
         }
@@ -77,9 +77,7 @@ impl RendezvousServer {
     ) -> io::Result<Reply> {
         self.gather.join(0, mine.to_vec(), limit, Instant::now());
         loop {
-            if let Some(bad_claim) =
-                admission.as_mut().and_then(|admission| admission.bad_claim.take())
-            {
+            if let Some(bad_claim) = admission.as_mut().and_then(|it| it.bad_claim.take()) {
                 return Ok(Reply::Failed(bad_claim));
             }
             if let Some((_, reply)) = self.gather.settle(Instant::now()) {
@@ -96,7 +94,7 @@ impl RendezvousServer {
         admission: Option<&mut Admission<'_>>,
         deadline: Instant,
     ) -> io::Result<()> {
-        let acceptor = admission.as_ref().map(|admission| &admission.acceptor);
+        let acceptor = admission.as_ref().map(|it| &it.acceptor);
         let mut fds: Vec<_> = self.clients.iter().map(|one| readable(&one.framed.socket)).collect();
         fds.extend(acceptor.into_iter().flat_map(Acceptor::descriptors));
         let deadline =
@@ -129,7 +127,7 @@ impl RendezvousServer {
     }
 
     /// Returns once the kernel has the whole reply for every PE, so that PE 0 may exit.
-    fn answer(&mut self, reply: &Reply, limit: Duration) -> io::Result<()> {
+    fn send_reply(&mut self, reply: &Reply, limit: Duration) -> io::Result<()> {
         send(&mut self.clients, reply, deadline_after(limit))
     }
 
@@ -160,7 +158,7 @@ impl RendezvousServer {
 impl Protocol for RendezvousServer {
     fn gather(&mut self, mine: &[u8], limit: Duration) -> Result<Vec<Vec<u8>>> {
         let reply = self.collect(mine, limit, None).cannot("wait for the other PEs")?;
-        let answered = self.answer(&reply, limit).cannot("answer the other PEs");
+        let answered = self.send_reply(&reply, limit).cannot("answer the other PEs");
         match reply {
             Reply::Gathered(parts) => answered.map(|()| parts),
             Reply::Failed(error) => Err(error),

@@ -73,7 +73,7 @@ fn serve(supervisor: &FrameSender) -> Result<()> {
     let input = flow::receive_input(input, supervisor.clone()).cannot(set_up)?;
     let output = forwarder.start().cannot(set_up)?;
     let mut daemon = HostDaemon { supervisor, procs, input, output, output_taken };
-    daemon.pass_on(status);
+    daemon.send_status(status);
     loop {
         let ready = poller.wait(None).cannot("watch the PEs")?;
         for &token in &ready {
@@ -114,7 +114,7 @@ struct HostDaemon<'a> {
 impl HostDaemon<'_> {
     fn on_ready(&mut self, token: Token) -> Result<()> {
         let status = self.procs.on_ready(token).cannot("watch the PEs")?;
-        self.pass_on(status);
+        self.send_status(status);
         Ok(())
     }
 
@@ -122,7 +122,7 @@ impl HostDaemon<'_> {
         match message {
             ToDaemon::Command(command) => {
                 let status = self.procs.execute(&command);
-                self.pass_on(status);
+                self.send_status(status);
             }
             ToDaemon::Input(bytes) => _ = self.input.send(bytes),
             ToDaemon::OutputTaken(count) => _ = self.output_taken.send(count),
@@ -140,12 +140,12 @@ impl HostDaemon<'_> {
         }
         while let Some((pid, exit)) = processes::reap_any() {
             let status = self.procs.mark_reaped(pid, exit);
-            self.pass_on(status);
+            self.send_status(status);
         }
         Ok(())
     }
 
-    fn pass_on(&self, status: Option<HostStatus>) {
+    fn send_status(&self, status: Option<HostStatus>) {
         if let Some(status) = status {
             self.supervisor.send(FromDaemon::Status(status).encode());
         }

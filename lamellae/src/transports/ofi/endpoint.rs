@@ -13,7 +13,7 @@ use super::signals::keeping_signal_handlers;
 use crate::contract::{Error, Result};
 
 const LONGEST_NAME: usize = 256;
-const COMPLETIONS_A_READ: usize = 32;
+const COMPLETIONS_PER_READ: usize = 32;
 
 /// The fields are in the order in which they must be closed.
 pub(super) struct Endpoint {
@@ -170,7 +170,7 @@ impl Endpoint {
     /// Lets the provider work, and adds a bounded number of completions to `into`.
     pub(super) fn read_completions(&mut self, into: &mut Vec<Completion>) {
         let cq = self.cq.as_ptr();
-        let mut entries = [MaybeUninit::<fi_cq_msg_entry>::uninit(); COMPLETIONS_A_READ];
+        let mut entries = [MaybeUninit::<fi_cq_msg_entry>::uninit(); COMPLETIONS_PER_READ];
         // SAFETY: the queue is open, and fills as many entries as it says, up to the number given.
         // A zeroed error entry asks for no details.
         unsafe {

@@ -114,8 +114,8 @@ impl Ofi {
 
         let listener = shared.clone();
         let manager = ConnectionManager::start(exchange, address, move |event| {
-            if let MembershipEvent::Departed(peer_down) = event {
-                listener.with(|state| state.depart(peer_down.pe, peer_down.exit.departure()));
+            if let MembershipEvent::Departed(down) = event {
+                listener.with(|state| state.depart(down.pe, down.exit.departure()));
             }
         })?;
         Ok(Self {
@@ -132,8 +132,8 @@ impl Ofi {
 
     fn report_to_manager(&self, state: &mut EndpointState) {
         state.unwatched.drain(..).for_each(|pe| self.manager.watch(pe));
-        while let Some(peer_down) = state.overdue_fault() {
-            self.manager.report(peer_down);
+        while let Some(down) = state.overdue_fault() {
+            self.manager.report(down);
         }
     }
 }

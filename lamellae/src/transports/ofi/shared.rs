@@ -13,8 +13,8 @@ use super::state::{EndpointState, PendingEvent};
 use crate::contract::{Context, Departure, Result};
 use crate::net::Notifier;
 
-const FIRST_NAP: Duration = Duration::from_micros(20);
-const LONGEST_NAP: Duration = Duration::from_millis(2);
+const MIN_BACKOFF: Duration = Duration::from_micros(20);
+const MAX_BACKOFF: Duration = Duration::from_millis(2);
 /// Some providers have work, such as sending again, that their descriptor does not tell of.
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
@@ -62,7 +62,7 @@ impl Shared {
         limit: Option<Duration>,
         mut on_check: impl FnMut(&mut EndpointState),
     ) {
-        let (start, mut nap) = (Instant::now(), FIRST_NAP);
+        let (start, mut backoff) = (Instant::now(), MIN_BACKOFF);
         loop {
             let check_idle = self.with(|state| {
                 on_check(state);
@@ -79,19 +79,19 @@ impl Shared {
             }
             let descriptor = match readiness {
                 Readiness::MaySleep => self.descriptor.as_ref(),
-                Readiness::MustRead if start.elapsed() < LONGEST_NAP => {
+                Readiness::MustRead if start.elapsed() < MAX_BACKOFF => {
                     thread::yield_now();
                     continue;
                 }
                 _ => None,
             };
-            let time = if descriptor.is_some() && !must_retry { LONGEST_SLEEP } else { nap };
+            let time = if descriptor.is_some() && !must_retry { LONGEST_SLEEP } else { backoff };
 
             let is_ready = self.notifier.sleep_on(descriptor, Some(time.min(left)));
             if self.is_woken.swap(false, SeqCst) || is_ready {
                 return;
             }
-            nap = LONGEST_NAP.min(2 * nap);
+            backoff = MAX_BACKOFF.min(2 * backoff);
         }
     }
 

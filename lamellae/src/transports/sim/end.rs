@@ -9,7 +9,7 @@ use crate::contract::{Departure, Event, Lamellae};
 
 /// Less than a real transport's, so that long messages go in pieces sooner.
 const MAX_BATCH: usize = 32 << 10;
-const EVENTS_A_POLL: usize = 4;
+const EVENTS_PER_POLL: usize = 4;
 
 pub(super) struct End {
     pub(super) network: Network,
@@ -55,7 +55,7 @@ impl Lamellae for End {
     }
 
     fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
-        for arrival in std::iter::from_fn(|| self.next_arrival()).take(EVENTS_A_POLL) {
+        for arrival in std::iter::from_fn(|| self.next_arrival()).take(EVENTS_PER_POLL) {
             match arrival {
                 Arrival::Batch { source, bytes } => {
                     on_event(Event::Batch { source, bytes: &bytes })

@@ -11,8 +11,8 @@ use crate::contract::{Departure, Result};
 
 /// A link refuses batches while this many bytes have not been polled.
 const LINK_BYTES: usize = 64 << 10;
-const USUAL_NANOS: u64 = 2_000;
-const BYTES_A_NANO: u64 = 10;
+const TYPICAL_NANOS: u64 = 2_000;
+const BYTES_PER_NANO: u64 = 10;
 /// Longer than any delay, so that news of a departure comes after what was sent before it.
 const DETECTION: Duration = Duration::from_millis(2);
 
@@ -113,8 +113,8 @@ impl State {
     /// Up to about a millisecond.
     fn delay(&mut self, bytes: usize) -> Duration {
         let doublings = if self.random.u32(..self.odds) == 0 { self.random.u32(1..10) } else { 0 };
-        let latency = self.random.u64(USUAL_NANOS / 2..USUAL_NANOS) << doublings;
-        Duration::from_nanos(latency + bytes as u64 / BYTES_A_NANO)
+        let latency = self.random.u64(TYPICAL_NANOS / 2..TYPICAL_NANOS) << doublings;
+        Duration::from_nanos(latency + bytes as u64 / BYTES_PER_NANO)
     }
 
     pub(super) fn schedule(&mut self, delay: Duration, step: Step) {

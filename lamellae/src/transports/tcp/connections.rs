@@ -67,13 +67,13 @@ impl Connections {
                     let _ = stream.shutdown(Shutdown::Both);
                 }
             }
-            MembershipEvent::Departed(peer_down) => {
+            MembershipEvent::Departed(down) => {
                 // Its last batches may be awaited, and the connection manager watches its host no longer.
-                if let Some(stream) = self.peers[peer_down.pe].stream.get() {
+                if let Some(stream) = self.peers[down.pe].stream.get() {
                     let _ = socket::tune(stream, self.peer_timeout);
                 }
                 let mut peer_downs = self.peer_downs.lock();
-                peer_downs.push_back(peer_down);
+                peer_downs.push_back(down);
                 self.has_peer_downs.store(true, Release);
                 self.notifier.notify();
             }

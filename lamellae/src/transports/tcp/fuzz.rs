@@ -48,7 +48,7 @@ pub(crate) fn stream(input: &[u8]) {
             "its end went unreported"
         );
     }
-    assert!(whole.peer_downs.iter().all(|peer_down| peer_down.pe < NUM_PES));
+    assert!(whole.peer_downs.iter().all(|down| down.pe < NUM_PES));
     OPEN.into_iter().for_each(|(at, len)| whole.memory[at..][..len].fill(0));
     assert_eq!(whole.memory, [0; MEMORY], "it wrote out of bounds");
 }

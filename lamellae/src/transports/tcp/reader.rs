@@ -16,7 +16,7 @@ use crate::net::socket;
 const SCRATCH: usize = 128 << 10;
 /// Reads from one stream in one poll, so that none starves the rest.
 const BURST: usize = 4;
-const STREAMS_A_POLL: usize = 32;
+const STREAMS_PER_POLL: usize = 32;
 
 pub(super) struct Reader {
     /// `None` once the stream has ended.
@@ -33,7 +33,7 @@ impl Reader {
     }
 
     pub(super) fn poll(&mut self, shared: &Shared, on_event: &mut dyn FnMut(Event<'_>)) {
-        shared.connections.poller.poll::<STREAMS_A_POLL>(|pe, ready| {
+        shared.connections.poller.poll::<STREAMS_PER_POLL>(|pe, ready| {
             if ready.can_write {
                 shared.connections.flush(pe as usize);
             }
@@ -80,22 +80,22 @@ impl Reader {
         let connections = &shared.connections;
         loop {
             let mut peer_downs = connections.peer_downs.lock();
-            let is_due = |peer_down: &mut PeerDown| {
-                !matches!(peer_down.exit, Exit::Left(_))
-                    || self.incoming[peer_down.pe].is_none()
-                    || connections.peers[peer_down.pe].stream.get().is_none()
+            let is_due = |down: &mut PeerDown| {
+                !matches!(down.exit, Exit::Left(_))
+                    || self.incoming[down.pe].is_none()
+                    || connections.peers[down.pe].stream.get().is_none()
             };
-            let Some(peer_down) = peer_downs.pop_front_if(is_due) else {
+            let Some(down) = peer_downs.pop_front_if(is_due) else {
                 return connections.has_peer_downs.store(!peer_downs.is_empty(), Relaxed);
             };
             drop(peer_downs);
-            let (pe, how) = (peer_down.pe, peer_down.exit.departure());
+            let (pe, how) = (down.pe, down.exit.departure());
             // No more than the kernel holds already, since a PE that is given up may still send.
             self.read(shared, pe, 1024, on_event);
             self.incoming[pe] = None;
             connections.ignore(pe);
             if how != Departure::Goodbye {
-                self.first_failure.get_or_insert(peer_down);
+                self.first_failure.get_or_insert(down);
             }
             let _ = connections.peers[pe].departure.set(how.clone());
             on_event(Event::Departed { pe, how: how.clone() });
@@ -166,8 +166,8 @@ impl FrameHandler for Delivery<'_> {
             BATCH => (self.on_event)(Event::Batch { source: self.pe, bytes }),
             CLOSE => {
                 self.has_ended = true;
-                while let Some(peer_down) = PeerDown::take(&mut bytes, connections.peers.len()) {
-                    self.shared.manager.report(peer_down);
+                while let Some(down) = PeerDown::take(&mut bytes, connections.peers.len()) {
+                    self.shared.manager.report(down);
                 }
             }
             PUT => self.respond(

@@ -11,7 +11,7 @@ use crate::contract::memory::Pages;
 use crate::net::socket;
 
 /// The most spans in one write.
-pub(super) const MOST_SPANS: usize = 16;
+pub(super) const MAX_SPANS: usize = 16;
 
 /// Bytes that the kernel may read.
 #[derive(Clone, Copy)]
@@ -56,7 +56,7 @@ pub(super) fn write<'a>(
     stream: &TcpStream,
     spans: impl IntoIterator<Item = Span<'a>>,
 ) -> io::Result<usize> {
-    let mut list = [Span::of(&[]); MOST_SPANS];
+    let mut list = [Span::of(&[]); MAX_SPANS];
     let count = list.iter_mut().zip(spans).map(|(slot, span)| *slot = span).count();
     // SAFETY: a header of zeros is an empty message.
     let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
