@@ -42,8 +42,10 @@ impl WakeBridge {
 
     /// Makes the next end of a wait in one transport wake the other.
     pub(super) fn arm(&self) {
-        if !self.flags.is_armed.swap(true, SeqCst) {
-            self.thread.iter().for_each(|bridge| bridge.thread().unpark());
+        if !self.flags.is_armed.swap(true, SeqCst)
+            && let Some(bridge) = &self.thread
+        {
+            bridge.thread().unpark();
         }
     }
 

@@ -111,7 +111,9 @@ impl Launcher {
             Self::Lamrun | Self::Pmi1 | Self::Absent(_) => return None,
         };
         let mut hasher = DefaultHasher::new();
-        names.iter().for_each(|name| (name, variables.text(name)).hash(&mut hasher));
+        for name in names {
+            (name, variables.text(name)).hash(&mut hasher);
+        }
         Some(hasher.finish())
     }
 
@@ -128,10 +130,9 @@ impl Launcher {
             Self::Pmix => pmix::join(variables, config.start_timeout)?,
             Self::Torchrun | Self::ByHand => rendezvous::join(&Plan::read(variables)?, config)?,
         };
-        Self::others_in(variables)
-            .filter_map(|launcher| launcher.fingerprint(variables))
-            .try_for_each(ancestry::take)
-            .cannot("mark this process as a PE")?;
+        for fingerprint in Self::others_in(variables).filter_map(|one| one.fingerprint(variables)) {
+            ancestry::take(fingerprint).cannot("mark this process as a PE")?;
+        }
         Ok(Some(job))
     }
 

@@ -9,13 +9,17 @@ pub(super) fn goodbye(mut end: End) {
     const BATCHES: usize = 50;
     if end.pe == LEAVER {
         for n in 0..BATCHES {
-            end.peers().for_each(|pe| end.send(pe, &[&pattern(n, 100)]));
+            for pe in end.peers() {
+                end.send(pe, &[&pattern(n, 100)]);
+            }
         }
         end.transport.close(&Departure::Goodbye);
         end.transport.close(&Departure::Failed("closed twice".into()));
     } else {
         assert_eq!(end.departure_of(LEAVER), Departure::Goodbye);
-        (0..BATCHES).for_each(|n| assert_eq!(end.receive(LEAVER), pattern(n, 100)));
+        for n in 0..BATCHES {
+            assert_eq!(end.receive(LEAVER), pattern(n, 100));
+        }
         carry_on(end);
     }
 }

@@ -42,8 +42,12 @@ impl End {
 
     /// Waits for the other PEs, and keeps the transport going meanwhile.
     pub(super) fn barrier(&mut self) {
-        self.peers().for_each(|pe| self.send(pe, &[b"barrier"]));
-        self.peers().for_each(|pe| assert_eq!(self.receive(pe), b"barrier"));
+        for pe in self.peers() {
+            self.send(pe, &[b"barrier"]);
+        }
+        for pe in self.peers() {
+            assert_eq!(self.receive(pe), b"barrier");
+        }
     }
 
     /// Leaves in order, which delivers whatever the transport still holds.

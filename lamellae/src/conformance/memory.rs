@@ -15,7 +15,9 @@ type Windows = Vec<Box<dyn Window>>;
 fn share(end: &mut End) -> Option<(Box<dyn Exposed>, Windows)> {
     let exposed = end.transport.memory()?.expose(LEN).expect("memory can be exposed");
     assert!(contents(exposed.pages()) == [0; LEN], "exposed memory must start as zeros");
-    end.peers().for_each(|pe| end.send(pe, &[&exposed.key()]));
+    for pe in end.peers() {
+        end.send(pe, &[&exposed.key()]);
+    }
     let attach = |pe| {
         let key = if pe == end.pe { exposed.key() } else { end.receive(pe) };
         Some(end.transport.memory()?.attach(pe, &key).expect("exposed memory can be attached"))

@@ -58,11 +58,15 @@ pub(super) fn back_pressure(mut end: End) {
     if end.pe == 0 {
         let accepted = (0..batches).take_while(|_| end.transport.try_send(1, &[&batch])).count();
         end.sync_threads();
-        (accepted..batches).for_each(|_| end.send(1, &[&batch]));
+        for _ in accepted..batches {
+            end.send(1, &[&batch]);
+        }
     } else {
         end.sync_threads();
         thread::sleep(Duration::from_millis(20));
-        (0..batches).for_each(|_| assert!(end.receive(0) == batch));
+        for _ in 0..batches {
+            assert!(end.receive(0) == batch);
+        }
     }
     end.barrier();
     end.leave();

@@ -14,7 +14,9 @@ pub(super) fn divide(num_pes: usize) -> io::Result<Vec<CpuSet>> {
     });
     let set_of = |pe| {
         let mut set = CpuSet::new();
-        share(&cpus, pe, num_pes).iter().for_each(|&cpu| set.set(cpu));
+        for &cpu in share(&cpus, pe, num_pes) {
+            set.set(cpu);
+        }
         set
     };
     Ok((0..num_pes).map(set_of).collect())

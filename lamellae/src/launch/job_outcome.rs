@@ -160,7 +160,9 @@ impl JobOutcome {
     pub(super) fn lose_host(&mut self, mut failure: String, pes: &[usize]) -> String {
         let earlier = self.take_new_failures().unwrap_or_default();
         self.has_outlived_host = true;
-        pes.iter().for_each(|&pe| self.exited(pe, Exit::Code(HOST_LOST)));
+        for &pe in pes {
+            self.exited(pe, Exit::Code(HOST_LOST));
+        }
         self.reported.extend(pes);
         if !pes.is_empty() {
             failure += &format!("; {} ran there", name_pes(pes));

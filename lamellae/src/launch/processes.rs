@@ -82,7 +82,9 @@ impl<'a> Processes<'a> {
     }
 
     pub(super) fn signal_all(&self, signal: Signal) {
-        self.running().for_each(|(id, _)| self.signal(id, signal));
+        for (id, _) in self.running() {
+            self.signal(id, signal);
+        }
     }
 
     /// `id` and how it ended, if it is one of these, has ended and was not reaped before.

@@ -224,7 +224,11 @@ impl<'a> Supervisor<'a> {
                 self.outcome.ending(pe);
                 self.gather.leave(pe);
             }
-            HostStatus::Dying(pes) => pes.into_iter().for_each(|pe| self.outcome.ending(pe)),
+            HostStatus::Dying(pes) => {
+                for pe in pes {
+                    self.outcome.ending(pe);
+                }
+            }
             HostStatus::Exited { pe, exit } => {
                 self.outcome.exited(pe, exit);
                 self.gather.leave(pe);
@@ -263,7 +267,9 @@ impl<'a> Supervisor<'a> {
             if self.outcome.ends_job() {
                 self.outcome.add_note(line);
             } else if self.job.keep_going && was_reached && !self.remotes.are_connecting() {
-                lost.iter().for_each(|&pe| self.gather.leave(pe));
+                for &pe in &lost {
+                    self.gather.leave(pe);
+                }
                 self.output.print(self.outcome.lose_host(line, &lost));
             } else {
                 self.stop(Stop::Host(line));
@@ -293,7 +299,9 @@ impl<'a> Supervisor<'a> {
         match (self.phase, self.timeout) {
             (Phase::Running, Some((_, limit))) => self.stop(Stop::Timeout { limit, running }),
             (Phase::Grace { .. }, _) => {
-                running.into_iter().for_each(|pe| self.outcome.killing(pe));
+                for pe in running {
+                    self.outcome.killing(pe);
+                }
                 self.signal_all(Signal::KILL);
                 // A killed PE may take long to give back its memory, but a host daemon answers at once.
                 self.remotes.send_command(&HostCommand::FindDying);

@@ -136,11 +136,12 @@ impl EventLoop {
             let ready = self.sleep(notifier);
             self.advance_reconnects(&ready);
             self.read_links();
-            self.acceptor.advance().into_iter().for_each(|authed| self.accept(authed));
-            self.acceptor
-                .take_shortage(self.peer_timeout)
-                .into_iter()
-                .for_each(|error| self.fail_on_shortage(&error));
+            for authed in self.acceptor.advance() {
+                self.accept(authed);
+            }
+            if let Some(error) = self.acceptor.take_shortage(self.peer_timeout) {
+                self.fail_on_shortage(&error);
+            }
         }
     }
 
@@ -162,7 +163,7 @@ impl EventLoop {
         }
         let next = next(self.distance);
         if next == self.my_pe || self.links.iter().any(|link| link.is_in_ring && link.is_outgoing) {
-            self.first_link.take().map(|starter| starter.send(Ok(())));
+            self.finish_first_link(Ok(()));
         } else {
             self.dial(next, Purpose::Link);
         }
@@ -183,20 +184,24 @@ impl EventLoop {
         let unwatched = self.partners.iter().filter(|(host, _)| !watched.contains(host));
         let is_alive = |&pe: &usize| self.states[pe] == PeerState::Alive;
         let chosen = unwatched.filter_map(|(_, pes)| pes.iter().copied().find(is_alive));
-        Vec::from_iter(chosen).into_iter().for_each(|pe| self.dial(pe, Purpose::Watch));
+        for pe in Vec::from_iter(chosen) {
+            self.dial(pe, Purpose::Watch);
+        }
     }
 
     fn read_links(&mut self) {
         let (num_pes, mut peer_downs, mut ended) = (self.addresses.len(), Vec::new(), Vec::new());
         self.links.retain_mut(|link| {
-            link.read(num_pes, &mut peer_downs)
-                .map_err(|error| ended.push((link.pe, link.is_in_ring, link.is_outgoing, error)))
-                .is_ok()
+            let Err(error) = link.read(num_pes, &mut peer_downs) else { return true };
+            ended.push((link.pe, link.is_in_ring, link.is_outgoing, error));
+            false
         });
         if ended.iter().any(|(.., error)| !socket::is_hang_up(error)) {
             self.last_silence = Some(Instant::now());
         }
-        peer_downs.into_iter().for_each(|down| self.record(down));
+        for down in peer_downs {
+            self.record(down);
+        }
         for (pe, was_in_ring, was_outgoing, error) in ended {
             // A caller may leave before it knows that its link was accepted.
             if was_in_ring && was_outgoing && self.states[pe] == PeerState::Alive {
@@ -224,13 +229,8 @@ impl EventLoop {
             !self.reconnects.iter().any(|attempt| (attempt.pe, attempt.purpose) == (pe, purpose));
         if is_new && self.states[pe] != PeerState::Departed {
             let since = Instant::now();
-            self.reconnects.push(Reconnect {
-                pe,
-                purpose,
-                since,
-                first_hang_up: None,
-                connector: Err(since),
-            });
+            let (first_hang_up, connector) = (None, Err(since));
+            self.reconnects.push(Reconnect { pe, purpose, since, first_hang_up, connector });
         }
     }
 
@@ -264,10 +264,8 @@ impl EventLoop {
                     } else {
                         self.last_silence = Some(now);
                     }
-                    let retry_at = now
-                        + RETRY_DELAY.max(
-                            attempt.first_hang_up.map_or(RETRY_DELAY, |first| (now - first) / 8),
-                        );
+                    let elapsed = attempt.first_hang_up.map_or(Duration::ZERO, |first| now - first);
+                    let retry_at = now + RETRY_DELAY.max(elapsed / 8);
                     match self.diagnose(pe, purpose, since, &error) {
                         Some(exit) => diagnosed.push((PeerDown { pe, exit }, error)),
                         None => {
@@ -277,7 +275,9 @@ impl EventLoop {
                 }
             }
         }
-        diagnosed.into_iter().for_each(|(down, error)| self.give_up(down, &error));
+        for (down, error) in diagnosed {
+            self.give_up(down, &error);
+        }
     }
 
     /// What a failed call shows, if anything yet.
@@ -299,19 +299,21 @@ impl EventLoop {
         // PEs leave together, so the ones that would have passed on this one's goodbye may be gone.
         let goodbye = Exit::Left(Departure::Goodbye);
         let is_job_ending = self.peer_downs.iter().any(|down| down.exit == goodbye);
-        (since.elapsed() >= PEER_DOWN_DELAY).then_some(if is_job_ending {
-            goodbye
-        } else {
-            Exit::Died
-        })
+        let exit = if is_job_ending { goodbye } else { Exit::Died };
+        (since.elapsed() >= PEER_DOWN_DELAY).then_some(exit)
     }
 
     fn fail_first_link(&mut self, error: &io::Error) {
-        let cause = match error.kind() {
+        self.finish_first_link(Err(match error.kind() {
             io::ErrorKind::UnexpectedEof => "it turns this PE away".into(),
             _ => error.to_string(),
-        };
-        self.first_link.take().map(|starter| starter.send(Err(cause)));
+        }));
+    }
+
+    fn finish_first_link(&mut self, outcome: Result<(), String>) {
+        if let Some(starter) = self.first_link.take() {
+            let _ = starter.send(outcome);
+        }
     }
 
     fn accept(&mut self, authed: AuthedConn) {
@@ -351,7 +353,9 @@ impl EventLoop {
             }
             Purpose::Link | Purpose::Watch => {
                 let mut link = Link::new(pe, purpose == Purpose::Link, is_outgoing, stream);
-                self.peer_downs.iter().for_each(|down| link.forward(down));
+                for down in &self.peer_downs {
+                    link.forward(down);
+                }
                 self.links.push(link);
             }
             Purpose::Probe => {}
@@ -384,8 +388,12 @@ impl EventLoop {
         if matches!(down.exit, Exit::CutOff | Exit::GivenUp(_)) {
             self.last_silence = Some(Instant::now());
         }
-        self.links.iter_mut().for_each(|link| link.forward(&down));
-        self.links.extract_if(.., |link| link.pe == pe).for_each(|mut link| link.framed.flush());
+        for link in &mut self.links {
+            link.forward(&down);
+        }
+        for mut link in self.links.extract_if(.., |link| link.pe == pe) {
+            link.framed.flush();
+        }
         // A PE that left in order may have accepted a call, and sent its last batches on it.
         let may_have_sent = matches!(down.exit, Exit::Left(_));
         self.reconnects.retain(|attempt| {
@@ -417,8 +425,8 @@ impl EventLoop {
         if is_rejected {
             self.probe_all();
         }
-        for pe in 0..if is_host_lost { self.addresses.len() } else { 0 } {
-            if self.addresses[pe].ip() == host {
+        for pe in 0..self.addresses.len() {
+            if is_host_lost && self.addresses[pe].ip() == host {
                 self.record(PeerDown { pe, exit: Exit::CutOff });
             }
         }
@@ -429,8 +437,9 @@ impl EventLoop {
         if self.last_probe_all.is_none_or(|last| last.elapsed() >= self.peer_timeout) {
             self.last_probe_all = Some(Instant::now());
             let my_pe = self.my_pe;
-            let others = (0..self.addresses.len()).filter(|&pe| pe != my_pe);
-            others.for_each(|pe| self.dial(pe, Purpose::Probe));
+            for pe in (0..self.addresses.len()).filter(|&pe| pe != my_pe) {
+                self.dial(pe, Purpose::Probe);
+            }
         }
     }
 
@@ -449,14 +458,17 @@ impl EventLoop {
             link.queue(&PeerDown { pe: my_pe, exit: own_exit.clone() });
             link.framed.flush();
         }
-        let others = (0..self.addresses.len()).filter(|&other| other != my_pe);
-        others.for_each(|pe| self.record(PeerDown { pe, exit: exit.clone() }));
+        for pe in (0..self.addresses.len()).filter(|&pe| pe != my_pe) {
+            self.record(PeerDown { pe, exit: exit.clone() });
+        }
     }
 
     fn leave(mut self, how: Departure) {
         let (start, limit) = (Instant::now(), linger_limit(&how, self.peer_timeout));
         let down = PeerDown { pe: self.my_pe, exit: Exit::Left(how) };
-        self.links.iter_mut().for_each(|link| link.queue(&down));
+        for link in &mut self.links {
+            link.queue(&down);
+        }
         while start.elapsed() < limit {
             for link in &mut self.links {
                 link.framed.flush();

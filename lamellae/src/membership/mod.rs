@@ -132,7 +132,9 @@ impl ConnectionManager {
 
     fn stop(&self, how: Option<Departure>) {
         self.command(Command::Leave(how));
-        let _ = self.thread.lock().take().map(JoinHandle::join);
+        if let Some(thread) = self.thread.lock().take() {
+            let _ = thread.join();
+        }
     }
 
     fn command(&self, command: Command) {

@@ -85,12 +85,11 @@ impl Acceptor {
             match conn.response.read(&conn.stream) {
                 Ok(None) => self.pending.push_back(conn),
                 Ok(Some(response)) => {
-                    let (stream, proof) = (conn.stream, self.key.check(&conn.challenge, &response));
-                    authenticated.extend(proof.map(|(claim, acceptance)| AuthedConn {
-                        claim,
-                        stream,
-                        acceptance,
-                    }));
+                    let Some((claim, acceptance)) = self.key.check(&conn.challenge, &response)
+                    else {
+                        continue;
+                    };
+                    authenticated.push(AuthedConn { claim, stream: conn.stream, acceptance });
                 }
                 Err(_) => {}
             }

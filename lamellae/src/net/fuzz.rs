@@ -63,7 +63,9 @@ impl Wire {
 
     /// `damage` has pairs of a place and the bits to flip there.
     fn carry<const N: usize>(&self, mut step: [u8; N], damage: &[u8]) -> [u8; N] {
-        damage.as_chunks().0.iter().for_each(|&[at, bits]| step[usize::from(at) % N] ^= bits);
+        for &[at, bits] in damage.as_chunks().0 {
+            step[usize::from(at) % N] ^= bits;
+        }
         let (sent, mut arrival) = ([&step[..], b"next"].concat(), StepReader::new());
         let mut pieces = cut(&sent, self.cuts);
         let arrived = pieces.find_map(|piece| {

@@ -243,7 +243,9 @@ impl Lamellae for Mesh {
             }
         };
         self.arena.record_exit(self.my_pe, exit);
-        (0..self.num_pes()).for_each(|pe| self.arena.layout.header(pe).notify());
+        for pe in 0..self.num_pes() {
+            self.arena.layout.header(pe).notify();
+        }
     }
 
     fn pull(&self, pe: usize, address: usize, into: &mut [u8]) -> bool {

@@ -19,7 +19,11 @@ fn several_jobs_run_at_once() {
     };
     thread::scope(|scope| {
         for code in 1..=8 {
-            scope.spawn(move || (0..5).for_each(|_| job(code)));
+            scope.spawn(move || {
+                for _ in 0..5 {
+                    job(code);
+                }
+            });
         }
     });
 }

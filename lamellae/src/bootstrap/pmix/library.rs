@@ -107,8 +107,11 @@ impl Drop for Fetched {
     fn drop(&mut self) {
         // SAFETY: the value and what it points to come from `malloc`, and nothing borrows them.
         unsafe {
-            self.data(STRING).inspect(|data| libc::free(data.string.cast()));
-            self.data(BYTE_OBJECT).inspect(|data| libc::free(data.bytes.start.cast()));
+            if let Some(data) = self.data(STRING) {
+                libc::free(data.string.cast());
+            } else if let Some(data) = self.data(BYTE_OBJECT) {
+                libc::free(data.bytes.start.cast());
+            }
             libc::free(self.0.as_ptr().cast());
         }
     }

@@ -96,7 +96,9 @@ fn dial_server(setup: &Setup<'_>) -> Result<Stream> {
             let Some(attempt) = slot.take().map(Ok).or_else(dial) else { continue };
             let outcome = attempt.and_then(|mut attempt| {
                 let is_accepted = attempt.advance(key)?;
-                is_accepted.then(|| setup.check_peer_user(&attempt.stream)).transpose()?;
+                if is_accepted {
+                    setup.check_peer_user(&attempt.stream)?;
+                }
                 Ok((attempt, is_accepted))
             });
             match outcome {

@@ -265,5 +265,6 @@ fn with_advice(timeout: &Error, setup: &Setup<'_>) -> Error {
         _ => "",
     };
     let message = format!("{timeout} (PE 0 waited on {}{advice})", setup.plan.place());
-    timeout.pe().into_iter().fold(Error::new(timeout.kind(), message), Error::with_pe)
+    let error = Error::new(timeout.kind(), message);
+    if let Some(pe) = timeout.pe() { error.with_pe(pe) } else { error }
 }

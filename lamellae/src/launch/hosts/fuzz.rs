@@ -8,9 +8,13 @@ pub(crate) fn text(text: &str) {
         match hosts {
             Ok(hosts) => {
                 assert!((1..=MAX_PES).contains(&hosts.slots()));
-                hosts.slots.iter().for_each(|(name, _)| assert_harmless(name));
+                for (name, _) in &hosts.slots {
+                    assert_harmless(name);
+                }
                 assert_round_trip(&hosts);
-                [1, text.len(), hosts.slots()].into_iter().for_each(|n| assert_placed(&hosts, n));
+                for n in [1, text.len(), hosts.slots()] {
+                    assert_placed(&hosts, n);
+                }
             }
             Err(error) => assert_printable(&error),
         }

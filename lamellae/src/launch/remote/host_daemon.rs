@@ -88,7 +88,8 @@ fn serve(supervisor: &FrameSender) -> Result<()> {
                 }
                 LaunchEvent::OutputFailed(error) => return Err(error).cannot("forward output"),
                 LaunchEvent::OutputFinished => {
-                    return daemon.output.join().map(drop).cannot("forward output");
+                    daemon.output.join().cannot("forward output")?;
+                    return Ok(());
                 }
             }
         }

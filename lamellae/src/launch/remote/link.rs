@@ -108,7 +108,7 @@ impl<F: AsFd + Send + 'static> FrameReceiver<F> {
         limit: Duration,
         to: EventSender<LaunchEvent>,
     ) -> io::Result<()> {
-        let forward = move || {
+        helper_thread::spawn("lamrun-receive", move || {
             let mut is_open = true;
             while is_open {
                 let frame = self.receive();
@@ -116,8 +116,8 @@ impl<F: AsFd + Send + 'static> FrameReceiver<F> {
                 to.post(LaunchEvent::Frame { link, frame });
                 self.0.get_mut().limit = limit;
             }
-        };
-        helper_thread::spawn("lamrun-receive", forward).map(drop)
+        })?;
+        Ok(())
     }
 }
 

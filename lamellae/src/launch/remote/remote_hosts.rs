@@ -210,7 +210,9 @@ impl<'a> RemoteHosts<'a> {
 
     /// Has each host end what its PEs left behind, and send their last output.
     pub(crate) fn finish(&self) {
-        self.remotes.iter().for_each(|remote| remote.sender.send(ToDaemon::Finish.encode()));
+        for remote in &self.remotes {
+            remote.sender.send(ToDaemon::Finish.encode());
+        }
     }
 
     /// Whether there is nothing left to wait for.
@@ -220,7 +222,9 @@ impl<'a> RemoteHosts<'a> {
 
     /// Kills the agents that still run.
     pub(crate) fn shut_down(&mut self) {
-        self.remotes.iter_mut().for_each(RemoteHost::close);
+        for remote in &mut self.remotes {
+            remote.close();
+        }
         self.agents.kill_all();
     }
 }

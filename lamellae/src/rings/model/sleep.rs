@@ -86,7 +86,11 @@ fn short(source: usize, number: usize) -> Received {
 fn a_sender_wakes_a_sleeper() {
     check(|| {
         let [sleeper, sender] = job();
-        let _other = spawn(move || (0..2).for_each(|number| sender.send(0, &batch(number, SHORT))));
+        let _other = spawn(move || {
+            for number in 0..2 {
+                sender.send(0, &batch(number, SHORT));
+            }
+        });
         assert_eq!(sleeper.receive(2), [short(1, 0), short(1, 1)]);
     });
 }
@@ -144,7 +148,9 @@ fn a_wait_that_runs_out_swallows_no_wake() {
 /// PE 1 has `count` batches of `len` bytes waiting for PE 0, and no room for another.
 fn with_full_ring(count: usize, len: usize) -> [End; 2] {
     let [receiver, sender] = job();
-    (0..count).for_each(|number| sender.send(0, &batch(number, len)));
+    for number in 0..count {
+        sender.send(0, &batch(number, len));
+    }
     [receiver, sender]
 }
 

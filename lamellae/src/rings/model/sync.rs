@@ -97,11 +97,15 @@ fn lines(start: *const u8, len: usize) -> impl Iterator<Item = &'static UnsafeCe
 }
 
 pub(super) fn note_write(start: *const u8, len: usize) {
-    lines(start, len).for_each(|line| line.with_mut(|_| ()));
+    for line in lines(start, len) {
+        line.with_mut(|_| ());
+    }
 }
 
 pub(super) fn note_read(start: *const u8, len: usize) {
-    lines(start, len).for_each(|line| line.with(|_| ()));
+    for line in lines(start, len) {
+        line.with(|_| ());
+    }
 }
 
 /// What the kernel sees. Unlike a load it is never stale, and unlike a lock it orders nothing else.
@@ -124,5 +128,7 @@ pub(super) fn futex_wake(word: &modelled::AtomicU32) {
     latest(word);
     let is_here = |(place, _): &mut (_, _)| ptr::eq(*place, word);
     let sleeper = machine().sleepers.borrow_mut().extract_if(.., is_here).next();
-    sleeper.into_iter().for_each(|(_, sleeper)| sleeper.unpark());
+    if let Some((_, sleeper)) = sleeper {
+        sleeper.unpark();
+    }
 }

@@ -96,6 +96,8 @@ impl Buffers {
 
     /// A peer has failed, so what is exposed now must stay mapped until the endpoint closes.
     pub(super) fn note_failure(&mut self) {
-        self.exposed.values_mut().for_each(|exposure| exposure.has_seen_failure = true);
+        for exposure in self.exposed.values_mut() {
+            exposure.has_seen_failure = true;
+        }
     }
 }

@@ -189,7 +189,9 @@ impl Endpoint {
             }
         }
         #[cfg(test)]
-        self.audit.iter_mut().for_each(|audit| audit.take_back(into));
+        if let Some(audit) = &mut self.audit {
+            audit.take_back(into);
+        }
     }
 
     /// Ends every operation. Returns `false` if the provider wants its memory released first, and

@@ -131,7 +131,9 @@ impl Ofi {
     }
 
     fn report_to_manager(&self, state: &mut EndpointState) {
-        state.unwatched.drain(..).for_each(|pe| self.manager.watch(pe));
+        for pe in state.unwatched.drain(..) {
+            self.manager.watch(pe);
+        }
         while let Some(down) = state.overdue_fault() {
             self.manager.report(down);
         }

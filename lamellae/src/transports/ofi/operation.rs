@@ -99,7 +99,9 @@ impl Operation {
             }
         };
         #[cfg(test)]
-        endpoint.audit.iter_mut().filter(|_| code == 0).for_each(|audit| audit.lend(context, desc));
+        if let (0, Some(audit)) = (code, &mut endpoint.audit) {
+            audit.lend(context, desc);
+        }
         posting(code, Posting::Started(context.addr()))
     }
 

@@ -65,7 +65,7 @@ pub(super) fn try_fabric(
         }
     });
     let responder = responder.cannot("start a thread");
-    let agreed = exchange.agree(outcome.and(responder.as_ref().map(drop).map_err(Error::clone)));
+    let agreed = exchange.agree(outcome.and(responder.as_ref().map_err(Error::clone)).and(Ok(())));
     is_over.store(true, SeqCst);
     if let Ok(responder) = responder {
         responder.thread().unpark();

@@ -227,7 +227,9 @@ impl EndpointState {
 
     /// Swaps the reports into `empty`.
     pub(super) fn take_pending(&mut self, empty: &mut Vec<PendingEvent>) {
-        self.lent.drain(..).for_each(|buffer| self.buffers.recycle(buffer));
+        for buffer in self.lent.drain(..) {
+            self.buffers.recycle(buffer);
+        }
         mem::swap(&mut self.lent, &mut self.pending_buffers);
         mem::swap(empty, &mut self.pending);
     }
@@ -235,14 +237,21 @@ impl EndpointState {
     /// Forgets the batches that have not been taken.
     pub(super) fn discard_batches(&mut self) {
         self.pending.retain(|event| !matches!(event, PendingEvent::Batch(..)));
-        self.pending_buffers.drain(..).for_each(|buffer| self.buffers.recycle(buffer));
+        for buffer in self.pending_buffers.drain(..) {
+            self.buffers.recycle(buffer);
+        }
     }
 
     /// Reports that `pe` has gone, after whatever has arrived from it.
     pub(super) fn depart(&mut self, pe: usize, how: Departure) {
         // A provider may need a few turns to get from its socket to a completion.
-        let turns = (0..ALL_WINDOWS).filter(|_| !self.progress());
-        turns.take(4).for_each(drop);
+        let mut idle_turns = 0;
+        for _ in 0..ALL_WINDOWS {
+            idle_turns += usize::from(!self.progress());
+            if idle_turns == 4 {
+                break;
+            }
+        }
         if how != Departure::Goodbye {
             self.buffers.note_failure();
             // Each frame that had begun to come from it may keep its receive for ever.
@@ -286,7 +295,9 @@ impl EndpointState {
 
     /// Fails every access, and returns the last reports. The endpoint state must not be used again.
     pub(super) fn cancel_all(&mut self, how: &Departure) -> Vec<PendingEvent> {
-        (0..self.peers.len()).for_each(|pe| self.cancel(pe, how));
+        for pe in 0..self.peers.len() {
+            self.cancel(pe, how);
+        }
         mem::take(&mut self.pending)
     }
 

@@ -85,7 +85,9 @@ impl Lamellae for End {
         state.leave(self.my_pe, how.clone());
         let unfinished = state.take_unfinished(self.my_pe);
         drop(state);
-        unfinished.into_iter().for_each(|done| done(Err(how.as_error(self.my_pe))));
+        for done in unfinished {
+            done(Err(how.as_error(self.my_pe)));
+        }
     }
 
     fn memory(&self) -> Option<&dyn Memory> {

@@ -302,7 +302,9 @@ impl State {
                 // An end that cannot be reached is found by its silence.
                 let peers = self.living_peers(pe).into_iter();
                 let reached: Vec<_> = peers.filter(|&to| self.reaches(pe, to)).collect();
-                reached.into_iter().for_each(|to| self.notify(to, pe, &how));
+                for to in reached {
+                    self.notify(to, pe, &how);
+                }
             }
             Step::Silence { lost, other } => self.on_silence(lost, other),
             Step::PeerDown { to, gone, how } => {
@@ -311,7 +313,9 @@ impl State {
                 }
                 self.pes[to].lost.insert(gone, how.clone());
                 self.deliver(to, Arrival::Departure { pe: gone, how });
-                std::mem::take(&mut self.pes[to].stalled).into_iter().for_each(|it| self.stall(it));
+                for it in std::mem::take(&mut self.pes[to].stalled) {
+                    self.stall(it);
+                }
             }
         }
     }

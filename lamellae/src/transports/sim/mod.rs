@@ -51,11 +51,13 @@ impl Network {
     }
 
     /// Moves the clock on to `now`, and calls `wake` for the PEs that have something new to poll.
-    pub fn advance(&self, now: Duration, wake: impl FnMut(usize)) {
+    pub fn advance(&self, now: Duration, mut wake: impl FnMut(usize)) {
         let woken = self.0.state.lock().advance(now);
         if !woken.is_empty() {
             self.0.changed.notify_all();
-            woken.into_iter().for_each(wake);
+            for pe in woken {
+                wake(pe);
+            }
         }
     }
 

@@ -101,7 +101,9 @@ impl Connections {
     pub(super) fn flush(&self, pe: usize) {
         self.write(pe, |outgoing, stream| {
             let held_batch = outgoing.holds_batch;
-            stream.into_iter().for_each(|stream| outgoing.flush(stream));
+            if let Some(stream) = stream {
+                outgoing.flush(stream);
+            }
             if held_batch && !outgoing.holds_batch {
                 self.notifier.notify();
             }
@@ -121,7 +123,9 @@ impl Connections {
         outgoing.discard();
         let pending = std::mem::take(&mut outgoing.pending);
         drop(outgoing);
-        pending.into_iter().for_each(|access| (access.done)(Err(how.as_error(pe))));
+        for access in pending {
+            (access.done)(Err(how.as_error(pe)));
+        }
         self.notifier.notify();
     }
 

@@ -49,7 +49,9 @@ pub(crate) fn stream(input: &[u8]) {
         );
     }
     assert!(whole.peer_downs.iter().all(|down| down.pe < NUM_PES));
-    OPEN.into_iter().for_each(|(at, len)| whole.memory[at..][..len].fill(0));
+    for (at, len) in OPEN {
+        whole.memory[at..][..len].fill(0);
+    }
     assert_eq!(whole.memory, [0; MEMORY], "it wrote out of bounds");
 }
 
@@ -107,7 +109,9 @@ fn receive<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Effects {
             other => panic!("{other:?} came from nowhere"),
         });
     };
-    pieces.into_iter().take_while(|piece| peer.write(piece)).for_each(|_| poll());
+    for _ in pieces.into_iter().take_while(|piece| peer.write(piece)) {
+        poll();
+    }
     peer.shut_down();
     poll();
     // Nobody is there to take a close frame.

@@ -112,7 +112,9 @@ impl Incoming {
 
     /// Notes that `len` more bytes of the frame in progress are in place.
     fn advance(&mut self, len: usize, handler: &mut impl FrameHandler) {
-        self.frame.iter_mut().for_each(|frame| frame.filled += len);
+        if let Some(frame) = &mut self.frame {
+            frame.filled += len;
+        }
         if let Some(frame) = self.frame.take_if(|frame| frame.filled == frame.len) {
             handler.finish(frame.header, &frame.destination, &frame.bytes);
         }
@@ -156,7 +158,9 @@ mod tests {
         for step in 1..=stream.len() {
             let mut recorder = Recorder(Pages::zeroed(100).unwrap(), Vec::new());
             let mut incoming = Incoming::default();
-            stream.chunks(step).for_each(|part| incoming.take(part, &mut recorder).unwrap());
+            for part in stream.chunks(step) {
+                incoming.take(part, &mut recorder).unwrap();
+            }
             assert_eq!(recorder.1, frames.map(|(kind, body)| if kind == 2 { b"" } else { body }));
         }
     }

@@ -68,8 +68,8 @@ impl Window for RemoteWindow {
             outgoing.pending.extend(access.take());
             outgoing.send(stream, header, body);
         });
-        access
-            .into_iter()
-            .for_each(|unsent| (unsent.done)(Err(self.shared.connections.gone(self.pe))));
+        if let Some(unsent) = access {
+            (unsent.done)(Err(self.shared.connections.gone(self.pe)));
+        }
     }
 }

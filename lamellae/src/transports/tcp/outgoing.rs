@@ -65,7 +65,10 @@ impl Outgoing {
             Body::Borrowed(parts) => parts,
             Body::Pages(pages) => {
                 self.queue.extend([Chunk::Bytes(header.as_bytes().into()), Chunk::Pages(pages)]);
-                return stream.into_iter().for_each(|stream| self.flush(stream));
+                if let Some(stream) = stream {
+                    self.flush(stream);
+                }
+                return;
             }
         };
         let frame = || [header.as_bytes()].into_iter().chain(parts.iter().copied());

@@ -176,12 +176,14 @@ impl FrameHandler for Delivery<'_> {
             GET => self.respond(self.target(header).map(Body::Pages)),
             kind => {
                 let oldest = connections.peers[self.pe].outgoing.lock().pending.pop_front();
-                let withdrawn = || {
-                    let message = format!("PE {} has no such memory exposed", self.pe);
-                    Error::new(ErrorKind::OutOfBounds, message)
-                };
-                let outcome = if kind == RESPONSE { Ok(0) } else { Err(withdrawn()) };
-                oldest.into_iter().for_each(|access| (access.done)(outcome.clone()));
+                let missing = || format!("PE {} has no such memory exposed", self.pe);
+                match oldest {
+                    Some(access) if kind == RESPONSE => (access.done)(Ok(0)),
+                    Some(access) => {
+                        (access.done)(Err(Error::new(ErrorKind::OutOfBounds, missing())))
+                    }
+                    None => {}
+                }
                 connections.notifier.notify();
             }
         }

@@ -21,7 +21,9 @@ fn events(ends: &[&Tcp], count: usize) -> Vec<String> {
     let (last, others) = ends.split_last().unwrap();
     while seen.len() < count {
         assert!(start.elapsed() < Duration::from_secs(60), "only {seen:?} came");
-        others.iter().for_each(|end| end.poll(&mut |_| {}));
+        for end in others {
+            end.poll(&mut |_| {});
+        }
         last.poll(&mut |event| {
             seen.push(match event {
                 Event::Batch { source, bytes } => format!("{source}: {bytes:?}"),

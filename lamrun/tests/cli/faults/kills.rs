@@ -18,7 +18,9 @@ fn kill_in_waves(talkers: usize, waves: &[&[usize]]) {
             // The short waits meet connections that are still being made.
             let [scale, fraction] = [0, 1].map(|seed| RandomState::new().hash_one(seed));
             sleep(Duration::from_micros(fraction % (500 << (scale % 10))));
-            wave.iter().for_each(|&pe| trial.signal(pe, Signal::KILL));
+            for &pe in *wave {
+                trial.signal(pe, Signal::KILL);
+            }
             living.retain(|pe| !wave.contains(pe));
             trial.await_groups(&[&living]);
         }

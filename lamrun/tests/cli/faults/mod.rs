@@ -91,7 +91,9 @@ impl Trial {
         let mut count = 0;
         while !is_final(&views) {
             let losses = numbers(&self.job.stdout.wait_for(count + 1, "lost"), "lost");
-            losses.iter().for_each(|loss| _ = views[loss[0]].remove(&loss[1]));
+            for loss in &losses {
+                views[loss[0]].remove(&loss[1]);
+            }
             count = losses.len();
         }
     }

@@ -139,8 +139,9 @@ impl Pe {
             if my_pe != 1 || !signs.join(BE_BUSY).exists() {
                 for pe in self.living_peers().into_iter().filter(|&pe| pe.max(my_pe) < talkers) {
                     self.send_batch(pe);
-                    (self.peers[pe].started - self.peers[pe].completed..most)
-                        .for_each(|_| self.start_access(pe));
+                    for _ in self.peers[pe].started - self.peers[pe].completed..most {
+                        self.start_access(pe);
+                    }
                 }
                 self.poll();
                 if !is_connected
@@ -161,7 +162,9 @@ impl Pe {
 
     /// Waits for every access, and exchanges a last batch with each living peer.
     fn finish(&mut self) {
-        self.living_peers().into_iter().for_each(|pe| self.start_access(pe));
+        for pe in self.living_peers() {
+            self.start_access(pe);
+        }
         self.until(|me| me.peers.iter().all(|peer| peer.completed == peer.started));
         for pe in self.living_peers() {
             self.until(|me| me.transport.try_send(pe, &[LAST]));
@@ -246,7 +249,9 @@ impl Pe {
                 other => panic!("{other:?}"),
             }
         });
-        departed.into_iter().for_each(|pe| self.check_departed(pe));
+        for pe in departed {
+            self.check_departed(pe);
+        }
         for (pe, outcome) in self.outcomes.try_iter() {
             has_happened = true;
             self.peers[pe].completed += 1;

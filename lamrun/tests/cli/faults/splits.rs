@@ -78,13 +78,17 @@ fn two_hosts_that_lose_only_each_other_cost_no_third() {
 #[test]
 fn pes_that_were_given_up_unawares_find_out() {
     on_hosts(3, 6, |cluster, mut trial| {
-        [2, 3].into_iter().for_each(|pe| trial.signal(pe, Signal::STOP));
+        for pe in [2, 3] {
+            trial.signal(pe, Signal::STOP);
+        }
         cluster.cut(&[1]);
         trial.await_groups(&[&[0, 1, 4, 5]]);
         // Until no notice can be on its way any more.
         sleep(SILENCE);
         cluster.cut(&[]);
-        [2, 3].into_iter().for_each(|pe| trial.signal(pe, Signal::CONT));
+        for pe in [2, 3] {
+            trial.signal(pe, Signal::CONT);
+        }
         let groups: &[&[usize]] = &[&[0, 1, 4, 5], &[2, 3]];
         trial.await_groups(groups);
         trial.finish(0, groups);

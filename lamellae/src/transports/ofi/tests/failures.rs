@@ -151,12 +151,16 @@ fn either_end_can_go_while_a_get_has_half_arrived() {
         let outcome = start(&*caller.attach(1, &exposed.key()).unwrap(), Access::Get(into.clone()));
         let has_begun = || into.atomic(0, Width::U32, AtomicOp::Load) != Ok(0);
         while !has_begun() {
-            [&owner, &caller].iter().for_each(|end| end.poll(&mut |_| {}));
+            for end in [&owner, &caller] {
+                end.poll(&mut |_| {});
+            }
         }
         if is_owner_first {
             owner.close(&how);
             // The provider may learn of the broken connection from a send.
-            (0..3).for_each(|_| _ = caller.try_send(1, &[b"late"]));
+            for _ in 0..3 {
+                let _ = caller.try_send(1, &[b"late"]);
+            }
         } else {
             caller.close(&how);
         }

@@ -44,7 +44,10 @@ fn handlers() -> Vec<(usize, i32)> {
 fn signal_handlers_and_variables_stay_as_they_were() {
     if !is_child() {
         let name = "loading::signal_handlers_and_variables_stay_as_they_were";
-        return using(RXM).into_iter().for_each(|_| run_apart(&[name], |command| command));
+        if using(RXM).is_some() {
+            run_apart(&[name], |command| command);
+        }
+        return;
     }
     let before = (handlers(), Vec::from_iter(env::vars_os()));
     for provider in [RXM, "shm"] {
