@@ -1,5 +1,5 @@
-//! What the targets in `fuzz/` run. Each takes any bytes, and panics if a parser breaks a promise.
-//! The checks lie beside their parsers.
+//! The entry points of the targets in `fuzz/`. Each takes any bytes, and panics if a parser
+//! misbehaves. The checks lie beside their parsers.
 
 use crate::transports::{ofi, tcp};
 use crate::{bootstrap, launch, membership, net};
@@ -12,7 +12,7 @@ pub fn frames(input: &[u8]) {
     );
 }
 
-/// What a stranger sends, or does to the handshake of two PEs.
+/// Bytes from a peer without the key, or damage to the handshake of two PEs.
 pub fn handshake(input: &[u8]) {
     net::fuzz::forgery(input);
     net::fuzz::tampering(input);

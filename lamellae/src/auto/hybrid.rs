@@ -1,4 +1,4 @@
-//! Shared memory to the PEs of this host, and a network to the rest.
+//! A transport that uses shared memory within a host, and a network between hosts.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,15 +12,15 @@ use crate::control::{Fields, wire};
 use crate::rings::Mesh;
 use crate::transports::Network;
 
-/// A poll of the network may take a system call, which is as long as a round trip within the host.
+/// Polling the network may cost a system call, which takes as long as a local round trip.
 const NETWORK_INTERVAL: Duration = Duration::from_micros(2);
 
 pub(crate) struct Hybrid {
     name: String,
-    /// Its ranks are places in `neighbours`.
+    /// Its ranks are indices into `neighbours`.
     local: Arc<Mesh>,
     neighbours: Vec<usize>,
-    /// Each PE's place in `neighbours`, if it has one.
+    /// Each PE's rank in `local`, if it is on this host.
     local_ranks: Box<[Option<usize>]>,
     /// It spans the whole job, but carries nothing between neighbours.
     network: Arc<dyn Network>,
@@ -48,7 +48,7 @@ impl Hybrid {
         })
     }
 
-    /// An event of `local`, which knows PEs by their places.
+    /// Translates the ranks in an event of `local` to ranks in the job.
     fn with_global_rank<'a>(&self, event: Event<'a>) -> Event<'a> {
         match event {
             Event::Batch { source, bytes } => {
@@ -94,7 +94,7 @@ impl Lamellae for Hybrid {
         self.local.poll(&mut |event| on_event(self.with_global_rank(event)));
         if self.bridge.has_fired() || *due <= Instant::now() {
             self.network.poll(&mut |event| match event {
-                // A neighbour that other hosts have given up must be gone for this PE too.
+                // A neighbour that other hosts have given up counts as departed here too.
                 Event::Departed { pe, how } => match self.local_ranks[pe] {
                     Some(local_rank) => self.local.give_up(local_rank, how, &mut |event| {
                         on_event(self.with_global_rank(event))
@@ -132,7 +132,7 @@ impl Lamellae for Hybrid {
 
 /// Shared memory that is registered with the network too.
 struct DualMapping {
-    // Withdrawn from the network before it is freed.
+    // Declared first, so that the memory is deregistered before it is freed.
     network: Box<dyn Exposed>,
     local: Box<dyn Exposed>,
 }
@@ -146,7 +146,7 @@ impl Memory for Hybrid {
     fn attach(&self, pe: usize, key: &[u8]) -> Result<Box<dyn Window>> {
         let ((local, network), mut fields) = (self.memories(), Fields(key));
         match (self.local_ranks[pe], fields.bytes(), fields.bytes()) {
-            // The mesh would name the PE by its place.
+            // The mesh's own error would name the PE by its local rank.
             (Some(local_rank), Some(key), _) => local.attach(local_rank, key).map_err(|error| {
                 self.local.departure_of(local_rank).map_or(error, |how| how.as_error(pe))
             }),

@@ -1,4 +1,4 @@
-//! Sleeping on two transports at once: a thread sleeps in one, and wakes whoever sleeps in the other.
+//! Waits on two transports at once: a thread sleeps in one, and wakes the sleeper in the other.
 
 use std::io;
 use std::sync::Arc;
@@ -40,7 +40,7 @@ impl WakeBridge {
         Ok(Self { flags, from, thread: Some(thread) })
     }
 
-    /// Makes the next end of a wait in one transport wake the other.
+    /// Makes the thread wait once on the first transport, and then wake the second.
     pub(super) fn arm(&self) {
         if !self.flags.is_armed.swap(true, SeqCst)
             && let Some(bridge) = &self.thread
@@ -49,7 +49,7 @@ impl WakeBridge {
         }
     }
 
-    /// Whether a wait has ended since the last call.
+    /// Whether one of the thread's waits has ended since the last call.
     pub(super) fn has_fired(&self) -> bool {
         self.flags.has_fired.load(Relaxed) && self.flags.has_fired.swap(false, SeqCst)
     }

@@ -1,4 +1,4 @@
-//! Tells a PE from a process that a PE has started, which inherits the same variables.
+//! Distinguishes a PE from its child processes, which inherit the launcher's variables.
 //!
 //! A library cannot safely unset variables while other threads may run. So a PE keeps a *mark* for
 //! each launcher whose variables it has seen: an empty file that is named after their values, and

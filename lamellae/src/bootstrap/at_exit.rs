@@ -1,4 +1,4 @@
-//! Taking leave of the launcher as the process exits.
+//! Finalizes the launcher's protocol when the process exits.
 
 use std::ffi::{c_int, c_void};
 use std::sync::{Arc, OnceLock};
@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 
 use super::external::Protocol;
 
-/// The exchange, and the process that it belongs to: a forked copy must not part in its name.
+/// The protocol, and the id of the process that owns it. A forked child must not finalize it.
 static REGISTERED: OnceLock<(Arc<Mutex<dyn Protocol>>, u32)> = OnceLock::new();
 
-/// Has `protocol` part when this process exits. Only the first call counts.
+/// Calls `on_exit` of `protocol` when this process exits. Only the first registration counts.
 pub(super) fn register(protocol: Arc<Mutex<dyn Protocol>>) {
     if REGISTERED.set((protocol, process::id())).is_ok() {
         install_handler();

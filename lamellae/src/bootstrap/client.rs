@@ -1,4 +1,4 @@
-//! A PE's end of the line to our own launcher.
+//! A PE's connection to `lamrun`.
 
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
@@ -18,7 +18,7 @@ use crate::sys::{CloseOnFork, Receiver, Sender, channel, helper_thread, unix_soc
 
 /// How long a failing PE waits for a launcher that does not answer, such as a stopped one.
 const ANNOUNCE_LIMIT: Duration = Duration::from_secs(5);
-/// Until it has claimed a rank, a PE looks like a stray, and a flood of those can push it out.
+/// The launcher closes the oldest connection that has no rank, so a flood can evict a PE's.
 const CLAIM_ATTEMPTS: usize = 10;
 
 pub(super) struct Client {
@@ -27,7 +27,7 @@ pub(super) struct Client {
     /// Locked for writing only: the listening thread is the one reader.
     stream: Mutex<Arc<CloseOnFork<UnixStream>>>,
     gathered: Mutex<Receiver<Result<Vec<Vec<u8>>>>>,
-    /// Apart from `gathered`, so that one thread can announce while another waits in a gather.
+    /// Separate from `gathered`, so that one thread can announce while another gathers.
     acks: Mutex<Receiver<()>>,
 }
 
@@ -74,7 +74,7 @@ impl Bootstrap for Client {
     fn all_gather(&self, mine: &[u8], limit: Duration) -> Result<Vec<Vec<u8>>> {
         check_payload(mine)?;
         let gathered = self.gathered.lock();
-        // The launcher keeps the time, since it knows who is missing.
+        // The launcher enforces the limit, since it knows which PEs are missing.
         self.request(&Request::Gather { mine: mine.to_vec(), limit })
             .cannot("write to the launcher")?;
         gathered.recv().map_err(io::Error::other).cannot("hear from the launcher")?
@@ -83,7 +83,7 @@ impl Bootstrap for Client {
     fn announce_failure(&self, reason: &str) {
         let reason = reason[..reason.floor_char_boundary(MAX_PAYLOAD)].to_owned();
         let acks = self.acks.lock();
-        // Nothing orders messages on different sockets, so only the reply proves that ours is first.
+        // Sockets are not ordered against each other, so only the ack shows that ours came first.
         if self.request(&Request::Announce { reason }).is_ok() {
             let _ = acks.recv_timeout(ANNOUNCE_LIMIT);
         }

@@ -1,4 +1,4 @@
-//! What being a PE has in common under every launcher but our own.
+//! The [`Bootstrap`] for every launcher other than `lamrun`.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::control::check_payload;
 /// How long a process that is exiting waits for its launcher.
 pub(super) const EXIT_LIMIT: Duration = Duration::from_secs(5);
 
-/// One protocol's way of gathering.
+/// How a PE gathers under one kind of launcher.
 pub(super) trait Protocol: Send + 'static {
     /// As [`Bootstrap::all_gather`]. It is not called again after an error.
     fn gather(&mut self, mine: &[u8], limit: Duration) -> Result<Vec<Vec<u8>>>;
@@ -30,7 +30,7 @@ struct External {
     health: Mutex<Result<()>>,
 }
 
-/// Call it once in a process. The exchange lasts until the exit, so it serves any number of worlds.
+/// Call this once in a process. `protocol` lasts until exit, and serves any number of worlds.
 pub(super) fn into_bootstrap(
     my_pe: usize,
     num_pes: usize,
@@ -57,7 +57,7 @@ impl Bootstrap for External {
         self.protocol.lock().gather(mine, limit).inspect_err(|error| *health = Err(error.clone()))
     }
 
-    /// No other launcher would say which PE it was, and why.
+    /// Prints the failure here, since these launchers would not name the PE or the reason.
     fn announce_failure(&self, reason: &str) {
         if !reason.is_empty() {
             let line = format!("lamellar: PE {} {reason}\n", self.my_pe);

@@ -1,4 +1,4 @@
-//! The first gather of a job, in which its PEs learn where they all are.
+//! The first gather of a job, in which the PEs learn each other's hosts.
 
 use std::collections::HashSet;
 use std::net::IpAddr;
@@ -11,7 +11,7 @@ use crate::sys::random;
 pub(crate) struct HostExchange<'a> {
     pub(crate) job: &'a dyn Bootstrap,
     pub(crate) config: &'a Config,
-    /// From PE 0, so that no two jobs have the same key.
+    /// Random bytes from PE 0, so that no two jobs derive the same key.
     pub(crate) salt: Vec<u8>,
     entries: Vec<Entry>,
 }
@@ -45,7 +45,7 @@ impl<'a> HostExchange<'a> {
         Ok(exchange)
     }
 
-    /// Gives `mine` to every PE and parses what each gave. If any gives an error, all get the first.
+    /// Gathers and parses every PE's `mine`. If any PE gives an error, all return the first.
     pub(crate) fn gather<T>(
         &self,
         mine: Result<Vec<u8>>,

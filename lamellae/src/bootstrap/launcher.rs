@@ -1,4 +1,4 @@
-//! Deciding from the environment what has started this process.
+//! Detects from the environment which launcher started this process.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -17,7 +17,7 @@ pub(super) enum Launcher {
     Pmix,
     ByHand,
     Unsupported(Unsupported),
-    /// With the reason.
+    /// No launcher, and the reason.
     Absent(&'static str),
 }
 

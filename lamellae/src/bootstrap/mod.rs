@@ -44,7 +44,7 @@ const NO_DETECTOR: u32 = u32::MAX;
 
 struct Detected {
     job: Result<Option<ForkGuard<Box<dyn Bootstrap>>>>,
-    /// Kept, because joining changes the evidence.
+    /// Computed before joining, which changes what the detection looks at.
     description: String,
 }
 
@@ -59,7 +59,7 @@ struct Detected {
 /// A launcher's variables are set, but it cannot be spoken to or refuses the rank.
 pub fn detect(config: &Config) -> Result<Option<&'static dyn Bootstrap>> {
     fork::watch();
-    // Not part of `DETECTED`, which a fork could copy half made.
+    // Kept outside `DETECTED`, which a fork could copy while it is being initialised.
     let detector = DETECTOR.compare_exchange(NO_DETECTOR, fork::generation(), Relaxed, Relaxed);
     if detector.is_err_and(|earlier| earlier != fork::generation()) {
         return Ok(None);

@@ -1,4 +1,4 @@
-//! Blocking on sockets, but only until a deadline.
+//! Blocking socket I/O with a deadline.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
@@ -9,7 +9,7 @@ use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use crate::net::poller::{self, PollFd, readable, until, writable};
 
-/// As good as forever, and no clock overflows.
+/// Effectively forever, but short enough that `Instant` cannot overflow.
 const LONGEST: Duration = Duration::from_secs(u32::MAX as u64);
 
 pub(super) fn deadline_after(limit: Duration) -> Instant {

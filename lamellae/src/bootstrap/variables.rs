@@ -1,4 +1,4 @@
-//! The environment, as a value that a test can make up.
+//! A snapshot of the environment, which tests can also construct.
 
 use std::collections::HashMap;
 use std::env;
@@ -41,7 +41,7 @@ impl Variables {
         })
     }
 
-    /// A number that must be there, because the variable `cause` is.
+    /// Reads a number that is required because the variable `cause` is set.
     pub(super) fn required(
         &self,
         name: &str,

@@ -1,4 +1,4 @@
-//! Batches arrive once, whole and in order.
+//! Checks that batches arrive once, whole and in order.
 
 use std::thread;
 

@@ -1,4 +1,4 @@
-//! The living learn who has gone, and how, and carry on.
+//! Checks that the survivors learn who has left and how, and can go on.
 
 use super::end::{End, pattern};
 use crate::contract::Departure;

@@ -1,4 +1,4 @@
-//! Exposed memory, where a transport has it.
+//! Checks exposed memory, for the transports that have it.
 
 use std::thread;
 

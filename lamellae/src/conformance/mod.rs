@@ -22,7 +22,7 @@ use crate::contract::Lamellae;
 use crate::sys::channel;
 use end::End;
 
-/// How long a check may take before the transport is held to have hung.
+/// A check that takes longer than this counts as hung.
 const LIMIT: Duration = Duration::from_secs(60);
 
 /// A name, the number of PEs, and what each of them does.

@@ -1,4 +1,4 @@
-//! `wait` sleeps, and ends when it should.
+//! Checks that `wait` sleeps, and returns when it should.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Result;
 
-/// This process's line to whatever started the job.
+/// This process's connection to whatever started the job.
 ///
 /// Implement it to start a built-in transport under a launcher that `detect` does not know. Any
 /// method that it gains will have a default.

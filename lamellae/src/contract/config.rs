@@ -1,4 +1,4 @@
-//! What a program can choose about how its PEs find and reach each other.
+//! The settings with which PEs find and reach each other.
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -48,7 +48,7 @@ impl Config {
     }
 }
 
-/// Equal for processes that reach each other over loopback.
+/// An id that is equal for processes that reach each other over loopback.
 pub(crate) fn machine_id() -> u64 {
     let kernel = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
     let mut hasher = DefaultHasher::new();

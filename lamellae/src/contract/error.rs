@@ -1,4 +1,4 @@
-//! What can go wrong below the runtime.
+//! The error type of transports, bootstraps and the launcher.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! Keeping a forked child from using, or dropping, its copy of a transport or a bootstrap.
+//! Stops a forked child from using or dropping its copy of a transport or a bootstrap.
 
 use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicBool;
@@ -14,11 +14,11 @@ const UNREACHABLE: &str = "cannot be reached from a forked child of a PE";
 /// A child has nothing to wait for, so its `wait` only keeps a loop from spinning.
 const CHILD_SLEEP: Duration = Duration::from_millis(10);
 
-/// Passes calls on in the process that made it. In a forked child they fail, and the value is leaked.
+/// Forwards calls in the process that made it. In a forked child they fail, and `T` is leaked.
 pub(crate) struct ForkGuard<T> {
     inner: ManuallyDrop<T>,
     generation: u32,
-    /// Whether a child's poll has said that every peer is lost.
+    /// Whether a child's poll has reported every peer as lost.
     has_reported: AtomicBool,
 }
 
@@ -29,7 +29,7 @@ impl<T> ForkGuard<T> {
         Self { inner, generation: generation(), has_reported }
     }
 
-    /// `None` in a child.
+    /// The value, or `None` in a forked child.
     #[inline]
     fn own(&self) -> Option<&T> {
         (self.generation == generation()).then_some(&self.inner)

@@ -1,4 +1,4 @@
-//! Phrases for the launcher's messages.
+//! Formats PEs, signals and untrusted text for error messages.
 
 /// "PE 3", or "PEs 0, 2-5". `pes` is in ascending order.
 pub(crate) fn name_pes(pes: &[usize]) -> String {

@@ -1,4 +1,4 @@
-//! The rounds of `all_gather`, without the I/O.
+//! The state of the rounds of `all_gather`. It does no I/O.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -8,11 +8,11 @@ use crate::control::{Reply, name_pes};
 
 pub(crate) struct Gather {
     num_pes: usize,
-    /// What the PEs that wait in this round have given.
+    /// The contribution of each PE that waits in this round.
     waiting: BTreeMap<usize, Vec<u8>>,
-    /// When the least patient of them gives up, and the limit that it asked for.
+    /// The earliest deadline of a waiting PE, and the limit that it asked for.
     deadline: Option<(Instant, Duration)>,
-    /// Once set, it answers every round: the PEs would no longer agree on which one they are in.
+    /// Once set, this fails every round, since the PEs no longer agree on the round number.
     failure: Option<Error>,
 }
 
@@ -27,7 +27,7 @@ impl Gather {
         self.deadline = self.deadline.into_iter().chain(deadline).min();
     }
 
-    /// `pe` will join no further round.
+    /// Fails this round and all later ones, because `pe` has exited.
     pub(crate) fn leave(&mut self, pe: usize) {
         self.failure.get_or_insert_with(|| {
             Error::new(ErrorKind::PeerFailed, format!("PE {pe} exited before it joined"))

@@ -1,4 +1,4 @@
-//! What a PE and its launcher say to each other.
+//! The protocol between a PE and its launcher.
 //!
 //! The body of a [frame](framed) is a tag byte and then [`wire`] fields. The PE speaks first, with a
 //! claim, and each request gets one reply.
@@ -49,7 +49,7 @@ pub(crate) enum Request {
 #[derive(Debug)]
 #[cfg_attr(test, derive(PartialEq))]
 pub(crate) enum Reply {
-    /// A claim or an announcement is on record.
+    /// A claim or an announcement has been recorded.
     Ack,
     Gathered(Vec<Vec<u8>>),
     Failed(Error),

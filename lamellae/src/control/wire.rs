@@ -1,5 +1,4 @@
-//! The encoding of everything that is not a batch: little-endian `u64`s, then byte strings, each
-//! after its length.
+//! The codec for everything but batches: little-endian `u64`s, then length-prefixed byte strings.
 
 pub(crate) const LENGTH_BYTES: usize = size_of::<u64>();
 
@@ -12,7 +11,7 @@ pub(crate) fn encode(numbers: &[u64], byte_strings: &[&[u8]]) -> Vec<u8> {
     encoded
 }
 
-/// The fields that have not been read yet. A length is believed only if the bytes are there.
+/// The fields that are still unread. A length is accepted only if its bytes are present.
 pub(crate) struct Fields<'a>(pub(crate) &'a [u8]);
 
 impl<'a> Fields<'a> {

@@ -1,4 +1,4 @@
-//! Dividing the usable cores among PEs.
+//! Divides the usable cores among PEs.
 
 use std::{fs, io};
 

@@ -1,4 +1,4 @@
-//! Sleeping until something happens.
+//! The events that the launcher's loops wait for.
 
 use std::io;
 
@@ -49,7 +49,7 @@ impl From<u64> for Token {
     }
 }
 
-/// What the launcher's other threads tell the supervisor.
+/// A message from one of the launcher's threads to the supervisor or host daemon.
 pub(super) enum LaunchEvent {
     Exited { id: usize },
     Frame { link: usize, frame: Result<Vec<u8>, LinkError> },
@@ -63,7 +63,7 @@ pub(super) struct EventQueue<T> {
     handle: EventSender<T>,
 }
 
-/// The sending end of a [`EventQueue`].
+/// The sending end of an [`EventQueue`].
 pub(super) struct EventSender<T> {
     sender: Sender<T>,
     event_fd: Arc<EventFd>,

@@ -1,7 +1,7 @@
 //! Decides why a job ended, and so its exit code and the launcher's message. It does no I/O.
 //!
-//! A failing PE takes its peers down, and they may well exit first. So PEs are put in order not by
-//! their exits but by the first sign of their ends, and the earliest that did fail is the cause.
+//! A failing PE takes its peers down, and they may exit first. So PEs are ordered by the first sign
+//! that they are ending, not by their exits, and the earliest that failed is the cause.
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -59,7 +59,7 @@ impl PeRecord {
         self.killed_by_us && self.exit == Some(Exit::Signal(libc::SIGKILL))
     }
 
-    /// What it announced, unless it printed that itself.
+    /// The reason that the PE announced, unless it printed that itself.
     fn reason(&self) -> Option<&str> {
         self.announced.as_deref().filter(|reason| !reason.is_empty()).map(str::trim_end)
     }
@@ -71,17 +71,17 @@ impl PeRecord {
 
 pub(super) struct JobOutcome {
     records: Vec<PeRecord>,
-    /// PEs, by the first sign of their ends.
+    /// The PEs, ordered by the first sign that they were ending.
     end_order: Vec<usize>,
     stop: Option<Stop>,
-    /// Hosts that were lost after the job had failed.
+    /// Messages about hosts that were lost after the job had failed.
     notes: Vec<String>,
     shares: Vec<Share>,
     signalled: bool,
-    /// The one process holds all PEs, and has no line on which to announce anything.
+    /// One process holds all PEs, and has no connection on which to announce a failure.
     pes_as_threads: bool,
     keep_going: bool,
-    /// The failed PEs that have been named while the job kept going, in that order.
+    /// The failed PEs that have been reported while the job kept going, in that order.
     reported: Vec<usize>,
     has_outlived_host: bool,
 }
@@ -102,7 +102,7 @@ impl JobOutcome {
         }
     }
 
-    /// `pe` is on its way out, for better or worse.
+    /// Records that `pe` is about to exit, successfully or not.
     pub(super) fn ending(&mut self, pe: usize) {
         if !self.end_order.contains(&pe) {
             self.end_order.push(pe);
@@ -138,7 +138,7 @@ impl JobOutcome {
         if self.keep_going { self.stop.is_some() } else { self.has_failed() }
     }
 
-    /// In a job that keeps going, the lines that tell of the PEs that have failed since last time.
+    /// In a job that keeps going, the messages about PEs that have failed since the last call.
     pub(super) fn take_new_failures(&mut self) -> Option<String> {
         if !self.keep_going || self.ends_job() {
             return None;
@@ -156,7 +156,7 @@ impl JobOutcome {
         (!lines.is_empty()).then(|| format_lines(lines))
     }
 
-    /// The job keeps going without a host and its `pes`. Returns the lines that tell of it.
+    /// Records that the job goes on without a host and its `pes`. Returns the message to print.
     pub(super) fn lose_host(&mut self, mut failure: String, pes: &[usize]) -> String {
         let earlier = self.take_new_failures().unwrap_or_default();
         self.has_outlived_host = true;
@@ -227,7 +227,7 @@ impl JobOutcome {
     fn first_failure(&self) -> Option<(u8, Option<String>)> {
         let mut records = self.end_order.iter().map(|&pe| (pe, &self.records[pe]));
         let code = records.clone().find_map(|(_, record)| record.own_failure())?.code();
-        // One that announced and then hung is still the cause, though it has no code to give.
+        // A PE that announced a failure and then hung is still the cause, but has no exit code.
         let (pe, record) = records.find(|(_, record)| {
             record.own_failure().is_some() || (record.was_ended() && record.announced.is_some())
         })?;
@@ -242,7 +242,7 @@ impl JobOutcome {
         Some((code, what.map(|what| self.sentence(pe, &what))))
     }
 
-    /// Every failure has been told, so the cause gets a line only if a victim was told before it.
+    /// All failures have been reported, so the cause gets a line only if another came before it.
     fn first_reported(&self) -> (u8, Option<String>) {
         match self.end_order.iter().find_map(|&pe| Some((pe, self.records[pe].own_failure()?))) {
             Some((pe, exit)) => {

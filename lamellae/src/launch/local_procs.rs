@@ -1,4 +1,4 @@
-//! The PEs of one host. A crew decides nothing: it obeys orders, and reports what happens.
+//! The PE processes of one host. They are run by commands, and the supervisor makes all decisions.
 
 use std::io;
 use std::ops::Range;
@@ -18,7 +18,7 @@ use super::{Job, Role};
 use crate::contract::{Context, Result};
 use crate::sys::procfs;
 
-/// From the supervisor to every crew.
+/// From the supervisor to the [`LocalProcs`] of every host.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum HostCommand {
     Signal(Signal),
@@ -31,10 +31,10 @@ pub(super) enum HostCommand {
     FindDying,
 }
 
-/// From a crew to the supervisor.
+/// From a host's [`LocalProcs`] to the supervisor.
 #[derive(Debug, PartialEq)]
 pub(super) enum HostStatus {
-    /// Neither `pe` nor the crew's later PEs have started.
+    /// Neither `pe` nor the later PEs of its host have started.
     CannotRun {
         pe: usize,
         is_missing: bool,
@@ -65,7 +65,7 @@ pub(super) enum HostStatus {
 pub(super) struct LocalProcs<'a> {
     pes: Range<usize>,
     role: Role,
-    // Dropped in this order, so that PEs die before their connections close and their orphans go.
+    // Dropped in this order: the PEs die, their connections close, and then orphans are killed.
     processes: Processes<'a>,
     pe_server: PeServer<'a>,
     orphans: Option<Orphans>,
@@ -116,7 +116,7 @@ impl<'a> LocalProcs<'a> {
                 Err(error) => return Err(error).cannot(format_args!("start PE {pe}")),
             }
         }
-        // Threads come last, since they make each fork dearer.
+        // Start threads last, since they make each fork slower.
         self.processes.watch(events).cannot("watch the PEs")?;
         Ok(status)
     }
@@ -126,7 +126,7 @@ impl<'a> LocalProcs<'a> {
         self.processes.running().map(|(pe, _)| pe)
     }
 
-    /// Acts on a descriptor that is ready, if it is one of the crew's.
+    /// Handles a ready descriptor, if it is a pidfd or a socket of this host's PEs.
     pub(super) fn on_ready(&mut self, token: Token) -> io::Result<Option<HostStatus>> {
         Ok(match token {
             Token::Exit(id) => self.processes.reap(id as usize)?.map(exited),
@@ -136,7 +136,7 @@ impl<'a> LocalProcs<'a> {
         })
     }
 
-    /// Takes note of a child that the caller has reaped, if it was a PE.
+    /// Records the exit of a child that the caller has reaped, if it was a PE.
     pub(super) fn mark_reaped(&mut self, pid: Pid, exit: Exit) -> Option<HostStatus> {
         self.processes.mark_reaped(pid).map(|pe| exited((pe, exit)))
     }
@@ -155,7 +155,7 @@ impl<'a> LocalProcs<'a> {
         None
     }
 
-    /// Ends what the PEs have left behind.
+    /// Kills the remaining PEs and their orphaned descendants.
     pub(super) fn shut_down(&mut self) {
         self.processes.kill_all();
         self.pe_server.close_all();

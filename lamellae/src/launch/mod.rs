@@ -43,12 +43,12 @@ use supervisor::supervise;
 /// The kernel's `PID_MAX_LIMIT`: no host runs more processes.
 const MAX_PES: usize = 1 << 22;
 
-/// What the launcher may touch in its process.
+/// How much of its process's state the launcher may change.
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
-    /// The standard streams, signals, limits and all children.
+    /// It owns the standard streams, signals, limits and all children.
     Standalone,
-    /// Nothing.
+    /// It runs inside another program, and changes no process-wide state.
     Embedded,
 }
 
@@ -174,7 +174,7 @@ impl Job {
         Ok(supervise(&self, Role::Standalone)?.code.into())
     }
 
-    /// Runs the job as a guest in a larger process, and collects its output.
+    /// Runs the job from inside a larger program, and collects its output.
     ///
     /// Touches no process-wide state, so several threads may call it at once. Stdin is `/dev/null`.
     ///

@@ -25,7 +25,7 @@ impl Orphans {
 
 impl Drop for Orphans {
     fn drop(&mut self) {
-        // Each generation that dies hands us the next.
+        // Killing an orphan makes this process the parent of its children, so repeat.
         loop {
             let mut killed = children();
             killed.retain(|pid| {

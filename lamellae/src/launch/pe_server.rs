@@ -20,7 +20,7 @@ pub(super) const MAX_STRAYS: usize = 64;
 #[derive(Clone, Copy)]
 struct Claim {
     connection: u32,
-    /// Behind a wrapper, this is not the process that we started.
+    /// The process that connected, which behind a wrapper is not the one that was spawned.
     process: Option<Pid>,
 }
 
@@ -72,7 +72,7 @@ impl<'a> PeServer<'a> {
         self.claims.get(&pe)?.process
     }
 
-    /// Takes one connection only, so that each is read long before it could be the oldest.
+    /// Accepts only one connection, so that each is read long before it could be evicted.
     pub(super) fn accept(&mut self) -> io::Result<()> {
         let Some(stream) = unix_socket::accept(&self.listener)? else { return Ok(()) };
         if self.connections.len() >= self.pes.len() + MAX_STRAYS
@@ -116,7 +116,7 @@ impl<'a> PeServer<'a> {
         }
     }
 
-    /// Every process that has claimed a rank dies of this.
+    /// Closes all connections. A process that has claimed a rank then kills itself.
     pub(super) fn close_all(&mut self) {
         while let Some(&id) = self.connections.keys().next() {
             self.close(id);

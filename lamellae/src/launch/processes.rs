@@ -1,4 +1,4 @@
-//! The processes that the launcher has started: signalling them, and learning of their exits.
+//! Signals and reaps the processes that the launcher has started.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -24,7 +24,7 @@ struct Process {
     pidfd: Option<OwnedFd>,
 }
 
-/// Kills those that still run when it is dropped.
+/// A set of child processes. Dropping it kills those that still run.
 pub(super) struct Processes<'a> {
     poller: &'a Poller,
     /// Processes are numbered from here. A PE's number is its rank.
@@ -43,8 +43,7 @@ impl<'a> Processes<'a> {
         self.running.push(Some(Process { pid: Pid::from_child(child), pidfd: None }));
     }
 
-    /// Has each exit reported: by a pidfd, or by a thread if the kernel has none or descriptors
-    /// are short.
+    /// Watches each exit with a pidfd, or with a thread if there are no pidfds or few descriptors.
     pub(super) fn watch(&mut self, events: &EventQueue<LaunchEvent>) -> io::Result<()> {
         let needed = self.running.len() * DESCRIPTORS_PER_PE + SPARE_DESCRIPTORS;
         let plenty = getrlimit(Resource::Nofile).current.is_none_or(|most| most >= needed as u64);
@@ -87,13 +86,13 @@ impl<'a> Processes<'a> {
         }
     }
 
-    /// `id` and how it ended, if it is one of these, has ended and was not reaped before.
+    /// Reaps `id` and returns its exit, if it is in this set, has ended and was not reaped before.
     pub(super) fn reap(&mut self, id: usize) -> io::Result<Option<(usize, Exit)>> {
         let Some(pid) = self.pid(id) else { return Ok(None) };
         let Some(reaped) = waitpid(Some(pid), WaitOptions::NOHANG).transpose() else {
             return Ok(None);
         };
-        // After an error too: someone else has reaped it, so the id is no longer ours to kill.
+        // Also after an error: someone else reaped it, so its process id may be reused.
         self.retire(id);
         Ok(Some((id, exit_of(reaped?.1))))
     }

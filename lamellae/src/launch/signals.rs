@@ -19,9 +19,9 @@ pub(super) enum Received {
 }
 
 impl Signals {
-    /// Blocks the signals that a launcher acts on, for good, and collects them here.
+    /// Permanently blocks the signals that the launcher handles, and routes them to a signalfd.
     pub(super) fn take_over() -> io::Result<Self> {
-        // Ignoring is how `nohup`, and a script's `&`, say that the job is to carry on.
+        // `nohup` and a script's `&` ignore these signals so that the job survives them.
         let stops = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
         let stops = stops.into_iter().filter(|&signal| !is_ignored(signal));
         let set = set_of(stops.chain([libc::SIGCHLD]));
@@ -52,7 +52,7 @@ impl Signals {
         if signal == Signal::CHILD {
             return Some(Received::ChildExited);
         }
-        // A terminal that hangs up tells the leader of its session alone.
+        // A terminal that hangs up signals only its session leader.
         let only_to_us = signal == Signal::HUP && procfs::leads_session();
         let pes_have_it = info.ssi_code == libc::SI_KERNEL && !only_to_us;
         Some(Received::Stop { signal, pes_have_it })

@@ -25,7 +25,7 @@ pub(super) struct Spawner<'a> {
     first_pe: usize,
     /// From `first_pe` on. Empty unless PEs are bound.
     cores: Vec<CpuSet>,
-    /// As it was before the launcher raised its own.
+    /// The limit from before the launcher raised its own.
     descriptor_limit: Rlimit,
 }
 
@@ -49,7 +49,7 @@ impl<'a> Spawner<'a> {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     }
 
-    /// The PE dies with the thread that spawns this command, which must therefore see the job out.
+    /// The PE dies with the thread that spawns this command, so that thread must outlive the job.
     pub(super) fn command(&self, pe: usize) -> Command {
         let job = self.job;
         let mut command = Command::new(&job.program);
@@ -88,7 +88,7 @@ impl<'a> Spawner<'a> {
 pub(super) fn prepare_agent(command: &mut Command) {
     let launcher = getpid();
     let prepare = move || {
-        // Not SIGKILL: an agent may have become the host daemon, which has orphans to end.
+        // Not SIGKILL: the agent may have exec'd the host daemon, which must kill its orphans.
         die_with(launcher, Signal::TERM)?;
         // It stays in the terminal's process group, so that it can ask for a password, but must
         // outlive a Ctrl-C to carry that to the PEs.

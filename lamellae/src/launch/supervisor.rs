@@ -18,7 +18,7 @@ use crate::control::{GRACE, Gather, Reply};
 
 const SET_UP: &str = "set up the launcher";
 
-/// Runs `job` to its end. An owner forwards the output, and so returns none.
+/// Runs `job` to its end. A standalone launcher forwards the output, and so returns none.
 pub(super) fn supervise(job: &Job, role: Role) -> Result<Captured> {
     if !(1..=MAX_PES).contains(&job.num_pes) {
         let message = format!("a job needs from 1 to {MAX_PES} PEs, not {}", job.num_pes);
@@ -36,7 +36,7 @@ enum Phase {
     Grace {
         until: Instant,
     },
-    /// Other hosts have so long to show that they got the order.
+    /// SIGKILL has been sent, and other hosts have until then to answer.
     Killing {
         until: Instant,
     },
@@ -57,7 +57,7 @@ struct Supervisor<'a> {
     poller: &'a Poller,
     events: EventQueue<LaunchEvent>,
     signals: Option<Signals>,
-    // Dropped before the crew, which would take the agents for orphans.
+    // Dropped before `procs`, which would kill the agents as orphans.
     remotes: RemoteHosts<'a>,
     procs: LocalProcs<'a>,
     output: Output,
@@ -137,7 +137,7 @@ impl<'a> Supervisor<'a> {
         self.procs.running().chain(self.remotes.running())
     }
 
-    /// Waits for something to happen, and takes note of it.
+    /// Waits for events until `deadline`, and handles them.
     fn sleep(&mut self, deadline: Option<Instant>) -> io::Result<()> {
         let mut signalled = false;
         for token in self.poller.wait(deadline.into_iter().chain(self.remotes.deadline()).min())? {
@@ -204,7 +204,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// Takes note of what has happened to a PE, on whichever host.
+    /// Records a change in a PE's status, from any host.
     fn on_status(&mut self, status: Option<HostStatus>) {
         let Some(status) = status else { return };
         match status {
@@ -236,7 +236,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// Gives `command` to the crew of every host.
+    /// Sends `command` to every host, this one included.
     fn send_command(&mut self, command: &HostCommand) {
         self.remotes.send_command(command);
         let status = self.procs.execute(command);
@@ -260,8 +260,8 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// The loss of a host is the cause of the job's end, or else is mentioned after the cause. A
-    /// job that keeps going outlives it, once every host has been reached.
+    /// A lost host ends the job, or is noted after the cause if the job is already ending. A job
+    /// that keeps going survives it, provided that every host has been reached.
     fn lose_hosts(&mut self, failures: Vec<HostFailure>) {
         for HostFailure { line, was_reached, lost } in failures {
             if self.outcome.ends_job() {
@@ -315,7 +315,7 @@ impl<'a> Supervisor<'a> {
         self.lose_hosts(failures);
     }
 
-    /// Ends what the PEs left behind, and waits for their last output and our report to be read.
+    /// Kills what the PEs left behind, and waits until their output and the report are written.
     fn finish(mut self) -> io::Result<Captured> {
         let mut give_up = None;
         self.remotes.finish();
@@ -325,7 +325,7 @@ impl<'a> Supervisor<'a> {
 
         let (_, mut message) = self.outcome.summary();
         self.output.finish(message.clone());
-        // A guest's output goes to memory, and so cannot be held up.
+        // An embedded launcher writes its output to memory, which cannot block.
         let is_embedded = self.signals.is_none();
         let [stdout, stderr] =
             if is_embedded || self.wait_until(&mut give_up, |job| job.output_has_finished)? {
@@ -342,7 +342,7 @@ impl<'a> Supervisor<'a> {
         Ok(Captured { code, stdout, stderr })
     }
 
-    /// Waits until `is_done`, and says whether it is. Only a signal or the timeout cuts that short.
+    /// Waits for `is_done`, and returns `false` if a signal or the timeout came first.
     fn wait_until(
         &mut self,
         give_up: &mut Option<Instant>,
@@ -370,7 +370,7 @@ impl<'a> Supervisor<'a> {
         self.probe.get_or_insert(fresh).announcements.push((pe, reason));
     }
 
-    /// Takes the probe, if there is one, as far as it will go.
+    /// Asks for the dying PEs, and releases the held announcements once all hosts have answered.
     fn advance_probe(&mut self, now: Instant) {
         let Some(probe) = &mut self.probe else { return };
         let (has_asked, deadline) = (std::mem::replace(&mut probe.has_asked, true), probe.deadline);

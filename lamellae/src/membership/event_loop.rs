@@ -1,4 +1,4 @@
-//! The connection manager's thread: its state, its loop, and the links that it keeps up.
+//! The connection manager's thread, which dials peers, keeps links up and detects failures.
 
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
@@ -17,7 +17,7 @@ use crate::sys::{Receiver, Sender};
 
 const RETRY_DELAY: Duration = Duration::from_millis(20);
 
-/// How long a refused call waits for a notice, since the PE may have left in order a moment ago.
+/// How long a refused attempt waits for a `PeerDown`, since the PE may just have left in order.
 const PEER_DOWN_DELAY: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -25,31 +25,30 @@ enum Purpose {
     Link,
     /// A connection for the transport.
     Data,
-    /// Only to see whether the PE is there.
+    /// A connection that only tests whether the PE is alive.
     Probe,
     /// A link outside the ring, to a host that no other link leads to.
     Watch,
 }
 
-/// What is known of a PE.
 #[derive(Clone, Copy, PartialEq)]
 enum PeerState {
     Alive,
-    /// It has refused a call, and the ring goes round it while its notice may still come.
+    /// It refused a connection. The ring skips it, while its `PeerDown` may still arrive.
     Refusing,
-    /// It ended a link with no notice, which a PE that leaves in order never does.
+    /// It closed a link without a `PeerDown`, which a PE that leaves in order never does.
     Vanished,
     Departed,
 }
 
-/// A call that is made again until it succeeds or shows that the PE has gone.
+/// A connection attempt that is repeated until it succeeds or shows that the PE has gone.
 struct Reconnect {
     pe: usize,
     purpose: Purpose,
     since: Instant,
     /// When the PE first hung up, which may be long after `since` if either end was stopped.
     first_hang_up: Option<Instant>,
-    /// The call in progress, or when to make the next.
+    /// The attempt in progress, or the time of the next one.
     connector: Result<Connector, Instant>,
 }
 
@@ -60,23 +59,23 @@ pub(super) struct EventLoop {
     acceptor: Acceptor,
     peer_timeout: Duration,
     on_event: Box<dyn FnMut(MembershipEvent) + Send>,
-    /// Hears whether the first link could be made.
+    /// Receives the outcome of the first link.
     first_link: Option<Sender<Result<(), String>>>,
     reconnects: Vec<Reconnect>,
     links: Vec<Link>,
     is_connected: Vec<bool>,
     states: Vec<PeerState>,
-    /// By host, other than this one: the PEs with which data has been exchanged.
+    /// For each other host, the PEs with which data has been exchanged.
     partners: HashMap<IpAddr, Vec<usize>>,
     /// When every PE was last probed.
     last_probe_all: Option<Instant>,
-    /// When a link or a call last timed out, or a PE was last given up that may be running.
+    /// When a connection last timed out, or a PE that may be running was last given up.
     last_silence: Option<Instant>,
-    /// In the order in which they were heard.
+    /// Every known departure, in order of arrival.
     peer_downs: Vec<PeerDown>,
-    /// How many of those the transport has been told.
+    /// How many of `peer_downs` the transport has been given.
     num_reported: usize,
-    /// The ring's next living PE is no nearer than this many places.
+    /// A lower bound on the distance round the ring to the next living PE.
     distance: usize,
 }
 
@@ -145,7 +144,7 @@ impl EventLoop {
         }
     }
 
-    /// Returns first, for each call in progress, whether it has something to read.
+    /// The result starts with the readiness of each attempt in progress, in order.
     fn sleep(&self, notifier: &Notifier) -> Vec<bool> {
         let attempts = self.reconnects.iter().map(|attempt| attempt.connector.as_ref());
         let watched = (attempts.clone().flatten().map(|connector| readable(&connector.stream)))
@@ -203,7 +202,7 @@ impl EventLoop {
             self.record(down);
         }
         for (pe, was_in_ring, was_outgoing, error) in ended {
-            // A caller may leave before it knows that its link was accepted.
+            // Only outgoing links count: a PE may leave before it learns that its link was accepted.
             if was_in_ring && was_outgoing && self.states[pe] == PeerState::Alive {
                 self.states[pe] = PeerState::Vanished;
             }
@@ -214,7 +213,7 @@ impl EventLoop {
         }
     }
 
-    /// Whatever silenced one host may have silenced many, and they should not time out in turn.
+    /// One network failure may cut off many hosts. Probe all now, so that the timeouts overlap.
     fn probe_every_host(&mut self) {
         let mut hosts = HashSet::from([self.addresses[self.my_pe].ip()]);
         for pe in 0..self.addresses.len() {
@@ -234,7 +233,7 @@ impl EventLoop {
         }
     }
 
-    /// A link's silence and then a call's add up to the limit.
+    /// The TCP timeout. A link's timeout and that of the probe after it add up to `peer_timeout`.
     fn silence(&self, purpose: Purpose) -> Duration {
         if purpose == Purpose::Data { self.peer_timeout } else { self.peer_timeout / 2 }
     }
@@ -280,7 +279,7 @@ impl EventLoop {
         }
     }
 
-    /// What a failed call shows, if anything yet.
+    /// Decides from a failed attempt how `pe` has gone, or returns `None` to try again.
     fn diagnose(
         &mut self,
         pe: usize,
@@ -296,7 +295,7 @@ impl EventLoop {
         }
         self.states[pe] = PeerState::Refusing;
         self.fail_first_link(error);
-        // PEs leave together, so the ones that would have passed on this one's goodbye may be gone.
+        // PEs leave together, so those that would have forwarded its goodbye may be gone too.
         let goodbye = Exit::Left(Departure::Goodbye);
         let is_job_ending = self.peer_downs.iter().any(|down| down.exit == goodbye);
         let exit = if is_job_ending { goodbye } else { Exit::Died };
@@ -327,14 +326,14 @@ impl EventLoop {
         }
         let is_my_attempt =
             |attempt: &Reconnect| (attempt.pe, attempt.purpose) == (pe, Purpose::Data);
-        // When two PEs call each other at once, the lower rank's call wins.
+        // When two PEs dial each other at once, the lower rank's connection wins.
         let loses_race =
             self.is_connected[pe] || self.my_pe < pe && self.reconnects.iter().any(is_my_attempt);
         if purpose == Purpose::Data && loses_race {
             return;
         }
         let Ok(stream) = authed.accept() else { return };
-        // The caller's own limits still watch the connection if this fails.
+        // If this fails, the other end's timeouts still guard the connection.
         let _ = socket::tune(&stream, self.silence(purpose));
         self.reconnects.retain(|attempt| purpose != Purpose::Data || !is_my_attempt(attempt));
         self.open(pe, purpose, false, stream);
@@ -362,7 +361,7 @@ impl EventLoop {
         }
     }
 
-    /// Notes what this PE has seen for itself.
+    /// Records a departure that this PE has observed itself.
     ///
     /// A PE that has given this one up closes its connections as a dead one does, and may go on or
     /// even finish. It first waits for a silence that this PE sees too. So for a while after any
@@ -394,7 +393,7 @@ impl EventLoop {
         for mut link in self.links.extract_if(.., |link| link.pe == pe) {
             link.framed.flush();
         }
-        // A PE that left in order may have accepted a call, and sent its last batches on it.
+        // A PE that left in order may have accepted an attempt, and sent its last batches on it.
         let may_have_sent = matches!(down.exit, Exit::Left(_));
         self.reconnects.retain(|attempt| {
             attempt.pe != pe
@@ -432,7 +431,7 @@ impl EventLoop {
         }
     }
 
-    /// Whoever has given this PE up has told others, and they should not turn it away in turn.
+    /// A PE that rejects this one has told others too. Probe all now, so that the timeouts overlap.
     fn probe_all(&mut self) {
         if self.last_probe_all.is_none_or(|last| last.elapsed() >= self.peer_timeout) {
             self.last_probe_all = Some(Instant::now());
@@ -443,7 +442,7 @@ impl EventLoop {
         }
     }
 
-    /// This PE can make no more connections, so it leaves the job and loses all the others.
+    /// This PE cannot open more connections, so it leaves the job and gives up all its peers.
     fn fail_on_shortage(&mut self, error: &io::Error) {
         let cause = format!("cannot make a connection (see to `ulimit -n`): {error}");
         self.lose_all(

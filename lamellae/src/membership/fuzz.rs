@@ -14,7 +14,7 @@ use crate::sys::channel;
 
 const NUM_PES: usize = 3;
 
-/// A connection manager with no thread, and a way to get the notices that are reported to it.
+/// A connection manager with no thread, and a function that returns what was reported to it.
 pub(crate) fn without_thread() -> (ConnectionManager, impl Fn() -> Vec<PeerDown>) {
     let ((commands, command_queue), notifier) = (channel(), Arc::new(Notifier::new().unwrap()));
     let down = |command| if let Command::Report(down) = command { Some(down) } else { None };
@@ -35,7 +35,7 @@ pub(crate) fn peer_downs(input: &[u8]) {
     let whole = receive([stream]);
     assert_eq!(whole, receive(cut(stream, cuts)));
 
-    // They are passed on, and the next PE must take them.
+    // Each is forwarded, so the next PE must be able to parse it.
     for down in whole.0 {
         let encoded = down.to_frame();
         assert!(down.pe < NUM_PES && encoded.len() <= PeerDown::MAX_FRAME);
@@ -46,7 +46,7 @@ pub(crate) fn peer_downs(input: &[u8]) {
     }
 }
 
-/// The notices, and whether the link still stands.
+/// Returns the messages, and whether the link is still open.
 fn receive<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> (Vec<PeerDown>, bool) {
     let (peer, stream) = Peer::new();
     let (mut link, mut peer_downs) = (Link::new(1, false, false, stream), Vec::new());

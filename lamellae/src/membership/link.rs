@@ -1,4 +1,4 @@
-//! A connection that carries only notices.
+//! A connection that carries only `PeerDown` messages.
 
 use std::io;
 
@@ -9,9 +9,9 @@ use crate::net::{Stream, socket};
 
 pub(super) struct Link {
     pub(super) pe: usize,
-    /// If not, it is a watch, and carries only the notices about its own ends.
+    /// If `false`, this is a watch, which carries only the messages about its own two ends.
     pub(super) is_in_ring: bool,
-    /// Whether this PE made the call.
+    /// Whether this PE dialled.
     pub(super) is_outgoing: bool,
     pub(super) framed: Framed<Stream>,
 }
@@ -30,7 +30,7 @@ impl Link {
         self.framed.queue(down.to_frame().into());
     }
 
-    /// Queues a notice about another PE than this one, if the link carries it.
+    /// Queues a message about another PE, if this link carries it.
     pub(super) fn forward(&mut self, down: &PeerDown) {
         if self.is_in_ring || down.pe == self.pe {
             self.queue(down);

@@ -1,20 +1,20 @@
-//! The thread that makes a PE's connections, and finds out which PEs have gone.
+//! The connection manager and failure detector of `tcp` and `ofi`. It runs on its own thread.
 //!
-//! Two PEs may never have spoken, and libfabric reports no deaths at all. So each PE keeps a *link*
-//! to the next living one in a ring, and passes on every notice of a departure that is new to it.
-//! When a link ends without a notice, the PE calls the other end again: a refusal means that it has
-//! died, and silence that its host is lost. A PE that has departed is never let back in.
+//! Two PEs may never have connected, and libfabric reports no deaths. So each PE keeps a *link* to
+//! the next living PE in a ring, and forwards each new [`PeerDown`] on its links. When a link closes
+//! without one, the PE dials the other end again: a refusal means that it has died, and a timeout
+//! that its host is lost. A PE that has departed is never let back in.
 //!
-//! A host's kernel answers for its PEs on a connection that is idle, but one that carries data can be
-//! stuck just because a PE is busy. So a PE also keeps an idle link, a *watch*, to each host with
-//! which it exchanges data.
+//! TCP keepalive detects a lost host only on an idle connection: one with data may stall because a
+//! PE is busy. So a PE also keeps an idle link, a *watch*, to each host that it exchanges data with.
 //!
 //! # Why the PEs come to agree
 //!
-//! PEs that the ring's links join end up with the same notices. None of them is the subject of one,
-//! since its links would be dropped. Each calls the next PE that is not, until it has a link or a
-//! new notice, and a PE turns away those that it has given up. So every PE ends up in a ring of
-//! exactly those that it takes to be alive. One that hears a notice about itself gives up all others.
+//! PEs that ring links join end up with the same `PeerDown`s. None of them is the subject of one,
+//! since its links would be dropped. Each dials the next PE that is not, until it has a link or a
+//! new `PeerDown`, and rejects the PEs that it has given up. So every PE ends up in a ring of
+//! exactly those that it takes to be alive. One that receives its own `PeerDown` gives up all
+//! others.
 
 mod event_loop;
 #[cfg(any(test, fuzzing))]
@@ -37,11 +37,11 @@ use crate::sys::{Sender, channel, helper_thread};
 use event_loop::EventLoop;
 pub(crate) use peer_down::{Exit, PeerDown};
 
-/// What the connection manager tells its transport, from its own thread.
+/// An event for the transport, delivered on the connection manager's thread.
 pub(crate) enum MembershipEvent {
     /// The one connection with this PE, whichever of the two asked for it.
     Connected(usize, Stream),
-    /// It comes once for each PE, after any `Connected` for it, and causes before their victims.
+    /// Comes once for each PE, after any `Connected` for it. A cause comes before its victims.
     Departed(PeerDown),
 }
 
@@ -49,7 +49,7 @@ enum Command {
     Connect(usize),
     Watch(usize),
     Report(PeerDown),
-    /// Stops, after telling the neighbours unless this is `None`.
+    /// Stops the thread, after sending this PE's `PeerDown` unless this is `None`.
     Leave(Option<Departure>),
 }
 
@@ -91,7 +91,7 @@ impl ConnectionManager {
         let thread = Mutex::new(Some(thread));
         let manager = Self { commands, notifier, thread, peer_timeout: config.peer_timeout };
 
-        // Sooner than the others' gather ends, so that they hear the cause.
+        // Time out before the other PEs' gather does, so that they receive the cause.
         let first_link = first_link.recv_timeout(config.start_timeout / 2);
         let outcome =
             first_link.unwrap_or_else(|_| Err("it does not answer".into())).map_err(|cause| {
@@ -105,17 +105,17 @@ impl ConnectionManager {
         Ok(manager)
     }
 
-    /// Asks for a connection with `pe`. The news is that, or `pe`'s departure.
+    /// Asks for a connection with `pe`. A `Connected` or `Departed` event follows.
     pub(crate) fn connect(&self, pe: usize) {
         self.command(Command::Connect(pe));
     }
 
-    /// Says that data goes to `pe` by other means, so that its host's silence must be noticed.
+    /// Watches the host of `pe`, with which the transport exchanges data on its own connections.
     pub(crate) fn watch(&self, pe: usize) {
         self.command(Command::Watch(pe));
     }
 
-    /// Passes on what the transport has found out for itself. It comes back as news, if it is new.
+    /// Reports a departure that the transport has observed. If it is new, a `Departed` follows.
     pub(crate) fn report(&self, down: PeerDown) {
         self.command(Command::Report(down));
     }
@@ -138,7 +138,7 @@ impl ConnectionManager {
     }
 
     fn command(&self, command: Command) {
-        // Nothing remains to be done once the thread has ended.
+        // A send fails only once the thread has ended, when there is nothing left to do.
         let _ = self.commands.send(command);
         self.notifier.notify();
     }

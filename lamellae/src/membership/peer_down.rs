@@ -1,4 +1,4 @@
-//! News that a PE has gone, as it passes between the living.
+//! The message that tells the surviving PEs that one has gone.
 
 use crate::contract::Departure;
 use crate::control::{Fields, LENGTH_BYTES, framed, wire};
@@ -13,7 +13,7 @@ pub(crate) struct PeerDown {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Exit {
-    /// It said so itself, after sending all that it could.
+    /// The PE announced its own departure, after sending all that it could.
     Left(Departure),
     Died,
     /// Its host has gone silent.

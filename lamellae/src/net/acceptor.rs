@@ -1,5 +1,5 @@
-//! The listener's end of the [handshake](super::handshake). It never blocks, and strangers take a
-//! bounded amount of memory.
+//! The listening side of the [handshake](super::handshake). It never blocks, and unauthenticated
+//! connections take a bounded amount of memory.
 
 use std::collections::VecDeque;
 use std::io;
@@ -14,7 +14,7 @@ use crate::net::{JobKey, Stream};
 use crate::sys::CloseOnFork;
 
 const MAX_PENDING: usize = 128;
-/// How long a stranger keeps its place while others queue. A PE that loses its own calls again.
+/// How long a pending connection keeps its slot while others queue. An evicted PE dials again.
 const PENDING_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub(crate) struct Acceptor {
@@ -22,9 +22,9 @@ pub(crate) struct Acceptor {
     key: JobKey,
     /// Oldest first.
     pending: VecDeque<PendingConn>,
-    /// Until when nobody more is let in.
+    /// No connection is accepted before this time.
     paused_until: Option<Instant>,
-    /// Since when no caller could be let in, and why.
+    /// Since when `accept` has been failing, and why.
     shortage: Option<(Instant, io::Error)>,
 }
 
@@ -35,7 +35,7 @@ struct PendingConn {
     response: StepReader<{ size_of::<Response>() }>,
 }
 
-/// A caller that has proved the key. Dropping it turns the caller away.
+/// A connection whose peer has proved that it has the key. Dropping it rejects the peer.
 pub(crate) struct AuthedConn {
     pub(crate) claim: Claim,
     stream: Stream,
@@ -62,8 +62,7 @@ impl Acceptor {
         self.listener.local_addr()
     }
 
-    /// [`advance`](Self::advance) is due when one of these is readable, or at the
-    /// [`deadline`](Self::deadline).
+    /// Call [`Self::advance`] when one of these is ready, or at [`Self::deadline`].
     pub(crate) fn descriptors(&self) -> impl Iterator<Item = PollFd<'_>> {
         let listener = self.paused_until.is_none().then(|| readable(&self.listener));
         self.pending.iter().map(|conn| readable(&conn.stream)).chain(listener)
@@ -73,12 +72,12 @@ impl Acceptor {
         self.paused_until
     }
 
-    /// Why callers have been left waiting, if that has gone on for `limit`.
+    /// The error from `accept`, if it has been failing for `limit`.
     pub(crate) fn take_shortage(&mut self, limit: Duration) -> Option<io::Error> {
         self.shortage.take_if(|(since, _)| since.elapsed() >= limit).map(|(_, error)| error)
     }
 
-    /// Takes every handshake as far as it will go.
+    /// Advances every handshake, accepts new connections, and returns those that have authenticated.
     pub(crate) fn advance(&mut self) -> Vec<AuthedConn> {
         let mut authenticated = Vec::new();
         for mut conn in std::mem::take(&mut self.pending) {
@@ -100,7 +99,7 @@ impl Acceptor {
 
     /// Returns when to try again, if the queue cannot be served now.
     fn accept_pending(&mut self, now: Instant) -> Option<Instant> {
-        // With no descriptor to spare, `accept` fails even if nobody is calling.
+        // With no descriptor to spare, `accept` fails even if no connection is waiting.
         if !poller::wait(&mut [readable(&self.listener)], Some(Duration::ZERO)).unwrap_or(true) {
             self.shortage = None;
             return None;
@@ -115,7 +114,7 @@ impl Acceptor {
                 Ok(stream) => stream,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
-                // Most likely out of descriptors, some of which strangers may hold.
+                // Most likely out of descriptors, some of which pending connections may hold.
                 Err(error) => {
                     self.shortage = earlier.or(Some((now, error)));
                     self.pending.retain(|conn| now < conn.since + PENDING_TIMEOUT);

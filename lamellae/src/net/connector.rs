@@ -1,4 +1,4 @@
-//! The caller's end of the [handshake](super::handshake). It never blocks.
+//! The dialling side of the [handshake](super::handshake). It never blocks.
 
 use std::io;
 use std::net::SocketAddr;
@@ -9,7 +9,7 @@ use super::socket;
 use crate::net::{JobKey, Stream};
 
 pub(crate) struct Connector {
-    /// [`advance`](Self::advance) is due when this is readable.
+    /// Call [`advance`](Self::advance) when this is readable.
     pub(crate) stream: Stream,
     claim: Claim,
     challenge: StepReader<{ size_of::<Challenge>() }>,
@@ -18,7 +18,7 @@ pub(crate) struct Connector {
 }
 
 impl Connector {
-    /// The call, and the connection after it, fail after `silence` from the other host.
+    /// The attempt, and the connection after it, fail after `silence` from the other host.
     pub(crate) fn start(address: SocketAddr, claim: Claim, silence: Duration) -> io::Result<Self> {
         let stream = socket::dial(address, silence)?;
         Ok(Self {
@@ -30,11 +30,11 @@ impl Connector {
         })
     }
 
-    /// Returns whether the listener has accepted the call.
+    /// Returns whether the listener has accepted the connection.
     ///
     /// # Errors
-    /// `ConnectionRefused` if nothing of this job listens there. A listener with another key, or
-    /// one that turns the claim away, just hangs up.
+    /// `ConnectionRefused` if nothing of this job listens there. A listener that has another key, or
+    /// rejects the claim, just hangs up.
     pub(crate) fn advance(&mut self, key: &JobKey) -> io::Result<bool> {
         let wrong_listener =
             || io::Error::new(io::ErrorKind::ConnectionRefused, "another program answers");

@@ -4,7 +4,7 @@ use super::handshake::{Claim, StepReader, challenge};
 use crate::net::JobKey;
 use crate::net::fuzz_support::{Cuts, Peer, cut};
 
-/// `input` is all that a stranger says, as a caller or as a listener.
+/// `input` is all that a peer without the key sends, as a connector or as an acceptor.
 pub(crate) fn forgery(input: &[u8]) {
     let key = JobKey::new(Some("secret"), b"job");
     if let Some(response) = input.first_chunk() {

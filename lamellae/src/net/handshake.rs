@@ -1,4 +1,4 @@
-//! How each end of a connection proves that it has the job's key, without showing it.
+//! The handshake in which both ends prove that they have the job's key, without revealing it.
 //!
 //! 1. The listener sends a challenge: a greeting and a random number.
 //! 2. The caller sends its claim, a random number of its own, and a MAC of all so far.
@@ -24,7 +24,7 @@ pub(super) type Challenge = [u8; GREETING.len() + NONCE];
 pub(super) type Response = [u8; size_of::<Claim>() + NONCE + MAC];
 pub(super) type Acceptance = [u8; MAC];
 
-/// Who a caller is and what it wants, in terms that the listener's owner defines.
+/// A connector's identity and request. The acceptor's owner defines the words.
 pub(crate) type Claim = [u64; 3];
 
 /// An HMAC-SHA256 key.
@@ -46,8 +46,7 @@ impl JobKey {
         Self(keyed(&derived.into_bytes()))
     }
 
-    /// A number that only the job's PEs know, for messages that have no handshake. It does not give
-    /// the key away.
+    /// A secret number for messages that have no handshake. It does not reveal the key.
     pub(crate) fn token(&self) -> u64 {
         let mac = self.0.clone().chain_update(b"token").finalize().into_bytes();
         u64::from_le_bytes(mac.as_chunks().0[0])
@@ -109,7 +108,7 @@ pub(super) fn send(stream: &TcpStream, step: &[u8]) -> io::Result<()> {
     }
 }
 
-/// One step, as much of it as has arrived.
+/// Reads one step of the handshake, which may arrive in pieces.
 pub(super) struct StepReader<const N: usize> {
     bytes: [u8; N],
     filled: usize,

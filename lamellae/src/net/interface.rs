@@ -1,4 +1,4 @@
-//! Choosing the address at which other hosts can reach this one.
+//! Chooses the address at which other hosts can reach this one.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
@@ -14,7 +14,7 @@ pub(crate) struct Interface {
     pub(crate) name: String,
     pub(crate) address: IpAddr,
     prefix_len: u8,
-    /// The kernel may say no for a moment after the link has begun to work.
+    /// May still be `false` for a moment after the link has begun to work.
     is_running: bool,
 }
 

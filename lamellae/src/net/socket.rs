@@ -13,7 +13,7 @@ use crate::sys::CloseOnFork;
 /// A connection that ends when this process does, whatever children it has forked.
 pub(crate) type Stream = CloseOnFork<TcpStream>;
 
-/// Every PE of a large job may call at once. The kernel cuts this to `somaxconn`.
+/// Every PE of a large job may connect at once. The kernel cuts this to `somaxconn`.
 const BACKLOG: i32 = 1 << 16;
 
 fn open<T: AsFd + From<OwnedFd>>(address: SocketAddr) -> io::Result<CloseOnFork<T>> {
@@ -56,8 +56,8 @@ pub(crate) fn tune(stream: &TcpStream, silence: Duration) -> io::Result<()> {
     Ok(sockopt::set_tcp_user_timeout(stream, milliseconds as u32)?)
 }
 
-/// Lifts the limit of [`tune`] from bytes that wait for room at the peer, where a process that is
-/// busy or stopped may leave them for any time. Something else must then notice a silent host.
+/// Removes the timeout of [`tune`] for unsent bytes, which a busy or stopped peer may leave waiting
+/// for any time. Something else must then detect a silent host.
 pub(crate) fn allow_back_pressure(stream: &TcpStream) -> io::Result<()> {
     Ok(sockopt::set_tcp_user_timeout(stream, 0)?)
 }

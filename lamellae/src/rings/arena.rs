@@ -1,4 +1,4 @@
-//! The one memfd of a job on a host. It has no name, so it goes when its last user does.
+//! The memfd that the PEs of a host share. It has no name, so it is freed with its last user.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -44,7 +44,7 @@ impl Arena {
     /// Tells every PE that `pe`'s process has ended.
     pub(crate) fn report_death(&self, pe: usize, reporter: usize) {
         self.record_exit(pe, Exit::Died);
-        // Every other process sees the death for itself.
+        // Only the reporter needs waking: every other process has its own monitor.
         self.layout.header(reporter).notify_unconditionally();
     }
 

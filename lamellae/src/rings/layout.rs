@@ -1,4 +1,4 @@
-//! Where things lie in the memory that the PEs of a host share.
+//! The layout of the memory that the PEs of a host share.
 //!
 //! The file starts with a header, then has a peer header for each PE and a ring for each ordered pair.
 //! It is sparse: a ring takes memory only once it is used. Exposed memory follows.
@@ -13,7 +13,7 @@ use crate::contract::memory::Pages;
 /// Two cache lines, which processors fetch as a pair.
 pub(super) const LINE_PAIR: usize = 128;
 
-/// The bytes of all the rings into one PE, where the limits on one ring allow.
+/// The total size of the rings into one PE, within the limits for a single ring.
 const INBOUND_BYTES: usize = 4 << 20;
 const MIN_RING: usize = MAX_RING / 8;
 pub(super) const MAX_RING: usize = if IS_MODEL { 512 } else { 512 << 10 };

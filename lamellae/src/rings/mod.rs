@@ -28,8 +28,8 @@ use ring::{Position, Ring, Writer};
 use crate::contract::memory::{Exposed, Memory, Window};
 use crate::contract::{Departure, Event, Lamellae, Result};
 
-/// Releasing it is a plain store, which counts on this path. A thread spins only on a writer's, which
-/// is held just for a copy.
+/// Unlocking is a plain store, which matters on this path. A thread spins only on a writer's lock,
+/// which is held just for a copy.
 type Mutex<T> = spin::mutex::SpinMutex<T, spin::relax::Yield>;
 
 /// Batches taken from one ring in one poll, so that no writer starves the rest.
@@ -43,21 +43,21 @@ pub(crate) struct Mesh {
     my_pe: usize,
     arena: Arena,
     writers: Box<[Mutex<Writer>]>,
-    /// Held across callbacks, so it is only ever tried. Two polls must not overlap in any case.
+    /// Held across callbacks, so it is only locked with `try_lock`. Polls never overlap.
     reader: Mutex<Box<[Position]>>,
     sources: Box<[Source]>,
     departures_seen: AtomicU32,
     closed: AtomicBool,
-    /// For each PE, once it has been tried, the process whose memory can be read.
+    /// For each PE, its process if `pull` can read its memory. Set on first use.
     readable: Box<[OnceLock<Option<Process>>]>,
-    /// For each PE, why this one has given it up, though it may be running still.
+    /// For each PE that this one has given up, the reason. That PE may still be running.
     given_up: Box<[OnceLock<Departure>]>,
-    /// Whatever must live exactly as long as this end.
+    /// Resources that must live exactly as long as this end.
     _keep_alive: Box<dyn Send + Sync>,
 }
 
-/// How far polls have got with one PE, for `wait` to read with no lock. Only the holder of `reader`
-/// writes it. A stale value only ends a wait early.
+/// The read progress for one PE, which `wait` loads without a lock. Only the holder of `reader`
+/// stores it. A stale value only ends a wait early.
 #[derive(Default)]
 struct Source {
     batches_taken: AtomicU32,
@@ -66,11 +66,11 @@ struct Source {
 }
 
 impl Mesh {
-    /// The end of each PE, on an arena of their own.
+    /// Makes a new arena, and the end of every PE on it.
     #[allow(unsafe_code)]
     pub(crate) fn all_ends(name: &'static str, num_pes: usize) -> Result<Vec<Self>> {
         let arena = Arena::create(num_pes)?;
-        // SAFETY: the arena is new, and each PE comes up once.
+        // SAFETY: the arena is new, and each rank is used once.
         Ok((0..num_pes).map(|pe| unsafe { Self::new(name, arena.clone(), pe, ()) }).collect())
     }
 
@@ -112,7 +112,7 @@ impl Mesh {
         self.given_up[pe].get().is_some()
     }
 
-    /// Reports `pe` as departed on the word of another transport, unless it has left here too. It
+    /// Reports `pe` as departed because another transport says so, unless it has left here too. This
     /// must not overlap a poll.
     pub(crate) fn give_up(&self, pe: usize, how: Departure, on_event: &mut dyn FnMut(Event<'_>)) {
         if self.departure_of(pe).is_none() {
@@ -249,7 +249,7 @@ impl Lamellae for Mesh {
     }
 
     fn pull(&self, pe: usize, address: usize, into: &mut [u8]) -> bool {
-        // Its process id may be another's by now.
+        // The process id of a departed PE may have been reused.
         if self.departure_of(pe).is_some() {
             return false;
         }

@@ -1,12 +1,12 @@
-//! A PE's shared state: which rings it watches, the bell it sleeps on, and whether it has left.
+//! A PE's shared state: the rings that it watches, the futex that it sleeps on, and its exit status.
 //!
 //! # Why no wake-up is lost
 //!
-//! A PE polls only the rings whose bit is set in its peer header. A writer pushes a batch, fences, and
-//! looks at its bit; if that is clear it sets it and rings the bell. Before sleeping, the PE clears
-//! every bit, fences, and looks at those rings once more. Of two such fences one comes first, so
-//! either the PE sees the batch or the writer sees a clear bit. The bell stays rung until a sleeper
-//! has heard it. In steady traffic the bit stays set, and a writer only reads it from its cache.
+//! A PE polls only the rings whose bit is set in its header. A writer pushes a batch, fences, and
+//! loads its bit; if that is clear, it sets it and notifies the PE. Before sleeping, the PE clears
+//! every bit, fences, and checks those rings once more. One of the two fences comes first, so either
+//! the PE sees the batch or the writer sees a clear bit. `NOTIFIED` stays set until a sleeper
+//! consumes it. In steady traffic the bit stays set, and a writer only reads it from its cache.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
@@ -30,12 +30,12 @@ const MAX_REASON: usize = 1024;
 /// A bit for each PE. A second such set follows, of the PEs that this one has given up.
 const WATCHED: usize = REASON + MAX_REASON;
 
-// The bell.
+// The values of the futex word at `WAKE_STATE`.
 const IDLE: u32 = 0;
 const SLEEPING: u32 = 1;
 const NOTIFIED: u32 = 2;
 
-/// How a PE left. It is stored in the low half of the status, under the departure's ticket.
+/// How a PE left. It is the low half of the status word, below the departure's sequence number.
 #[derive(Clone, Copy)]
 pub(super) enum Exit {
     Goodbye = 1,
@@ -82,7 +82,7 @@ impl<'a> PeerHeader<'a> {
         }
     }
 
-    /// Stops watching every ring, and visits those that need a last look.
+    /// Stops watching every ring, and visits those that must be checked once more.
     pub(super) fn unwatch_all(self, mut look_again: impl FnMut(usize)) {
         for word in 0..self.num_pes.div_ceil(64) {
             let bits = self.watched(word).swap(0, AcqRel);
@@ -97,13 +97,13 @@ impl<'a> PeerHeader<'a> {
         }
     }
 
-    /// As `notify`, after the death of a PE that may have rung it and not lived to wake anyone.
+    /// Always wakes the futex, since a PE may have died between its store and its own wake.
     pub(super) fn notify_unconditionally(self) {
         self.wake_state().swap(NOTIFIED, AcqRel);
         futex_wake(self.wake_state());
     }
 
-    /// Sleeps unless the bell has been rung since the last call. One thread at a time may.
+    /// Sleeps unless notified since the last call. Only one thread at a time may sleep.
     pub(super) fn sleep(self, limit: Option<Duration>) {
         if self.wake_state().swap(SLEEPING, AcqRel) != NOTIFIED {
             futex_wait(self.wake_state(), SLEEPING, limit);
@@ -111,7 +111,7 @@ impl<'a> PeerHeader<'a> {
         self.wake_state().swap(IDLE, AcqRel);
     }
 
-    /// Says which process this PE is. It calls this before it sends anything.
+    /// Publishes this PE's process id and token. The PE calls this before it sends anything.
     pub(super) fn publish_process(self) {
         self.word(PROCESS_ID).store(std::process::id().into(), Relaxed);
         self.word(TOKEN).store(RandomState::new().hash_one(()), Relaxed);
@@ -153,7 +153,7 @@ impl<'a> PeerHeader<'a> {
         self.given_up(pe / 64).fetch_or(1 << (pe % 64), AcqRel);
     }
 
-    /// The ticket and manner of this PE's departure, as `observer` should report it.
+    /// The sequence number and kind of this PE's departure, as `observer` should report it.
     pub(super) fn departure(self, observer: usize) -> Option<(u32, Departure)> {
         let status = self.word(STATUS).load(Acquire);
         let how = match status as u32 {

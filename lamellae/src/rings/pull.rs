@@ -1,5 +1,4 @@
-//! Copying straight out of another process, where the kernel allows it. Yama or a container's
-//! system call filter may not.
+//! Reads another process's memory with `process_vm_readv`, unless Yama or seccomp forbids it.
 
 use std::ptr;
 

@@ -48,7 +48,7 @@ impl Position {
 #[derive(Default)]
 pub(super) struct Writer {
     written: Position,
-    /// The reader's position when last looked at. Looking costs a cache miss.
+    /// The reader's position when last loaded. Loading it costs a cache miss.
     read: Position,
 }
 
@@ -119,7 +119,7 @@ impl<'a> Ring<'a> {
         // the writer leaves them alone until the swap below.
         consume(unsafe { slice::from_raw_parts(from, len) });
         sync::note_read(from, len);
-        // A few slots more or less do not starve a writer.
+        // Short batches publish the position only now and then, which cannot starve the writer.
         let is_due = len > INLINE || next.slots % (SLOTS / 8) == 0;
         Some(is_due && self.published().swap(next.pack(), AcqRel) & STARVED != 0)
     }

@@ -1,4 +1,4 @@
-//! All that rings and peer headers ask of the machine. Under loom, `model/sync.rs` takes its place.
+//! The atomics and futex calls of the rings. Under loom, `model/sync.rs` replaces this file.
 
 use std::sync::atomic::AtomicU32;
 pub(super) use std::sync::atomic::fence;
@@ -9,7 +9,7 @@ use rustix::thread::futex;
 /// A model has tiny rings, which a few batches fill and go round.
 pub(super) const IS_MODEL: bool = false;
 
-/// What stands for a word of shared memory: here the word itself.
+/// The type of a word of shared memory, which loom replaces with its own atomic.
 pub(super) type Shared<W> = W;
 
 #[inline(always)]

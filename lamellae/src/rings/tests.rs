@@ -1,4 +1,4 @@
-//! What the conformance checks do not ask of every transport.
+//! Tests of the rings beyond the conformance checks.
 
 use std::sync::mpsc::channel;
 use std::thread;

@@ -1,5 +1,5 @@
-//! The standard channel for paths that are not hot. Values travel boxed, so that it is compiled
-//! once and not for each type, which would be a seventh of this crate's code.
+//! The standard channel, for cold paths. Values are boxed, so that it is compiled only once: a copy
+//! for each type would be a seventh of this crate's code.
 
 use std::any::Any;
 use std::marker::PhantomData;

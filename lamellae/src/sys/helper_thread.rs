@@ -1,4 +1,4 @@
-//! Threads that stay out of the way of the process's own signal handling.
+//! Threads that do not interfere with the program's signal handling.
 
 use std::thread::{Builder, JoinHandle};
 use std::{io, mem, ptr};

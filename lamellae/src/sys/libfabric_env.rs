@@ -9,16 +9,16 @@ const DEFAULTS: [(&str, &str); 7] = [
     // The PSM libraries would otherwise hold the fatal signals while they load.
     ("IPATH_NO_BACKTRACE", "1"),
     ("HFI_NO_BACKTRACE", "1"),
-    // Not 4,096 buffers of 16 KiB in each PE.
+    // The default is 4,096 buffers of 16 KiB in each PE.
     ("FI_OFI_RXM_MSG_RX_SIZE", "128"),
     // Each step of making a connection would otherwise take 10 ms.
     ("FI_OFI_RXM_CM_PROGRESS_INTERVAL", "500"),
     // Sends a whole frame with no handshake. Only `tcp;ofi_rxm` reads it, and only before 1.20.
     ("FI_OFI_RXM_EAGER_LIMIT", "66000"),
-    // Or else `ofi_rxm` sends a frame in segments, and 2.6 crashes if their sender dies between two.
+    // Otherwise `ofi_rxm` segments a frame, and 2.6 crashes if the sender dies between segments.
     ("FI_OFI_RXM_SAR_LIMIT", "0"),
-    // Or else `ofi_rxm` crashes if it closes a connection on which a frame has just arrived: it
-    // posts the buffer again, to the connection that it has freed. This shares one receive queue.
+    // Share one receive queue. Otherwise `ofi_rxm` crashes when it closes a connection on which a
+    // frame has just arrived, since it reposts the buffer to the freed connection.
     ("FI_OFI_RXM_USE_SRX", "1"),
 ];
 

@@ -1,4 +1,4 @@
-//! What `/proc` tells about processes.
+//! Reads facts about processes from `/proc`.
 
 use std::fs;
 

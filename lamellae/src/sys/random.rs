@@ -1,4 +1,4 @@
-//! Bytes that nobody can guess.
+//! Cryptographically secure random bytes.
 
 use std::io;
 

@@ -1,4 +1,4 @@
-//! Plays a PMI-1 server that says anything.
+//! Feeds arbitrary server replies to the PMI-1 client.
 
 use std::io::{BufReader, ErrorKind};
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -46,7 +46,7 @@ pub(crate) fn round_trip(value: &[u8]) {
 #[allow(unsafe_code)]
 fn with_client(talk: impl FnOnce(&Peer, &mut Pmi1)) {
     let (peer, stream) = Peer::new();
-    // SAFETY: `stream` outlives the client, which is only lent.
+    // SAFETY: `stream` outlives the client, which `talk` only borrows.
     let socket = unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) };
     let server = Server(BufReader::new(Timed::new(socket, Duration::ZERO)));
     let store = "store".into();

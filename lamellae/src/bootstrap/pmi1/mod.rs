@@ -1,5 +1,4 @@
-//! PMI-1, as MPICH's `mpiexec` and `srun --mpi=pmi2` speak it: a line out and a line back, on an
-//! inherited socket.
+//! PMI-1, for MPICH's `mpiexec` and `srun --mpi=pmi2`: one line each way, on an inherited socket.
 
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
@@ -31,7 +30,7 @@ pub(super) fn inherited_socket(variables: &Variables) -> Option<BorrowedFd<'stat
     let number: RawFd = variables.text("PMI_FD")?.parse().ok()?;
     // SAFETY: this reads a descriptor's flags, and fails if it is not open.
     let flags = unsafe { libc::fcntl(number, libc::F_GETFD) };
-    // SAFETY: it is open, and the launcher has given it to this process for life.
+    // SAFETY: the descriptor is open, and the launcher gave it to this process for its lifetime.
     let socket = (flags == 0).then(|| unsafe { BorrowedFd::borrow_raw(number) })?;
     socket_type(socket).is_ok().then_some(socket)
 }
@@ -56,7 +55,7 @@ impl Server {
         self.0.get_mut().deadline = deadline_after(limit);
     }
 
-    /// Sends `cmd=request`, and gives a good reply of the `expected` kind to `read`.
+    /// Sends `cmd=request`, and passes a successful reply of the `expected` kind to `read`.
     fn ask<T>(
         &mut self,
         request: &str,
@@ -133,7 +132,7 @@ impl Pmi1 {
         self.server.allow(limit);
         self.put(mine)?;
         self.server.tell("barrier_in", "barrier_out")?;
-        // All have joined, and those that were punctual must not fail for it.
+        // Every PE has joined. Restart the limit, so that a late one does not fail the others.
         self.server.allow(limit);
         (0..self.num_pes).map(|pe| self.get(pe)).collect()
     }
@@ -159,7 +158,7 @@ impl Protocol for Pmi1 {
         if code == 0 {
             let _ = self.server.tell("finalize", "finalize_ack");
         } else if self.is_slurm {
-            // Others end the job when a PE fails without finalizing, and keep its code and output.
+            // Only Slurm needs an abort. Other launchers end the job, and keep its code and output.
             let _ = self
                 .server
                 .0

@@ -1,4 +1,4 @@
-//! Decoding what a PMI-1 server says. Nothing here does I/O.
+//! Parses the replies of a PMI-1 server.
 
 /// One line: `name=value` words in any order.
 pub(crate) struct Reply<'a>(&'a str);

@@ -1,4 +1,4 @@
-//! The few calls of the PMIx client library that we need, found at run time.
+//! Bindings to the PMIx client library, which is loaded at run time.
 //!
 //! The layouts and constants are those of the PMIx standard's ABI.
 
@@ -158,7 +158,7 @@ impl Library {
 
     pub(super) fn init(self) -> io::Result<Session> {
         let mut me = Process { namespace: [0; _], rank: 0 };
-        // SAFETY: it writes one process, and is given no infos.
+        // SAFETY: the call writes one `Process`, and the list of infos is empty.
         self.check("PMIx_Init", unsafe { (self.init)(&mut me, ptr::null(), 0) })?;
         Ok(Session { library: self, me })
     }
@@ -167,13 +167,13 @@ impl Library {
         if status == SUCCESS {
             return Ok(());
         }
-        // SAFETY: it returns a static string for any status.
+        // SAFETY: the call returns a static string for any status.
         let name = unsafe { CStr::from_ptr((self.error_string)(status)) }.to_string_lossy();
         Err(io::Error::other(format!("{call} returned {name} ({status})")))
     }
 }
 
-/// A library that has reached its server.
+/// An initialised connection to the PMIx server.
 #[derive(Clone, Copy)]
 pub(super) struct Session {
     library: Library,
@@ -223,11 +223,11 @@ impl Session {
     }
 
     pub(super) fn finalize(&self) {
-        // SAFETY: it is given no infos.
+        // SAFETY: the library is initialised, and the list of infos is empty.
         unsafe { (self.library.finalize)(ptr::null(), 0) };
     }
 
-    /// Has the launcher end every rank.
+    /// Asks the launcher to end every rank.
     pub(super) fn abort(&self, code: u8) {
         // SAFETY: the message is a string, and no processes means all of them.
         unsafe { (self.library.abort)(code.into(), c"a PE failed".as_ptr(), ptr::null(), 0) };

@@ -1,4 +1,4 @@
-//! PMIx, as Open MPI's `mpirun` and `oshrun`, and `srun --mpi=pmix`, speak it.
+//! PMIx, for Open MPI's `mpirun` and `oshrun`, and for `srun --mpi=pmix`.
 
 #[allow(unsafe_code)]
 mod library;
@@ -69,7 +69,7 @@ struct Pmix {
 impl Pmix {
     fn exchange(&self, key: &CStr, mine: &[u8], limit: Duration) -> io::Result<Vec<Vec<u8>>> {
         let (session, num_pes, key) = (self.session, self.num_pes, key.to_owned());
-        // With its length, since an empty value may not survive.
+        // The value carries its length, since a server may drop an empty one.
         let mine = wire::encode(&[], &[mine]);
         within(limit, move || {
             session.publish(&key, &mine)?;
@@ -82,7 +82,7 @@ impl Pmix {
         })
     }
 
-    /// A server learns about other hosts only when a fence completes.
+    /// The late PEs of this host. A server learns of other hosts only when a fence completes.
     fn late_on_this_host(&self, key: CString) -> io::Result<Vec<usize>> {
         let session = self.session;
         within(LATE_QUERY_LIMIT, move || {
@@ -123,7 +123,7 @@ impl Protocol for Pmix {
                 Ok(())
             });
         } else if code != 0 && self.is_slurm {
-            // Others end the job when a PE fails, and keep its code and output.
+            // Only Slurm needs an abort. Other launchers end the job, and keep its code and output.
             let _ = within(EXIT_LIMIT, move || {
                 session.abort(code);
                 Ok(())

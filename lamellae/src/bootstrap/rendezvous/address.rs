@@ -1,4 +1,4 @@
-//! Where PE 0 listens, and where the others call. A job with no key never leaves loopback.
+//! The addresses that PE 0 listens on and the others dial. A job with no key stays on loopback.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
 

@@ -1,4 +1,4 @@
-//! The end of the rendezvous that calls PE 0.
+//! The rendezvous client, which every PE but PE 0 runs.
 
 use std::io::{self, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -13,7 +13,7 @@ use crate::control::{GRACE, MAX_PAYLOAD, Reply, Request};
 use crate::net::poller::{self, readable, until};
 use crate::net::{Connector, Stream};
 
-/// The pause between calls doubles from the first of these to the second.
+/// The pause between connection attempts doubles from the first of these to the second.
 const PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(250)];
 
 pub(super) struct RendezvousClient {
@@ -50,9 +50,9 @@ fn round(
     num_parts: usize,
     part_len: usize,
 ) -> Result<Vec<Vec<u8>>> {
-    // PE 0 keeps the time, since it knows who is missing. This deadline is for PE 0 itself.
+    // PE 0 enforces the limit, since it knows who is missing. This deadline catches a hung PE 0.
     let mut stream = Timed::new(stream, limit.saturating_add(GRACE));
-    // A PE 0 that has failed and gone may have left its reason to be read.
+    // The write may fail because PE 0 has exited, and its reply may still be there to read.
     let _ = stream.write_all(&Request::Gather { mine: mine.to_vec(), limit }.to_frame());
     match Reply::read(&mut stream, num_parts, part_len) {
         Ok(Reply::Gathered(parts)) => Ok(parts),
@@ -74,7 +74,7 @@ fn blame_pe_0(kind: ErrorKind, what: &str) -> Error {
     Error::new(kind, format!("PE 0 {what}")).with_pe(0)
 }
 
-/// Calls each place where PE 0 may be, side by side and again and again, until one accepts.
+/// Dials all of PE 0's possible addresses in parallel, and retries until one accepts.
 fn dial_server(setup: &Setup<'_>) -> Result<Stream> {
     let Setup { plan, config, key } = setup;
     let hosts = address::to_dial(&plan.host, setup.has_secret())?;
@@ -103,7 +103,7 @@ fn dial_server(setup: &Setup<'_>) -> Result<Stream> {
             });
             match outcome {
                 Ok((attempt, true)) => return Ok(attempt.stream),
-                // A call to a free port of this host can be given that same port, and reach itself.
+                // TCP self-connect: the kernel gave this socket the free port that it dialled.
                 Ok((attempt, false)) if attempt.stream.local_addr().ok() == Some(*address) => {
                     let _ = rustix::net::sockopt::set_socket_linger(
                         &attempt.stream,
@@ -127,7 +127,7 @@ fn dial_server(setup: &Setup<'_>) -> Result<Stream> {
     Err(blame_pe_0(ErrorKind::Timeout, &what))
 }
 
-/// What a failed call shows, unless it is only that nothing listens yet.
+/// Explains a failed attempt, or returns `None` if nothing listens yet.
 fn explain(error: &io::Error) -> Option<String> {
     match error.kind() {
         _ if error.raw_os_error() == Some(libc::ECONNREFUSED) => None,

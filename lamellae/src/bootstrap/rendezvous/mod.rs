@@ -1,8 +1,8 @@
-//! A job with no launcher to ask: PE 0 listens on a TCP port, and the others call it.
+//! Bootstrap without a launcher: PE 0 listens on a TCP port, and the other PEs connect to it.
 //!
-//! A caller's claim in the handshake is its rank, and the job's size or 0. After that, the two speak
-//! as a PE and our own launcher do. The first gather is empty: its end shows that all have come,
-//! and its length is the job's size. PE 0 then stops listening, so the port is free for the next job.
+//! A client's handshake claim is its rank, and the job's size or 0. The two then use `lamrun`'s
+//! protocol. The first gather is empty: its end shows that all have connected, and its length is the
+//! job's size. PE 0 then stops listening, which frees the port for the next job.
 
 mod address;
 mod client;
@@ -21,7 +21,7 @@ use client::RendezvousClient;
 pub(super) use plan::{Plan, RUN_ID, VARIABLES};
 use server::RendezvousServer;
 
-/// Returns once every PE has come.
+/// Returns once every PE has connected.
 pub(super) fn join(plan: &Plan, config: &Config) -> Result<Box<dyn Bootstrap>> {
     let setup = Setup { plan, config, key: JobKey::new(config.job_key.as_deref(), &plan.salt) };
     Ok(match (plan.my_pe, plan.num_pes) {

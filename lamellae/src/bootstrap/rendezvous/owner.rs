@@ -1,5 +1,5 @@
-//! Who owns the other end of a loopback connection. TCP has no `SO_PEERCRED`, but the kernel lists
-//! each socket with its user.
+//! Finds the user at the other end of a loopback connection. TCP has no `SO_PEERCRED`, but `/proc`
+//! lists each socket with its user.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
@@ -31,7 +31,7 @@ pub(super) fn check_is_this_user(stream: &TcpStream) -> io::Result<()> {
     Err(io::Error::other(format!("{list} does not show its owner, and no LAMELLAR_JOB_KEY is set")))
 }
 
-/// As the list spells it: each four bytes as a native number.
+/// Formats `address` as `/proc/net/tcp` does, with each four bytes as a native integer.
 fn format_address(address: SocketAddr) -> String {
     let bytes = match address.ip() {
         IpAddr::V4(v4) => v4.octets().to_vec(),

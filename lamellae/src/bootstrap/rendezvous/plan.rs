@@ -1,4 +1,4 @@
-//! What the variables say about where a job meets. Nothing here does I/O.
+//! Reads a job's rendezvous address, ports and ranks from the environment.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -12,7 +12,7 @@ pub(in crate::bootstrap) const RUN_ID: &str = "TORCHELASTIC_RUN_ID";
 const RESTART_COUNT: &str = "TORCHELASTIC_RESTART_COUNT";
 const PORT: &str = "LAMELLAR_PORT";
 
-/// Those that name a job and a rank in it.
+/// The variables that identify a job and a rank in it.
 pub(in crate::bootstrap) const VARIABLES: [&str; 7] =
     ["RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", PORT, RUN_ID, RESTART_COUNT];
 
@@ -21,7 +21,7 @@ const DEFAULT_PORTS: RangeInclusive<u16> = 29640..=29655;
 
 pub(in crate::bootstrap) struct Plan {
     pub(super) my_pe: usize,
-    /// PE 0 always knows it.
+    /// Always known on PE 0.
     pub(super) num_pes: Option<usize>,
     pub(super) host: Host,
     /// PE 0 takes the first that is free, and the others try them all.
@@ -33,7 +33,7 @@ pub(in crate::bootstrap) struct Plan {
 /// Where PE 0 is.
 #[derive(Debug, PartialEq)]
 pub(super) enum Host {
-    /// It is this process, which has not been told its address.
+    /// This process is PE 0, and was not given its address.
     Unnamed,
     Address(IpAddr),
     Name(String),

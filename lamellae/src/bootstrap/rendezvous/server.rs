@@ -1,4 +1,4 @@
-//! PE 0's end of the rendezvous. It has no thread: it serves the others while it gathers itself.
+//! The rendezvous server. It has no thread: PE 0 serves the others while it waits in a gather.
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -30,12 +30,12 @@ struct Client {
     framed: Framed<Stream>,
 }
 
-/// What PE 0 has only until all have come.
+/// The state that PE 0 needs only until every PE has connected.
 struct Admission<'a> {
     setup: &'a Setup<'a>,
     acceptor: Acceptor,
     arrived: BTreeSet<usize>,
-    /// Why the first impossible claim was impossible.
+    /// The error for the first invalid claim.
     bad_claim: Option<Error>,
 }
 
@@ -51,7 +51,7 @@ impl RendezvousServer {
             server.collect(&[], limit, Some(&mut admission)).cannot("wait for the other PEs")?;
 
         let Reply::Failed(error) = &mut reply else {
-            // Before anyone can go on to a next job, and call here again.
+            // Free the port before any PE can start its next job and dial it again.
             drop((admission, reservation));
             server.send_reply(&reply, limit).cannot("answer the other PEs")?;
             return Ok(server);
@@ -68,7 +68,7 @@ impl RendezvousServer {
         Err(failure)
     }
 
-    /// Waits until the round has an answer.
+    /// Joins the round, and serves the clients until it succeeds or fails.
     fn collect(
         &mut self,
         mine: &[u8],
@@ -88,7 +88,7 @@ impl RendezvousServer {
         }
     }
 
-    /// Waits for something to happen, and acts on it.
+    /// Waits for requests and new connections, and handles them.
     fn serve(
         &mut self,
         admission: Option<&mut Admission<'_>>,
@@ -131,7 +131,7 @@ impl RendezvousServer {
         send(&mut self.clients, reply, deadline_after(limit))
     }
 
-    /// PEs that start at about the same time should all hear the cause, and not just time out.
+    /// Sends the failure to PEs that connect a little late, so that they do not just time out.
     fn reply_to_late_pes(
         &mut self,
         admission: &mut Admission<'_>,
@@ -144,8 +144,8 @@ impl RendezvousServer {
             send(&mut self.clients, reply, deadline)?;
             answered.append(&mut self.clients);
         }
-        // They hang up first. A caller cannot tell who owned a closed socket, and closing one with
-        // its request unread could lose the reply.
+        // Wait for the clients to hang up. A client cannot check the owner of a closed socket, and
+        // closing one with an unread request could lose the reply.
         let deadline = deadline_after(GRACE);
         self.clients = answered;
         while !self.clients.is_empty() && Instant::now() < deadline {
@@ -191,7 +191,7 @@ fn send(clients: &mut [Client], reply: &Reply, deadline: Instant) -> io::Result<
 }
 
 impl Admission<'_> {
-    /// A PE with an impossible claim is let in too, to hear what is wrong.
+    /// A PE with an invalid claim is admitted too, so that it receives the error.
     fn admit(&mut self, authed: AuthedConn, num_pes: usize) -> Option<Client> {
         let [pe, size, _] = authed.claim.map(|word| word.try_into().unwrap_or(usize::MAX));
         self.setup.check_peer_user(authed.stream()).ok()?;
@@ -212,14 +212,14 @@ impl Admission<'_> {
     }
 }
 
-/// Two jobs that share the default ports are told apart only by their keys. So while one waits for
-/// its PEs, it holds a name that keeps another with the same key from starting.
+/// Jobs on the default ports differ only in their keys. While one waits for its PEs, it holds an
+/// abstract socket name, so that another with the same key cannot start.
 fn reserve(setup: &Setup<'_>) -> Result<Option<CloseOnFork<UnixDatagram>>> {
     if setup.plan.has_named_port() {
         return Ok(None);
     }
     let job = (&setup.config.job_key, &setup.plan.salt, rustix::process::geteuid().as_raw());
-    // Anyone can read the name, so it gives away only a few bits.
+    // Anyone can read the name, so it holds only 32 bits of the hash.
     let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(job) as u32;
     let name = unix::SocketAddr::from_abstract_name(format!("lamellar-rendezvous-{hash:08x}"));
     match name.and_then(|name| CloseOnFork::open(|| UnixDatagram::bind_addr(&name))) {
@@ -256,7 +256,7 @@ fn open_acceptor(setup: &Setup<'_>) -> Result<Acceptor> {
     )))
 }
 
-/// Adds why PEs that did start may not have been heard.
+/// Adds to a timeout the reasons why running PEs may have failed to connect.
 fn with_advice(timeout: &Error, setup: &Setup<'_>) -> Error {
     let advice = match setup.plan.host {
         Host::Unnamed | Host::Name(_) if !setup.has_secret() => {

@@ -1,4 +1,4 @@
-//! How much more memory this process can touch before the kernel kills something.
+//! Estimates how much more memory this process can touch before the OOM killer runs.
 
 use std::fs;
 use std::path::Path;
@@ -31,7 +31,7 @@ const VERSIONS: [Cgroups; 2] = [
     },
 ];
 
-/// The least that the host or any cgroup above this process has left, if any of them says.
+/// The least free memory of the host and of this process's cgroups, if any is known.
 pub(super) fn headroom() -> Option<u64> {
     headroom_under(Path::new("/"))
 }

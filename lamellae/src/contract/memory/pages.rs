@@ -45,7 +45,7 @@ pub(crate) trait Word {}
 impl Word for AtomicU32 {}
 impl Word for AtomicU64 {}
 
-/// Memory that is left for everything else.
+/// The memory that is kept free for the rest of the system.
 const RESERVE: u64 = 32 << 20;
 const COMMIT_STEP: usize = 8 << 20;
 
@@ -200,8 +200,7 @@ impl Pages {
         Ok(())
     }
 
-    /// Applies `op` to the word at byte `at`, sequentially consistently, and returns its previous
-    /// value.
+    /// Applies `op` to the word at byte `at` with `SeqCst` ordering, and returns its old value.
     ///
     /// # Errors
     /// The word is out of bounds or misaligned.

@@ -9,7 +9,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
 use rustix::termios::{OptionalActions, OutputModes, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
 
-/// Our end, which does not block, and the PE's. It is a terminal if a size is given.
+/// Returns the launcher's non-blocking end and the PE's end. A size asks for a pseudo-terminal.
 pub(super) fn open(terminal: Option<Winsize>) -> io::Result<(OwnedFd, OwnedFd)> {
     let (ours, theirs) = match terminal.map(pseudo_terminal) {
         Some(Ok(ends)) => ends,

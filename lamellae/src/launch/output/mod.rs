@@ -1,5 +1,5 @@
-//! Carries the PEs' output, line by line, on a thread of its own: a slow reader holds up the PEs
-//! that write, but never the supervisor.
+//! Forwards the PEs' output line by line on its own thread, so that a slow reader blocks only the
+//! PEs that write, and never the supervisor.
 
 mod channel;
 mod sink;
@@ -15,8 +15,8 @@ use crate::sys::helper_thread;
 pub(super) use sink::{Sinks, Stream, Terminals, Writer, report_without_waiting, write_all};
 use source::{Progress, Source};
 
-/// The most that a pipe holds under default limits. Whatever comes after that much of a last read
-/// is from a descendant that outlives the job, and might never stop.
+/// The most that a pipe holds under default limits. The last read stops here, since anything more
+/// comes from a descendant that outlives the job and might never stop.
 const LAST_READ_BYTES: usize = 1 << 20;
 
 enum Task {
@@ -126,7 +126,7 @@ impl Forwarder {
         None
     }
 
-    /// Takes what is there without waiting for end of file, which a descendant could withhold.
+    /// Reads what is left without waiting for end of file, which a descendant could hold off.
     fn drain(&mut self, buffer: &mut [u8]) {
         for source in &mut self.sources {
             let mut total = 0;
@@ -147,7 +147,7 @@ impl Forwarder {
 }
 
 impl Output {
-    /// Has the forwarder write what a PE on another host wrote, and then call `done`.
+    /// Queues the output of a PE on another host. `done` is called once it is written.
     pub(super) fn write(
         &self,
         writer: Writer,
@@ -157,17 +157,17 @@ impl Output {
         self.forwarder.post(Task::Write(writer, bytes, Box::new(done)));
     }
 
-    /// Has the forwarder write the launcher's own `lines` on stderr.
+    /// Queues the launcher's own `lines` for stderr.
     pub(super) fn print(&self, lines: String) {
         self.forwarder.post(Task::Print(lines));
     }
 
-    /// Has the forwarder write what is left, then `report` on stderr, and stop.
+    /// Tells the forwarder to write what is left, then `report` on stderr, and stop.
     pub(super) fn finish(&self, report: String) {
         self.forwarder.post(Task::Finish(report));
     }
 
-    /// Waits for that, and returns the stdout and stderr that were collected.
+    /// Waits for the forwarder to stop, and returns the stdout and stderr that it collected.
     pub(super) fn join(mut self) -> io::Result<[String; 2]> {
         let Some(thread) = self.thread.take() else { return Ok(Default::default()) };
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -175,7 +175,7 @@ impl Output {
 }
 
 impl Drop for Output {
-    /// Leaves no thread behind when the supervisor fails.
+    /// Stops the thread even if the supervisor fails.
     fn drop(&mut self) {
         self.finish(String::new());
     }

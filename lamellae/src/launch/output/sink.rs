@@ -1,4 +1,4 @@
-//! Where output ends up. No line there has two writers.
+//! The destinations of output. Lines from different writers are never mixed.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -22,30 +22,30 @@ pub(in crate::launch) enum Stream {
     Stderr,
 }
 
-/// Who writes, and where.
+/// The process and stream that some output comes from.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::launch) struct Writer {
     /// A PE's rank, or a higher number for any other process.
     pub(crate) process: usize,
     pub(crate) stream: Stream,
-    /// Starts each of its lines.
+    /// The prefix of each line.
     pub(crate) tag: String,
 }
 
 enum Sink {
     File(BorrowedFd<'static>),
     Memory(Vec<u8>),
-    /// Discards, so that PEs can end in peace.
+    /// A write has failed. Output is discarded, so that the PEs do not block.
     Failed,
 }
 
 pub(in crate::launch) struct Sinks {
     pub(super) terminals: Terminals,
-    /// Takes everything in place of `sinks`.
+    /// If set, it receives all output in place of `sinks`.
     relay: Option<Relay>,
-    /// By [`Stream`].
+    /// Indexed by [`Stream`].
     sinks: [Sink; 2],
-    /// The writer whose unfinished line the stream ends in.
+    /// For each stream, the writer whose line is unfinished.
     line_owners: [Option<(usize, Stream)>; 2],
     /// Both streams lead to one place, so they share the first of `line_owners`.
     joined: bool,

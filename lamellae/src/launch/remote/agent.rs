@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::contract::Config;
 use crate::launch::spawn;
 
-/// How to start PEs on another host: by running `PROGRAM [ARGS] HOST DEPUTY...` on this one.
+/// How to start PEs on another host: by running `PROGRAM [ARGS] HOST DAEMON...` on this one.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Agent {

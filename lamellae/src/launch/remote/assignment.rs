@@ -1,4 +1,4 @@
-//! What a host daemon is to run: the first thing that it is told.
+//! The first message to a host daemon, which says what to run.
 
 use std::ffi::OsString;
 use std::ops::Range;
@@ -12,7 +12,7 @@ use crate::control::{Fields, wire};
 use crate::launch::output::Terminals;
 use crate::launch::{Job, MAX_PES};
 
-/// The variables that go to other hosts unasked. Others, such as `PATH`, may be wrong there.
+/// The variables that are always forwarded. Others, such as `PATH`, may be wrong on another host.
 const FORWARDED_PREFIXES: [&str; 3] = ["LAMELLAR_", "RUST_", "FI_"];
 
 pub(super) struct Assignment {

@@ -1,5 +1,5 @@
-//! Input and output between hosts. A slow reader holds up the writer of that stream, and not the
-//! link, which also carries signals and exits.
+//! Flow control for stdin and output between hosts. A slow reader blocks the writer of that stream,
+//! but not the link, which also carries signals and exits.
 
 use std::io::{self, PipeWriter, Write};
 use std::thread;
@@ -18,20 +18,20 @@ const WINDOW_BYTES: usize = 256 << 10;
 /// How often a job in the background tries its terminal again.
 const TERMINAL_RETRY: Duration = Duration::from_millis(200);
 
-/// Counts the bytes that have been sent, but not yet taken at the other end.
+/// Counts the bytes that have been sent but not yet acknowledged.
 pub(super) struct Window {
     in_flight: usize,
     acks: Receiver<usize>,
 }
 
 impl Window {
-    /// Also returns where to say how many bytes have been taken.
+    /// Also returns the sender for acknowledgements.
     pub(super) fn new() -> (Self, Sender<usize>) {
         let (taken, acks) = channel();
         (Self { in_flight: 0, acks }, taken)
     }
 
-    /// Waits until more may follow the `count` bytes just sent. Returns whether that came to pass.
+    /// Counts `count` sent bytes, and blocks while the window is full. `false` means no more acks.
     pub(super) fn sent(&mut self, count: usize) -> bool {
         self.in_flight += count;
         while self.in_flight >= WINDOW_BYTES {
@@ -42,7 +42,7 @@ impl Window {
     }
 }
 
-/// Sends this process's stdin to a host daemon. Returns where its receipts go.
+/// Forwards this process's stdin to a host daemon. Returns the sender for its acknowledgements.
 pub(super) fn send_input(daemon: FrameSender) -> io::Result<Sender<usize>> {
     let (mut window, taken) = Window::new();
     helper_thread::spawn("lamrun-input", move || {

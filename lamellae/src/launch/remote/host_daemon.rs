@@ -1,4 +1,4 @@
-//! The launcher's stand-in on another host.
+//! The daemon that runs the PEs of another host for the supervisor.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -29,7 +29,7 @@ use crate::sys::Sender;
 /// # Errors
 /// The system refused a thread. Any later failure is for the launcher to explain.
 pub fn serve_host() -> Result<ExitCode> {
-    // Some agents leave us on the launcher's terminal, but signals must come once, by the link.
+    // Leave the terminal's process group, so that signals arrive only once, over the link.
     let _ = setpgid(None, None);
     signals::ignore_terminal(false);
 
@@ -47,7 +47,7 @@ pub fn serve_host() -> Result<ExitCode> {
 }
 
 fn serve(supervisor: &FrameSender) -> Result<()> {
-    // There is no limit, since the launcher may be stopped for as long as its user likes.
+    // No timeout, since the user may suspend the launcher for any time.
     let mut receiver = FrameReceiver::new(stdin(), Duration::MAX);
     let first = receiver.receive().ok().and_then(|body| Assignment::parse(&body));
     let Assignment { job, pes, directory, terminals } = first.ok_or_else(broken_link)?;

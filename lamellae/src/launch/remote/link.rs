@@ -1,6 +1,6 @@
 //! Frames over an agent's stdin and stdout. Each direction has a thread, so nobody else blocks.
 //!
-//! A frame is a mark, a length, and that many bytes. An empty one only shows that its sender lives.
+//! Each [frame](framed) follows a mark. An empty frame is a heartbeat.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::AsFd;
@@ -16,12 +16,12 @@ use crate::launch::output::write_all;
 use crate::net::poller::{self, readable};
 use crate::sys::{Sender, channel, helper_thread};
 
-/// No text starts with it, so whatever else writes to the same stream is found out.
+/// No text starts with this, so stray output on the same stream is detected.
 const MARK: [u8; 8] = *b"\0lamrun\0";
 /// How often an idle host daemon sends an empty frame.
 pub(super) const HEARTBEAT: Duration = Duration::from_millis(500);
 
-/// Why no more frames come.
+/// Why a link delivers no more frames.
 pub(in crate::launch) enum LinkError {
     Closed,
     Silent,
@@ -54,7 +54,7 @@ impl FrameSender {
                     Ok(None) | Err(RecvTimeoutError::Disconnected) => return,
                 };
                 let frame = [&MARK[..], &framed::encode(&body)].concat();
-                // The receiving half finds out why.
+                // The receiving half reports the broken link.
                 if write_all(stream.as_fd(), &frame).is_err() {
                     return;
                 }
@@ -101,7 +101,7 @@ impl<F: AsFd + Send + 'static> FrameReceiver<F> {
         }
     }
 
-    /// Posts each frame, and at last the break. After the first, `limit` is the longest silence.
+    /// Posts each frame, and finally the error. `limit` is the timeout after the first frame.
     pub(super) fn forward(
         mut self,
         link: usize,
@@ -121,7 +121,7 @@ impl<F: AsFd + Send + 'static> FrameReceiver<F> {
     }
 }
 
-/// A stream whose reads fail after a silence.
+/// A reader that fails with `TimedOut` after a silence of `limit`.
 struct TimeoutReader<F> {
     stream: F,
     limit: Duration,
@@ -129,7 +129,7 @@ struct TimeoutReader<F> {
 
 impl<F: AsFd> Read for TimeoutReader<F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        // Time for which this process was stopped, as by Ctrl-Z, costs one step and not the limit.
+        // Wait in steps, so that time spent stopped, as by Ctrl-Z, costs only one step.
         const STEPS: u32 = 8;
         for _ in 0..STEPS {
             if poller::wait(&mut [readable(&self.stream)], Some(self.limit / STEPS))? {

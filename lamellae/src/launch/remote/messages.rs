@@ -1,4 +1,4 @@
-//! What the supervisor and a host daemon say to each other, after the greeting and the assignment.
+//! The messages between the supervisor and a host daemon, after the greeting and the assignment.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -16,9 +16,9 @@ pub(super) const GREETING: &str = concat!(env!("CARGO_PKG_VERSION"), " (protocol
 #[derive(Debug, PartialEq)]
 pub(super) enum ToDaemon {
     Command(HostCommand),
-    /// For PE 0's stdin, which ends with an empty one.
+    /// Bytes for PE 0's stdin. An empty message is end of file.
     Input(Vec<u8>),
-    /// So many bytes of output have been written.
+    /// Acknowledges this many bytes of output.
     OutputTaken(usize),
     /// Every PE of the job has exited.
     Finish,
@@ -29,7 +29,7 @@ pub(super) enum FromDaemon {
     Status(HostStatus),
     Output(Writer, Vec<u8>),
     InputTaken(usize),
-    /// It gives up, and kills its PEs.
+    /// The daemon has failed, and kills its PEs.
     Failed(String),
     /// Nothing is left on the host, and all output has been sent.
     Finished,
@@ -51,7 +51,7 @@ impl ToDaemon {
         }
     }
 
-    /// For the host daemon of `pes`.
+    /// Parses a message for the daemon that runs `pes`.
     pub(super) fn parse(body: &[u8], pes: &Range<usize>) -> Option<Self> {
         let mut fields = Fields(body);
         Some(match fields.number()? {
@@ -82,7 +82,7 @@ impl FromDaemon {
         }
     }
 
-    /// From the host daemon of `pes`, which may speak of no others.
+    /// Parses a message from the daemon that runs `pes`, and rejects one about any other PE.
     pub(super) fn parse(body: &[u8], pes: &Range<usize>) -> Option<Self> {
         let fields = &mut Fields(body);
         Some(match fields.number()? {

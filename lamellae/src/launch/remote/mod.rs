@@ -1,8 +1,8 @@
 //! The PEs of other hosts.
 //!
-//! On each, an [`Agent`] such as `ssh` starts a [host daemon](serve_host), which runs that host's crew.
-//! All that passes between it and the supervisor goes over the agent's stdin and stdout, so nothing
-//! listens on the network, and no command line shows anything of the job.
+//! On each host, an [`Agent`] such as `ssh` starts a [daemon](serve_host), which runs that host's
+//! PEs. It talks to the supervisor over the agent's stdin and stdout, so nothing listens on the
+//! network, and no command line shows anything of the job.
 
 mod agent;
 mod assignment;

@@ -12,15 +12,15 @@ use crate::launch::hosts::Share;
 use crate::launch::job_outcome::Exit;
 use crate::launch::local_procs::{HostCommand, HostStatus};
 
-/// The longest wait between the end of an agent's output and its exit, which together say why.
+/// An agent's end of output and its exit together explain a failure. This is the wait for both.
 const AGENT_EXIT_LIMIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stage {
-    /// The host daemon has not greeted us, and so has been told nothing.
+    /// The daemon's greeting has not arrived, so it has been sent nothing.
     Connecting,
     Serving,
-    /// Nothing that it says counts any more.
+    /// The link is closed, and further frames are ignored.
     Over,
 }
 
@@ -32,15 +32,14 @@ pub(super) struct RemoteHost<'a> {
     assignment: Vec<u8>,
     pub(super) stage: Stage,
     pub(super) running: BTreeSet<usize>,
-    /// Orders to find the dying that it has yet to answer.
+    /// The `FindDying` commands that the host has yet to answer.
     pub(super) open_probes: usize,
     has_hung_up: bool,
     agent_exit: Option<Exit>,
-    /// When to stop waiting for the agent to explain itself or, once it is over, to exit.
+    /// When to stop waiting for the agent to exit.
     pub(super) deadline: Option<Instant>,
 }
 
-/// A host's failure.
 pub(in crate::launch) struct HostFailure {
     pub(crate) line: String,
     pub(crate) was_reached: bool,
@@ -93,7 +92,7 @@ impl<'a> RemoteHost<'a> {
         self.sender.send(ToDaemon::Command(command).encode());
     }
 
-    /// Takes in what the link has brought, and returns a message that is for others to act on.
+    /// Handles a frame or an error from the link, and returns a message that the caller must handle.
     pub(super) fn on_frame(
         &mut self,
         frame: Result<Vec<u8>, LinkError>,
@@ -164,7 +163,7 @@ impl<'a> RemoteHost<'a> {
         self.deadline.get_or_insert_with(|| Instant::now() + AGENT_EXIT_LIMIT);
     }
 
-    /// Fails once it is clear that the agent has gone too soon.
+    /// Fails once the agent is known to have exited or hung up too early.
     pub(super) fn settle(&mut self, now: Instant) -> Result<(), HostFailure> {
         let is_due = self.deadline.take_if(|deadline| *deadline <= now).is_some();
         let is_clear = is_due || (self.has_hung_up && self.agent_exit.is_some());
@@ -173,7 +172,7 @@ impl<'a> RemoteHost<'a> {
         }
         let how = self.agent_exit.map_or("closed its output".to_owned(), |exit| exit.to_string());
         let mut why = format!("the launch agent {how}");
-        // The code with which a shell says that it found no such command.
+        // 127 is the shell's code for a command that was not found.
         if let (Stage::Connecting, Some(Exit::Code(127)), Some(daemon)) =
             (self.stage, self.agent_exit, self.agent.daemon.first())
         {

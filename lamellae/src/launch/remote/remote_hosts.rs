@@ -22,7 +22,7 @@ use crate::sys::Sender;
 /// What the supervisor must act on.
 pub(in crate::launch) enum RemoteEvent {
     Status(HostStatus),
-    /// A host has failed, and its PEs will not be heard of again.
+    /// A host has failed, and no more status will come for its PEs.
     Failure(HostFailure),
 }
 
@@ -38,7 +38,7 @@ pub(in crate::launch) struct RemoteHosts<'a> {
 
 /// The stdin of a PE 0 on another host.
 enum Input {
-    /// An agent that is still calling may be asking for a password on the same terminal.
+    /// An agent that is still connecting may be reading a password from the same terminal.
     Waiting,
     Flowing {
         taken: Sender<usize>,
@@ -90,7 +90,7 @@ impl<'a> RemoteHosts<'a> {
         self.remotes.iter().flat_map(|remote| remote.running.iter().copied())
     }
 
-    /// A host that has not answered yet has no PEs to signal, and is called off.
+    /// Sends `command` to every host. A signal abandons a host that is still connecting.
     pub(crate) fn send_command(&mut self, command: &HostCommand) {
         for index in 0..self.remotes.len() {
             match (self.remotes[index].stage, command) {
@@ -115,7 +115,7 @@ impl<'a> RemoteHosts<'a> {
         self.abandon_if(|remote| (remote.stage == Stage::Connecting).then(|| no_answer(remote)))
     }
 
-    /// Gives up the hosts that owe an answer.
+    /// Gives up the hosts that have not answered a `FindDying`.
     pub(crate) fn abandon_silent(&mut self) -> Vec<HostFailure> {
         self.abandon_if(|remote| (remote.open_probes > 0).then(|| no_answer(remote)))
     }
@@ -139,7 +139,7 @@ impl<'a> RemoteHosts<'a> {
         self.agents.signal(self.first_id + index, Signal::TERM);
     }
 
-    /// Acts on what has come over a link. The PEs' own bytes go to `output`.
+    /// Handles a frame or an error from a link. The PEs' output goes to `output`.
     pub(crate) fn on_frame(
         &mut self,
         link: usize,
@@ -191,7 +191,7 @@ impl<'a> RemoteHosts<'a> {
         Ok(())
     }
 
-    /// Takes note of a child that the caller has reaped, if it was an agent.
+    /// Records the exit of a child that the caller has reaped, if it was an agent.
     pub(crate) fn mark_reaped(&mut self, pid: Pid, exit: Exit) {
         if let Some(id) = self.agents.mark_reaped(pid) {
             self.remotes[id - self.first_id].agent_exited(exit);
@@ -208,7 +208,7 @@ impl<'a> RemoteHosts<'a> {
         self.abandon_if(|remote| remote.settle(now).err())
     }
 
-    /// Has each host end what its PEs left behind, and send their last output.
+    /// Tells each host to kill its orphans and send its remaining output.
     pub(crate) fn finish(&self) {
         for remote in &self.remotes {
             remote.sender.send(ToDaemon::Finish.encode());

@@ -11,7 +11,7 @@ use super::sync;
 const SHORT: usize = 8;
 const LONG: usize = RING_DATA / 4;
 
-/// The most in one run, unless `LOOM_MAX_PREEMPTIONS` is set.
+/// The most preemptions in one run, unless `LOOM_MAX_PREEMPTIONS` is set.
 const PREEMPTIONS: usize = 3;
 
 fn check(model: fn()) {

@@ -12,13 +12,13 @@ use super::{LONG, SHORT, SLOTS, batch, check, sync};
 use crate::contract::{Departure, Event, Lamellae};
 use crate::rings::{Arena, Mesh};
 
-/// An end that goes without a word, so that its departure wakes nobody whom the protocol forgot.
+/// An end that drops without closing, so that its departure cannot hide a lost wake-up.
 struct End(ManuallyDrop<Mesh>);
 
 impl Drop for End {
     fn drop(&mut self) {
         self.0.closed.store(true, Relaxed);
-        // SAFETY: nothing uses it after this.
+        // SAFETY: the mesh is not used again.
         unsafe { ManuallyDrop::drop(&mut self.0) };
     }
 }
@@ -56,7 +56,7 @@ impl End {
     }
 }
 
-/// Joins its thread when dropped, since the machine ends with the first one.
+/// Joins its thread when dropped, since loom frees the model's state when the main thread ends.
 struct Spawned(Option<thread::JoinHandle<()>>);
 
 impl Drop for Spawned {
@@ -73,7 +73,7 @@ fn spawn(work: impl FnOnce() + 'static) -> Spawned {
 
 fn job<const N: usize>() -> [End; N] {
     let arena = Arena::create(N).unwrap();
-    // SAFETY: the arena is new, and each PE comes up once.
+    // SAFETY: the arena is new, and each rank is used once.
     let mesh = |pe| unsafe { Mesh::new("model", arena.clone(), pe, ()) };
     std::array::from_fn(|pe| End(ManuallyDrop::new(mesh(pe))))
 }
@@ -101,7 +101,7 @@ fn a_sender_whose_ring_is_watched_wakes_a_sleeper() {
         let [sleeper, sender] = job();
         sender.send(0, &batch(0, SHORT));
         sleeper.receive(1);
-        // This hears the bell that the first batch rang.
+        // This consumes the notification from the first batch.
         sleeper.0.wait(None);
         sleeper.0.arena.layout.header(0).watch(1);
         let _other = spawn(move || sender.send(0, &batch(1, SHORT)));

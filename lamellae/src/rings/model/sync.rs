@@ -19,7 +19,7 @@ pub(super) const IS_MODEL: bool = true;
 
 const LINE: usize = 64;
 
-/// Twins of addresses. Loom takes the making of one for a write, so all are made beforehand.
+/// Loom objects that shadow addresses. Loom counts creation as a write, so all are made up front.
 struct Shadows<T> {
     shadows: Vec<T>,
     addresses: RefCell<Vec<usize>>,

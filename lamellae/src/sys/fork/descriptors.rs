@@ -13,12 +13,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 type Table = MutexGuard<'static, BTreeSet<RawFd>>;
 
-/// Locked while one is opened or closed, and across a fork, so that a child finds it exact. It is
-/// the standard lock, since releasing `parking_lot`'s in a child could wait for a lost thread.
+/// Locked across each open, close and fork, so that a child sees the exact set. It is the standard
+/// lock, since releasing `parking_lot`'s in a child could wait for a thread that the child lacks.
 static TO_CLOSE: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
 
 thread_local! {
-    /// With no destructor, so that a thread can fork as it ends.
+    /// This has no destructor, so that a thread can fork while it exits.
     static HELD_FOR_FORK: Cell<Option<ManuallyDrop<Table>>> = const { Cell::new(None) };
 }
 
@@ -26,7 +26,7 @@ fn lock() -> Table {
     TO_CLOSE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A socket or pipe. In a forked child it is a socket that leads nowhere.
+/// A socket or pipe that a forked child replaces with an unconnected socket.
 pub(crate) struct CloseOnFork<T: AsFd>(ManuallyDrop<T>);
 
 impl<T: AsFd> CloseOnFork<T> {
@@ -40,7 +40,7 @@ impl<T: AsFd> CloseOnFork<T> {
     }
 }
 
-/// Does the same for a descriptor that this process has for life.
+/// As [`CloseOnFork`], for a descriptor that stays open as long as this process.
 pub(crate) fn close_on_fork(descriptor: BorrowedFd<'static>) {
     super::watch();
     lock().insert(descriptor.as_raw_fd());
@@ -69,7 +69,7 @@ impl<T: AsFd> Drop for CloseOnFork<T> {
     }
 }
 
-/// Like the two below, it may run several times for one fork.
+/// Like the other two handlers, this may run several times for one fork.
 pub(super) fn before_fork() {
     let held = HELD_FOR_FORK.take().unwrap_or_else(|| ManuallyDrop::new(lock()));
     HELD_FOR_FORK.set(Some(held));
@@ -79,7 +79,7 @@ pub(super) fn in_parent() {
     drop(HELD_FOR_FORK.take().map(ManuallyDrop::into_inner));
 }
 
-/// It neither allocates nor frees. The numbers stay in use, since their owners have been copied too.
+/// Neither allocates nor frees. The numbers stay in use, since the child has copies of their owners.
 pub(super) fn in_child() {
     let Some(mut table) = HELD_FOR_FORK.take().map(ManuallyDrop::into_inner) else { return };
     let numbers = ManuallyDrop::new(std::mem::take(&mut *table));
@@ -87,7 +87,7 @@ pub(super) fn in_child() {
     // SAFETY: the calls are async-signal-safe, and the child has no other thread. Each number is open
     // again before its owner can use it, or else the child ends.
     unsafe {
-        // This makes room, if the process is at its limit.
+        // Free a descriptor first, in case the process is at its limit.
         libc::close(first);
         let dead_end = libc::socket(libc::AF_UNIX, libc::SOCK_STREAM | libc::SOCK_CLOEXEC, 0);
         for &number in numbers.iter().filter(|&&number| number != dead_end) {

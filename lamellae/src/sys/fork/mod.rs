@@ -1,4 +1,4 @@
-//! Telling a forked child from the process that it is a copy of.
+//! Detects that this process is a forked child.
 
 mod descriptors;
 
@@ -10,8 +10,8 @@ pub(crate) use descriptors::{CloseOnFork, close_on_fork};
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 static IS_WATCHING: AtomicBool = AtomicBool::new(false);
 
-/// A number that differs in every child forked after the first [`watch`], and never changes in the
-/// parent. An object that finds another than at its making is a copy, in a child.
+/// A number that changes in every child forked after the first [`watch`], and never in the parent.
+/// An object that sees another value than at its creation is a child's copy.
 #[inline]
 pub fn generation() -> u32 {
     GENERATION.load(Relaxed)

@@ -17,20 +17,20 @@ const SPARE_LIMIT: usize = 16 << 20;
 pub(super) struct Buffer {
     pub(super) registration: Option<Arc<Registration>>,
     pub(super) pages: Pages,
-    /// Room for the provider, while an operation has this buffer. Unlike a box, a vector may be
-    /// moved while others write in it.
+    /// The provider's scratch space during an operation. A vector, unlike a box, may be moved while
+    /// the provider writes to it.
     pub(super) context: Vec<fi_context2>,
     is_pooled: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Buffers {
-    /// By length, which is a frame's or a power of two.
+    /// Free buffers by length, which is `FRAME` or a power of two.
     spare: IdMap<usize, Vec<Buffer>>,
     spare_bytes: usize,
-    /// By address.
+    /// Exposed memory by address.
     exposed: BTreeMap<usize, Exposure>,
-    /// Withdrawn, but perhaps still in the middle of a lost peer's put or get.
+    /// Withdrawn memory that a lost peer's put or get may still be using.
     quarantined: Vec<Pages>,
 }
 
@@ -40,7 +40,7 @@ struct Exposure {
 }
 
 impl Buffers {
-    /// One of at least `len` bytes.
+    /// Returns a buffer of at least `len` bytes.
     pub(super) fn take(&mut self, endpoint: &mut Endpoint, len: usize) -> Result<Buffer> {
         let len = if len <= FRAME { FRAME } else { len.next_power_of_two() };
         if let Some(buffer) = self.spare.get_mut(&len).and_then(Vec::pop) {
@@ -59,7 +59,7 @@ impl Buffers {
         }
     }
 
-    /// Makes a buffer of the caller's own pages, which need no new registration if exposed.
+    /// Wraps the caller's own pages in a buffer. Exposed pages reuse their registration.
     pub(super) fn around(&mut self, endpoint: &mut Endpoint, pages: Pages) -> Result<Buffer> {
         let registration = if endpoint.caps.needs_descriptors {
             let nearest = self.exposed.range(..=pages.as_ptr().addr()).next_back();

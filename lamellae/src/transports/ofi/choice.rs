@@ -1,4 +1,4 @@
-//! Which provider to use, and whether `auto` should use one at all.
+//! Chooses the libfabric provider, and decides whether `auto` uses one.
 
 use std::collections::BTreeSet;
 use std::ffi::c_int;
@@ -22,7 +22,7 @@ pub(super) fn is_hardware(candidate: &ProviderInfo) -> bool {
     HARDWARE.iter().any(|name| candidate.has_layer(name))
 }
 
-/// The provider that `config` names, or else the best. `address` is that of [`HostExchange`].
+/// The provider that `config` names, or else the best. The job's sockets use `address`.
 pub(super) fn choose(config: &Config, address: IpAddr, mr_mode: c_int) -> Result<ProviderInfo> {
     let library = Library::get()?;
     let find = |name| find_provider(library, name, Some(address), mr_mode);
@@ -92,8 +92,7 @@ pub(crate) fn is_preferred(exchange: &HostExchange<'_>) -> Result<bool> {
         || !provider.is_empty() && all.iter().all(|(_, theirs)| *theirs == provider))
 }
 
-/// A few lines for a person: this host's libfabric and its providers, and which of them would be
-/// used and why. It loads the library.
+/// Loads libfabric, and describes it, its providers, and which would be used and why.
 pub(crate) fn describe(config: &Config) -> String {
     let library = match Library::get() {
         Ok(library) => library,

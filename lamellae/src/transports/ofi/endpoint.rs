@@ -25,7 +25,7 @@ pub(super) struct Endpoint {
     fabric: Object<fid_fabric>,
     pub(super) library: &'static Library,
     pub(super) caps: Capabilities,
-    /// By rank.
+    /// The fabric address of each rank.
     pub(super) peers: Vec<u64>,
     pub(super) has_text_names: bool,
     #[cfg(test)]
@@ -41,7 +41,7 @@ pub(super) struct Completion {
 }
 
 pub(super) enum Readiness {
-    /// The wait descriptor will tell of anything new.
+    /// The wait descriptor becomes readable when there is new work.
     MaySleep,
     MustRead,
     CannotTell,
@@ -65,8 +65,8 @@ impl Endpoint {
     ) -> Result<Self, (&'static str, c_int)> {
         let (library, info, caps) = (candidate.library, candidate.as_ptr(), candidate.caps());
         let of = |part| move |code| (part, code);
-        // SAFETY: each call is given open objects, the offer that they come from, and attributes
-        // in which zero means the default. Each stores an object of the type asked for.
+        // SAFETY: each call gets open objects, the `fi_info` that they came from, and attributes in
+        // which zero means the default. Each stores an object of the type asked for.
         unsafe {
             let fabric = Object::open(|out| (library.fabric)((*info).fabric_attr, out, null_mut()))
                 .map_err(of("fabric"))?;
@@ -126,14 +126,14 @@ impl Endpoint {
         Ok(name)
     }
 
-    /// Learns the [`name`](Self::name) of every PE.
+    /// Inserts the [`name`](Self::name) of every PE into the address vector.
     pub(super) fn insert_peers(&mut self, my_pe: usize, names: &[Vec<u8>]) -> Result<()> {
         for (pe, name) in names.iter().enumerate() {
             let (av, mut address) = (self.av.as_ptr(), FI_ADDR_UNSPEC);
             if pe != my_pe && (self.has_text_names || name.len() == names[my_pe].len()) {
                 let mut padded = [name, &[0; LONGEST_NAME][..]].concat();
                 let name = padded.as_mut_ptr().cast();
-                // SAFETY: the vector is open, and the name is long enough and ends in a zero.
+                // SAFETY: `av` is open, and the name is long enough and ends in a zero.
                 unsafe { ((*(*av).ops).insert)(av, name, 1, &mut address, 0, null_mut()) };
             }
             if pe != my_pe && address == FI_ADDR_UNSPEC {
@@ -159,7 +159,7 @@ impl Endpoint {
     /// Only for a provider that has a wait descriptor.
     pub(super) fn prepare_to_sleep(&mut self) -> Readiness {
         let (fabric, mut queue) = (self.fabric.as_ptr(), self.cq.fid());
-        // SAFETY: both are open, and the list has the one entry.
+        // SAFETY: the fabric and the queue are open, and the list has one entry.
         match -unsafe { ((*(*fabric).ops).trywait)(fabric, &mut queue, 1) } {
             0 => Readiness::MaySleep,
             FI_EAGAIN => Readiness::MustRead,

@@ -1,4 +1,4 @@
-//! What a message holds: a header, and then for a batch its bytes.
+//! The format of a message: a header, and then a batch's bytes.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -9,7 +9,7 @@ pub(super) const FRAME: usize = HEADER + MAX_BATCH;
 pub(super) const HEADER: usize = size_of::<Header>();
 
 pub(super) const BATCH: u32 = 0;
-/// Numbered as a batch is, and asks for an ack at once.
+/// Has a sequence number, as a batch does, and asks for an immediate ack.
 pub(super) const ACK_REQUEST: u32 = 1;
 /// Only carries `received`, and has no number.
 pub(super) const ACK: u32 = 2;
@@ -22,9 +22,9 @@ pub(super) struct Header {
     pub(super) token: u64,
     pub(super) source: u32,
     pub(super) kind: u32,
-    /// How many numbered frames the source had sent here before. It wraps.
+    /// The sequence number among the frames from the source to this PE. It wraps.
     pub(super) number: u32,
-    /// How many the source has had from here, with no gap. It wraps.
+    /// The cumulative ack: how many frames the source has received from this PE. It wraps.
     pub(super) received: u32,
 }
 

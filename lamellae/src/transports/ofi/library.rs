@@ -1,4 +1,4 @@
-//! Loading libfabric at run time.
+//! Loads libfabric at run time.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
@@ -50,7 +50,7 @@ impl fmt::Display for Version {
 }
 
 impl Library {
-    /// Loads it on first use. It is never unloaded.
+    /// Loads the library on first use. It is never unloaded.
     pub(super) fn get() -> Result<&'static Self> {
         static LIBRARY: OnceLock<Result<Library>> = OnceLock::new();
         let load = || keeping_signal_handlers(Self::load);
@@ -82,7 +82,7 @@ impl Library {
         Ok(library)
     }
 
-    /// The first query starts them all, even one that is refused for its version.
+    /// Starts all providers, which the first query does even if its version is refused.
     fn start_providers(&self) {
         let (none, mut list) = (ptr::null(), ptr::null_mut());
         // SAFETY: all but the last argument may be null, and a null list may be freed.
@@ -100,7 +100,7 @@ impl Library {
     /// `action` completes the sentence "libfabric cannot ...". The code may have either sign.
     pub(super) fn error(&self, code: c_int, action: impl fmt::Display) -> Error {
         let code = code.saturating_abs();
-        // SAFETY: it takes any number, and returns a C string.
+        // SAFETY: `fi_strerror` takes any number, and returns a C string.
         let cause = unsafe { text((self.strerror)(code)) };
         let kind = if code == libc::ENOMEM { ErrorKind::OutOfMemory } else { ErrorKind::Config };
         Error::new(kind, format!("libfabric cannot {action}: {cause}"))
@@ -110,7 +110,7 @@ impl Library {
 /// # Safety
 /// `string` is null or a C string.
 pub(super) unsafe fn text(string: *const c_char) -> String {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the pointer is not null, so by the caller's promise it is a C string.
     let string = (!string.is_null()).then(|| unsafe { CStr::from_ptr(string) });
     string.unwrap_or_default().to_string_lossy().into_owned()
 }

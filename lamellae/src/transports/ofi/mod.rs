@@ -1,7 +1,7 @@
 //! PEs on any hosts, joined by libfabric, which is loaded at run time.
 //!
 //! Batches are messages on a reliable-datagram endpoint, and exposed memory is registered with the
-//! provider. Since no provider tells of a dead peer, the PEs also watch each other over TCP.
+//! provider. Since no provider reports a dead peer, the PEs also watch each other over TCP.
 
 #[allow(unsafe_code)]
 mod abi;
@@ -199,7 +199,7 @@ impl Lamellae for Ofi {
         if self.is_closed.swap(true, AcqRel) {
             return;
         }
-        // News of the departure goes another way than the batches, and must not overtake them.
+        // The `PeerDown` travels over TCP, and must not overtake the batches.
         let (start, limit) = (Instant::now(), self.manager.linger_limit(how));
         self.shared.with(EndpointState::request_missing_acks);
         let is_drained = |state: &mut EndpointState| {

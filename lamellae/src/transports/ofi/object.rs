@@ -1,4 +1,4 @@
-//! Owning one of libfabric's objects.
+//! An owning pointer to a libfabric object.
 
 use std::ffi::c_int;
 use std::ptr::{self, NonNull};
@@ -13,7 +13,7 @@ pub(super) struct Object<T>(NonNull<T>);
 
 // SAFETY: libfabric's objects belong to no thread.
 unsafe impl<T> Send for Object<T> {}
-// SAFETY: every call on one is made under the lock of its endpoint state.
+// SAFETY: every call on an object is made under the lock of its `EndpointState`.
 unsafe impl<T> Sync for Object<T> {}
 
 impl<T> Object<T> {
@@ -36,7 +36,7 @@ impl<T> Object<T> {
     }
 
     pub(super) fn bind<U>(&self, other: &Object<U>, flags: u64) -> c_int {
-        // SAFETY: both are open.
+        // SAFETY: both objects are open.
         unsafe { ((*(*self.fid()).ops).bind)(self.fid(), other.fid(), flags) }
     }
 
@@ -48,13 +48,13 @@ impl<T> Object<T> {
     /// # Safety
     /// `argument` is what `command` takes.
     pub(super) unsafe fn control(&self, command: c_int, argument: Any) -> c_int {
-        // SAFETY: it is open, and the caller vouches for the rest.
+        // SAFETY: the object is open, and the caller vouches for `argument`.
         unsafe { ((*(*self.fid()).ops).control)(self.fid(), command, argument) }
     }
 
     /// Gives the object back if the provider will not close it yet.
     pub(super) fn close(self) -> Result<(), Self> {
-        // SAFETY: it is open, and is forgotten if this closes it.
+        // SAFETY: the object is open, and is forgotten if this closes it.
         if unsafe { ((*(*self.fid()).ops).close)(self.fid()) } != 0 {
             return Err(self);
         }
@@ -65,7 +65,7 @@ impl<T> Object<T> {
 
 impl<T> Drop for Object<T> {
     fn drop(&mut self) {
-        // SAFETY: it is open, and is not used again.
+        // SAFETY: the object is open, and is not used again.
         unsafe { ((*(*self.fid()).ops).close)(self.fid()) };
     }
 }

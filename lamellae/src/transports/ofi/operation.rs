@@ -25,7 +25,7 @@ pub(super) enum Work {
 }
 
 pub(super) struct Operation {
-    /// This PE, for a receive.
+    /// The peer, or this PE for a receive.
     pub(super) pe: usize,
     pub(super) work: Work,
     pub(super) buffer: Buffer,
@@ -51,7 +51,7 @@ impl Operation {
         let start: Any = self.buffer.pages.as_ptr().cast();
         assert!(len <= self.buffer.pages.len(), "an operation overruns its buffer");
         if matches!(self.work, Work::Send) && len <= endpoint.caps.longest_inject {
-            // SAFETY: the endpoint is open, and the bytes are there.
+            // SAFETY: the endpoint is open, and the buffer has `len` bytes, which the call copies.
             let code = unsafe { ((*(*ep).msg).inject)(ep, start, len, peer) };
             return posting(code, Posting::Injected);
         }
@@ -128,7 +128,7 @@ impl Operation {
         (if width == Width::U32 { FI_UINT32 } else { FI_UINT64 }, op)
     }
 
-    /// What its [`Done`] is given, once it has succeeded.
+    /// The value for [`Done`] once the operation has succeeded.
     pub(super) fn value(&self) -> u64 {
         match self.work {
             Work::Atomic(_, width, _) => self.word(PREVIOUS, width, AtomicOp::Load),

@@ -1,4 +1,4 @@
-//! What a provider offers, and the rules that come with it.
+//! Queries libfabric's providers and their capabilities.
 
 use std::ffi::{CString, c_int};
 use std::net::IpAddr;
@@ -7,7 +7,7 @@ use std::ptr::{self, NonNull};
 use super::abi::*;
 use super::library::{API_VERSION, Library, text};
 
-/// The modes that this transport can obey, besides contexts.
+/// The memory registration modes that this transport supports.
 pub(super) const MR_MODES: c_int =
     FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
 
@@ -59,8 +59,8 @@ impl Query<'_> {
         let (node, flags) =
             node.as_ref().map_or((ptr::null(), 0), |node| (node.as_ptr(), FI_SOURCE));
         let mut candidates = Vec::new();
-        // SAFETY: the copy of a null info has every attribute struct, zeroed. It frees the name,
-        // which is therefore from `malloc`. The list is not used once it is freed.
+        // SAFETY: the copy of a null info has every attribute struct, zeroed. `fi_freeinfo` frees
+        // the name, which is therefore from `malloc`. The list is not used once it is freed.
         unsafe {
             let Some(hints) = ProviderInfo::copy(library, ptr::null()) else { return candidates };
             let info = &mut *hints.as_ptr();
@@ -92,7 +92,7 @@ impl ProviderInfo {
     /// # Safety
     /// `info` is null or the library's.
     unsafe fn copy(library: &'static Library, info: *const fi_info) -> Option<Self> {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: `info` is null or the library's, as the caller promises.
         NonNull::new(unsafe { (library.dupinfo)(info) }).map(|info| Self { library, info })
     }
 
@@ -101,7 +101,7 @@ impl ProviderInfo {
     }
 
     pub(super) fn info(&self) -> &fi_info {
-        // SAFETY: it is ours until it is dropped.
+        // SAFETY: `self` owns the info until it is dropped.
         unsafe { self.info.as_ref() }
     }
 
@@ -132,7 +132,7 @@ impl ProviderInfo {
     /// The address that the endpoint would have.
     pub(super) fn source(&self) -> Option<IpAddr> {
         let info = Some(self.info()).filter(|info| self.uses_ip() && !info.src_addr.is_null())?;
-        // SAFETY: the address has that length.
+        // SAFETY: `src_addr` is not null, and points to `src_addrlen` bytes.
         let bytes: &[u8] =
             unsafe { std::slice::from_raw_parts(info.src_addr.cast(), info.src_addrlen) };
         match u16::from_ne_bytes(*bytes.first_chunk()?).into() {
@@ -151,7 +151,7 @@ impl ProviderInfo {
             needs_descriptors: domain.mr_mode & FI_MR_LOCAL != 0,
             needs_binding: domain.mr_mode & FI_MR_ENDPOINT != 0,
             has_virtual_addresses: domain.mr_mode & (FI_MR_VIRT_ADDR | FI_MR_BASIC) != 0,
-            // These two apply them with the processor's own atomic instructions.
+            // Only these two providers use the processor's own atomic instructions.
             has_atomics: info.caps & FI_ATOMIC != 0
                 && (self.has_layer("ofi_rxm") || self.has_layer("shm")),
             crashes_closing_gets: self.has_layer("tcp") && self.library.version.is_before(1, 18),
@@ -166,7 +166,7 @@ impl ProviderInfo {
 
 impl Drop for ProviderInfo {
     fn drop(&mut self) {
-        // SAFETY: it is ours, and is not used again.
+        // SAFETY: `self` owns the info, which is not used again.
         unsafe { (self.library.freeinfo)(self.as_ptr()) };
     }
 }

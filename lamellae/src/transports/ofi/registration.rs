@@ -1,4 +1,4 @@
-//! Memory that the provider has been told of.
+//! Registers memory with the provider.
 
 use std::ptr::null_mut;
 
@@ -24,7 +24,7 @@ pub(super) struct Remote {
     pub(super) key: u64,
 }
 
-/// It must be dropped under the endpoint state's lock, and before the endpoint.
+/// A memory region. Drop it under the `EndpointState`'s lock, and before the endpoint.
 pub(super) struct Registration {
     /// `None` only while it is dropped.
     region: Option<Object<fid_mr>>,
@@ -61,7 +61,7 @@ impl Registration {
             endpoint.library.check(region.bind(endpoint.ep(), 0), "bind memory to its endpoint")?;
             endpoint.library.check(region.enable(), "enable registered memory")?;
         }
-        // SAFETY: it is open.
+        // SAFETY: the region is open.
         let key = unsafe { (*region.as_ptr()).key };
         if scope == Scope::Peers && key == FI_KEY_NOTAVAIL {
             return Err(endpoint.library.error(FI_ENOKEY, "give a key to registered memory"));
@@ -76,7 +76,7 @@ impl Registration {
     }
 
     pub(super) fn descriptor(&self) -> Any {
-        // SAFETY: it is open.
+        // SAFETY: the region is open.
         self.region.as_ref().map_or(null_mut(), |region| unsafe { (*region.as_ptr()).mem_desc })
     }
 }

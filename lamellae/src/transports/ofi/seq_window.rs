@@ -1,7 +1,7 @@
-//! The order and the pace of the frames between two PEs. It does no I/O.
+//! A sliding window that orders and paces the frames between two PEs. It does no I/O.
 //!
-//! Providers may complete receives out of order, and buffer without limit what nobody has asked for
-//! yet. So frames are numbered, and only a window of them may be sent ahead of the acks.
+//! Providers may complete receives out of order, and buffer unexpected messages without limit. So
+//! frames are numbered, and only a window of them may be unacknowledged.
 
 use crate::sys::IdMap;
 
@@ -13,9 +13,9 @@ pub(super) struct SeqWindow<F> {
     sent: u32,
     confirmed: u32,
     received: u32,
-    /// What the peer was last told of `received`.
+    /// The value of `received` that was last sent to the peer.
     acked: u32,
-    /// By number: those that came before their turn.
+    /// Frames that arrived out of order, by number.
     early: IdMap<u32, F>,
 }
 
@@ -28,7 +28,7 @@ impl<F> SeqWindow<F> {
         self.sent.wrapping_sub(self.confirmed) < self.size
     }
 
-    /// Whether the peer has had all that was sent.
+    /// Whether the peer has acknowledged every frame.
     pub(super) fn is_drained(&self) -> bool {
         self.sent == self.confirmed
     }
@@ -39,7 +39,7 @@ impl<F> SeqWindow<F> {
         number
     }
 
-    /// The count to put in a frame that is about to be sent.
+    /// The cumulative ack for a frame that is about to be sent.
     pub(super) fn take_ack(&mut self) -> u32 {
         self.acked = self.received;
         self.acked
@@ -49,14 +49,14 @@ impl<F> SeqWindow<F> {
         self.received.wrapping_sub(self.acked) >= self.size / 2
     }
 
-    /// Takes the peer's count, unless it is stale.
+    /// Applies the peer's cumulative ack, unless it is stale.
     pub(super) fn confirm(&mut self, count: u32) {
         if count.wrapping_sub(self.confirmed) <= self.sent.wrapping_sub(self.confirmed) {
             self.confirmed = count;
         }
     }
 
-    /// Returns the frame if its turn has come. It is dropped if no such number can be on its way.
+    /// Returns the frame if it is next in order. Stores an early one, and drops an invalid one.
     pub(super) fn arrive(&mut self, number: u32, frame: F) -> Option<F> {
         let ahead = number.wrapping_sub(self.received);
         if ahead == 0 {
@@ -69,7 +69,7 @@ impl<F> SeqWindow<F> {
         None
     }
 
-    /// An early frame whose turn has now come.
+    /// Returns a stored frame that is now next in order.
     pub(super) fn next_early(&mut self) -> Option<F> {
         let frame = self.early.remove(&self.received)?;
         self.arrive(self.received, frame)
@@ -80,7 +80,7 @@ impl<F> SeqWindow<F> {
 mod tests {
     use super::*;
 
-    /// One whose counts are about to wrap.
+    /// A window whose counts are about to wrap.
     fn near_wrap() -> SeqWindow<char> {
         let count = u32::MAX - 1;
         SeqWindow {

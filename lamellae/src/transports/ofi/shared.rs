@@ -1,4 +1,4 @@
-//! The lock around a endpoint state, and sleeping until the endpoint state has something to report.
+//! The lock around the [`EndpointState`], and the wait for its events.
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
@@ -15,10 +15,10 @@ use crate::net::Notifier;
 
 const MIN_BACKOFF: Duration = Duration::from_micros(20);
 const MAX_BACKOFF: Duration = Duration::from_millis(2);
-/// Some providers have work, such as sending again, that their descriptor does not tell of.
+/// Some providers have work, such as retransmission, that does not wake their descriptor.
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
-/// What the transport, its windows and its connection manager all use.
+/// The state that the transport, its windows and its connection manager share.
 pub(super) struct Shared {
     /// `None` once closed.
     state: Mutex<Option<EndpointState>>,
@@ -55,8 +55,8 @@ impl Shared {
         self.notifier.notify();
     }
 
-    /// As [`Lamellae::wait`](crate::Lamellae::wait). It keeps the provider going, so that peers'
-    /// accesses are served. `on_check` is called at every look.
+    /// As [`Lamellae::wait`](crate::Lamellae::wait). It drives the provider, so that peers' accesses
+    /// are served, and calls `on_check` on every pass.
     pub(super) fn wait(
         &self,
         limit: Option<Duration>,
@@ -95,9 +95,9 @@ impl Shared {
         }
     }
 
-    /// How to sleep, and whether only briefly, or `None` if there is something to report.
+    /// Returns how to sleep and whether only briefly, or `None` if an event is pending.
     fn check_idle(&self, state: &mut EndpointState) -> Option<(Readiness, bool)> {
-        // Nothing more is received until what there is has been taken.
+        // Receive nothing more until the pending events have been taken.
         let has_completed = !state.has_pending() && state.progress();
         if state.has_pending() {
             return None;

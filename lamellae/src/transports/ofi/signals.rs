@@ -1,4 +1,4 @@
-//! Taking back the signals that libfabric's libraries take over as they start.
+//! Restores the signal handlers that libfabric's libraries replace as they start.
 
 use std::ffi::c_int;
 use std::{mem, ptr};
@@ -8,17 +8,17 @@ use parking_lot::Mutex;
 
 use super::library::text;
 
-/// Those that the `shm` provider and the PSM and UCX libraries take over.
+/// The signals that the `shm` provider and the PSM and UCX libraries take over.
 const SIGNALS: [c_int; 7] = [SIGINT, SIGILL, SIGABRT, SIGBUS, SIGFPE, SIGSEGV, SIGTERM];
-/// How the file names of libfabric and those libraries start.
+/// The prefixes of the file names of libfabric and those libraries.
 const LIBRARIES: [&str; 4] = ["libfabric.", "libinfinipath.", "libpsm", "libucs."];
-/// How that of a provider ends, if it is built apart from libfabric.
+/// The suffix of a provider that is built as a library of its own.
 const PROVIDER_SUFFIX: &str = "-fi.so";
 
 /// Runs `body`, and puts back the handlers that libfabric's libraries replace meanwhile. Those
 /// that other code sets stay.
 pub(super) fn keeping_signal_handlers<T>(body: impl FnOnce() -> T) -> T {
-    // Or one thread would save, and later restore, what another is about to undo.
+    // Without the lock, one thread could save and later restore a handler that another removes.
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock();
     let saved = SIGNALS.map(action_of);

@@ -25,8 +25,7 @@ pub(super) fn check_agreement(providers: &[String]) -> Result<()> {
     Err(Error::config(message).with_pe(pe))
 }
 
-/// Has each PE exchange a message with the next. Later, a fabric that carries nothing could not be
-/// told from a peer that is busy.
+/// Exchanges a message with the next PE. Later on, a broken fabric would look like a busy peer.
 pub(super) fn try_fabric(
     exchange: &HostExchange<'_>,
     shared: &Arc<Shared>,
@@ -44,7 +43,7 @@ pub(super) fn try_fabric(
     };
     let mut outcome = Ok(());
     while outcome.is_ok() && shared.with(is_answered) == Some(false) {
-        // Sooner than the others' gather ends, so that they hear the cause.
+        // Time out before the other PEs' gather does, so that they receive the cause.
         if start.elapsed() > exchange.config.start_timeout / 2 {
             let message = format!(
                 "PE {next} does not answer through libfabric's provider {provider} (see to \
@@ -55,7 +54,7 @@ pub(super) fn try_fabric(
         thread::sleep(PAUSE.max(start.elapsed() / 100));
     }
 
-    // The PE before this one may not have had its answer yet.
+    // Keep making progress, since the previous PE may still be waiting for its ack.
     let is_over = Arc::new(AtomicBool::new(false));
     let (its_shared, its_flag) = (shared.clone(), is_over.clone());
     let responder = helper_thread::spawn("lamellar-ofi", move || {

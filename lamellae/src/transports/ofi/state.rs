@@ -1,5 +1,5 @@
-//! One PE's endpoint and all that is in flight on it. It is used under one lock, and runs none of
-//! the caller's code: what the caller must hear of is queued as a [`PendingEvent`].
+//! One PE's endpoint and its operations in flight. It is used under one lock and runs none of the
+//! caller's code: whatever the caller must see is queued as a [`PendingEvent`].
 
 use std::collections::{HashMap, VecDeque};
 use std::mem;
@@ -17,15 +17,15 @@ use crate::contract::{Departure, Error, Result};
 use crate::membership::{Exit, PeerDown};
 use crate::sys::IdMap;
 
-/// How many are kept posted, until a peer fails.
+/// The receives that are kept posted, until a peer fails.
 pub(super) const RECEIVES: usize = 32;
-/// The frames that all peers together may send ahead, within the limits for one.
+/// The total size of all peers' windows, within the limits for a single window.
 const ALL_WINDOWS: usize = 512;
-/// One peer gets at most this part of the transmit queue, since a provider may never end the
-/// operations on a dead one, nor give their places back.
+/// One peer gets at most this fraction of the transmit queue, since a provider may never complete
+/// the operations on a dead peer, nor free their slots.
 const QUEUE_SHARES: usize = 32;
 const SMALLEST_SHARE: usize = 16;
-/// How long a failed operation waits for news of its peer's departure, which is the likely cause.
+/// How long a failed operation waits for its peer's `PeerDown`, which is the likely cause.
 const FAULT_DELAY: Duration = Duration::from_secs(1);
 
 pub(super) enum PendingEvent {
@@ -45,21 +45,21 @@ struct Peer {
     window: SeqWindow<Received>,
     was_refused: bool,
     is_in_use: bool,
-    /// How many of `posted` are for it.
+    /// The operations in `posted` that target this peer.
     num_posted: usize,
     departure: Option<Departure>,
-    /// Of accesses that failed. They end with the departure that this leads to.
+    /// The callbacks of failed accesses. They are called when the peer's departure is reported.
     failed_accesses: Vec<Done>,
 }
 
-/// All that holds a registration comes before the endpoint, to be dropped first.
+/// Fields that hold a registration come before `endpoint`, so that they are dropped first.
 pub(super) struct EndpointState {
     my_pe: usize,
     pub(super) token: u64,
     peers: Box<[Peer]>,
-    /// By the address of the context. Those of a departed peer stay until the provider ends them.
+    /// By context address. A departed peer's operations stay until the provider completes them.
     posted: HashMap<usize, Operation>,
-    /// By peer: what the provider had no room for.
+    /// By peer: the operations that the provider had no room for.
     backlog: IdMap<usize, VecDeque<Operation>>,
     receives: usize,
     wanted_receives: usize,
@@ -72,14 +72,14 @@ pub(super) struct EndpointState {
     faults: IdMap<usize, (Instant, Error)>,
     /// Peers that have come into use, and whose hosts have yet to be watched.
     pub(super) unwatched: Vec<usize>,
-    /// Whether a sleeper should look again.
+    /// Whether a sleeping thread must be woken.
     pub(super) needs_wake: bool,
     pub(super) buffers: Buffers,
     pub(super) endpoint: Endpoint,
 }
 
 impl EndpointState {
-    /// `endpoint` has met its peers.
+    /// `endpoint` must already have its peers' addresses.
     pub(super) fn new(endpoint: Endpoint, my_pe: usize, token: u64) -> Result<Self> {
         let window_size = window_size(endpoint.peers.len()) as u32;
         let peer = |_| Peer {
@@ -126,7 +126,7 @@ impl EndpointState {
             queue.push_back(operation);
         } else if let Some(refused) = self.post(operation) {
             self.backlog.insert(refused.pe, [refused].into());
-            // No descriptor tells of room, so a sleeper must start napping.
+            // No descriptor signals room, so a sleeper must switch to short sleeps.
             self.needs_wake = true;
         }
     }
@@ -138,7 +138,7 @@ impl EndpointState {
         if peer.num_posted >= SMALLEST_SHARE.max(self.endpoint.caps.queue_len / QUEUE_SHARES) {
             return Some(operation);
         }
-        // SAFETY: `posted` keeps it until the completion, or until the endpoint has stopped.
+        // SAFETY: `posted` keeps the buffer until the completion, or until the endpoint stops.
         match unsafe { operation.post(&mut self.endpoint) } {
             Posting::Started(context) => {
                 peer.num_posted += 1;
@@ -153,14 +153,14 @@ impl EndpointState {
 
     /// Does a bounded amount of work, and returns whether anything completed.
     pub(super) fn progress(&mut self) -> bool {
-        // Last time's are replaced only now, so that an answer need not wait for it. Memory that
-        // is short now may not be at the next call.
+        // Used receives are reposted only now, so that a reply need not wait for that. If memory is
+        // short, the next call tries again.
         let _ = self.post_receives();
         let mut completions = mem::take(&mut self.completions);
         self.endpoint.read_completions(&mut completions);
         let has_completed = !completions.is_empty();
         for Completion { context, outcome } in completions.drain(..) {
-            // Errors come without a context of ours for injected frames and for peers' accesses.
+            // Errors for injected frames and for peers' accesses have no context of ours.
             if let Some(operation) = self.posted.remove(&context) {
                 if operation.pe != self.my_pe {
                     self.peers[operation.pe].num_posted -= 1;
@@ -201,7 +201,7 @@ impl EndpointState {
         self.buffers.recycle(operation.buffer);
     }
 
-    /// Something for `pe` is lost, so it has to be given up.
+    /// An operation for `pe` is lost, so `pe` is given up after `FAULT_DELAY`.
     fn fault(&mut self, pe: usize, error: Error) {
         if self.departure_of(pe).is_none() {
             self.faults.entry(pe).or_insert((Instant::now() + FAULT_DELAY, error));
@@ -216,7 +216,7 @@ impl EndpointState {
         Some(PeerDown { pe, exit: Exit::GivenUp(reason) })
     }
 
-    /// Whether there is work that no descriptor will tell of.
+    /// Whether there is work that no descriptor will signal.
     pub(super) fn must_retry(&self) -> bool {
         !self.backlog.is_empty() || self.receives < self.wanted_receives
     }
@@ -225,7 +225,7 @@ impl EndpointState {
         !self.pending.is_empty()
     }
 
-    /// Swaps the reports into `empty`.
+    /// Swaps the pending events into `empty`, and recycles the buffers of the previous ones.
     pub(super) fn take_pending(&mut self, empty: &mut Vec<PendingEvent>) {
         for buffer in self.lent.drain(..) {
             self.buffers.recycle(buffer);
@@ -254,7 +254,7 @@ impl EndpointState {
         }
         if how != Departure::Goodbye {
             self.buffers.note_failure();
-            // Each frame that had begun to come from it may keep its receive for ever.
+            // Each half-received frame from `pe` may hold a posted receive for ever.
             self.wanted_receives =
                 ALL_WINDOWS.min(self.wanted_receives + window_size(self.peers.len()));
         }
@@ -282,8 +282,8 @@ impl EndpointState {
             && operations.all(|one| one.done.is_none())
     }
 
-    /// Whether a PE that leaves in this way can close it. If not, it must be leaked. Its provider
-    /// does nothing unless it is called.
+    /// Whether the endpoint can be closed after this departure. If not, it must be leaked, which is
+    /// harmless since the provider works only when called.
     pub(super) fn can_be_dropped(&self, how: &Departure) -> bool {
         let caps = self.endpoint.caps;
         let is_get = |operation: &Operation| matches!(operation.work, Work::Read(_));
@@ -293,7 +293,7 @@ impl EndpointState {
         !(caps.crashes_closing_gets && has_gets || caps.crashes_closing_in_traffic && has_traffic)
     }
 
-    /// Fails every access, and returns the last reports. The endpoint state must not be used again.
+    /// Fails every access, and returns the last events. `self` must not be used again.
     pub(super) fn cancel_all(&mut self, how: &Departure) -> Vec<PendingEvent> {
         for pe in 0..self.peers.len() {
             self.cancel(pe, how);
@@ -315,7 +315,7 @@ impl EndpointState {
         has_room
     }
 
-    /// Asks `pe` for an ack, which settles its line.
+    /// Asks `pe` for an ack, which drains its window.
     pub(super) fn request_ack(&mut self, pe: usize) {
         self.send(pe, ACK_REQUEST, &[]);
     }
@@ -353,7 +353,7 @@ impl EndpointState {
             let buffer = self.buffers.take(&mut self.endpoint, FRAME)?;
             let mut receive =
                 Operation { pe: self.my_pe, work: Work::Receive, buffer, len: FRAME, done: None };
-            // SAFETY: `posted` keeps it until the completion, or until the endpoint has stopped.
+            // SAFETY: `posted` keeps the buffer until the completion, or until the endpoint stops.
             match unsafe { receive.post(&mut self.endpoint) } {
                 Posting::Started(context) => self.posted.insert(context, receive),
                 Posting::Failed(code) => return Err(self.endpoint.library.error(code, "receive")),

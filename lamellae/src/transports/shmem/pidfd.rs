@@ -1,4 +1,4 @@
-//! Noticing that a process has ended.
+//! Detects that a peer's process has ended.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

@@ -1,4 +1,4 @@
-//! What is on its way, and what happens when it gets there.
+//! The simulated network's event queue, and the effect of each event.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::contract::{Departure, Result};
 const LINK_BYTES: usize = 64 << 10;
 const TYPICAL_NANOS: u64 = 2_000;
 const BYTES_PER_NANO: u64 = 10;
-/// Longer than any delay, so that news of a departure comes after what was sent before it.
+/// Longer than any delay, so that a departure is reported after what was sent before it.
 const DETECTION: Duration = Duration::from_millis(2);
 
 pub(super) enum Step {
@@ -29,21 +29,21 @@ pub(super) enum Step {
         rma: RmaOp,
         outcome: Result<u64>,
     },
-    /// The others begin to find that this PE has gone.
+    /// The peers start to detect that this PE has gone.
     Detection(usize, Departure),
     PeerDown {
         to: usize,
         gone: usize,
         how: Departure,
     },
-    /// A link has been cut for as long as its ends will wait.
+    /// A cut link has reached the peer timeout.
     Silence {
         lost: usize,
         other: usize,
     },
 }
 
-/// What waits to be polled.
+/// An event that waits to be polled.
 pub(super) enum Arrival {
     Batch { source: usize, bytes: Vec<u8> },
     Departure { pe: usize, how: Departure },
@@ -55,7 +55,7 @@ pub(super) struct Pe {
     pub(super) inbox: VecDeque<Arrival>,
     pub(super) is_woken: bool,
     pub(super) is_gone: bool,
-    /// The peers of whose departure it has been told.
+    /// The peers whose departure has been reported to this PE.
     pub(super) lost: BTreeMap<usize, Departure>,
     /// Accesses that will end only when their target is found to have gone.
     stalled: Vec<RmaOp>,
@@ -85,7 +85,7 @@ pub(super) struct State {
     steps_made: u64,
     now: Duration,
     random: Rng,
-    /// One delay in this many is long.
+    /// One delay in `odds` is long.
     odds: u32,
     woken: Vec<usize>,
 }
@@ -110,7 +110,7 @@ impl State {
         }
     }
 
-    /// Up to about a millisecond.
+    /// A random delay of up to about a millisecond.
     fn delay(&mut self, bytes: usize) -> Duration {
         let doublings = if self.random.u32(..self.odds) == 0 { self.random.u32(1..10) } else { 0 };
         let latency = self.random.u64(TYPICAL_NANOS / 2..TYPICAL_NANOS) << doublings;
@@ -242,7 +242,7 @@ impl State {
         (0..self.pes.len()).filter(|&peer| peer != pe && !self.pes[peer].is_gone).collect()
     }
 
-    /// Divides the living PEs into those that whole links join to `pe`, which is first, and the rest.
+    /// Splits the living PEs into those still connected to `pe`, which is first, and the rest.
     fn side_of(&self, pe: usize) -> (Vec<usize>, Vec<usize>) {
         let (mut side, mut rest) = (vec![pe], self.living_peers(pe));
         let mut visited = 0;
@@ -299,7 +299,7 @@ impl State {
             }
             Step::RmaRequest(rma) | Step::RmaResponse { rma, .. } => self.stall(rma),
             Step::Detection(pe, how) => {
-                // An end that cannot be reached is found by its silence.
+                // A peer that cannot be reached detects the departure by its timeout.
                 let peers = self.living_peers(pe).into_iter();
                 let reached: Vec<_> = peers.filter(|&to| self.reaches(pe, to)).collect();
                 for to in reached {

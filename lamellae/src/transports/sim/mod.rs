@@ -1,4 +1,4 @@
-//! A made-up network, in which nothing happens until its owner moves the clock.
+//! A simulated network, in which nothing happens until its owner moves the clock.
 //!
 //! A seed decides every delay, and so the order in which batches from different PEs arrive and
 //! one-sided accesses take effect. The same seed and the same calls give the same events.

@@ -1,4 +1,4 @@
-//! One PE's connections, and what senders, the reader and the connection manager share about them.
+//! One PE's connections, which senders, the reader and the connection manager share.
 
 use std::collections::VecDeque;
 use std::io;
@@ -19,7 +19,7 @@ use crate::transports::segments::Segments;
 
 pub(super) struct Connections {
     pub(super) peers: Box<[Connection]>,
-    /// Has every open stream, under its PE's rank.
+    /// Holds every open stream, with its PE's rank as the token.
     pub(super) poller: Poller<u64>,
     pub(super) notifier: Notifier,
     pub(super) segments: Segments,
@@ -63,12 +63,12 @@ impl Connections {
                     .and_then(|()| self.poller.want_write(stream, pe as u64, !outgoing.is_empty()))
                     .is_err()
                 {
-                    // The peer reports it.
+                    // The peer reports the broken connection.
                     let _ = stream.shutdown(Shutdown::Both);
                 }
             }
             MembershipEvent::Departed(down) => {
-                // Its last batches may be awaited, and the connection manager watches its host no longer.
+                // Restore the timeout: its last batches may be awaited, and its host is unwatched.
                 if let Some(stream) = self.peers[down.pe].stream.get() {
                     let _ = socket::tune(stream, self.peer_timeout);
                 }
@@ -80,7 +80,7 @@ impl Connections {
         }
     }
 
-    /// Lets `write` use the writing half for `pe`, and sees that the rest is written later.
+    /// Calls `write` on the writing half for `pe`, and polls for room if bytes remain unsent.
     /// Returns `None` if the connection is closed.
     pub(super) fn write<T>(
         &self,
@@ -116,7 +116,7 @@ impl Connections {
         connection.stream.get().is_none() && !connection.is_wanted.swap(true, Relaxed)
     }
 
-    /// Takes nothing more for `pe`, and fails the puts and gets that await it.
+    /// Refuses further writes to `pe`, and fails its pending puts and gets.
     pub(super) fn close(&self, pe: usize, how: &Departure) {
         let mut outgoing = self.peers[pe].outgoing.lock();
         outgoing.is_closed = true;
@@ -129,8 +129,8 @@ impl Connections {
         self.notifier.notify();
     }
 
-    /// Stops listening to `pe`'s stream. If `pe` has been given up and lives, it would take a
-    /// hang-up for this PE's death, and tell the job so.
+    /// Stops polling `pe`'s stream, but leaves it open. A live PE that has been given up would take
+    /// a hang-up for this PE's death, and tell the job so.
     pub(super) fn ignore(&self, pe: usize) {
         if let Some(stream) = self.peers[pe].stream.get() {
             self.poller.remove(stream);

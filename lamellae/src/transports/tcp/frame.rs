@@ -1,16 +1,16 @@
-//! What travels on a connection: a header, and then for most kinds `len` bytes.
+//! The frames of a connection: a header, and then for most kinds `len` bytes.
 
 use bytemuck::{Pod, Zeroable};
 
 pub(super) const BATCH: u32 = 0;
-/// The last frame. It holds notices: the failure that set off this departure, if any, and its own.
+/// The last frame. It holds the `PeerDown` that caused this departure, if any, and the sender's own.
 pub(super) const CLOSE: u32 = 1;
 pub(super) const PUT: u32 = 2;
 /// Asks for `len` bytes, and has none itself.
 pub(super) const GET: u32 = 3;
-/// Ends the oldest put or get that is unanswered. It holds a get's bytes.
+/// Completes the oldest pending put or get, and holds a get's bytes.
 pub(super) const RESPONSE: u32 = 4;
-/// Ends it with an error: the memory is not there.
+/// Fails the oldest pending put or get, because its memory is not exposed.
 pub(super) const ERROR_RESPONSE: u32 = 5;
 
 /// In this host's byte order, since every PE runs the same binary.

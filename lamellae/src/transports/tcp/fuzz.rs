@@ -60,7 +60,7 @@ struct Plain<'a> {
     until_close: Option<&'a [u8]>,
 }
 
-/// A second opinion, from a reader that has the whole stream before it.
+/// A reference parser, which has the whole stream at once.
 fn read_plainly(stream: &[u8]) -> Plain<'_> {
     let (mut rest, mut plain) = (stream, Plain { batches: Vec::new(), until_close: None });
     while let Some(header) = rest.split_off(..HEADER) {

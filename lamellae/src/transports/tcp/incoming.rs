@@ -18,13 +18,12 @@ pub(super) enum Destination {
     Discard,
 }
 
-/// What takes the frames of one connection.
+/// The receiver of one connection's frames.
 pub(super) trait FrameHandler {
-    /// Checks a header, and says how many bytes follow it and where they go. `None` means that it
-    /// is malformed.
+    /// Returns the length and destination of the bytes after `header`, or `None` if it is malformed.
     fn begin(&mut self, header: Header) -> Option<(usize, Destination)>;
 
-    /// Takes a frame that is whole. `bytes` is empty unless its place is `Slice`.
+    /// Handles a complete frame. `bytes` is empty unless its destination is `Slice`.
     fn finish(&mut self, header: Header, destination: &Destination, bytes: &[u8]);
 }
 
@@ -39,7 +38,7 @@ struct Partial {
     header: Header,
     len: usize,
     destination: Destination,
-    /// All `len` bytes, if the place is `Slice`.
+    /// Room for all `len` bytes, if the destination is `Slice`.
     bytes: Vec<u8>,
     filled: usize,
 }

@@ -50,7 +50,7 @@ pub(crate) struct Tcp {
     reader: Mutex<Reader>,
 }
 
-/// What windows need too.
+/// The state that the transport shares with its windows.
 struct Shared {
     connections: Arc<Connections>,
     manager: ConnectionManager,
@@ -64,7 +64,7 @@ impl Shared {
         pe: usize,
         write: impl FnOnce(&mut Outgoing, Option<&TcpStream>) -> T,
     ) -> Option<T> {
-        // Under the connection's lock, so that `close` waits for whatever is taken.
+        // Checked under the connection's lock, so that `close` waits for every accepted frame.
         let output = self.connections.write(pe, |outgoing, stream| {
             (!self.is_closed.load(Acquire)).then(|| write(outgoing, stream))
         })??;
@@ -156,8 +156,8 @@ impl Lamellae for Tcp {
         let Shared { connections, manager, .. } = &*self.shared;
         let (start, limit) = (Instant::now(), manager.linger_limit(how));
         let cause = self.reader.lock().first_failure.clone();
-        // A peer that hears of this departure with no connection from here concludes that no batch
-        // is coming. So every connection comes first.
+        // A peer that learns of this departure before it has a connection from here concludes that
+        // no batch is coming. So finish every connection first.
         self.linger(start, limit, |connection| connection.outgoing.lock().is_empty());
         manager.leave(how);
 

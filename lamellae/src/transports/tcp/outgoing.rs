@@ -14,7 +14,7 @@ pub(super) struct Outgoing {
     sent: usize,
     /// Whether the queue holds a batch. It never holds two.
     pub(super) holds_batch: bool,
-    /// Puts and gets that await their answers, oldest first.
+    /// Puts and gets that await their responses, oldest first.
     pub(super) pending: VecDeque<PendingAccess>,
     pub(super) is_closed: bool,
 }
@@ -75,7 +75,7 @@ impl Outgoing {
         let mut written = match stream.map(|stream| vectored::write(stream, frame().map(Span::of)))
         {
             Some(Ok(written)) => written,
-            // The reading half reports it.
+            // The reading half reports the broken connection.
             Some(Err(_)) => return,
             None => 0,
         };

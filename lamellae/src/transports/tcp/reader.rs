@@ -1,4 +1,4 @@
-//! Turning what arrives into events.
+//! Reads the ready connections, and turns their frames into events.
 
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -74,7 +74,7 @@ impl Reader {
         shared.connections.ignore(pe);
     }
 
-    /// In the order of the notices, and each after all that its PE has sent.
+    /// Reports departures in order, each after all that its PE has sent.
     #[cold]
     fn report_departures(&mut self, shared: &Shared, on_event: &mut dyn FnMut(Event<'_>)) {
         let connections = &shared.connections;
@@ -90,7 +90,7 @@ impl Reader {
             };
             drop(peer_downs);
             let (pe, how) = (down.pe, down.exit.departure());
-            // No more than the kernel holds already, since a PE that is given up may still send.
+            // The bound is more than the kernel buffers, since a PE that is given up may still send.
             self.read(shared, pe, 1024, on_event);
             self.incoming[pe] = None;
             connections.ignore(pe);
@@ -112,7 +112,7 @@ fn exit_after(error: &io::Error) -> Exit {
     }
 }
 
-/// Acts on the frames from one PE.
+/// Handles the frames from one PE.
 struct Delivery<'a> {
     shared: &'a Shared,
     pe: usize,

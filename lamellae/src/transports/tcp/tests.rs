@@ -1,4 +1,4 @@
-//! What the conformance suite cannot ask of every transport.
+//! Tests of `tcp` beyond the conformance checks.
 
 use std::time::{Duration, Instant};
 
@@ -70,7 +70,7 @@ fn two_pes_that_call_each_other_at_once_share_a_connection() {
 #[test]
 fn a_run_of_deaths_is_reported_to_pes_that_never_spoke_to_the_dead() {
     let mut ends = job(9);
-    // Their sockets close as a dead process's do, with no notice.
+    // Their sockets close as a dead process's do, with no `PeerDown`.
     for end in ends.drain(3..6) {
         end.shared.is_closed.store(true, std::sync::atomic::Ordering::Relaxed);
     }

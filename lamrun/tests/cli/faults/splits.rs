@@ -83,7 +83,7 @@ fn pes_that_were_given_up_unawares_find_out() {
         }
         cluster.cut(&[1]);
         trial.await_groups(&[&[0, 1, 4, 5]]);
-        // Until no notice can be on its way any more.
+        // Wait until no `PeerDown` can still be in flight.
         sleep(SILENCE);
         cluster.cut(&[]);
         for pe in [2, 3] {

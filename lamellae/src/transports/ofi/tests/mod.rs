@@ -44,8 +44,8 @@ fn connect_with(
     move |job, config| Ofi::connect_with(&HostExchange::run(job, config, "ofi")?, mr_mode, adjust)
 }
 
-/// Closed stations of the `shm` provider. Its endpoints in one process use each other's mappings,
-/// so one may not close while another is in use.
+/// Closed endpoints of the `shm` provider. Those in one process use each other's mappings, so one
+/// may not close while another is in use.
 static RETIRED: Mutex<Vec<EndpointState>> = Mutex::new(Vec::new());
 
 pub(super) fn retire(state: EndpointState) {
