@@ -35,17 +35,11 @@ impl Hybrid {
         network: Box<dyn Network>,
     ) -> Result<Self> {
         let (local, network): (_, Arc<dyn Network>) = (Arc::new(local), network.into());
-        Ok(Self {
-            name: format!("{}+{}", local.name(), network.name()),
-            local_ranks: (0..network.num_pes())
-                .map(|pe| neighbours.binary_search(&pe).ok())
-                .collect(),
-            bridge: WakeBridge::start(network.clone(), local.clone()).cannot("start a thread")?,
-            network_is_due: Mutex::new(Instant::now()),
-            local,
-            neighbours,
-            network,
-        })
+        let local_ranks = (0..network.num_pes()).map(|pe| neighbours.binary_search(&pe).ok());
+        let name = format!("{}+{}", local.name(), network.name());
+        let bridge = WakeBridge::start(network.clone(), local.clone()).cannot("start a thread")?;
+        let (local_ranks, network_is_due) = (local_ranks.collect(), Mutex::new(Instant::now()));
+        Ok(Self { name, local, neighbours, local_ranks, network, network_is_due, bridge })
     }
 
     /// Translates the ranks in an event of `local` to ranks in the job.

@@ -21,12 +21,10 @@ use crate::sys::procfs;
 /// From the supervisor to the [`LocalProcs`] of every host.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum HostCommand {
+    /// Signals every PE that still runs.
     Signal(Signal),
     /// Sends an encoded reply to those of `pes` that are on this host.
-    Reply {
-        pes: Vec<usize>,
-        frame: Vec<u8>,
-    },
+    Reply { pes: Vec<usize>, frame: Vec<u8> },
     /// Asks for [`HostStatus::Dying`].
     FindDying,
 }
@@ -35,31 +33,17 @@ pub(super) enum HostCommand {
 #[derive(Debug, PartialEq)]
 pub(super) enum HostStatus {
     /// Neither `pe` nor the later PEs of its host have started.
-    CannotRun {
-        pe: usize,
-        is_missing: bool,
-        why: String,
-    },
+    CannotRun { pe: usize, is_missing: bool, why: String },
     /// The PE waits for the reply to a gather.
-    Joined {
-        pe: usize,
-        mine: Vec<u8>,
-        limit: Duration,
-    },
+    Joined { pe: usize, mine: Vec<u8>, limit: Duration },
     /// The PE waits for an acknowledgement.
-    Announced {
-        pe: usize,
-        reason: String,
-    },
-    HungUp {
-        pe: usize,
-    },
+    Announced { pe: usize, reason: String },
+    /// The PE's connection to the launcher has closed.
+    HungUp { pe: usize },
     /// PEs whose deaths the kernel has yet to report.
     Dying(Vec<usize>),
-    Exited {
-        pe: usize,
-        exit: Exit,
-    },
+    /// The PE has been reaped.
+    Exited { pe: usize, exit: Exit },
 }
 
 pub(super) struct LocalProcs<'a> {

@@ -155,9 +155,8 @@ impl<'a> PeServer<'a> {
     fn flush(&mut self, id: u32) {
         if let Some(Connection { framed, .. }) = self.connections.get_mut(&id) {
             framed.flush();
-            // This fails only for a descriptor that is not in the set.
-            let _ =
-                self.poller.want_write(&framed.socket, Token::Connection(id), framed.has_unsent());
+            let (token, has_unsent) = (Token::Connection(id), framed.has_unsent());
+            let _ = self.poller.want_write(&framed.socket, token, has_unsent);
         }
     }
 

@@ -1,29 +1,30 @@
 //! Signals, read from a descriptor.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::{io, mem, ptr};
 
 use rustix::process::Signal;
 
+use super::events::{Poller, Token};
 use crate::sys::procfs;
+use crate::sys::signal::action_of;
 
 pub(super) struct Signals(OwnedFd);
 
 pub(super) enum Received {
+    /// One or more children have exited.
     ChildExited,
     /// The job is to end. The terminal signals a whole process group, the PEs included.
-    Stop {
-        signal: Signal,
-        pes_have_it: bool,
-    },
+    Stop { signal: Signal, pes_have_it: bool },
 }
 
 impl Signals {
     /// Permanently blocks the signals that the launcher handles, and routes them to a signalfd.
-    pub(super) fn take_over() -> io::Result<Self> {
+    pub(super) fn take_over(poller: &Poller) -> io::Result<Self> {
         // `nohup` and a script's `&` ignore these signals so that the job survives them.
         let stops = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
-        let stops = stops.into_iter().filter(|&signal| !is_ignored(signal));
+        let stops =
+            stops.into_iter().filter(|&signal| action_of(signal).sa_sigaction != libc::SIG_IGN);
         let set = set_of(stops.chain([libc::SIGCHLD]));
         // SAFETY: `set` is initialised, and no handler is installed.
         let fd = unsafe {
@@ -36,7 +37,9 @@ impl Signals {
             return Err(io::Error::last_os_error());
         }
         // SAFETY: the descriptor is new, so nothing else owns it.
-        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
+        let fd = unsafe { OwnedFd::from_raw_fd(fd) };
+        poller.add(&fd, Token::Signals)?;
+        Ok(Self(fd))
     }
 
     pub(super) fn receive(&self) -> Option<Received> {
@@ -56,12 +59,6 @@ impl Signals {
         let only_to_us = signal == Signal::HUP && procfs::leads_session();
         let pes_have_it = info.ssi_code == libc::SI_KERNEL && !only_to_us;
         Some(Received::Stop { signal, pes_have_it })
-    }
-}
-
-impl AsFd for Signals {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
     }
 }
 
@@ -88,14 +85,5 @@ fn set_of(signals: impl IntoIterator<Item = i32>) -> libc::sigset_t {
             libc::sigaddset(&mut set, signal);
         }
         set
-    }
-}
-
-fn is_ignored(signal: i32) -> bool {
-    // SAFETY: a zeroed action is valid, and with no new action the call only fills in the old.
-    unsafe {
-        let mut action: libc::sigaction = mem::zeroed();
-        libc::sigaction(signal, ptr::null(), &mut action);
-        action.sa_sigaction == libc::SIG_IGN
     }
 }

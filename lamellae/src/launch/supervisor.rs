@@ -33,13 +33,10 @@ pub(super) fn supervise(job: &Job, role: Role) -> Result<Captured> {
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     Running,
-    Grace {
-        until: Instant,
-    },
-    /// SIGKILL has been sent, and other hosts have until then to answer.
-    Killing {
-        until: Instant,
-    },
+    /// The PEs may end by themselves until this time.
+    Grace(Instant),
+    /// SIGKILL has been sent, and other hosts must answer by this time.
+    Killing(Instant),
     Killed,
 }
 
@@ -72,11 +69,8 @@ struct Supervisor<'a> {
 impl<'a> Supervisor<'a> {
     fn start(job: &'a Job, role: Role, poller: &'a Poller) -> Result<Self> {
         let events = EventQueue::new(poller).cannot(SET_UP)?;
-        let signals =
-            (role == Role::Standalone).then(Signals::take_over).transpose().cannot(SET_UP)?;
-        if let Some(signals) = &signals {
-            poller.add(signals, Token::Signals).cannot(SET_UP)?;
-        }
+        let signals = (role == Role::Standalone).then(|| Signals::take_over(poller));
+        let signals = signals.transpose().cannot(SET_UP)?;
         let timeout =
             job.timeout.and_then(|limit| Some((Instant::now().checked_add(limit)?, limit)));
         let (input, sinks) = match role {
@@ -113,9 +107,8 @@ impl<'a> Supervisor<'a> {
     fn watch(&mut self) -> io::Result<()> {
         while self.running().next().is_some() {
             let probe = self.probe.as_ref().map(|probe| probe.deadline);
-            self.sleep(
-                [self.next_deadline(), self.gather.deadline(), probe].into_iter().flatten().min(),
-            )?;
+            let deadlines = [self.next_deadline(), self.gather.deadline(), probe];
+            self.sleep(deadlines.into_iter().flatten().min())?;
             if self.output_has_finished {
                 return Err(io::Error::other("output has stopped"));
             }
@@ -209,12 +202,8 @@ impl<'a> Supervisor<'a> {
         let Some(status) = status else { return };
         match status {
             HostStatus::CannotRun { pe, is_missing, why } => {
-                self.stop(Stop::CannotRun {
-                    program: self.job.program.clone(),
-                    pe,
-                    is_missing,
-                    why,
-                });
+                let program = self.job.program.clone();
+                self.stop(Stop::CannotRun { program, pe, is_missing, why });
             }
             HostStatus::Joined { pe, mine, limit } => {
                 self.gather.join(pe, mine, limit, Instant::now())
@@ -256,7 +245,7 @@ impl<'a> Supervisor<'a> {
         if !self.outcome.ends_job() {
             self.outcome.stop(stop);
             self.signal_all(Signal::TERM);
-            self.phase = Phase::Grace { until: Instant::now() + GRACE };
+            self.phase = Phase::Grace(Instant::now() + GRACE);
         }
     }
 
@@ -281,14 +270,14 @@ impl<'a> Supervisor<'a> {
     fn next_deadline(&self) -> Option<Instant> {
         match self.phase {
             Phase::Running => self.timeout.map(|(at, _)| at),
-            Phase::Grace { until } | Phase::Killing { until } => Some(until),
+            Phase::Grace(until) | Phase::Killing(until) => Some(until),
             Phase::Killed => None,
         }
     }
 
     fn advance(&mut self, now: Instant) {
         if self.phase == Phase::Running && self.outcome.ends_job() {
-            self.phase = Phase::Grace { until: now + GRACE };
+            self.phase = Phase::Grace(now + GRACE);
         }
         if self.next_deadline().is_none_or(|at| now < at) || self.running().next().is_none() {
             return;
@@ -298,14 +287,14 @@ impl<'a> Supervisor<'a> {
         let mut failures = self.remotes.abandon_unreached();
         match (self.phase, self.timeout) {
             (Phase::Running, Some((_, limit))) => self.stop(Stop::Timeout { limit, running }),
-            (Phase::Grace { .. }, _) => {
+            (Phase::Grace(_), _) => {
                 for pe in running {
                     self.outcome.killing(pe);
                 }
                 self.signal_all(Signal::KILL);
-                // A killed PE may take long to give back its memory, but a host daemon answers at once.
+                // A killed PE may be slow to exit, but a live host daemon answers at once.
                 self.remotes.send_command(&HostCommand::FindDying);
-                self.phase = Phase::Killing { until: now + GRACE };
+                self.phase = Phase::Killing(now + GRACE);
             }
             _ => {
                 failures.extend(self.remotes.abandon_silent());

@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use super::link::Link;
-use super::{Command, Exit, MembershipEvent, linger_limit};
+use super::{Command, Exit, MembershipEvent, PeerDown, linger_limit};
 use crate::bootstrap::HostExchange;
 use crate::contract::Departure;
-use crate::membership::PeerDown;
 use crate::net::poller::{readable, until};
 use crate::net::{Acceptor, AuthedConn, Connector, JobKey, Notifier, Stream, socket};
 use crate::sys::{Receiver, Sender};

@@ -6,8 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::link::Link;
-use super::{Command, ConnectionManager};
-use crate::membership::PeerDown;
+use super::{Command, ConnectionManager, PeerDown};
 use crate::net::Notifier;
 use crate::net::fuzz_support::{Peer, cut};
 use crate::sys::channel;
@@ -19,15 +18,8 @@ pub(crate) fn without_thread() -> (ConnectionManager, impl Fn() -> Vec<PeerDown>
     let ((commands, command_queue), notifier) = (channel(), Arc::new(Notifier::new().unwrap()));
     let down = |command| if let Command::Report(down) = command { Some(down) } else { None };
     let reported = move || command_queue.try_iter().filter_map(down).collect();
-    (
-        ConnectionManager {
-            commands,
-            notifier,
-            thread: Mutex::new(None),
-            peer_timeout: Duration::ZERO,
-        },
-        reported,
-    )
+    let (thread, peer_timeout) = (Mutex::new(None), Duration::ZERO);
+    (ConnectionManager { commands, notifier, thread, peer_timeout }, reported)
 }
 
 pub(crate) fn peer_downs(input: &[u8]) {

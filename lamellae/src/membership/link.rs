@@ -2,8 +2,8 @@
 
 use std::io;
 
+use super::PeerDown;
 use crate::control::Framed;
-use crate::membership::PeerDown;
 use crate::net::poller::{PollFd, readable, writable};
 use crate::net::{Stream, socket};
 

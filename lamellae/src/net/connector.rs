@@ -21,13 +21,8 @@ impl Connector {
     /// The attempt, and the connection after it, fail after `silence` from the other host.
     pub(crate) fn start(address: SocketAddr, claim: Claim, silence: Duration) -> io::Result<Self> {
         let stream = socket::dial(address, silence)?;
-        Ok(Self {
-            stream,
-            claim,
-            challenge: StepReader::new(),
-            sent: None,
-            acceptance: StepReader::new(),
-        })
+        let (challenge, acceptance) = (StepReader::new(), StepReader::new());
+        Ok(Self { stream, claim, challenge, sent: None, acceptance })
     }
 
     /// Returns whether the listener has accepted the connection.

@@ -102,10 +102,8 @@ pub(super) fn challenge() -> io::Result<Challenge> {
 
 /// Sends one step. A new connection always has room for it.
 pub(super) fn send(stream: &TcpStream, step: &[u8]) -> io::Result<()> {
-    match socket::write(stream, step)? {
-        written if written == step.len() => Ok(()),
-        _ => Err(io::ErrorKind::WriteZero.into()),
-    }
+    let written = socket::write(stream, step)?;
+    if written == step.len() { Ok(()) } else { Err(io::ErrorKind::WriteZero.into()) }
 }
 
 /// Reads one step of the handshake, which may arrive in pieces.

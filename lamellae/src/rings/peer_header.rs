@@ -19,6 +19,8 @@ use super::sync::{self, Shared, fence, futex_wait, futex_wake, shared};
 use crate::contract::Departure;
 use crate::contract::memory::Pages;
 
+const MAPPED: &str = "the peer header is mapped";
+
 const WAKE_STATE: usize = 0;
 const STATUS: usize = 8;
 const REASON_LEN: usize = 16;
@@ -131,9 +133,7 @@ impl<'a> PeerHeader<'a> {
     /// Stores why this PE gave up. Only the PE itself calls this, once, before `set_exit`.
     pub(super) fn set_reason(self, reason: &str) {
         let reason = &reason[..reason.floor_char_boundary(MAX_REASON)];
-        self.pages
-            .write(self.start + REASON, reason.as_bytes())
-            .expect("the peer header is mapped");
+        self.pages.write(self.start + REASON, reason.as_bytes()).expect(MAPPED);
         sync::note_write(self.address(REASON), reason.len());
         self.word(REASON_LEN).store(reason.len() as u64, Release);
     }
@@ -170,7 +170,7 @@ impl<'a> PeerHeader<'a> {
 
     fn reason(self) -> String {
         let mut reason = vec![0; MAX_REASON.min(self.word(REASON_LEN).load(Acquire) as usize)];
-        self.pages.read(self.start + REASON, &mut reason).expect("the peer header is mapped");
+        self.pages.read(self.start + REASON, &mut reason).expect(MAPPED);
         sync::note_read(self.address(REASON), reason.len());
         String::from_utf8_lossy(&reason).into_owned()
     }
@@ -180,11 +180,7 @@ impl<'a> PeerHeader<'a> {
     }
 
     fn wake_state(self) -> &'a Shared<AtomicU32> {
-        shared(
-            self.pages
-                .word::<AtomicU32>(self.start + WAKE_STATE)
-                .expect("the peer header is mapped"),
-        )
+        shared(self.pages.word::<AtomicU32>(self.start + WAKE_STATE).expect(MAPPED))
     }
 
     #[inline]
@@ -198,9 +194,7 @@ impl<'a> PeerHeader<'a> {
 
     #[inline]
     fn word(self, offset: usize) -> &'a Shared<AtomicU64> {
-        shared(
-            self.pages.word::<AtomicU64>(self.start + offset).expect("the peer header is mapped"),
-        )
+        shared(self.pages.word::<AtomicU64>(self.start + offset).expect(MAPPED))
     }
 }
 

@@ -11,6 +11,8 @@ pub(crate) mod libfabric_env;
 pub(crate) mod procfs;
 pub(crate) mod random;
 #[allow(unsafe_code)]
+pub(crate) mod signal;
+#[allow(unsafe_code)]
 pub(crate) mod unix_socket;
 
 pub(crate) use channel::{Receiver, Sender, channel};

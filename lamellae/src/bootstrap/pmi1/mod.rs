@@ -159,11 +159,8 @@ impl Protocol for Pmi1 {
             let _ = self.server.tell("finalize", "finalize_ack");
         } else if self.is_slurm {
             // Only Slurm needs an abort. Other launchers end the job, and keep its code and output.
-            let _ = self
-                .server
-                .0
-                .get_mut()
-                .write_all(format!("cmd=abort exitcode={code}\n").as_bytes());
+            let request = format!("cmd=abort exitcode={code}\n");
+            let _ = self.server.0.get_mut().write_all(request.as_bytes());
         }
     }
 }

@@ -4,6 +4,8 @@ use std::io::{self, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
+use rustix::net::sockopt::set_socket_linger;
+
 use super::{Setup, address};
 use crate::bootstrap::external::Protocol;
 use crate::bootstrap::timed::{Timed, deadline_after};
@@ -105,10 +107,7 @@ fn dial_server(setup: &Setup<'_>) -> Result<Stream> {
                 Ok((attempt, true)) => return Ok(attempt.stream),
                 // TCP self-connect: the kernel gave this socket the free port that it dialled.
                 Ok((attempt, false)) if attempt.stream.local_addr().ok() == Some(*address) => {
-                    let _ = rustix::net::sockopt::set_socket_linger(
-                        &attempt.stream,
-                        Some(Duration::ZERO),
-                    );
+                    let _ = set_socket_linger(&attempt.stream, Some(Duration::ZERO));
                 }
                 Ok((attempt, false)) => *slot = Some(attempt),
                 Err(error) => cause = explain(&error).or(cause),

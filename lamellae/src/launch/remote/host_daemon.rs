@@ -56,8 +56,7 @@ fn serve(supervisor: &FrameSender) -> Result<()> {
     let set_up = "set up the launcher";
     let poller = Poller::new().cannot(set_up)?;
     let events = EventQueue::new(&poller).cannot(set_up)?;
-    let signals = Signals::take_over().cannot(set_up)?;
-    poller.add(&signals, Token::Signals).cannot(set_up)?;
+    let signals = Signals::take_over(&poller).cannot(set_up)?;
     let mut procs = LocalProcs::new(&job, pes.clone(), Role::Standalone, &poller).cannot(set_up)?;
 
     let ((mut window, output_taken), sender) = (Window::new(), supervisor.clone());
@@ -75,8 +74,7 @@ fn serve(supervisor: &FrameSender) -> Result<()> {
     let mut daemon = HostDaemon { supervisor, procs, input, output, output_taken };
     daemon.send_status(status);
     loop {
-        let ready = poller.wait(None).cannot("watch the PEs")?;
-        for &token in &ready {
+        for token in poller.wait(None).cannot("watch the PEs")? {
             daemon.on_ready(token)?;
         }
         for event in events.take_all() {

@@ -7,6 +7,7 @@ use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGINT, SIGSEGV, SIGTERM};
 use parking_lot::Mutex;
 
 use super::library::text;
+use crate::sys::signal::action_of;
 
 /// The signals that the `shm` provider and the PSM and UCX libraries take over.
 const SIGNALS: [c_int; 7] = [SIGINT, SIGILL, SIGABRT, SIGBUS, SIGFPE, SIGSEGV, SIGTERM];
@@ -39,15 +40,6 @@ pub(super) fn keeping_signal_handlers<T>(body: impl FnOnce() -> T) -> T {
         }
     }
     output
-}
-
-fn action_of(signal: c_int) -> libc::sigaction {
-    // SAFETY: a zeroed action is valid, and a null new action changes nothing.
-    unsafe {
-        let mut action = mem::zeroed();
-        libc::sigaction(signal, ptr::null(), &mut action);
-        action
-    }
 }
 
 fn is_in_libfabric(handler: libc::sighandler_t) -> bool {

@@ -17,30 +17,18 @@ const BYTES_PER_NANO: u64 = 10;
 const DETECTION: Duration = Duration::from_millis(2);
 
 pub(super) enum Step {
-    Batch {
-        source: usize,
-        target: usize,
-        bytes: Vec<u8>,
-    },
+    /// A batch reaches its target.
+    Batch { source: usize, target: usize, bytes: Vec<u8> },
     /// An access reaches its target.
     RmaRequest(RmaOp),
     /// Its outcome comes back.
-    RmaResponse {
-        rma: RmaOp,
-        outcome: Result<u64>,
-    },
+    RmaResponse { rma: RmaOp, outcome: Result<u64> },
     /// The peers start to detect that this PE has gone.
     Detection(usize, Departure),
-    PeerDown {
-        to: usize,
-        gone: usize,
-        how: Departure,
-    },
+    /// One peer learns of the departure.
+    PeerDown { to: usize, gone: usize, how: Departure },
     /// A cut link has reached the peer timeout.
-    Silence {
-        lost: usize,
-        other: usize,
-    },
+    Silence { lost: usize, other: usize },
 }
 
 /// An event that waits to be polled.

@@ -56,15 +56,11 @@ impl Memory for End {
     }
 
     fn attach(&self, target: usize, key: &[u8]) -> Result<Box<dyn Window>> {
-        let pages = Fields(key).number().and_then(|id| self.network.0.segments.get(id));
-        let pages = pages
-            .ok_or_else(|| Error::config(format!("PE {target} has exposed no such memory")))?;
-        Ok(Box::new(RemoteWindow {
-            network: self.network.clone(),
-            source: self.my_pe,
-            target,
-            pages,
-        }))
+        let unknown = || Error::config(format!("PE {target} has exposed no such memory"));
+        let id = Fields(key).number().ok_or_else(unknown)?;
+        let pages = self.network.0.segments.get(id).ok_or_else(unknown)?;
+        let (network, source) = (self.network.clone(), self.my_pe);
+        Ok(Box::new(RemoteWindow { network, source, target, pages }))
     }
 }
 

@@ -68,10 +68,8 @@ impl Network {
 
     /// Ends `pe` as a signal would. Some of what it has sent may never arrive.
     pub fn kill(&self, pe: usize) {
-        self.0
-            .state
-            .lock()
-            .kill(pe, Departure::Failed("has died: the simulation killed it".into()));
+        let how = Departure::Failed("has died: the simulation killed it".into());
+        self.0.state.lock().kill(pe, how);
     }
 
     /// Silences the link between `lost` and `other`. Once that is noticed, the two sides of a

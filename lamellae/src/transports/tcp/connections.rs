@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::outgoing::Outgoing;
+use super::frame::Header;
+use super::outgoing::{Body, Outgoing};
 use crate::contract::{Departure, Error};
 use crate::membership::{MembershipEvent, PeerDown};
 use crate::net::poller::Poller;
@@ -58,11 +59,9 @@ impl Connections {
             MembershipEvent::Connected(pe, stream) => {
                 let outgoing = self.peers[pe].outgoing.lock();
                 let stream = self.peers[pe].stream.get_or_init(|| stream);
-                let added = self.poller.add(stream, pe as u64);
-                if added
-                    .and_then(|()| self.poller.want_write(stream, pe as u64, !outgoing.is_empty()))
-                    .is_err()
-                {
+                let (token, has_unsent) = (pe as u64, !outgoing.is_empty());
+                let added = self.poller.add(stream, token);
+                if added.and_then(|()| self.poller.want_write(stream, token, has_unsent)).is_err() {
                     // The peer reports the broken connection.
                     let _ = stream.shutdown(Shutdown::Both);
                 }
@@ -96,6 +95,11 @@ impl Connections {
             let _ = self.poller.want_write(stream, pe as u64, was_empty);
         }
         output
+    }
+
+    /// Sends a frame to `pe` after the others, unless the connection is closed.
+    pub(super) fn send(&self, pe: usize, header: Header, body: Body<'_>) {
+        self.write(pe, |outgoing, stream| outgoing.send(stream, header, body));
     }
 
     pub(super) fn flush(&self, pe: usize) {

@@ -95,11 +95,8 @@ fn receive<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Effects {
         let succeeded = succeeded.clone();
         let done =
             Box::new(move |outcome: crate::Result<_>| succeeded.send(outcome.is_ok()).unwrap());
-        shared.connections.peers[PEER]
-            .outgoing
-            .lock()
-            .pending
-            .push_back(PendingAccess { into, done });
+        let mut outgoing = shared.connections.peers[PEER].outgoing.lock();
+        outgoing.pending.push_back(PendingAccess { into, done });
     }
 
     let mut effects = Effects { memory: vec![0; MEMORY], ..Effects::default() };

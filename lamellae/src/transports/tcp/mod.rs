@@ -78,10 +78,8 @@ impl Shared {
 impl Tcp {
     pub(crate) fn connect(exchange: &HostExchange<'_>) -> Result<Self> {
         let (my_pe, num_pes) = (exchange.job.my_pe(), exchange.job.num_pes());
-        let connections = Arc::new(
-            Connections::new(num_pes, exchange.config.peer_timeout)
-                .cannot("make an event descriptor")?,
-        );
+        let connections = Connections::new(num_pes, exchange.config.peer_timeout);
+        let connections = Arc::new(connections.cannot("make an event descriptor")?);
         let listener = connections.clone();
         let manager =
             ConnectionManager::start(exchange, exchange.choose_address()?, move |event| {
@@ -165,9 +163,7 @@ impl Lamellae for Tcp {
         let peer_downs: Vec<_> = cause.iter().chain([&own]).flat_map(PeerDown::to_frame).collect();
         let header = Header::new(CLOSE, peer_downs.len());
         for pe in (0..self.num_pes()).filter(|&pe| connections.peers[pe].stream.get().is_some()) {
-            connections.write(pe, |outgoing, stream| {
-                outgoing.send(stream, header, Body::Borrowed(&[&peer_downs]))
-            });
+            connections.send(pe, header, Body::Borrowed(&[&peer_downs]));
         }
         self.linger(start, limit, |connection| {
             let is_written = connection.outgoing.lock().is_empty();

@@ -132,32 +132,26 @@ impl Delivery<'_> {
             Some(Body::Borrowed(_)) => Header::new(RESPONSE, 0),
             None => Header::new(ERROR_RESPONSE, 0),
         };
-        let body = body.unwrap_or(Body::Borrowed(&[]));
-        self.shared
-            .connections
-            .write(self.pe, |outgoing, stream| outgoing.send(stream, header, body));
+        self.shared.connections.send(self.pe, header, body.unwrap_or(Body::Borrowed(&[])));
     }
 }
 
 impl FrameHandler for Delivery<'_> {
     fn begin(&mut self, header: Header) -> Option<(usize, Destination)> {
         let (connections, len) = (&self.shared.connections, header.len);
-        Some(match header.kind {
-            BATCH if (1..=MAX_BATCH).contains(&len) => (len, Destination::Slice),
-            CLOSE if len <= 2 * PeerDown::MAX_FRAME => (len, Destination::Slice),
-            PUT => (len, self.target(header).map_or(Destination::Discard, Destination::Pages)),
-            GET | ERROR_RESPONSE => (0, Destination::Discard),
+        let pages = match header.kind {
+            BATCH if (1..=MAX_BATCH).contains(&len) => return Some((len, Destination::Slice)),
+            CLOSE if len <= 2 * PeerDown::MAX_FRAME => return Some((len, Destination::Slice)),
+            GET | ERROR_RESPONSE => return Some((0, Destination::Discard)),
+            PUT => self.target(header),
             RESPONSE => {
                 let outgoing = connections.peers[self.pe].outgoing.lock();
                 let into = outgoing.pending.front().and_then(|access| access.into.clone());
-                (
-                    len,
-                    into.filter(|into| into.len() == len)
-                        .map_or(Destination::Discard, Destination::Pages),
-                )
+                into.filter(|into| into.len() == len)
             }
             _ => return None,
-        })
+        };
+        Some((len, pages.map_or(Destination::Discard, Destination::Pages)))
     }
 
     fn finish(&mut self, header: Header, destination: &Destination, mut bytes: &[u8]) {

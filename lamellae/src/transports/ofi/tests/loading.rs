@@ -1,11 +1,12 @@
 //! What happens as the library loads, which it does once in a process.
 
 use std::process::{self, Command};
-use std::{env, fs, mem, ptr, thread};
+use std::{env, fs, thread};
 
 use super::{RETIRED, RXM, skip, using};
 use crate::bootstrap::Alone;
 use crate::contract::{Config, ErrorKind};
+use crate::sys::signal::action_of;
 use crate::transports::ofi::signals::keeping_signal_handlers;
 use crate::transports::ofi::{connect, describe};
 
@@ -31,13 +32,8 @@ fn run_apart(tests: &[&str], prepare: impl FnOnce(&mut Command) -> &mut Command)
 }
 
 fn handlers() -> Vec<(usize, i32)> {
-    // SAFETY: a zeroed action is valid, and a null new action changes nothing.
-    let handler = |signal| unsafe {
-        let mut action: libc::sigaction = mem::zeroed();
-        libc::sigaction(signal, ptr::null(), &mut action);
-        (action.sa_sigaction, action.sa_flags & (libc::SA_ONSTACK | libc::SA_SIGINFO))
-    };
-    (1..32).map(handler).collect()
+    let flags = libc::SA_ONSTACK | libc::SA_SIGINFO;
+    (1..32).map(action_of).map(|action| (action.sa_sigaction, action.sa_flags & flags)).collect()
 }
 
 #[test]
