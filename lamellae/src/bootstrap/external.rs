@@ -31,11 +31,7 @@ struct External {
 }
 
 /// Call this once in a process. `protocol` lasts until exit, and serves any number of worlds.
-pub(super) fn into_bootstrap(
-    my_pe: usize,
-    num_pes: usize,
-    protocol: impl Protocol,
-) -> Box<dyn Bootstrap> {
+pub(super) fn install(my_pe: usize, num_pes: usize, protocol: impl Protocol) -> Box<dyn Bootstrap> {
     let protocol: Arc<Mutex<dyn Protocol>> = Arc::new(Mutex::new(protocol));
     at_exit::register(protocol.clone());
     Box::new(External { my_pe, num_pes, protocol, health: Mutex::new(Ok(())) })

@@ -67,11 +67,8 @@ impl Request {
     }
 
     /// The next request, if all of it has arrived. A PE may send a payload only once it has a rank.
-    pub(crate) fn receive(
-        from: &mut Framed<impl AsFd>,
-        has_rank: bool,
-    ) -> io::Result<Option<Self>> {
-        let body = from.receive(MAX_FIELDS + if has_rank { MAX_PAYLOAD } else { 0 })?;
+    pub(crate) fn try_read(from: &mut Framed<impl AsFd>, ranked: bool) -> io::Result<Option<Self>> {
+        let body = from.receive(MAX_FIELDS + if ranked { MAX_PAYLOAD } else { 0 })?;
         body.map(|body| Self::parse(&body).ok_or(io::ErrorKind::InvalidData.into())).transpose()
     }
 
@@ -109,13 +106,9 @@ impl Reply {
 
     /// Blocks for the next reply, which may hold `num_parts` parts of up to `part_len` bytes. One
     /// that is longer or malformed is `InvalidData`.
-    pub(crate) fn read(
-        source: &mut dyn Read,
-        num_parts: usize,
-        part_len: usize,
-    ) -> io::Result<Self> {
+    pub(crate) fn read(from: &mut dyn Read, num_parts: usize, part_len: usize) -> io::Result<Self> {
         let max_len = num_parts.saturating_mul(LENGTH_BYTES + part_len).saturating_add(MAX_FIELDS);
-        Self::parse(&framed::read(source, max_len)?).ok_or(io::ErrorKind::InvalidData.into())
+        Self::parse(&framed::read(from, max_len)?).ok_or(io::ErrorKind::InvalidData.into())
     }
 
     fn parse(body: &[u8]) -> Option<Self> {

@@ -64,7 +64,7 @@ impl<'a> LocalProcs<'a> {
     ) -> io::Result<Self> {
         Ok(Self {
             processes: Processes::new(poller, pes.start),
-            pe_server: PeServer::listen(poller, pes.clone(), job.num_processes())?,
+            pe_server: PeServer::bind(poller, pes.clone(), job.num_processes())?,
             orphans: (role == Role::Standalone).then(Orphans::adopt).transpose()?,
             pes,
             role,

@@ -44,11 +44,7 @@ pub(super) struct PeServer<'a> {
 }
 
 impl<'a> PeServer<'a> {
-    pub(super) fn listen(
-        poller: &'a Poller,
-        pes: Range<usize>,
-        num_pes: usize,
-    ) -> io::Result<Self> {
+    pub(super) fn bind(poller: &'a Poller, pes: Range<usize>, num_pes: usize) -> io::Result<Self> {
         let (listener, name) = unix_socket::listen()?;
         poller.add(&listener, Token::Listener)?;
         Ok(Self {
@@ -90,7 +86,7 @@ impl<'a> PeServer<'a> {
     pub(super) fn serve(&mut self, id: u32) -> Option<HostStatus> {
         self.flush(id);
         let Connection { framed, pe } = self.connections.get_mut(&id)?;
-        match (Request::receive(framed, pe.is_some()).transpose()?, *pe) {
+        match (Request::try_read(framed, pe.is_some()).transpose()?, *pe) {
             (Ok(Request::Claim { pe, num_pes }), None) => self.claim(id, pe, num_pes),
             (Ok(Request::Gather { mine, limit }), Some(pe)) => {
                 return Some(HostStatus::Joined { pe, mine, limit });

@@ -15,9 +15,9 @@ const NUM_PES: usize = 3;
 
 /// A connection manager with no thread, and a function that returns what was reported to it.
 pub(crate) fn without_thread() -> (ConnectionManager, impl Fn() -> Vec<PeerDown>) {
-    let ((commands, command_queue), notifier) = (channel(), Arc::new(Notifier::new().unwrap()));
+    let ((commands, queue), notifier) = (channel(), Arc::new(Notifier::new().unwrap()));
     let down = |command| if let Command::Report(down) = command { Some(down) } else { None };
-    let reported = move || command_queue.try_iter().filter_map(down).collect();
+    let reported = move || queue.try_iter().filter_map(down).collect();
     let (thread, peer_timeout) = (Mutex::new(None), Duration::ZERO);
     (ConnectionManager { commands, notifier, thread, peer_timeout }, reported)
 }

@@ -41,14 +41,10 @@ impl Link {
         !self.framed.has_unsent() && socket::is_delivered(&self.framed.socket)
     }
 
-    /// Adds what has arrived to `peer_downs`, even if the link has then ended.
-    pub(super) fn read(
-        &mut self,
-        num_pes: usize,
-        peer_downs: &mut Vec<PeerDown>,
-    ) -> io::Result<()> {
+    /// Adds what has arrived to `into`, even if the link has then ended.
+    pub(super) fn read(&mut self, num_pes: usize, into: &mut Vec<PeerDown>) -> io::Result<()> {
         while let Some(body) = self.framed.receive(PeerDown::MAX_BODY)? {
-            peer_downs.push(PeerDown::parse(&body, num_pes).ok_or(io::ErrorKind::InvalidData)?);
+            into.push(PeerDown::parse(&body, num_pes).ok_or(io::ErrorKind::InvalidData)?);
         }
         Ok(())
     }

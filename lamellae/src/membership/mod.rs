@@ -80,14 +80,13 @@ impl ConnectionManager {
         let next_address = addresses[next];
 
         let notifier = Arc::new(Notifier::new().cannot("make an event descriptor")?);
-        let ((commands, command_queue), (linked, first_link)) = (channel(), channel());
+        let ((commands, queue), (linked, first_link)) = (channel(), channel());
         let (acceptor, on_event) = (acceptor?.1, Box::new(on_event));
         let event_loop = EventLoop::new(exchange, addresses, key, acceptor, on_event, linked);
         let its_notifier = notifier.clone();
-        let thread = helper_thread::spawn("lamellar-net", move || {
-            event_loop.run(&its_notifier, &command_queue)
-        })
-        .cannot("start the thread that makes connections")?;
+        let thread =
+            helper_thread::spawn("lamellar-net", move || event_loop.run(&its_notifier, &queue))
+                .cannot("start the thread that makes connections")?;
         let thread = Mutex::new(Some(thread));
         let manager = Self { commands, notifier, thread, peer_timeout: config.peer_timeout };
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::sockopt::socket_type;
 
-use super::external::{EXIT_LIMIT, Protocol, into_bootstrap};
+use super::external::{EXIT_LIMIT, Protocol, install};
 use super::timed::{Timed, deadline_after};
 use super::variables::{MAX_PES, Variables};
 use crate::contract::{Bootstrap, Context, Error, ErrorKind, Result};
@@ -45,7 +45,7 @@ pub(super) fn join(variables: &Variables, limit: Duration) -> Result<Box<dyn Boo
     let mut server = Server(BufReader::new(Timed::new(socket, limit)));
     let store = server.greet().cannot("speak PMI-1 to the launcher on PMI_FD")?;
     let is_slurm = variables.has("PMI_JOBID") && variables.has("SLURM_STEP_ID");
-    Ok(into_bootstrap(my_pe, num_pes, Pmi1 { server, store, my_pe, num_pes, round: 0, is_slurm }))
+    Ok(install(my_pe, num_pes, Pmi1 { server, store, my_pe, num_pes, round: 0, is_slurm }))
 }
 
 struct Server(BufReader<Timed<BorrowedFd<'static>>>);

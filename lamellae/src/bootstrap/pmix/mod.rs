@@ -7,7 +7,7 @@ use std::ffi::{CStr, CString};
 use std::io;
 use std::time::Duration;
 
-use super::external::{EXIT_LIMIT, Protocol, into_bootstrap};
+use super::external::{EXIT_LIMIT, Protocol, install};
 use super::variables::{MAX_PES, Variables};
 use crate::contract::{Bootstrap, Context, Error, ErrorKind, Result};
 use crate::control::{Fields, name_pes, wire};
@@ -43,7 +43,7 @@ pub(super) fn join(variables: &Variables, limit: Duration) -> Result<Box<dyn Boo
     ))?;
     let is_slurm = variables.text("PMIX_NAMESPACE").is_some_and(|name| name.starts_with("slurm."));
     let pmix = Pmix { session, num_pes, round: 0, is_broken: false, is_slurm };
-    Ok(into_bootstrap(session.rank(), num_pes, pmix))
+    Ok(install(session.rank(), num_pes, pmix))
 }
 
 /// Not every server honours a timeout, so calls run on a thread that can be left behind. The

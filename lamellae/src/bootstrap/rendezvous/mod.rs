@@ -14,7 +14,7 @@ use std::io;
 use std::net::TcpStream;
 
 use super::Alone;
-use super::external::into_bootstrap;
+use super::external::install;
 use crate::contract::{Bootstrap, Config, Result};
 use crate::net::JobKey;
 use client::RendezvousClient;
@@ -26,10 +26,10 @@ pub(super) fn join(plan: &Plan, config: &Config) -> Result<Box<dyn Bootstrap>> {
     let setup = Setup { plan, config, key: JobKey::new(config.job_key.as_deref(), &plan.salt) };
     Ok(match (plan.my_pe, plan.num_pes) {
         (0, Some(1)) => Box::new(Alone),
-        (0, Some(num_pes)) => into_bootstrap(0, num_pes, RendezvousServer::start(&setup, num_pes)?),
+        (0, Some(num_pes)) => install(0, num_pes, RendezvousServer::start(&setup, num_pes)?),
         (my_pe, _) => {
             let client = RendezvousClient::connect(&setup)?;
-            into_bootstrap(my_pe, client.num_pes(), client)
+            install(my_pe, client.num_pes(), client)
         }
     })
 }

@@ -31,7 +31,7 @@ struct Client {
 }
 
 /// The state that PE 0 needs only until every PE has connected.
-struct Admission<'a> {
+struct Joining<'a> {
     setup: &'a Setup<'a>,
     acceptor: Acceptor,
     arrived: BTreeSet<usize>,
@@ -43,16 +43,16 @@ impl RendezvousServer {
     pub(super) fn start(setup: &Setup<'_>, num_pes: usize) -> Result<Self> {
         let reservation = reserve(setup)?;
         let acceptor = open_acceptor(setup)?;
-        let mut admission =
-            Admission { setup, acceptor, arrived: BTreeSet::from([0]), bad_claim: None };
+        let mut joining =
+            Joining { setup, acceptor, arrived: BTreeSet::from([0]), bad_claim: None };
         let mut server = Self { num_pes, clients: Vec::new(), gather: Gather::new(num_pes) };
         let limit = setup.config.start_timeout;
         let mut reply =
-            server.collect(&[], limit, Some(&mut admission)).cannot("wait for the other PEs")?;
+            server.collect(&[], limit, Some(&mut joining)).cannot("wait for the other PEs")?;
 
         let Reply::Failed(error) = &mut reply else {
             // Free the port before any PE can start its next job and dial it again.
-            drop((admission, reservation));
+            drop((joining, reservation));
             server.send_reply(&reply, limit).cannot("answer the other PEs")?;
             return Ok(server);
         };
@@ -63,7 +63,7 @@ impl RendezvousServer {
         }
         let _ = server.send_reply(&reply, GRACE);
         if failure.kind() != ErrorKind::Timeout {
-            let _ = server.reply_to_late_pes(&mut admission, &reply);
+            let _ = server.reply_to_late_pes(&mut joining, &reply);
         }
         Err(failure)
     }
@@ -73,28 +73,24 @@ impl RendezvousServer {
         &mut self,
         mine: &[u8],
         limit: Duration,
-        mut admission: Option<&mut Admission<'_>>,
+        mut joining: Option<&mut Joining<'_>>,
     ) -> io::Result<Reply> {
         self.gather.join(0, mine.to_vec(), limit, Instant::now());
         loop {
-            if let Some(bad_claim) = admission.as_mut().and_then(|it| it.bad_claim.take()) {
+            if let Some(bad_claim) = joining.as_mut().and_then(|it| it.bad_claim.take()) {
                 return Ok(Reply::Failed(bad_claim));
             }
             if let Some((_, reply)) = self.gather.settle(Instant::now()) {
                 return Ok(reply);
             }
             let deadline = self.gather.deadline().unwrap_or_else(|| deadline_after(limit));
-            self.serve(admission.as_deref_mut(), deadline)?;
+            self.serve(joining.as_deref_mut(), deadline)?;
         }
     }
 
     /// Waits for requests and new connections, and handles them.
-    fn serve(
-        &mut self,
-        admission: Option<&mut Admission<'_>>,
-        deadline: Instant,
-    ) -> io::Result<()> {
-        let acceptor = admission.as_ref().map(|it| &it.acceptor);
+    fn serve(&mut self, joining: Option<&mut Joining<'_>>, deadline: Instant) -> io::Result<()> {
+        let acceptor = joining.as_ref().map(|it| &it.acceptor);
         let mut fds: Vec<_> = self.clients.iter().map(|one| readable(&one.framed.socket)).collect();
         fds.extend(acceptor.into_iter().flat_map(Acceptor::descriptors));
         let deadline =
@@ -106,7 +102,7 @@ impl RendezvousServer {
             if ready.next() != Some(true) {
                 return true;
             }
-            match Request::receive(framed, true) {
+            match Request::try_read(framed, true) {
                 Ok(None) => {}
                 Ok(Some(Request::Gather { mine, limit })) => {
                     self.gather.join(*pe, mine, limit, Instant::now());
@@ -118,9 +114,9 @@ impl RendezvousServer {
             }
             true
         });
-        if let Some(admission) = admission {
-            for authed in admission.acceptor.advance() {
-                self.clients.extend(admission.admit(authed, self.num_pes));
+        if let Some(joining) = joining {
+            for authed in joining.acceptor.advance() {
+                self.clients.extend(joining.admit(authed, self.num_pes));
             }
         }
         Ok(())
@@ -132,15 +128,11 @@ impl RendezvousServer {
     }
 
     /// Sends the failure to PEs that connect a little late, so that they do not just time out.
-    fn reply_to_late_pes(
-        &mut self,
-        admission: &mut Admission<'_>,
-        reply: &Reply,
-    ) -> io::Result<()> {
-        let deadline = deadline_after(GRACE.min(admission.setup.config.start_timeout));
+    fn reply_to_late_pes(&mut self, joining: &mut Joining<'_>, reply: &Reply) -> io::Result<()> {
+        let deadline = deadline_after(GRACE.min(joining.setup.config.start_timeout));
         let mut answered = std::mem::take(&mut self.clients);
-        while admission.arrived.len() < self.num_pes && Instant::now() < deadline {
-            self.serve(Some(admission), deadline)?;
+        while joining.arrived.len() < self.num_pes && Instant::now() < deadline {
+            self.serve(Some(joining), deadline)?;
             send(&mut self.clients, reply, deadline)?;
             answered.append(&mut self.clients);
         }
@@ -190,7 +182,7 @@ fn send(clients: &mut [Client], reply: &Reply, deadline: Instant) -> io::Result<
     }
 }
 
-impl Admission<'_> {
+impl Joining<'_> {
     /// A PE with an invalid claim is admitted too, so that it receives the error.
     fn admit(&mut self, authed: AuthedConn, num_pes: usize) -> Option<Client> {
         let [pe, size, _] = authed.claim.map(|word| word.try_into().unwrap_or(usize::MAX));

@@ -115,8 +115,8 @@ impl Forwarder {
     fn do_tasks(&mut self) -> Option<String> {
         for task in self.events.take_all() {
             match task {
-                Task::Write(writer, bytes, done) => {
-                    self.sinks.write(&writer, &bytes);
+                Task::Write(writer, data, done) => {
+                    self.sinks.write(&writer, &data);
                     done();
                 }
                 Task::Print(lines) => self.sinks.write_report(&lines),
@@ -151,10 +151,10 @@ impl Output {
     pub(super) fn write(
         &self,
         writer: Writer,
-        bytes: Vec<u8>,
+        data: Vec<u8>,
         done: impl FnOnce() + Send + 'static,
     ) {
-        self.forwarder.post(Task::Write(writer, bytes, Box::new(done)));
+        self.forwarder.post(Task::Write(writer, data, Box::new(done)));
     }
 
     /// Queues the launcher's own `lines` for stderr.

@@ -71,17 +71,14 @@ fn read_stdin(buffer: &mut [u8]) -> usize {
 }
 
 /// Writes to PE 0's stdin what is given to the returned sender.
-pub(super) fn receive_input(
-    mut pe: PipeWriter,
-    supervisor: FrameSender,
-) -> io::Result<Sender<Vec<u8>>> {
+pub(super) fn receive_input(mut pe: PipeWriter, link: FrameSender) -> io::Result<Sender<Vec<u8>>> {
     let (sender, chunks) = channel::<Vec<u8>>();
     helper_thread::spawn("lamrun-input", move || {
         while let Ok(chunk) = chunks.recv()
             && !chunk.is_empty()
             && pe.write_all(&chunk).is_ok()
         {
-            supervisor.send(FromDaemon::InputTaken(chunk.len()).encode());
+            link.send(FromDaemon::InputTaken(chunk.len()).encode());
         }
     })?;
     Ok(sender)

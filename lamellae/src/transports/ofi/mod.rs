@@ -54,7 +54,7 @@ use endpoint::Endpoint;
 use frame::MAX_BATCH;
 use provider_info::MR_MODES;
 use shared::Shared;
-use startup::{check_agreement, try_fabric};
+use startup::{check_agreement, ping_next};
 use state::{EndpointState, PendingEvent, RECEIVES};
 
 const NAME: &str = "ofi";
@@ -110,7 +110,7 @@ impl Ofi {
             .insert_peers(my_pe, &names)
             .and_then(|()| Shared::new(EndpointState::new(endpoint, my_pe, token)?));
         let shared = Arc::new(exchange.agree(shared)?);
-        try_fabric(exchange, &shared, &providers[my_pe])?;
+        ping_next(exchange, &shared, &providers[my_pe])?;
 
         let listener = shared.clone();
         let manager = ConnectionManager::start(exchange, address, move |event| {

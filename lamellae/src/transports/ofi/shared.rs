@@ -56,16 +56,12 @@ impl Shared {
     }
 
     /// As [`Lamellae::wait`](crate::Lamellae::wait). It drives the provider, so that peers' accesses
-    /// are served, and calls `on_check` on every pass.
-    pub(super) fn wait(
-        &self,
-        limit: Option<Duration>,
-        mut on_check: impl FnMut(&mut EndpointState),
-    ) {
+    /// are served, and runs `hook` on every pass.
+    pub(super) fn wait(&self, limit: Option<Duration>, mut hook: impl FnMut(&mut EndpointState)) {
         let (start, mut backoff) = (Instant::now(), MIN_BACKOFF);
         loop {
             let check_idle = self.with(|state| {
-                on_check(state);
+                hook(state);
                 self.check_idle(state)
             });
             let (readiness, must_retry) = match check_idle {

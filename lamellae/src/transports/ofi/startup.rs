@@ -26,7 +26,7 @@ pub(super) fn check_agreement(providers: &[String]) -> Result<()> {
 }
 
 /// Exchanges a message with the next PE. Later on, a broken fabric would look like a busy peer.
-pub(super) fn try_fabric(
+pub(super) fn ping_next(
     exchange: &HostExchange<'_>,
     shared: &Arc<Shared>,
     provider: &str,

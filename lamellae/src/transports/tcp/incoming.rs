@@ -12,14 +12,14 @@ use crate::contract::memory::Pages;
 
 /// Where a frame's bytes go.
 pub(super) enum Destination {
-    /// To [`FrameHandler::finish`], as a slice.
+    /// To [`FrameSink::finish`], as a slice.
     Slice,
     Pages(Pages),
     Discard,
 }
 
 /// The receiver of one connection's frames.
-pub(super) trait FrameHandler {
+pub(super) trait FrameSink {
     /// Returns the length and destination of the bytes after `header`, or `None` if it is malformed.
     fn begin(&mut self, header: Header) -> Option<(usize, Destination)>;
 
@@ -49,7 +49,7 @@ impl Incoming {
         &mut self,
         stream: &TcpStream,
         scratch: &mut [u8],
-        handler: &mut impl FrameHandler,
+        sink: &mut impl FrameSink,
     ) -> io::Result<bool> {
         let (room, wanted) = match &mut self.frame {
             Some(Partial { destination: Destination::Slice, bytes, filled, len, .. }) => {
@@ -61,17 +61,13 @@ impl Incoming {
             _ => (SpanMut::of(&mut []), 0),
         };
         let received = vectored::read(stream, [room, SpanMut::of(scratch)])?;
-        self.advance(received.min(wanted), handler);
-        self.take(&scratch[..received.saturating_sub(wanted)], handler)?;
+        self.advance(received.min(wanted), sink);
+        self.take(&scratch[..received.saturating_sub(wanted)], sink)?;
         Ok(received == wanted + scratch.len())
     }
 
     /// Takes the next bytes of the stream, wherever they begin and end.
-    pub(super) fn take(
-        &mut self,
-        mut bytes: &[u8],
-        handler: &mut impl FrameHandler,
-    ) -> io::Result<()> {
+    pub(super) fn take(&mut self, mut bytes: &[u8], sink: &mut impl FrameSink) -> io::Result<()> {
         loop {
             if let Some(frame) = &mut self.frame {
                 let (part, rest) = bytes.split_at(bytes.len().min(frame.len - frame.filled));
@@ -84,16 +80,16 @@ impl Incoming {
                     }
                     Destination::Discard => {}
                 }
-                self.advance(part.len(), handler);
+                self.advance(part.len(), sink);
                 bytes = rest;
             }
             let Some(header) = self.take_header(&mut bytes) else { return Ok(()) };
-            let (len, destination) = handler.begin(header).ok_or(io::ErrorKind::InvalidData)?;
+            let (len, destination) = sink.begin(header).ok_or(io::ErrorKind::InvalidData)?;
             if !matches!(destination, Destination::Slice) {
                 self.frame =
                     Some(Partial { header, len, destination, bytes: Vec::new(), filled: 0 });
             } else if let Some(whole) = bytes.split_off(..len) {
-                handler.finish(header, &destination, whole);
+                sink.finish(header, &destination, whole);
             } else {
                 self.frame =
                     Some(Partial { header, len, destination, bytes: vec![0; len], filled: 0 });
@@ -110,12 +106,12 @@ impl Incoming {
     }
 
     /// Notes that `len` more bytes of the frame in progress are in place.
-    fn advance(&mut self, len: usize, handler: &mut impl FrameHandler) {
+    fn advance(&mut self, len: usize, sink: &mut impl FrameSink) {
         if let Some(frame) = &mut self.frame {
             frame.filled += len;
         }
         if let Some(frame) = self.frame.take_if(|frame| frame.filled == frame.len) {
-            handler.finish(frame.header, &frame.destination, &frame.bytes);
+            sink.finish(frame.header, &frame.destination, &frame.bytes);
         }
     }
 }
@@ -127,7 +123,7 @@ mod tests {
     /// Frames of kind 0 are slices, those of kind 1 go to the pages, and the rest go nowhere.
     struct Recorder(Pages, Vec<Vec<u8>>);
 
-    impl FrameHandler for Recorder {
+    impl FrameSink for Recorder {
         fn begin(&mut self, header: Header) -> Option<(usize, Destination)> {
             let destination = match header.kind {
                 0 => Destination::Slice,

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::frame::{BATCH, CLOSE, ERROR_RESPONSE, GET, Header, PUT, RESPONSE};
-use super::incoming::{Destination, FrameHandler, Incoming};
+use super::incoming::{Destination, FrameSink, Incoming};
 use super::outgoing::Body;
 use super::{MAX_BATCH, Shared};
 use crate::contract::memory::Pages;
@@ -32,35 +32,29 @@ impl Reader {
         Self { incoming, scratch: vec![0; SCRATCH].into(), first_failure: None }
     }
 
-    pub(super) fn poll(&mut self, shared: &Shared, on_event: &mut dyn FnMut(Event<'_>)) {
+    pub(super) fn poll(&mut self, shared: &Shared, emit: &mut dyn FnMut(Event<'_>)) {
         shared.connections.poller.poll::<STREAMS_PER_POLL>(|pe, ready| {
             if ready.can_write {
                 shared.connections.flush(pe as usize);
             }
             if ready.can_read {
-                self.read(shared, pe as usize, BURST, on_event);
+                self.read(shared, pe as usize, BURST, emit);
             }
         });
         if shared.connections.has_peer_downs.load(Acquire) {
-            self.report_departures(shared, on_event);
+            self.report_departures(shared, emit);
         }
     }
 
-    fn read(
-        &mut self,
-        shared: &Shared,
-        pe: usize,
-        most: usize,
-        on_event: &mut dyn FnMut(Event<'_>),
-    ) {
+    fn read(&mut self, shared: &Shared, pe: usize, max: usize, emit: &mut dyn FnMut(Event<'_>)) {
         let (Some(incoming), Some(stream)) =
             (&mut self.incoming[pe], shared.connections.peers[pe].stream.get())
         else {
             return;
         };
-        let mut handler = Delivery { shared, pe, on_event, has_ended: false };
+        let mut handler = Delivery { shared, pe, emit, has_ended: false };
         let mut outcome = Ok(true);
-        for _ in 0..most {
+        for _ in 0..max {
             if matches!(outcome, Ok(true)) {
                 outcome = incoming.read(stream, &mut self.scratch, &mut handler);
             }
@@ -76,7 +70,7 @@ impl Reader {
 
     /// Reports departures in order, each after all that its PE has sent.
     #[cold]
-    fn report_departures(&mut self, shared: &Shared, on_event: &mut dyn FnMut(Event<'_>)) {
+    fn report_departures(&mut self, shared: &Shared, emit: &mut dyn FnMut(Event<'_>)) {
         let connections = &shared.connections;
         loop {
             let mut peer_downs = connections.peer_downs.lock();
@@ -91,14 +85,14 @@ impl Reader {
             drop(peer_downs);
             let (pe, how) = (down.pe, down.exit.departure());
             // The bound is more than the kernel buffers, since a PE that is given up may still send.
-            self.read(shared, pe, 1024, on_event);
+            self.read(shared, pe, 1024, emit);
             self.incoming[pe] = None;
             connections.ignore(pe);
             if how != Departure::Goodbye {
                 self.first_failure.get_or_insert(down);
             }
             let _ = connections.peers[pe].departure.set(how.clone());
-            on_event(Event::Departed { pe, how: how.clone() });
+            emit(Event::Departed { pe, how: how.clone() });
             connections.close(pe, &how);
         }
     }
@@ -116,7 +110,7 @@ fn exit_after(error: &io::Error) -> Exit {
 struct Delivery<'a> {
     shared: &'a Shared,
     pe: usize,
-    on_event: &'a mut dyn FnMut(Event<'_>),
+    emit: &'a mut dyn FnMut(Event<'_>),
     has_ended: bool,
 }
 
@@ -136,7 +130,7 @@ impl Delivery<'_> {
     }
 }
 
-impl FrameHandler for Delivery<'_> {
+impl FrameSink for Delivery<'_> {
     fn begin(&mut self, header: Header) -> Option<(usize, Destination)> {
         let (connections, len) = (&self.shared.connections, header.len);
         let pages = match header.kind {
@@ -157,7 +151,7 @@ impl FrameHandler for Delivery<'_> {
     fn finish(&mut self, header: Header, destination: &Destination, mut bytes: &[u8]) {
         let connections = &self.shared.connections;
         match header.kind {
-            BATCH => (self.on_event)(Event::Batch { source: self.pe, bytes }),
+            BATCH => (self.emit)(Event::Batch { source: self.pe, bytes }),
             CLOSE => {
                 self.has_ended = true;
                 while let Some(down) = PeerDown::take(&mut bytes, connections.peers.len()) {
