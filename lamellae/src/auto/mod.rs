@@ -56,14 +56,12 @@ pub fn describe(config: &Config) -> String {
         Some(wanted) => format!("{wanted}, since LAMELLAR_INTERFACE names it"),
         None => "the one that leads to the other hosts".into(),
     };
-    let interfaces = interfaces.map_or_else(
-        |error| format!("interfaces: {error}"),
-        |all| {
-            format!(
-                "interfaces: {all}\nA job on one host would use loopback, and any other {choice}."
-            )
-        },
-    );
+    let interfaces = match interfaces {
+        Ok(all) => format!(
+            "interfaces: {all}\nA job on one host would use loopback, and any other {choice}."
+        ),
+        Err(error) => format!("interfaces: {error}"),
+    };
     let backends = "`auto` would use `local` for one PE, `shmem` within a host, and `tcp` between hosts \
                     unless it can use `ofi`.";
     format!("{backends}\n{interfaces}\n{}", ofi::describe(config))

@@ -44,17 +44,11 @@ impl Client {
         let (gathered_sender, gathered) = channel();
         let (ack_sender, acks) = channel();
         let reader = Arc::clone(&stream);
-        helper_thread::spawn("lamellar-launcher", move || {
-            listen(&reader, num_pes, &gathered_sender, &ack_sender);
-        })
-        .cannot("start the thread that watches the launcher")?;
-        Ok(Self {
-            my_pe,
-            num_pes,
-            stream: Mutex::new(stream),
-            gathered: Mutex::new(gathered),
-            acks: Mutex::new(acks),
-        })
+        let listen = move || listen(&reader, num_pes, &gathered_sender, &ack_sender);
+        helper_thread::spawn("lamellar-launcher", listen)
+            .cannot("start the thread that watches the launcher")?;
+        let (stream, gathered, acks) = (Mutex::new(stream), Mutex::new(gathered), Mutex::new(acks));
+        Ok(Self { my_pe, num_pes, stream, gathered, acks })
     }
 
     fn request(&self, request: &Request) -> io::Result<()> {

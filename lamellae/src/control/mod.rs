@@ -15,5 +15,4 @@ pub(crate) use protocol::*;
 pub(crate) use wire::{Fields, LENGTH_BYTES};
 
 /// How long the other PEs get to end by themselves after a failure or a signal.
-#[doc(hidden)] // Not stable: only for the runtime.
 pub const GRACE: Duration = Duration::from_secs(2);

@@ -60,7 +60,8 @@ pub(super) enum LaunchEvent {
 /// A channel that a [`Poller`] can wait on.
 pub(super) struct EventQueue<T> {
     receiver: Receiver<T>,
-    handle: EventSender<T>,
+    sender: Sender<T>,
+    event_fd: Arc<EventFd>,
 }
 
 /// The sending end of an [`EventQueue`].
@@ -75,16 +76,15 @@ impl<T: Send + 'static> EventQueue<T> {
         let event_fd = Arc::new(EventFd::new()?);
         poller.add(&event_fd, Token::EventQueue)?;
         let (sender, receiver) = channel();
-        Ok(Self { receiver, handle: EventSender { sender, event_fd } })
+        Ok(Self { receiver, sender, event_fd })
     }
 
     pub(super) fn sender(&self) -> EventSender<T> {
-        let EventSender { sender, event_fd } = &self.handle;
-        EventSender { sender: sender.clone(), event_fd: event_fd.clone() }
+        EventSender { sender: self.sender.clone(), event_fd: self.event_fd.clone() }
     }
 
     pub(super) fn take_all(&self) -> Vec<T> {
-        self.handle.event_fd.clear();
+        self.event_fd.clear();
         self.receiver.try_iter().collect()
     }
 }

@@ -33,13 +33,8 @@ impl<'a> Spawner<'a> {
     /// `pes` are those of this host.
     pub(super) fn new(job: &'a Job, pes: Range<usize>, socket: &'a str) -> io::Result<Self> {
         let cores = if job.bind { cores::divide(pes.len())? } else { Vec::new() };
-        Ok(Self {
-            job,
-            socket,
-            first_pe: pes.start,
-            cores,
-            descriptor_limit: getrlimit(Resource::Nofile),
-        })
+        let descriptor_limit = getrlimit(Resource::Nofile);
+        Ok(Self { job, socket, first_pe: pes.start, cores, descriptor_limit })
     }
 
     /// Lets this process, but not the PEs, open as many descriptors as the hard limit allows.

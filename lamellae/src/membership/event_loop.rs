@@ -444,10 +444,8 @@ impl EventLoop {
     /// This PE cannot open more connections, so it leaves the job and gives up all its peers.
     fn fail_on_shortage(&mut self, error: &io::Error) {
         let cause = format!("cannot make a connection (see to `ulimit -n`): {error}");
-        self.lose_all(
-            &Exit::GivenUp(format!("is lost, since this PE {cause}")),
-            Exit::GivenUp(cause),
-        );
+        let of_peers = Exit::GivenUp(format!("is lost, since this PE {cause}"));
+        self.lose_all(&of_peers, Exit::GivenUp(cause));
     }
 
     fn lose_all(&mut self, exit: &Exit, own_exit: Exit) {

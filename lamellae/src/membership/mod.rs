@@ -83,24 +83,21 @@ impl ConnectionManager {
         let ((commands, queue), (linked, first_link)) = (channel(), channel());
         let (acceptor, on_event) = (acceptor?.1, Box::new(on_event));
         let event_loop = EventLoop::new(exchange, addresses, key, acceptor, on_event, linked);
-        let its_notifier = notifier.clone();
+        let woken_by = notifier.clone();
         let thread =
-            helper_thread::spawn("lamellar-net", move || event_loop.run(&its_notifier, &queue))
-                .cannot("start the thread that makes connections")?;
-        let thread = Mutex::new(Some(thread));
+            helper_thread::spawn("lamellar-net", move || event_loop.run(&woken_by, &queue));
+        let thread = Mutex::new(Some(thread.cannot("start the thread that makes connections")?));
         let manager = Self { commands, notifier, thread, peer_timeout: config.peer_timeout };
 
         // Time out before the other PEs' gather does, so that they receive the cause.
         let first_link = first_link.recv_timeout(config.start_timeout / 2);
-        let outcome =
-            first_link.unwrap_or_else(|_| Err("it does not answer".into())).map_err(|cause| {
-                let message = format!(
-                    "cannot connect to PE {next} at {next_address}: {cause} \
+        let first_link = first_link.unwrap_or_else(|_| Err("it does not answer".into()));
+        exchange.agree(first_link.map_err(|cause| {
+            Error::config(format!(
+                "cannot connect to PE {next} at {next_address}: {cause} \
                  (see to LAMELLAR_INTERFACE, LAMELLAR_JOB_KEY and any firewall)"
-                );
-                Error::config(message)
-            });
-        exchange.agree(outcome)?;
+            ))
+        }))?;
         Ok(manager)
     }
 

@@ -28,12 +28,8 @@ impl Interface {
                 IfAddr::V6(v6) if v6.ip.is_unicast_link_local() => return None,
                 IfAddr::V6(v6) => v6.prefixlen,
             };
-            Some(Self {
-                address: one.ip(),
-                is_running: one.is_oper_up(),
-                name: one.name,
-                prefix_len,
-            })
+            let (address, is_running) = (one.ip(), one.is_oper_up());
+            Some(Self { name: one.name, address, prefix_len, is_running })
         };
         Ok(all.into_iter().filter_map(describe).collect())
     }
@@ -55,11 +51,8 @@ pub(crate) fn describe(interfaces: &[Interface]) -> String {
 
 /// The address that the kernel would send from. Connecting a UDP socket sends nothing.
 pub(crate) fn source_towards(peer: IpAddr) -> Option<IpAddr> {
-    let any = if peer.is_ipv4() {
-        Ipv4Addr::UNSPECIFIED.into()
-    } else {
-        IpAddr::from(Ipv6Addr::UNSPECIFIED)
-    };
+    let any: IpAddr =
+        if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0)).ok()?;
     socket.connect((peer, 9)).ok()?;
     socket.local_addr().ok().map(|address| address.ip())

@@ -2,7 +2,6 @@
 
 mod channel;
 #[allow(unsafe_code)]
-#[doc(hidden)] // Not stable: only for the runtime.
 pub mod fork;
 #[allow(unsafe_code)]
 pub(crate) mod helper_thread;

@@ -4,7 +4,6 @@ pub mod local;
 pub mod ofi;
 mod segments;
 pub mod shmem;
-#[doc(hidden)] // Not stable: only for the runtime's simulator.
 pub mod sim;
 pub mod tcp;
 

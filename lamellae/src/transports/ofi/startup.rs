@@ -45,11 +45,10 @@ pub(super) fn ping_next(
     while outcome.is_ok() && shared.with(is_answered) == Some(false) {
         // Time out before the other PEs' gather does, so that they receive the cause.
         if start.elapsed() > exchange.config.start_timeout / 2 {
-            let message = format!(
+            outcome = Err(Error::config(format!(
                 "PE {next} does not answer through libfabric's provider {provider} (see to \
                  LAMELLAR_OFI_PROVIDER, LAMELLAR_INTERFACE, LAMELLAR_JOB_KEY and any firewall)"
-            );
-            outcome = Err(Error::config(message));
+            )));
         }
         thread::sleep(PAUSE.max(start.elapsed() / 100));
     }

@@ -97,10 +97,8 @@ impl Outgoing {
             return;
         }
         let starts = [self.sent].into_iter().chain(std::iter::repeat(0));
-        match vectored::write(
-            stream,
-            self.queue.iter().zip(starts).map(|(chunk, at)| chunk.span(at)),
-        ) {
+        let spans = self.queue.iter().zip(starts).map(|(chunk, at)| chunk.span(at));
+        match vectored::write(stream, spans) {
             Ok(written) => self.sent += written,
             Err(_) => return self.discard(),
         }

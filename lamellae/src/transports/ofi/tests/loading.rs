@@ -61,10 +61,8 @@ fn signal_handlers_and_variables_stay_as_they_were() {
 #[test]
 fn a_handler_that_another_thread_sets_meanwhile_stays() {
     if !is_child() {
-        return run_apart(
-            &["loading::a_handler_that_another_thread_sets_meanwhile_stays"],
-            |command| command,
-        );
+        let name = "loading::a_handler_that_another_thread_sets_meanwhile_stays";
+        return run_apart(&[name], |command| command);
     }
     extern "C" fn on_signal(_: i32) {}
     let set_handlers = || {
