@@ -1,4 +1,4 @@
-//! The listening side of the [handshake](super::handshake). It never blocks, and unauthenticated
+//! The listening side of the [`handshake`]. It never blocks, and unauthenticated
 //! connections take a bounded amount of memory.
 
 use std::collections::VecDeque;

@@ -1,4 +1,4 @@
-//! The dialling side of the [handshake](super::handshake). It never blocks.
+//! The dialling side of the [`handshake`]. It never blocks.
 
 use std::io;
 use std::net::SocketAddr;
