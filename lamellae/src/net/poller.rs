@@ -28,13 +28,17 @@ impl<T: From<u64> + Into<u64>> Poller<T> {
 
     /// Reports `token` whenever `fd` is readable.
     pub(crate) fn add(&self, fd: impl AsFd, token: T) -> io::Result<()> {
-        Ok(epoll::add(&self.0, fd, EventData::new_u64(token.into()), EventFlags::IN)?)
+        self.add_with(fd, token, false)
+    }
+
+    /// As [`add`](Self::add) and then [`want_write`](Self::want_write), with no gap between them.
+    pub(crate) fn add_with(&self, fd: impl AsFd, token: T, write: bool) -> io::Result<()> {
+        Ok(epoll::add(&self.0, fd, EventData::new_u64(token.into()), interest(write))?)
     }
 
     /// Sets whether `fd` is also reported when it is writable. This fails only if it is not in the set.
     pub(crate) fn want_write(&self, fd: impl AsFd, token: T, on: bool) -> io::Result<()> {
-        let flags = if on { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
-        Ok(epoll::modify(&self.0, fd, EventData::new_u64(token.into()), flags)?)
+        Ok(epoll::modify(&self.0, fd, EventData::new_u64(token.into()), interest(on))?)
     }
 
     /// Closing `fd` would not remove it while a child holds a copy between fork and exec.
@@ -104,6 +108,10 @@ pub(crate) fn wait(fds: &mut [PollFd<'_>], limit: Option<Duration>) -> io::Resul
 /// The limit for a wait that ends at `deadline`.
 pub(crate) fn until(deadline: Instant) -> Option<Duration> {
     Some(deadline.saturating_duration_since(Instant::now()))
+}
+
+fn interest(write: bool) -> EventFlags {
+    if write { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN }
 }
 
 fn timespec(limit: Option<Duration>) -> Option<Timespec> {

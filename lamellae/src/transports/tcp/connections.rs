@@ -59,9 +59,8 @@ impl Connections {
             MembershipEvent::Connected(pe, stream) => {
                 let outgoing = self.peers[pe].outgoing.lock();
                 let stream = self.peers[pe].stream.get_or_init(|| stream);
-                let (token, has_unsent) = (pe as u64, !outgoing.is_empty());
-                let added = self.poller.add(stream, token);
-                if added.and_then(|()| self.poller.want_write(stream, token, has_unsent)).is_err() {
+                // One call, so that the first poll that reads the stream also writes what is queued.
+                if self.poller.add_with(stream, pe as u64, !outgoing.is_empty()).is_err() {
                     // The peer reports the broken connection.
                     let _ = stream.shutdown(Shutdown::Both);
                 }
