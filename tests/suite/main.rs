@@ -23,6 +23,7 @@ mod graphs;
 mod heat;
 mod insight;
 mod kmer_count;
+mod layers;
 mod leaving;
 mod lifetimes;
 mod maps;
