@@ -1,7 +1,8 @@
 //! Running the handlers of a batch.
 //!
-//! A run of one type is dispatched once, to a loop compiled for that type. Each handler's future is
-//! polled once in a slot that is reused, and becomes a task only if it is pending.
+//! All messages in a frame have one type, so the frame is dispatched once, to a loop compiled for
+//! that type. Each handler's future is polled once in a reused slot, and becomes a task only if it is
+//! pending.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -27,7 +28,7 @@ use crate::engine::unobserved;
 use crate::engine::waits::Waiting;
 use crate::{ActiveMessage, AmContext, Error, Result, Team, Value};
 
-/// About what a pending handler takes besides its future: a task, and a place in some queue.
+/// The approximate memory that a pending handler needs besides its future: a task and a queue entry.
 const TASK_BYTES: usize = 192;
 
 /// What a sent `M` is charged beyond its bytes: the memory that it takes if its handler awaits.
@@ -39,7 +40,7 @@ pub(super) fn weight_of<M: ActiveMessage>() -> u64 {
     (TASK_BYTES + output_size(handle::<M>)) as u64
 }
 
-/// Owns the context, so that it can become a task, and hands it back for the next message.
+/// Owns the context so that the future can become a task, and returns it for the next message.
 #[inline]
 async fn handle<M: ActiveMessage>(message: M, cx: AmContext) -> (M::Output, AmContext) {
     (message.exec(&cx).await, cx)
@@ -71,17 +72,17 @@ struct Origin<T> {
     handler: &'static HandlerVTable,
 }
 
-/// Messages of one type from one PE.
+/// One frame being run: messages of one type from one PE.
 pub struct Run<'a> {
     origin: Origin<&'a GroupRef>,
     header: Header,
     records: Records<'a>,
-    /// Whether it ends its batch.
+    /// Whether this is the last frame of its batch.
     is_last: bool,
     /// The records whose handlers became tasks, and their bytes.
     pending: Cell<(u32, usize)>,
-    /// The handles of the last record that had any. Keeping them until the next has been decoded
-    /// saves a repayment for each message.
+    /// The references of the last record that had any. Keeping them until the next record has been
+    /// decoded saves a `RELEASE` frame per message.
     last_refs: Cell<Vec<ObjectRef>>,
 }
 
@@ -111,7 +112,7 @@ impl Run<'_> {
         message
     }
 
-    /// Puts off `records` until this PE's overflow ends.
+    /// Defers `records` until this PE's overflow ends.
     #[cold]
     fn hold_back(&self, records: &[u8]) {
         if !records.is_empty() {
@@ -137,9 +138,10 @@ impl Run<'_> {
     }
 
     /// Accounts for the `count` records, of `bytes` in all, that this thread has run. A request
-    /// holds no credit while it is pending, and any other message does.
+    /// releases its credit now even if its handler is pending. Other messages keep theirs until the
+    /// handler ends.
     fn finish(&self, count: u32, bytes: usize) {
-        // Replies leave before the bookkeeping.
+        // Flush first, so that the bookkeeping does not delay replies.
         if self.is_last {
             self.origin.team.engine().flush_if_idle();
         }
@@ -159,7 +161,7 @@ impl Run<'_> {
 impl Origin<&GroupRef> {
     /// Sends a handler's output to its caller. With no caller, an `Err` goes to the next `quiesce`.
     #[inline(always)]
-    fn take_output<T: Value>(&self, request: Option<RequestId>, output: &T) -> Result<()> {
+    fn deliver_output<T: Value>(&self, request: Option<RequestId>, output: &T) -> Result<()> {
         let Some(id) = request else {
             let engine = self.team.engine();
             let from = Responder { code: RunningJob::Handler(self.handler.name), pe: engine.my_pe };
@@ -180,7 +182,7 @@ impl Origin<&GroupRef> {
             name: Some(|| "(replies)"),
         };
         match outbox::append(engine, route, Some(id), value) {
-            // A caller that has gone needs no answer.
+            // A departed caller needs no reply.
             Err(error) if engine.departure(self.source).is_none() => Err(error),
             _ => Ok(()),
         }
@@ -233,7 +235,7 @@ where
     M: ActiveMessage,
     F: Future<Output = (M::Output, AmContext)> + Send + 'static,
 {
-    // Teams number the handlers that they register alike, so a slot can change its type.
+    // Different teams reuse the same ids for registered handlers, so the slot may hold another type.
     slot.take_if(|slot| !slot.is::<Pin<Box<Option<F>>>>());
     let slot = slot.get_or_insert_with(|| Box::new(Box::pin(None::<F>)));
     let slot: &mut Pin<Box<Option<F>>> = slot.downcast_mut().expect("the slot has this type");
@@ -258,11 +260,11 @@ where
         let outcome = catch(|| {
             let message = run.decode(encoded)?;
             place.set(Some(handle(message, spare_context.take().unwrap_or_else(|| run.context()))));
-            // A task polls the future again, and that is when it learns its real waker.
+            // If the future is pending, its task polls it again with a real waker.
             let polled = poll_in(place.as_mut(), &mut Context::from_waker(Waker::noop()));
             let Poll::Ready((output, context)) = polled else { return Ok(Poll::Pending) };
             spare_context = Some(context);
-            run.origin.take_output(request, &output).map(Poll::Ready)
+            run.origin.deliver_output(request, &output).map(Poll::Ready)
         });
         match outcome {
             Ok(Ok(Poll::Ready(()))) => {}
@@ -299,8 +301,8 @@ where
     let task = poll_fn(move |cx| {
         let _until_dropped = &waiting;
         let origin = message.origin();
-        let answer = |(output, _)| origin.take_output(request, &output);
-        match catch(|| poll_in(slot.as_mut(), cx).map(answer)) {
+        let deliver = |(output, _)| origin.deliver_output(request, &output);
+        match catch(|| poll_in(slot.as_mut(), cx).map(deliver)) {
             Ok(Poll::Pending) => return Poll::Pending,
             Ok(Poll::Ready(Ok(()))) => {}
             Ok(Poll::Ready(Err(error))) => origin.fail(request, Ok(error)),

@@ -1,4 +1,4 @@
-//! What a message is, and what its handler sees.
+//! The active message traits, and the context that a handler receives.
 
 use super::registry::Handler;
 use crate::{Team, Value};
@@ -10,11 +10,11 @@ use crate::{Team, Value};
     note = "write `impl ActiveMessage for {Self}`, with `type Output` and `async fn exec`"
 )]
 pub trait ActiveMessage: Value {
-    /// What [`Team::spawn`] brings back. [`Team::send`] discards it, unless it is the `Err` of a
-    /// `Result`: that fails the next [`Team::quiesce`].
+    /// What [`Team::spawn`] returns. [`Team::send`] discards it, unless it is the `Err` of a
+    /// `Result`, which fails the next [`Team::quiesce`].
     type Output: Value;
 
-    /// The handler. It may await, and send messages in turn.
+    /// The handler. It may await, and may send further messages.
     ///
     /// It runs on one of the PE's few handler threads, so give anything that blocks to
     /// [`Team::spawn_blocking`].

@@ -16,7 +16,7 @@ use crate::{ActiveMessage, Result};
 
 /// Sends messages of a type that [`Team::register`] has made known to a team.
 ///
-/// It can be a field of a message, which is how a generic handler sends in turn.
+/// A messenger can be a field of a message, which lets a generic handler send further messages.
 pub struct Messenger<M> {
     team: Team,
     handler: u32,
@@ -31,7 +31,8 @@ impl Team {
     /// See [Collectives](Team#collectives).
     #[track_caller]
     pub fn register<M: ActiveMessage>(&self) -> impl Future<Output = Result<Messenger<M>>> + Send {
-        // Installed before the signals leave, so whoever finishes knows that all have it.
+        // Register before entering the barrier, so that every member has the handler once any one
+        // leaves it.
         let messenger = Messenger::find(self).unwrap_or_else(|| {
             self.group().slot::<TeamHandlers>().0.lock().push(const { &HandlerVTable::of::<M>() });
             Messenger::find(self).expect("it has just been added")
@@ -49,7 +50,7 @@ impl<M: ActiveMessage> Messenger<M> {
             .0
             .lock()
             .iter()
-            .position(|code| code.type_id == TypeId::of::<M>())?;
+            .position(|vtable| vtable.type_id == TypeId::of::<M>())?;
         Some(Self {
             team: team.clone(),
             handler: (handlers().len() + index) as u32,
@@ -57,7 +58,7 @@ impl<M: ActiveMessage> Messenger<M> {
         })
     }
 
-    /// The team in whose ranks it sends.
+    /// The team whose ranks this messenger addresses.
     pub fn team(&self) -> &Team {
         &self.team
     }
@@ -104,7 +105,7 @@ impl<M> Serialize for Messenger<M> {
     }
 }
 
-// Asking for no more than `'static` lets a message hold a messenger of its own type.
+// Requiring only `'static` lets a message contain a messenger of its own type.
 impl<'de, M: 'static> Deserialize<'de> for Messenger<M> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let (team, handler) = <(Team, u32)>::deserialize(deserializer)?;
@@ -115,7 +116,7 @@ impl<'de, M: 'static> Deserialize<'de> for Messenger<M> {
             .0
             .lock()
             .get(index)
-            .is_none_or(|code| code.type_id != TypeId::of::<M>())
+            .is_none_or(|vtable| vtable.type_id != TypeId::of::<M>())
         {
             return Err(de::Error::custom(format_args!(
                 "the handle is not a messenger of `{}`",

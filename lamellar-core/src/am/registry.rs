@@ -32,7 +32,7 @@ impl HandlerVTable {
     }
 }
 
-/// The code of a type marked `#[am]`, and its number.
+/// The vtable and id of a message type marked `#[am]`.
 pub struct Handler {
     pub(crate) vtable: HandlerVTable,
     id: AtomicU32,
@@ -44,7 +44,7 @@ impl Handler {
         Self { vtable: HandlerVTable::of::<M>(), id: AtomicU32::new(u32::MAX) }
     }
 
-    /// Its place in `handlers`, which every engine has built before it sends anything.
+    /// The index in `handlers()`, which every engine calls before it sends anything.
     #[inline]
     pub(crate) fn id(&self) -> u32 {
         self.id.load(Relaxed)
@@ -79,7 +79,7 @@ macro_rules! __register_message {
     };
 }
 
-/// Every handler, by id. Names can coincide, so the order is that of the types' identities.
+/// Every linked handler, by id. They are sorted by `TypeId`, since type names need not be unique.
 pub(super) fn handlers() -> &'static [&'static Handler] {
     static HANDLERS: LazyLock<Vec<&Handler>> = LazyLock::new(|| {
         let mut handlers: Vec<_> = inventory::iter::<Registration>().map(|entry| entry.0).collect();
@@ -89,7 +89,9 @@ pub(super) fn handlers() -> &'static [&'static Handler] {
             OPERANDS / 2
         );
         handlers.sort_by_key(|handler| handler.vtable.type_id);
-        (0..).zip(&handlers).for_each(|(id, handler)| handler.id.store(id, Relaxed));
+        for (id, handler) in (0..).zip(&handlers) {
+            handler.id.store(id, Relaxed);
+        }
         handlers
     });
     &HANDLERS
@@ -108,8 +110,8 @@ pub(super) fn handler(group: &Group, id: usize) -> &'static HandlerVTable {
 /// Equal on two PEs only if each id means the same type on both.
 pub(crate) fn fingerprint() -> u64 {
     let mut hasher = DefaultHasher::new();
-    handlers()
-        .iter()
-        .for_each(|handler| ((handler.vtable.name)(), handler.vtable.type_id).hash(&mut hasher));
+    for handler in handlers() {
+        ((handler.vtable.name)(), handler.vtable.type_id).hash(&mut hasher);
+    }
     hasher.finish()
 }

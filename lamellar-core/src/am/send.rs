@@ -20,8 +20,8 @@ use crate::{ActiveMessage, Registered, Result};
 impl Team {
     /// Runs `message` on `pe`, and returns a future of its output.
     ///
-    /// The message starts now, and never waits for room. Dropping the [`Reply`] discards the
-    /// output, and a failure then goes to the next [`quiesce`](Self::quiesce).
+    /// The message is queued at once, and never waits for flow control. Dropping the [`Reply`]
+    /// discards the output, and a failure then goes to the next [`quiesce`](Self::quiesce).
     #[inline]
     #[track_caller]
     pub fn spawn<M: ActiveMessage + Registered>(&self, pe: usize, message: M) -> Reply<M::Output> {
@@ -38,8 +38,8 @@ impl Team {
     /// Runs `message` on `pe`, and discards its output. [`quiesce`](Self::quiesce) tells when it
     /// has run, and fails if the handler panicked or returned an `Err`.
     ///
-    /// This waits while `pe` has too much unfinished, except in a handler, where it never waits. If
-    /// the future is dropped before it is ready, nothing is sent.
+    /// This waits while `pe` has too many unfinished messages from this PE, except in a handler,
+    /// where it never waits. If the future is dropped before it is ready, nothing is sent.
     ///
     /// # Errors
     /// `pe` is not in the team or has failed, or the message is too large or cannot be encoded.
@@ -59,7 +59,7 @@ impl Team {
         handler: u32,
         message: &M,
     ) -> Reply<Vec<M::Output>> {
-        // A loop, since a closure would hide the caller's place from stall reports.
+        // Not a closure, which would hide the caller's location from stall reports.
         let mut replies = Vec::with_capacity(self.num_pes());
         for pe in 0..self.num_pes() {
             replies.push(self.request(pe, handler, message));

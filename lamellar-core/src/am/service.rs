@@ -1,4 +1,4 @@
-//! The active messages' place in the engine.
+//! The active message service and its frame kinds.
 
 use super::dispatch;
 use super::registry::{self, HandlerVTable};
@@ -22,7 +22,7 @@ pub(crate) struct AmService(());
 
 impl AmService {
     pub(crate) fn new() -> Self {
-        // This numbers the handlers, before any is sent.
+        // Assign the handler ids before any message is sent.
         registry::handlers();
         Self(())
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_task::Runnable;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-const MOST_THREADS: usize = 256;
+const MAX_THREADS: usize = 256;
 const IDLE_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ impl Pool {
     pub(super) fn run(self: &Arc<Self>, job: Runnable) {
         let mut state = self.state.lock();
         state.jobs.push_back(job);
-        if self.job_queued.notify_one() || state.threads == MOST_THREADS {
+        if self.job_queued.notify_one() || state.threads == MAX_THREADS {
             return;
         }
         let pool = self.clone();
@@ -42,7 +42,7 @@ impl Pool {
         }
     }
 
-    /// Work that is queued still runs, but no thread lingers.
+    /// Makes idle threads exit at once. Queued jobs still run.
     pub(super) fn stop(&self) {
         self.state.lock().stopped = true;
         self.job_queued.notify_all();

@@ -7,25 +7,26 @@ use std::time::{Duration, Instant};
 use super::ThreadPool;
 use crate::engine::Engine;
 
-/// Empty steps before a search is announced. A round trip ends sooner, and so saves the trouble.
+/// Empty steps before a search is counted in `searching`. A round trip ends sooner, and so avoids the
+/// atomic updates.
 const UNANNOUNCED_SPINS: u32 = 64;
 
-/// Empty steps before the first look at the clock: a few microseconds' worth. They need no `pause`,
-/// which would take longer than a step does.
+/// Empty steps before the clock is first read: a few microseconds' worth. They use no `pause`
+/// instruction, which would take longer than a step.
 const SPINS: u32 = 400;
 
-/// Several times what it costs to sleep and be woken.
-const CALLER_PATIENCE: Duration = Duration::from_micros(300);
+/// How long a `block_on` caller spins: several times the cost of sleeping and being woken.
+const CALLER_SPIN_TIME: Duration = Duration::from_micros(300);
 
-/// Less, because a worker takes its core from the code that is computing.
-const WORKER_PATIENCE: Duration = Duration::from_micros(40);
+/// How long a worker spins. It is shorter, because a worker takes a core from computing threads.
+const WORKER_SPIN_TIME: Duration = Duration::from_micros(40);
 
-/// A spell of looking for work.
+/// A period of spinning for work before sleeping.
 pub(super) struct Search<'a> {
     thread_pool: &'a ThreadPool,
     is_caller: bool,
     steps: u32,
-    /// Whether it is counted in `searching`.
+    /// Whether this search is counted in `ThreadPool::searching`.
     is_announced: bool,
     since: Option<Instant>,
 }
@@ -40,9 +41,9 @@ impl<'a> Search<'a> {
         Self { thread_pool, is_caller: false, steps: 0, is_announced: false, since: None }
     }
 
-    /// Pauses after an empty step. Returns `false` when it is time to sleep.
+    /// Call after each empty step. Returns `false` when it is time to sleep.
     #[inline]
-    pub(super) fn go_on(&mut self, engine: &Engine) -> bool {
+    pub(super) fn keep_spinning(&mut self, engine: &Engine) -> bool {
         self.steps += 1;
         if self.steps < UNANNOUNCED_SPINS && !self.thread_pool.crowded.load(Relaxed) {
             return true;
@@ -54,22 +55,22 @@ impl<'a> Search<'a> {
         if self.steps < SPINS && !self.thread_pool.crowded.load(Relaxed) {
             return true;
         }
-        self.go_on_slowly()
+        self.keep_spinning_timed()
     }
 
-    fn go_on_slowly(&mut self) -> bool {
-        let patience = match (self.is_caller, self.thread_pool.crowded.load(Relaxed)) {
-            (true, _) => CALLER_PATIENCE,
-            (false, false) => WORKER_PATIENCE,
+    fn keep_spinning_timed(&mut self) -> bool {
+        let spin_time = match (self.is_caller, self.thread_pool.crowded.load(Relaxed)) {
+            (true, _) => CALLER_SPIN_TIME,
+            (false, false) => WORKER_SPIN_TIME,
             (false, true) => Duration::ZERO,
         };
         let now = Instant::now();
-        if now - *self.since.get_or_insert(now) >= patience {
+        if now - *self.since.get_or_insert(now) >= spin_time {
             self.restart();
             return false;
         }
-        // The awaited PE may need this core. A worker would yield to a computing thread, and lose a
-        // whole time slice.
+        // A caller yields, since the awaited PE may need this core. A worker does not, since it would
+        // lose a whole time slice to a computing thread.
         if self.is_caller {
             thread::yield_now();
         }

@@ -1,18 +1,20 @@
 //! The threads that drive an engine.
 //!
-//! Whoever waits, works: a thread in [`block_on`](ThreadPool::block_on) steps the engine between the
-//! polls of its future. Workers do so when no such thread does, and a progress thread, which runs no user
-//! code, notices when that is.
+//! A *caller*, which is a thread in [`block_on`](ThreadPool::block_on), steps the engine between
+//! polls of its future. *Workers* step it when no caller does. Both are *drivers*. The progress
+//! thread runs no user code, and wakes or starts workers when they are needed.
 //!
 //! # Why no wake-up is lost
 //!
-//! A driver with nothing to do *searches* (it spins), then joins `PoolState::sleepers`, looks at the
-//! queue once more, and sleeps. The first to sleep *listens* in the transport; the others park.
-//! Whoever queues work from outside wakes a sleeper unless someone is searching. All of these
-//! steps are sequentially consistent, so one side sees the other.
+//! An idle driver *searches* (spins), then joins `PoolState::sleepers`, checks the run queue once
+//! more, and sleeps. At most one sleeper *listens* (blocks in the transport), and the others park.
+//! Any other thread that queues work then wakes a sleeper, unless a driver is searching. The queue
+//! length and `searching` are sequentially consistent and `sleepers` is behind a lock, so either the
+//! driver sees the work, or the queueing thread sees the sleeper.
 //!
-//! A driver that is awake may vanish into user code at any time. The progress thread covers that: it ticks
-//! unless someone listens and the engine needs no tick, and is roused when either stops being true.
+//! An awake driver may enter user code at any time and stay there. The progress thread covers that
+//! case. It stops ticking only while a driver listens and the engine needs no tick, and is woken when
+//! either condition ends.
 
 mod blocking;
 mod idle;
@@ -39,15 +41,16 @@ use crate::base::error::forked_error;
 use crate::engine::group::GroupRef;
 use crate::engine::{Driver, Engine, run_queue};
 
-/// Looks for stalls if that is due, and returns how long it may be until the next call.
+/// Checks for stalls if a check is due, and returns the time until the next one.
 pub(crate) type StallCheck = Box<dyn FnMut(&Engine, Instant) -> Duration + Send>;
 
 #[derive(Default)]
 pub(crate) struct ThreadPool {
     state: Mutex<PoolState>,
-    /// Drivers that are spinning, and will see new work unasked.
+    /// The number of spinning drivers, which will see new work without a wake-up.
     searching: AtomicUsize,
-    /// These change whenever a `block_on` or a worker steps. Racing updates may be lost.
+    /// Bumped on every step by a caller or a worker. Only a change matters, so racing updates may be
+    /// lost.
     caller_steps: AtomicU64,
     worker_steps: AtomicU64,
     /// Whether more PEs share this one's cores than there are cores.
@@ -61,7 +64,7 @@ pub(crate) struct ThreadPool {
 
 #[derive(Default)]
 struct PoolState {
-    /// What a new worker needs. It is there from `start` until `stop`.
+    /// What a new worker needs. `Some` from `start` until `stop`.
     work: Option<(Arc<ThreadPool>, GroupRef)>,
     workers: Vec<JoinHandle<()>>,
     sleepers: Vec<Arc<Parker>>,
@@ -71,11 +74,11 @@ struct PoolState {
 thread_local! {
     /// The thread pool for which this thread is a driver.
     static CURRENT: Cell<*const ThreadPool> = const { Cell::new(ptr::null()) };
-    /// Whether this thread is polling the future of a `block_on`, and has not yet lingered in vain.
+    /// Whether this thread is polling a `block_on` future, and no busy poll has yet come up empty.
     static MAY_BUSY_POLL: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Makes this thread a driver until it is dropped.
+/// Marks this thread as a driver until the guard is dropped.
 struct EnterGuard<'a> {
     thread_pool: &'a ThreadPool,
     outer: *const ThreadPool,
@@ -118,7 +121,8 @@ impl ThreadPool {
         self.crowded.store(crowded, Relaxed);
     }
 
-    /// If so, the threads are the parent's, and may have held the pool state at the fork.
+    /// Whether this is a forked child. The threads are then the parent's, and one of them may have
+    /// held the `state` lock at the fork.
     fn is_forked(&self) -> bool {
         self.generation.load(Relaxed) != fork::generation()
     }
@@ -130,7 +134,9 @@ impl ThreadPool {
         }
         let mut state = self.state.lock();
         self.stopped.store(true, SeqCst);
-        state.sleepers.iter().for_each(|sleeper| sleeper.notify());
+        for sleeper in &state.sleepers {
+            sleeper.notify();
+        }
         let (_work, mut threads) = (state.work.take(), std::mem::take(&mut state.workers));
         drop(state);
         self.blocking.stop();
@@ -151,10 +157,10 @@ impl ThreadPool {
             if poll.is_ready() {
                 return;
             }
-            // The future has forked, and this is the child.
+            // Panics if the future has forked and this is the child.
             assert!(!engine.is_forked(), "{}", forked_error());
             // A future that only yields has not begun to wait, and may go on filling its batches.
-            if !parker.is_raised() {
+            if !parker.is_notified() {
                 engine.flush();
             }
             let mut search = Search::for_caller(self);
@@ -165,7 +171,7 @@ impl ThreadPool {
                     break;
                 } else if progressed {
                     search.restart();
-                } else if !search.go_on(engine) {
+                } else if !search.keep_spinning(engine) {
                     self.sleep(engine, &parker, true);
                 }
             }
@@ -182,8 +188,9 @@ impl ThreadPool {
             bump(&self.worker_steps);
             if engine.step(world) {
                 search.restart();
-            } else if !search.go_on(engine) {
-                // Listening beside a caller that steps would cost every sender a wake-up.
+            } else if !search.keep_spinning(engine) {
+                // Do not listen while a caller is stepping, since every sender would pay for a
+                // wake-up.
                 let steps = std::mem::replace(&mut caller_steps, self.caller_steps.load(Relaxed));
                 self.sleep(engine, &parker, steps == caller_steps);
                 parker.take();
@@ -191,7 +198,7 @@ impl ThreadPool {
         }
     }
 
-    /// Sleeps until `parker` is raised or, for the listener, the transport has something.
+    /// Sleeps until `parker` is notified or, for the listener, the transport has an event.
     fn sleep(&self, engine: &Engine, parker: &Arc<Parker>, willing_to_listen: bool) {
         let mut state = self.state.lock();
         let listens =
@@ -214,11 +221,13 @@ impl ThreadPool {
         }
     }
 
-    /// A caller that leaves lets one that has parked listen in its place.
+    /// Called when a driver exits. If nobody listens, wakes a parked caller to become the listener.
     fn hand_over(&self) {
         let state = self.state.lock();
-        if !state.has_listener {
-            state.sleeping_caller().into_iter().for_each(|caller| caller.notify());
+        if !state.has_listener
+            && let Some(caller) = state.sleeping_caller()
+        {
+            caller.notify();
         }
     }
 
@@ -226,7 +235,10 @@ impl ThreadPool {
     fn wake_workers(&self, wanted: usize) {
         let state = &mut *self.state.lock();
         state.sleepers.sort_by_key(|sleeper| !sleeper.is_caller);
-        let woken = state.sleepers.iter().take(wanted).inspect(|sleeper| sleeper.notify()).count();
+        let woken = wanted.min(state.sleepers.len());
+        for sleeper in &state.sleepers[..woken] {
+            sleeper.notify();
+        }
         let Some((thread_pool, world)) = &state.work else { return };
         let vacancies = run_queue::permits(world.engine()).saturating_sub(state.workers.len());
         for _ in 0..vacancies.min(wanted - woken) {
@@ -243,10 +255,10 @@ impl ThreadPool {
     }
 }
 
-/// About a microsecond, which is all that the other futures of a `join!` should be kept waiting.
+/// About a microsecond of polling, so that the other futures of a `join!` are not delayed for long.
 const BUSY_POLLS: u32 = 100;
 
-/// As much as a main thread has, since a handler may run on either.
+/// The stack size of a main thread, since a handler may run there or on a worker.
 pub(crate) const STACK_BYTES: usize = 8 << 20;
 
 impl PoolState {

@@ -1,4 +1,4 @@
-//! How one driver is woken, wherever it sleeps.
+//! Waking a driver, whether it is parked or blocked in the transport.
 
 #[cfg(all(test, loom))]
 mod model;
@@ -16,7 +16,7 @@ use loom::{sync::atomic::AtomicU8, thread};
 use crate::engine::Engine;
 
 const AWAKE: u8 = 0;
-const RAISED: u8 = 1;
+const NOTIFIED: u8 = 1;
 const PARKED: u8 = 2;
 const LISTENING: u8 = 3;
 
@@ -29,14 +29,14 @@ pub(super) struct Parker {
 }
 
 impl Parker {
-    /// The calling thread's signal.
+    /// Creates a parker for the calling thread.
     pub(super) fn new(engine: &Engine, is_caller: bool) -> Arc<Self> {
         let (thread, transport) = (thread::current(), engine.transport.clone());
         Arc::new(Self { state: AtomicU8::new(AWAKE), thread, transport, is_caller })
     }
 
     pub(super) fn notify(&self) {
-        match self.state.swap(RAISED, AcqRel) {
+        match self.state.swap(NOTIFIED, AcqRel) {
             PARKED => self.thread.unpark(),
             LISTENING => self.transport.wake(),
             _ => {}
@@ -44,17 +44,17 @@ impl Parker {
     }
 
     #[inline]
-    pub(super) fn is_raised(&self) -> bool {
-        self.state.load(Acquire) == RAISED
+    pub(super) fn is_notified(&self) -> bool {
+        self.state.load(Acquire) == NOTIFIED
     }
 
-    /// Lowers the signal, and returns whether it was raised.
+    /// Clears the notification, and returns whether there was one.
     #[inline]
     pub(super) fn take(&self) -> bool {
-        self.is_raised() && self.state.swap(AWAKE, AcqRel) == RAISED
+        self.is_notified() && self.state.swap(AWAKE, AcqRel) == NOTIFIED
     }
 
-    /// Sleeps unless the signal is raised, which it then stays. It may return early.
+    /// Sleeps unless a notification is pending, and does not clear it. May return spuriously.
     pub(super) fn sleep(&self, listen: bool) {
         let asleep = if listen { LISTENING } else { PARKED };
         if self.state.compare_exchange(AWAKE, asleep, AcqRel, Acquire).is_ok() {

@@ -13,14 +13,14 @@ use crate::engine::{Engine, run_queue};
 
 const TICK: Duration = Duration::from_millis(1);
 
-/// A tick interrupts a busy core, which in a virtual machine costs several percent of a
-/// millisecond. So once a driver has been stepping for a number of ticks, they come less often.
+/// A tick interrupts a busy core, which in a virtual machine costs several percent of a millisecond.
+/// So the period grows to `SLOW_TICK` once a driver has been stepping for this many ticks.
 const DRIVEN_TICKS: u32 = 8;
 const SLOW_TICK: Duration = Duration::from_millis(4);
 
 #[derive(Default)]
 pub(super) struct ProgressThread {
-    /// Whether it has stopped ticking, or is about to.
+    /// Whether the thread has stopped ticking, or is about to.
     dormant: AtomicBool,
     thread: OnceLock<Thread>,
     handle: Mutex<Option<JoinHandle<()>>>,
@@ -35,13 +35,13 @@ impl ProgressThread {
     ) -> std::io::Result<()> {
         let handle = thread::Builder::new()
             .name("lamellar-watch".into())
-            .spawn(move || watch(&thread_pool, &engine, check_stalls))?;
+            .spawn(move || run(&thread_pool, &engine, check_stalls))?;
         self.thread.get_or_init(|| handle.thread().clone());
         *self.handle.lock() = Some(handle);
         Ok(())
     }
 
-    /// Makes sure that it ticks.
+    /// Restarts the ticks if the thread is dormant.
     #[inline]
     pub(super) fn wake(&self) {
         if self.dormant.load(SeqCst) && self.dormant.swap(false, SeqCst) {
@@ -55,12 +55,15 @@ impl ProgressThread {
     }
 
     fn unpark(&self) {
-        self.thread.get().into_iter().for_each(Thread::unpark);
+        if let Some(thread) = self.thread.get() {
+            thread.unpark();
+        }
     }
 }
 
-fn watch(thread_pool: &ThreadPool, engine: &Engine, mut check_stalls: StallCheck) {
-    // It recruits for the work that it queues only if no driver is stepping.
+fn run(thread_pool: &ThreadPool, engine: &Engine, mut check_stalls: StallCheck) {
+    // Count as a driver, so that work queued from this thread wakes nobody. The loop below decides
+    // how many workers to wake.
     super::CURRENT.set(thread_pool);
     let steps = || (thread_pool.caller_steps.load(Relaxed), thread_pool.worker_steps.load(Relaxed));
     let is_stopped = || thread_pool.stopped.load(SeqCst);

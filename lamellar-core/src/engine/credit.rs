@@ -1,11 +1,13 @@
-//! Credits, which bound memory.
+//! Credit-based flow control, which bounds memory use.
 //!
-//! Each record is charged for its bytes and a weight, and its receiver sends credit returns for what it
-//! is done with. An ordinary `send` waits while a window's worth to its peer is outstanding. Other
-//! traffic never waits, so it cannot deadlock. While more than a window of that is outstanding to
-//! any peer, this PE *overflows*: it takes no ordinary `send` and starts no handler for one, which
-//! holds back whoever is causing the traffic. If what its handlers send piles up even so, the cause
-//! lies further up a chain of handlers, and it *pauses* the job: every PE then overflows with it.
+//! Each record is charged its bytes plus a fixed weight, and the receiver returns credit for what it
+//! has processed. An ordinary `send` (one outside a handler) waits while a full window is outstanding
+//! to its peer. Requests, replies and sends from handlers never wait, so they cannot deadlock.
+//!
+//! While more than a window of such unthrottled traffic is outstanding to any peer, this PE
+//! *overflows*: it accepts no ordinary `send` and starts no handler for one, which slows whoever
+//! causes the traffic. If the sends of its handlers still pile up, the cause lies further up a chain
+//! of handlers. The PE then *pauses* the job, which makes every PE overflow until it recovers.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -19,7 +21,7 @@ use crate::base::counter::Counter;
 use crate::base::lock::Lock;
 use crate::base::wakers::WaitList;
 
-/// The weight of a request or reply, which is done with as soon as it is taken up.
+/// The weight of a request or reply. Its credit is released even if its handler is still pending.
 pub(crate) const REQUEST_WEIGHT: u64 = 64;
 
 const WINDOWS_BEFORE_PAUSE: u64 = 3;
@@ -32,10 +34,9 @@ pub(super) struct Account {
     charged: [Counter; CLASSES],
     /// What the peer's credit returns have covered.
     settled: [Counter; CLASSES],
-    /// How much of the peer's traffic this PE is done with.
+    /// How much of the peer's traffic this PE has processed.
     released: [Counter; CLASSES],
-    /// The cost of what was sent with no reply to tell that it has run, and how much of that a
-    /// `quiesce` of the world has covered.
+    /// The total cost of one-way messages sent, and how much of it a world `quiesce` has confirmed.
     one_way: Counter,
     one_way_confirmed: Counter,
 }
@@ -67,7 +68,7 @@ fn credit_left(engine: &Engine, pe: usize, class: CreditClass) -> u64 {
     engine.limits.window(class).saturating_sub(engine.peers[pe].account.outstanding(class))
 }
 
-/// The credit left for what ordinary code sends to `pe`.
+/// The credit available to ordinary sends to `pe`. It is 0 during an overflow.
 pub(crate) fn room(engine: &Engine, pe: usize, class: CreditClass) -> u64 {
     if is_overflowing(engine) { 0 } else { credit_left(engine, pe, class) }
 }
@@ -77,13 +78,13 @@ pub(crate) fn is_overflowing(engine: &Engine) -> bool {
     engine.flow.overflowing.load(Relaxed)
 }
 
-/// Waits until ordinary code may send to `pe`, or that has gone.
+/// Ready once an ordinary send to `pe` has credit, or `pe` has departed.
 #[cold]
 pub(crate) fn poll_room(engine: &Engine, pe: usize, class: CreditClass, waker: &Waker) -> Poll<()> {
     poll_credit(engine, pe, waker, || room(engine, pe, class))
 }
 
-/// As `poll_room`, for traffic that must go on in an overflow.
+/// Like `poll_room`, for traffic that must continue during an overflow.
 pub(crate) fn poll_window(
     engine: &Engine,
     pe: usize,
@@ -130,15 +131,15 @@ pub(crate) fn confirm_one_way(engine: &Engine, totals: Vec<u64>) {
 
 /// The PEs that may not have handled every one-way message from this one.
 pub(crate) fn unconfirmed_pes(engine: &Engine) -> Vec<usize> {
-    let is_in_doubt = |&pe: &usize| {
+    let is_unconfirmed = |&pe: &usize| {
         let account = &engine.peers[pe].account;
         account.one_way.load(SeqCst) != account.one_way_confirmed.load(SeqCst)
             && (pe != engine.my_pe || engine.world.unfinished() > 0)
     };
-    (0..engine.peers.len()).filter(is_in_doubt).collect()
+    (0..engine.peers.len()).filter(is_unconfirmed).collect()
 }
 
-/// Keeps messages that hold credit until the overflow ends.
+/// Defers a batch of ordinary sends until the overflow ends. They keep their credit meanwhile.
 pub(crate) fn hold_back(engine: &Engine, batch: Batch) {
     engine.flow.held_back.lock().batches.push(batch);
     if !is_overflowing(engine) {
@@ -146,7 +147,7 @@ pub(crate) fn hold_back(engine: &Engine, batch: Batch) {
     }
 }
 
-/// Charges for a letter of `cost` to `pe`, if the window allows.
+/// Charges `cost` for an eager message to `pe` if the window has room, and returns whether it had.
 pub(crate) fn try_charge_eager(engine: &Engine, pe: usize, cost: u64) -> bool {
     let has_room = engine.peers[pe].account.outstanding(CreditClass::Eager) < engine.limits.window;
     if has_room {
@@ -163,23 +164,24 @@ pub(super) fn charge(engine: &Engine, pe: usize, tag: Tag, cost: u64) {
         engine.peers[pe].account.one_way.add_alone(cost);
     }
     let before = engine.peers[pe].account.charged[class as usize].add_alone(cost);
-    if !matches!(class, CreditClass::Credited) && passes_a_mark(engine, class, before, cost) {
+    if !matches!(class, CreditClass::Credited) && crosses_threshold(engine, class, before, cost) {
         check_for_overflow(engine, pe, tag.kind());
     }
 }
 
-/// Notes that some of `source`'s traffic is done with, and tells it now and then.
+/// Records that `cost` of the traffic from `source` has been processed, and returns credit when the
+/// total crosses a threshold.
 #[inline]
 pub(crate) fn release(engine: &Engine, source: usize, class: CreditClass, cost: u64) {
     let before = engine.peers[source].account.released[class as usize].fetch_add(cost, SeqCst);
-    if passes_a_mark(engine, class, before, cost) {
+    if crosses_threshold(engine, class, before, cost) {
         send_credit_return(engine, source);
     }
 }
 
-/// Marks lie at most a quarter of a window apart, so most of a window is always usable.
+/// Thresholds are at most a quarter of a window apart, so most of a window is always usable.
 #[inline]
-fn passes_a_mark(engine: &Engine, class: CreditClass, total: u64, cost: u64) -> bool {
+fn crosses_threshold(engine: &Engine, class: CreditClass, total: u64, cost: u64) -> bool {
     (total ^ (total + cost)) >> (engine.limits.window(class) / 4).ilog2() != 0
 }
 
@@ -206,7 +208,7 @@ fn exceeds(engine: &Engine, pe: usize, windows: u64) -> bool {
     let exceeds = |class, windows| {
         engine.peers[pe].account.outstanding(class) > windows * engine.limits.window(class)
     };
-    // On a hop, ordinary senders and their send buffers account for up to two windows.
+    // On a routed hop, ordinary senders and their send buffers can use up to two windows themselves.
     let is_over = exceeds(CreditClass::Free, windows)
         || exceeds(CreditClass::FirstHop, windows + 2)
         || exceeds(CreditClass::LastHop, windows + 2);
@@ -227,9 +229,9 @@ fn check_for_overflow(engine: &Engine, pe: usize, kind: Kind) {
 fn set_paused(engine: &Engine, held_back: &mut HeldBack, paused: bool) {
     if std::mem::replace(&mut held_back.has_paused, paused) != paused {
         let header = Header::alone(PAUSE, 0, paused.into());
-        (0..engine.peers.len())
-            .filter(|&pe| pe != engine.my_pe)
-            .for_each(|pe| link::transmit(engine, pe, &[header.as_bytes()]));
+        for pe in (0..engine.peers.len()).filter(|&pe| pe != engine.my_pe) {
+            link::transmit(engine, pe, &[header.as_bytes()]);
+        }
     }
 }
 
@@ -245,7 +247,7 @@ pub(super) fn accept_pause(engine: &Engine, pe: usize, paused: bool) {
     }
 }
 
-/// Ends the overflow if it is over, and then lets go of whatever was held back.
+/// Ends the overflow and requeues the deferred batches if it can, and wakes the waiting senders.
 pub(super) fn review_flow(engine: &Engine) {
     let mut held_back = engine.flow.held_back.lock();
     if is_overflowing(engine) && !(0..engine.peers.len()).any(|pe| exceeds(engine, pe, 1)) {
@@ -255,8 +257,11 @@ pub(super) fn review_flow(engine: &Engine) {
     }
     let batches =
         if is_overflowing(engine) { Vec::new() } else { std::mem::take(&mut held_back.batches) };
-    // Woken even in an overflow, since the peer that one waits for may have gone.
+    // Senders are woken even during an overflow, since their peer may have departed. The wake-up
+    // happens when `_woken` is dropped, after the lock is released.
     let _woken = held_back.senders.take();
     drop(held_back);
-    batches.into_iter().for_each(|batch| run_queue::enqueue_batch(engine, batch));
+    for batch in batches {
+        run_queue::enqueue_batch(engine, batch);
+    }
 }

@@ -1,4 +1,4 @@
-//! What happens when a PE leaves, this one included.
+//! Handling the departure of a peer, and closing this PE's engine.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
@@ -20,15 +20,16 @@ type Action = Box<dyn FnOnce(&Engine) + Send>;
 pub(super) struct Departures {
     /// In the order in which they failed.
     failed_pes: Vec<(usize, Error)>,
-    /// Those of them that may still be running.
+    /// The failed PEs that may still be running.
     unreachable: Vec<usize>,
     /// The PEs whose `main` has failed, though their handlers may still run.
     failed_mains: Vec<(usize, Error)>,
-    /// Each is due at its time, which the next tick sets.
+    /// Deferred actions, each with a deadline that the next tick sets.
     after_grace: Vec<(Option<Instant>, Action)>,
 }
 
-/// Why the program on `pe` will make no more calls, if so.
+/// The reason why the program on `pe` will make no more calls, if it has departed or its `main` has
+/// failed.
 pub(crate) fn loss_of(engine: &Engine, pe: usize) -> Option<Error> {
     engine.departure(pe).cloned().or_else(|| {
         let mains = &engine.departures.lock().failed_mains;
@@ -56,7 +57,7 @@ pub(super) fn accept_departure(engine: &Engine, pe: usize, how: &Departure) {
             service.on_peer_failed(engine);
         }
     }
-    cut_off(engine, pe, error);
+    disconnect(engine, pe, error);
     if has_failed {
         engine.objects.mark_failed(pe);
         orphan_scan::answer_scan_requests(engine);
@@ -79,11 +80,14 @@ pub(crate) fn unreachable_pes(engine: &Engine) -> Vec<usize> {
 
 fn note_failed_pe(engine: &Engine, pe: usize, error: &Error) {
     engine.departures.lock().failed_pes.push((pe, error.clone()));
-    engine.objects.groups().iter().for_each(|team| tell_of_failed_members(engine, team));
+    for team in &engine.objects.groups() {
+        propagate_first_failure(engine, team);
+    }
 }
 
-/// A new team calls this once it is in the table, so that it misses no failure.
-pub(super) fn tell_of_failed_members(engine: &Engine, team: &Group) {
+/// Records in `team` its first member to have failed, if any. Call it for a new team after inserting
+/// the team in the object table, so that no failure is missed.
+pub(super) fn propagate_first_failure(engine: &Engine, team: &Group) {
     let first = engine
         .departures
         .lock()
@@ -91,10 +95,12 @@ pub(super) fn tell_of_failed_members(engine: &Engine, team: &Group) {
         .iter()
         .find(|(pe, _)| team.find_rank(*pe).is_some())
         .cloned();
-    first.into_iter().for_each(|(_, error)| team.note_failed_member(&error));
+    if let Some((_, error)) = first {
+        team.note_failed_member(&error);
+    }
 }
 
-fn cut_off(engine: &Engine, pe: usize, error: Error) {
+fn disconnect(engine: &Engine, pe: usize, error: Error) {
     engine.peers[pe].departure.get_or_init(|| error);
     outbox::try_flush(engine, pe, false);
     requests::wake_requests(engine, pe);
@@ -108,7 +114,7 @@ fn wake_waiters(engine: &Engine) {
     }
 }
 
-/// Runs `action`, which holds no user code, in a little while.
+/// Runs `action` from a tick, after [`GRACE`]. `action` must not run user code.
 pub(crate) fn after_grace(engine: &Engine, action: impl FnOnce(&Engine) + Send + 'static) {
     if engine.is_forked() {
         return;
@@ -125,7 +131,9 @@ pub(super) fn is_in_grace(engine: &Engine) -> bool {
 pub(super) fn tick_grace(engine: &Engine, now: Instant) {
     let is_due = |(time, _): &mut (Option<Instant>, _)| *time.get_or_insert(now + GRACE) <= now;
     let due: Vec<_> = engine.departures.lock().after_grace.extract_if(.., is_due).collect();
-    due.into_iter().for_each(|(_, action)| action(engine));
+    for (_, action) in due {
+        action(engine);
+    }
 }
 
 /// Leaves the job. Whatever is pending here fails, and queued work is dropped.
@@ -139,7 +147,9 @@ pub(crate) fn close(engine: &Engine, how: &Departure) {
     let error = engine.closed_error();
     note_failed_pe(engine, engine.my_pe, &error);
 
-    (0..engine.peers.len()).for_each(|pe| cut_off(engine, pe, error.clone()));
+    for pe in 0..engine.peers.len() {
+        disconnect(engine, pe, error.clone());
+    }
     wake_waiters(engine);
     credit::discard_held_back(engine);
     engine.flush_list.clear();

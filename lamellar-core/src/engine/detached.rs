@@ -1,4 +1,4 @@
-//! Blocking work whose `Task` has been dropped, and which shutting down waits for.
+//! Tracks blocking jobs whose `Task` has been dropped, so that shutdown can wait for them.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -16,13 +16,13 @@ pub(crate) struct DetachedWork(Lock<List>);
 
 #[derive(Default)]
 struct List {
-    /// Where each piece that has not ended was spawned, by its number.
+    /// The spawn site of each running job, by job number.
     running: BTreeMap<u64, Site>,
     total: u64,
     waiters: WaitList,
 }
 
-/// Keeps one piece of work on the list until it is dropped.
+/// Keeps one job on the list until dropped.
 pub(crate) struct Listed(Arc<Engine>, u64);
 
 impl Listed {
@@ -44,18 +44,18 @@ impl Drop for Listed {
 }
 
 impl DetachedWork {
-    /// How many pieces have ever been detached.
+    /// How many jobs have ever been detached.
     pub(crate) fn total(&self) -> u64 {
         self.0.lock().total
     }
 
-    /// Where the oldest piece that has not ended was spawned.
+    /// The spawn site of the oldest running job.
     pub(crate) fn oldest(&self) -> Option<Site> {
         self.0.lock().running.values().next().copied()
     }
 }
 
-/// Waits until no detached work is running, and gives the total that has then ended.
+/// Waits until no detached job is running, and returns how many have finished.
 pub(crate) async fn await_detached_work(engine: &Engine) -> u64 {
     let waiting = Waiting::new(engine);
     poll_fn(|cx| {

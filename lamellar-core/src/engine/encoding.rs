@@ -9,7 +9,8 @@ use crate::base::codec::{self, Buffer, Refusal, Value};
 use crate::base::error::{Panic, catch};
 use crate::{Error, ErrorKind, Result};
 
-/// Encodes `value`, which must then be sent to `pe`, and says whether it has a trailer.
+/// Encodes `value`, and returns the bytes and whether they end in a trailer. The bytes must then be
+/// sent to `pe`, since references have been acquired for it.
 pub(crate) fn encode_for<T: Value>(
     engine: &Engine,
     pe: usize,
@@ -35,13 +36,13 @@ pub(crate) fn encode_onto<T: Value>(
 #[inline]
 pub(super) fn encode_within<T: Value>(
     engine: &Engine,
-    longest: usize,
+    max_len: usize,
     bytes: &mut Vec<u8>,
     pe: usize,
     value: &T,
 ) -> Result<Trailer> {
     let (start, grow) = (bytes.len(), |bytes: &mut _, more| engine.pool.grow(bytes, more));
-    let mut buffer = Buffer::new(bytes, longest, &grow);
+    let mut buffer = Buffer::new(bytes, max_len, &grow);
     let scope = std::mem::needs_drop::<T>().then(Scope::encoding);
     let encoded = catch(|| {
         let format = codec::encode(value, &mut buffer, &engine.shapes, Scope::decoding_outgoing)?;
@@ -54,12 +55,12 @@ pub(super) fn encode_within<T: Value>(
     match (buffer.refusal(), encoded) {
         (None, Ok(Ok(trailer))) => Ok(trailer),
         (refusal, encoded) => {
-            Err(withdraw(engine, bytes, start, type_name::<T>(), refusal, encoded))
+            Err(roll_back(engine, bytes, start, type_name::<T>(), refusal, encoded))
         }
     }
 }
 
-/// Tries what sending `value` to `pe` would do to it: encoding it, and decoding it again.
+/// Checks that `value` could be sent to `pe`, by encoding and decoding it.
 pub(crate) fn check_sendable<T: Value>(engine: &Engine, pe: usize, value: &T) -> Result<()> {
     let mut bytes = engine.pool.take(0);
     let checked = encode_onto(engine, &mut bytes, pe, value).and_then(|trailer| {
@@ -70,9 +71,9 @@ pub(crate) fn check_sendable<T: Value>(engine: &Engine, pe: usize, value: &T) ->
     checked
 }
 
-/// Removes a value that could not be encoded, and says why.
+/// Removes a partly encoded value from `bytes`, and returns the error.
 #[cold]
-fn withdraw(
+fn roll_back(
     engine: &Engine,
     bytes: &mut Vec<u8>,
     start: usize,

@@ -2,12 +2,12 @@
 //!
 //! # Why no update stays in a buffer
 //!
-//! After each write, a sender reads its [`Flag`], and lists itself if that says it is unwatched. A
-//! fence between the two would cost more than the write, so the engine pays for it instead. A tick
-//! that finds a buffer empty marks it unwatched. A later tick has the kernel run a fence on every
-//! thread (`membarrier`), and unlists the buffer only if it is then still empty. A sender that read
-//! its flag before that fence had already written, and the tick sees the write. One that read it
-//! afterwards saw the mark, and lists itself again.
+//! After each write, a sender reads its [`Flag`], and adds itself to the list unless the flag is
+//! `WATCHED`. A fence between the write and the read would cost more than the write, so the engine
+//! pays for the fence instead. A tick that finds a buffer empty marks it `UNWATCHED`. A later tick
+//! has the kernel run a fence on every thread (`membarrier`), and removes the buffer only if it is
+//! still empty. A sender that read its flag before that fence had already written, so the tick sees
+//! the write. A sender that read it afterwards saw the mark, and adds itself again.
 
 #[cfg(all(test, loom))]
 mod model;
@@ -27,9 +27,9 @@ use crate::base::lock::Lock;
 
 /// The buffer is listed, and its owner need do nothing after a write.
 const WATCHED: u8 = 0;
-/// It is listed, but its owner should look for a failure or a lack of credit.
+/// The buffer is listed, but its owner should check for a failure or a lack of credit.
 const ALERTED: u8 = 1;
-/// It is not listed, or soon will not be.
+/// The buffer is not listed, or is about to be removed.
 const UNWATCHED: u8 = 2;
 
 pub(crate) struct Flag(AtomicU8);
@@ -39,7 +39,7 @@ impl Flag {
         Self(AtomicU8::new(UNWATCHED))
     }
 
-    /// A writer asks this after each write, and if not it calls [`FlushList::add`].
+    /// A writer checks this after each write, and calls [`FlushList::add`] if it is false.
     #[inline(always)]
     pub(crate) fn is_watched(&self) -> bool {
         writer_fence(SeqCst);
@@ -64,10 +64,10 @@ pub(crate) trait Buffered: Send + Sync {
 }
 
 pub(crate) struct FlushList<T: ?Sized> {
-    /// Locked before any sender's buffers, and those before an outbox.
+    /// Lock order: this list, then a sender's buffers, then an outbox.
     list: Lock<Vec<Arc<T>>>,
     len: AtomicUsize,
-    /// Held for a whole tick, so that no buffer is marked after that tick's fence.
+    /// Held for a whole tick, so that no other tick marks a buffer between the fence and the removal.
     ticking: Lock<()>,
 }
 
@@ -119,7 +119,8 @@ impl<T: Buffered + ?Sized> FlushList<T> {
         }
     }
 
-    /// For a thread that is about to wait. It leaves the list to any thread that is using it.
+    /// Flushes the buffers that are not streaming, before a thread waits. Does nothing if another
+    /// thread has the list locked.
     #[inline]
     pub(crate) fn flush_paused(&self) {
         if !self.is_empty() {
@@ -139,7 +140,7 @@ impl<T: Buffered + ?Sized> FlushList<T> {
         if self.is_empty() {
             return;
         }
-        let Some(_only_tick) = self.ticking.try_lock() else { return };
+        let Some(_ticking) = self.ticking.try_lock() else { return };
         let is_marked = |buffer: &Arc<T>| buffer.flag().0.load(SeqCst) == UNWATCHED;
         let has_marked = self.list.lock().iter().any(is_marked);
         let is_fenced = has_marked && fence_all_threads();
@@ -150,7 +151,8 @@ impl<T: Buffered + ?Sized> FlushList<T> {
     }
 }
 
-/// Returns whether it could. Where the kernel refuses, a buffer stays listed while its sender lives.
+/// Returns whether the fence ran. If the kernel refuses, buffers stay listed while their senders
+/// live.
 #[cfg(not(all(test, loom)))]
 fn fence_all_threads() -> bool {
     use rustix::thread::MembarrierCommand::{PrivateExpedited, RegisterPrivateExpedited};

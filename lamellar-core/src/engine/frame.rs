@@ -7,17 +7,17 @@ use bytemuck::{Pod, Zeroable};
 
 use super::service::{SERVICE_IDS, ServiceId};
 
-/// The account that a frame from an outbox is charged to.
+/// The flow-control account that a frame from an outbox is charged to.
 #[derive(Clone, Copy)]
 pub(crate) enum CreditClass {
     /// Traffic that never waits for credit.
     Free,
-    /// Traffic from ordinary code, which waits.
+    /// Sends from outside a handler, which wait for credit.
     Credited,
-    /// Data that is sent before its receiver has asked, until it is matched.
+    /// Eager point-to-point data. It holds credit until a receive matches it.
     Eager,
-    /// Traffic on its way to a forwarding PE, and from there. Few peers get any, so these have a
-    /// wider window.
+    /// Traffic to a forwarding PE, and (`LastHop`) from it. Few peers get any, so these two classes
+    /// have a wider window.
     FirstHop,
     LastHop,
 }
@@ -38,14 +38,14 @@ pub(crate) const OPERANDS: usize = 1 << (u32::BITS - OPERAND_SHIFT);
 
 /// An outbox refuses the frame's records while there is no credit.
 pub(crate) const THROTTLED: u32 = 1 << FLAGS_SHIFT;
-/// No reply tells that the records have been handled.
+/// The records get no reply to confirm that they were handled.
 pub(crate) const ONE_WAY: u32 = 2 << FLAGS_SHIFT;
-/// The frame counts as a handle to its group, which the receiver must adopt.
+/// The frame carries a reference to its group, which the receiver must adopt.
 pub(crate) const KEEPS_GROUP: u32 = 4 << FLAGS_SHIFT;
-/// User code must see the records, so the frame waits in the frame queue. It needs [`KEEPS_GROUP`].
+/// The records run user code, so the frame goes through the run queue. Requires [`KEEPS_GROUP`].
 pub(crate) const QUEUED: u32 = 8 << FLAGS_SHIFT;
 
-/// A type of frame: whose it is, what it means to that service, and how the engine treats it.
+/// A frame type: the service, its opcode, the credit class and the flags.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Kind(u32);
 
@@ -84,24 +84,24 @@ pub(super) const ENGINE: ServiceId = 0;
 
 /// Part of a batch that is too long for the transport. `object` is the length of the whole.
 pub(super) const PIECE: Kind = Kind::new(ENGINE, 1);
-/// How much of the receiver's traffic the sender is done with.
+/// Returns credit: the running totals of the receiver's traffic that the sender has processed.
 pub(super) const CREDIT_RETURN: Kind = Kind::new(ENGINE, 2);
 /// `count` is 1 if the sender asks that throttled traffic be held back, and 0 when that is over.
 pub(super) const PAUSE: Kind = Kind::new(ENGINE, 3);
-/// References to the object, which the receiver had acquired for the sender, are gone.
+/// Releases references to the object that the receiver had acquired for the sender.
 pub(super) const RELEASE: Kind = Kind::new(ENGINE, 4);
-/// The object's last handle anywhere is gone.
+/// The object has no handle left on any PE, so the receiver drops its part.
 pub(super) const DESTROY: Kind = Kind::new(ENGINE, 5);
-/// A step in finding that an object with a dead member has no handle left.
+/// A message of the [orphan scan](super::objects::orphan_scan).
 pub(super) const ORPHAN_SCAN: Kind = Kind::new(ENGINE, 6);
 /// Outputs, each after a request number. The operand is 1 if they are `Result`s.
 pub(crate) const REPLY: Kind = Kind::new(ENGINE, 7);
 /// Errors, each after a request number.
 pub(crate) const FAILURE: Kind = Kind::new(ENGINE, 8);
-/// As `REPLY`, sent past the outbox, and so neither charged nor counted as work.
+/// Like `REPLY`, but bypasses the outbox, so it is neither charged nor counted as work.
 pub(crate) const DIRECT_REPLY: Kind = Kind::new(ENGINE, 9);
 
-/// A kind, and an operand whose meaning that decides, such as a handler's number.
+/// A [`Kind`] and an operand whose meaning depends on the kind, such as a handler id.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub(crate) struct Tag(u32);
@@ -143,7 +143,7 @@ impl Header {
         Self { object, tag, count, len: body_len.try_into().unwrap_or(u32::MAX) }
     }
 
-    /// The header of a frame that has the batch to itself.
+    /// The header of a frame that is alone in its batch.
     #[inline]
     pub(crate) fn alone(kind: Kind, object: u64, count: u32) -> Self {
         Self::new(Tag::new(kind, 0), object, count, usize::MAX)
@@ -155,7 +155,7 @@ impl Header {
     }
 }
 
-/// The frames of a batch: each one's header, and where its body lies.
+/// Iterates over the frames of a batch, giving each header and the byte range of its body.
 #[inline]
 pub(super) fn frames(batch: &[u8]) -> impl Iterator<Item = (Header, std::ops::Range<usize>)> {
     let mut at = 0;
@@ -169,11 +169,11 @@ pub(super) fn frames(batch: &[u8]) -> impl Iterator<Item = (Header, std::ops::Ra
 
 pub(crate) const PREFIX: usize = size_of::<u16>();
 
-/// The bit of a prefix that says that the record ends in a [`Trailer`](super::objects::trailer::Trailer).
+/// Set in a length prefix if the record ends in a [`Trailer`](super::objects::trailer::Trailer).
 const HAS_TRAILER: u16 = 1 << 15;
 
-/// The length that means "to the end of the frame". It works because a record that long fills its
-/// batch.
+/// The length that means "to the end of the frame". A record this long fills its batch, so it is
+/// always the last.
 const TO_THE_END: u16 = HAS_TRAILER - 1;
 
 #[inline]

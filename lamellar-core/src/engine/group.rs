@@ -22,18 +22,18 @@ pub(crate) struct Group {
     pes: Box<[u32]>,
     /// The rank of each member, by world rank. The world needs none.
     ranks: IdMap<u32, u32>,
-    /// The world's are learnt in the init exchange, before any other call or handler.
+    /// For the world, this is set in the init exchange, before any other call or handler runs.
     hosts: OnceLock<Arc<Hosts>>,
-    /// The same if they are hierarchical, so that a collective finds out with one load.
+    /// A copy of `hosts`, set only if they are hierarchical, so a collective can check with one load.
     hierarchy: OnceLock<Arc<Hosts>>,
     work_counts: WorkCounts,
-    /// Those that wait for the last unfinished message here to end.
+    /// Woken when the count of unfinished messages on this PE reaches 0.
     idle_waiters: Lock<WaitList>,
-    /// Counts this group's work too. The world itself has none.
+    /// The world, which also counts this group's work. `None` in the world itself.
     world: Option<Arc<Group>>,
-    /// The first member to fail. Others may only have followed it.
+    /// The error of the first member to fail. Later failures may be consequences of it.
     failed_member: OnceLock<Error>,
-    /// By service.
+    /// Each service's state for this group, by service id.
     slots: [OnceLock<Box<dyn Any + Send + Sync>>; SERVICE_IDS],
 }
 
@@ -60,7 +60,7 @@ impl Group {
         }
     }
 
-    /// What a service keeps for this group. It is made on first use.
+    /// A service's state for this group, created on first use.
     #[inline]
     pub(crate) fn slot<S: ServiceState + Default>(&self) -> &S {
         let slot = self.slots[usize::from(S::SERVICE)].get_or_init(|| Box::new(S::default()));
@@ -93,7 +93,7 @@ impl Group {
         self.hosts.get().expect("a team learns its hosts before it is used")
     }
 
-    /// The hosts, if they [have tiers](Hosts::is_hierarchical).
+    /// The hosts, if they are [hierarchical](Hosts::is_hierarchical).
     #[inline]
     pub(crate) fn hierarchy(&self) -> Option<&Hosts> {
         self.hierarchy.get().map(|hosts| &**hosts)
@@ -110,7 +110,7 @@ impl Group {
         self.pes[rank] as usize
     }
 
-    /// As `pe_of`, but beyond any world if there is no such member.
+    /// Like `pe_of`, but returns `usize::MAX` if there is no such member.
     #[inline]
     pub(crate) fn find_pe(&self, rank: usize) -> usize {
         self.pes.get(rank).map_or(usize::MAX, |&pe| pe as usize)
@@ -131,7 +131,7 @@ impl Group {
         Some(*self.ranks.get(&pe.try_into().ok()?)? as usize)
     }
 
-    /// The rank `distance` places after this PE's, going round. `distance` is at most the size.
+    /// The rank `distance` places after this PE's, wrapping around. `distance` is at most the size.
     #[inline]
     pub(crate) fn rank_after(&self, distance: usize) -> usize {
         let rank = self.my_rank + distance;
@@ -143,7 +143,7 @@ impl Group {
         self.rank_after(self.size() - distance)
     }
 
-    /// Counts something that concerns the member with world rank `pe`, here and in the world.
+    /// Applies `count` for the member with world rank `pe`, in this group and in the world.
     #[inline(always)]
     fn count(&self, pe: usize, count: impl Fn(&WorkCounts, usize)) {
         match &self.world {
@@ -192,8 +192,8 @@ impl Group {
         self.work_counts.sent(pes.map(|pe| self.rank_of(pe)))
     }
 
-    /// The total that has arrived from `pes`, if all work here is finished. If not, `waker` is woken
-    /// when it is.
+    /// The total that has arrived from `pes`, if all work here is finished. Otherwise returns `None`,
+    /// and wakes `waker` when the work finishes.
     pub(crate) fn finished_from(
         &self,
         pes: impl Iterator<Item = usize> + Clone,
@@ -212,14 +212,14 @@ impl Group {
     }
 }
 
-/// A counted handle to a group and its engine. The group ends after the last one on any PE.
+/// A counted handle to a group and its engine. The group lives while any PE has one.
 #[derive(Clone)]
 pub(crate) struct GroupRef(Arc<Shared>);
 
 struct Shared {
     engine: Arc<Engine>,
     group: Arc<Group>,
-    // Copies from `group`, which spare each message a dependent load.
+    // Copied from `group`, to save a dependent load per message.
     id: u64,
     size: usize,
     object_ref: ObjectRef,
@@ -234,19 +234,19 @@ impl GroupRef {
             .then(|| Self(Arc::new(Shared { engine, group, id, size, object_ref })))
     }
 
-    /// Makes the group of the world ranks `pes`. `id` must come from the first of them.
+    /// Creates the group of the world ranks `pes`. `id` must have been allocated by `pes[0]`.
     pub(crate) fn install(engine: &Arc<Engine>, id: u64, pes: &[usize]) -> Self {
         let group = Arc::new(Group::new(id, engine.my_pe, pes, Some(engine.world.clone())));
         let hosts = engine.world.hosts();
         group.learn_hosts(pes.iter().map(|&pe| hosts.host_of(pe) as u64));
         let installed = Self::new(lifecycle::install(engine, id, group, None));
         let installed = installed.expect("the object is a group");
-        // Only now that it is in the table, so that it misses no failure.
-        departure::tell_of_failed_members(engine, installed.group());
+        // Done after the group is in the object table, so that no failure is missed.
+        departure::propagate_first_failure(engine, installed.group());
         installed
     }
 
-    /// Takes over the handle that a frame from `source` counts as. See [`lifecycle::adopt`].
+    /// Takes over the group reference carried by a frame from `source`. See [`lifecycle::adopt`].
     pub(crate) fn adopt(engine: &Engine, id: u64, source: usize) -> Option<Self> {
         let object_ref = match id {
             WORLD => engine.objects.world_ref(),

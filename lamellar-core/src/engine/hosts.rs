@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 /// that rank is the host's leader.
 pub(crate) struct Hosts {
     host_of: Box<[u32]>,
-    /// The ranks, host by host, and rising within each.
+    /// The ranks, grouped by host and ascending within each host.
     ranks: Box<[u32]>,
     /// Where each host begins in `ranks`, and where the last ends.
     starts: Box<[u32]>,
-    /// Absent if every host is one run.
+    /// See [`Hosts::runs`]. `None` if each host's ranks are already consecutive.
     runs: Option<Box<Self>>,
 }
 
@@ -66,7 +66,7 @@ impl Hosts {
         self.host_of[rank] as usize
     }
 
-    /// The ranks on `host`, rising.
+    /// The ranks on `host`, in ascending order.
     pub(crate) fn members(&self, host: usize) -> &[u32] {
         &self.ranks[self.start(host)..self.start(host + 1)]
     }
@@ -80,7 +80,7 @@ impl Hosts {
         self.members(self.host_of(rank)).partition_point(|&other| (other as usize) < rank)
     }
 
-    /// The number of ranks on the hosts before `host`, which may be the count.
+    /// The number of ranks on the hosts before `host`, which may equal [`count`](Self::count).
     pub(crate) fn start(&self, host: usize) -> usize {
         self.starts[host] as usize
     }
@@ -95,7 +95,7 @@ impl Hosts {
         self.runs.as_deref().unwrap_or(self)
     }
 
-    /// Puts things that lie host by host in rank order, given a way to `swap` two of them.
+    /// Reorders items from host order to rank order. `swap` exchanges the items at two indices.
     pub(crate) fn sort_by_rank(&self, mut swap: impl FnMut(usize, usize)) {
         let mut ranks: Vec<_> = self.ranks().collect();
         for index in 0..ranks.len() {
@@ -121,7 +121,7 @@ mod tests {
     }
 
     #[test]
-    fn one_host_or_one_pe_a_host_has_no_tiers() {
+    fn one_host_or_one_pe_per_host_is_not_hierarchical() {
         let is_hierarchical = |ids: &[u64]| Hosts::shared(ids.iter().copied()).is_hierarchical();
         assert!(
             !is_hierarchical(&[5]) && !is_hierarchical(&[5, 5, 5]) && !is_hierarchical(&[5, 4, 6])

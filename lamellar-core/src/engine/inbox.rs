@@ -1,4 +1,4 @@
-//! Taking in what the transport delivers. No user code runs here.
+//! Receiving from the transport and dispatching frames. No user code runs here.
 
 use lamellae::Event;
 
@@ -14,11 +14,11 @@ use super::service::Frame;
 use super::work_counts::CountPath;
 use super::{Engine, departure, requests};
 
-/// For each peer, the long batch whose pieces are arriving.
+/// For each peer, the buffer in which a long batch is reassembled from its pieces.
 pub(super) type Assemblies = Box<[Vec<u8>]>;
 
-/// Polls the transport, unless another thread is doing so, and returns whether it had anything.
-/// Batches of messages go to `take`.
+/// Polls the transport unless another thread is doing so, and returns whether anything arrived.
+/// Batches that contain queued frames are passed to `take`.
 #[inline]
 pub(super) fn receive(engine: &Engine, mut take: impl FnMut(Batch)) -> bool {
     let Some(mut assemblies) = engine.receiving.try_lock() else { return false };
@@ -50,7 +50,7 @@ pub(super) fn receive(engine: &Engine, mut take: impl FnMut(Batch)) -> bool {
 
 fn assemble(engine: &Engine, source: usize, whole: &mut Vec<u8>, len: usize, piece: &[u8]) {
     if whole.is_empty() {
-        // Past this, it grows only as the bytes come.
+        // Reserve at most `max_message`. Beyond that, the buffer grows only as bytes arrive.
         *whole = engine.pool.take(len.min(engine.limits.max_message));
     }
     whole.extend_from_slice(piece);
@@ -59,7 +59,7 @@ fn assemble(engine: &Engine, source: usize, whole: &mut Vec<u8>, len: usize, pie
     }
 }
 
-/// Handlers run from a copy, so that one that blocks holds up nothing in the transport.
+/// Copies a batch that has queued frames, so that a blocked handler holds no transport buffer.
 #[inline]
 pub(super) fn accept(engine: &Engine, source: usize, bytes: &[u8], take: impl FnOnce(Batch)) {
     let mut groups = Vec::new();
@@ -78,8 +78,8 @@ pub(super) fn accept_owned(engine: &Engine, source: usize, bytes: Vec<u8>) {
     }
 }
 
-/// Passes on every frame that is not queued. Returns the number of records in those that are, and
-/// adds their groups to `groups`, unless this PE has shut down.
+/// Delivers every frame that is not queued. Returns the number of records in the queued frames, and
+/// adds their groups to `groups`. Returns `None` if a group cannot be adopted, as after shutdown.
 fn dispatch_frames(
     engine: &Engine,
     source: usize,
@@ -144,7 +144,7 @@ fn deliver(engine: &Engine, frame: Frame<'_>) {
     }
 }
 
-/// Accounts for a frame of requests or replies that were dealt with as they arrived.
+/// Updates the work counts and credit for a frame of requests or replies handled on arrival.
 #[inline]
 pub(crate) fn finish_requests(engine: &Engine, Frame { source, header, body, group }: Frame<'_>) {
     group.unwrap_or(&engine.world).count_consumed(source, CountPath::Batched, header.count);

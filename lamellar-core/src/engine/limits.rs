@@ -1,5 +1,5 @@
-//! How the buffer budget is divided: a quarter each for what is on its way out, what has come in,
-//! batches and send buffers being filled, and the pool.
+//! How the buffer budget is divided: a quarter each for outgoing data, received data, the batches and
+//! send buffers being filled, and the pool.
 
 use super::EngineConfig;
 use super::frame::CreditClass;
@@ -7,9 +7,9 @@ use super::frame::CreditClass;
 pub(crate) struct Limits {
     /// The credit for one peer.
     pub(super) window: u64,
-    /// The same for one of the few peers that two-hop routes use.
+    /// The credit for one of the few peers that two-hop routes use.
     pub(super) routed_window: u64,
-    /// The length at which a batch leaves.
+    /// The length at which a batch is sent.
     pub(super) batch: usize,
     /// The most that the transport takes at once.
     pub(crate) max_batch: usize,
@@ -51,7 +51,7 @@ impl Limits {
         }
     }
 
-    /// The length at which a batch leaves that is being filled on `class`.
+    /// The length at which a batch of `class` traffic is sent.
     pub(crate) fn batch_len(&self, class: CreditClass) -> usize {
         batch_len(self.window(class) as usize, self.max_batch)
     }
@@ -61,7 +61,7 @@ impl Limits {
         self.window < LARGEST_BATCH as u64 && self.batch_len(CreditClass::FirstHop) > self.batch
     }
 
-    /// The capacity past which senders' send buffers stop growing.
+    /// The capacity at which send buffers stop growing.
     pub(crate) fn send_buffer_budget(&self) -> usize {
         self.quarter / 2
     }

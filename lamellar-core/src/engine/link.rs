@@ -6,11 +6,11 @@ use super::frame::{HEADER, Header, PIECE};
 use super::{Engine, inbox, run_queue};
 use crate::base::codec::{self, Value};
 
-/// Batches that wait for one peer, oldest first.
+/// Batches that the transport has not yet accepted for one peer, oldest first.
 #[derive(Default)]
 pub(super) struct Backlog {
     batches: VecDeque<Vec<u8>>,
-    /// How much of the oldest has gone, in pieces.
+    /// How many bytes of the oldest batch have been sent as pieces.
     sent: usize,
 }
 
@@ -45,14 +45,15 @@ pub(crate) fn transmit_after(
     transmit(engine, pe, &parts[..2 + body.len()]);
 }
 
-/// Sends a step of one of the runtime's rare protocols.
+/// Encodes and sends a control message of a rarely used protocol.
 #[cold]
 pub(crate) fn transmit_value(engine: &Engine, pe: usize, header: Header, step: &impl Value) {
     let bytes = codec::to_bytes(step).expect("the runtime's own values can be encoded");
     transmit(engine, pe, &[header.as_bytes(), &bytes]);
 }
 
-/// Sends `parts` as one batch to another PE, if that takes no copy of ours.
+/// Hands `parts` straight to the transport, unless they need splitting or the peer has a backlog.
+/// Returns whether the transport took them.
 #[inline]
 fn try_transmit(engine: &Engine, pe: usize, parts: &[&[u8]]) -> bool {
     parts.iter().map(|part| part.len()).sum::<usize>() <= engine.limits.max_batch
@@ -95,7 +96,9 @@ fn drain(engine: &Engine, pe: usize, backlog: &mut Backlog) -> bool {
         backlog.sent += sent;
         if backlog.sent == batch.len() {
             backlog.sent = 0;
-            backlog.batches.pop_front().into_iter().for_each(|batch| engine.pool.give(batch));
+            if let Some(batch) = backlog.batches.pop_front() {
+                engine.pool.give(batch);
+            }
         }
     }
     engine.backlogged.remove(pe);

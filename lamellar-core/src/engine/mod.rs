@@ -1,14 +1,14 @@
-//! The engine of one PE: a value that owns no thread and reads no clock.
+//! The per-PE communication engine. It owns no thread and reads no clock.
 //!
-//! A driver calls [`step`](Engine::step) again and again, [`flush`](Engine::flush) before it waits,
-//! and [`tick`](Engine::tick) about every millisecond while [`needs_tick`](Engine::needs_tick).
-//! Only `step` runs handlers and tasks. Every call may come from any thread.
+//! A driver calls [`step`](Engine::step) in a loop, [`flush`](Engine::flush) before it waits, and
+//! [`tick`](Engine::tick) about every millisecond while [`needs_tick`](Engine::needs_tick) is true.
+//! Only `step` runs handlers and tasks. Any thread may make any of these calls.
 //!
-//! Each module here has some of the engine's state, and the functions on it. What the frames mean is
-//! the business of [services](service), which the engine knows only by number.
+//! Each submodule defines one part of the engine's state and the functions on it. Frames other than
+//! the engine's own are interpreted by [services](service), which the engine knows only by number.
 //!
-//! Locks are taken in this order: `receiving`, senders' send buffers, an outbox, a table of requests or a mailbox,
-//! then any one of the rest.
+//! Lock order: `receiving`, the flush list, a sender's send buffers, an outbox, a request table or
+//! call table, and then the rest.
 
 pub(crate) mod credit;
 pub(crate) mod departure;
@@ -56,29 +56,30 @@ use crate::base::lock::Lock;
 use crate::base::records::Timer;
 use crate::{Error, ErrorKind, Result};
 
-/// What the engine asks of whoever drives it. No method may block or run user code.
+/// Scheduling hooks that the engine calls on its driver. No method may block or run user code.
 pub(crate) trait Driver: Send + Sync {
     /// Whether the calling thread will step this engine as soon as the present poll returns.
     fn is_current(&self) -> bool;
 
-    /// Communicates for a moment from within a poll, if this thread is free to, and returns whether
-    /// anything arrived. For a wait that ends so soon, that is quicker than being woken.
+    /// Polls the transport briefly from inside a future's `poll`, if this thread may, and returns
+    /// whether anything arrived. For a very short wait, this is faster than a wake-up.
     fn busy_poll(&self, engine: &Engine) -> bool;
 
-    /// `needs_tick` has become true.
+    /// Called when `needs_tick` becomes true.
     fn tick_soon(&self);
 
-    /// There is work for a step.
+    /// Called when work is added to the run queue.
     fn work_queued(&self);
 
-    /// A future on some other executor waits for what the transport will bring.
+    /// Called when a future on another executor waits for incoming data, so that a thread polls for
+    /// it.
     fn listen(&self);
 
-    /// Runs `job` where it may block.
+    /// Runs `job` on a thread that may block.
     fn run_blocking(&self, job: async_task::Runnable);
 }
 
-/// What an engine is made from.
+/// The arguments of [`Engine::start`].
 pub(crate) struct EngineConfig {
     pub(crate) transport: Arc<dyn Lamellae>,
     pub(crate) driver: Arc<dyn Driver>,
@@ -111,9 +112,9 @@ pub(crate) struct Engine {
     usable_pes: AtomicUsize,
 
     peers: Box<[Peer]>,
-    /// Peers whose outbox may hold something. It changes only under that outbox's lock.
+    /// Peers whose outbox may be non-empty. A peer's bit changes only under its outbox's lock.
     unflushed: PeSet,
-    /// Peers whose backlog holds something. It changes only under that backlog's lock.
+    /// Peers whose backlog is non-empty. A peer's bit changes only under its backlog's lock.
     backlogged: PeSet,
     receiving: Lock<inbox::Assemblies>,
     flow: credit::Flow,
@@ -124,11 +125,11 @@ pub(crate) struct Engine {
     closed: AtomicBool,
 }
 
-/// Everything kept for one PE, this one included.
+/// The state kept for each PE, including this one.
 #[repr(align(128))]
 struct Peer {
     outbox: Lock<outbox::Outbox>,
-    /// Whether a sender has filled a batch since one last let its thread receive.
+    /// Set when a sender fills a batch. The next `send` then yields, so that its thread can receive.
     yield_due: AtomicBool,
     departure: OnceLock<Error>,
     backlog: Lock<link::Backlog>,
@@ -212,7 +213,8 @@ impl Engine {
             | link::retry_backlogs(self)
     }
 
-    /// Does what has waited long enough. It runs no user code.
+    /// Flushes overdue batches, shares out slow ones and runs expired grace timers. Runs no user
+    /// code.
     pub(crate) fn tick(&self, now: Instant) {
         outbox::flush_overdue(self);
         run_queue::share_slow_batches(self);
@@ -244,7 +246,7 @@ impl Engine {
         self.usable_pes.store(0, Relaxed);
     }
 
-    /// If so, none of the engine's locks may be taken.
+    /// Whether this is a forked child's copy, in which none of the engine's locks may be taken.
     #[inline]
     pub(crate) fn is_forked(&self) -> bool {
         self.usable_pes() == 0
@@ -256,7 +258,7 @@ impl Engine {
         if self.is_forked() { Err(forked_error().clone()) } else { Ok(()) }
     }
 
-    /// Why `pe` can no longer be reached, if so.
+    /// The reason why `pe` is unreachable, if it is.
     #[inline]
     pub(crate) fn departure(&self, pe: usize) -> Option<&Error> {
         if self.is_forked() { Some(forked_error()) } else { self.peers[pe].departure.get() }
@@ -271,7 +273,7 @@ impl Engine {
         Error::on_pe(ErrorKind::PeerFailed, self.my_pe, message)
     }
 
-    /// A future calls this before it returns `Pending`, holding no lock.
+    /// A future must call this, with no lock held, before it returns `Pending`.
     #[inline]
     pub(crate) fn about_to_wait(&self) {
         if !self.driver.is_current() {

@@ -15,7 +15,7 @@ use crate::Result;
 use crate::base::codec::{self, PLAIN_BYTES, Value};
 use crate::base::records::TypeName;
 
-/// Where a record goes, and as what.
+/// A record's destination, frame tag and accounting.
 #[derive(Clone, Copy)]
 pub(crate) struct Route<'a> {
     /// A world rank.
@@ -24,18 +24,18 @@ pub(crate) struct Route<'a> {
     pub(crate) tag: Tag,
     /// What each record is charged beyond its bytes.
     pub(crate) weight: u64,
-    /// What statistics call the records, unless the caller counts them itself.
+    /// The name under which statistics count the records, or `None` if the caller counts them.
     pub(crate) name: Option<TypeName>,
 }
 
-/// Whether a record was taken. Only throttled ones are ever turned away.
+/// Whether a record was accepted. Only throttled records are ever refused.
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(usize)] // With an `Error` beside it, a word comes back in registers.
+#[repr(usize)] // Word-sized, so that `Result<Admission>` is returned in registers.
 pub(crate) enum Admission {
     Taken,
     /// The sender must wait for credit.
     NoRoom,
-    /// The sender has had the thread for a whole batch, and should let it receive.
+    /// The sender has filled a whole batch, and should yield so that its thread can receive.
     YieldFirst,
 }
 
@@ -46,18 +46,18 @@ pub(super) struct Outbox {
     pub(super) traffic_stats: TrafficStats,
 }
 
-/// The frame at the end of the buffer, which further records may join. The default is none.
+/// The last frame in the buffer, which can still take records. The default value means no frame.
 #[derive(Default)]
 struct OpenFrame {
     tag: Tag,
     object: u64,
-    /// Unless it is the world.
+    /// `None` for the world.
     group: Option<GroupRef>,
     name: Option<TypeName>,
     header_at: usize,
     count: u32,
-    /// The count at which its credit is used up.
-    most: u32,
+    /// The record count at which the frame's credit is used up.
+    max_count: u32,
     weight: u64,
 }
 
@@ -69,7 +69,7 @@ thread_local! {
 /// A longer staging buffer goes back to the pool.
 const LONGEST_STAGING: usize = 64 << 10;
 
-/// Whether a record may still be turned away.
+/// Whether a record has passed the credit check, after which it cannot be refused.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Admitted {
     NotYet,
@@ -114,8 +114,8 @@ pub(crate) fn append<T: Value>(
     )
 }
 
-/// Encodes with no lock held, since a `Serialize` may take any time, or send in turn. Like
-/// `open_frame`, it takes the route in registers.
+/// Encodes with no lock held, since a `Serialize` impl may be slow or may itself send. Like
+/// `open_frame`, this takes the route's fields separately so that they stay in registers.
 fn append_staged<T: Value>(
     engine: &Engine,
     group: &GroupRef,
@@ -127,7 +127,7 @@ fn append_staged<T: Value>(
     if let Some(departure) = engine.departure(pe) {
         return Err(departure.clone());
     }
-    // Asked first, so that no value is encoded twice.
+    // Check for credit first, so that a refused value is not encoded twice.
     if tag.kind().has(THROTTLED)
         && let Err(refusal) = admit_send(engine, pe)
     {
@@ -139,7 +139,7 @@ fn append_staged<T: Value>(
     if let Some(id) = request {
         staged.extend_from_slice(&id.0.to_ne_bytes());
     }
-    // However low the limit, a caller must hear of its handler's failure.
+    // Failures are exempt from the size limit, since the caller must learn that its handler failed.
     let is_failure = tag == Tag::new(FAILURE, 0);
     let longest = if is_failure { usize::MAX } else { engine.limits.max_message };
     let has_trailer = encoding::encode_within(engine, longest, &mut staged, pe, value)?
@@ -175,7 +175,7 @@ fn add_staged(
     added
 }
 
-/// Adds a request of the runtime's own.
+/// Adds an internal request, whose body is already encoded.
 pub(crate) fn append_bytes(
     engine: &Engine,
     route: Route<'_>,
@@ -201,8 +201,8 @@ fn extend_batch(engine: &Engine, outbox: &mut Outbox, parts: &[&[u8]]) {
     }
 }
 
-/// Adds a packet of actors' updates, which has its length in its label. Statistics show it as
-/// `count` of `name`.
+/// Adds a packet of actor updates. It needs no length prefix, since the packet header has the length.
+/// Statistics record it as `count` messages named `name`.
 pub(crate) fn append_packet(
     engine: &Engine,
     route: Route<'_>,
@@ -216,14 +216,14 @@ pub(crate) fn append_packet(
         seal(engine, route.pe, &mut outbox);
     }
     drop(outbox);
-    // The batch leaves now if another like this would not fit.
+    // Send the batch now if another packet of this size would not fit.
     add_record(engine, route, batch.saturating_sub(len), Admitted::Already, |outbox| {
         extend_batch(engine, outbox, &parts);
         outbox.traffic_stats.count(name, count, len);
     })
 }
 
-/// The batch leaves if it then has `full` bytes.
+/// Appends one record with `write`, and sends the batch if it has reached `full` bytes.
 #[inline(always)]
 fn add_record(
     engine: &Engine,
@@ -235,7 +235,7 @@ fn add_record(
     let outbox = &mut *engine.peers[route.pe].outbox.lock();
     if outbox.frame.tag != route.tag || outbox.frame.object != route.group.id() {
         std::hint::cold_path();
-        // A departure flushes the open frame, so this need not be asked for each record.
+        // A departure closes the open frame, so checking once per frame is enough.
         if let Some(departure) = engine.departure(route.pe) {
             return Err(departure.clone());
         }
@@ -254,7 +254,7 @@ fn add_record(
     }
     write(outbox);
     outbox.frame.count += 1;
-    if outbox.buffer.len() >= full || outbox.frame.count == outbox.frame.most {
+    if outbox.buffer.len() >= full || outbox.frame.count == outbox.frame.max_count {
         end_full_frame(engine, route.pe, outbox, full);
     }
     Ok(Admission::Taken)
@@ -276,7 +276,7 @@ fn admit_send(engine: &Engine, pe: usize) -> Result<u64, Admission> {
     }
 }
 
-/// It takes a route's fields singly, so that callers need not lay one out in memory.
+/// Takes the route's fields separately, so that callers need not build a `Route` in memory.
 fn open_frame(
     engine: &Engine,
     outbox: &mut Outbox,
@@ -287,14 +287,14 @@ fn open_frame(
     admitted: Admitted,
 ) -> Admission {
     close_frame(engine, pe, outbox);
-    let mut most = u32::MAX;
+    let mut max_count = u32::MAX;
     if tag.kind().has(THROTTLED) {
         let room = match admitted {
             Admitted::NotYet => admit_send(engine, pe),
             Admitted::Already => Ok(credit::room(engine, pe, CreditClass::Credited).max(1)),
         };
         match room {
-            Ok(room) => most = room.div_ceil(weight).try_into().unwrap_or(most),
+            Ok(room) => max_count = room.div_ceil(weight).try_into().unwrap_or(max_count),
             Err(refusal) => return refusal,
         }
     }
@@ -315,7 +315,7 @@ fn open_frame(
         name,
         header_at,
         count: 0,
-        most,
+        max_count,
         weight,
     };
     Admission::Taken
@@ -368,7 +368,7 @@ fn seal(engine: &Engine, pe: usize, outbox: &mut Outbox) {
     outbox.traffic_stats.count_batch();
 }
 
-/// As `flush`, on behalf of senders that have not waited for a while.
+/// Like `Engine::flush`, but called on a tick, for senders that have not waited recently.
 pub(super) fn flush_overdue(engine: &Engine) {
     engine.flush_list.tick();
     engine.unflushed.for_each(|pe| try_flush(engine, pe, true));

@@ -69,10 +69,12 @@ impl Pool {
         }
     }
 
-    /// `parts`, joined.
+    /// Concatenates `parts` into a pooled buffer.
     pub(crate) fn join(&self, parts: &[&[u8]]) -> Vec<u8> {
         let mut buffer = self.take(parts.iter().map(|part| part.len()).sum());
-        parts.iter().for_each(|part| buffer.extend_from_slice(part));
+        for part in parts {
+            buffer.extend_from_slice(part);
+        }
         buffer
     }
 

@@ -1,4 +1,4 @@
-//! Bytes that have arrived and wait to be used.
+//! Buffers for received bytes that have not been decoded yet.
 
 use std::any::type_name;
 use std::ops::Deref;
@@ -14,7 +14,7 @@ use crate::{Error, Result, Value};
 const INLINE: usize = 30;
 
 pub(crate) enum RecvBuf {
-    /// A few need no buffer.
+    /// A length and a payload short enough to need no allocation.
     Inline(u8, [u8; INLINE]),
     Pooled(Vec<u8>),
     WithTrailer(Box<(RecvBuf, Trailer)>),
@@ -42,7 +42,8 @@ impl RecvBuf {
         }
     }
 
-    /// The bytes alone. While the scope lives, this thread can decode the handles in them.
+    /// Splits off the trailer. While the scope lives, this thread can decode the handles in the
+    /// bytes.
     #[inline]
     pub(crate) fn open(self) -> (Self, Option<Scope>) {
         match self {

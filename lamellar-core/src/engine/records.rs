@@ -1,4 +1,4 @@
-//! Walking the records of a run, alone or beside other threads.
+//! Iterating over a frame's records, possibly shared with other threads.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
@@ -6,14 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::frame::{self, Record};
 
-/// The records of a run that this thread takes.
+/// The records of a frame that this thread claims.
 #[derive(Clone, Copy)]
 pub(crate) struct Records<'a> {
-    /// Those that this thread has not looked at.
+    /// The bytes that this thread has not yet visited.
     rest: &'a [u8],
-    /// The run's end, as an offset in its batch.
+    /// The end of the frame, as an offset in its batch.
     end: usize,
-    /// If other threads may be in the batch: the offset before which every record has been taken.
+    /// In a shared batch, the offset before which every record has been claimed.
     taken: Option<&'a AtomicUsize>,
 }
 
@@ -22,12 +22,12 @@ impl<'a> Records<'a> {
         Self { end: body.end, rest: &batch[body], taken }
     }
 
-    /// Takes all that remain.
+    /// Claims all the remaining records.
     pub(crate) fn take_rest(self) -> &'a [u8] {
         self.skipping(self.taken.map_or(0, |taken| taken.fetch_max(self.end, Relaxed)))
     }
 
-    /// What remains from offset `taken` on.
+    /// The remaining bytes from batch offset `taken` on.
     #[inline]
     fn skipping(self, taken: usize) -> &'a [u8] {
         self.rest.get(taken.saturating_sub(self.end - self.rest.len())..).unwrap_or_default()

@@ -53,7 +53,7 @@ pub(crate) fn report_err<T: Value>(engine: &Engine, team: &Group, from: Responde
     );
 }
 
-/// Takes the error that a dropped future would have given.
+/// Reports the error that a dropped future would have returned, unless it is a PE's departure.
 #[cold]
 pub(crate) fn note_unawaited(engine: &Engine, team: &Group, error: Error) {
     if !error.is_departure() {
@@ -76,7 +76,7 @@ pub(crate) fn report_encoded_err<T: Value>(
     }
 }
 
-/// Runs `report`, which decodes outputs and so is user code, as work that `quiesce` waits for.
+/// Runs `report` in a task that `quiesce` waits for, since decoding outputs runs user code.
 pub(crate) fn report_later(
     engine: &Engine,
     team: Arc<Group>,

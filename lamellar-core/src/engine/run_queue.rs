@@ -18,25 +18,25 @@ use crate::base::error::catch;
 use crate::base::lock::Lock;
 use crate::base::records::{Age, RunningJob};
 
-/// What one step may run before it looks at the transport again: a few batches or many tasks.
+/// How much one step may run before it polls the transport again: a few batches or many tasks.
 const STEP_BUDGET: u32 = 64;
 const BATCH_COST: u32 = 8;
 
 enum Work {
     Batch(Batch),
-    /// The rest of a batch in which another thread has been for a while.
+    /// The rest of a batch that another thread has been running for a while.
     Shared(Arc<Batch>),
     Task(Runnable, RunningJob),
 }
 
-/// Messages that have arrived.
+/// A received batch that contains queued frames.
 pub(crate) struct Batch {
     /// A world rank.
     pub(crate) source: usize,
     pub(crate) bytes: Vec<u8>,
-    /// When threads share the batch: every record before this offset has been taken by one of them.
+    /// In a shared batch, every record before this offset has been claimed by some thread.
     pub(crate) taken: AtomicUsize,
-    /// The groups of its runs, other than the world.
+    /// The groups of the queued frames, other than the world.
     pub(crate) groups: Vec<GroupRef>,
     has_several: bool,
     seen_by_tick: AtomicBool,
@@ -59,17 +59,17 @@ impl Batch {
     }
 }
 
-/// What a service keeps from one frame to the next, for one operand and one worker permit.
+/// State that a service reuses between frames. There is one per operand and worker permit.
 pub type Scratch = Option<Box<dyn Any + Send>>;
 
-/// A frame whose turn to run has come.
+/// A queued frame that is about to run.
 pub(crate) struct QueuedFrame<'a> {
     /// A world rank.
     pub(crate) source: usize,
     pub(crate) header: Header,
     pub(crate) group: &'a GroupRef,
     pub(crate) records: Records<'a>,
-    /// Whether it ends its batch.
+    /// Whether this is the last frame of its batch.
     pub(crate) is_last: bool,
     pub(crate) permit: &'a WorkerPermit,
 }
@@ -107,23 +107,23 @@ pub(crate) struct RunQueue {
     is_abandoned: AtomicBool,
     /// The program's unfinished tasks, so that shutting down can drop those that are asleep.
     tasks: Lock<BTreeMap<u64, Waker>>,
-    tasks_made: AtomicU64,
+    next_task_id: AtomicU64,
 }
 
-/// The right to run user code.
+/// A thread must hold one of these to run handlers and tasks.
 #[derive(Default)]
 #[repr(align(128))]
 pub(crate) struct WorkerPermit {
-    /// Locked by whoever has the permit. One slot for each frame's operand.
+    /// Holding this lock is holding the permit. There is one slot per frame operand.
     slots: Lock<Vec<Scratch>>,
     /// The batch being run, if other threads could help with it.
     batch: Lock<Option<Arc<Batch>>>,
-    /// The latest, which means something only while `slots` is locked.
+    /// The most recent job. It is running only while `slots` is locked.
     job: Lock<Option<(RunningJob, Age)>>,
 }
 
 impl WorkerPermit {
-    /// Runs user code, which must not unwind, where stall reports and statistics can see it.
+    /// Runs user code and records it for stall reports and statistics. `run` must not unwind.
     #[inline(always)]
     pub(crate) fn run(&self, engine: &Engine, job: RunningJob, run: impl FnOnce()) {
         *self.job.lock() = Some((job, Age::default()));
@@ -137,15 +137,15 @@ impl WorkerPermit {
 
 impl RunQueue {
     /// Nothing runs until `open_permits` is called.
-    pub(super) fn new(most_permits: usize) -> Self {
+    pub(super) fn new(max_permits: usize) -> Self {
         Self {
             queue: Lock::default(),
             len: AtomicUsize::new(0),
-            permits: (0..most_permits).map(|_| WorkerPermit::default()).collect(),
+            permits: (0..max_permits).map(|_| WorkerPermit::default()).collect(),
             open_permits: AtomicUsize::new(0),
             is_abandoned: AtomicBool::new(false),
             tasks: Lock::default(),
-            tasks_made: AtomicU64::new(0),
+            next_task_id: AtomicU64::new(0),
         }
     }
 
@@ -166,10 +166,10 @@ impl RunQueue {
     }
 }
 
-/// Takes a task off the list of unfinished ones when it ends.
-struct Listing(Arc<Engine>, u64);
+/// Removes a task from `RunQueue::tasks` when dropped.
+struct TaskGuard(Arc<Engine>, u64);
 
-impl Drop for Listing {
+impl Drop for TaskGuard {
     fn drop(&mut self) {
         let _waker = self.0.run_queue.tasks.lock().remove(&self.1);
     }
@@ -188,10 +188,12 @@ pub(crate) fn free_permits(engine: &Engine) -> usize {
     engine.run_queue.permits().iter().filter(|permit| !permit.slots.is_locked()).count()
 }
 
-/// Visits what is running now.
+/// Visits the job of every permit that is in use.
 pub(crate) fn visit_running_jobs(engine: &Engine, mut visit: impl FnMut(RunningJob, &mut Age)) {
     for permit in engine.run_queue.permits().iter().filter(|permit| permit.slots.is_locked()) {
-        permit.job.lock().iter_mut().for_each(|(job, age)| visit(*job, age));
+        if let Some((job, age)) = &mut *permit.job.lock() {
+            visit(*job, age);
+        }
     }
 }
 
@@ -205,14 +207,15 @@ pub(super) fn enqueue_batch(engine: &Engine, batch: Batch) {
 }
 
 fn enqueue(engine: &Engine, work: Work) {
-    // A child may wake one of its parent's tasks, as by dropping a channel.
+    // A forked child may wake one of its parent's tasks, for example by dropping a channel.
     if engine.is_forked() {
         return std::mem::forget(work);
     }
     let mut queue = engine.run_queue.queue.lock();
     if engine.run_queue.is_abandoned.load(Relaxed) {
         drop(queue);
-        // Dropping a task runs user code, and whoever woke it may hold a lock that it needs.
+        // Dropping a task runs user code, which may need a lock that the waking thread holds. So drop
+        // it on another thread.
         let (job, task) = async_task::spawn(async move { drop(catch(|| drop(work))) }, drop);
         task.detach();
         return engine.driver.run_blocking(job);
@@ -223,7 +226,7 @@ fn enqueue(engine: &Engine, work: Work) {
     engine.driver.work_queued();
 }
 
-/// Makes `future` a task. It must not panic.
+/// Spawns `future` as a task. The future must not panic.
 pub(crate) fn spawn<F>(
     engine: &Arc<Engine>,
     what: RunningJob,
@@ -233,24 +236,29 @@ where
     F: Future<Output: Send + 'static> + Send + 'static,
 {
     let id =
-        (Role::of(what) == Role::Task).then(|| engine.run_queue.tasks_made.fetch_add(1, Relaxed));
-    let its_engine = engine.clone();
-    let listing = id.map(|id| Listing(engine.clone(), id));
+        (Role::of(what) == Role::Task).then(|| engine.run_queue.next_task_id.fetch_add(1, Relaxed));
+    let task_engine = engine.clone();
+    let guard = id.map(|id| TaskGuard(engine.clone(), id));
     let future = async move {
-        let _listing = listing;
+        let _guard = guard;
         future.await
     };
-    let (runnable, task) =
-        async_task::spawn(future, move |runnable| enqueue(&its_engine, Work::Task(runnable, what)));
-    id.into_iter().for_each(|id| drop(engine.run_queue.tasks.lock().insert(id, runnable.waker())));
+    let (runnable, task) = async_task::spawn(future, move |runnable| {
+        enqueue(&task_engine, Work::Task(runnable, what))
+    });
+    if let Some(id) = id {
+        engine.run_queue.tasks.lock().insert(id, runnable.waker());
+    }
     enqueue(engine, Work::Task(runnable, what));
     task
 }
 
-/// Drops all queued work and every task of the program's.
+/// Drops all queued work and all user tasks.
 pub(super) fn discard_work(engine: &Engine) {
     let sleeping = std::mem::take(&mut *engine.run_queue.tasks.lock());
-    sleeping.into_values().for_each(Waker::wake);
+    for waker in sleeping.into_values() {
+        waker.wake();
+    }
     // Dropping one task may wake another.
     while !engine.run_queue.is_abandoned.load(Relaxed) {
         let mut queue = engine.run_queue.queue.lock();
@@ -269,17 +277,19 @@ pub(super) fn run_work(engine: &Engine, world: &GroupRef, first: Option<Batch>) 
     let Some((permit, mut slots)) =
         permits.find_map(|permit| Some((permit, permit.slots.try_lock()?)))
     else {
-        first.into_iter().for_each(|batch| enqueue_batch(engine, batch));
+        if let Some(batch) = first {
+            enqueue_batch(engine, batch);
+        }
         return false;
     };
     let outer = ROLE.replace(Role::Handler);
-    let mut spent = first.map_or(0, |batch| run_on(engine, world, permit, batch, &mut slots));
+    let mut spent = first.map_or(0, |batch| start_batch(engine, world, permit, batch, &mut slots));
     while spent < STEP_BUDGET
         && !engine.is_closed()
         && let Some(work) = engine.run_queue.pop()
     {
         spent += match work {
-            Work::Batch(batch) => run_on(engine, world, permit, batch, &mut slots),
+            Work::Batch(batch) => start_batch(engine, world, permit, batch, &mut slots),
             Work::Shared(batch) => run_shared(engine, world, permit, batch, &mut slots),
             Work::Task(runnable, what) => {
                 ROLE.set(Role::of(what));
@@ -294,7 +304,7 @@ pub(super) fn run_work(engine: &Engine, world: &GroupRef, first: Option<Batch>) 
 }
 
 #[inline]
-fn run_on(
+fn start_batch(
     engine: &Engine,
     world: &GroupRef,
     permit: &WorkerPermit,
@@ -339,8 +349,8 @@ pub(super) fn has_work_to_share(engine: &Engine) -> bool {
     unfinished_batches(engine).next().is_some()
 }
 
-/// Offers free permits the rest of each batch that has been running since the last tick, so that
-/// slow handlers run side by side and a blocked one holds up no other.
+/// Lets threads with a free permit help with each batch that has been running since the last tick, so
+/// that slow handlers run in parallel and a blocked one delays no other.
 pub(super) fn share_slow_batches(engine: &Engine) {
     for batch in unfinished_batches(engine) {
         if batch.seen_by_tick.swap(true, Relaxed) {

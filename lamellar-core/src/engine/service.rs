@@ -1,4 +1,4 @@
-//! What the engine knows of the services that are built on it.
+//! The interface between the engine and the services built on it.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -13,10 +13,10 @@ use super::run_queue::{QueuedFrame, Scratch};
 /// A service's number, in frame headers and in the engine's list. The engine's own frames have 0.
 pub(crate) type ServiceId = u8;
 
-/// How many numbers there are, the engine's included.
+/// The number of service ids, including the engine's.
 pub(super) const SERVICE_IDS: usize = 8;
 
-/// One frame, as it arrives.
+/// An incoming frame.
 #[derive(Clone, Copy)]
 pub(crate) struct Frame<'a> {
     /// A world rank.
@@ -24,16 +24,16 @@ pub(crate) struct Frame<'a> {
     pub(crate) header: Header,
     /// Borrowed from the transport.
     pub(crate) body: &'a [u8],
-    /// The group that the header names, unless it has ended here.
+    /// The group that the header names, or `None` if it has been destroyed on this PE.
     pub(crate) group: Option<&'a Arc<Group>>,
 }
 
 /// A protocol on top of the engine, with its state for one PE.
 ///
-/// No method may block, and only `run_frame` may run user code. Where all services hear of an event,
-/// they do so in the order of their numbers.
+/// No method may block, and only `run_frame` may run user code. Events are delivered to the services
+/// in order of id.
 pub(crate) trait Service: Any + Send + Sync {
-    /// Takes a frame that is not [`QUEUED`](super::frame::QUEUED), as it arrives.
+    /// Handles a frame that is not [`QUEUED`](super::frame::QUEUED), as soon as it arrives.
     fn on_frame(&self, _engine: &Engine, _frame: Frame<'_>) {
         unreachable!("this service sends only queued frames");
     }
@@ -44,23 +44,23 @@ pub(crate) trait Service: Any + Send + Sync {
         unreachable!("this service sends no queued frames");
     }
 
-    /// A peer has failed. Its last frame has come, and sends to it have not yet begun to fail.
+    /// A peer has failed. Its last frame has been delivered, but sends to it do not fail yet.
     fn on_peer_failed(&self, _engine: &Engine) {}
 
-    /// A peer has left, in order or not, and sends to it fail.
+    /// A peer has shut down or failed, and sends to it now fail.
     fn on_peer_left(&self, _engine: &Engine, _how: &Departure) {}
 
-    /// Wakes whatever waits for another PE, since one has left or its `main` has failed.
+    /// Wakes every future that waits for another PE. Called when a PE leaves or its `main` fails.
     fn wake_waiters(&self, _engine: &Engine) {}
 
-    /// The last handle to `group` has gone, on every member.
+    /// The last handle to `group`, on any member, has been dropped.
     fn on_group_ended(&self, _engine: &Engine, _group: &Group) {}
 
     /// This PE has left the job. Fails all waiters, and drops whatever keeps the engine alive.
     fn on_close(&self, _engine: &Engine) {}
 }
 
-/// A service's own state, or what it keeps in each [`Group`].
+/// Ties a type to a service id: the service itself, or the state that it keeps in each [`Group`].
 pub(crate) trait ServiceState: Any + Send + Sync {
     const SERVICE: ServiceId;
 }

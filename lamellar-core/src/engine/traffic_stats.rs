@@ -1,4 +1,4 @@
-//! Counting what passes through an outbox. It is done once for each run, under the outbox's lock.
+//! Per-outbox traffic statistics, updated once per frame or packet under the outbox's lock.
 
 use super::Engine;
 use crate::base::stats::{Stats, Traffic};
@@ -12,7 +12,7 @@ pub(super) struct TrafficStats {
 struct Row {
     name: &'static str,
     traffic: Traffic,
-    /// The latest batch that had any, counted from 1.
+    /// The number, from 1, of the last batch that had traffic of this name.
     last_batch: u64,
 }
 

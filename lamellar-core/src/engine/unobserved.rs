@@ -1,4 +1,4 @@
-//! Where failures go that nobody awaits.
+//! Collects failures that nobody awaits, for `quiesce` or shutdown to report.
 
 use std::fmt;
 
@@ -23,7 +23,7 @@ enum Stage {
     /// A `quiesce` or the shutdown is still to come.
     #[default]
     Running,
-    /// The PE has left with no error, so only the exit code can tell of one.
+    /// The PE has shut down cleanly, so only the exit code can report a later failure.
     Succeeded(LateReport),
     Failed,
 }
@@ -51,26 +51,26 @@ fn covers(team: &Group, id: u64) -> bool {
     team.id == WORLD || team.id == id
 }
 
-/// Fails the next `quiesce` of `team` or of the world, whichever comes first, or else the
-/// shutdown or the process.
+/// Records `error` for the next `quiesce` of `team` or of the world, or else for shutdown. After
+/// shutdown, prints it and makes the process fail.
 #[cold]
 pub(crate) fn note_failure(engine: &Engine, team: &Group, error: Error) {
-    // Closing fails whatever is pending, which is no news.
+    // Closing the engine fails everything pending, which is not worth reporting.
     if engine.is_forked() || engine.is_closed() && error.kind() == ErrorKind::PeerFailed {
         return;
     }
     let mut unobserved = engine.unobserved.lock();
-    let tell = match unobserved.stage {
+    let report = match unobserved.stage {
         Stage::Running => return unobserved.of(team).add(error),
         Stage::Succeeded(fail_process) => fail_process,
         Stage::Failed => complain,
     };
     drop(unobserved);
-    tell(&format_args!("PE {}: {error}", engine.my_pe));
+    report(&format_args!("PE {}: {error}", engine.my_pe));
 }
 
-/// As `note_failure`, for a message from `source`. One that outlived its sender may have lost
-/// its handles, and then it is only dropped.
+/// Like `note_failure`, for a message from `source`. A codec error is ignored if `source` has
+/// departed, because the handles in the message may have been refused.
 #[cold]
 pub(crate) fn note_failed_message(engine: &Engine, team: &Group, source: usize, error: Error) {
     if error.kind() != ErrorKind::Codec || engine.departure(source).is_none() {
@@ -86,13 +86,13 @@ pub(crate) fn take_failures(engine: &Engine, team: &Group) -> Failures {
     engine.unobserved.lock().take(team)
 }
 
-/// For failures that were taken, and could not be reported.
+/// Restores failures that were taken but could not be reported.
 pub(crate) fn put_back(engine: &Engine, team: &Group, failures: Failures) {
     engine.unobserved.lock().of(team).append(failures);
 }
 
-/// For a PE that has left. Later failures are printed, and fail the process unless the PE
-/// `has_failed` or does so by these.
+/// Takes the remaining failures after this PE has left. Later ones are printed, through
+/// `fail_process` unless the PE `has_failed` or this call returns an error.
 pub(crate) fn take_last_failures(
     engine: &Engine,
     has_failed: bool,

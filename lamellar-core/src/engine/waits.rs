@@ -1,7 +1,7 @@
-//! What a PE is waiting for, kept so that a wait that goes on too long can be explained.
+//! The table of what this PE is waiting for, used to explain stalls.
 //!
-//! A call that has to wait enters itself in a table until it is over. The table reads no clock:
-//! the stall detector looks at it now and then, and notes when it first saw each entry.
+//! A call has an entry in the table while it waits. The table reads no clock: the stall detector
+//! scans it periodically, and records when it first saw each entry.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -29,7 +29,7 @@ pub(crate) struct Entry {
     subject: Subject,
     site: Site,
     age: Age,
-    /// Since when it has had this subject, if that is timed.
+    /// When the wait for this subject began, if it is being timed.
     since: Option<Moment>,
 }
 
@@ -42,11 +42,12 @@ impl Entry {
     }
 }
 
-/// One call's place in the table. Its owner must [end](Self::end) it.
+/// One call's slot in the table. The owner must call [`end`](Self::end).
 pub(crate) struct Wait {
     site: Site,
-    /// Counted from 1. It is atomic only so that a future can share it among its parts.
-    place: AtomicUsize,
+    /// The entry's index plus 1, or 0 if there is none. Atomic only so that the parts of a future can
+    /// share it.
+    slot: AtomicUsize,
 }
 
 impl Wait {
@@ -58,7 +59,7 @@ impl Wait {
 
     #[inline]
     pub(crate) fn at(site: Site) -> Self {
-        Self { site, place: AtomicUsize::new(0) }
+        Self { site, slot: AtomicUsize::new(0) }
     }
 
     pub(crate) fn site(&self) -> Site {
@@ -72,7 +73,7 @@ impl Wait {
         }
         let site = self.site();
         let table = &mut *engine.waits.0.lock();
-        let index = self.place.load(Relaxed).checked_sub(1).or_else(|| table.vacant.pop());
+        let index = self.slot.load(Relaxed).checked_sub(1).or_else(|| table.vacant.pop());
         let index = index.unwrap_or_else(|| {
             table.entries.push(None);
             table.entries.len() - 1
@@ -83,24 +84,25 @@ impl Wait {
             if discriminant(&entry.subject) != discriminant(&subject) {
                 entry.stop_timing(engine);
             }
-            // A collective times the whole of its call, and a handler is no wait.
+            // A collective times its whole call itself, and a pending handler does not count as a
+            // wait.
             if !matches!(subject, Subject::Collective { .. } | Subject::Handler { .. }) {
                 entry.since.get_or_insert_with(|| timer.begin_wait(subject));
             }
         }
         entry.subject = subject;
-        self.place.store(index + 1, Relaxed);
+        self.slot.store(index + 1, Relaxed);
     }
 
     #[inline]
     pub(crate) fn is_entered(&self) -> bool {
-        self.place.load(Relaxed) != 0
+        self.slot.load(Relaxed) != 0
     }
 
     #[inline]
     pub(crate) fn end(&self, engine: &Engine) {
-        if let Some(index) = self.place.load(Relaxed).checked_sub(1) {
-            self.place.store(0, Relaxed);
+        if let Some(index) = self.slot.load(Relaxed).checked_sub(1) {
+            self.slot.store(0, Relaxed);
             engine.waits.vacate(engine, index);
         }
     }
@@ -118,7 +120,9 @@ impl Waits {
             return;
         }
         let table = &mut *self.0.lock();
-        table.entries[index].iter_mut().for_each(|entry| entry.stop_timing(engine));
+        if let Some(entry) = &mut table.entries[index] {
+            entry.stop_timing(engine);
+        }
         table.entries[index] = None;
         table.vacant.push(index);
     }
@@ -160,7 +164,7 @@ thread_local! {
     static OUTERMOST: Cell<Option<Site>> = const { Cell::new(None) };
 }
 
-/// Makes stall reports name the place of this call for whatever `future` waits for.
+/// Makes stall reports attribute every wait inside `future` to the caller's source location.
 ///
 /// A library that builds one operation from several calls uses it in a `#[track_caller]` function,
 /// so that a report points at its user's code.

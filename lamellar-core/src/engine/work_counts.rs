@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::base::counter::Counter;
 
-/// How something travelled, which decides who may be counting it at the same time.
+/// How a record travelled, which decides whether its counter needs an atomic add.
 #[derive(Clone, Copy)]
 pub(crate) enum CountPath {
-    /// In a batch. Those of one peer are counted under a lock: its outbox's, or `receiving`.
+    /// In a batch. Each peer's counter is updated under a lock: its outbox's, or `receiving`.
     Batched,
-    /// As a frame of the lifetime protocol, which any thread may send.
+    /// As a reference-counting frame, which any thread may send.
     Direct,
 }
 
@@ -56,7 +56,7 @@ impl WorkCounts {
 
     #[inline]
     pub(super) fn count_arrived(&self, rank: usize, path: CountPath, count: u32) {
-        // In this order, so that `finished` never includes them early.
+        // Raise `unfinished` first, so that `finished` never includes messages that have yet to run.
         self.unfinished.fetch_add(count.into(), SeqCst);
         self.count_consumed(rank, path, count);
     }

@@ -1,4 +1,4 @@
-//! The world's last `quiesce`, which waits only for the living.
+//! The `quiesce` at shutdown, which waits only for surviving PEs.
 
 use std::collections::BTreeSet;
 use std::future::poll_fn;
@@ -18,11 +18,11 @@ use crate::p2p::matching;
 use crate::p2p::service::P2pService;
 use crate::{Error, ErrorKind, Result, Team};
 
-/// How long a handler has to turn up and make a call that other members wait in.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long shutdown allows for a handler to make a collective call that other members wait in.
+const OPEN_CALL_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// How long shutting down waits for a permit on which to poll the tasks that are ready.
-const TASK_PATIENCE: Duration = Duration::from_millis(200);
+/// How long shutdown waits for a worker permit to poll the tasks that are ready.
+const READY_TASK_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// What is left to report once the world is quiet.
 pub(crate) struct Ending {
@@ -32,20 +32,20 @@ pub(crate) struct Ending {
     pub(crate) failure: Option<Error>,
 }
 
-/// The last use of the world's last call. It gives an error to report, if it meets one.
+/// Runs inside the world's last collective call, after the quiesce. Returns any error to report.
 pub(crate) trait LastStep: AsyncFn(&Call<'_>) -> Option<Error> {}
 
 impl<F: AsyncFn(&Call<'_>) -> Option<Error>> LastStep for F {}
 
-/// Quiesces the world for good. Members that wait for this PE in another team's collective would
-/// never get here, so that collective fails.
+/// Quiesces the world for the last time. Members that wait for this PE in another team's collective
+/// would never reach shutdown, so such collectives are failed.
 pub(crate) async fn final_quiesce(world: &Team, last_step: impl LastStep) -> Result<Ending> {
     let mut quiescing = pin!(quiesce_survivors(world, &last_step));
-    let (mut timer, mut open_calls) = (Sleep::watchdog(PATIENCE), Vec::new());
+    let (mut timer, mut open_calls) = (Sleep::watchdog(OPEN_CALL_TIMEOUT), Vec::new());
     poll_fn(|cx| {
         while Pin::new(&mut timer).poll(cx).is_ready() {
             open_calls = fail_calls_still_open(world.engine(), &open_calls);
-            timer = Sleep::watchdog(PATIENCE);
+            timer = Sleep::watchdog(OPEN_CALL_TIMEOUT);
         }
         quiescing.as_mut().poll(cx)
     })
@@ -66,7 +66,8 @@ async fn quiesce_survivors(world: &Team, last_step: &impl LastStep) -> Result<En
         match quiesce_world_among(&survivors, last_step).await {
             Err(error) if is_loss(&error) => {}
             Err(error) => return Err(error),
-            // The loss may only be that of a member that saw this error first.
+            // Prefer `first_error`: the lost member may have exited only because it saw that error
+            // first.
             Ok(Ending { loss: Some(_), failure }) if !is_loss(&first_error) => {
                 return Ok(Ending { loss: Some(first_error), failure });
             }
@@ -85,7 +86,7 @@ async fn quiesce_all(world: &Team) -> Result<(Call<'_>, Option<Error>)> {
     Ok((call, failure))
 }
 
-/// Quiesces the world's work among `survivors`, who are all that is left of it.
+/// Quiesces the world's work among `survivors`, its remaining PEs.
 async fn quiesce_world_among(survivors: &Team, last_step: &impl LastStep) -> Result<Ending> {
     let (engine, world) = (survivors.engine(), &survivors.engine().world);
     let call = survivors.open(Signature::of(Collective::Shutdown), Ok(())).agree().await?;
@@ -96,7 +97,7 @@ async fn quiesce_world_among(survivors: &Team, last_step: &impl LastStep) -> Res
     let acknowledged = membership::acknowledged(engine);
     let acknowledged =
         value_algorithms::all_reduce_value(&call, acknowledged, &union, true).await?;
-    // Last, so that no death can come between the count and the report of its failures.
+    // Done last, so that no PE can fail between the count and the report of the collected failures.
     let failure = quiesce::count_until_balanced(&call, world, &BackgroundWork(survivors)).await?;
     let mut failed = departure::failed_pes(engine).into_iter();
     let loss = failed.find(|(pe, _)| !acknowledged.contains(pe)).map(|(_, error)| error);
@@ -113,7 +114,7 @@ async fn end_world(
     call.end(Ending { failure, ..ending })
 }
 
-/// Slices on their way among a team's members, and detached blocking work.
+/// Point-to-point slices in flight among a team's members, and detached blocking work.
 struct BackgroundWork<'a>(&'a Team);
 
 impl ExtraWork for BackgroundWork<'_> {
@@ -121,8 +122,9 @@ impl ExtraWork for BackgroundWork<'_> {
         let (engine, members) = (self.0.engine(), self.0.group());
         let arrived = P2pService::of(engine).arrived_from(members.pes());
         if run_queue::queued_work(engine) > 0 {
-            // The queue keeps its order, so a task that is ready to fail or receive does so first.
-            let _ = timeout(TASK_PATIENCE, self.0.spawn_task(async {})).await;
+            // The run queue is FIFO, so tasks that are ready to fail or receive run before this empty
+            // one.
+            let _ = timeout(READY_TASK_TIMEOUT, self.0.spawn_task(async {})).await;
         }
         let ended = detached::await_detached_work(engine).await;
         Counts {
@@ -139,7 +141,8 @@ impl ExtraWork for BackgroundWork<'_> {
     }
 }
 
-/// Fails other teams' calls that were open `before` too, and returns those that are open now.
+/// Fails each non-world team's oldest open call if it is also in `before`, and returns the calls that
+/// are open now. Does nothing while this PE has unfinished handlers.
 fn fail_calls_still_open(engine: &Engine, before: &[(u64, CallNumber)]) -> Vec<(u64, CallNumber)> {
     let is_idle = engine.world.unfinished() == 0;
     let mut open = Vec::new();

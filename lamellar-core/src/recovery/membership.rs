@@ -1,26 +1,28 @@
-//! Agreeing on which members of a team go on, while more of them may die or be cut off.
+//! Agreeing on the surviving members of a team, while more of them may fail or be cut off.
 //!
-//! The *coordinator* is the first member that has not departed. Each member answers to it, and again to
-//! the next if it departs. Once all the living have answered, the coordinator proposes a team to them, the
-//! *voters*. A voter installs it and votes once it takes exactly the voters to be alive. With every
-//! vote in, the coordinator commits the team if the voters [have a quorum](has_quorum). A departure before
-//! that makes it propose again.
+//! The *coordinator* is the first member that has not departed. Each member sends it an *answer*, and
+//! answers again to the next coordinator if it departs. Once all living members have answered, the
+//! coordinator proposes a team to them, the *voters*. A voter installs the team and votes once its
+//! own view of the living members is exactly the voters. With every vote in, the coordinator commits
+//! the team if the voters [have a quorum](has_quorum). A departure before then makes it propose
+//! again.
 //!
-//! # Why one side goes on at most
+//! # Why at most one side of a split continues
 //!
-//! A voter has given up all but the voters, and a transport never reports a PE as exited to one that
-//! it had given up. So any other side counts the voters as silent, and the two cannot both have a
-//! quorum.
+//! A voter has declared every non-voter departed, and a transport never reports a PE as exited to a
+//! peer that the PE had declared departed. So any other side counts the voters as *silent*
+//! (unreachable, but possibly running), and the two sides cannot both have a quorum.
 //!
-//! # Why all get the same team
+//! # Why all members get the same team
 //!
-//! A departure is reported after the last batch from that PE. So an answer to a new coordinator comes
-//! after all that the old one sent, and has its commit if that arrived. The old coordinator may also have
-//! committed on the far side of a split. Then every later voter has voted for that team last. So a
-//! coordinator whose members all name one team proposes that again, and is otherwise free to make another.
+//! A departure is reported after the last batch from that PE. So a member answers a new coordinator
+//! only after receiving all that the old one sent, and the answer carries the old commit if that
+//! arrived. The old coordinator may also have committed on the far side of a split. In that case,
+//! every later voter's last vote was for the committed team. So a coordinator proposes a team again
+//! if all voters last voted for it, and is otherwise free to create a new one.
 //!
-//! A member must answer new coordinators even after its call has returned, so the engine does all this as
-//! frames arrive, and keeps each decision for good.
+//! A member must answer new coordinators even after its own call has returned. So the protocol runs
+//! as frames arrive, not in the caller's future, and every decision is kept until shutdown.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -52,7 +54,7 @@ pub(crate) struct AgreementId {
 #[derive(Clone, Serialize, Deserialize)]
 enum Decision {
     Team(u64),
-    /// This PE has left `main` and will never make the call.
+    /// The given PE has left `main` and will never make the call.
     Declined(usize),
     NoQuorum {
         voters: Vec<usize>,
@@ -62,20 +64,20 @@ enum Decision {
 
 #[derive(Clone, Serialize, Deserialize)]
 enum Step {
-    /// From a coordinator, so that a member that has left `main` finds out.
+    /// The coordinator asks for an answer, so that a member that has left `main` can decline.
     Request,
-    /// With the team that the member last voted for.
+    /// The member takes part. Carries the team that it last voted for.
     Present(Option<u64>),
     Declining,
     Proposal(Proposal),
-    /// With the departed members that may still be running, as far as the voter knows.
+    /// Carries the departed members that may still be running, as far as the voter knows.
     Vote(Proposal, Vec<usize>),
     Commit(Decision),
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Proposal {
-    /// A new team has the voters as its members. One that is proposed again has more.
+    /// A new team's members are the voters. A team that is proposed again has more members.
     team: u64,
     voters: Vec<usize>,
 }
@@ -86,7 +88,7 @@ pub(crate) struct Agreements(Mutex<State>);
 #[derive(Default)]
 struct State {
     agreements: BTreeMap<AgreementId, Agreement>,
-    /// How many this PE has joined, by team.
+    /// How many agreements this PE has joined, by team.
     joined: IdMap<Option<u64>, u32>,
     is_declining: bool,
     /// By team: the PEs that a `shrink` of it has left out.
@@ -134,7 +136,8 @@ struct Ballot {
     silent: Vec<usize>,
 }
 
-/// Whether `voters` outnumber the `silent`, or are as many and have the first of them all in `pes`.
+/// Whether `voters` outnumber `silent`, or tie with them and include whichever of the two groups'
+/// members comes first in `pes`.
 fn has_quorum(pes: &[usize], voters: &[usize], silent: &[usize]) -> bool {
     if voters.len() != silent.len() {
         return voters.len() > silent.len();
@@ -149,15 +152,15 @@ impl Agreement {
         self.pes.iter().copied().filter(|&pe| engine.departure(pe).is_none())
     }
 
-    /// Takes `step`, and whatever steps to this PE itself follow from it. Only then do the others
-    /// hear, so a coordinator has installed its team before any member can repay it.
+    /// Processes `step` and any resulting steps addressed to this PE, and only then sends to other
+    /// PEs. So a coordinator has installed its team before any member can release a reference to it.
     fn run(&mut self, engine: &Arc<Engine>, id: AgreementId, mut step: Option<(usize, Step)>) {
         let mut outgoing = Outgoing::new();
         loop {
             if let Some((from, step)) = step {
                 self.receive(from, step);
             }
-            self.act(engine, &mut outgoing);
+            self.advance(engine, &mut outgoing);
             let own = outgoing.iter().position(|&(to, _)| to == engine.my_pe);
             step = own.and_then(|index| outgoing.remove(index));
             if step.is_none() {
@@ -186,7 +189,8 @@ impl Agreement {
                 }
             }
             Step::Commit(decision) => {
-                // If another member has told it, the coordinator may still be waiting for this PE's vote.
+                // If the commit came from another member, answer again: the coordinator may still be
+                // waiting for this PE's vote.
                 self.answered_to.take_if(|coordinator| *coordinator != from);
                 self.decide(decision);
             }
@@ -202,8 +206,8 @@ impl Agreement {
         }
     }
 
-    /// Does whatever has become due.
-    fn act(&mut self, engine: &Arc<Engine>, outgoing: &mut Outgoing) {
+    /// Answers, votes and coordinates, as far as the current state allows.
+    fn advance(&mut self, engine: &Arc<Engine>, outgoing: &mut Outgoing) {
         let (Some(answer), Some(coordinator)) = (&self.answer, self.living(engine).next()) else {
             return;
         };
@@ -223,7 +227,7 @@ impl Agreement {
         }
     }
 
-    /// Installs the proposed team and votes for it, if this PE has lost just whom the coordinator has.
+    /// Installs the proposed team and votes for it, if the voters are exactly the members alive here.
     fn vote(&mut self, engine: &Arc<Engine>) -> Option<Step> {
         if !self.proposal.as_ref()?.voters.iter().copied().eq(self.living(engine)) {
             return None;
@@ -291,14 +295,16 @@ impl Agreements {
         &engine.services.get::<RecoveryService>().agreements
     }
 
-    /// After shutdown. The teams in it would keep the engine alive.
+    /// Drops all agreements at shutdown, since their team handles would keep the engine alive.
     pub(crate) fn discard(&self) {
         let agreements = std::mem::take(&mut self.0.lock().agreements);
-        agreements.into_values().filter_map(|agreement| agreement.waker).for_each(Waker::wake);
+        for waker in agreements.into_values().filter_map(|agreement| agreement.waker) {
+            waker.wake();
+        }
     }
 }
 
-/// Runs `change` on the register, unless this PE has shut down.
+/// Runs `change` on the locked state, unless this PE has shut down.
 fn with_state(engine: &Engine, change: impl FnOnce(&Arc<Engine>, &mut State)) {
     if !engine.is_closed()
         && let Some(world) = engine.objects.world_ref()
@@ -307,7 +313,7 @@ fn with_state(engine: &Engine, change: impl FnOnce(&Arc<Engine>, &mut State)) {
     }
 }
 
-/// Joins the next roll call of `team`, or of the world as it shuts down.
+/// Joins the next agreement of `team`, or with `None` that of the world as it shuts down.
 pub(super) fn join(engine: &Engine, team: Option<&Arc<Group>>) -> AgreementId {
     let mut id = AgreementId { team: team.map(|team| team.id), number: 0 };
     with_state(engine, |engine, State { agreements, joined, acknowledged, .. }| {
@@ -316,9 +322,9 @@ pub(super) fn join(engine: &Engine, team: Option<&Arc<Group>>) -> AgreementId {
         let agreement = agreements.entry(id).or_default();
         agreement.pes = team.unwrap_or(&engine.world).pes().collect();
         agreement.uncounted = match id.team {
-            // Those that have lost one vote of this team cannot win a later one.
+            // Members left out of an earlier `shrink` of this team cannot win a later vote.
             Some(team) => acknowledged.get(&team).cloned().unwrap_or_default(),
-            // Every side may shut down.
+            // Shutdown needs no quorum, so every side of a split may finish.
             None => engine.world.pes().collect(),
         };
         agreement.is_awaited = true;
@@ -369,7 +375,7 @@ pub(super) fn abandon(engine: &Engine, id: AgreementId) {
     });
 }
 
-/// Whom this PE has yet to hear from.
+/// The PEs that this PE is waiting for in the agreement.
 pub(crate) fn awaited_pes(engine: &Engine, id: AgreementId) -> Vec<usize> {
     let state = Agreements::of(engine).0.lock();
     let Some(agreement) = state.agreements.get(&id) else { return Vec::new() };
@@ -399,12 +405,15 @@ pub(super) fn accept_step(engine: &Engine, source: usize, body: &[u8]) {
     });
 }
 
-/// After a departure. A coordinator that left in order had told everyone its decision.
-pub(super) fn review(engine: &Engine, settled_too: bool) {
+/// Advances the agreements after a departure. Decided ones matter only after a failure, since a
+/// coordinator that shut down cleanly had sent its decision to everyone.
+pub(super) fn review(engine: &Engine, include_decided: bool) {
     with_state(engine, |engine, state| {
-        let open = state.agreements.iter_mut();
-        open.filter(|(_, agreement)| settled_too || agreement.decision.is_none())
-            .for_each(|(&id, agreement)| agreement.run(engine, id, None));
+        for (&id, agreement) in &mut state.agreements {
+            if include_decided || agreement.decision.is_none() {
+                agreement.run(engine, id, None);
+            }
+        }
     });
 }
 

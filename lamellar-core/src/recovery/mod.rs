@@ -1,4 +1,4 @@
-//! Going on, or shutting down, after PEs have failed.
+//! Continuing, or shutting down, after PEs have failed.
 
 pub(crate) mod final_quiesce;
 pub(crate) mod membership;

@@ -1,4 +1,4 @@
-//! Recovery's place in the engine.
+//! The recovery service and its frame kinds.
 
 use lamellae::Departure;
 

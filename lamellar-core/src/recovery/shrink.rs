@@ -1,4 +1,4 @@
-//! Going on without the members that have failed.
+//! `Team::shrink`: continuing without the members that have failed.
 
 use std::future::poll_fn;
 
@@ -14,13 +14,14 @@ impl Team {
     /// Makes a team of the members that are still alive, in their order here. Collective among
     /// those, and it works however this team's other collectives have failed.
     ///
-    /// Every survivor gets the same team, also if a member dies meanwhile. One that dies at the very
-    /// end may be in it, and then the new team needs shrinking in its turn. This *acknowledges* the
-    /// failures of those left out, so that shutting down does not report them.
+    /// Every survivor gets the same team, even if a member dies during the call. One that dies at the
+    /// very end may still be included, and the new team then needs shrinking too. The call
+    /// *acknowledges* the failures of the members left out, so that shutting down does not report
+    /// them.
     ///
-    /// Members that only fell silent may be alive beyond a network split. So the survivors go on only
-    /// if they outnumber those, or are as many and have the lowest rank among them. Members that are
-    /// known to have exited count for neither side.
+    /// Unreachable members may still be alive across a network split. So the survivors continue only
+    /// if they outnumber the unreachable members, or tie with them and include the lowest rank of the
+    /// two sides. Members that are known to have exited count for neither side.
     ///
     /// A collective can succeed on some survivors and fail on others. So let all of them shrink
     /// after a piece of work, and repeat it if the team has become smaller:
@@ -55,7 +56,8 @@ impl Team {
         let engine = self.engine();
         let survivors = await_agreement(engine, membership::join(engine, Some(self.group())));
         async move {
-            // Its only use is to fail a member that has made some other call.
+            // The signature barrier serves only to fail a member that made a different collective
+            // call.
             let _ = opening.agree().await.map(|call| call.end(()));
             let survivors = survivors.await?;
             let left_out = self.group().pes().filter(|&pe| survivors.rank_of(pe).is_none());
@@ -74,17 +76,17 @@ impl Team {
 
 #[track_caller]
 fn await_agreement(engine: &Engine, id: AgreementId) -> impl Future<Output = Result<Team>> + Send {
-    struct Interest<'a>(&'a Engine, AgreementId);
+    struct AbandonOnDrop<'a>(&'a Engine, AgreementId);
 
-    impl Drop for Interest<'_> {
+    impl Drop for AbandonOnDrop<'_> {
         fn drop(&mut self) {
             membership::abandon(self.0, self.1);
         }
     }
 
-    let (interest, waiting) = (Interest(engine, id), Waiting::new(engine));
+    let (guard, waiting) = (AbandonOnDrop(engine, id), Waiting::new(engine));
     poll_fn(move |cx| {
-        let Interest(engine, id) = &interest;
+        let AbandonOnDrop(engine, id) = &guard;
         let decision = membership::poll_decision(engine, *id, cx.waker());
         if decision.is_pending() {
             waiting.on(Subject::Membership { team: id.team, number: id.number });

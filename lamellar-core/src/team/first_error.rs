@@ -1,11 +1,11 @@
-//! Keeping the error of a call that goes on after it.
+//! Keeping the first error of a call that continues after a failure.
 
 use super::Team;
 use crate::engine::returned_errors;
 use crate::{Error, Result};
 
-/// The first error among a call's operations. If the call is dropped before it can return that, the
-/// team's next `quiesce` does.
+/// The first error among a call's operations. If the call is dropped before it returns the error, the
+/// team's next `quiesce` reports it.
 #[derive(Debug)]
 pub struct FirstError<'a> {
     team: &'a Team,

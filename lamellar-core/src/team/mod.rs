@@ -1,4 +1,4 @@
-//! Teams, through which everything is addressed.
+//! Teams: the groups of PEs in which messages and collectives are addressed.
 
 pub(crate) mod first_error;
 pub(crate) mod reply;
@@ -18,7 +18,7 @@ use crate::engine::group::{Group, GroupRef};
 use crate::engine::objects::{ObjectRef, WORLD, handles};
 use crate::{Error, ErrorKind, Result};
 
-/// Some PEs, ranked from 0. A [`World`](crate::World) derefs to the team of all of them.
+/// A group of PEs, ranked from 0. A [`World`](crate::World) derefs to the team of all PEs.
 ///
 /// A team can be a field of a message to one of its members, and ends after its last handle on any
 /// PE.
@@ -80,15 +80,15 @@ impl Team {
     #[inline]
     pub fn to_world(&self, rank: usize) -> Result<usize> {
         let pe = if self.id() == WORLD { rank } else { self.group().find_pe(rank) };
-        // The one comparison also stops a forked child.
+        // `usable_pes` is 0 in a forked child, so this comparison also rejects that case.
         if pe >= self.engine().usable_pes() {
-            return Err(self.out_of_reach(rank));
+            return Err(self.rank_error(rank));
         }
         Ok(pe)
     }
 
     #[cold]
-    fn out_of_reach(&self, rank: usize) -> Error {
+    fn rank_error(&self, rank: usize) -> Error {
         self.engine().check_process().err().unwrap_or_else(|| self.no_such_rank(rank))
     }
 

@@ -19,12 +19,12 @@ use crate::{Error, Result, Value};
 ///
 /// Dropping it discards the output. If the message could not be sent, or its handler panics or
 /// returns an `Err`, the team's next [`quiesce`](crate::Team::quiesce) then fails.
-// `Option` keeps its tag in `output`. With that last, every move copies the rest in the same pairs,
-// and no load stalls on two stores.
+// `Option<Reply>` stores its discriminant in `output`. With that field last, every move copies the
+// others in the same pairs, so no load spans two earlier stores and defeats store forwarding.
 #[repr(C)]
 pub struct Reply<T> {
-    /// The engine, while this is one request's reply and is still awaited. Every field is a word,
-    /// so that moving a new reply stalls on no narrower store.
+    /// `Some` while the reply to a single request is outstanding. Every field is word-sized, so that
+    /// moving a new `Reply` never loads from a narrower store, which would stall.
     engine: Option<Arc<Engine>>,
     pe: usize,
     id: usize,
@@ -33,7 +33,7 @@ pub struct Reply<T> {
     output: OutputType<T>,
 }
 
-/// A reply that is not one request's.
+/// A reply that is not backed by a single request: a failed send, or a `spawn_all`.
 trait OtherReply<T>: Send + Sync {
     fn poll(&mut self, waker: &Waker) -> Poll<Result<T>>;
 }
@@ -71,7 +71,8 @@ impl<T: Value> Reply<T> {
         self
     }
 
-    /// Inlined, so that no reply is laid out in memory only because it might have been this one.
+    /// A reply that fails with `error`. Inlined, so that this rare case does not force the caller to
+    /// build every `Reply` in memory.
     #[inline(always)]
     pub(crate) fn failed(team: &Team, error: Error) -> Self {
         #[cold]
@@ -116,8 +117,8 @@ impl Drop for Unsent {
     }
 }
 
-/// The replies of `spawn_all`. None is taken until all have come, so that each still reports its
-/// own failure if this is dropped.
+/// The replies of `spawn_all`. None is taken until all have arrived, so that each still reports its
+/// own failure if the combined future is dropped.
 struct All<T> {
     replies: Vec<Reply<T>>,
     answered: usize,

@@ -1,4 +1,4 @@
-//! Work that stays on this PE.
+//! Local tasks and blocking work.
 
 use std::fmt;
 use std::future::poll_fn;
@@ -18,9 +18,9 @@ use crate::{Error, Result};
 
 /// The output of a local task, of blocking work or of a background transfer. It runs on any executor.
 ///
-/// A panic in the work gives [`Panicked`](crate::ErrorKind::Panicked). Dropping this lets the work
-/// go on, and its failure then fails the team's next [`quiesce`](Team::quiesce). That is a panic, a
-/// failed transfer, or an output that is an `Err`.
+/// A panic in the work gives [`Panicked`](crate::ErrorKind::Panicked). Dropping the `Task` lets the
+/// work continue. A panic, a failed transfer or an `Err` output then fails the team's next
+/// [`quiesce`](Team::quiesce).
 ///
 /// ```
 /// # use lamellar_core as lamellar;
@@ -35,16 +35,17 @@ use crate::{Error, Result};
 /// # Ok::<(), lamellar::Error>(())
 /// ```
 pub struct Task<T> {
-    task: Option<async_task::FallibleTask<(Output<T>, Option<Listing>)>>,
+    task: Option<async_task::FallibleTask<(Output<T>, Option<DetachedSlot>)>>,
     engine: Arc<Engine>,
     site: Site,
     wait: Wait,
     /// Only blocking work has one.
-    listing: Option<Listing>,
+    detached: Option<DetachedSlot>,
 }
 
-/// Filled if the `Task` is dropped. The work holds it until its output has gone.
-type Listing = Arc<OnceLock<Listed>>;
+/// Set when the `Task` is dropped, so that shutdown waits for the work. The work holds a clone until
+/// its output has been dropped.
+type DetachedSlot = Arc<OnceLock<Listed>>;
 
 impl Team {
     /// How many threads of this PE may run handlers and tasks at once (`LAMELLAR_THREADS`).
@@ -82,7 +83,7 @@ impl Team {
         Task::new(self, task, None)
     }
 
-    /// A task that has no work to do, so that even a `quiesce` at once finds its failure.
+    /// An already finished task. If it is dropped, even an immediate `quiesce` sees its failure.
     #[track_caller]
     pub(crate) fn finished_task<T: Send + 'static>(&self, result: Result<T>) -> Task<T> {
         let output = Origin::new(self, Location::caller()).output(result);
@@ -104,17 +105,17 @@ impl Team {
             return self.finished_task(Err(error));
         }
         let (my_pe, origin) = (self.engine().my_pe, Origin::new(self, Location::caller()));
-        let listing = Listing::default();
-        let its_listing = Some(listing.clone());
+        let detached = DetachedSlot::default();
+        let held_by_work = Some(detached.clone());
         let future = async move {
             let result =
                 catch(work).map_err(|panic| Error::panicked("blocking work", my_pe, panic));
-            (origin.output(result), its_listing)
+            (origin.output(result), held_by_work)
         };
-        // It is never pending, so it is never scheduled again.
+        // The future is never pending, so it needs no schedule function.
         let (job, task) = async_task::spawn(future, drop);
         self.engine().driver.run_blocking(job);
-        Task::new(self, task, Some(listing))
+        Task::new(self, task, Some(detached))
     }
 }
 
@@ -122,11 +123,11 @@ impl<T> Task<T> {
     #[track_caller]
     fn new(
         team: &Team,
-        task: async_task::Task<(Output<T>, Option<Listing>)>,
-        listing: Option<Listing>,
+        task: async_task::Task<(Output<T>, Option<DetachedSlot>)>,
+        detached: Option<DetachedSlot>,
     ) -> Self {
         let (engine, site) = (team.engine().clone(), Location::caller());
-        Self { task: Some(task.fallible()), engine, site, wait: Wait::at(site), listing }
+        Self { task: Some(task.fallible()), engine, site, wait: Wait::at(site), detached }
     }
 
     /// Whether the work is over, so that awaiting this would not wait.
@@ -159,8 +160,8 @@ impl<T> Drop for Task<T> {
             return std::mem::forget(task);
         }
         self.wait.end(&self.engine);
-        if let Some(listing) = self.listing.take() {
-            listing.get_or_init(|| Listed::new(&self.engine, self.site));
+        if let Some(detached) = self.detached.take() {
+            detached.get_or_init(|| Listed::new(&self.engine, self.site));
         }
         task.detach();
     }

@@ -11,10 +11,10 @@ use crate::engine::group::Group;
 use crate::engine::{Engine, unobserved};
 use crate::{Error, ErrorKind, Result};
 
-/// Where a task was spawned, and who hears of its failure.
+/// Where a task was spawned, and the team to which its failure is reported.
 pub(super) struct Origin {
     engine: Arc<Engine>,
-    /// Not a handle, which would keep the team from ending.
+    /// Not a `GroupRef`, which would keep the team alive.
     team: Arc<Group>,
     site: Site,
 }
@@ -43,7 +43,7 @@ impl Origin {
 
 pub(super) struct Output<T> {
     result: Option<Result<T>>,
-    /// Spares `Task<T>` a bound on `T`.
+    /// A function pointer, so that `Task<T>` needs no bound on `T`.
     error_in: fn(&T) -> Option<Returned<'_>>,
     origin: Origin,
 }

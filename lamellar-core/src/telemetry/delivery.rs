@@ -1,4 +1,4 @@
-//! Bringing statistics and timelines together as the world shuts down.
+//! Gathering statistics and timelines on PE 0 as the world shuts down.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -15,7 +15,8 @@ use crate::collective::call::Call;
 use crate::engine::Engine;
 use crate::{Error, ErrorKind, Result};
 
-/// What is wanted at the end. PE 0 decides for all, since launchers pass on different variables.
+/// The reports to produce at shutdown. PE 0 decides for all, since launchers differ in which
+/// environment variables they forward.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Reports {
     pub(crate) summary: bool,
@@ -27,11 +28,11 @@ impl Reports {
         self.summary || self.trace.is_some()
     }
 
-    /// Finds a bad path before the job has done any work. An earlier trace stays until the end.
+    /// Checks the trace path before the job does any work. An existing trace is kept until shutdown.
     pub(crate) fn checked(&self) -> Result<Self> {
         let check = |path: &OsString| {
             let opened = File::options().append(true).create(true).open(path);
-            // The program may change its folder.
+            // The program may change its working directory.
             let absolute = opened.and_then(|_| std::path::absolute(path));
             absolute.map(PathBuf::into_os_string).map_err(|cause| unwritable(path, &cause))
         };
@@ -52,12 +53,13 @@ fn own_part(recorder: &Recorder, engine: &Engine, zero: Duration) -> (Stats, Str
 
 /// The last step of shutting down. Gives an error if the trace could not be written.
 pub(crate) async fn deliver_reports(call: &Call<'_>) -> Option<Error> {
-    let recorder = Recorder::of(call.team.engine()).filter(|it| it.reports.are_wanted())?;
+    let recorder =
+        Recorder::of(call.team.engine()).filter(|recorder| recorder.reports.are_wanted())?;
     let delivered = match call.team.my_pe() {
         0 => collect_parts(call, recorder).await,
         _ => contribute(call, recorder).await,
     };
-    // The program's own work is done, whoever dies now.
+    // The program's work is done, so a PE that fails now does not fail the job.
     delivered.err().filter(|error| error.kind() != ErrorKind::PeerFailed)
 }
 
@@ -66,26 +68,30 @@ async fn contribute(call: &Call<'_>, recorder: &Recorder) -> Result<()> {
     call.send_own(0, &own_part(recorder, call.team.engine(), zero))
 }
 
-/// It asks one member at a time, so that it never holds more than one timeline.
+/// Asks one member at a time, so that PE 0 never holds all the timelines at once.
 async fn collect_parts(call: &Call<'_>, recorder: &Recorder) -> Result<()> {
     let epoch = recorder.records.lock().timeline.as_ref().map(|timeline| timeline.epoch());
     let zero = epoch.unwrap_or_default();
     let path = recorder.reports.trace.as_ref();
     let mut file = path.map(File::create);
     let mut write = |text: &str| {
-        file = file
-            .take()
-            .map(|file| file.and_then(|mut file| file.write_all(text.as_bytes()).map(|()| file)));
+        if let Some(Ok(open)) = &mut file
+            && let Err(cause) = open.write_all(text.as_bytes())
+        {
+            file = Some(Err(cause));
+        }
     };
     let (stats, events) = own_part(recorder, call.team.engine(), zero);
     let mut all = vec![stats];
-    ["{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n", &events].into_iter().for_each(&mut write);
+    write("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n");
+    write(&events);
     for rank in 1..call.team.num_pes() {
         call.send_own(rank, &zero)?;
         match call.receive_value::<(Stats, String)>(rank).await {
             Ok((stats, events)) => {
                 all.push(stats);
-                [",\n", &events].into_iter().for_each(&mut write);
+                write(",\n");
+                write(&events);
             }
             Err(error) => {
                 warn(&format_args!("only {rank} PEs have reported, since {error}"));

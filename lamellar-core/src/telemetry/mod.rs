@@ -64,7 +64,9 @@ impl Records {
     }
 
     fn add(&mut self, span: Span) {
-        self.timeline.iter_mut().for_each(|timeline| timeline.add(span));
+        if let Some(timeline) = &mut self.timeline {
+            timeline.add(span);
+        }
     }
 }
 

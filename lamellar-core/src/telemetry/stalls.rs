@@ -1,4 +1,4 @@
-//! Finding the waits and handlers that have gone on too long, and saying what they are.
+//! Detecting and describing waits and handlers that take too long.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
@@ -12,12 +12,12 @@ use crate::collective::signature::{CallId, Collective, Signature};
 use crate::engine::{Engine, credit, run_queue};
 use crate::recovery::membership::{self, AgreementId};
 
-/// How many times to look within the limit. Those of its second half ask who is missing.
+/// Checks per stall limit. In the second half of the limit, they probe which PEs a collective lacks.
 pub(crate) const LOOKS: u32 = 8;
 
-const MOST_LINES: usize = 16;
+const MAX_LINES: usize = 16;
 
-/// What has been seen for half of the limit.
+/// A wait or running job that may be stalled.
 #[derive(Clone, Copy)]
 enum Candidate {
     Wait(Subject, Site),
@@ -29,16 +29,16 @@ fn visit_candidates(engine: &Engine, mut visit: impl FnMut(Candidate, &mut Age))
     engine.waits.visit(|subject, site, age| visit(Candidate::Wait(subject, site), age));
 }
 
-/// A report, if something has gone on for `limit` that was not reported lately. Call it
-/// [`LOOKS`] times in each `limit`. It runs no user code.
-fn look_for_stalls(engine: &Engine, now: Instant, limit: Duration) -> Option<String> {
+/// Returns a report if a wait or job has lasted `limit`, or twice as long as when it was last
+/// reported. Call this [`LOOKS`] times per `limit`. It runs no user code.
+fn find_stalls(engine: &Engine, now: Instant, limit: Duration) -> Option<String> {
     let (mut candidates, mut is_due) = (Vec::new(), false);
     visit_candidates(engine, |candidate, age| {
         let seen = now - *age.first_seen.get_or_insert(now);
         is_due |= seen >= limit.max(2 * age.reported_at);
         candidates.extend((seen >= limit / 2).then_some((candidate, seen)));
     });
-    ask_who_is_missing(engine, candidates.iter().map(|&(candidate, _)| candidate));
+    probe_collectives(engine, candidates.iter().map(|&(candidate, _)| candidate));
     if !is_due {
         return None;
     }
@@ -53,9 +53,9 @@ fn look_for_stalls(engine: &Engine, now: Instant, limit: Duration) -> Option<Str
     ))
 }
 
-/// Asks who is missing from each collective that this PE waits in, for `describe_waits`.
+/// Probes which PEs are missing from each collective that this PE waits in, for `describe_waits`.
 pub(crate) fn prepare_to_describe_waits(engine: &Engine) {
-    ask_who_is_missing(engine, all_candidates(engine));
+    probe_collectives(engine, all_candidates(engine));
 }
 
 /// A line for each wait, whatever its age.
@@ -69,7 +69,7 @@ fn all_candidates(engine: &Engine) -> impl Iterator<Item = Candidate> {
     candidates.into_iter()
 }
 
-fn ask_who_is_missing(engine: &Engine, candidates: impl Iterator<Item = Candidate>) {
+fn probe_collectives(engine: &Engine, candidates: impl Iterator<Item = Candidate>) {
     for candidate in candidates {
         if let Candidate::Wait(Subject::Collective { team, call_id }, _) = candidate
             && let Some(team) = engine.objects.find(team)
@@ -79,7 +79,8 @@ fn ask_who_is_missing(engine: &Engine, candidates: impl Iterator<Item = Candidat
     }
 }
 
-/// Each line starts with its break. Equal ones are counted, and what is running comes first.
+/// One line per candidate, each preceded by a newline. Duplicates are merged, and running jobs come
+/// first.
 fn describe(engine: &Engine, candidates: impl Iterator<Item = Candidate>) -> String {
     let mut lines = BTreeMap::<_, usize>::new();
     for candidate in candidates {
@@ -90,14 +91,14 @@ fn describe(engine: &Engine, candidates: impl Iterator<Item = Candidate>) -> Str
         *lines.entry(line).or_default() += 1;
     }
     let mut text = String::new();
-    for ((_, line), count) in lines.iter().take(MOST_LINES) {
+    for ((_, line), count) in lines.iter().take(MAX_LINES) {
         let _ = match count {
             1 => write!(text, "\n  {line}"),
             _ => write!(text, "\n  {line} ({count} times)"),
         };
     }
-    if lines.len() > MOST_LINES {
-        let _ = write!(text, "\n  and {} more", lines.len() - MOST_LINES);
+    if lines.len() > MAX_LINES {
+        let _ = write!(text, "\n  and {} more", lines.len() - MAX_LINES);
     }
     text
 }
@@ -110,14 +111,14 @@ fn describe_wait(engine: &Engine, subject: Subject, site: Site) -> String {
         }
         Subject::Collective { team, call_id } => {
             let (team, call_id) = (engine.objects.find(team), bytemuck::cast::<_, CallId>(call_id));
-            let whom = team.map(|team| arrival_probe::describe(&team.members, engine, call_id));
+            let missing = team.map(|team| arrival_probe::describe(&team.members, engine, call_id));
             let call = call_id.signature();
-            // The runtime makes that call.
-            let is_placed = call != Signature::of(Collective::Shutdown);
-            let place = if is_placed { format!(" at {site}") } else { String::new() };
-            return format!("{call}{place} waits{}", whom.unwrap_or_default());
+            // The runtime makes the shutdown call, so it has no useful source location.
+            let has_site = call != Signature::of(Collective::Shutdown);
+            let place = if has_site { format!(" at {site}") } else { String::new() };
+            return format!("{call}{place} waits{}", missing.unwrap_or_default());
         }
-        // Nothing tells where a future is awaited.
+        // The location at which a task is awaited is unknown.
         Subject::Task(_) => return format!("{subject} is awaited, and has not ended"),
         Subject::DetachedWork(_) => return format!("shutting down waits for {subject}"),
         Subject::Membership { team, number } => {
@@ -133,7 +134,7 @@ fn describe_wait(engine: &Engine, subject: Subject, site: Site) -> String {
     format!("the call at {site} waits for {what}")
 }
 
-/// What follows "waits for".
+/// Completes the phrase "waits for ...".
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -157,25 +158,25 @@ impl fmt::Display for Subject {
     }
 }
 
-/// Looks for stalls when that is due.
+/// Checks for stalls periodically.
 pub(crate) struct StallDetector {
     limit: Duration,
-    last_look: Instant,
+    last_check: Instant,
 }
 
 impl StallDetector {
     pub(crate) fn new(limit: Duration) -> Self {
-        Self { limit, last_look: Instant::now() }
+        Self { limit, last_check: Instant::now() }
     }
 
-    /// Warns of stalls if a look is due, and returns the time until the next.
+    /// Warns of stalls if a check is due, and returns the time until the next check.
     pub(crate) fn look(&mut self, engine: &Engine, now: Instant) -> Duration {
-        if now - self.last_look >= self.limit / LOOKS {
-            self.last_look = now;
-            if let Some(report) = look_for_stalls(engine, now, self.limit) {
+        if now - self.last_check >= self.limit / LOOKS {
+            self.last_check = now;
+            if let Some(report) = find_stalls(engine, now, self.limit) {
                 warn(&report);
             }
         }
-        (self.limit / LOOKS).saturating_sub(now - self.last_look)
+        (self.limit / LOOKS).saturating_sub(now - self.last_check)
     }
 }

@@ -12,7 +12,7 @@ use crate::base::time;
 use crate::collective::signature::CallId;
 
 /// About 20 MiB in memory, and 30 in the file.
-const MOST_SPANS: usize = 1 << 18;
+const MAX_SPANS: usize = 1 << 18;
 
 #[derive(Clone, Copy)]
 pub(super) struct Span {
@@ -22,7 +22,7 @@ pub(super) struct Span {
 }
 
 pub(super) struct Timeline {
-    /// When it starts, by a clock that the PEs share.
+    /// The timeline's start, on a clock that all PEs share.
     epoch: Duration,
     spans: Vec<Span>,
     left_out: u64,
@@ -33,7 +33,7 @@ const KINDS: [&str; 3] = ["collectives", "waits", "handlers and tasks"];
 
 #[derive(Default)]
 struct Tracks {
-    /// Each with the end of its latest span.
+    /// The tracks in use, each after the end time of its latest span.
     busy: BinaryHeap<Reverse<(u64, usize)>>,
     free: BTreeSet<usize>,
 }
@@ -43,7 +43,7 @@ impl Tracks {
         self.busy.len() + self.free.len()
     }
 
-    /// Spans come in the order of their starts.
+    /// Returns a free track for the span. Spans must be placed in order of start time.
     fn place(&mut self, start: u64, end: u64) -> usize {
         while self.busy.peek().is_some_and(|&Reverse((busy_until, _))| busy_until <= start) {
             self.free.extend(self.busy.pop().map(|Reverse((_, track))| track));
@@ -64,14 +64,14 @@ impl Timeline {
     }
 
     pub(super) fn add(&mut self, span: Span) {
-        if self.spans.len() < MOST_SPANS {
+        if self.spans.len() < MAX_SPANS {
             self.spans.push(span);
         } else {
             self.left_out += 1;
         }
     }
 
-    /// Its events, with commas between them. Times count from `zero`.
+    /// The timeline's events, separated by commas. Times are relative to `zero`.
     pub(super) fn into_json(mut self, pe: usize, zero: Duration) -> String {
         if self.left_out > 0 {
             let count = self.left_out;
@@ -84,7 +84,7 @@ impl Timeline {
     }
 
     fn write(&self, f: &mut fmt::Formatter<'_>, pe: usize, zero: Duration) -> fmt::Result {
-        // Viewers give a meaning of their own to the ids 0, and want threads' ids to be unique.
+        // Trace viewers treat id 0 specially, and need thread ids to be unique across processes.
         let pid = pe + 1;
         let tid = |kind: usize, track: usize| pid << 14 | kind << 12 | track.min(0xfff);
         write!(f, r#"{{"ph":"M","pid":{pid},"name":"process_name","args":{{"name":"PE {pe}"}}}}"#)?;
@@ -98,8 +98,8 @@ impl Timeline {
                     Some(site),
                 ),
                 Activity::Waiting(subject, site) => (1, subject.to_string(), Some(site)),
-                Activity::Running(code) => {
-                    (2, code.type_name().map_or_else(|| code.to_string(), String::from), None)
+                Activity::Running(job) => {
+                    (2, job.type_name().map_or_else(|| job.to_string(), String::from), None)
                 }
             };
             let (start, end) = (start.0.get(), end.0.get());
@@ -123,7 +123,7 @@ impl Timeline {
     }
 }
 
-/// Holds nanoseconds.
+/// Nanoseconds, displayed as microseconds.
 struct Micros(u64);
 
 impl fmt::Display for Micros {
@@ -137,10 +137,10 @@ struct Quoted<'a>(&'a str);
 impl fmt::Display for Quoted<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_char('"')?;
-        for letter in self.0.chars() {
-            match letter {
-                '"' | '\\' | '\0'..' ' => write!(f, "\\u{:04x}", u32::from(letter))?,
-                _ => f.write_char(letter)?,
+        for character in self.0.chars() {
+            match character {
+                '"' | '\\' | '\0'..' ' => write!(f, "\\u{:04x}", u32::from(character))?,
+                _ => f.write_char(character)?,
             }
         }
         f.write_char('"')

@@ -1,4 +1,4 @@
-//! A signal under loom, where a lost wake-up shows as a deadlock. `.ci/checks loom` runs these.
+//! Loom models of `Parker`, in which a lost wake-up shows as a deadlock. `.ci/checks loom` runs them.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -48,8 +48,8 @@ impl Lamellae for Alone {
     fn close(&self, _: &Departure) {}
 }
 
-/// Counts to two with a notice after each step. The driver looks only when its signal is raised, as
-/// `block_on` does, and takes turns at listening and parking.
+/// One thread counts to two, notifying after each step. Like `block_on`, the driver reads the count
+/// only when notified. It alternates between listening and parking.
 fn count_and_notify(mut listens: bool) {
     let (state, transport) = (AtomicU8::new(AWAKE), Arc::new(Alone(Notify::new())));
     let parker = Arc::new(Parker { state, thread: thread::current(), transport, is_caller: true });
@@ -68,11 +68,11 @@ fn count_and_notify(mut listens: bool) {
 }
 
 #[test]
-fn a_notice_wakes_a_listener_and_shows_what_came_before_it() {
+fn notify_wakes_a_listener_and_publishes_earlier_writes() {
     loom::model(|| count_and_notify(true));
 }
 
 #[test]
-fn a_notice_wakes_a_parked_driver_and_shows_what_came_before_it() {
+fn notify_wakes_a_parked_driver_and_publishes_earlier_writes() {
     loom::model(|| count_and_notify(false));
 }

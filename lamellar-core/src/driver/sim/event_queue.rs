@@ -1,4 +1,4 @@
-//! The virtual clock, and what the PEs of a simulation are due to do.
+//! The simulation's virtual clock and its queue of scheduled events.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use crate::base::time::virtual_clock::{self, VirtualClock};
 
-/// What a turn usually waits, and so what a poll costs in virtual time.
+/// The usual upper bound on a turn's delay, which sets the cost of a poll in virtual time.
 const USUAL_NANOS: u64 = 500;
 const TICK_NANOS: u64 = 1_000_000;
 
@@ -39,20 +39,20 @@ pub(crate) struct EventQueue {
 struct State {
     now: Duration,
     events: BTreeMap<(Duration, u64), Event>,
-    planned: u64,
-    /// For each PE, whether a turn is planned, and a tick.
+    last_id: u64,
+    /// For each PE, whether a turn or a tick is already scheduled.
     has_turn: Box<[bool]>,
     has_tick: Box<[bool]>,
     random: Rng,
-    /// One turn in this many comes late.
+    /// One turn in this many gets a much longer delay.
     odds: u32,
 }
 
 impl State {
-    fn plan_at(&mut self, due: Duration, event: Event) -> u64 {
-        self.planned += 1;
-        self.events.insert((due, self.planned), event);
-        self.planned
+    fn schedule_at(&mut self, due: Duration, event: Event) -> u64 {
+        self.last_id += 1;
+        self.events.insert((due, self.last_id), event);
+        self.last_id
     }
 
     fn delay(&mut self) -> Duration {
@@ -63,12 +63,12 @@ impl State {
 
 impl EventQueue {
     pub(super) fn new(num_pes: usize, seed: u64, network: Network) -> Arc<Self> {
-        // Not the network's numbers over again.
+        // Forked, so that the sequence differs from the network's, which uses the same seed.
         let mut random = Rng::with_seed(seed).fork();
         let state = State {
             now: Duration::ZERO,
             events: BTreeMap::new(),
-            planned: 0,
+            last_id: 0,
             has_turn: vec![false; num_pes].into(),
             has_tick: vec![false; num_pes].into(),
             odds: 1 << random.u32(3..10),
@@ -90,25 +90,25 @@ impl EventQueue {
         self.state.lock().random.u64(..bound)
     }
 
-    pub(super) fn plan(&self, after: Duration, event: Event) {
+    pub(super) fn schedule(&self, after: Duration, event: Event) {
         let state = &mut *self.state.lock();
-        state.plan_at(state.now.saturating_add(after), event);
+        state.schedule_at(state.now.saturating_add(after), event);
     }
 
-    pub(super) fn plan_soon(&self, event: Event) {
+    pub(super) fn schedule_soon(&self, event: Event) {
         let delay = self.state.lock().delay();
-        self.plan(delay, event);
+        self.schedule(delay, event);
     }
 
-    pub(super) fn plan_turn(&self, pe: usize) {
+    pub(super) fn schedule_turn(&self, pe: usize) {
         if !std::mem::replace(&mut self.state.lock().has_turn[pe], true) {
-            self.plan_soon(Event::Turn(pe));
+            self.schedule_soon(Event::Turn(pe));
         }
     }
 
-    pub(super) fn plan_tick(&self, pe: usize) {
+    pub(super) fn schedule_tick(&self, pe: usize) {
         if !std::mem::replace(&mut self.state.lock().has_tick[pe], true) {
-            self.plan(Duration::from_nanos(1 + self.random(TICK_NANOS)), Event::Tick(pe));
+            self.schedule(Duration::from_nanos(1 + self.random(TICK_NANOS)), Event::Tick(pe));
         }
     }
 
@@ -116,7 +116,7 @@ impl EventQueue {
         self.state.lock().events.first_key_value().map(|(&(due, _), _)| due)
     }
 
-    /// Whether nothing is planned but to look again.
+    /// Whether every scheduled event is a watchdog timer.
     pub(super) fn has_only_watchdogs(&self) -> bool {
         let is_watchdog = |event: &Event| matches!(event, Event::Alarm { is_watchdog: true, .. });
         self.state.lock().events.values().all(is_watchdog)
@@ -152,7 +152,7 @@ impl VirtualClock for EventQueue {
 
     fn set_alarm(&self, deadline: Instant, waker: &Waker, is_watchdog: bool) -> u64 {
         let alarm = Event::Alarm { waker: waker.clone(), is_watchdog };
-        self.state.lock().plan_at(deadline - self.start, alarm)
+        self.state.lock().schedule_at(deadline - self.start, alarm)
     }
 
     fn cancel_alarm(&self, deadline: Instant, id: u64) {

@@ -38,21 +38,21 @@ use event_queue::{Event, EventQueue};
 /// Outside a simulation, or if the world has no such PE.
 #[track_caller]
 pub fn kill(pe: usize, after: Duration) {
-    plan(&[pe], after, Event::Kill(pe));
+    schedule(&[pe], after, Event::Kill(pe));
 }
 
 /// Cuts the link between `pe` and `other` once `after` has passed. `LAMELLAR_PEER_SECONDS` later,
-/// `pe` and all the rest give each other up, unless the cuts made by then amount to a [`split`].
+/// `pe` and all other PEs treat each other as failed, unless the cuts by then amount to a [`split`].
 ///
 /// # Panics
 /// Outside a simulation, or if the world has no such PE.
 #[track_caller]
 pub fn cut(pe: usize, other: usize, after: Duration) {
-    plan(&[pe, other], after, Event::Cut(pe, other));
+    schedule(&[pe, other], after, Event::Cut(pe, other));
 }
 
 /// Cuts every link between `side` and the other PEs once `after` has passed.
-/// `LAMELLAR_PEER_SECONDS` later, the two sides give each other up.
+/// `LAMELLAR_PEER_SECONDS` later, the two sides treat each other as failed.
 ///
 /// # Panics
 /// Outside a simulation, or if the world has no such PE.
@@ -79,7 +79,7 @@ pub fn random(bound: u64) -> u64 {
 ///
 /// # Panics
 /// Outside a simulation.
-#[doc(hidden)] // It is not stable, and serves to measure the runtime itself.
+#[doc(hidden)] // Unstable: only for measuring the runtime itself.
 #[track_caller]
 pub fn batches_sent() -> u64 {
     EventQueue::with_current(|event_queue| event_queue.network.batches_sent()).expect(OUTSIDE)
@@ -88,8 +88,8 @@ pub fn batches_sent() -> u64 {
 const OUTSIDE: &str = "`lamellar::sim` works only under LAMELLAR_BACKEND=sim";
 
 #[track_caller]
-fn plan(pes: &[usize], after: Duration, event: Event) {
+fn schedule(pes: &[usize], after: Duration, event: Event) {
     let num_pes = EventQueue::with_current(EventQueue::num_pes).expect(OUTSIDE);
     assert!(pes.iter().all(|&pe| pe < num_pes), "the world's PEs are 0 to {}", num_pes - 1);
-    EventQueue::with_current(|event_queue| event_queue.plan(after, event));
+    EventQueue::with_current(|event_queue| event_queue.schedule(after, event));
 }

@@ -16,10 +16,10 @@ use crate::base::time::virtual_clock::{self, VirtualClock};
 use crate::engine::group::GroupRef;
 use crate::engine::{Driver, Engine, departure};
 
-/// Longer than the runtime's own precautions take to find anything.
-const CALM: Duration = Duration::from_secs(4);
+/// Inactivity for this long is a deadlock. It is longer than any watchdog timer needs to act.
+const DEADLOCK_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// All that a PE does, from joining to leaving.
+/// A PE's whole program, from joining the job to leaving it.
 pub(crate) type MainFuture = Pin<Box<dyn Future<Output = ()>>>;
 
 /// Why a run is over.
@@ -34,18 +34,18 @@ pub(crate) struct Scheduler {
     event_queue: Arc<EventQueue>,
     pes: Vec<Pe>,
     living: usize,
-    /// When the last event was that did not come of a precaution.
+    /// The time of the last network event, or of the last event that was not a turn or a watchdog.
     last_activity: Duration,
 }
 
 struct Pe {
     world: GroupRef,
-    main_run: MainFuture,
+    main_future: MainFuture,
     driver: Arc<SimDriver>,
     is_alive: bool,
 }
 
-/// How a PE's engine and its `main` ask for a turn.
+/// Schedules a PE's turns. It is both the engine's driver and the waker of `main`.
 struct SimDriver {
     event_queue: Arc<EventQueue>,
     pe: usize,
@@ -55,7 +55,7 @@ struct SimDriver {
 impl Wake for SimDriver {
     fn wake(self: Arc<Self>) {
         self.wants_poll.store(true, Relaxed);
-        self.event_queue.plan_turn(self.pe);
+        self.event_queue.schedule_turn(self.pe);
     }
 }
 
@@ -69,22 +69,22 @@ impl Driver for SimDriver {
     }
 
     fn tick_soon(&self) {
-        self.event_queue.plan_tick(self.pe);
+        self.event_queue.schedule_tick(self.pe);
     }
 
     fn work_queued(&self) {
-        self.event_queue.plan_turn(self.pe);
+        self.event_queue.schedule_turn(self.pe);
     }
 
     fn listen(&self) {}
 
     fn run_blocking(&self, job: async_task::Runnable) {
-        self.event_queue.plan_soon(Event::Blocking(job));
+        self.event_queue.schedule_soon(Event::Blocking(job));
     }
 }
 
 impl Scheduler {
-    /// It makes this thread's time virtual, so it needs a thread of its own.
+    /// Installs a virtual clock on the calling thread, so the scheduler needs a thread of its own.
     pub(crate) fn new(num_pes: usize, seed: u64, peer_timeout: Duration) -> Self {
         let event_queue = EventQueue::new(num_pes, seed, Network::new(num_pes, seed, peer_timeout));
         virtual_clock::install(event_queue.clone());
@@ -102,19 +102,21 @@ impl Scheduler {
             pe,
             wants_poll: true.into(),
         });
-        let (world, main_run) = start(Box::new(self.event_queue.network.end(pe)), driver.clone());
-        self.pes.push(Pe { world, main_run, driver, is_alive: true });
+        let (world, main_future) =
+            start(Box::new(self.event_queue.network.end(pe)), driver.clone());
+        self.pes.push(Pe { world, main_future, driver, is_alive: true });
         self.living += 1;
-        self.event_queue.plan_turn(pe);
+        self.event_queue.schedule_turn(pe);
     }
 
-    /// `may_run` is asked before each turn, with its PE.
+    /// Runs the simulation. `may_run` is called with the PE before each turn, and can interrupt the
+    /// run.
     pub(crate) fn run(&mut self, mut may_run: impl FnMut(usize) -> bool) -> Stop {
         while self.living > 0 {
-            let is_calm = self.event_queue.elapsed() > self.last_activity + CALM
+            let is_deadlocked = self.event_queue.elapsed() > self.last_activity + DEADLOCK_TIMEOUT
                 && self.event_queue.network.next_event().is_none()
                 && self.event_queue.has_only_watchdogs();
-            let Some(event) = (!is_calm).then(|| self.advance()).flatten() else {
+            let Some(event) = (!is_deadlocked).then(|| self.advance()).flatten() else {
                 return Stop::Deadlock;
             };
             match event {
@@ -126,12 +128,13 @@ impl Scheduler {
         Stop::Finished
     }
 
-    /// Goes to the next moment at which anything happens, and gives a PE's event if one is due.
+    /// Advances the clock to the next event. Returns `None` if there is none, and `Some(None)` if
+    /// only the network had one.
     fn advance(&mut self) -> Option<Option<Event>> {
         let arrival = self.event_queue.network.next_event();
         let now = arrival.into_iter().chain(self.event_queue.next_due()).min()?;
         let event = self.event_queue.advance(now);
-        self.event_queue.network.advance(now, |pe| self.event_queue.plan_turn(pe));
+        self.event_queue.network.advance(now, |pe| self.event_queue.schedule_turn(pe));
         let is_routine = |event: &Event| {
             matches!(event, Event::Turn(_) | Event::Alarm { is_watchdog: true, .. })
         };
@@ -149,7 +152,7 @@ impl Scheduler {
                 let engine = self.pes[pe].world.engine();
                 engine.tick(self.event_queue.now());
                 if engine.needs_tick() {
-                    self.event_queue.plan_tick(pe);
+                    self.event_queue.schedule_tick(pe);
                 }
             }
             Event::Alarm { waker, .. } => waker.wake(),
@@ -167,12 +170,12 @@ impl Scheduler {
         self.living -= 1;
     }
 
-    /// As one round of `block_on`.
+    /// Does what one iteration of `block_on` does.
     fn take_turn(&mut self, pe: usize) {
-        let Pe { world, main_run, driver, .. } = &mut self.pes[pe];
+        let Pe { world, main_future, driver, .. } = &mut self.pes[pe];
         if driver.wants_poll.swap(false, Relaxed) {
             let waker = Waker::from(driver.clone());
-            if main_run.as_mut().poll(&mut Context::from_waker(&waker)).is_ready() {
+            if main_future.as_mut().poll(&mut Context::from_waker(&waker)).is_ready() {
                 return self.retire(pe);
             }
             if !driver.wants_poll.load(Relaxed) {
@@ -180,7 +183,7 @@ impl Scheduler {
             }
         }
         if world.engine().step(world) {
-            self.event_queue.plan_turn(pe);
+            self.event_queue.schedule_turn(pe);
         }
     }
 
@@ -200,13 +203,13 @@ impl Scheduler {
     }
 }
 
-/// Engines, tasks and the event queue refer to each other.
+/// Breaks the reference cycles among engines, tasks and the event queue.
 impl Drop for Scheduler {
     fn drop(&mut self) {
         let how = Departure::Failed("was still running when the simulation ended".into());
-        for Pe { world, main_run, .. } in self.pes.drain(..) {
+        for Pe { world, main_future, .. } in self.pes.drain(..) {
             drop(catch(|| departure::close(world.engine(), &how)));
-            drop(catch(|| drop(main_run)));
+            drop(catch(|| drop(main_future)));
         }
         while let Some(event) = self.event_queue.take_any() {
             drop(catch(|| drop(event)));

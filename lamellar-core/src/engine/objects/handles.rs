@@ -1,8 +1,9 @@
-//! How handles travel inside values.
+//! Serialisation of handles inside values.
 //!
-//! A handle encodes as its object's id. The counts travel beside the value, in a list that the
-//! runtime writes and reads and that serde reaches through a thread-local. So no bytes that a user
-//! makes up or copies can forge a handle or upset a count: decoding only clones from that list.
+//! A handle encodes as its object's id. The counted references travel beside the value, in a list
+//! that the runtime writes and reads and that serde reaches through a thread-local. Decoding only
+//! clones from that list, so bytes that a user makes up or copies cannot forge a handle or corrupt a
+//! count.
 
 use std::cell::RefCell;
 use std::thread::LocalKey;
@@ -18,7 +19,7 @@ thread_local! {
     static INCOMING: List = const { RefCell::new(None) };
 }
 
-/// While this lives, the thread encodes or decodes one value.
+/// Installs the thread's handle list while one value is encoded or decoded.
 pub(crate) struct Scope {
     list: &'static LocalKey<List>,
     outer: Option<Vec<ObjectRef>>,
@@ -33,7 +34,7 @@ impl Scope {
         Self::enter(&INCOMING, refs)
     }
 
-    /// Lets the thread decode the handles that it has encoded in the scope around this one.
+    /// Lets the thread decode the handles that it has encoded in the enclosing scope.
     pub(crate) fn decoding_outgoing() -> Self {
         let outgoing = OUTGOING.try_with(|list| list.borrow().clone());
         let mut refs = outgoing.unwrap_or_default().unwrap_or_default();
@@ -42,11 +43,11 @@ impl Scope {
     }
 
     fn enter(list: &'static LocalKey<List>, refs: Vec<ObjectRef>) -> Self {
-        // A thread that is ending may have no list left, and then no handles can travel.
+        // An exiting thread may have destroyed its list. Encoding or decoding a handle then fails.
         Self { list, outer: list.try_with(|list| list.replace(Some(refs))).unwrap_or_default() }
     }
 
-    /// The handles that were encoded, or that could be decoded.
+    /// Ends the scope, and returns the references that were encoded or available for decoding.
     pub(crate) fn finish(self) -> Vec<ObjectRef> {
         self.list.try_with(RefCell::take).unwrap_or_default().unwrap_or_default()
     }
@@ -70,7 +71,7 @@ pub(crate) fn serialize<S: Serializer>(
     }
 }
 
-/// Decodes a handle to an object that `make` takes as a `what`.
+/// Decodes a handle. `make` returns `None` if the object is not of the type named `what`.
 pub(crate) fn deserialize<'de, D: Deserializer<'de>, H>(
     deserializer: D,
     what: &str,
@@ -90,7 +91,7 @@ pub(crate) fn deserialize<'de, D: Deserializer<'de>, H>(
     make(object_ref).ok_or_else(|| de::Error::custom(format_args!("the handle is not a `{what}`")))
 }
 
-/// A handle as a field of something larger.
+/// Gives an [`ObjectRef`] serde support, so that it can be a field of another handle type.
 pub(crate) struct Listed<H>(pub(crate) H);
 
 impl Serialize for Listed<&ObjectRef> {

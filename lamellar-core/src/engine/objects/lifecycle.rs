@@ -1,4 +1,4 @@
-//! The steps in an object's life that the engine takes: making it, and acting on what peers send.
+//! Creating objects, adopting incoming references, and handling `RELEASE` and `DESTROY` frames.
 
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::engine::{Engine, departure, run_queue, unobserved};
 
 /// An id for an object whose root is this PE.
 pub(crate) fn fresh_object_id(engine: &Engine) -> u64 {
-    (engine.my_pe as u64) << SERIAL_BITS | (engine.objects.made.fetch_add(1, Relaxed) + 1)
+    (engine.my_pe as u64) << SERIAL_BITS | (engine.objects.last_serial.fetch_add(1, Relaxed) + 1)
 }
 
 /// Adds this PE's part of an object. The members must synchronise before any uses the handle.
@@ -43,13 +43,15 @@ pub(crate) fn install(
     mark_earlier_failures(engine, object_ref)
 }
 
-/// For an object that is new to the table, and so has missed them.
+/// Tells a newly inserted object about the PEs that failed before it was in the table.
 fn mark_earlier_failures(engine: &Engine, object_ref: ObjectRef) -> ObjectRef {
-    departure::failed_pes(engine).into_iter().for_each(|(pe, _)| object_ref.mark_failed(pe));
+    for (pe, _) in departure::failed_pes(engine) {
+        object_ref.mark_failed(pe);
+    }
     object_ref
 }
 
-/// Makes an object that has a part on this PE only. `description` is not empty.
+/// Creates an object that has a part on this PE only. `description` must not be empty.
 pub(crate) fn install_single_owner(
     engine: &Arc<Engine>,
     members: Arc<Group>,
@@ -65,13 +67,13 @@ pub(crate) fn install_single_owner(
     mark_earlier_failures(engine, object_ref)
 }
 
-/// Takes over a handle that `source` has lent. It fails after this PE has shut down, and may
-/// after `source` has departed.
+/// Takes over a reference that `source` acquired for this PE. Returns `None` after this PE has shut
+/// down, and may do so after `source` has departed.
 pub(crate) fn adopt(engine: &Engine, id: u64, source: usize) -> Option<ObjectRef> {
     adopt_described(engine, id, id, &[], source)
 }
 
-/// As `adopt`, for an object of `team` that is single-owner if it has a description.
+/// Like `adopt`, for an object of `team`. A non-empty `description` marks a single-owner object.
 pub(super) fn adopt_described(
     engine: &Engine,
     id: u64,
@@ -80,9 +82,9 @@ pub(super) fn adopt_described(
     source: usize,
 ) -> Option<ObjectRef> {
     let mut table = engine.objects.table.lock();
-    // A orphan scan may have counted on this PE's having none.
-    let is_orphan = engine.departure(source).is_some();
-    let is_new = !description.is_empty() && !table.contains_key(&id) && !is_orphan;
+    // A departed PE must not become a parent: an orphan scan may rely on this PE having none.
+    let source_departed = engine.departure(source).is_some();
+    let is_new = !description.is_empty() && !table.contains_key(&id) && !source_departed;
     if is_new {
         // The root's part keeps the team alive.
         let team = table.get(&team)?;
@@ -92,7 +94,7 @@ pub(super) fn adopt_described(
     let object = table.get(&id)?.clone();
     let mut counts = object.counts.lock();
     match counts.parent {
-        Parent::None if is_orphan => return None,
+        Parent::None if source_departed => return None,
         Parent::None => counts.parent = Parent::Pe(source),
         _ => *counts.to_release.entry(source).or_default() += 1,
     }
@@ -106,9 +108,9 @@ pub(crate) fn accept_release(engine: &Engine, source: usize, id: u64, body: &[u8
         return engine.world.count_consumed(source, CountPath::Direct, 1);
     };
     let mut words = body.chunks(size_of::<u64>()).map(bytemuck::pod_read_unaligned::<u64>);
-    let count = words.next().expect("a repayment starts with its count");
+    let count = words.next().expect("a release starts with its count");
     object.update(|counts| {
-        // It may have been written off, on the word of a PE that has lost the debtor.
+        // The entry may be gone already, if another PE has reported `source` as failed.
         if let Entry::Occupied(mut acquired_for) = counts.acquired_for.entry(source) {
             *acquired_for.get_mut() = acquired_for.get().saturating_sub(count);
             if *acquired_for.get() == 0 {
@@ -134,7 +136,7 @@ pub(crate) fn accept_destruction(engine: &Engine, source: usize, id: u64) {
     let (Some(part), Some(engine)) = (part, object.engine.upgrade()) else {
         return members.count_consumed(source, CountPath::Direct, 1);
     };
-    // Dropping a part is user code.
+    // Dropping a part runs user code, so it happens in a task.
     members.count_arrived(source, CountPath::Direct, 1);
     let what = RunningJob::Runtime("dropping a distributed value");
     let task = run_queue::spawn(&engine.clone(), what, async move {

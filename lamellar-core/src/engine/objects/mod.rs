@@ -1,24 +1,26 @@
-//! Distributed objects: one table and one lifetime protocol for all of them.
+//! Distributed objects: the object table and distributed reference counting.
 //!
-//! An object has a part on each member of a team, and ends after the last handle anywhere. Handles
-//! are counted by a tree of debts (Dijkstra and Scholten's), rooted at the object's first member:
+//! An object has a part on each member of a team, and is destroyed after its last handle on any PE is
+//! dropped. The counts form a Dijkstra-Scholten tree, rooted at the object's first member:
 //!
-//! - A PE that sends a handle has *lent* one to the receiver, which owes it from then on.
-//! - A PE that has no handle left repays its debts, except the one through which it first came to
-//!   hold one. It repays that when, in addition, everything it lent has been repaid.
-//! - At creation the root has lent every other member one.
+//! - A PE that sends a handle first *acquires* a reference for the receiver, which must later
+//!   *release* it. A receiver that has no *parent* takes the sender as its parent.
+//! - A PE with no local handle left releases all its references except the one from its parent. It
+//!   releases that one once every reference that it acquired for others has been released too.
+//! - At creation, the root has acquired one reference for every other member.
 //!
-//! So every handle, in a message or not, hangs from the root by a chain of unpaid debts. When the
-//! root has no handle and no debtor, it tells the members to drop their parts. All these frames
-//! count as work, so `quiesce` waits for them.
+//! So a chain of unreleased references links every handle, held or in flight, to the root. When the
+//! root has no handle and no outstanding reference, it tells the members to drop their parts. All
+//! these frames count as work, so `quiesce` waits for them.
 //!
-//! A *single-owner* object has a part on its root only. Another member makes an entry for it from the
-//! description that comes with a handle, and removes that when it has repaid its last debt.
+//! A *single-owner* object has a part on its root only. Another member creates a table entry from the
+//! description that comes with a handle, and removes the entry when it releases its last reference.
 //!
-//! A death breaks the tree, and a [orphan scan](orphan_scan) then takes the root's place.
+//! A failed member breaks the tree. An [orphan scan](orphan_scan) then decides, in place of the root,
+//! when to destroy the object.
 //!
-//! No handle can come for a part that does not exist yet, because constructors install their part
-//! and then synchronise. The parts of one that fails halfway may stay until shutdown.
+//! No handle can arrive for a part that does not exist yet, because constructors install their part
+//! and then synchronise. If a constructor fails halfway, its parts may stay until shutdown.
 
 pub(crate) mod handles;
 pub(crate) mod lifecycle;
@@ -41,7 +43,7 @@ use crate::base::lock::Lock;
 /// The id of the world team.
 pub(crate) const WORLD: u64 = 0;
 
-/// An id is its root's world rank above a serial number of this many bits.
+/// An object id is the root's world rank, followed by a serial number of this many bits.
 const SERIAL_BITS: u32 = 44;
 
 pub(crate) type Part = Arc<dyn Any + Send + Sync>;
@@ -49,18 +51,18 @@ pub(crate) type Part = Arc<dyn Any + Send + Sync>;
 #[derive(Default)]
 pub(crate) struct Objects {
     table: Lock<BTreeMap<u64, Arc<Object>>>,
-    made: AtomicU64,
+    last_serial: AtomicU64,
     scan_requests: Lock<Vec<orphan_scan::ScanRequest>>,
 }
 
 pub(crate) struct Object {
     pub(crate) id: u64,
-    /// The PEs that may have a handle. A team is the object whose id is that of its members.
+    /// The PEs that may have a handle. The object is itself a team if `id == members.id`.
     pub(crate) members: Arc<Group>,
     /// Empty unless the object is single-owner.
     pub(crate) description: Box<[u8]>,
     engine: Weak<Engine>,
-    /// The [`fork::generation`] of its process. A forked child counts no handles.
+    /// The [`fork::generation`] of the creating process. A forked child leaves the counts alone.
     generation: u32,
     part: Lock<Option<Part>>,
     counts: Lock<RefCounts>,
@@ -69,31 +71,34 @@ pub(crate) struct Object {
 /// Counts are kept for each PE, by world rank, so that a dead one can be left out.
 #[derive(Default)]
 struct RefCounts {
+    /// Live `ObjectRef`s on this PE.
     refs: usize,
+    /// References acquired for each PE that it has not yet released.
     acquired_for: BTreeMap<usize, u64>,
+    /// References to release to each PE, besides the parent's, when `refs` reaches 0.
     to_release: BTreeMap<usize, u64>,
     parent: Parent,
-    /// The members whose deaths this PE or its debtors know of.
+    /// Members known to have failed, seen by this PE or reported to it by another.
     failed: BTreeSet<usize>,
     orphan_scan: Option<orphan_scan::OrphanScan>,
 }
 
-/// What keeps the object alive on behalf of this PE.
+/// This PE's position in the reference tree.
 #[derive(Clone, Copy, Default)]
 enum Parent {
-    /// Nothing: the PE has no handle and no debtor.
+    /// Not in the tree: this PE has no handle and no outstanding reference.
     #[default]
     None,
     Root,
-    /// A debt to this PE, which is repaid last.
+    /// The PE whose reference is released last.
     Pe(usize),
 }
 
-/// One count on an object. Every handle contains one.
+/// A counted reference to an object. Every handle contains one.
 pub(crate) struct ObjectRef(Arc<Object>);
 
 impl ObjectRef {
-    /// Counts a handle that is about to be sent to `pe`, which must [adopt](Engine::adopt) it.
+    /// Counts a handle that is about to be sent to `pe`, which must [adopt](lifecycle::adopt) it.
     pub(crate) fn acquire_for(&self, pe: usize) {
         *self.0.counts.lock().acquired_for.entry(pe).or_default() += 1;
     }
@@ -102,14 +107,14 @@ impl ObjectRef {
         self.0.engine.upgrade().expect("handles are made only while their engine runs")
     }
 
-    fn is_of(&self, engine: &Engine) -> bool {
+    fn belongs_to(&self, engine: &Engine) -> bool {
         std::ptr::eq(self.0.engine.as_ptr(), engine)
     }
 }
 
 /// What a user's handle points to.
 pub(crate) struct Handle<P> {
-    /// Dropped before the hold, so that the table's reference is the last.
+    /// Dropped before `object_ref`, so that the table holds the last reference to the part.
     pub(crate) part: Arc<P>,
     pub(crate) object_ref: ObjectRef,
 }
@@ -158,7 +163,7 @@ impl Object {
         }
     }
 
-    /// This PE's part, if it has one and that is a `P`.
+    /// This PE's part, if there is one and its type is `P`.
     pub(crate) fn part<P: Send + Sync + 'static>(&self) -> Option<Arc<P>> {
         let part = self.part.lock().clone();
         part?.downcast().ok()
@@ -174,7 +179,7 @@ impl Object {
         !self.description.is_empty()
     }
 
-    /// Changes the counts, and sends whatever that makes due.
+    /// Applies `change`, and then sends any release, destroy or scan frames that have become due.
     fn update(&self, change: impl FnOnce(&mut RefCounts)) {
         let mut counts = self.counts.lock();
         change(&mut counts);
@@ -182,7 +187,9 @@ impl Object {
             return;
         }
         let RefCounts { acquired_for, failed, .. } = &mut *counts;
-        failed.iter().for_each(|pe| _ = acquired_for.remove(pe));
+        for pe in &*failed {
+            acquired_for.remove(pe);
+        }
         let mut due = std::mem::take(&mut counts.to_release);
         let released = if counts.acquired_for.is_empty() {
             std::mem::take(&mut counts.parent)
@@ -223,7 +230,9 @@ impl Object {
         if self.is_single_owner() {
             self.send_frame(engine, engine.my_pe, DESTROY, &[]);
         } else {
-            self.members.pes().for_each(|pe| self.send_frame(engine, pe, DESTROY, &[]));
+            for pe in self.members.pes() {
+                self.send_frame(engine, pe, DESTROY, &[]);
+            }
         }
     }
 
@@ -235,7 +244,8 @@ impl Object {
 }
 
 impl Objects {
-    /// Makes the world an object that never ends, so that its handles travel like any other.
+    /// Registers the world as an object that is never destroyed, so its handles travel like any
+    /// other.
     pub(crate) fn install_world(&self, engine: &Arc<Engine>, world: Arc<Group>) -> ObjectRef {
         let counts = RefCounts { refs: 2, parent: Parent::Root, ..RefCounts::default() };
         self.insert(Object {
@@ -244,7 +254,7 @@ impl Objects {
         })
     }
 
-    /// A new hold on the world, unless this PE has shut down.
+    /// A new reference to the world, unless this PE has shut down.
     pub(crate) fn world_ref(&self) -> Option<ObjectRef> {
         let world = self.find(WORLD)?;
         world.counts.lock().refs += 1;
@@ -257,7 +267,8 @@ impl Objects {
         ObjectRef(object)
     }
 
-    /// Under the table's lock, as `adopt` is, so that it cannot be taken up again meanwhile.
+    /// Holds the table's lock, as `adopt` does, so the object cannot be adopted between the check and
+    /// the removal.
     fn forget_if_unused(&self, id: u64) {
         let mut table = self.table.lock();
         if table.get(&id).is_some_and(|object| matches!(object.counts.lock().parent, Parent::None))
@@ -279,10 +290,12 @@ impl Objects {
             .collect()
     }
 
-    /// After the departure of `pe` has been recorded.
+    /// Marks `pe` as failed in every object. Its departure must already be recorded.
     pub(crate) fn mark_failed(&self, pe: usize) {
         let objects: Vec<_> = self.table.lock().values().cloned().collect();
-        objects.iter().for_each(|object| object.mark_failed(pe));
+        for object in &objects {
+            object.mark_failed(pe);
+        }
     }
 
     /// This PE's parts of all objects of one kind.
@@ -290,7 +303,7 @@ impl Objects {
         self.table.lock().values().filter_map(|object| object.part()).collect()
     }
 
-    /// Drops every part. Handles that remain keep what they refer to.
+    /// Empties the table and drops its parts. Surviving handles keep their own part alive.
     pub(crate) fn clear(&self) {
         let table = std::mem::take(&mut *self.table.lock());
         for object in table.into_values() {

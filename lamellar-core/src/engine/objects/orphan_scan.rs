@@ -1,17 +1,21 @@
-//! Ending an object after some of its members have died.
+//! Destroying an object after some of its members have failed.
 //!
-//! What was lent to the dead is written off, and every later repayment says so. But the dead may
-//! have lent in turn, so each of their debtors is now the root of a tree of its own, and the first
-//! root's being repaid proves nothing. Instead the *coordinator*, which is that root or else the first
-//! living member, asks every living member about the set of dead that it knows. A member answers
-//! once it has seen those depart and is the root of no tree, and adds the deaths that it knows. If
-//! that or a new death changes the set, the coordinator asks again. Otherwise no tree is left.
+//! References acquired for a failed PE are written off, and every later release lists the failed PEs.
+//! But a failed PE may have passed handles on. Each of its children is now the root of a separate
+//! tree, so the original root's count reaching zero proves nothing.
 //!
-//! No new tree can start behind the orphan scan, because a PE that has no debt refuses a handle from one
-//! that has departed.
+//! The *coordinator* is the original root, or the first living member if the root has failed. It
+//! sends the set of failed PEs that it knows to every living member. A member replies once it has
+//! seen all of those depart and is not the root of any tree, and adds the failures that it knows. If
+//! a reply or a new failure changes the set, the coordinator starts another round. Otherwise no tree
+//! is left, and it destroys the object.
 //!
-//! A PE that dies as it announces the end may reach the next coordinator and miss others. So each member
-//! that has no debt reminds the coordinator, which repeats the announcement if its own part has gone.
+//! No new tree can appear on a member that has replied, because a PE without a parent refuses a
+//! handle from a departed PE.
+//!
+//! A PE that fails while it sends `DESTROY` may reach the next coordinator and miss other members. So
+//! each member without a parent sends a *reminder* to the new coordinator, which answers with
+//! `DESTROY` if its own part is already gone.
 
 use std::collections::BTreeSet;
 
@@ -27,26 +31,27 @@ type Pes = BTreeSet<usize>;
 
 /// The coordinator's latest round, or another member's latest reminder.
 pub(super) struct OrphanScan {
-    dead: Pes,
+    failed: Pes,
     awaited: Pes,
 }
 
-/// One that this PE cannot answer yet.
+/// A request or reminder that this PE cannot answer yet.
 #[derive(Clone)]
 pub(super) struct ScanRequest {
     object: u64,
-    asker: usize,
-    dead: Pes,
+    requester: usize,
+    failed: Pes,
     is_reminder: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 enum Step {
-    ScanRequest { dead: Pes, is_reminder: bool },
+    ScanRequest { failed: Pes, is_reminder: bool },
     Reply { asked: Pes, known: Pes },
 }
 
-/// Answers what it now can, and as the coordinator goes on to the next round or the end.
+/// Replies to the scan requests that are ready. If this PE has no parent and the set of failed PEs
+/// has changed, it then starts a round (as the coordinator) or sends a reminder.
 pub(super) fn review_scan(object: &Object, engine: &Engine) {
     answer_scan_requests(engine);
     let mut counts = object.counts.lock();
@@ -55,19 +60,18 @@ pub(super) fn review_scan(object: &Object, engine: &Engine) {
         false => Some(object.root()),
         true => living().next().filter(|_| !object.is_single_owner()),
     };
-    let is_under_way =
-        counts.orphan_scan.as_ref().is_some_and(|orphan_scan| orphan_scan.dead == counts.failed);
+    let is_under_way = counts.orphan_scan.as_ref().is_some_and(|scan| scan.failed == counts.failed);
     let is_due = !is_under_way && matches!(counts.parent, Parent::None);
     let Some(coordinator) = coordinator.filter(|_| is_due) else { return };
     let is_reminder = coordinator != engine.my_pe;
     if is_reminder && coordinator == object.root() {
         return;
     }
-    let (dead, awaited): (_, Pes) =
+    let (failed, awaited): (_, Pes) =
         (counts.failed.clone(), living().filter(|_| !is_reminder).collect());
-    counts.orphan_scan = Some(OrphanScan { dead: dead.clone(), awaited: awaited.clone() });
+    counts.orphan_scan = Some(OrphanScan { failed: failed.clone(), awaited: awaited.clone() });
     drop(counts);
-    let request = Step::ScanRequest { dead, is_reminder };
+    let request = Step::ScanRequest { failed, is_reminder };
     for pe in awaited.into_iter().chain(is_reminder.then_some(coordinator)) {
         send_scan_step(engine, pe, object.id, &request);
     }
@@ -77,8 +81,8 @@ fn accept_reply(object: &Object, engine: &Engine, source: usize, asked: &Pes, kn
     let mut is_over = false;
     object.update(|counts| {
         counts.failed.extend(known);
-        if let Some(OrphanScan { dead, awaited }) = &mut counts.orphan_scan
-            && (asked, &counts.failed) == (dead, dead)
+        if let Some(OrphanScan { failed, awaited }) = &mut counts.orphan_scan
+            && (asked, &counts.failed) == (failed, failed)
         {
             is_over = awaited.remove(&source) && awaited.is_empty();
         }
@@ -96,41 +100,43 @@ fn send_scan_step(engine: &Engine, pe: usize, object: u64, step: &Step) {
 #[cold]
 pub(crate) fn accept_scan_step(engine: &Engine, source: usize, object: u64, body: &[u8]) {
     match codec::decode_own(body) {
-        Step::ScanRequest { dead, is_reminder } => {
-            let request = ScanRequest { object, asker: source, dead, is_reminder };
+        Step::ScanRequest { failed, is_reminder } => {
+            let request = ScanRequest { object, requester: source, failed, is_reminder };
             engine.objects.scan_requests.lock().push(request);
             answer_scan_requests(engine);
         }
         Step::Reply { asked, known } => {
-            let object = engine.objects.find(object);
-            object
-                .into_iter()
-                .for_each(|it| accept_reply(&it, engine, source, &asked, known.clone()));
+            if let Some(object) = engine.objects.find(object) {
+                accept_reply(&object, engine, source, &asked, known);
+            }
         }
     }
     engine.world.count_consumed(source, CountPath::Direct, 1);
 }
 
-/// Answers the questions that can now be answered.
+/// Replies to the pending scan requests that are ready.
 pub(crate) fn answer_scan_requests(engine: &Engine) {
     let mut replies = Vec::new();
     engine.objects.scan_requests.lock().retain(|request| {
-        let known = deaths_known_if_rootless(engine, request);
-        known.map(|known| replies.push((request.clone(), known))).is_none()
+        let Some(known) = failures_if_ready(engine, request) else { return true };
+        replies.push((request.clone(), known));
+        false
     });
-    for (ScanRequest { object, asker, dead, is_reminder }, known) in replies {
+    for (ScanRequest { object, requester, failed, is_reminder }, known) in replies {
         if !is_reminder {
-            send_scan_step(engine, asker, object, &Step::Reply { asked: dead, known });
+            send_scan_step(engine, requester, object, &Step::Reply { asked: failed, known });
         } else if engine.objects.find(object).is_none() {
-            engine.world.count_sent(asker, CountPath::Direct, 1);
-            link::transmit(engine, asker, &[Header::alone(DESTROY, object, 0).as_bytes()]);
+            engine.world.count_sent(requester, CountPath::Direct, 1);
+            link::transmit(engine, requester, &[Header::alone(DESTROY, object, 0).as_bytes()]);
         }
     }
 }
 
-fn deaths_known_if_rootless(engine: &Engine, request: &ScanRequest) -> Option<Pes> {
+/// The failures to report, or `None` while this PE is the root of a tree or has not yet seen every PE
+/// in the request depart.
+fn failures_if_ready(engine: &Engine, request: &ScanRequest) -> Option<Pes> {
     let is_gone = |pe| engine.departure(pe).is_some();
-    if !request.dead.iter().copied().all(is_gone) {
+    if !request.failed.iter().copied().all(is_gone) {
         return None;
     }
     let Some(object) = engine.objects.find(request.object) else {

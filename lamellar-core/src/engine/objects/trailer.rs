@@ -1,7 +1,8 @@
-//! What follows a value that holds handles or is in the described format.
+//! The trailer that follows a value that contains handles or uses the described format.
 //!
-//! For each handle, in order of id, there is that id, its team's and its description. The last word
-//! is the length of all that, and its top bit gives the value's format.
+//! For each handle, in order of id, the trailer has the object's id, its team's id and its
+//! description. The last word is the length of these entries, and its top bit gives the value's
+//! format.
 
 use super::{ObjectRef, lifecycle};
 use crate::base::codec::Format;
@@ -16,9 +17,9 @@ pub(crate) struct Trailer {
 }
 
 impl Trailer {
-    /// Checks that the handles can be sent to `pe`, and puts them in order.
+    /// Checks that the handles can be sent to `pe`, then sorts and deduplicates them.
     pub(crate) fn prepare(&mut self, engine: &Engine, pe: usize) -> Result<()> {
-        if !self.refs.iter().all(|object_ref| object_ref.is_of(engine)) {
+        if !self.refs.iter().all(|object_ref| object_ref.belongs_to(engine)) {
             let message = "a handle can travel only within its own world";
             return Err(Error::new(ErrorKind::Codec, message));
         }
@@ -62,8 +63,9 @@ impl Trailer {
         let (value, mut entries) = rest.split_at(rest.len() - (last & !IS_DESCRIBED) as usize);
         let mut refs = Vec::new();
         while let Some(entry) = entries.split_off(..size_of::<[u64; 3]>()) {
-            let [id, team, described]: [u64; 3] = bytemuck::pod_read_unaligned(entry);
-            let description = entries.split_off(..described as usize).expect("the entry is whole");
+            let [id, team, description_len]: [u64; 3] = bytemuck::pod_read_unaligned(entry);
+            let description =
+                entries.split_off(..description_len as usize).expect("the entry is whole");
             refs.extend(lifecycle::adopt_described(engine, id, team, description, source));
         }
         (value, Self { format, refs })
