@@ -1,8 +1,9 @@
-//! Checking that the members of a team have asked a constructor for the same thing.
+//! Checks that all members of a team passed the same arguments to a constructor.
 
 use crate::{Error, ErrorKind, Result, Team};
 
-/// Gives every member's value, unless one has an error or describes the `things` differently.
+/// Takes each member's description of its arguments and its result, and returns the values. Fails if
+/// the descriptions differ or a result is an error. `things` names the objects in the message.
 pub(crate) fn same_everywhere<V>(
     team: &Team,
     things: &str,

@@ -80,10 +80,12 @@ fn annotate_fields(item: &mut DeriveInput) -> Result<()> {
     let container = Container::of(item);
     match &mut item.data {
         Data::Struct(data) => container.annotate(&mut data.fields, &[]),
-        Data::Enum(data) => data
-            .variants
-            .iter_mut()
-            .try_for_each(|variant| container.annotate(&mut variant.fields, &variant.attrs)),
+        Data::Enum(data) => {
+            for variant in &mut data.variants {
+                container.annotate(&mut variant.fields, &variant.attrs)?;
+            }
+            Ok(())
+        }
         Data::Union(data) => Err(Error::new_spanned(
             data.union_token,
             "a union cannot be a message, because nothing says which field to send: use an enum",

@@ -9,7 +9,7 @@ use syn::{
 
 use crate::syntax::{find_name, last_segment, leaves, unwrapped};
 
-/// serde options that take a field's encoding out of the derive's hands.
+/// serde options that replace the derived encoding of a field.
 const CUSTOM_ENCODING: &[&str] = &[
     "skip",
     "skip_serializing",
@@ -21,7 +21,7 @@ const CUSTOM_ENCODING: &[&str] = &[
     "try_from",
     "into",
 ];
-/// serde options under which a field's encoding is not its own business.
+/// serde options under which a field's encoding depends on its container.
 const SHARED_ENCODING: &[&str] = &["transparent", "untagged", "tag", "remote"];
 
 const NUMBERS: &[&str] = &[
@@ -43,7 +43,7 @@ const OTHER_TYPES: &[&str] = &[
     "VecDeque",
 ];
 
-/// What the fields of a message need to know about it.
+/// The facts about a message type that annotating its fields needs.
 pub(crate) struct Container {
     own_names: [String; 2],
     type_parameters: Vec<Ident>,
@@ -71,7 +71,10 @@ impl Container {
     pub(crate) fn annotate(&self, fields: &mut Fields, variant: &[Attribute]) -> Result<()> {
         let inherited =
             TokenStream::from_iter([self.serde_options.clone(), serde_options(variant)]);
-        fields.iter_mut().try_for_each(|field| self.annotate_field(field, &inherited))
+        for field in fields {
+            self.annotate_field(field, &inherited)?;
+        }
+        Ok(())
     }
 
     fn annotate_field(&self, field: &mut Field, inherited: &TokenStream) -> Result<()> {
@@ -153,7 +156,7 @@ fn may_be_number(ty: &Type) -> bool {
     !["Vec", "Box"].contains(&name.as_str()) && !OTHER_TYPES.contains(&name.as_str())
 }
 
-/// Whether `ty`, which is no plain path, could stand for any type: `<T as Trait>::Item` or a macro.
+/// Whether `ty`, which is not a plain path, could be any type: `<T as Trait>::Item` or a macro.
 fn is_opaque(ty: &Type) -> bool {
     matches!(unwrapped(ty), Type::Path(_) | Type::Macro(_))
 }

@@ -40,7 +40,7 @@ use proc_macro::TokenStream;
 /// work as usual; a field that has one is encoded exactly as serde would encode it.
 #[proc_macro_attribute]
 pub fn am(arguments: TokenStream, item: TokenStream) -> TokenStream {
-    // The type outlives an error, so that its uses do not bury the one message that matters.
+    // On an error, still emit the type, so that errors at its uses do not bury the real one.
     am::expand(arguments.into(), item.clone().into()).map_or_else(|e| report(e, item), Into::into)
 }
 
@@ -106,8 +106,8 @@ pub fn main(arguments: TokenStream, item: TokenStream) -> TokenStream {
 /// | `seeds = 0..100` | | Simulates each job once for each seed, whatever the backend. |
 /// | `builder = EXPRESSION` | `World::builder()` | The settings of the world. |
 ///
-/// PEs are threads, or processes if `LAMELLAR_BACKEND` names a backend other than `local` or `sim`. A test
-/// for both must assume neither that PEs share statics nor that they do not.
+/// PEs are threads, or processes if `LAMELLAR_BACKEND` names a backend other than `local` or `sim`.
+/// A test for both must assume neither that PEs share statics nor that they do not.
 #[proc_macro_attribute]
 pub fn test(arguments: TokenStream, item: TokenStream) -> TokenStream {
     entry::test(arguments.into(), item.into()).unwrap_or_else(syn::Error::into_compile_error).into()

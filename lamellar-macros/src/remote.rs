@@ -25,7 +25,7 @@ pub(crate) fn expand(input: TokenStream) -> Result<TokenStream> {
     };
     let body = statements(&closure.body);
 
-    // Items are not hygienic, hence a name that no user picks. Reports and statistics show it.
+    // Items are not hygienic, so the name must be unlikely to clash. Reports and statistics show it.
     let line = Span::call_site().unwrap().line();
     let message = quote::format_ident!("RemoteAtLine{line}");
     let fields = captures.iter().map(Capture::field);

@@ -1,4 +1,4 @@
-//! Questions about syntax that several macros ask.
+//! Syntax helpers that the macros share.
 
 use proc_macro2::{Ident, TokenStream, TokenTree};
 use quote::ToTokens;

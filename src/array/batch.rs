@@ -1,8 +1,8 @@
-//! Carrying out one action at many indices.
+//! Applies one action at many indices, in pipelined rounds.
 //!
-//! A round is sorted while the one before is with its owners, and leaves once that has been
-//! answered. So one batch's updates of an element are applied in order. Where order makes no
-//! difference, a few rounds are under way, and a PE that is briefly slow holds up nobody.
+//! Each round is sorted by owner while the previous one is in flight, and is sent once that one has
+//! been answered. So one batch's updates of an element are applied in order. If the action commutes,
+//! several rounds are in flight at once, so that a briefly slow PE does not stall the batch.
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -17,12 +17,12 @@ use super::router::Router;
 use super::{DistArray, out_of_bounds, wrong_count};
 use crate::{RdmaInput, Remote, Result, Team};
 
-/// Where their order makes no difference.
-const ROUNDS_UNDER_WAY: usize = 3;
-/// What an index costs until its round is answered, however small its result: a slot and a place.
+/// The pipeline depth for an action that commutes.
+const ROUNDS_IN_FLIGHT: usize = 3;
+/// The least memory that an index takes until its round is answered: a slot and a place.
 const SLOT_BYTES: usize = 2 * size_of::<u32>();
 
-/// Runs of one length, each at an index.
+/// Runs of `len` consecutive elements, one from each of `starts`.
 #[derive(Clone, Copy)]
 pub(super) struct Runs<'a> {
     pub(super) starts: &'a [usize],
@@ -34,12 +34,13 @@ impl<'a> Runs<'a> {
         Self { starts: indices, len: 1 }
     }
 
-    /// The number of elements in all of them.
+    /// The total number of elements.
     pub(super) fn count(self) -> usize {
         self.starts.len().saturating_mul(self.len)
     }
 
-    /// The indices of some elements from position `from` on, at least `enough` if there are.
+    /// The elements' indices from position `from` of the batch on: at least `enough`, or all that
+    /// remain.
     fn indices(self, from: usize, enough: usize) -> Cow<'a, [usize]> {
         if self.len == 1 {
             return self.starts[from..].into();
@@ -50,8 +51,8 @@ impl<'a> Runs<'a> {
 
     pub(super) fn check(self, array_len: usize) -> Result<()> {
         let is_bad = |start: usize| start > array_len || self.len > array_len - start;
-        // With no branch and no 64-bit comparison, so that it is vectorised: a start that is too
-        // large has its own top bit set, or that of its difference from the last good one.
+        // No branch and no 64-bit comparison, so that the loop is vectorised. If a start is too
+        // large, the top bit is set either in it or in `last - start`.
         let last = array_len.wrapping_sub(self.len);
         let signs = self.starts.chunks(BLOCK).fold(0, |signs, starts| {
             prefetch_stream(starts);
@@ -65,13 +66,13 @@ impl<'a> Runs<'a> {
     }
 }
 
-/// A round that is with its owners.
+/// A round whose requests are in flight.
 #[derive(Default)]
 struct Round {
     /// Its elements' positions in the batch.
     positions: Range<usize>,
     slots: Vec<u32>,
-    /// By bucket.
+    /// Each request's answer, with its bucket's number.
     answers: Vec<(usize, Answer)>,
 }
 
@@ -113,12 +114,12 @@ impl<T: Remote> DistArray<T> {
         let needs_slots = fetches || common.is_none();
         let bytes =
             if needs_slots { size_of::<A>().max(size_of::<R>()).max(SLOT_BYTES) } else { 0 };
-        let depth = if action.commutes(fetches) { ROUNDS_UNDER_WAY } else { 1 };
+        let depth = if action.commutes(fetches) { ROUNDS_IN_FLIGHT } else { 1 };
         let work = Work::Each(action, fetches);
         let mut router = Router::new(self.part.layout(), self.start, count, bytes);
-        let (mut under_way, mut next, mut staged) = (VecDeque::new(), Round::default(), Vec::new());
+        let (mut in_flight, mut next, mut staged) = (VecDeque::new(), Round::default(), Vec::new());
         let mut from = 0;
-        while from < count || !under_way.is_empty() {
+        while from < count || !in_flight.is_empty() {
             let left = runs.indices(from, router.longest_round() / 4);
             let slots = needs_slots.then_some(&mut next.slots);
             next.positions = from..from + router.route(&left, slots);
@@ -133,10 +134,10 @@ impl<T: Remote> DistArray<T> {
                 }
             }
 
-            let is_due = under_way.len() == depth || next.positions.is_empty();
-            let mut oldest: Round = under_way.pop_front_if(|_| is_due).unwrap_or_default();
+            let is_due = in_flight.len() == depth || next.positions.is_empty();
+            let mut oldest: Round = in_flight.pop_front_if(|_| is_due).unwrap_or_default();
             let fetched = oldest.answers(self.team(), router.buckets.count()).await?;
-            // This PE's own bucket is served on the spot, while the others are under way.
+            // This PE's own buckets come last, and are served while the other requests are in flight.
             for (bucket, pe, start, places) in router.filled_buckets(self.team().my_pe()) {
                 let data = common.as_ref().map_or(&data[bucket][..], |one| bytes_of(one));
                 next.answers.push((
@@ -153,7 +154,7 @@ impl<T: Remote> DistArray<T> {
                 );
             }
             let sent = std::mem::replace(&mut next, oldest);
-            under_way.extend((!sent.positions.is_empty()).then_some(sent));
+            in_flight.extend((!sent.positions.is_empty()).then_some(sent));
         }
         Ok(())
     }

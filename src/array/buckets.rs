@@ -1,4 +1,4 @@
-//! Buckets: lists of 32-bit places that lie side by side, and are filled a block at a time.
+//! Per-owner lists of 32-bit places, stored in one allocation and filled a block at a time.
 
 use lamellar_core::support::GROUP;
 
@@ -9,12 +9,12 @@ pub(super) const BLOCK: usize = 128;
 pub(super) struct Block {
     pub(super) buckets: [u32; BLOCK],
     pub(super) places: [u32; BLOCK],
-    /// Where [`Buckets::add`] has put each: its bucket and its position in that, as one number.
+    /// Where [`Buckets::add`] stored each place, as `bucket << bits | position`.
     pub(super) slots: [u32; BLOCK],
 }
 
 pub(super) struct Buckets {
-    /// Each bucket has room for two to this power.
+    /// The base-2 logarithm of a bucket's capacity.
     bits: u32,
     /// Where each bucket ends in `places`.
     ends: Vec<u32>,
@@ -39,10 +39,12 @@ impl Buckets {
     }
 
     pub(super) fn clear(&mut self) {
-        (0..).zip(&mut self.ends).for_each(|(bucket, end)| *end = bucket << self.bits);
+        for (bucket, end) in (0..).zip(&mut self.ends) {
+            *end = bucket << self.bits;
+        }
     }
 
-    /// The most places that a block may have: half a bucket, so that it fits until one is half full.
+    /// The longest block. It is at most half a bucket, so it fits while no bucket is over half full.
     pub(super) fn longest_block(&self) -> usize {
         BLOCK.min(1 << (self.bits - 1))
     }
@@ -51,7 +53,7 @@ impl Buckets {
     pub(super) fn add(&mut self, block: &mut Block, len: usize) -> bool {
         let packed = packing::add_groups(self, block, len / GROUP) * GROUP;
         let Block { buckets, places, slots } = block;
-        // All claims come first: see `GROUP`.
+        // Claim all slots before storing any place: see `GROUP`.
         for (slot, &bucket) in slots[packed..len].iter_mut().zip(&buckets[packed..]) {
             *slot = self.ends[bucket as usize];
             self.ends[bucket as usize] += 1;
@@ -70,8 +72,8 @@ mod packing {
     }
 }
 
-/// With few buckets, most claims of a slot would wait for the last one's store. It is quicker to pick
-/// each bucket's places out of a vector.
+/// With few buckets, most slot claims would wait for the previous claim's store. It is faster to
+/// compress each bucket's places out of an AVX2 vector.
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
 mod packing {
@@ -83,7 +85,8 @@ mod packing {
 
     const MOST_BUCKETS: usize = 8;
 
-    /// For each set of a group's members: their positions in order, and how many come before each.
+    /// For each mask over a group: the positions of its set bits, and how many set bits precede each
+    /// bit.
     static SETS: [([u8; GROUP], [u8; GROUP]); 1 << GROUP] = {
         let (mut sets, mut at) = ([([0; GROUP], [0; GROUP]); 1 << GROUP], 0);
         while at < sets.len() * GROUP {
@@ -95,7 +98,7 @@ mod packing {
         sets
     };
 
-    /// Adds the block's first `groups`, or none. Returns how many.
+    /// Adds the block's first `groups` groups, or none if packing does not apply. Returns how many.
     pub(super) fn add_groups(buckets: &mut Buckets, block: &mut Block, groups: usize) -> usize {
         let is_able = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("popcnt");
         if buckets.count() > MOST_BUCKETS || !is_able {
@@ -121,7 +124,7 @@ mod packing {
                 let group = cast::<[u32; GROUP], _>(group);
                 let packed: [u32; GROUP] =
                     cast(_mm256_permutevar8x32_epi32(group, widen(positions)));
-                // What follows the members is overwritten, or stays past the bucket's end.
+                // The surplus items are overwritten later, or stay past the bucket's end.
                 places[end as usize..][..GROUP].copy_from_slice(&packed);
                 let claimed = _mm256_add_epi32(widen(ranks), _mm256_set1_epi32(end.cast_signed()));
                 *slots = cast(_mm256_blendv_epi8(cast(*slots), claimed, members));
@@ -137,12 +140,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_place_is_in_its_lane_in_order_and_at_its_slot() {
+    fn each_place_is_in_its_bucket_in_order_and_at_its_slot() {
         let mut random = fastrand::Rng::with_seed(1);
         for (count, bits) in (1..12).flat_map(|count| (5..11).map(move |bits| (count, bits))) {
             let (mut buckets, mut expected) = (Buckets::new(count, bits), vec![Vec::new(); count]);
             buckets.clear();
-            // With few in use, a bucket fills to its very end.
+            // With few buckets in use, one fills completely.
             let (used, mut has_room) = (random.u32(1..=count as u32), true);
             while has_room {
                 let mut block = Block {

@@ -11,9 +11,9 @@ use crate::{Integer, Number, ReduceOp, op};
 /// More elements than the processor can have cache misses in flight.
 const LOOK_AHEAD: usize = 128;
 
-/// What to do to some of a part's elements.
+/// A batch of updates to a part's elements.
 #[derive(Clone, Copy)]
-pub(super) struct Sweep<'a> {
+pub(super) struct Updates<'a> {
     pub(super) places: &'a [u32],
     /// One for each place, or one for all. They need not be aligned.
     pub(super) arguments: &'a [u8],
@@ -21,7 +21,7 @@ pub(super) struct Sweep<'a> {
     pub(super) fetches: bool,
 }
 
-impl Sweep<'_> {
+impl Updates<'_> {
     #[inline(always)]
     pub(super) fn run<T: Pod, A: Pod, R: Pod>(
         self,
@@ -53,12 +53,13 @@ impl Sweep<'_> {
         results
     }
 
-    /// Stores each argument, or with `compares` the second half of each whose first half matches.
+    /// Stores each argument. With `compares`, arguments are `[current, new]` pairs for a
+    /// compare-exchange.
     pub(super) fn exchange(self, part: &mut [u8], size: usize, compares: bool) -> Vec<u8> {
-        fn sized<const N: usize>(sweep: Sweep<'_>, part: &mut [u8], compares: bool) -> Vec<u8> {
+        fn sized<const N: usize>(updates: Updates<'_>, part: &mut [u8], compares: bool) -> Vec<u8> {
             match compares {
-                false => sweep.run(part, std::mem::replace::<[u8; N]>),
-                true => sweep.run(part, |item: &mut [u8; N], [current, new]: [[u8; N]; 2]| {
+                false => updates.run(part, std::mem::replace::<[u8; N]>),
+                true => updates.run(part, |item: &mut [u8; N], [current, new]: [[u8; N]; 2]| {
                     std::mem::replace(item, if *item == current { new } else { *item })
                 }),
             }
@@ -136,14 +137,14 @@ pub enum Function {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Arithmetic {
     pub(super) function: Function,
-    /// Its place in `NUMBERS`.
+    /// The type's index in `NUMBERS`.
     number: u8,
 }
 
 /// What to run a function on.
 pub(super) enum Job<'a> {
-    Update(Sweep<'a>, &'a mut [u8]),
-    /// Gives one item: the function's identity if there are none.
+    Update(Updates<'a>, &'a mut [u8]),
+    /// Reduces the items to one, which is the function's identity if there are none.
     Reduce(&'a [u8]),
 }
 
@@ -151,7 +152,7 @@ impl Job<'_> {
     #[inline(always)]
     fn run<N: Number>(self, identity: N, function: impl ReduceOp<N>) -> Vec<u8> {
         match self {
-            Self::Update(sweep, part) => sweep.run(part, |item, argument| {
+            Self::Update(updates, part) => updates.run(part, |item, argument| {
                 std::mem::replace(item, function.combine(*item, argument))
             }),
             Self::Reduce(items) => {
@@ -168,7 +169,7 @@ impl Job<'_> {
 /// A type of number, and its loops.
 type Kernel = (fn() -> TypeId, fn(Function, Job<'_>) -> Vec<u8>);
 
-/// Every program builds all of these loops, so types share those that give the same bits.
+/// Every program compiles all of these loops, so types share a loop where it gives the same bits.
 macro_rules! kernels {
     (integers: $($([$unsigned:ty, $signed:ty])+ as [$bits:ty, $ordered:ty];)* floats: $($float:ty)*) => {
         &[
@@ -249,7 +250,7 @@ impl Arithmetic {
         Self { function, number: number.expect("every number has kernels") as u8 }
     }
 
-    /// Whether it is on integers, and so never rounds.
+    /// Whether the type is an integer, so that results are never rounded.
     pub(super) fn is_exact(self) -> bool {
         ![TypeId::of::<f32>(), TypeId::of::<f64>()].contains(&NUMBERS[usize::from(self.number)].0())
     }

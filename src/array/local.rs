@@ -9,7 +9,7 @@ use super::DistArray;
 use crate::{Remote, Result};
 
 /// Fewer elements than this are not worth starting a thread for.
-const FEWEST_A_THREAD: usize = 1 << 10;
+const MIN_PER_THREAD: usize = 1 << 10;
 
 impl<T: Remote> DistArray<T> {
     /// The indices of this PE's elements, in order.
@@ -28,8 +28,8 @@ impl<T: Remote> DistArray<T> {
     }
 
     /// Calls `visit` with each of this PE's elements and its index, on up to
-    /// [`num_threads`](crate::Team::num_threads) threads. It borrows them as [`with_local`](Self::with_local)
-    /// does.
+    /// [`num_threads`](crate::Team::num_threads) threads. It borrows them as
+    /// [`with_local`](Self::with_local) does.
     pub fn for_each_local(&self, visit: impl Fn(usize, &mut T) + Sync) -> Result<()> {
         let (me, layout) = (self.team().my_pe(), self.part.layout());
         let visit_all = |(first, items): (usize, &mut [T])| {
@@ -38,16 +38,18 @@ impl<T: Remote> DistArray<T> {
                 .for_each(|(place, item)| visit(layout.index_of(me, place) - self.start, item));
         };
         self.with_local(|items| {
-            let share = items.len().div_ceil(self.team().num_threads()).max(FEWEST_A_THREAD);
+            let share = items.len().div_ceil(self.team().num_threads()).max(MIN_PER_THREAD);
             let mut shares = (self.places(me).start..).step_by(share).zip(items.chunks_mut(share));
             thread::scope(|scope| {
                 let own = shares.next();
                 let others: Vec<_> =
                     shares.map(|share| scope.spawn(move || visit_all(share))).collect();
-                own.into_iter().for_each(visit_all);
-                others
-                    .into_iter()
-                    .for_each(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic)));
+                if let Some(own) = own {
+                    visit_all(own);
+                }
+                for other in others {
+                    other.join().unwrap_or_else(|panic| resume_unwind(panic));
+                }
             });
         })
     }

@@ -1,5 +1,5 @@
-//! The constructors. Each makes all of its collective calls at once, so that it has one place in
-//! the team's order.
+//! The constructors. Each begins all of its collective calls before it returns its future, so that no
+//! other collective can come between them.
 
 use std::any::type_name;
 use std::marker::PhantomData;
@@ -26,7 +26,7 @@ impl<T: Remote> DistArray<T> {
         len: usize,
         layout: Distribution,
     ) -> impl Future<Output = Result<Self>> + Send {
-        Self::dealt(team, len, layout, |_, _| {})
+        Self::round_robin(team, len, layout, |_, _| {})
     }
 
     /// As [`new`](Self::new), with each element made from its index, on its own PE. Collective.
@@ -37,7 +37,7 @@ impl<T: Remote> DistArray<T> {
         layout: Distribution,
         mut element: impl FnMut(usize) -> T,
     ) -> impl Future<Output = Result<Self>> + Send {
-        Self::dealt(team, len, layout, move |layout, items| {
+        Self::round_robin(team, len, layout, move |layout, items| {
             (0..)
                 .zip(items)
                 .for_each(|(place, item)| *item = element(layout.index_of(team.my_pe(), place)));
@@ -58,13 +58,13 @@ impl<T: Remote> DistArray<T> {
     }
 
     #[track_caller]
-    fn dealt(
+    fn round_robin(
         team: &Team,
         len: usize,
         distribution: Distribution,
         fill: impl FnOnce(&Layout, &mut [T]),
     ) -> impl Future<Output = Result<Self>> + Send {
-        let layout = Layout::dealt(len, team.num_pes(), distribution);
+        let layout = Layout::round_robin(len, team.num_pes(), distribution);
         let mut memory = match distribution {
             Distribution::BlockCyclic(0) => {
                 Err(Error::new(ErrorKind::Config, "a block cannot have 0 elements"))
@@ -94,10 +94,10 @@ impl<T: Remote> DistArray<T> {
         let cell = Arc::new(OnceLock::new());
         let part = Darc::new(team, Part::new::<T>(memory.ok(), cell.clone()));
         async move {
-            let len = lens
-                .await
-                .and_then(|lens| same_everywhere(team, "arrays", lens))
-                .map(|lens| cell.get_or_init(|| layout.unwrap_or_else(|| Layout::cut(&lens))).len);
+            let len =
+                lens.await.and_then(|lens| same_everywhere(team, "arrays", lens)).map(|lens| {
+                    cell.get_or_init(|| layout.unwrap_or_else(|| Layout::contiguous(&lens))).len
+                });
             let part = part.await;
             Ok(Self { len: len?, part: part?, start: 0, item: PhantomData })
         }

@@ -55,7 +55,7 @@ use part::Part;
 /// and may fail part way with [`TooLarge`](ErrorKind::TooLarge) if `LAMELLAR_MAX_MESSAGE` is less.
 pub struct DistArray<T> {
     part: Darc<Part>,
-    /// The index of this sub-array's first element in the whole.
+    /// The index of this sub-array's first element in the whole array.
     start: usize,
     len: usize,
     item: PhantomData<fn() -> T>,

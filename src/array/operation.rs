@@ -126,8 +126,10 @@ impl<T: Remote> DistArray<T> {
     ) -> impl Future<Output = Result<Operation<T, A, R>>> + Send {
         let types =
             self.team().all_gather_value((type_name::<fn(&mut T, A) -> R>().into(), Ok(())));
-        let custom =
-            Darc::new(self.team(), Custom(Box::new(move |sweep, part| sweep.run(part, &apply))));
+        let custom = Darc::new(
+            self.team(),
+            Custom(Box::new(move |updates, part| updates.run(part, &apply))),
+        );
         async move {
             let (agreed, custom) = (
                 types.await.and_then(|types| same_everywhere(self.team(), "operations", types)),

@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind, Remote, Result};
 
 /// The smallest page size.
 const LARGEST_ALIGNMENT: usize = 4096;
-/// Below this, asking the kernel what it can spare would cost more than the array.
+/// Below this size, checking the free memory would cost more than the array.
 const CHECKED_BYTES: usize = 1 << 20;
 
 pub(super) struct Part {
@@ -26,7 +26,7 @@ pub(super) struct Part {
     borrower: Mutex<Option<ThreadId>>,
 }
 
-/// It has no mapping only in an array whose constructor is failing.
+/// The mapping is `None` only in an array whose constructor is failing.
 pub(super) struct Memory(Option<MmapMut>);
 
 impl Deref for Memory {
@@ -64,7 +64,7 @@ pub(super) fn allocate<T: Remote>(len: usize) -> Result<MmapMut> {
             format!("cannot map {bytes} bytes for an array: {cause}"),
         )
     })?;
-    // They save a third of the time of random updates, but the array works without.
+    // Huge pages save a third of the time of random updates, but the array works without them.
     let _ = memory.advise(Advice::HugePage);
     Ok(memory)
 }
@@ -86,7 +86,7 @@ impl Part {
         self.layout.get().expect("the array has been made")
     }
 
-    /// Lends the bytes to the program's own code.
+    /// Runs user code on the bytes under the write lock. A nested call fails instead of deadlocking.
     pub(super) fn lend<R>(&self, borrow: impl FnOnce(&mut [u8]) -> R) -> Result<R> {
         struct Loan<'a>(&'a Mutex<Option<ThreadId>>);
 

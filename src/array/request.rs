@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::kernel::{self, Arithmetic, Job, Sweep};
+use super::kernel::{self, Arithmetic, Job, Updates};
 use super::part::Part;
 use crate::{ActiveMessage, AmContext, Darc, Reply, Result, am};
 
-/// Longer than a request holds the lock. Past it, the program has borrowed the part.
-const PATIENCE: Duration = Duration::from_millis(1);
+/// Longer than any request holds the part's lock, so a longer wait means that user code has it.
+const LOCK_TIMEOUT: Duration = Duration::from_millis(1);
 
-/// A registered closure, in its loop.
+/// The update loop of a registered closure.
 pub struct Custom(pub(super) Box<CustomLoop>);
 
-type CustomLoop = dyn Fn(Sweep<'_>, &mut [u8]) -> Vec<u8> + Send + Sync;
+type CustomLoop = dyn Fn(Updates<'_>, &mut [u8]) -> Vec<u8> + Send + Sync;
 
 /// What is done to each element.
 #[derive(Clone, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub enum Action {
 }
 
 impl Action {
-    /// Whether the order in which it meets an element makes no difference.
+    /// Whether the order of its applications to one element makes no difference.
     pub(super) fn commutes(&self, fetches: bool) -> bool {
         match self {
             Self::Load => true,
@@ -39,25 +39,26 @@ impl Action {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Work {
-    /// On the request's places. It says whether the results are wanted.
+    /// An action at each of the request's places, and whether the results are wanted.
     Each(Action, bool),
-    /// These are on the elements from the request's start: so many, or as many as it has data for.
+    /// `Get`, `Put` and `Reduce` cover consecutive elements from the request's start. The `usize` is
+    /// their number; `Put` takes that from the length of the data.
     Get(usize),
     Put,
     Reduce(Arithmetic, usize),
 }
 
-/// Work for one owner.
+/// A borrowed request for one owner.
 #[derive(Clone, Copy)]
 pub(super) struct RequestRef<'a> {
     pub(super) work: &'a Work,
-    /// The element that places count from.
+    /// The offset in the part that `places` are relative to.
     pub(super) start: usize,
     pub(super) places: &'a [u32],
     pub(super) data: &'a [u8],
 }
 
-/// An order that travels.
+/// The owned form of a [`RequestRef`], which is sent as a message.
 #[am]
 struct Request {
     part: Darc<Part>,
@@ -78,16 +79,16 @@ impl ActiveMessage for Request {
     type Output = Vec<u8>;
 
     async fn exec(self, cx: &AmContext) -> Vec<u8> {
-        if let Some(results) = self.serve(PATIENCE) {
+        if let Some(results) = self.serve(LOCK_TIMEOUT) {
             return results;
         }
-        // The wait would hold up other handlers.
+        // Wait on a blocking thread, so that other handlers can run.
         let served = cx.team().spawn_blocking(move || self.serve(Duration::MAX)).await;
         served.unwrap_or_else(|error| panic!("{error}")).expect("the wait has no limit")
     }
 }
 
-/// An order that has been given.
+/// The result of a request, which may still be in flight.
 pub(super) enum Answer {
     Ready(Vec<u8>),
     Awaited(Reply<Vec<u8>>),
@@ -103,15 +104,16 @@ impl Answer {
 }
 
 impl RequestRef<'_> {
-    /// Sends it, or serves it now if it is for this PE. A closure always runs in a handler, which
-    /// turns its panic into an error.
+    /// Sends the request, or serves it at once if `pe` is this PE and the lock is free. A user's
+    /// closure always runs in a handler, which turns its panic into an error.
     pub(super) fn give(self, part: &Darc<Part>, pe: usize) -> Answer {
         let (team, Self { work, start, places, data }) = (Darc::team(part), self);
         let is_direct = pe == team.my_pe() && !matches!(work, Work::Each(Action::Custom(_), _));
         if let Some(results) = is_direct.then(|| self.serve(part, Duration::ZERO)).flatten() {
             return Answer::Ready(results);
         }
-        // In short pieces, for which `memcpy` avoids an instruction that is at times slow on Zen 3.
+        // Copy in short pieces, for which `memcpy` avoids an instruction that is at times slow on Zen
+        // 3.
         let places = places.chunks(256).collect::<Vec<_>>().concat();
         Answer::Awaited(team.spawn(
             pe,
@@ -119,25 +121,25 @@ impl RequestRef<'_> {
         ))
     }
 
-    /// `None` if the lock could not be had within `limit`.
+    /// Runs the request on `part`. Returns `None` if the lock was not acquired within `limit`.
     fn serve(self, part: &Part, limit: Duration) -> Option<Vec<u8>> {
         let Part { bytes, item_size: size, .. } = part;
         let (read, write, at) =
             (|| bytes.try_read_for(limit), || bytes.try_write_for(limit), self.start * size);
-        let sweep = |fetches| Sweep { places: self.places, arguments: self.data, fetches };
+        let updates = |fetches| Updates { places: self.places, arguments: self.data, fetches };
         Some(match *self.work {
             Work::Each(Action::Load, _) => kernel::load(&read()?[at..], *size, self.places),
             Work::Each(Action::Store, fetches) => {
-                sweep(fetches).exchange(&mut write()?[at..], *size, false)
+                updates(fetches).exchange(&mut write()?[at..], *size, false)
             }
             Work::Each(Action::CompareExchange, fetches) => {
-                sweep(fetches).exchange(&mut write()?[at..], *size, true)
+                updates(fetches).exchange(&mut write()?[at..], *size, true)
             }
             Work::Each(Action::Arithmetic(kernel), fetches) => {
-                kernel.run(Job::Update(sweep(fetches), &mut write()?[at..]))
+                kernel.run(Job::Update(updates(fetches), &mut write()?[at..]))
             }
             Work::Each(Action::Custom(ref custom), fetches) => {
-                custom.0(sweep(fetches), &mut write()?[at..])
+                custom.0(updates(fetches), &mut write()?[at..])
             }
             Work::Get(len) => read()?[at..][..len * size].to_vec(),
             Work::Put => {

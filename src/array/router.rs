@@ -1,6 +1,6 @@
 //! Sorting indices by owner, a round at a time.
 //!
-//! Each owner has a *bucket* of 32-bit places, or several if its part is too long for those. A round
+//! Each owner has a bucket of 32-bit places, or several if its part is too long for 32 bits. A round
 //! ends when any bucket is half full, so memory does not depend on the number of indices.
 
 use lamellar_core::support::{GROUP, prefetch_stream};
@@ -9,21 +9,21 @@ use super::buckets::{BLOCK, Block, Buckets};
 use super::layout::{Layout, Rule};
 
 const SEGMENT_BITS: u32 = u32::BITS;
-/// The room in all buckets together, and the most in one. Short buckets mean many messages.
-const ROOM: usize = 1 << 19;
+/// The capacity of all buckets together, and the largest of one. Short buckets mean many messages.
+const TOTAL_CAPACITY: usize = 1 << 19;
 const LONGEST_BUCKET: usize = 1 << 16;
 /// The most bytes of arguments or results for one bucket. More would fall out of the cache.
 const BUCKET_BYTES: usize = 128 << 10;
 
 pub(super) struct Router<'a> {
     layout: &'a Layout,
-    /// What is added to each index.
+    /// The sub-array's start, which is added to each index.
     shift: usize,
     buckets_per_pe: usize,
     pub(super) buckets: Buckets,
 }
 
-/// Divides a number below 2^32 by multiplying.
+/// Divides a number below 2^32 by multiplying with a reciprocal.
 #[derive(Clone, Copy)]
 struct Divisor(usize, u64);
 
@@ -44,7 +44,8 @@ impl<'a> Router<'a> {
     pub(super) fn new(layout: &'a Layout, shift: usize, count: usize, bytes: usize) -> Self {
         let buckets_per_pe = (layout.longest_part() >> SEGMENT_BITS) + 1;
         let buckets = layout.pes * buckets_per_pe;
-        let longest = (ROOM / buckets).min(LONGEST_BUCKET).min(BUCKET_BYTES / bytes.max(1));
+        let longest =
+            (TOTAL_CAPACITY / buckets).min(LONGEST_BUCKET).min(BUCKET_BYTES / bytes.max(1));
         let bucket_bits = longest.min(count.saturating_mul(4)).max(4 * GROUP).ilog2();
         Self { layout, shift, buckets_per_pe, buckets: Buckets::new(buckets, bucket_bits) }
     }
@@ -54,17 +55,17 @@ impl<'a> Router<'a> {
         self.buckets.count() << self.buckets.bits()
     }
 
-    /// Sorts the first of `indices` into the buckets, and returns how many. If there are `slots`, it
-    /// gives each index's bucket and position in that, as one number.
+    /// Sorts a prefix of `indices` into the buckets, and returns its length. `slots`, if given,
+    /// receives each index's `bucket << bits | position`.
     pub(super) fn route(&mut self, indices: &[usize], slots: Option<&mut Vec<u32>>) -> usize {
         let (layout, buckets_per_pe, pes) =
             (self.layout, self.buckets_per_pe, Divisor::new(self.layout.pes));
         match layout.rule {
-            Rule::Dealt(1) if layout.pes.is_power_of_two() && buckets_per_pe == 1 => {
+            Rule::RoundRobin(1) if layout.pes.is_power_of_two() && buckets_per_pe == 1 => {
                 let (mask, bits) = (layout.pes - 1, layout.pes.ilog2());
                 self.fill(indices, slots, move |index| (index & mask, index >> bits))
             }
-            Rule::Dealt(run) if layout.len <= u32::MAX as usize => match Divisor::new(run) {
+            Rule::RoundRobin(run) if layout.len <= u32::MAX as usize => match Divisor::new(run) {
                 _ if run == 1 => self.fill(indices, slots, |index| {
                     let (place, pe) = pes.divide(index);
                     (pe, place)
@@ -93,7 +94,9 @@ impl<'a> Router<'a> {
         locate: impl Fn(usize) -> (usize, usize),
     ) -> usize {
         self.buckets.clear();
-        slots.iter_mut().for_each(|slots| slots.clear());
+        if let Some(slots) = &mut slots {
+            slots.clear();
+        }
         let mut block = Block { buckets: [0; BLOCK], places: [0; BLOCK], slots: [0; BLOCK] };
         let (mut done, shift) = (0, self.shift);
         for indices in indices.chunks(self.buckets.longest_block()) {
@@ -105,9 +108,9 @@ impl<'a> Router<'a> {
                 (*bucket, *place) = (located.0 as u32, located.1 as u32);
             }
             let has_room = self.buckets.add(&mut block, indices.len());
-            slots
-                .iter_mut()
-                .for_each(|slots| slots.extend_from_slice(&block.slots[..indices.len()]));
+            if let Some(slots) = &mut slots {
+                slots.extend_from_slice(&block.slots[..indices.len()]);
+            }
             done += indices.len();
             if !has_room {
                 break;
@@ -116,8 +119,8 @@ impl<'a> Router<'a> {
         done
     }
 
-    /// Every bucket that is not empty: its number, its PE, the place that its places count from, and
-    /// those. The buckets of `last_pe` come last.
+    /// Yields the number, PE, base offset and places of each non-empty bucket. The buckets of
+    /// `last_pe` come last.
     pub(super) fn filled_buckets(
         &self,
         last_pe: usize,
@@ -136,12 +139,12 @@ mod tests {
     use super::*;
     use crate::Distribution::{Block, BlockCyclic, Cyclic};
 
-    /// Such arrays would not fit in a test's memory.
+    /// Tests the router alone, since such arrays would not fit in memory.
     #[test]
     fn indices_around_two_to_the_32_reach_their_places() {
         for len in [u32::MAX as usize, 1 << 32, 29 << 32] {
             for distribution in [Block, Cyclic, BlockCyclic(7)] {
-                let layout = Layout::dealt(len, 3, distribution);
+                let layout = Layout::round_robin(len, 3, distribution);
                 let indices: Vec<_> = (0..21).map(|step| len - 1 - step * (len / 23)).collect();
                 let mut router = Router::new(&layout, 0, indices.len(), 8);
                 assert_eq!(router.route(&indices, None), indices.len());

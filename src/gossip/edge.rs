@@ -1,12 +1,12 @@
-//! One edge: slots on its target, and the word that says whose each is.
+//! One edge: vector slots in the target's memory, and an atomic word with the state of each slot.
 //!
 //! # Why no vector is torn
 //!
-//! A slot is free, queued or being read. The source writes only to a slot that it has seen free,
-//! and queues it once the put is done. The target reads only a slot that it has taken from the
-//! queue. Each change is one compare-exchange of the word, and only the source takes a slot out of
-//! the free ones, so what it saw free stays free. There are two slots more than the queue holds,
-//! so one is always free. With acknowledgements one slot will do, as the source waits for it.
+//! A slot is free, queued or being read. The source writes only to a slot that it has seen free, and
+//! queues it once the put is done. The target reads only a slot that it has taken from the queue.
+//! Each change is one compare-exchange of the word, and only the source claims free slots, so a slot
+//! that it saw free stays free. There are two more slots than the queue holds, so one is always free.
+//! With acknowledgements one slot is enough, since the source waits for it.
 
 #![allow(unsafe_code)]
 
@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use super::{Float, Mode};
 use crate::{Error, ErrorKind, OneSidedMemoryRegion as Region, Result};
 
-/// The count of acknowledgements of a target that has gone.
+/// The acknowledgement count of a target that has failed or dropped its segment.
 const ALL_ACKNOWLEDGED: u64 = u64::MAX;
 
 #[derive(Clone, Copy)]
@@ -28,7 +28,7 @@ struct State {
     queue: [Option<u8>; 2],
     reading: Option<u8>,
     has_ended: bool,
-    /// Pushes that a later one replaced, and that no reduce has been excused yet.
+    /// Pushes that a later one replaced. Each lets one reduce proceed without a push.
     replaced: u32,
 }
 
@@ -94,7 +94,7 @@ impl<T: Float> Slots<T> {
         self.vectors.len() * size_of::<T>() + self.words.len() * size_of::<u64>()
     }
 
-    pub(super) fn ending(&self) -> CloseEdge {
+    pub(super) fn close_from_source(&self) -> CloseEdge {
         CloseEdge { word: self.words.clone(), bits: State::ENDED }
     }
 
@@ -106,16 +106,16 @@ impl<T: Float> Slots<T> {
 }
 
 /// The source's end.
-pub(super) struct Outward<T> {
+pub(super) struct OutEdge<T> {
     slots: Slots<T>,
     /// On this PE: how many pushes the target has reduced.
     acknowledged: Region<u64>,
     pushed: u64,
-    /// Stays set if a push is dropped, which may then go on writing.
+    /// Stays set if a push's future is dropped, since its put may still be writing.
     is_writing: bool,
 }
 
-impl<T: Float> Outward<T> {
+impl<T: Float> OutEdge<T> {
     pub(super) fn new(slots: Slots<T>, acknowledged: Region<u64>) -> Self {
         Self { slots, acknowledged, pushed: 0, is_writing: false }
     }
@@ -141,7 +141,7 @@ impl<T: Float> Outward<T> {
         self.acknowledged.wait_until_from(target, 0, |count| count >= self.pushed).await.map(drop)
     }
 
-    /// With acknowledgements, the last push must have been reduced.
+    /// With acknowledgements, the caller must first wait until the last push has been reduced.
     pub(super) async fn push(
         &mut self,
         vector: &[T],
@@ -173,25 +173,25 @@ impl<T: Float> Outward<T> {
         Ok(())
     }
 
-    pub(super) fn ending(&self) -> CloseEdge {
-        self.slots.ending()
+    pub(super) fn close_from_source(&self) -> CloseEdge {
+        self.slots.close_from_source()
     }
 }
 
 /// The target's end.
-pub(super) struct Inward<T> {
+pub(super) struct InEdge<T> {
     pub(super) slots: Slots<T>,
-    /// On the source.
+    /// On the source: how many pushes this PE has reduced.
     acknowledged: Region<u64>,
     /// The push that is being read, and where it belongs in the vector.
     taken: Option<(Region<T>, Range<usize>)>,
     reduced: u64,
-    told: u64,
+    last_acknowledged: u64,
 }
 
-impl<T: Float> Inward<T> {
+impl<T: Float> InEdge<T> {
     pub(super) fn new(slots: Slots<T>, acknowledged: Region<u64>) -> Self {
-        Self { slots, acknowledged, taken: None, reduced: 0, told: 0 }
+        Self { slots, acknowledged, taken: None, reduced: 0, last_acknowledged: 0 }
     }
 
     fn word(&self) -> &AtomicU64 {
@@ -204,7 +204,7 @@ impl<T: Float> Inward<T> {
         )
     }
 
-    /// Waits for a push, one that was replaced, or the end.
+    /// Waits until a push is queued or has been replaced, or the stream has ended.
     pub(super) async fn until_pushed(&self) -> Result<()> {
         let has_news = |State { queue, has_ended, replaced, .. }| {
             queue[0].is_some() || has_ended || replaced > 0
@@ -232,24 +232,24 @@ impl<T: Float> Inward<T> {
     /// The push that was taken.
     pub(super) fn taken(&self) -> Option<Push<'_, T>> {
         let (region, range) = self.taken.as_ref()?;
-        // SAFETY: the slot is marked as being read until `take` or `release`, which end this
-        // borrow, and the source's put to it was done before it was queued. Only that source has
-        // the handle, and it writes no more once a push has been left unfinished. Every PE's
-        // transport is vouched for, so none writes unasked or late.
+        // SAFETY: the slot is marked as being read until `take` or `release`, which end this borrow,
+        // and the source's put to it completed before it was queued. Only that source has the handle,
+        // and it never writes again after an unfinished push. Every PE's transport is vouched for, so
+        // none writes without a request or after reporting completion.
         let in_place = region.is_transport_vouched().then(|| unsafe { region.as_slice() });
         let in_place = in_place.map(|values| values.expect("the slots are on this PE"));
         Some(Push { source: self.acknowledged.owner(), range: range.clone(), region, in_place })
     }
 
-    /// Frees the slot that was taken, and tells the source if it waits for that.
+    /// Frees the slot that was taken, and acknowledges it if the mode requires that.
     pub(super) async fn release(&mut self, mode: Mode) -> Result<()> {
         if self.taken.take().is_some() {
             self.change(|state| State { reading: None, ..state });
             self.reduced += 1;
         }
-        if mode == Mode::Acknowledged && self.told < self.reduced {
+        if mode == Mode::Acknowledged && self.last_acknowledged < self.reduced {
             self.acknowledged.fetch_max(0, self.reduced).await?;
-            self.told = self.reduced;
+            self.last_acknowledged = self.reduced;
         }
         Ok(())
     }
@@ -260,15 +260,15 @@ impl<T: Float> Inward<T> {
         (state.has_ended || has_failed) && state.queue[0].is_none()
     }
 
-    pub(super) fn leaving(&self) -> CloseEdge {
-        CloseEdge::of_leaving(&self.acknowledged)
+    pub(super) fn close_from_target(&self) -> CloseEdge {
+        CloseEdge::from_target(&self.acknowledged)
     }
 }
 
 /// A push that the target has taken.
 pub(super) struct Push<'a, T> {
     pub(super) source: usize,
-    /// Where it belongs in the vector.
+    /// The range of the vector that the push covers.
     pub(super) range: Range<usize>,
     region: &'a Region<T>,
     /// `None` if a transport could change the values.
@@ -276,7 +276,8 @@ pub(super) struct Push<'a, T> {
 }
 
 impl<T: Float> Push<'_, T> {
-    /// Its values for `range` of the vector: in place if that is sound, or else copied to `scratch`.
+    /// The push's values for `range` of the vector: in place if that is sound, or else copied to
+    /// `scratch`.
     #[inline]
     pub(super) fn values<'a>(&'a self, range: Range<usize>, scratch: &'a mut Vec<T>) -> &'a [T] {
         let at = range.start - self.range.start;
@@ -289,7 +290,7 @@ impl<T: Float> Push<'_, T> {
     }
 }
 
-/// Bits to set in a neighbour's word, so that it waits for this PE no more.
+/// Sets bits in a neighbour's word, so that the neighbour stops waiting for this PE.
 #[crate::am]
 pub(super) struct CloseEdge {
     word: Region<u64>,
@@ -297,11 +298,11 @@ pub(super) struct CloseEdge {
 }
 
 impl CloseEdge {
-    pub(super) fn of_leaving(acknowledged: &Region<u64>) -> Self {
+    pub(super) fn from_target(acknowledged: &Region<u64>) -> Self {
         Self { word: acknowledged.clone(), bits: ALL_ACKNOWLEDGED }
     }
 
-    /// It is on its way at once, and `quiesce` waits for it.
+    /// Sends the message without being awaited. `quiesce` waits for it.
     pub(super) fn send(self) -> crate::Reply<Result<()>> {
         self.word.team().clone().spawn(self.word.owner(), self)
     }

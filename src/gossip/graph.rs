@@ -1,4 +1,4 @@
-//! Who pushes to whom.
+//! The communication graphs of gossip.
 
 use std::collections::BTreeSet;
 
@@ -54,12 +54,12 @@ impl Graph {
         let in_order = || Vec::from_iter(0..pes);
         let star = |middle: usize| (0..pes).map(move |pe| (middle, pe));
         let edges = match *self {
-            Self::AllToAll => circle(&in_order(), 1..pes, me),
-            Self::Ring => circle(&in_order(), [1], me),
+            Self::AllToAll => circulant(&in_order(), 1..pes, me),
+            Self::Ring => circulant(&in_order(), [1], me),
             Self::Exponential => {
-                circle(&in_order(), (1..=pes.ilog2()).map(|halvings| pes >> halvings), me)
+                circulant(&in_order(), (1..=pes.ilog2()).map(|halvings| pes >> halvings), me)
             }
-            Self::Halton => circle(&in_order(), halton_offsets(pes), me),
+            Self::Halton => circulant(&in_order(), halton_offsets(pes), me),
             Self::Random { degree: 0, .. } => {
                 return Err(Error::new(
                     ErrorKind::Config,
@@ -68,7 +68,7 @@ impl Graph {
             }
             Self::Random { degree, seed } => {
                 let offsets = shuffled(2..pes, !seed).into_iter().take(degree - 1);
-                circle(&shuffled(0..pes, seed), offsets.chain([1]), me)
+                circulant(&shuffled(0..pes, seed), offsets.chain([1]), me)
             }
             Self::ParameterServer { server } => {
                 star(server).flat_map(|(from, to)| [(from, to), (to, from)]).collect()
@@ -93,8 +93,8 @@ impl Graph {
     }
 }
 
-/// The edges at `me`, if each of `ranks` pushes to those that are `offsets` further round.
-fn circle(
+/// The edges at `me` in the circulant graph over `ranks` with the given `offsets`.
+fn circulant(
     ranks: &[usize],
     offsets: impl IntoIterator<Item = usize>,
     me: usize,
@@ -104,7 +104,7 @@ fn circle(
     offsets.into_iter().flat_map(|offset| [(me, at(offset)), (at(len - offset), me)]).collect()
 }
 
-/// 1, and then the first of the base-2 Halton sequence, scaled to the team.
+/// 1, and then the first terms of the base-2 Halton sequence, scaled to the team.
 fn halton_offsets(pes: usize) -> BTreeSet<usize> {
     let scaled =
         |step: u32| ((u128::from(step.reverse_bits()) * pes as u128) >> u32::BITS) as usize;
@@ -116,7 +116,7 @@ fn halton_offsets(pes: usize) -> BTreeSet<usize> {
     offsets
 }
 
-/// An order that depends on `seed` alone, in every version and on every machine.
+/// A permutation that depends on `seed` alone, in every version and on every machine.
 fn shuffled(numbers: std::ops::Range<usize>, seed: u64) -> Vec<usize> {
     let mut numbers = Vec::from_iter(numbers);
     let hasher = siphasher::sip::SipHasher13::new_with_keys(seed, 0);

@@ -1,8 +1,8 @@
 //! Making a segment: each PE makes the memory at its end of every edge, and sends the other end a
 //! handle to it.
 //!
-//! A death can fail that exchange on some PEs only. Those have no handles with which to excuse
-//! themselves, so each PE on which it succeeds sends its neighbours a [`CloseOnFailure`].
+//! A death can fail that exchange on some PEs only. Those have no handles with which to close their
+//! edges, so each PE on which it succeeds sends its neighbours a [`CloseOnFailure`].
 
 use std::any::type_name;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -10,23 +10,23 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use serde::{Deserialize, Serialize};
 
-use super::edge::{CloseEdge, Inward, Outward, Slots};
+use super::edge::{CloseEdge, InEdge, OutEdge, Slots};
 use super::graph::Neighbours;
 use super::{Float, Graph, Mode, Reduction, Segment};
 use crate::agreement::same_everywhere;
 use crate::{ActiveMessage, AmContext, Error, ErrorKind, OneSidedMemoryRegion, Result, Team};
 
-/// What one PE has made for its edges with another.
+/// The memory that one PE allocates for its edges with one peer.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(bound = "T: Float")]
 struct Ends<T> {
-    /// If the other pushes to it.
+    /// Present if the peer pushes to the allocating PE.
     slots: Option<Slots<T>>,
-    /// If it pushes to the other.
+    /// Present if the allocating PE pushes to the peer.
     acknowledged: Option<OneSidedMemoryRegion<u64>>,
 }
 
-/// One word on each PE, which is 0 until its part in the exchange is over.
+/// One word per PE: 0 during the exchange, then `JOINED`, or `FAILED` if it is dropped before that.
 struct Outcome(OneSidedMemoryRegion<u64>);
 
 const JOINED: u64 = 1;
@@ -34,14 +34,14 @@ const FAILED: u64 = 2;
 
 impl Drop for Outcome {
     fn drop(&mut self) {
-        // Only a forked child is refused the word.
+        // `as_atomics` fails only in a forked child.
         if let Ok(word) = self.0.as_atomics() {
             let _ = word[0].compare_exchange(0, FAILED, SeqCst, SeqCst);
         }
     }
 }
 
-/// Closes its sender's edges with its receiver, if that turns out to have no segment.
+/// Closes the edges between its sender and its receiver, if the receiver fails to make its segment.
 #[crate::am]
 struct CloseOnFailure {
     outcome: OneSidedMemoryRegion<u64>,
@@ -53,7 +53,9 @@ impl ActiveMessage for CloseOnFailure {
 
     async fn exec(self, cx: &AmContext) -> Result<()> {
         if self.outcome.wait_until_from(cx.my_pe(), 0, |outcome| outcome != 0).await? == FAILED {
-            self.close_edges.into_iter().for_each(|close_edge| drop(close_edge.send()));
+            for close_edge in self.close_edges {
+                drop(close_edge.send());
+            }
         }
         Ok(())
     }
@@ -61,8 +63,9 @@ impl ActiveMessage for CloseOnFailure {
 
 impl<T: Float> Ends<T> {
     fn close_on_failure(&self, team: &Team, outcome: OneSidedMemoryRegion<u64>) {
-        let leaving = self.acknowledged.iter().map(CloseEdge::of_leaving);
-        let close_edges: Vec<_> = self.slots.iter().map(Slots::ending).chain(leaving).collect();
+        let close_from_target = self.acknowledged.iter().map(CloseEdge::from_target);
+        let close_edges: Vec<_> =
+            self.slots.iter().map(Slots::close_from_source).chain(close_from_target).collect();
         if !close_edges.is_empty() {
             drop(team.spawn(outcome.owner(), CloseOnFailure { outcome, close_edges }));
         }
@@ -129,19 +132,19 @@ impl<T: Float> Segment<T> {
             let theirs = same_everywhere(team, "segments", offers.await?)?;
             let (neighbours, mine, outcome, outgoing) = made?;
             outcome.0.store(0, JOINED).await?;
-            let (mut inward, mut outward) = (Vec::new(), Vec::new());
+            let (mut in_edges, mut out_edges) = (Vec::new(), Vec::new());
             for (mine, (theirs, their_outcome)) in mine.into_iter().zip(theirs) {
                 mine.close_on_failure(team, their_outcome);
-                inward.extend(
+                in_edges.extend(
                     mine.slots
                         .zip(theirs.acknowledged)
-                        .map(|(slots, count)| Inward::new(slots, count)),
+                        .map(|(slots, count)| InEdge::new(slots, count)),
                 );
-                outward.extend(
+                out_edges.extend(
                     theirs
                         .slots
                         .zip(mine.acknowledged)
-                        .map(|(slots, count)| Outward::new(slots, count)),
+                        .map(|(slots, count)| OutEdge::new(slots, count)),
                 );
             }
             let (stored, is_stored_anew, has_ended) = (0..len, false, false);
@@ -151,8 +154,8 @@ impl<T: Float> Segment<T> {
                 reduction,
                 mode,
                 neighbours,
-                inward,
-                outward,
+                in_edges,
+                out_edges,
                 outgoing,
                 stored,
                 is_stored_anew,

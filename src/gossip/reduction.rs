@@ -8,7 +8,7 @@ use lamellar_core::support::vectorised;
 use super::edge::Push;
 use crate::Number;
 
-/// Elements that stay in the first-level cache while every arrival is added to them.
+/// How many elements stay in the L1 cache while every push is added to them.
 const CHUNK: usize = 2048;
 
 /// `f32` or `f64`. Sealed.
@@ -85,7 +85,7 @@ impl<T: Float> Reduction<T> {
             }
             return;
         }
-        // Between two of these, the same pushes cover every element.
+        // Between two consecutive cuts, the same pushes cover every element.
         let mut cuts: Vec<_> =
             pushes.iter().flat_map(|push| [push.range.start, push.range.end]).collect();
         cuts.sort_unstable();
@@ -105,8 +105,8 @@ impl<T: Float> Reduction<T> {
     }
 }
 
-/// Makes `sums`, which is the vector from `start` on, the sum of `terms`, and of itself if it
-/// `keeps_own`, times `scale`.
+/// Sets `sums`, the part of the vector from `start` on, to `scale` times the sum of `terms`. With
+/// `keeps_own`, the sum includes the old values.
 #[inline(always)]
 fn add_up<T: Float>(
     sums: &mut [T],

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use lamellar_core::support::{out_of_bounds, vectorised};
 
-use super::edge::{Inward, Outward};
+use super::edge::{InEdge, OutEdge};
 use super::graph::Neighbours;
 use super::{Float, Graph, Mode, Reduction};
 use crate::time::timeout;
@@ -26,12 +26,12 @@ pub struct Segment<T: Float> {
     pub(super) mode: Mode,
     pub(super) neighbours: Neighbours,
     /// In the order of the neighbours.
-    pub(super) inward: Vec<Inward<T>>,
-    pub(super) outward: Vec<Outward<T>>,
+    pub(super) in_edges: Vec<InEdge<T>>,
+    pub(super) out_edges: Vec<OutEdge<T>>,
     pub(super) outgoing: Vec<T>,
-    /// What a push sends.
+    /// The range of `outgoing` that a push sends.
     pub(super) stored: Range<usize>,
-    /// Whether that has been stored since the last push.
+    /// Whether anything has been stored since the last push.
     pub(super) is_stored_anew: bool,
     pub(super) has_ended: bool,
 }
@@ -54,7 +54,7 @@ impl<T: Float> Segment<T> {
         self.outgoing.len()
     }
 
-    /// Whether that is 0.
+    /// Whether the length is 0.
     pub fn is_empty(&self) -> bool {
         self.outgoing.is_empty()
     }
@@ -94,7 +94,7 @@ impl<T: Float> Segment<T> {
     /// The memory of this PE's buffer and receive space.
     pub fn bytes(&self) -> usize {
         size_of_val(&*self.outgoing)
-            + self.inward.iter().map(|edge| edge.slots.bytes()).sum::<usize>()
+            + self.in_edges.iter().map(|edge| edge.slots.bytes()).sum::<usize>()
     }
 
     /// Writes `values`, each times `weight`, to the outgoing buffer from position `at` on. A weight
@@ -131,7 +131,7 @@ impl<T: Float> Segment<T> {
         };
         let earlier =
             std::mem::replace(&mut self.is_stored_anew, true).then(|| self.stored.clone());
-        self.stored = hull(earlier.into_iter().chain(std::iter::once(at..end)));
+        self.stored = bounding_range(earlier.into_iter().chain(std::iter::once(at..end)));
         Ok(&mut self.outgoing[at..end])
     }
 
@@ -147,7 +147,7 @@ impl<T: Float> Segment<T> {
     /// This PE has [ended](Self::end) its stream.
     #[track_caller]
     pub fn push(&mut self) -> impl Future<Output = Result<usize>> + Send {
-        at_caller(self.push_on(0..self.outward.len()))
+        at_caller(self.push_on(0..self.out_edges.len()))
     }
 
     /// As [`push`](Self::push), to the one out-neighbour `pe`.
@@ -171,13 +171,15 @@ impl<T: Float> Segment<T> {
         if self.has_ended {
             return Err(Error::new(ErrorKind::Mismatch, "this segment's stream has been ended"));
         }
-        for edge in self.outward[edges.clone()].iter().filter(|_| self.mode == Mode::Acknowledged) {
-            unless_lost(&self.team, edge.until_acknowledged().await)?;
+        if self.mode == Mode::Acknowledged {
+            for edge in &self.out_edges[edges.clone()] {
+                ignore_peer_failure(&self.team, edge.until_acknowledged().await)?;
+            }
         }
         self.is_stored_anew = false;
-        let open = self.outward[edges].iter_mut().filter(|edge| edge.is_open());
+        let open = self.out_edges[edges].iter_mut().filter(|edge| edge.is_open());
         let pushes = open.map(|edge| edge.push(&self.outgoing, self.stored.clone(), self.mode));
-        let reached = all(&self.team, pushes.collect()).await?;
+        let reached = join_all(&self.team, pushes.collect()).await?;
         Ok(reached * self.stored.len() * size_of::<T>())
     }
 
@@ -186,8 +188,8 @@ impl<T: Float> Segment<T> {
     pub fn end(&mut self) -> impl Future<Output = Result<()>> + Send {
         at_caller(async move {
             self.has_ended = true;
-            let endings = self.outward.iter().map(|edge| edge.ending().apply());
-            all(&self.team, endings.collect()).await.map(drop)
+            let closes = self.out_edges.iter().map(|edge| edge.close_from_source().apply());
+            join_all(&self.team, closes.collect()).await.map(drop)
         })
     }
 
@@ -196,10 +198,10 @@ impl<T: Float> Segment<T> {
     #[track_caller]
     pub fn wait(&self, limit: Duration) -> impl Future<Output = Result<usize>> + Send {
         at_caller(async move {
-            let edges = if self.mode == Mode::Acknowledged { &self.outward[..] } else { &[] };
+            let edges = if self.mode == Mode::Acknowledged { &self.out_edges[..] } else { &[] };
             timeout(
                 limit,
-                all(&self.team, edges.iter().map(Outward::until_acknowledged).collect()),
+                join_all(&self.team, edges.iter().map(OutEdge::until_acknowledged).collect()),
             )
             .await
             .unwrap_or(Ok(0))?;
@@ -237,33 +239,38 @@ impl<T: Float> Segment<T> {
     }
 
     async fn reduce_into(&mut self, vector: Option<&mut [T]>) -> Result<Reduced> {
-        // The last call may have been dropped, or its function may have panicked.
+        // The last call may have left slots taken, if it was dropped or its reduction panicked.
         self.release().await?;
-        for edge in self.inward.iter().filter(|_| self.mode != Mode::Asynchronous) {
-            unless_lost(&self.team, edge.until_pushed().await)?;
+        if self.mode != Mode::Asynchronous {
+            for edge in &self.in_edges {
+                ignore_peer_failure(&self.team, edge.until_pushed().await)?;
+            }
         }
-        self.inward.iter_mut().try_for_each(Inward::take)?;
-        let pushes = Vec::from_iter(self.inward.iter().filter_map(Inward::taken));
+        for edge in &mut self.in_edges {
+            edge.take()?;
+        }
+        let pushes = Vec::from_iter(self.in_edges.iter().filter_map(InEdge::taken));
         self.reduction.apply(vector.unwrap_or(&mut self.outgoing), &pushes);
-        let (count, range) = (pushes.len(), hull(pushes.iter().map(|push| push.range.clone())));
+        let (count, range) =
+            (pushes.len(), bounding_range(pushes.iter().map(|push| push.range.clone())));
         self.release().await?;
-        Ok(Reduced { count, range, has_ended: self.inward.iter().all(Inward::is_exhausted) })
+        Ok(Reduced { count, range, has_ended: self.in_edges.iter().all(InEdge::is_exhausted) })
     }
 
     async fn release(&mut self) -> Result<()> {
-        let releases = self.inward.iter_mut().map(|edge| edge.release(self.mode));
-        all(&self.team, releases.collect()).await.map(drop)
+        let releases = self.in_edges.iter_mut().map(|edge| edge.release(self.mode));
+        join_all(&self.team, releases.collect()).await.map(drop)
     }
 }
 
-/// The least range that holds all of `ranges`.
-fn hull(ranges: impl Iterator<Item = Range<usize>>) -> Range<usize> {
+/// The smallest range that contains all non-empty `ranges`.
+fn bounding_range(ranges: impl Iterator<Item = Range<usize>>) -> Range<usize> {
     let filled = ranges.filter(|range| !range.is_empty());
     filled.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
 }
 
-/// Whether something on an edge was done. That its other end has failed is no error.
-fn unless_lost(team: &Team, outcome: Result<()>) -> Result<bool> {
+/// Returns whether an operation on an edge succeeded. A failed peer gives `Ok(false)`, not an error.
+fn ignore_peer_failure(team: &Team, outcome: Result<()>) -> Result<bool> {
     let blames_another = |error: &Error| {
         error.kind() == ErrorKind::PeerFailed
             && error.pe().is_some_and(|pe| team.rank_of(pe) != Some(team.my_pe()))
@@ -273,15 +280,15 @@ fn unless_lost(team: &Team, outcome: Result<()>) -> Result<bool> {
         .or_else(|error| if blames_another(&error) { Ok(false) } else { Err(error) })
 }
 
-/// Runs `futures` side by side to their ends. Gives the first error, or how many reached their
+/// Runs `futures` concurrently to completion. Returns the first error, or how many reached their
 /// neighbour.
-async fn all(team: &Team, futures: Vec<impl Future<Output = Result<()>>>) -> Result<usize> {
+async fn join_all(team: &Team, futures: Vec<impl Future<Output = Result<()>>>) -> Result<usize> {
     let mut pending: Vec<_> = futures.into_iter().map(Box::pin).collect();
     let mut outcome = Ok(0);
     poll_fn(|cx| {
         pending.retain_mut(|future| {
             let Poll::Ready(done) = future.as_mut().poll(cx) else { return true };
-            let count = |before| Ok(before + usize::from(unless_lost(team, done)?));
+            let count = |before| Ok(before + usize::from(ignore_peer_failure(team, done)?));
             outcome = outcome.clone().and_then(count);
             false
         });
@@ -293,9 +300,12 @@ async fn all(team: &Team, futures: Vec<impl Future<Output = Result<()>>>) -> Res
 
 impl<T: Float> Drop for Segment<T> {
     fn drop(&mut self) {
-        let close_edges =
-            self.outward.iter().map(Outward::ending).chain(self.inward.iter().map(Inward::leaving));
-        close_edges.for_each(|close_edge| drop(close_edge.send()));
+        for edge in &self.out_edges {
+            drop(edge.close_from_source().send());
+        }
+        for edge in &self.in_edges {
+            drop(edge.close_from_target().send());
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
 pub use table::LocalEntries;
-use table::{Answer, Detail, Request, Table};
+use table::{Detail, Request, Response, Table};
 
 use crate::{ActorGroup, Result, Team, Value, at_caller};
 
@@ -129,7 +129,7 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
         let requests = keys.into_iter().map(|key| (self.owner(&key), Request::Get(key)));
         at_caller(async move {
             let mut values = Vec::new();
-            self.ask_each(requests, |answer| values.push(answer.value)).await.map(|()| values)
+            self.ask_each(requests, |response| values.push(response.value)).await.map(|()| values)
         })
     }
 
@@ -143,9 +143,9 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
         let requests = keys.into_iter().map(|key| (self.owner(&key), Request::Remove(key)));
         at_caller(async move {
             let (mut values, mut removed_keys) = (Vec::new(), Vec::new());
-            let keep = |answer: Answer<K, V>| {
-                values.push(answer.value);
-                if let Some(Detail::RemovedKey(key)) = answer.detail {
+            let keep = |response: Response<K, V>| {
+                values.push(response.value);
+                if let Some(Detail::RemovedKey(key)) = response.detail {
                     removed_keys.push(key);
                 }
             };
@@ -155,15 +155,15 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
         })
     }
 
-    /// The number of entries on all PEs together. Each PE counts its own when the question reaches
-    /// it, so updates that are under way may or may not be counted.
+    /// The number of entries on all PEs together. Each PE counts its own when the request reaches it,
+    /// so updates that are under way may or may not be counted.
     #[track_caller]
     pub fn len(&self) -> impl Future<Output = Result<usize>> + Send {
         let requests = (0..self.tables.num_actors()).map(|pe| (pe, Request::Len));
         at_caller(async move {
             let mut total = 0;
-            let add = |answer: Answer<K, V>| {
-                if let Some(Detail::Len(len)) = answer.detail {
+            let add = |response: Response<K, V>| {
+                if let Some(Detail::Len(len)) = response.detail {
                     total += len;
                 }
             };
@@ -216,17 +216,18 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
         at_caller(self.ask_each(requests, drop))
     }
 
-    /// Updates are asked too: the answer says that one was applied, or brings its panic.
+    /// Sends the requests and passes each response to `take`. Updates get a response too, which
+    /// confirms them or carries their panic.
     async fn ask_each(
         &self,
         requests: impl Iterator<Item = (usize, Request<K, V>)> + Send,
-        mut take: impl FnMut(Answer<K, V>),
+        mut take: impl FnMut(Response<K, V>),
     ) -> Result<()> {
         let (mut sender, mut failure) = (self.tables.sender(), FirstError::new(self.team()));
-        let mut answers = sender.ask_stream(requests);
-        while let Some(answer) = poll_fn(|cx| Pin::new(&mut answers).poll_next(cx)).await {
-            if let Some(answer) = failure.check(answer.and_then(Answer::unless_refused)) {
-                take(answer);
+        let mut responses = sender.ask_stream(requests);
+        while let Some(response) = poll_fn(|cx| Pin::new(&mut responses).poll_next(cx)).await {
+            if let Some(response) = failure.check(response.and_then(Response::unless_refused)) {
+                take(response);
             }
         }
         failure.take()

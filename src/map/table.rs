@@ -1,4 +1,4 @@
-//! The entries that one PE owns, and what can be asked of them.
+//! The actor that holds one PE's entries, and its requests and responses.
 
 use std::borrow::Borrow;
 use std::cell::Cell;
@@ -19,8 +19,8 @@ pub(super) struct Table<K, V> {
     merge: Merge<V>,
 }
 
-/// Keys a table's hash, so that it is unrelated to another table's and to the one that chose this
-/// PE. It is not random, since a simulated run must be the same each time.
+/// The key of a table's hash function, which makes it independent of other tables' and of the hash
+/// that picks the owner. It is not random, since simulated runs must be reproducible.
 struct Salt(u64);
 
 impl Salt {
@@ -55,20 +55,20 @@ impl<K, V> Table<K, V> {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request<K, V> {
     Insert(K, V),
-    /// An insertion that answers with the old value.
+    /// An insertion that returns the old value.
     Replace(K, V),
     Merge(K, V),
     Get(K),
-    /// A removal that answers with the whole entry.
+    /// A removal that returns the whole entry.
     Remove(K),
-    /// Puts back an entry that was removed, but that its caller cannot be given.
+    /// Puts back a removed entry that could not be returned to the caller.
     Restore(K, V),
     Len,
 }
 
-/// A struct, because an empty one then takes two bytes, and an enum's tag alone takes four.
+/// A struct rather than an enum: an empty response takes two bytes, where an enum's tag takes four.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Answer<K, V> {
+pub(super) struct Response<K, V> {
     pub(super) value: Option<V>,
     pub(super) detail: Option<Detail<K>>,
 }
@@ -76,13 +76,14 @@ pub(super) struct Answer<K, V> {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Detail<K> {
     Len(usize),
-    /// With this, the answer is no shorter than the `Restore` that may follow it.
+    /// Including the key makes the response at least as long as a `Restore` of the entry, so that
+    /// fits in a message too.
     RemovedKey(K),
-    /// Why the value cannot be returned. The entry is as it was.
+    /// Why the value cannot be returned. The entry is unchanged.
     Refused(Error),
 }
 
-impl<K, V> Answer<K, V> {
+impl<K, V> Response<K, V> {
     fn of(value: Option<V>) -> Self {
         Self { value, detail: None }
     }
@@ -98,57 +99,64 @@ impl<K, V> Answer<K, V> {
 
 impl<K: Value + Hash + Eq, V: Value + Clone> Actor for Table<K, V> {
     type Message = Request<K, V>;
-    type Reply = Answer<K, V>;
+    type Reply = Response<K, V>;
 
     #[inline]
-    fn handle(&mut self, request: Request<K, V>, cx: &mut ActorContext<'_, Self>) -> Answer<K, V> {
-        let mut answer = Answer::of(None);
+    fn handle(
+        &mut self,
+        request: Request<K, V>,
+        cx: &mut ActorContext<'_, Self>,
+    ) -> Response<K, V> {
+        let mut response = Response::of(None);
         match request {
             Request::Insert(key, value) => _ = self.entries.insert(key, value),
-            Request::Replace(key, value) => answer = self.replace(key, value, cx),
+            Request::Replace(key, value) => response = self.replace(key, value, cx),
             Request::Merge(key, value) => match self.entries.entry(key) {
                 Entry::Occupied(mut entry) => (self.merge)(entry.get_mut(), value),
                 Entry::Vacant(entry) => _ = entry.insert(value),
             },
-            Request::Get(key) => answer.value = self.entries.get(&key).cloned(),
-            Request::Remove(key) => answer = self.remove(&key, cx),
+            Request::Get(key) => response.value = self.entries.get(&key).cloned(),
+            Request::Remove(key) => response = self.remove(&key, cx),
             Request::Restore(key, value) => self.restore(key, value),
-            Request::Len => answer.detail = Some(Detail::Len(self.entries.len())),
+            Request::Len => response.detail = Some(Detail::Len(self.entries.len())),
         }
-        answer
+        response
     }
 }
 
 impl<K: Value + Hash + Eq, V: Value + Clone> Table<K, V> {
-    fn replace(&mut self, key: K, value: V, cx: &ActorContext<'_, Self>) -> Answer<K, V> {
+    fn replace(&mut self, key: K, value: V, cx: &ActorContext<'_, Self>) -> Response<K, V> {
         let mut entry = match self.entries.entry(key) {
             Entry::Occupied(entry) => entry,
             Entry::Vacant(entry) => {
                 entry.insert(value);
-                return Answer::of(None);
+                return Response::of(None);
             }
         };
-        let mut answer = Answer::of(Some(entry.insert(value)));
-        if let Err(error) = check_reply(cx, &answer) {
-            entry.insert(answer.value.take().expect("the answer has the old value"));
-            answer.detail = Some(Detail::Refused(error));
+        let mut response = Response::of(Some(entry.insert(value)));
+        if let Err(error) = check_reply(cx, &response) {
+            entry.insert(response.value.take().expect("the answer has the old value"));
+            response.detail = Some(Detail::Refused(error));
         }
-        answer
+        response
     }
 
-    fn remove(&mut self, key: &K, cx: &ActorContext<'_, Self>) -> Answer<K, V> {
-        let Some((key, value)) = self.entries.remove_entry(key) else { return Answer::of(None) };
-        let answer = Answer { value: Some(value), detail: Some(Detail::RemovedKey(key)) };
-        match (check_reply(cx, &answer), answer) {
-            (Err(error), Answer { value: Some(value), detail: Some(Detail::RemovedKey(key)) }) => {
+    fn remove(&mut self, key: &K, cx: &ActorContext<'_, Self>) -> Response<K, V> {
+        let Some((key, value)) = self.entries.remove_entry(key) else { return Response::of(None) };
+        let response = Response { value: Some(value), detail: Some(Detail::RemovedKey(key)) };
+        match (check_reply(cx, &response), response) {
+            (
+                Err(error),
+                Response { value: Some(value), detail: Some(Detail::RemovedKey(key)) },
+            ) => {
                 self.entries.insert(key, value);
-                Answer { value: None, detail: Some(Detail::Refused(error)) }
+                Response { value: None, detail: Some(Detail::Refused(error)) }
             }
-            (_, answer) => answer,
+            (_, response) => response,
         }
     }
 
-    /// A value that has come since the removal is merged into the restored one.
+    /// Puts an entry back. A value that was inserted since the removal is merged into it.
     fn restore(&mut self, key: K, value: V) {
         match self.entries.entry(key) {
             Entry::Occupied(mut entry) => {

@@ -5,7 +5,7 @@ use std::ops::{Bound, Range, RangeBounds};
 
 use crate::{Error, ErrorKind, Result};
 
-/// `range`, if it lies within `len` items.
+/// Resolves `range` against `len` items, and fails if it is out of bounds.
 pub fn resolve_range(range: &impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
     let start = match range.start_bound() {
         Bound::Included(&start) => start as u128,
@@ -27,7 +27,7 @@ pub fn resolve_range(range: &impl RangeBounds<usize>, len: usize) -> Result<Rang
     }
 }
 
-/// The error for `count` items at `at`, where there are `len`.
+/// The error for an access of `count` items at offset `at`, in a buffer of `len` items.
 #[cold]
 pub fn out_of_bounds(at: impl fmt::Display, count: impl fmt::Display, len: usize) -> Error {
     Error::new(

@@ -8,14 +8,14 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 pub(crate) struct Counter(AtomicU64);
 
 impl Default for Counter {
-    /// Just below 2^32, so that a total narrowed by mistake fails in every test and not after hours.
+    /// Starts just below 2^32, so that truncation to 32 bits fails in tests rather than after hours.
     fn default() -> Self {
         Self(AtomicU64::new((1 << 32) - 100))
     }
 }
 
 impl Counter {
-    /// Adds without an atomic update, for a total whose writers share a lock. Returns the old total.
+    /// Adds with a plain load and store, so writers must hold a common lock. Returns the old total.
     #[inline]
     pub(crate) fn add_alone(&self, amount: u64) -> u64 {
         let before = self.0.load(Relaxed);

@@ -30,7 +30,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A time limit passed.
     Timeout,
-    /// A setting or an argument of a constructor is wrong, or the system refused something that the job needs.
+    /// A setting or an argument of a constructor is wrong, or the system refused something that the
+    /// job needs.
     Config,
     /// A value could not be encoded or decoded.
     Codec,
@@ -91,13 +92,13 @@ impl Error {
         Self(Arc::new(Details { kind, pe: Some(pe), message: message.into() }))
     }
 
-    /// Whether it only says that some PE has gone. Every survivor hears of that anyway, if not yet,
-    /// and a second report would fail a job that has recovered.
+    /// Whether the error only says that some PE has left. Every survivor learns that anyway, and a
+    /// second report would fail a job that has recovered.
     pub(crate) fn is_departure(&self) -> bool {
         self.kind() == ErrorKind::PeerFailed && self.pe().is_some()
     }
 
-    /// The first error of a call in which `others` more things failed.
+    /// Adds to the message that `others` more of the call's `things` failed.
     #[cold]
     pub(crate) fn first_of(self, others: usize, things: &str) -> Self {
         if others == 0 {
@@ -107,7 +108,7 @@ impl Error {
         Self(Arc::new(Details { message, ..*self.0 }))
     }
 
-    /// `what` panicked on `pe`.
+    /// The error for a panic of `what` on `pe`.
     #[cold]
     pub(crate) fn panicked(what: impl fmt::Display, pe: usize, panic: Panic) -> Self {
         Self::on_pe(
@@ -121,7 +122,7 @@ impl Error {
 /// What `catch_unwind` catches.
 pub(crate) type Panic = Box<dyn Any + Send>;
 
-/// Runs user code. Callers repair whatever it may have left half done.
+/// Runs user code and catches its panic. The caller must repair any state that is left inconsistent.
 #[inline]
 pub(crate) fn catch<T>(code: impl FnOnce() -> T) -> Result<T, Panic> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(code))

@@ -1,4 +1,4 @@
-//! Several failures that go to one caller, in bounded memory.
+//! Collects several failures into one error, in bounded memory.
 
 use std::fmt::Write;
 
@@ -11,7 +11,7 @@ const MOST_KEPT: usize = 8;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Failures {
-    /// In the order in which they came, each with how often it did.
+    /// In order of first occurrence, each with its count.
     kept: Vec<(Error, u64)>,
     others: u64,
 }
@@ -52,7 +52,7 @@ impl Failures {
     }
 }
 
-/// Both errors as one, if there is any.
+/// Merges two optional errors into one.
 pub(crate) fn both(first: Option<Error>, second: Option<Error>) -> Option<Error> {
     match (first, second) {
         (Some(first), Some(second)) => Some(reworded(&first, format!("{first}\n  {second}"))),
@@ -60,7 +60,7 @@ pub(crate) fn both(first: Option<Error>, second: Option<Error>) -> Option<Error>
     }
 }
 
-/// An error with the kind and the PE of `error`.
+/// An error with the message `text`, and the kind and the PE of `error`.
 pub(crate) fn reworded(error: &Error, text: String) -> Error {
     match error.pe() {
         Some(pe) => Error::on_pe(error.kind(), pe, text),

@@ -1,4 +1,4 @@
-//! The lock of the hot paths.
+//! The spin lock that the hot paths use.
 
 use std::time::Duration;
 

@@ -1,10 +1,10 @@
-//! Telling the user.
+//! Warnings and error messages for the user.
 
 use std::fmt::Display;
 
 use tracing::subscriber::NoSubscriber;
 
-/// Goes to the program's `tracing` subscriber, or to stderr if it has none.
+/// Logs to the program's `tracing` subscriber, or to stderr if it has none.
 pub(crate) fn warn(about: &dyn Display) {
     if tracing::dispatcher::get_default(|subscriber| subscriber.is::<NoSubscriber>()) {
         complain(about);
@@ -13,7 +13,7 @@ pub(crate) fn warn(about: &dyn Display) {
     }
 }
 
-/// One write to stderr, so that PEs that share a process do not mix their lines.
+/// Prints to stderr in one write, so that the lines of different PEs do not interleave.
 pub(crate) fn complain(about: &dyn Display) {
     let line = format!("lamellar: {about}\n");
     eprint!("{line}");

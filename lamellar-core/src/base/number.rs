@@ -44,8 +44,8 @@ pub trait Integer:
 }
 
 pub(crate) mod sealed {
-    /// Integers wrap. The smaller or larger of a NaN and a number is the number. None of these
-    /// takes `self`, since it could then hide a method of the user's.
+    /// Integers wrap, and the minimum or maximum of a NaN and a number is the number. No function
+    /// takes `self`, since it could then shadow a user's method.
     #[doc(hidden)]
     pub trait Arithmetic: Sized {
         const IS_FLOAT: bool;
@@ -63,7 +63,7 @@ macro_rules! numbers {
             impl Integer for $integer {}
             numbers!($integer: false, Self::wrapping_add, Self::wrapping_mul, Ord::min, Ord::max);
         )*
-        // `f32::min` leaves the sign of a zero open, and so could differ between PEs.
+        // `f32::min` leaves the sign of a zero unspecified, so its result could differ between PEs.
         $(numbers!($float:
             true,
             std::ops::Add::add,

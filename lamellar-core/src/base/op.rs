@@ -3,7 +3,7 @@
 use crate::{Integer, Number};
 
 mod sealed {
-    /// Nobody else can make one, so no other operation can pass for one that commutes.
+    /// Users cannot construct this, so their operations cannot pose as built-in, commutative ones.
     pub struct Id(pub(crate) u8);
 }
 

@@ -1,4 +1,4 @@
-//! Naming PEs in a message.
+//! Formats lists of PEs for messages.
 
 const MOST_RANGES: usize = 16;
 

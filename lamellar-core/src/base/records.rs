@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 /// Where the program made a call.
 pub(crate) type Site = &'static Location<'static>;
 
-/// Gives a type's name. It is one word, where the name is two.
+/// Returns a type's name. The pointer takes one word, where a `&str` takes two.
 pub(crate) type TypeName = fn() -> &'static str;
 
 /// What a call waits for. PEs are world ranks.
@@ -26,7 +26,7 @@ pub(crate) enum Subject {
         /// The bits of the call's number and signature.
         call_id: [u64; 3],
     },
-    /// The agreement with this number, of a team that shrinks or else of the world as it shuts down.
+    /// A membership agreement: of a team that shrinks or, with no `team`, of the world at shutdown.
     Membership {
         team: Option<u64>,
         number: u32,
@@ -48,31 +48,31 @@ pub(crate) enum Subject {
         from: usize,
     },
     Actor(&'static str),
-    /// By where it was spawned.
+    /// A task, identified by where it was spawned.
     Task(Site),
-    /// Blocking work that shutting down waits for, by where it was spawned.
+    /// Blocking work that shutdown waits for, identified by where it was spawned.
     DetachedWork(Site),
-    /// Not a call: a handler that has awaited something.
+    /// A handler that is suspended at an `await`.
     Handler {
         handler: TypeName,
         source: usize,
     },
 }
 
-/// What a permit is running.
+/// The job that holds a worker permit.
 #[derive(Clone, Copy)]
 pub(crate) enum RunningJob {
     Handler(TypeName),
-    /// By the name of its type.
+    /// An actor, identified by its type's name.
     Actor(&'static str),
-    /// By where it was spawned.
+    /// A task, identified by where it was spawned.
     Task(Site),
-    /// Passing packets on, or dropping a distributed value.
+    /// Forwarding packets, or dropping a distributed value.
     Runtime(&'static str),
 }
 
 impl RunningJob {
-    /// Of the message or actor.
+    /// The type name of the message or actor.
     pub(crate) fn type_name(self) -> Option<&'static str> {
         match self {
             Self::Handler(name) => Some(name()),
@@ -93,11 +93,11 @@ impl fmt::Display for RunningJob {
     }
 }
 
-/// How long something has been seen.
+/// How long the stall detector has seen a wait or a job.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Age {
     pub(crate) first_seen: Option<Instant>,
-    /// Its age at the last report. The next comes at twice that.
+    /// The age at the last report. The next report is due at twice that age.
     pub(crate) reported_at: Duration,
 }
 

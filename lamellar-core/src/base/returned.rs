@@ -15,8 +15,8 @@ pub(crate) enum Returned<'a> {
 }
 
 impl<'a> Returned<'a> {
-    /// The error in `output`, if that is an `Err`. Generic code can read only errors of known types,
-    /// so it names the type of any other.
+    /// The error in `output`, if that is an `Err`. Only errors of a few known types can be read; for
+    /// any other, the text names the output's type.
     pub(crate) fn error_in<T: 'static>(output: &'a T) -> Option<Self> {
         if !is_err(output) {
             return None;
@@ -49,7 +49,8 @@ impl<'a> Returned<'a> {
     }
 }
 
-/// Whether `value` is the `Err` of any `Result`. A `Discriminant` shows its number only in `Debug`.
+/// Whether `value` is the `Err` of any `Result` type. Discriminants of different types can be
+/// compared only through `Debug`.
 fn is_err<T>(value: &T) -> bool {
     let is_result =
         type_name::<T>().split('<').next() == type_name::<Result<(), ()>>().split('<').next();

@@ -31,7 +31,9 @@ fn hash_of(id: TypeId) -> u32 {
     impl Hasher for Fold {
         #[inline]
         fn write(&mut self, bytes: &[u8]) {
-            bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
+            for &byte in bytes {
+                self.write_u64(byte.into());
+            }
         }
 
         #[inline]

@@ -2,8 +2,8 @@
 
 use std::task::Waker;
 
-/// Wakers that are woken when this is dropped. Declare it before the lock's guard, so that it is
-/// dropped after. The first needs no allocation.
+/// Wakers that are woken on drop. Declare it before the lock's guard, so that they are woken after
+/// the lock is released. The first waker needs no allocation.
 #[derive(Default)]
 pub(crate) struct WakeOnDrop {
     first: Option<Waker>,
@@ -27,7 +27,9 @@ impl Drop for WakeOnDrop {
         if let Some(first) = self.first.take() {
             first.wake();
             if !self.rest.is_empty() {
-                self.rest.drain(..).for_each(Waker::wake);
+                for waker in self.rest.drain(..) {
+                    waker.wake();
+                }
             }
         }
     }
@@ -48,7 +50,7 @@ pub(crate) struct WaitList(Vec<Waker>);
 
 impl WaitList {
     pub(crate) fn add(&mut self, waker: &Waker) {
-        // One task that is polled again and again is among the last few.
+        // A task that is polled repeatedly is among the last few, so only those are checked.
         if !self.0.iter().rev().take(8).any(|known| known.will_wake(waker)) {
             self.0.push(waker.clone());
         }
@@ -56,7 +58,9 @@ impl WaitList {
 
     pub(crate) fn take(&mut self) -> WakeOnDrop {
         let mut woken = WakeOnDrop::default();
-        self.0.drain(..).for_each(|waker| woken.add(Some(waker)));
+        for waker in self.0.drain(..) {
+            woken.add(Some(waker));
+        }
         woken
     }
 }

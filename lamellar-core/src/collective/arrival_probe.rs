@@ -1,8 +1,8 @@
-//! Finding which members have not made a call that others are stalled in.
+//! Finds the members that have not yet entered a call in which others are stalled.
 //!
-//! A barrier shows a PE only its few partners, which may be waiting too. So a stalled PE asks the
-//! team's first member, which polls the rest for all who ask. That takes a few messages a member,
-//! and opens no connection between any other two.
+//! In a barrier a PE sees only its few partners, which may be waiting too. So a stalled PE asks rank
+//! 0, which polls the other members on behalf of all askers. That costs a few messages per member,
+//! and opens no connection between two other members.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +18,7 @@ use crate::engine::frame::Header;
 use crate::engine::group::Group;
 use crate::engine::{Engine, link};
 
-/// The calls of one team about which anything is kept.
+/// How many calls per team have a record.
 const MOST_CALLS: usize = 64;
 
 #[derive(Serialize, Deserialize)]
@@ -33,13 +33,14 @@ enum Step {
 #[derive(Default)]
 pub(crate) struct ArrivalProbe(Lock<BTreeMap<u32, Record>>);
 
-/// What is known about one call.
+/// The state of the probe for one call.
 #[derive(Default)]
 struct Record {
-    /// On the first member: who has not answered a poll, and who has asked since the latest.
+    /// On rank 0: the PEs that have not answered a poll, and those that have asked since the last
+    /// poll.
     unanswered: Option<BTreeSet<usize>>,
     askers: BTreeSet<usize>,
-    /// Its latest answer to this PE.
+    /// Rank 0's latest answer to this PE.
     absent: Option<BTreeSet<usize>>,
 }
 
@@ -53,12 +54,12 @@ impl ArrivalProbe {
     }
 }
 
-/// The answer to the first question comes with the second.
+/// Asks rank 0 who is absent. The first request only starts a poll; later ones are answered.
 pub(crate) fn probe(team: &Group, engine: &Engine, call_id: CallId) {
     send_step(team, engine, team.pe_of(0), call_id.number().0, &Step::Ask);
 }
 
-/// What follows "waits" in a report.
+/// The text that follows "waits" in a stall report.
 pub(crate) fn describe(team: &Group, engine: &Engine, call_id: CallId) -> String {
     match team.slot::<TeamCalls>().probe.with(call_id.number().0, |record| record.absent.clone()) {
         None => format!(" for members that PE {} has not named", team.pe_of(0)),
@@ -81,7 +82,7 @@ pub(super) fn accept_probe(team: &Group, engine: &Engine, from: usize, head: Hea
         Step::Ask => {
             let (is_new, is_due, absent) = team.slot::<TeamCalls>().probe.with(call, |record| {
                 let is_new = record.unanswered.is_none();
-                // All who are stalled ask once in each look, and one poll serves them.
+                // Each stalled PE asks once per stall check, so poll again only when one asks twice.
                 let is_due = is_new || !record.askers.insert(from);
                 if is_due {
                     record.askers = [from].into();
@@ -93,7 +94,9 @@ pub(super) fn accept_probe(team: &Group, engine: &Engine, from: usize, head: Hea
                 )
             });
             if is_due {
-                absent.iter().for_each(|&pe| send_step(team, engine, pe, call, &Step::Poll));
+                for &pe in &absent {
+                    send_step(team, engine, pe, call, &Step::Poll);
+                }
             }
             if !is_new {
                 send_step(team, engine, from, call, &Step::Absent(absent));
@@ -104,7 +107,9 @@ pub(super) fn accept_probe(team: &Group, engine: &Engine, from: usize, head: Hea
         }
         Step::Poll => {}
         Step::Arrived => team.slot::<TeamCalls>().probe.with(call, |record| {
-            record.unanswered.iter_mut().for_each(|absent| _ = absent.remove(&from));
+            if let Some(unanswered) = &mut record.unanswered {
+                unanswered.remove(&from);
+            }
         }),
         Step::Absent(absent) => {
             team.slot::<TeamCalls>().probe.with(call, |record| record.absent = Some(absent))

@@ -21,19 +21,19 @@ use crate::{Error, ErrorKind, Result, Team, Value};
 
 /// A numbered call. Its messages reach only the call of the same number on another member.
 ///
-/// Unless it [ends](Self::end), this call and the team's later ones fail on every member.
+/// If it is dropped without [`end`](Self::end), it and the team's later calls fail on every member.
 pub(crate) struct Call<'a> {
     pub(crate) team: &'a Team,
     table: &'a CallTable,
-    /// What came with the barrier.
+    /// The inline data that arrived with the barrier.
     pub(super) inline: Vec<u8>,
     call_id: CallId,
     wait: Wait,
-    /// When it began, if it is timed.
+    /// The start time, if the call is timed.
     since: Option<Moment>,
 }
 
-/// A call whose first barrier steps have left.
+/// A call whose first barrier round has been sent.
 pub(crate) struct Opening<'a>(Result<Call<'a>>);
 
 impl Team {
@@ -49,7 +49,7 @@ impl Team {
         self.open(Signature::of(Collective::Barrier), Ok(())).finish_with(|_| ())
     }
 
-    /// Begins a call. `checked` is this member's verdict on its arguments.
+    /// Begins a call. `checked` is the result of checking this member's arguments.
     #[inline]
     #[track_caller]
     pub(crate) fn open(&self, signature: Signature, checked: Result<()>) -> Opening<'_> {
@@ -81,7 +81,7 @@ impl Team {
 }
 
 impl<'a> Opening<'a> {
-    /// Fails the team if a call before this one is still open here, and so was forgotten.
+    /// Fails the team's collectives if an earlier call is still open here, which means it was leaked.
     pub(crate) fn fail_earlier_calls(&self) {
         let Ok(call) = &self.0 else { return };
         let CallContext { engine, team, call_id } = call.context();
@@ -97,7 +97,7 @@ impl<'a> Opening<'a> {
         }
     }
 
-    /// Waits until every member has made this call with good arguments.
+    /// Waits until every member has made this call with valid arguments.
     pub(crate) async fn agree(self) -> Result<Call<'a>> {
         let mut call = self.0?;
         match poll_fn(|cx| call.poll_barrier(cx.waker())).await? {
@@ -106,7 +106,7 @@ impl<'a> Opening<'a> {
         }
     }
 
-    /// The whole of a call that needs nothing but its barrier and inline data.
+    /// Completes a call that needs only its barrier and inline data. `finish` computes the output.
     #[inline]
     pub(crate) fn finish_with<T>(
         self,
@@ -169,7 +169,7 @@ impl<'a> Call<'a> {
         Ok(output)
     }
 
-    /// Gives up all that the call owns.
+    /// Releases everything that the call owns, so that forgetting it leaks nothing.
     #[inline]
     fn close(&mut self) {
         self.table.end_call(self.call_id.number(), &mut self.inline);
@@ -178,8 +178,8 @@ impl<'a> Call<'a> {
         self.stop_timing();
     }
 
-    /// Installs this PE's part. The handle must not travel before the call has
-    /// [synchronised](Self::synchronise).
+    /// Installs this PE's part of a new distributed object. The handle must not be sent to another PE
+    /// before the call has [synchronised](Self::synchronise).
     pub(crate) fn install<P: Send + Sync + 'static>(&self, part: P) -> Arc<Handle<P>> {
         let (id, part) = (bytemuck::pod_read_unaligned(&self.inline), Arc::new(part));
         let object_ref = lifecycle::install(
@@ -191,7 +191,7 @@ impl<'a> Call<'a> {
         Handle::new(part, object_ref)
     }
 
-    /// The whole team, whose places are its ranks.
+    /// The whole team as participants, indexed by rank.
     pub(super) fn everyone(&self) -> Participants<'_> {
         Participants {
             call: self,
@@ -201,12 +201,12 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Sends one of the runtime's own values, whose size no setting limits.
+    /// Sends an internal value, which is exempt from `LAMELLAR_MAX_MESSAGE`.
     pub(crate) fn send_own(&self, to: usize, value: &impl Value) -> Result<()> {
         codec::to_bytes(value).map(|bytes| self.send(to, Step::Data, &[&bytes]))
     }
 
-    /// Makes `error` the reason why this call fails everywhere.
+    /// Fails this call and all later ones with `error`, on every member.
     #[cold]
     pub(crate) fn fail(&self, error: Error) -> Error {
         call_table::break_from(
@@ -242,16 +242,16 @@ impl<'a> Call<'a> {
         if outcome.is_pending() {
             outcome = poll(Some(waker));
         }
-        self.follow_up(outcome)
+        self.after_poll(outcome)
     }
 
-    /// A second barrier within this call, of which there can be one.
+    /// Runs a second barrier within this call. It may be used only once per call.
     pub(crate) async fn synchronise(&mut self) -> Result<()> {
         self.table.begin_second_barrier(self.context());
         poll_fn(|cx| self.poll_barrier(cx.waker())).await.map(drop)
     }
 
-    /// The `len` bytes that `rank` gave as its block of the inline data.
+    /// The inline block of `rank`, where each block has `len` bytes.
     #[inline]
     pub(super) fn block_of(&self, rank: usize, len: usize) -> &[u8] {
         &self.inline[self.team.rank_before(rank) * len..][..len]
@@ -284,17 +284,18 @@ impl<'a> Call<'a> {
         received::decode(self.team.engine(), bytes).map_err(|error| self.fail(error))
     }
 
-    /// Waits until `ready` gives a value. It is asked again when it wakes the waker, or a PE leaves.
+    /// Waits until `ready` returns a value. `ready` is called again when its waker is woken or a PE
+    /// leaves.
     pub(crate) async fn until<T>(&self, ready: impl Fn(&Waker) -> Option<T>) -> Result<T> {
         let context = self.context();
         poll_fn(move |cx| {
-            self.follow_up(self.table.poll_until(context, cx.waker(), || ready(cx.waker())))
+            self.after_poll(self.table.poll_until(context, cx.waker(), || ready(cx.waker())))
         })
         .await
     }
 
     #[inline]
-    fn follow_up<T>(&self, poll: Poll<Result<T>>) -> Poll<Result<T>> {
+    fn after_poll<T>(&self, poll: Poll<Result<T>>) -> Poll<Result<T>> {
         if poll.is_pending() {
             self.wait.on(self.team.engine(), self.subject());
             self.team.engine().about_to_wait();
@@ -309,7 +310,7 @@ impl Channel for Call<'_> {
     }
 
     fn send(&self, to: usize, step: Step, parts: &[&[u8]]) {
-        let [bytes] = parts else { unreachable!("a parcel has one part") };
+        let [bytes] = parts else { unreachable!("a collective's message has one part") };
         self.transmit(self.team.group().pe_of(to), step, false, bytes);
     }
 
@@ -323,14 +324,14 @@ impl Channel for Call<'_> {
         let address = (from.map(|rank| team.pe_of(rank)), step as u32);
 
         let message = self.table.poll_message(context, address, waker);
-        self.follow_up(message).map_ok(|(pe, bytes)| (team.rank_of(pe), bytes))
+        self.after_poll(message).map_ok(|(pe, bytes)| (team.rank_of(pe), bytes))
     }
 }
 
 impl Drop for Call<'_> {
     #[cold]
     fn drop(&mut self) {
-        // After a death, giving up on a call is no mistake.
+        // If a member has failed, report that instead of blaming this PE for dropping the call.
         let cause = self.team.group().failed_member().cloned();
         self.fail(cause.unwrap_or_else(|| self.unfinished("dropped", self.call_id.signature())));
         self.close();

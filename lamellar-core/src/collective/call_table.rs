@@ -24,15 +24,15 @@ struct Calls {
     next: CallNumber,
     /// Every call before this one has ended here.
     oldest: CallNumber,
-    /// A ring of the calls from `oldest` on, by number. Its length is a power of two.
+    /// A ring buffer of the calls from `oldest` on, indexed by number. Its length is a power of two.
     slots: Vec<Slot>,
-    /// The first call that fails, and why. All later ones do too.
+    /// The first failed call and its error. All later calls fail too.
     broken: Option<(CallNumber, Error)>,
 }
 
 impl Default for Calls {
     fn default() -> Self {
-        // Close to wrapping, so that every test does.
+        // Start just before the wrap-around, so that tests exercise it.
         let first = CallNumber(u32::MAX - 2);
         Self { next: first, oldest: first, slots: vec![Slot::default()], broken: None }
     }
@@ -83,18 +83,20 @@ impl Calls {
         self.broken.as_ref().and_then(|(first, error)| number.after(*first).map(|_| error))
     }
 
-    /// Fails every call from `number` on. Returns whether that is news.
+    /// Fails every call from `number` on. Returns false if call `number` had already failed.
     fn fail_from(&mut self, number: CallNumber, error: &Error, woken: &mut WakeOnDrop) -> bool {
-        let is_news = self.failure_of(number).is_none();
-        if is_news {
+        let is_new = self.failure_of(number).is_none();
+        if is_new {
             self.broken = Some((number, error.clone()));
             self.wake_all(woken);
         }
-        is_news
+        is_new
     }
 
     fn wake_all(&mut self, woken: &mut WakeOnDrop) {
-        self.slots.iter_mut().for_each(|slot| woken.add(slot.waker.take()));
+        for slot in &mut self.slots {
+            woken.add(slot.waker.take());
+        }
     }
 }
 
@@ -145,7 +147,8 @@ impl CallTable {
         calls.fail_from(calls.oldest, error, &mut woken);
     }
 
-    /// Waits until `ready` gives a value. Whatever makes it ready must then call `wake_all`.
+    /// Waits until `ready` returns a value. Whatever makes it ready must then wake `waker`, directly
+    /// or through `wake_all`.
     pub(super) fn poll_until<T>(
         &self,
         context: CallContext<'_>,
@@ -155,7 +158,7 @@ impl CallTable {
         self.poll_call(context, Some(waker), |_| ready(), |_| None)
     }
 
-    /// Waits for the call's barrier, and gives any argument error. The inline data goes to `inline`.
+    /// Waits for the call's barrier, moves its data into `inline`, and returns any argument error.
     #[inline]
     pub(super) fn poll_barrier(
         &self,
@@ -164,7 +167,7 @@ impl CallTable {
         inline: &mut Vec<u8>,
     ) -> Poll<Result<Option<Error>>> {
         let reached = |Slot { barrier, .. }: &mut Slot| {
-            barrier.is_reached().then(|| {
+            barrier.is_complete().then(|| {
                 if !barrier.inline.is_empty() {
                     std::mem::swap(&mut barrier.inline, inline);
                 }
@@ -175,10 +178,11 @@ impl CallTable {
     }
 
     pub(super) fn begin_second_barrier(&self, context: CallContext<'_>) {
-        self.0.lock().at(context.call_id.number()).barrier.begin_again(context);
+        self.0.lock().at(context.call_id.number()).barrier.begin_second(context);
     }
 
-    /// Takes the oldest message for `step` from `source`, or from any PE, and says which that was.
+    /// Takes the oldest message for `step` from `source`, or from any PE, and returns it with its
+    /// sender.
     pub(super) fn poll_message(
         &self,
         context: CallContext<'_>,
@@ -199,8 +203,8 @@ impl CallTable {
         number.after(self.0.lock().next).is_none()
     }
 
-    /// Waits until `ready` gives a value, the call fails, or the PE that `awaited` names has gone.
-    /// Without a waker it only looks.
+    /// Waits until `ready` returns a value, the call fails, or the PE that `awaited` names has left.
+    /// Without a waker, it registers nothing and does not check for that departure.
     #[inline]
     fn poll_call<T>(
         &self,
@@ -240,14 +244,14 @@ impl CallTable {
     }
 }
 
-/// The oldest call that has not ended here, if any member has begun it, and which one did.
+/// The oldest call that has not ended here and the first PE seen in it, if any member has begun it.
 pub(crate) fn oldest_open_call(team: &Group) -> Option<(CallNumber, Signature, usize)> {
     let calls = &mut *CallTable::of(team).0.lock();
     let oldest = calls.oldest;
     calls.at(oldest).first_seen.map(|(signature, pe)| (oldest, signature, pe))
 }
 
-/// Gives a call its number, and sends the first barrier steps of its barrier if it has one.
+/// Numbers a new call, and sends the first round of its barrier if it has one.
 #[inline]
 pub(super) fn begin_call(
     team: &Arc<Group>,
@@ -318,8 +322,8 @@ pub(super) fn accept_message(
     });
 }
 
-/// Checks `source`'s call against this PE's, and then lets `store` change its slot and say
-/// whether to wake it.
+/// Checks `source`'s signature against the first one seen, and then runs `store` on the call's slot.
+/// If `store` returns true, the call's task is woken after the lock is released.
 #[inline]
 fn accept_for(
     team: &Arc<Group>,
@@ -339,7 +343,9 @@ fn accept_for(
     }
     let waker = if store(slot) { slot.waker.take() } else { None };
     drop(calls);
-    waker.into_iter().for_each(Waker::wake);
+    if let Some(waker) = waker {
+        waker.wake();
+    }
 }
 
 pub(crate) fn break_all(team: &Arc<Group>, engine: &Engine, error: &Error) {
@@ -357,10 +363,11 @@ pub(crate) fn break_from(team: &Arc<Group>, engine: &Engine, number: CallNumber,
     let (team, reason) = (team.clone(), codec::to_bytes(error).expect("an error can be encoded"));
     let tell_others = move |engine: &Engine| {
         let header = Header::alone(BROKEN, team.id, number.0);
-        let others = team.pes().filter(|&pe| pe != engine.my_pe);
-        others.for_each(|pe| link::transmit(engine, pe, &[header.as_bytes(), &reason]));
+        for pe in team.pes().filter(|&pe| pe != engine.my_pe) {
+            link::transmit(engine, pe, &[header.as_bytes(), &reason]);
+        }
     };
-    // If the panic ends this PE, the others should hear of that instead.
+    // Delay during a panic: if it ends this PE, the others should report the panic instead.
     if std::thread::panicking() {
         departure::after_grace(engine, tell_others)
     } else {
@@ -369,7 +376,7 @@ pub(crate) fn break_from(team: &Arc<Group>, engine: &Engine, number: CallNumber,
 }
 
 #[cold]
-pub(super) fn accept_breakage(team: &Group, number: u32, reason: &[u8]) {
+pub(super) fn accept_failure(team: &Group, number: u32, reason: &[u8]) {
     let error = codec::decode::<Error>(reason).unwrap_or_else(|error| error);
     if error.kind() == ErrorKind::PeerFailed {
         team.note_failed_member(&error);

@@ -1,9 +1,9 @@
-//! Operations as the algorithms on bytes see them.
+//! Type-erased reduction operations, for the algorithms that work on bytes.
 
 use crate::base::vectorise::vectorised;
 use crate::{ReduceOp, Remote};
 
-/// Only the operations in [`op`](crate::op) are known to.
+/// Whether the operation is known to commute, which only those in [`op`](crate::op) are.
 pub(super) fn commutes<T, O: ReduceOp<T>>(_: &O) -> bool {
     O::ID.0 != 0
 }
@@ -14,10 +14,10 @@ pub(super) trait Combine: Sync {
 
     fn commutes(&self) -> bool;
 
-    /// Sets each item of `into` to the combination of `lower`'s with it.
+    /// Computes `into[i] = op(lower[i], into[i])`.
     fn prepend(&self, into: &mut [u8], lower: &[u8]);
 
-    /// Sets each item of `into` to the combination of it with `higher`'s.
+    /// Computes `into[i] = op(into[i], higher[i])`.
     fn append(&self, into: &mut [u8], higher: &[u8]);
 }
 

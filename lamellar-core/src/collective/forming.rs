@@ -46,7 +46,7 @@ impl Team {
                 (0..choices.len()).filter(|&rank| choices[rank].0 == color).collect();
             ranks.sort_by_key(|&rank| choices[rank].1);
             let team = self.install_subteam(choices[ranks[0]].2, &ranks);
-            call.synchronise().await.inspect_err(|error| team.disown(error))?;
+            call.synchronise().await.inspect_err(|error| team.fail_new_team(error))?;
             call.end(team)
         }
     }
@@ -77,24 +77,30 @@ impl Team {
             let id = agree_on_list(&call, pes).await?;
             let team =
                 id.filter(|_| pes.contains(&self.my_pe())).map(|id| self.install_subteam(id, pes));
-            let disown = |error: &Error| team.iter().for_each(|team| team.disown(error));
-            call.synchronise().await.inspect_err(disown)?;
+            let fail_new_team = |error: &Error| {
+                if let Some(team) = &team {
+                    team.fail_new_team(error);
+                }
+            };
+            call.synchronise().await.inspect_err(fail_new_team)?;
             call.end(team)
         }
     }
 
-    /// The team's making has failed here, but may have succeeded on members that would wait for this
-    /// one.
-    fn disown(&self, error: &Error) {
+    /// Fails a new team's collectives after its creation failed here. Creation may have succeeded on
+    /// other members, which would otherwise wait for this one.
+    fn fail_new_team(&self, error: &Error) {
         call_table::break_all(self.group(), self.engine(), error);
     }
 
     fn check_list(&self, ranks: &[usize]) -> Result<()> {
         let mut seen = HashSet::new();
-        ranks.iter().try_for_each(|&rank| match seen.insert(self.to_world(rank)?) {
-            true => Ok(()),
-            false => Err(Error::new(ErrorKind::InvalidPe, format!("PE {rank} is listed twice"))),
-        })
+        for &rank in ranks {
+            if !seen.insert(self.to_world(rank)?) {
+                return Err(Error::new(ErrorKind::InvalidPe, format!("PE {rank} is listed twice")));
+            }
+        }
+        Ok(())
     }
 
     fn install_subteam(&self, id: u64, ranks: &[usize]) -> Team {
@@ -103,7 +109,8 @@ impl Team {
     }
 }
 
-/// Checks that all gave one list, and returns an id from its first member, if it has any.
+/// Checks that all members passed the same list. Returns a new id from its first rank, unless it is
+/// empty.
 async fn agree_on_list(call: &Call<'_>, ranks: &[usize]) -> Result<Option<u64>> {
     let team = call.team;
     call.send_value(team.rank_after(1), &ranks.to_vec())?;

@@ -1,6 +1,6 @@
 //! Collectives in which only one member of each host, its leader, uses the network.
 //!
-//! Each is the ordinary algorithms, run in turn within the hosts and among the leaders.
+//! Each runs the flat algorithms in stages, within the hosts and among the leaders.
 
 use super::call::Call;
 use super::combine::Combine;
@@ -11,24 +11,25 @@ use crate::engine::hosts::Hosts;
 use crate::transfer::pipeline::pieces;
 use crate::{ReduceOp, Result, Value};
 
-/// One member's view of a call with a root. Where there is none, rank 0 serves.
+/// One member's view of the two levels. The root leads its own host; calls without a root use rank 0.
 pub(super) struct Hierarchy<'a> {
     hosts: &'a Hosts,
     host: Participants<'a>,
-    /// The place in `host` of its leader.
+    /// The leader's index in `host`.
     leader_rank: usize,
-    /// Their places are their hosts' numbers. Only a leader has this.
+    /// The leaders, indexed by host number. `None` unless this PE is one.
     leaders: Option<Participants<'a>>,
     root_host: usize,
 }
 
-/// `None` if the team gains nothing from levels.
+/// The hierarchy for `call`, or `None` if two levels would gain nothing.
 pub(super) fn of<'a>(call: &'a Call<'a>, root: usize) -> Option<Hierarchy<'a>> {
     call.team.group().hierarchy().map(|hosts| Hierarchy::new(call, hosts, root))
 }
 
-/// Levels that keep rank order, unless they `may_reorder`.
-pub(super) fn to_combine<'a>(
+/// As [`of`], for a reduction. Unless it `may_reorder`, only consecutive ranks count as one host, so
+/// that operands are combined in rank order.
+pub(super) fn for_reduction<'a>(
     call: &'a Call<'a>,
     root: usize,
     may_reorder: bool,
@@ -66,7 +67,7 @@ impl<'a> Hierarchy<'a> {
         self.host.call.team.num_pes()
     }
 
-    /// How much is combined at a time where that takes a copy.
+    /// The bytes that are reduced at a time by the algorithms that need a copy.
     fn stripe_len(&self) -> usize {
         (4 * SCRATCH).max(2 * LONG_BLOCK * self.team_size())
     }
@@ -85,7 +86,8 @@ impl<'a> Hierarchy<'a> {
                 movement::gather_among(&self.host, Some(self.leader_rank), mine, &mut []).await?
             }
             Some(leaders) => {
-                let (ours, theirs) = leaders.cut(all, |host| self.hosts.members(host).len() * len);
+                let (ours, theirs) =
+                    leaders.split_blocks(all, |host| self.hosts.members(host).len() * len);
                 movement::gather_among(&self.host, Some(self.leader_rank), mine, ours).await?;
                 leaders.exchange(leaders.to_all(ours), theirs, None).await?;
                 self.hosts.sort_by_rank(|a, b| {
@@ -123,7 +125,7 @@ impl<'a> Hierarchy<'a> {
         Ok(())
     }
 
-    /// A stripe is the same part of every member's block, host by host.
+    /// Works in stripes. A stripe holds the same range of every member's block, ordered by host.
     pub(super) async fn reduce_scatter(
         &self,
         all: &[u8],
@@ -140,8 +142,8 @@ impl<'a> Hierarchy<'a> {
             let mut ours: &mut [u8] = &mut [];
             if let Some(leaders) = &self.leaders {
                 let theirs;
-                (ours, theirs) =
-                    leaders.cut(&mut stripe, |host| self.hosts.members(host).len() * range.len());
+                (ours, theirs) = leaders
+                    .split_blocks(&mut stripe, |host| self.hosts.members(host).len() * range.len());
                 let sends = theirs.iter().map(|(host, blocks)| (*host, &**blocks)).collect();
                 reduction::fold_blocks(leaders, sends, ours, op).await?;
             }

@@ -1,8 +1,9 @@
 //! Calls that every member of a team makes, in the same order.
 //!
-//! Each begins with an [barrier](barrier), and then runs an algorithm chosen by size. The
-//! algorithms work on bytes, so they are compiled once. Each runs on a [group](group): the whole
-//! team, or one of its [levels](hierarchy) if it has several members on each of several hosts.
+//! Each begins with a [barrier] that checks that the calls match, and then runs an algorithm chosen
+//! by size. The slice algorithms work on bytes, so they are compiled once. Each runs on a set of
+//! [participants]: the whole team, or one level of its [hierarchy] if it spans hosts with several
+//! members.
 
 pub(crate) mod arrival_probe;
 mod barrier;

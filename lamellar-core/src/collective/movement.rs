@@ -7,20 +7,21 @@ use super::participants::Participants;
 use crate::transfer::pipeline::pieces;
 use crate::{Result, Team};
 
-/// The most that rides on the barrier as a broadcast, which may reach a PE several times.
+/// The longest broadcast that is sent inline with the barrier, where it may reach a PE several times.
 const BROADCAST: usize = 1 << 10;
 
-/// The most that is sent to every member although only one needs it, for logarithmic depth.
+/// Up to this total, a gather or scatter sends everything to every member, for logarithmic depth.
 const GATHERED: usize = 32 << 10;
 
-/// Blocks up to this long are relayed in an all-to-all among more than `DIRECT_TEAM` members.
-const RELAYED_BLOCK: usize = 256;
+/// An all-to-all among more than `DIRECT_TEAM` members uses Bruck's algorithm up to this block
+/// length.
+const BRUCK_BLOCK: usize = 256;
 const DIRECT_TEAM: usize = 8;
 
-/// The bytes that could be moved in the time of one step of a pipeline.
+/// The latency of one pipeline step, as the bytes that could be moved in that time.
 const STEP_COST: usize = 32 << 10;
 
-/// The inline data of a broadcast or scatter of `len` bytes. `bytes` counts only on the root.
+/// The inline data of a broadcast or scatter of `len` bytes. Only the root's `bytes` are used.
 pub(super) fn inline_broadcast(len: usize, is_root: bool, bytes: &[u8]) -> Inline<'_> {
     if is_root && len <= BROADCAST { Inline::Broadcast(bytes) } else { Inline::None }
 }
@@ -34,7 +35,7 @@ fn is_gathered(team: &Team, mine: &[u8]) -> bool {
     mine.len() * team.num_pes() <= GATHERED
 }
 
-/// The segment length at which a pipeline of `len` bytes through `size` members ends soonest.
+/// The segment length that minimises the time to pipeline `len` bytes through `size` members.
 pub(super) fn segment_len(len: usize, size: usize) -> usize {
     let segments = (size.saturating_sub(2) * (len / STEP_COST)).isqrt();
     len.div_ceil(segments.max(1))
@@ -64,9 +65,11 @@ pub(super) async fn gather(
     all: &mut [u8],
 ) -> Result<()> {
     if is_gathered(call.team, mine) {
-        let receives = root.is_none_or(|root| root == call.team.my_pe());
-        for rank in (0..call.team.num_pes()).filter(|_| receives) {
-            all[rank * mine.len()..][..mine.len()].copy_from_slice(call.block_of(rank, mine.len()));
+        if root.is_none_or(|root| root == call.team.my_pe()) {
+            let len = mine.len();
+            for rank in 0..call.team.num_pes() {
+                all[rank * len..][..len].copy_from_slice(call.block_of(rank, len));
+            }
         }
         return Ok(());
     }
@@ -109,7 +112,7 @@ pub(super) async fn broadcast_among(
     peers.send_slices(children.into_iter().map(|child| (child, &*data)).collect()).await
 }
 
-/// Passes `data` down a chain, each member lending one segment while it fetches the next.
+/// A pipelined chain broadcast: each member forwards one segment while it receives the next.
 async fn pipeline(peers: &Participants<'_>, root: usize, data: &mut [u8]) -> Result<()> {
     let len = data.len();
     let previous = Some(peers.before(1)).filter(|_| peers.me != root);
@@ -140,7 +143,7 @@ pub(super) async fn gather_among(
         Some(_) => Vec::new(),
         None => peers.to_all(mine),
     };
-    let (own, fetches) = peers.cut(all, |_| mine.len());
+    let (own, fetches) = peers.split_blocks(all, |_| mine.len());
     peers.exchange(sends, fetches, Some((own, mine))).await
 }
 
@@ -168,17 +171,17 @@ pub(super) async fn all_to_all(
     if len == 0 {
         return Ok(());
     }
-    if len <= RELAYED_BLOCK && size > DIRECT_TEAM {
-        return relay(peers, outgoing, incoming, len).await;
+    if len <= BRUCK_BLOCK && size > DIRECT_TEAM {
+        return bruck_all_to_all(peers, outgoing, incoming, len).await;
     }
-    let (own, fetches) = peers.cut(incoming, |_| len);
+    let (own, fetches) = peers.split_blocks(incoming, |_| len);
     peers
         .exchange(peers.to_each(outgoing), fetches, Some((own, &outgoing[me * len..][..len])))
         .await
 }
 
 /// An all-to-all whose blocks have the lengths `sent` and `received`.
-pub(super) async fn deal_blocks(
+pub(super) async fn all_to_all_varying(
     peers: &Participants<'_>,
     mut outgoing: &[u8],
     sent: &[usize],
@@ -187,15 +190,15 @@ pub(super) async fn deal_blocks(
 ) -> Result<()> {
     let next_block = |&len| outgoing.split_off(..len).expect("the blocks fit");
     let blocks: Vec<_> = sent.iter().map(next_block).collect();
-    let sends = peers.others().into_iter().rev().map(|place| (place, blocks[place]));
+    let sends = peers.others().into_iter().rev().map(|peer| (peer, blocks[peer]));
     let sends = sends.filter(|(_, block)| !block.is_empty()).collect();
-    let (own, mut fetches) = peers.cut(incoming, |place| received[place]);
+    let (own, mut fetches) = peers.split_blocks(incoming, |peer| received[peer]);
     fetches.retain(|(_, block)| !block.is_empty());
     peers.exchange(sends, fetches, Some((own, blocks[peers.me]))).await
 }
 
-/// Bruck's all-to-all: a block that must go a distance travels one bit of it in each round.
-async fn relay(
+/// Bruck's all-to-all: round `k` forwards the blocks whose distance has bit `k` set.
+async fn bruck_all_to_all(
     peers: &Participants<'_>,
     outgoing: &[u8],
     incoming: &mut [u8],
@@ -206,13 +209,13 @@ async fn relay(
     for bit in 0..peers.size.next_power_of_two().ilog2() {
         let hop = 1 << bit;
         let moving = (0..peers.size).filter(|distance| distance & hop != 0);
-        let places: Vec<_> = moving.map(|distance| distance * len..(distance + 1) * len).collect();
+        let ranges: Vec<_> = moving.map(|distance| distance * len..(distance + 1) * len).collect();
         let leaving =
-            places.iter().map(|place| &by_distance[place.clone()]).collect::<Vec<_>>().concat();
+            ranges.iter().map(|range| &by_distance[range.clone()]).collect::<Vec<_>>().concat();
         peers.send(peers.after(hop), &leaving);
         let arrived = peers.receive(peers.before(hop)).await?;
-        for (place, block) in places.into_iter().zip(arrived.chunks(len)) {
-            by_distance[place].copy_from_slice(block);
+        for (range, block) in ranges.into_iter().zip(arrived.chunks(len)) {
+            by_distance[range].copy_from_slice(block);
         }
     }
     for (distance, block) in by_distance.chunks(len).enumerate() {

@@ -1,4 +1,4 @@
-//! Some members of a team, who run an algorithm among themselves within a call.
+//! The subset of a team that runs an algorithm within a call.
 
 use super::call::Call;
 use crate::base::futures::try_join;
@@ -8,12 +8,12 @@ use crate::engine::received::{self, RecvBuf};
 use crate::transfer::{self, BulkReceiver, Channel, EAGER, Folding, Step};
 use crate::{Result, Value};
 
-/// Its members are addressed by their places in it, from 0.
+/// Participants address each other by index, from 0.
 pub(super) struct Participants<'a> {
     pub(super) call: &'a Call<'a>,
     pub(super) members: Members<'a>,
     pub(super) size: usize,
-    /// This PE's place.
+    /// This PE's index.
     pub(super) me: usize,
 }
 
@@ -21,7 +21,7 @@ pub(super) struct Participants<'a> {
 pub(super) enum Members<'a> {
     All,
     Listed(&'a [u32]),
-    /// One for each host: the rank `root` for its own, and the leader for any other.
+    /// One per host: `root` on its own host, and the leader on every other.
     Leaders {
         hosts: &'a Hosts,
         root: usize,
@@ -29,12 +29,12 @@ pub(super) enum Members<'a> {
 }
 
 impl Members<'_> {
-    pub(super) fn rank(self, place: usize) -> usize {
+    pub(super) fn rank(self, index: usize) -> usize {
         match self {
-            Self::All => place,
-            Self::Listed(ranks) => ranks[place] as usize,
-            Self::Leaders { hosts, root } if hosts.host_of(root) == place => root,
-            Self::Leaders { hosts, .. } => hosts.leader(place),
+            Self::All => index,
+            Self::Listed(ranks) => ranks[index] as usize,
+            Self::Leaders { hosts, root } if hosts.host_of(root) == index => root,
+            Self::Leaders { hosts, .. } => hosts.leader(index),
         }
     }
 }
@@ -44,8 +44,8 @@ impl<'a> Participants<'a> {
         self.call.team.engine()
     }
 
-    pub(super) fn rank(&self, place: usize) -> usize {
-        self.members.rank(place)
+    pub(super) fn rank(&self, index: usize) -> usize {
+        self.members.rank(index)
     }
 
     pub(super) fn send_value(&self, to: usize, value: &impl Value) -> Result<()> {
@@ -56,10 +56,10 @@ impl<'a> Participants<'a> {
         self.call.receive_value(self.rank(from))
     }
 
-    /// The place `distance` after this PE's, going round. `distance` is at most the size.
+    /// The index `distance` after this PE's, wrapping around. `distance` is at most the size.
     pub(super) fn after(&self, distance: usize) -> usize {
-        let place = self.me + distance;
-        place.checked_sub(self.size).unwrap_or(place)
+        let index = self.me + distance;
+        index.checked_sub(self.size).unwrap_or(index)
     }
 
     pub(super) fn before(&self, distance: usize) -> usize {
@@ -74,12 +74,13 @@ impl<'a> Participants<'a> {
         self.call.receive(self.rank(from), Step::Data)
     }
 
-    /// The other members, nearest before this one first, so that not all turn to one at once.
+    /// The other indices, from this PE's backwards, so that the PEs do not all start with the same
+    /// peer.
     pub(super) fn others(&self) -> Vec<usize> {
         (1..self.size).map(|distance| self.before(distance)).collect()
     }
 
-    /// Sends each member its slice, which it must [fetch](Self::fetch).
+    /// Sends each listed member its slice, which that member must [fetch](Self::fetch).
     pub(super) async fn send_slices(&self, mut sends: Vec<(usize, &[u8])>) -> Result<()> {
         sends.retain_mut(|(to, bytes)| {
             let (is_long, offer) = (bytes.len() > EAGER, transfer::ready_to_send(bytes));
@@ -106,7 +107,7 @@ impl<'a> Participants<'a> {
         Ok(())
     }
 
-    /// Lends and fetches side by side. `own` is a local copy to make meanwhile.
+    /// Sends and receives concurrently. `own` is a local copy, made while the sends are in flight.
     pub(super) async fn exchange(
         &self,
         sends: Vec<(usize, &[u8])>,
@@ -114,7 +115,9 @@ impl<'a> Participants<'a> {
         own: Option<(&mut [u8], &[u8])>,
     ) -> Result<()> {
         let fetching = async {
-            own.into_iter().for_each(|(into, bytes)| into.copy_from_slice(bytes));
+            if let Some((into, bytes)) = own {
+                into.copy_from_slice(bytes);
+            }
             let mut receiver = BulkReceiver::new(self.call);
             for (from, into) in fetches {
                 self.fetch(&mut receiver, from, into, None).await?;
@@ -126,23 +129,24 @@ impl<'a> Participants<'a> {
 
     /// The same slice for each other member.
     pub(super) fn to_all<'b>(&self, bytes: &'b [u8]) -> Vec<(usize, &'b [u8])> {
-        self.others().into_iter().rev().map(|place| (place, bytes)).collect()
+        self.others().into_iter().rev().map(|index| (index, bytes)).collect()
     }
 
     /// Each other member's block of `all`.
     pub(super) fn to_each<'b>(&self, all: &'b [u8]) -> Vec<(usize, &'b [u8])> {
         let len = all.len() / self.size;
-        self.others().into_iter().rev().map(|place| (place, &all[place * len..][..len])).collect()
+        self.others().into_iter().rev().map(|index| (index, &all[index * len..][..len])).collect()
     }
 
-    /// Cuts `all` into this member's block and the others', in the order of `others`.
-    pub(super) fn cut<'b>(
+    /// Splits `all` into this member's block and the others', in the order of
+    /// [`others`](Self::others).
+    pub(super) fn split_blocks<'b>(
         &self,
         mut all: &'b mut [u8],
         len_of: impl Fn(usize) -> usize,
     ) -> (&'b mut [u8], Vec<(usize, &'b mut [u8])>) {
         let next_block =
-            |place| (place, all.split_off_mut(..len_of(place)).expect("the blocks fit"));
+            |index| (index, all.split_off_mut(..len_of(index)).expect("the blocks fit"));
         let mut blocks: Vec<_> = (0..self.size).map(next_block).collect();
         blocks.rotate_left(self.me);
         let (_, mine) = blocks.remove(0);
@@ -153,12 +157,12 @@ impl<'a> Participants<'a> {
     /// This member's parent and children in a binomial tree, the largest subtree first.
     pub(super) fn tree(&self, root: usize) -> (Option<usize>, Vec<usize>) {
         let size = self.size;
-        let place = self.before(root);
-        let span = if place == 0 { size.next_power_of_two() } else { 1 << place.trailing_zeros() };
+        let index = self.before(root);
+        let span = if index == 0 { size.next_power_of_two() } else { 1 << index.trailing_zeros() };
         let distances =
-            (0..span.ilog2()).rev().map(|bit| 1 << bit).filter(|distance| place + distance < size);
+            (0..span.ilog2()).rev().map(|bit| 1 << bit).filter(|distance| index + distance < size);
         (
-            (place > 0).then(|| self.before(span)),
+            (index > 0).then(|| self.before(span)),
             distances.map(|distance| self.after(distance)).collect(),
         )
     }

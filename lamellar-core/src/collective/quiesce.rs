@@ -1,8 +1,8 @@
-//! Finding that a team has nothing left to do.
+//! Termination detection, by Mattern's four-counter method.
 //!
-//! In each round the members add up what they have sent and what they have finished. Both totals
-//! only grow, and at any instant no more is finished than was sent. So if what was finished in one
-//! round equals what was sent in the next, the two were equal in between: nothing was left.
+//! In each round the members sum the messages that they have sent and finished. Both totals only
+//! grow, and at any instant no more have finished than were sent. So if one round's finished total
+//! equals the next round's sent total, the two were equal between the rounds, and no work was left.
 
 use serde::{Deserialize, Serialize};
 
@@ -57,12 +57,12 @@ impl Team {
     }
 }
 
-/// Work beyond a group's messages, which a count also waits for.
+/// Work other than a group's messages that termination detection also waits for.
 pub(crate) trait ExtraWork: Sync {
     /// This PE's totals for one round.
     fn count(&self) -> impl Future<Output = Counts> + Send;
 
-    /// Notes the failures that `count` has told of, so that they are pooled with the rest.
+    /// Records the failures that `count` reported, so that they are pooled with the rest.
     fn note_failures(&self);
 }
 
@@ -74,7 +74,7 @@ impl ExtraWork for () {
     fn note_failures(&self) {}
 }
 
-/// Begins a call that quiesces, unless this is a handler.
+/// Begins a call that quiesces. Fails inside a handler, which would wait for itself.
 #[track_caller]
 pub(crate) fn open(team: &Team, signature: Signature) -> Result<Opening<'_>> {
     if Role::current() == Role::Handler {
@@ -85,7 +85,7 @@ pub(crate) fn open(team: &Team, signature: Signature) -> Result<Opening<'_>> {
     Ok(team.open(signature, Ok(())))
 }
 
-/// Quiesces. Gives the call, which is still open, and the failures that had nobody to go to.
+/// Quiesces, and returns the call, still open, with the failures that nobody awaited.
 #[track_caller]
 pub(crate) fn settle(
     team: &Team,
@@ -99,7 +99,7 @@ pub(crate) fn settle(
     }
 }
 
-/// Counts the work of `counted`, and `extra`, among the call's members.
+/// Runs rounds among the call's members until the work of `counted` and `extra` has finished.
 pub(crate) async fn count_until_balanced(
     call: &Call<'_>,
     counted: &Group,
@@ -109,7 +109,7 @@ pub(crate) async fn count_until_balanced(
     let mut finished_before = None;
     loop {
         let mine = extra.count().await;
-        // Rounds cannot balance while a handler runs here, so sleep rather than count.
+        // The totals cannot balance while a handler runs here, so wait for those first.
         let finished = call.until(|waker| counted.finished_from(members.pes(), waker)).await?;
         outbox::flush_all(engine);
         let one_way = (counted.id == WORLD).then(|| credit::one_way_totals(engine));
@@ -128,7 +128,7 @@ pub(crate) async fn count_until_balanced(
         }
         extra.note_failures();
         let mine = unobserved::take_failures(engine, counted);
-        // A death must not swallow them.
+        // If a death fails the pooling, put the failures back so that they are still reported.
         let all = pool_failures(call, mine.clone())
             .await
             .inspect_err(|_| unobserved::put_back(engine, counted, mine));
@@ -136,8 +136,8 @@ pub(crate) async fn count_until_balanced(
     }
 }
 
-/// Gives every member the failures of all, in rank order. They do not travel as values, whose
-/// size a setting limits.
+/// Gives every member the failures of all, in rank order, through a binomial tree. `send_own` keeps
+/// `LAMELLAR_MAX_MESSAGE` from rejecting them.
 async fn pool_failures(call: &Call<'_>, mut failures: Failures) -> Result<Failures> {
     let (parent, children) = call.everyone().tree(0);
     for &child in children.iter().rev() {

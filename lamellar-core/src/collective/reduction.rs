@@ -1,6 +1,8 @@
-//! Algorithms that combine bytes, always in a group's order and in a pattern that depends only on
-//! the sizes. Where several members compute one result, they run the same code on the same
-//! operands.
+//! Reduction algorithms on bytes.
+//!
+//! Operands are combined in the participants' order, in a pattern that depends only on the sizes.
+//! Where several members compute the same result, they run the same code on the same operands, so
+//! floats get the same bits.
 
 use super::barrier::Inline;
 use super::call::Call;
@@ -13,14 +15,15 @@ use crate::transfer::pipeline::pieces;
 use crate::transfer::{BulkReceiver, Folding};
 use crate::{Result, Team};
 
-/// Up to this many bytes from the whole team, every member gets all and combines them itself.
+/// Up to this total over the team, the data is all-gathered inline and each member reduces it
+/// locally.
 const GATHERED: usize = 4 << 10;
 
-/// Above both of these, each member combines only its own block of the slice.
+/// Above `LONG` bytes in all and `LONG_BLOCK` per member, each member reduces only its own block.
 const LONG: usize = 32 << 10;
 pub(super) const LONG_BLOCK: usize = 2 << 10;
 
-/// The most scratch memory that a member combines in at once.
+/// The most scratch memory that a member uses at once.
 pub(super) const SCRATCH: usize = 256 << 10;
 
 /// The inline data of a reduction of `data`.
@@ -34,13 +37,13 @@ fn is_gathered(team: &Team, data: &[u8]) -> bool {
     data.len() * team.num_pes() <= GATHERED
 }
 
-/// A member's place in recursive doubling.
+/// A member's role in recursive doubling.
 ///
-/// That needs a power of two, so each of the first few odd ranks hands its value to the rank before
-/// it, sits out, and gets the result back.
+/// The algorithm needs a power of two, so each of the first few odd ranks sends its value to the rank
+/// before it, skips the rounds, and receives the result.
 pub(super) enum Doubling {
-    SitsOut { proxy: usize },
-    Plays { for_next: bool, partners: Vec<usize> },
+    Idle { proxy: usize },
+    Active { for_next: bool, partners: Vec<usize> },
 }
 
 impl Doubling {
@@ -49,12 +52,12 @@ impl Doubling {
         let pairs = group.size - (1 << rounds);
         let is_paired = me < 2 * pairs;
         if is_paired && me % 2 == 1 {
-            return Self::SitsOut { proxy: me - 1 };
+            return Self::Idle { proxy: me - 1 };
         }
-        let place = if is_paired { me / 2 } else { me - pairs };
+        let index = if is_paired { me / 2 } else { me - pairs };
         let partners =
-            (0..rounds).map(|bit| place ^ 1 << bit).map(|other| other + other.min(pairs));
-        Self::Plays { for_next: is_paired, partners: partners.collect() }
+            (0..rounds).map(|bit| index ^ 1 << bit).map(|other| other + other.min(pairs));
+        Self::Active { for_next: is_paired, partners: partners.collect() }
     }
 }
 
@@ -65,7 +68,9 @@ pub(super) async fn all_reduce(call: &Call<'_>, data: &mut [u8], op: &dyn Combin
         return Box::pin(all_reduce_after_barrier(call, data, op)).await;
     }
     data.copy_from_slice(call.block_of(0, data.len()));
-    (1..call.team.num_pes()).for_each(|rank| op.append(data, call.block_of(rank, data.len())));
+    for rank in 1..call.team.num_pes() {
+        op.append(data, call.block_of(rank, data.len()));
+    }
     Ok(())
 }
 
@@ -74,7 +79,7 @@ async fn all_reduce_after_barrier(
     data: &mut [u8],
     op: &dyn Combine,
 ) -> Result<()> {
-    match hierarchy::to_combine(call, 0, op.commutes()) {
+    match hierarchy::for_reduction(call, 0, op.commutes()) {
         None => all_reduce_among(&call.everyone(), data, op).await,
         Some(hierarchy) => Box::pin(hierarchy.all_reduce(data, op)).await,
     }
@@ -89,7 +94,7 @@ pub(super) async fn reduce(
     if is_gathered(call.team, data) {
         return if root == call.team.my_pe() { all_reduce(call, data, op).await } else { Ok(()) };
     }
-    match hierarchy::to_combine(call, root, op.commutes()) {
+    match hierarchy::for_reduction(call, root, op.commutes()) {
         None => reduce_among(&call.everyone(), root, data, op).await,
         Some(hierarchy) => Box::pin(hierarchy.reduce(data, op)).await,
     }
@@ -109,7 +114,7 @@ pub(super) async fn reduce_scatter(
         mine.copy_from_slice(&copy[own]);
         return Ok(());
     }
-    if let Some(hierarchy) = hierarchy::to_combine(call, 0, op.commutes()) {
+    if let Some(hierarchy) = hierarchy::for_reduction(call, 0, op.commutes()) {
         return Box::pin(hierarchy.reduce_scatter(all, mine, op)).await;
     }
     mine.copy_from_slice(&all[own]);
@@ -139,8 +144,8 @@ async fn recursive_doubling(
 ) -> Result<()> {
     let (me, engine) = (peers.me, peers.engine());
     let (for_next, partners) = match Doubling::of(peers) {
-        Doubling::Plays { for_next, partners } => (for_next, partners),
-        Doubling::SitsOut { proxy } => {
+        Doubling::Active { for_next, partners } => (for_next, partners),
+        Doubling::Idle { proxy } => {
             peers.send(proxy, data);
             data.copy_from_slice(&peers.receive(proxy).await?);
             return Ok(());
@@ -152,7 +157,8 @@ async fn recursive_doubling(
     for partner in partners {
         peers.send(partner, data);
         let mut higher = peers.receive(partner).await?;
-        // `prepend` is other code, which could pick another of two NaNs.
+        // Both partners use `append`, since `prepend` compiles separately and could pick the other
+        // NaN.
         if partner < me {
             let lower = std::mem::replace(&mut higher, received::copy(engine, data));
             data.copy_from_slice(&lower);
@@ -167,7 +173,8 @@ async fn recursive_doubling(
     Ok(())
 }
 
-/// Lends the others their blocks, and folds theirs into `mine`, from the inside out.
+/// Sends the others their blocks and reduces theirs into `mine`: first the lower indices, descending,
+/// then the higher ones, ascending.
 pub(super) async fn fold_blocks(
     peers: &Participants<'_>,
     sends: Vec<(usize, &[u8])>,
@@ -189,7 +196,8 @@ pub(super) async fn fold_blocks(
     try_join(peers.send_slices(sends), folding).await
 }
 
-/// Each member reduces one block, and gives it to `root` or to all. Only their `data` changes.
+/// Rabenseifner's scheme: a reduce-scatter, then a gather to `root` or to all. Only the receivers'
+/// `data` changes.
 async fn reduce_by_blocks(
     peers: &Participants<'_>,
     root: Option<usize>,
@@ -198,7 +206,7 @@ async fn reduce_by_blocks(
 ) -> Result<()> {
     let (size, item_size) = (peers.size, op.item_size());
     let items = data.len() / item_size;
-    let (mine, others) = peers.cut(data, |rank| (items + rank) / size * item_size);
+    let (mine, others) = peers.split_blocks(data, |rank| (items + rank) / size * item_size);
     let sends = others.iter().map(|(rank, block)| (*rank, &**block)).collect();
     match root {
         Some(root) if root != peers.me => {

@@ -1,4 +1,4 @@
-//! Algorithms that give each member the combination of the ranks up to its own.
+//! Prefix reductions on bytes.
 
 use super::combine::Combine;
 use super::movement::{segment_len, suits_a_pipeline};
@@ -19,12 +19,12 @@ pub(super) async fn scan(
         return scan_by_doubling(peers, data, is_inclusive, op).await;
     }
     for range in pieces(0..data.len(), segment_len(data.len(), size).min(SCRATCH), op.item_size()) {
-        scan_down_a_chain(peers, &mut data[range], is_inclusive, op).await?;
+        scan_by_chain(peers, &mut data[range], is_inclusive, op).await?;
     }
     Ok(())
 }
 
-/// Hillis and Steele's scan: in each round, what a member has covered doubles.
+/// The Hillis-Steele scan: each round doubles the range of ranks that a member has combined.
 async fn scan_by_doubling(
     peers: &Participants<'_>,
     data: &mut [u8],
@@ -50,7 +50,7 @@ async fn scan_by_doubling(
     Ok(())
 }
 
-async fn scan_down_a_chain(
+async fn scan_by_chain(
     peers: &Participants<'_>,
     data: &mut [u8],
     is_inclusive: bool,

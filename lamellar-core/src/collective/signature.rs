@@ -55,8 +55,8 @@ collectives! {
     ExclusiveScanValue = "`exclusive_scan_value`",
 }
 
-/// Whole words, because a small struct that is written by fields and then moved stalls the
-/// processor. Fields that the call does not have are 0.
+/// The fields are packed into whole words, because moving a struct just after writing narrow fields
+/// stalls store forwarding. Parts that a call does not have are 0.
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Signature {
@@ -64,7 +64,7 @@ pub(crate) struct Signature {
     kind: u64,
     /// The length plus 1.
     len: u64,
-    /// The root plus 1, in the top half. A label has its number in the other.
+    /// The root plus 1, in the high half. A [`CallId`] keeps the call's number in the low half.
     root: u64,
 }
 
@@ -100,12 +100,12 @@ impl Signature {
     }
 }
 
-/// A call's place in its team's order. It wraps, so numbers compare by their distance.
+/// A call's sequence number in its team. It wraps, so numbers are compared by their difference.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct CallNumber(pub(super) u32);
 
 impl CallNumber {
-    /// How far this comes after `other`, unless it comes before.
+    /// How many calls after `other` this one is, or `None` if it is earlier.
     #[inline]
     pub(super) fn after(self, other: Self) -> Option<usize> {
         usize::try_from(self.0.wrapping_sub(other.0).cast_signed()).ok()
@@ -117,12 +117,12 @@ impl CallNumber {
     }
 }
 
-/// A call's number and signature. With a header and a short inline data, it fits in one cache line.
+/// A call's number and signature. With a header and short inline data, it fits in one cache line.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
 pub(crate) struct CallId(Signature);
 
-/// What leads a barrier step or a message.
+/// The start of every barrier step and collective message.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
 pub(super) struct Head(Header, CallId);
@@ -133,7 +133,7 @@ impl CallId {
         Self(Signature { root: signature.root | u64::from(number.0), ..signature })
     }
 
-    /// The label that leads `body`, and the rest.
+    /// Splits `body` into its leading call id and the rest.
     #[inline]
     pub(super) fn split(body: &[u8]) -> (Self, &[u8]) {
         let (call_id, rest) = body.split_at(size_of::<Self>());

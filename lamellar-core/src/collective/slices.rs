@@ -167,7 +167,7 @@ impl Team {
             };
             if size_of::<T>() > 0 {
                 let (sent, room) = (cast_slice(outgoing), cast_slice_mut(&mut incoming));
-                movement::deal_blocks(
+                movement::all_to_all_varying(
                     &call.everyone(),
                     sent,
                     &bytes(counts),

@@ -19,20 +19,20 @@ pub(crate) async fn all_gather_value<V: Value>(call: &Call<'_>, mine: V) -> Resu
     Ok(all.into_iter().map(|Whole(value)| value).collect())
 }
 
-/// Combines in rank order, or host by host if it `may_reorder`.
+/// Combines in rank order, or host by host if `may_reorder` is set.
 pub(crate) async fn all_reduce_value<V: Value>(
     call: &Call<'_>,
     mine: V,
     op: &impl ReduceOp<V>,
     may_reorder: bool,
 ) -> Result<V> {
-    match hierarchy::to_combine(call, 0, may_reorder) {
+    match hierarchy::for_reduction(call, 0, may_reorder) {
         None => all_reduce_value_among(&call.everyone(), mine, op).await,
         Some(hierarchy) => hierarchy.all_reduce_value(mine, op).await,
     }
 }
 
-/// Only the root's `value` is used.
+/// A binomial-tree broadcast. Only the root's `value` is used.
 pub(super) async fn broadcast_value<V: Value>(
     peers: &Participants<'_>,
     root: usize,
@@ -43,7 +43,9 @@ pub(super) async fn broadcast_value<V: Value>(
         Some(parent) => peers.receive_value(parent).await?,
         None => value.expect("the root has a value"),
     };
-    children.into_iter().try_for_each(|child| peers.send_value(child, &value))?;
+    for child in children {
+        peers.send_value(child, &value)?;
+    }
     Ok(value)
 }
 
@@ -53,24 +55,29 @@ pub(super) async fn gather_value<V: Value>(
     mine: V,
 ) -> Result<Option<Vec<V>>> {
     if root == peers.me {
-        collect(peers, mine).await.map(Some)
+        receive_from_each(peers, mine).await.map(Some)
     } else {
         peers.send_value(root, &mine).map(|()| None)
     }
 }
 
-/// Sends each other member its value, and returns this one's.
-pub(super) fn deal<V: Value>(peers: &Participants<'_>, mut values: Vec<V>) -> Result<V> {
-    peers.others().into_iter().try_for_each(|place| peers.send_value(place, &values[place]))?;
+/// Sends each other member its value, and returns this member's own.
+pub(super) fn send_to_each<V: Value>(peers: &Participants<'_>, mut values: Vec<V>) -> Result<V> {
+    for peer in peers.others() {
+        peers.send_value(peer, &values[peer])?;
+    }
     Ok(values.swap_remove(peers.me))
 }
 
 /// Receives a value from each other member.
-pub(super) async fn collect<V: Value>(peers: &Participants<'_>, mine: V) -> Result<Vec<V>> {
+pub(super) async fn receive_from_each<V: Value>(
+    peers: &Participants<'_>,
+    mine: V,
+) -> Result<Vec<V>> {
     let me = peers.me;
     let mut all = Vec::with_capacity(peers.size);
-    for place in (0..me).chain(me + 1..peers.size) {
-        all.push(peers.receive_value(place).await?);
+    for peer in (0..me).chain(me + 1..peers.size) {
+        all.push(peers.receive_value(peer).await?);
     }
     all.insert(me, mine);
     Ok(all)
@@ -83,8 +90,8 @@ pub(super) async fn all_reduce_value_among<V: Value>(
 ) -> Result<V> {
     let me = peers.me;
     let (for_next, partners) = match Doubling::of(peers) {
-        Doubling::Plays { for_next, partners } => (for_next, partners),
-        Doubling::SitsOut { proxy } => {
+        Doubling::Active { for_next, partners } => (for_next, partners),
+        Doubling::Idle { proxy } => {
             peers.send_value(proxy, &value)?;
             return peers.receive_value(proxy).await;
         }
@@ -104,7 +111,8 @@ pub(super) async fn all_reduce_value_among<V: Value>(
     Ok(value)
 }
 
-/// Hillis and Steele's doubling. With an `identity`, the results then move up by one member.
+/// The Hillis-Steele scan. With an `identity` it is exclusive: the results then shift up by one
+/// member.
 pub(super) async fn scan_value<V: Value>(
     peers: &Participants<'_>,
     mut value: V,

@@ -85,7 +85,7 @@ impl Team {
         async move {
             let call = opening.agree().await?;
             let mine = if root == self.my_pe() {
-                value_algorithms::deal(&call.everyone(), values)?
+                value_algorithms::send_to_each(&call.everyone(), values)?
             } else {
                 call.receive_value(root).await?
             };
@@ -104,9 +104,9 @@ impl Team {
         let opening = self.open(signature, self.check_blocks("outgoing", outgoing.len(), 1));
         async move {
             let call = opening.agree().await?;
-            let incoming = value_algorithms::collect(
+            let incoming = value_algorithms::receive_from_each(
                 &call.everyone(),
-                value_algorithms::deal(&call.everyone(), outgoing)?,
+                value_algorithms::send_to_each(&call.everyone(), outgoing)?,
             )
             .await?;
             call.end(incoming)
@@ -124,10 +124,10 @@ impl Team {
             .open(Signature::of(Collective::AllReduceValue).with_type::<V>().with_op(&op), Ok(()));
         async move {
             let call = opening.agree().await?;
-            // With anything else, the order of a built-in operation cannot show.
-            let rounds = [TypeId::of::<f32>(), TypeId::of::<f64>()].contains(&TypeId::of::<V>());
+            // Built-in operations give the same result in any order, except on floats.
+            let is_float = [TypeId::of::<f32>(), TypeId::of::<f64>()].contains(&TypeId::of::<V>());
             let all =
-                value_algorithms::all_reduce_value(&call, mine, &op, commutes(&op) && !rounds)
+                value_algorithms::all_reduce_value(&call, mine, &op, commutes(&op) && !is_float)
                     .await?;
             call.end(all)
         }

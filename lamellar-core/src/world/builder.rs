@@ -190,8 +190,9 @@ impl WorldBuilder {
     /// Runs `main` on every PE, shuts down, and returns the exit code. This is what
     /// `#[lamellar::main]` calls.
     ///
-    /// Outside a launcher it starts [`pes`](Self::pes) PEs: threads on the `local` backend, turns on `sim`, and
-    /// otherwise new processes of this program, which run it from the top. So call it first thing.
+    /// Outside a launcher it starts [`pes`](Self::pes) PEs: threads on the `local` backend,
+    /// simulated PEs on `sim`, and otherwise new processes of this program, which run it from the top.
+    /// So call it first thing.
     pub fn run<F>(self, main: impl Fn(World) -> F + Send + Sync + 'static) -> ExitCode
     where
         F: Future<Output: Termination> + 'static,
@@ -203,7 +204,7 @@ impl WorldBuilder {
     }
 }
 
-/// Starts this PE on threads of its own. It must then [greet](World::join_peers) the others.
+/// Starts this PE's engine and threads. The caller must then run [`World::join_peers`].
 pub(super) fn start(
     transport: Option<Box<dyn Lamellae>>,
     settings: &Settings,

@@ -1,4 +1,4 @@
-//! What `main` has returned, with the text of its error for the other PEs.
+//! The result of `main`, with the text of its error for the other PEs.
 
 use std::any::Any;
 use std::fmt::{Debug, Display};
@@ -26,7 +26,7 @@ impl Exit {
         }
     }
 
-    /// What follows the PE's name in a sentence.
+    /// Why the PE failed, as the rest of a sentence that starts with its name.
     pub(super) fn reason(&self) -> String {
         let number = (0..=u8::MAX).find(|&number| ExitCode::from(number) == self.code);
         match (&self.error, number) {
@@ -57,7 +57,8 @@ macro_rules! __with_error_text {
     };
 }
 
-/// A method call on `&&&Probe` picks the first of the three traits below that fits the output.
+/// Autoref specialisation: a call on `&&&Probe` picks the first of the three traits below that
+/// applies.
 pub struct Probe<'a, T>(pub &'a T);
 
 /// For an error that has `Display`.
@@ -85,9 +86,9 @@ impl<T, E: Debug> ByDebug for &Probe<'_, Result<T, E>> {
     }
 }
 
-/// For an output that is no `Result`.
+/// For an output that is not a `Result`.
 pub trait WithoutError {
-    /// None.
+    /// Always `None`.
     fn error_text(&self) -> Option<String> {
         None
     }

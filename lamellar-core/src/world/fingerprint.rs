@@ -1,4 +1,4 @@
-//! Telling one build of a program from another.
+//! A fingerprint of the program, to check that all PEs run the same build.
 
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::fs::{self, File};
@@ -53,17 +53,18 @@ fn read_fingerprint() -> Result<u64> {
 impl Binary {
     fn hash(&self, hasher: &mut DefaultHasher) -> io::Result<()> {
         if let Some(id) = &self.build_id {
-            // Some build systems give every file the same id.
+            // Some build systems give every file the same id, so hash the length too.
             let len = fs::metadata(&self.path).map(|file| file.len()).ok();
             (id, len).hash(hasher);
             return Ok(());
         }
-        // The file, since the loader and debuggers change what is in memory.
+        // Hash the file, since the loader and debuggers change the image in memory.
         let (file, mut buffer) = (File::open(&self.path)?, vec![0; READ_BYTES]);
         for segment in &self.segments {
             for at in segment.clone().step_by(READ_BYTES) {
                 let piece = &mut buffer[..READ_BYTES.min((segment.end - at) as usize)];
-                // Under Valgrind, every thread that opens the program shares one position in it.
+                // Read at an offset: under Valgrind, all threads that open the program share one
+                // position.
                 file.read_exact_at(piece, at)?;
                 hasher.write(piece);
             }
@@ -79,10 +80,10 @@ fn own_binaries() -> Vec<Binary> {
     binaries
 }
 
-/// Adds the first object, which is the program, and the one that holds this code.
+/// Records the first loaded object, which is the program, and the object that contains this code.
 ///
 /// # Safety
-/// `dl_iterate_phdr` calls it, with the address of a `Vec<Binary>`.
+/// Must be called by `dl_iterate_phdr`, with the address of a `Vec<Binary>`.
 unsafe extern "C" fn visit(info: *mut dl_phdr_info, _: usize, binaries: *mut c_void) -> c_int {
     // SAFETY: the caller vouches for the vector, and the loader describes an object that it keeps
     // mapped during the call.
@@ -97,7 +98,7 @@ unsafe extern "C" fn visit(info: *mut dl_phdr_info, _: usize, binaries: *mut c_v
         of_type(PT_LOAD).any(|load| (load.p_vaddr..load.p_vaddr + load.p_filesz).contains(&offset))
     };
     let path = if binaries.is_empty() {
-        // Unlike its name, this still leads to a program that has been replaced.
+        // Unlike the program's path, this link still works after the file has been replaced.
         PathBuf::from("/proc/self/exe")
     } else if is_mapped((visit as *const () as u64).wrapping_sub(base)) {
         OsStr::from_bytes(name.to_bytes()).into()
@@ -115,7 +116,8 @@ unsafe extern "C" fn visit(info: *mut dl_phdr_info, _: usize, binaries: *mut c_v
     0
 }
 
-/// A note is the length of its name and of its value, its type, and then those two, each padded.
+/// An ELF note has a name length, a value length and a type, then the name and the value, each
+/// padded.
 fn find_build_id(mut notes: &[u8], alignment: usize) -> Option<&[u8]> {
     const HEADER: usize = size_of::<[u32; 3]>();
     loop {

@@ -1,5 +1,6 @@
-//! The first collective of a job. PE 0 checks that all run one binary with matching settings, and
-//! no PE can send a message before it has. It tells each where the others run, and what to record.
+//! The first collective of a job. PE 0 checks that all PEs run one binary with matching settings, and
+//! no PE can send a message before that. It then tells each PE the hosts of all, and which telemetry
+//! to record.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -30,8 +31,8 @@ struct InitMessage {
 /// A host's id, and how many consecutive PEs have it.
 type Run = [u64; 2];
 
-/// Gives the world its hosts.
-fn learn(call: &Call<'_>, runs: impl Iterator<Item = Run>) {
+/// Records the host of every PE in the world's group.
+fn set_hosts(call: &Call<'_>, runs: impl Iterator<Item = Run>) {
     call.team.group().learn_hosts(runs.flat_map(|[id, pes]| (0..pes).map(move |_| id)));
 }
 
@@ -41,7 +42,7 @@ fn start_recording(call: &Call<'_>, settings: &Settings, asked: Reports) {
     }
 }
 
-/// How much longer than PE 0 the others wait, so that they hear from it who is absent.
+/// How much longer than PE 0 the other PEs wait, so that PE 0 can tell them who is absent.
 const REPLY_DELAY: Duration = Duration::from_secs(1);
 
 /// Returns the number of PEs, this one included, that compete for this one's cores.
@@ -58,26 +59,34 @@ pub(super) async fn exchange(
         is_vouched: !settings.has_unvouched_transport,
     };
     let competitors = match world.my_pe() {
-        0 => receive_all(&call, mine, settings).await,
-        _ => join_peers(&call, &mine, settings).await,
+        0 => exchange_as_root(&call, mine, settings).await,
+        _ => exchange_with_root(&call, &mine, settings).await,
     };
     competitors.map_err(|error| call.fail(error)).and_then(|competitors| call.end(competitors))
 }
 
-async fn join_peers(call: &Call<'_>, mine: &InitMessage, settings: &Settings) -> Result<usize> {
+async fn exchange_with_root(
+    call: &Call<'_>,
+    mine: &InitMessage,
+    settings: &Settings,
+) -> Result<usize> {
     let limit = settings.joining.start_timeout;
     call.send(0, Step::Data, &[&program_fingerprint()?.to_le_bytes()]);
     call.send_value(0, mine)?;
     let reply = timeout(limit.saturating_add(REPLY_DELAY), call.receive(0, Step::Data));
     let runs = reply.await.map_err(|_| absent(0, limit))??;
-    learn(call, runs.chunks(size_of::<Run>()).map(bytemuck::pod_read_unaligned));
+    set_hosts(call, runs.chunks(size_of::<Run>()).map(bytemuck::pod_read_unaligned));
     start_recording(call, settings, call.receive_value(0).await?);
     let (competitors, are_all_vouched): (usize, bool) = call.receive_value(0).await?;
     Heap::of(call.team.engine()).set_vouched(are_all_vouched && mine.is_vouched);
     Ok(competitors)
 }
 
-async fn receive_all(call: &Call<'_>, mine: InitMessage, settings: &Settings) -> Result<usize> {
+async fn exchange_as_root(
+    call: &Call<'_>,
+    mine: InitMessage,
+    settings: &Settings,
+) -> Result<usize> {
     let (start, limit) = (Instant::now(), settings.joining.start_timeout);
     let mut placements = vec![mine.placement];
     let mut are_all_vouched = mine.is_vouched;
@@ -107,7 +116,7 @@ async fn receive_all(call: &Call<'_>, mine: InitMessage, settings: &Settings) ->
             _ => runs.push([host_id, 1]),
         }
     }
-    learn(call, runs.iter().copied());
+    set_hosts(call, runs.iter().copied());
     Heap::of(call.team.engine()).set_vouched(are_all_vouched);
     let reports = settings.reports.checked()?;
     let asked = codec::to_bytes(&reports)?;
@@ -120,7 +129,7 @@ async fn receive_all(call: &Call<'_>, mine: InitMessage, settings: &Settings) ->
             .or_insert_with(|| placements.iter().filter(|other| other.overlaps(placement)).count())
     };
     for (pe, placement) in placements.iter().enumerate().skip(1) {
-        // Not values, whose size a setting limits.
+        // Sent as bytes, so that `LAMELLAR_MAX_MESSAGE` does not apply.
         call.send(pe, Step::Data, &[bytemuck::cast_slice(&runs)]);
         call.send(pe, Step::Data, &[&asked]);
         call.send_value(pe, &(competitors_of(placement), are_all_vouched))?;

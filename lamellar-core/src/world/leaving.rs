@@ -22,16 +22,16 @@ use crate::telemetry::delivery;
 use crate::{Error, Result};
 
 /// How long a PE that fails tries to send what is left in its backlog.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const FAILED_SEND_LIMIT: Duration = Duration::from_millis(500);
 
 /// How long a PE whose `main` has failed stays to handle the messages of PEs that are still busy.
-const FAILED_PATIENCE: Duration = Duration::from_secs(5);
+const FAILED_QUIESCE_LIMIT: Duration = Duration::from_secs(5);
 
-/// How often it looks whether they want to go on without it.
-const FAILED_LOOKS: Duration = Duration::from_millis(5);
+/// How often such a PE checks whether a `shrink` is waiting for it.
+const SHRINK_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-/// `on_error` hears of each error, and of those of the last `quiesce` before the other PEs can
-/// see this one leave.
+/// Quiesces and leaves the job. `on_error` is called for each error; for those of the final
+/// `quiesce`, before the other PEs can see this one leave.
 pub(super) async fn shut_down(world: &World, on_error: impl Fn(&Error)) -> Result<()> {
     let engine = world.engine();
     if world.membership.is_leaving.swap(true, Relaxed) {
@@ -58,14 +58,14 @@ pub(super) async fn shut_down(world: &World, on_error: impl Fn(&Error)) -> Resul
     world.membership.shutdown.get_or_init(|| both(error, late).map_or(Ok(()), Err)).clone()
 }
 
-/// Shuts down after `main` has failed. `reason` follows the PE's name in a sentence.
-pub(super) async fn give_up(world: &World, reason: String) {
+/// Shuts down after `main` has failed. `reason` completes a sentence that starts with the PE's name.
+pub(super) async fn shut_down_after_failure(world: &World, reason: String) {
     if world.membership.is_leaving.swap(true, Relaxed) {
         return;
     }
     let failed = Departure::Failed(reason);
     service::announce_failed_main(world.engine(), &failed.as_error(world.my_pe()).into());
-    // `main` has said what went wrong, and a loss or an error here would only follow from that.
+    // `main`'s error has been printed. A lost PE or an error here would only be its consequence.
     let (how, failure) = match quiesce_briefly(world).await {
         Some(Ending { failure, .. }) => (Departure::Goodbye, failure),
         None => (failed, None),
@@ -79,37 +79,44 @@ pub(super) async fn give_up(world: &World, reason: String) {
 /// Quiesces, unless that fails, takes too long or holds up a `shrink`.
 async fn quiesce_briefly(world: &World) -> Option<Ending> {
     let (start, mut settling) = (now(), pin!(final_quiesce(world, delivery::deliver_reports)));
-    while now() - start < FAILED_PATIENCE && !membership::is_awaited_in_a_shrink(world.engine()) {
-        if let Ok(settled) = timeout(FAILED_LOOKS, &mut settling).await {
+    while now() - start < FAILED_QUIESCE_LIMIT
+        && !membership::is_awaited_in_a_shrink(world.engine())
+    {
+        if let Ok(settled) = timeout(SHRINK_POLL_INTERVAL, &mut settling).await {
             return settled.ok();
         }
     }
     None
 }
 
-/// The peers still need this PE's part in the last round, and are receiving. After a failure
-/// they may not be, but should hear its cause if they can.
+/// Waits for the backlog to drain. In an orderly exit the peers are receiving, and need this PE's
+/// last round. After a failure they may not be, so the attempt to tell them its cause has a time
+/// limit.
 async fn send_backlog(world: &World, how: &Departure) {
     let start = now();
     while link::has_backlog(world.engine())
-        && (*how == Departure::Goodbye || now() - start < LAST_WORDS)
+        && (*how == Departure::Goodbye || now() - start < FAILED_SEND_LIMIT)
     {
         sleep(Duration::from_micros(100)).await;
     }
 }
 
-/// Closing the engine drops local tasks, which detaches the blocking work that they awaited.
+/// Waits for detached blocking work. Closing the engine drops local tasks, which detaches theirs.
 async fn await_work_of_dropped_tasks(world: &World) {
-    const NAP: Duration = Duration::from_millis(1);
+    const POLL_INTERVAL: Duration = Duration::from_millis(1);
     let waiting = Waiting::new(&**world.engine());
     while let Some(site) = world.engine().detached.oldest() {
         waiting.on(Subject::DetachedWork(site));
-        // A driver would wait in the transport, which is closed.
-        if world.membership.thread_pool.is_some() { thread::sleep(NAP) } else { sleep(NAP).await }
+        // On real threads, an async sleep would make the driver wait in the closed transport.
+        if world.membership.thread_pool.is_some() {
+            thread::sleep(POLL_INTERVAL)
+        } else {
+            sleep(POLL_INTERVAL).await
+        }
     }
 }
 
-/// Gives the runtime's threads a moment to end. One that is in a task may never do so.
+/// Joins the runtime's threads that end within a short time. One that is in a task may never end.
 fn await_threads(threads: Vec<JoinHandle<()>>) {
     let start = Instant::now();
     for thread in threads {
@@ -131,7 +138,7 @@ fn stop_threads(membership: &Membership) -> Vec<JoinHandle<()>> {
     membership.thread_pool.as_ref().map(|thread_pool| thread_pool.stop()).unwrap_or_default()
 }
 
-/// For a PE that fails in any case. They may be the cause.
+/// Prints the unobserved failures of a PE that is failing anyway, since they may be the cause.
 pub(super) fn print_last_failures(membership: &Membership, earlier: Option<Error>) {
     let engine = membership.team.engine();
     if let Some(failure) = both(earlier, unobserved::take_last_failures(engine, true, fail_at_exit))

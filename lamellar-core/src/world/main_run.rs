@@ -1,4 +1,4 @@
-//! One PE's run of a program's `main`, from init exchange to shutdown.
+//! One PE's run of a program's `main`, from the init exchange to shutdown.
 
 use std::fmt;
 use std::future::poll_fn;
@@ -33,8 +33,8 @@ where
 /// The exit code of a Rust program that panics.
 const PANICKED: u8 = 101;
 
-/// If the PE fails, `announce` hears of it before the other PEs can, with a reason, or none if the
-/// cause has been printed.
+/// If the PE fails, `announce` is called before the other PEs can find out. It gets the reason, or an
+/// empty string if the cause is printed here.
 pub(super) async fn run_main(
     world: &World,
     settings: &Settings,
@@ -63,7 +63,7 @@ pub(super) async fn run_main(
             .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS),
         Ok(exit) => {
             announce("");
-            leaving::give_up(world, exit.reason()).await;
+            leaving::shut_down_after_failure(world, exit.reason()).await;
             exit.code
         }
         Err(panic) => {
@@ -76,7 +76,7 @@ pub(super) async fn run_main(
     }
 }
 
-/// The first to fail of the PEs in one process.
+/// The first failure among the PEs of one process.
 #[derive(Default)]
 pub(super) struct FirstFailure(pub(super) Option<Failure>);
 
@@ -99,7 +99,11 @@ impl FirstFailure {
     pub(super) fn note_end(&mut self, pe: usize, code: ExitCode) {
         if code != ExitCode::SUCCESS {
             self.note_announcement(pe, "");
-            self.0.iter_mut().filter(|first| first.pe == pe).for_each(|first| first.code = code);
+            if let Some(first) = &mut self.0
+                && first.pe == pe
+            {
+                first.code = code;
+            }
         }
     }
 }

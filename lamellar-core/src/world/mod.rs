@@ -93,7 +93,7 @@ impl World {
             Error::new(ErrorKind::Config, format!("cannot start a thread: {cause}"))
         })?;
         add_pe(team.engine(), is_checked_at_exit);
-        // Until the others have answered, assume that they need the cores.
+        // Until the init exchange says otherwise, assume that other PEs share these cores.
         thread_pool.set_crowded(true);
         Ok(Self::new(team, Some(thread_pool)))
     }
@@ -178,7 +178,7 @@ impl World {
         self.block_on(leaving::shut_down(&self, |_| {}))
     }
 
-    /// The threads that `call` needs, if it may block here.
+    /// The thread pool, or an error that names `call` if blocking is not allowed here.
     fn thread_pool_for(&self, call: &str) -> Result<&ThreadPool> {
         self.engine().check_process()?;
         let place = match (Role::current(), &self.membership.thread_pool) {

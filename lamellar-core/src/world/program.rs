@@ -70,42 +70,42 @@ fn run_pe(
     }
 }
 
-enum News {
+enum PeEvent {
     Failing(String),
     Ended(ExitCode),
 }
 
-/// Runs PEs as threads, until all have ended, or one has failed and the rest have had their grace.
+/// Runs PEs as threads until all have ended, or one has failed and the grace period has passed.
 pub(super) fn run_threads(
     num_pes: usize,
     settings: &Settings,
     main: &Main,
     limit: Duration,
 ) -> Result<Option<Failure>> {
-    let (tell, news) = mpsc::channel();
+    let (sender, events) = mpsc::channel();
     for (pe, transport) in thread_transports(num_pes)?.into_iter().enumerate() {
-        let (settings, main, tell) = (settings.clone(), main.clone(), tell.clone());
+        let (settings, main, sender) = (settings.clone(), main.clone(), sender.clone());
         let run = move || {
-            let announce = |reason: &str| drop(tell.send((pe, News::Failing(reason.into()))));
-            // If the process outlives this PE, the caller has reported that.
+            let announce = |reason: &str| drop(sender.send((pe, PeEvent::Failing(reason.into()))));
+            // No check at exit: the caller reports a PE that has not ended.
             let world = start(Some(transport), &settings, false);
             let code = run_pe(world, &settings, &main, &announce);
-            drop(tell.send((pe, News::Ended(code))));
+            drop(sender.send((pe, PeEvent::Ended(code))));
         };
         let thread = thread::Builder::new().name(format!("PE {pe}")).stack_size(STACK_BYTES);
         thread.spawn(run).map_err(|cause| {
             Error::on_pe(ErrorKind::Config, pe, format!("cannot start PE {pe}: {cause}"))
         })?;
     }
-    drop(tell);
+    drop(sender);
 
     let mut first = FirstFailure::default();
     let (mut since, mut limit) = (Instant::now(), limit);
     let mut in_grace = false;
     loop {
-        match news.recv_timeout(limit.saturating_sub(since.elapsed())) {
-            Ok((pe, News::Failing(reason))) => first.note_announcement(pe, &reason),
-            Ok((pe, News::Ended(code))) => {
+        match events.recv_timeout(limit.saturating_sub(since.elapsed())) {
+            Ok((pe, PeEvent::Failing(reason))) => first.note_announcement(pe, &reason),
+            Ok((pe, PeEvent::Ended(code))) => {
                 first.note_end(pe, code);
                 if code != ExitCode::SUCCESS && !settings.keep_going && !in_grace {
                     (since, limit, in_grace) = (Instant::now(), GRACE, true);

@@ -138,7 +138,7 @@ fn text(variable: &str, chosen: Option<&String>) -> Option<String> {
 struct Setting<T> {
     variable: &'static str,
     good_values: &'static str,
-    /// Gets trimmed, lower-case text.
+    /// Parses trimmed, lower-case text.
     read: fn(&str) -> Option<T>,
     is_good: fn(&T) -> bool,
 }
@@ -230,7 +230,7 @@ const ROUTING: Setting<Routing> = Setting {
     is_good: |_| true,
 };
 
-/// Leaves room to add to a size.
+/// Low enough that adding to a size cannot overflow.
 const LARGEST_SIZE: usize = usize::MAX / 4;
 
 impl<T: std::fmt::Debug> Setting<T> {

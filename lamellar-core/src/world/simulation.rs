@@ -1,7 +1,7 @@
 //! Running a program's `main` on simulated PEs.
 //!
-//! The simulation has a thread to itself. The calling thread only watches, in real time, for code
-//! that keeps that thread from the other PEs.
+//! The simulation runs on its own thread. The calling thread is a real-time watchdog for code that
+//! blocks that thread, and so all the other PEs.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -28,7 +28,7 @@ use crate::telemetry::stalls;
 /// An exit code, and what to tell the user.
 type Outcome = Result<(), (ExitCode, String)>;
 
-/// What the watching thread can see.
+/// The simulation's progress, shared with the watchdog thread.
 #[derive(Default)]
 struct Progress {
     engines: OnceLock<Vec<Weak<Engine>>>,
@@ -45,9 +45,9 @@ pub(super) fn simulate(
     main: &Main,
     limit: Duration,
 ) -> Outcome {
-    let (progress, (tell, outcome)) = (Arc::new(Progress::default()), mpsc::channel());
+    let (progress, (sender, outcome)) = (Arc::new(Progress::default()), mpsc::channel());
     let theirs = (settings.clone(), main.clone(), progress.clone());
-    let simulation = move || tell.send(run(num_pes, seed, theirs.0, &theirs.1, &theirs.2));
+    let simulation = move || sender.send(run(num_pes, seed, theirs.0, &theirs.1, &theirs.2));
     let thread = thread::Builder::new().name(format!("sim, seed {seed}")).stack_size(STACK_BYTES);
     let outcome = match thread.spawn(simulation) {
         Ok(_) => watch(&outcome, &progress, settings.stall_limit, limit),
@@ -95,7 +95,7 @@ fn run(num_pes: usize, seed: u64, settings: Settings, main: &Main, progress: &Pr
 
 /// Says what each living PE waits for.
 fn describe_deadlock(scheduler: &mut Scheduler) -> String {
-    // An arrival probe gives its answer to the second request.
+    // An arrival probe answers only from the second request on.
     for _ in 0..2 {
         for engine in scheduler.living_engines() {
             stalls::prepare_to_describe_waits(&engine);

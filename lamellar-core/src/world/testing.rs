@@ -22,9 +22,9 @@ pub struct Test<'a> {
     pub module: &'a str,
     pub function: &'a str,
     pub pes: &'a [usize],
-    /// With any, the test is simulated whatever the backend.
+    /// If set, the test is simulated whatever the backend.
     pub seeds: Option<Range<u64>>,
-    /// For each job.
+    /// The time limit of each job.
     pub limit: Duration,
     pub builder: &'a dyn Fn() -> WorldBuilder,
 }
@@ -46,7 +46,7 @@ impl Test<'_> {
         let name = self.module.split("::").skip(1).chain([self.function]);
         let name = name.collect::<Vec<_>>().join("::");
         if env::var_os(TEST_VARIABLE).is_some_and(|test| test == *name) {
-            // Exiting here keeps the harness, which may expect a panic, from judging a single PE.
+            // Exit here, so that the harness, which may expect a panic, does not judge a single PE.
             let code = program::run_erased((self.builder)(), test);
             let code = code.unwrap_or_else(|error| Err::<(), _>(error).report());
             process::exit((code != ExitCode::SUCCESS).into());
@@ -82,7 +82,7 @@ impl Test<'_> {
         Ok(None)
     }
 
-    /// A seed that is set replaces the sweep, so that one run can be had again.
+    /// Simulates the job for each seed. An explicit seed replaces the sweep, to replay one run.
     fn sweep(&self, num_pes: usize, settings: &Settings, test: &Main) -> Option<String> {
         let swept = self.seeds.clone().unwrap_or(0..1).filter(|_| settings.seed.is_none());
         let failure = |seed| simulate(num_pes, seed, settings, test, self.limit).err();

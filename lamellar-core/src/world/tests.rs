@@ -12,10 +12,10 @@ use super::services::all_services;
 use crate::engine::{Driver, Engine, EngineConfig, departure, run_queue};
 use crate::{ActiveMessage, AmContext, ErrorKind, Result, Team};
 
-/// The test does everything itself.
-struct ByHand;
+/// A driver that does nothing, since the test steps the engines itself.
+struct ManualDriver;
 
-impl Driver for ByHand {
+impl Driver for ManualDriver {
     fn is_current(&self) -> bool {
         true
     }
@@ -46,7 +46,7 @@ impl Job {
         for end in lamellae::local::mesh(3).unwrap() {
             pes.push(Team::new(Engine::start(EngineConfig {
                 transport: Arc::new(end),
-                driver: Arc::new(ByHand),
+                driver: Arc::new(ManualDriver),
                 buffer_bytes: 64 << 10,
                 max_message: 1 << 20,
                 most_threads: 1,
@@ -55,7 +55,9 @@ impl Job {
                 services: all_services(3, crate::Routing::Auto),
             })));
         }
-        pes.iter().for_each(|pe| run_queue::open_permits(pe.engine(), 1));
+        for pe in &pes {
+            run_queue::open_permits(pe.engine(), 1);
+        }
         Self { pes, now: Instant::now() }
     }
 
@@ -66,7 +68,9 @@ impl Job {
 
     fn advance(&mut self, by: Duration) {
         self.now += by;
-        self.pes.iter().for_each(|pe| pe.engine().tick(self.now));
+        for pe in &self.pes {
+            pe.engine().tick(self.now);
+        }
         self.settle();
     }
 }

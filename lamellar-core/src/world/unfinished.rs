@@ -6,7 +6,8 @@ use crate::engine::{Engine, credit, unobserved};
 use crate::p2p::matching;
 use crate::{Error, ErrorKind};
 
-/// What leaving without a shutdown loses, or may. It takes the failures that nobody has seen.
+/// The work that leaving without a shutdown may lose, as an error. It takes the unobserved failures
+/// too.
 pub(super) fn losses_by_leaving(engine: &Engine) -> Option<Error> {
     engine.flush();
     matching::note_unreceived_slices(engine);

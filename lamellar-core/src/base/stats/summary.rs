@@ -1,4 +1,4 @@
-//! The figures of some PEs, as tables.
+//! Formats the statistics of one or more PEs as tables.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Stats, Times, Traffic};
 
-/// The rest of a table's rows, which have the fewest bytes, become one.
+/// Further rows, which have the fewest bytes, are summed into one.
 const MOST_ROWS: usize = 16;
 
 pub(super) struct Summary<'a>(pub(super) &'a [Stats]);
@@ -40,7 +40,9 @@ impl fmt::Display for Summary<'_> {
 
 fn write_row(f: &mut Formatter<'_>, cells: [&dyn fmt::Display; 5], name: &str) -> fmt::Result {
     writeln!(f)?;
-    cells.iter().try_for_each(|cell| write!(f, "{:>12}", cell.to_string()))?;
+    for cell in cells {
+        write!(f, "{:>12}", cell.to_string())?;
+    }
     write!(f, "  {name}")
 }
 
@@ -52,21 +54,26 @@ fn write_traffic<'a, K: Ord>(
     describe: impl Fn(&K) -> [String; 2],
 ) -> fmt::Result {
     let mut totals = BTreeMap::<K, Traffic>::new();
-    parts.for_each(|(key, part)| totals.entry(key).or_default().add(part));
+    for (key, part) in parts {
+        totals.entry(key).or_default().add(part);
+    }
     let mut rows = Vec::from_iter(totals.iter().map(|(key, total)| (describe(key), *total)));
     rows.sort_by_key(|(_, total)| Reverse(total.bytes));
     if rows.len() > MOST_ROWS + 1 {
         let (mut rest, name) = (Traffic::default(), format!("{} more", rows.len() - MOST_ROWS));
-        rows.drain(MOST_ROWS..).for_each(|(_, total)| rest.add(&total));
+        for (_, total) in rows.drain(MOST_ROWS..) {
+            rest.add(&total);
+        }
         rows.push(([String::new(), name], rest));
     }
     if !rows.is_empty() {
         write_row(f, [&"messages", &"batches", &"bytes", &"fill", &extra], name)?;
     }
-    rows.iter().try_for_each(|([extra, name], total)| {
+    for ([extra, name], total) in &rows {
         let fill = format!("{:.1}%", 100.0 * total.fill());
-        write_row(f, [&total.messages, &total.batches, &total.bytes, &fill, extra], name)
-    })
+        write_row(f, [&total.messages, &total.batches, &total.bytes, &fill, extra], name)?;
+    }
+    Ok(())
 }
 
 impl Summary<'_> {

@@ -8,28 +8,28 @@ use std::time::{Duration, Instant};
 
 use lamellae::fork;
 
-/// The alarms of the whole process: a sleep belongs to no world.
+/// The alarms of the whole process, since a sleep is not tied to a world.
 struct Alarms {
     wakers: BTreeMap<(Instant, u64), Waker>,
     next_id: u64,
-    /// When the ringing thread will next look, if there is one.
-    next_look: Option<Instant>,
+    /// When the timer thread next wakes, or `None` if it is not running.
+    next_wakeup: Option<Instant>,
 }
 
-/// Its locks are the standard ones, since `parking_lot` would queue the waiting thread in a global
-/// table, and a forked child would find it there.
+/// The timer uses std's locks: `parking_lot` would queue the waiting thread in a global table, where
+/// a forked child would still find it.
 struct Timer {
     /// The [`fork::generation`] of its process.
     generation: u32,
     alarms: Mutex<Alarms>,
     earlier_alarm: Condvar,
-    /// A forked child has a copy of its parent's timer, but not the thread.
+    /// The timer of a forked child, which inherits this one but not its thread.
     successor: OnceLock<Box<Timer>>,
 }
 
 impl Timer {
     const fn new(generation: u32) -> Self {
-        let alarms = Mutex::new(Alarms { wakers: BTreeMap::new(), next_id: 0, next_look: None });
+        let alarms = Mutex::new(Alarms { wakers: BTreeMap::new(), next_id: 0, next_wakeup: None });
         Self { generation, alarms, earlier_alarm: Condvar::new(), successor: OnceLock::new() }
     }
 
@@ -48,7 +48,7 @@ impl Timer {
     }
 }
 
-/// How long the ringing thread outlives the last alarm.
+/// How long the timer thread outlives the last alarm.
 const IDLE_LIMIT: Duration = Duration::from_secs(1);
 
 pub(super) fn set(deadline: Instant, waker: &Waker) -> u64 {
@@ -57,15 +57,15 @@ pub(super) fn set(deadline: Instant, waker: &Waker) -> u64 {
     alarms.next_id += 1;
     let id = alarms.next_id;
     alarms.wakers.insert((deadline, id), waker.clone());
-    match alarms.next_look {
-        Some(look) if look <= deadline => {}
+    match alarms.next_wakeup {
+        Some(wakeup) if wakeup <= deadline => {}
         Some(_) => timer.earlier_alarm.notify_one(),
         None => {
             thread::Builder::new()
                 .name("lamellar-timer".into())
-                .spawn(|| ring(timer))
+                .spawn(|| run_timer(timer))
                 .expect("cannot start the timer thread");
-            alarms.next_look = Some(deadline);
+            alarms.next_wakeup = Some(deadline);
         }
     }
     id
@@ -76,14 +76,14 @@ pub(super) fn cancel(deadline: Instant, id: u64) {
     let _waker = Timer::of_process().lock().wakers.remove(&(deadline, id));
 }
 
-fn ring(timer: &Timer) {
+fn run_timer(timer: &Timer) {
     let mut alarms = timer.lock();
     let mut has_idled = false;
     loop {
         let now = Instant::now();
         let first = alarms.wakers.first_entry();
         let is_empty = first.is_none();
-        let look = match first {
+        let wakeup = match first {
             Some(due) if due.key().0 <= now => {
                 let waker = due.remove();
                 drop(alarms);
@@ -95,10 +95,10 @@ fn ring(timer: &Timer) {
             None if has_idled => break,
             None => now + IDLE_LIMIT,
         };
-        alarms.next_look = Some(look);
-        let waited = timer.earlier_alarm.wait_timeout(alarms, look - now);
+        alarms.next_wakeup = Some(wakeup);
+        let waited = timer.earlier_alarm.wait_timeout(alarms, wakeup - now);
         let (relocked, wait) = waited.unwrap_or_else(PoisonError::into_inner);
         (alarms, has_idled) = (relocked, wait.timed_out() && is_empty);
     }
-    alarms.next_look = None;
+    alarms.next_wakeup = None;
 }

@@ -17,7 +17,7 @@ pub fn now() -> Instant {
     virtual_clock::with_current(|clock| clock.now()).unwrap_or_else(Instant::now)
 }
 
-/// By a clock that all PEs share, as far as their hosts agree.
+/// The time on a clock that all PEs share, as far as their hosts' clocks agree.
 pub(crate) fn since_epoch() -> Duration {
     let real = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     virtual_clock::with_current(|clock| clock.elapsed()).unwrap_or_else(real)
@@ -66,7 +66,7 @@ pub fn timeout<F: Future>(limit: Duration, future: F) -> impl Future<Output = Re
 }
 
 pub(crate) struct Sleep {
-    /// `None` is too far away to represent.
+    /// `None` if the deadline is too far away to represent.
     deadline: Option<Instant>,
     alarm: Option<Alarm>,
     is_watchdog: bool,
@@ -83,7 +83,7 @@ impl Sleep {
         Self { deadline: now().checked_add(duration), alarm: None, is_watchdog: false }
     }
 
-    /// One that is renewed for ever, and so must not hide a deadlock from the simulator.
+    /// A sleep for a periodic check. It is renewed for ever, so deadlock detection ignores it.
     pub(crate) fn watchdog(duration: Duration) -> Self {
         let mut sleep = Self::new(duration);
         sleep.is_watchdog = true;

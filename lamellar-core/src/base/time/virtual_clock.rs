@@ -12,8 +12,8 @@ pub(crate) trait VirtualClock: Any {
     /// The time since the clock started.
     fn elapsed(&self) -> Duration;
 
-    /// Wakes `waker` at `deadline`, and returns the alarm's id. A watchdog's alarm only looks
-    /// again, so it does not keep a job from counting as deadlocked.
+    /// Wakes `waker` at `deadline`, and returns the alarm's id. A watchdog's alarm only repeats a
+    /// check, so it does not keep a job from counting as deadlocked.
     fn set_alarm(&self, deadline: Instant, waker: &Waker, is_watchdog: bool) -> u64;
 
     fn cancel_alarm(&self, deadline: Instant, id: u64);

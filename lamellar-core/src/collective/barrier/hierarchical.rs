@@ -1,42 +1,44 @@
-//! The barrier of a team that has several members on some of its hosts.
+//! The two-level barrier, for a team with several members on some of its hosts.
 //!
-//! Each member reports to its host's leader. A leader that has heard them all disseminates with
-//! the other leaders, and then releases its members. Calls that differ on one host meet at its
-//! leader, and those of two hosts meet once all on one of them have called.
+//! Each member reports to its host's leader. Once all have reported, the leader runs the
+//! dissemination barrier with the other leaders, and then releases its members. A leader detects
+//! mismatched calls within its host, and a mismatch between two hosts is detected once all members on
+//! one of them have called.
 //!
-//! Blocks of inline data lie host by host from this one backwards, until the release puts them in order.
+//! Inline blocks are stored host by host, from this host backwards, and are reordered at the release.
 
-use super::{CallContext, HAS_ERROR, Ring, Share, SignatureBarrier};
+use super::{CallContext, HAS_ERROR, Payload, Ring, SignatureBarrier};
 use crate::engine::group::Group;
 use crate::engine::hosts::Hosts;
 
-/// From a member to its leader, with the member's place.
+/// From a member to its leader, with the member's index on the host.
 const REPORT: u32 = HAS_ERROR << 1;
-/// From a leader to a member that has yet to report. If that one has left `main`, this is how it
-/// [learns](crate::recovery) that a call waits for it.
+/// From a leader to a member that has not yet reported. A member that has left `main`
+/// [learns](crate::recovery) from this that a call waits for it.
 const REMINDER: u32 = HAS_ERROR << 2;
 const AMONG_LEADERS: u32 = HAS_ERROR << 3;
 const RELEASE: u32 = HAS_ERROR << 4;
-/// The inline data is not blocks. Among leaders, the barrier step says how many hosts on from its source it is.
+/// The inline data is a broadcast. Among leaders, `at` is the receiver's distance in hosts from the
+/// root.
 const BROADCAST: u32 = HAS_ERROR << 5;
 
 /// The round of a leader that waits for reports, or a member that waits for its release.
 const ON_HOST: usize = usize::MAX;
 
-/// What a leader knows of its host in one barrier.
+/// A leader's record of its host's members, for one barrier.
 #[derive(Default)]
-pub(super) struct Host {
-    /// By place, as far as the last that has.
+pub(super) struct HostState {
+    /// By index on the host. Members past the end have not reported.
     has_reported: Vec<bool>,
     reports: usize,
     first_round: usize,
-    /// How many hosts before this one the broadcast began.
+    /// The distance in hosts from the broadcast's root to this host.
     broadcast_distance: usize,
 }
 
-impl Host {
-    fn awaits(&self, place: usize) -> bool {
-        self.has_reported.get(place) != Some(&true)
+impl HostState {
+    fn awaits(&self, index: usize) -> bool {
+        self.has_reported.get(index) != Some(&true)
     }
 }
 
@@ -56,7 +58,7 @@ impl<'a> Leaders<'a> {
         self.hosts.leader(self.my_host)
     }
 
-    /// The places and ranks of this host's members, but for its leader.
+    /// The index on the host and the rank of each of this host's members, except the leader.
     fn followers(self) -> impl ExactSizeIterator<Item = (usize, usize)> + use<'a> {
         self.hosts.members(self.my_host).iter().map(|&rank| rank as usize).enumerate().skip(1)
     }
@@ -84,17 +86,17 @@ impl Ring for Leaders<'_> {
         self.hosts.leader(self.host_after(distance))
     }
 
-    fn share(self, barrier: &SignatureBarrier, reach: usize, distance: usize) -> Share {
-        let hosts = reach.min(self.size() - distance);
+    fn payload(self, barrier: &SignatureBarrier, stride: usize, distance: usize) -> Payload {
+        let hosts = stride.min(self.size() - distance);
         if barrier.block_len > 0 {
             let at = barrier.block_len * self.members_on(distance, self.host_after(distance));
             let len = barrier.block_len * self.members_on(hosts, self.my_host);
-            return Share { bits: AMONG_LEADERS, at, len };
+            return Payload { bits: AMONG_LEADERS, at, len };
         }
-        // A broadcast goes where its source's blocks would, and so reaches each host once.
+        // A broadcast follows the path of its root's block, and so reaches each host once.
         let travelled = barrier.host.broadcast_distance;
         let len = if travelled < hosts { barrier.inline.len() } else { 0 };
-        Share { bits: AMONG_LEADERS | BROADCAST, at: travelled + distance, len }
+        Payload { bits: AMONG_LEADERS | BROADCAST, at: travelled + distance, len }
     }
 }
 
@@ -104,16 +106,19 @@ pub(super) fn start(barrier: &mut SignatureBarrier, context: CallContext<'_>, fi
     (barrier.round, barrier.host.first_round) = (Some(ON_HOST), first_round);
     if me != leaders.mine() {
         let bits = if barrier.block_len == 0 { REPORT | BROADCAST } else { REPORT };
-        let report = Share { bits, at: leaders.hosts.place_of(me), len: barrier.inline.len() };
+        let report = Payload { bits, at: leaders.hosts.place_of(me), len: barrier.inline.len() };
         return barrier.send_step(context, leaders.mine(), report);
     }
-    for (_, rank) in leaders.followers().filter(|&(place, _)| barrier.host.awaits(place)) {
+    for (_, rank) in leaders.followers().filter(|&(index, _)| barrier.host.awaits(index)) {
         context.send_step(rank, REMINDER, 0, &[]);
     }
     lead_if_all_reported(barrier, context);
 }
 
-/// A barrier step may come before this PE knows the team's hosts, but then it has not made the call.
+/// Handles a step, and returns whether it completed the barrier.
+///
+/// A step may arrive before this PE knows the team's hosts. The PE has then not entered the call, so
+/// the step is only recorded.
 #[inline(never)]
 pub(super) fn receive_step(
     barrier: &mut SignatureBarrier,
@@ -125,7 +130,7 @@ pub(super) fn receive_step(
     let is_broadcast = code & BROADCAST != 0;
     if code & REPORT != 0 {
         barrier.unpack(code, if is_broadcast { 0 } else { at * bytes.len() }, bytes);
-        let Host { has_reported, reports, .. } = &mut *barrier.host;
+        let HostState { has_reported, reports, .. } = &mut *barrier.host;
         has_reported.resize(has_reported.len().max(at + 1), false);
         (has_reported[at], *reports) = (true, *reports + 1);
         barrier.round == Some(ON_HOST) && lead_if_all_reported(barrier, context)
@@ -134,9 +139,9 @@ pub(super) fn receive_step(
         if is_broadcast && !bytes.is_empty() {
             barrier.host.broadcast_distance = at;
         }
-        let Some(round) = barrier.note(code) else { return false };
+        let Some(round) = barrier.record_step(code) else { return false };
         barrier.advance(context, Leaders::of(context.team), round);
-        release_if_reached(barrier, context)
+        release_if_complete(barrier, context)
     } else if code & RELEASE != 0 {
         barrier.unpack(code, 0, bytes);
         barrier.round = None;
@@ -147,7 +152,7 @@ pub(super) fn receive_step(
     }
 }
 
-/// The first rank that this PE waits for in `round`, and that `is_wanted`.
+/// The first rank that satisfies `is_wanted`, among those that this PE waits for in `round`.
 pub(super) fn find_awaited(
     barrier: &SignatureBarrier,
     team: &Group,
@@ -158,37 +163,41 @@ pub(super) fn find_awaited(
     if team.my_rank != leaders.mine() {
         Some(leaders.mine()).filter(is_wanted)
     } else if round == ON_HOST {
-        let silent = leaders.followers().filter(|&(place, _)| barrier.host.awaits(place));
+        let silent = leaders.followers().filter(|&(index, _)| barrier.host.awaits(index));
         silent.map(|(_, rank)| rank).find(is_wanted)
     } else {
         barrier.missing_partners(leaders, round).find(is_wanted)
     }
 }
 
-/// Returns whether the barrier is complete.
+/// Starts the leaders' barrier once all local members have reported. Returns whether it is complete.
 fn lead_if_all_reported(barrier: &mut SignatureBarrier, context: CallContext<'_>) -> bool {
     let leaders = Leaders::of(context.team);
     if barrier.host.reports == leaders.followers().len() {
         barrier.enter(context, leaders, barrier.host.first_round);
     }
-    release_if_reached(barrier, context)
+    release_if_complete(barrier, context)
 }
 
-/// Returns whether the barrier is complete.
-fn release_if_reached(barrier: &mut SignatureBarrier, context: CallContext<'_>) -> bool {
-    if !barrier.is_reached() {
+/// Releases the local members if the leaders' barrier is complete, and returns whether it is.
+fn release_if_complete(barrier: &mut SignatureBarrier, context: CallContext<'_>) -> bool {
+    if !barrier.is_complete() {
         return false;
     }
     barrier.host.has_reported.clear();
     (barrier.host.reports, barrier.host.broadcast_distance) = (0, 0);
     for (_, rank) in Leaders::of(context.team).followers() {
-        barrier.send_step(context, rank, Share { bits: RELEASE, at: 0, len: barrier.inline.len() });
+        barrier.send_step(
+            context,
+            rank,
+            Payload { bits: RELEASE, at: 0, len: barrier.inline.len() },
+        );
     }
     order_blocks(barrier, context.team);
     true
 }
 
-/// Lays the blocks out as [`Inline::Block`](super::Inline::Block) says.
+/// Reorders the blocks from host order to that of [`Inline::Block`](super::Inline::Block).
 fn order_blocks(barrier: &mut SignatureBarrier, team: &Group) {
     let (leaders, len) = (Leaders::of(team), barrier.block_len);
     if len == 0 || barrier.argument_error.is_some() {

@@ -1,11 +1,11 @@
 //! The dissemination barrier with which every collective begins.
 //!
-//! All calls begin with the same pattern of barrier steps, and the first round leaves when the call is
-//! made. So if any two members' calls differ, two neighbours' do, and one of them sees it at once.
-//! No member gets further until all have made the same call with good arguments. Later rounds
-//! leave as barrier steps arrive, whether or not the call's future is being polled.
+//! All collectives begin with the same pattern of messages, and the first round is sent when the call
+//! is made. If any two members' calls differ, so do those of two neighbours, and one of those detects
+//! it at once. No member proceeds until all have made the same call with valid arguments. Later
+//! rounds are sent as steps arrive, whether or not the call's future is being polled.
 //!
-//! The barrier steps can carry a little inline data, which makes a small collective no slower than a barrier.
+//! Steps can carry a little inline data, so a small collective costs no more than a barrier.
 //!
 //! Where hosts have several members, only their leaders [disseminate](hierarchical).
 
@@ -19,47 +19,47 @@ use crate::engine::frame::{Header, Tag};
 use crate::engine::group::Group;
 use crate::engine::{Engine, link};
 
-/// A round hears from one PE fewer than 2 to this power. With a high radix, PEs that share a core
-/// each need it only once or twice.
+/// A PE has up to `RADIX - 1` partners per round. A high radix means few rounds, so PEs that share a
+/// core each need to be scheduled only once or twice.
 const RADIX_BITS: u32 = 3;
 const RADIX: usize = 1 << RADIX_BITS;
 
 /// Enough for any team.
 const ROUNDS: usize = 8;
 
-/// The bit of a barrier step's tag that says that it carries an error in place of inline data. Below it are the
-/// round and the sender's place in it. Above it are the bits of a [hierarchical] barrier.
+/// Set in a step's tag if it carries an argument error instead of inline data. The lower bits hold
+/// the round and the partner number, and the higher bits are the flags of a [hierarchical] barrier.
 const HAS_ERROR: u32 = 1 << 8;
 
-/// A longer inline data buffer is not kept for the next call.
+/// The largest capacity at which the inline buffer is reused for the next call.
 const KEPT_INLINE: usize = 4 << 10;
 
 #[derive(Clone, Copy)]
 pub(super) enum Inline<'a> {
     None,
-    /// Every member's block reaches all (Bruck's all-gather), and they lie from this member's
-    /// backwards.
+    /// Every member's block reaches all (Bruck's all-gather). The blocks are stored in descending
+    /// rank order, starting with this member's and wrapping around.
     Block(&'a [u8]),
-    /// What one member gives reaches all. The others give nothing.
+    /// The root's bytes reach all. The other members pass `None`.
     Broadcast(&'a [u8]),
 }
 
 /// One PE's progress through a call's barrier, and through a second if the call has one.
 #[derive(Default)]
 pub(super) struct SignatureBarrier {
-    /// For each round of both barriers, a bit for each partner heard.
+    /// For each round of both barriers, one bit per partner whose step has arrived.
     received: [u8; 2 * ROUNDS],
-    /// The round whose barrier steps this PE has sent, while it is in a barrier.
+    /// The last round that this PE has sent, or `None` outside a barrier.
     round: Option<usize>,
     /// The length of each member's block, or 0.
     block_len: usize,
     pub(super) inline: Vec<u8>,
-    /// Some member's bad arguments, this one's for preference.
+    /// An error in some member's arguments. This member's own takes precedence.
     pub(super) argument_error: Option<Error>,
-    host: Box<hierarchical::Host>,
+    host: Box<hierarchical::HostState>,
 }
 
-/// The call that an barrier belongs to.
+/// The call that a barrier belongs to.
 #[derive(Clone, Copy)]
 pub(super) struct CallContext<'a> {
     pub(super) engine: &'a Engine,
@@ -81,36 +81,36 @@ impl CallContext<'_> {
     }
 }
 
-/// The members that disseminate, as one of them sees them.
+/// The PEs that run the dissemination barrier, as seen from one of them.
 trait Ring: Copy {
     fn size(self) -> usize;
 
-    /// The rank of the one `distance` places on, going round. `distance` is at most the size.
+    /// The rank `distance` positions ahead, wrapping around. `distance` is at most the size.
     fn rank_after(self, distance: usize) -> usize;
 
-    /// What goes `distance` places on, in a round with this `reach`.
-    fn share(self, barrier: &SignatureBarrier, reach: usize, distance: usize) -> Share;
+    /// The inline data for the PE `distance` positions ahead, in a round with this `stride`.
+    fn payload(self, barrier: &SignatureBarrier, stride: usize, distance: usize) -> Payload;
 
-    /// The places of the partners of `round`. Each is as many reaches away.
+    /// The partner numbers of `round`. Partner `n` is `n` strides away.
     #[inline]
-    fn places(self, round: usize) -> std::ops::Range<usize> {
-        1..RADIX.min(((self.size() - 1) >> reach(round).trailing_zeros()) + 1)
+    fn partners(self, round: usize) -> std::ops::Range<usize> {
+        1..RADIX.min(((self.size() - 1) >> stride(round).trailing_zeros()) + 1)
     }
 }
 
 /// The inline data of one barrier step.
-struct Share {
-    /// For the barrier step's tag.
+struct Payload {
+    /// Flags for the step's tag.
     bits: u32,
-    /// Where it belongs.
+    /// The offset in the receiver's inline data, unless the flags give it another meaning.
     at: usize,
-    /// How much of the front of the sender's inline data it is.
+    /// The length of the prefix of the sender's inline data that is sent.
     len: usize,
 }
 
-/// The PEs heard from before `round`, this one included.
+/// The distance between the partners of `round`, which is also how many PEs earlier rounds cover.
 #[inline]
-fn reach(round: usize) -> usize {
+fn stride(round: usize) -> usize {
     1 << ((round % ROUNDS) as u32 * RADIX_BITS)
 }
 
@@ -126,12 +126,14 @@ impl Ring for &Group {
     }
 
     #[inline]
-    fn share(self, barrier: &SignatureBarrier, reach: usize, distance: usize) -> Share {
+    fn payload(self, barrier: &SignatureBarrier, stride: usize, distance: usize) -> Payload {
         match barrier.block_len {
-            0 => Share { bits: 0, at: 0, len: barrier.inline.len() },
-            len => {
-                Share { bits: 0, at: distance * len, len: len * reach.min(self.size() - distance) }
-            }
+            0 => Payload { bits: 0, at: 0, len: barrier.inline.len() },
+            len => Payload {
+                bits: 0,
+                at: distance * len,
+                len: len * stride.min(self.size() - distance),
+            },
         }
     }
 }
@@ -154,17 +156,17 @@ impl SignatureBarrier {
         self.start(context, 0);
     }
 
-    pub(super) fn begin_again(&mut self, context: CallContext<'_>) {
+    pub(super) fn begin_second(&mut self, context: CallContext<'_>) {
         self.block_len = 0;
         self.start(context, ROUNDS);
     }
 
     #[inline]
-    pub(super) fn is_reached(&self) -> bool {
+    pub(super) fn is_complete(&self) -> bool {
         self.round.is_none()
     }
 
-    /// The world rank of a member that this PE waits for, but that has gone.
+    /// The world rank of a member that this PE waits for and that has left the job.
     pub(super) fn departed_partner(
         &self,
         CallContext { engine, team, .. }: CallContext<'_>,
@@ -177,7 +179,7 @@ impl SignatureBarrier {
         rank.map(|rank| team.pe_of(rank))
     }
 
-    /// Takes a barrier step, and returns whether it has completed the barrier.
+    /// Handles a step, and returns whether it completed the barrier.
     #[inline]
     pub(super) fn receive_step(
         &mut self,
@@ -190,10 +192,10 @@ impl SignatureBarrier {
             return hierarchical::receive_step(self, context, code, at, bytes);
         }
         self.unpack(code, at, bytes);
-        self.note(code).is_some_and(|round| self.advance(context, context.team, round))
+        self.record_step(code).is_some_and(|round| self.advance(context, context.team, round))
     }
 
-    /// Makes it ready for another call, and takes back the inline data's buffer.
+    /// Prepares for another call, and takes `inline` back as its buffer if that is worth reusing.
     #[inline]
     pub(super) fn reset(&mut self, inline: &mut Vec<u8>) {
         (self.received, self.round, self.block_len, self.argument_error) = ([0; _], None, 0, None);
@@ -211,34 +213,34 @@ impl SignatureBarrier {
         }
     }
 
-    /// Records a partner's barrier step, and gives its round if this PE is in it.
+    /// Records a partner's step, and returns its round if that is this PE's current round.
     #[inline]
-    fn note(&mut self, code: u32) -> Option<usize> {
+    fn record_step(&mut self, code: u32) -> Option<usize> {
         let round = (code % HAS_ERROR) as usize / RADIX;
         self.received[round] |= 1 << (code as usize % RADIX);
         self.round.filter(|&current| current == round)
     }
 
-    /// Goes on from `round` if it is complete, and returns whether the last one is.
+    /// Moves past `round` if all its steps have arrived. Returns whether the barrier is complete.
     #[inline]
     fn advance(&mut self, context: CallContext<'_>, ring: impl Ring, round: usize) -> bool {
         if !self.has_received_all(ring, round) {
             return false;
         }
         self.enter(context, ring, round + 1);
-        self.is_reached()
+        self.is_complete()
     }
 
     #[inline]
     fn has_received_all(&self, ring: impl Ring, round: usize) -> bool {
-        self.received[round].count_ones() as usize == ring.places(round).len()
+        self.received[round].count_ones() as usize == ring.partners(round).len()
     }
 
-    /// The ranks whose barrier steps of `round` have yet to come.
+    /// The ranks whose steps of `round` have not arrived.
     fn missing_partners(&self, ring: impl Ring, round: usize) -> impl Iterator<Item = usize> {
         let missing =
-            ring.places(round).filter(move |place| self.received[round] & 1 << place == 0);
-        missing.map(move |place| ring.rank_after(ring.size() - place * reach(round)))
+            ring.partners(round).filter(move |partner| self.received[round] & 1 << partner == 0);
+        missing.map(move |partner| ring.rank_after(ring.size() - partner * stride(round)))
     }
 
     #[inline]
@@ -260,15 +262,15 @@ impl SignatureBarrier {
         self.inline[at..][..bytes.len()].copy_from_slice(bytes);
     }
 
-    /// Sends the barrier steps of `round`, and of each later one whose turn has already come.
+    /// Sends the steps of `round`, and continues through later rounds until one has to wait.
     #[inline]
     fn enter(&mut self, context: CallContext<'_>, ring: impl Ring, mut round: usize) {
-        while reach(round) < ring.size() {
-            for place in ring.places(round) {
-                let distance = place * reach(round);
-                let mut share = ring.share(self, reach(round), distance);
-                share.bits |= (round * RADIX + place) as u32;
-                self.send_step(context, ring.rank_after(distance), share);
+        while stride(round) < ring.size() {
+            for partner in ring.partners(round) {
+                let distance = partner * stride(round);
+                let mut payload = ring.payload(self, stride(round), distance);
+                payload.bits |= (round * RADIX + partner) as u32;
+                self.send_step(context, ring.rank_after(distance), payload);
             }
             if !self.has_received_all(ring, round) {
                 self.round = Some(round);
@@ -279,9 +281,9 @@ impl SignatureBarrier {
         self.round = None;
     }
 
-    /// Sends the share, or else the argument error.
+    /// Sends the payload, or the argument error if there is one.
     #[inline]
-    fn send_step(&self, context: CallContext<'_>, to: usize, Share { bits, at, len }: Share) {
+    fn send_step(&self, context: CallContext<'_>, to: usize, Payload { bits, at, len }: Payload) {
         match &self.argument_error {
             None => context.send_step(to, bits, at, &self.inline[..len]),
             Some(argument_error) => {

@@ -1,4 +1,4 @@
-//! Turning an exit code of 0 into 1, after a failure that no call is left to return.
+//! Turns an exit code of 0 into 1, after a failure that no remaining call can return.
 
 use std::ffi::{c_int, c_void};
 use std::fmt::Display;
@@ -10,8 +10,8 @@ use super::running_engines;
 use crate::base::log::complain;
 use crate::world::unfinished;
 
-/// The ids of the process that has added the hook, and of the one that has failed. A forked child
-/// finds its parent's.
+/// The id of the process that has added the hook, and of the one that has failed. They are ids rather
+/// than flags because a forked child inherits them.
 static HOOKED: AtomicU32 = AtomicU32::new(0);
 static FAILED: AtomicU32 = AtomicU32::new(0);
 

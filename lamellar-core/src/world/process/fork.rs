@@ -1,7 +1,7 @@
-//! Disowning the engines that a forked child has copies of.
+//! Disables the copies of the engines in a forked child.
 //!
-//! A parent's thread may have held any lock of an engine at the fork. So the child's handler only
-//! marks each engine, and every call looks at the mark before it takes a lock.
+//! Another thread may have held any of an engine's locks at the fork. So the child's handler only
+//! marks each engine as forked, and every call checks that mark before it takes a lock.
 
 use std::cell::Cell;
 use std::sync::atomic::AtomicBool;
@@ -16,9 +16,10 @@ thread_local! {
 
 pub(super) fn add_handlers() {
     static ARE_ADDED: AtomicBool = AtomicBool::new(false);
-    // Not a `Once`, which a fork could copy half run. Racing callers may each add the handlers.
+    // Not a `Once`, which a fork could copy while it runs. Racing callers may each add the handlers,
+    // which `IS_FORKING` makes harmless.
     if !ARE_ADDED.load(Acquire) {
-        // SAFETY: the handlers use only statics, and the child's takes no lock and no memory.
+        // SAFETY: the handlers use only statics, and the child's neither blocks nor allocates.
         let status = unsafe { libc::pthread_atfork(Some(before), Some(unlock), Some(in_child)) };
         assert_eq!(status, 0, "no memory for a fork handler");
         ARE_ADDED.store(true, Release);
@@ -27,7 +28,7 @@ pub(super) fn add_handlers() {
 
 extern "C" fn before() {
     if !IS_FORKING.replace(true) {
-        // An actor's sender looks at its engine only when it is alerted.
+        // An actor's sender checks its engine for a fork only after an alert.
         for engine in running_engines(|_| true) {
             engine.flush_list.alert();
         }
@@ -37,7 +38,7 @@ extern "C" fn before() {
 
 extern "C" fn unlock() {
     if IS_FORKING.replace(false) {
-        // SAFETY: this thread has locked it in `before`, and has forgotten the guard.
+        // SAFETY: this thread locked `PES` in `before`, and forgot the guard.
         unsafe { PES.force_unlock() };
     }
 }

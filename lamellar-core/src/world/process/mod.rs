@@ -10,12 +10,12 @@ use spin::relax::Yield;
 
 use crate::engine::Engine;
 
-/// The PEs that run on threads of this process. Nothing waits while it holds this lock.
+/// The PEs that run on threads of this process. Nothing may block while holding this lock.
 static PES: SpinMutex<Vec<Pe>, Yield> = SpinMutex::new(Vec::new());
 
 struct Pe {
     engine: Weak<Engine>,
-    /// Whether the program may end the process while the PE runs, with nobody to see what is lost.
+    /// Whether the exit hook reports the work that is lost if the process exits while this PE runs.
     is_checked_at_exit: bool,
 }
 

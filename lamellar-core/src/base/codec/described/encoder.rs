@@ -204,7 +204,10 @@ impl Compound<'_, '_, '_> {
     }
 
     fn close(self) -> Result<()> {
-        (0..self.ends).try_for_each(|_| self.encoder.put(Token::End))
+        for _ in 0..self.ends {
+            self.encoder.put(Token::End)?;
+        }
+        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! Reading a value by position. No length is believed beyond the bytes that are there.
+//! Reading a value by position. No length is trusted beyond the bytes that remain.
 
 use bincode::BorrowDecode;
 use bincode::error::DecodeError;
@@ -13,7 +13,7 @@ use crate::base::codec::{Value, bulk};
 
 type Result<T> = std::result::Result<T, Fault>;
 
-/// Hears the shapes that a type reads. With `()`, working them out folds away.
+/// Observes the shapes that a type reads. With `()`, computing them is optimised away.
 pub(super) trait Observer {
     const IS_WATCHING: bool = false;
 

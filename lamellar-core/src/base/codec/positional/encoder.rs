@@ -13,7 +13,7 @@ use crate::base::codec::shape::{self, Kind, Shapes, mix};
 
 type Result<T> = std::result::Result<T, Fault>;
 
-/// Where bytes go, and who hears of shapes.
+/// Receives the encoded bytes, and the shape of each part.
 pub(in crate::base::codec) trait Output {
     /// Appends `bytes`, or returns `false` if they cannot be taken.
     #[must_use]
