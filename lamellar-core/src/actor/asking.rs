@@ -75,7 +75,7 @@ impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
     fn poll_fill(&mut self, waker: &Waker) -> Poll<Result<()>> {
         while self.asked.len() < self.window {
             if self.writer.buffered_sender.poll_ready(waker)?.is_pending() {
-                return self.writer.wait_for_room();
+                return self.writer.wait_for_credit();
             }
             self.writer.note_progress();
             let Some((to, message)) = self.requests.next() else {
@@ -119,7 +119,7 @@ impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
         let group_state = self.writer.buffered_sender.group_state();
         let Poll::Ready(arrived) = pending_asks::poll_responses(group_state, self.id, waker) else {
             let from = group_state.team.group().pe_of(awaited / group_state.cells.len());
-            return self.writer.wait_for(Subject::Answer { from });
+            return self.writer.wait_for(Subject::Response { from });
         };
         self.writer.note_progress();
         for responses in arrived? {

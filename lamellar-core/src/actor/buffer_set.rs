@@ -112,7 +112,7 @@ impl Buffered for BufferSet {
             self.send_packet(actor, count, bytes);
             // A slow writer's many short packets use up credit long before its buffer is full.
             let hop = self.hop_to(actor);
-            if credit::room(self.group.part.engine(), hop.pe, hop.class) == 0 {
+            if credit::available(self.group.part.engine(), hop.pe, hop.class) == 0 {
                 *self.congested.lock() = Some(hop);
                 self.flag.alert();
             }

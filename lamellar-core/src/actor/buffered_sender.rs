@@ -86,7 +86,7 @@ impl BufferedSender {
 
     /// What a writer waits for after `poll_ready` was pending.
     fn obstacle(&self) -> Option<Subject> {
-        self.pause.filter(|_| !self.has_yielded).map(|hop| Subject::Room { on: hop.pe })
+        self.pause.filter(|_| !self.has_yielded).map(|hop| Subject::Credit { on: hop.pe })
     }
 
     #[cold]
@@ -101,7 +101,7 @@ impl BufferedSender {
                 waker.wake_by_ref();
                 return Poll::Pending;
             }
-            let room = credit::poll_room(engine, hop.pe, hop.class, waker);
+            let room = credit::poll_credit(engine, hop.pe, hop.class, waker);
             group.part.check_members()?;
             ready!(room);
         }
@@ -300,7 +300,7 @@ impl<'a> Writer<'a> {
     }
 
     #[inline]
-    pub(super) fn wait_for_room<T>(&self) -> Poll<T> {
+    pub(super) fn wait_for_credit<T>(&self) -> Poll<T> {
         self.buffered_sender.obstacle().map_or(Poll::Pending, |subject| self.wait_for(subject))
     }
 

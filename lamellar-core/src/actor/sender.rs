@@ -81,7 +81,7 @@ impl<A: Actor> Sender<A> {
         let writer = Writer::new(&mut self.buffered_sender);
         poll_fn(move |cx| match writer.buffered_sender.poll_ready_for(to, cx.waker())? {
             Poll::Ready(()) => Poll::Ready(writer.buffered_sender.push(to, &message)),
-            Poll::Pending => writer.wait_for_room(),
+            Poll::Pending => writer.wait_for_credit(),
         })
     }
 
@@ -104,7 +104,7 @@ impl<A: Actor> Sender<A> {
                 }
             }
             rest = Some(messages);
-            writer.wait_for_room()
+            writer.wait_for_credit()
         })
     }
 

@@ -122,13 +122,13 @@ impl<M: ActiveMessage, H: Fn() -> u32> Future for Sending<'_, M, H> {
         let route = Route { pe, group, tag, weight, name: Some(type_name::<M>) };
         match outbox::append(engine, route, None, &self.message)? {
             Admission::Taken => return Poll::Ready(Ok(())),
-            Admission::NoRoom
-                if credit::poll_room(engine, pe, CreditClass::Credited, cx.waker())
+            Admission::NoCredit
+                if credit::poll_credit(engine, pe, CreditClass::Credited, cx.waker())
                     .is_pending() =>
             {
-                self.wait.on(engine, Subject::Room { on: pe });
+                self.wait.on(engine, Subject::Credit { on: pe });
             }
-            Admission::NoRoom | Admission::YieldFirst => cx.waker().wake_by_ref(),
+            Admission::NoCredit | Admission::YieldFirst => cx.waker().wake_by_ref(),
         }
         Poll::Pending
     }

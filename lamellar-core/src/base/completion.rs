@@ -4,7 +4,7 @@
 
 use std::task::Waker;
 
-use super::wakers::{WakeOnDrop, remember};
+use super::wakers::{WakeOnDrop, register_waker};
 
 /// One operation.
 #[derive(Default)]
@@ -21,7 +21,7 @@ impl<T> Completion<T> {
     /// Makes `waker` the one to wake when the state changes.
     #[inline]
     pub(crate) fn register(&mut self, waker: &Waker) {
-        remember(&mut self.waker, waker);
+        register_waker(&mut self.waker, waker);
     }
 
     #[inline]

@@ -17,7 +17,7 @@ impl Default for Counter {
 impl Counter {
     /// Adds with a plain load and store, so writers must hold a common lock. Returns the old total.
     #[inline]
-    pub(crate) fn add_alone(&self, amount: u64) -> u64 {
+    pub(crate) fn add_under_lock(&self, amount: u64) -> u64 {
         let before = self.0.load(Relaxed);
         self.0.store(before + amount, Release);
         before

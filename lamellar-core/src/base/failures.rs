@@ -53,7 +53,7 @@ impl Failures {
 }
 
 /// Merges two optional errors into one.
-pub(crate) fn both(first: Option<Error>, second: Option<Error>) -> Option<Error> {
+pub(crate) fn merge_errors(first: Option<Error>, second: Option<Error>) -> Option<Error> {
     match (first, second) {
         (Some(first), Some(second)) => Some(reworded(&first, format!("{first}\n  {second}"))),
         (first, second) => first.or(second),

@@ -18,7 +18,7 @@ pub(crate) enum Subject {
     Reply {
         from: usize,
     },
-    Room {
+    Credit {
         on: usize,
     },
     Collective {
@@ -44,7 +44,7 @@ pub(crate) enum Subject {
     Item {
         at: usize,
     },
-    Answer {
+    Response {
         from: usize,
     },
     Actor(&'static str),

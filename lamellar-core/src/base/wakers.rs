@@ -37,7 +37,7 @@ impl Drop for WakeOnDrop {
 
 /// Makes `slot` wake the same task as `waker`.
 #[inline]
-pub(crate) fn remember(slot: &mut Option<Waker>, waker: &Waker) {
+pub(crate) fn register_waker(slot: &mut Option<Waker>, waker: &Waker) {
     match slot {
         Some(known) => known.clone_from(waker),
         None => *slot = Some(waker.clone()),

@@ -88,7 +88,7 @@ impl<'a> Opening<'a> {
         if let Some((number, signature, _)) = call_table::oldest_open_call(team)
             && number != call_id.number()
         {
-            call_table::break_from(
+            call_table::fail_calls_from(
                 call.team.group(),
                 engine,
                 number,
@@ -209,7 +209,7 @@ impl<'a> Call<'a> {
     /// Fails this call and all later ones with `error`, on every member.
     #[cold]
     pub(crate) fn fail(&self, error: Error) -> Error {
-        call_table::break_from(
+        call_table::fail_calls_from(
             self.team.group(),
             self.team.engine(),
             self.call_id.number(),

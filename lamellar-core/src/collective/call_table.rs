@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use super::barrier::{CallContext, Inline, SignatureBarrier};
-use super::service::{BROKEN, TeamCalls};
+use super::service::{CALL_FAILED, TeamCalls};
 use super::signature::{CallId, CallNumber, Signature};
 use crate::base::codec;
 use crate::base::lock::Lock;
-use crate::base::wakers::{WakeOnDrop, remember};
+use crate::base::wakers::{WakeOnDrop, register_waker};
 use crate::engine::frame::{Header, Record};
 use crate::engine::group::Group;
 use crate::engine::received::{self, RecvBuf};
@@ -222,7 +222,7 @@ impl CallTable {
             return Poll::Ready(Ok(value));
         }
         let Some(waker) = waker else { return Poll::Pending };
-        remember(&mut slot.waker, waker);
+        register_waker(&mut slot.waker, waker);
         let departure = awaited(slot).and_then(|pe| context.engine.departure(pe));
         departure.map_or(Poll::Pending, |departure| {
             Poll::Ready(Err(context.team.failed_member().unwrap_or(departure).clone()))
@@ -284,7 +284,7 @@ pub(super) fn begin_call(
         }
     };
     drop(calls);
-    break_from(team, engine, number, &error);
+    fail_calls_from(team, engine, number, &error);
     Err(error)
 }
 
@@ -339,7 +339,7 @@ fn accept_for(
     let Some(slot) = calls.slot(call_id.number()) else { return };
     if let Err(error) = slot.check(call_id.signature(), source, engine.my_pe) {
         drop(calls);
-        return break_from(team, engine, call_id.number(), &error);
+        return fail_calls_from(team, engine, call_id.number(), &error);
     }
     let waker = if store(slot) { slot.waker.take() } else { None };
     drop(calls);
@@ -348,21 +348,26 @@ fn accept_for(
     }
 }
 
-pub(crate) fn break_all(team: &Arc<Group>, engine: &Engine, error: &Error) {
+pub(crate) fn fail_all_calls(team: &Arc<Group>, engine: &Engine, error: &Error) {
     let oldest = CallTable::of(team).0.lock().oldest;
-    break_from(team, engine, oldest, error);
+    fail_calls_from(team, engine, oldest, error);
 }
 
 /// Fails call `number` and all later ones, here and on the other members.
 #[cold]
-pub(crate) fn break_from(team: &Arc<Group>, engine: &Engine, number: CallNumber, error: &Error) {
+pub(crate) fn fail_calls_from(
+    team: &Arc<Group>,
+    engine: &Engine,
+    number: CallNumber,
+    error: &Error,
+) {
     let mut woken = WakeOnDrop::default();
     if !CallTable::of(team).0.lock().fail_from(number, error, &mut woken) {
         return;
     }
     let (team, reason) = (team.clone(), codec::to_bytes(error).expect("an error can be encoded"));
     let tell_others = move |engine: &Engine| {
-        let header = Header::alone(BROKEN, team.id, number.0);
+        let header = Header::alone(CALL_FAILED, team.id, number.0);
         for pe in team.pes().filter(|&pe| pe != engine.my_pe) {
             link::transmit(engine, pe, &[header.as_bytes(), &reason]);
         }

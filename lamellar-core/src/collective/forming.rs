@@ -90,7 +90,7 @@ impl Team {
     /// Fails a new team's collectives after its creation failed here. Creation may have succeeded on
     /// other members, which would otherwise wait for this one.
     fn fail_new_team(&self, error: &Error) {
-        call_table::break_all(self.group(), self.engine(), error);
+        call_table::fail_all_calls(self.group(), self.engine(), error);
     }
 
     fn check_list(&self, ranks: &[usize]) -> Result<()> {

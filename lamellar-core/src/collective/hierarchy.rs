@@ -50,9 +50,9 @@ impl<'a> Hierarchy<'a> {
                 call,
                 members: Members::Listed(ranks),
                 size: ranks.len(),
-                me: hosts.place_of(me),
+                me: hosts.index_on_host(me),
             },
-            leader_rank: hosts.place_of(leader_rank),
+            leader_rank: hosts.index_on_host(leader_rank),
             leaders: (leader_rank == me).then_some(Participants {
                 call,
                 members,

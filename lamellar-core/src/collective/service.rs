@@ -13,7 +13,7 @@ pub(super) const BARRIER_STEP: Kind = Kind::new(SERVICE, 0);
 /// One step of an algorithm. `count` is the step, and the operand is 1 if the body has a trailer.
 pub(super) const COLLECTIVE_MSG: Kind = Kind::new(SERVICE, 1);
 /// An error that fails a team's calls. `count` is the number of the first failed call.
-pub(super) const BROKEN: Kind = Kind::new(SERVICE, 2);
+pub(super) const CALL_FAILED: Kind = Kind::new(SERVICE, 2);
 /// A step in finding which members a stalled call waits for. `count` is the call's number.
 pub(super) const ARRIVAL_PROBE: Kind = Kind::new(SERVICE, 3);
 
@@ -30,7 +30,7 @@ impl Service for CollectiveService {
         match header.tag.kind() {
             BARRIER_STEP => call_table::accept_barrier_step(team, engine, source, header, body),
             COLLECTIVE_MSG => call_table::accept_message(team, engine, source, header, body),
-            BROKEN => call_table::accept_failure(team, header.count, body),
+            CALL_FAILED => call_table::accept_failure(team, header.count, body),
             _ => arrival_probe::accept_probe(team, engine, source, header, body),
         }
     }

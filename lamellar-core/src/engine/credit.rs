@@ -69,7 +69,7 @@ fn credit_left(engine: &Engine, pe: usize, class: CreditClass) -> u64 {
 }
 
 /// The credit available to ordinary sends to `pe`. It is 0 during an overflow.
-pub(crate) fn room(engine: &Engine, pe: usize, class: CreditClass) -> u64 {
+pub(crate) fn available(engine: &Engine, pe: usize, class: CreditClass) -> u64 {
     if is_overflowing(engine) { 0 } else { credit_left(engine, pe, class) }
 }
 
@@ -80,21 +80,26 @@ pub(crate) fn is_overflowing(engine: &Engine) -> bool {
 
 /// Ready once an ordinary send to `pe` has credit, or `pe` has departed.
 #[cold]
-pub(crate) fn poll_room(engine: &Engine, pe: usize, class: CreditClass, waker: &Waker) -> Poll<()> {
-    poll_credit(engine, pe, waker, || room(engine, pe, class))
+pub(crate) fn poll_credit(
+    engine: &Engine,
+    pe: usize,
+    class: CreditClass,
+    waker: &Waker,
+) -> Poll<()> {
+    poll_until_credit(engine, pe, waker, || available(engine, pe, class))
 }
 
-/// Like `poll_room`, for traffic that must continue during an overflow.
+/// Like `poll_credit`, for traffic that must continue during an overflow.
 pub(crate) fn poll_window(
     engine: &Engine,
     pe: usize,
     class: CreditClass,
     waker: &Waker,
 ) -> Poll<()> {
-    poll_credit(engine, pe, waker, || credit_left(engine, pe, class))
+    poll_until_credit(engine, pe, waker, || credit_left(engine, pe, class))
 }
 
-fn poll_credit(
+fn poll_until_credit(
     engine: &Engine,
     pe: usize,
     waker: &Waker,
@@ -161,9 +166,9 @@ pub(crate) fn try_charge_eager(engine: &Engine, pe: usize, cost: u64) -> bool {
 pub(super) fn charge(engine: &Engine, pe: usize, tag: Tag, cost: u64) {
     let class = tag.kind().class();
     if tag.kind().has(ONE_WAY) {
-        engine.peers[pe].account.one_way.add_alone(cost);
+        engine.peers[pe].account.one_way.add_under_lock(cost);
     }
-    let before = engine.peers[pe].account.charged[class as usize].add_alone(cost);
+    let before = engine.peers[pe].account.charged[class as usize].add_under_lock(cost);
     if !matches!(class, CreditClass::Credited) && crosses_threshold(engine, class, before, cost) {
         check_for_overflow(engine, pe, tag.kind());
     }

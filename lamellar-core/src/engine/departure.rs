@@ -30,7 +30,7 @@ pub(super) struct Departures {
 
 /// The reason why the program on `pe` will make no more calls, if it has departed or its `main` has
 /// failed.
-pub(crate) fn loss_of(engine: &Engine, pe: usize) -> Option<Error> {
+pub(crate) fn failure_of(engine: &Engine, pe: usize) -> Option<Error> {
     engine.departure(pe).cloned().or_else(|| {
         let mains = &engine.departures.lock().failed_mains;
         mains.iter().find(|(failed, _)| *failed == pe).map(|(_, error)| error.clone())

@@ -76,7 +76,7 @@ impl Hosts {
     }
 
     /// The index of `rank` among its host's members.
-    pub(crate) fn place_of(&self, rank: usize) -> usize {
+    pub(crate) fn index_on_host(&self, rank: usize) -> usize {
         self.members(self.host_of(rank)).partition_point(|&other| (other as usize) < rank)
     }
 

@@ -34,7 +34,7 @@ pub(crate) struct Route<'a> {
 pub(crate) enum Admission {
     Taken,
     /// The sender must wait for credit.
-    NoRoom,
+    NoCredit,
     /// The sender has filled a whole batch, and should yield so that its thread can receive.
     YieldFirst,
 }
@@ -270,8 +270,8 @@ fn admit_send(engine: &Engine, pe: usize) -> Result<u64, Admission> {
             return Err(Admission::YieldFirst);
         }
     }
-    match credit::room(engine, pe, CreditClass::Credited) {
-        0 => Err(Admission::NoRoom),
+    match credit::available(engine, pe, CreditClass::Credited) {
+        0 => Err(Admission::NoCredit),
         room => Ok(room),
     }
 }
@@ -291,7 +291,7 @@ fn open_frame(
     if tag.kind().has(THROTTLED) {
         let room = match admitted {
             Admitted::NotYet => admit_send(engine, pe),
-            Admitted::Already => Ok(credit::room(engine, pe, CreditClass::Credited).max(1)),
+            Admitted::Already => Ok(credit::available(engine, pe, CreditClass::Credited).max(1)),
         };
         match room {
             Ok(room) => max_count = room.div_ceil(weight).try_into().unwrap_or(max_count),

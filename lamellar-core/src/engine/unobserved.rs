@@ -6,7 +6,7 @@ use super::Engine;
 use super::group::Group;
 use super::objects::WORLD;
 use crate::base::failures::Failures;
-use crate::base::log::complain;
+use crate::base::log::print_error;
 use crate::{Error, ErrorKind};
 
 #[derive(Default)]
@@ -63,7 +63,7 @@ pub(crate) fn note_failure(engine: &Engine, team: &Group, error: Error) {
     let report = match unobserved.stage {
         Stage::Running => return unobserved.of(team).add(error),
         Stage::Succeeded(fail_process) => fail_process,
-        Stage::Failed => complain,
+        Stage::Failed => print_error,
     };
     drop(unobserved);
     report(&format_args!("PE {}: {error}", engine.my_pe));

@@ -21,7 +21,7 @@ impl Total {
     #[inline]
     fn add(&self, path: CountPath, count: u32) {
         match path {
-            CountPath::Batched => self.0[0].add_alone(count.into()),
+            CountPath::Batched => self.0[0].add_under_lock(count.into()),
             CountPath::Direct => self.0[1].fetch_add(count.into(), SeqCst),
         };
     }

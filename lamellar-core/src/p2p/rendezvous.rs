@@ -183,7 +183,7 @@ impl Rendezvous {
             }
             let source = request.recv.and_then(|recv| recv.source);
             let failure = match request.peer.map(|(pe, _)| pe).or(source) {
-                Some(pe) => request.cancelled.clone().or_else(|| departure::loss_of(engine, pe)),
+                Some(pe) => request.cancelled.clone().or_else(|| departure::failure_of(engine, pe)),
                 None => team.failed_member().cloned(),
             };
             completion.register(waker);

@@ -6,7 +6,7 @@ use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use super::{membership, shrink};
-use crate::base::failures::both;
+use crate::base::failures::merge_errors;
 use crate::base::time::{Sleep, timeout};
 use crate::collective::call::Call;
 use crate::collective::quiesce::{self, Counts, ExtraWork};
@@ -110,7 +110,7 @@ async fn end_world(
     last_step: &impl LastStep,
 ) -> Result<Ending> {
     call.stop_timing();
-    let failure = both(ending.failure, last_step(&call).await);
+    let failure = merge_errors(ending.failure, last_step(&call).await);
     call.end(Ending { failure, ..ending })
 }
 
@@ -155,7 +155,7 @@ fn fail_calls_still_open(engine: &Engine, before: &[(u64, CallNumber)]) -> Vec<(
             let message = format!(
                 "PE {caller} called {signature}, but PE {pe} left `main` without completing it"
             );
-            call_table::break_from(
+            call_table::fail_calls_from(
                 team,
                 engine,
                 number,

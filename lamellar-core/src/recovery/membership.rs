@@ -33,7 +33,7 @@ use serde::{Deserialize, Serialize};
 
 use super::service::{MEMBERSHIP, RecoveryService};
 use crate::base::pe_list::list_pes;
-use crate::base::wakers::remember;
+use crate::base::wakers::register_waker;
 use crate::base::{IdMap, codec};
 use crate::engine::frame::Header;
 use crate::engine::group::{Group, GroupRef};
@@ -342,7 +342,7 @@ pub(super) fn poll_decision(engine: &Engine, id: AgreementId, waker: &Waker) -> 
     };
     Poll::Ready(match &agreement.decision {
         None => {
-            remember(&mut agreement.waker, waker);
+            register_waker(&mut agreement.waker, waker);
             return Poll::Pending;
         }
         Some(Decision::Team(id)) => agreement.teams.remove(id).flatten().ok_or_else(|| {

@@ -49,7 +49,7 @@ pub(crate) fn announce_failed_main(engine: &Engine, error: &Error) {
     for team in engine.objects.groups() {
         // An earlier failure is the likely cause of this one, and is the one to pass on.
         team.note_failed_member(error);
-        call_table::break_all(&team, engine, team.failed_member().unwrap_or(error));
+        call_table::fail_all_calls(&team, engine, team.failed_member().unwrap_or(error));
     }
     for pe in engine.world.pes().filter(|&pe| pe != engine.my_pe) {
         link::transmit_value(engine, pe, Header::alone(MAIN_FAILED, WORLD, 0), error);

@@ -140,8 +140,10 @@ impl<T: AtomicNumber> MemoryRegion<T> {
             }
             team.slot::<Sleepers>().add(cx.waker());
             part.set_sleep_flag(pages);
-            let failure = writer
-                .map_or_else(|| team.failed_member().cloned(), |pe| departure::loss_of(engine, pe));
+            let failure = writer.map_or_else(
+                || team.failed_member().cloned(),
+                |pe| departure::failure_of(engine, pe),
+            );
             if let Some(outcome) = look().or(failure.map(Err)) {
                 return Poll::Ready(outcome);
             }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Recorder;
-use crate::base::log::{complain, warn};
+use crate::base::log::{print_error, warn};
 use crate::base::stats::Stats;
 use crate::collective::call::Call;
 use crate::engine::Engine;
@@ -101,7 +101,7 @@ async fn collect_parts(call: &Call<'_>, recorder: &Recorder) -> Result<()> {
     }
     write("\n]}\n");
     if recorder.reports.summary {
-        complain(&Stats::summary(&all));
+        print_error(&Stats::summary(&all));
     }
     match path.zip(file) {
         Some((path, Err(cause))) => Err(unwritable(path, &cause)),

@@ -57,7 +57,7 @@ impl Gauge {
 impl Records {
     fn gauge(&mut self, subject: Subject) -> &mut Gauge {
         match subject {
-            Subject::Room { .. } => &mut self.room,
+            Subject::Credit { .. } => &mut self.room,
             Subject::Collective { .. } | Subject::Membership { .. } => &mut self.collectives,
             _ => &mut self.other_waits,
         }

@@ -13,7 +13,7 @@ use crate::engine::{Engine, credit, run_queue};
 use crate::recovery::membership::{self, AgreementId};
 
 /// Checks per stall limit. In the second half of the limit, they probe which PEs a collective lacks.
-pub(crate) const LOOKS: u32 = 8;
+pub(crate) const CHECKS_PER_LIMIT: u32 = 8;
 
 const MAX_LINES: usize = 16;
 
@@ -30,7 +30,7 @@ fn visit_candidates(engine: &Engine, mut visit: impl FnMut(Candidate, &mut Age))
 }
 
 /// Returns a report if a wait or job has lasted `limit`, or twice as long as when it was last
-/// reported. Call this [`LOOKS`] times per `limit`. It runs no user code.
+/// reported. Call this [`CHECKS_PER_LIMIT`] times per `limit`. It runs no user code.
 fn find_stalls(engine: &Engine, now: Instant, limit: Duration) -> Option<String> {
     let (mut candidates, mut is_due) = (Vec::new(), false);
     visit_candidates(engine, |candidate, age| {
@@ -125,10 +125,10 @@ fn describe_wait(engine: &Engine, subject: Subject, site: Site) -> String {
             let awaited = membership::awaited_pes(engine, AgreementId { team, number });
             format!("{} to agree on who is alive", list_pes(awaited))
         }
-        Subject::Room { .. } if credit::is_overflowing(engine) => {
+        Subject::Credit { .. } if credit::is_overflowing(engine) => {
             format!("{subject}, until what handlers sent has been taken up")
         }
-        Subject::Room { .. } => format!("{subject}, whose handlers have not caught up"),
+        Subject::Credit { .. } => format!("{subject}, whose handlers have not caught up"),
         _ => subject.to_string(),
     };
     format!("the call at {site} waits for {what}")
@@ -144,13 +144,13 @@ impl fmt::Display for Subject {
             }
             Self::Membership { .. } => f.write_str("the members to agree on who is alive"),
             Self::Reply { from } => write!(f, "a reply from PE {from}"),
-            Self::Room { on } => write!(f, "room on PE {on}"),
+            Self::Credit { on } => write!(f, "room on PE {on}"),
             Self::TaggedMsg { from: Some(pe), tag } => write!(f, "PE {pe} to send with tag {tag}"),
             Self::TaggedMsg { from: None, tag } => write!(f, "any PE to send with tag {tag}"),
             Self::Transfer { with } => write!(f, "PE {with} to take its part in a transfer"),
             Self::Access { on } => write!(f, "an access to memory on PE {on}"),
             Self::Item { at } => write!(f, "item {at} of a region to meet its condition"),
-            Self::Answer { from } => write!(f, "an answer from an actor on PE {from}"),
+            Self::Response { from } => write!(f, "an answer from an actor on PE {from}"),
             Self::Task(site) => RunningJob::Task(site).fmt(f),
             Self::DetachedWork(site) => write!(f, "the blocking work spawned at {site}"),
             Self::Actor(name) => write!(f, "the actor `{name}` to be free"),
@@ -171,12 +171,12 @@ impl StallDetector {
 
     /// Warns of stalls if a check is due, and returns the time until the next check.
     pub(crate) fn look(&mut self, engine: &Engine, now: Instant) -> Duration {
-        if now - self.last_check >= self.limit / LOOKS {
+        if now - self.last_check >= self.limit / CHECKS_PER_LIMIT {
             self.last_check = now;
             if let Some(report) = find_stalls(engine, now, self.limit) {
                 warn(&report);
             }
         }
-        (self.limit / LOOKS).saturating_sub(now - self.last_check)
+        (self.limit / CHECKS_PER_LIMIT).saturating_sub(now - self.last_check)
     }
 }

@@ -10,7 +10,7 @@ use lamellae::{Lamellae, MIN_BATCH, auto, bootstrap, local, ofi, shmem, tcp};
 use super::main_run::erase;
 use super::settings::{Backend, Choices, Secret, Settings};
 use super::{World, program};
-use crate::base::log::complain;
+use crate::base::log::print_error;
 use crate::{Error, ErrorKind, Result, Routing};
 
 /// Describes a [`World`]. Each setting overrides the environment variable that it names.
@@ -198,7 +198,7 @@ impl WorldBuilder {
         F: Future<Output: Termination> + 'static,
     {
         program::run_erased(self, &erase(main)).unwrap_or_else(|error| {
-            complain(&error);
+            print_error(&error);
             ExitCode::FAILURE
         })
     }

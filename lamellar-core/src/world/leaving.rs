@@ -9,8 +9,8 @@ use lamellae::Departure;
 
 use super::process::exit::fail_at_exit;
 use super::{Membership, World, unfinished};
-use crate::base::failures::both;
-use crate::base::log::complain;
+use crate::base::failures::merge_errors;
+use crate::base::log::print_error;
 use crate::base::records::Subject;
 use crate::base::time::{now, sleep, timeout};
 use crate::engine::waits::Waiting;
@@ -39,7 +39,7 @@ pub(super) async fn shut_down(world: &World, on_error: impl Fn(&Error)) -> Resul
     }
     membership::decline_all(engine);
     let (how, error) = match final_quiesce(world, delivery::deliver_reports).await {
-        Ok(Ending { loss, failure }) => (Departure::Goodbye, both(loss, failure)),
+        Ok(Ending { loss, failure }) => (Departure::Goodbye, merge_errors(loss, failure)),
         Err(error) => (Departure::Failed(format!("gave up: {error}")), Some(error)),
     };
     if let Some(error) = &error {
@@ -55,7 +55,7 @@ pub(super) async fn shut_down(world: &World, on_error: impl Fn(&Error)) -> Resul
     await_threads(stop_threads(&world.membership));
     let late =
         unobserved::take_last_failures(engine, error.is_some(), fail_at_exit).inspect(on_error);
-    world.membership.shutdown.get_or_init(|| both(error, late).map_or(Ok(()), Err)).clone()
+    world.membership.shutdown.get_or_init(|| merge_errors(error, late).map_or(Ok(()), Err)).clone()
 }
 
 /// Shuts down after `main` has failed. `reason` completes a sentence that starts with the PE's name.
@@ -141,9 +141,10 @@ fn stop_threads(membership: &Membership) -> Vec<JoinHandle<()>> {
 /// Prints the unobserved failures of a PE that is failing anyway, since they may be the cause.
 pub(super) fn print_last_failures(membership: &Membership, earlier: Option<Error>) {
     let engine = membership.team.engine();
-    if let Some(failure) = both(earlier, unobserved::take_last_failures(engine, true, fail_at_exit))
+    if let Some(failure) =
+        merge_errors(earlier, unobserved::take_last_failures(engine, true, fail_at_exit))
     {
-        complain(&format_args!("PE {}: {failure}", engine.my_pe));
+        print_error(&format_args!("PE {}: {failure}", engine.my_pe));
     }
 }
 
@@ -161,7 +162,7 @@ impl Drop for Membership {
         let how = Departure::Failed("dropped its `World` without calling `shutdown`".into());
         leave(self, &how);
         if let Some(losses) =
-            both(losses, unobserved::take_last_failures(engine, false, fail_at_exit))
+            merge_errors(losses, unobserved::take_last_failures(engine, false, fail_at_exit))
         {
             fail_at_exit(&format_args!("PE {} {how}:\n  {losses}", engine.my_pe));
         }

@@ -14,7 +14,7 @@ use super::settings::Settings;
 use super::{World, leaving};
 use crate::Error;
 use crate::base::error::{catch, panic_text};
-use crate::base::log::complain;
+use crate::base::log::print_error;
 
 /// A program's `main`, with its types erased so that the rest is compiled once.
 pub(super) type Main = Arc<dyn Fn(World) -> Pin<Box<dyn Future<Output = Exit>>> + Send + Sync>;
@@ -43,11 +43,11 @@ pub(super) async fn run_main(
 ) -> ExitCode {
     let report = |error: &Error| {
         announce("");
-        complain(&format_args!("PE {}: {error}", world.my_pe()));
+        print_error(&format_args!("PE {}: {error}", world.my_pe()));
     };
     if let Err(error) = world.join_peers(settings).await {
         announce("");
-        complain(&error);
+        print_error(&error);
         return ExitCode::FAILURE;
     }
     let mut running = main(world.clone());

@@ -13,7 +13,7 @@ use super::builder::{WorldBuilder, start, thread_transports};
 use super::main_run::{Failure, FirstFailure, Main, run_main};
 use super::settings::{Backend, Settings};
 use super::simulation::simulate;
-use crate::base::log::complain;
+use crate::base::log::print_error;
 use crate::driver::STACK_BYTES;
 use crate::{Error, ErrorKind, Result};
 
@@ -25,7 +25,7 @@ pub(super) fn run_erased(builder: WorldBuilder, main: &Main) -> Result<ExitCode>
         let seed = settings.seed.unwrap_or_default();
         let failure = simulate(settings.pes, seed, &settings, main, Duration::MAX).err();
         return Ok(failure.map_or(ExitCode::SUCCESS, |(code, report)| {
-            complain(&report);
+            print_error(&report);
             code
         }));
     }
@@ -40,7 +40,7 @@ pub(super) fn run_erased(builder: WorldBuilder, main: &Main) -> Result<ExitCode>
         return Ok(ExitCode::SUCCESS);
     };
     if !failure.reason.is_empty() {
-        complain(&failure);
+        print_error(&failure);
     }
     Ok(failure.code)
 }
@@ -64,7 +64,7 @@ fn run_pe(
         Ok(world) => world.block_on(run_main(&world, settings, main, announce)),
         Err(error) => {
             announce("");
-            complain(&error);
+            print_error(&error);
             ExitCode::FAILURE
         }
     }

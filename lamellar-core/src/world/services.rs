@@ -31,7 +31,7 @@ pub(super) fn start_engine(
     transport: Box<dyn Lamellae>,
     driver: Arc<dyn Driver>,
     host_id: u64,
-    most_threads: usize,
+    max_threads: usize,
 ) -> Team {
     let Settings { buffer_bytes, max_message, rdma, routing, .. } = *settings;
     Team::new(Engine::start(EngineConfig {
@@ -40,7 +40,7 @@ pub(super) fn start_engine(
         driver,
         buffer_bytes,
         max_message,
-        most_threads,
+        max_threads,
         rdma,
         host_id,
     }))

@@ -49,7 +49,7 @@ impl Job {
                 driver: Arc::new(ManualDriver),
                 buffer_bytes: 64 << 10,
                 max_message: 1 << 20,
-                most_threads: 1,
+                max_threads: 1,
                 rdma: true,
                 host_id: 0,
                 services: all_services(3, crate::Routing::Auto),

@@ -1,6 +1,6 @@
 //! What would be lost if this PE left now.
 
-use crate::base::failures::both;
+use crate::base::failures::merge_errors;
 use crate::base::pe_list::list_pes;
 use crate::engine::{Engine, credit, unobserved};
 use crate::p2p::matching;
@@ -18,5 +18,8 @@ pub(super) fn losses_by_leaving(engine: &Engine) -> Option<Error> {
     });
     let work = engine.detached.oldest();
     let work = work.map(|site| loss(format!("the blocking work spawned at {site} has not ended")));
-    both(both(messages, work), unobserved::take_failures(engine, &engine.world).into_error())
+    merge_errors(
+        merge_errors(messages, work),
+        unobserved::take_failures(engine, &engine.world).into_error(),
+    )
 }

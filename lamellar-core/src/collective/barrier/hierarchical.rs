@@ -106,7 +106,8 @@ pub(super) fn start(barrier: &mut SignatureBarrier, context: CallContext<'_>, fi
     (barrier.round, barrier.host.first_round) = (Some(ON_HOST), first_round);
     if me != leaders.mine() {
         let bits = if barrier.block_len == 0 { REPORT | BROADCAST } else { REPORT };
-        let report = Payload { bits, at: leaders.hosts.place_of(me), len: barrier.inline.len() };
+        let report =
+            Payload { bits, at: leaders.hosts.index_on_host(me), len: barrier.inline.len() };
         return barrier.send_step(context, leaders.mine(), report);
     }
     for (_, rank) in leaders.followers().filter(|&(index, _)| barrier.host.awaits(index)) {

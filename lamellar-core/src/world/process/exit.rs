@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::{process, ptr};
 
 use super::running_engines;
-use crate::base::log::complain;
+use crate::base::log::print_error;
 use crate::world::unfinished;
 
 /// The id of the process that has added the hook, and of the one that has failed. They are ids rather
@@ -17,7 +17,7 @@ static FAILED: AtomicU32 = AtomicU32::new(0);
 
 /// Prints `failure`, and keeps this process from exiting with 0.
 pub(crate) fn fail_at_exit(failure: &dyn Display) {
-    complain(failure);
+    print_error(failure);
     FAILED.store(process::id(), SeqCst);
     add_hook();
 }
