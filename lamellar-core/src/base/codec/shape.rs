@@ -164,7 +164,11 @@ impl Shapes {
     }
 
     pub(super) fn mark_verified(&self, keys: &mut dyn Iterator<Item = u64>) {
-        self.verified.lock().extend(keys);
+        for key in keys {
+            self.verified.lock().insert(key);
+            // This makes it recent, so that the next value takes the quick path.
+            self.is_verified(key);
+        }
     }
 
     #[inline(always)]
