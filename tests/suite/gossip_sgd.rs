@@ -1,11 +1,10 @@
 //! The `gossip_sgd` example, and the files that it reads.
 
 use std::fs;
-use std::path::Path;
 
 use tempfile::NamedTempFile;
 
-use crate::support::{Job, Outcome, real_inputs};
+use crate::support::{Job, Outcome, real_input};
 
 const MODES: [&str; 3] = ["asynchronous", "notify", "acknowledged"];
 
@@ -38,10 +37,10 @@ fn generated(rows: usize) -> String {
 }
 
 #[test]
+#[ignore = "needs LAMELLAR_TEST_DATA"]
 fn four_pes_do_as_well_as_one_on_real_data() {
-    let Some(folder) = real_inputs() else { return };
     let accuracy = |pes, options: &str| {
-        let job = job(pes, options).arg(Path::new(&folder).join("breast_cancer.csv"));
+        let job = job(pes, options).arg(real_input("breast_cancer.csv"));
         let report = job.run().expect_success();
         assert!(report.starts_with("rows 569\nfeatures 30\n"), "{report}");
         value(&report, "accuracy")

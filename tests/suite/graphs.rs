@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use tempfile::NamedTempFile;
 
-use crate::support::{Job, Outcome, real_inputs};
+use crate::support::{Job, Outcome, real_input};
 
 fn file(content: impl AsRef<[u8]>) -> NamedTempFile {
     let mut file = NamedTempFile::new().unwrap();
@@ -39,15 +39,15 @@ fn assert_kite(content: impl AsRef<[u8]>, source: &str) {
 
 /// The triangle counts are those of LAGraph.
 #[test]
-fn real_graphs() {
-    let Some(folder) = real_inputs() else { return };
+#[ignore = "needs LAMELLAR_TEST_DATA"]
+fn real_data_gives_the_known_answers() {
     for (name, answers) in [
         ("karate.mtx", [45, 34, 3]),
         ("jagmesh7.mtx", [2016, 1138, 54]),
         ("bcsstk13.mtx", [342_300, 2003, 11]),
     ] {
         for pes in [1, 3, 8] {
-            assert_answers(pes, &PathBuf::from(&folder).join(name), "1", answers);
+            assert_answers(pes, &real_input(name), "1", answers);
         }
     }
 }

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{env, thread};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use tempfile::NamedTempFile;
 
-use crate::support::{Job, real_inputs};
+use crate::support::{Job, real_input};
 
 const LAMBDA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/data/lambda_NC_001416.fa");
 
@@ -46,12 +46,11 @@ fn k_is_21_by_default() {
 }
 
 #[test]
-fn real_reads() {
-    let Some(folder) = real_inputs() else { return };
-    let file = |name| PathBuf::from(&folder).join(name);
-    assert_figures(&file("illumina_amplicon_2500.fq"), 21, [517447, 48620, 32593, 2335]);
-    assert_figures(&file("illumina_amplicon_2500.fq"), 31, [492437, 61526, 43225, 1614]);
-    assert_figures(&file("kmernator_1000.fastq"), 21, [56000, 5407, 6, 21]);
+#[ignore = "needs LAMELLAR_TEST_DATA"]
+fn real_data_gives_the_known_figures() {
+    assert_figures(&real_input("illumina_amplicon_2500.fq"), 21, [517447, 48620, 32593, 2335]);
+    assert_figures(&real_input("illumina_amplicon_2500.fq"), 31, [492437, 61526, 43225, 1614]);
+    assert_figures(&real_input("kmernator_1000.fastq"), 21, [56000, 5407, 6, 21]);
 }
 
 const READS: [&str; 5] = [

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use tempfile::NamedTempFile;
 
-use crate::support::{Job, real_inputs};
+use crate::support::{Job, real_input};
 
 const BANNER: &str = "%%MatrixMarket matrix coordinate pattern general";
 
@@ -143,9 +143,9 @@ fn vertices_that_no_entry_mentions_are_ranked() {
 }
 
 #[test]
-fn ranks_of_the_karate_club() {
-    let Some(folder) = real_inputs() else { return };
-    let path = Path::new(&folder).join("karate.mtx");
+#[ignore = "needs LAMELLAR_TEST_DATA"]
+fn ranks_of_real_data_match_serial_code() {
+    let path = real_input("karate.mtx");
     let text = fs::read_to_string(&path).unwrap();
     let entries: Vec<_> = text.lines().filter(|line| !line.starts_with('%')).skip(1).collect();
     assert_matches_serial(&path, &entries.join("\n"), 34);

@@ -7,6 +7,7 @@ pub mod namespaces;
 
 use std::fmt::Debug;
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
@@ -18,23 +19,20 @@ use lamellar::{Error, ErrorKind, Team};
 /// How long a test waits for something that should take milliseconds.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
+/// A file of the real inputs, which are not ours to commit. A test that reads one is ignored, and
+/// has `real_data` in its name, by which `.ci/run` knows it.
+#[track_caller]
+pub fn real_input(name: &str) -> PathBuf {
+    let folder = env::var_os("LAMELLAR_TEST_DATA").filter(|folder| !folder.is_empty());
+    let path = Path::new(&folder.expect("this test needs LAMELLAR_TEST_DATA")).join(name);
+    assert!(path.is_file(), "this test needs {}", path.display());
+    path
+}
+
 /// Says that a test is left out for want of `what`, or fails if `LAMELLAR_TEST_SKIP_NOTHING` is set.
 #[track_caller]
 pub fn skip(what: &str) {
     assert!(env::var_os("LAMELLAR_TEST_SKIP_NOTHING").is_none(), "this test needs {what}");
-    say_skipped(what);
-}
-
-/// The folder of real inputs, which are not ours to commit and so may be missing even in CI.
-pub fn real_inputs() -> Option<std::ffi::OsString> {
-    let folder = env::var_os("LAMELLAR_TEST_DATA").filter(|name| !name.is_empty());
-    if folder.is_none() {
-        say_skipped("the real inputs that LAMELLAR_TEST_DATA names");
-    }
-    folder
-}
-
-fn say_skipped(what: &str) {
     let test = thread::current();
     // Unlike `eprintln!`, this shows although the test passes.
     let line = format!("skipped {}: it needs {what}\n", test.name().unwrap_or("a test"));
