@@ -9,13 +9,13 @@ mod footprint;
 mod forks;
 mod guest;
 mod hosts;
-mod insight;
 mod interruptions;
 mod launched;
 mod leaving;
 mod regions;
 mod scale;
 mod survival;
+mod telemetry;
 mod workloads;
 
 use std::collections::HashSet;
@@ -115,8 +115,8 @@ fn main() -> ExitCode {
         "wait-in-every-way" => builder.threads(1).run(survival::wait_in_every_way),
         "scale" => builder.backend(Backend::Sim).buffer_bytes(scale::BUDGET).run(scale::measure),
 
-        "lopsided" => builder.run(insight::lopsided),
-        "subscribe" => insight::subscribe(),
+        "lopsided" => builder.run(telemetry::lopsided),
+        "subscribe" => telemetry::subscribe(),
 
         other => {
             eprintln!("this program serves the test suite, and has no scenario {other:?}");

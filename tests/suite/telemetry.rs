@@ -43,7 +43,7 @@ async fn traffic_is_counted_by_destination_and_type(world: World) -> Result<()> 
     let stats = world.stats();
 
     let (words, updates) =
-        (stats.by_type["suite::insight::Word"], stats.by_type["suite::insight::Sink"]);
+        (stats.by_type["suite::telemetry::Word"], stats.by_type["suite::telemetry::Sink"]);
     assert_eq!((words.messages, words.bytes), (507, 500 * 10 + 7 * 14));
     assert_eq!((updates.messages, stats.by_type["(replies)"].messages), (900, 7));
     let (there, here) = (stats.by_destination[&next], stats.by_destination[&world.my_pe()]);
@@ -147,7 +147,7 @@ fn one_trace_has_the_spans_of_every_pe() {
     assert!(
         spans
             .values()
-            .all(|names| names.contains(r#""barrier" {"at":"tests/scenarios/insight.rs:"#))
+            .all(|names| names.contains(r#""barrier" {"at":"tests/scenarios/telemetry.rs:"#))
     );
     assert!(
         spans.iter().all(|(pe, names)| names.contains("Errand") == (pe == "PE 2")),
