@@ -7,19 +7,13 @@
 //! At each level a PE lowers the distances of all its frontier's neighbours in one batch. Each
 //! update is atomic, so exactly one finds a vertex unreached, and that one tells the vertex's owner.
 
-#[path = "common/graph/mod.rs"]
-mod graph;
-#[path = "common/program.rs"]
-mod program;
-
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use common::graph::{self, Graph};
+use common::program::{self, Failure};
 use lamellar::prelude::*;
-
-use graph::Graph;
-use program::Failure;
 
 const UNREACHED: u64 = u64::MAX;
 

@@ -6,17 +6,13 @@
 //!
 //! One call does the work. The runtime sorts the indices by owner and sends them in batches.
 
-#[path = "common/program.rs"]
-mod program;
-
 use std::num::NonZeroU32;
 use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
+use common::program::{self, Failure};
 use lamellar::prelude::*;
-
-use program::Failure;
 
 /// Counts random numbers in a table that is spread over the PEs.
 #[derive(Parser)]

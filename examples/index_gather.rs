@@ -6,17 +6,13 @@
 //!
 //! One call does the work. The runtime asks each owner in batches and puts the answers in order.
 
-#[path = "common/program.rs"]
-mod program;
-
 use std::num::NonZeroU32;
 use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
+use common::program::{self, Failure};
 use lamellar::prelude::*;
-
-use program::Failure;
 
 /// Gathers random elements of a table that is spread over the PEs.
 #[derive(Parser)]

@@ -7,15 +7,13 @@
 //! The three matrices lie in shared regions, and the PEs take the tiles of C in turn. A get advances
 //! only while it is polled, so each fetch is a task: it runs on a handler thread while `main` computes.
 
-#[path = "common/command_line.rs"]
-mod command_line;
-
 use std::io::{self, Write};
 use std::ops::Range;
 use std::process::ExitCode;
 
 use clap::Parser;
 use clap::builder::RangedU64ValueParser;
+use common::command_line;
 use futures::try_join;
 use lamellar::prelude::*;
 use lamellar::{Result, Task};

@@ -7,20 +7,14 @@
 //! In each iteration a PE reads from all its vertices' neighbours in one batch. Vertices with no
 //! edges all have the same rank, so one number stands for them, however many the file declares.
 
-#[path = "common/graph/mod.rs"]
-mod graph;
-#[path = "common/program.rs"]
-mod program;
-
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, value_parser};
+use common::graph::Graph;
+use common::program::{self, Failure};
 use lamellar::prelude::*;
-
-use graph::Graph;
-use program::Failure;
 
 /// Ranks the vertices of an undirected graph by PageRank.
 ///

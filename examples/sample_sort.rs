@@ -7,17 +7,13 @@
 //! Each PE sorts its keys and shares evenly spaced samples, from which all choose the same
 //! splitters. Equal keys are told apart by where they lie, so a run of them can span several PEs.
 
-#[path = "common/program.rs"]
-mod program;
-
 use std::cmp::Ordering;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::process::ExitCode;
 
 use clap::{Parser, value_parser};
+use common::program::{self, Failure};
 use lamellar::prelude::*;
-
-use program::Failure;
 
 /// A PE ends up with about one part in this many over an even share, at worst.
 const OVERSAMPLING: usize = 16;

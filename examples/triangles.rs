@@ -7,19 +7,13 @@
 //! Each edge is kept only at its end of lower degree, so that even a hub has a short list. A
 //! triangle is then found once: as an edge whose two ends have a later neighbour in common.
 
-#[path = "common/graph/mod.rs"]
-mod graph;
-#[path = "common/program.rs"]
-mod program;
-
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use common::graph::Graph;
+use common::program::{self, Failure};
 use lamellar::prelude::*;
-
-use graph::Graph;
-use program::Failure;
 
 /// How many lists of neighbours a PE fetches at a time.
 const LISTS_PER_BATCH: usize = 1024;

@@ -1,13 +1,12 @@
 //! The command line and the exit code of a job, for which PE 0 speaks so that nothing is repeated.
 
-#[path = "command_line.rs"]
-mod command_line;
-
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
 use lamellar::World;
+
+use crate::command_line;
 
 /// A `lamellar::Error`, or else something that went wrong alike on every PE.
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;

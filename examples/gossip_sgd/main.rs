@@ -8,16 +8,8 @@
 //! averages it with those that have reached it. No step has a barrier. The result is the mean of
 //! the PEs' last models.
 
-#[allow(dead_code, reason = "a table has no vertices")]
-#[path = "../common/graph/fields.rs"]
-mod fields;
-#[allow(dead_code, reason = "a table is read straight through")]
-#[path = "../common/graph/lines.rs"]
-mod lines;
 mod model;
 mod plot;
-#[path = "../common/program.rs"]
-mod program;
 mod split;
 mod table;
 
@@ -27,12 +19,12 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::{Parser, ValueEnum, value_parser};
+use common::program::{self, Failure};
 use lamellar::gossip::{Graph, Mode, Reduction, Segment};
 use lamellar::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use model::{Model, Row};
-use program::Failure;
 use split::Split;
 
 const ROWS_IN_A_STEP: usize = 16;

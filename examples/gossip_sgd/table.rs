@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::fields;
-use crate::lines::{Line, Lines};
+use common::fields;
+use common::program::Failure;
+use common::text::{Line, Lines};
+
 use crate::model::Row;
-use crate::program::Failure;
 
 /// Returns rows of one length, at least two of each class.
 pub fn read(path: &Path) -> Result<Vec<Row>, Failure> {

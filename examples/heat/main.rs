@@ -7,8 +7,6 @@
 //! Each PE relaxes a strip of rows. In every step it swaps edge rows with its neighbours by tagged
 //! transfers, and an all-reduce tells whether any cell still changes.
 
-#[path = "../common/command_line.rs"]
-mod command_line;
 mod picture;
 mod plate;
 
@@ -17,6 +15,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, value_parser};
+use common::command_line;
 use futures::try_join;
 use lamellar::prelude::*;
 

@@ -7,8 +7,6 @@
 //! Each PE takes a share of the input and sends every k-mer to the actor that owns it. The
 //! runtime does the batching. A second pass can then ask the owners for the counts of each read.
 
-#[path = "../common/command_line.rs"]
-mod command_line;
 mod input;
 mod kmers;
 mod lines;
@@ -24,6 +22,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use common::command_line;
 use lamellar::prelude::*;
 
 use progress::Progress;

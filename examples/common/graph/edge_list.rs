@@ -7,9 +7,9 @@
 //! Programs that it would mislead can ask for it.
 
 use super::Edge;
-use super::fields::{SPACE, is_integer, is_missing, separator_of, split, vertex_name};
-use super::lines::{Line, Lines};
+use crate::fields::{SPACE, is_integer, is_missing, separator_of, split, vertex_name};
 use crate::program::Failure;
+use crate::text::{Line, Lines};
 
 /// How the names of the two columns of vertices start.
 const COLUMN_NAMES: [[&str; 2]; 8] = [

@@ -4,8 +4,8 @@
 //! entry that is not zero is one.
 
 use super::Edge;
-use super::lines::{Line, Lines};
 use crate::program::Failure;
+use crate::text::{Line, Lines};
 
 pub struct MatrixMarket {
     order: u64,
@@ -38,7 +38,7 @@ impl Dense {
 impl MatrixMarket {
     /// Reads the banner and the size, or only comments if the file has no banner.
     pub fn recognize(lines: &mut Lines) -> Result<Option<Self>, Failure> {
-        while let Some(line) = lines.next()? {
+        while let Some(line) = lines.next_line()? {
             if !line.is_comment() {
                 lines.unread(line);
                 break;

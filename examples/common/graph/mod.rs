@@ -5,8 +5,6 @@
 //! edges, however large the numbers in the file are.
 
 mod edge_list;
-mod fields;
-mod lines;
 mod matrix_market;
 
 use std::collections::HashMap;
@@ -17,11 +15,10 @@ use std::path::Path;
 use lamellar::prelude::*;
 use serde::{Deserialize, Serialize};
 
+pub use crate::fields::vertex_name;
 use crate::program::Failure;
+use crate::text::Lines;
 use edge_list::EdgeList;
-#[allow(unused_imports, reason = "not every example looks up a vertex")]
-pub use fields::vertex_name;
-use lines::Lines;
 use matrix_market::MatrixMarket;
 
 /// The names of two vertices.
@@ -31,7 +28,6 @@ type Edge = [String; 2];
 ///
 /// Vertices are numbered as the elements of a cyclic array: local vertex `i` of PE `p` is
 /// `i * num_pes + p`. Vertices with no name and no edges make the shares equal.
-#[allow(dead_code, reason = "not every example looks up a vertex")]
 pub struct Graph {
     /// The sorted neighbours of each local vertex.
     pub neighbours: Vec<Vec<usize>>,

@@ -71,6 +71,7 @@ pub fn split(line: &str, separator: char) -> Result<Vec<String>, &'static str> {
     }
 }
 
+/// Whether a comment starts at the start of `text`.
 pub fn is_comment(text: &str) -> bool {
     text.starts_with(['#', '%']) && !starts_with_cell_error(text)
 }
@@ -125,6 +126,7 @@ fn starts_with_cell_error(text: &str) -> bool {
         .any(|error| text.starts_with(error))
 }
 
+/// Whether `field` is a whole number, however it is spelled.
 pub fn is_integer(field: &str) -> bool {
     integer(field).is_some()
 }

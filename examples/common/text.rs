@@ -7,7 +7,7 @@ use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
 
-use super::fields;
+use crate::fields;
 use crate::program::Failure;
 
 type Input = Box<dyn Read + Send>;
@@ -18,10 +18,12 @@ const LF: u16 = b'\n' as u16;
 /// A line that is not blank.
 pub struct Line {
     number: u64,
+    /// Without its line end.
     pub text: String,
 }
 
 impl Line {
+    /// Whether the whole line is a comment.
     pub fn is_comment(&self) -> bool {
         fields::is_comment(self.text.trim_start())
     }
@@ -33,6 +35,7 @@ impl Line {
     }
 }
 
+/// Reads lines, and counts them.
 pub struct Lines {
     bytes: Bytes<BufReader<Input>>,
     utf16: Option<fn([u8; 2]) -> u16>,
@@ -71,14 +74,15 @@ impl Lines {
     /// The next line that is not a comment.
     pub fn next_data(&mut self) -> Result<Option<Line>, Failure> {
         loop {
-            match self.next()? {
+            match self.next_line()? {
                 Some(line) if line.is_comment() => {}
                 other => return Ok(other),
             }
         }
     }
 
-    pub fn next(&mut self) -> Result<Option<Line>, Failure> {
+    /// The next line that is not blank.
+    pub fn next_line(&mut self) -> Result<Option<Line>, Failure> {
         while self.unread.is_none() {
             let number = self.count + 1;
             let text = self.next_text().map_err(|cause| format!("line {number}: {cause}"))?;
