@@ -3,5 +3,7 @@
 pub mod command_line;
 pub mod fields;
 pub mod graph;
+pub mod input;
+pub mod lines;
 pub mod program;
 pub mod text;

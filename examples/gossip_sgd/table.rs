@@ -6,13 +6,13 @@ use std::path::Path;
 
 use common::fields;
 use common::program::Failure;
-use common::text::{Line, Lines};
+use common::text::{Line, Text};
 
 use crate::model::Row;
 
 /// Returns rows of one length, at least two of each class.
 pub fn read(path: &Path) -> Result<Vec<Row>, Failure> {
-    let (mut input, mut lines) = (Lines::open(path)?, Vec::new());
+    let (mut input, mut lines) = (Text::open(path)?, Vec::new());
     while let Some(line) = input.next_data()? {
         if line.text.contains(|letter: char| !letter.is_whitespace() && !",;\"".contains(letter)) {
             lines.push(line);

@@ -7,9 +7,7 @@
 //! Each PE takes a share of the input and sends every k-mer to the actor that owns it. The
 //! runtime does the batching. A second pass can then ask the owners for the counts of each read.
 
-mod input;
 mod kmers;
-mod lines;
 mod progress;
 mod rare;
 mod records;

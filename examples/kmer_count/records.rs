@@ -4,10 +4,9 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
+use common::input;
+use common::lines::Lines;
 use serde::{Deserialize, Serialize};
-
-use crate::input;
-use crate::lines::Lines;
 
 const FASTA_COMMENT: u8 = b';';
 /// A position past the end of any file.
@@ -31,7 +30,7 @@ impl Format {
         match lines.peek()? {
             None | Some(b'>') => Ok(Self::Fasta),
             Some(other) => Err(io::Error::other(format!(
-                "not FASTA or FASTQ in UTF-8, plain or gzipped: \
+                "not FASTA or FASTQ, plain or gzipped: \
                  it starts with '{}' rather than '>' or '@'",
                 other.escape_ascii()
             ))),

@@ -9,10 +9,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use common::input::{self, STANDARD_INPUT};
 use lamellar::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::input::{self, STANDARD_INPUT};
 use crate::records::{Format, Records};
 use crate::{Failure, split};
 
@@ -102,7 +102,7 @@ struct RegularFile {
     /// Any PE can open this. Unlike a `PathBuf`, it can travel even if it is not UTF-8.
     path: OsString,
     format: Format,
-    /// Its length, unless it is gzipped.
+    /// Its length, unless it is gzipped or in UTF-16.
     plain_length: Option<u64>,
 }
 
@@ -115,9 +115,9 @@ impl RegularFile {
                 return Err(io::ErrorKind::IsADirectory.into());
             }
             if let Some(path) = fs::canonicalize(name).ok().filter(|_| metadata.is_file()) {
-                let (mut lines, is_gzip) = input::open(&path)?;
+                let (mut lines, is_plain) = input::open(&path)?;
                 let format = Format::detect(&mut lines)?;
-                let plain_length = (!is_gzip).then_some(metadata.len());
+                let plain_length = is_plain.then_some(metadata.len());
                 return Ok(Some(Self { path: path.into(), format, plain_length }));
             }
         }

@@ -7,10 +7,11 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
+use common::input;
 use lamellar::prelude::*;
 
+use crate::Failure;
 use crate::records::{END, Format, Records};
-use crate::{Failure, input};
 
 /// A guess is wrong much less often for each further record that can be read from it.
 const RECORDS_TO_TRY: usize = 4;

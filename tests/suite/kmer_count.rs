@@ -139,6 +139,10 @@ fn the_way_a_file_was_saved_makes_no_difference() {
             ("trailing spaces", text.replace('\n', " \t\n").into()),
             ("no last newline", text.trim_end().into()),
             ("byte-order mark", format!("\u{feff}{text}").into()),
+            (
+                "UTF-16",
+                format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            ),
             ("gzip", gzip(&text)),
             ("several gzip members", [gzip(head), gzip(tail), gzip("")].concat()),
         ];
@@ -207,6 +211,7 @@ fn a_damaged_file_gives_one_message() {
         (b"@a\nACGT\n+\nIIII\nb\nACGT\n+\nIIII\n", "record 2: it starts with 'b'"),
         (late.as_bytes(), "record 101 (b)"),
         (b";comment\nACGT\n", "not FASTA or FASTQ"),
+        (b"\xff\xfe>\0a", "truncated UTF-16"),
         (&zipped[..5], "gzip"),
         (&zipped[..zipped.len() / 2], "gzip"),
         (&zipped[..zipped.len() - 1], "gzip"),

@@ -9,7 +9,7 @@
 use super::Edge;
 use crate::fields::{SPACE, is_integer, is_missing, separator_of, split, vertex_name};
 use crate::program::Failure;
-use crate::text::{Line, Lines};
+use crate::text::{Line, Text};
 
 /// How the names of the two columns of vertices start.
 const COLUMN_NAMES: [[&str; 2]; 8] = [
@@ -43,7 +43,7 @@ pub struct EdgeList {
 }
 
 impl EdgeList {
-    pub fn next_edge(&mut self, lines: &mut Lines) -> Result<Option<Edge>, Failure> {
+    pub fn next_edge(&mut self, lines: &mut Text) -> Result<Option<Edge>, Failure> {
         if let Some(edge) = self.waiting.take() {
             return Ok(Some(edge));
         }

@@ -5,7 +5,7 @@
 
 use super::Edge;
 use crate::program::Failure;
-use crate::text::{Line, Lines};
+use crate::text::{Line, Text};
 
 pub struct MatrixMarket {
     order: u64,
@@ -37,7 +37,7 @@ impl Dense {
 
 impl MatrixMarket {
     /// Reads the banner and the size, or only comments if the file has no banner.
-    pub fn recognize(lines: &mut Lines) -> Result<Option<Self>, Failure> {
+    pub fn recognize(lines: &mut Text) -> Result<Option<Self>, Failure> {
         while let Some(line) = lines.next_line()? {
             if !line.is_comment() {
                 lines.unread(line);
@@ -51,7 +51,7 @@ impl MatrixMarket {
         Ok(None)
     }
 
-    fn new(banner: &Line, lines: &mut Lines) -> Result<Self, Failure> {
+    fn new(banner: &Line, lines: &mut Text) -> Result<Self, Failure> {
         let text = banner.text.to_lowercase();
         let [_, "matrix", format, field, symmetry] = words(&text)[..] else {
             return Err(banner.error("expected `%%MatrixMarket matrix FORMAT FIELD SYMMETRY`"));
@@ -100,7 +100,7 @@ impl MatrixMarket {
         self.order
     }
 
-    pub fn next_edge(&mut self, lines: &mut Lines) -> Result<Option<Edge>, Failure> {
+    pub fn next_edge(&mut self, lines: &mut Text) -> Result<Option<Edge>, Failure> {
         while let Some(line) = lines.next_data()? {
             if self.entries_read == self.entries {
                 return Err(line.error(format!("more than the {} entries declared", self.entries)));
@@ -150,6 +150,6 @@ fn words(text: &str) -> Vec<&str> {
     words.take_while(|(at, word)| *at == 0 || !word.starts_with(['%', '#'])).map(|w| w.1).collect()
 }
 
-fn truncated(lines: &Lines, place: &str) -> Failure {
+fn truncated(lines: &Text, place: &str) -> Failure {
     format!("line {}: the file is truncated: it ends {place}", lines.count()).into()
 }

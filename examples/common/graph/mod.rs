@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::fields::vertex_name;
 use crate::program::Failure;
-use crate::text::Lines;
+use crate::text::Text;
 use edge_list::EdgeList;
 use matrix_market::MatrixMarket;
 
@@ -67,7 +67,7 @@ async fn send_edges(
     pes: usize,
     path: &Path,
 ) -> Result<(Option<u64>, Option<Edge>), Failure> {
-    let mut lines = Lines::open(path)?;
+    let mut lines = Text::open(path)?;
     let mut sender = builders.sender();
     let addressed = |edge: Edge| (owner(&edge[0], pes), Step::Start(edge));
     if let Some(mut matrix) = MatrixMarket::recognize(&mut lines)? {
