@@ -95,7 +95,9 @@ impl Lamellae for Post {
         let letters = std::mem::take(&mut self.mine().inbox.lock().unwrap().letters);
         if letters.len() >= CAPACITY {
             // Any PE may have been refused.
-            self.mailboxes.iter().for_each(Mailbox::wake);
+            for mailbox in self.mailboxes.iter() {
+                mailbox.wake();
+            }
         }
         for (pe, letter) in letters {
             match letter {
@@ -152,5 +154,8 @@ fn main() -> lamellar::Result<()> {
 
     let pes: Vec<_> =
         Post::connect(3).into_iter().map(|end| thread::spawn(|| run_pe(end))).collect();
-    pes.into_iter().try_for_each(|pe| pe.join().expect("no PE panics"))
+    for pe in pes {
+        pe.join().expect("no PE panics")?;
+    }
+    Ok(())
 }

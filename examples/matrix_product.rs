@@ -78,10 +78,11 @@ impl Matrix {
     }
 
     fn fill_local_rows(&self, entry: fn(usize, usize) -> f64) -> Result<()> {
-        self.local_rows().try_for_each(|(row, at)| {
+        for (row, at) in self.local_rows() {
             let entries = Vec::from_iter((0..self.columns).map(|column| entry(row, column)));
-            self.region.write_local(at, &entries)
-        })
+            self.region.write_local(at, &entries)?;
+        }
+        Ok(())
     }
 
     async fn get_tile(&self, rows: &Span, columns: &Span, out: &mut Vec<f64>) -> Result<()> {

@@ -25,7 +25,9 @@ impl Buffer {
     pub fn of_blocks(keys: impl ExactSizeIterator<Item = usize>) -> Self {
         let mut buffer = Self::zeroed(keys.len() * MIB);
         for (block, key) in buffer.items().chunks_mut(MIB / size_of::<u64>()).zip(keys) {
-            (0..).zip(block).for_each(|(index, word)| *word = (key as u64) << 32 | index);
+            for (index, word) in (0..).zip(block) {
+                *word = (key as u64) << 32 | index;
+            }
         }
         buffer
     }

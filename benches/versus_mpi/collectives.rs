@@ -31,7 +31,9 @@ pub async fn sum(world: &World, bytes: usize) -> Result<f64> {
     let mut buffer = Buffer::zeroed(bytes);
     let data = buffer.items::<f32>();
     let figure = microseconds(world, async |_| world.all_reduce(data, op::Sum).await).await?;
-    data.iter_mut().enumerate().for_each(|(i, x)| *x = (i % 1021 + world.my_pe()) as f32);
+    for (i, x) in data.iter_mut().enumerate() {
+        *x = (i % 1021 + world.my_pe()) as f32;
+    }
     world.all_reduce(data, op::Sum).await?;
     assert!(
         data.iter()

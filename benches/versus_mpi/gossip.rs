@@ -65,7 +65,9 @@ pub async fn steps_by_all_reduce(world: &World) -> Result<f64> {
     for _ in 0..STEPS {
         compute(world);
         world.all_reduce(&mut model, op::Sum).await?;
-        model.iter_mut().for_each(|value| *value /= pes);
+        for value in model.iter_mut() {
+            *value /= pes;
+        }
     }
     assert_eq!(model[0], (pes - 1.0) / 2.0);
     Ok(f64::from(STEPS) / start.elapsed().as_secs_f64())

@@ -24,7 +24,9 @@ impl Model {
 
     pub fn mean<'a>(features: usize, models: impl ExactSizeIterator<Item = &'a Self>) -> Self {
         let (mut mean, share) = (Self::new(features), 1.0 / models.len() as f64);
-        models.for_each(|model| add(&mut mean.weights, share, &model.weights));
+        for model in models {
+            add(&mut mean.weights, share, &model.weights);
+        }
         mean
     }
 
@@ -36,7 +38,9 @@ impl Model {
     pub fn learn<'a>(&mut self, rows: impl Iterator<Item = &'a Row>, rate: f64) {
         let error = |row: &Row| f64::from(row.label) - 1.0 / (1.0 + (-self.log_odds(row)).exp());
         let errors: Vec<_> = rows.map(|row| (row, error(row))).collect();
-        self.weights[1..].iter_mut().for_each(|weight| *weight *= 1.0 - rate * DECAY);
+        for weight in &mut self.weights[1..] {
+            *weight *= 1.0 - rate * DECAY;
+        }
         for (row, error) in &errors {
             let change = rate * error / errors.len() as f64;
             self.weights[0] += change;
@@ -66,5 +70,7 @@ impl Model {
 }
 
 fn add(sums: &mut [f64], factor: f64, terms: &[f64]) {
-    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum += factor * term;
+    }
 }

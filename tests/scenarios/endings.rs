@@ -117,7 +117,9 @@ pub async fn run_out_of_descriptors(world: World, is_caller: bool) -> Result<()>
         return pending().await;
     }
     setrlimit(Resource::Nofile, Rlimit { current: Some(64), maximum: Some(64) }).unwrap();
-    std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).for_each(std::mem::forget);
+    while let Ok(file) = std::fs::File::open("/dev/null") {
+        std::mem::forget(file);
+    }
     if is_caller {
         return world.spawn(2, remote!(|_| {})).await;
     }

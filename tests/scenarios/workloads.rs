@@ -209,7 +209,9 @@ pub async fn access_memory(team: &Team) -> Result<()> {
         region.put(pe, 1 + me * RUN, vec![me as u64; RUN]).await?;
         region.fetch_add(pe, 0, 1).await
     };
-    join_all((0..pes).map(visit)).await.into_iter().try_for_each(|visit| visit.map(drop))?;
+    for visited in join_all((0..pes).map(visit)).await {
+        visited?;
+    }
     region.wait_until(0, |visits| visits == pes as u64).await?;
     let expected: Vec<_> = (0..pes as u64).map(|pe| vec![pe; RUN]).collect();
     assert_eq!(region.read_local(1..)?, expected.concat());

@@ -131,13 +131,17 @@ fn assert_nothing_survives(victim: Victim) {
         let mut job = job.start();
         block_until("every PE is up", || job.stdout_so_far().matches('\n').count() == PES);
         let pids: Vec<i32> = job.stdout_so_far().lines().map(|pid| pid.parse().unwrap()).collect();
-        pids.iter().copied().for_each(assert_shared_memory_has_no_name);
+        for &pid in &pids {
+            assert_shared_memory_has_no_name(pid);
+        }
 
         match victim {
             Victim::Launcher => job.kill(),
-            Victim::EveryPe => pids.iter().for_each(|&pid| {
-                kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
-            }),
+            Victim::EveryPe => {
+                for &pid in &pids {
+                    kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
+                }
+            }
         }
         job.finish().expect_failure(&[]);
         block_until("every PE is gone", || !pids.iter().copied().any(is_running));

@@ -107,7 +107,12 @@ async fn local_values_can_be_changed(world: World) -> Result<()> {
     let map = Counts::new(&world, add).await?;
     map.batch_insert((0..50).map(|key| (key, 1))).await?;
     world.barrier().await?;
-    map.with_local(|entries| entries.iter_mut().for_each(|(key, value)| *value += key)).await?;
+    map.with_local(|entries| {
+        for (key, value) in entries.iter_mut() {
+            *value += key;
+        }
+    })
+    .await?;
     let owned = map.with_local(|entries| entries.len()).await?;
     assert_eq!(world.all_reduce_value(owned, op::Sum).await?, 50);
     assert!(map.batch_get(0..50).await?.into_iter().eq((1..51).map(Some)));
@@ -119,7 +124,9 @@ async fn owners_are_fixed_and_spread_sequential_keys(world: World) -> Result<()>
     let map = Counts::new(&world, add).await?;
     for stride in [1, 20, 1 << 32] {
         let mut shares = vec![0_usize; world.num_pes()];
-        (0..2000 * world.num_pes() as u64).for_each(|n| shares[map.owner(&(n * stride))] += 1);
+        for n in 0..2000 * world.num_pes() as u64 {
+            shares[map.owner(&(n * stride))] += 1;
+        }
         assert!(shares.iter().all(|share| share.abs_diff(2000) < 200), "{stride}: {shares:?}");
     }
     if world.num_pes() == 5 {

@@ -58,7 +58,9 @@ impl Actor for Digest {
     type Reply = u64;
 
     fn handle(&mut self, seed: Seed, cx: &mut ActorContext<'_, Self>) -> u64 {
-        seed.children(cx.num_actors()).for_each(|(to, child)| cx.send(to, child));
+        for (to, child) in seed.children(cx.num_actors()) {
+            cx.send(to, child);
+        }
         let mark = seed.mark(cx.index(), cx.source());
         self.add(mark);
         mark

@@ -67,7 +67,9 @@ fn a_docker_bridge_with_the_same_address_everywhere_is_passed_over() {
         let Some(cluster) = Cluster::new(3, family) else { return };
         let add_decoy = "ip link add docker0 type veth peer name container
             ip address add 172.17.0.1/16 dev docker0; ip link set docker0 up; ip link set container up";
-        (0..3).for_each(|host| _ = cluster.run_on(host, add_decoy));
+        for host in 0..3 {
+            cluster.run_on(host, add_decoy);
+        }
         let is_up = |host| cluster.run_on(host, "ip link show docker0").contains("state UP");
         block_until("the decoys are up", || (0..3).all(is_up));
         assert_counts_kmers(&cluster);

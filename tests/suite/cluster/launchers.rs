@@ -24,7 +24,11 @@ fn scenario(name: &str) -> Job {
 fn are_installed(programs: &[&str]) -> bool {
     let path = env::var_os("PATH").unwrap();
     let is_installed = |name: &str| env::split_paths(&path).any(|dir| dir.join(name).exists());
-    programs.iter().find(|name| !is_installed(name)).inspect(|name| skip(name)).is_none()
+    if let Some(missing) = programs.iter().find(|name| !is_installed(name)) {
+        skip(missing);
+        return false;
+    }
+    true
 }
 
 /// The start of a command line, which takes `-n PES` and a program.

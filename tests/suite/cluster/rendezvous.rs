@@ -52,7 +52,9 @@ fn assert_one_job(pes: impl IntoIterator<Item = Running>) {
 
 #[track_caller]
 fn assert_all_fail(pes: impl IntoIterator<Item = Running>, words: &str) {
-    pes.into_iter().for_each(|pe| drop(pe.finish().expect_failure(&[words])));
+    for pe in pes {
+        pe.finish().expect_failure(&[words]);
+    }
 }
 
 fn is_loopback(listener: &(String, u16)) -> bool {
@@ -154,7 +156,9 @@ fn eight_jobs_share_the_default_ports() {
         for (job, pes) in jobs.iter_mut().enumerate().rev() {
             pes.extend((1..size(job)).map(|rank| pe(rank, &variables(job)).start()));
         }
-        jobs.into_iter().for_each(assert_one_job);
+        for job in jobs {
+            assert_one_job(job);
+        }
     });
 }
 
@@ -180,7 +184,9 @@ fn call_as_strangers(ports: &[u16], pes: &[&Running]) -> Vec<TcpStream> {
     let (before, mut silent) = (peak(), Vec::new());
     for &port in ports {
         let call = || TcpStream::connect(("127.0.0.1", port)).unwrap();
-        (0..50).for_each(|_| drop(call()));
+        for _ in 0..50 {
+            drop(call());
+        }
         call().write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
         for length in [1 << 30, u64::MAX] {
             let mut stream = call();

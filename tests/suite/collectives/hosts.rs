@@ -53,7 +53,9 @@ async fn named_operations_give_serial_results(world: World) -> Result<()> {
             let mine = noise::<u64>(me, block * size);
             let mut sums = vec![0_u64; mine.len()];
             for terms in (0..size).map(|rank| noise(rank, mine.len())) {
-                sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum = sum.wrapping_add(term));
+                for (sum, term) in sums.iter_mut().zip(terms) {
+                    *sum = sum.wrapping_add(term);
+                }
             }
             let (mut data, mut part) = (mine.clone(), vec![0; block]);
             team.all_reduce(&mut data, op::Sum).await?;

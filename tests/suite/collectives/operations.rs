@@ -53,7 +53,9 @@ async fn every_operation_on_every_float(world: World) {
             check(&world, &inputs, op::Product, std::ops::Mul::mul);
             // The bits of an index say which ranks have a NaN there.
             for (rank, input) in inputs.iter_mut().enumerate() {
-                (0..8).filter(|index| index >> rank & 1 == 1).for_each(|index| input[index] = <$float>::NAN);
+                for index in (0..8).filter(|index| index >> rank & 1 == 1) {
+                    input[index] = <$float>::NAN;
+                }
             }
             check(&world, &inputs, op::Min, <$float>::min);
             check(&world, &inputs, op::Max, <$float>::max);

@@ -187,6 +187,8 @@ async fn a_broadcast_past_2_gib(world: World) -> Result<()> {
         }
     }
     world.broadcast(1, &mut data).await?;
-    data.chunks(stretch.len()).for_each(|part| assert_same(part, &stretch[..part.len()]));
+    for part in data.chunks(stretch.len()) {
+        assert_same(part, &stretch[..part.len()]);
+    }
     Ok(())
 }

@@ -155,7 +155,9 @@ async fn a_collective_never_uses_its_freed_buffers(world: World) -> Result<()> {
                 let successors = [input, output].map(recycle);
                 advance(&world, &mut std::future::pending::<()>(), LATER_POLLS).await?;
                 world.quiesce().await?;
-                successors.iter().for_each(|successor| assert_all(successor, POISON));
+                for successor in &successors {
+                    assert_all(successor, POISON);
+                }
                 continue;
             }
             let mut call = Box::pin(maybe_done(call));

@@ -75,7 +75,9 @@ async fn long_and_far(world: World) -> Result<()> {
         region.put(AT, data).await?;
         let copy = region.get(AT..AT + LEN).await?;
         assert_eq!(copy.len(), LEN);
-        copy.chunks(stretch.len()).for_each(|chunk| assert_same(chunk, &stretch[..chunk.len()]));
+        for chunk in copy.chunks(stretch.len()) {
+            assert_same(chunk, &stretch[..chunk.len()]);
+        }
 
         let far = (1 << 32) + 20;
         region.sub_region(far..)?.put(4, [1, 2]).await?;

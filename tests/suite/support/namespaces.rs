@@ -39,7 +39,9 @@ impl Cluster {
         };
         let mut cluster =
             Self { hosts: Vec::new(), switch, family, folder: TempDir::new().unwrap() };
-        (0..num_hosts).for_each(|host| cluster.add_host(host));
+        for host in 0..num_hosts {
+            cluster.add_host(host);
+        }
         for host in 0..num_hosts {
             let port = format!("ip -details link show port{host}");
             block_until("the link is up", || {
