@@ -11,7 +11,6 @@ mod barrier;
 mod closures;
 mod cluster;
 mod collectives;
-mod compilation;
 mod detached;
 mod embedding;
 mod encoding;

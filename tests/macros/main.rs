@@ -47,10 +47,11 @@ pub enum Unlisted<T: lamellar::Value> {
 #[lamellar::main(builder = lamellar::World::builder().threads(1))]
 async fn main(world: lamellar::World) -> lamellar::Result<()> {
     let (name, items) = ("name", vec![1]);
-    let push = lamellar::remote!(|cx, name: &str, mut items: Vec<u32>| -> lamellar::Result<usize> {
-        items.push(2);
-        Ok(name.len() + cx.team().spawn(0, Push { items }).await?)
-    });
+    let push =
+        lamellar::remote!(|cx, name: &str, mut items: Vec<u32>| -> lamellar::Result<usize> {
+            items.push(2);
+            Ok(name.len() + cx.team().spawn(0, Push { items }).await?)
+        });
     assert_eq!(world.spawn(0, push).await??, 6);
     world.send(0, lamellar::remote!(|_| {})).await
 }
