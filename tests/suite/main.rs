@@ -1,7 +1,8 @@
 //! Tests of the runtime as a user sees it: through `lamellar::`, the examples and `lamrun`.
 //!
-//! `LAMELLAR_BACKEND` picks the backend, `LAMELLAR_TEST_DATA` names a folder of real inputs, and
-//! `--include-ignored` adds the slow tests.
+//! `LAMELLAR_BACKEND` picks the backend, and `--include-ignored` adds the slow tests and those on
+//! real data. CI repeats each test on every backend, unless it is in `cluster`, `simulation` or a
+//! module called `parsing`.
 
 mod support;
 

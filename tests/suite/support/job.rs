@@ -3,32 +3,16 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use tempfile::{NamedTempFile, TempDir};
 
+use super::programs;
+
 /// The program in `tests/scenarios`.
 pub const SCENARIOS: &str = "scenarios";
 const TIME_LIMIT: Duration = Duration::from_secs(240);
-
-/// This profile's output folder, brought up to date: `cargo test --test suite` builds no programs.
-static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
-    let suite = env::current_exe().unwrap();
-    let folder = suite.ancestors().nth(2).unwrap();
-    let profile = folder.file_name().unwrap();
-    let build = Command::new(env!("CARGO"))
-        .args(["build", "--workspace", "--bins", "--examples", "--profile"])
-        .arg(if profile == "debug" { OsStr::new("dev") } else { profile })
-        .arg("--target-dir")
-        .arg(folder.parent().unwrap())
-        .current_dir(env!("CARGO_MANIFEST_DIR"))
-        .output()
-        .unwrap();
-    assert!(build.status.success(), "{}", String::from_utf8_lossy(&build.stderr));
-    folder.to_owned()
-});
 
 /// A job that has not started yet.
 pub struct Job(Command);
@@ -36,7 +20,7 @@ pub struct Job(Command);
 impl Job {
     /// The path of an example.
     pub fn program(name: &str) -> PathBuf {
-        PROGRAMS.join("examples").join(name)
+        programs::example(name)
     }
 
     /// An example that starts its own PEs, on the backend under test.
@@ -50,7 +34,7 @@ impl Job {
 
     /// `lamrun -n PES`, to be followed by a program.
     pub fn lamrun(pes: usize) -> Self {
-        Self::new(&PROGRAMS.join("lamrun")).arg("-n").arg(pes.to_string()).in_processes()
+        Self::new(&programs::lamrun()).arg("-n").arg(pes.to_string()).in_processes()
     }
 
     fn new(program: &Path) -> Self {

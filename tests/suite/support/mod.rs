@@ -4,6 +4,7 @@ mod counter;
 pub mod data;
 mod job;
 pub mod namespaces;
+mod programs;
 
 use std::fmt::Debug;
 use std::io::{self, Write};
