@@ -32,7 +32,7 @@ impl Actor for Drain {
 
 /// The last PE sends far more than the limit, to the actor `first`.
 pub async fn flood(world: World, first: usize) -> Result<()> {
-    const MESSAGES: usize = 128 << 10;
+    const MESSAGES: usize = if cfg!(debug_assertions) { 32 << 10 } else { 128 << 10 };
     let group = ActorGroup::new(&world, Drain::default()).await?;
     if world.my_pe() == world.num_pes() - 1 {
         group.sender().send_all((0..MESSAGES).map(|_| (first, vec![1; 8 << 10]))).await?;

@@ -34,6 +34,7 @@ impl Flood {
     fn load(self) -> (usize, usize) {
         match self {
             Self::Tiny => (1 << 20, 0),
+            Self::RelayedTwice if cfg!(debug_assertions) => (64 << 10, 8 << 10),
             Self::RelayedTwice => (192 << 10, 8 << 10),
             _ => (24 << 10, 8 << 10),
         }

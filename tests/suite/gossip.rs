@@ -8,7 +8,7 @@ use lamellar::gossip::{Graph, Mode, Reduction, Segment};
 use lamellar::prelude::*;
 use lamellar::{ErrorKind, Result};
 
-use crate::support::{PATIENCE, assert_waits, expect_error, with_and_without_rdma};
+use crate::support::{PATIENCE, assert_waits, expect_error, scaled, with_and_without_rdma};
 
 const MODES: [Mode; 3] = [Mode::Asynchronous, Mode::Notify, Mode::Acknowledged];
 
@@ -30,7 +30,8 @@ fn contribution(pe: usize, round: usize, len: usize) -> (Range<usize>, Vec<f32>)
     (range.clone(), range.map(|_| f32::from(rng.i8(..))).collect())
 }
 
-#[lamellar::test(pes = [1, 2, 3, 4, 5, 6, 7, 8, 9])]
+#[cfg_attr(debug_assertions, lamellar::test(pes = [1, 2, 3, 5]))]
+#[cfg_attr(not(debug_assertions), lamellar::test(pes = [1, 2, 3, 4, 5, 6, 7, 8, 9]))]
 async fn each_reduction_equals_a_serial_model_on_every_graph(world: World) -> Result<()> {
     const LEN: usize = 37;
     let (me, last) = (world.my_pe(), world.num_pes() - 1);
@@ -104,7 +105,7 @@ async fn repeated_averaging_converges_to_the_mean(world: World) -> Result<()> {
 
 async fn a_fast_sender_tears_no_vector(world: World) -> Result<()> {
     const LEN: usize = 20_000;
-    const PUSHES: usize = 400;
+    const PUSHES: usize = scaled(100, 400);
     for mode in MODES {
         let check = Reduction::custom(|own: &mut [f32], arrival| {
             let (first, rest) = (arrival.values[0], &arrival.values[1..]);

@@ -6,6 +6,7 @@ use lamellar::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::with_and_without_routing;
+use crate::support::scaled;
 
 /// A number that sets off more, to a depth.
 #[derive(Clone, Serialize, Deserialize)]
@@ -72,7 +73,7 @@ async fn a_random_workload_equals_its_serial_result(world: World) -> Result<()> 
     for shards in 1..=4 {
         let actors = pes * shards;
         let work_of = |pe: usize, part: usize| {
-            seeds((100 * pe + 10 * shards + part) as u64, 3, 600 / pes, actors)
+            seeds((100 * pe + 10 * shards + part) as u64, 3, scaled(200, 600) / pes, actors)
         };
         let mut expected = vec![Digest::default(); actors];
         let mut pending: Vec<_> = (0..pes)
@@ -94,7 +95,10 @@ async fn a_random_workload_equals_its_serial_result(world: World) -> Result<()> 
     }
     Ok(())
 }
-with_and_without_routing!(pes = [1, 2, 3, 5, 7, 16], a_random_workload_equals_its_serial_result);
+with_and_without_routing!(
+    pes = [1, 2, 3, 5, 7, crate::support::scaled(9, 16)],
+    a_random_workload_equals_its_serial_result
+);
 
 #[lamellar::test(pes = [4, 6, 8, 9, 10, 11, 12, 13, 14, 15], builder = World::builder().routing(lamellar::Routing::TwoHop))]
 #[ignore = "slow"]
@@ -131,8 +135,9 @@ impl Actor for Countdown {
 #[lamellar::test(pes = [1])]
 async fn deep_recursion_takes_no_stack(world: World) -> Result<()> {
     let group = ActorGroup::new(&world, Countdown(0)).await?;
-    group.sender().send(0, 200_000).await?;
-    assert_eq!(group.end_epoch(|countdown| countdown.0).await?, [200_000]);
+    let depth = scaled(20_000, 200_000);
+    group.sender().send(0, depth as u32).await?;
+    assert_eq!(group.end_epoch(|countdown| countdown.0).await?, [depth]);
     Ok(())
 }
 

@@ -24,6 +24,16 @@ const PIECES_IN_FLIGHT: usize = 4 * PIECE;
 const STAGED_PULL: usize = 512 << 10;
 const DIRECT_PULL: usize = 4 << 20;
 
+/// The work grows with the square of a team's size, so a debug build leaves out the large ones.
+macro_rules! on_many_team_sizes {
+    ($test:ident) => {
+        #[cfg(debug_assertions)]
+        with_and_without_rdma!(pes = [1, 2, 3, 5], $test);
+        #[cfg(not(debug_assertions))]
+        with_and_without_rdma!(pes = [1, 2, 3, 5, 6, 7, 12], $test);
+    };
+}
+
 fn around(bytes: usize) -> [usize; 3] {
     let len = bytes / size_of::<Affine>();
     [len.saturating_sub(1), len, len + 1]
@@ -35,7 +45,7 @@ fn lengths(team: &Team, thresholds: &[usize]) -> BTreeSet<usize> {
     thresholds.iter().copied().flat_map(around).chain(shortest).collect()
 }
 
-with_and_without_rdma!(pes = [1, 2, 3, 5, 6, 7, 12], broadcast);
+on_many_team_sizes!(broadcast);
 async fn broadcast(world: World) -> Result<()> {
     let size = world.num_pes();
     for len in lengths(&world, &[RUMOUR, EAGER, PIECE, PIECES_IN_FLIGHT, size * PIPELINED_PER_PE]) {
@@ -46,7 +56,7 @@ async fn broadcast(world: World) -> Result<()> {
     Ok(())
 }
 
-with_and_without_rdma!(pes = [1, 2, 3, 5, 6, 7, 12], gathers);
+on_many_team_sizes!(gathers);
 async fn gathers(world: World) -> Result<()> {
     for len in lengths(&world, &[GATHERED / world.num_pes(), EAGER, PIECE]) {
         serial::all_gather::<Affine>(&world, len).await?;
@@ -57,7 +67,7 @@ async fn gathers(world: World) -> Result<()> {
     Ok(())
 }
 
-with_and_without_rdma!(pes = [1, 2, 3, 5, 6, 7, 12], scatter);
+on_many_team_sizes!(scatter);
 async fn scatter(world: World) -> Result<()> {
     let size = world.num_pes();
     for len in lengths(&world, &[RUMOUR / size, EAGER / size, GATHERED / size, EAGER, PIECE]) {
@@ -77,7 +87,7 @@ async fn all_to_all(world: World) -> Result<()> {
     Ok(())
 }
 
-with_and_without_rdma!(pes = [1, 2, 3, 5, 6, 7, 12], reductions);
+on_many_team_sizes!(reductions);
 async fn reductions(world: World) -> Result<()> {
     let size = world.num_pes();
     for len in lengths(&world, &[GATHERED_REDUCTION / size, LONG_REDUCTION, size * EAGER]) {
@@ -89,7 +99,7 @@ async fn reductions(world: World) -> Result<()> {
     Ok(())
 }
 
-with_and_without_rdma!(pes = [1, 2, 3, 5, 6, 7, 12], reductions_in_several_parts);
+on_many_team_sizes!(reductions_in_several_parts);
 async fn reductions_in_several_parts(world: World) -> Result<()> {
     let size = world.num_pes();
     let lengths = [PIECE, STAGED_PULL, SCRATCH].into_iter().flat_map(|block| around(size * block));
@@ -100,7 +110,7 @@ async fn reductions_in_several_parts(world: World) -> Result<()> {
     Ok(())
 }
 
-with_and_without_rdma!(pes = [1, 2, 3, 5, 6, 7, 12], reduce_scatter);
+on_many_team_sizes!(reduce_scatter);
 async fn reduce_scatter(world: World) -> Result<()> {
     let size = world.num_pes();
     let thresholds = [GATHERED_REDUCTION / size / size, LONG_REDUCTION / size, EAGER, STAGED_PULL];
@@ -110,7 +120,7 @@ async fn reduce_scatter(world: World) -> Result<()> {
     Ok(())
 }
 
-with_and_without_rdma!(pes = [1, 2, 3, 5, 6, 7, 12], scans);
+on_many_team_sizes!(scans);
 async fn scans(world: World) -> Result<()> {
     for len in lengths(&world, &[world.num_pes() * PIPELINED_PER_PE, SCRATCH]) {
         serial::scan::<Affine>(&world, len).await?;

@@ -12,7 +12,7 @@ use lamellar::{ErrorKind, Result, Value, sim};
 use serde::{Deserialize, Serialize};
 
 use super::oracle::{Echo, by_every_route, through_json};
-use crate::support::{expect_error, next_pe};
+use crate::support::{expect_error, next_pe, scaled};
 
 trait Random: Value + Clone + Debug + PartialEq {
     fn random(rng: &mut Rng) -> Self;
@@ -194,7 +194,7 @@ async fn matches_json<T: Random>(team: &Team) -> Result<()> {
     Ok(())
 }
 
-#[lamellar::test(pes = 2, seeds = 0..60)]
+#[lamellar::test(pes = 2, seeds = 0..scaled(20, 60) as u64)]
 async fn messages_and_replies_match_json(world: World) -> Result<()> {
     matches_json::<Plain<BTreeMap<u32, Vec<i64>>>>(&world).await?;
     matches_json::<Vec<Sparse<u32>>>(&world).await?;
@@ -218,7 +218,7 @@ async fn every_route_matches_json<T: Random>(team: &Team) -> Result<()> {
     by_every_route(team, &values, &expected).await
 }
 
-#[lamellar::test(pes = [2, 3], seeds = 0..20)]
+#[lamellar::test(pes = [2, 3], seeds = 0..scaled(5, 20) as u64)]
 async fn actors_maps_and_collectives_match_json(world: World) -> Result<()> {
     every_route_matches_json::<Skipping<Sparse<u32>>>(&world).await?;
     every_route_matches_json::<Plain<Option<Adjacent<Flat<serde_json::Value>>>>>(&world).await

@@ -10,7 +10,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use tempfile::NamedTempFile;
 
-use crate::support::{Job, Outcome, real_input};
+use crate::support::{Job, Outcome, real_input, scaled};
 
 fn file(content: impl AsRef<[u8]>) -> NamedTempFile {
     let mut file = NamedTempFile::new().unwrap();
@@ -80,7 +80,8 @@ fn serial_answers(edges: &[[u64; 2]], source: u64) -> [usize; 3] {
 #[test]
 fn generated_graphs_match_serial_code() {
     let mut random = fastrand::Rng::with_seed(7);
-    for (vertices, edges) in [(1, 1), (3, 9), (40, 900), (600, 500), (4000, 12_000)] {
+    let sizes = [(1, 1), (3, 9), (40, 900), (600, 500), (4000, 12_000)];
+    for &(vertices, edges) in &sizes[..scaled(4, 5)] {
         // Low numbers are hubs, and all are too close together for a float to tell apart.
         let mut vertex = || {
             let limit = random.u64(1..=vertices);

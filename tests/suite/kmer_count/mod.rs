@@ -12,7 +12,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use tempfile::NamedTempFile;
 
-use crate::support::{Job, real_input};
+use crate::support::{Job, real_input, scaled};
 
 const LAMBDA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/data/lambda_NC_001416.fa");
 
@@ -269,7 +269,8 @@ fn a_file_can_be_cut_at_any_byte() {
             let blanks = |more: usize, less| "\n".repeat(more.saturating_sub(less));
             format!("{}{text}{}", blanks(rest, cut), blanks(cut, rest))
         };
-        assert_both_passes(&(0..text.len()).map(centred).collect::<Vec<_>>(), &reads, 7, 2);
+        let cuts = (0..text.len()).step_by(scaled(5, 1));
+        assert_both_passes(&cuts.map(centred).collect::<Vec<_>>(), &reads, 7, 2);
     }
     for pes in [3, 7, 24] {
         assert_both_passes(&texts.each_ref().map(|text| text.trim_end().into()), &reads, 7, pes);

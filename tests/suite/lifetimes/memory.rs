@@ -24,7 +24,7 @@ fn small_regions_share_descriptors_and_mappings() {
 }
 
 #[test]
-fn ten_thousand_rounds_stay_flat_and_read_as_zero() {
+fn thousands_of_rounds_stay_flat_and_read_as_zero() {
     // With the least budget, so that the pool of buffers cannot pass for a leak.
     run_with_and_without_rdma(|| {
         Job::scenario("passing-regions", 2).env("LAMELLAR_BUFFER_BYTES", "256K")

@@ -40,6 +40,11 @@ pub fn skip(what: &str) {
     io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
+/// A size that is smaller in a debug build. CI also runs the suite optimised, and so at full size.
+pub const fn scaled(debug: usize, optimised: usize) -> usize {
+    if cfg!(debug_assertions) { debug } else { optimised }
+}
+
 /// How many times to try something at random: `usual`, unless `variable` asks for more.
 pub fn tries(variable: &str, usual: u64) -> u64 {
     env::var(variable).map_or(usual, |text| text.parse().expect(variable))
