@@ -130,7 +130,7 @@ pub(super) fn accept_packets(team: &Team, from: usize, header: Header, mut body:
     while let Some(packet_header) =
         body.get(..HEADER_LEN).map(bytemuck::pod_read_unaligned::<PacketHeader>)
     {
-        let whole = body.split_off(..HEADER_LEN + packet_header.len).expect("the bundle is whole");
+        let whole = body.split_off(..HEADER_LEN + packet_header.len).expect("the packet is whole");
         let credit = CreditGuard { team: team.clone(), from, cost: whole.len() as u64 + WEIGHT };
         if matches!(from.class, CreditClass::FirstHop) {
             forwarder::forward(

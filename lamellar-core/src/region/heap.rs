@@ -222,13 +222,13 @@ pub(super) fn attach(
     let (windows, name) = (&mut *Heap::of(engine).windows.lock(), (pe, address.segment));
     windows.known.get(&name).and_then(Weak::upgrade).or_else(|| {
         let window = exposable_memory(engine)?.attach(pe, &address.key).ok()?.into();
-        windows.register_waker(name, &window, len <= LONGEST_IN_SLAB);
+        windows.remember(name, &window, len <= LONGEST_IN_SLAB);
         Some(window)
     })
 }
 
 impl Windows {
-    fn register_waker(&mut self, name: (usize, u64), segment: &Arc<dyn Window>, is_slab: bool) {
+    fn remember(&mut self, name: (usize, u64), segment: &Arc<dyn Window>, is_slab: bool) {
         if self.known.len() >= self.sweep_at {
             self.known.retain(|_, segment| segment.strong_count() > 0);
             self.sweep_at = 2 * self.known.len() + RECENT_WINDOWS;

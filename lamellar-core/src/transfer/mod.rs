@@ -16,6 +16,7 @@ use std::task::{Poll, Waker};
 use pipeline::pieces;
 
 use crate::base::futures::yield_now;
+use crate::engine::credit::REQUEST_WEIGHT;
 use crate::engine::received::{self, RecvBuf};
 use crate::{Result, Team};
 
@@ -163,7 +164,8 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
             received::recycle(engine, piece);
             Ok(())
         };
-        pipeline::run(ranges, PIECES_AHEAD * piece_len, request, store).await
+        let window = PIECES_AHEAD * (piece_len + REQUEST_WEIGHT as usize);
+        pipeline::run(ranges, window, request, store).await
     }
 
     fn pull(
