@@ -121,6 +121,9 @@ impl BufferedSender {
     }
 
     /// Adds messages until one needs more than a write, and returns whether there may be more.
+    ///
+    /// Each is written before the next is taken, so that none waits on a slow iterator. The price is
+    /// that each write waits for the last one's cursor.
     #[inline(always)]
     pub(super) fn push_some<M: Value>(
         &mut self,
