@@ -39,6 +39,18 @@ async fn a_skipped_field_shifts_no_other(world: World) -> Result<()> {
     assert_arrive(&world, &pages).await
 }
 
+#[lamellar::test(pes = [1, 2])]
+async fn messages_that_all_skip_a_field_stay_apart(world: World) -> Result<()> {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Deposit {
+        amount: u64,
+        #[serde(default, skip_serializing_if = "is_zero")]
+        fee: u64,
+    }
+    // Two of these have as many bytes as one that skips nothing.
+    assert_arrive(&world, &[1, 2, 3, 4].map(|amount| Deposit { amount, fee: 0 })).await
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 enum Command {
     #[serde(skip)]
@@ -76,6 +88,22 @@ async fn fields_that_are_only_written_or_read_arrive_as_with_json(world: World) 
     let inner = OnlyRead { only_read: 5 };
     assert_arrive(&world, &[1, 2, 3, 4].map(|number| OneWay { number, only_written: 999, inner }))
         .await
+}
+
+#[lamellar::test(pes = [1, 2])]
+async fn a_field_that_is_only_written_starts_no_other_message(world: World) -> Result<()> {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Longer {
+        number: u64,
+        #[serde(skip_deserializing)]
+        only_written: u64,
+    }
+    assert_arrive(&world, &[1, 2, 3, 4].map(|number| Longer { number, only_written: 999 })).await
+}
+
+#[lamellar::test(pes = [1, 2])]
+async fn a_field_that_is_only_read_takes_nothing_from_the_next_message(world: World) -> Result<()> {
+    assert_arrive(&world, &[1, 2, 3, 4].map(|number| (number, OnlyRead { only_read: 5 }))).await
 }
 
 #[lamellar::test(pes = [2])]
