@@ -150,6 +150,33 @@ fn a_failed_main_is_named_at_once() {
     });
 }
 
+/// A team's barrier never meets the world's shutdown, so no mismatch ends the wait. Time is virtual.
+#[test]
+fn a_failed_main_ends_a_teams_barrier_and_the_job_at_once() {
+    const PES: usize = 12;
+    for seed in 0..10 {
+        let (tell, lingering) = std::sync::mpsc::channel();
+        let code = World::builder().backend(Backend::Sim).pes(PES).seed(seed).run(move |world| {
+            let tell = tell.clone();
+            async move {
+                let (pe, team) = (world.my_pe(), world.split(0, 0).await?);
+                // The end of the shutdown cancels this.
+                world.spawn_task(async move {
+                    sleep(Duration::from_secs(1)).await;
+                    tell.send(pe).unwrap();
+                });
+                sleep(Duration::from_micros(sim::random(300))).await;
+                if pe == seed as usize {
+                    return Err(lamellar::Error::new(ErrorKind::Config, "no input"));
+                }
+                team.barrier().await
+            }
+        });
+        assert_eq!(code, ExitCode::FAILURE);
+        assert_eq!(Vec::from_iter(lingering.try_iter()), [0; 0], "seed {seed}");
+    }
+}
+
 #[test]
 fn a_shrink_leaves_out_a_failed_main_at_once() {
     beside_a_failed_main(async |world| {
