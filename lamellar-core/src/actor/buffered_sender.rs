@@ -9,6 +9,7 @@ use super::framing::{Framing, Prefix};
 use super::group_state::{ActorGroupState, GroupHandle, Hop};
 use super::send_buffer::{Cursor, Producer};
 use super::service::ActorService;
+use super::staging::STAGED_BYTES;
 use crate::base::codec::{self, Format, PLAIN_BYTES, Shapes};
 use crate::base::records::Subject;
 use crate::engine::objects::trailer::Trailer;
@@ -27,8 +28,8 @@ const YIELD_BUDGET: usize = 16 << 10;
 pub(super) struct BufferedSender {
     producer: Producer,
     pub(super) buffer_set: Arc<BufferSet>,
-    /// The hop that must have room before the next write.
-    pause: Option<Hop>,
+    /// The hops that must have room before the next write.
+    pauses: Vec<Hop>,
     /// The bytes of the buffers that have filled since the sender last yielded.
     written: usize,
     /// Whether the latest pause was only a yield, and no wait for credit.
@@ -54,7 +55,7 @@ impl BufferedSender {
         Self {
             buffer_set: Arc::new(BufferSet::new(group, producer.buffers())),
             producer,
-            pause: None,
+            pauses: Vec::new(),
             written: 0,
             has_yielded: false,
             lengths: Lengths { uniform: NO_LENGTH, prefixed_below: 0 },
@@ -70,7 +71,7 @@ impl BufferedSender {
     /// Ordinary code must wait for this before each [`push`](Self::push).
     #[inline(always)]
     pub(super) fn poll_ready(&mut self, waker: &Waker) -> Poll<Result<()>> {
-        if self.pause.is_none() { Poll::Ready(Ok(())) } else { self.poll_pause(waker) }
+        if self.pauses.is_empty() { Poll::Ready(Ok(())) } else { self.poll_pause(waker) }
     }
 
     /// As `poll_ready`, for a write that may be the last one, after which nothing would wait for
@@ -79,21 +80,21 @@ impl BufferedSender {
     pub(super) fn poll_ready_for(&mut self, to: usize, waker: &Waker) -> Poll<Result<()>> {
         ready!(self.poll_ready(waker))?;
         if self.producer.is_unused(to) {
-            self.pause = Some(self.buffer_set.hop_to(to));
+            self.pauses.push(self.buffer_set.hop_to(to));
         }
         self.poll_ready(waker)
     }
 
     /// What a writer waits for after `poll_ready` was pending.
     fn obstacle(&self) -> Option<Subject> {
-        self.pause.filter(|_| !self.has_yielded).map(|hop| Subject::Credit { on: hop.pe })
+        self.pauses.last().filter(|_| !self.has_yielded).map(|hop| Subject::Credit { on: hop.pe })
     }
 
     #[cold]
     fn poll_pause(&mut self, waker: &Waker) -> Poll<Result<()>> {
         let BufferSet { group, is_streaming, .. } = &*self.buffer_set;
         let engine = group.part.engine();
-        if let Some(hop) = self.pause.filter(|_| Role::current() != Role::Handler) {
+        while let Some(hop) = self.pauses.last().filter(|_| Role::current() != Role::Handler) {
             is_streaming.store(true, Relaxed);
             self.has_yielded = self.written >= YIELD_BUDGET && engine.driver.is_current();
             if self.has_yielded {
@@ -104,9 +105,10 @@ impl BufferedSender {
             let room = credit::poll_credit(engine, hop.pe, hop.class, waker);
             group.part.check_members()?;
             ready!(room);
+            self.pauses.pop();
         }
         is_streaming.store(false, Relaxed);
-        self.pause = None;
+        self.pauses.clear();
         Poll::Ready(Ok(()))
     }
 
@@ -114,40 +116,77 @@ impl BufferedSender {
     #[inline(always)]
     pub(super) fn push<M: Value>(&mut self, to: usize, message: &M) -> Result<()> {
         let shapes = &self.buffer_set.group.part.engine().shapes;
-        if !write_plain(&mut self.producer.cursor(), shapes, self.lengths, to, message) {
-            self.push_slowly(to, message)?;
+        let (mut cursor, mut scratch) = (self.producer.cursor(), [0; PLAIN_BYTES]);
+        match codec::encode_plain(message, shapes, &mut scratch, 0) {
+            Some(len) if write_plain(&mut cursor, self.lengths, to, &scratch[..len]) => {}
+            _ => self.push_slowly(to, message)?,
         }
         self.ensure_listed()
     }
 
-    /// Adds messages until one needs more than a write, and returns whether there may be more.
-    ///
-    /// Each is written before the next is taken, so that none waits on a slow iterator. The price is
-    /// that each write waits for the last one's cursor.
+    /// Adds messages until one needs more than a write, and returns whether there may be more. Each
+    /// is written before the next is taken, so that none waits on a slow iterator.
     #[inline(always)]
     pub(super) fn push_some<M: Value>(
         &mut self,
         messages: &mut impl Iterator<Item = (usize, M)>,
     ) -> Result<bool> {
+        let (mut has_more, mut unwritten) = (false, None);
+        let (guard, mut staged) = (SortOnDrop(self), 0);
         let (mut cursor, buffer_set, lengths) =
-            (self.producer.cursor(), &*self.buffer_set, self.lengths);
+            (guard.0.producer.cursor(), &*guard.0.buffer_set, guard.0.lengths);
         let shapes = &buffer_set.group.part.engine().shapes;
+        let staging = buffer_set.staging(lengths.uniform);
         for (to, message) in messages {
-            if !write_plain(&mut cursor, shapes, lengths, to, &message) {
-                std::hint::cold_path();
-                self.push_slowly(to, &{ message })?;
-            } else if buffer_set.flag.is_watched() {
-                continue;
+            let mut scratch = [0; PLAIN_BYTES];
+            let goes_on = match (codec::encode_plain(&message, shapes, &mut scratch, 0), staging) {
+                (Some(len @ ..=STAGED_BYTES), Some(staging))
+                    if len == lengths.uniform && to < cursor.buffers() =>
+                {
+                    staged += 1;
+                    staging.write(staged - 1, to, &scratch[..len])
+                }
+                (Some(len), _) if write_plain(&mut cursor, lengths, to, &scratch[..len]) => true,
+                _ => {
+                    std::hint::cold_path();
+                    unwritten = Some((to, message));
+                    false
+                }
+            };
+            if !goes_on || !buffer_set.flag.is_watched() {
+                has_more = true;
+                break;
             }
-            return self.ensure_listed().map(|()| true);
         }
-        Ok(false)
+        drop(guard);
+        if let Some((to, message)) = unwritten {
+            self.push_slowly(to, &message)?;
+        } else if !has_more && staged == 0 {
+            return Ok(false);
+        }
+        self.ensure_listed().map(|()| has_more)
+    }
+
+    /// Moves the staged messages to their buffers.
+    #[inline(never)]
+    fn sort_staged(&mut self) {
+        let (buffer_set, len) = (self.buffer_set.clone(), self.lengths.uniform);
+        let Some(staging) = buffer_set.staging(len).filter(|it| !it.is_empty()) else { return };
+        let mut staged = staging.drain();
+        loop {
+            let mut cursor = self.producer.cursor();
+            let refused = staged.find(|(to, padded)| !cursor.write_padded(*to, padded, len));
+            let Some((to, padded)) = refused else { return };
+            self.encoded.clear();
+            self.encoded.extend_from_slice(&padded[..len]);
+            self.write_encoded(to, Format::Positional);
+        }
     }
 
     #[inline(always)]
     fn ensure_listed(&mut self) -> Result<()> {
         if !self.buffer_set.flag.is_watched() {
-            self.pause = self.buffer_set.watch()?.or(self.pause);
+            self.pauses.extend(self.buffer_set.watch()?);
         }
         Ok(())
     }
@@ -210,7 +249,8 @@ impl BufferedSender {
     /// Sends what the buffer for `to` holds, and makes room there for `len` bytes if it can.
     fn restart(&mut self, to: usize, len: usize) {
         let (buffer_set, group_state) = (&*self.buffer_set, &*self.buffer_set.group.part);
-        buffer_set.is_free.store(Role::current() == Role::Handler, Relaxed);
+        let is_handler = Role::current() == Role::Handler;
+        buffer_set.is_free.store(is_handler, Relaxed);
         self.producer.restart(
             to,
             &|to, count, bytes| buffer_set.send_packet(to, count, bytes),
@@ -220,7 +260,9 @@ impl BufferedSender {
                 group_state.longest_buffer
             },
         );
-        self.pause = Some(buffer_set.hop_to(to));
+        if !is_handler {
+            self.pauses.push(buffer_set.hop_to(to));
+        }
     }
 
     /// A message that holds handles, or that is too long for any buffer, is a packet by itself.
@@ -232,20 +274,22 @@ impl BufferedSender {
 }
 
 #[inline(always)]
-fn write_plain<M: Value>(
-    cursor: &mut Cursor<'_>,
-    shapes: &Shapes,
-    lengths: Lengths,
-    to: usize,
-    message: &M,
-) -> bool {
-    let mut scratch = [0; PLAIN_BYTES];
-    let Some(len) = codec::encode_plain(message, shapes, &mut scratch, 0) else { return false };
-    if len == lengths.uniform {
-        return cursor.write(to, &[], &scratch[..len]);
+fn write_plain(cursor: &mut Cursor<'_>, lengths: Lengths, to: usize, message: &[u8]) -> bool {
+    if message.len() == lengths.uniform {
+        return cursor.write(to, &[], message);
     }
-    len < lengths.prefixed_below
-        && cursor.write(to, Prefix::new(Format::Positional, len).as_bytes(), &scratch[..len])
+    message.len() < lengths.prefixed_below
+        && cursor.write(to, Prefix::new(Format::Positional, message.len()).as_bytes(), message)
+}
+
+/// Leaves nothing staged even if the iterator panics, since a later message would overtake it.
+struct SortOnDrop<'a>(&'a mut BufferedSender);
+
+impl Drop for SortOnDrop<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.sort_staged();
+    }
 }
 
 /// Replaces a short buffer by a longer one, while the PE's budget allows.
