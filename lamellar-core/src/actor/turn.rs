@@ -315,7 +315,7 @@ impl PacketRun<'_> {
             return unobserved::note_failed_message(engine, team, team.pe_of(self.source), error);
         }
         self.send_responses();
-        let encoded = codec::to_bytes(&error).expect("an error can be encoded");
+        let encoded = codec::encode_own(&error);
         self.send(Purpose::Failure, 1, Framing::Uniform, &encoded);
     }
 

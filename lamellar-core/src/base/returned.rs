@@ -3,9 +3,10 @@
 use std::any::{Any, type_name};
 use std::error::Error as StdError;
 use std::io;
-use std::mem::discriminant;
+
 use std::process::ExitCode;
 
+use super::codec::is_err;
 use crate::Error;
 
 pub(crate) enum Returned<'a> {
@@ -33,12 +34,19 @@ impl<'a> Returned<'a> {
             Some(own) => Self::Own(own),
             None => Self::Other(error.to_string()),
         };
-        None.or_else(|| find::<T, Error>(output).map(Self::Own))
-            .or_else(|| find::<T, io::Error>(output).map(|error| of(error)))
-            .or_else(|| find::<T, Box<dyn StdError>>(output).map(|error| of(&**error)))
-            .or_else(|| find::<T, Box<dyn StdError + Send + Sync>>(output).map(|it| of(&**it)))
-            .or_else(|| find::<T, String>(output).map(|text| Self::Other(text.clone())))
-            .or_else(|| find::<T, &str>(output).map(|&text| Self::Other(text.into())))
+        if let Some(own) = find::<T, Error>(output) {
+            Some(Self::Own(own))
+        } else if let Some(error) = find::<T, io::Error>(output) {
+            Some(of(error))
+        } else if let Some(error) = find::<T, Box<dyn StdError>>(output) {
+            Some(of(&**error))
+        } else if let Some(error) = find::<T, Box<dyn StdError + Send + Sync>>(output) {
+            Some(of(&**error))
+        } else if let Some(text) = find::<T, String>(output) {
+            Some(Self::Other(text.clone()))
+        } else {
+            find::<T, &str>(output).map(|&text| Self::Other(text.into()))
+        }
     }
 
     pub(crate) fn into_text(self) -> String {
@@ -47,13 +55,4 @@ impl<'a> Returned<'a> {
             Self::Other(text) => text,
         }
     }
-}
-
-/// Whether `value` is the `Err` of any `Result` type. Discriminants of different types can be
-/// compared only through `Debug`.
-fn is_err<T>(value: &T) -> bool {
-    let is_result =
-        type_name::<T>().split('<').next() == type_name::<Result<(), ()>>().split('<').next();
-    is_result
-        && format!("{:?}", discriminant(value)) == format!("{:?}", discriminant(&Err::<(), ()>(())))
 }

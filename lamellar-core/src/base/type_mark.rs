@@ -2,10 +2,10 @@
 
 use std::any::TypeId;
 use std::fmt;
-use std::hash::{Hash, Hasher};
 
 use bytemuck::{Pod, Zeroable};
 
+use super::codec;
 use super::number::PRIMITIVES;
 
 /// A type, in a form that another PE can compare and describe: a 32-bit hash above a 16-bit size.
@@ -26,30 +26,7 @@ impl TypeMark {
 /// A `TypeId` is already a hash, so this folds to a constant.
 #[inline]
 fn hash_of(id: TypeId) -> u32 {
-    struct Fold(u64);
-
-    impl Hasher for Fold {
-        #[inline]
-        fn write(&mut self, bytes: &[u8]) {
-            for &byte in bytes {
-                self.write_u64(byte.into());
-            }
-        }
-
-        #[inline]
-        fn write_u64(&mut self, word: u64) {
-            self.0 = self.0.rotate_left(8) ^ word;
-        }
-
-        #[inline]
-        fn finish(&self) -> u64 {
-            self.0
-        }
-    }
-
-    let mut fold = Fold(0);
-    id.hash(&mut fold);
-    fold.finish() as u32
+    codec::of_word(id) as u32
 }
 
 impl fmt::Display for TypeMark {

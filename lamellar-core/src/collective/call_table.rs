@@ -365,7 +365,7 @@ pub(crate) fn fail_calls_from(
     if !CallTable::of(team).0.lock().fail_from(number, error, &mut woken) {
         return;
     }
-    let (team, reason) = (team.clone(), codec::to_bytes(error).expect("an error can be encoded"));
+    let (team, reason) = (team.clone(), codec::encode_own(error));
     let tell_others = move |engine: &Engine| {
         let header = Header::alone(CALL_FAILED, team.id, number.0);
         for pe in team.pes().filter(|&pe| pe != engine.my_pe) {

@@ -48,7 +48,7 @@ pub(crate) fn transmit_after(
 /// Encodes and sends a control message of a rarely used protocol.
 #[cold]
 pub(crate) fn transmit_value(engine: &Engine, pe: usize, header: Header, step: &impl Value) {
-    let bytes = codec::to_bytes(step).expect("the runtime's own values can be encoded");
+    let bytes = codec::encode_own(step);
     transmit(engine, pe, &[header.as_bytes(), &bytes]);
 }
 

@@ -144,7 +144,7 @@ impl Rendezvous {
     }
 
     fn cancel(&self, peer: Option<(usize, Option<RequestKey>)>, error: &Error) {
-        self.send_step(peer, CANCEL, &[&codec::to_bytes(error).expect("an error can be encoded")]);
+        self.send_step(peer, CANCEL, &[&codec::encode_own(error)]);
     }
 
     fn send_step(&self, peer: Option<(usize, Option<RequestKey>)>, step: u32, parts: &[&[u8]]) {

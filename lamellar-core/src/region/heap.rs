@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::part::LARGEST_ALIGNMENT;
 use super::service::RegionService;
 use crate::base::IdMap;
+use crate::base::error::forked_error;
 use crate::engine::Engine;
 use crate::{Error, ErrorKind, Result};
 
@@ -65,7 +66,8 @@ impl Heap {
     }
 }
 
-/// The process that made a heap. A forked child shares the heap's memory, and must not use it.
+/// The process that made a heap. A forked child shares the heap's memory, and must not use it, even
+/// if the engine had shut down before the fork.
 #[derive(Clone, Copy)]
 pub(super) struct OwnerProcess {
     generation: u32,
@@ -82,13 +84,8 @@ impl OwnerProcess {
     /// Fails in a forked child.
     #[inline]
     pub(super) fn check(self) -> Result<()> {
-        if self.generation == fork::generation() { Ok(()) } else { Err(in_forked_child()) }
+        if self.generation == fork::generation() { Ok(()) } else { Err(forked_error().clone()) }
     }
-}
-
-#[cold]
-fn in_forked_child() -> Error {
-    Error::new(ErrorKind::PeerFailed, "regions cannot be used in a forked child of a PE")
 }
 
 /// The slabs that have a vacancy.

@@ -152,7 +152,7 @@ impl<T: Remote> OneSidedMemoryRegion<T> {
     pub fn new(team: &Team, len: usize) -> Result<Self> {
         let (shape, block) = allocate::<T>(team, len)?;
         let (owner, address) = (team.my_pe(), block.address());
-        let description = codec::to_bytes::<Description>(&(shape, owner, address.clone()))?;
+        let description = codec::encode_own::<Description>(&(shape, owner, address.clone()));
         let part = Arc::new(Part::new(team, shape, Some(owner), vec![address], Some(block)));
         let object_ref = lifecycle::install_single_owner(
             team.engine(),

@@ -114,6 +114,11 @@ impl Part {
     #[inline]
     pub(super) fn member(&self, rank: usize) -> Result<&MemberBlock> {
         self.owner_process.check()?;
+        self.find_member(rank)
+    }
+
+    #[inline]
+    fn find_member(&self, rank: usize) -> Result<&MemberBlock> {
         self.blocks
             .get(rank.wrapping_sub(self.owner.unwrap_or(0)))
             .ok_or_else(|| self.no_block(rank))
@@ -132,7 +137,8 @@ impl Part {
 
     #[inline]
     pub(super) fn living_block(&self, rank: usize) -> Result<&MemberBlock> {
-        let member = self.member(rank)?;
+        // To a forked child, and after shutdown, every PE has departed.
+        let member = self.find_member(rank)?;
         self.team
             .engine()
             .departure(member.pe)

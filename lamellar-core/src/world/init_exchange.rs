@@ -119,7 +119,7 @@ async fn exchange_as_root(
     set_hosts(call, runs.iter().copied());
     Heap::of(call.team.engine()).set_vouched(are_all_vouched);
     let reports = settings.reports.checked()?;
-    let asked = codec::to_bytes(&reports)?;
+    let asked = codec::encode_own(&reports);
     start_recording(call, settings, reports);
 
     let mut known = HashMap::new();

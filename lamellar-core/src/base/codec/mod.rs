@@ -24,7 +24,7 @@ use positional::{Recording, Scratch};
 pub(crate) use returned_error::{ReturnedError, is_encoded_err, is_err, is_result, returned_error};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize, Serializer};
-pub(crate) use shape::Shapes;
+pub(crate) use shape::{Shapes, of_word};
 
 use crate::Result;
 use crate::base::error::catch;
@@ -158,6 +158,11 @@ pub(crate) fn decode_next<T: Value>(bytes: &mut &[u8], len: usize) -> Result<T> 
         Err(fault) => fault,
     };
     Err(fault.in_decoding(type_name::<T>()))
+}
+
+/// As [`to_bytes`], for a value that holds nothing of a user's, and so cannot fail.
+pub(crate) fn encode_own<T: Value>(value: &T) -> Vec<u8> {
+    to_bytes(value).expect("the runtime's own values can be encoded")
 }
 
 /// Decodes one of the runtime's own values, which only the same binary can have sent.

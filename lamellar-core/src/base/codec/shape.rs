@@ -81,7 +81,7 @@ pub(super) fn of_type<T: ?Sized>() -> u64 {
 
 /// The contents of an opaque value that hashes itself as one word, as a `TypeId` does.
 #[inline(always)]
-pub(super) fn of_word(value: impl Hash) -> u64 {
+pub(crate) fn of_word(value: impl Hash) -> u64 {
     struct Word(u64);
 
     impl Hasher for Word {

@@ -287,7 +287,7 @@ impl SignatureBarrier {
         match &self.argument_error {
             None => context.send_step(to, bits, at, &self.inline[..len]),
             Some(argument_error) => {
-                let reason = codec::to_bytes(argument_error).expect("an error can be encoded");
+                let reason = codec::encode_own(argument_error);
                 context.send_step(to, bits | HAS_ERROR, at, &reason);
             }
         }
