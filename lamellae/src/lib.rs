@@ -55,7 +55,7 @@ pub use contract::{
     Config, Departure, Error, ErrorKind, Event, Lamellae, MIN_BATCH, Result, memory,
 };
 #[doc(hidden)] // Not stable: only for the runtime.
-pub use sys::fork;
+pub use sys::{channel, fork};
 #[doc(hidden)] // Not stable: only for the runtime's simulator.
 pub use transports::sim;
 pub use transports::{local, ofi, shmem, tcp};

@@ -1,15 +1,15 @@
 //! The state of the rounds of `all_gather`. It does no I/O.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use crate::contract::{Error, ErrorKind};
 use crate::control::{Reply, name_pes};
+use crate::sys::IdMap;
 
 pub(crate) struct Gather {
     num_pes: usize,
     /// The contribution of each PE that waits in this round.
-    waiting: BTreeMap<usize, Vec<u8>>,
+    waiting: IdMap<usize, Vec<u8>>,
     /// The earliest deadline of a waiting PE, and the limit that it asked for.
     deadline: Option<(Instant, Duration)>,
     /// Once set, this fails every round, since the PEs no longer agree on the round number.
@@ -18,7 +18,7 @@ pub(crate) struct Gather {
 
 impl Gather {
     pub(crate) fn new(num_pes: usize) -> Self {
-        Self { num_pes, waiting: BTreeMap::new(), deadline: None, failure: None }
+        Self { num_pes, waiting: IdMap::default(), deadline: None, failure: None }
     }
 
     pub(crate) fn join(&mut self, pe: usize, mine: Vec<u8>, limit: Duration, now: Instant) {
@@ -52,7 +52,8 @@ impl Gather {
             self.failure = Some(Error::new(ErrorKind::Timeout, message).with_pe(late[0]));
         }
         self.deadline = None;
-        let (pes, parts) = std::mem::take(&mut self.waiting).into_iter().unzip();
+        let (pes, parts) =
+            (0..self.num_pes).filter_map(|pe| self.waiting.remove_entry(&pe)).unzip();
         Some((pes, self.failure.clone().map_or(Reply::Gathered(parts), Reply::Failed)))
     }
 }

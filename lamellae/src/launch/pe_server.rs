@@ -1,6 +1,5 @@
 //! The socket at which the PEs of this host claim their ranks, gather, and announce failures.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -35,7 +34,7 @@ pub(super) struct PeServer<'a> {
     listener: UnixListener,
     name: String,
     /// Ids rise, so the oldest comes first.
-    connections: BTreeMap<u32, Connection>,
+    connections: IdMap<u32, Connection>,
     next_id: u32,
     /// The ranks that may be claimed here, of `num_pes` in all.
     pes: Range<usize>,
@@ -51,7 +50,7 @@ impl<'a> PeServer<'a> {
             poller,
             listener,
             name,
-            connections: BTreeMap::new(),
+            connections: IdMap::default(),
             next_id: 0,
             pes,
             num_pes,
@@ -72,7 +71,8 @@ impl<'a> PeServer<'a> {
     pub(super) fn accept(&mut self) -> io::Result<()> {
         let Some(stream) = unix_socket::accept(&self.listener)? else { return Ok(()) };
         if self.connections.len() >= self.pes.len() + MAX_STRAYS
-            && let Some((&oldest, _)) = self.connections.iter().find(|(_, c)| c.pe.is_none())
+            && let Some((&oldest, _)) =
+                self.connections.iter().filter(|(_, c)| c.pe.is_none()).min_by_key(|&(id, _)| id)
         {
             self.close(oldest);
         }

@@ -160,7 +160,7 @@ impl Mesh {
             .filter(|&pe| !self.sources[pe].is_gone.load(Relaxed))
             .filter_map(|pe| Some((pe, self.arena.layout.header(pe).departure(self.my_pe)?)))
             .collect();
-        departed.sort_by_key(|(_, (sequence, _))| *sequence);
+        departed.sort_by_cached_key(|(_, (sequence, _))| u64::from(*sequence));
         for (pe, (_, how)) in departed {
             self.drain(reader, pe, usize::MAX, on_event);
             self.sources[pe].is_gone.store(true, Relaxed);

@@ -8,6 +8,8 @@ pub(crate) fn spawn<T: Send + 'static>(
     name: &str,
     body: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
+    // Boxed, so that the code to start a thread is not compiled again for each body.
+    let body: Box<dyn FnOnce() -> T + Send> = Box::new(body);
     // A thread inherits its creator's mask; setting it in the thread would leave a gap.
     // SAFETY: zeroed sets are valid, and both outlive the calls that are given them.
     let previous = unsafe {

@@ -1,6 +1,6 @@
 //! Thin wrappers over the operating system: threads, forks, Unix sockets, `/proc` and random bytes.
 
-mod channel;
+pub mod channel;
 #[allow(unsafe_code)]
 pub mod fork;
 #[allow(unsafe_code)]
@@ -19,6 +19,8 @@ pub(crate) use fork::{CloseOnFork, close_on_fork};
 
 /// A map with integer keys and no order. It compiles faster than a `BTreeMap`.
 pub(crate) type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
+
+pub(crate) type IdSet<K> = std::collections::HashSet<K, foldhash::fast::FixedState>;
 
 /// The dynamic loader's own words, which name the file or symbol. `error` only names the failed call.
 pub(crate) fn loader_message(error: &libloading::Error) -> String {

@@ -10,7 +10,7 @@ use super::group_state::{ActorGroupState, GroupHandle, Hop};
 use super::send_buffer::{Cursor, Producer};
 use super::service::ActorService;
 use super::staging::STAGED_BYTES;
-use crate::base::codec::{self, Format, PLAIN_BYTES, Shapes};
+use crate::base::codec::{self, Format, PLAIN_BYTES};
 use crate::base::records::Subject;
 use crate::engine::objects::trailer::Trailer;
 use crate::engine::run_queue::Role;

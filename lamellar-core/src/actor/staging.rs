@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::send_buffer::{SendBuffers, Taker};
 use crate::base::lock::Lock;
+use crate::base::sort::sort_by_number;
 
 /// The longest message that is staged.
 pub(super) const STAGED_BYTES: usize = 16;
@@ -74,7 +75,7 @@ impl Staging {
         let written = self.written.load(Acquire);
         let has_news = buffers.take(take);
         let mut staged = Vec::from_iter(self.read(std::mem::replace(&mut taken, written)..written));
-        staged.sort_by_key(|&(to, _)| to);
+        sort_by_number(&mut staged, |&(to, _)| to as u64);
         for run in staged.chunk_by(|one, next| one.0 == next.0) {
             let bytes =
                 Vec::from_iter(run.iter().flat_map(|(_, bytes)| &bytes[..self.len]).copied());

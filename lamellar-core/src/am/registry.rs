@@ -9,6 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::dispatch::{Run, run_messages, weight_of};
 use super::service::TeamHandlers;
 use crate::ActiveMessage;
+use crate::base::codec;
+use crate::base::sort::sort_by_number;
 use crate::engine::frame::OPERANDS;
 use crate::engine::group::Group;
 use crate::engine::run_queue::Scratch;
@@ -88,7 +90,7 @@ pub(super) fn handlers() -> &'static [&'static Handler] {
             "a program has at most {} message types",
             OPERANDS / 2
         );
-        handlers.sort_by_key(|handler| handler.vtable.type_id);
+        sort_by_number(&mut handlers, |handler| codec::of_word(handler.vtable.type_id));
         for (id, handler) in (0..).zip(&handlers) {
             handler.id.store(id, Relaxed);
         }

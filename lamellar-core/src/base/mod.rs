@@ -14,6 +14,8 @@ pub mod op;
 pub(crate) mod pe_list;
 pub(crate) mod records;
 pub(crate) mod returned;
+pub(crate) mod sort;
+pub(crate) mod spawn;
 pub mod stats;
 pub mod time;
 pub(crate) mod type_mark;

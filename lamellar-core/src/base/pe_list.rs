@@ -1,10 +1,12 @@
 //! Formats lists of PEs for messages.
 
+use super::sort::sort_by_number;
+
 const MOST_RANGES: usize = 16;
 
 /// As in "PE 3" or "PEs 0-2, 7".
 pub(crate) fn list_pes(mut pes: Vec<usize>) -> String {
-    pes.sort_unstable();
+    sort_by_number(&mut pes, |&pe| pe as u64);
     let range = |run: &[usize]| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),

@@ -4,13 +4,14 @@
 //! 0, which polls the other members on behalf of all askers. That costs a few messages per member,
 //! and opens no connection between two other members.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
 use super::call_table::CallTable;
 use super::service::{ARRIVAL_PROBE, TeamCalls};
 use super::signature::{CallId, CallNumber};
+use crate::base::IdMap;
 use crate::base::codec;
 use crate::base::lock::Lock;
 use crate::base::pe_list::list_pes;
@@ -31,7 +32,7 @@ enum Step {
 }
 
 #[derive(Default)]
-pub(crate) struct ArrivalProbe(Lock<BTreeMap<u32, Record>>);
+pub(crate) struct ArrivalProbe(Lock<IdMap<u32, Record>>);
 
 /// The state of the probe for one call.
 #[derive(Default)]
@@ -47,8 +48,11 @@ struct Record {
 impl ArrivalProbe {
     fn with<T>(&self, call: u32, access: impl FnOnce(&mut Record) -> T) -> T {
         let records = &mut *self.0.lock();
-        if records.len() == MOST_CALLS && !records.contains_key(&call) {
-            records.pop_first();
+        if records.len() == MOST_CALLS
+            && !records.contains_key(&call)
+            && let Some(&oldest) = records.keys().min()
+        {
+            records.remove(&oldest);
         }
         access(records.entry(call).or_default())
     }

@@ -201,9 +201,13 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Sends an internal value, which is exempt from `LAMELLAR_MAX_MESSAGE`.
-    pub(crate) fn send_own(&self, to: usize, value: &impl Value) -> Result<()> {
-        codec::to_bytes(value).map(|bytes| self.send(to, Step::Data, &[&bytes]))
+    /// Sends one of the runtime's own values, which is exempt from `LAMELLAR_MAX_MESSAGE`.
+    pub(crate) fn send_own(&self, to: usize, value: &impl Value) {
+        self.send(to, Step::Data, &[&codec::encode_own(value)]);
+    }
+
+    pub(crate) async fn receive_own<V: Value>(&self, from: usize) -> Result<V> {
+        self.receive(from, Step::Data).await.map(|bytes| codec::decode_own(&bytes))
     }
 
     /// Fails this call and all later ones with `error`, on every member.

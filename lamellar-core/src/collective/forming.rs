@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::call::Call;
 use super::signature::{Collective, Signature};
 use super::{call_table, value_algorithms};
+use crate::base::sort::sort_by_number;
 use crate::engine::group::GroupRef;
 use crate::engine::objects::lifecycle;
 use crate::team::Team;
@@ -37,14 +38,14 @@ impl Team {
         let opening = self.open(Signature::of(collective), Ok(()));
         async move {
             let mut call = opening.agree().await?;
-            let choices = value_algorithms::all_gather_value(
+            let choices = value_algorithms::all_gather_own(
                 &call,
                 (color, key, lifecycle::fresh_object_id(self.engine())),
             )
             .await?;
             let mut ranks: Vec<_> =
                 (0..choices.len()).filter(|&rank| choices[rank].0 == color).collect();
-            ranks.sort_by_key(|&rank| choices[rank].1);
+            sort_by_number(&mut ranks, |&rank| choices[rank].1 as u64);
             let team = self.install_subteam(choices[ranks[0]].2, &ranks);
             call.synchronise().await.inspect_err(|error| team.fail_new_team(error))?;
             call.end(team)
@@ -113,8 +114,8 @@ impl Team {
 /// empty.
 async fn agree_on_list(call: &Call<'_>, ranks: &[usize]) -> Result<Option<u64>> {
     let team = call.team;
-    call.send_value(team.rank_after(1), &ranks.to_vec())?;
-    let theirs: Vec<usize> = call.receive_value(team.rank_before(1)).await?;
+    call.send_own(team.rank_after(1), &ranks.to_vec());
+    let theirs: Vec<usize> = call.receive_own(team.rank_before(1)).await?;
     if theirs != ranks {
         let (me, other) = (team.engine().my_pe, team.group().pe_of(team.rank_before(1)));
         let message = format!(
@@ -123,6 +124,6 @@ async fn agree_on_list(call: &Call<'_>, ranks: &[usize]) -> Result<Option<u64>> 
         return Err(call.fail(Error::on_pe(ErrorKind::Mismatch, other, message)));
     }
     let ids =
-        value_algorithms::all_gather_value(call, lifecycle::fresh_object_id(team.engine())).await?;
+        value_algorithms::all_gather_own(call, lifecycle::fresh_object_id(team.engine())).await?;
     Ok(ranks.first().map(|&first| ids[first]))
 }

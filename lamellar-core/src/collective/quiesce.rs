@@ -116,7 +116,7 @@ pub(crate) async fn count_until_balanced(
         let (sent, has_failures) =
             (counted.sent_to(members.pes()), unobserved::has_failures(engine, counted));
         let mine = mine.plus(Counts { sent, finished, has_failures });
-        let all = value_algorithms::all_reduce_value(call, mine, &Counts::plus, true).await?;
+        let all = value_algorithms::all_reduce_own(call, mine, Counts::plus).await?;
         if finished_before.replace(all.finished) != Some(all.sent) {
             continue;
         }
@@ -141,14 +141,14 @@ pub(crate) async fn count_until_balanced(
 async fn pool_failures(call: &Call<'_>, mut failures: Failures) -> Result<Failures> {
     let (parent, children) = call.everyone().tree(0);
     for &child in children.iter().rev() {
-        failures.append(call.receive_value(child).await?);
+        failures.append(call.receive_own(child).await?);
     }
     if let Some(parent) = parent {
-        call.send_own(parent, &failures)?;
-        failures = call.receive_value(parent).await?;
+        call.send_own(parent, &failures);
+        failures = call.receive_own(parent).await?;
     }
     for child in children {
-        call.send_own(child, &failures)?;
+        call.send_own(child, &failures);
     }
     Ok(failures)
 }

@@ -4,7 +4,7 @@ use super::call::Call;
 use super::hierarchy;
 use super::participants::Participants;
 use super::reduction::Doubling;
-use crate::base::codec::Whole;
+use crate::base::codec::{Whole, decode_own, encode_own};
 use crate::{ReduceOp, Result, Value};
 
 pub(crate) async fn all_gather_value<V: Value>(call: &Call<'_>, mine: V) -> Result<Vec<V>> {
@@ -30,6 +30,24 @@ pub(crate) async fn all_reduce_value<V: Value>(
         None => all_reduce_value_among(&call.everyone(), mine, op).await,
         Some(hierarchy) => hierarchy.all_reduce_value(mine, op).await,
     }
+}
+
+/// As `all_gather_value`, for one of the runtime's own values. These travel as bytes, so that the
+/// algorithms are compiled once for them all.
+pub(crate) async fn all_gather_own<V: Value>(call: &Call<'_>, mine: V) -> Result<Vec<V>> {
+    let all = all_gather_value(call, encode_own(&mine)).await?;
+    Ok(all.iter().map(|bytes| decode_own(bytes)).collect())
+}
+
+/// As `all_gather_own`, for a reduction that commutes.
+pub(crate) async fn all_reduce_own<V: Value>(
+    call: &Call<'_>,
+    mine: V,
+    op: fn(V, V) -> V,
+) -> Result<V> {
+    let op = |a: Vec<u8>, b: Vec<u8>| encode_own(&op(decode_own(&a), decode_own(&b)));
+    let op: &(dyn Fn(_, _) -> _ + Sync) = &op;
+    Ok(decode_own(&all_reduce_value(call, encode_own(&mine), &op, true).await?))
 }
 
 /// A binomial-tree broadcast. Only the root's `value` is used.

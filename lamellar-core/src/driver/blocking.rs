@@ -1,8 +1,9 @@
 //! Threads for work that blocks. They start when needed and end when idle.
 
+use crate::base::spawn::spawn_thread;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::thread;
+
 use std::time::Duration;
 
 use async_task::Runnable;
@@ -32,9 +33,7 @@ impl Pool {
             return;
         }
         let pool = self.clone();
-        let thread =
-            thread::Builder::new().name("lamellar-block".into()).stack_size(super::STACK_BYTES);
-        match thread.spawn(move || pool.serve()) {
+        match spawn_thread("lamellar-block", Box::new(move || pool.serve())) {
             Ok(_) => state.threads += 1,
             Err(error) => {
                 assert!(state.threads > 0, "cannot start a thread for blocking work: {error}")

@@ -29,7 +29,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::task::{Context, Waker};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use idle::Search;
@@ -38,6 +38,8 @@ use parker::Parker;
 use parking_lot::Mutex;
 
 use crate::base::error::forked_error;
+use crate::base::sort::sort_by_number;
+use crate::base::spawn::spawn_thread;
 use crate::engine::group::GroupRef;
 use crate::engine::{Driver, Engine, run_queue};
 
@@ -234,7 +236,7 @@ impl ThreadPool {
     /// Wakes up to `wanted` sleepers, callers first, and starts workers if they are too few.
     fn wake_workers(&self, wanted: usize) {
         let state = &mut *self.state.lock();
-        state.sleepers.sort_by_key(|sleeper| !sleeper.is_caller);
+        sort_by_number(&mut state.sleepers, |sleeper| (!sleeper.is_caller).into());
         let woken = wanted.min(state.sleepers.len());
         for sleeper in &state.sleepers[..woken] {
             sleeper.notify();
@@ -243,10 +245,9 @@ impl ThreadPool {
         let vacancies = run_queue::permits(world.engine()).saturating_sub(state.workers.len());
         for _ in 0..vacancies.min(wanted - woken) {
             let (thread_pool, world) = (thread_pool.clone(), world.clone());
-            let worker =
-                thread::Builder::new().name("lamellar-worker".into()).stack_size(STACK_BYTES);
+            let work = Box::new(move || thread_pool.work(&world));
             // If the system refuses a thread, the progress thread asks again at its next tick.
-            state.workers.extend(worker.spawn(move || thread_pool.work(&world)));
+            state.workers.extend(spawn_thread("lamellar-worker", work));
         }
     }
 
@@ -257,9 +258,6 @@ impl ThreadPool {
 
 /// About a microsecond of polling, so that the other futures of a `join!` are not delayed for long.
 const BUSY_POLLS: u32 = 100;
-
-/// The stack size of a main thread, since a handler may run there or on a worker.
-pub(crate) const STACK_BYTES: usize = 8 << 20;
 
 impl PoolState {
     fn sleeping_caller(&self) -> Option<&Arc<Parker>> {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::{StallCheck, ThreadPool};
+use crate::base::spawn::spawn_thread;
 use crate::engine::{Engine, run_queue};
 
 const TICK: Duration = Duration::from_millis(1);
@@ -33,9 +34,8 @@ impl ProgressThread {
         engine: Arc<Engine>,
         check_stalls: StallCheck,
     ) -> std::io::Result<()> {
-        let handle = thread::Builder::new()
-            .name("lamellar-watch".into())
-            .spawn(move || run(&thread_pool, &engine, check_stalls))?;
+        let body = Box::new(move || run(&thread_pool, &engine, check_stalls));
+        let handle = spawn_thread("lamellar-watch", body)?;
         self.thread.get_or_init(|| handle.thread().clone());
         *self.handle.lock() = Some(handle);
         Ok(())

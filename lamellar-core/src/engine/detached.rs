@@ -1,12 +1,12 @@
 //! Tracks blocking jobs whose `Task` has been dropped, so that shutdown can wait for them.
 
-use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
 use super::Engine;
 use super::waits::Waiting;
+use crate::base::IdMap;
 use crate::base::lock::Lock;
 use crate::base::records::{Site, Subject};
 use crate::base::wakers::WaitList;
@@ -17,9 +17,15 @@ pub(crate) struct DetachedWork(Lock<List>);
 #[derive(Default)]
 struct List {
     /// The spawn site of each running job, by job number.
-    running: BTreeMap<u64, Site>,
+    running: IdMap<u64, Site>,
     total: u64,
     waiters: WaitList,
+}
+
+impl List {
+    fn oldest(&self) -> Option<Site> {
+        self.running.iter().min_by_key(|&(number, _)| number).map(|(_, &site)| site)
+    }
 }
 
 /// Keeps one job on the list until dropped.
@@ -51,7 +57,7 @@ impl DetachedWork {
 
     /// The spawn site of the oldest running job.
     pub(crate) fn oldest(&self) -> Option<Site> {
-        self.0.lock().running.values().next().copied()
+        self.0.lock().oldest()
     }
 }
 
@@ -60,7 +66,7 @@ pub(crate) async fn await_detached_work(engine: &Engine) -> u64 {
     let waiting = Waiting::new(engine);
     poll_fn(|cx| {
         let mut list = engine.detached.0.lock();
-        let Some(&site) = list.running.values().next() else { return Poll::Ready(list.total) };
+        let Some(site) = list.oldest() else { return Poll::Ready(list.total) };
         list.waiters.add(cx.waker());
         drop(list);
         waiting.on(Subject::DetachedWork(site));

@@ -1,5 +1,6 @@
 //! Which ranks of a team share a host.
 
+use crate::base::sort::sort_by_number;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
@@ -41,7 +42,7 @@ impl Hosts {
     fn new(host_of: Box<[u32]>) -> Self {
         let host = |&rank: &u32| host_of[rank as usize];
         let mut ranks: Box<[_]> = (0..host_of.len() as u32).collect();
-        ranks.sort_by_key(host);
+        sort_by_number(&mut ranks, |rank| host(rank).into());
         let mut starts = vec![0];
         for members in ranks.chunk_by(|a, b| host(a) == host(b)) {
             starts.push(starts[starts.len() - 1] + members.len() as u32);

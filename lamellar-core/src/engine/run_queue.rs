@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::cell::Cell;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -14,6 +14,7 @@ use super::Engine;
 use super::frame::{self, Header, QUEUED};
 use super::group::GroupRef;
 use super::records::Records;
+use crate::base::IdMap;
 use crate::base::error::catch;
 use crate::base::lock::Lock;
 use crate::base::records::{Age, RunningJob};
@@ -106,7 +107,7 @@ pub(crate) struct RunQueue {
     /// Set, under the queue's lock, once nothing will look at the queue again.
     is_abandoned: AtomicBool,
     /// The program's unfinished tasks, so that shutting down can drop those that are asleep.
-    tasks: Lock<BTreeMap<u64, Waker>>,
+    tasks: Lock<IdMap<u64, Waker>>,
     next_task_id: AtomicU64,
 }
 

@@ -2,9 +2,10 @@
 //!
 //! As in MPI, each tag has a queue of unexpected messages and a queue of posted receives.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use super::Envelope;
+use crate::base::IdMap;
 use crate::base::codec;
 use crate::base::completion::{Completion, Key, KeyedCompletions};
 use crate::base::lock::Lock;
@@ -99,7 +100,7 @@ pub(crate) struct MatchQueues(pub(super) Lock<Queues>);
 #[derive(Default)]
 pub(super) struct Queues {
     pub(super) requests: KeyedCompletions<RequestState>,
-    by_tag: BTreeMap<u64, Unmatched>,
+    by_tag: IdMap<u64, Unmatched>,
     /// Numbers the messages and receives, in order.
     serial: u64,
 }

@@ -93,10 +93,12 @@ async fn quiesce_world_among(survivors: &Team, last_step: &impl LastStep) -> Res
     // Until the lost PEs have departed here too, more work may come from them.
     let lost = || world.pes().filter(|&pe| survivors.rank_of(pe).is_none());
     call.until(|_| lost().all(|pe| engine.departure(pe).is_some()).then_some(())).await?;
-    let union = |a: BTreeSet<usize>, b| &a | &b;
+    let union = |mut all: BTreeSet<usize>, more: BTreeSet<usize>| {
+        all.extend(more);
+        all
+    };
     let acknowledged = membership::acknowledged(engine);
-    let acknowledged =
-        value_algorithms::all_reduce_value(&call, acknowledged, &union, true).await?;
+    let acknowledged = value_algorithms::all_reduce_own(&call, acknowledged, union).await?;
     // Done last, so that no PE can fail between the count and the report of the collected failures.
     let failure = quiesce::count_until_balanced(&call, world, &BackgroundWork(survivors)).await?;
     let mut failed = departure::failed_pes(engine).into_iter();

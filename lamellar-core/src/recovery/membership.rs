@@ -106,7 +106,7 @@ struct Agreement {
     /// The latest proposal, until this PE has voted for it.
     proposal: Option<Proposal>,
     /// Every team that this PE has voted for, with a handle while the call may need it.
-    teams: BTreeMap<u64, Option<Team>>,
+    teams: IdMap<u64, Option<Team>>,
     is_awaited: bool,
     waker: Option<Waker>,
     decision: Option<Decision>,

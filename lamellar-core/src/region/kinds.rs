@@ -107,7 +107,7 @@ impl<T: Remote> SharedMemoryRegion<T> {
             let allocated = allocate::<T>(team, len);
             let offer =
                 allocated.as_ref().map(|(_, block)| (len, block.address())).map_err(Error::clone);
-            let offers = value_algorithms::all_gather_value(&call, offer)
+            let offers = value_algorithms::all_gather_own(&call, offer)
                 .await?
                 .into_iter()
                 .collect::<Result<Vec<_>>>();

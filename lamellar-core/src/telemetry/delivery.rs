@@ -64,8 +64,9 @@ pub(crate) async fn deliver_reports(call: &Call<'_>) -> Option<Error> {
 }
 
 async fn contribute(call: &Call<'_>, recorder: &Recorder) -> Result<()> {
-    let zero = call.receive_value(0).await?;
-    call.send_own(0, &own_part(recorder, call.team.engine(), zero))
+    let zero = call.receive_own(0).await?;
+    call.send_own(0, &own_part(recorder, call.team.engine(), zero));
+    Ok(())
 }
 
 /// Asks one member at a time, so that PE 0 never holds all the timelines at once.
@@ -86,8 +87,8 @@ async fn collect_parts(call: &Call<'_>, recorder: &Recorder) -> Result<()> {
     write("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n");
     write(&events);
     for rank in 1..call.team.num_pes() {
-        call.send_own(rank, &zero)?;
-        match call.receive_value::<(Stats, String)>(rank).await {
+        call.send_own(rank, &zero);
+        match call.receive_own::<(Stats, String)>(rank).await {
             Ok((stats, events)) => {
                 all.push(stats);
                 write(",\n");

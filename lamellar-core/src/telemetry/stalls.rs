@@ -1,6 +1,5 @@
 //! Detecting and describing waits and handlers that take too long.
 
-use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 use std::time::{Duration, Instant};
 
@@ -82,16 +81,15 @@ fn probe_collectives(engine: &Engine, candidates: impl Iterator<Item = Candidate
 /// One line per candidate, each preceded by a newline. Duplicates are merged, and running jobs come
 /// first.
 fn describe(engine: &Engine, candidates: impl Iterator<Item = Candidate>) -> String {
-    let mut lines = BTreeMap::<_, usize>::new();
-    for candidate in candidates {
-        let line = match candidate {
-            Candidate::Running(job) => (0, format!("{job} is stuck: it holds a thread")),
-            Candidate::Wait(subject, site) => (1, describe_wait(engine, subject, site)),
-        };
-        *lines.entry(line).or_default() += 1;
-    }
+    let mut lines = Vec::from_iter(candidates.map(|candidate| match candidate {
+        Candidate::Running(job) => (0, format!("{job} is stuck: it holds a thread")),
+        Candidate::Wait(subject, site) => (1, describe_wait(engine, subject, site)),
+    }));
+    lines.sort_unstable();
+    let lines = Vec::from_iter(lines.chunk_by(PartialEq::eq));
     let mut text = String::new();
-    for ((_, line), count) in lines.iter().take(MAX_LINES) {
+    for equal in lines.iter().take(MAX_LINES) {
+        let ((_, line), count) = (&equal[0], equal.len());
         let _ = match count {
             1 => write!(text, "\n  {line}"),
             _ => write!(text, "\n  {line} ({count} times)"),

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::Activity;
 use crate::base::log::warn;
 use crate::base::records::{Moment, Subject};
+use crate::base::sort::sort_by_number;
 use crate::base::time;
 use crate::collective::signature::CallId;
 
@@ -79,7 +80,7 @@ impl Timeline {
                 "the trace of PE {pe} is full: its last {count} spans are left out"
             ));
         }
-        self.spans.sort_by_key(|span| span.start.0);
+        sort_by_number(&mut self.spans, |span| span.start.0.get());
         fmt::from_fn(|f| self.write(f, pe, zero)).to_string()
     }
 

@@ -72,12 +72,12 @@ async fn exchange_with_root(
 ) -> Result<usize> {
     let limit = settings.joining.start_timeout;
     call.send(0, Step::Data, &[&program_fingerprint()?.to_le_bytes()]);
-    call.send_value(0, mine)?;
+    call.send_own(0, mine);
     let reply = timeout(limit.saturating_add(REPLY_DELAY), call.receive(0, Step::Data));
     let runs = reply.await.map_err(|_| absent(0, limit))??;
     set_hosts(call, runs.chunks(size_of::<Run>()).map(bytemuck::pod_read_unaligned));
-    start_recording(call, settings, call.receive_value(0).await?);
-    let (competitors, are_all_vouched): (usize, bool) = call.receive_value(0).await?;
+    start_recording(call, settings, call.receive_own(0).await?);
+    let (competitors, are_all_vouched): (usize, bool) = call.receive_own(0).await?;
     Heap::of(call.team.engine()).set_vouched(are_all_vouched && mine.is_vouched);
     Ok(competitors)
 }
@@ -101,7 +101,7 @@ async fn exchange_as_root(
             return Err(Error::on_pe(ErrorKind::Mismatch, pe, message));
         }
         let InitMessage { buffer_bytes, host_id, placement, is_vouched } =
-            call.receive_value(pe).await?;
+            call.receive_own(pe).await?;
         if buffer_bytes != mine.buffer_bytes {
             let here = mine.buffer_bytes;
             let message = format!(
@@ -132,7 +132,7 @@ async fn exchange_as_root(
         // Sent as bytes, so that `LAMELLAR_MAX_MESSAGE` does not apply.
         call.send(pe, Step::Data, &[bytemuck::cast_slice(&runs)]);
         call.send(pe, Step::Data, &[&asked]);
-        call.send_value(pe, &(competitors_of(placement), are_all_vouched))?;
+        call.send_own(pe, &(competitors_of(placement), are_all_vouched));
     }
     Ok(competitors_of(&placements[0]))
 }

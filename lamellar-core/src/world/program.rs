@@ -1,12 +1,14 @@
 //! Running one `main` on every PE.
 
+use std::env;
 use std::process::ExitCode;
-use std::sync::mpsc;
+use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use lamellae::bootstrap;
 use lamellae::launch::{GRACE, Job};
+
+use lamellae::channel;
 
 use super::World;
 use super::builder::{WorldBuilder, start, thread_transports};
@@ -14,7 +16,8 @@ use super::main_run::{Failure, FirstFailure, Main, run_main};
 use super::settings::{Backend, Settings};
 use super::simulation::simulate;
 use crate::base::log::print_error;
-use crate::driver::STACK_BYTES;
+use crate::base::spawn::spawn_thread;
+
 use crate::{Error, ErrorKind, Result};
 
 pub(super) fn run_erased(builder: WorldBuilder, main: &Main) -> Result<ExitCode> {
@@ -82,7 +85,7 @@ pub(super) fn run_threads(
     main: &Main,
     limit: Duration,
 ) -> Result<Option<Failure>> {
-    let (sender, events) = mpsc::channel();
+    let (sender, events) = channel::channel();
     for (pe, transport) in thread_transports(num_pes)?.into_iter().enumerate() {
         let (settings, main, sender) = (settings.clone(), main.clone(), sender.clone());
         let run = move || {
@@ -92,8 +95,8 @@ pub(super) fn run_threads(
             let code = run_pe(world, &settings, &main, &announce);
             drop(sender.send((pe, PeEvent::Ended(code))));
         };
-        let thread = thread::Builder::new().name(format!("PE {pe}")).stack_size(STACK_BYTES);
-        thread.spawn(run).map_err(|cause| {
+
+        spawn_thread(&format!("PE {pe}"), Box::new(run)).map_err(|cause| {
             Error::on_pe(ErrorKind::Config, pe, format!("cannot start PE {pe}: {cause}"))
         })?;
     }
@@ -111,7 +114,7 @@ pub(super) fn run_threads(
                     (since, limit, in_grace) = (Instant::now(), GRACE, true);
                 }
             }
-            Err(mpsc::RecvTimeoutError::Timeout) if first.0.is_none() => {
+            Err(RecvTimeoutError::Timeout) if first.0.is_none() => {
                 return Err(Error::new(
                     ErrorKind::Timeout,
                     format!("the PEs did not end within {limit:?}"),

@@ -4,15 +4,20 @@
 //! blocks that thread, and so all the other PEs.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, OnceLock, Weak};
-use std::thread;
+
 use std::time::{Duration, Instant};
+
+use crate::base::IdMap;
+use crate::base::sort::sort_by_number;
+use crate::base::spawn::spawn_thread;
+use lamellae::channel;
 
 use super::World;
 use super::main_run::{FirstFailure, Main, run_main};
@@ -20,7 +25,7 @@ use super::services::start_engine;
 use super::settings::Settings;
 use crate::base::log::warn;
 use crate::base::pe_list::list_pes;
-use crate::driver::STACK_BYTES;
+
 use crate::driver::sim::scheduler::{MainFuture, Scheduler, Stop};
 use crate::engine::Engine;
 use crate::telemetry::stalls;
@@ -45,11 +50,11 @@ pub(super) fn simulate(
     main: &Main,
     limit: Duration,
 ) -> Outcome {
-    let (progress, (sender, outcome)) = (Arc::new(Progress::default()), mpsc::channel());
+    let (progress, (sender, outcome)) = (Arc::new(Progress::default()), channel::channel());
     let theirs = (settings.clone(), main.clone(), progress.clone());
-    let simulation = move || sender.send(run(num_pes, seed, theirs.0, &theirs.1, &theirs.2));
-    let thread = thread::Builder::new().name(format!("sim, seed {seed}")).stack_size(STACK_BYTES);
-    let outcome = match thread.spawn(simulation) {
+    let simulation = move || drop(sender.send(run(num_pes, seed, theirs.0, &theirs.1, &theirs.2)));
+
+    let outcome = match spawn_thread(&format!("sim, seed {seed}"), Box::new(simulation)) {
         Ok(_) => watch(&outcome, &progress, settings.stall_limit, limit),
         Err(cause) => Err((ExitCode::FAILURE, format!("cannot start a thread: {cause}"))),
     };
@@ -102,12 +107,12 @@ fn describe_deadlock(scheduler: &mut Scheduler) -> String {
         }
         scheduler.run_until_quiet();
     }
-    let mut by_waits = BTreeMap::<_, Vec<_>>::new();
+    let mut by_waits = IdMap::<_, Vec<_>>::default();
     for engine in scheduler.living_engines() {
         by_waits.entry(stalls::describe_waits(&engine)).or_default().push(engine.my_pe);
     }
     let mut groups: Vec<_> = by_waits.into_iter().map(|(waits, pes)| (pes, waits)).collect();
-    groups.sort();
+    sort_by_number(&mut groups, |(pes, _)| pes[0] as u64);
     let mut text = String::from("deadlock");
     for (pes, waits) in groups {
         let unknown = "\n  `main` awaits something that is not the runtime's";
@@ -117,7 +122,7 @@ fn describe_deadlock(scheduler: &mut Scheduler) -> String {
 }
 
 fn watch(
-    outcome: &mpsc::Receiver<Outcome>,
+    outcome: &channel::Receiver<Outcome>,
     progress: &Progress,
     stall_limit: Duration,
     limit: Duration,

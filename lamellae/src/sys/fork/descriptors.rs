@@ -4,18 +4,21 @@
 //! would keep them open. Linux has no close-on-fork flag, so a fork handler closes the copies.
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
+
 use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-type Table = MutexGuard<'static, BTreeSet<RawFd>>;
+use crate::sys::IdSet;
+
+type Table = MutexGuard<'static, IdSet<RawFd>>;
 
 /// Locked across each open, close and fork, so that a child sees the exact set. It is the standard
 /// lock, since releasing `parking_lot`'s in a child could wait for a thread that the child lacks.
-static TO_CLOSE: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
+static TO_CLOSE: Mutex<IdSet<RawFd>> =
+    Mutex::new(IdSet::with_hasher(foldhash::fast::FixedState::with_seed(0)));
 
 thread_local! {
     /// This has no destructor, so that a thread can fork while it exits.
@@ -83,7 +86,7 @@ pub(super) fn in_parent() {
 pub(super) fn in_child() {
     let Some(mut table) = HELD_FOR_FORK.take().map(ManuallyDrop::into_inner) else { return };
     let numbers = ManuallyDrop::new(std::mem::take(&mut *table));
-    let Some(&first) = numbers.first() else { return };
+    let Some(&first) = numbers.iter().next() else { return };
     // SAFETY: the calls are async-signal-safe, and the child has no other thread. Each number is open
     // again before its owner can use it, or else the child ends.
     unsafe {

@@ -1,6 +1,5 @@
 //! Chooses the libfabric provider, and decides whether `auto` uses one.
 
-use std::collections::BTreeSet;
 use std::ffi::c_int;
 use std::fs;
 use std::net::IpAddr;
@@ -70,8 +69,13 @@ fn find_provider(
 
 fn providers(library: &'static Library) -> String {
     let query = Query { provider: None, source: None, has_atomics: false, mr_mode: MR_MODES };
-    let names: BTreeSet<_> = query.run(library).iter().map(ProviderInfo::provider).collect();
-    if names.is_empty() { "no usable provider".into() } else { Vec::from_iter(names).join(", ") }
+    let mut names = Vec::new();
+    for info in &query.run(library) {
+        if !names.contains(&info.provider()) {
+            names.push(info.provider());
+        }
+    }
+    if names.is_empty() { "no usable provider".into() } else { names.join(", ") }
 }
 
 /// This host's best hardware provider. Without a device, the library is not even loaded.

@@ -3,12 +3,13 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use rustix::process::{PidfdFlags, getpid, pidfd_open};
 
 use crate::net::poller::{self, EventFd, is_ready, readable};
 use crate::sys::CloseOnFork;
+use crate::sys::helper_thread;
 
 /// A descriptor that becomes readable, in whichever process holds a copy, when this one ends.
 pub(super) struct PidFd {
@@ -56,9 +57,8 @@ impl Monitor {
     ) -> io::Result<Self> {
         let stop = Arc::new(EventFd::new()?);
         let stopped = stop.clone();
-        let thread = thread::Builder::new()
-            .name("lamellar-peers".into())
-            .spawn(move || watch(pidfds, &stopped, on_death))?;
+        let thread =
+            helper_thread::spawn("lamellar-peers", move || watch(pidfds, &stopped, on_death))?;
         Ok(Self { stop, thread: Some(thread) })
     }
 }

@@ -1,6 +1,6 @@
 //! The simulated network's event queue, and the effect of each event.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -8,6 +8,8 @@ use fastrand::Rng;
 use super::memory::RmaOp;
 use crate::contract::memory::Done;
 use crate::contract::{Departure, Result};
+use crate::sys::IdMap;
+use crate::sys::IdSet;
 
 /// A link refuses batches while this many bytes have not been polled.
 const LINK_BYTES: usize = 64 << 10;
@@ -44,7 +46,7 @@ pub(super) struct Pe {
     pub(super) is_woken: bool,
     pub(super) is_gone: bool,
     /// The peers whose departure has been reported to this PE.
-    pub(super) lost: BTreeMap<usize, Departure>,
+    pub(super) lost: IdMap<usize, Departure>,
     /// Accesses that will end only when their target is found to have gone.
     stalled: Vec<RmaOp>,
 }
@@ -66,9 +68,9 @@ pub(super) struct State {
     pub(super) batches_sent: u64,
     /// By source and target, made on first use.
     links: BTreeMap<(usize, usize), Link>,
-    severed: BTreeSet<(usize, usize)>,
+    severed: IdSet<(usize, usize)>,
     /// Pairs that have given each other up, whether or not they have been told yet.
-    separated: BTreeSet<(usize, usize)>,
+    separated: IdSet<(usize, usize)>,
     queue: BTreeMap<(Duration, u64), Step>,
     steps_made: u64,
     now: Duration,
@@ -87,8 +89,8 @@ impl State {
             peer_timeout,
             batches_sent: 0,
             links: BTreeMap::new(),
-            severed: BTreeSet::new(),
-            separated: BTreeSet::new(),
+            severed: IdSet::default(),
+            separated: IdSet::default(),
             queue: BTreeMap::new(),
             steps_made: 0,
             now: Duration::ZERO,

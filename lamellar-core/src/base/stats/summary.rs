@@ -1,11 +1,12 @@
 //! Formats the statistics of one or more PEs as tables.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::{self, Formatter};
 use std::time::Duration;
 
 use super::{Stats, Times, Traffic};
+use crate::base::IdMap;
+use crate::base::sort::sort_by_number;
 
 /// Further rows, which have the fewest bytes, are summed into one.
 const MOST_ROWS: usize = 16;
@@ -22,13 +23,13 @@ impl fmt::Display for Summary<'_> {
         if let Some(elapsed) = times().map(|times| times.elapsed).max() {
             write!(f, " over {elapsed:.1?}")?;
         }
-        let handlers = |name: &&String| -> Option<Duration> {
-            let spent = times().filter_map(|times| times.handlers_by_type.get(*name)).copied();
+        let handlers = |name: &String| -> Option<Duration> {
+            let spent = times().filter_map(|times| times.handlers_by_type.get(name)).copied();
             spent.reduce(|a, b| a + b)
         };
         let by_type = self.0.iter().flat_map(|pe| &pe.by_type);
         write_traffic(f, ["handlers", "type"], by_type, |name| {
-            [handlers(name).map_or(String::new(), |time| format!("{time:.1?}")), (*name).clone()]
+            [handlers(name).map_or(String::new(), |time| format!("{time:.1?}")), name.clone()]
         })?;
         let by_destination = self.0.iter().flat_map(|pe| &pe.by_destination);
         write_traffic(f, ["", "destination"], by_destination, |pe| {
@@ -47,18 +48,18 @@ fn write_row(f: &mut Formatter<'_>, cells: [&dyn fmt::Display; 5], name: &str) -
 }
 
 /// `describe` gives a row's last two cells.
-fn write_traffic<'a, K: Ord>(
+fn write_traffic<'a, K: Ord + Clone + 'a>(
     f: &mut Formatter<'_>,
     [extra, name]: [&str; 2],
-    parts: impl Iterator<Item = (K, &'a Traffic)>,
+    parts: impl Iterator<Item = (&'a K, &'a Traffic)>,
     describe: impl Fn(&K) -> [String; 2],
 ) -> fmt::Result {
     let mut totals = BTreeMap::<K, Traffic>::new();
     for (key, part) in parts {
-        totals.entry(key).or_default().add(part);
+        totals.entry(key.clone()).or_default().add(part);
     }
     let mut rows = Vec::from_iter(totals.iter().map(|(key, total)| (describe(key), *total)));
-    rows.sort_by_key(|(_, total)| Reverse(total.bytes));
+    sort_by_number(&mut rows, |(_, total)| u64::MAX - total.bytes);
     if rows.len() > MOST_ROWS + 1 {
         let (mut rest, name) = (Traffic::default(), format!("{} more", rows.len() - MOST_ROWS));
         for (_, total) in rows.drain(MOST_ROWS..) {
@@ -79,7 +80,7 @@ fn write_traffic<'a, K: Ord>(
 impl Summary<'_> {
     fn write_imbalance(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write_row(f, [&"least", &"mean", &"most", &"on", &"most/mean"], "for each PE")?;
-        let mut received = BTreeMap::<usize, u64>::new();
+        let mut received = IdMap::<usize, u64>::default();
         for (&pe, traffic) in self.0.iter().flat_map(|pe| &pe.by_destination) {
             *received.entry(pe).or_default() += traffic.messages;
         }
@@ -109,9 +110,11 @@ impl Summary<'_> {
         value: &dyn Fn(&Stats) -> Option<f64>,
         show: fn(f64) -> String,
     ) -> fmt::Result {
-        let mut values = Vec::from_iter(self.0.iter().filter_map(|pe| Some((value(pe)?, pe.pe))));
-        values.sort_by(|a, b| a.0.total_cmp(&b.0).then(b.1.cmp(&a.1)));
-        let (Some(&(least, _)), Some(&(most, pe))) = (values.first(), values.last()) else {
+        let values = Vec::from_iter(self.0.iter().filter_map(|pe| Some((value(pe)?, pe.pe))));
+        let order = |a: &&(f64, usize), b: &&(f64, usize)| a.0.total_cmp(&b.0).then(b.1.cmp(&a.1));
+        let (Some(&(least, _)), Some(&(most, pe))) =
+            (values.iter().min_by(order), values.iter().max_by(order))
+        else {
             return Ok(());
         };
         let mean = values.iter().map(|(value, _)| value).sum::<f64>() / values.len() as f64;

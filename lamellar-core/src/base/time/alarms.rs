@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::Waker;
-use std::thread;
+
 use std::time::{Duration, Instant};
 
 use lamellae::fork;
+
+use crate::base::spawn::spawn_thread;
 
 /// The alarms of the whole process, since a sleep is not tied to a world.
 struct Alarms {
@@ -61,9 +63,7 @@ pub(super) fn set(deadline: Instant, waker: &Waker) -> u64 {
         Some(wakeup) if wakeup <= deadline => {}
         Some(_) => timer.earlier_alarm.notify_one(),
         None => {
-            thread::Builder::new()
-                .name("lamellar-timer".into())
-                .spawn(|| run_timer(timer))
+            spawn_thread("lamellar-timer", Box::new(|| run_timer(timer)))
                 .expect("cannot start the timer thread");
             alarms.next_wakeup = Some(deadline);
         }

@@ -11,6 +11,7 @@ use std::thread::LocalKey;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::ObjectRef;
+use crate::base::sort::sort_by_number;
 
 type List = RefCell<Option<Vec<ObjectRef>>>;
 
@@ -38,7 +39,7 @@ impl Scope {
     pub(crate) fn decoding_outgoing() -> Self {
         let outgoing = OUTGOING.try_with(|list| list.borrow().clone());
         let mut refs = outgoing.unwrap_or_default().unwrap_or_default();
-        refs.sort_by_key(|object_ref| object_ref.id);
+        sort_by_number(&mut refs, |object_ref| object_ref.id);
         Self::decoding(refs)
     }
 

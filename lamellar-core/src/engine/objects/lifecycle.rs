@@ -1,6 +1,6 @@
 //! Creating objects, adopting incoming references, and handling `RELEASE` and `DESTROY` frames.
 
-use std::collections::btree_map::Entry;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 

@@ -28,7 +28,7 @@ pub(super) mod orphan_scan;
 pub(crate) mod trailer;
 
 use std::any::Any;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 
@@ -38,7 +38,9 @@ use super::frame::{DESTROY, Header, Kind, RELEASE};
 use super::group::Group;
 use super::work_counts::CountPath;
 use super::{Engine, link};
+use crate::base::IdMap;
 use crate::base::lock::Lock;
+use crate::base::sort::sort_by_number;
 
 /// The id of the world team.
 pub(crate) const WORLD: u64 = 0;
@@ -50,7 +52,7 @@ pub(crate) type Part = Arc<dyn Any + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Objects {
-    table: Lock<BTreeMap<u64, Arc<Object>>>,
+    table: Lock<IdMap<u64, Arc<Object>>>,
     last_serial: AtomicU64,
     scan_requests: Lock<Vec<orphan_scan::ScanRequest>>,
 }
@@ -74,9 +76,9 @@ struct RefCounts {
     /// Live `ObjectRef`s on this PE.
     refs: usize,
     /// References acquired for each PE that it has not yet released.
-    acquired_for: BTreeMap<usize, u64>,
+    acquired_for: IdMap<usize, u64>,
     /// References to release to each PE, besides the parent's, when `refs` reaches 0.
-    to_release: BTreeMap<usize, u64>,
+    to_release: IdMap<usize, u64>,
     parent: Parent,
     /// Members known to have failed, seen by this PE or reported to it by another.
     failed: BTreeSet<usize>,
@@ -306,7 +308,9 @@ impl Objects {
     /// Empties the table and drops its parts. Surviving handles keep their own part alive.
     pub(crate) fn clear(&self) {
         let table = std::mem::take(&mut *self.table.lock());
-        for object in table.into_values() {
+        let mut objects = Vec::from_iter(table.into_values());
+        sort_by_number(&mut objects, |object| object.id);
+        for object in objects {
             let _part = object.part.lock().take();
         }
     }

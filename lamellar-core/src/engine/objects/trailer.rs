@@ -6,6 +6,7 @@
 
 use super::{ObjectRef, lifecycle};
 use crate::base::codec::Format;
+use crate::base::sort::sort_by_number;
 use crate::engine::Engine;
 use crate::{Error, ErrorKind, Result};
 
@@ -27,7 +28,7 @@ impl Trailer {
             let message = format!("a handle cannot be sent to PE {pe}, which is outside its team");
             return Err(Error::on_pe(ErrorKind::InvalidPe, pe, message));
         }
-        self.refs.sort_by_key(|object_ref| object_ref.id);
+        sort_by_number(&mut self.refs, |object_ref| object_ref.id);
         self.refs.dedup_by_key(|object_ref| object_ref.id);
         Ok(())
     }
