@@ -9,7 +9,7 @@ mod workloads;
 use lamellar::prelude::*;
 
 /// Makes two tests of an `async fn(World)`: updates go directly in one, and by two hops in the other.
-/// The least budget makes tapes and windows short, so that every test fills them.
+/// The least budget makes send buffers and windows short, so that every test fills them.
 macro_rules! with_and_without_routing {
     (pes = $pes:tt, $test:ident) => {
         mod $test {

@@ -1,5 +1,6 @@
 //! Order, sizes, threads, and delivery with no flush.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
@@ -96,6 +97,39 @@ with_and_without_routing!(
     pes = [1, 4],
     updates_arrive_while_the_iterator_and_every_pe_only_compute
 );
+
+/// The iterator stops again and again, so flushes take messages from every stage of their way.
+async fn a_stopping_iterator_keeps_its_order_to_each_actor(world: World) -> Result<()> {
+    const COUNT: u32 = 20_000;
+    let group = Log::<(u32, u64)>::group(&world, 3).await?;
+    let (actors, message) = (group.num_actors(), |n: u32| (n, !u64::from(n)));
+    let messages = (0..COUNT).map(|n| {
+        if n % 997 == 0 {
+            std::thread::sleep(std::time::Duration::from_millis(3));
+        }
+        (n as usize % actors, message(n))
+    });
+    group.sender().send_all(messages).await?;
+    for (shard, log) in group.end_epoch(Log::take).await?.iter().enumerate() {
+        let first = 3 * world.my_pe() + shard;
+        let expected = Vec::from_iter((first as u32..COUNT).step_by(actors).map(message));
+        assert!((0..world.num_pes()).all(|source| from(log, source) == expected));
+    }
+    Ok(())
+}
+with_and_without_routing!(pes = [1, 4], a_stopping_iterator_keeps_its_order_to_each_actor);
+
+#[lamellar::test(pes = [2])]
+async fn messages_before_an_iterators_panic_precede_later_ones(world: World) -> Result<()> {
+    let group = Log::<u32>::group(&world, 1).await?;
+    let (mut sender, target) = (group.sender(), previous_pe(&world));
+    let messages = (0..).map(|n| if n < 10 { (target, n) } else { panic!("no more") });
+    assert!(AssertUnwindSafe(sender.send_all(messages)).catch_unwind().await.is_err());
+    sender.send(target, 10).await?;
+    let log = group.end_epoch(Log::take).await?.remove(0);
+    assert_eq!(from(&log, next_pe(&world)), Vec::from_iter(0..=10));
+    Ok(())
+}
 
 /// Sends updates of one byte while the actor is in a caller's hands, until a send has to wait.
 #[lamellar::test(pes = [1], builder = World::builder().buffer_bytes(256 << 10))]
