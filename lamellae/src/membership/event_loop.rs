@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use super::link::Link;
-use super::{Command, Exit, MembershipEvent, PeerDown, linger_limit};
+use super::{Command, Exit, MembershipEvent, PeerDown, are_witnesses, linger_limit};
 use crate::bootstrap::HostExchange;
 use crate::contract::Departure;
 use crate::net::poller::{readable, until};
@@ -16,7 +16,7 @@ use crate::sys::{Receiver, Sender};
 
 const RETRY_DELAY: Duration = Duration::from_millis(20);
 
-/// How long a refused attempt waits for a `PeerDown`, since the PE may just have left in order.
+/// How long a refused attempt waits for a `PeerDown` from the PE's witnesses.
 const PEER_DOWN_DELAY: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,8 +26,10 @@ enum Purpose {
     Data,
     /// A connection that only tests whether the PE is alive.
     Probe,
-    /// A link outside the ring, to a host that no other link leads to.
+    /// A link outside the ring, to a witness or to a host that no other link leads to.
     Watch,
+    /// A probe after the transport's connection has broken. A PE that answers it is given up.
+    LastProbe,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,8 +37,6 @@ enum PeerState {
     Alive,
     /// It refused a connection. The ring skips it, while its `PeerDown` may still arrive.
     Refusing,
-    /// It closed a link without a `PeerDown`, which a PE that leaves in order never does.
-    Vanished,
     Departed,
 }
 
@@ -58,8 +58,10 @@ pub(super) struct EventLoop {
     acceptor: Acceptor,
     peer_timeout: Duration,
     on_event: Box<dyn FnMut(MembershipEvent) + Send>,
-    /// Receives the outcome of the first link.
-    first_link: Option<Sender<Result<(), String>>>,
+    /// Receives the outcome of each attempt at a link, for as long as the start waits for them.
+    outcomes: Sender<(usize, Result<(), String>)>,
+    /// The witnesses that this PE dials. The others dial this PE.
+    witnesses: Vec<usize>,
     reconnects: Vec<Reconnect>,
     links: Vec<Link>,
     is_connected: Vec<bool>,
@@ -68,14 +70,10 @@ pub(super) struct EventLoop {
     partners: HashMap<IpAddr, Vec<usize>>,
     /// When every PE was last probed.
     last_probe_all: Option<Instant>,
-    /// When a connection last timed out, or a PE that may be running was last given up.
-    last_silence: Option<Instant>,
     /// Every known departure, in order of arrival.
     peer_downs: Vec<PeerDown>,
     /// How many of `peer_downs` the transport has been given.
     num_reported: usize,
-    /// A lower bound on the distance round the ring to the next living PE.
-    distance: usize,
 }
 
 impl EventLoop {
@@ -85,7 +83,8 @@ impl EventLoop {
         key: JobKey,
         acceptor: Acceptor,
         on_event: Box<dyn FnMut(MembershipEvent) + Send>,
-        first_link: Sender<Result<(), String>>,
+        outcomes: Sender<(usize, Result<(), String>)>,
+        witnesses: Vec<usize>,
     ) -> Self {
         Self {
             is_connected: vec![false; addresses.len()],
@@ -96,15 +95,14 @@ impl EventLoop {
             acceptor,
             peer_timeout: exchange.config.peer_timeout,
             on_event,
-            first_link: Some(first_link),
+            outcomes,
+            witnesses,
             reconnects: Vec::new(),
             links: Vec::new(),
             partners: HashMap::new(),
             last_probe_all: None,
-            last_silence: None,
             peer_downs: Vec::new(),
             num_reported: 0,
-            distance: 1,
         }
     }
 
@@ -115,10 +113,11 @@ impl EventLoop {
                     Command::Connect(pe) if self.is_connected[pe] => {}
                     Command::Connect(pe) => self.dial(pe, Purpose::Data),
                     Command::Watch(pe) => self.add_partner(pe),
+                    Command::ReportBreak(pe) => self.dial(pe, Purpose::LastProbe),
                     Command::Report(down) => {
-                        // A link may have timed out while this process was stopped.
+                        // A watch may tell more.
                         self.read_links();
-                        self.record_observed(down);
+                        self.record(down);
                     }
                     Command::Leave(None) => return,
                     Command::Leave(Some(how)) => return self.leave(how),
@@ -132,8 +131,12 @@ impl EventLoop {
             }
 
             let ready = self.sleep(notifier);
-            self.advance_reconnects(&ready);
+            let diagnosed = self.advance_reconnects(&ready);
+            // The links come first, since a watch may show that a diagnosed PE has exited.
             self.read_links();
+            for (down, error) in diagnosed {
+                self.give_up(down, &error);
+            }
             for authed in self.acceptor.advance() {
                 self.accept(authed);
             }
@@ -154,15 +157,9 @@ impl EventLoop {
     }
 
     fn repair_ring(&mut self) {
-        let next = |distance| (self.my_pe + distance) % self.addresses.len();
-        while matches!(self.states[next(self.distance)], PeerState::Refusing | PeerState::Departed)
-        {
-            self.distance += 1;
-        }
-        let next = next(self.distance);
-        if next == self.my_pe || self.links.iter().any(|link| link.is_in_ring && link.is_outgoing) {
-            self.finish_first_link(Ok(()));
-        } else {
+        let mut ring = (self.my_pe + 1..self.addresses.len()).chain(0..self.my_pe);
+        let Some(next) = ring.find(|&pe| self.states[pe] == PeerState::Alive) else { return };
+        if !self.links.iter().any(|link| link.pe == next && link.is_in_ring && link.is_outgoing) {
             self.dial(next, Purpose::Link);
         }
     }
@@ -175,6 +172,13 @@ impl EventLoop {
     }
 
     fn repair_watches(&mut self) {
+        let watches = self.links.iter().filter(|link| !link.is_in_ring);
+        let watched: HashSet<_> = watches.map(|link| link.pe).collect();
+        let unwatched = self.witnesses.iter().copied().filter(|pe| !watched.contains(pe));
+        for pe in Vec::from_iter(unwatched) {
+            self.dial(pe, Purpose::Watch);
+        }
+
         let attempts = self.reconnects.iter().filter(|attempt| attempt.purpose == Purpose::Watch);
         let watched =
             attempts.map(|attempt| attempt.pe).chain(self.links.iter().map(|link| link.pe));
@@ -188,23 +192,28 @@ impl EventLoop {
     }
 
     fn read_links(&mut self) {
-        let (num_pes, mut peer_downs, mut ended) = (self.addresses.len(), Vec::new(), Vec::new());
+        let (num_pes, mut peer_downs) = (self.addresses.len(), Vec::new());
+        let (mut dead, mut broken) = (Vec::new(), Vec::new());
         self.links.retain_mut(|link| {
+            let num_before = peer_downs.len();
             let Err(error) = link.read(num_pes, &mut peer_downs) else { return true };
-            ended.push((link.pe, link.is_in_ring, link.is_outgoing, error));
+            let is_wordless = peer_downs.len() == num_before;
+            if !link.is_in_ring && is_wordless && error.kind() == io::ErrorKind::UnexpectedEof {
+                dead.push(link.pe);
+            } else {
+                // This PE lives on, so the other end must not see an orderly end.
+                let _ = socket::reset_on_close(&link.framed.socket, true);
+                broken.push((link.pe, link.is_in_ring, error));
+            }
             false
         });
-        if ended.iter().any(|(.., error)| !socket::is_hang_up(error)) {
-            self.last_silence = Some(Instant::now());
-        }
+        // The news comes first, since it may be the cause of a death. A death beats a mere loss.
+        peer_downs.retain(|down| matches!(down.exit, Exit::Left(_)) || !dead.contains(&down.pe));
+        peer_downs.extend(dead.into_iter().map(|pe| PeerDown { pe, exit: Exit::Died }));
         for down in peer_downs {
             self.record(down);
         }
-        for (pe, was_in_ring, was_outgoing, error) in ended {
-            // Only outgoing links count: a PE may leave before it learns that its link was accepted.
-            if was_in_ring && was_outgoing && self.states[pe] == PeerState::Alive {
-                self.states[pe] = PeerState::Vanished;
-            }
+        for (pe, was_in_ring, error) in broken {
             self.dial(pe, Purpose::Probe);
             if was_in_ring && !socket::is_hang_up(&error) {
                 self.probe_every_host();
@@ -237,21 +246,24 @@ impl EventLoop {
         if purpose == Purpose::Data { self.peer_timeout } else { self.peer_timeout / 2 }
     }
 
-    fn advance_reconnects(&mut self, ready: &[bool]) {
+    /// Returns the PEs to give up, each with the error of its last attempt.
+    fn advance_reconnects(&mut self, ready: &[bool]) -> Vec<(PeerDown, io::Error)> {
         let (mut ready, mut diagnosed) = (ready.iter(), Vec::new());
         for mut attempt in std::mem::take(&mut self.reconnects) {
             let Reconnect { pe, purpose, .. } = attempt;
             let accepted = match &mut attempt.connector {
                 Ok(connector) if ready.next() == Some(&true) => connector.advance(&self.key),
                 Err(retry_at) if *retry_at <= Instant::now() => {
-                    let claim = [purpose as u64, self.my_pe as u64, pe as u64];
-                    let connector =
-                        Connector::start(self.addresses[pe], claim, self.silence(purpose));
+                    let connector = self.start_attempt(pe, purpose);
                     connector.map(|connector| attempt.connector = Ok(connector)).map(|()| false)
                 }
                 _ => Ok(false),
             };
             match (accepted, attempt.connector) {
+                (Ok(true), _) if purpose == Purpose::LastProbe => {
+                    let exit = Exit::GivenUp("is lost: a connection with it was broken".into());
+                    diagnosed.push((PeerDown { pe, exit }, io::ErrorKind::ConnectionReset.into()));
+                }
                 (Ok(true), Ok(connector)) => self.open(pe, purpose, true, connector.stream),
                 (Ok(_), connector) => self.reconnects.push(Reconnect { connector, ..attempt }),
                 (Err(_), _) if self.states[pe] == PeerState::Departed => {}
@@ -259,8 +271,6 @@ impl EventLoop {
                     let (now, mut since) = (Instant::now(), attempt.since);
                     if socket::is_hang_up(&error) {
                         since = *attempt.first_hang_up.get_or_insert(now);
-                    } else {
-                        self.last_silence = Some(now);
                     }
                     let elapsed = attempt.first_hang_up.map_or(Duration::ZERO, |first| now - first);
                     let retry_at = now + RETRY_DELAY.max(elapsed / 8);
@@ -273,9 +283,15 @@ impl EventLoop {
                 }
             }
         }
-        for (down, error) in diagnosed {
-            self.give_up(down, &error);
-        }
+        diagnosed
+    }
+
+    fn start_attempt(&self, pe: usize, purpose: Purpose) -> io::Result<Connector> {
+        let claim = [purpose as u64, self.my_pe as u64, pe as u64];
+        let connector = Connector::start(self.addresses[pe], claim, self.silence(purpose))?;
+        // The other end may have accepted a watch that this PE abandons, and must not see a death.
+        socket::reset_on_close(&connector.stream, purpose == Purpose::Watch)?;
+        Ok(connector)
     }
 
     /// Decides from a failed attempt how `pe` has gone, or returns `None` to try again.
@@ -286,37 +302,36 @@ impl EventLoop {
         since: Instant,
         error: &io::Error,
     ) -> Option<Exit> {
-        if error.kind() != io::ErrorKind::ConnectionRefused {
+        let is_refused = error.kind() == io::ErrorKind::ConnectionRefused;
+        if is_refused {
+            self.states[pe] = PeerState::Refusing;
+            self.fail_start(pe, error);
+        }
+        // A witness learns of an exit from its watch, so to it a refusal is a network failure.
+        if !is_refused || are_witnesses(self.my_pe, pe, self.addresses.len()) {
             return (since.elapsed() >= self.silence(purpose)).then_some(Exit::CutOff);
         }
-        if self.states[pe] == PeerState::Vanished {
-            return Some(Exit::Died);
-        }
-        self.states[pe] = PeerState::Refusing;
-        self.fail_first_link(error);
-        // PEs leave together, so those that would have forwarded its goodbye may be gone too.
+        // PEs leave together, so those that would have forwarded its goodbye may be gone too. No
+        // `shrink` follows a goodbye, so this guess cannot let two sides go on.
         let goodbye = Exit::Left(Departure::Goodbye);
         let is_job_ending = self.peer_downs.iter().any(|down| down.exit == goodbye);
-        let exit = if is_job_ending { goodbye } else { Exit::Died };
+        let refused = Exit::GivenUp("is lost: it has exited, or a firewall refuses for it".into());
+        let exit = if is_job_ending { goodbye } else { refused };
         (since.elapsed() >= PEER_DOWN_DELAY).then_some(exit)
     }
 
-    fn fail_first_link(&mut self, error: &io::Error) {
-        self.finish_first_link(Err(match error.kind() {
+    fn fail_start(&self, pe: usize, error: &io::Error) {
+        let cause = match error.kind() {
             io::ErrorKind::UnexpectedEof => "it turns this PE away".into(),
             _ => error.to_string(),
-        }));
-    }
-
-    fn finish_first_link(&mut self, outcome: Result<(), String>) {
-        if let Some(starter) = self.first_link.take() {
-            let _ = starter.send(outcome);
-        }
+        };
+        let _ = self.outcomes.send((pe, Err(cause)));
     }
 
     fn accept(&mut self, authed: AuthedConn) {
         let [purpose, pe, callee] = authed.claim.map(|word| word as usize);
-        let purposes = [Purpose::Link, Purpose::Data, Purpose::Probe, Purpose::Watch];
+        let purposes =
+            [Purpose::Link, Purpose::Data, Purpose::Probe, Purpose::Watch, Purpose::LastProbe];
         let Some(&purpose) = purposes.get(purpose) else { return };
         if callee != self.my_pe
             || self.states.get(pe).is_none_or(|&state| state == PeerState::Departed)
@@ -339,7 +354,7 @@ impl EventLoop {
     }
 
     fn open(&mut self, pe: usize, purpose: Purpose, is_outgoing: bool, stream: Stream) {
-        if self.states[pe] == PeerState::Vanished {
+        if self.states[pe] == PeerState::Refusing {
             self.states[pe] = PeerState::Alive;
         }
         match purpose {
@@ -350,28 +365,19 @@ impl EventLoop {
                 (self.on_event)(MembershipEvent::Connected(pe, stream));
             }
             Purpose::Link | Purpose::Watch => {
+                // If this fails, this PE's death looks like a network failure, which is safe.
+                let _ = socket::reset_on_close(&stream, false);
+                if is_outgoing {
+                    let _ = self.outcomes.send((pe, Ok(())));
+                }
                 let mut link = Link::new(pe, purpose == Purpose::Link, is_outgoing, stream);
                 for down in &self.peer_downs {
                     link.forward(down);
                 }
                 self.links.push(link);
             }
-            Purpose::Probe => {}
+            Purpose::Probe | Purpose::LastProbe => {}
         }
-    }
-
-    /// Records a departure that this PE has observed itself.
-    ///
-    /// A PE that has given this one up closes its connections as a dead one does, and may go on or
-    /// even finish. It first waits for a silence that this PE sees too. So for a while after any
-    /// silence, a hang-up from another host does not prove a death.
-    fn record_observed(&mut self, mut down: PeerDown) {
-        let is_in_doubt = self.last_silence.is_some_and(|last| last.elapsed() < self.peer_timeout);
-        let is_far = self.addresses[down.pe].ip() != self.addresses[self.my_pe].ip();
-        if down.exit == Exit::Died && is_in_doubt && is_far {
-            down.exit = Exit::GivenUp("is lost: it hung up soon after a network failure".into());
-        }
-        self.record(down);
     }
 
     fn record(&mut self, down: PeerDown) {
@@ -383,9 +389,8 @@ impl EventLoop {
         if std::mem::replace(&mut self.states[pe], PeerState::Departed) == PeerState::Departed {
             return;
         }
-        if matches!(down.exit, Exit::CutOff | Exit::GivenUp(_)) {
-            self.last_silence = Some(Instant::now());
-        }
+        // The start must not wait for a link to it.
+        let _ = self.outcomes.send((pe, Err(format!("it {}", down.exit.departure()))));
         for link in &mut self.links {
             link.forward(&down);
         }
@@ -411,7 +416,10 @@ impl EventLoop {
     }
 
     fn give_up(&mut self, down: PeerDown, error: &io::Error) {
-        self.fail_first_link(error);
+        if self.states[down.pe] == PeerState::Departed {
+            return;
+        }
+        self.fail_start(down.pe, error);
         if socket::is_shortage(error) {
             return self.fail_on_shortage(error);
         }
@@ -419,7 +427,7 @@ impl EventLoop {
         let is_rejected = down.exit == Exit::CutOff && socket::is_hang_up(error);
         let is_host_lost =
             down.exit == Exit::CutOff && !is_rejected && host != self.addresses[self.my_pe].ip();
-        self.record_observed(down);
+        self.record(down);
         if is_rejected {
             self.probe_all();
         }
@@ -462,7 +470,12 @@ impl EventLoop {
     fn leave(mut self, how: Departure) {
         let (start, limit) = (Instant::now(), linger_limit(&how, self.peer_timeout));
         let down = PeerDown { pe: self.my_pe, exit: Exit::Left(how) };
+        let is_failure = |down: &&PeerDown| down.exit != Exit::Left(Departure::Goodbye);
         for link in &mut self.links {
+            // A watch has not carried the likely causes, which must come first.
+            if !link.is_in_ring {
+                self.peer_downs.iter().filter(is_failure).for_each(|cause| link.queue(cause));
+            }
             link.queue(&down);
         }
         while start.elapsed() < limit {

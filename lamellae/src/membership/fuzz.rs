@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::link::Link;
-use super::{Command, ConnectionManager, PeerDown};
+use super::{Command, ConnectionManager, Exit, PeerDown};
 use crate::net::Notifier;
 use crate::net::fuzz_support::{Peer, cut};
 use crate::sys::channel;
@@ -16,7 +16,11 @@ const NUM_PES: usize = 3;
 /// A connection manager with no thread, and a function that returns what was reported to it.
 pub(crate) fn without_thread() -> (ConnectionManager, impl Fn() -> Vec<PeerDown>) {
     let ((commands, queue), notifier) = (channel(), Arc::new(Notifier::new().unwrap()));
-    let down = |command| if let Command::Report(down) = command { Some(down) } else { None };
+    let down = |command| match command {
+        Command::Report(down) => Some(down),
+        Command::ReportBreak(pe) => Some(PeerDown { pe, exit: Exit::CutOff }),
+        _ => None,
+    };
     let reported = move || queue.try_iter().filter_map(down).collect();
     let (thread, peer_timeout) = (Mutex::new(None), Duration::ZERO);
     (ConnectionManager { commands, notifier, thread, peer_timeout }, reported)

@@ -9,7 +9,7 @@ use crate::net::{Stream, socket};
 
 pub(super) struct Link {
     pub(super) pe: usize,
-    /// If `false`, this is a watch, which carries only the messages about its own two ends.
+    /// If `false`, this is a watch, which carries nothing until one of its ends departs.
     pub(super) is_in_ring: bool,
     /// Whether this PE dialled.
     pub(super) is_outgoing: bool,

@@ -15,8 +15,9 @@ pub(crate) struct PeerDown {
 pub(crate) enum Exit {
     /// The PE announced its own departure, after sending all that it could.
     Left(Departure),
+    /// A witness saw its watch end in order.
     Died,
-    /// Its host has gone silent.
+    /// It does not answer, or does not let this PE in.
     CutOff,
     /// It may be running still, but cannot go on, for this reason.
     GivenUp(String),

@@ -62,6 +62,11 @@ pub(crate) fn allow_back_pressure(stream: &TcpStream) -> io::Result<()> {
     Ok(sockopt::set_tcp_user_timeout(stream, 0)?)
 }
 
+/// Sets whether closing the socket resets the connection, in place of ending it in order.
+pub(crate) fn reset_on_close(stream: &TcpStream, is_on: bool) -> io::Result<()> {
+    Ok(sockopt::set_socket_linger(stream, is_on.then_some(Duration::ZERO))?)
+}
+
 /// The outcome of a read or write, with 0 for "not now". The end of the stream is an error.
 pub(crate) fn progress(outcome: rustix::io::Result<usize>) -> io::Result<usize> {
     match outcome {
@@ -92,7 +97,7 @@ pub(crate) fn is_delivered(stream: &TcpStream) -> bool {
     failed != 0 || unacknowledged == 0 || stream.peer_addr().is_err()
 }
 
-/// Whether `error` shows that the peer's host is there, and has closed or refused the connection.
+/// Whether the peer's host, or a firewall on the way, has closed or refused the connection.
 pub(crate) fn is_hang_up(error: &io::Error) -> bool {
     use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotConnected, UnexpectedEof};
     matches!(

@@ -104,8 +104,8 @@ fn a_killed_pe_is_named_on_every_host() {
     }
 }
 
-#[test]
-fn one_side_of_a_split_goes_on_and_the_other_fails() {
+/// Checks who goes on once `split` has parted host 0 from the rest.
+fn assert_one_side_goes_on(split: impl Fn(&Cluster)) {
     let splits: [(usize, &[usize]); 2] = [(3, &[2, 3, 4, 5]), (2, &[0, 1])];
     for (backend, _) in BACKENDS {
         for (num_hosts, winners) in splits {
@@ -113,12 +113,24 @@ fn one_side_of_a_split_goes_on_and_the_other_fails() {
             let job = lamrun(&cluster, backend).arg("--keep-going").arg(Job::program(SCENARIOS));
             let job = job.arg("go-on-after-a-split").env("LAMELLAR_PEER_SECONDS", "2").start();
             block_until("all have met", || job.stdout_so_far().lines().count() == 2 * num_hosts);
-            cluster.cut(&[0]);
+            split(&cluster);
             let outcome = job.finish().expect_failure(&[]);
             let expected = format!("going on with {winners:?}\n").repeat(winners.len());
             assert_eq!(outcome.stdout.replace("met\n", ""), expected, "{backend}: {outcome:#?}");
             assert_eq!(outcome.stderr.matches("NoQuorum").count(), 2, "{backend}: {outcome:#?}");
         }
+    }
+}
+
+#[test]
+fn one_side_of_a_split_goes_on_and_the_other_fails() {
+    assert_one_side_goes_on(|cluster| cluster.cut(&[0]));
+}
+
+#[test]
+fn one_side_of_a_rejecting_firewall_goes_on_and_the_other_fails() {
+    if Cluster::new(0, Family::V4).is_some_and(|cluster| cluster.has_firewalls()) {
+        assert_one_side_goes_on(|cluster| cluster.reject(0, "tcp reset"));
     }
 }
 

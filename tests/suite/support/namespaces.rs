@@ -105,6 +105,29 @@ impl Cluster {
         self.switch.run(&format!("printf '{moves}' | ip -batch -"));
     }
 
+    /// Whether [`reject`](Self::reject) works here. If not, this is a [`skip`].
+    pub fn has_firewalls(&self) -> bool {
+        let works = self.switch.try_run("nft add table inet firewall").is_ok();
+        if !works {
+            skip("nft");
+        }
+        works
+    }
+
+    /// From now on a firewall answers every TCP packet between `host` and the rest with `answer`,
+    /// which is in the words of `nft`.
+    pub fn reject(&self, host: usize, answer: &str) {
+        // The firewall's own resets must get through.
+        let rule = format!("eth0 tcp flags & rst == 0 reject with {answer}");
+        let rules = format!(
+            "table inet firewall {{
+                chain input {{ type filter hook input priority 0; iifname {rule}; }}
+                chain output {{ type filter hook output priority 0; oifname {rule}; }}
+            }}"
+        );
+        self.run_on(host, &format!("echo '{rules}' | nft -f -"));
+    }
+
     /// The options with which `lamrun` puts `each` PEs on every host. Its own lines to the hosts do
     /// not cross the bridge.
     pub fn lamrun_options(&self, each: usize) -> [String; 2] {

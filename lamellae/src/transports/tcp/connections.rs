@@ -132,8 +132,8 @@ impl Connections {
         self.notifier.notify();
     }
 
-    /// Stops polling `pe`'s stream, but leaves it open. A live PE that has been given up would take
-    /// a hang-up for this PE's death, and tell the job so.
+    /// Stops polling `pe`'s stream, but leaves it open. A live PE that has been given up would answer
+    /// a hang-up by giving up this PE, and tell the job so.
     pub(super) fn ignore(&self, pe: usize) {
         if let Some(stream) = self.peers[pe].stream.get() {
             self.poller.remove(stream);

@@ -10,7 +10,6 @@ use super::{MAX_BATCH, Shared};
 use crate::contract::memory::Pages;
 use crate::contract::{Departure, Error, ErrorKind, Event};
 use crate::membership::{Exit, PeerDown};
-use crate::net::socket;
 
 /// Holds a few batches, yet little of a long put has to be copied out of it.
 const SCRATCH: usize = 128 << 10;
@@ -61,7 +60,11 @@ impl Reader {
         }
         match outcome {
             _ if handler.has_ended => {}
-            Err(error) => shared.manager.report(PeerDown { pe, exit: exit_after(&error) }),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                let exit = Exit::GivenUp("sent a malformed frame".into());
+                shared.manager.report(PeerDown { pe, exit });
+            }
+            Err(_) => shared.manager.report_break(pe),
             Ok(_) => return,
         }
         self.incoming[pe] = None;
@@ -95,14 +98,6 @@ impl Reader {
             emit(Event::Departed { pe, how: how.clone() });
             connections.close(pe, &how);
         }
-    }
-}
-
-fn exit_after(error: &io::Error) -> Exit {
-    match error.kind() {
-        io::ErrorKind::InvalidData => Exit::GivenUp("sent a malformed frame".into()),
-        _ if socket::is_hang_up(error) => Exit::Died,
-        _ => Exit::CutOff,
     }
 }
 

@@ -91,6 +91,16 @@ fn a_crash_after_a_goodbye_is_still_a_crash() {
 }
 
 #[test]
+fn a_connection_that_ends_between_living_pes_is_no_death() {
+    let ends = job(2);
+    assert!(ends[0].try_send(1, &[&[7]]));
+    assert_eq!(events(&[&ends[0], &ends[1]], 1), ["0: [7]"]);
+    ends[0].shared.connections.hang_up(1);
+    assert_eq!(events(&[&ends[1]], 1), ["PE 0 is lost: a connection with it was broken"]);
+    assert!(events(&[&ends[0]], 1)[0].starts_with("PE 1 is lost"));
+}
+
+#[test]
 fn a_frame_of_an_absurd_length_or_kind_cuts_off_its_sender() {
     for header in [Header::new(BATCH, 1 << 60), Header::new(BATCH, 0), Header::new(99, 0)] {
         let ends = job(2);

@@ -44,6 +44,20 @@ fn pes_that_never_spoke_hear_of_kills_and_then_connect() {
 }
 
 #[test]
+fn kills_are_exits_in_a_job_too_large_for_each_pe_to_watch_all_others() {
+    for lamrun in launchers(&["tcp"]) {
+        let mut trial = Trial::start(lamrun, 70, &[(TALKERS, 0)]);
+        for signal in [Signal::STOP, Signal::KILL] {
+            for pe in 4..70 {
+                trial.signal(pe, signal);
+            }
+        }
+        trial.await_groups(&[&[0, 1, 2, 3]]);
+        trial.finish(KILLED, &[&[0, 1, 2, 3]]);
+    }
+}
+
+#[test]
 fn accesses_that_a_killed_pe_never_served_leave_room_for_the_living() {
     for lamrun in launchers(&["tcp", "ofi"]) {
         let mut trial = Trial::start(lamrun, 3, &[(ACCESSES, 3000)]);

@@ -8,7 +8,7 @@ use rustix::process::Signal;
 
 use super::namespaces::{Cluster, Family};
 use super::pe::{BE_BUSY, FINISH, PEER_SECONDS, TALKERS};
-use super::{Trial, launchers};
+use super::{KILLED, Trial, launchers};
 use crate::support::{eventually, is_alive};
 
 const NETWORKS: &[&str] = &["tcp", "ofi", "shmem+tcp", "shmem+ofi"];
@@ -16,7 +16,16 @@ const SILENCE: Duration = Duration::from_secs(2);
 
 /// For each network, runs `test` on a job with two PEs on each host.
 fn on_hosts(num_hosts: usize, talkers: usize, test: impl Fn(&Cluster, Trial)) {
-    for mut lamrun in launchers(NETWORKS) {
+    on_networks(NETWORKS, num_hosts, talkers, test);
+}
+
+fn on_networks(
+    networks: &[&'static str],
+    num_hosts: usize,
+    talkers: usize,
+    test: impl Fn(&Cluster, Trial),
+) {
+    for mut lamrun in launchers(networks) {
         let Some(cluster) = Cluster::new(num_hosts, Family::V4) else { return };
         lamrun.args(cluster.lamrun_options(2));
         let settings = [(PEER_SECONDS, SILENCE.as_secs() as usize), (TALKERS, talkers)];
@@ -53,6 +62,64 @@ fn each_half_of_a_split_goes_on_alone_though_it_was_idle() {
         cluster.cut(&[1, 3]);
         trial.await_groups(groups);
         trial.finish(0, groups);
+    });
+}
+
+/// Both sides would go on, if either took the other for dead.
+fn split_by_firewall(networks: &[&'static str], talkers: usize, answer: &str) {
+    on_networks(networks, 2, talkers, |cluster, mut trial| {
+        if !cluster.has_firewalls() {
+            return trial.finish(0, &[&[0, 1, 2, 3]]);
+        }
+        let groups: &[&[usize]] = &[&[0, 1], &[2, 3]];
+        cluster.reject(1, answer);
+        trial.await_groups(groups);
+        trial.finish(0, groups);
+    });
+}
+
+#[test]
+fn a_firewall_that_resets_busy_connections_is_no_death() {
+    split_by_firewall(NETWORKS, 4, "tcp reset");
+}
+
+#[test]
+fn a_firewall_that_resets_idle_connections_is_no_death() {
+    split_by_firewall(&["shmem+tcp"], 0, "tcp reset");
+}
+
+#[test]
+fn a_firewall_that_answers_by_icmp_is_no_death() {
+    split_by_firewall(&["tcp"], 4, "icmp port-unreachable");
+}
+
+#[test]
+fn a_firewall_is_no_death_in_a_job_too_large_for_each_pe_to_watch_all_others() {
+    for mut lamrun in launchers(&["tcp"]) {
+        let Some(cluster) = Cluster::new(2, Family::V4).filter(Cluster::has_firewalls) else {
+            return;
+        };
+        lamrun.args(cluster.lamrun_options(34));
+        let mut trial = Trial::start(lamrun, 68, &[(PEER_SECONDS, 6), (TALKERS, 0)]);
+        let pes = Vec::from_iter(0..68);
+        let groups = [&pes[..34], &pes[34..]];
+        cluster.reject(1, "tcp reset");
+        trial.await_groups(&groups);
+        trial.finish(0, &groups);
+    }
+}
+
+#[test]
+fn the_last_pe_knows_that_whole_hosts_of_others_have_exited() {
+    on_hosts(3, 6, |_, mut trial| {
+        // Stopped first, so that none passes on the news of another.
+        for signal in [Signal::STOP, Signal::KILL] {
+            for pe in 0..5 {
+                trial.signal(pe, signal);
+            }
+        }
+        trial.await_groups(&[&[5]]);
+        trial.finish(KILLED, &[&[5]]);
     });
 }
 
