@@ -42,9 +42,18 @@ pub fn with_pes(pes: usize, network: Option<&str>) -> Job {
     Job::new("env", 1).args(cleared).args(settings)
 }
 
-pub fn ours(&Row { case, pes, network, .. }: &Row) -> Outcome<f64> {
+/// Starts this program as the PEs of `case`.
+pub fn own_job(case: &str, pes: usize, network: Option<&str>) -> Outcome<Job> {
     let job = with_pes(pes, network).args([format!("{CASE_VARIABLE}={case}")]);
-    measure(case, job.args([std::env::current_exe()?]))
+    Ok(job.args([std::env::current_exe()?]))
+}
+
+pub fn ours(&Row { case, pes, network, .. }: &Row) -> Outcome<f64> {
+    measure(case, own_job(case, pes, network)?)
+}
+
+pub fn is_crowded(pes: usize) -> Outcome<bool> {
+    Ok(pes > std::thread::available_parallelism()?.get())
 }
 
 pub struct Mpi {
@@ -78,7 +87,7 @@ impl Mpi {
                 " --mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo --mca osc pt2pt"
             }
         };
-        if pes > std::thread::available_parallelism()?.get() {
+        if is_crowded(pes)? {
             options += " --oversubscribe --bind-to none --mca mpi_yield_when_idle 1";
         }
         let program = if case == EMPTY { &self.empty } else { &self.peer };

@@ -1,7 +1,7 @@
-//! Runs each case alternately with its Open MPI counterpart, and prints a table of ratios.
+//! Runs each case alternately with its MPI counterpart, and prints tables of ratios.
 //!
-//! `cargo bench` runs every row; `cargo bench -- WORD...` those whose name holds one of the words.
-//! `cargo bench -- --update-docs` runs every row, and puts the table and a chart in `docs/`.
+//! `cargo bench` runs every row and every sweep; `cargo bench -- WORD...` those whose name holds one
+//! of the words. With `--update-docs`, each table that is measured whole is put in `docs/`.
 
 mod buffer;
 mod build_cost;
@@ -16,6 +16,7 @@ mod regions;
 mod report;
 mod rows;
 mod sample;
+mod sweep;
 
 use std::env;
 use std::process::ExitCode;
@@ -37,11 +38,12 @@ fn main() -> ExitCode {
     }
     let words: Vec<_> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
-    let outcome = if env::args().any(|word| word == "--update-docs") {
-        compare(&|_| true).and_then(|all| report::update_docs(&all))
-    } else {
-        compare(&is_wanted).map(drop)
-    };
+    let updates_docs = env::args().any(|word| word == "--update-docs");
+    let outcome = run_sweeps(&is_wanted, updates_docs).and_then(|()| {
+        let all = compare(&|title| is_wanted(&format!("case: {title}")))?;
+        let is_whole = all.len() == ROWS.len() + 1 + build_cost::ROWS.len();
+        if updates_docs && is_whole { report::update_docs(&all) } else { Ok(()) }
+    });
     outcome.map_or_else(
         |error| {
             eprintln!("{error}");
@@ -51,11 +53,26 @@ fn main() -> ExitCode {
     )
 }
 
+fn run_sweeps(is_wanted: &dyn Fn(&str) -> bool, updates_docs: bool) -> Outcome<()> {
+    let mut all = Vec::new();
+    for setup in sweep::SETUPS.iter().filter(|it| is_wanted(&format!("sweep: {}", it.name))) {
+        let sweep = sweep::measure(setup)?;
+        println!("{}\n{}\n{}\n", sweep.details(), sweep::report::HEADING, sweep.summary());
+        all.push(sweep);
+    }
+    if updates_docs && all.len() == sweep::SETUPS.len() {
+        sweep::report::update_docs(&all)?;
+    }
+    Ok(())
+}
+
 fn compare(is_wanted: &dyn Fn(&str) -> bool) -> Outcome<Vec<Figures>> {
     let mpi = Mpi::build()?;
-    println!("{}", report::HEADING);
     let mut all = Vec::new();
     let mut print_row = |row, pairs: &[_]| {
+        if all.is_empty() {
+            println!("{}", report::HEADING);
+        }
         let figures = Figures::new(row, pairs);
         println!("{}", figures.line());
         all.push(figures);

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::Outcome;
 use crate::rows::{Rival, Row, Target};
@@ -61,21 +61,29 @@ impl Figures {
     }
 }
 
-fn three_digits(value: f64) -> String {
+pub fn three_digits(value: f64) -> String {
     let decimals = (2.0 - value.log10().floor()).clamp(0.0, 4.0);
     format!("{value:.*}", decimals as usize)
 }
 
+pub fn docs() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("docs")
+}
+
+/// Replaces the table in `performance.md` that starts as `heading` does.
+pub fn replace_table(heading: &str, lines: Vec<String>) -> Outcome<()> {
+    let page = fs::read_to_string(docs().join("performance.md"))?;
+    let first_cell = String::from_iter(heading.split_inclusive('|').take(2));
+    let (before, table) = page.split_once(&first_cell).ok_or("the page lacks a table")?;
+    let after = table.split_once("\n\n").map_or("", |(_, after)| after);
+    let page = format!("{before}{heading}\n{}\n\n{after}", lines.join("\n"));
+    Ok(fs::write(docs().join("performance.md"), page)?)
+}
+
 /// Replaces the table in `performance.md`, and draws `ratios.svg` beside it.
 pub fn update_docs(all: &[Figures]) -> Outcome<()> {
-    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs");
-    let page = fs::read_to_string(docs.join("performance.md"))?;
-    let (before, table) = page.split_once("| Case |").ok_or("the page has no table")?;
-    let after = table.split_once("\n\n").map_or("", |(_, after)| after);
-    let lines: Vec<_> = all.iter().map(Figures::line).collect();
-    let page = format!("{before}{HEADING}\n{}\n\n{after}", lines.join("\n"));
-    fs::write(docs.join("performance.md"), page)?;
-    Ok(fs::write(docs.join("ratios.svg"), chart(all)?)?)
+    replace_table(HEADING, all.iter().map(Figures::line).collect())?;
+    Ok(fs::write(docs().join("ratios.svg"), chart(all)?)?)
 }
 
 /// Bars on a logarithmic scale, which start where the two are equally fast.

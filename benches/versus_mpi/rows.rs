@@ -3,7 +3,7 @@
 use lamellar::World;
 
 use crate::buffer::MIB;
-use crate::{collectives, costs, gossip, irregular, messages, regions};
+use crate::{collectives, costs, gossip, irregular, messages, regions, sweep};
 
 pub struct Row {
     pub name: &'static str,
@@ -134,6 +134,9 @@ pub const ROWS: &[Row] = &[
 
 /// Runs on every PE. One of them prints `CASE VALUE`, as `mpi_peer` does.
 pub async fn run_case(world: World, case: String) -> lamellar::Result<()> {
+    if let Some(words) = case.strip_prefix(sweep::CASE_PREFIX) {
+        return sweep::calls::run(&world, words).await;
+    }
     let figure = match &*case {
         EMPTY => return Ok(()),
         "rtt" => messages::round_trip(&world).await?,
