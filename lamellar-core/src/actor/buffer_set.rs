@@ -1,15 +1,14 @@
 //! One sender's buffers as the engine's flush list sees them: what their records are, and where they
 //! go.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, OnceLock};
 
 use super::framing::Framing;
 use super::group_state::{self, GroupHandle, Hop, PacketInfo};
 use super::packet::{AskId, Purpose};
 use super::send_buffer::SendBuffers;
-use super::staging::{STAGED_BYTES, Staging};
 use crate::Result;
 use crate::base::completion::NO_KEY;
 use crate::base::lock::Lock;
@@ -19,7 +18,6 @@ use crate::engine::flush_list::{Buffered, Flag};
 pub(super) struct BufferSet {
     pub(super) group: GroupHandle,
     buffers: Arc<SendBuffers>,
-    staging: OnceLock<Box<Staging>>,
     pub(super) flag: Flag,
     /// A hop that a flush has left with no credit.
     congested: Lock<Option<Hop>>,
@@ -38,7 +36,6 @@ impl BufferSet {
         Self {
             group: group.clone(),
             buffers: buffers.clone(),
-            staging: OnceLock::new(),
             flag: Flag::new(),
             congested: Lock::default(),
             is_streaming: AtomicBool::new(false),
@@ -46,12 +43,6 @@ impl BufferSet {
             is_prefixed: AtomicBool::new(false),
             ask: AtomicU64::new(NO_KEY),
         }
-    }
-
-    /// Where to stage messages of `len` bytes, if they are short. An owner has one such length at most.
-    #[inline]
-    pub(super) fn staging(&self, len: usize) -> Option<&Staging> {
-        (len <= STAGED_BYTES).then(|| &**self.staging.get_or_init(|| Staging::new(len)))
     }
 
     pub(super) fn hop_to(&self, actor: usize) -> Hop {
@@ -117,7 +108,7 @@ impl Buffered for BufferSet {
     }
 
     fn flush(&self) -> bool {
-        let send = |actor, count, bytes: &[u8]| {
+        self.buffers.take(&|actor, count, bytes| {
             self.send_packet(actor, count, bytes);
             // A slow writer's many short packets use up credit long before its buffer is full.
             let hop = self.hop_to(actor);
@@ -125,10 +116,6 @@ impl Buffered for BufferSet {
                 *self.congested.lock() = Some(hop);
                 self.flag.alert();
             }
-        };
-        match self.staging.get() {
-            Some(staging) => staging.take_after(&self.buffers, &send),
-            None => self.buffers.take(&send),
-        }
+        })
     }
 }

@@ -9,8 +9,7 @@ use super::framing::{Framing, Prefix};
 use super::group_state::{ActorGroupState, GroupHandle, Hop};
 use super::send_buffer::{Cursor, Producer};
 use super::service::ActorService;
-use super::staging::STAGED_BYTES;
-use crate::base::codec::{self, Format, PLAIN_BYTES};
+use crate::base::codec::{self, Format, PLAIN_BYTES, Shapes};
 use crate::base::records::Subject;
 use crate::engine::objects::trailer::Trailer;
 use crate::engine::run_queue::Role;
@@ -28,8 +27,8 @@ const YIELD_BUDGET: usize = 16 << 10;
 pub(super) struct BufferedSender {
     producer: Producer,
     pub(super) buffer_set: Arc<BufferSet>,
-    /// The hops that must have room before the next write.
-    pauses: Vec<Hop>,
+    /// The hop that must have room before the next write.
+    pause: Option<Hop>,
     /// The bytes of the buffers that have filled since the sender last yielded.
     written: usize,
     /// Whether the latest pause was only a yield, and no wait for credit.
@@ -55,7 +54,7 @@ impl BufferedSender {
         Self {
             buffer_set: Arc::new(BufferSet::new(group, producer.buffers())),
             producer,
-            pauses: Vec::new(),
+            pause: None,
             written: 0,
             has_yielded: false,
             lengths: Lengths { uniform: NO_LENGTH, prefixed_below: 0 },
@@ -71,7 +70,7 @@ impl BufferedSender {
     /// Ordinary code must wait for this before each [`push`](Self::push).
     #[inline(always)]
     pub(super) fn poll_ready(&mut self, waker: &Waker) -> Poll<Result<()>> {
-        if self.pauses.is_empty() { Poll::Ready(Ok(())) } else { self.poll_pause(waker) }
+        if self.pause.is_none() { Poll::Ready(Ok(())) } else { self.poll_pause(waker) }
     }
 
     /// As `poll_ready`, for a write that may be the last one, after which nothing would wait for
@@ -80,21 +79,21 @@ impl BufferedSender {
     pub(super) fn poll_ready_for(&mut self, to: usize, waker: &Waker) -> Poll<Result<()>> {
         ready!(self.poll_ready(waker))?;
         if self.producer.is_unused(to) {
-            self.pauses.push(self.buffer_set.hop_to(to));
+            self.pause = Some(self.buffer_set.hop_to(to));
         }
         self.poll_ready(waker)
     }
 
     /// What a writer waits for after `poll_ready` was pending.
     fn obstacle(&self) -> Option<Subject> {
-        self.pauses.last().filter(|_| !self.has_yielded).map(|hop| Subject::Credit { on: hop.pe })
+        self.pause.filter(|_| !self.has_yielded).map(|hop| Subject::Credit { on: hop.pe })
     }
 
     #[cold]
     fn poll_pause(&mut self, waker: &Waker) -> Poll<Result<()>> {
         let BufferSet { group, is_streaming, .. } = &*self.buffer_set;
         let engine = group.part.engine();
-        while let Some(hop) = self.pauses.last().filter(|_| Role::current() != Role::Handler) {
+        if let Some(hop) = self.pause.filter(|_| Role::current() != Role::Handler) {
             is_streaming.store(true, Relaxed);
             self.has_yielded = self.written >= YIELD_BUDGET && engine.driver.is_current();
             if self.has_yielded {
@@ -105,10 +104,9 @@ impl BufferedSender {
             let room = credit::poll_credit(engine, hop.pe, hop.class, waker);
             group.part.check_members()?;
             ready!(room);
-            self.pauses.pop();
         }
         is_streaming.store(false, Relaxed);
-        self.pauses.clear();
+        self.pause = None;
         Poll::Ready(Ok(()))
     }
 
@@ -116,77 +114,40 @@ impl BufferedSender {
     #[inline(always)]
     pub(super) fn push<M: Value>(&mut self, to: usize, message: &M) -> Result<()> {
         let shapes = &self.buffer_set.group.part.engine().shapes;
-        let (mut cursor, mut scratch) = (self.producer.cursor(), [0; PLAIN_BYTES]);
-        match codec::encode_plain(message, shapes, &mut scratch, 0) {
-            Some(len) if write_plain(&mut cursor, self.lengths, to, &scratch[..len]) => {}
-            _ => self.push_slowly(to, message)?,
+        if !write_plain(&mut self.producer.cursor(), shapes, self.lengths, to, message) {
+            self.push_slowly(to, message)?;
         }
         self.ensure_listed()
     }
 
-    /// Adds messages until one needs more than a write, and returns whether there may be more. Each
-    /// is written before the next is taken, so that none waits on a slow iterator.
+    /// Adds messages until one needs more than a write, and returns whether there may be more.
+    ///
+    /// Each is written before the next is taken, so that none waits on a slow iterator. The price is
+    /// that each write waits for the last one's cursor.
     #[inline(always)]
     pub(super) fn push_some<M: Value>(
         &mut self,
         messages: &mut impl Iterator<Item = (usize, M)>,
     ) -> Result<bool> {
-        let (mut has_more, mut unwritten) = (false, None);
-        let (guard, mut staged) = (SortOnDrop(self), 0);
         let (mut cursor, buffer_set, lengths) =
-            (guard.0.producer.cursor(), &*guard.0.buffer_set, guard.0.lengths);
+            (self.producer.cursor(), &*self.buffer_set, self.lengths);
         let shapes = &buffer_set.group.part.engine().shapes;
-        let staging = buffer_set.staging(lengths.uniform);
         for (to, message) in messages {
-            let mut scratch = [0; PLAIN_BYTES];
-            let goes_on = match (codec::encode_plain(&message, shapes, &mut scratch, 0), staging) {
-                (Some(len @ ..=STAGED_BYTES), Some(staging))
-                    if len == lengths.uniform && to < cursor.buffers() =>
-                {
-                    staged += 1;
-                    staging.write(staged - 1, to, &scratch[..len])
-                }
-                (Some(len), _) if write_plain(&mut cursor, lengths, to, &scratch[..len]) => true,
-                _ => {
-                    std::hint::cold_path();
-                    unwritten = Some((to, message));
-                    false
-                }
-            };
-            if !goes_on || !buffer_set.flag.is_watched() {
-                has_more = true;
-                break;
+            if !write_plain(&mut cursor, shapes, lengths, to, &message) {
+                std::hint::cold_path();
+                self.push_slowly(to, &{ message })?;
+            } else if buffer_set.flag.is_watched() {
+                continue;
             }
+            return self.ensure_listed().map(|()| true);
         }
-        drop(guard);
-        if let Some((to, message)) = unwritten {
-            self.push_slowly(to, &message)?;
-        } else if !has_more && staged == 0 {
-            return Ok(false);
-        }
-        self.ensure_listed().map(|()| has_more)
-    }
-
-    /// Moves the staged messages to their buffers.
-    #[inline(never)]
-    fn sort_staged(&mut self) {
-        let (buffer_set, len) = (self.buffer_set.clone(), self.lengths.uniform);
-        let Some(staging) = buffer_set.staging(len).filter(|it| !it.is_empty()) else { return };
-        let mut staged = staging.drain();
-        loop {
-            let mut cursor = self.producer.cursor();
-            let refused = staged.find(|(to, padded)| !cursor.write_padded(*to, padded, len));
-            let Some((to, padded)) = refused else { return };
-            self.encoded.clear();
-            self.encoded.extend_from_slice(&padded[..len]);
-            self.write_encoded(to, Format::Positional);
-        }
+        Ok(false)
     }
 
     #[inline(always)]
     fn ensure_listed(&mut self) -> Result<()> {
         if !self.buffer_set.flag.is_watched() {
-            self.pauses.extend(self.buffer_set.watch()?);
+            self.pause = self.buffer_set.watch()?.or(self.pause);
         }
         Ok(())
     }
@@ -249,8 +210,7 @@ impl BufferedSender {
     /// Sends what the buffer for `to` holds, and makes room there for `len` bytes if it can.
     fn restart(&mut self, to: usize, len: usize) {
         let (buffer_set, group_state) = (&*self.buffer_set, &*self.buffer_set.group.part);
-        let is_handler = Role::current() == Role::Handler;
-        buffer_set.is_free.store(is_handler, Relaxed);
+        buffer_set.is_free.store(Role::current() == Role::Handler, Relaxed);
         self.producer.restart(
             to,
             &|to, count, bytes| buffer_set.send_packet(to, count, bytes),
@@ -260,9 +220,7 @@ impl BufferedSender {
                 group_state.longest_buffer
             },
         );
-        if !is_handler {
-            self.pauses.push(buffer_set.hop_to(to));
-        }
+        self.pause = Some(buffer_set.hop_to(to));
     }
 
     /// A message that holds handles, or that is too long for any buffer, is a packet by itself.
@@ -274,22 +232,20 @@ impl BufferedSender {
 }
 
 #[inline(always)]
-fn write_plain(cursor: &mut Cursor<'_>, lengths: Lengths, to: usize, message: &[u8]) -> bool {
-    if message.len() == lengths.uniform {
-        return cursor.write(to, &[], message);
+fn write_plain<M: Value>(
+    cursor: &mut Cursor<'_>,
+    shapes: &Shapes,
+    lengths: Lengths,
+    to: usize,
+    message: &M,
+) -> bool {
+    let mut scratch = [0; PLAIN_BYTES];
+    let Some(len) = codec::encode_plain(message, shapes, &mut scratch, 0) else { return false };
+    if len == lengths.uniform {
+        return cursor.write(to, &[], &scratch[..len]);
     }
-    message.len() < lengths.prefixed_below
-        && cursor.write(to, Prefix::new(Format::Positional, message.len()).as_bytes(), message)
-}
-
-/// Leaves nothing staged even if the iterator panics, since a later message would overtake it.
-struct SortOnDrop<'a>(&'a mut BufferedSender);
-
-impl Drop for SortOnDrop<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        self.0.sort_staged();
-    }
+    len < lengths.prefixed_below
+        && cursor.write(to, Prefix::new(Format::Positional, len).as_bytes(), &scratch[..len])
 }
 
 /// Replaces a short buffer by a longer one, while the PE's budget allows.

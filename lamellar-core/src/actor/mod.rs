@@ -20,7 +20,6 @@ mod routing_table;
 mod send_buffer;
 mod sender;
 pub(crate) mod service;
-mod staging;
 mod turn;
 
 pub use context::{ActorContext, check_reply};

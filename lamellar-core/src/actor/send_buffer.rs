@@ -77,39 +77,20 @@ impl SendBuffers {
 pub(super) struct Cursor<'a>(&'a [Head]);
 
 impl Cursor<'_> {
-    #[inline(always)]
-    pub(super) fn buffers(&self) -> usize {
-        self.0.len()
-    }
-
     /// Appends a record, unless there is no such buffer or it lacks the room.
     #[inline(always)]
     pub(super) fn write(&mut self, index: usize, prefix: &[u8], value: &[u8]) -> bool {
-        self.append(index, [prefix, value], prefix.len() + value.len())
-    }
-
-    /// As `write`, for the first `len` bytes of `padded`. A copy of a constant length needs no call.
-    #[inline(always)]
-    pub(super) fn write_padded(&mut self, index: usize, padded: &[u8], len: usize) -> bool {
-        self.append(index, [&[], padded], len.min(padded.len()))
-    }
-
-    /// Copies both parts, and keeps their first `len` bytes. They must have so many.
-    #[inline(always)]
-    fn append(&mut self, index: usize, [first, second]: [&[u8]; 2], len: usize) -> bool {
         let Some(head) = self.0.get(index) else { return false };
         let (cursor, capacity) = (head.cursor.load(Relaxed), head.capacity.load(Relaxed));
-        let used = cursor as u32 as usize;
-        if first.len() + second.len() > capacity - used
-            || len == 0 && cursor / ONE_RECORD >= capacity as u64
-        {
+        let (used, len) = (cursor as u32 as usize, prefix.len() + value.len());
+        if len > capacity - used || len == 0 && cursor / ONE_RECORD >= capacity as u64 {
             return false;
         }
-        // SAFETY: both parts fit in the buffer, past the cursor, where nobody else looks.
+        // SAFETY: the record fits in the buffer, past the cursor, where nobody else looks.
         unsafe {
             let end = head.start.load(Relaxed).add(used);
-            end.copy_from_nonoverlapping(first.as_ptr(), first.len());
-            end.add(first.len()).copy_from_nonoverlapping(second.as_ptr(), second.len());
+            end.copy_from_nonoverlapping(prefix.as_ptr(), prefix.len());
+            end.add(prefix.len()).copy_from_nonoverlapping(value.as_ptr(), value.len());
         }
         head.cursor.store(cursor + ONE_RECORD + len as u64, Release);
         true

@@ -7,7 +7,7 @@
 //! Each submodule defines one part of the engine's state and the functions on it. Frames other than
 //! the engine's own are interpreted by [services](service), which the engine knows only by number.
 //!
-//! Lock order: `receiving`, the flush list, a sender's staging and then its send buffers, an outbox, a request table or
+//! Lock order: `receiving`, the flush list, a sender's send buffers, an outbox, a request table or
 //! call table, and then the rest.
 
 pub(crate) mod credit;
