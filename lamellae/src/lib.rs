@@ -52,10 +52,11 @@ pub mod conformance;
 pub mod fuzz;
 
 pub use contract::{
-    Config, Departure, Error, ErrorKind, Event, Lamellae, MIN_BATCH, Result, memory,
+    Config, Departure, Error, ErrorKind, Event, Lamellae, Lease, MAX_HEAD, MIN_BATCH, Result,
+    Scheduling, memory,
 };
 #[doc(hidden)] // Not stable: only for the runtime.
-pub use sys::{channel, fork};
+pub use sys::{channel, fork, prefetch::prefetch};
 #[doc(hidden)] // Not stable: only for the runtime's simulator.
 pub use transports::sim;
 pub use transports::{local, ofi, shmem, tcp};

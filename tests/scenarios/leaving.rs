@@ -115,7 +115,7 @@ pub async fn fail_main(world: World) -> Result<(), NoInput> {
         "team" => team.barrier().await,
         "receive" => world.receive_slice(1, 0, &mut [0_u8]).await.map(drop),
         "receive-any" => world.receive_slice(None, 0, &mut [0_u8]).await.map(drop),
-        "send" => world.send_slice(1, 0, &vec![0_u8; 100_000]).await,
+        "send" => world.send_slice(1, 0, &vec![0_u8; 1 << 20]).await,
         "item" => region.wait_until_from(1, 0, |item| item > 0).await.map(drop),
         _ => world.barrier().await,
     };

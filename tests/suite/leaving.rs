@@ -8,6 +8,7 @@ use lamellar::prelude::*;
 use lamellar::time::{now, sleep};
 use lamellar::{Backend, ErrorKind, Result, sim};
 
+use crate::support::data::LONG;
 use crate::support::{Counter, Job, SCENARIOS, block_until, expect_error, next_pe};
 
 fn under_lamrun(scenario: &str, pes: usize) -> Job {
@@ -86,7 +87,7 @@ fn a_slice_that_nobody_receives_fails_the_shutdown() {
 
 #[lamellar::test(pes = 3, seeds = 0..30)]
 async fn a_slice_that_was_withdrawn_fails_no_shutdown(world: World) {
-    drop(world.send_slice(next_pe(&world), 0, &[0_u8; 100_000]));
+    drop(world.send_slice(next_pe(&world), 0, &vec![0_u8; LONG]));
 }
 
 #[test]

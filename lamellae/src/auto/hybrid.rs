@@ -7,13 +7,16 @@ use parking_lot::Mutex;
 
 use super::wake_bridge::WakeBridge;
 use crate::contract::memory::{Exposed, Memory, Pages, Window};
-use crate::contract::{Context, Departure, Error, Event, Lamellae, Result};
+use crate::contract::{Context, Departure, Error, Event, Lamellae, Result, Scheduling};
 use crate::control::{Fields, wire};
 use crate::rings::Mesh;
 use crate::transports::Network;
 
 /// Polling the network may cost a system call, which takes as long as a local round trip.
 const NETWORK_INTERVAL: Duration = Duration::from_micros(2);
+
+/// The most neighbours that share one staged copy.
+const STAGED_AT_ONCE: usize = 16;
 
 pub(crate) struct Hybrid {
     name: String,
@@ -47,6 +50,9 @@ impl Hybrid {
         match event {
             Event::Batch { source, bytes } => {
                 Event::Batch { source: self.neighbours[source], bytes }
+            }
+            Event::Staged { source, head, body } => {
+                Event::Staged { source: self.neighbours[source], head, body }
             }
             Event::Departed { pe, how } => Event::Departed { pe: self.neighbours[pe], how },
         }
@@ -83,6 +89,26 @@ impl Lamellae for Hybrid {
         }
     }
 
+    fn staged_len(&self, pe: usize) -> Option<usize> {
+        match self.local_ranks[pe] {
+            Some(local_rank) => self.local.staged_len(local_rank),
+            None => self.network.staged_len(pe),
+        }
+    }
+
+    fn try_stage(&self, pes: &[usize], head: &[u8], body: &[u8]) -> usize {
+        let remote = pes.iter().take_while(|&&pe| self.local_ranks[pe].is_none()).count();
+        if remote > 0 {
+            return self.network.try_stage(&pes[..remote], head, body);
+        }
+        let mut local_ranks = [0; STAGED_AT_ONCE];
+        let reachable = pes.iter().map_while(|&pe| {
+            self.local_ranks[pe].filter(|&local_rank| !self.local.has_given_up(local_rank))
+        });
+        let count = local_ranks.iter_mut().zip(reachable).map(|(slot, rank)| *slot = rank).count();
+        self.local.try_stage(&local_ranks[..count], head, body)
+    }
+
     fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
         let mut due = self.network_is_due.lock();
         self.local.poll(&mut |event| on_event(self.with_global_rank(event)));
@@ -104,6 +130,14 @@ impl Lamellae for Hybrid {
     fn wait(&self, limit: Option<Duration>) {
         self.bridge.arm();
         self.local.wait(limit);
+    }
+
+    fn yield_now(&self) {
+        self.local.yield_now();
+    }
+
+    fn scheduling_of(&self, pe: usize) -> Scheduling {
+        self.local_ranks[pe].map_or(Scheduling::Unknown, |rank| self.local.scheduling_of(rank))
     }
 
     fn wake(&self) {

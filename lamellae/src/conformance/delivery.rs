@@ -3,7 +3,7 @@
 use std::thread;
 
 use super::end::{End, pattern};
-use crate::contract::{Event, MIN_BATCH};
+use crate::contract::{Event, MAX_HEAD, MIN_BATCH};
 
 pub(super) fn identity(mut end: End) {
     assert_eq!((end.transport.my_pe(), end.transport.num_pes()), (end.pe, end.num_pes));
@@ -32,6 +32,33 @@ pub(super) fn sizes(mut end: End) {
     }
     end.barrier();
     end.leave();
+}
+
+pub(super) fn staging(mut end: End) {
+    const MESSAGES: usize = 600;
+    let most = end.transport.max_batch() - MAX_HEAD;
+    let message = |from: usize, n: usize| {
+        let head = pattern(n, 1 + n % MAX_HEAD);
+        (head, pattern(from + n, [0, 1, 300, most / 8, most / 4, most][n % 6]))
+    };
+    let (peers, mut kept) = (Vec::from_iter(end.peers()), Vec::new());
+    for n in 0..MESSAGES {
+        let (head, body) = message(end.pe, n);
+        let staged = if n % 5 == 0 { 0 } else { end.transport.try_stage(&peers, &head, &body) };
+        for &pe in &peers[staged..] {
+            end.send(pe, &[&head, &body]);
+        }
+        for &pe in &peers {
+            let (head, body) = message(pe, n);
+            assert!(end.receive(pe) == [head, body].concat(), "message {n} from PE {pe} differs");
+        }
+        // More and more buffers are never given back.
+        let leases = end.leases.drain(..).filter(|_| n % 4 == 0);
+        kept.extend(leases.map(|lease| (lease.to_vec(), lease)));
+    }
+    end.barrier();
+    end.leave();
+    assert!(kept.iter().all(|(bytes, lease)| **bytes == **lease), "a leased body has changed");
 }
 
 pub(super) fn concurrent_senders(mut end: End) {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Barrier};
 
-use crate::contract::{Departure, Event, Lamellae};
+use crate::contract::{Departure, Event, Lamellae, Lease};
 
 pub(super) struct End {
     pub(super) transport: Box<dyn Lamellae>,
@@ -12,6 +12,8 @@ pub(super) struct End {
     threads: Arc<Barrier>,
     batches: Vec<VecDeque<Vec<u8>>>,
     departures: Vec<Option<Departure>>,
+    /// The staged bodies, which also count as batches, joined to their heads.
+    pub(super) leases: Vec<Lease>,
 }
 
 /// `len` bytes that differ from place to place and from `seed` to `seed`.
@@ -27,7 +29,7 @@ impl End {
         threads: Arc<Barrier>,
     ) -> Self {
         let (batches, departures) = (vec![VecDeque::new(); num_pes], vec![None; num_pes]);
-        Self { transport, pe, num_pes, threads, batches, departures }
+        Self { transport, pe, num_pes, threads, batches, departures, leases: Vec::new() }
     }
 
     pub(super) fn peers(&self) -> impl Iterator<Item = usize> + use<> {
@@ -92,14 +94,19 @@ impl End {
         let mut had_events = false;
         self.transport.poll(&mut |event| {
             had_events = true;
+            let mut arrive = |source: usize, bytes| {
+                assert_eq!(
+                    self.departures[source], None,
+                    "a batch followed PE {source}'s departure"
+                );
+                self.batches[source].push_back(bytes);
+            };
             match event {
-                Event::Batch { source, bytes } => {
-                    assert_eq!(
-                        self.departures[source], None,
-                        "a batch followed PE {source}'s departure"
-                    );
-                    self.batches[source].push_back(bytes.to_vec());
+                Event::Staged { source, head, body } => {
+                    arrive(source, [head, &body].concat());
+                    self.leases.push(body);
                 }
+                Event::Batch { source, bytes } => arrive(source, bytes.to_vec()),
                 Event::Departed { pe, how } => {
                     assert_ne!(pe, self.pe, "a PE was told of its own departure");
                     assert_eq!(self.departures[pe].replace(how), None, "PE {pe} departed twice");

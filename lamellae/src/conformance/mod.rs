@@ -32,6 +32,7 @@ const CHECKS: &[Check] = &[
     ("one PE knows its place", 1, delivery::identity),
     ("five PEs know their places", 5, delivery::identity),
     ("batches of every size arrive whole and in order", 3, delivery::sizes),
+    ("staged bodies keep their order, and last while leased", 3, delivery::staging),
     ("threads can send at once", 2, delivery::concurrent_senders),
     ("a poll's callback can send", 2, delivery::sending_from_poll),
     ("an idle wait sleeps, up to its limit", 2, sleep::idle),

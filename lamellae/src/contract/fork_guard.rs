@@ -7,7 +7,9 @@ use std::thread;
 use std::time::Duration;
 
 use crate::contract::memory::{Access, Done, Exposed, Memory, Pages, Window};
-use crate::contract::{Bootstrap, Departure, Error, ErrorKind, Event, Lamellae, Result};
+use crate::contract::{
+    Bootstrap, Departure, Error, ErrorKind, Event, Lamellae, Result, Scheduling,
+};
 use crate::sys::fork::{generation, watch};
 
 const UNREACHABLE: &str = "cannot be reached from a forked child of a PE";
@@ -71,6 +73,14 @@ impl<L: Lamellae> Lamellae for ForkGuard<L> {
         self.own().is_none_or(|inner| inner.try_send(pe, parts))
     }
 
+    fn staged_len(&self, pe: usize) -> Option<usize> {
+        self.inner.staged_len(pe)
+    }
+
+    fn try_stage(&self, pes: &[usize], head: &[u8], body: &[u8]) -> usize {
+        self.own().map_or(0, |inner| inner.try_stage(pes, head, body))
+    }
+
     fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
         if let Some(inner) = self.own() {
             inner.poll(on_event);
@@ -86,6 +96,14 @@ impl<L: Lamellae> Lamellae for ForkGuard<L> {
             Some(inner) => inner.wait(limit),
             None => thread::sleep(limit.unwrap_or(CHILD_SLEEP).min(CHILD_SLEEP)),
         }
+    }
+
+    fn yield_now(&self) {
+        self.own().map_or_else(thread::yield_now, L::yield_now);
+    }
+
+    fn scheduling_of(&self, pe: usize) -> Scheduling {
+        self.inner.scheduling_of(pe)
     }
 
     fn wake(&self) {

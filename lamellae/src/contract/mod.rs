@@ -5,6 +5,8 @@ mod config;
 mod error;
 #[allow(unsafe_code)]
 mod fork_guard;
+#[allow(unsafe_code)]
+mod lease;
 pub mod memory;
 mod transport;
 
@@ -14,4 +16,6 @@ pub(crate) use config::machine_id;
 pub(crate) use error::Context;
 pub use error::{Error, ErrorKind, Result};
 pub(crate) use fork_guard::ForkGuard;
-pub use transport::{Departure, Event, Lamellae, MIN_BATCH};
+pub use lease::Lease;
+pub(crate) use lease::Lessor;
+pub use transport::{Departure, Event, Lamellae, MAX_HEAD, MIN_BATCH, Scheduling};

@@ -4,10 +4,13 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::contract::memory::Memory;
-use crate::contract::{Error, ErrorKind};
+use crate::contract::{Error, ErrorKind, Lease};
 
 /// The least that [`Lamellae::max_batch`] may return.
 pub const MIN_BATCH: usize = 4096;
+
+/// The longest head that [`Lamellae::try_stage`] may be given.
+pub const MAX_HEAD: usize = 56;
 
 /// One PE's end of a transport.
 ///
@@ -65,6 +68,22 @@ pub trait Lamellae: Send + Sync + 'static {
     #[must_use]
     fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool;
 
+    /// The length of body at which a series of [`try_stage`](Self::try_stage) calls for `pe` is
+    /// quickest, or `None` if they would all be refused. It never changes.
+    fn staged_len(&self, _pe: usize) -> Option<usize> {
+        None
+    }
+
+    /// Sends `head` and `body` to each of `pes` in turn, as an [`Event::Staged`], and returns how
+    /// many it reached. It is ordered with batches. Unlike one, `body` is copied once for all
+    /// receivers, and they can keep it without another copy.
+    ///
+    /// It may stop at any PE and for any reason. The runtime then sends that one a batch.
+    #[must_use]
+    fn try_stage(&self, _pes: &[usize], _head: &[u8], _body: &[u8]) -> usize {
+        0
+    }
+
     /// Hands a bounded number of events to `on_event`, which may call [`try_send`](Self::try_send)
     /// and [`wake`](Self::wake).
     fn poll(&self, on_event: &mut dyn FnMut(Event<'_>));
@@ -73,6 +92,17 @@ pub trait Lamellae: Send + Sync + 'static {
     /// [`wake`](Self::wake) is called, or `limit` has passed. It may return early, but not every
     /// time.
     fn wait(&self, limit: Option<Duration>);
+
+    /// Lets other threads have this core, as [`std::thread::yield_now`] does.
+    fn yield_now(&self) {
+        std::thread::yield_now();
+    }
+
+    /// What `pe` was last seen to be doing. Where PEs outnumber cores, the runtime uses this to choose
+    /// between spinning and yielding. A wrong answer costs only time.
+    fn scheduling_of(&self, _pe: usize) -> Scheduling {
+        Scheduling::Unknown
+    }
 
     /// Ends the [`wait`](Self::wait) in progress, or else the next one.
     fn wake(&self);
@@ -127,12 +157,28 @@ impl<L: Lamellae + ?Sized> Lamellae for Box<L> {
         (**self).try_send(pe, parts)
     }
 
+    fn staged_len(&self, pe: usize) -> Option<usize> {
+        (**self).staged_len(pe)
+    }
+
+    fn try_stage(&self, pes: &[usize], head: &[u8], body: &[u8]) -> usize {
+        (**self).try_stage(pes, head, body)
+    }
+
     fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
         (**self).poll(on_event);
     }
 
     fn wait(&self, limit: Option<Duration>) {
         (**self).wait(limit);
+    }
+
+    fn yield_now(&self) {
+        (**self).yield_now();
+    }
+
+    fn scheduling_of(&self, pe: usize) -> Scheduling {
+        (**self).scheduling_of(pe)
     }
 
     fn wake(&self) {
@@ -152,6 +198,20 @@ impl<L: Lamellae + ?Sized> Lamellae for Box<L> {
     }
 }
 
+/// Where another PE is, as seen from the calling thread.
+#[non_exhaustive]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scheduling {
+    /// The transport cannot tell.
+    Unknown,
+    /// It last ran on this thread's core.
+    SharesCore,
+    /// It is running on another core.
+    Running,
+    /// It has yielded another core, or sleeps.
+    Waiting,
+}
+
 /// What [`Lamellae::poll`] reports.
 ///
 /// Transports build these, so a variant keeps its fields. No transport will have to report a
@@ -165,6 +225,15 @@ pub enum Event<'a> {
         source: usize,
         /// Its contents.
         bytes: &'a [u8],
+    },
+    /// What a peer gave to [`Lamellae::try_stage`] has arrived.
+    Staged {
+        /// The PE that sent it.
+        source: usize,
+        /// Its head.
+        head: &'a [u8],
+        /// Its body.
+        body: Lease,
     },
     /// A peer has gone, and nothing more will come from it.
     Departed {

@@ -1,12 +1,15 @@
 //! The layout of the memory that the PEs of a host share.
 //!
-//! The file starts with a header, then has a peer header for each PE and a ring for each ordered pair.
-//! It is sparse: a ring takes memory only once it is used. Exposed memory follows.
+//! The file starts with a header, then has a peer header and staging blocks for each PE, and a ring for
+//! each ordered pair. It is sparse: a ring or block takes memory only once it is used. Exposed memory
+//! follows.
 
+use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::peer_header::PeerHeader;
 use super::ring::Ring;
+use super::staging::{BLOCK, BLOCKS, STRIDE};
 use super::sync::{IS_MODEL, Shared, shared};
 use crate::contract::memory::Pages;
 
@@ -27,6 +30,7 @@ pub(super) struct Sizes {
     header: usize,
     pub(super) ring_data: usize,
     ring: usize,
+    first_block: usize,
     first_ring: usize,
 }
 
@@ -34,8 +38,9 @@ impl Sizes {
     pub(super) fn new(num_pes: usize) -> Self {
         let header = PeerHeader::bytes(num_pes);
         let ring_data = (INBOUND_BYTES / num_pes.next_power_of_two()).clamp(MIN_RING, MAX_RING);
-        let first_ring = 2 * LINE_PAIR + num_pes * header;
-        Self { num_pes, header, ring_data, ring: Ring::bytes(ring_data), first_ring }
+        let first_block = 2 * LINE_PAIR + num_pes * header;
+        let first_ring = first_block + num_pes * BLOCKS as usize * STRIDE;
+        Self { num_pes, header, ring_data, ring: Ring::bytes(ring_data), first_block, first_ring }
     }
 
     pub(super) fn total(&self) -> usize {
@@ -76,6 +81,14 @@ impl Layout {
     pub(super) fn header(&self, pe: usize) -> PeerHeader<'_> {
         assert!(pe < self.num_pes());
         PeerHeader::at(&self.pages, 2 * LINE_PAIR + pe * self.sizes.header, self.num_pes())
+    }
+
+    /// The start of one of `writer`'s staging blocks, of which `len` bytes will be used.
+    #[inline]
+    pub(super) fn block(&self, writer: usize, block: u32, len: usize) -> NonNull<u8> {
+        assert!(writer < self.num_pes() && block < BLOCKS && len <= BLOCK);
+        let at = self.sizes.first_block + (writer * BLOCKS as usize + block as usize) * STRIDE;
+        self.pages.address(at, len).expect("the block is mapped")
     }
 
     #[inline]

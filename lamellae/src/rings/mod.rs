@@ -10,6 +10,8 @@ mod peer_header;
 mod pull;
 #[allow(unsafe_code)]
 mod ring;
+#[allow(unsafe_code)]
+mod staging;
 #[cfg_attr(all(test, loom), path = "model/sync.rs")]
 mod sync;
 #[cfg(all(test, not(loom)))]
@@ -24,9 +26,10 @@ pub(crate) use arena::Arena;
 use peer_header::Exit;
 use pull::Process;
 use ring::{Position, Ring, Writer};
+use staging::{BLOCK, BlockReader, Blocks};
 
 use crate::contract::memory::{Exposed, Memory, Window};
-use crate::contract::{Departure, Event, Lamellae, Result};
+use crate::contract::{Departure, Event, Lamellae, Result, Scheduling};
 
 /// Unlocking is a plain store, which matters on this path. A thread spins only on a writer's lock,
 /// which is held just for a copy.
@@ -37,12 +40,17 @@ const BURST: usize = 8;
 /// More batches than a ring holds.
 const MAX_IN_RING: usize = 1024;
 
+/// Short enough that copying in and copying out overlap for most of a transfer.
+const STAGED_LEN: usize = BLOCK / 2;
+
 /// One PE's end of the rings.
 pub(crate) struct Mesh {
     name: &'static str,
     my_pe: usize,
     arena: Arena,
     writers: Box<[Mutex<Writer>]>,
+    /// Locked before a writer.
+    blocks: Mutex<Blocks>,
     /// Held across callbacks, so it is only locked with `try_lock`. Polls never overlap.
     reader: Mutex<Box<[Position]>>,
     sources: Box<[Source]>,
@@ -63,6 +71,7 @@ struct Source {
     batches_taken: AtomicU32,
     /// Whether its departure has been reported.
     is_gone: AtomicBool,
+    blocks: OnceLock<BlockReader>,
 }
 
 impl Mesh {
@@ -94,6 +103,7 @@ impl Mesh {
             given_up: pes.clone().map(|_| OnceLock::new()).collect(),
             sources: pes.clone().map(source).collect(),
             arena,
+            blocks: Mutex::new(Blocks::new(pes.len())),
             writers: pes.map(|_| Mutex::default()).collect(),
             reader: Mutex::new(positions),
             departures_seen: AtomicU32::new(0),
@@ -124,8 +134,17 @@ impl Mesh {
         }
     }
 
+    /// Tells `pe` of a batch that has just been pushed.
+    #[inline(always)]
+    fn announce(&self, pe: usize) {
+        self.arena.layout.header(pe).announce(self.my_pe);
+        // In an exchange the other side has just sent too, and its slot can load while the caller returns.
+        let ring = self.arena.layout.ring(pe, self.my_pe);
+        ring.prefetch_slot(self.sources[pe].batches_taken.load(Relaxed));
+    }
+
     /// Takes up to `most` batches from `source`'s ring.
-    #[inline]
+    #[inline(always)]
     #[allow(unsafe_code)]
     fn drain(
         &self,
@@ -134,16 +153,21 @@ impl Mesh {
         most: usize,
         on_event: &mut dyn FnMut(Event<'_>),
     ) {
-        let Source { batches_taken, is_gone } = &self.sources[source];
+        let Source { batches_taken, is_gone, blocks } = &self.sources[source];
         if is_gone.load(Relaxed) {
             return;
         }
         let position = &mut reader[source];
         let ring = self.arena.layout.ring(source, self.my_pe);
         for _ in 0..most {
-            let consume = |bytes: &[u8]| {
+            let consume = |bytes: &[u8], body| {
                 batches_taken.store(batches_taken.load(Relaxed).wrapping_add(1), Relaxed);
-                on_event(Event::Batch { source, bytes });
+                let Some(body) = body else { return on_event(Event::Batch { source, bytes }) };
+                let layout = &self.arena.layout;
+                let blocks = blocks.get_or_init(|| BlockReader::new(layout, source, self.my_pe));
+                // SAFETY: `body` has just come out of this ring.
+                let body = unsafe { blocks.lease(layout, source, body) };
+                on_event(Event::Staged { source, head: bytes, body });
             };
             // SAFETY: only this `Mesh` reads rings into its PE, and it has one position for each.
             match unsafe { ring.pop(position, consume) } {
@@ -192,10 +216,38 @@ impl Lamellae for Mesh {
         let header = self.arena.layout.header(pe);
         // SAFETY: only this `Mesh` writes rings out of its PE, and it has one writer for each.
         if unsafe { ring.push(&mut self.writers[pe].lock(), parts) } {
-            header.announce(self.my_pe);
+            self.announce(pe);
             return true;
         }
         header.has_left()
+    }
+
+    fn staged_len(&self, _: usize) -> Option<usize> {
+        Some(STAGED_LEN)
+    }
+
+    #[allow(unsafe_code)]
+    fn try_stage(&self, pes: &[usize], head: &[u8], body: &[u8]) -> usize {
+        if body.len() > BLOCK {
+            return 0;
+        }
+        let (layout, blocks, mut filled) = (&self.arena.layout, &mut *self.blocks.lock(), None);
+        for (reached, &pe) in pes.iter().enumerate() {
+            let (ring, header) = (layout.ring(self.my_pe, pe), layout.header(pe));
+            // A PE that has left would never release the block.
+            if header.has_left() {
+                return reached;
+            }
+            // SAFETY: this `Mesh` has the only record of its PE's blocks, which notes each below.
+            let fill = || filled.or_else(|| unsafe { blocks.fill(layout, self.my_pe, body) });
+            // SAFETY: as in `try_send`.
+            filled = unsafe { ring.push_staged(&mut self.writers[pe].lock(), head, fill) };
+            let Some(filled) = filled else { return reached };
+            blocks.note_sent(pe, filled);
+            self.announce(pe);
+        }
+        blocks.prepare_next(layout, self.my_pe, body.len());
+        pes.len()
     }
 
     fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
@@ -216,15 +268,23 @@ impl Lamellae for Mesh {
         let mut ready = layout.departures().load(Acquire) != self.departures_seen.load(Relaxed);
         header.unwatch_all(|source| {
             let ring = layout.ring(source, self.my_pe);
-            let Source { batches_taken, is_gone } = &self.sources[source];
+            let Source { batches_taken, is_gone, .. } = &self.sources[source];
             if !is_gone.load(Relaxed) && ring.has_had_more_than(batches_taken.load(Relaxed)) {
                 header.watch(source);
                 ready = true;
             }
         });
         if !ready {
-            header.sleep(limit);
+            header.off_core(|| header.sleep(limit));
         }
+    }
+
+    fn yield_now(&self) {
+        self.arena.layout.header(self.my_pe).off_core(std::thread::yield_now);
+    }
+
+    fn scheduling_of(&self, pe: usize) -> Scheduling {
+        self.arena.layout.header(pe).scheduling()
     }
 
     fn wake(&self) {

@@ -2,7 +2,8 @@
 //!
 //! Each batch takes a slot of one cache line: a stamp, then the batch itself if it fits, so that a
 //! small one costs its reader a single miss. Longer ones lie in the data area, in order, each
-//! unbroken; both sides work out where from the lengths alone.
+//! unbroken; both sides work out where from the lengths alone. A slot may instead hold a head, and name
+//! the [staging block](super::staging) that has its body.
 //!
 //! The writer fills a batch and then stores its stamp (release), so a writer that dies halfway
 //! leaves nothing to see. The reader loads the stamp (acquire), uses the batch, and then publishes
@@ -16,7 +17,9 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use super::layout::LINE_PAIR;
 use super::sync::{self, IS_MODEL, Shared, shared};
+use crate::contract::MAX_HEAD;
 use crate::contract::memory::Pages;
+use crate::sys::prefetch::prefetch;
 
 const LINE: usize = 64;
 pub(super) const SLOTS: u32 = if IS_MODEL { 16 } else { 128 };
@@ -25,6 +28,18 @@ const DATA_START: usize = LINE_PAIR + SLOTS as usize * LINE;
 
 /// Set in the reader's published position by a writer that found no room.
 const STARVED: u64 = 1;
+
+/// Set in the low half of a stamp if the slot has a head. From the lowest bit, that half then has the
+/// body's length (16 bits), its block (8) and the head's length. Otherwise it is the batch's length.
+const STAGED: u32 = 1 << 31;
+const _: () = assert!(MAX_HEAD <= INLINE);
+
+/// The used part of a staging block.
+#[derive(Clone, Copy)]
+pub(super) struct Body {
+    pub(super) block: u32,
+    pub(super) len: u32,
+}
 
 /// How much has passed through a ring. Both counts wrap.
 #[derive(Clone, Copy, Default)]
@@ -96,13 +111,47 @@ impl<'a> Ring<'a> {
                 to = to.add(part.len());
             }
         }
-        self.stamp(writer.written).store(u64::from(next.slots) << 32 | len as u64, Release);
-        writer.written = next;
+        self.publish(writer, next, len as u32);
         true
     }
 
-    /// Lends the next batch to `consume`. Returns `None` if there is none, or else whether the
-    /// writer is waiting for room.
+    /// Appends `head`, with the body that `fill` gives, unless that fails or there is no room.
+    ///
+    /// # Safety
+    /// As for [`push`](Self::push).
+    #[inline]
+    pub(super) unsafe fn push_staged(
+        self,
+        writer: &mut Writer,
+        head: &[u8],
+        fill: impl FnOnce() -> Option<Body>,
+    ) -> Option<Body> {
+        assert!(head.len() <= INLINE, "a head of {} bytes is too long", head.len());
+        let (to, next) = self.place(writer.written, head.len());
+        if !self.fits(next, writer.read) && !self.look_for_room(writer, next) {
+            return None;
+        }
+        let body = fill()?;
+        sync::note_write(to, head.len());
+        // SAFETY: `place` gave so many bytes of the ring, and the reader is done with them.
+        unsafe { ptr::copy_nonoverlapping(head.as_ptr(), to, head.len()) };
+        self.publish(
+            writer,
+            next,
+            STAGED | (head.len() as u32) << 24 | body.block << 16 | body.len,
+        );
+        Some(body)
+    }
+
+    #[inline]
+    fn publish(self, writer: &mut Writer, next: Position, contents: u32) {
+        let stamp = u64::from(next.slots) << 32 | u64::from(contents);
+        self.stamp(writer.written).store(stamp, Release);
+        writer.written = next;
+    }
+
+    /// Lends the next batch, or head and body, to `consume`. Returns `None` if there is none, or else
+    /// whether the writer is waiting for room.
     ///
     /// # Safety
     /// `read` must be the only position ever used to read this ring.
@@ -110,25 +159,32 @@ impl<'a> Ring<'a> {
     pub(super) unsafe fn pop(
         self,
         read: &mut Position,
-        consume: impl FnOnce(&[u8]),
+        consume: impl FnOnce(&[u8], Option<Body>),
     ) -> Option<bool> {
-        let len = self.peek(*read)?;
+        let contents = self.peek(*read)?;
+        let (len, body) = match contents & STAGED {
+            0 => (contents as usize, None),
+            _ => {
+                let body = Body { block: contents >> 16 & 0xff, len: contents & 0xffff };
+                (((contents & !STAGED) >> 24) as usize, Some(body))
+            }
+        };
         let (from, next) = self.place(*read, len);
         *read = next;
         // SAFETY: `place` gave `len` bytes of the ring. The stamp shows that they are written, and
         // the writer leaves them alone until the swap below.
-        consume(unsafe { slice::from_raw_parts(from, len) });
+        consume(unsafe { slice::from_raw_parts(from, len) }, body);
         sync::note_read(from, len);
         // Short batches publish the position only now and then, which cannot starve the writer.
         let is_due = len > INLINE || next.slots % (SLOTS / 8) == 0;
         Some(is_due && self.published().swap(next.pack(), AcqRel) & STARVED != 0)
     }
 
-    /// The length of the batch at `read`, if it has been written.
+    /// The low half of the stamp at `read`, if it has been written.
     #[inline]
-    fn peek(self, read: Position) -> Option<usize> {
+    fn peek(self, read: Position) -> Option<u32> {
         let stamp = self.stamp(read).load(Acquire);
-        ((stamp >> 32) as u32 == read.slots.wrapping_add(1)).then_some(stamp as u32 as usize)
+        ((stamp >> 32) as u32 == read.slots.wrapping_add(1)).then_some(stamp as u32)
     }
 
     /// Whether more than `batches` have been written. The reader may be taking them meanwhile, and the
@@ -136,6 +192,12 @@ impl<'a> Ring<'a> {
     pub(super) fn has_had_more_than(self, batches: u32) -> bool {
         let stamp = self.stamp(Position { slots: batches, bytes: 0 }).load(Acquire);
         ((stamp >> 32) as u32).wrapping_sub(batches).cast_signed() > 0
+    }
+
+    /// Starts to load the slot after the first `batches`.
+    #[inline]
+    pub(super) fn prefetch_slot(self, batches: u32) {
+        prefetch(self.address(Self::slot(Position { slots: batches, bytes: 0 })));
     }
 
     #[cold]
@@ -195,6 +257,13 @@ impl<'a> Ring<'a> {
         shared(unsafe { AtomicU64::from_ptr(self.address(0).cast()) })
     }
 
+    /// The reader's bits for its writer's [staging blocks](super::staging).
+    #[inline]
+    pub(super) fn released(self) -> &'a Shared<AtomicU64> {
+        // SAFETY: this word of the ring is mapped and aligned, and only ever used atomically.
+        shared(unsafe { AtomicU64::from_ptr(self.address(LINE).cast()) })
+    }
+
     #[inline]
     fn address(self, offset: usize) -> *mut u8 {
         self.start.as_ptr().wrapping_add(offset)
@@ -224,7 +293,7 @@ mod tests {
             }
             // SAFETY: the ring has one reader.
             let starved =
-                unsafe { ring.pop(&mut read, |bytes| assert_eq!(bytes, batch(received))) };
+                unsafe { ring.pop(&mut read, |bytes, _| assert_eq!(bytes, batch(received))) };
             assert!(starved == Some(true) || batch(received).len() <= INLINE);
             received += 1;
         }

@@ -5,7 +5,8 @@ use std::thread;
 use std::time::Duration;
 
 use super::Mesh;
-use crate::contract::{Departure, Event, Lamellae};
+use super::staging::BLOCKS;
+use crate::contract::{Departure, Event, Lamellae, Lease};
 
 #[test]
 fn a_wait_ends_while_a_poll_is_in_its_callback() {
@@ -23,6 +24,37 @@ fn a_wait_ends_while_a_poll_is_in_its_callback() {
         });
     });
     assert_eq!(outcome, Some(Ok(())));
+}
+
+/// Stages bodies from PE 0 to `pes` until it has no block left, and returns how many.
+fn fill_blocks(ends: &[Mesh], pes: &[usize]) -> usize {
+    (0..).take_while(|_| ends[0].try_stage(pes, b"head", b"body") == pes.len()).count()
+}
+
+fn take_leases(end: &Mesh) -> Vec<Lease> {
+    let mut leases = Vec::new();
+    for _ in 0..BLOCKS {
+        end.poll(&mut |event| {
+            if let Event::Staged { body, .. } = event {
+                leases.push(body);
+            }
+        });
+    }
+    leases
+}
+
+#[test]
+fn a_block_is_reused_once_all_its_readers_have_released_it_or_died() {
+    let ends = Mesh::all_ends("local", 3).unwrap();
+    assert_eq!(fill_blocks(&ends, &[1, 2]), BLOCKS as usize);
+    let [first, mut second] = [1, 2].map(|pe| take_leases(&ends[pe]));
+    drop(first);
+    assert_eq!(fill_blocks(&ends, &[1]), 0);
+    second.truncate(second.len() - 3);
+    assert_eq!(fill_blocks(&ends, &[1]), 3);
+    ends[0].arena.report_death(2, 0);
+    assert_eq!(fill_blocks(&ends, &[2]), 0);
+    assert_eq!(fill_blocks(&ends, &[1]), BLOCKS as usize - 3);
 }
 
 #[test]

@@ -7,6 +7,8 @@ pub mod fork;
 pub(crate) mod helper_thread;
 #[allow(unsafe_code)]
 pub(crate) mod libfabric_env;
+#[allow(unsafe_code)]
+pub mod prefetch;
 pub(crate) mod procfs;
 pub(crate) mod random;
 #[allow(unsafe_code)]

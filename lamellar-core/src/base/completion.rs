@@ -96,15 +96,25 @@ pub(crate) struct KeyedCompletions<T> {
 
 impl<T: Default> KeyedCompletions<T> {
     pub(crate) fn open(&mut self, state: T) -> Key {
+        let key = self.open_unchanged();
+        self.table.at(key as u32).state = state;
+        key
+    }
+
+    /// Opens an operation in the default state.
+    #[inline]
+    pub(crate) fn open_unchanged(&mut self) -> Key {
         let index = self.table.open();
-        self.table.at(index).state = state;
         self.serial = self.serial.checked_add(1).unwrap_or(1);
         let key = Key::from(self.serial) << u32::BITS | Key::from(index);
-        self.keys.resize(self.table.entries.len(), NO_KEY);
+        if self.keys.len() != self.table.entries.len() {
+            self.keys.resize(self.table.entries.len(), NO_KEY);
+        }
         self.keys[index as usize] = key;
         key
     }
 
+    #[inline]
     pub(crate) fn get(&mut self, key: Key) -> Option<&mut Completion<T>> {
         let is_open = key != NO_KEY && self.keys.get(key as u32 as usize) == Some(&key);
         is_open.then(|| self.table.at(key as u32))
@@ -119,9 +129,17 @@ impl<T: Default> KeyedCompletions<T> {
     /// Drop what it returns outside the lock, since a waker may own a task.
     pub(crate) fn close(&mut self, key: Key) -> Completion<T> {
         let closed = std::mem::take(self.get(key).expect("an operation is closed once"));
+        self.close_unchanged(key);
+        closed
+    }
+
+    /// Closes an open operation whose state is the default again, and returns its waker.
+    #[inline]
+    pub(crate) fn close_unchanged(&mut self, key: Key) -> Option<Waker> {
+        let waker = self.table.at(key as u32).take_waker();
         self.keys[key as u32 as usize] = NO_KEY;
         self.table.close(key as u32);
-        closed
+        waker
     }
 
     pub(crate) fn wake_all(&mut self, woken: &mut WakeOnDrop) {

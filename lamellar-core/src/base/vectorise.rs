@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+pub use lamellae::prefetch;
+
 /// How many items the arrays' sorting and update loops take at a time.
 ///
 /// Within a group, all loads come before any store whose address depends on one of them. Many virtual
@@ -34,18 +36,6 @@ pub fn vectorised(work: impl FnOnce()) {
         }
     }
     work();
-}
-
-/// Starts to load `place` into the cache, for a loop that will soon touch it.
-#[inline(always)]
-pub fn prefetch<T>(place: *const T) {
-    // SAFETY: a prefetch changes nothing, and never faults.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("prefetcht0 [{}]", in(reg) place, options(nostack, readonly, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) place, options(nostack, readonly, preserves_flags));
-    }
 }
 
 /// A non-temporal prefetch for a single pass over long data. It loads as many bytes as `items` has,

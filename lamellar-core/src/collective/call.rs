@@ -2,8 +2,11 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Poll, Waker, ready};
 
+use super::barrier::direct::Blocks;
 use super::barrier::{CallContext, Inline};
 use super::call_table::{self, CallTable};
 use super::participants::{Members, Participants};
@@ -31,7 +34,20 @@ pub(crate) struct Call<'a> {
     wait: Wait,
     /// The start time, if the call is timed.
     since: Option<Moment>,
+    /// What is known of the opening barrier. Atomic only so that the parts of a future can share it.
+    check: AtomicU8,
 }
+
+/// The opening barrier has shown that the calls match, or the call has none.
+const AGREED: u8 = 0;
+/// The call may send, but must not change its caller's buffers or complete.
+const UNCHECKED: u8 = 1;
+/// This member's own arguments are wrong, and its barrier is not complete.
+const INVALID: u8 = 2;
+/// The barrier has brought an argument error, which ends the call alike on every member.
+const REFUSED: u8 = 3;
+/// The call has ended in its table.
+const ENDED: u8 = 4;
 
 /// A call whose first barrier round has been sent.
 pub(crate) struct Opening<'a>(Result<Call<'a>>);
@@ -68,7 +84,7 @@ impl Team {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub(super) fn open_with(
         &self,
@@ -106,6 +122,44 @@ impl<'a> Opening<'a> {
         }
     }
 
+    /// As `agree` if the call `has_inline` data. Otherwise its first messages may leave at once, since
+    /// receiving and [`Call::finish`] wait for the barrier.
+    pub(super) async fn start(self, has_inline: bool) -> Result<Call<'a>> {
+        match self.0 {
+            Ok(call) if !has_inline && call.check.load(Relaxed) == UNCHECKED => Ok(call),
+            _ => self.agree().await,
+        }
+    }
+
+    /// Completes a call whose barrier carries all its data directly. `finish` gets that under the call
+    /// table's lock, and so must run no user code. Once this is ready, `self` must not be used again.
+    fn poll_direct(
+        &mut self,
+        waker: &Waker,
+        finish: &mut dyn FnMut(&mut Blocks),
+    ) -> Poll<Result<()>> {
+        let call = self.0.as_mut().map_err(|error| error.clone())?;
+        let context = call.context();
+        let poll = |waker| call.table.poll_direct(context, waker, finish);
+        let argument_error = ready!(call.after_poll(context.engine.poll_busily(
+            waker,
+            &|| call.table.is_barrier_near(context),
+            poll
+        )))?;
+        *call.check.get_mut() = ENDED;
+        call.wait.end(context.engine);
+        call.stop_timing();
+        Poll::Ready(argument_error.map_or(Ok(()), Err))
+    }
+
+    #[inline]
+    pub(super) fn finish_direct(
+        &mut self,
+        mut finish: impl FnMut(&mut Blocks) + Send,
+    ) -> impl Future<Output = Result<()>> + Send {
+        poll_fn(move |cx| self.poll_direct(cx.waker(), &mut finish))
+    }
+
     /// Completes a call that needs only its barrier and inline data. `finish` computes the output.
     #[inline]
     pub(crate) fn finish_with<T>(
@@ -116,8 +170,8 @@ impl<'a> Opening<'a> {
         poll_fn(move |cx| {
             let call = open.as_mut().expect("a collective was polled after it had completed");
             let call = call.as_mut().map_err(|error| error.clone())?;
-            let output = std::task::ready!(call.poll_barrier(cx.waker()))?
-                .map_or_else(|| Ok(finish(call)), Err);
+            let output =
+                ready!(call.poll_barrier(cx.waker()))?.map_or_else(|| Ok(finish(call)), Err);
             call.close();
             std::mem::forget(open.take());
             Poll::Ready(output)
@@ -132,7 +186,7 @@ impl<'a> Call<'a> {
         Self::begin_with(team, signature, None)
     }
 
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     fn begin_with(
         team: &'a Team,
@@ -141,11 +195,17 @@ impl<'a> Call<'a> {
     ) -> Result<Self> {
         team.engine().check_process()?;
         let table = CallTable::of(team.group());
-        let call_id =
+        let check = AtomicU8::new(match opening {
+            None => AGREED,
+            Some((None, _)) => UNCHECKED,
+            Some((Some(_), _)) => INVALID,
+        });
+        let number =
             call_table::begin_call(team.group(), table, team.engine(), signature, opening)?;
+        let call_id = CallId::new(number, signature);
         let subject = || Subject::Collective { team: team.id(), call_id: bytemuck::cast(call_id) };
         let since = team.engine().timer.get().map(|timer| timer.begin_wait(subject()));
-        Ok(Self { team, table, inline: Vec::new(), call_id, wait: Wait::new(), since })
+        Ok(Self { team, table, inline: Vec::new(), call_id, wait: Wait::new(), since, check })
     }
 
     #[inline]
@@ -169,10 +229,30 @@ impl<'a> Call<'a> {
         Ok(output)
     }
 
+    /// Ends a call that was [started](Opening::start), once its barrier is complete.
+    pub(super) async fn finish(self) -> Result<()> {
+        self.agreed().await?;
+        self.end(())
+    }
+
+    /// Waits until the call may change its caller's buffers.
+    pub(super) fn agreed(&self) -> impl Future<Output = Result<()>> + Send {
+        poll_fn(|cx| self.poll_agreed(cx.waker()))
+    }
+
+    #[inline]
+    fn poll_agreed(&self, waker: &Waker) -> Poll<Result<()>> {
+        if self.check.load(Relaxed) == AGREED {
+            return Poll::Ready(Ok(()));
+        }
+        let argument_error = ready!(self.poll_barrier_into(waker, &mut Vec::new()))?;
+        Poll::Ready(argument_error.map_or(Ok(()), Err))
+    }
+
     /// Releases everything that the call owns, so that forgetting it leaks nothing.
     #[inline]
     fn close(&mut self) {
-        self.table.end_call(self.call_id.number(), &mut self.inline);
+        self.table.end_call(self.team.engine(), self.call_id.number(), &mut self.inline);
         self.inline = Vec::new();
         self.wait.end(self.team.engine());
         self.stop_timing();
@@ -193,17 +273,12 @@ impl<'a> Call<'a> {
 
     /// The whole team as participants, indexed by rank.
     pub(super) fn everyone(&self) -> Participants<'_> {
-        Participants {
-            call: self,
-            members: Members::All,
-            size: self.team.num_pes(),
-            me: self.team.my_pe(),
-        }
+        Participants::new(self, Members::All, self.team.num_pes(), self.team.my_pe())
     }
 
     /// Sends one of the runtime's own values, which is exempt from `LAMELLAR_MAX_MESSAGE`.
     pub(crate) fn send_own(&self, to: usize, value: &impl Value) {
-        self.send(to, Step::Data, &[&codec::encode_own(value)]);
+        self.send(to, Step::Data, &codec::encode_own(value));
     }
 
     pub(crate) async fn receive_own<V: Value>(&self, from: usize) -> Result<V> {
@@ -223,6 +298,18 @@ impl<'a> Call<'a> {
     }
 
     #[cold]
+    fn abandon(&mut self) {
+        if *self.check.get_mut() != REFUSED {
+            // If a member has failed, report that instead of blaming this PE for dropping the call.
+            let cause = self.team.group().failed_member().cloned();
+            self.fail(
+                cause.unwrap_or_else(|| self.unfinished("dropped", self.call_id.signature())),
+            );
+        }
+        self.close();
+    }
+
+    #[cold]
     fn unfinished(&self, verb: &str, signature: Signature) -> Error {
         let pe = self.team.engine().my_pe;
         let message = format!(
@@ -237,16 +324,27 @@ impl<'a> Call<'a> {
     }
 
     fn poll_barrier(&mut self, waker: &Waker) -> Poll<Result<Option<Error>>> {
+        let mut inline = std::mem::take(&mut self.inline);
+        let poll = self.poll_barrier_into(waker, &mut inline);
+        self.inline = inline;
+        poll
+    }
+
+    #[inline]
+    fn poll_barrier_into(
+        &self,
+        waker: &Waker,
+        inline: &mut Vec<u8>,
+    ) -> Poll<Result<Option<Error>>> {
         let context = self.context();
-        let mut poll = |waker| self.table.poll_barrier(context, waker, &mut self.inline);
-        let mut outcome = poll(None);
-        while outcome.is_pending() && context.engine.driver.busy_poll(context.engine) {
-            outcome = poll(None);
-        }
-        if outcome.is_pending() {
-            outcome = poll(Some(waker));
-        }
-        self.after_poll(outcome)
+        let poll = |waker| self.table.poll_barrier(context, waker, inline);
+        let argument_error = ready!(self.after_poll(context.engine.poll_busily(
+            waker,
+            &|| self.table.is_barrier_near(context),
+            poll
+        )))?;
+        self.check.store(if argument_error.is_some() { REFUSED } else { AGREED }, Relaxed);
+        Poll::Ready(Ok(argument_error))
     }
 
     /// Runs a second barrier within this call. It may be used only once per call.
@@ -261,25 +359,23 @@ impl<'a> Call<'a> {
         &self.inline[self.team.rank_before(rank) * len..][..len]
     }
 
-    fn transmit(&self, pe: usize, step: Step, has_trailer: bool, bytes: &[u8]) {
+    /// Sends the same message to each of `pes`, which are world ranks.
+    pub(super) fn transmit(&self, pes: &[usize], step: Step, has_trailer: bool, bytes: &[u8]) {
         let header = Header::new(
             Tag::new(COLLECTIVE_MSG, has_trailer.into()),
             self.team.id(),
             step as u32,
             usize::MAX,
         );
-        link::transmit(
-            self.team.engine(),
-            pe,
-            &[bytemuck::bytes_of(&self.call_id.after(header)), bytes],
-        );
+        let head = self.call_id.after(header);
+        link::transmit_data(self.team.engine(), pes, bytemuck::bytes_of(&head), bytes);
     }
 
     pub(crate) fn send_value(&self, to: usize, value: &impl Value) -> Result<()> {
         let pe = self.team.group().pe_of(to);
         let (bytes, has_trailer) = encoding::encode_for(self.team.engine(), pe, value)
             .map_err(|error| self.fail(error))?;
-        self.transmit(pe, Step::Data, has_trailer, &bytes);
+        self.transmit(&[pe], Step::Data, has_trailer, &bytes);
         Ok(())
     }
 
@@ -313,9 +409,8 @@ impl Channel for Call<'_> {
         self.team
     }
 
-    fn send(&self, to: usize, step: Step, parts: &[&[u8]]) {
-        let [bytes] = parts else { unreachable!("a collective's message has one part") };
-        self.transmit(self.team.group().pe_of(to), step, false, bytes);
+    fn send(&self, to: usize, step: Step, bytes: &[u8]) {
+        self.transmit(&[self.team.group().pe_of(to)], step, false, bytes);
     }
 
     fn poll_receive(
@@ -327,17 +422,26 @@ impl Channel for Call<'_> {
         let context @ CallContext { team, .. } = self.context();
         let address = (from.map(|rank| team.pe_of(rank)), step as u32);
 
-        let message = self.table.poll_message(context, address, waker);
+        ready!(self.poll_agreed(waker))?;
+        let mut poll = |waker| self.table.poll_message(context, address, waker);
+        // A sender does not spin for requests, since its call may have data to take meanwhile.
+        let message = match step {
+            Step::Request => poll(Some(waker)),
+            _ => context.engine.poll_busily(
+                waker,
+                &|| address.0.is_some_and(|pe| context.engine.is_running(pe)),
+                &mut poll,
+            ),
+        };
         self.after_poll(message).map_ok(|(pe, bytes)| (team.rank_of(pe), bytes))
     }
 }
 
 impl Drop for Call<'_> {
-    #[cold]
+    #[inline]
     fn drop(&mut self) {
-        // If a member has failed, report that instead of blaming this PE for dropping the call.
-        let cause = self.team.group().failed_member().cloned();
-        self.fail(cause.unwrap_or_else(|| self.unfinished("dropped", self.call_id.signature())));
-        self.close();
+        if *self.check.get_mut() != ENDED {
+            self.abandon();
+        }
     }
 }

@@ -4,6 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
+use lamellae::{Lease, Scheduling};
+
+use super::barrier::direct::{self, Blocks};
 use super::barrier::{CallContext, Inline, SignatureBarrier};
 use super::service::{CALL_FAILED, TeamCalls};
 use super::signature::{CallId, CallNumber, Signature};
@@ -93,6 +96,44 @@ impl Calls {
         is_new
     }
 
+    /// Waits until `ready` returns a value, the call fails, or the PE that `awaited` names has left.
+    /// Without a waker, it registers nothing and does not check for that departure.
+    #[inline]
+    fn poll<T>(
+        &mut self,
+        context: CallContext<'_>,
+        waker: Option<&Waker>,
+        ready: impl FnOnce(&mut Slot) -> Option<T>,
+        awaited: impl FnOnce(&Slot) -> Option<usize>,
+    ) -> Poll<Result<T>> {
+        if let Some(error) = self.failure_of(context.call_id.number()) {
+            return Poll::Ready(Err(error.clone()));
+        }
+        let slot = self.at(context.call_id.number());
+        if let Some(value) = ready(slot) {
+            return Poll::Ready(Ok(value));
+        }
+        let Some(waker) = waker else { return Poll::Pending };
+        register_waker(&mut slot.waker, waker);
+        let departure = awaited(slot).and_then(|pe| context.engine.departure(pe));
+        departure.map_or(Poll::Pending, |departure| {
+            Poll::Ready(Err(context.team.failed_member().unwrap_or(departure).clone()))
+        })
+    }
+
+    #[inline]
+    fn end(&mut self, engine: &Engine, number: CallNumber, inline: &mut Vec<u8>) {
+        self.at(number).barrier.reset(engine, inline);
+        self.at(number).ended = true;
+        while let slot @ Slot { ended: true, .. } = self.at(self.oldest) {
+            (slot.first_seen, slot.waker, slot.ended) = (None, None, false);
+            if !slot.messages.is_empty() {
+                slot.messages.clear();
+            }
+            self.oldest = self.oldest.next();
+        }
+    }
+
     fn wake_all(&mut self, woken: &mut WakeOnDrop) {
         for slot in &mut self.slots {
             woken.add(slot.waker.take());
@@ -155,7 +196,7 @@ impl CallTable {
         waker: &Waker,
         ready: impl FnOnce() -> Option<T>,
     ) -> Poll<Result<T>> {
-        self.poll_call(context, Some(waker), |_| ready(), |_| None)
+        self.0.lock().poll(context, Some(waker), |_| ready(), |_| None)
     }
 
     /// Waits for the call's barrier, moves its data into `inline`, and returns any argument error.
@@ -174,7 +215,48 @@ impl CallTable {
                 barrier.argument_error.take()
             })
         };
-        self.poll_call(context, waker, reached, |slot| slot.barrier.departed_partner(context))
+        self.0.lock().poll(context, waker, reached, |slot| slot.barrier.departed_partner(context))
+    }
+
+    /// Waits for the barrier of a call that has nothing more, and ends the call. Unless that gives an
+    /// argument error, `finish` gets the direct blocks, under the lock.
+    #[inline]
+    pub(super) fn poll_direct(
+        &self,
+        context: CallContext<'_>,
+        waker: Option<&Waker>,
+        finish: &mut dyn FnMut(&mut Blocks),
+    ) -> Poll<Result<Option<Error>>> {
+        let reached = |Slot { barrier, .. }: &mut Slot| {
+            barrier.is_complete().then(|| {
+                if barrier.argument_error.is_none() {
+                    finish(&mut barrier.blocks);
+                }
+                barrier.argument_error.take()
+            })
+        };
+        let calls = &mut *self.0.lock();
+        let poll =
+            calls.poll(context, waker, reached, |slot| slot.barrier.departed_partner(context));
+        if matches!(poll, Poll::Ready(Ok(_))) {
+            calls.end(context.engine, context.call_id.number(), &mut Vec::new());
+        }
+        poll
+    }
+
+    /// Whether the call's barrier can move on without this core. The members that share it have then sent
+    /// their steps and wait too, so yielding to them would gain nothing.
+    pub(super) fn is_barrier_near(&self, context: CallContext<'_>) -> bool {
+        let may_need_core = |pe| {
+            let scheduling = context.engine.transport.scheduling_of(pe);
+            !matches!(scheduling, Scheduling::Running | Scheduling::Waiting)
+        };
+        let calls = &mut *self.0.lock();
+        calls
+            .at(context.call_id.number())
+            .barrier
+            .find_awaited(context.team, may_need_core)
+            .is_none()
     }
 
     pub(super) fn begin_second_barrier(&self, context: CallContext<'_>) {
@@ -187,7 +269,7 @@ impl CallTable {
         &self,
         context: CallContext<'_>,
         (source, step): (Option<usize>, u32),
-        waker: &Waker,
+        waker: Option<&Waker>,
     ) -> Poll<Result<(usize, RecvBuf)>> {
         let is_wanted = |message: &CollectiveMsg| {
             message.step == step && source.is_none_or(|source| source == message.source)
@@ -195,7 +277,9 @@ impl CallTable {
         let take = |Slot { messages, .. }: &mut Slot| {
             messages.remove(messages.iter().position(is_wanted)?)
         };
-        self.poll_call(context, Some(waker), take, |_| source)
+        self.0
+            .lock()
+            .poll(context, waker, take, |_| source)
             .map_ok(|message| (message.source, message.bytes))
     }
 
@@ -203,44 +287,9 @@ impl CallTable {
         number.after(self.0.lock().next).is_none()
     }
 
-    /// Waits until `ready` returns a value, the call fails, or the PE that `awaited` names has left.
-    /// Without a waker, it registers nothing and does not check for that departure.
     #[inline]
-    fn poll_call<T>(
-        &self,
-        context: CallContext<'_>,
-        waker: Option<&Waker>,
-        ready: impl FnOnce(&mut Slot) -> Option<T>,
-        awaited: impl FnOnce(&Slot) -> Option<usize>,
-    ) -> Poll<Result<T>> {
-        let calls = &mut *self.0.lock();
-        if let Some(error) = calls.failure_of(context.call_id.number()) {
-            return Poll::Ready(Err(error.clone()));
-        }
-        let slot = calls.at(context.call_id.number());
-        if let Some(value) = ready(slot) {
-            return Poll::Ready(Ok(value));
-        }
-        let Some(waker) = waker else { return Poll::Pending };
-        register_waker(&mut slot.waker, waker);
-        let departure = awaited(slot).and_then(|pe| context.engine.departure(pe));
-        departure.map_or(Poll::Pending, |departure| {
-            Poll::Ready(Err(context.team.failed_member().unwrap_or(departure).clone()))
-        })
-    }
-
-    #[inline]
-    pub(super) fn end_call(&self, number: CallNumber, inline: &mut Vec<u8>) {
-        let calls = &mut *self.0.lock();
-        calls.at(number).barrier.reset(inline);
-        calls.at(number).ended = true;
-        while let slot @ Slot { ended: true, .. } = calls.at(calls.oldest) {
-            (slot.first_seen, slot.waker, slot.ended) = (None, None, false);
-            if !slot.messages.is_empty() {
-                slot.messages.clear();
-            }
-            calls.oldest = calls.oldest.next();
-        }
+    pub(super) fn end_call(&self, engine: &Engine, number: CallNumber, inline: &mut Vec<u8>) {
+        self.0.lock().end(engine, number, inline);
     }
 }
 
@@ -252,14 +301,13 @@ pub(crate) fn oldest_open_call(team: &Group) -> Option<(CallNumber, Signature, u
 }
 
 /// Numbers a new call, and sends the first round of its barrier if it has one.
-#[inline]
 pub(super) fn begin_call(
     team: &Arc<Group>,
     table: &CallTable,
     engine: &Engine,
     signature: Signature,
     opening: Option<(Option<Error>, Inline<'_>)>,
-) -> Result<CallId> {
+) -> Result<CallNumber> {
     let mut calls = table.0.lock();
     let number = calls.next;
     let call_id = CallId::new(number, signature);
@@ -278,7 +326,7 @@ pub(super) fn begin_call(
                         );
                     }
                     calls.next = number.next();
-                    return Ok(call_id);
+                    return Ok(number);
                 }
             }
         }
@@ -302,19 +350,37 @@ pub(super) fn accept_barrier_step(
     });
 }
 
+#[inline]
+pub(super) fn accept_direct_step(
+    team: &Arc<Group>,
+    engine: &Engine,
+    source: usize,
+    body: &[u8],
+    staged: Option<Lease>,
+) {
+    let (call_id, bytes) = CallId::split(body);
+    let keep = |block: &mut RecvBuf| received::keep_in(block, engine, bytes, staged);
+    accept_for(team, engine, source, call_id, |slot| {
+        direct::receive_step(&mut slot.barrier, team, source, keep)
+    });
+}
+
 pub(super) fn accept_message(
     team: &Arc<Group>,
     engine: &Engine,
     source: usize,
     header: Header,
     body: &[u8],
+    staged: Option<Lease>,
 ) {
     let (call_id, bytes) = CallId::split(body);
-    let bytes = received::copy_record(
-        engine,
-        Record { bytes, has_trailer: header.tag.operand() == 1 },
-        source,
-    );
+    let bytes = match (header.tag.operand() == 1, staged) {
+        (false, staged) => received::keep(engine, bytes, staged),
+        (has_trailer, staged) => {
+            let bytes = staged.as_deref().unwrap_or(bytes);
+            received::copy_record(engine, Record { bytes, has_trailer }, source)
+        }
+    };
     let mut message = Some(CollectiveMsg { source, step: header.count, bytes });
     accept_for(team, engine, source, call_id, |slot| {
         slot.messages.extend(message.take());

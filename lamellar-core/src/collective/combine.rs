@@ -56,6 +56,8 @@ impl<T: Remote, O: ReduceOp<T>> Combine for Typed<T, O> {
         );
     }
 
+    // One copy of the code, so that every member gets the same bits.
+    #[inline(never)]
     fn append(&self, into: &mut [u8], higher: &[u8]) {
         vectorised(
             #[inline(always)]

@@ -46,19 +46,15 @@ impl<'a> Hierarchy<'a> {
         let (ranks, leader_rank) = (hosts.members(my_host), members.rank(my_host));
         Self {
             hosts,
-            host: Participants {
+            host: Participants::new(
                 call,
-                members: Members::Listed(ranks),
-                size: ranks.len(),
-                me: hosts.index_on_host(me),
-            },
+                Members::Listed(ranks),
+                ranks.len(),
+                hosts.index_on_host(me),
+            ),
             leader_rank: hosts.index_on_host(leader_rank),
-            leaders: (leader_rank == me).then_some(Participants {
-                call,
-                members,
-                size: hosts.count(),
-                me: my_host,
-            }),
+            leaders: (leader_rank == me)
+                .then(|| Participants::new(call, members, hosts.count(), my_host)),
             root_host: hosts.host_of(root),
         }
     }

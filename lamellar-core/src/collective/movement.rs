@@ -1,6 +1,7 @@
 //! Algorithms that move bytes without combining them.
 
 use super::barrier::Inline;
+use super::barrier::direct::{self, Blocks};
 use super::call::Call;
 use super::hierarchy;
 use super::participants::Participants;
@@ -8,7 +9,7 @@ use crate::transfer::pipeline::pieces;
 use crate::{Result, Team};
 
 /// The longest broadcast that is sent inline with the barrier, where it may reach a PE several times.
-const BROADCAST: usize = 1 << 10;
+pub(super) const BROADCAST: usize = 1 << 10;
 
 /// Up to this total, a gather or scatter sends everything to every member, for logarithmic depth.
 const GATHERED: usize = 32 << 10;
@@ -31,8 +32,25 @@ pub(super) fn block<'a>(team: &Team, mine: &'a [u8]) -> Inline<'a> {
     if is_gathered(team, mine) { Inline::Block(mine) } else { Inline::None }
 }
 
-fn is_gathered(team: &Team, mine: &[u8]) -> bool {
+pub(super) fn is_gathered(team: &Team, mine: &[u8]) -> bool {
     mine.len() * team.num_pes() <= GATHERED
+}
+
+/// Whether the root sends `len` bytes to each member directly, on the barrier. Across hosts its link
+/// carries each copy, so a tree is soon quicker.
+#[inline]
+pub(super) fn is_direct_broadcast(team: &Team, len: usize) -> bool {
+    direct::suits(team.group(), len)
+        && (len * (team.num_pes() - 1) <= STEP_COST || team.group().hosts().count() == 1)
+}
+
+/// Puts the direct `blocks` in `all`, in rank order, with `own` as this member's.
+#[inline]
+pub(super) fn place_blocks(team: &Team, blocks: &Blocks, own: &[u8], all: &mut [u8]) {
+    for rank in 0..team.num_pes() {
+        let block = if rank == team.my_pe() { own } else { blocks.from(rank) };
+        all[rank * own.len()..][..own.len()].copy_from_slice(block);
+    }
 }
 
 /// The segment length that minimises the time to pipeline `len` bytes through `size` members.
@@ -102,10 +120,16 @@ pub(super) async fn broadcast_among(
     root: usize,
     data: &mut [u8],
 ) -> Result<()> {
-    if suits_a_pipeline(data.len(), peers.size) {
-        return pipeline(peers, root, data).await;
+    // Members on one host all read the root's one copy at the same time.
+    let is_flat = peers.size <= DIRECT_TEAM && peers.are_on_one_host();
+    if !is_flat && suits_a_pipeline(data.len(), peers.size) {
+        return pipeline(&peers.in_step(), root, data).await;
     }
-    let (parent, children) = peers.tree(root);
+    let (parent, children) = match (is_flat, peers.me == root) {
+        (false, _) => peers.tree(root),
+        (true, true) => (None, peers.others()),
+        (true, false) => (Some(root), Vec::new()),
+    };
     if let Some(parent) = parent {
         peers.exchange(Vec::new(), vec![(parent, data)], None).await?;
     }

@@ -4,17 +4,23 @@ use super::call::Call;
 use crate::base::futures::try_join;
 use crate::engine::Engine;
 use crate::engine::hosts::Hosts;
-use crate::engine::received::{self, RecvBuf};
-use crate::transfer::{self, BulkReceiver, Channel, EAGER, Folding, Step};
+use crate::engine::received::RecvBuf;
+use crate::transfer::{self, BulkReceiver, Channel, Folding, Step};
 use crate::{Result, Value};
 
+/// The most that a member is sent unasked by all the others together, unless they are very many.
+const EAGER_BYTES: usize = 1 << 20;
+
 /// Participants address each other by index, from 0.
+#[derive(Clone, Copy)]
 pub(super) struct Participants<'a> {
     pub(super) call: &'a Call<'a>,
     pub(super) members: Members<'a>,
     pub(super) size: usize,
     /// This PE's index.
     pub(super) me: usize,
+    /// The longest slice that is sent unasked.
+    eager_limit: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -40,12 +46,27 @@ impl Members<'_> {
 }
 
 impl<'a> Participants<'a> {
+    pub(super) fn new(call: &'a Call<'a>, members: Members<'a>, size: usize, me: usize) -> Self {
+        Self { call, members, size, me, eager_limit: transfer::eager_limit(EAGER_BYTES / size) }
+    }
+
+    /// The same members, for a pipeline. Each send waits for its receiver, or else the first member would
+    /// run ahead and fill the others' memory.
+    pub(super) fn in_step(&self) -> Self {
+        Self { eager_limit: 0, ..*self }
+    }
+
     pub(super) fn engine(&self) -> &'a Engine {
         self.call.team.engine()
     }
 
     pub(super) fn rank(&self, index: usize) -> usize {
         self.members.rank(index)
+    }
+
+    pub(super) fn are_on_one_host(&self) -> bool {
+        let hosts = self.call.team.group().hosts();
+        (1..self.size).all(|index| hosts.host_of(self.rank(index)) == hosts.host_of(self.rank(0)))
     }
 
     pub(super) fn send_value(&self, to: usize, value: &impl Value) -> Result<()> {
@@ -67,7 +88,7 @@ impl<'a> Participants<'a> {
     }
 
     pub(super) fn send(&self, to: usize, bytes: &[u8]) {
-        self.call.send(self.rank(to), Step::Data, &[bytes]);
+        self.call.send(self.rank(to), Step::Data, bytes);
     }
 
     pub(super) fn receive(&self, from: usize) -> impl Future<Output = Result<RecvBuf>> + Send {
@@ -80,15 +101,43 @@ impl<'a> Participants<'a> {
         (1..self.size).map(|distance| self.before(distance)).collect()
     }
 
+    fn is_eager(&self, bytes: &[u8]) -> bool {
+        bytes.len() <= self.eager_limit
+    }
+
     /// Sends each listed member its slice, which that member must [fetch](Self::fetch).
-    pub(super) async fn send_slices(&self, mut sends: Vec<(usize, &[u8])>) -> Result<()> {
-        sends.retain_mut(|(to, bytes)| {
-            let (is_long, offer) = (bytes.len() > EAGER, transfer::ready_to_send(bytes));
-            self.send(*to, if is_long { &offer[..] } else { bytes });
+    pub(super) fn send_slices(
+        &self,
+        sends: Vec<(usize, &[u8])>,
+    ) -> impl Future<Output = Result<()>> {
+        self.send_items(sends, 1)
+    }
+
+    /// As `send_slices`, in chunks of whole items, which the receivers can fold.
+    pub(super) async fn send_items(
+        &self,
+        mut sends: Vec<(usize, &[u8])>,
+        item_size: usize,
+    ) -> Result<()> {
+        for (to, _) in &mut sends {
             *to = self.rank(*to);
-            is_long
-        });
-        transfer::serve(self.call, sends).await
+        }
+        let (team, mut pes) = (self.call.team.group(), Vec::new());
+        // Receivers of the same slice can share one copy of each chunk.
+        for same in sends.chunk_by(|(_, one), (_, next)| std::ptr::eq(*one, *next)) {
+            pes.clear();
+            pes.extend(same.iter().map(|&(rank, _)| team.pe_of(rank)));
+            let bytes = same[0].1;
+            if !self.is_eager(bytes) {
+                self.call.transmit(&pes, Step::Data, false, &transfer::ready_to_send(bytes));
+                continue;
+            }
+            for chunk in transfer::chunks(self.engine(), pes[0], bytes, item_size) {
+                self.call.transmit(&pes, Step::Data, false, chunk);
+            }
+        }
+        sends.retain(|(_, bytes)| !self.is_eager(bytes));
+        transfer::serve(self.call, sends, item_size).await
     }
 
     pub(super) async fn fetch(
@@ -98,13 +147,11 @@ impl<'a> Participants<'a> {
         into: &mut [u8],
         folding: Option<Folding<'_>>,
     ) -> Result<()> {
-        let message = self.receive(from).await?;
-        if into.len() > EAGER {
-            return receiver.fetch(self.rank(from), &message, into, folding).await;
+        if self.is_eager(into) {
+            return transfer::receive_chunks(self.call, self.rank(from), into, folding).await;
         }
-        transfer::place(into, &message, folding);
-        received::recycle(self.engine(), message);
-        Ok(())
+        let ready_to_send = self.receive(from).await?;
+        receiver.fetch(self.rank(from), &ready_to_send, into, folding).await
     }
 
     /// Sends and receives concurrently. `own` is a local copy, made while the sends are in flight.
@@ -114,11 +161,14 @@ impl<'a> Participants<'a> {
         fetches: Vec<(usize, &mut [u8])>,
         own: Option<(&mut [u8], &[u8])>,
     ) -> Result<()> {
+        // Only a lone stream between two members leaves each a core for its copy.
+        let is_busy = self.size > 2 || !sends.is_empty();
         let fetching = async {
             if let Some((into, bytes)) = own {
+                self.call.agreed().await?;
                 into.copy_from_slice(bytes);
             }
-            let mut receiver = BulkReceiver::new(self.call);
+            let mut receiver = BulkReceiver::new(self.call, is_busy);
             for (from, into) in fetches {
                 self.fetch(&mut receiver, from, into, None).await?;
             }

@@ -5,6 +5,7 @@
 //! floats get the same bits.
 
 use super::barrier::Inline;
+use super::barrier::direct::{self, Blocks, LONGEST_BLOCK};
 use super::call::Call;
 use super::combine::Combine;
 use super::hierarchy;
@@ -33,8 +34,33 @@ pub(super) fn inline<'a>(team: &Team, data: &'a [u8]) -> Inline<'a> {
 }
 
 #[inline]
-fn is_gathered(team: &Team, data: &[u8]) -> bool {
+pub(super) fn is_gathered(team: &Team, data: &[u8]) -> bool {
     data.len() * team.num_pes() <= GATHERED
+}
+
+/// Whether every member's `data` goes to its receivers directly, on the barrier.
+#[inline]
+pub(super) fn is_direct(team: &Team, data: &[u8]) -> bool {
+    direct::suits(team.group(), data.len()) && data.len() * (team.num_pes() - 1) <= LONGEST_BLOCK
+}
+
+/// Combines the other members' `blocks` with this one's `data`, in rank order.
+#[inline]
+pub(super) fn fold_direct(team: &Team, blocks: &Blocks, data: &mut [u8], op: &impl Combine) {
+    // Every member uses only `append`, since `prepend` compiles separately and could pick another NaN.
+    let own = (team.my_pe() > 0).then(|| received::copy(team.engine(), data));
+    if own.is_some() {
+        data.copy_from_slice(blocks.from(0));
+    }
+    for rank in 1..team.num_pes() {
+        op.append(
+            data,
+            own.as_deref().filter(|_| rank == team.my_pe()).unwrap_or(blocks.from(rank)),
+        );
+    }
+    if let Some(own) = own {
+        received::recycle(team.engine(), own);
+    }
 }
 
 /// A member's role in recursive doubling.
@@ -61,28 +87,18 @@ impl Doubling {
     }
 }
 
-#[inline]
 pub(super) async fn all_reduce(call: &Call<'_>, data: &mut [u8], op: &dyn Combine) -> Result<()> {
     if !is_gathered(call.team, data) {
-        // Boxed, so that the future of a short reduction is small.
-        return Box::pin(all_reduce_after_barrier(call, data, op)).await;
+        return match hierarchy::for_reduction(call, 0, op.commutes()) {
+            None => all_reduce_among(&call.everyone(), data, op).await,
+            Some(hierarchy) => Box::pin(hierarchy.all_reduce(data, op)).await,
+        };
     }
     data.copy_from_slice(call.block_of(0, data.len()));
     for rank in 1..call.team.num_pes() {
         op.append(data, call.block_of(rank, data.len()));
     }
     Ok(())
-}
-
-async fn all_reduce_after_barrier(
-    call: &Call<'_>,
-    data: &mut [u8],
-    op: &dyn Combine,
-) -> Result<()> {
-    match hierarchy::for_reduction(call, 0, op.commutes()) {
-        None => all_reduce_among(&call.everyone(), data, op).await,
-        Some(hierarchy) => Box::pin(hierarchy.all_reduce(data, op)).await,
-    }
 }
 
 pub(super) async fn reduce(
@@ -185,7 +201,7 @@ pub(super) async fn fold_blocks(
     let folding = async {
         let prepend = Folding { item_size, fold: &|into, lower| op.prepend(into, lower) };
         let append = Folding { item_size, fold: &|into, higher| op.append(into, higher) };
-        let mut receiver = BulkReceiver::new(peers.call);
+        let mut receiver = BulkReceiver::new(peers.call, true);
         for rank in (0..me).rev().chain(me + 1..peers.size) {
             peers
                 .fetch(&mut receiver, rank, mine, Some(if rank < me { prepend } else { append }))
@@ -193,7 +209,7 @@ pub(super) async fn fold_blocks(
         }
         receiver.finish().await
     };
-    try_join(peers.send_slices(sends), folding).await
+    try_join(peers.send_items(sends, item_size), folding).await
 }
 
 /// Rabenseifner's scheme: a reduce-scatter, then a gather to `root` or to all. Only the receivers'

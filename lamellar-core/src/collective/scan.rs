@@ -19,7 +19,7 @@ pub(super) async fn scan(
         return scan_by_doubling(peers, data, is_inclusive, op).await;
     }
     for range in pieces(0..data.len(), segment_len(data.len(), size).min(SCRATCH), op.item_size()) {
-        scan_by_chain(peers, &mut data[range], is_inclusive, op).await?;
+        scan_by_chain(&peers.in_step(), &mut data[range], is_inclusive, op).await?;
     }
     Ok(())
 }

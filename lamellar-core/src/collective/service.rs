@@ -1,5 +1,7 @@
 //! The collectives' service: their frame kinds, and their handling of failures.
 
+use lamellae::Lease;
+
 use super::arrival_probe::{self, ArrivalProbe};
 use super::call_table::{self, CallTable};
 use crate::engine::frame::Kind;
@@ -17,6 +19,9 @@ pub(super) const CALL_FAILED: Kind = Kind::new(SERVICE, 2);
 /// A step in finding which members a stalled call waits for. `count` is the call's number.
 pub(super) const ARRIVAL_PROBE: Kind = Kind::new(SERVICE, 3);
 
+/// The step of a one-round barrier that carries a block for its receiver.
+pub(super) const DIRECT_STEP: Kind = Kind::new(SERVICE, 4);
+
 pub(crate) struct CollectiveService;
 
 impl ServiceState for CollectiveService {
@@ -29,9 +34,18 @@ impl Service for CollectiveService {
         let Some(team) = group else { return };
         match header.tag.kind() {
             BARRIER_STEP => call_table::accept_barrier_step(team, engine, source, header, body),
-            COLLECTIVE_MSG => call_table::accept_message(team, engine, source, header, body),
+            DIRECT_STEP => call_table::accept_direct_step(team, engine, source, body, None),
+            COLLECTIVE_MSG => call_table::accept_message(team, engine, source, header, body, None),
             CALL_FAILED => call_table::accept_failure(team, header.count, body),
             _ => arrival_probe::accept_probe(team, engine, source, header, body),
+        }
+    }
+
+    fn on_staged_frame(&self, engine: &Engine, frame: Frame<'_>, data: Lease) {
+        let Frame { source, header, body, group: Some(team) } = frame else { return };
+        match header.tag.kind() {
+            DIRECT_STEP => call_table::accept_direct_step(team, engine, source, body, Some(data)),
+            _ => call_table::accept_message(team, engine, source, header, body, Some(data)),
         }
     }
 

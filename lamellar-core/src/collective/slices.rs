@@ -1,8 +1,13 @@
 //! The collectives on slices: their checks and signatures.
+//!
+//! Where a call's barrier can carry all its data [directly](direct), nothing follows it. The other
+//! algorithms are boxed, so that the future of such a short call is small.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::combine::Typed;
+use super::barrier::Inline;
+use super::barrier::direct::{self, Sends};
+use super::combine::{Combine, Typed};
 use super::signature::{Collective, Signature};
 use super::{movement, reduction, scan};
 use crate::{Error, ErrorKind, ReduceOp, Remote, Result, Team};
@@ -19,13 +24,26 @@ impl Team {
         data: &mut [T],
     ) -> impl Future<Output = Result<()>> + Send {
         let signature = Signature::of(Collective::Broadcast).with_items(data).with_root(root);
-        let inline =
-            movement::inline_broadcast(size_of_val(data), root == self.my_pe(), cast_slice(data));
-        let opening = self.open_with(signature, self.check_root(root), inline);
+        let (data, is_root) = (cast_slice_mut::<T, u8>(data), root == self.my_pe());
+        let is_direct = movement::is_direct_broadcast(self, data.len());
+        let inline = match (is_direct, is_root) {
+            (true, true) => Inline::Direct(Sends::ToAll(data)),
+            _ => movement::inline_broadcast(data.len(), is_root, data),
+        };
+        let mut opening = self.open_with(signature, self.check_root(root), inline);
         async move {
-            let call = opening.agree().await?;
-            movement::broadcast(&call, root, cast_slice_mut(data)).await?;
-            call.end(())
+            if is_direct {
+                let into = if is_root { &mut [] } else { data };
+                return opening
+                    .finish_direct(|blocks| into.copy_from_slice(blocks.from(root)))
+                    .await;
+            }
+            Box::pin(async move {
+                let call = opening.start(data.len() <= movement::BROADCAST).await?;
+                movement::broadcast(&call, root, data).await?;
+                call.finish().await
+            })
+            .await
         }
     }
 
@@ -68,15 +86,30 @@ impl Team {
         mine: &[T],
         all: &mut [T],
     ) -> impl Future<Output = Result<()>> + Send {
-        let opening = self.open_with(
-            signature.with_items(mine),
-            checked,
-            movement::block(self, cast_slice(mine)),
-        );
+        let signature = signature.with_items(mine);
+        let (mine, all) = (cast_slice::<T, u8>(mine), cast_slice_mut::<T, u8>(all));
+        let is_direct = direct::suits(self.group(), mine.len());
+        let inline = match (is_direct, root) {
+            (true, None) => Inline::Direct(Sends::ToAll(mine)),
+            (true, Some(root)) => Inline::Direct(Sends::ToOne(mine, root)),
+            (false, _) => movement::block(self, mine),
+        };
+        let mut opening = self.open_with(signature, checked, inline);
         async move {
-            let call = opening.agree().await?;
-            movement::gather(&call, root, cast_slice(mine), cast_slice_mut(all)).await?;
-            call.end(())
+            if is_direct {
+                let place = opening.finish_direct(|blocks| {
+                    if root.is_none_or(|root| root == self.my_pe()) {
+                        movement::place_blocks(self, blocks, mine, all);
+                    }
+                });
+                return place.await;
+            }
+            Box::pin(async move {
+                let call = opening.start(movement::is_gathered(self, mine)).await?;
+                movement::gather(&call, root, mine, all).await?;
+                call.finish().await
+            })
+            .await
         }
     }
 
@@ -91,13 +124,31 @@ impl Team {
     ) -> impl Future<Output = Result<()>> + Send {
         let signature = Signature::of(Collective::Scatter).with_items(mine).with_root(root);
         let checked = self.check_root_blocks(root, "all", all.len(), mine.len());
-        let inline =
-            movement::inline_broadcast(size_of_val(all), root == self.my_pe(), cast_slice(all));
-        let opening = self.open_with(signature, checked, inline);
+        let (all, mine) = (cast_slice::<T, u8>(all), cast_slice_mut::<T, u8>(mine));
+        let (len, is_root) = (mine.len(), root == self.my_pe());
+        let is_direct = direct::suits(self.group(), len);
+        let inline = match (is_direct, is_root) {
+            (true, true) => Inline::Direct(Sends::ToEach(all, len)),
+            _ => movement::inline_broadcast(all.len(), is_root, all),
+        };
+        let mut opening = self.open_with(signature, checked, inline);
         async move {
-            let call = opening.agree().await?;
-            movement::scatter(&call, root, cast_slice(all), cast_slice_mut(mine)).await?;
-            call.end(())
+            if is_direct {
+                let place = opening.finish_direct(|blocks| {
+                    mine.copy_from_slice(if is_root {
+                        &all[root * len..][..len]
+                    } else {
+                        blocks.from(root)
+                    });
+                });
+                return place.await;
+            }
+            Box::pin(async move {
+                let call = opening.start(movement::is_gathered(self, mine)).await?;
+                movement::scatter(&call, root, all, mine).await?;
+                call.finish().await
+            })
+            .await
         }
     }
 
@@ -113,12 +164,32 @@ impl Team {
         let checked = self
             .check_blocks("outgoing", outgoing.len(), block)
             .and_then(|()| self.check_blocks("incoming", incoming.len(), block));
-        let opening = self.open(Signature::of(Collective::AllToAll).with_items(outgoing), checked);
+        let signature = Signature::of(Collective::AllToAll).with_items(outgoing);
+        let (outgoing, incoming) =
+            (cast_slice::<T, u8>(outgoing), cast_slice_mut::<T, u8>(incoming));
+        let len = block * size_of::<T>();
+        let is_direct = direct::suits(self.group(), len);
+        let inline =
+            if is_direct { Inline::Direct(Sends::ToEach(outgoing, len)) } else { Inline::None };
+        let mut opening = self.open_with(signature, checked, inline);
         async move {
-            let call = opening.agree().await?;
-            movement::all_to_all(&call.everyone(), cast_slice(outgoing), cast_slice_mut(incoming))
-                .await?;
-            call.end(())
+            if is_direct {
+                let place = opening.finish_direct(|blocks| {
+                    movement::place_blocks(
+                        self,
+                        blocks,
+                        &outgoing[self.my_pe() * len..][..len],
+                        incoming,
+                    );
+                });
+                return place.await;
+            }
+            Box::pin(async move {
+                let call = opening.start(false).await?;
+                movement::all_to_all(&call.everyone(), outgoing, incoming).await?;
+                call.finish().await
+            })
+            .await
         }
     }
 
@@ -203,16 +274,13 @@ impl Team {
     ) -> impl Future<Output = Result<()>> + Send {
         let signature =
             Signature::of(Collective::Reduce).with_items(data).with_op(&op).with_root(root);
-        let opening = self.open_with(
+        self.reduce_to(
+            Some(root),
             signature,
             self.check_root(root),
-            reduction::inline(self, cast_slice(data)),
-        );
-        async move {
-            let call = opening.agree().await?;
-            reduction::reduce(&call, root, cast_slice_mut(data), &Typed::new(op)).await?;
-            call.end(())
-        }
+            cast_slice_mut(data),
+            Typed::new(op),
+        )
     }
 
     /// Combines the members' `data` item by item, into every member's. Collective.
@@ -226,11 +294,50 @@ impl Team {
         op: impl ReduceOp<T>,
     ) -> impl Future<Output = Result<()>> + Send {
         let signature = Signature::of(Collective::AllReduce).with_items(data).with_op(&op);
-        let opening = self.open_with(signature, Ok(()), reduction::inline(self, cast_slice(data)));
+        self.reduce_to(None, signature, Ok(()), cast_slice_mut(data), Typed::new(op))
+    }
+
+    #[inline]
+    #[track_caller]
+    fn reduce_to(
+        &self,
+        root: Option<usize>,
+        signature: Signature,
+        checked: Result<()>,
+        data: &mut [u8],
+        op: impl Combine + Send,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let is_direct = reduction::is_direct(self, data);
+        let inline = match (is_direct, root) {
+            (true, None) => Inline::Direct(Sends::ToAll(data)),
+            (true, Some(root)) => Inline::Direct(Sends::ToOne(data, root)),
+            (false, _) => reduction::inline(self, data),
+        };
+        let mut opening = self.open_with(signature, checked, inline);
         async move {
-            let call = opening.agree().await?;
-            reduction::all_reduce(&call, cast_slice_mut(data), &Typed::new(op)).await?;
-            call.end(())
+            if is_direct {
+                // A closure is user code, so its blocks are taken out from under the lock.
+                let (receives, mut taken) = (root.is_none_or(|root| root == self.my_pe()), None);
+                let finish = opening.finish_direct(|blocks| match (receives, op.commutes()) {
+                    (false, _) => {}
+                    (true, true) => reduction::fold_direct(self, blocks, data, &op),
+                    (true, false) => taken = Some(std::mem::take(blocks)),
+                });
+                finish.await?;
+                if let Some(blocks) = taken {
+                    reduction::fold_direct(self, &blocks, data, &op);
+                }
+                return Ok(());
+            }
+            Box::pin(async move {
+                let call = opening.start(reduction::is_gathered(self, data)).await?;
+                match root {
+                    None => reduction::all_reduce(&call, data, &op).await?,
+                    Some(root) => reduction::reduce(&call, root, data, &op).await?,
+                }
+                call.finish().await
+            })
+            .await
         }
     }
 
@@ -302,21 +409,30 @@ impl Team {
         }
     }
 
+    #[inline]
     pub(super) fn check_root(&self, root: usize) -> Result<()> {
         self.to_world(root).map(drop)
     }
 
     /// Checks that the argument `name`, of `len` items, has a `block` for each member.
+    #[inline]
     pub(super) fn check_blocks(&self, name: &str, len: usize, block: usize) -> Result<()> {
+        if self.num_pes().checked_mul(block) == Some(len) {
+            Ok(())
+        } else {
+            Err(self.wrong_length(name, len, block))
+        }
+    }
+
+    #[cold]
+    fn wrong_length(&self, name: &str, len: usize, block: usize) -> Error {
         let (pe, size) = (self.engine().my_pe, self.num_pes());
         let needed = size as u128 * block as u128;
-        if len as u128 == needed {
-            return Ok(());
-        }
+
         let message = format!(
             "`{name}` has {len} items on PE {pe}, but needs {needed}: {block} for each of {size} PEs"
         );
-        Err(Error::on_pe(ErrorKind::Mismatch, pe, message))
+        Error::on_pe(ErrorKind::Mismatch, pe, message)
     }
 
     pub(super) fn check_root_blocks(

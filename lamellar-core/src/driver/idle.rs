@@ -1,7 +1,7 @@
 //! What a driver does between running out of work and sleeping.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::thread;
+
 use std::time::{Duration, Instant};
 
 use super::ThreadPool;
@@ -55,10 +55,10 @@ impl<'a> Search<'a> {
         if self.steps < SPINS && !self.thread_pool.crowded.load(Relaxed) {
             return true;
         }
-        self.keep_spinning_timed()
+        self.keep_spinning_timed(engine)
     }
 
-    fn keep_spinning_timed(&mut self) -> bool {
+    fn keep_spinning_timed(&mut self, engine: &Engine) -> bool {
         let spin_time = match (self.is_caller, self.thread_pool.crowded.load(Relaxed)) {
             (true, _) => CALLER_SPIN_TIME,
             (false, false) => WORKER_SPIN_TIME,
@@ -72,7 +72,7 @@ impl<'a> Search<'a> {
         // A caller yields, since the awaited PE may need this core. A worker does not, since it would
         // lose a whole time slice to a computing thread.
         if self.is_caller {
-            thread::yield_now();
+            engine.transport.yield_now();
         }
         true
     }

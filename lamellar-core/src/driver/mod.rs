@@ -76,7 +76,8 @@ struct PoolState {
 thread_local! {
     /// The thread pool for which this thread is a driver.
     static CURRENT: Cell<*const ThreadPool> = const { Cell::new(ptr::null()) };
-    /// Whether this thread is polling a `block_on` future, and no busy poll has yet come up empty.
+    /// Whether this thread is polling a `block_on` future, and has since neither woken such a future nor
+    /// had a busy poll come up empty.
     static MAY_BUSY_POLL: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -153,7 +154,7 @@ impl ThreadPool {
         let parker = Parker::new(engine, true);
         let waker = Waker::from(parker.clone());
         loop {
-            MAY_BUSY_POLL.set(!self.crowded.load(Relaxed));
+            MAY_BUSY_POLL.set(true);
             let poll = future.as_mut().poll(&mut Context::from_waker(&waker));
             MAY_BUSY_POLL.set(false);
             if poll.is_ready() {
@@ -256,8 +257,9 @@ impl ThreadPool {
     }
 }
 
-/// About a microsecond of polling, so that the other futures of a `join!` are not delayed for long.
-const BUSY_POLLS: u32 = 100;
+/// Short, so that the other futures of a `join!` are not delayed for long.
+const BUSY_POLL_TIME: Duration = Duration::from_micros(3);
+const POLLS_PER_CHECK: u32 = 32;
 
 impl PoolState {
     fn sleeping_caller(&self) -> Option<&Arc<Parker>> {
@@ -270,17 +272,33 @@ impl Driver for ThreadPool {
         ptr::eq(CURRENT.get(), self)
     }
 
-    fn busy_poll(&self, engine: &Engine) -> bool {
+    fn busy_poll(&self, engine: &Engine, is_near: &dyn Fn() -> bool) -> bool {
         if !MAY_BUSY_POLL.get() || !self.is_current() || engine.is_forked() {
             return false;
         }
         bump(&self.caller_steps);
         engine.flush();
-        let arrived = (0..BUSY_POLLS)
-            .take_while(|_| run_queue::queued_work(engine) == 0)
-            .any(|_| engine.communicate());
-        MAY_BUSY_POLL.set(arrived);
-        arrived
+        let mut since = None;
+        while !self.is_crowded() || is_near() {
+            for _ in 0..POLLS_PER_CHECK {
+                if run_queue::queued_work(engine) > 0 {
+                    return false;
+                }
+                if engine.communicate() {
+                    return true;
+                }
+            }
+            let now = Instant::now();
+            if now - *since.get_or_insert(now) >= BUSY_POLL_TIME {
+                break;
+            }
+        }
+        MAY_BUSY_POLL.set(false);
+        false
+    }
+
+    fn is_crowded(&self) -> bool {
+        self.crowded.load(Relaxed)
     }
 
     fn tick_soon(&self) {

@@ -70,10 +70,12 @@ impl Parker {
 
 impl Wake for Parker {
     fn wake(self: Arc<Self>) {
-        self.notify();
+        self.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
+        // Another part of this thread's future may have work, which spinning would hold up.
+        super::MAY_BUSY_POLL.set(false);
         self.notify();
     }
 }

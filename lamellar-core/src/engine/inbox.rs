@@ -1,13 +1,15 @@
 //! Receiving from the transport and dispatching frames. No user code runs here.
 
-use lamellae::Event;
+use std::sync::Arc;
+
+use lamellae::{Event, Lease};
 
 use super::credit::{self, REQUEST_WEIGHT};
 use super::frame::{
-    self, CREDIT_RETURN, CreditClass, DESTROY, DIRECT_REPLY, ENGINE, FAILURE, Header, ORPHAN_SCAN,
-    PAUSE, PIECE, QUEUED, RELEASE, REPLY,
+    self, CREDIT_RETURN, CreditClass, DESTROY, DIRECT_REPLY, ENGINE, FAILURE, HEADER, Header,
+    ORPHAN_SCAN, PAUSE, PIECE, QUEUED, RELEASE, REPLY,
 };
-use super::group::GroupRef;
+use super::group::{Group, GroupRef};
 use super::objects::{WORLD, lifecycle, orphan_scan};
 use super::run_queue::{self, Batch};
 use super::service::Frame;
@@ -38,6 +40,7 @@ pub(super) fn receive(engine: &Engine, mut take: impl FnMut(Batch)) -> bool {
                 }
                 _ => accept(engine, source, bytes, &mut take),
             },
+            Event::Staged { source, head, body } => accept_staged(engine, source, head, body),
             Event::Departed { pe, how } => {
                 assemblies[pe] = Vec::new();
                 departure::accept_departure(engine, pe, &how);
@@ -92,15 +95,33 @@ fn dispatch_frames(
         if kind.has(QUEUED) {
             count_queued(engine, source, header, groups)?;
             queued += header.count;
-        } else if id == WORLD {
-            deliver(engine, Frame { source, header, body, group: Some(&engine.world) });
         } else {
-            let object = engine.objects.find(id);
-            let group = object.as_ref().map(|object| &object.members);
-            deliver(engine, Frame { source, header, body, group });
+            with_group(engine, id, |group| deliver(engine, Frame { source, header, body, group }));
         }
     }
     Some(queued)
+}
+
+#[inline]
+fn accept_staged(engine: &Engine, source: usize, head: &[u8], data: Lease) {
+    let (header, body) = head.split_at(HEADER);
+    let header: Header = bytemuck::pod_read_unaligned(header);
+    let service = engine.services.by_id(header.tag.kind().service());
+    with_group(engine, header.object, |group| {
+        service.on_staged_frame(engine, Frame { source, header, body, group }, data);
+    });
+}
+
+/// Gives `then` the members of the object `id`, unless that has been destroyed here.
+#[inline(always)]
+fn with_group(engine: &Engine, id: u64, then: impl FnOnce(Option<&Arc<Group>>)) {
+    let object;
+    then(if id == WORLD {
+        Some(&engine.world)
+    } else {
+        object = engine.objects.find(id);
+        object.as_ref().map(|object| &object.members)
+    });
 }
 
 #[inline]

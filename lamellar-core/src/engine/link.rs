@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use lamellae::MAX_HEAD;
+
 use super::frame::{HEADER, Header, PIECE};
 use super::{Engine, inbox, run_queue};
 use crate::base::codec::{self, Value};
@@ -32,17 +34,31 @@ pub(crate) fn transmit(engine: &Engine, pe: usize, parts: &[&[u8]]) {
     transmit_owned(engine, pe, engine.pool.join(parts));
 }
 
-/// As `transmit`, for two headers and a body of at most two parts.
+/// Sends one frame to each of `pes`: `head`, which starts with its [`Header`], and then `data`. Where
+/// the transport can, it stages `data`, which saves each receiver a copy.
 #[inline]
-pub(crate) fn transmit_after(
-    engine: &Engine,
-    pe: usize,
-    [outer, inner]: [&[u8]; 2],
-    body: &[&[u8]],
-) {
-    let mut parts = [outer, inner, &[], &[]];
-    parts[2..2 + body.len()].copy_from_slice(body);
-    transmit(engine, pe, &parts[..2 + body.len()]);
+pub(crate) fn transmit_data(engine: &Engine, pes: &[usize], head: &[u8], data: &[u8]) {
+    if head.len() + data.len() > MAX_HEAD {
+        return transmit_long_data(engine, pes, head, data);
+    }
+    for &pe in pes {
+        transmit(engine, pe, &[head, data]);
+    }
+}
+
+fn transmit_long_data(engine: &Engine, mut pes: &[usize], head: &[u8], data: &[u8]) {
+    while let [first, ..] = *pes {
+        let may_stage = |&&pe: &&usize| pe != engine.my_pe && !engine.backlogged.contains(pe);
+        let staged = match pes.iter().take_while(may_stage).count() {
+            0 => 0,
+            _ if engine.is_forked() => return,
+            count => engine.transport.try_stage(&pes[..count], head, data),
+        };
+        if staged == 0 {
+            transmit(engine, first, &[head, data]);
+        }
+        pes = &pes[staged.max(1)..];
+    }
 }
 
 /// Encodes and sends a control message of a rarely used protocol.

@@ -39,11 +39,12 @@ pub(crate) mod work_counts;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
+use std::task::{Poll, Waker};
 use std::time::Instant;
 
 use flush_list::{Buffered, FlushList};
 use group::{Group, GroupRef};
-use lamellae::Lamellae;
+use lamellae::{Lamellae, Scheduling};
 use limits::Limits;
 use objects::Objects;
 use pe_set::PeSet;
@@ -63,7 +64,15 @@ pub(crate) trait Driver: Send + Sync {
 
     /// Polls the transport briefly from inside a future's `poll`, if this thread may, and returns
     /// whether anything arrived. For a very short wait, this is faster than a wake-up.
-    fn busy_poll(&self, engine: &Engine) -> bool;
+    ///
+    /// If the driver [is crowded](Self::is_crowded), it polls only while `is_near` says that what the
+    /// future waits for can come without this core.
+    fn busy_poll(&self, engine: &Engine, is_near: &dyn Fn() -> bool) -> bool;
+
+    /// Whether PEs take turns on this one's cores, so that two seldom work at the same time.
+    fn is_crowded(&self) -> bool {
+        false
+    }
 
     /// Called when `needs_tick` becomes true.
     fn tick_soon(&self);
@@ -271,6 +280,30 @@ impl Engine {
     pub(crate) fn closed_error(&self) -> Error {
         let message = format!("PE {} has shut down, or dropped its `World`", self.my_pe);
         Error::on_pe(ErrorKind::PeerFailed, self.my_pe, message)
+    }
+
+    /// Calls `poll` until it is ready or nothing more [arrives at once](Driver::busy_poll), and then a
+    /// last time with `waker`. The earlier calls need register nothing.
+    #[inline(always)]
+    pub(crate) fn poll_busily<'a, T>(
+        &self,
+        waker: &'a Waker,
+        is_near: &dyn Fn() -> bool,
+        mut poll: impl FnMut(Option<&'a Waker>) -> Poll<T>,
+    ) -> Poll<T> {
+        let mut last_waker = None;
+        loop {
+            let outcome = poll(last_waker);
+            if outcome.is_ready() || last_waker.is_some() {
+                return outcome;
+            }
+            last_waker = (!self.driver.busy_poll(self, is_near)).then_some(waker);
+        }
+    }
+
+    /// Whether `pe` is running now, on another core.
+    pub(crate) fn is_running(&self, pe: usize) -> bool {
+        self.transport.scheduling_of(pe) == Scheduling::Running
     }
 
     /// A future must call this, with no lock held, before it returns `Pending`.

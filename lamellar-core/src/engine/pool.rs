@@ -10,8 +10,6 @@ const SMALLEST: usize = 128;
 pub(crate) struct Pool {
     limit: usize,
     spare: Lock<Spare>,
-    /// One buffer that keeps its length, and so need not be zeroed before each use.
-    scratch: Lock<Vec<u8>>,
 }
 
 struct Spare {
@@ -23,7 +21,7 @@ impl Pool {
     /// A pool that keeps at most `limit` bytes.
     pub(crate) fn new(limit: usize) -> Self {
         let by_class = vec![Vec::new(); limit.ilog2() as usize + 1].into();
-        Self { limit, scratch: Lock::default(), spare: Lock::new(Spare { by_class, bytes: 0 }) }
+        Self { limit, spare: Lock::new(Spare { by_class, bytes: 0 }) }
     }
 
     /// An empty buffer with room for `len` bytes.
@@ -55,17 +53,6 @@ impl Pool {
                 spare.bytes += capacity;
                 spare.by_class[capacity.ilog2() as usize].push(buffer);
             }
-        }
-    }
-
-    /// A buffer of any length and contents.
-    pub(crate) fn take_scratch(&self) -> Vec<u8> {
-        std::mem::take(&mut self.scratch.lock())
-    }
-
-    pub(crate) fn give_scratch(&self, buffer: Vec<u8>) {
-        if (1..=self.limit).contains(&buffer.len()) {
-            *self.scratch.lock() = buffer;
         }
     }
 

@@ -3,6 +3,8 @@
 use std::any::type_name;
 use std::ops::Deref;
 
+use lamellae::Lease;
+
 use super::Engine;
 use super::frame::Record;
 use super::objects::handles::Scope;
@@ -17,6 +19,8 @@ pub(crate) enum RecvBuf {
     /// A length and a payload short enough to need no allocation.
     Inline(u8, [u8; INLINE]),
     Pooled(Vec<u8>),
+    /// Still in the transport's memory.
+    Leased(Lease),
     WithTrailer(Box<(RecvBuf, Trailer)>),
 }
 
@@ -28,12 +32,15 @@ impl Deref for RecvBuf {
         match self {
             Self::Inline(len, bytes) => &bytes[..usize::from(*len)],
             Self::Pooled(buffer) => buffer,
+            Self::Leased(lease) => lease,
             Self::WithTrailer(both) => &both.0,
         }
     }
 }
 
 impl RecvBuf {
+    pub(crate) const EMPTY: Self = Self::Inline(0, [0; INLINE]);
+
     #[inline]
     pub(crate) fn format(&self) -> Format {
         match self {
@@ -63,6 +70,34 @@ pub(crate) fn copy(engine: &Engine, bytes: &[u8]) -> RecvBuf {
             RecvBuf::Inline(bytes.len() as u8, inline)
         }
         None => RecvBuf::Pooled(engine.pool.join(&[bytes])),
+    }
+}
+
+/// Keeps a frame's data: `staged` if it came that way, or else a copy of `rest`, which follows its head.
+#[inline]
+pub(crate) fn keep(engine: &Engine, rest: &[u8], staged: Option<Lease>) -> RecvBuf {
+    staged.map_or_else(|| copy(engine, rest), RecvBuf::Leased)
+}
+
+/// As `keep`, into a buffer that is [empty](RecvBuf::EMPTY). Moving one just after filling it stalls
+/// store forwarding, which is much of the cost of a short message.
+#[inline(always)]
+pub(crate) fn keep_in(empty: &mut RecvBuf, engine: &Engine, rest: &[u8], staged: Option<Lease>) {
+    match (staged, empty) {
+        (Some(lease), empty) => *empty = RecvBuf::Leased(lease),
+        (None, RecvBuf::Inline(len, bytes)) if rest.len() <= INLINE => {
+            *len = rest.len() as u8;
+            bytes[..rest.len()].copy_from_slice(rest);
+        }
+        (None, empty) => *empty = RecvBuf::Pooled(engine.pool.join(&[rest])),
+    }
+}
+
+/// As `recycle`, and leaves `received` to be dropped.
+#[inline]
+pub(crate) fn recycle_in_place(engine: &Engine, received: &mut RecvBuf) {
+    if let RecvBuf::Pooled(buffer) = received {
+        engine.pool.give(std::mem::take(buffer));
     }
 }
 

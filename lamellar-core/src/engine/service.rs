@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use lamellae::Departure;
+use lamellae::{Departure, Lease};
 
 use super::Engine;
 use super::frame::Header;
@@ -36,6 +36,12 @@ pub(crate) trait Service: Any + Send + Sync {
     /// Handles a frame that is not [`QUEUED`](super::frame::QUEUED), as soon as it arrives.
     fn on_frame(&self, _engine: &Engine, _frame: Frame<'_>) {
         unreachable!("this service sends only queued frames");
+    }
+
+    /// As `on_frame`, for a frame from [`transmit_data`](super::link::transmit_data) whose data the
+    /// transport has staged. The frame's body is then only the head.
+    fn on_staged_frame(&self, _engine: &Engine, _frame: Frame<'_>, _data: Lease) {
+        unreachable!("this service sends no data to be staged");
     }
 
     /// Runs a [`QUEUED`](super::frame::QUEUED) frame, on a thread that has a worker permit. The

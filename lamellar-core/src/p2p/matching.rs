@@ -4,15 +4,19 @@
 
 use std::collections::VecDeque;
 
+use lamellae::Lease;
+
 use super::Envelope;
+use super::service::{FIRST_CHUNK, NEXT_CHUNK, READY_TO_SEND, WHOLE};
 use crate::base::IdMap;
 use crate::base::codec;
 use crate::base::completion::{Completion, Key, KeyedCompletions};
 use crate::base::lock::Lock;
 use crate::base::wakers::WakeOnDrop;
-use crate::engine::frame::{CreditClass, Header};
+use crate::engine::frame::CreditClass;
 use crate::engine::group::Group;
 use crate::engine::received::{self, RecvBuf};
+use crate::engine::service::Frame;
 use crate::engine::{Engine, credit, unobserved};
 use crate::{Error, ErrorKind};
 
@@ -22,7 +26,11 @@ pub(super) type RequestKey = Key;
 /// The step that ends a rendezvous early, with an error.
 pub(super) const CANCEL: u32 = u32::MAX;
 
+/// Enough for the tags of a stencil.
+const SPARE_QUEUES: usize = 32;
+
 /// The credit that a message with `len` bytes of data takes.
+#[inline]
 pub(super) fn cost(len: usize) -> u64 {
     (len + size_of::<TaggedMsg>()) as u64
 }
@@ -31,33 +39,82 @@ pub(super) struct TaggedMsg {
     /// A world rank.
     pub(super) source: usize,
     pub(super) envelope: Envelope,
-    /// The data, or a ready-to-send.
     pub(super) contents: RecvBuf,
-    /// The send request, if `contents` is a ready-to-send.
-    pub(super) sender: Option<RequestKey>,
+    /// `None` if `contents` is all the data.
+    pub(super) rest: Option<Box<Rest>>,
     /// Its place among all the team's messages to this PE.
     arrival: u64,
 }
 
+/// How a message's data comes, if not all with it.
+pub(super) enum Rest {
+    /// The contents are the first chunk of `len` bytes. A receive keeps those that it has `taken` until
+    /// it has all, since it may be dropped.
+    Stream { key: u64, len: usize, taken: Vec<RecvBuf> },
+    /// The contents are the ready-to-send of this send request.
+    Rendezvous(RequestKey),
+}
+
 impl TaggedMsg {
+    #[inline]
+    pub(super) fn sender(&self) -> Option<RequestKey> {
+        match self.rest.as_deref()? {
+            Rest::Rendezvous(sender) => Some(*sender),
+            Rest::Stream { .. } => None,
+        }
+    }
+
     /// Drops a message that no receive will take, and reports that unless a member has failed.
-    fn discard(self, engine: &Engine, team: &Group) {
-        self.release_credit(engine);
+    fn discard(self, engine: &Engine, team: Option<&Group>) {
+        let (Envelope { tag, len, item }, pe, to) = (self.envelope, self.source, engine.my_pe);
+        self.release(engine, team);
+        let team = team.unwrap_or(&engine.world);
         if team.failed_member().is_none() {
-            let (Envelope { tag, len, item }, pe, to) = (self.envelope, self.source, engine.my_pe);
             let text =
                 format!("PE {pe} sent {len} × {item} with tag {tag}, which PE {to} never received");
             unobserved::note_failure(engine, team, Error::on_pe(ErrorKind::Mismatch, pe, text));
         }
     }
 
-    /// Tells the sender that the message no longer waits here.
-    pub(super) fn release_credit(&self, engine: &Engine) {
-        if self.sender.is_none() {
-            credit::release(engine, self.source, CreditClass::Eager, cost(self.contents.len()));
+    /// Frees the message's data, and gives its sender the credit back.
+    #[inline]
+    pub(super) fn release(self, engine: &Engine, team: Option<&Group>) {
+        let len = match self.rest {
+            None => Some(self.contents.len()),
+            Some(rest) => rest.release(engine, team, self.source),
+        };
+        received::recycle(engine, self.contents);
+        if let Some(len) = len {
+            credit::release(engine, self.source, CreditClass::Eager, cost(len));
         }
     }
 }
+
+impl Rest {
+    /// Returns the bytes that were charged for, if any.
+    #[inline(never)]
+    fn release(self, engine: &Engine, team: Option<&Group>, source: usize) -> Option<usize> {
+        let Self::Stream { key, len, taken } = self else { return None };
+        if let Some(team) = team {
+            MatchQueues::of(team).0.lock().streams.remove(&(source, key));
+        }
+        for chunk in taken {
+            received::recycle(engine, chunk);
+        }
+        Some(len)
+    }
+}
+
+/// The chunks of an eager message that no receive has taken yet.
+#[derive(Default)]
+pub(super) struct Stream {
+    pub(super) chunks: VecDeque<RecvBuf>,
+    /// The receive to wake for the next.
+    pub(super) receive: RequestKey,
+}
+
+/// By source and key, from the first chunk until the message is released.
+pub(super) type Streams = IdMap<(usize, u64), Stream>;
 
 /// A receive. Its source is a world rank, or any.
 #[derive(Clone, Copy)]
@@ -69,8 +126,9 @@ pub(super) struct PostedRecv {
 }
 
 impl PostedRecv {
-    fn fits(self, message: &TaggedMsg) -> bool {
-        self.source.is_none_or(|source| source == message.source)
+    #[inline]
+    fn fits(self, sender: usize) -> bool {
+        self.source.is_none_or(|source| source == sender)
     }
 }
 
@@ -87,11 +145,60 @@ pub(super) struct RequestState {
     pub(super) cancelled: Option<Error>,
 }
 
+impl RequestState {
+    /// The world rank of the other side, unless it may be any.
+    pub(super) fn awaited_pe(&self) -> Option<usize> {
+        self.peer.map(|(pe, _)| pe).or(self.recv.and_then(|recv| recv.source))
+    }
+}
+
 /// What waits under one tag. No message here fits any receive here.
 #[derive(Default)]
 struct Unmatched {
     messages: VecDeque<TaggedMsg>,
     receives: VecDeque<(RequestKey, PostedRecv)>,
+}
+
+/// What waits, by tag. The tag that was used last is quickest to reach, and its queues are reused for
+/// the next once they are empty.
+#[derive(Default)]
+struct ByTag {
+    latest: (u64, Unmatched),
+    others: IdMap<u64, Unmatched>,
+    spare: Vec<Unmatched>,
+}
+
+impl ByTag {
+    #[inline(always)]
+    fn get(&mut self, tag: u64) -> &mut Unmatched {
+        if self.latest.0 != tag {
+            self.turn_to(tag);
+        }
+        &mut self.latest.1
+    }
+
+    #[inline(never)]
+    fn turn_to(&mut self, tag: u64) {
+        let (last_tag, latest) = (std::mem::replace(&mut self.latest.0, tag), &mut self.latest.1);
+        let is_empty = latest.messages.is_empty() && latest.receives.is_empty();
+        let next = match self.others.remove(&tag) {
+            None if is_empty => return,
+            next => next.or_else(|| self.spare.pop()).unwrap_or_default(),
+        };
+        let last = std::mem::replace(latest, next);
+        if !is_empty {
+            self.others.insert(last_tag, last);
+        } else if self.spare.len() < SPARE_QUEUES {
+            self.spare.push(last);
+        }
+    }
+
+    fn messages(&mut self) -> impl Iterator<Item = &mut VecDeque<TaggedMsg>> {
+        self.others
+            .values_mut()
+            .chain([&mut self.latest.1])
+            .map(|unmatched| &mut unmatched.messages)
+    }
 }
 
 #[derive(Default)]
@@ -100,63 +207,49 @@ pub(crate) struct MatchQueues(pub(super) Lock<Queues>);
 #[derive(Default)]
 pub(super) struct Queues {
     pub(super) requests: KeyedCompletions<RequestState>,
-    by_tag: IdMap<u64, Unmatched>,
+    pub(super) streams: Streams,
+    by_tag: ByTag,
     /// Numbers the messages and receives, in order.
     serial: u64,
 }
 
 impl Queues {
-    pub(super) fn post_receive(
-        &mut self,
-        source: Option<usize>,
-        tag: u64,
-        woken: &mut WakeOnDrop,
-    ) -> RequestKey {
-        self.serial += 1;
-        let recv = PostedRecv { source, tag, order: self.serial };
-        let id = self.requests.open(RequestState { recv: Some(recv), ..RequestState::default() });
-        self.match_receive(id, recv, woken);
-        id
+    #[inline]
+    pub(super) fn request(&mut self, id: RequestKey) -> &mut RequestState {
+        &mut self.requests.get(id).expect("the request is open").state
     }
 
-    fn with_tag<T>(&mut self, tag: u64, change: impl FnOnce(&mut Unmatched) -> T) -> T {
-        let unmatched = self.by_tag.entry(tag).or_default();
-        let result = change(unmatched);
-        if unmatched.messages.is_empty() && unmatched.receives.is_empty() {
-            self.by_tag.remove(&tag);
+    #[inline]
+    fn post_receive(&mut self, source: Option<usize>, tag: u64) -> RequestKey {
+        self.serial += 1;
+        let recv = PostedRecv { source, tag, order: self.serial };
+        let id = self.requests.open_unchanged();
+        self.request(id).recv = Some(recv);
+        // The newest receive needs no search for its place.
+        match self.by_tag.get(tag) {
+            Unmatched { messages, receives } if messages.is_empty() => {
+                receives.push_back((id, recv))
+            }
+            _ => self.match_receive(id, recv, &mut WakeOnDrop::default()),
         }
-        result
+        id
     }
 
     /// Gives the receive `id` the oldest message that fits, or lets it wait.
     fn match_receive(&mut self, id: RequestKey, recv: PostedRecv, woken: &mut WakeOnDrop) {
-        let found = self.with_tag(recv.tag, |unmatched| {
-            let found = unmatched.messages.iter().position(|message| recv.fits(message));
-            if found.is_none() {
-                let at = unmatched.receives.partition_point(|(_, other)| other.order < recv.order);
-                unmatched.receives.insert(at, (id, recv));
-            }
-            unmatched.messages.remove(found?)
-        });
-        if let Some(message) = found {
-            self.hand_over(id, message, woken);
+        let Unmatched { messages, receives } = self.by_tag.get(recv.tag);
+        match take_first(messages, |message| recv.fits(message.source)) {
+            Some(message) => self.hand_over(id, message, woken),
+            None => insert_in_order(receives, (id, recv), |(_, recv)| recv.order),
         }
     }
 
     /// Gives `message` to the oldest receive that it fits, or lets it wait.
     fn match_message(&mut self, message: TaggedMsg, woken: &mut WakeOnDrop) {
-        let found = self.with_tag(message.envelope.tag, |unmatched| {
-            if let Some(index) = unmatched.receives.iter().position(|(_, recv)| recv.fits(&message))
-            {
-                return unmatched.receives.remove(index).map(|(id, _)| (id, message));
-            }
-            let at =
-                unmatched.messages.partition_point(|earlier| earlier.arrival < message.arrival);
-            unmatched.messages.insert(at, message);
-            None
-        });
-        if let Some((id, message)) = found {
-            self.hand_over(id, message, woken);
+        let Unmatched { messages, receives } = self.by_tag.get(message.envelope.tag);
+        match take_first(receives, |(_, recv)| recv.fits(message.source)) {
+            Some((id, _)) => self.hand_over(id, message, woken),
+            None => insert_in_order(messages, message, |message| message.arrival),
         }
     }
 
@@ -179,9 +272,7 @@ impl Queues {
         if let Some(message) = request.message.take().or(fetching) {
             self.match_message(message, woken);
         } else if let Some(recv) = request.recv {
-            self.with_tag(recv.tag, |unmatched| {
-                unmatched.receives.retain(|(other, _)| *other != id)
-            });
+            self.by_tag.get(recv.tag).receives.retain(|(other, _)| *other != id);
         }
         closed
     }
@@ -189,9 +280,9 @@ impl Queues {
     /// Withdraws the ready-to-send of a send that was dropped before any receive had taken it.
     fn withdraw(&mut self, source: usize, sender: RequestKey, woken: &mut WakeOnDrop) {
         let is_it =
-            |message: &TaggedMsg| (message.source, message.sender) == (source, Some(sender));
-        for unmatched in self.by_tag.values_mut() {
-            unmatched.messages.retain(|message| !is_it(message));
+            |message: &TaggedMsg| (message.source, message.sender()) == (source, Some(sender));
+        for messages in self.by_tag.messages() {
+            messages.retain(|message| !is_it(message));
         }
         let Some(id) = self.requests.find(|request| request.message.as_ref().is_some_and(is_it))
         else {
@@ -205,47 +296,121 @@ impl Queues {
     }
 }
 
-/// `header.count` is 1 if the message holds a ready-to-send. There is no team if it has ended.
-pub(super) fn accept_message(
-    engine: &Engine,
-    team: Option<&Group>,
-    source: usize,
-    header: Header,
-    body: &[u8],
-) {
-    let (envelope, mut contents) = body.split_at(size_of::<Envelope>());
-    let sender = (header.count == 1).then(|| split_id(&mut contents));
-    let envelope = bytemuck::pod_read_unaligned(envelope);
-    let message = TaggedMsg {
-        source,
-        envelope,
-        contents: received::copy(engine, contents),
-        sender,
-        arrival: 0,
-    };
-    let Some(team) = team else { return message.discard(engine, &engine.world) };
-    let mut woken = WakeOnDrop::default();
-    let mut queues = MatchQueues::of(team).0.lock();
-    queues.serial += 1;
-    let arrival = queues.serial;
-    queues.match_message(TaggedMsg { arrival, ..message }, &mut woken);
+#[inline(always)]
+fn take_first<T>(queue: &mut VecDeque<T>, is_wanted: impl Fn(&T) -> bool) -> Option<T> {
+    if is_wanted(queue.front()?) {
+        queue.pop_front()
+    } else {
+        queue.remove(queue.iter().position(is_wanted)?)
+    }
 }
 
-fn split_id(bytes: &mut &[u8]) -> RequestKey {
-    bytemuck::pod_read_unaligned(
-        bytes.split_off(..size_of::<RequestKey>()).expect("an id is there"),
-    )
+/// Only what a dropped request has given back belongs anywhere but at the end.
+#[inline(always)]
+fn insert_in_order<T>(queue: &mut VecDeque<T>, item: T, order: impl Fn(&T) -> u64) {
+    if queue.back().is_none_or(|last| order(last) < order(&item)) {
+        return queue.push_back(item);
+    }
+    queue.insert(queue.partition_point(|earlier| order(earlier) < order(&item)), item);
+}
+
+/// Handles any frame of a transfer. The frame has no group if its team has ended.
+#[inline(always)]
+pub(super) fn accept(engine: &Engine, frame: Frame<'_>, staged: Option<Lease>) {
+    let Frame { source, header, mut body, group } = frame;
+    let (WHOLE, Some(team)) = (header.tag.kind(), group) else {
+        return accept_other(engine, frame, staged);
+    };
+    let envelope: Envelope = split(&mut body);
+    let mut woken = WakeOnDrop::default();
+    let queues = &mut *MatchQueues::of(team).0.lock();
+    queues.serial += 1;
+    let arrival = queues.serial;
+    let message = || TaggedMsg { source, envelope, contents: RecvBuf::EMPTY, rest: None, arrival };
+    let Unmatched { messages, receives } = queues.by_tag.get(envelope.tag);
+    let message = match take_first(receives, |(_, recv)| recv.fits(source)) {
+        Some((id, _)) => {
+            let request = queues.requests.get(id).expect("a posted receive is open");
+            woken.add(request.take_waker());
+            request.state.message.get_or_insert_with(message)
+        }
+        None => messages.push_back_mut(message()),
+    };
+    received::keep_in(&mut message.contents, engine, body, staged);
+}
+
+#[inline(never)]
+fn accept_other(engine: &Engine, frame: Frame<'_>, staged: Option<Lease>) {
+    let Frame { source, header, mut body, group } = frame;
+    let kind = header.tag.kind();
+    if !matches!(kind, WHOLE | FIRST_CHUNK | READY_TO_SEND) {
+        return accept_later_frame(engine, frame, staged);
+    }
+    let envelope = split(&mut body);
+    let rest = match kind {
+        WHOLE => None,
+        READY_TO_SEND => Some(Box::new(Rest::Rendezvous(split(&mut body)))),
+        _ => Some(Box::new(Rest::Stream {
+            key: split(&mut body),
+            len: header.count as usize,
+            taken: Vec::new(),
+        })),
+    };
+    let contents = received::keep(engine, body, staged);
+    let mut message = TaggedMsg { source, envelope, contents, rest, arrival: 0 };
+    let Some(team) = group else { return message.discard(engine, None) };
+    let mut woken = WakeOnDrop::default();
+    let mut queues = MatchQueues::of(team).0.lock();
+    if let Some(Rest::Stream { key, .. }) = message.rest.as_deref() {
+        queues.streams.insert((source, *key), Stream::default());
+    }
+    queues.serial += 1;
+    message.arrival = queues.serial;
+    queues.match_message(message, &mut woken);
+}
+
+fn accept_later_frame(engine: &Engine, frame: Frame<'_>, staged: Option<Lease>) {
+    let Frame { source, header, mut body, group: Some(team) } = frame else { return };
+    if header.tag.kind() == NEXT_CHUNK {
+        let key = split(&mut body);
+        MatchQueues::of(team).accept_chunk(source, key, received::keep(engine, body, staged));
+    } else {
+        let keys = split(&mut body);
+        MatchQueues::of(team).accept_step(
+            source,
+            header.count,
+            keys,
+            received::keep(engine, body, staged),
+        );
+    }
+}
+
+#[inline(always)]
+fn split<T: bytemuck::Pod>(bytes: &mut &[u8]) -> T {
+    bytemuck::pod_read_unaligned(bytes.split_off(..size_of::<T>()).expect("the head is whole"))
 }
 
 impl MatchQueues {
+    #[inline]
     pub(super) fn of(team: &Group) -> &Self {
         team.slot()
     }
 
-    /// A step's body starts with the keys of the request that it is for, or `NO_KEY`, and of its own.
-    pub(crate) fn accept_step(&self, engine: &Engine, source: usize, step: u32, mut body: &[u8]) {
-        let (to, from) = (split_id(&mut body), split_id(&mut body));
-        let bytes = received::copy(engine, body);
+    pub(super) fn post_receive(&self, source: Option<usize>, tag: u64) -> RequestKey {
+        self.0.lock().post_receive(source, tag)
+    }
+
+    fn accept_chunk(&self, source: usize, key: u64, chunk: RecvBuf) {
+        let mut woken = WakeOnDrop::default();
+        let Queues { streams, requests, .. } = &mut *self.0.lock();
+        if let Some(stream) = streams.get_mut(&(source, key)) {
+            stream.chunks.push_back(chunk);
+            woken.add(requests.get(stream.receive).and_then(Completion::take_waker));
+        }
+    }
+
+    /// A step names the request that it is for, or `NO_KEY`, and its own.
+    fn accept_step(&self, source: usize, step: u32, [to, from]: [RequestKey; 2], bytes: RecvBuf) {
         let mut woken = WakeOnDrop::default();
         let queues = &mut *self.0.lock();
         if step == CANCEL {
@@ -276,23 +441,18 @@ impl MatchQueues {
 
 /// Discards the messages that wait for a receive, since none will come.
 pub(super) fn discard_unreceived(team: &Group, engine: &Engine) {
-    let mut messages = Vec::new();
-    MatchQueues::of(team).0.lock().by_tag.retain(|_, unmatched| {
-        messages.extend(unmatched.messages.drain(..));
-        !unmatched.receives.is_empty()
-    });
+    let messages =
+        Vec::from_iter(MatchQueues::of(team).0.lock().by_tag.messages().flat_map(std::mem::take));
     for message in messages {
-        message.discard(engine, team);
+        message.discard(engine, Some(team));
     }
 }
 
 pub(crate) fn has_unreceived_slices(engine: &Engine) -> bool {
-    let has_messages = |unmatched: &Unmatched| !unmatched.messages.is_empty();
-    engine
-        .objects
-        .groups()
-        .iter()
-        .any(|team| MatchQueues::of(team).0.lock().by_tag.values().any(has_messages))
+    let has_messages = |team: &Group| {
+        MatchQueues::of(team).0.lock().by_tag.messages().any(|messages| !messages.is_empty())
+    };
+    engine.objects.groups().iter().any(|team| has_messages(team))
 }
 
 /// Makes a failure of each slice that waits for a receive, since this PE is leaving.

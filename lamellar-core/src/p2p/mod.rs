@@ -1,13 +1,18 @@
 //! Tagged transfers of slices from one member of a team to another.
 //!
-//! A send posts a message when it is called. A short one carries its data (the eager protocol), while
-//! the receiver has credit for that. Any other carries a ready-to-send, and the receiver then fetches
+//! A send posts a message when it is called. A short one carries its data, or is followed by it in chunks
+//! (the eager protocol), while the receiver has credit for that. Any other carries a ready-to-send, and the receiver then fetches
 //! the data (the rendezvous protocol). A receive that is dropped midway leaves the message to the
 //! next, so the send lasts until some receive confirms that it has everything.
 
+mod eager;
 pub(crate) mod matching;
 mod rendezvous;
 pub(crate) mod service;
+
+use std::any::type_name;
+use std::future::poll_fn;
+use std::task::Poll;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use rendezvous::Rendezvous;
@@ -34,6 +39,11 @@ struct Envelope {
     item: TypeMark,
 }
 
+/// Two parts of a frame's head, with no gap between them.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+struct Pair<A, B>(A, B);
+
 impl Team {
     /// Sends `data` to `pe`, which may be this one, for a receive with the same `tag`.
     ///
@@ -46,6 +56,7 @@ impl Team {
     ///
     /// # Errors
     /// `pe` is not in the team or has failed, or a long slice's receive failed.
+    #[inline]
     #[track_caller]
     pub fn send_slice<T: Remote>(
         &self,
@@ -53,23 +64,39 @@ impl Team {
         tag: u64,
         data: &[T],
     ) -> impl Future<Output = Result<()>> + Send {
-        let posted = self.post(pe, tag, data);
-        async move { serve(posted?, pe, cast_slice(data)).await }
+        // Boxed, so that the future of an eager send is small.
+        let mut serving = self.post(pe, tag, data).map(|rendezvous| {
+            rendezvous.map(|rendezvous| Box::pin(rendezvous.serve(pe, cast_slice(data))))
+        });
+        poll_fn(move |cx| match &mut serving {
+            Ok(None) => Poll::Ready(Ok(())),
+            Ok(Some(serving)) => serving.as_mut().poll(cx),
+            Err(error) => Poll::Ready(Err(error.clone())),
+        })
     }
 
     /// As [`send_slice`](Self::send_slice), in the background. The task gives the vector back.
     #[track_caller]
     pub fn send_vec<T: Remote>(&self, pe: usize, tag: u64, data: Vec<T>) -> Task<Vec<T>> {
         match self.post(pe, tag, &data) {
-            Ok(Some(rendezvous)) => self.spawn_fallible(async move {
-                rendezvous.serve(pe, cast_slice(&data)).await.map(|()| data)
-            }),
+            Ok(Some(rendezvous)) => {
+                let rendezvous = rendezvous.into_owned();
+                self.spawn_fallible(async move {
+                    rendezvous.serve(pe, cast_slice(&data)).await.map(|()| data)
+                })
+            }
             posted => self.finished_task(posted.map(|_| data)),
         }
     }
 
+    #[inline]
     #[track_caller]
-    fn post<T: Remote>(&self, pe: usize, tag: u64, data: &[T]) -> Result<Option<Rendezvous>> {
+    fn post<T: Remote>(
+        &self,
+        pe: usize,
+        tag: u64,
+        data: &[T],
+    ) -> Result<Option<Box<Rendezvous<'_>>>> {
         Rendezvous::post_send(
             self,
             pe,
@@ -101,6 +128,7 @@ impl Team {
     /// # Errors
     /// [`Mismatch`](ErrorKind::Mismatch) if the message is longer than `buffer` or of another type;
     /// it is then discarded. Or `source` is not in the team, or a PE that might send has failed.
+    #[inline]
     #[track_caller]
     pub fn receive_slice<T: Remote>(
         &self,
@@ -108,18 +136,22 @@ impl Team {
         tag: u64,
         buffer: &mut [T],
     ) -> impl Future<Output = Result<Received>> + Send {
-        let posted = Rendezvous::post_receive(self, source.into(), tag);
+        let mut posted = Rendezvous::post_receive(self, source.into(), tag);
         async move {
-            let rendezvous = posted?;
-            let (received, message) = rendezvous.matched::<T>().await?;
-            let Some(into) = buffer.get_mut(..received.len) else {
-                let (len, pe, room) = (received.len, message.source, buffer.len());
-                let text = format!(
-                    "PE {pe} sent {len} items with tag {tag}, but the receive buffer holds {room}"
-                );
-                return Err(rendezvous.refuse(Error::on_pe(ErrorKind::Mismatch, pe, text)));
-            };
-            rendezvous.take(message, cast_slice_mut(into)).await.map(|()| received)
+            let (rendezvous, room) =
+                (posted.as_mut().map_err(|error| error.clone())?, buffer.len());
+            let whole = poll_fn(|cx| {
+                rendezvous.poll_whole(
+                    cx.waker(),
+                    TypeMark::of::<T>(),
+                    (cast_slice_mut(buffer), room),
+                )
+            });
+            match whole.await? {
+                Some(received) => Ok(received),
+                // Boxed, so that the future of a short receive is small.
+                None => Box::pin(receive_into(rendezvous, buffer)).await,
+            }
         }
     }
 
@@ -133,23 +165,36 @@ impl Team {
         tag: u64,
         mut buffer: Vec<T>,
     ) -> Task<(Vec<T>, Received)> {
-        let rendezvous = match Rendezvous::post_receive(self, source.into(), tag) {
-            Ok(rendezvous) => rendezvous,
+        let mut rendezvous = match Rendezvous::post_receive(self, source.into(), tag) {
+            Ok(rendezvous) => rendezvous.into_owned(),
             Err(error) => return self.finished_task(Err(error)),
         };
         self.spawn_fallible(async move {
-            let (received, message) = rendezvous.matched::<T>().await?;
+            let (received, message) =
+                rendezvous.take_message(TypeMark::of::<T>(), type_name::<T>()).await?;
             if buffer.try_reserve_exact(received.len.saturating_sub(buffer.len())).is_err() {
                 let text = format!("there is no memory to receive {} items", received.len);
-                return Err(rendezvous.refuse(Error::new(ErrorKind::OutOfMemory, text)));
+                return Err(rendezvous.refuse(message, Error::new(ErrorKind::OutOfMemory, text)));
             }
             buffer.resize(received.len, T::zeroed());
-            rendezvous.take(message, cast_slice_mut(&mut buffer)).await.map(|()| (buffer, received))
+            rendezvous.take_data(message, cast_slice_mut(&mut buffer)).await?;
+            Ok((buffer, received))
         })
     }
 }
 
-async fn serve(rendezvous: Option<Rendezvous>, to: usize, bytes: &[u8]) -> Result<()> {
-    let Some(rendezvous) = rendezvous else { return Ok(()) };
-    rendezvous.serve(to, bytes).await
+async fn receive_into<T: Remote>(
+    rendezvous: &mut Rendezvous<'_>,
+    buffer: &mut [T],
+) -> Result<Received> {
+    let (received, message) =
+        rendezvous.take_message(TypeMark::of::<T>(), type_name::<T>()).await?;
+    let Some(into) = buffer.get_mut(..received.len) else {
+        let (Envelope { tag, len, .. }, pe, room) =
+            (message.envelope, message.source, buffer.len());
+        let text =
+            format!("PE {pe} sent {len} items with tag {tag}, but the receive buffer holds {room}");
+        return Err(rendezvous.refuse(message, Error::on_pe(ErrorKind::Mismatch, pe, text)));
+    };
+    rendezvous.take_data(message, cast_slice_mut(into)).await.map(|()| received)
 }

@@ -1,7 +1,9 @@
 //! The tagged transfers' place in the engine.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+
+use lamellae::Lease;
 
 use super::matching::{self, MatchQueues};
 use crate::engine::Engine;
@@ -11,8 +13,14 @@ use crate::engine::service::{Frame, Service, ServiceId, ServiceState};
 
 const SERVICE: ServiceId = 3;
 
-/// The start of a transfer. `count` is 1 if it has a ready-to-send in place of the data.
-pub(super) const TAGGED_MSG: Kind = Kind::new(SERVICE, 0);
+/// An envelope and all its data.
+pub(super) const WHOLE: Kind = Kind::new(SERVICE, 0);
+/// An envelope, a stream's key and its first chunk. `count` is the bytes of all its chunks.
+pub(super) const FIRST_CHUNK: Kind = Kind::new(SERVICE, 2);
+/// A stream's key and its next chunk.
+pub(super) const NEXT_CHUNK: Kind = Kind::new(SERVICE, 3);
+/// An envelope, a send request's key and its ready-to-send.
+pub(super) const READY_TO_SEND: Kind = Kind::new(SERVICE, 4);
 /// A later step of a transfer. `count` is the step.
 pub(super) const RENDEZVOUS_STEP: Kind = Kind::new(SERVICE, 1);
 
@@ -20,20 +28,38 @@ pub(super) const RENDEZVOUS_STEP: Kind = Kind::new(SERVICE, 1);
 pub(crate) struct P2pService {
     sent: Box<[AtomicU64]>,
     arrived: Box<[AtomicU64]>,
+    /// Numbers this PE's streams of chunks.
+    pub(super) streams: AtomicU64,
+    /// This PE's sends that wait to be fetched.
+    pub(super) open_sends: AtomicU64,
 }
 
 impl P2pService {
     pub(crate) fn new(num_pes: usize) -> Self {
         let zeros = || (0..num_pes).map(|_| AtomicU64::new(0)).collect();
-        Self { sent: zeros(), arrived: zeros() }
+        Self { sent: zeros(), arrived: zeros(), streams: 0.into(), open_sends: 0.into() }
     }
 
+    #[inline]
     pub(crate) fn of(engine: &Engine) -> &Self {
         engine.services.get()
     }
 
-    pub(super) fn count_sent(&self, pe: usize) {
-        self.sent[pe].fetch_add(1, SeqCst);
+    #[inline]
+    pub(super) fn count_sent(&self, pe: usize, frames: u64) {
+        self.sent[pe].fetch_add(frames, SeqCst);
+    }
+
+    #[inline]
+    fn accept(&self, engine: &Engine, frame: Frame<'_>, staged: Option<Lease>) {
+        matching::accept(engine, frame, staged);
+        let arrived = &self.arrived[frame.source];
+        if frame.source == engine.my_pe {
+            arrived.fetch_add(1, SeqCst);
+        } else {
+            // Frames from another PE are delivered by one thread at a time.
+            arrived.store(arrived.load(Relaxed).wrapping_add(1), Release);
+        }
     }
 
     pub(crate) fn sent_to(&self, pes: impl Iterator<Item = usize>) -> u64 {
@@ -58,13 +84,12 @@ impl ServiceState for MatchQueues {
 }
 
 impl Service for P2pService {
-    fn on_frame(&self, engine: &Engine, Frame { source, header, body, group }: Frame<'_>) {
-        if header.tag.kind() == TAGGED_MSG {
-            matching::accept_message(engine, group.map(|team| &**team), source, header, body);
-        } else if let Some(team) = group {
-            MatchQueues::of(team).accept_step(engine, source, header.count, body);
-        }
-        self.arrived[source].fetch_add(1, SeqCst);
+    fn on_frame(&self, engine: &Engine, frame: Frame<'_>) {
+        self.accept(engine, frame, None);
+    }
+
+    fn on_staged_frame(&self, engine: &Engine, frame: Frame<'_>, data: Lease) {
+        self.accept(engine, frame, Some(data));
     }
 
     fn wake_waiters(&self, engine: &Engine) {

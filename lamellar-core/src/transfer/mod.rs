@@ -1,9 +1,12 @@
 //! The bulk path: moving a long slice between PEs, in bounded memory.
 //!
-//! The sender of a borrowed slice announces its address in a ready-to-send. Where the transport can,
-//! the receiver pulls the bytes straight from there. A future can be forgotten and its slice freed, so a
-//! pull counts only once the sender has confirmed it from a later poll. Otherwise the receiver asks
-//! for a few pieces at a time, and the sender sends each from a poll.
+//! Data travels in chunks, so that the receiver copies or folds one while the sender copies the next.
+//! A slice up to an eager limit is sent unasked. For a longer one the sender announces its address in a
+//! ready-to-send, and the receiver asks for a few ranges at a time, which the sender sends from a poll.
+//!
+//! That takes two copies, on two cores. If those cores have other work, one copy is quicker, so the
+//! receiver pulls the bytes straight from that address where the transport can. A future can be
+//! forgotten and its slice freed, so a pull counts only once the sender has confirmed it from a later poll.
 //!
 //! Regions need no sender's consent, and use only the [pipeline].
 
@@ -16,23 +19,45 @@ use std::task::{Poll, Waker};
 use pipeline::pieces;
 
 use crate::base::futures::yield_now;
-use crate::engine::credit::REQUEST_WEIGHT;
+use crate::engine::Engine;
 use crate::engine::received::{self, RecvBuf};
 use crate::{Result, Team};
 
-/// The longest slice that is cheaper to send eagerly.
-pub(crate) const EAGER: usize = 16 << 10;
+/// The eager limit lies between these. Above the higher, asking first adds little.
+pub(crate) const LOWEST_EAGER_LIMIT: usize = 16 << 10;
+const HIGHEST_EAGER_LIMIT: usize = 256 << 10;
 
-/// A pull into scratch memory, which should stay in the second-level cache. Shorter ones lose
-/// more to system calls than they gain.
-const STAGED_PULL: usize = 512 << 10;
-/// A pull into place. Between two, the thread does its other work.
-const DIRECT_PULL: usize = 4 << 20;
-const PAGE: usize = 4096;
-const LONGEST_PIECE: usize = 64 << 10;
-const PIECES_AHEAD: usize = 4;
+/// The bytes of one pull. Between two, the thread does its other work.
+const PULL: usize = 4 << 20;
+/// The bytes of one request, and how many requests are in flight.
+const RANGE: usize = 256 << 10;
+const RANGES_AHEAD: usize = 3;
+const CACHE_LINE: usize = 64;
 /// More than any header.
 const HEADROOM: usize = 128;
+
+/// The longest slice that is sent unasked, if a receiver has `room` for that.
+#[inline]
+pub(crate) fn eager_limit(room: usize) -> usize {
+    room.clamp(LOWEST_EAGER_LIMIT, HIGHEST_EAGER_LIMIT)
+}
+
+/// Cuts `bytes` into chunks of whole items, for the PE `pe`. There is always at least one.
+pub(crate) fn chunks<'a>(
+    engine: &Engine,
+    pe: usize,
+    bytes: &'a [u8],
+    item_size: usize,
+) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    let longest = engine.transport.staged_len(pe).unwrap_or(engine.limits.max_batch - HEADROOM);
+    // Equal lengths, so that a slice just over a chunk still overlaps its two copies.
+    let even = bytes.len().div_ceil(bytes.len().div_ceil(longest).max(1));
+    let len =
+        (even.next_multiple_of(item_size * CACHE_LINE).min(longest) / item_size).max(1) * item_size;
+    (0..bytes.len().max(1))
+        .step_by(len)
+        .map(move |start| &bytes[start..bytes.len().min(start + len)])
+}
 
 /// What a message is for. Each has its own order.
 #[derive(Clone, Copy)]
@@ -49,7 +74,7 @@ pub(crate) trait Channel: Sync + Sized {
     fn team(&self) -> &Team;
 
     /// Sends at once, and never waits.
-    fn send(&self, to: usize, step: Step, parts: &[&[u8]]);
+    fn send(&self, to: usize, step: Step, bytes: &[u8]);
 
     /// Takes the next message from `from`, or from anyone, and says whose it is.
     fn poll_receive(
@@ -73,7 +98,11 @@ pub(crate) fn ready_to_send(bytes: &[u8]) -> [u8; size_of::<usize>()] {
 }
 
 /// Answers the receivers of slices that have been announced, at most one to each rank.
-pub(crate) async fn serve(channel: &impl Channel, mut sends: Vec<(usize, &[u8])>) -> Result<()> {
+pub(crate) async fn serve(
+    channel: &impl Channel,
+    mut sends: Vec<(usize, &[u8])>,
+    item_size: usize,
+) -> Result<()> {
     while !sends.is_empty() {
         let only = (sends.len() == 1).then(|| sends[0].0);
         let (receiver, request) =
@@ -82,7 +111,7 @@ pub(crate) async fn serve(channel: &impl Channel, mut sends: Vec<(usize, &[u8])>
             .iter()
             .position(|&(to, _)| to == receiver)
             .expect("only a ready-to-send is answered");
-        if serve_request(channel, receiver, &request, sends[index].1) {
+        if serve_request(channel, receiver, &request, sends[index].1, item_size) {
             sends.swap_remove(index);
         }
     }
@@ -95,10 +124,14 @@ pub(crate) fn serve_request(
     receiver: usize,
     request: &[u8],
     bytes: &[u8],
+    item_size: usize,
 ) -> bool {
     let [start, end]: [usize; 2] = bytemuck::pod_read_unaligned(request);
     let step = if start == end { Step::Confirmation } else { Step::Data };
-    channel.send(receiver, step, &[&bytes[start..end]]);
+    let (engine, pe) = (channel.team().engine(), channel.team().group().pe_of(receiver));
+    for chunk in chunks(engine, pe, &bytes[start..end], item_size) {
+        channel.send(receiver, step, chunk);
+    }
     end == bytes.len()
 }
 
@@ -109,16 +142,36 @@ pub(crate) struct Folding<'a> {
     pub(crate) fold: &'a (dyn Fn(&mut [u8], &[u8]) + Sync),
 }
 
+/// Copies or folds the next chunks from `from` into `into`, until it is full.
+pub(crate) async fn receive_chunks(
+    channel: &impl Channel,
+    from: usize,
+    mut into: &mut [u8],
+    folding: Option<Folding<'_>>,
+) -> Result<()> {
+    loop {
+        let chunk = channel.receive(from, Step::Data).await?;
+        place(into.split_off_mut(..chunk.len()).expect("the chunk fits"), &chunk, folding);
+        received::recycle(channel.team().engine(), chunk);
+        if into.is_empty() {
+            return Ok(());
+        }
+    }
+}
+
 /// Fetches one slice after another. Nothing that it fetched counts before it has finished.
 pub(crate) struct BulkReceiver<'a, L> {
     channel: &'a L,
+    may_pull: bool,
     unconfirmed: Vec<usize>,
-    scratch: Vec<u8>,
 }
 
 impl<'a, L: Channel> BulkReceiver<'a, L> {
-    pub(crate) fn new(channel: &'a L) -> Self {
-        Self { channel, unconfirmed: Vec::new(), scratch: Vec::new() }
+    /// `is_busy` says that this PE or the senders have other slices to copy meanwhile.
+    pub(crate) fn new(channel: &'a L, is_busy: bool) -> Self {
+        let engine = channel.team().engine();
+        let may_pull = engine.rdma && (is_busy || engine.driver.is_crowded());
+        Self { channel, may_pull, unconfirmed: Vec::new() }
     }
 
     /// Copies or folds the slice that `from` has announced into `into`, which is as long.
@@ -129,23 +182,10 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
         into: &mut [u8],
         folding: Option<Folding<'_>>,
     ) -> Result<()> {
-        let (len, engine) = (into.len(), self.channel.team().engine());
-        let item_size = folding.map_or(1, |folding| folding.item_size);
-        let address: usize = bytemuck::pod_read_unaligned(ready_to_send);
-
-        let mut pulled = 0;
-        let pull_len = if folding.is_some() { STAGED_PULL } else { DIRECT_PULL };
-        for range in pieces(0..len, pull_len, item_size) {
-            if !engine.rdma
-                || !self.pull(from, address + range.start, &mut into[range.clone()], folding)
-            {
-                break;
-            }
-            pulled = range.end;
-            if pulled < len && pulled / DIRECT_PULL > range.start / DIRECT_PULL {
-                yield_now().await;
-            }
-        }
+        let len = into.len();
+        // Folding reads staged chunks in place, so a pull would save it no copy.
+        let may_pull = self.may_pull && folding.is_none();
+        let pulled = if may_pull { self.pull(from, ready_to_send, into).await } else { 0 };
         if pulled == len {
             self.request(from, len..len);
             self.unconfirmed.push(from);
@@ -153,53 +193,41 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
         }
 
         // The sender's answers confirm whatever was pulled before.
-        let piece_len = LONGEST_PIECE.min(engine.limits.max_batch - HEADROOM);
-        let ranges = pieces(pulled..len, piece_len, item_size).map(|range| ((), range));
-        let request = |(), range| {
+        let ranges = pieces(pulled..len, RANGE, folding.map_or(1, |folding| folding.item_size));
+        let mut unrequested = ranges.clone();
+        for range in unrequested.by_ref().take(RANGES_AHEAD) {
             self.request(from, range);
-            Ok(self.channel.receive(from, Step::Data))
-        };
-        let store = |piece: RecvBuf, range| {
-            place(&mut into[range], &piece, folding);
-            received::recycle(engine, piece);
-            Ok(())
-        };
-        let window = PIECES_AHEAD * (piece_len + REQUEST_WEIGHT as usize);
-        pipeline::run(ranges, window, request, store).await
+        }
+        for range in ranges {
+            receive_chunks(self.channel, from, &mut into[range], folding).await?;
+            if let Some(range) = unrequested.next() {
+                self.request(from, range);
+            }
+        }
+        Ok(())
     }
 
-    fn pull(
-        &mut self,
-        from: usize,
-        address: usize,
-        into: &mut [u8],
-        folding: Option<Folding<'_>>,
-    ) -> bool {
-        let team = self.channel.team();
-        let (engine, pe) = (team.engine(), team.group().pe_of(from));
-        let Some(Folding { fold, .. }) = folding else {
-            return engine.transport.pull(pe, address, into);
-        };
-        if self.scratch.is_empty() {
-            self.scratch = engine.pool.take_scratch();
+    /// Returns how many bytes it could pull.
+    async fn pull(&self, from: usize, ready_to_send: &[u8], into: &mut [u8]) -> usize {
+        let (team, address) =
+            (self.channel.team(), bytemuck::pod_read_unaligned::<usize>(ready_to_send));
+        for range in pieces(0..into.len(), PULL, 1) {
+            if range.start > 0 {
+                yield_now().await;
+            }
+            let (pe, start) = (team.group().pe_of(from), range.start);
+            if !team.engine().transport.pull(pe, address + start, &mut into[range]) {
+                return start;
+            }
         }
-        self.scratch.resize(self.scratch.len().max(into.len() + PAGE), 0);
-        // Some processors copy several times slower if the two ends lie differently in their pages.
-        let start = address.wrapping_sub(self.scratch.as_ptr().addr()) % PAGE;
-        let staged = &mut self.scratch[start..][..into.len()];
-        let is_pulled = engine.transport.pull(pe, address, staged);
-        if is_pulled {
-            fold(into, staged);
-        }
-        is_pulled
+        into.len()
     }
 
     fn request(&self, from: usize, range: Range<usize>) {
-        self.channel.send(from, Step::Request, &[bytemuck::bytes_of(&[range.start, range.end])]);
+        self.channel.send(from, Step::Request, bytemuck::bytes_of(&[range.start, range.end]));
     }
 
     pub(crate) async fn finish(self) -> Result<()> {
-        self.channel.team().engine().pool.give_scratch(self.scratch);
         for sender in self.unconfirmed {
             self.channel.receive(sender, Step::Confirmation).await?;
         }

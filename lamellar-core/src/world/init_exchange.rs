@@ -71,7 +71,7 @@ async fn exchange_with_root(
     settings: &Settings,
 ) -> Result<usize> {
     let limit = settings.joining.start_timeout;
-    call.send(0, Step::Data, &[&program_fingerprint()?.to_le_bytes()]);
+    call.send(0, Step::Data, &program_fingerprint()?.to_le_bytes());
     call.send_own(0, mine);
     let reply = timeout(limit.saturating_add(REPLY_DELAY), call.receive(0, Step::Data));
     let runs = reply.await.map_err(|_| absent(0, limit))??;
@@ -130,8 +130,8 @@ async fn exchange_as_root(
     };
     for (pe, placement) in placements.iter().enumerate().skip(1) {
         // Sent as bytes, so that `LAMELLAR_MAX_MESSAGE` does not apply.
-        call.send(pe, Step::Data, &[bytemuck::cast_slice(&runs)]);
-        call.send(pe, Step::Data, &[&asked]);
+        call.send(pe, Step::Data, bytemuck::cast_slice(&runs));
+        call.send(pe, Step::Data, &asked);
         call.send_own(pe, &(competitors_of(placement), are_all_vouched));
     }
     Ok(competitors_of(&placements[0]))

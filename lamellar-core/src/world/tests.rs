@@ -20,7 +20,7 @@ impl Driver for ManualDriver {
         true
     }
 
-    fn busy_poll(&self, _: &Engine) -> bool {
+    fn busy_poll(&self, _: &Engine, _: &dyn Fn() -> bool) -> bool {
         false
     }
 
@@ -42,12 +42,16 @@ struct Job {
 
 impl Job {
     fn of_three() -> Self {
+        Self::with_buffers(64 << 10)
+    }
+
+    fn with_buffers(buffer_bytes: usize) -> Self {
         let mut pes = Vec::new();
         for end in lamellae::local::mesh(3).unwrap() {
             pes.push(Team::new(Engine::start(EngineConfig {
                 transport: Arc::new(end),
                 driver: Arc::new(ManualDriver),
-                buffer_bytes: 64 << 10,
+                buffer_bytes,
                 max_message: 1 << 20,
                 max_threads: 1,
                 rdma: true,
@@ -164,4 +168,21 @@ fn a_barrier_in_flight_fails_a_moment_after_a_member_does() {
         (error.kind(), error.pe(), &*error.to_string()),
         (ErrorKind::PeerFailed, Some(1), "PE 1 fell over")
     );
+}
+
+#[test]
+fn a_receive_that_is_dropped_between_eager_chunks_loses_none() {
+    let job = Job::with_buffers(64 << 20);
+    let data = Vec::from_iter(0..60_000_u32);
+    let mut buffer = vec![0_u32; data.len()];
+    assert!(matches!(poll(pin!(job.pes[0].send_slice(1, 7, &data))), Poll::Ready(Ok(()))));
+    // One step takes only the first few chunks.
+    job.pes[1].engine().step(job.pes[1].group_ref());
+    assert!(poll(pin!(job.pes[1].receive_slice(0, 7, &mut buffer))).is_pending());
+    assert_eq!((buffer[9_000], buffer[59_999]), (9_000, 0));
+
+    buffer.fill(0);
+    job.settle();
+    let received = poll(pin!(job.pes[1].receive_slice(None, 7, &mut buffer)));
+    assert!(matches!(received, Poll::Ready(Ok(_))) && buffer == data);
 }

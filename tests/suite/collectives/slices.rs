@@ -10,7 +10,7 @@ use crate::support::data::{Affine, assert_same, noise};
 use crate::support::with_and_without_rdma;
 
 // The runtime's thresholds in bytes, as `docs/collectives.md` lists them.
-const RUMOUR: usize = 1 << 10;
+const INLINE_BROADCAST: usize = 1 << 10;
 const GATHERED: usize = 32 << 10;
 const RELAYED_BLOCK: usize = 256;
 const PIPELINED_PER_PE: usize = 32 << 10;
@@ -18,11 +18,14 @@ const GATHERED_REDUCTION: usize = 4 << 10;
 const LONG_REDUCTION: usize = 32 << 10;
 const LONG_REDUCTION_PER_PE: usize = 2 << 10;
 const SCRATCH: usize = 256 << 10;
-const EAGER: usize = 16 << 10;
-const PIECE: usize = 64 << 10;
-const PIECES_IN_FLIGHT: usize = 4 * PIECE;
-const STAGED_PULL: usize = 512 << 10;
-const DIRECT_PULL: usize = 4 << 20;
+const CHUNK: usize = 16 << 10;
+const DIRECT_BLOCK: usize = 32 << 10;
+const RANGES_IN_FLIGHT: usize = 3 * (256 << 10);
+const PULL: usize = 4 << 20;
+
+fn eager_limit(team: &Team) -> usize {
+    ((1 << 20) / team.num_pes()).clamp(16 << 10, 256 << 10)
+}
 
 /// The work grows with the square of a team's size, so a debug build leaves out the large ones.
 macro_rules! on_many_team_sizes {
@@ -48,7 +51,8 @@ fn lengths(team: &Team, thresholds: &[usize]) -> BTreeSet<usize> {
 on_many_team_sizes!(broadcast);
 async fn broadcast(world: World) -> Result<()> {
     let size = world.num_pes();
-    for len in lengths(&world, &[RUMOUR, EAGER, PIECE, PIECES_IN_FLIGHT, size * PIPELINED_PER_PE]) {
+    let thresholds = [INLINE_BROADCAST, DIRECT_BLOCK, eager_limit(&world), size * PIPELINED_PER_PE];
+    for len in lengths(&world, &thresholds) {
         for root in 0..size {
             serial::broadcast::<Affine>(&world, root, len).await?;
         }
@@ -58,7 +62,7 @@ async fn broadcast(world: World) -> Result<()> {
 
 on_many_team_sizes!(gathers);
 async fn gathers(world: World) -> Result<()> {
-    for len in lengths(&world, &[GATHERED / world.num_pes(), EAGER, PIECE]) {
+    for len in lengths(&world, &[GATHERED / world.num_pes(), DIRECT_BLOCK, eager_limit(&world)]) {
         serial::all_gather::<Affine>(&world, len).await?;
         for root in 0..world.num_pes() {
             serial::gather::<Affine>(&world, root, len).await?;
@@ -70,7 +74,10 @@ async fn gathers(world: World) -> Result<()> {
 on_many_team_sizes!(scatter);
 async fn scatter(world: World) -> Result<()> {
     let size = world.num_pes();
-    for len in lengths(&world, &[RUMOUR / size, EAGER / size, GATHERED / size, EAGER, PIECE]) {
+    for len in lengths(
+        &world,
+        &[INLINE_BROADCAST / size, GATHERED / size, DIRECT_BLOCK, eager_limit(&world)],
+    ) {
         for root in 0..size {
             serial::scatter::<Affine>(&world, root, len).await?;
         }
@@ -81,7 +88,7 @@ async fn scatter(world: World) -> Result<()> {
 // Blocks are relayed from 9 PEs on.
 with_and_without_rdma!(pes = [1, 2, 3, 5, 6, 7, 8, 9, 12], all_to_all);
 async fn all_to_all(world: World) -> Result<()> {
-    for len in lengths(&world, &[RELAYED_BLOCK, EAGER, PIECE]) {
+    for len in lengths(&world, &[RELAYED_BLOCK, DIRECT_BLOCK, eager_limit(&world).min(4 * CHUNK)]) {
         serial::all_to_all::<Affine>(&world, len).await?;
     }
     Ok(())
@@ -90,7 +97,8 @@ async fn all_to_all(world: World) -> Result<()> {
 on_many_team_sizes!(reductions);
 async fn reductions(world: World) -> Result<()> {
     let size = world.num_pes();
-    for len in lengths(&world, &[GATHERED_REDUCTION / size, LONG_REDUCTION, size * EAGER]) {
+    let direct = DIRECT_BLOCK / (size - 1).max(1);
+    for len in lengths(&world, &[GATHERED_REDUCTION / size, direct, LONG_REDUCTION, size * CHUNK]) {
         serial::all_reduce::<Affine>(&world, len).await?;
         for root in 0..size {
             serial::reduce::<Affine>(&world, root, len).await?;
@@ -102,7 +110,9 @@ async fn reductions(world: World) -> Result<()> {
 on_many_team_sizes!(reductions_in_several_parts);
 async fn reductions_in_several_parts(world: World) -> Result<()> {
     let size = world.num_pes();
-    let lengths = [PIECE, STAGED_PULL, SCRATCH].into_iter().flat_map(|block| around(size * block));
+    let lengths = [eager_limit(&world), SCRATCH, RANGES_IN_FLIGHT]
+        .into_iter()
+        .flat_map(|block| around(size * block));
     for (turn, len) in lengths.enumerate() {
         serial::all_reduce::<Affine>(&world, len).await?;
         serial::reduce::<Affine>(&world, turn % size, len).await?;
@@ -113,7 +123,8 @@ async fn reductions_in_several_parts(world: World) -> Result<()> {
 on_many_team_sizes!(reduce_scatter);
 async fn reduce_scatter(world: World) -> Result<()> {
     let size = world.num_pes();
-    let thresholds = [GATHERED_REDUCTION / size / size, LONG_REDUCTION / size, EAGER, STAGED_PULL];
+    let thresholds =
+        [GATHERED_REDUCTION / size / size, LONG_REDUCTION / size, CHUNK, eager_limit(&world)];
     for len in lengths(&world, &thresholds) {
         serial::reduce_scatter::<Affine>(&world, len).await?;
     }
@@ -131,7 +142,7 @@ async fn scans(world: World) -> Result<()> {
 
 with_and_without_rdma!(pes = 2, slices_of_several_pulls);
 async fn slices_of_several_pulls(world: World) -> Result<()> {
-    for len in around(DIRECT_PULL) {
+    for len in around(PULL) {
         serial::every_collective::<Affine>(&world, len % 2, len).await?;
     }
     Ok(())
@@ -139,8 +150,8 @@ async fn slices_of_several_pulls(world: World) -> Result<()> {
 
 with_and_without_rdma!(pes = [3, 9], items_of_three_bytes_are_never_cut);
 async fn items_of_three_bytes_are_never_cut(world: World) -> Result<()> {
-    let longest = if world.num_pes() == 3 { 3 * SCRATCH } else { EAGER };
-    for bytes in [0, RELAYED_BLOCK, GATHERED_REDUCTION, EAGER, longest] {
+    let longest = if world.num_pes() == 3 { 3 * SCRATCH } else { CHUNK };
+    for bytes in [0, RELAYED_BLOCK, GATHERED_REDUCTION, CHUNK, longest] {
         let len = bytes / 3 + 1;
         serial::every_collective::<[u8; 3]>(&world, len % world.num_pes(), len).await?;
     }

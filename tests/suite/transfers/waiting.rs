@@ -50,7 +50,7 @@ async fn a_vector_is_sent_even_if_its_task_is_dropped(world: World) -> Result<()
 #[lamellar::test(pes = 2)]
 async fn a_receive_that_is_given_up_loses_nothing(world: World) -> Result<()> {
     let other = next_pe(&world);
-    for len in [10, LONG] {
+    for len in [10, 100_000, LONG] {
         let mut buffer = junk::<u8>(len);
         assert_waits(world.receive_slice(other, 0, &mut buffer)).await;
         let matched_but_never_polled = world.receive_slice(None, 0, &mut buffer);
@@ -68,7 +68,7 @@ async fn a_receive_that_is_given_up_loses_nothing(world: World) -> Result<()> {
 
 with_and_without_rdma!(pes = [1, 2], a_receive_that_is_given_up_midway_loses_nothing);
 async fn a_receive_that_is_given_up_midway_loses_nothing(world: World) -> Result<()> {
-    const LEN: usize = 100_000;
+    const LEN: usize = LONG;
     let (other, data, mut buffer) = (next_pe(&world), noise::<u8>(0, LEN), junk::<u8>(LEN));
     for sender_answers in [false, true] {
         let mut send = pin!(world.send_slice(other, 0, &data));

@@ -41,7 +41,7 @@ impl Side<Position> {
         let (ring, mut was_told) = (Ring::at(&self.pages, 0, RING_DATA), false);
         for _ in 0..most {
             let expect =
-                |bytes: &[u8]| assert_eq!(bytes, batch(self.done, self.lengths[self.done]));
+                |bytes: &[u8], _| assert_eq!(bytes, batch(self.done, self.lengths[self.done]));
             // SAFETY: `race` makes one reader for each ring.
             let Some(is_starved) = (unsafe { ring.pop(&mut self.state, expect) }) else { break };
             was_told |= is_starved;

@@ -26,6 +26,7 @@ fn events(ends: &[&Tcp], count: usize) -> Vec<String> {
         }
         last.poll(&mut |event| {
             seen.push(match event {
+                Event::Staged { .. } => unreachable!("nothing is staged"),
                 Event::Batch { source, bytes } => format!("{source}: {bytes:?}"),
                 Event::Departed { pe, how } => how.as_error(pe).to_string(),
             });

@@ -5,10 +5,12 @@
 //! it at once. No member proceeds until all have made the same call with valid arguments. Later
 //! rounds are sent as steps arrive, whether or not the call's future is being polled.
 //!
-//! Steps can carry a little inline data, so a small collective costs no more than a barrier.
+//! Steps can carry a little inline data, so a small collective costs no more than a barrier. In a small
+//! team every member is a partner, and each step can carry a longer block [directly](direct).
 //!
 //! Where hosts have several members, only their leaders [disseminate](hierarchical).
 
+pub(super) mod direct;
 mod hierarchical;
 
 use super::service::BARRIER_STEP;
@@ -17,6 +19,7 @@ use crate::Error;
 use crate::base::codec;
 use crate::engine::frame::{Header, Tag};
 use crate::engine::group::Group;
+
 use crate::engine::{Engine, link};
 
 /// A PE has up to `RADIX - 1` partners per round. A high radix means few rounds, so PEs that share a
@@ -42,6 +45,8 @@ pub(super) enum Inline<'a> {
     Block(&'a [u8]),
     /// The root's bytes reach all. The other members pass `None`.
     Broadcast(&'a [u8]),
+    /// Only for a team that [has one round](direct::suits).
+    Direct(direct::Sends<'a>),
 }
 
 /// One PE's progress through a call's barrier, and through a second if the call has one.
@@ -54,6 +59,7 @@ pub(super) struct SignatureBarrier {
     /// The length of each member's block, or 0.
     block_len: usize,
     pub(super) inline: Vec<u8>,
+    pub(super) blocks: direct::Blocks,
     /// An error in some member's arguments. This member's own takes precedence.
     pub(super) argument_error: Option<Error>,
     host: Box<hierarchical::HostState>,
@@ -149,6 +155,9 @@ impl SignatureBarrier {
         if argument_error.is_some() {
             self.argument_error = argument_error;
         }
+        if let (Inline::Direct(sends), None) = (inline, &self.argument_error) {
+            return direct::begin(self, context, sends);
+        }
         if let Inline::Block(mine) | Inline::Broadcast(mine) = inline {
             self.block_len = if matches!(inline, Inline::Block(_)) { mine.len() } else { 0 };
             self.load(0, mine);
@@ -171,10 +180,19 @@ impl SignatureBarrier {
         &self,
         CallContext { engine, team, .. }: CallContext<'_>,
     ) -> Option<usize> {
-        let has_gone = |&rank: &usize| engine.departure(team.pe_of(rank)).is_some();
+        self.find_awaited(team, |pe| engine.departure(pe).is_some())
+    }
+
+    /// The first world rank that `is_wanted`, among the members that this PE waits for.
+    pub(super) fn find_awaited(
+        &self,
+        team: &Group,
+        is_wanted: impl Fn(usize) -> bool,
+    ) -> Option<usize> {
+        let is_wanted = |&rank: &usize| is_wanted(team.pe_of(rank));
         let rank = match team.hierarchy() {
-            None => self.missing_partners(team, self.round?).find(has_gone),
-            Some(_) => hierarchical::find_awaited(self, team, self.round?, has_gone),
+            None => self.missing_partners(team, self.round?).find(is_wanted),
+            Some(_) => hierarchical::find_awaited(self, team, self.round?, is_wanted),
         };
         rank.map(|rank| team.pe_of(rank))
     }
@@ -197,12 +215,13 @@ impl SignatureBarrier {
 
     /// Prepares for another call, and takes `inline` back as its buffer if that is worth reusing.
     #[inline]
-    pub(super) fn reset(&mut self, inline: &mut Vec<u8>) {
+    pub(super) fn reset(&mut self, engine: &Engine, inline: &mut Vec<u8>) {
         (self.received, self.round, self.block_len, self.argument_error) = ([0; _], None, 0, None);
         if (1..=KEPT_INLINE).contains(&inline.capacity()) {
             std::mem::swap(&mut self.inline, inline);
         }
         self.inline.clear();
+        self.blocks.clear(engine);
     }
 
     #[inline]

@@ -1,0 +1,92 @@
+//! A barrier of one round, whose steps carry all the data of a call.
+//!
+//! A member with nothing for a partner sends it an ordinary step.
+
+use super::{CallContext, RADIX, SignatureBarrier};
+use crate::collective::service::DIRECT_STEP;
+use crate::engine::frame::Header;
+use crate::engine::group::Group;
+use crate::engine::received::{self, RecvBuf};
+use crate::engine::{Engine, link};
+
+/// The longest block that a step carries. Longer ones gain by being cut into chunks.
+pub(in crate::collective) const LONGEST_BLOCK: usize = 32 << 10;
+
+/// Whether the barrier of `team` can carry blocks of `len` bytes.
+#[inline]
+pub(in crate::collective) fn suits(team: &Group, len: usize) -> bool {
+    len <= LONGEST_BLOCK && team.size() <= RADIX && team.hierarchy().is_none()
+}
+
+/// What a member's steps carry.
+#[derive(Clone, Copy)]
+pub(in crate::collective) enum Sends<'a> {
+    ToAll(&'a [u8]),
+    /// Blocks of this length, in rank order.
+    ToEach(&'a [u8], usize),
+    ToOne(&'a [u8], usize),
+}
+
+/// The blocks that have arrived, by their sender's rank.
+#[derive(Default)]
+pub(in crate::collective) struct Blocks(Vec<RecvBuf>);
+
+impl Blocks {
+    /// The block from `rank`, which is empty if it sent none.
+    #[inline]
+    pub(in crate::collective) fn from(&self, rank: usize) -> &[u8] {
+        self.0.get(rank).map_or(&[], |block| block)
+    }
+
+    #[inline]
+    pub(in crate::collective) fn clear(&mut self, engine: &Engine) {
+        for block in &mut self.0 {
+            received::recycle_in_place(engine, block);
+            *block = RecvBuf::EMPTY;
+        }
+    }
+}
+
+#[inline]
+pub(super) fn begin(barrier: &mut SignatureBarrier, context: CallContext<'_>, sends: Sends<'_>) {
+    let CallContext { engine, team, call_id } = context;
+    let head = call_id.after(Header::alone(DIRECT_STEP, team.id, 0));
+    let send =
+        |pes: &[usize], bytes| link::transmit_data(engine, pes, bytemuck::bytes_of(&head), bytes);
+    let mut pes = [0; RADIX];
+    for distance in 1..team.size() {
+        let rank = team.rank_after(distance);
+        pes[distance] = team.pe_of(rank);
+        match sends {
+            Sends::ToAll(_) => {}
+            Sends::ToEach(all, len) => send(&[pes[distance]], &all[rank * len..][..len]),
+            Sends::ToOne(bytes, to) if to == rank => send(&[pes[distance]], bytes),
+            Sends::ToOne(..) => context.send_step(rank, distance as u32, 0, &[]),
+        }
+    }
+    if let Sends::ToAll(bytes) = sends {
+        send(&pes[1..team.size()], bytes);
+    }
+    barrier.round = (!barrier.has_received_all(team, 0)).then_some(0);
+}
+
+/// Handles the step from the PE `source`, and returns whether it completed the barrier.
+#[inline]
+pub(in crate::collective) fn receive_step(
+    barrier: &mut SignatureBarrier,
+    team: &Group,
+    source: usize,
+    keep: impl FnOnce(&mut RecvBuf),
+) -> bool {
+    let rank = team.rank_of(source);
+    if barrier.blocks.0.is_empty() {
+        barrier.blocks.0.resize_with(team.size(), || RecvBuf::EMPTY);
+    }
+    keep(&mut barrier.blocks.0[rank]);
+    let is_complete = barrier.record_step(team.rank_before(rank) as u32).is_some()
+        && barrier.has_received_all(team, 0);
+    if is_complete {
+        barrier.round = None;
+    }
+    is_complete
+}
