@@ -75,8 +75,8 @@ pub trait Lamellae: Send + Sync + 'static {
     }
 
     /// Sends `head` and `body` to each of `pes` in turn, as an [`Event::Staged`], and returns how
-    /// many it reached. It is ordered with batches. Unlike one, `body` is copied once for all
-    /// receivers, and they can keep it without another copy.
+    /// many it reached. It is ordered with batches. Unlike one, its receivers can keep `body` without
+    /// a copy, and may share one. A receiver that lacks the buffers reports one batch of both parts.
     ///
     /// It may stop at any PE and for any reason. The runtime then sends that one a batch.
     #[must_use]

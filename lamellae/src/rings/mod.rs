@@ -10,6 +10,7 @@ mod peer_header;
 mod pull;
 #[allow(unsafe_code)]
 mod ring;
+mod scheduling;
 #[allow(unsafe_code)]
 mod staging;
 #[cfg_attr(all(test, loom), path = "model/sync.rs")]
@@ -40,9 +41,6 @@ const BURST: usize = 8;
 /// More batches than a ring holds.
 const MAX_IN_RING: usize = 1024;
 
-/// Short enough that copying in and copying out overlap for most of a transfer.
-const STAGED_LEN: usize = BLOCK / 2;
-
 /// One PE's end of the rings.
 pub(crate) struct Mesh {
     name: &'static str,
@@ -56,6 +54,7 @@ pub(crate) struct Mesh {
     sources: Box<[Source]>,
     departures_seen: AtomicU32,
     closed: AtomicBool,
+    balancer: scheduling::Balancer,
     /// For each PE, its process if `pull` can read its memory. Set on first use.
     readable: Box<[OnceLock<Option<Process>>]>,
     /// For each PE that this one has given up, the reason. That PE may still be running.
@@ -69,6 +68,7 @@ pub(crate) struct Mesh {
 #[derive(Default)]
 struct Source {
     batches_taken: AtomicU32,
+
     /// Whether its departure has been reported.
     is_gone: AtomicBool,
     blocks: OnceLock<BlockReader>,
@@ -108,6 +108,7 @@ impl Mesh {
             reader: Mutex::new(positions),
             departures_seen: AtomicU32::new(0),
             closed: AtomicBool::new(false),
+            balancer: Default::default(),
             _keep_alive: Box::new(keep_alive),
         }
     }
@@ -139,8 +140,18 @@ impl Mesh {
     fn announce(&self, pe: usize) {
         self.arena.layout.header(pe).announce(self.my_pe);
         // In an exchange the other side has just sent too, and its slot can load while the caller returns.
-        let ring = self.arena.layout.ring(pe, self.my_pe);
-        ring.prefetch_slot(self.sources[pe].batches_taken.load(Relaxed));
+        self.prefetch_from(pe);
+    }
+
+    /// Starts to load the next slot of every watched ring, so that a poll's cache misses overlap.
+    fn prefetch_inbound(&self) {
+        self.arena.layout.header(self.my_pe).for_each_watched(|source| self.prefetch_from(source));
+    }
+
+    #[inline(always)]
+    fn prefetch_from(&self, source: usize) {
+        let ring = self.arena.layout.ring(source, self.my_pe);
+        ring.prefetch_slot(self.sources[source].batches_taken.load(Relaxed));
     }
 
     /// Takes up to `most` batches from `source`'s ring.
@@ -223,7 +234,7 @@ impl Lamellae for Mesh {
     }
 
     fn staged_len(&self, _: usize) -> Option<usize> {
-        Some(STAGED_LEN)
+        Some(BLOCK)
     }
 
     #[allow(unsafe_code)]
@@ -275,16 +286,17 @@ impl Lamellae for Mesh {
             }
         });
         if !ready {
-            header.off_core(|| header.sleep(limit));
+            scheduling::while_asleep(layout, self.my_pe, || header.sleep(limit));
         }
     }
 
     fn yield_now(&self) {
-        self.arena.layout.header(self.my_pe).off_core(std::thread::yield_now);
+        self.balancer.yield_now(&self.arena.layout, self.my_pe);
+        self.prefetch_inbound();
     }
 
     fn scheduling_of(&self, pe: usize) -> Scheduling {
-        self.arena.layout.header(pe).scheduling()
+        scheduling::of(&self.arena.layout, pe)
     }
 
     fn wake(&self) {

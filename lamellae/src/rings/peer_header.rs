@@ -16,8 +16,8 @@ use std::time::Duration;
 use super::layout::LINE_PAIR;
 use super::pull::Process;
 use super::sync::{self, Shared, fence, futex_wait, futex_wake, shared};
+use crate::contract::Departure;
 use crate::contract::memory::Pages;
-use crate::contract::{Departure, Scheduling};
 
 const MAPPED: &str = "the peer header is mapped";
 
@@ -27,8 +27,7 @@ const REASON_LEN: usize = 16;
 const PROCESS_ID: usize = 24;
 const TOKEN: usize = 32;
 const TOKEN_ADDRESS: usize = 40;
-/// The core that the PE last ran on, plus 1, above a bit that says whether it has left it. This has a
-/// cache line of its own.
+/// In a cache line of its own, since it changes often.
 const CORE: usize = LINE_PAIR / 2;
 const REASON: usize = LINE_PAIR;
 const MAX_REASON: usize = 1024;
@@ -116,21 +115,10 @@ impl<'a> PeerHeader<'a> {
         self.wake_state().swap(IDLE, AcqRel);
     }
 
-    /// Runs `pause`, in which this PE's thread leaves its core, and records that for its peers.
-    pub(super) fn off_core(self, pause: impl FnOnce()) {
-        let word = self.pages.word::<AtomicU64>(self.start + CORE).expect(MAPPED);
-        word.store(this_core() << 1 | 1, Relaxed);
-        pause();
-        word.store(this_core() << 1, Relaxed);
-    }
-
-    pub(super) fn scheduling(self) -> Scheduling {
-        match self.pages.word::<AtomicU64>(self.start + CORE).expect(MAPPED).load(Relaxed) {
-            0 => Scheduling::Unknown,
-            word if word >> 1 == this_core() => Scheduling::SharesCore,
-            word if word & 1 == 0 => Scheduling::Running,
-            _ => Scheduling::Waiting,
-        }
+    /// The word in which this PE says [where it runs](super::scheduling).
+    #[inline]
+    pub(super) fn core(self) -> &'a AtomicU32 {
+        self.pages.word(self.start + CORE).expect(MAPPED)
     }
 
     /// Publishes this PE's process id and token. The PE calls this before it sends anything.
@@ -222,10 +210,6 @@ impl<'a> PeerHeader<'a> {
     fn word(self, offset: usize) -> &'a Shared<AtomicU64> {
         shared(self.pages.word::<AtomicU64>(self.start + offset).expect(MAPPED))
     }
-}
-
-fn this_core() -> u64 {
-    rustix::thread::sched_getcpu() as u64 + 1
 }
 
 fn bit_set_bytes(num_pes: usize) -> usize {

@@ -155,7 +155,7 @@ impl<'a> Ring<'a> {
     ///
     /// # Safety
     /// `read` must be the only position ever used to read this ring.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn pop(
         self,
         read: &mut Position,

@@ -17,14 +17,14 @@ use crate::sys::fork;
 use crate::sys::prefetch::{prefetch, prefetch_for_write};
 
 pub(super) const BLOCKS: u32 = if IS_MODEL { 2 } else { u64::BITS };
-/// The longest body.
+/// The longest body. It is short enough that copying in and copying out overlap for most of a transfer.
 pub(super) const BLOCK: usize = if IS_MODEL { 64 } else { 32 << 10 };
 /// Blocks start in different cache sets, since short bodies use only their first lines.
 pub(super) const STRIDE: usize = BLOCK + LINE_PAIR;
 
-/// The most bytes that are prefetched for a writer, and for a reader. A core has few misses in flight,
-/// so more would delay other work.
-const PREPARED: usize = 1 << 10;
+/// The most bytes that are prefetched for a writer, and for a reader. More would delay the writer's own
+/// receive, or the reader's handling of the head.
+const PREPARED: usize = 16 << 10;
 const READ_AHEAD: usize = 512;
 
 #[inline(always)]

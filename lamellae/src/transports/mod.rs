@@ -15,3 +15,7 @@ pub(crate) trait Network: Lamellae {
     /// Exposes memory that is already mapped.
     fn register(&self, pages: Pages) -> Result<Box<dyn Exposed>>;
 }
+
+/// The shortest body that a network stages. A shorter one is cheap to copy, and its lease would hold a
+/// whole buffer.
+const SHORTEST_STAGED: usize = 4 << 10;

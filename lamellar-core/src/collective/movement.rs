@@ -6,7 +6,7 @@ use super::call::Call;
 use super::hierarchy;
 use super::participants::Participants;
 use crate::transfer::pipeline::pieces;
-use crate::{Result, Team};
+use crate::{Result, Team, transfer};
 
 /// The longest broadcast that is sent inline with the barrier, where it may reach a PE several times.
 pub(super) const BROADCAST: usize = 1 << 10;
@@ -17,7 +17,9 @@ const GATHERED: usize = 32 << 10;
 /// An all-to-all among more than `DIRECT_TEAM` members uses Bruck's algorithm up to this block
 /// length.
 const BRUCK_BLOCK: usize = 256;
-const DIRECT_TEAM: usize = 8;
+pub(super) const DIRECT_TEAM: usize = 8;
+
+const SEGMENTS_AHEAD: usize = 3;
 
 /// The latency of one pipeline step, as the bytes that could be moved in that time.
 const STEP_COST: usize = 32 << 10;
@@ -120,20 +122,38 @@ pub(super) async fn broadcast_among(
     root: usize,
     data: &mut [u8],
 ) -> Result<()> {
-    // Members on one host all read the root's one copy at the same time.
-    let is_flat = peers.size <= DIRECT_TEAM && peers.are_on_one_host();
-    if !is_flat && suits_a_pipeline(data.len(), peers.size) {
+    if peers.are_few_on_one_host() {
+        return flat_broadcast(peers, root, data).await;
+    }
+    if suits_a_pipeline(data.len(), peers.size) {
         return pipeline(&peers.in_step(), root, data).await;
     }
-    let (parent, children) = match (is_flat, peers.me == root) {
-        (false, _) => peers.tree(root),
-        (true, true) => (None, peers.others()),
-        (true, false) => (Some(root), Vec::new()),
-    };
+    let (parent, children) = peers.tree(root);
     if let Some(parent) = parent {
         peers.exchange(Vec::new(), vec![(parent, data)], None).await?;
     }
     peers.send_slices(children.into_iter().map(|child| (child, &*data)).collect()).await
+}
+
+/// The root sends each segment to all at once, so that they can share one copy of it. It stays at most
+/// `SEGMENTS_AHEAD` ahead of the slowest.
+async fn flat_broadcast(peers: &Participants<'_>, root: usize, data: &mut [u8]) -> Result<()> {
+    let segments = data.chunks_mut(peers.eager_limit);
+    let count = segments.len();
+    for (index, segment) in segments.enumerate() {
+        if peers.me == root {
+            for other in (0..peers.size).filter(|&other| other != root && index >= SEGMENTS_AHEAD) {
+                peers.receive(other).await?;
+            }
+            peers.send_slices(peers.to_all(segment)).await?;
+        } else {
+            transfer::receive_chunks(peers.call, peers.rank(root), segment, None).await?;
+            if index + SEGMENTS_AHEAD < count {
+                peers.send(root, &[]);
+            }
+        }
+    }
+    Ok(())
 }
 
 /// A pipelined chain broadcast: each member forwards one segment while it receives the next.

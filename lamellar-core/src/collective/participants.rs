@@ -1,6 +1,7 @@
 //! The subset of a team that runs an algorithm within a call.
 
 use super::call::Call;
+use super::movement::DIRECT_TEAM;
 use crate::base::futures::try_join;
 use crate::engine::Engine;
 use crate::engine::hosts::Hosts;
@@ -20,7 +21,7 @@ pub(super) struct Participants<'a> {
     /// This PE's index.
     pub(super) me: usize,
     /// The longest slice that is sent unasked.
-    eager_limit: usize,
+    pub(super) eager_limit: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -64,9 +65,11 @@ impl<'a> Participants<'a> {
         self.members.rank(index)
     }
 
-    pub(super) fn are_on_one_host(&self) -> bool {
+    pub(super) fn are_few_on_one_host(&self) -> bool {
         let hosts = self.call.team.group().hosts();
-        (1..self.size).all(|index| hosts.host_of(self.rank(index)) == hosts.host_of(self.rank(0)))
+        self.size <= DIRECT_TEAM
+            && (1..self.size)
+                .all(|index| hosts.host_of(self.rank(index)) == hosts.host_of(self.rank(0)))
     }
 
     pub(super) fn send_value(&self, to: usize, value: &impl Value) -> Result<()> {

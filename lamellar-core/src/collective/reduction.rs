@@ -21,6 +21,7 @@ use crate::{Result, Team};
 const GATHERED: usize = 4 << 10;
 
 /// Above `LONG` bytes in all and `LONG_BLOCK` per member, each member reduces only its own block.
+/// A few members on one host do so below `LONG` too, since their messages cost little.
 const LONG: usize = 32 << 10;
 pub(super) const LONG_BLOCK: usize = 2 << 10;
 
@@ -138,7 +139,7 @@ pub(super) async fn reduce_scatter(
 }
 
 fn is_long(peers: &Participants<'_>, data: &[u8]) -> bool {
-    data.len() > LONG.max(peers.size * LONG_BLOCK)
+    data.len() > peers.size * LONG_BLOCK && (data.len() > LONG || peers.are_few_on_one_host())
 }
 
 pub(super) async fn all_reduce_among(

@@ -279,7 +279,7 @@ impl Driver for ThreadPool {
         bump(&self.caller_steps);
         engine.flush();
         let mut since = None;
-        while !self.is_crowded() || is_near() {
+        while !self.crowded.load(Relaxed) || is_near() {
             for _ in 0..POLLS_PER_CHECK {
                 if run_queue::queued_work(engine) > 0 {
                     return false;
@@ -295,10 +295,6 @@ impl Driver for ThreadPool {
         }
         MAY_BUSY_POLL.set(false);
         false
-    }
-
-    fn is_crowded(&self) -> bool {
-        self.crowded.load(Relaxed)
     }
 
     fn tick_soon(&self) {

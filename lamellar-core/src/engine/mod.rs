@@ -65,14 +65,9 @@ pub(crate) trait Driver: Send + Sync {
     /// Polls the transport briefly from inside a future's `poll`, if this thread may, and returns
     /// whether anything arrived. For a very short wait, this is faster than a wake-up.
     ///
-    /// If the driver [is crowded](Self::is_crowded), it polls only while `is_near` says that what the
+    /// If PEs outnumber their cores, it polls only while `is_near` says that what the
     /// future waits for can come without this core.
     fn busy_poll(&self, engine: &Engine, is_near: &dyn Fn() -> bool) -> bool;
-
-    /// Whether PEs take turns on this one's cores, so that two seldom work at the same time.
-    fn is_crowded(&self) -> bool {
-        false
-    }
 
     /// Called when `needs_tick` becomes true.
     fn tick_soon(&self);

@@ -16,6 +16,7 @@ use std::future::poll_fn;
 use std::ops::Range;
 use std::task::{Poll, Waker};
 
+use lamellae::Scheduling;
 use pipeline::pieces;
 
 use crate::base::futures::yield_now;
@@ -42,6 +43,10 @@ pub(crate) fn eager_limit(room: usize) -> usize {
     room.clamp(LOWEST_EAGER_LIMIT, HIGHEST_EAGER_LIMIT)
 }
 
+fn longest_chunk(engine: &Engine, pe: usize) -> usize {
+    engine.transport.staged_len(pe).unwrap_or(engine.limits.max_batch - HEADROOM).min(RANGE)
+}
+
 /// Cuts `bytes` into chunks of whole items, for the PE `pe`. There is always at least one.
 pub(crate) fn chunks<'a>(
     engine: &Engine,
@@ -49,7 +54,7 @@ pub(crate) fn chunks<'a>(
     bytes: &'a [u8],
     item_size: usize,
 ) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-    let longest = engine.transport.staged_len(pe).unwrap_or(engine.limits.max_batch - HEADROOM);
+    let longest = longest_chunk(engine, pe);
     // Equal lengths, so that a slice just over a chunk still overlaps its two copies.
     let even = bytes.len().div_ceil(bytes.len().div_ceil(longest).max(1));
     let len =
@@ -162,16 +167,14 @@ pub(crate) async fn receive_chunks(
 /// Fetches one slice after another. Nothing that it fetched counts before it has finished.
 pub(crate) struct BulkReceiver<'a, L> {
     channel: &'a L,
-    may_pull: bool,
+    is_busy: bool,
     unconfirmed: Vec<usize>,
 }
 
 impl<'a, L: Channel> BulkReceiver<'a, L> {
     /// `is_busy` says that this PE or the senders have other slices to copy meanwhile.
     pub(crate) fn new(channel: &'a L, is_busy: bool) -> Self {
-        let engine = channel.team().engine();
-        let may_pull = engine.rdma && (is_busy || engine.driver.is_crowded());
-        Self { channel, may_pull, unconfirmed: Vec::new() }
+        Self { channel, is_busy, unconfirmed: Vec::new() }
     }
 
     /// Copies or folds the slice that `from` has announced into `into`, which is as long.
@@ -183,8 +186,12 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
         folding: Option<Folding<'_>>,
     ) -> Result<()> {
         let len = into.len();
+        let (engine, pe) = (self.channel.team().engine(), self.channel.team().group().pe_of(from));
+        let has_two_cores = !self.is_busy
+            && pe != engine.my_pe
+            && engine.transport.scheduling_of(pe) != Scheduling::SharesCore;
         // Folding reads staged chunks in place, so a pull would save it no copy.
-        let may_pull = self.may_pull && folding.is_none();
+        let may_pull = engine.rdma && !has_two_cores && folding.is_none();
         let pulled = if may_pull { self.pull(from, ready_to_send, into).await } else { 0 };
         if pulled == len {
             self.request(from, len..len);
@@ -193,7 +200,12 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
         }
 
         // The sender's answers confirm whatever was pulled before.
-        let ranges = pieces(pulled..len, RANGE, folding.map_or(1, |folding| folding.item_size));
+        let chunk_len = longest_chunk(engine, pe);
+        let ranges = pieces(
+            pulled..len,
+            RANGE - RANGE % chunk_len,
+            folding.map_or(1, |folding| folding.item_size),
+        );
         let mut unrequested = ranges.clone();
         for range in unrequested.by_ref().take(RANGES_AHEAD) {
             self.request(from, range);

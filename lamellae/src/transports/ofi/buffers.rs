@@ -7,12 +7,15 @@ use super::abi::fi_context2;
 use super::endpoint::Endpoint;
 use super::frame::FRAME;
 use super::registration::{Registration, Remote, Scope};
-use crate::contract::Result;
 use crate::contract::memory::Pages;
+use crate::contract::{Lessor, Result};
 use crate::sys::IdMap;
 
 /// The most bytes that are kept for reuse.
 const SPARE_LIMIT: usize = 16 << 20;
+
+/// The most buffers that leases may hold.
+const LEASED_LIMIT: usize = 32;
 
 pub(super) struct Buffer {
     pub(super) registration: Option<Arc<Registration>>,
@@ -21,6 +24,14 @@ pub(super) struct Buffer {
     /// the provider writes to it.
     pub(super) context: Vec<fi_context2>,
     is_pooled: bool,
+    /// Set once a body in the buffer has been leased.
+    lessor: Option<Arc<Lessor>>,
+}
+
+impl Buffer {
+    fn is_leased(&self) -> bool {
+        self.lessor.as_ref().is_some_and(Lessor::has_leases)
+    }
 }
 
 #[derive(Default)]
@@ -28,6 +39,8 @@ pub(super) struct Buffers {
     /// Free buffers by length, which is `FRAME` or a power of two.
     spare: IdMap<usize, Vec<Buffer>>,
     spare_bytes: usize,
+    /// Recycled buffers that were still leased.
+    leased: Vec<Buffer>,
     /// Exposed memory by address.
     exposed: BTreeMap<usize, Exposure>,
     /// Withdrawn memory that a lost peer's put or get may still be using.
@@ -43,6 +56,10 @@ impl Buffers {
     /// Returns a buffer of at least `len` bytes.
     pub(super) fn take(&mut self, endpoint: &mut Endpoint, len: usize) -> Result<Buffer> {
         let len = if len <= FRAME { FRAME } else { len.next_power_of_two() };
+        while let Some(index) = self.leased.iter().position(|buffer| !buffer.is_leased()) {
+            let buffer = self.leased.swap_remove(index);
+            self.recycle(buffer);
+        }
         if let Some(buffer) = self.spare.get_mut(&len).and_then(Vec::pop) {
             self.spare_bytes -= len;
             return Ok(buffer);
@@ -53,10 +70,18 @@ impl Buffers {
     /// Takes back any buffer that the provider has finished with.
     pub(super) fn recycle(&mut self, buffer: Buffer) {
         let len = buffer.pages.len();
-        if buffer.is_pooled && self.spare_bytes + len <= SPARE_LIMIT {
+        if buffer.is_leased() {
+            self.leased.push(buffer);
+        } else if buffer.is_pooled && self.spare_bytes + len <= SPARE_LIMIT {
             self.spare_bytes += len;
             self.spare.entry(len).or_default().push(buffer);
         }
+    }
+
+    /// A lessor for `buffer`, which is not reused while that is shared. `None` if too many are.
+    pub(super) fn lessor_of(&self, buffer: &mut Buffer) -> Option<Arc<Lessor>> {
+        let new = || Lessor::keeping(buffer.pages.clone());
+        (self.leased.len() < LEASED_LIMIT).then(|| buffer.lessor.get_or_insert_with(new).clone())
     }
 
     /// Wraps the caller's own pages in a buffer. Exposed pages reuse their registration.
@@ -71,7 +96,7 @@ impl Buffers {
             None
         };
         let context = vec![fi_context2 { internal: [0; 8] }];
-        Ok(Buffer { registration, pages, context, is_pooled: false })
+        Ok(Buffer { registration, pages, context, is_pooled: false, lessor: None })
     }
 
     pub(super) fn expose(&mut self, endpoint: &mut Endpoint, pages: Pages) -> Result<Remote> {

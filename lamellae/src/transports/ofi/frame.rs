@@ -8,11 +8,11 @@ pub(super) const MAX_BATCH: usize = 64 << 10;
 pub(super) const FRAME: usize = HEADER + MAX_BATCH;
 pub(super) const HEADER: usize = size_of::<Header>();
 
-pub(super) const BATCH: u32 = 0;
+pub(super) const BATCH: u16 = 0;
 /// Has a sequence number, as a batch does, and asks for an immediate ack.
-pub(super) const ACK_REQUEST: u32 = 1;
+pub(super) const ACK_REQUEST: u16 = 1;
 /// Only carries `received`, and has no number.
-pub(super) const ACK: u32 = 2;
+pub(super) const ACK: u16 = 2;
 
 /// In this host's byte order, since every PE runs the same binary.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -21,7 +21,9 @@ pub(super) struct Header {
     /// Known only to the PEs of the job.
     pub(super) token: u64,
     pub(super) source: u32,
-    pub(super) kind: u32,
+    pub(super) kind: u16,
+    /// Unless this is 0, a batch is a head of so many bytes and a body to be leased.
+    pub(super) head_len: u16,
     /// The sequence number among the frames from the source to this PE. It wraps.
     pub(super) number: u32,
     /// The cumulative ack: how many frames the source has received from this PE. It wraps.

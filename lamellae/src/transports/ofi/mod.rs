@@ -44,10 +44,13 @@ use parking_lot::Mutex;
 
 use crate::bootstrap::HostExchange;
 use crate::contract::memory::Memory;
-use crate::contract::{Bootstrap, Config, Departure, Error, Event, ForkGuard, Lamellae, Result};
+use crate::contract::{
+    Bootstrap, Config, Departure, Error, Event, ForkGuard, Lamellae, Lease, Result,
+};
 use crate::control::wire;
 use crate::membership::{ConnectionManager, MembershipEvent};
 use crate::net::JobKey;
+use crate::transports::SHORTEST_STAGED;
 use choice::{choose, is_hardware};
 pub(crate) use choice::{describe, is_preferred};
 use endpoint::Endpoint;
@@ -58,6 +61,8 @@ use startup::{check_agreement, ping_next};
 use state::{EndpointState, PendingEvent, RECEIVES};
 
 const NAME: &str = "ofi";
+/// With its headers, such a body fits one segment of a TCP provider.
+const STAGED_LEN: usize = 63 << 10;
 
 /// Joins the other PEs of `job`. Collective.
 ///
@@ -158,7 +163,23 @@ impl Lamellae for Ofi {
     }
 
     fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool {
-        self.shared.with(|state| state.try_send(pe, parts)).unwrap_or(true)
+        self.shared.with(|state| state.try_send(pe, 0, parts)).unwrap_or(true)
+    }
+
+    fn staged_len(&self, _: usize) -> Option<usize> {
+        Some(STAGED_LEN)
+    }
+
+    fn try_stage(&self, pes: &[usize], head: &[u8], body: &[u8]) -> usize {
+        if body.len() < SHORTEST_STAGED || head.len() + body.len() > MAX_BATCH {
+            return 0;
+        }
+        let send = |state: &mut EndpointState| {
+            pes.iter()
+                .take_while(|&&pe| state.try_send(pe, head.len() as u16, &[head, body]))
+                .count()
+        };
+        self.shared.with(send).unwrap_or(0)
     }
 
     #[allow(unsafe_code)]
@@ -177,6 +198,20 @@ impl Lamellae for Ofi {
                     // `pending` holds off.
                     let bytes = unsafe { slice::from_raw_parts(batch.as_ptr(), batch.len()) };
                     on_event(Event::Batch { source, bytes });
+                }
+                PendingEvent::Staged(source, batch, head_len, lessor) => {
+                    let len = batch.len() - head_len;
+                    let start =
+                        batch.address(head_len, len).expect("the head is shorter than its batch");
+                    // SAFETY: the provider has finished with the pages. The lessor keeps them mapped, and
+                    // they are not reused while it is shared, nor before the next poll.
+                    let (head, body) = unsafe {
+                        (
+                            slice::from_raw_parts(batch.as_ptr(), head_len),
+                            Lease::new(start, len as u32, 0, lessor),
+                        )
+                    };
+                    on_event(Event::Staged { source, head, body });
                 }
                 PendingEvent::Departed(pe, how) => on_event(Event::Departed { pe, how }),
                 PendingEvent::Finished(done, outcome) => {

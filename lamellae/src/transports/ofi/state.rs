@@ -1,8 +1,9 @@
 //! One PE's endpoint and its operations in flight. It is used under one lock and runs none of the
 //! caller's code: whatever the caller must see is queued as a [`PendingEvent`].
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::mem;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
@@ -13,7 +14,7 @@ use super::frame::{ACK, ACK_REQUEST, BATCH, FRAME, HEADER, Header};
 use super::operation::{Operation, Posting, Work};
 use super::seq_window::SeqWindow;
 use crate::contract::memory::{Done, Pages};
-use crate::contract::{Departure, Error, Result};
+use crate::contract::{Departure, Error, Lessor, Result};
 use crate::membership::{Exit, PeerDown};
 use crate::sys::IdMap;
 
@@ -31,6 +32,8 @@ const FAULT_DELAY: Duration = Duration::from_secs(1);
 pub(super) enum PendingEvent {
     /// The pages stay as they are until the next [`EndpointState::take_pending`].
     Batch(usize, Pages),
+    /// A batch and the length of its head. The pages stay as they are while the lessor is shared.
+    Staged(usize, Pages, usize, Arc<Lessor>),
     Finished(Done, Result<u64>),
     Departed(usize, Departure),
 }
@@ -39,6 +42,7 @@ pub(super) enum PendingEvent {
 struct Received {
     buffer: Buffer,
     len: usize,
+    head_len: usize,
 }
 
 struct Peer {
@@ -58,7 +62,7 @@ pub(super) struct EndpointState {
     pub(super) token: u64,
     peers: Box<[Peer]>,
     /// By context address. A departed peer's operations stay until the provider completes them.
-    posted: HashMap<usize, Operation>,
+    posted: IdMap<usize, Operation>,
     /// By peer: the operations that the provider had no room for.
     backlog: IdMap<usize, VecDeque<Operation>>,
     receives: usize,
@@ -94,7 +98,7 @@ impl EndpointState {
             my_pe,
             token,
             peers: endpoint.peers.iter().map(peer).collect(),
-            posted: HashMap::new(),
+            posted: IdMap::default(),
             backlog: IdMap::default(),
             receives: 0,
             wanted_receives: RECEIVES,
@@ -236,7 +240,8 @@ impl EndpointState {
 
     /// Forgets the batches that have not been taken.
     pub(super) fn discard_batches(&mut self) {
-        self.pending.retain(|event| !matches!(event, PendingEvent::Batch(..)));
+        self.pending
+            .retain(|event| !matches!(event, PendingEvent::Batch(..) | PendingEvent::Staged(..)));
         for buffer in self.pending_buffers.drain(..) {
             self.buffers.recycle(buffer);
         }
@@ -302,7 +307,7 @@ impl EndpointState {
     }
 
     /// As [`Lamellae::try_send`](crate::Lamellae::try_send).
-    pub(super) fn try_send(&mut self, pe: usize, parts: &[&[u8]]) -> bool {
+    pub(super) fn try_send(&mut self, pe: usize, head_len: u16, parts: &[&[u8]]) -> bool {
         let peer = &mut self.peers[pe];
         if peer.departure.is_some() {
             return true;
@@ -310,14 +315,14 @@ impl EndpointState {
         let has_room = peer.window.has_room();
         peer.was_refused |= !has_room;
         if has_room {
-            self.send(pe, BATCH, parts);
+            self.send(pe, BATCH, head_len, parts);
         }
         has_room
     }
 
     /// Asks `pe` for an ack, which drains its window.
     pub(super) fn request_ack(&mut self, pe: usize) {
-        self.send(pe, ACK_REQUEST, &[]);
+        self.send(pe, ACK_REQUEST, 0, &[]);
     }
 
     pub(super) fn request_missing_acks(&mut self) {
@@ -328,11 +333,11 @@ impl EndpointState {
         }
     }
 
-    fn send(&mut self, pe: usize, kind: u32, parts: &[&[u8]]) {
+    fn send(&mut self, pe: usize, kind: u16, head_len: u16, parts: &[&[u8]]) {
         let window = &mut self.peers[pe].window;
         let number = if kind == ACK { 0 } else { window.next_number() };
         let (token, source) = (self.token, self.my_pe as u32);
-        let header = Header { token, source, kind, number, received: window.take_ack() };
+        let header = Header { token, source, kind, head_len, number, received: window.take_ack() };
         let filled = self.buffers.take(&mut self.endpoint, FRAME).and_then(|buffer| {
             let mut len = 0;
             for part in [bytemuck::bytes_of(&header)].iter().chain(parts) {
@@ -383,12 +388,21 @@ impl EndpointState {
         if header.kind == ACK {
             return self.buffers.recycle(buffer);
         }
-        let (mut next, mut is_asked) =
-            (peer.window.arrive(header.number, Received { buffer, len }), false);
-        while let Some(Received { buffer, len }) = next {
+        let (mut next, mut is_asked) = (
+            peer.window
+                .arrive(header.number, Received { buffer, len, head_len: header.head_len.into() }),
+            false,
+        );
+        while let Some(Received { mut buffer, len, head_len }) = next {
             match buffer.pages.slice(HEADER, len - HEADER) {
                 Ok(batch) if !batch.is_empty() => {
-                    self.pending.push(PendingEvent::Batch(pe, batch));
+                    let is_staged = (1..batch.len()).contains(&head_len);
+                    self.pending.push(
+                        match is_staged.then(|| self.buffers.lessor_of(&mut buffer)) {
+                            Some(Some(lessor)) => PendingEvent::Staged(pe, batch, head_len, lessor),
+                            _ => PendingEvent::Batch(pe, batch),
+                        },
+                    );
                     self.pending_buffers.push(buffer);
                 }
                 _ => {
@@ -399,7 +413,7 @@ impl EndpointState {
             next = peer.window.next_early();
         }
         if is_asked || peer.window.owes_ack() {
-            self.send(pe, ACK, &[]);
+            self.send(pe, ACK, 0, &[]);
         }
     }
 }

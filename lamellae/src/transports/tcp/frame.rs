@@ -12,6 +12,8 @@ pub(super) const GET: u32 = 3;
 pub(super) const RESPONSE: u32 = 4;
 /// Fails the oldest pending put or get, because its memory is not exposed.
 pub(super) const ERROR_RESPONSE: u32 = 5;
+/// A batch whose first `offset` bytes are a head, and the rest a body to be leased.
+pub(super) const STAGED: u32 = 6;
 
 /// In this host's byte order, since every PE runs the same binary.
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -5,7 +5,7 @@ use std::sync::{Arc, atomic::AtomicBool};
 
 use parking_lot::Mutex;
 
-use super::frame::{BATCH, CLOSE, ERROR_RESPONSE, GET, HEADER, Header};
+use super::frame::{BATCH, CLOSE, ERROR_RESPONSE, GET, HEADER, Header, STAGED};
 use super::outgoing::PendingAccess;
 use super::{Connections, MAX_BATCH, Reader, Shared, Tcp};
 use crate::contract::memory::Pages;
@@ -66,12 +66,14 @@ fn read_plainly(stream: &[u8]) -> Plain<'_> {
     while let Some(header) = rest.split_off(..HEADER) {
         let Header { kind, len, .. } = bytemuck::pod_read_unaligned(header);
         match (kind, rest.split_off(..if matches!(kind, GET | ERROR_RESPONSE) { 0 } else { len })) {
-            (BATCH, Some(batch)) if (1..=MAX_BATCH).contains(&len) => plain.batches.push(batch),
+            (BATCH | STAGED, Some(batch)) if (1..=MAX_BATCH).contains(&len) => {
+                plain.batches.push(batch)
+            }
             (CLOSE, Some(_)) if len <= 2 * PeerDown::MAX_FRAME => {
                 plain.until_close = Some(&stream[..stream.len() - rest.len()]);
                 break;
             }
-            (BATCH | CLOSE, _) | (_, None) => break,
+            (BATCH | STAGED | CLOSE, _) | (_, None) => break,
             _ if kind > ERROR_RESPONSE => break,
             _ => {}
         }
@@ -103,6 +105,9 @@ fn receive<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Effects {
     let mut poll = || {
         tcp.reader.lock().poll(&shared, &mut |event| match event {
             Event::Batch { source: PEER, bytes } => effects.batches.push(bytes.into()),
+            Event::Staged { source: PEER, head, body } => {
+                effects.batches.push([head, &body].concat())
+            }
             other => panic!("{other:?} came from nowhere"),
         });
     };

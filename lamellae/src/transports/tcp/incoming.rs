@@ -1,14 +1,21 @@
 //! The reading half of a connection.
 //!
 //! A read fills the rest of the frame in progress, in its final place, and then a scratch buffer
-//! that all connections share. So a connection holds memory only while it is within a frame.
+//! from a pool that all connections share. So a connection holds memory only while it is within a frame.
 
 use std::io;
 use std::net::TcpStream;
 
+use super::MAX_BATCH;
+use super::buffers::{Buffers, SLACK};
 use super::frame::{HEADER, Header};
 use super::vectored::{self, SpanMut};
 use crate::contract::memory::Pages;
+use crate::contract::{LeasableBuffer, Lease};
+use crate::net::socket;
+
+/// What is read after the rest of a frame. The next is likely to be long too, and to start here.
+const AFTER_FRAME: usize = SLACK / 2;
 
 /// Where a frame's bytes go.
 pub(super) enum Destination {
@@ -18,13 +25,22 @@ pub(super) enum Destination {
     Discard,
 }
 
+/// Leases a part of the bytes that it comes with, if it can.
+pub(super) type Leaser<'a> = &'a dyn Fn(&[u8]) -> Option<Lease>;
+
 /// The receiver of one connection's frames.
 pub(super) trait FrameSink {
     /// Returns the length and destination of the bytes after `header`, or `None` if it is malformed.
     fn begin(&mut self, header: Header) -> Option<(usize, Destination)>;
 
     /// Handles a complete frame. `bytes` is empty unless its destination is `Slice`.
-    fn finish(&mut self, header: Header, destination: &Destination, bytes: &[u8]);
+    fn finish(
+        &mut self,
+        header: Header,
+        destination: &Destination,
+        bytes: &[u8],
+        lease: Leaser<'_>,
+    );
 }
 
 #[derive(Default)]
@@ -38,61 +54,81 @@ struct Partial {
     header: Header,
     len: usize,
     destination: Destination,
-    /// Room for all `len` bytes, if the destination is `Slice`.
-    bytes: Vec<u8>,
+    /// If the destination is `Slice`: a buffer, and where in it all `len` bytes go.
+    buffer: Option<(LeasableBuffer, usize)>,
     filled: usize,
 }
 
 impl Incoming {
-    /// Reads once, and returns whether there may be more.
+    /// Reads once, and returns how many bytes came and whether there may be more.
     pub(super) fn read(
         &mut self,
         stream: &TcpStream,
-        scratch: &mut [u8],
+        buffers: &mut Buffers,
         sink: &mut impl FrameSink,
-    ) -> io::Result<bool> {
+    ) -> io::Result<(usize, bool)> {
         let (room, wanted) = match &mut self.frame {
-            Some(Partial { destination: Destination::Slice, bytes, filled, len, .. }) => {
-                (SpanMut::of(&mut bytes[*filled..]), *len - *filled)
+            Some(Partial { buffer: Some((buffer, start)), filled, len, .. }) => {
+                (SpanMut::of(&mut buffer.bytes_mut()[*start..][*filled..*len]), *len - *filled)
             }
             Some(Partial { destination: Destination::Pages(pages), filled, len, .. }) => {
                 (SpanMut::in_pages(pages, *filled), *len - *filled)
             }
             _ => (SpanMut::of(&mut []), 0),
         };
-        let received = vectored::read(stream, [room, SpanMut::of(scratch)])?;
-        self.advance(received.min(wanted), sink);
-        self.take(&scratch[..received.saturating_sub(wanted)], sink)?;
-        Ok(received == wanted + scratch.len())
+        let (mut scratch, more) =
+            (buffers.take()?, if wanted > 0 { AFTER_FRAME } else { MAX_BATCH });
+        let received = match &mut scratch.bytes_mut()[..more] {
+            only if wanted == 0 => socket::read(stream, only)?,
+            after => vectored::read(stream, [room, SpanMut::of(after)])?,
+        };
+        self.advance(received.min(wanted), buffers, sink);
+        self.take(scratch, received.saturating_sub(wanted), buffers, sink)?;
+        Ok((received, received == wanted + more))
     }
 
-    /// Takes the next bytes of the stream, wherever they begin and end.
-    pub(super) fn take(&mut self, mut bytes: &[u8], sink: &mut impl FrameSink) -> io::Result<()> {
+    /// Takes the next bytes of the stream, which `scratch` has up to `end`, wherever they begin and end.
+    pub(super) fn take(
+        &mut self,
+        scratch: LeasableBuffer,
+        end: usize,
+        buffers: &mut Buffers,
+        sink: &mut impl FrameSink,
+    ) -> io::Result<()> {
+        let mut bytes = &scratch.bytes()[..end];
         loop {
             if let Some(frame) = &mut self.frame {
                 let (part, rest) = bytes.split_at(bytes.len().min(frame.len - frame.filled));
-                match &frame.destination {
-                    Destination::Slice => {
-                        frame.bytes[frame.filled..][..part.len()].copy_from_slice(part)
-                    }
-                    Destination::Pages(pages) => {
-                        pages.write(frame.filled, part).map_err(io::Error::other)?
-                    }
-                    Destination::Discard => {}
+                if let Some((buffer, start)) = &mut frame.buffer {
+                    buffer.bytes_mut()[*start + frame.filled..][..part.len()].copy_from_slice(part);
+                } else if let Destination::Pages(pages) = &frame.destination {
+                    pages.write(frame.filled, part).map_err(io::Error::other)?;
                 }
-                self.advance(part.len(), sink);
+                self.advance(part.len(), buffers, sink);
                 bytes = rest;
             }
-            let Some(header) = self.take_header(&mut bytes) else { return Ok(()) };
+            let Some(header) = self.take_header(&mut bytes) else {
+                buffers.give(scratch);
+                return Ok(());
+            };
             let (len, destination) = sink.begin(header).ok_or(io::ErrorKind::InvalidData)?;
-            if !matches!(destination, Destination::Slice) {
-                self.frame =
-                    Some(Partial { header, len, destination, bytes: Vec::new(), filled: 0 });
-            } else if let Some(whole) = bytes.split_off(..len) {
-                sink.finish(header, &destination, whole);
+            let is_slice = matches!(destination, Destination::Slice);
+            if is_slice && let Some(whole) = bytes.split_off(..len) {
+                sink.finish(header, &destination, whole, &|part| buffers.lease(&scratch, part));
+            } else if is_slice && end - bytes.len() <= SLACK && scratch.is_free() {
+                // The frame stays where it has begun.
+                let (filled, start) = (bytes.len(), end - bytes.len());
+                self.frame = Some(Partial {
+                    header,
+                    len,
+                    destination,
+                    buffer: Some((scratch, start)),
+                    filled,
+                });
+                return Ok(());
             } else {
-                self.frame =
-                    Some(Partial { header, len, destination, bytes: vec![0; len], filled: 0 });
+                let buffer = if is_slice { Some((buffers.take()?, 0)) } else { None };
+                self.frame = Some(Partial { header, len, destination, buffer, filled: 0 });
             }
         }
     }
@@ -106,13 +142,17 @@ impl Incoming {
     }
 
     /// Notes that `len` more bytes of the frame in progress are in place.
-    fn advance(&mut self, len: usize, sink: &mut impl FrameSink) {
+    fn advance(&mut self, len: usize, buffers: &mut Buffers, sink: &mut impl FrameSink) {
         if let Some(frame) = &mut self.frame {
             frame.filled += len;
         }
-        if let Some(frame) = self.frame.take_if(|frame| frame.filled == frame.len) {
-            sink.finish(frame.header, &frame.destination, &frame.bytes);
-        }
+        let Some(frame) = self.frame.take_if(|frame| frame.filled == frame.len) else { return };
+        let Some((buffer, start)) = frame.buffer else {
+            return sink.finish(frame.header, &frame.destination, &[], &|_| None);
+        };
+        let bytes = &buffer.bytes()[start..][..frame.len];
+        sink.finish(frame.header, &frame.destination, bytes, &|part| buffers.lease(&buffer, part));
+        buffers.give(buffer);
     }
 }
 
@@ -133,7 +173,7 @@ mod tests {
             Some((header.len, destination))
         }
 
-        fn finish(&mut self, _: Header, destination: &Destination, bytes: &[u8]) {
+        fn finish(&mut self, _: Header, destination: &Destination, bytes: &[u8], _: Leaser<'_>) {
             let mut bytes = bytes.to_vec();
             if let Destination::Pages(pages) = destination {
                 bytes.resize(pages.len(), 0);
@@ -152,9 +192,11 @@ mod tests {
         let stream = frames.map(encode).concat();
         for step in 1..=stream.len() {
             let mut recorder = Recorder(Pages::zeroed(100).unwrap(), Vec::new());
-            let mut incoming = Incoming::default();
+            let (mut incoming, mut buffers) = (Incoming::default(), Buffers::default());
             for part in stream.chunks(step) {
-                incoming.take(part, &mut recorder).unwrap();
+                let mut scratch = buffers.take().unwrap();
+                scratch.bytes_mut()[..part.len()].copy_from_slice(part);
+                incoming.take(scratch, part.len(), &mut buffers, &mut recorder).unwrap();
             }
             assert_eq!(recorder.1, frames.map(|(kind, body)| if kind == 2 { b"" } else { body }));
         }

@@ -1,5 +1,6 @@
 //! PEs on any hosts, joined by TCP. Two PEs get one connection, when either first has a use for it.
 
+mod buffers;
 mod connections;
 mod frame;
 #[cfg(any(test, fuzzing))]
@@ -28,13 +29,16 @@ use crate::contract::memory::Memory;
 use crate::contract::{Bootstrap, Config, Context, Departure, Event, ForkGuard, Lamellae, Result};
 use crate::membership::{ConnectionManager, Exit, PeerDown};
 use crate::net::socket;
+use crate::transports::SHORTEST_STAGED;
 use connections::{Connection, Connections};
-use frame::{BATCH, CLOSE, Header};
+use frame::{BATCH, CLOSE, Header, STAGED};
 use outgoing::{Body, Outgoing};
 use reader::Reader;
 
 const NAME: &str = "tcp";
 const MAX_BATCH: usize = 128 << 10;
+/// With its headers, such a body still fits two of the kernel's largest segments.
+const STAGED_LEN: usize = 127 << 10;
 
 /// Joins the other PEs of `job`. Collective.
 ///
@@ -92,6 +96,17 @@ impl Tcp {
         })
     }
 
+    fn try_send_frame(&self, pe: usize, header: Header, parts: &[&[u8]]) -> bool {
+        let send = |outgoing: &mut Outgoing, stream: Option<&TcpStream>| {
+            let has_room = !outgoing.holds_batch;
+            if has_room {
+                outgoing.send(stream, header, Body::Borrowed(parts));
+            }
+            has_room
+        };
+        self.shared.write(pe, send).unwrap_or(true)
+    }
+
     /// Goes on writing, and discards what arrives, until every connection `is_done`.
     fn linger(&self, start: Instant, limit: Duration, is_done: impl Fn(&Connection) -> bool) {
         while !self.shared.connections.peers.iter().all(&is_done) && start.elapsed() < limit {
@@ -119,15 +134,23 @@ impl Lamellae for Tcp {
     }
 
     fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool {
-        let header = Header::new(BATCH, parts.iter().map(|part| part.len()).sum());
-        let send = |outgoing: &mut Outgoing, stream: Option<&TcpStream>| {
-            let has_room = !outgoing.holds_batch;
-            if has_room {
-                outgoing.send(stream, header, Body::Borrowed(parts));
-            }
-            has_room
-        };
-        self.shared.write(pe, send).unwrap_or(true)
+        self.try_send_frame(
+            pe,
+            Header::new(BATCH, parts.iter().map(|part| part.len()).sum()),
+            parts,
+        )
+    }
+
+    fn staged_len(&self, _: usize) -> Option<usize> {
+        Some(STAGED_LEN)
+    }
+
+    fn try_stage(&self, pes: &[usize], head: &[u8], body: &[u8]) -> usize {
+        let header = Header { offset: head.len(), ..Header::new(STAGED, head.len() + body.len()) };
+        if body.len() < SHORTEST_STAGED || header.len > MAX_BATCH {
+            return 0;
+        }
+        pes.iter().take_while(|&&pe| self.try_send_frame(pe, header, &[head, body])).count()
     }
 
     fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {

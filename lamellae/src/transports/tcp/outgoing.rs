@@ -3,9 +3,13 @@
 use std::collections::VecDeque;
 use std::net::TcpStream;
 
-use super::frame::{BATCH, Header};
+use super::frame::{BATCH, Header, STAGED};
 use super::vectored::{self, Span};
 use crate::contract::memory::{Done, Pages};
+use crate::net::socket;
+
+/// A frame up to this length is joined first, which is quicker than a vectored write.
+const JOINED: usize = 512;
 
 #[derive(Default)]
 pub(super) struct Outgoing {
@@ -72,8 +76,11 @@ impl Outgoing {
             }
         };
         let frame = || [header.as_bytes()].into_iter().chain(parts.iter().copied());
-        let mut written = match stream.map(|stream| vectored::write(stream, frame().map(Span::of)))
-        {
+        let write = |stream| match frame().map(<[u8]>::len).sum() {
+            len @ ..=JOINED => socket::write(stream, &join(frame())[..len]),
+            _ => vectored::write(stream, frame().map(Span::of)),
+        };
+        let mut written = match stream.map(write) {
             Some(Ok(written)) => written,
             // The reading half reports the broken connection.
             Some(Err(_)) => return,
@@ -85,7 +92,7 @@ impl Outgoing {
             written = written.saturating_sub(part.len());
         }
         if !rest.is_empty() {
-            let is_batch = header.kind == BATCH;
+            let is_batch = matches!(header.kind, BATCH | STAGED);
             self.holds_batch |= is_batch;
             self.queue.push_back(if is_batch { Chunk::Batch(rest) } else { Chunk::Bytes(rest) });
         }
@@ -111,4 +118,13 @@ impl Outgoing {
     pub(super) fn discard(&mut self) {
         (self.queue, self.sent, self.holds_batch) = Default::default();
     }
+}
+
+fn join<'a>(parts: impl Iterator<Item = &'a [u8]>) -> [u8; JOINED] {
+    let (mut joined, mut at) = ([0; JOINED], 0);
+    for part in parts {
+        joined[at..][..part.len()].copy_from_slice(part);
+        at += part.len();
+    }
+    joined
 }

@@ -3,24 +3,32 @@
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::frame::{BATCH, CLOSE, ERROR_RESPONSE, GET, Header, PUT, RESPONSE};
-use super::incoming::{Destination, FrameSink, Incoming};
+use super::buffers::Buffers;
+use super::frame::{BATCH, CLOSE, ERROR_RESPONSE, GET, Header, PUT, RESPONSE, STAGED};
+use super::incoming::{Destination, FrameSink, Incoming, Leaser};
 use super::outgoing::Body;
 use super::{MAX_BATCH, Shared};
 use crate::contract::memory::Pages;
 use crate::contract::{Departure, Error, ErrorKind, Event};
 use crate::membership::{Exit, PeerDown};
 
-/// Holds a few batches, yet little of a long put has to be copied out of it.
-const SCRATCH: usize = 128 << 10;
 /// Reads from one stream in one poll, so that none starves the rest.
 const BURST: usize = 4;
 const STREAMS_PER_POLL: usize = 32;
 
+/// A stream that has had so many reads in a row is read without asking the poller first, which saves a
+/// system call on each message.
+const READS_IN_A_ROW: u32 = 4;
+/// The poller is then asked only in one of so many polls.
+const POLLS_PER_ASK: u32 = 8;
+
 pub(super) struct Reader {
     /// `None` once the stream has ended.
     incoming: Box<[Option<Incoming>]>,
-    scratch: Box<[u8]>,
+    buffers: Buffers,
+    /// The PE that bytes last came from, and how many times in a row.
+    latest: (usize, u32),
+    polls: u32,
     /// The first failure reported, which is the likely cause of any later one.
     pub(super) first_failure: Option<PeerDown>,
 }
@@ -28,18 +36,31 @@ pub(super) struct Reader {
 impl Reader {
     pub(super) fn new(num_pes: usize) -> Self {
         let incoming = (0..num_pes).map(|_| Some(Incoming::default())).collect();
-        Self { incoming, scratch: vec![0; SCRATCH].into(), first_failure: None }
+        Self {
+            incoming,
+            buffers: Buffers::default(),
+            latest: (0, 0),
+            polls: 0,
+            first_failure: None,
+        }
     }
 
     pub(super) fn poll(&mut self, shared: &Shared, emit: &mut dyn FnMut(Event<'_>)) {
-        shared.connections.poller.poll::<STREAMS_PER_POLL>(|pe, ready| {
-            if ready.can_write {
-                shared.connections.flush(pe as usize);
-            }
-            if ready.can_read {
-                self.read(shared, pe as usize, BURST, emit);
-            }
-        });
+        self.polls = self.polls.wrapping_add(1);
+        if let (pe, READS_IN_A_ROW..) = self.latest
+            && !self.polls.is_multiple_of(POLLS_PER_ASK)
+        {
+            self.read(shared, pe, BURST, emit);
+        } else {
+            shared.connections.poller.poll::<STREAMS_PER_POLL>(|pe, ready| {
+                if ready.can_write {
+                    shared.connections.flush(pe as usize);
+                }
+                if ready.can_read {
+                    self.read(shared, pe as usize, BURST, emit);
+                }
+            });
+        }
         if shared.connections.has_peer_downs.load(Acquire) {
             self.report_departures(shared, emit);
         }
@@ -52,11 +73,16 @@ impl Reader {
             return;
         };
         let mut handler = Delivery { shared, pe, emit, has_ended: false };
-        let mut outcome = Ok(true);
+        let (mut outcome, mut has_read) = (Ok((0, true)), false);
         for _ in 0..max {
-            if matches!(outcome, Ok(true)) {
-                outcome = incoming.read(stream, &mut self.scratch, &mut handler);
+            if matches!(outcome, Ok((_, true))) {
+                outcome = incoming.read(stream, &mut self.buffers, &mut handler);
+                has_read |= matches!(outcome, Ok((1.., _)));
             }
+        }
+        if has_read {
+            self.latest =
+                (pe, if self.latest.0 == pe { self.latest.1.saturating_add(1) } else { 1 });
         }
         match outcome {
             _ if handler.has_ended => {}
@@ -129,7 +155,9 @@ impl FrameSink for Delivery<'_> {
     fn begin(&mut self, header: Header) -> Option<(usize, Destination)> {
         let (connections, len) = (&self.shared.connections, header.len);
         let pages = match header.kind {
-            BATCH if (1..=MAX_BATCH).contains(&len) => return Some((len, Destination::Slice)),
+            BATCH | STAGED if (1..=MAX_BATCH).contains(&len) => {
+                return Some((len, Destination::Slice));
+            }
             CLOSE if len <= 2 * PeerDown::MAX_FRAME => return Some((len, Destination::Slice)),
             GET | ERROR_RESPONSE => return Some((0, Destination::Discard)),
             PUT => self.target(header),
@@ -143,10 +171,24 @@ impl FrameSink for Delivery<'_> {
         Some((len, pages.map_or(Destination::Discard, Destination::Pages)))
     }
 
-    fn finish(&mut self, header: Header, destination: &Destination, mut bytes: &[u8]) {
+    fn finish(
+        &mut self,
+        header: Header,
+        destination: &Destination,
+        mut bytes: &[u8],
+        lease: Leaser<'_>,
+    ) {
         let connections = &self.shared.connections;
         match header.kind {
             BATCH => (self.emit)(Event::Batch { source: self.pe, bytes }),
+            STAGED => {
+                let (source, (head, body)) =
+                    (self.pe, bytes.split_at(bytes.len().min(header.offset)));
+                (self.emit)(match lease(body) {
+                    Some(body) => Event::Staged { source, head, body },
+                    None => Event::Batch { source, bytes },
+                });
+            }
             CLOSE => {
                 self.has_ended = true;
                 while let Some(down) = PeerDown::take(&mut bytes, connections.peers.len()) {

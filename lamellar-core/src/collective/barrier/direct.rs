@@ -53,6 +53,7 @@ pub(super) fn begin(barrier: &mut SignatureBarrier, context: CallContext<'_>, se
     let head = call_id.after(Header::alone(DIRECT_STEP, team.id, 0));
     let send =
         |pes: &[usize], bytes| link::transmit_data(engine, pes, bytemuck::bytes_of(&head), bytes);
+
     let mut pes = [0; RADIX];
     for distance in 1..team.size() {
         let rank = team.rank_after(distance);
