@@ -68,6 +68,8 @@ pub(crate) struct Mesh {
 #[derive(Default)]
 struct Source {
     batches_taken: AtomicU32,
+    /// Only a hint, since senders update it with no lock.
+    batches_sent: AtomicU32,
 
     /// Whether its departure has been reported.
     is_gone: AtomicBool,
@@ -138,6 +140,8 @@ impl Mesh {
     /// Tells `pe` of a batch that has just been pushed.
     #[inline(always)]
     fn announce(&self, pe: usize) {
+        let sent = &self.sources[pe].batches_sent;
+        sent.store(sent.load(Relaxed).wrapping_add(1), Relaxed);
         self.arena.layout.header(pe).announce(self.my_pe);
         // In an exchange the other side has just sent too, and its slot can load while the caller returns.
         self.prefetch_from(pe);
@@ -154,8 +158,16 @@ impl Mesh {
         ring.prefetch_slot(self.sources[source].batches_taken.load(Relaxed));
     }
 
-    /// Takes up to `most` batches from `source`'s ring.
+    /// Starts to take the next slot for `pe` from its cache. If that is written within a cache miss's time,
+    /// the reader's next look already finds the batch.
     #[inline(always)]
+    fn prepare_slot_to(&self, pe: usize) {
+        let ring = self.arena.layout.ring(self.my_pe, pe);
+        ring.prepare_slot(self.sources[pe].batches_sent.load(Relaxed));
+    }
+
+    /// Takes up to `most` batches from `source`'s ring.
+    #[inline(never)]
     #[allow(unsafe_code)]
     fn drain(
         &self,
@@ -164,7 +176,7 @@ impl Mesh {
         most: usize,
         on_event: &mut dyn FnMut(Event<'_>),
     ) {
-        let Source { batches_taken, is_gone, blocks } = &self.sources[source];
+        let Source { batches_taken, is_gone, blocks, .. } = &self.sources[source];
         if is_gone.load(Relaxed) {
             return;
         }
@@ -173,6 +185,7 @@ impl Mesh {
         for _ in 0..most {
             let consume = |bytes: &[u8], body| {
                 batches_taken.store(batches_taken.load(Relaxed).wrapping_add(1), Relaxed);
+
                 let Some(body) = body else { return on_event(Event::Batch { source, bytes }) };
                 let layout = &self.arena.layout;
                 let blocks = blocks.get_or_init(|| BlockReader::new(layout, source, self.my_pe));
@@ -224,6 +237,7 @@ impl Lamellae for Mesh {
     #[allow(unsafe_code)]
     fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool {
         let ring = self.arena.layout.ring(self.my_pe, pe);
+        self.prepare_slot_to(pe);
         let header = self.arena.layout.header(pe);
         // SAFETY: only this `Mesh` writes rings out of its PE, and it has one writer for each.
         if unsafe { ring.push(&mut self.writers[pe].lock(), parts) } {
@@ -245,6 +259,7 @@ impl Lamellae for Mesh {
         let (layout, blocks, mut filled) = (&self.arena.layout, &mut *self.blocks.lock(), None);
         for (reached, &pe) in pes.iter().enumerate() {
             let (ring, header) = (layout.ring(self.my_pe, pe), layout.header(pe));
+
             // A PE that has left would never release the block.
             if header.has_left() {
                 return reached;
@@ -265,7 +280,13 @@ impl Lamellae for Mesh {
         let Some(mut reader) = self.reader.try_lock() else { return };
         let reader = &mut *reader;
         let header = self.arena.layout.header(self.my_pe);
-        header.for_each_watched(|source| self.drain(reader, source, BURST, on_event));
+        header.for_each_watched(|source| {
+            if self.arena.layout.ring(source, self.my_pe).has_batch_at(reader[source]) {
+                self.drain(reader, source, BURST, on_event);
+                // A reply often follows at once.
+                self.prepare_slot_to(source);
+            }
+        });
         let departures = self.arena.layout.departures().load(Acquire);
         if departures != self.departures_seen.load(Relaxed) {
             self.departures_seen.store(departures, Relaxed);

@@ -19,7 +19,7 @@ use super::layout::LINE_PAIR;
 use super::sync::{self, IS_MODEL, Shared, shared};
 use crate::contract::MAX_HEAD;
 use crate::contract::memory::Pages;
-use crate::sys::prefetch::prefetch;
+use crate::sys::prefetch::{prefetch, prefetch_for_write};
 
 const LINE: usize = 64;
 pub(super) const SLOTS: u32 = if IS_MODEL { 16 } else { 128 };
@@ -180,6 +180,11 @@ impl<'a> Ring<'a> {
         Some(is_due && self.published().swap(next.pack(), AcqRel) & STARVED != 0)
     }
 
+    #[inline]
+    pub(super) fn has_batch_at(self, read: Position) -> bool {
+        self.peek(read).is_some()
+    }
+
     /// The low half of the stamp at `read`, if it has been written.
     #[inline]
     fn peek(self, read: Position) -> Option<u32> {
@@ -198,6 +203,12 @@ impl<'a> Ring<'a> {
     #[inline]
     pub(super) fn prefetch_slot(self, batches: u32) {
         prefetch(self.address(Self::slot(Position { slots: batches, bytes: 0 })));
+    }
+
+    /// As `prefetch_slot`, for the writer.
+    #[inline]
+    pub(super) fn prepare_slot(self, batches: u32) {
+        prefetch_for_write(self.address(Self::slot(Position { slots: batches, bytes: 0 })));
     }
 
     #[cold]

@@ -134,7 +134,7 @@ impl<T: Default> KeyedCompletions<T> {
     }
 
     /// Closes an open operation whose state is the default again, and returns its waker.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn close_unchanged(&mut self, key: Key) -> Option<Waker> {
         let waker = self.table.at(key as u32).take_waker();
         self.keys[key as u32 as usize] = NO_KEY;

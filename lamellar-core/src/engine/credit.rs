@@ -42,9 +42,10 @@ pub(super) struct Account {
 }
 
 impl Account {
+    #[inline]
     fn outstanding(&self, class: CreditClass) -> u64 {
         let settled = self.settled[class as usize].load(SeqCst);
-        self.charged[class as usize].load(SeqCst) - settled
+        self.charged[class as usize].load(SeqCst).wrapping_sub(settled)
     }
 }
 
@@ -152,13 +153,24 @@ pub(crate) fn hold_back(engine: &Engine, batch: Batch) {
     }
 }
 
-/// Charges `cost` for an eager message to `pe` if the window has room, and returns whether it had.
-pub(crate) fn try_charge_eager(engine: &Engine, pe: usize, cost: u64) -> bool {
-    let has_room = engine.peers[pe].account.outstanding(CreditClass::Eager) < engine.limits.window;
-    if has_room {
-        engine.peers[pe].account.charged[CreditClass::Eager as usize].fetch_add(cost, SeqCst);
-    }
-    has_room
+/// Whether `pe` has room for an eager message.
+#[inline]
+pub(crate) fn has_eager_credit(engine: &Engine, pe: usize) -> bool {
+    // Below 0 if the credit for a message has come back before its charge.
+    let outstanding = engine.peers[pe].account.outstanding(CreditClass::Eager).cast_signed();
+    outstanding < engine.limits.window.cast_signed()
+}
+
+/// Charges for an eager message. This may follow the send, which it would otherwise delay.
+#[inline]
+pub(crate) fn charge_eager(engine: &Engine, pe: usize, cost: u64) {
+    engine.peers[pe].account.charged[CreditClass::Eager as usize].fetch_add(cost, SeqCst);
+}
+
+/// All that has been charged for eager messages to `pe`.
+pub(crate) fn eager_total(engine: &Engine, pe: usize) -> u64 {
+    engine.peers[pe].account.charged[CreditClass::Eager as usize].load(SeqCst)
+        - Counter::default().load(Relaxed)
 }
 
 /// The caller holds the lock of `pe`'s outbox.

@@ -143,14 +143,18 @@ fn count_queued(
     Some(())
 }
 
-#[inline]
+#[inline(always)]
 fn deliver(engine: &Engine, frame: Frame<'_>) {
-    let Frame { source, header, body, group } = frame;
-    let kind = header.tag.kind();
+    let kind = frame.header.tag.kind();
     if kind.service() != ENGINE {
         return engine.services.by_id(kind.service()).on_frame(engine, frame);
     }
-    match kind {
+    deliver_own(engine, frame);
+}
+
+fn deliver_own(engine: &Engine, frame: Frame<'_>) {
+    let Frame { source, header, body, group } = frame;
+    match header.tag.kind() {
         REPLY | FAILURE => {
             requests::accept_replies(engine, source, group.unwrap_or(&engine.world), header, body);
             finish_requests(engine, frame);

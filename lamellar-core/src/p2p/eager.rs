@@ -12,31 +12,30 @@ use crate::engine::{credit, link};
 use crate::transfer::{self, LOWEST_EAGER_LIMIT};
 
 /// Sends `bytes` to the PE `pe` if they are short and it has room, and returns whether it did.
+#[inline]
 pub(super) fn try_send(team: &Team, pe: usize, envelope: Envelope, bytes: &[u8]) -> bool {
     let engine = team.engine();
     let limit = transfer::eager_limit(engine.limits.window(CreditClass::Eager) as usize / 4);
-    if bytes.len() > limit || !credit::try_charge_eager(engine, pe, matching::cost(bytes.len())) {
+    if bytes.len() > limit || !credit::has_eager_credit(engine, pe) {
         return false;
     }
-    let frames = if bytes.len() <= LOWEST_EAGER_LIMIT {
-        send_whole(team, pe, envelope, bytes)
+    if bytes.len() <= LOWEST_EAGER_LIMIT {
+        send_whole(team, pe, envelope, bytes);
     } else {
-        send_chunks(team, pe, envelope, bytes)
-    };
-    P2pService::of(engine).count_sent(pe, frames);
+        send_chunks(team, pe, envelope, bytes);
+    }
+    credit::charge_eager(engine, pe, matching::cost(bytes.len()));
     true
 }
 
 #[inline]
-fn send_whole(team: &Team, pe: usize, envelope: Envelope, bytes: &[u8]) -> u64 {
+fn send_whole(team: &Team, pe: usize, envelope: Envelope, bytes: &[u8]) {
     let head = Pair(Header::alone(WHOLE, team.id(), 0), envelope);
     link::transmit_data(team.engine(), &[pe], bytes_of(&head), bytes);
-    1
 }
 
-/// Returns the number of frames.
 #[inline(never)]
-fn send_chunks(team: &Team, pe: usize, envelope: Envelope, bytes: &[u8]) -> u64 {
+fn send_chunks(team: &Team, pe: usize, envelope: Envelope, bytes: &[u8]) {
     let engine = team.engine();
     let mut chunks = transfer::chunks(engine, pe, bytes, 1);
     let Some(first) = chunks.next().filter(|first| first.len() < bytes.len()) else {
@@ -46,10 +45,8 @@ fn send_chunks(team: &Team, pe: usize, envelope: Envelope, bytes: &[u8]) -> u64 
     let header = Header::alone(FIRST_CHUNK, team.id(), bytes.len() as u32);
     let head = Pair(Pair(header, envelope), key);
     link::transmit_data(engine, &[pe], bytes_of(&head), first);
-    let (head, mut frames) = (Pair(Header::alone(NEXT_CHUNK, team.id(), 0), key), 1);
+    let head = Pair(Header::alone(NEXT_CHUNK, team.id(), 0), key);
     for chunk in chunks {
         link::transmit_data(engine, &[pe], bytes_of(&head), chunk);
-        frames += 1;
     }
-    frames
 }

@@ -63,7 +63,7 @@ impl<'a> Rendezvous<'a> {
         let id = MatchQueues::of(team.group()).0.lock().requests.open(request);
         let (engine, header) = (team.engine(), Header::alone(READY_TO_SEND, team.id(), 0));
         P2pService::of(engine).open_sends.fetch_add(1, Relaxed);
-        P2pService::of(engine).count_sent(pe, 1);
+        P2pService::of(engine).count_sent(pe);
         let head = Pair(Pair(header, envelope), id);
         link::transmit(engine, pe, &[bytemuck::bytes_of(&head), &transfer::ready_to_send(bytes)]);
         Box::new(Self::new(team, id, true))
@@ -260,7 +260,7 @@ impl<'a> Rendezvous<'a> {
         let header = Header::alone(RENDEZVOUS_STEP, self.team.id(), step);
         let (engine, head) =
             (self.team.engine(), Pair(header, [theirs.unwrap_or(NO_KEY), self.id]));
-        P2pService::of(engine).count_sent(pe, 1);
+        P2pService::of(engine).count_sent(pe);
         link::transmit_data(engine, &[pe], bytemuck::bytes_of(&head), bytes);
     }
 

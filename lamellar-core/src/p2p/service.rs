@@ -5,11 +5,12 @@ use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use lamellae::Lease;
 
+use super::Envelope;
 use super::matching::{self, MatchQueues};
-use crate::engine::Engine;
 use crate::engine::frame::Kind;
 use crate::engine::group::Group;
 use crate::engine::service::{Frame, Service, ServiceId, ServiceState};
+use crate::engine::{Engine, credit};
 
 const SERVICE: ServiceId = 3;
 
@@ -24,7 +25,8 @@ pub(super) const READY_TO_SEND: Kind = Kind::new(SERVICE, 4);
 /// A later step of a transfer. `count` is the step.
 pub(super) const RENDEZVOUS_STEP: Kind = Kind::new(SERVICE, 1);
 
-/// Counts frames by world rank. Only the world's last `quiesce` waits for them.
+/// Counts what is sent and what arrives, by world rank. An eager message counts as its cost, which its
+/// sender's credit account has already, and any other frame as 1. Only the world's last `quiesce` waits for them.
 pub(crate) struct P2pService {
     sent: Box<[AtomicU64]>,
     arrived: Box<[AtomicU64]>,
@@ -46,33 +48,38 @@ impl P2pService {
     }
 
     #[inline]
-    pub(super) fn count_sent(&self, pe: usize, frames: u64) {
-        self.sent[pe].fetch_add(frames, SeqCst);
+    pub(super) fn count_sent(&self, pe: usize) {
+        self.sent[pe].fetch_add(1, SeqCst);
     }
 
     #[inline]
     fn accept(&self, engine: &Engine, frame: Frame<'_>, staged: Option<Lease>) {
+        let len = frame.body.len() + staged.as_deref().map_or(0, <[u8]>::len);
+        let weight = match frame.header.tag.kind() {
+            WHOLE => matching::cost(len - size_of::<Envelope>()),
+            FIRST_CHUNK => matching::cost(len - size_of::<(Envelope, u64)>()),
+            NEXT_CHUNK => (len - size_of::<u64>()) as u64,
+            _ => 1,
+        };
         matching::accept(engine, frame, staged);
         let arrived = &self.arrived[frame.source];
         if frame.source == engine.my_pe {
-            arrived.fetch_add(1, SeqCst);
+            arrived.fetch_add(weight, SeqCst);
         } else {
             // Frames from another PE are delivered by one thread at a time.
-            arrived.store(arrived.load(Relaxed).wrapping_add(1), Release);
+            arrived.store(arrived.load(Relaxed).wrapping_add(weight), Release);
         }
     }
 
-    pub(crate) fn sent_to(&self, pes: impl Iterator<Item = usize>) -> u64 {
-        total(&self.sent, pes)
+    pub(crate) fn sent_to(&self, engine: &Engine, pes: impl Iterator<Item = usize>) -> u64 {
+        let sent =
+            |pe: usize| self.sent[pe].load(SeqCst).wrapping_add(credit::eager_total(engine, pe));
+        pes.map(sent).fold(0, u64::wrapping_add)
     }
 
     pub(crate) fn arrived_from(&self, pes: impl Iterator<Item = usize>) -> u64 {
-        total(&self.arrived, pes)
+        pes.map(|pe| self.arrived[pe].load(SeqCst)).fold(0, u64::wrapping_add)
     }
-}
-
-fn total(counts: &[AtomicU64], pes: impl Iterator<Item = usize>) -> u64 {
-    pes.map(|pe| counts[pe].load(SeqCst)).fold(0, u64::wrapping_add)
 }
 
 impl ServiceState for P2pService {

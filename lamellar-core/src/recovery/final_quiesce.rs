@@ -131,7 +131,7 @@ impl ExtraWork for BackgroundWork<'_> {
         let ended = detached::await_detached_work(engine).await;
         Counts {
             sent: P2pService::of(engine)
-                .sent_to(members.pes())
+                .sent_to(engine, members.pes())
                 .wrapping_add(engine.detached.total()),
             finished: arrived.wrapping_add(ended),
             has_failures: matching::has_unreceived_slices(engine),

@@ -41,8 +41,10 @@ impl Blocks {
     #[inline]
     pub(in crate::collective) fn clear(&mut self, engine: &Engine) {
         for block in &mut self.0 {
-            received::recycle_in_place(engine, block);
-            *block = RecvBuf::EMPTY;
+            match block {
+                RecvBuf::Inline(len, _) => *len = 0,
+                _ => received::recycle(engine, std::mem::replace(block, RecvBuf::EMPTY)),
+            }
         }
     }
 }
