@@ -56,7 +56,7 @@ pub use contract::{
     Scheduling, memory,
 };
 #[doc(hidden)] // Not stable: only for the runtime.
-pub use sys::{channel, fork, prefetch::prefetch};
+pub use sys::{channel, fork, lock, membarrier, prefetch::prefetch};
 #[doc(hidden)] // Not stable: only for the runtime's simulator.
 pub use transports::sim;
 pub use transports::{local, ofi, shmem, tcp};

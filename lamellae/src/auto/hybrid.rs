@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
 use super::wake_bridge::WakeBridge;
 use crate::contract::memory::{Exposed, Memory, Pages, Window};
 use crate::contract::{Context, Departure, Error, Event, Lamellae, Result, Scheduling};
 use crate::control::{Fields, wire};
 use crate::rings::Mesh;
+use crate::sys::lock::Lock;
 use crate::transports::Network;
 
 /// Polling the network may cost a system call, which takes as long as a local round trip.
@@ -27,7 +26,7 @@ pub(crate) struct Hybrid {
     local_ranks: Box<[Option<usize>]>,
     /// It spans the whole job, but carries nothing between neighbours.
     network: Arc<dyn Network>,
-    network_is_due: Mutex<Instant>,
+    network_is_due: Lock<Instant>,
     bridge: WakeBridge,
 }
 
@@ -41,7 +40,7 @@ impl Hybrid {
         let local_ranks = (0..network.num_pes()).map(|pe| neighbours.binary_search(&pe).ok());
         let name = format!("{}+{}", local.name(), network.name());
         let bridge = WakeBridge::start(network.clone(), local.clone()).cannot("start a thread")?;
-        let (local_ranks, network_is_due) = (local_ranks.collect(), Mutex::new(Instant::now()));
+        let (local_ranks, network_is_due) = (local_ranks.collect(), Lock::new(Instant::now()));
         Ok(Self { name, local, neighbours, local_ranks, network, network_is_due, bridge })
     }
 

@@ -31,10 +31,7 @@ use staging::{BLOCK, BlockReader, Blocks};
 
 use crate::contract::memory::{Exposed, Memory, Window};
 use crate::contract::{Departure, Event, Lamellae, Result, Scheduling};
-
-/// Unlocking is a plain store, which matters on this path. A thread spins only on a writer's lock,
-/// which is held just for a copy.
-type Mutex<T> = spin::mutex::SpinMutex<T, spin::relax::Yield>;
+use crate::sys::lock::Lock;
 
 /// Batches taken from one ring in one poll, so that no writer starves the rest.
 const BURST: usize = 8;
@@ -46,11 +43,11 @@ pub(crate) struct Mesh {
     name: &'static str,
     my_pe: usize,
     arena: Arena,
-    writers: Box<[Mutex<Writer>]>,
+    writers: Box<[Lock<Writer>]>,
     /// Locked before a writer.
-    blocks: Mutex<Blocks>,
+    blocks: Lock<Blocks>,
     /// Held across callbacks, so it is only locked with `try_lock`. Polls never overlap.
-    reader: Mutex<Box<[Position]>>,
+    reader: Lock<Box<[Position]>>,
     sources: Box<[Source]>,
     departures_seen: AtomicU32,
     closed: AtomicBool,
@@ -105,9 +102,9 @@ impl Mesh {
             given_up: pes.clone().map(|_| OnceLock::new()).collect(),
             sources: pes.clone().map(source).collect(),
             arena,
-            blocks: Mutex::new(Blocks::new(pes.len())),
-            writers: pes.map(|_| Mutex::default()).collect(),
-            reader: Mutex::new(positions),
+            blocks: Lock::new(Blocks::new(pes.len())),
+            writers: pes.map(|_| Lock::default()).collect(),
+            reader: Lock::new(positions),
             departures_seen: AtomicU32::new(0),
             closed: AtomicBool::new(false),
             balancer: Default::default(),

@@ -1,4 +1,4 @@
-//! Thin wrappers over the operating system: threads, forks, Unix sockets, `/proc` and random bytes.
+//! Thin wrappers over the operating system: threads, locks, forks, Unix sockets, `/proc` and random bytes.
 
 pub mod channel;
 #[allow(unsafe_code)]
@@ -7,6 +7,9 @@ pub mod fork;
 pub(crate) mod helper_thread;
 #[allow(unsafe_code)]
 pub(crate) mod libfabric_env;
+#[allow(unsafe_code)]
+pub mod lock;
+pub mod membarrier;
 #[allow(unsafe_code)]
 pub mod prefetch;
 pub(crate) mod procfs;

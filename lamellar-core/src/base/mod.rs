@@ -7,7 +7,7 @@ pub(crate) mod counter;
 pub(crate) mod error;
 pub(crate) mod failures;
 pub(crate) mod futures;
-pub(crate) mod lock;
+
 pub(crate) mod log;
 pub(crate) mod number;
 pub mod op;
@@ -21,6 +21,8 @@ pub mod time;
 pub(crate) mod type_mark;
 pub(crate) mod vectorise;
 pub(crate) mod wakers;
+
+pub(crate) use lamellae::lock;
 
 /// Compiles faster than a `BTreeMap`. Its order too is the same in every run, as a replay needs.
 pub(crate) type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;

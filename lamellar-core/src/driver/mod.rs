@@ -33,7 +33,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use idle::Search;
-use lamellae::fork;
+use lamellae::{fork, lock};
 use parker::Parker;
 use parking_lot::Mutex;
 
@@ -151,6 +151,7 @@ impl ThreadPool {
     pub(crate) fn block_on(&self, world: &GroupRef, mut future: Pin<&mut dyn Future<Output = ()>>) {
         let engine = &**world.engine();
         let _guard = EnterGuard::begin(self);
+        lock::mark_hot_thread();
         let parker = Parker::new(engine, true);
         let waker = Waker::from(parker.clone());
         loop {

@@ -17,6 +17,8 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 #[cfg(not(all(test, loom)))]
 use std::sync::atomic::{AtomicU8, AtomicUsize, compiler_fence as writer_fence};
 
+#[cfg(not(all(test, loom)))]
+use lamellae::membarrier::fence_all_threads;
 #[cfg(all(test, loom))]
 use loom::sync::atomic::{AtomicU8, AtomicUsize, fence as writer_fence};
 #[cfg(all(test, loom))]
@@ -143,20 +145,11 @@ impl<T: Buffered + ?Sized> FlushList<T> {
         let Some(_ticking) = self.ticking.try_lock() else { return };
         let is_marked = |buffer: &Arc<T>| buffer.flag().0.load(SeqCst) == UNWATCHED;
         let has_marked = self.list.lock().iter().any(is_marked);
+        // If the kernel refuses the fence, buffers stay listed while their senders live.
         let is_fenced = has_marked && fence_all_threads();
         let stays = |buffer: &Arc<T>| {
             buffer.flush() || buffer.flag().0.swap(UNWATCHED, SeqCst) != UNWATCHED || !is_fenced
         };
         self.change(|list| list.retain(stays));
     }
-}
-
-/// Returns whether the fence ran. If the kernel refuses, buffers stay listed while their senders
-/// live.
-#[cfg(not(all(test, loom)))]
-fn fence_all_threads() -> bool {
-    use rustix::thread::MembarrierCommand::{PrivateExpedited, RegisterPrivateExpedited};
-    use rustix::thread::membarrier;
-
-    membarrier(RegisterPrivateExpedited).and_then(|()| membarrier(PrivateExpedited)).is_ok()
 }

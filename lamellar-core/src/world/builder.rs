@@ -210,6 +210,8 @@ pub(super) fn start(
     settings: &Settings,
     is_checked_at_exit: bool,
 ) -> Result<World> {
+    // Before the transport starts any thread, while this is quick.
+    lamellae::membarrier::register();
     let transport = transport.map_or_else(|| connect(settings), Ok)?;
     let (name, my_pe, num_pes, max_batch) =
         (transport.name(), transport.my_pe(), transport.num_pes(), transport.max_batch());

@@ -39,6 +39,8 @@ pub(super) fn run_erased(builder: WorldBuilder, main: &Main) -> Result<ExitCode>
     if settings.backend != Some(Backend::Local) {
         return Ok(this_program(settings.pes, &settings)?.args(env::args_os().skip(1)).run()?);
     }
+    // Before the PEs' threads start, while this is quick.
+    lamellae::membarrier::register();
     let Some(failure) = run_threads(settings.pes, &settings, main, Duration::MAX)? else {
         return Ok(ExitCode::SUCCESS);
     };

@@ -8,14 +8,13 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
 use super::frame::Header;
 use super::outgoing::{Body, Outgoing};
 use crate::contract::{Departure, Error};
 use crate::membership::{MembershipEvent, PeerDown};
 use crate::net::poller::Poller;
 use crate::net::{Notifier, Stream, socket};
+use crate::sys::lock::Lock;
 use crate::transports::segments::Segments;
 
 pub(super) struct Connections {
@@ -25,7 +24,7 @@ pub(super) struct Connections {
     pub(super) notifier: Notifier,
     pub(super) segments: Segments,
     /// Departures that the reader has yet to report.
-    pub(super) peer_downs: Mutex<VecDeque<PeerDown>>,
+    pub(super) peer_downs: Lock<VecDeque<PeerDown>>,
     pub(super) has_peer_downs: AtomicBool,
     peer_timeout: Duration,
 }
@@ -34,7 +33,7 @@ pub(super) struct Connections {
 pub(super) struct Connection {
     /// Set under the lock of `outgoing`.
     pub(super) stream: OnceLock<Stream>,
-    pub(super) outgoing: Mutex<Outgoing>,
+    pub(super) outgoing: Lock<Outgoing>,
     /// Whether the connection manager has been asked for the stream.
     pub(super) is_wanted: AtomicBool,
     /// Set as the PE's departure is reported.
@@ -48,7 +47,7 @@ impl Connections {
             poller: Poller::new()?,
             notifier: Notifier::new()?,
             segments: Segments::default(),
-            peer_downs: Mutex::default(),
+            peer_downs: Lock::default(),
             has_peer_downs: AtomicBool::new(false),
             peer_timeout,
         })

@@ -3,8 +3,6 @@
 use std::sync::mpsc::channel;
 use std::sync::{Arc, atomic::AtomicBool};
 
-use parking_lot::Mutex;
-
 use super::frame::{BATCH, CLOSE, ERROR_RESPONSE, GET, HEADER, Header, STAGED};
 use super::outgoing::PendingAccess;
 use super::{Connections, MAX_BATCH, Reader, Shared, Tcp};
@@ -13,6 +11,7 @@ use crate::contract::{Config, Event};
 use crate::membership::fuzz::without_thread;
 use crate::membership::{MembershipEvent, PeerDown};
 use crate::net::fuzz_support::{Peer, cut};
+use crate::sys::lock::Lock;
 use crate::transports::Network;
 
 const NUM_PES: usize = 3;
@@ -87,7 +86,7 @@ fn receive<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Effects {
     let connections = Arc::new(Connections::new(NUM_PES, Config::default().peer_timeout).unwrap());
     connections.on_event(MembershipEvent::Connected(PEER, stream));
     let shared = Arc::new(Shared { connections, manager, is_closed: AtomicBool::new(false) });
-    let tcp = Tcp { my_pe: 0, shared: shared.clone(), reader: Mutex::new(Reader::new(NUM_PES)) };
+    let tcp = Tcp { my_pe: 0, shared: shared.clone(), reader: Lock::new(Reader::new(NUM_PES)) };
 
     let memory = Pages::zeroed(MEMORY).unwrap();
     let [segment, long, short] = OPEN.map(|(at, len)| memory.slice(at, len).unwrap());

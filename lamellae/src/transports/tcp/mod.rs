@@ -22,13 +22,12 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
 use crate::bootstrap::HostExchange;
 use crate::contract::memory::Memory;
 use crate::contract::{Bootstrap, Config, Context, Departure, Event, ForkGuard, Lamellae, Result};
 use crate::membership::{ConnectionManager, Exit, PeerDown};
 use crate::net::socket;
+use crate::sys::lock::Lock;
 use crate::transports::SHORTEST_STAGED;
 use connections::{Connection, Connections};
 use frame::{BATCH, CLOSE, Header, STAGED};
@@ -51,7 +50,7 @@ pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<impl Lamellae + u
 pub(crate) struct Tcp {
     my_pe: usize,
     shared: Arc<Shared>,
-    reader: Mutex<Reader>,
+    reader: Lock<Reader>,
 }
 
 /// The state that the transport shares with its windows.
@@ -92,7 +91,7 @@ impl Tcp {
         Ok(Self {
             my_pe,
             shared: Arc::new(Shared { connections, manager, is_closed: AtomicBool::new(false) }),
-            reader: Mutex::new(Reader::new(num_pes)),
+            reader: Lock::new(Reader::new(num_pes)),
         })
     }
 
