@@ -43,6 +43,8 @@ pub(crate) enum Admission {
 pub(super) struct Outbox {
     buffer: Vec<u8>,
     frame: OpenFrame,
+    /// The flushes in a row that have found nothing.
+    idle_flushes: u8,
     pub(super) traffic_stats: TrafficStats,
 }
 
@@ -65,6 +67,10 @@ thread_local! {
     /// Where this thread encodes a record before it locks an outbox.
     static STAGING: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
+
+/// An outbox stays listed for so many idle flushes, or until a tick. Listing it takes an atomic update, which would
+/// delay every round trip.
+const IDLE_FLUSHES: u8 = 4;
 
 /// A longer staging buffer goes back to the pool.
 const LONGEST_STAGING: usize = 64 << 10;
@@ -377,9 +383,13 @@ pub(super) fn flush_overdue(engine: &Engine) {
 pub(super) fn try_flush(engine: &Engine, pe: usize, overdue: bool) {
     // A batch that another thread is adding to stays listed, for the next flush or tick.
     if let Some(mut outbox) = engine.peers[pe].outbox.try_lock() {
+        outbox.idle_flushes = if outbox.buffer.is_empty() { outbox.idle_flushes + 1 } else { 0 };
         seal(engine, pe, &mut outbox);
         engine.peers[pe].yield_due.store(overdue, Relaxed);
-        engine.unflushed.remove(pe);
+        if overdue || outbox.idle_flushes == IDLE_FLUSHES {
+            outbox.idle_flushes = 0;
+            engine.unflushed.remove(pe);
+        }
     }
 }
 
