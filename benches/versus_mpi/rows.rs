@@ -74,20 +74,20 @@ impl Row {
 }
 
 pub const ROWS: &[Row] = &[
-    versus("round trip", 2, "µs", "rtt", TimeRatio(1.5)).aiming_at(0.9),
+    versus("round trip", 2, "µs", "rtt", TimeRatio(1.25)).aiming_at(0.9),
     versus("round trip", 8, "µs", "rtt", TimeRatio(1.5)).aiming_at(0.5),
-    versus("send rate", 2, "M/s", "msg_rate", RateRatio(8.0)).aiming_at(15.0),
+    versus("send rate", 2, "M/s", "msg_rate", RateRatio(10.0)).aiming_at(20.0),
     Row {
         case: "spawn_rate",
-        ..versus("spawn rate", 2, "M/s", "msg_rate", RateRatio(2.0)).aiming_at(5.0)
+        ..versus("spawn rate", 2, "M/s", "msg_rate", RateRatio(3.0)).aiming_at(5.0)
     },
-    versus("1 MiB message", 2, "GB/s", "send_bw", RateRatio(0.15)).aiming_at(0.5),
+    versus("1 MiB message", 2, "GB/s", "send_bw", RateRatio(0.7)).aiming_at(1.2),
     versus("barrier", 2, "µs", "barrier", TimeRatio(1.5)).aiming_at(0.8),
     versus("barrier", 8, "µs", "barrier", TimeRatio(1.25)).aiming_at(0.5),
     versus("put, 8 bytes", 2, "µs", "put_lat", TimeRatio(1.0)).aiming_at(0.5),
     versus("fetch-add", 2, "µs", "fadd_lat", TimeRatio(1.0)).aiming_at(0.5),
     versus("put, 1 MiB", 2, "GB/s", "put_bw", RateRatio(0.9)).aiming_at(1.0),
-    versus("get, 1 MiB", 2, "GB/s", "get_bw", RateRatio(0.9)).aiming_at(1.0),
+    versus("get, 1 MiB", 2, "GB/s", "get_bw", RateRatio(0.95)).aiming_at(1.1),
     versus("all-reduce, 8 bytes", 2, "µs", "allreduce_8", TimeRatio(1.5)).aiming_at(0.8),
     versus("all-reduce, 1 MiB", 2, "µs", "allreduce_1m_inplace", TimeRatio(1.0)).aiming_at(0.5),
     versus("all-reduce, 64 MiB", 2, "µs", "allreduce_64m_inplace", TimeRatio(1.0)).aiming_at(0.5),

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use bytemuck::{cast_slice, cast_slice_mut, pod_read_unaligned};
 use futures_core::Stream;
-use lamellar_core::support::resolve_range;
+use lamellar_core::support::{pipeline, resolve_range};
 
 use super::batch::Runs;
 use super::kernel::Job;
@@ -15,7 +15,7 @@ use super::request::{RequestRef, Work};
 use super::{DistArray, zeroed};
 use crate::{Number, RdmaInput, Remote, Result, at_caller};
 
-/// The bytes that one call has under way.
+/// The bytes of one piece. A get asks for the next while it waits for one.
 const PIECE: usize = 1 << 20;
 
 impl<T: Remote> DistArray<T> {
@@ -32,10 +32,10 @@ impl<T: Remote> DistArray<T> {
         at_caller(async move {
             Runs { starts: &[at], len: data.len() }.check(self.len)?;
             let mut staged = Vec::new();
-            for from in (0..data.len()).step_by(Self::PIECE_LEN) {
-                staged.resize(Self::PIECE_LEN.min(data.len() - from), T::zeroed());
-                data.sub_region(from..from + staged.len())?.copy_to(&mut staged).await?;
-                let indices = self.in_whole(at + from..at + from + staged.len());
+            for piece in pipeline::pieces(0..data.len(), Self::PIECE_LEN, 1) {
+                staged.resize(piece.len(), T::zeroed());
+                data.sub_region(piece.clone())?.copy_to(&mut staged).await?;
+                let indices = self.in_whole(at + piece.start..at + piece.end);
                 let (mut shares, mut rest) = (vec![Vec::new(); self.team().num_pes()], &staged[..]);
                 for (pe, len) in self.part.layout().runs(indices.clone()) {
                     shares[pe]
@@ -67,20 +67,22 @@ impl<T: Remote> DistArray<T> {
     pub fn get_into(&self, at: usize, out: &mut [T]) -> impl Future<Output = Result<()>> + Send {
         at_caller(async move {
             Runs { starts: &[at], len: out.len() }.check(self.len)?;
-            for (from, piece) in
-                (at..).step_by(Self::PIECE_LEN).zip(out.chunks_mut(Self::PIECE_LEN))
-            {
-                let indices = self.in_whole(from..from + piece.len());
-                let shares =
-                    self.ask_owners(&indices, |_, len| (Work::Get(len), Vec::new())).await?;
+            let pieces = pipeline::pieces(0..out.len(), Self::PIECE_LEN, 1);
+            let indices = |piece: &Range<usize>| self.in_whole(at + piece.start..at + piece.end);
+            let ask = |(), piece| {
+                Ok(self.ask_owners(&indices(&piece), |_, len| (Work::Get(len), Vec::new())))
+            };
+            let store = |shares: Vec<Vec<u8>>, piece| {
+                let runs = self.part.layout().runs(indices(&piece));
                 let mut shares: Vec<_> = shares.iter().map(Vec::as_slice).collect();
-                let mut rest = cast_slice_mut::<T, u8>(piece);
-                for (pe, len) in self.part.layout().runs(indices) {
+                let mut rest = cast_slice_mut::<T, u8>(&mut out[piece]);
+                for (pe, len) in runs {
                     let room = rest.split_off_mut(..len * size_of::<T>()).unwrap_or_default();
                     room.copy_from_slice(shares[pe].split_off(..room.len()).unwrap_or_default());
                 }
-            }
-            Ok(())
+                Ok(())
+            };
+            pipeline::run(std::iter::repeat(()).zip(pieces), 2 * Self::PIECE_LEN, ask, store).await
         })
     }
 
@@ -89,13 +91,13 @@ impl<T: Remote> DistArray<T> {
         Elements { rest: self.clone(), ready: Vec::new().into_iter(), fetch: None }
     }
 
-    /// Gives each PE's answer to the `work` for its so many elements among `indices`, or nothing if
-    /// it has none.
-    async fn ask_owners(
+    /// Asks each PE at once for the `work` on its so many elements among `indices`. The future gives each
+    /// one's answer, or nothing if it has no such element.
+    fn ask_owners<W: FnMut(usize, usize) -> (Work, Vec<u8>)>(
         &self,
         indices: &Range<usize>,
-        mut work: impl FnMut(usize, usize) -> (Work, Vec<u8>) + Send,
-    ) -> Result<Vec<Vec<u8>>> {
+        mut work: W,
+    ) -> impl Future<Output = Result<Vec<Vec<u8>>>> + Send + use<T, W> {
         let (pes, me) = (self.team().num_pes(), self.team().my_pe());
         let mut answers = Vec::new();
         // This PE's own share is served on the spot, while the others are under way.
@@ -108,11 +110,13 @@ impl<T: Remote> DistArray<T> {
                 answers.push((pe, request_ref.give(&self.part, pe)));
             }
         }
-        let mut results = vec![Vec::new(); pes];
-        for (pe, answer) in answers {
-            results[pe] = answer.get().await?;
+        async move {
+            let mut results = vec![Vec::new(); pes];
+            for (pe, answer) in answers {
+                results[pe] = answer.get().await?;
+            }
+            Ok(results)
         }
-        Ok(results)
     }
 
     /// Combines all the elements: each PE's in order, and then those results in rank order. It is

@@ -88,6 +88,12 @@ impl Lamellae for Hybrid {
         }
     }
 
+    fn prepare_send(&self, pe: usize) {
+        if let Some(local_rank) = self.local_ranks[pe] {
+            self.local.prepare_send(local_rank);
+        }
+    }
+
     fn staged_len(&self, pe: usize) -> Option<usize> {
         match self.local_ranks[pe] {
             Some(local_rank) => self.local.staged_len(local_rank),

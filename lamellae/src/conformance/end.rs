@@ -18,7 +18,12 @@ pub(super) struct End {
 
 /// `len` bytes that differ from place to place and from `seed` to `seed`.
 pub(super) fn pattern(seed: usize, len: usize) -> Vec<u8> {
-    (0..len).map(|i| ((i + seed * 101) % 251) as u8).collect()
+    // Repeating one period is quick even in an unoptimised build.
+    const PERIOD: usize = 251;
+    let period = Vec::from_iter((0..PERIOD.min(len)).map(|i| ((i + seed * 101) % PERIOD) as u8));
+    let mut bytes = period.repeat(len.div_ceil(PERIOD));
+    bytes.truncate(len);
+    bytes
 }
 
 impl End {

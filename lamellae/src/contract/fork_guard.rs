@@ -73,6 +73,10 @@ impl<L: Lamellae> Lamellae for ForkGuard<L> {
         self.own().is_none_or(|inner| inner.try_send(pe, parts))
     }
 
+    fn prepare_send(&self, pe: usize) {
+        self.inner.prepare_send(pe);
+    }
+
     fn staged_len(&self, pe: usize) -> Option<usize> {
         self.inner.staged_len(pe)
     }

@@ -68,6 +68,9 @@ pub trait Lamellae: Send + Sync + 'static {
     #[must_use]
     fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool;
 
+    /// Hints that a batch for `pe` may be sent within some tens of nanoseconds.
+    fn prepare_send(&self, _pe: usize) {}
+
     /// The length of body at which a series of [`try_stage`](Self::try_stage) calls for `pe` is
     /// quickest, or `None` if they would all be refused. It never changes.
     fn staged_len(&self, _pe: usize) -> Option<usize> {
@@ -155,6 +158,10 @@ impl<L: Lamellae + ?Sized> Lamellae for Box<L> {
 
     fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool {
         (**self).try_send(pe, parts)
+    }
+
+    fn prepare_send(&self, pe: usize) {
+        (**self).prepare_send(pe);
     }
 
     fn staged_len(&self, pe: usize) -> Option<usize> {

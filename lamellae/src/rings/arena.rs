@@ -43,6 +43,7 @@ impl Arena {
 
     /// Tells every PE that `pe`'s process has ended.
     pub(crate) fn report_death(&self, pe: usize, reporter: usize) {
+        self.layout.header(pe).set_ended();
         self.record_exit(pe, Exit::Died);
         // Only the reporter needs waking: every other process has its own monitor.
         self.layout.header(reporter).notify_unconditionally();

@@ -155,14 +155,6 @@ impl Mesh {
         ring.prefetch_slot(self.sources[source].batches_taken.load(Relaxed));
     }
 
-    /// Starts to take the next slot for `pe` from its cache. If that is written within a cache miss's time,
-    /// the reader's next look already finds the batch.
-    #[inline(always)]
-    fn prepare_slot_to(&self, pe: usize) {
-        let ring = self.arena.layout.ring(self.my_pe, pe);
-        ring.prepare_slot(self.sources[pe].batches_sent.load(Relaxed));
-    }
-
     /// Takes up to `most` batches from `source`'s ring.
     #[inline(never)]
     #[allow(unsafe_code)]
@@ -234,7 +226,7 @@ impl Lamellae for Mesh {
     #[allow(unsafe_code)]
     fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool {
         let ring = self.arena.layout.ring(self.my_pe, pe);
-        self.prepare_slot_to(pe);
+        self.prepare_send(pe);
         let header = self.arena.layout.header(pe);
         // SAFETY: only this `Mesh` writes rings out of its PE, and it has one writer for each.
         if unsafe { ring.push(&mut self.writers[pe].lock(), parts) } {
@@ -242,6 +234,14 @@ impl Lamellae for Mesh {
             return true;
         }
         header.has_left()
+    }
+
+    /// Starts to take the next slot from the reader's cache. If that is written within a cache miss's time,
+    /// the reader's next look already finds the batch.
+    #[inline(always)]
+    fn prepare_send(&self, pe: usize) {
+        let ring = self.arena.layout.ring(self.my_pe, pe);
+        ring.prepare_slot(self.sources[pe].batches_sent.load(Relaxed));
     }
 
     fn staged_len(&self, _: usize) -> Option<usize> {
@@ -257,8 +257,8 @@ impl Lamellae for Mesh {
         for (reached, &pe) in pes.iter().enumerate() {
             let (ring, header) = (layout.ring(self.my_pe, pe), layout.header(pe));
 
-            // A PE that has left would never release the block.
-            if header.has_left() {
+            // The first two would never release the block, and a repeat would count as its release.
+            if header.has_left() || pe == self.my_pe || pes[..reached].contains(&pe) {
                 return reached;
             }
             // SAFETY: this `Mesh` has the only record of its PE's blocks, which notes each below.
@@ -280,8 +280,6 @@ impl Lamellae for Mesh {
         header.for_each_watched(|source| {
             if self.arena.layout.ring(source, self.my_pe).has_batch_at(reader[source]) {
                 self.drain(reader, source, BURST, on_event);
-                // A reply often follows at once.
-                self.prepare_slot_to(source);
             }
         });
         let departures = self.arena.layout.departures().load(Acquire);

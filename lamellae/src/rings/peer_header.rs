@@ -27,6 +27,7 @@ const REASON_LEN: usize = 16;
 const PROCESS_ID: usize = 24;
 const TOKEN: usize = 32;
 const TOKEN_ADDRESS: usize = 40;
+const ENDED: usize = 48;
 /// In a cache line of its own, since it changes often.
 const CORE: usize = LINE_PAIR / 2;
 const REASON: usize = LINE_PAIR;
@@ -157,9 +158,14 @@ impl<'a> PeerHeader<'a> {
         self.word(STATUS).load(Acquire) != 0
     }
 
-    /// Whether this PE's process has ended, so that it reads nothing any more.
-    pub(super) fn has_died(self) -> bool {
-        self.word(STATUS).load(Acquire) as u32 == Exit::Died as u32
+    /// Records that this PE's process has ended, however it left.
+    pub(super) fn set_ended(self) {
+        self.word(ENDED).store(1, Release);
+    }
+
+    /// Whether this PE can read nothing any more. One that has only left may still hold leases.
+    pub(super) fn has_ended(self) -> bool {
+        self.word(ENDED).load(Acquire) != 0
     }
 
     /// Records that this PE goes on without `pe`, which may be running still.

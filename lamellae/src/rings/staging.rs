@@ -93,7 +93,7 @@ impl Blocks {
         self.free = u64::MAX >> (u64::BITS - BLOCKS);
         for (reader, &sent) in self.sent.iter().enumerate() {
             if let Some(sent) = sent
-                && !layout.header(reader).has_died()
+                && !layout.header(reader).has_ended()
             {
                 self.free &= !(sent ^ layout.ring(writer, reader).released().load(Acquire));
             }

@@ -44,7 +44,7 @@ fn take_leases(end: &Mesh) -> Vec<Lease> {
 }
 
 #[test]
-fn a_block_is_reused_once_all_its_readers_have_released_it_or_died() {
+fn a_block_is_reused_once_all_its_readers_have_released_it_or_ended() {
     let ends = Mesh::all_ends("local", 3).unwrap();
     assert_eq!(fill_blocks(&ends, &[1, 2]), BLOCKS as usize);
     let [first, mut second] = [1, 2].map(|pe| take_leases(&ends[pe]));
@@ -52,9 +52,19 @@ fn a_block_is_reused_once_all_its_readers_have_released_it_or_died() {
     assert_eq!(fill_blocks(&ends, &[1]), 0);
     second.truncate(second.len() - 3);
     assert_eq!(fill_blocks(&ends, &[1]), 3);
+    ends[2].close(&Departure::Goodbye);
+    assert_eq!(fill_blocks(&ends, &[1]), 0);
     ends[0].arena.report_death(2, 0);
     assert_eq!(fill_blocks(&ends, &[2]), 0);
     assert_eq!(fill_blocks(&ends, &[1]), BLOCKS as usize - 3);
+}
+
+#[test]
+fn a_reader_that_is_named_twice_keeps_its_block() {
+    let ends = Mesh::all_ends("local", 2).unwrap();
+    assert_eq!(ends[0].try_stage(&[1, 1], b"head", b"kept"), 1);
+    assert_eq!(fill_blocks(&ends, &[1]), BLOCKS as usize - 1);
+    assert_eq!(*take_leases(&ends[1])[0], *b"kept");
 }
 
 #[test]

@@ -11,7 +11,7 @@ use super::barrier::{CallContext, Inline};
 use super::call_table::{self, CallTable};
 use super::participants::{Members, Participants};
 use super::service::COLLECTIVE_MSG;
-use super::signature::{CallId, Collective, Signature};
+use super::signature::{CallId, Signature};
 use crate::base::codec;
 use crate::base::records::{Moment, Subject};
 use crate::engine::frame::{Header, Tag};
@@ -49,136 +49,6 @@ const REFUSED: u8 = 3;
 /// The call has ended in its table.
 const ENDED: u8 = 4;
 
-/// A call whose first barrier round has been sent.
-pub(crate) struct Opening<'a>(Result<Call<'a>>);
-
-impl Team {
-    /// Waits until every member has called `barrier`. Collective.
-    ///
-    /// It only synchronises: to wait for messages too, use [`quiesce`](Self::quiesce).
-    ///
-    /// # Errors
-    /// A member has failed, or made a different collective call.
-    #[inline]
-    #[track_caller]
-    pub fn barrier(&self) -> impl Future<Output = Result<()>> + Send {
-        self.open(Signature::of(Collective::Barrier), Ok(())).finish_with(|_| ())
-    }
-
-    /// Begins a call. `checked` is the result of checking this member's arguments.
-    #[inline]
-    #[track_caller]
-    pub(crate) fn open(&self, signature: Signature, checked: Result<()>) -> Opening<'_> {
-        self.open_with(signature, checked, Inline::None)
-    }
-
-    /// Begins a call in which the members agree on an object's id.
-    #[track_caller]
-    pub(crate) fn open_constructor(&self, signature: Signature) -> Opening<'_> {
-        let id =
-            (self.my_pe() == 0).then(|| lifecycle::fresh_object_id(self.engine()).to_ne_bytes());
-        self.open_with(
-            signature,
-            Ok(()),
-            id.as_ref().map_or(Inline::None, |id| Inline::Broadcast(id)),
-        )
-    }
-
-    #[inline(always)]
-    #[track_caller]
-    pub(super) fn open_with(
-        &self,
-        signature: Signature,
-        checked: Result<()>,
-        inline: Inline<'_>,
-    ) -> Opening<'_> {
-        Opening(Call::begin_with(self, signature, Some((checked.err(), inline))))
-    }
-}
-
-impl<'a> Opening<'a> {
-    /// Fails the team's collectives if an earlier call is still open here, which means it was leaked.
-    pub(crate) fn fail_earlier_calls(&self) {
-        let Ok(call) = &self.0 else { return };
-        let CallContext { engine, team, call_id } = call.context();
-        if let Some((number, signature, _)) = call_table::oldest_open_call(team)
-            && number != call_id.number()
-        {
-            call_table::fail_calls_from(
-                call.team.group(),
-                engine,
-                number,
-                &call.unfinished("left", signature),
-            );
-        }
-    }
-
-    /// Waits until every member has made this call with valid arguments.
-    pub(crate) async fn agree(self) -> Result<Call<'a>> {
-        let mut call = self.0?;
-        match poll_fn(|cx| call.poll_barrier(cx.waker())).await? {
-            None => Ok(call),
-            Some(argument_error) => call.end(()).and(Err(argument_error)),
-        }
-    }
-
-    /// As `agree` if the call `has_inline` data. Otherwise its first messages may leave at once, since
-    /// receiving and [`Call::finish`] wait for the barrier.
-    pub(super) async fn start(self, has_inline: bool) -> Result<Call<'a>> {
-        match self.0 {
-            Ok(call) if !has_inline && call.check.load(Relaxed) == UNCHECKED => Ok(call),
-            _ => self.agree().await,
-        }
-    }
-
-    /// Completes a call whose barrier carries all its data directly. `finish` gets that under the call
-    /// table's lock, and so must run no user code. Once this is ready, `self` must not be used again.
-    fn poll_direct(
-        &mut self,
-        waker: &Waker,
-        finish: &mut dyn FnMut(&mut Blocks),
-    ) -> Poll<Result<()>> {
-        let call = self.0.as_mut().map_err(|error| error.clone())?;
-        let context = call.context();
-        let poll = |waker| call.table.poll_direct(context, waker, finish);
-        let argument_error = ready!(call.after_poll(context.engine.poll_busily(
-            waker,
-            &|| call.table.is_barrier_near(context),
-            poll
-        )))?;
-        *call.check.get_mut() = ENDED;
-        call.wait.end(context.engine);
-        call.stop_timing();
-        Poll::Ready(argument_error.map_or(Ok(()), Err))
-    }
-
-    #[inline]
-    pub(super) fn finish_direct(
-        &mut self,
-        mut finish: impl FnMut(&mut Blocks) + Send,
-    ) -> impl Future<Output = Result<()>> + Send {
-        poll_fn(move |cx| self.poll_direct(cx.waker(), &mut finish))
-    }
-
-    /// Completes a call that needs only its barrier and inline data. `finish` computes the output.
-    #[inline]
-    pub(crate) fn finish_with<T>(
-        self,
-        mut finish: impl FnMut(&Call<'a>) -> T + Send,
-    ) -> impl Future<Output = Result<T>> + Send {
-        let mut open = Some(self.0);
-        poll_fn(move |cx| {
-            let call = open.as_mut().expect("a collective was polled after it had completed");
-            let call = call.as_mut().map_err(|error| error.clone())?;
-            let output =
-                ready!(call.poll_barrier(cx.waker()))?.map_or_else(|| Ok(finish(call)), Err);
-            call.close();
-            std::mem::forget(open.take());
-            Poll::Ready(output)
-        })
-    }
-}
-
 impl<'a> Call<'a> {
     /// Begins a call that has no barrier.
     #[track_caller]
@@ -188,7 +58,7 @@ impl<'a> Call<'a> {
 
     #[inline(always)]
     #[track_caller]
-    fn begin_with(
+    pub(super) fn begin_with(
         team: &'a Team,
         signature: Signature,
         opening: Option<(Option<Error>, Inline<'_>)>,
@@ -229,7 +99,12 @@ impl<'a> Call<'a> {
         Ok(output)
     }
 
-    /// Ends a call that was [started](Opening::start), once its barrier is complete.
+    /// Whether this member's arguments are valid, so that its data may leave with the barrier.
+    pub(super) fn may_send_early(&self) -> bool {
+        self.check.load(Relaxed) == UNCHECKED
+    }
+
+    /// Ends a call that was [started](super::opening::Opening::start), once its barrier is complete.
     pub(super) async fn finish(self) -> Result<()> {
         self.agreed().await?;
         self.end(())
@@ -249,9 +124,16 @@ impl<'a> Call<'a> {
         Poll::Ready(argument_error.map_or(Ok(()), Err))
     }
 
+    /// Short calls often follow each other at once, and each first sends to the next rank.
+    #[inline]
+    pub(super) fn prepare_next(&self) {
+        let team = self.team.group();
+        link::prepare(self.team.engine(), team.pe_of(team.rank_after(1)));
+    }
+
     /// Releases everything that the call owns, so that forgetting it leaks nothing.
     #[inline]
-    fn close(&mut self) {
+    pub(super) fn close(&mut self) {
         self.table.end_call(self.team.engine(), self.call_id.number(), &mut self.inline);
         self.inline = Vec::new();
         self.wait.end(self.team.engine());
@@ -299,6 +181,9 @@ impl<'a> Call<'a> {
 
     #[cold]
     fn abandon(&mut self) {
+        if self.team.engine().is_forked() {
+            return;
+        }
         if *self.check.get_mut() != REFUSED {
             // If a member has failed, report that instead of blaming this PE for dropping the call.
             let cause = self.team.group().failed_member().cloned();
@@ -310,7 +195,7 @@ impl<'a> Call<'a> {
     }
 
     #[cold]
-    fn unfinished(&self, verb: &str, signature: Signature) -> Error {
+    pub(super) fn unfinished(&self, verb: &str, signature: Signature) -> Error {
         let pe = self.team.engine().my_pe;
         let message = format!(
             "PE {pe} {verb} {signature} unfinished, so the team's collectives are out of step"
@@ -319,11 +204,11 @@ impl<'a> Call<'a> {
     }
 
     #[inline]
-    fn context(&self) -> CallContext<'a> {
+    pub(super) fn context(&self) -> CallContext<'a> {
         CallContext { engine: self.team.engine(), team: self.team.group(), call_id: self.call_id }
     }
 
-    fn poll_barrier(&mut self, waker: &Waker) -> Poll<Result<Option<Error>>> {
+    pub(super) fn poll_barrier(&mut self, waker: &Waker) -> Poll<Result<Option<Error>>> {
         let mut inline = std::mem::take(&mut self.inline);
         let poll = self.poll_barrier_into(waker, &mut inline);
         self.inline = inline;
@@ -337,6 +222,7 @@ impl<'a> Call<'a> {
         inline: &mut Vec<u8>,
     ) -> Poll<Result<Option<Error>>> {
         let context = self.context();
+        context.engine.check_process()?;
         let poll = |waker| self.table.poll_barrier(context, waker, inline);
         let argument_error = ready!(self.after_poll(context.engine.poll_busily(
             waker,
@@ -345,6 +231,25 @@ impl<'a> Call<'a> {
         )))?;
         self.check.store(if argument_error.is_some() { REFUSED } else { AGREED }, Relaxed);
         Poll::Ready(Ok(argument_error))
+    }
+
+    /// Waits for a barrier that carries all the call's data, gives that to `finish`, and ends the call.
+    pub(super) fn poll_direct(
+        &mut self,
+        waker: &Waker,
+        finish: &mut dyn FnMut(&mut Blocks),
+    ) -> Poll<Result<()>> {
+        let context = self.context();
+        context.engine.check_process()?;
+        let poll = |waker| self.table.poll_direct(context, waker, finish);
+        let is_near = || self.table.is_barrier_near(context);
+        let argument_error =
+            ready!(self.after_poll(context.engine.poll_busily(waker, &is_near, poll)))?;
+        self.prepare_next();
+        *self.check.get_mut() = ENDED;
+        self.wait.end(context.engine);
+        self.stop_timing();
+        Poll::Ready(argument_error.map_or(Ok(()), Err))
     }
 
     /// Runs a second barrier within this call. It may be used only once per call.
@@ -422,6 +327,7 @@ impl Channel for Call<'_> {
         let context @ CallContext { team, .. } = self.context();
         let address = (from.map(|rank| team.pe_of(rank)), step as u32);
 
+        context.engine.check_process()?;
         ready!(self.poll_agreed(waker))?;
         let mut poll = |waker| self.table.poll_message(context, address, waker);
         // A sender does not spin for requests, since its call may have data to take meanwhile.

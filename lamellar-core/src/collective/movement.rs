@@ -4,7 +4,7 @@ use super::barrier::Inline;
 use super::barrier::direct::{self, Blocks};
 use super::call::Call;
 use super::hierarchy;
-use super::participants::Participants;
+use super::participants::{EAGER_BYTES, Participants};
 use crate::transfer::pipeline::pieces;
 use crate::{Result, Team, transfer};
 
@@ -138,7 +138,7 @@ pub(super) async fn broadcast_among(
 /// The root sends each segment to all at once, so that they can share one copy of it. It stays at most
 /// `SEGMENTS_AHEAD` ahead of the slowest.
 async fn flat_broadcast(peers: &Participants<'_>, root: usize, data: &mut [u8]) -> Result<()> {
-    let segments = data.chunks_mut(peers.eager_limit);
+    let segments = data.chunks_mut(transfer::eager_limit(EAGER_BYTES / peers.size));
     let count = segments.len();
     for (index, segment) in segments.enumerate() {
         if peers.me == root {
@@ -147,7 +147,7 @@ async fn flat_broadcast(peers: &Participants<'_>, root: usize, data: &mut [u8]) 
             }
             peers.send_slices(peers.to_all(segment)).await?;
         } else {
-            transfer::receive_chunks(peers.call, peers.rank(root), segment, None).await?;
+            peers.exchange(Vec::new(), vec![(root, segment)], None).await?;
             if index + SEGMENTS_AHEAD < count {
                 peers.send(root, &[]);
             }

@@ -4,16 +4,16 @@ use super::call::Call;
 use super::movement::DIRECT_TEAM;
 use crate::base::futures::try_join;
 use crate::engine::Engine;
+use crate::engine::frame::CreditClass;
 use crate::engine::hosts::Hosts;
-use crate::engine::received::RecvBuf;
-use crate::transfer::{self, BulkReceiver, Channel, Folding, Step};
+use crate::engine::received::{self, RecvBuf};
+use crate::transfer::{self, BulkReceiver, Channel, Folding, READY_TO_SEND_LEN, Step};
 use crate::{Result, Value};
 
 /// The most that a member is sent unasked by all the others together, unless they are very many.
-const EAGER_BYTES: usize = 1 << 20;
+pub(super) const EAGER_BYTES: usize = 1 << 20;
 
 /// Participants address each other by index, from 0.
-#[derive(Clone, Copy)]
 pub(super) struct Participants<'a> {
     pub(super) call: &'a Call<'a>,
     pub(super) members: Members<'a>,
@@ -21,7 +21,7 @@ pub(super) struct Participants<'a> {
     /// This PE's index.
     pub(super) me: usize,
     /// The longest slice that is sent unasked.
-    pub(super) eager_limit: usize,
+    eager_limit: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -48,13 +48,20 @@ impl Members<'_> {
 
 impl<'a> Participants<'a> {
     pub(super) fn new(call: &'a Call<'a>, members: Members<'a>, size: usize, me: usize) -> Self {
-        Self { call, members, size, me, eager_limit: transfer::eager_limit(EAGER_BYTES / size) }
+        let room = call.team.engine().limits.window(CreditClass::Eager) as usize;
+        Self {
+            call,
+            members,
+            size,
+            me,
+            eager_limit: transfer::eager_limit(room.min(EAGER_BYTES / size)),
+        }
     }
 
     /// The same members, for a pipeline. Each send waits for its receiver, or else the first member would
     /// run ahead and fill the others' memory.
     pub(super) fn in_step(&self) -> Self {
-        Self { eager_limit: 0, ..*self }
+        Self { eager_limit: READY_TO_SEND_LEN, ..*self }
     }
 
     pub(super) fn engine(&self) -> &'a Engine {
@@ -150,11 +157,15 @@ impl<'a> Participants<'a> {
         into: &mut [u8],
         folding: Option<Folding<'_>>,
     ) -> Result<()> {
-        if self.is_eager(into) {
-            return transfer::receive_chunks(self.call, self.rank(from), into, folding).await;
+        let first = self.receive(from).await?;
+        // The sender chooses by its own settings. A first chunk is longer than this, unless it is the only one.
+        if first.len() == READY_TO_SEND_LEN && into.len() > READY_TO_SEND_LEN {
+            return receiver.fetch(self.rank(from), &first, into, folding).await;
         }
-        let ready_to_send = self.receive(from).await?;
-        receiver.fetch(self.rank(from), &ready_to_send, into, folding).await
+        let (start, rest) = into.split_at_mut(first.len());
+        transfer::place(start, &first, folding);
+        received::recycle(self.engine(), first);
+        transfer::receive_chunks(self.call, self.rank(from), rest, folding).await
     }
 
     /// Sends and receives concurrently. `own` is a local copy, made while the sends are in flight.

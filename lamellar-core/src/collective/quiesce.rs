@@ -6,7 +6,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::call::{Call, Opening};
+use super::call::Call;
+use super::opening::Opening;
 use super::signature::{Collective, Signature};
 use super::value_algorithms;
 use crate::base::failures::Failures;

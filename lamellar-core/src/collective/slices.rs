@@ -27,7 +27,7 @@ impl Team {
         let (data, is_root) = (cast_slice_mut::<T, u8>(data), root == self.my_pe());
         let is_direct = movement::is_direct_broadcast(self, data.len());
         let inline = match (is_direct, is_root) {
-            (true, true) => Inline::Direct(Sends::ToAll(data)),
+            (true, true) => Inline::Direct(Sends::Same(data)),
             _ => movement::inline_broadcast(data.len(), is_root, data),
         };
         let mut opening = self.open_with(signature, self.check_root(root), inline);
@@ -90,8 +90,8 @@ impl Team {
         let (mine, all) = (cast_slice::<T, u8>(mine), cast_slice_mut::<T, u8>(all));
         let is_direct = direct::suits(self.group(), mine.len());
         let inline = match (is_direct, root) {
-            (true, None) => Inline::Direct(Sends::ToAll(mine)),
-            (true, Some(root)) => Inline::Direct(Sends::ToOne(mine, root)),
+            (true, None) => Inline::Direct(Sends::Same(mine)),
+            (true, Some(root)) => Inline::Direct(Sends::Only(mine, root)),
             (false, _) => movement::block(self, mine),
         };
         let mut opening = self.open_with(signature, checked, inline);
@@ -128,7 +128,7 @@ impl Team {
         let (len, is_root) = (mine.len(), root == self.my_pe());
         let is_direct = direct::suits(self.group(), len);
         let inline = match (is_direct, is_root) {
-            (true, true) => Inline::Direct(Sends::ToEach(all, len)),
+            (true, true) => Inline::Direct(Sends::Blocks(all, len)),
             _ => movement::inline_broadcast(all.len(), is_root, all),
         };
         let mut opening = self.open_with(signature, checked, inline);
@@ -170,7 +170,7 @@ impl Team {
         let len = block * size_of::<T>();
         let is_direct = direct::suits(self.group(), len);
         let inline =
-            if is_direct { Inline::Direct(Sends::ToEach(outgoing, len)) } else { Inline::None };
+            if is_direct { Inline::Direct(Sends::Blocks(outgoing, len)) } else { Inline::None };
         let mut opening = self.open_with(signature, checked, inline);
         async move {
             if is_direct {
@@ -309,8 +309,8 @@ impl Team {
     ) -> impl Future<Output = Result<()>> + Send {
         let is_direct = reduction::is_direct(self, data);
         let inline = match (is_direct, root) {
-            (true, None) => Inline::Direct(Sends::ToAll(data)),
-            (true, Some(root)) => Inline::Direct(Sends::ToOne(data, root)),
+            (true, None) => Inline::Direct(Sends::Same(data)),
+            (true, Some(root)) => Inline::Direct(Sends::Only(data, root)),
             (false, _) => reduction::inline(self, data),
         };
         let mut opening = self.open_with(signature, checked, inline);

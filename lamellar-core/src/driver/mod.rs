@@ -17,6 +17,7 @@
 //! either condition ends.
 
 mod blocking;
+mod busy_poll;
 mod idle;
 mod parker;
 mod progress_thread;
@@ -76,9 +77,6 @@ struct PoolState {
 thread_local! {
     /// The thread pool for which this thread is a driver.
     static CURRENT: Cell<*const ThreadPool> = const { Cell::new(ptr::null()) };
-    /// Whether this thread is polling a `block_on` future, and has since neither woken such a future nor
-    /// had a busy poll come up empty.
-    static MAY_BUSY_POLL: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Marks this thread as a driver until the guard is dropped.
@@ -96,7 +94,7 @@ impl<'a> EnterGuard<'a> {
 impl Drop for EnterGuard<'_> {
     fn drop(&mut self) {
         CURRENT.set(self.outer);
-        MAY_BUSY_POLL.set(false);
+        busy_poll::forbid();
         if !self.thread_pool.is_forked() {
             self.thread_pool.hand_over();
         }
@@ -155,9 +153,9 @@ impl ThreadPool {
         let parker = Parker::new(engine, true);
         let waker = Waker::from(parker.clone());
         loop {
-            MAY_BUSY_POLL.set(true);
+            busy_poll::allow();
             let poll = future.as_mut().poll(&mut Context::from_waker(&waker));
-            MAY_BUSY_POLL.set(false);
+            busy_poll::forbid();
             if poll.is_ready() {
                 return;
             }
@@ -258,10 +256,6 @@ impl ThreadPool {
     }
 }
 
-/// Short, so that the other futures of a `join!` are not delayed for long.
-const BUSY_POLL_TIME: Duration = Duration::from_micros(3);
-const POLLS_PER_CHECK: u32 = 32;
-
 impl PoolState {
     fn sleeping_caller(&self) -> Option<&Arc<Parker>> {
         self.sleepers.iter().find(|sleeper| sleeper.is_caller)
@@ -274,28 +268,13 @@ impl Driver for ThreadPool {
     }
 
     fn busy_poll(&self, engine: &Engine, is_near: &dyn Fn() -> bool) -> bool {
-        if !MAY_BUSY_POLL.get() || !self.is_current() || engine.is_forked() {
+        if !self.is_current() || engine.is_forked() {
             return false;
         }
-        bump(&self.caller_steps);
-        engine.flush();
-        let mut since = None;
-        while !self.crowded.load(Relaxed) || is_near() {
-            for _ in 0..POLLS_PER_CHECK {
-                if run_queue::queued_work(engine) > 0 {
-                    return false;
-                }
-                if engine.communicate() {
-                    return true;
-                }
-            }
-            let now = Instant::now();
-            if now - *since.get_or_insert(now) >= BUSY_POLL_TIME {
-                break;
-            }
-        }
-        MAY_BUSY_POLL.set(false);
-        false
+        busy_poll::poll(engine, || {
+            bump(&self.caller_steps);
+            !self.crowded.load(Relaxed) || is_near()
+        })
     }
 
     fn tick_soon(&self) {

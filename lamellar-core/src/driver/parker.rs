@@ -75,7 +75,7 @@ impl Wake for Parker {
 
     fn wake_by_ref(self: &Arc<Self>) {
         // Another part of this thread's future may have work, which spinning would hold up.
-        super::MAY_BUSY_POLL.set(false);
+        super::busy_poll::forbid();
         self.notify();
     }
 }

@@ -34,6 +34,14 @@ pub(crate) fn transmit(engine: &Engine, pe: usize, parts: &[&[u8]]) {
     transmit_owned(engine, pe, engine.pool.join(parts));
 }
 
+/// Hints that a short batch for `pe` is about to follow. It pays only within about a cache miss's time.
+#[inline]
+pub(crate) fn prepare(engine: &Engine, pe: usize) {
+    if pe != engine.my_pe {
+        engine.transport.prepare_send(pe);
+    }
+}
+
 /// Sends one frame to each of `pes`: `head`, which starts with its [`Header`], and then `data`. Where
 /// the transport can, it stages `data`, which saves each receiver a copy.
 #[inline]

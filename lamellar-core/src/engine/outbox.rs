@@ -292,6 +292,10 @@ fn open_frame(
     (weight, name): (u64, Option<TypeName>),
     admitted: Admitted,
 ) -> Admission {
+    if outbox.buffer.is_empty() {
+        // A lone request or reply is flushed at once.
+        link::prepare(engine, pe);
+    }
     close_frame(engine, pe, outbox);
     let mut max_count = u32::MAX;
     if tag.kind().has(THROTTLED) {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytemuck::bytes_of;
 
 use super::service::{FIRST_CHUNK, NEXT_CHUNK, P2pService, WHOLE};
-use super::{Envelope, Pair, matching};
+use super::{Envelope, Pair, message};
 use crate::Team;
 use crate::engine::frame::{CreditClass, Header};
 use crate::engine::{credit, link};
@@ -15,6 +15,7 @@ use crate::transfer::{self, LOWEST_EAGER_LIMIT};
 #[inline]
 pub(super) fn try_send(team: &Team, pe: usize, envelope: Envelope, bytes: &[u8]) -> bool {
     let engine = team.engine();
+
     let limit = transfer::eager_limit(engine.limits.window(CreditClass::Eager) as usize / 4);
     if bytes.len() > limit || !credit::has_eager_credit(engine, pe) {
         return false;
@@ -24,7 +25,7 @@ pub(super) fn try_send(team: &Team, pe: usize, envelope: Envelope, bytes: &[u8])
     } else {
         send_chunks(team, pe, envelope, bytes);
     }
-    credit::charge_eager(engine, pe, matching::cost(bytes.len()));
+    credit::charge_eager(engine, pe, message::cost(bytes.len()));
     true
 }
 

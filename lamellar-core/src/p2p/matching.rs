@@ -7,114 +7,25 @@ use std::collections::VecDeque;
 use lamellae::Lease;
 
 use super::Envelope;
+use super::message::{Rest, Stream, Streams, TaggedMsg};
 use super::service::{FIRST_CHUNK, NEXT_CHUNK, READY_TO_SEND, WHOLE};
-use crate::base::IdMap;
+use super::unmatched::{ByTag, Unmatched, insert_in_order, take_first};
 use crate::base::codec;
 use crate::base::completion::{Completion, Key, KeyedCompletions};
 use crate::base::lock::Lock;
 use crate::base::wakers::WakeOnDrop;
-use crate::engine::frame::CreditClass;
+
+use crate::Error;
+use crate::engine::Engine;
 use crate::engine::group::Group;
 use crate::engine::received::{self, RecvBuf};
 use crate::engine::service::Frame;
-use crate::engine::{Engine, credit, unobserved};
-use crate::{Error, ErrorKind};
 
 /// Names a send or receive request, on the PE that made it.
 pub(super) type RequestKey = Key;
 
 /// The step that ends a rendezvous early, with an error.
 pub(super) const CANCEL: u32 = u32::MAX;
-
-/// Enough for the tags of a stencil.
-const SPARE_QUEUES: usize = 32;
-
-/// The credit that a message with `len` bytes of data takes.
-#[inline]
-pub(super) fn cost(len: usize) -> u64 {
-    (len + size_of::<TaggedMsg>()) as u64
-}
-
-pub(super) struct TaggedMsg {
-    /// A world rank.
-    pub(super) source: usize,
-    pub(super) envelope: Envelope,
-    pub(super) contents: RecvBuf,
-    /// `None` if `contents` is all the data.
-    pub(super) rest: Option<Box<Rest>>,
-    /// Its place among all the team's messages to this PE.
-    arrival: u64,
-}
-
-/// How a message's data comes, if not all with it.
-pub(super) enum Rest {
-    /// The contents are the first chunk of `len` bytes. A receive keeps those that it has `taken` until
-    /// it has all, since it may be dropped.
-    Stream { key: u64, len: usize, taken: Vec<RecvBuf> },
-    /// The contents are the ready-to-send of this send request.
-    Rendezvous(RequestKey),
-}
-
-impl TaggedMsg {
-    #[inline]
-    pub(super) fn sender(&self) -> Option<RequestKey> {
-        match self.rest.as_deref()? {
-            Rest::Rendezvous(sender) => Some(*sender),
-            Rest::Stream { .. } => None,
-        }
-    }
-
-    /// Drops a message that no receive will take, and reports that unless a member has failed.
-    fn discard(self, engine: &Engine, team: Option<&Group>) {
-        let (Envelope { tag, len, item }, pe, to) = (self.envelope, self.source, engine.my_pe);
-        self.release(engine, team);
-        let team = team.unwrap_or(&engine.world);
-        if team.failed_member().is_none() {
-            let text =
-                format!("PE {pe} sent {len} × {item} with tag {tag}, which PE {to} never received");
-            unobserved::note_failure(engine, team, Error::on_pe(ErrorKind::Mismatch, pe, text));
-        }
-    }
-
-    /// Frees the message's data, and gives its sender the credit back.
-    #[inline]
-    pub(super) fn release(self, engine: &Engine, team: Option<&Group>) {
-        let len = match self.rest {
-            None => Some(self.contents.len()),
-            Some(rest) => rest.release(engine, team, self.source),
-        };
-        received::recycle(engine, self.contents);
-        if let Some(len) = len {
-            credit::release(engine, self.source, CreditClass::Eager, cost(len));
-        }
-    }
-}
-
-impl Rest {
-    /// Returns the bytes that were charged for, if any.
-    #[inline(never)]
-    fn release(self, engine: &Engine, team: Option<&Group>, source: usize) -> Option<usize> {
-        let Self::Stream { key, len, taken } = self else { return None };
-        if let Some(team) = team {
-            MatchQueues::of(team).0.lock().streams.remove(&(source, key));
-        }
-        for chunk in taken {
-            received::recycle(engine, chunk);
-        }
-        Some(len)
-    }
-}
-
-/// The chunks of an eager message that no receive has taken yet.
-#[derive(Default)]
-pub(super) struct Stream {
-    pub(super) chunks: VecDeque<RecvBuf>,
-    /// The receive to wake for the next.
-    pub(super) receive: RequestKey,
-}
-
-/// By source and key, from the first chunk until the message is released.
-pub(super) type Streams = IdMap<(usize, u64), Stream>;
 
 /// A receive. Its source is a world rank, or any.
 #[derive(Clone, Copy)]
@@ -149,55 +60,6 @@ impl RequestState {
     /// The world rank of the other side, unless it may be any.
     pub(super) fn awaited_pe(&self) -> Option<usize> {
         self.peer.map(|(pe, _)| pe).or(self.recv.and_then(|recv| recv.source))
-    }
-}
-
-/// What waits under one tag. No message here fits any receive here.
-#[derive(Default)]
-struct Unmatched {
-    messages: VecDeque<TaggedMsg>,
-    receives: VecDeque<(RequestKey, PostedRecv)>,
-}
-
-/// What waits, by tag. The tag that was used last is quickest to reach, and its queues are reused for
-/// the next once they are empty.
-#[derive(Default)]
-struct ByTag {
-    latest: (u64, Unmatched),
-    others: IdMap<u64, Unmatched>,
-    spare: Vec<Unmatched>,
-}
-
-impl ByTag {
-    #[inline(always)]
-    fn get(&mut self, tag: u64) -> &mut Unmatched {
-        if self.latest.0 != tag {
-            self.turn_to(tag);
-        }
-        &mut self.latest.1
-    }
-
-    #[inline(never)]
-    fn turn_to(&mut self, tag: u64) {
-        let (last_tag, latest) = (std::mem::replace(&mut self.latest.0, tag), &mut self.latest.1);
-        let is_empty = latest.messages.is_empty() && latest.receives.is_empty();
-        let next = match self.others.remove(&tag) {
-            None if is_empty => return,
-            next => next.or_else(|| self.spare.pop()).unwrap_or_default(),
-        };
-        let last = std::mem::replace(latest, next);
-        if !is_empty {
-            self.others.insert(last_tag, last);
-        } else if self.spare.len() < SPARE_QUEUES {
-            self.spare.push(last);
-        }
-    }
-
-    fn messages(&mut self) -> impl Iterator<Item = &mut VecDeque<TaggedMsg>> {
-        self.others
-            .values_mut()
-            .chain([&mut self.latest.1])
-            .map(|unmatched| &mut unmatched.messages)
     }
 }
 
@@ -281,9 +143,7 @@ impl Queues {
     fn withdraw(&mut self, source: usize, sender: RequestKey, woken: &mut WakeOnDrop) {
         let is_it =
             |message: &TaggedMsg| (message.source, message.sender()) == (source, Some(sender));
-        for messages in self.by_tag.messages() {
-            messages.retain(|message| !is_it(message));
-        }
+        self.by_tag.extract(is_it);
         let Some(id) = self.requests.find(|request| request.message.as_ref().is_some_and(is_it))
         else {
             return;
@@ -294,24 +154,6 @@ impl Queues {
             self.match_receive(id, recv, woken);
         }
     }
-}
-
-#[inline(always)]
-fn take_first<T>(queue: &mut VecDeque<T>, is_wanted: impl Fn(&T) -> bool) -> Option<T> {
-    if is_wanted(queue.front()?) {
-        queue.pop_front()
-    } else {
-        queue.remove(queue.iter().position(is_wanted)?)
-    }
-}
-
-/// Only what a dropped request has given back belongs anywhere but at the end.
-#[inline(always)]
-fn insert_in_order<T>(queue: &mut VecDeque<T>, item: T, order: impl Fn(&T) -> u64) {
-    if queue.back().is_none_or(|last| order(last) < order(&item)) {
-        return queue.push_back(item);
-    }
-    queue.insert(queue.partition_point(|earlier| order(earlier) < order(&item)), item);
 }
 
 /// Handles any frame of a transfer. The frame has no group if its team has ended.
@@ -441,8 +283,7 @@ impl MatchQueues {
 
 /// Discards the messages that wait for a receive, since none will come.
 pub(super) fn discard_unreceived(team: &Group, engine: &Engine) {
-    let messages =
-        Vec::from_iter(MatchQueues::of(team).0.lock().by_tag.messages().flat_map(std::mem::take));
+    let messages = MatchQueues::of(team).0.lock().by_tag.extract(|_| true);
     for message in messages {
         message.discard(engine, Some(team));
     }

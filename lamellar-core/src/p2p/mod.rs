@@ -7,8 +7,10 @@
 
 mod eager;
 pub(crate) mod matching;
+mod message;
 mod rendezvous;
 pub(crate) mod service;
+mod unmatched;
 
 use std::any::type_name;
 use std::future::poll_fn;

@@ -8,9 +8,8 @@ use std::future::poll_fn;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker, ready};
 
-use super::matching::{
-    self, CANCEL, MatchQueues, PostedRecv, Queues, RequestKey, RequestState, Rest, TaggedMsg,
-};
+use super::matching::{CANCEL, MatchQueues, PostedRecv, Queues, RequestKey, RequestState};
+use super::message::{self, Rest, TaggedMsg};
 use super::service::{P2pService, READY_TO_SEND, RENDEZVOUS_STEP};
 use super::{Envelope, Pair, Received, eager};
 use crate::base::codec;
@@ -126,6 +125,7 @@ impl<'a> Rendezvous<'a> {
             let Some(into) = room.get_mut(..message.contents.len()).filter(|_| is_plain) else {
                 return Some(false);
             };
+
             into.copy_from_slice(&message.contents);
             (source, len, bytes) = (message.source, message.envelope.len, into.len());
             received::recycle_in_place(engine, &mut message.contents);
@@ -136,7 +136,9 @@ impl<'a> Rendezvous<'a> {
         if !ready!(self.poll_request(waker, true, take))? {
             return Poll::Ready(Ok(None));
         }
-        credit::release(engine, source, CreditClass::Eager, matching::cost(bytes));
+        // An answer often follows at once.
+        link::prepare(engine, source);
+        credit::release(engine, source, CreditClass::Eager, message::cost(bytes));
         self.id = NO_KEY;
         Poll::Ready(Ok(Some(Received { source: self.team.group().rank_of(source), len })))
     }

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use lamellae::Lease;
 
-use super::Envelope;
 use super::matching::{self, MatchQueues};
+use super::{Envelope, message};
 use crate::engine::frame::Kind;
 use crate::engine::group::Group;
 use crate::engine::service::{Frame, Service, ServiceId, ServiceState};
@@ -56,8 +56,8 @@ impl P2pService {
     fn accept(&self, engine: &Engine, frame: Frame<'_>, staged: Option<Lease>) {
         let len = frame.body.len() + staged.as_deref().map_or(0, <[u8]>::len);
         let weight = match frame.header.tag.kind() {
-            WHOLE => matching::cost(len - size_of::<Envelope>()),
-            FIRST_CHUNK => matching::cost(len - size_of::<(Envelope, u64)>()),
+            WHOLE => message::cost(len - size_of::<Envelope>()),
+            FIRST_CHUNK => message::cost(len - size_of::<(Envelope, u64)>()),
             NEXT_CHUNK => (len - size_of::<u64>()) as u64,
             _ => 1,
         };

@@ -8,9 +8,9 @@
 //! receiver pulls the bytes straight from that address where the transport can. A future can be
 //! forgotten and its slice freed, so a pull counts only once the sender has confirmed it from a later poll.
 //!
-//! Regions need no sender's consent, and use only the [pipeline].
+//! Regions and arrays need no sender's consent, and use only the [pipeline].
 
-pub(crate) mod pipeline;
+pub mod pipeline;
 
 use std::future::poll_fn;
 use std::ops::Range;
@@ -21,6 +21,7 @@ use pipeline::pieces;
 
 use crate::base::futures::yield_now;
 use crate::engine::Engine;
+use crate::engine::frame::CreditClass;
 use crate::engine::received::{self, RecvBuf};
 use crate::{Result, Team};
 
@@ -30,7 +31,7 @@ const HIGHEST_EAGER_LIMIT: usize = 256 << 10;
 
 /// The bytes of one pull. Between two, the thread does its other work.
 const PULL: usize = 4 << 20;
-/// The bytes of one request, and how many requests are in flight.
+/// The most bytes in one request, and the most requests in flight.
 const RANGE: usize = 256 << 10;
 const RANGES_AHEAD: usize = 3;
 const CACHE_LINE: usize = 64;
@@ -97,8 +98,10 @@ pub(crate) trait Channel: Sync + Sized {
     }
 }
 
+pub(crate) const READY_TO_SEND_LEN: usize = size_of::<usize>();
+
 /// What a sender sends in place of a long slice.
-pub(crate) fn ready_to_send(bytes: &[u8]) -> [u8; size_of::<usize>()] {
+pub(crate) fn ready_to_send(bytes: &[u8]) -> [u8; READY_TO_SEND_LEN] {
     bytes.as_ptr().expose_provenance().to_ne_bytes()
 }
 
@@ -154,14 +157,12 @@ pub(crate) async fn receive_chunks(
     mut into: &mut [u8],
     folding: Option<Folding<'_>>,
 ) -> Result<()> {
-    loop {
+    while !into.is_empty() {
         let chunk = channel.receive(from, Step::Data).await?;
         place(into.split_off_mut(..chunk.len()).expect("the chunk fits"), &chunk, folding);
         received::recycle(channel.team().engine(), chunk);
-        if into.is_empty() {
-            return Ok(());
-        }
     }
+    Ok(())
 }
 
 /// Fetches one slice after another. Nothing that it fetched counts before it has finished.
@@ -200,14 +201,13 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
         }
 
         // The sender's answers confirm whatever was pulled before.
-        let chunk_len = longest_chunk(engine, pe);
-        let ranges = pieces(
-            pulled..len,
-            RANGE - RANGE % chunk_len,
-            folding.map_or(1, |folding| folding.item_size),
-        );
+        // A sender may keep all that its receivers have asked for, so each stays near its share of the budget.
+        let (chunk_len, share) =
+            (longest_chunk(engine, pe), engine.limits.window(CreditClass::Eager) as usize);
+        let range_len = (RANGE.min(share) / chunk_len).max(1) * chunk_len;
+        let ranges = pieces(pulled..len, range_len, folding.map_or(1, |folding| folding.item_size));
         let mut unrequested = ranges.clone();
-        for range in unrequested.by_ref().take(RANGES_AHEAD) {
+        for range in unrequested.by_ref().take((share / range_len).clamp(2, RANGES_AHEAD)) {
             self.request(from, range);
         }
         for range in ranges {

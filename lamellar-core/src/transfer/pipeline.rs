@@ -7,7 +7,7 @@ use crate::Result;
 use crate::engine::credit::REQUEST_WEIGHT;
 
 /// Cuts `whole` into ranges of whole items, each of about `len` bytes.
-pub(crate) fn pieces(
+pub fn pieces(
     whole: Range<usize>,
     len: usize,
     item_size: usize,
@@ -18,7 +18,7 @@ pub(crate) fn pieces(
 
 /// Moves each piece: `start` sets it going, and `finish` takes its output, in order. Both get the
 /// piece's place at the local end. It waits for the oldest while more than `window` bytes are in flight.
-pub(crate) async fn run<P, T, F: Future<Output = Result<T>>>(
+pub async fn run<P, T, F: Future<Output = Result<T>>>(
     pieces: impl IntoIterator<Item = (P, Range<usize>)>,
     window: usize,
     mut start: impl FnMut(P, Range<usize>) -> Result<F>,

@@ -10,6 +10,7 @@ use loom::thread;
 
 use super::{LONG, SHORT, SLOTS, batch, check, sync};
 use crate::contract::{Departure, Event, Lamellae};
+use crate::rings::staging::BLOCKS;
 use crate::rings::{Arena, Mesh};
 
 /// An end that drops without closing, so that its departure cannot hide a lost wake-up.
@@ -41,6 +42,9 @@ impl End {
         let mut received = Vec::new();
         self.0.poll(&mut |event| match event {
             Event::Batch { source, bytes } => received.push(Received::Batch(source, bytes.into())),
+            Event::Staged { source, head, body } => {
+                received.push(Received::Batch(source, [head, &body].concat()))
+            }
             Event::Departed { pe, how } => received.push(Received::Departed(pe, how)),
         });
         received
@@ -207,5 +211,25 @@ fn a_sender_killed_between_its_store_and_its_futex_wake_blocks_nobody() {
             victim.0.arena.report_death(1, 0);
         });
         assert_eq!(sleeper.receive(2), [short(1, 0), Received::Departed(1, Departure::died())]);
+    });
+}
+
+#[test]
+fn a_staging_block_is_reused_only_when_it_has_been_released() {
+    const BODIES: usize = BLOCKS as usize + 1;
+    check(|| {
+        let [writer, reader] = job();
+        let stage = move |writer: &End, number| {
+            let (head, body) = (batch(number, 1), batch(number, SHORT));
+            if writer.0.try_stage(&[1], &head, &body) == 0 {
+                writer.send(1, &[head, body].concat());
+            }
+        };
+        for number in 0..BODIES - 1 {
+            stage(&writer, number);
+        }
+        let _writing = spawn(move || stage(&writer, BODIES - 1));
+        let expected = (0..BODIES).map(|number| Received::Batch(0, batch(number, 1 + SHORT)));
+        assert_eq!(reader.receive(BODIES), Vec::from_iter(expected));
     });
 }

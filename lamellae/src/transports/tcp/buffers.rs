@@ -5,8 +5,9 @@ use std::io;
 use super::MAX_BATCH;
 use crate::contract::{LeasableBuffer, Lease};
 
-/// The most buffers that are kept while no frame is being read into them, leased or not.
-const KEPT: usize = 16;
+/// The most buffers that leases may hold, and the most free ones that are kept beside those.
+const LEASED: usize = 16;
+const SPARE: usize = 4;
 
 /// How far into its buffer the longest frame may start.
 pub(super) const SLACK: usize = 4 << 10;
@@ -24,13 +25,33 @@ impl Buffers {
     }
 
     pub(super) fn give(&mut self, buffer: LeasableBuffer) {
-        if self.0.len() < KEPT || !buffer.is_free() {
+        if self.0.len() < LEASED + SPARE || !buffer.is_free() {
             self.0.push(buffer);
         }
     }
 
     /// Leases `part` of a buffer that has been taken, unless leases already hold too much memory.
     pub(super) fn lease(&self, buffer: &LeasableBuffer, part: &[u8]) -> Option<Lease> {
-        (self.0.len() < KEPT).then(|| buffer.lease(part))
+        let leased = self.0.iter().filter(|buffer| !buffer.is_free()).count();
+        (leased < LEASED).then(|| buffer.lease(part))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn leases_are_limited_and_a_free_buffer_is_still_reused() {
+        let (mut buffers, mut leases) = (Buffers::default(), Vec::new());
+        for turn in 0..2 * LEASED {
+            let mut buffer = buffers.take().unwrap();
+            // A new buffer is all zeros.
+            let was_used = std::mem::replace(&mut buffer.bytes_mut()[0], 1) == 1;
+            assert_eq!(was_used, turn > LEASED);
+            leases.extend(buffers.lease(&buffer, &buffer.bytes()[..1]));
+            buffers.give(buffer);
+        }
+        assert_eq!(leases.len(), LEASED);
     }
 }

@@ -21,10 +21,12 @@ pub(in crate::collective) fn suits(team: &Group, len: usize) -> bool {
 /// What a member's steps carry.
 #[derive(Clone, Copy)]
 pub(in crate::collective) enum Sends<'a> {
-    ToAll(&'a [u8]),
+    /// The same bytes to all.
+    Same(&'a [u8]),
     /// Blocks of this length, in rank order.
-    ToEach(&'a [u8], usize),
-    ToOne(&'a [u8], usize),
+    Blocks(&'a [u8], usize),
+    /// Bytes for this rank, and nothing for the others.
+    Only(&'a [u8], usize),
 }
 
 /// The blocks that have arrived, by their sender's rank.
@@ -57,18 +59,18 @@ pub(super) fn begin(barrier: &mut SignatureBarrier, context: CallContext<'_>, se
         |pes: &[usize], bytes| link::transmit_data(engine, pes, bytemuck::bytes_of(&head), bytes);
 
     let mut pes = [0; RADIX];
-    for distance in 1..team.size() {
+    for (distance, pe) in (1..team.size()).zip(&mut pes) {
         let rank = team.rank_after(distance);
-        pes[distance] = team.pe_of(rank);
+        *pe = team.pe_of(rank);
         match sends {
-            Sends::ToAll(_) => {}
-            Sends::ToEach(all, len) => send(&[pes[distance]], &all[rank * len..][..len]),
-            Sends::ToOne(bytes, to) if to == rank => send(&[pes[distance]], bytes),
-            Sends::ToOne(..) => context.send_step(rank, distance as u32, 0, &[]),
+            Sends::Same(_) => {}
+            Sends::Blocks(all, len) => send(&[*pe], &all[rank * len..][..len]),
+            Sends::Only(bytes, to) if to == rank => send(&[*pe], bytes),
+            Sends::Only(..) => context.send_step(rank, distance as u32, 0, &[]),
         }
     }
-    if let Sends::ToAll(bytes) = sends {
-        send(&pes[1..team.size()], bytes);
+    if let Sends::Same(bytes) = sends {
+        send(&pes[..team.size() - 1], bytes);
     }
     barrier.round = (!barrier.has_received_all(team, 0)).then_some(0);
 }

@@ -59,7 +59,7 @@ fn messages_that_are_not_the_jobs_are_ignored() {
     let Some([sender, receiver]) = pair() else { return };
     let token = sender.shared.with(|state| state.token).unwrap();
     // It has the number of the next batch, so it would take that one's place.
-    let good = Header { token, source: 0, kind: BATCH, number: 1, received: 0 };
+    let good = Header { token, source: 0, kind: BATCH, head_len: 0, number: 1, received: 0 };
     for (header, len) in [
         (Header { token: token ^ 1, ..good }, 100),
         (Header { source: 2, ..good }, 100),
@@ -85,7 +85,11 @@ fn another_job_is_ignored_even_if_its_message_is_too_long() {
     };
     let token = stranger.shared.with(misdirect).unwrap();
     for len in [100, FRAME + 1] {
-        send_raw(&stranger, Header { token, source: 0, kind: BATCH, number: 1, received: 0 }, len);
+        send_raw(
+            &stranger,
+            Header { token, source: 0, kind: BATCH, head_len: 0, number: 1, received: 0 },
+            len,
+        );
     }
     let mut polls_since_sent = 0;
     until(&[&receiver], |event| {

@@ -1,0 +1,84 @@
+//! Polling the transport from inside a future, which for a very short wait is quicker than a wake-up.
+//!
+//! It holds up the other parts of a `join!`, which may not have sent their own messages yet. So a thread
+//! stops for a while once it has polled in vain, or has seen two parts of its future wait.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use crate::engine::{Engine, run_queue};
+
+/// How long one wait polls, once it has made its first `POLLS_PER_CHECK`.
+const LONGEST: Duration = Duration::from_micros(3);
+const POLLS_PER_CHECK: u32 = 32;
+
+/// The waits in one poll of a `block_on` future, so that steady traffic holds off no `timeout`.
+const MOST_WAITS: u32 = 256;
+/// The polls of a `block_on` future for which a thread stops.
+const PAUSE: u32 = 32;
+
+struct State {
+    waits_left: Cell<u32>,
+    /// The waits in this poll that were not ended by busy polling.
+    unmet_waits: Cell<u32>,
+    pause_left: Cell<u32>,
+}
+
+thread_local! {
+    static STATE: State = const {
+        State { waits_left: Cell::new(0), unmet_waits: Cell::new(0), pause_left: Cell::new(0) }
+    };
+}
+
+/// Call before polling a `block_on` future.
+#[inline]
+pub(super) fn allow() {
+    STATE.with(|state| {
+        if state.unmet_waits.take() > 1 {
+            state.pause_left.set(PAUSE);
+        }
+        let pause_left = state.pause_left.replace(state.pause_left.get().saturating_sub(1));
+        state.waits_left.set(if pause_left == 0 { MOST_WAITS } else { 0 });
+    });
+}
+
+/// Ends busy polling until the next [`allow`].
+#[inline]
+pub(super) fn forbid() {
+    STATE.with(|state| state.waits_left.set(0));
+}
+
+/// Polls while `is_worthwhile`, if this thread may, and returns whether anything arrived.
+#[inline]
+pub(super) fn poll(engine: &Engine, is_worthwhile: impl Fn() -> bool) -> bool {
+    let waits_left =
+        STATE.with(|state| state.waits_left.replace(state.waits_left.get().saturating_sub(1)));
+    if waits_left > 0 && poll_briefly(engine, is_worthwhile) {
+        return true;
+    }
+    forbid();
+    STATE.with(|state| state.unmet_waits.set(state.unmet_waits.get().saturating_add(1)));
+    false
+}
+
+#[inline]
+fn poll_briefly(engine: &Engine, is_worthwhile: impl Fn() -> bool) -> bool {
+    engine.flush();
+    let mut since = None;
+    while is_worthwhile() {
+        for _ in 0..POLLS_PER_CHECK {
+            if run_queue::queued_work(engine) > 0 {
+                return false;
+            }
+            if engine.communicate() {
+                return true;
+            }
+        }
+        let now = Instant::now();
+        if now - *since.get_or_insert(now) >= LONGEST {
+            STATE.with(|state| state.pause_left.set(PAUSE));
+            break;
+        }
+    }
+    false
+}
