@@ -5,7 +5,7 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::layout::Layout;
 use crate::contract::Scheduling;
@@ -20,14 +20,20 @@ const STATE_BITS: u32 = 2;
 const FEWEST_YIELDS: u32 = 128;
 const MOST_YIELDS: u32 = 1 << 16;
 
+#[allow(unsafe_code)]
+fn this_core() -> usize {
+    // SAFETY: the call has no arguments. rustix's own reads the vDSO, which crashes under valgrind.
+    unsafe { libc::sched_getcpu() }.try_into().unwrap_or(0)
+}
+
 fn split(word: u32) -> (usize, u32) {
     ((word >> STATE_BITS) as usize, word % (1 << STATE_BITS))
 }
 
 fn off_core(word: &AtomicU32, state: u32, pause: impl FnOnce()) {
-    word.store((sched_getcpu() as u32) << STATE_BITS | state, Relaxed);
+    word.store((this_core() as u32) << STATE_BITS | state, Relaxed);
     pause();
-    word.store((sched_getcpu() as u32) << STATE_BITS | RUNNING, Relaxed);
+    word.store((this_core() as u32) << STATE_BITS | RUNNING, Relaxed);
 }
 
 /// Runs `sleep`, and lets the other PEs see that `pe` needs no core meanwhile.
@@ -38,7 +44,7 @@ pub(super) fn while_asleep(layout: &Layout, pe: usize, sleep: impl FnOnce()) {
 pub(super) fn of(layout: &Layout, pe: usize) -> Scheduling {
     match split(layout.header(pe).core().load(Relaxed)) {
         (_, 0) => Scheduling::Unknown,
-        (core, _) if core == sched_getcpu() => Scheduling::SharesCore,
+        (core, _) if core == this_core() => Scheduling::SharesCore,
         (_, RUNNING) => Scheduling::Running,
         _ => Scheduling::Waiting,
     }
@@ -79,7 +85,7 @@ fn move_to_emptier_core(layout: &Layout, my_pe: usize) -> Option<()> {
     let awake = Vec::from_iter(words.filter(|(_, (_, state))| matches!(*state, RUNNING | YIELDED)));
     let pes_on =
         |wanted| awake.iter().filter(move |(_, (core, _))| *core == wanted).map(|(pe, _)| *pe);
-    let (mine, here) = (sched_getcpu(), |core| pes_on(core).count());
+    let (mine, here) = (this_core(), |core| pes_on(core).count());
     if here(mine) < 2 || pes_on(mine).next_back() != Some(my_pe) {
         return None;
     }
