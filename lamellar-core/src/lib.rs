@@ -53,7 +53,7 @@ pub mod __private {
     pub use serde;
 
     pub use crate::am::registry::{Handler, Registration};
-    pub use crate::base::codec::bulk;
+    pub use crate::base::codec::{bulk, vector};
     pub use crate::world::exit;
     pub use crate::world::testing::Test;
     pub use crate::{__register_message as register_message, __with_error_text as with_error_text};

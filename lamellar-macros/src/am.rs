@@ -4,9 +4,12 @@ use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::parse::{Parse, Parser};
 use syn::spanned::Spanned;
-use syn::{Data, DeriveInput, Error, Result, Token, Type, parenthesized, parse_quote};
+use syn::{
+    Attribute, Data, DataStruct, DeriveInput, Error, Member, Result, Token, Type, parenthesized,
+    parse_quote,
+};
 
-use crate::field::Container;
+use crate::field::{Container, may_be_numbers};
 use crate::syntax::{find_name, last_segment};
 
 pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> {
@@ -15,11 +18,12 @@ pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenS
     reject_lifetimes(&item)?;
     reject_serde_derives(&item)?;
     let registered = registered_types(arguments, &item)?;
+    let vectors = attachable_fields(&item);
     annotate_fields(&mut item)?;
 
     let registrations = registered
         .iter()
-        .map(|ty| quote_spanned!(ty.span()=> ::lamellar::__private::register_message!(#ty);));
+        .map(|ty| quote_spanned!(ty.span()=> ::lamellar::__private::register_message!(#ty #(, #vectors)*);));
     Ok(quote! {
         #[derive(::lamellar::__private::serde::Serialize, ::lamellar::__private::serde::Deserialize)]
         #[serde(crate = "::lamellar::__private::serde")]
@@ -74,6 +78,25 @@ fn registered_types(arguments: TokenStream, item: &DeriveInput) -> Result<Vec<Ty
     });
     parser.parse2(arguments)?;
     Ok(types)
+}
+
+/// The fields that the runtime may take out before it encodes the message, and put back afterwards. Any
+/// option could make that visible, or the field unreachable.
+fn attachable_fields(item: &DeriveInput) -> Vec<Member> {
+    let is_plain = |attributes: &[Attribute]| {
+        let options = ["serde", "cfg", "cfg_attr", "repr"];
+        !attributes
+            .iter()
+            .any(|attribute| options.iter().any(|name| attribute.path().is_ident(name)))
+    };
+    let Data::Struct(DataStruct { fields, .. }) = &item.data else { return Vec::new() };
+    // A `cfg` also changes the numbers of the unnamed fields after it.
+    let has_fixed_names =
+        fields.iter().all(|field| field.ident.is_some() || is_plain(&field.attrs));
+    let fields =
+        fields.iter().zip(fields.members()).filter(|_| has_fixed_names && is_plain(&item.attrs));
+    let fields = fields.filter(|(field, _)| is_plain(&field.attrs) && may_be_numbers(&field.ty));
+    fields.map(|(_, member)| member).collect()
 }
 
 fn annotate_fields(item: &mut DeriveInput) -> Result<()> {

@@ -140,7 +140,7 @@ fn reject_references(ty: &Type) -> Result<()> {
 
 /// Whether `ty` could turn out to be a vector or boxed slice of numbers. An unknown name may be an
 /// alias, so it could; the runtime decides by `TypeId`.
-fn may_be_numbers(ty: &Type) -> bool {
+pub(crate) fn may_be_numbers(ty: &Type) -> bool {
     let Some(segment) = last_segment(ty) else { return is_opaque(ty) };
     match (segment.ident.to_string().as_str(), first_argument(segment)) {
         ("Vec", Some(element)) => may_be_number(element),

@@ -8,6 +8,7 @@ mod support;
 
 mod actors;
 mod arrays;
+mod attachments;
 mod barrier;
 mod closures;
 mod cluster;

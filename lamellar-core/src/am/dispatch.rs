@@ -11,7 +11,7 @@ use std::task::{Context, Poll, Waker};
 
 use super::registry::{self, HandlerVTable};
 use super::service::{REQUEST, SEND};
-use crate::base::codec;
+use crate::base::codec::{self, vector};
 use crate::base::error::catch;
 use crate::base::records::{RunningJob, Subject};
 use crate::engine::credit::{self, REQUEST_WEIGHT};
@@ -19,7 +19,7 @@ use crate::engine::frame::{FAILURE, Header, Kind, PREFIX, REPLY, Record, Request
 use crate::engine::group::GroupRef;
 use crate::engine::objects::ObjectRef;
 use crate::engine::objects::handles::Scope;
-use crate::engine::objects::trailer::Trailer;
+use crate::engine::objects::trailer::{self, Trailer};
 use crate::engine::outbox::{self, Route};
 use crate::engine::records::Records;
 use crate::engine::returned_errors::{self, Responder};
@@ -58,6 +58,7 @@ pub(super) fn run_frame(frame: QueuedFrame<'_>, slot: &mut Scratch) {
         is_last,
         pending: Cell::default(),
         last_refs: Cell::default(),
+        attached: Cell::default(),
     };
     permit.run(team.engine(), RunningJob::Handler(handler.name), || (handler.run)(&run, slot));
 }
@@ -84,6 +85,8 @@ pub struct Run<'a> {
     /// The references of the last record that had any. Keeping them until the next record has been
     /// decoded saves a `RELEASE` frame per message.
     last_refs: Cell<Vec<ObjectRef>>,
+    /// The bytes that were attached to the records that this thread has run.
+    attached: Cell<usize>,
 }
 
 impl Run<'_> {
@@ -107,8 +110,13 @@ impl Run<'_> {
         let (bytes, trailer) =
             Trailer::adopt(record, self.origin.team.engine(), self.origin.source);
         let scope = Scope::decoding(trailer.refs);
-        let message = codec::decode_as(trailer.format, bytes);
+        let attached = trailer.attachments.as_ref().map_or(0, |it| it.listing.bytes);
+        self.attached.update(|total| total + attached);
+        let mut message = codec::decode_as(trailer.format, bytes);
         self.last_refs.set(scope.finish());
+        if let (Some(attachments), Ok(message)) = (trailer.attachments, &mut message) {
+            attachments.put_back(|visitor| (self.origin.handler.visit_vectors)(message, visitor));
+        }
         message
     }
 
@@ -129,8 +137,8 @@ impl Run<'_> {
 
     /// Passes the accounting for `record`, whose handler is pending, to its task.
     #[cold]
-    fn detach(&self, record: &[u8]) -> Unfinished {
-        let bytes = PREFIX + record.len();
+    fn detach(&self, record: Record<'_>) -> Unfinished {
+        let bytes = PREFIX + record.bytes.len() + trailer::attached_bytes(record);
         self.pending.update(|(count, total)| (count + 1, total + bytes));
         let Origin { team, source, kind, handler } = self.origin;
         let cost = if kind == REQUEST { 0 } else { bytes as u64 + (handler.weight)() };
@@ -146,7 +154,7 @@ impl Run<'_> {
             self.origin.team.engine().flush_if_idle();
         }
         self.last_refs.take();
-        let (pending, pending_bytes) = self.pending.get();
+        let ((pending, pending_bytes), bytes) = (self.pending.get(), bytes + self.attached.get());
         let cost = match self.origin.kind {
             REQUEST => bytes as u64 + u64::from(count) * REQUEST_WEIGHT,
             _ => {
@@ -161,7 +169,7 @@ impl Run<'_> {
 impl Origin<&GroupRef> {
     /// Sends a handler's output to its caller. With no caller, an `Err` goes to the next `quiesce`.
     #[inline(always)]
-    fn deliver_output<T: Value>(&self, request: Option<RequestId>, output: &T) -> Result<()> {
+    fn deliver_output<T: Value>(&self, request: Option<RequestId>, output: &mut T) -> Result<()> {
         let Some(id) = request else {
             let engine = self.team.engine();
             let from = Responder { code: RunningJob::Handler(self.handler.name), pe: engine.my_pe };
@@ -172,7 +180,7 @@ impl Origin<&GroupRef> {
     }
 
     #[inline]
-    fn reply<T: Value>(self, kind: Kind, id: RequestId, value: &T) -> Result<()> {
+    fn reply<T: Value>(self, kind: Kind, id: RequestId, value: &mut T) -> Result<()> {
         let engine = self.team.engine();
         let route = Route {
             pe: self.source,
@@ -181,7 +189,7 @@ impl Origin<&GroupRef> {
             weight: REQUEST_WEIGHT,
             name: Some(|| "(replies)"),
         };
-        match outbox::append(engine, route, Some(id), value) {
+        match outbox::append_owned(engine, route, Some(id), value, vector::visit) {
             // A departed caller needs no reply.
             Err(error) if engine.departure(self.source).is_none() => Err(error),
             _ => Ok(()),
@@ -195,7 +203,7 @@ impl Origin<&GroupRef> {
             Error::panicked(RunningJob::Handler(self.handler.name), self.team.engine().my_pe, panic)
         });
         match request {
-            Some(id) => self.reply(FAILURE, id, &error).expect("an error can be encoded"),
+            Some(id) => self.reply(FAILURE, id, &mut { error }).expect("an error can be encoded"),
             None => unobserved::note_failed_message(
                 self.team.engine(),
                 self.team.group(),
@@ -262,18 +270,14 @@ where
             place.set(Some(handle(message, spare_context.take().unwrap_or_else(|| run.context()))));
             // If the future is pending, its task polls it again with a real waker.
             let polled = poll_in(place.as_mut(), &mut Context::from_waker(Waker::noop()));
-            let Poll::Ready((output, context)) = polled else { return Ok(Poll::Pending) };
+            let Poll::Ready((mut output, context)) = polled else { return Ok(Poll::Pending) };
             spare_context = Some(context);
-            run.origin.deliver_output(request, &output).map(Poll::Ready)
+            run.origin.deliver_output(request, &mut output).map(Poll::Ready)
         });
         match outcome {
             Ok(Ok(Poll::Ready(()))) => {}
             Ok(Ok(Poll::Pending)) => {
-                make_task(
-                    std::mem::replace(slot, Box::pin(None)),
-                    run.detach(record.bytes),
-                    request,
-                );
+                make_task(std::mem::replace(slot, Box::pin(None)), run.detach(record), request);
                 place = slot.as_mut();
             }
             Ok(Err(error)) => run.origin.fail(request, Ok(error)),
@@ -301,7 +305,7 @@ where
     let task = poll_fn(move |cx| {
         let _until_dropped = &waiting;
         let origin = message.origin();
-        let deliver = |(output, _)| origin.deliver_output(request, &output);
+        let deliver = |(mut output, _)| origin.deliver_output(request, &mut output);
         match catch(|| poll_in(slot.as_mut(), cx).map(deliver)) {
             Ok(Poll::Pending) => return Poll::Pending,
             Ok(Poll::Ready(Ok(()))) => {}

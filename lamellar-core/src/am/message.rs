@@ -1,6 +1,7 @@
 //! The active message traits, and the context that a handler receives.
 
 use super::registry::Handler;
+use crate::base::codec::vector::Visitor;
 use crate::{Team, Value};
 
 /// A value that runs on the PE to which it is sent. Mark the type `#[am]`, and implement this.
@@ -30,6 +31,11 @@ pub trait ActiveMessage: Value {
 pub trait Registered {
     #[doc(hidden)]
     fn handler() -> &'static Handler;
+
+    /// Shows the fields that can travel as attachments.
+    #[doc(hidden)]
+    #[inline]
+    fn visit_vectors(&mut self, _visitor: Visitor<'_>) {}
 }
 
 /// Where a handler runs, and who asked for it. Ranks are those of the team that carried the message.

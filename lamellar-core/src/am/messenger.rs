@@ -66,21 +66,21 @@ impl<M: ActiveMessage> Messenger<M> {
     /// As [`Team::spawn`].
     #[inline]
     #[track_caller]
-    pub fn spawn(&self, pe: usize, message: M) -> Reply<M::Output> {
-        self.team.request(pe, self.handler, &message)
+    pub fn spawn(&self, pe: usize, mut message: M) -> Reply<M::Output> {
+        self.team.request(pe, self.handler, &mut message, |_, _| {})
     }
 
     /// As [`Team::spawn_all`].
     #[track_caller]
     pub fn spawn_all(&self, message: M) -> Reply<Vec<M::Output>> {
-        self.team.request_all(self.handler, &message)
+        self.team.request_all(self.handler, message)
     }
 
     /// As [`Team::send`].
     #[inline]
     #[track_caller]
     pub fn send(&self, pe: usize, message: M) -> impl Future<Output = Result<()>> + Send {
-        Sending::new(&self.team, pe, message, || self.handler)
+        Sending::new(&self.team, pe, message, || self.handler, |_, _| {})
     }
 }
 

@@ -1,6 +1,6 @@
 //! The handlers linked into this program, numbered alike on every PE.
 
-use std::any::{TypeId, type_name};
+use std::any::{Any, TypeId, type_name};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU32;
@@ -8,12 +8,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::dispatch::{Run, run_messages, weight_of};
 use super::service::TeamHandlers;
-use crate::ActiveMessage;
 use crate::base::codec;
+use crate::base::codec::vector::Visitor;
 use crate::base::sort::sort_by_number;
 use crate::engine::frame::OPERANDS;
 use crate::engine::group::Group;
 use crate::engine::run_queue::Scratch;
+use crate::{ActiveMessage, Registered};
 
 /// How to run one type of message.
 pub(crate) struct HandlerVTable {
@@ -21,6 +22,8 @@ pub(crate) struct HandlerVTable {
     pub(crate) run: fn(&Run<'_>, &mut Scratch),
     pub(crate) weight: fn() -> u64,
     pub(crate) type_id: TypeId,
+    /// Shows the fields of a message that its sender may have attached.
+    pub(crate) visit_vectors: fn(&mut dyn Any, Visitor<'_>),
 }
 
 impl HandlerVTable {
@@ -30,6 +33,7 @@ impl HandlerVTable {
             run: run_messages::<M>,
             weight: weight_of::<M>,
             type_id: TypeId::of::<M>(),
+            visit_vectors: |_, _| {},
         }
     }
 }
@@ -42,8 +46,14 @@ pub struct Handler {
 
 impl Handler {
     /// The handler of `M`.
-    pub const fn of<M: ActiveMessage>() -> Self {
-        Self { vtable: HandlerVTable::of::<M>(), id: AtomicU32::new(u32::MAX) }
+    pub const fn of<M: ActiveMessage + Registered>() -> Self {
+        let visit_vectors = |message: &mut dyn Any, visitor: Visitor<'_>| {
+            message.downcast_mut::<M>().expect("a handler has one type").visit_vectors(visitor);
+        };
+        Self {
+            vtable: HandlerVTable { visit_vectors, ..HandlerVTable::of::<M>() },
+            id: AtomicU32::new(u32::MAX),
+        }
     }
 
     /// The index in `handlers()`, which every engine calls before it sends anything.
@@ -62,7 +72,7 @@ inventory::collect!(Registration);
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __register_message {
-    ($message:ty) => {
+    ($message:ty $(, $vector:tt)*) => {
         const _: () = {
             static __LAMELLAR_HANDLER: $crate::__private::Handler =
                 $crate::__private::Handler::of::<$message>();
@@ -71,6 +81,11 @@ macro_rules! __register_message {
                 #[inline]
                 fn handler() -> &'static $crate::__private::Handler {
                     &__LAMELLAR_HANDLER
+                }
+
+                #[inline]
+                fn visit_vectors(&mut self, _visitor: $crate::__private::vector::Visitor<'_>) {
+                    $($crate::__private::vector::visit(&mut self.$vector, _visitor);)*
                 }
             }
 

@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 
 use super::dispatch::weight_of;
 use super::service::{FORWARD, REQUEST, SEND};
+use crate::base::codec::vector::Visitor;
 use crate::base::records::Subject;
 use crate::engine::credit::{self, REQUEST_WEIGHT};
 use crate::engine::frame::{CreditClass, Tag};
@@ -24,15 +25,19 @@ impl Team {
     /// discards the output, and a failure then goes to the next [`quiesce`](Self::quiesce).
     #[inline]
     #[track_caller]
-    pub fn spawn<M: ActiveMessage + Registered>(&self, pe: usize, message: M) -> Reply<M::Output> {
-        self.request(pe, M::handler().id(), &message)
+    pub fn spawn<M: ActiveMessage + Registered>(
+        &self,
+        pe: usize,
+        mut message: M,
+    ) -> Reply<M::Output> {
+        self.request(pe, M::handler().id(), &mut message, M::visit_vectors)
     }
 
     /// Runs `message` on every PE of the team, this one included. The outputs are in PE order; if
     /// any handler fails, so does the reply.
     #[track_caller]
     pub fn spawn_all<M: ActiveMessage + Registered>(&self, message: M) -> Reply<Vec<M::Output>> {
-        self.request_all(M::handler().id(), &message)
+        self.request_all(M::handler().id(), message)
     }
 
     /// Runs `message` on `pe`, and discards its output. [`quiesce`](Self::quiesce) tells when it
@@ -50,19 +55,19 @@ impl Team {
         pe: usize,
         message: M,
     ) -> impl Future<Output = Result<()>> + Send {
-        Sending::new(self, pe, message, || M::handler().id())
+        Sending::new(self, pe, message, || M::handler().id(), M::visit_vectors)
     }
 
     #[track_caller]
     pub(super) fn request_all<M: ActiveMessage>(
         &self,
         handler: u32,
-        message: &M,
+        mut message: M,
     ) -> Reply<Vec<M::Output>> {
         // Not a closure, which would hide the caller's location from stall reports.
         let mut replies = Vec::with_capacity(self.num_pes());
         for pe in 0..self.num_pes() {
-            replies.push(self.request(pe, handler, message));
+            replies.push(self.request(pe, handler, &mut message, |_, _| {}));
         }
         Reply::all(replies)
     }
@@ -73,7 +78,8 @@ impl Team {
         &self,
         rank: usize,
         handler: u32,
-        message: &M,
+        message: &mut M,
+        visit: impl Fn(&mut M, Visitor<'_>),
     ) -> Reply<M::Output> {
         let pe = match self.to_world(rank) {
             Ok(pe) => pe,
@@ -87,40 +93,46 @@ impl Team {
             name: Some(type_name::<M>),
         };
         Reply::of_request(self, pe, OutputType::of::<M>(), |id| {
-            outbox::append(self.engine(), route, Some(id), message)
+            outbox::append_owned(self.engine(), route, Some(id), message, visit)
         })
     }
 }
 
 /// The future of a `send`. A `poll_fn` would not be inlined into the sender's loop.
-pub(super) struct Sending<'a, M, H> {
+pub(super) struct Sending<'a, M, H, V> {
     team: &'a Team,
     rank: usize,
     message: M,
     /// Gives the handler's number.
     handler: H,
+    /// Shows the vectors that may be taken out of the message.
+    visit: V,
     wait: Wait,
 }
 
-impl<'a, M, H> Sending<'a, M, H> {
+// The message is never pinned.
+impl<M, H, V> Unpin for Sending<'_, M, H, V> {}
+
+impl<'a, M, H, V: Fn(&mut M, Visitor<'_>)> Sending<'a, M, H, V> {
     #[inline]
     #[track_caller]
-    pub(super) fn new(team: &'a Team, rank: usize, message: M, handler: H) -> Self {
-        Self { team, rank, message, handler, wait: Wait::new() }
+    pub(super) fn new(team: &'a Team, rank: usize, message: M, handler: H, visit: V) -> Self {
+        Self { team, rank, message, handler, visit, wait: Wait::new() }
     }
 }
 
-impl<M: ActiveMessage, H: Fn() -> u32> Future for Sending<'_, M, H> {
+impl<M: ActiveMessage, H: Fn() -> u32, V: Fn(&mut M, Visitor<'_>)> Future for Sending<'_, M, H, V> {
     type Output = Result<()>;
 
     #[inline(always)]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
         let (team, engine, pe) = (self.team, self.team.engine(), self.team.to_world(self.rank)?);
         let kind = if Role::current() == Role::Handler { FORWARD } else { SEND };
         let tag = Tag::new(kind, (self.handler)());
         let (group, weight) = (team.group_ref(), weight_of::<M>());
         let route = Route { pe, group, tag, weight, name: Some(type_name::<M>) };
-        match outbox::append(engine, route, None, &self.message)? {
+        let Self { message, visit, .. } = &mut *self;
+        match outbox::append_owned(engine, route, None, message, &*visit)? {
             Admission::Taken => return Poll::Ready(Ok(())),
             Admission::NoCredit
                 if credit::poll_credit(engine, pe, CreditClass::Credited, cx.waker())
@@ -134,7 +146,7 @@ impl<M: ActiveMessage, H: Fn() -> u32> Future for Sending<'_, M, H> {
     }
 }
 
-impl<M, H> Drop for Sending<'_, M, H> {
+impl<M, H, V> Drop for Sending<'_, M, H, V> {
     #[inline(always)]
     fn drop(&mut self) {
         if self.wait.is_entered() {

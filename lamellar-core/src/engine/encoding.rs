@@ -46,7 +46,8 @@ pub(super) fn encode_within<T: Value>(
     let scope = std::mem::needs_drop::<T>().then(Scope::encoding);
     let encoded = catch(|| {
         let format = codec::encode(value, &mut buffer, &engine.shapes, Scope::decoding_outgoing)?;
-        let mut trailer = Trailer { format, refs: scope.map_or(Vec::new(), Scope::finish) };
+        let mut trailer =
+            Trailer { format, refs: scope.map_or(Vec::new(), Scope::finish), attachments: None };
         if !trailer.refs.is_empty() {
             trailer.prepare(engine, pe)?;
         }

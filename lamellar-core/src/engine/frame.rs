@@ -100,6 +100,8 @@ pub(crate) const REPLY: Kind = Kind::new(ENGINE, 7);
 pub(crate) const FAILURE: Kind = Kind::new(ENGINE, 8);
 /// Like `REPLY`, but bypasses the outbox, so it is neither charged nor counted as work.
 pub(crate) const DIRECT_REPLY: Kind = Kind::new(ENGINE, 9);
+/// The next part of an [attachment](super::attachments).
+pub(super) const ATTACHMENT_CHUNK: Kind = Kind::new(ENGINE, 10);
 
 /// A [`Kind`] and an operand whose meaning depends on the kind, such as a handler id.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]

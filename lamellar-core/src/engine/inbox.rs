@@ -6,15 +6,15 @@ use lamellae::{Event, Lease};
 
 use super::credit::{self, REQUEST_WEIGHT};
 use super::frame::{
-    self, CREDIT_RETURN, CreditClass, DESTROY, DIRECT_REPLY, ENGINE, FAILURE, HEADER, Header,
-    ORPHAN_SCAN, PAUSE, PIECE, QUEUED, RELEASE, REPLY,
+    self, ATTACHMENT_CHUNK, CREDIT_RETURN, CreditClass, DESTROY, DIRECT_REPLY, ENGINE, FAILURE,
+    HEADER, Header, ORPHAN_SCAN, PAUSE, PIECE, QUEUED, RELEASE, REPLY,
 };
 use super::group::{Group, GroupRef};
 use super::objects::{WORLD, lifecycle, orphan_scan};
 use super::run_queue::{self, Batch};
 use super::service::Frame;
 use super::work_counts::CountPath;
-use super::{Engine, departure, requests};
+use super::{Engine, attachments, departure, requests};
 
 /// For each peer, the buffer in which a long batch is reassembled from its pieces.
 pub(super) type Assemblies = Box<[Vec<u8>]>;
@@ -106,6 +106,13 @@ fn dispatch_frames(
 fn accept_staged(engine: &Engine, source: usize, head: &[u8], data: Lease) {
     let (header, body) = head.split_at(HEADER);
     let header: Header = bytemuck::pod_read_unaligned(header);
+    if header.tag.kind() == ATTACHMENT_CHUNK {
+        return attachments::accept_chunk(
+            engine,
+            Frame { source, header, body, group: None },
+            Some(data),
+        );
+    }
     let service = engine.services.by_id(header.tag.kind().service());
     with_group(engine, header.object, |group| {
         service.on_staged_frame(engine, Frame { source, header, body, group }, data);
@@ -165,6 +172,8 @@ fn deliver_own(engine: &Engine, frame: Frame<'_>) {
         RELEASE => lifecycle::accept_release(engine, source, header.object, body),
         DESTROY => lifecycle::accept_destruction(engine, source, header.object),
         ORPHAN_SCAN => orphan_scan::accept_scan_step(engine, source, header.object, body),
+        ATTACHMENT_CHUNK => attachments::accept_chunk(engine, frame, None),
+
         _ => unreachable!("a piece has a batch to itself"),
     }
 }

@@ -5,15 +5,20 @@ use std::collections::VecDeque;
 use lamellae::MAX_HEAD;
 
 use super::frame::{HEADER, Header, PIECE};
-use super::{Engine, inbox, run_queue};
+use super::{Engine, attachments, inbox, run_queue};
 use crate::base::codec::{self, Value};
 
-/// Batches that the transport has not yet accepted for one peer, oldest first.
+/// What the transport has not yet accepted for one peer, oldest first.
 #[derive(Default)]
 pub(super) struct Backlog {
-    batches: VecDeque<Vec<u8>>,
-    /// How many bytes of the oldest batch have been sent as pieces.
+    entries: VecDeque<Entry>,
+    /// How many bytes of the oldest have been sent.
     sent: usize,
+}
+
+enum Entry {
+    Batch(Vec<u8>),
+    Vector(attachments::Outgoing),
 }
 
 /// Sends `parts` as one batch of any length, after those sent before. It never waits.
@@ -92,13 +97,22 @@ pub(super) fn transmit_owned(engine: &Engine, pe: usize, batch: Vec<u8>) {
     if pe == engine.my_pe {
         return inbox::accept_owned(engine, pe, batch);
     }
+    push(engine, pe, Entry::Batch(batch));
+}
+
+/// Sends an attachment to another PE, after all that was sent before.
+pub(super) fn transmit_vector(engine: &Engine, pe: usize, vector: attachments::Outgoing) {
+    push(engine, pe, Entry::Vector(vector));
+}
+
+fn push(engine: &Engine, pe: usize, entry: Entry) {
     let backlog = &mut *engine.peers[pe].backlog.lock();
-    backlog.batches.push_back(batch);
+    backlog.entries.push_back(entry);
     engine.backlogged.insert(pe);
     drain(engine, pe, backlog);
 }
 
-/// Offers the waiting batches again. Returns whether anything was taken.
+/// Tries the waiting entries again. Returns whether anything was taken.
 #[inline]
 pub(super) fn retry_backlogs(engine: &Engine) -> bool {
     let mut moved = false;
@@ -114,13 +128,19 @@ pub(crate) fn has_backlog(engine: &Engine) -> bool {
 
 fn drain(engine: &Engine, pe: usize, backlog: &mut Backlog) -> bool {
     let mut moved = false;
-    while let Some(batch) = backlog.batches.front() {
-        let Some(sent) = offer(engine, pe, batch, backlog.sent) else { return moved };
+    while let Some(entry) = backlog.entries.front() {
+        let (sent, len) = match entry {
+            Entry::Batch(batch) => (try_send_piece(engine, pe, batch, backlog.sent), batch.len()),
+            Entry::Vector(vector) => {
+                (vector.try_send_chunk(engine, pe, backlog.sent), vector.len())
+            }
+        };
+        let Some(sent) = sent else { return moved };
         moved = true;
         backlog.sent += sent;
-        if backlog.sent == batch.len() {
+        if backlog.sent == len {
             backlog.sent = 0;
-            if let Some(batch) = backlog.batches.pop_front() {
+            if let Some(Entry::Batch(batch)) = backlog.entries.pop_front() {
                 engine.pool.give(batch);
             }
         }
@@ -129,8 +149,8 @@ fn drain(engine: &Engine, pe: usize, backlog: &mut Backlog) -> bool {
     moved
 }
 
-/// Offers `batch`, or its piece at `from`. Returns how many of its bytes were taken.
-fn offer(engine: &Engine, pe: usize, batch: &[u8], from: usize) -> Option<usize> {
+/// Sends `batch`, or its piece at `from`. Returns how many of its bytes were taken.
+fn try_send_piece(engine: &Engine, pe: usize, batch: &[u8], from: usize) -> Option<usize> {
     if batch.len() <= engine.limits.max_batch {
         return engine.transport.try_send(pe, &[batch]).then_some(batch.len());
     }

@@ -10,6 +10,7 @@
 //! Lock order: `receiving`, the flush list, a sender's send buffers, an outbox, a request table or
 //! call table, and then the rest.
 
+pub(crate) mod attachments;
 pub(crate) mod credit;
 pub(crate) mod departure;
 pub(crate) mod detached;
@@ -121,6 +122,7 @@ pub(crate) struct Engine {
     /// Peers whose backlog is non-empty. A peer's bit changes only under its backlog's lock.
     backlogged: PeSet,
     receiving: Lock<inbox::Assemblies>,
+    attachments: attachments::Table,
     flow: credit::Flow,
     run_queue: run_queue::RunQueue,
     departures: Lock<departure::Departures>,
@@ -165,6 +167,7 @@ impl Engine {
             unflushed: PeSet::new(num_pes),
             backlogged: PeSet::new(num_pes),
             receiving: Lock::new(vec![Vec::new(); num_pes].into()),
+            attachments: Default::default(),
             flow: credit::Flow::default(),
             run_queue: run_queue::RunQueue::new(config.max_threads),
             departures: Lock::default(),

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::attachments::{self, Attachments};
 use super::frame::{
     self, CreditClass, FAILURE, HEADER, Header, KEEPS_GROUP, PREFIX, RequestId, THROTTLED, Tag,
 };
@@ -12,6 +13,7 @@ use super::traffic_stats::TrafficStats;
 use super::work_counts::CountPath;
 use super::{Engine, credit, encoding, link};
 use crate::Result;
+use crate::base::codec::vector::Visitor;
 use crate::base::codec::{self, PLAIN_BYTES, Value};
 use crate::base::records::TypeName;
 
@@ -120,6 +122,90 @@ pub(crate) fn append<T: Value>(
     )
 }
 
+/// As `append`, for a value that is no longer needed. The long vectors that `visit` shows are taken out
+/// of it, unless it is refused, and travel as [attachments].
+#[inline(always)]
+pub(crate) fn append_owned<T: Value>(
+    engine: &Engine,
+    route: Route<'_>,
+    request: Option<RequestId>,
+    value: &mut T,
+    visit: impl Fn(&mut T, Visitor<'_>),
+) -> Result<Admission> {
+    if const { std::mem::needs_drop::<T>() }
+        && attachments::has_long(|visitor| visit(value, visitor))
+    {
+        return append_attaching(engine, route, request, value, &visit);
+    }
+    append(engine, route, request, value)
+}
+
+#[inline(never)]
+fn append_attaching<T: Value>(
+    engine: &Engine,
+    route: Route<'_>,
+    request: Option<RequestId>,
+    value: &mut T,
+    visit: &dyn Fn(&mut T, Visitor<'_>),
+) -> Result<Admission> {
+    let mut staged = match begin_staging(engine, route.pe, route.tag, request)? {
+        Ok(staged) => staged,
+        Err(refusal) => return Ok(refusal),
+    };
+    let attachments = Attachments::take(engine, |visitor| visit(value, visitor));
+    let longest = engine.limits.max_message.saturating_sub(attachments.listing.bytes);
+    let trailer = encoding::encode_within(engine, longest, &mut staged, route.pe, value)?;
+    trailer.append_after(Some(attachments.listing), route.pe, &mut staged);
+    add_with_attachments(engine, route, staged, attachments)
+}
+
+fn add_with_attachments(
+    engine: &Engine,
+    route: Route<'_>,
+    staged: Vec<u8>,
+    attachments: Attachments,
+) -> Result<Admission> {
+    let (bytes, peer) = (attachments.listing.bytes, &engine.peers[route.pe]);
+    let mut outbox = peer.outbox.lock();
+    // Earlier records need not wait behind the vectors.
+    seal(engine, route.pe, &mut outbox);
+    credit::charge(engine, route.pe, route.tag, bytes as u64);
+    if let Some(name) = route.name {
+        outbox.traffic_stats.count(name(), 0, bytes);
+    }
+    drop(outbox);
+    attachments.send(engine, route.pe);
+    let added = add_staged(engine, route, staged, true);
+    end_full_frame(engine, route.pe, &mut peer.outbox.lock(), 0);
+    added
+}
+
+/// A buffer in which to encode a record, or why the record must wait. Credit is checked first, so that a
+/// refused value is not encoded twice.
+#[inline]
+fn begin_staging(
+    engine: &Engine,
+    pe: usize,
+    tag: Tag,
+    request: Option<RequestId>,
+) -> Result<Result<Vec<u8>, Admission>> {
+    if let Some(departure) = engine.departure(pe) {
+        return Err(departure.clone());
+    }
+    if tag.kind().has(THROTTLED)
+        && let Err(refusal) = admit_send(engine, pe)
+    {
+        return Ok(Err(refusal));
+    }
+    let mut staged = STAGING.try_with(Cell::take).unwrap_or_default();
+    staged.clear();
+    staged.extend_from_slice(&[0; HEADER + PREFIX]);
+    if let Some(id) = request {
+        staged.extend_from_slice(&id.0.to_ne_bytes());
+    }
+    Ok(Ok(staged))
+}
+
 /// Encodes with no lock held, since a `Serialize` impl may be slow or may itself send. Like
 /// `open_frame`, this takes the route's fields separately so that they stay in registers.
 fn append_staged<T: Value>(
@@ -130,21 +216,10 @@ fn append_staged<T: Value>(
     request: Option<RequestId>,
     value: &T,
 ) -> Result<Admission> {
-    if let Some(departure) = engine.departure(pe) {
-        return Err(departure.clone());
-    }
-    // Check for credit first, so that a refused value is not encoded twice.
-    if tag.kind().has(THROTTLED)
-        && let Err(refusal) = admit_send(engine, pe)
-    {
-        return Ok(refusal);
-    }
-    let mut staged = STAGING.try_with(Cell::take).unwrap_or_default();
-    staged.clear();
-    staged.extend_from_slice(&[0; HEADER + PREFIX]);
-    if let Some(id) = request {
-        staged.extend_from_slice(&id.0.to_ne_bytes());
-    }
+    let mut staged = match begin_staging(engine, pe, tag, request)? {
+        Ok(staged) => staged,
+        Err(refusal) => return Ok(refusal),
+    };
     // Failures are exempt from the size limit, since the caller must learn that its handler failed.
     let is_failure = tag == Tag::new(FAILURE, 0);
     let longest = if is_failure { usize::MAX } else { engine.limits.max_message };

@@ -9,7 +9,7 @@ use super::Engine;
 use super::frame::Record;
 use super::objects::handles::Scope;
 use super::objects::trailer::Trailer;
-use crate::base::codec::{self, Format};
+use crate::base::codec::{self, Format, vector};
 use crate::base::error::catch;
 use crate::{Error, Result, Value};
 
@@ -119,11 +119,18 @@ pub(crate) fn recycle(engine: &Engine, received: RecvBuf) {
 }
 
 #[inline]
-pub(crate) fn decode<T: Value>(engine: &Engine, received: RecvBuf) -> Result<T> {
+pub(crate) fn decode<T: Value>(engine: &Engine, mut received: RecvBuf) -> Result<T> {
     let format = received.format();
+    let attachments = match &mut received {
+        RecvBuf::WithTrailer(both) => both.1.attachments.take(),
+        _ => None,
+    };
     let (received, _scope) = received.open();
-    let value = decode_bytes(engine, format, &received);
+    let mut value = decode_bytes(engine, format, &received);
     recycle(engine, received);
+    if let (Some(attachments), Ok(value)) = (attachments, &mut value) {
+        attachments.put_back(|visitor| vector::visit(value, visitor));
+    }
     value
 }
 

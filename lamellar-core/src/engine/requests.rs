@@ -8,11 +8,12 @@ use std::ops::DerefMut;
 use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
-use super::frame::{self, FAILURE, Header, Record, RequestId};
+use super::frame::{self, CreditClass, FAILURE, Header, Record, RequestId};
 use super::group::Group;
+use super::objects::trailer;
 use super::received::{self, RecvBuf};
 use super::returned_errors::{self, Reporter, Responder};
-use super::{Engine, unobserved};
+use super::{Engine, credit, unobserved};
 use crate::base::codec::{self, Format};
 use crate::base::completion::Completions;
 use crate::base::records::{RunningJob, TypeName};
@@ -229,10 +230,11 @@ pub(super) fn accept_replies(
     };
     let (mut woken, mut discarded) = (WakeOnDrop::default(), Vec::new());
     let mut requests = engine.peers[source].requests.lock();
-    let mut rest = body;
+    let (mut rest, mut attached) = (body, 0);
     while let Some((record, after)) = frame::split_record(rest) {
         rest = after;
         let (id, record) = RequestId::split(record);
+        attached += trailer::attached_bytes(record) as u64;
         let is_short = !failed
             && !record.has_trailer
             && record.bytes.len() <= SHORT
@@ -257,6 +259,9 @@ pub(super) fn accept_replies(
         woken.add(entry.take_waker());
     }
     drop(requests);
+    if attached > 0 {
+        credit::release(engine, source, CreditClass::Free, attached);
+    }
     // Dropping an output may release handles, which must be counted before these replies are.
     for (outcome, unwanted) in discarded {
         discard(engine, source, outcome, unwanted);

@@ -15,6 +15,8 @@ macro_rules! for_each_number {
     };
 }
 
+pub(super) use for_each_number;
+
 /// Serialises `value`.
 #[inline]
 pub fn serialize<T: Serialize + 'static, S: Serializer>(
@@ -47,7 +49,7 @@ where
 }
 
 /// Rules most types out at compile time, which keeps unoptimised builds quick.
-const fn may_be_vector<T>() -> bool {
+pub(super) const fn may_be_vector<T>() -> bool {
     std::mem::needs_drop::<T>()
         && (size_of::<T>() == size_of::<Vec<u8>>() || size_of::<T>() == size_of::<Box<[u8]>>())
 }
@@ -94,20 +96,25 @@ fn fill<N: Pod, V: From<Vec<N>> + 'static>(bytes: &[u8], slot: &mut dyn Any) {
 }
 
 /// The `N`s that `bytes` holds, however it is aligned.
-#[allow(unsafe_code)]
 pub(crate) fn vec_from_bytes<N: Pod>(bytes: &[u8]) -> Option<Vec<N>> {
-    let len = bytes
-        .len()
-        .checked_div(size_of::<N>())
-        .filter(|len| len * size_of::<N>() == bytes.len())?;
-    let mut numbers = Vec::<N>::with_capacity(len);
-    // SAFETY: the copy fills exactly `len` items of the new vector, and any bytes are a valid `N`.
+    let len = bytes.len().checked_div(size_of::<N>())?;
+    let mut numbers = Vec::with_capacity(len);
+    extend_from_bytes(&mut numbers, bytes).then_some(numbers)
+}
+
+/// Appends the `N`s that `bytes` holds, and returns whether they were whole. `N` has a size.
+#[allow(unsafe_code)]
+pub(super) fn extend_from_bytes<N: Pod>(numbers: &mut Vec<N>, bytes: &[u8]) -> bool {
+    let len = bytes.len() / size_of::<N>();
+    numbers.reserve(len);
+    // SAFETY: the copy fills exactly `len` spare items of the vector, and any bytes are a valid `N`.
     // The safe ways zero the vector first, or go item by item in an unoptimised build.
     unsafe {
-        numbers.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-        numbers.set_len(len);
+        let end = numbers.as_mut_ptr().add(numbers.len());
+        end.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), len * size_of::<N>());
+        numbers.set_len(numbers.len() + len);
     }
-    Some(numbers)
+    len * size_of::<N>() == bytes.len()
 }
 
 struct Numbers<T>(Fill, PhantomData<T>);

@@ -15,6 +15,7 @@ mod returned_error;
 mod shape;
 #[cfg(test)]
 mod tests;
+pub mod vector;
 
 use std::any::type_name;
 

@@ -1,20 +1,25 @@
-//! The trailer that follows a value that contains handles or uses the described format.
+//! The trailer that follows a value that contains handles, has attachments or uses the described format.
 //!
-//! For each handle, in order of id, the trailer has the object's id, its team's id and its
-//! description. The last word is the length of these entries, and its top bit gives the value's
-//! format.
+//! It starts with the listing of any [attachments](crate::engine::attachments). For each handle, in order of id, the trailer has the object's id, its team's id and its
+//! description. The last word is the length of these entries, below two bits that give the value's
+//! format and say whether there is a listing.
 
 use super::{ObjectRef, lifecycle};
 use crate::base::codec::Format;
 use crate::base::sort::sort_by_number;
 use crate::engine::Engine;
+use crate::engine::attachments::{Attachments, Listing};
+use crate::engine::frame::Record;
 use crate::{Error, ErrorKind, Result};
 
 const IS_DESCRIBED: u64 = 1 << 63;
+const HAS_LISTING: u64 = 1 << 62;
 
 pub(crate) struct Trailer {
     pub(crate) format: Format,
     pub(crate) refs: Vec<ObjectRef>,
+    /// Only on the receiver.
+    pub(crate) attachments: Option<Box<Attachments>>,
 }
 
 impl Trailer {
@@ -45,6 +50,12 @@ impl Trailer {
 
     /// Counts the handles as sent to `pe`, and appends the trailer.
     pub(crate) fn append(self, pe: usize, record: &mut Vec<u8>) {
+        self.append_after(None, pe, record);
+    }
+
+    /// As `append`, for a value that may have attachments.
+    pub(crate) fn append_after(self, listing: Option<Listing>, pe: usize, record: &mut Vec<u8>) {
+        record.extend_from_slice(bytemuck::cast_slice(listing.as_slice()));
         let start = record.len();
         for object_ref in &self.refs {
             object_ref.acquire_for(pe);
@@ -53,15 +64,15 @@ impl Trailer {
             record.extend_from_slice(&object_ref.description);
         }
         let format = if self.format == Format::Described { IS_DESCRIBED } else { 0 };
-        record.extend((format | (record.len() - start) as u64).to_ne_bytes());
+        let flags = format | if listing.is_some() { HAS_LISTING } else { 0 };
+        record.extend((flags | (record.len() - start) as u64).to_ne_bytes());
     }
 
     /// Splits a record from `source` into its value and trailer, and takes over the handles.
     pub(crate) fn adopt<'a>(record: &'a [u8], engine: &Engine, source: usize) -> (&'a [u8], Self) {
-        let (rest, last) = record.split_last_chunk().expect("the record has a trailer");
-        let last = u64::from_ne_bytes(*last);
-        let format = if last & IS_DESCRIBED == 0 { Format::Positional } else { Format::Described };
-        let (value, mut entries) = rest.split_at(rest.len() - (last & !IS_DESCRIBED) as usize);
+        let Parts { value, listing, mut entries, format } = Parts::of(record);
+        let attachments =
+            listing.map(|listing| Box::new(Attachments::adopt(engine, source, listing)));
         let mut refs = Vec::new();
         while let Some(entry) = entries.split_off(..size_of::<[u64; 3]>()) {
             let [id, team, description_len]: [u64; 3] = bytemuck::pod_read_unaligned(entry);
@@ -69,6 +80,32 @@ impl Trailer {
                 entries.split_off(..description_len as usize).expect("the entry is whole");
             refs.extend(lifecycle::adopt_described(engine, id, team, description, source));
         }
-        (value, Self { format, refs })
+        (value, Self { format, refs, attachments })
+    }
+}
+
+/// The length of the vectors that are attached to `record`, which count toward its cost.
+#[inline]
+pub(crate) fn attached_bytes(record: Record<'_>) -> usize {
+    let listing = record.has_trailer.then(|| Parts::of(record.bytes).listing);
+    listing.flatten().map_or(0, |listing| listing.bytes)
+}
+
+struct Parts<'a> {
+    value: &'a [u8],
+    listing: Option<Listing>,
+    entries: &'a [u8],
+    format: Format,
+}
+
+impl<'a> Parts<'a> {
+    fn of(record: &'a [u8]) -> Self {
+        let (rest, last) = record.split_last_chunk().expect("the record has a trailer");
+        let last = u64::from_ne_bytes(*last);
+        let format = if last & IS_DESCRIBED == 0 { Format::Positional } else { Format::Described };
+        let (rest, entries) = rest.split_at(rest.len() - (last % HAS_LISTING) as usize);
+        let listing_len = if last & HAS_LISTING == 0 { 0 } else { size_of::<Listing>() };
+        let (value, listing) = rest.split_at(rest.len() - listing_len);
+        Self { value, listing: bytemuck::try_pod_read_unaligned(listing).ok(), entries, format }
     }
 }

@@ -1,0 +1,146 @@
+//! Long vectors that travel beside their record, and are never encoded.
+//!
+//! The sender moves each out of its message or output, and queues it on the [link](super::link) ahead of
+//! the record, whose trailer names it. The receiver builds the final vector, and moves that into the
+//! decoded value. So the bytes are copied twice, in chunks. A single copy by `process_vm_readv` is slower,
+//! since the vector must be zeroed first and the receiver does all the work.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytemuck::{Pod, Zeroable, bytes_of};
+use lamellae::Lease;
+
+use super::frame::{ATTACHMENT_CHUNK, Header};
+use super::service::Frame;
+use super::{Engine, link};
+use crate::base::IdMap;
+use crate::base::codec::vector::{self, Vector, Visitor};
+use crate::base::lock::Lock;
+
+/// A shorter vector is quicker to copy with its batch.
+const SHORTEST: usize = 32 << 10;
+/// A multiple of every item's size.
+const CHUNK_UNIT: usize = 64;
+
+/// The vectors whose records have not been decoded yet, by source and key. One whose sender dies before
+/// its record leaves stays until the engine ends.
+#[derive(Default)]
+pub(super) struct Table {
+    arrived: Lock<IdMap<(usize, u64), Box<dyn Vector>>>,
+    next_key: AtomicU64,
+}
+
+/// What a trailer says of its record's attachments.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Listing {
+    first_key: u64,
+    /// A bit for each of the value's vectors, in the order of visiting, that is attached.
+    places: u64,
+    /// Their total length.
+    pub(crate) bytes: usize,
+}
+
+/// The vectors that have been taken out of one value.
+pub(crate) struct Attachments {
+    pub(crate) listing: Listing,
+    vectors: Vec<Box<dyn Vector>>,
+}
+
+/// Whether any of the vectors that `visit` shows should be attached.
+#[inline(always)]
+pub(crate) fn has_long(visit: impl FnOnce(Visitor<'_>)) -> bool {
+    let mut has_long = false;
+    visit(&mut |vector| has_long |= vector.bytes().len() >= SHORTEST);
+    has_long
+}
+
+impl Attachments {
+    /// Takes the long vectors that `visit` shows, and leaves them empty.
+    pub(super) fn take(engine: &Engine, visit: impl FnOnce(Visitor<'_>)) -> Self {
+        let (mut listing, mut vectors, mut place) = (Listing::zeroed(), Vec::new(), 1_u64);
+        visit(&mut |vector| {
+            if place != 0 && vector.bytes().len() >= SHORTEST {
+                listing.places |= place;
+                listing.bytes += vector.bytes().len();
+                vectors.push(vector.take());
+            }
+            place <<= 1;
+        });
+        listing.first_key = engine.attachments.next_key.fetch_add(vectors.len() as u64, Relaxed);
+        Self { listing, vectors }
+    }
+
+    /// Queues the vectors for `pe`. The record that lists them must follow.
+    pub(super) fn send(self, engine: &Engine, pe: usize) {
+        for (key, vector) in (self.listing.first_key..).zip(self.vectors) {
+            if pe == engine.my_pe {
+                engine.attachments.arrived.lock().insert((pe, key), vector);
+            } else {
+                link::transmit_vector(engine, pe, Outgoing { key, vector });
+            }
+        }
+    }
+
+    /// Takes over the vectors from `source` that `listing` names.
+    pub(crate) fn adopt(engine: &Engine, source: usize, listing: Listing) -> Self {
+        let keys = (listing.first_key..).take(listing.places.count_ones() as usize);
+        let mut arrived = engine.attachments.arrived.lock();
+        let take = |key| arrived.remove(&(source, key)).expect("a vector comes before its record");
+        Self { listing, vectors: keys.map(take).collect() }
+    }
+
+    /// Puts the vectors back, in a decoded value whose vectors `visit` shows.
+    pub(crate) fn put_back(self, visit: impl FnOnce(Visitor<'_>)) {
+        let (mut places, mut vectors) = (self.listing.places, self.vectors.into_iter());
+        visit(&mut |vector| {
+            if places & 1 != 0 {
+                vector.replace(vectors.next().expect("each place has a vector"));
+            }
+            places >>= 1;
+        });
+    }
+}
+
+/// A vector in a link's backlog.
+pub(super) struct Outgoing {
+    key: u64,
+    vector: Box<dyn Vector>,
+}
+
+/// The start of a chunk's frame: a header with the vector's key as `object` and its kind as `count`, and
+/// the vector's length.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+struct Head(Header, usize);
+
+impl Outgoing {
+    pub(super) fn len(&self) -> usize {
+        self.vector.bytes().len()
+    }
+
+    /// Sends the chunk at `from`, and returns its length if the transport took it.
+    pub(super) fn try_send_chunk(&self, engine: &Engine, pe: usize, from: usize) -> Option<usize> {
+        let header = Header::alone(ATTACHMENT_CHUNK, self.key, vector::kind_of(&*self.vector));
+        let (head, transport) = (Head(header, self.len()), &engine.transport);
+        let longest = engine.limits.max_batch - size_of::<Head>();
+        let len = transport.staged_len(pe).map_or(longest, |len| len.min(longest)) / CHUNK_UNIT
+            * CHUNK_UNIT;
+        let chunk = &self.vector.bytes()[from..self.len().min(from + len)];
+        let is_sent = transport.try_stage(&[pe], bytes_of(&head), chunk) == 1
+            || transport.try_send(pe, &[bytes_of(&head), chunk]);
+        is_sent.then_some(chunk.len())
+    }
+}
+
+pub(super) fn accept_chunk(engine: &Engine, frame: Frame<'_>, staged: Option<Lease>) {
+    let (len, chunk) = frame.body.split_at(size_of::<usize>());
+    let len = bytemuck::pod_read_unaligned(len);
+    let name = (frame.source, frame.header.object);
+    // Taken out of the table, so that the copy holds no lock.
+    let earlier = engine.attachments.arrived.lock().remove(&name);
+    let mut vector = earlier.unwrap_or_else(|| vector::with_room(frame.header.count, len));
+    vector.append_bytes(staged.as_deref().unwrap_or(chunk));
+    engine.attachments.arrived.lock().insert(name, vector);
+}
