@@ -1,6 +1,7 @@
 //! Received bytes that stay in a transport's memory for as long as their holder likes.
 
 use std::ops::Deref;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
@@ -46,6 +47,10 @@ pub struct Lease {
 unsafe impl Send for Lease {}
 // SAFETY: as above.
 unsafe impl Sync for Lease {}
+
+// A lease changes nothing until it is dropped.
+impl UnwindSafe for Lease {}
+impl RefUnwindSafe for Lease {}
 
 impl Lease {
     /// # Safety

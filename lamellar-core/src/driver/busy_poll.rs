@@ -50,9 +50,9 @@ pub(super) fn forbid() {
 
 /// Polls while `is_worthwhile`, if this thread may, and returns whether anything arrived.
 #[inline]
-pub(super) fn poll(engine: &Engine, is_worthwhile: impl Fn() -> bool) -> bool {
+pub(super) fn poll(engine: &Engine, weight: u32, is_worthwhile: impl Fn() -> bool) -> bool {
     let waits_left =
-        STATE.with(|state| state.waits_left.replace(state.waits_left.get().saturating_sub(1)));
+        STATE.with(|state| state.waits_left.replace(state.waits_left.get().saturating_sub(weight)));
     if waits_left > 0 && poll_briefly(engine, is_worthwhile) {
         return true;
     }

@@ -267,11 +267,11 @@ impl Driver for ThreadPool {
         ptr::eq(CURRENT.get(), self)
     }
 
-    fn busy_poll(&self, engine: &Engine, is_near: &dyn Fn() -> bool) -> bool {
+    fn busy_poll(&self, engine: &Engine, weight: u32, is_near: &dyn Fn() -> bool) -> bool {
         if !self.is_current() || engine.is_forked() {
             return false;
         }
-        busy_poll::poll(engine, || {
+        busy_poll::poll(engine, weight, || {
             bump(&self.caller_steps);
             !self.crowded.load(Relaxed) || is_near()
         })

@@ -67,8 +67,9 @@ pub(crate) trait Driver: Send + Sync {
     /// whether anything arrived. For a very short wait, this is faster than a wake-up.
     ///
     /// If PEs outnumber their cores, it polls only while `is_near` says that what the
-    /// future waits for can come without this core.
-    fn busy_poll(&self, engine: &Engine, is_near: &dyn Fn() -> bool) -> bool;
+    /// future waits for can come without this core. A future gets only so many such waits in one poll, and
+    /// this one counts as `weight` of them.
+    fn busy_poll(&self, engine: &Engine, weight: u32, is_near: &dyn Fn() -> bool) -> bool;
 
     /// Called when `needs_tick` becomes true.
     fn tick_soon(&self);
@@ -295,7 +296,7 @@ impl Engine {
             if outcome.is_ready() || last_waker.is_some() {
                 return outcome;
             }
-            last_waker = (!self.driver.busy_poll(self, is_near)).then_some(waker);
+            last_waker = (!self.driver.busy_poll(self, 1, is_near)).then_some(waker);
         }
     }
 

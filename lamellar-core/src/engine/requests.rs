@@ -113,6 +113,11 @@ fn poll_request<T: Value>(
     waker: &Waker,
 ) -> Poll<Result<T>> {
     let mut requests = engine.peers[pe].requests.lock();
+    if matches!(requests.at(id.0).state.stage, Stage::Awaited) {
+        drop(requests);
+        spin_for_answer(engine, pe, id);
+        requests = engine.peers[pe].requests.lock();
+    }
     let entry = requests.at(id.0);
     let Stage::Short(len) = entry.state.stage else {
         return poll_outcome(engine, requests, pe, id, waker)
@@ -122,6 +127,18 @@ fn poll_request<T: Value>(
     vacate(&mut requests, id);
     drop(requests);
     Poll::Ready(received::decode_bytes(engine, Format::Positional, &output[..len.into()]))
+}
+
+/// Polls the transport briefly if `pe` is running on this host, which is quicker than a wake-up.
+#[inline(never)]
+fn spin_for_answer(engine: &Engine, pe: usize, id: RequestId) {
+    /// The requests of a `join!` go one at a time until the driver sees that it is one, so only a few may.
+    const WEIGHT: u32 = 32;
+    let is_awaited =
+        || matches!(engine.peers[pe].requests.lock().at(id.0).state.stage, Stage::Awaited);
+    if engine.is_running(pe) {
+        while engine.driver.busy_poll(engine, WEIGHT, &|| engine.is_running(pe)) && is_awaited() {}
+    }
 }
 
 /// Waits until `poll_request` would be ready, and leaves the request open.

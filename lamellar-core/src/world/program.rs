@@ -21,6 +21,8 @@ use crate::base::spawn::spawn_thread;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) fn run_erased(builder: WorldBuilder, main: &Main) -> Result<ExitCode> {
+    // Before the bootstrap or the PEs start any thread, while this is quick.
+    lamellae::membarrier::register();
     let settings = builder.choices.resolve()?;
     let launcher =
         if builder.transport.is_some() { None } else { bootstrap::detect(&settings.joining)? };
@@ -39,8 +41,7 @@ pub(super) fn run_erased(builder: WorldBuilder, main: &Main) -> Result<ExitCode>
     if settings.backend != Some(Backend::Local) {
         return Ok(this_program(settings.pes, &settings)?.args(env::args_os().skip(1)).run()?);
     }
-    // Before the PEs' threads start, while this is quick.
-    lamellae::membarrier::register();
+
     let Some(failure) = run_threads(settings.pes, &settings, main, Duration::MAX)? else {
         return Ok(ExitCode::SUCCESS);
     };

@@ -20,7 +20,7 @@ impl Driver for ManualDriver {
         true
     }
 
-    fn busy_poll(&self, _: &Engine, _: &dyn Fn() -> bool) -> bool {
+    fn busy_poll(&self, _: &Engine, _: u32, _: &dyn Fn() -> bool) -> bool {
         false
     }
 
