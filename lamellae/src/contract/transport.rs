@@ -233,6 +233,13 @@ pub enum Event<'a> {
         /// Its contents.
         bytes: &'a [u8],
     },
+    /// A peer has gone, and nothing more will come from it.
+    Departed {
+        /// The peer.
+        pe: usize,
+        /// How it went.
+        how: Departure,
+    },
     /// What a peer gave to [`Lamellae::try_stage`] has arrived.
     Staged {
         /// The PE that sent it.
@@ -241,13 +248,6 @@ pub enum Event<'a> {
         head: &'a [u8],
         /// Its body.
         body: Lease,
-    },
-    /// A peer has gone, and nothing more will come from it.
-    Departed {
-        /// The peer.
-        pe: usize,
-        /// How it went.
-        how: Departure,
     },
 }
 
