@@ -5,7 +5,7 @@
 
 use std::{env, fs};
 
-const DEFAULTS: [(&str, &str); 7] = [
+const DEFAULTS: [(&str, &str); 8] = [
     // The PSM libraries would otherwise hold the fatal signals while they load.
     ("IPATH_NO_BACKTRACE", "1"),
     ("HFI_NO_BACKTRACE", "1"),
@@ -20,6 +20,8 @@ const DEFAULTS: [(&str, &str); 7] = [
     // Share one receive queue. Otherwise `ofi_rxm` crashes when it closes a connection on which a
     // frame has just arrived, since it reposts the buffer to the freed connection.
     ("FI_OFI_RXM_USE_SRX", "1"),
+    // The registration cache hooks `free` and allocates under its own lock, so two threads can deadlock.
+    ("FI_MR_CACHE_MONITOR", "disabled"),
 ];
 
 /// The defaults that this process's environment has no value for.
