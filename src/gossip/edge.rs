@@ -291,7 +291,7 @@ impl<T: Float> Push<'_, T> {
 }
 
 /// Sets bits in a neighbour's word, so that the neighbour stops waiting for this PE.
-#[crate::am]
+#[derive(Serialize, Deserialize)]
 pub(super) struct CloseEdge {
     word: Region<u64>,
     bits: u64,
@@ -303,8 +303,9 @@ impl CloseEdge {
     }
 
     /// Sends the message without being awaited. `quiesce` waits for it.
-    pub(super) fn send(self) -> crate::Reply<Result<()>> {
-        self.word.team().clone().spawn(self.word.owner(), self)
+    pub(super) fn send(self) {
+        let (team, owner) = (self.word.team().clone(), self.word.owner());
+        drop(team.spawn(owner, CloseEdges { edges: vec![self], if_failed: None }));
     }
 
     pub(super) async fn apply(self) -> Result<()> {
@@ -312,10 +313,33 @@ impl CloseEdge {
     }
 }
 
-impl crate::ActiveMessage for CloseEdge {
+/// The values of a PE's outcome word, once its part in making a segment has ended.
+pub(super) const JOINED: u64 = 1;
+pub(super) const FAILED: u64 = 2;
+
+/// Closes `edges`. With `if_failed`, the receiver's outcome word, it does so only if the receiver fails
+/// to make its segment.
+#[crate::am]
+pub(super) struct CloseEdges {
+    pub(super) edges: Vec<CloseEdge>,
+    pub(super) if_failed: Option<Region<u64>>,
+}
+
+impl crate::ActiveMessage for CloseEdges {
     type Output = Result<()>;
 
-    async fn exec(self, _: &crate::AmContext) -> Result<()> {
-        self.apply().await
+    async fn exec(self, cx: &crate::AmContext) -> Result<()> {
+        let Some(outcome) = self.if_failed else {
+            for edge in self.edges {
+                edge.apply().await?;
+            }
+            return Ok(());
+        };
+        if outcome.wait_until_from(cx.my_pe(), 0, |outcome| outcome != 0).await? == FAILED {
+            for edge in self.edges {
+                edge.send();
+            }
+        }
+        Ok(())
     }
 }

@@ -1,7 +1,5 @@
 //! The communication graphs of gossip.
 
-use std::collections::BTreeSet;
-
 use crate::{Error, ErrorKind, Result};
 
 /// The directed edges along which the N members of a team push.
@@ -54,11 +52,13 @@ impl Graph {
         let in_order = || Vec::from_iter(0..pes);
         let star = |middle: usize| (0..pes).map(move |pe| (middle, pe));
         let edges = match *self {
-            Self::AllToAll => circulant(&in_order(), 1..pes, me),
-            Self::Ring => circulant(&in_order(), [1], me),
-            Self::Exponential => {
-                circulant(&in_order(), (1..=pes.ilog2()).map(|halvings| pes >> halvings), me)
-            }
+            Self::AllToAll => circulant(&in_order(), (1..pes).collect(), me),
+            Self::Ring => circulant(&in_order(), vec![1], me),
+            Self::Exponential => circulant(
+                &in_order(),
+                (1..=pes.ilog2()).map(|halvings| pes >> halvings).collect(),
+                me,
+            ),
             Self::Halton => circulant(&in_order(), halton_offsets(pes), me),
             Self::Random { degree: 0, .. } => {
                 return Err(Error::new(
@@ -68,7 +68,7 @@ impl Graph {
             }
             Self::Random { degree, seed } => {
                 let offsets = shuffled(2..pes, !seed).into_iter().take(degree - 1);
-                circulant(&shuffled(0..pes, seed), offsets.chain([1]), me)
+                circulant(&shuffled(0..pes, seed), offsets.chain([1]).collect(), me)
             }
             Self::ParameterServer { server } => {
                 star(server).flat_map(|(from, to)| [(from, to), (to, from)]).collect()
@@ -85,33 +85,35 @@ impl Graph {
             return Err(Error::new(ErrorKind::InvalidPe, message));
         }
         let others = |end: fn((usize, usize)) -> (usize, usize)| {
-            let mine =
-                edges.iter().map(|&edge| end(edge)).filter(|&(near, far)| near == me && far != me);
-            mine.map(|(_, far)| far).collect::<BTreeSet<_>>().into_iter().collect()
+            let mut others = Vec::new();
+            for &edge in &edges {
+                let (near, far) = end(edge);
+                if near == me && far != me {
+                    others.push(far);
+                }
+            }
+            others.sort_unstable();
+            others.dedup();
+            others
         };
         Ok(Neighbours { sources: others(|(from, to)| (to, from)), targets: others(|edge| edge) })
     }
 }
 
 /// The edges at `me` in the circulant graph over `ranks` with the given `offsets`.
-fn circulant(
-    ranks: &[usize],
-    offsets: impl IntoIterator<Item = usize>,
-    me: usize,
-) -> Vec<(usize, usize)> {
+fn circulant(ranks: &[usize], offsets: Vec<usize>, me: usize) -> Vec<(usize, usize)> {
     let (len, place) = (ranks.len(), ranks.iter().position(|&rank| rank == me).unwrap_or_default());
     let at = |offset: usize| ranks[(place + offset) % len];
     offsets.into_iter().flat_map(|offset| [(me, at(offset)), (at(len - offset), me)]).collect()
 }
 
 /// 1, and then the first terms of the base-2 Halton sequence, scaled to the team.
-fn halton_offsets(pes: usize) -> BTreeSet<usize> {
+fn halton_offsets(pes: usize) -> Vec<usize> {
     let scaled =
         |step: u32| ((u128::from(step.reverse_bits()) * pes as u128) >> u32::BITS) as usize;
-    let (mut offsets, mut sequence) =
-        (BTreeSet::from([1]), (1..).map(scaled).filter(|&offset| offset > 0));
+    let (mut offsets, mut sequence) = (vec![1], (1..).map(scaled));
     while offsets.len() < pes.next_power_of_two().ilog2() as usize {
-        offsets.extend(sequence.next());
+        offsets.extend(sequence.find(|offset| *offset > 0 && !offsets.contains(offset)));
     }
     offsets
 }
@@ -127,6 +129,7 @@ fn shuffled(numbers: std::ops::Range<usize>, seed: u64) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::collections::BTreeSet;
 
     #[test]
     fn built_in_graphs_are_strongly_connected_and_agreed_on() {

@@ -2,7 +2,7 @@
 //! handle to it.
 //!
 //! A death can fail that exchange on some PEs only. Those have no handles with which to close their
-//! edges, so each PE on which it succeeds sends its neighbours a [`CloseOnFailure`].
+//! edges, so each PE on which it succeeds sends its neighbours a [`CloseEdges`].
 
 use std::any::type_name;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -10,11 +10,11 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use serde::{Deserialize, Serialize};
 
-use super::edge::{CloseEdge, InEdge, OutEdge, Slots};
+use super::edge::{CloseEdge, CloseEdges, FAILED, InEdge, JOINED, OutEdge, Slots};
 use super::graph::Neighbours;
 use super::{Float, Graph, Mode, Reduction, Segment};
 use crate::agreement::same_everywhere;
-use crate::{ActiveMessage, AmContext, Error, ErrorKind, OneSidedMemoryRegion, Result, Team};
+use crate::{Error, ErrorKind, OneSidedMemoryRegion, Result, Team};
 
 /// The memory that one PE allocates for its edges with one peer.
 #[derive(Clone, Serialize, Deserialize)]
@@ -29,9 +29,6 @@ struct Ends<T> {
 /// One word per PE: 0 during the exchange, then `JOINED`, or `FAILED` if it is dropped before that.
 struct Outcome(OneSidedMemoryRegion<u64>);
 
-const JOINED: u64 = 1;
-const FAILED: u64 = 2;
-
 impl Drop for Outcome {
     fn drop(&mut self) {
         // `as_atomics` fails only in a forked child.
@@ -41,33 +38,13 @@ impl Drop for Outcome {
     }
 }
 
-/// Closes the edges between its sender and its receiver, if the receiver fails to make its segment.
-#[crate::am]
-struct CloseOnFailure {
-    outcome: OneSidedMemoryRegion<u64>,
-    close_edges: Vec<CloseEdge>,
-}
-
-impl ActiveMessage for CloseOnFailure {
-    type Output = Result<()>;
-
-    async fn exec(self, cx: &AmContext) -> Result<()> {
-        if self.outcome.wait_until_from(cx.my_pe(), 0, |outcome| outcome != 0).await? == FAILED {
-            for close_edge in self.close_edges {
-                drop(close_edge.send());
-            }
-        }
-        Ok(())
-    }
-}
-
 impl<T: Float> Ends<T> {
     fn close_on_failure(&self, team: &Team, outcome: OneSidedMemoryRegion<u64>) {
         let close_from_target = self.acknowledged.iter().map(CloseEdge::from_target);
-        let close_edges: Vec<_> =
+        let edges: Vec<_> =
             self.slots.iter().map(Slots::close_from_source).chain(close_from_target).collect();
-        if !close_edges.is_empty() {
-            drop(team.spawn(outcome.owner(), CloseOnFailure { outcome, close_edges }));
+        if !edges.is_empty() {
+            drop(team.spawn(outcome.owner(), CloseEdges { edges, if_failed: Some(outcome) }));
         }
     }
 }

@@ -301,10 +301,10 @@ async fn join_all(team: &Team, futures: Vec<impl Future<Output = Result<()>>>) -
 impl<T: Float> Drop for Segment<T> {
     fn drop(&mut self) {
         for edge in &self.out_edges {
-            drop(edge.close_from_source().send());
+            edge.close_from_source().send();
         }
         for edge in &self.in_edges {
-            drop(edge.close_from_target().send());
+            edge.close_from_target().send();
         }
     }
 }

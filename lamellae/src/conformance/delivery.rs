@@ -3,9 +3,10 @@
 use std::thread;
 
 use super::end::{End, pattern};
+use crate::contract::Lamellae;
 use crate::contract::{Event, MAX_HEAD, MIN_BATCH};
 
-pub(super) fn identity(mut end: End) {
+pub(super) fn identity(mut end: End<impl Lamellae>) {
     assert_eq!((end.transport.my_pe(), end.transport.num_pes()), (end.pe, end.num_pes));
     assert!(!end.transport.name().is_empty());
     assert!(end.transport.max_batch() >= MIN_BATCH);
@@ -13,7 +14,7 @@ pub(super) fn identity(mut end: End) {
     end.leave();
 }
 
-pub(super) fn sizes(mut end: End) {
+pub(super) fn sizes(mut end: End<impl Lamellae>) {
     let most = end.transport.max_batch();
     let sizes =
         || (1..300).chain([most - 1, most, 1, most / 3, most, 70, most, most / 2 + 1, most]);
@@ -34,7 +35,7 @@ pub(super) fn sizes(mut end: End) {
     end.leave();
 }
 
-pub(super) fn staging(mut end: End) {
+pub(super) fn staging(mut end: End<impl Lamellae>) {
     const MESSAGES: usize = 600;
     let most = end.transport.max_batch() - MAX_HEAD;
     let message = |from: usize, n: usize| {
@@ -61,12 +62,12 @@ pub(super) fn staging(mut end: End) {
     assert!(kept.iter().all(|(bytes, lease)| **bytes == **lease), "a leased body has changed");
 }
 
-pub(super) fn concurrent_senders(mut end: End) {
+pub(super) fn concurrent_senders(mut end: End<impl Lamellae>) {
     const THREADS: u8 = 3;
     const BATCHES: usize = 2000;
     let body = |n: usize| pattern(n, n % 200);
     if end.pe == 0 {
-        let transport = &*end.transport;
+        let transport = &end.transport;
         thread::scope(|scope| {
             let send_all = |thread: u8| {
                 for n in 0..BATCHES {
@@ -97,7 +98,7 @@ pub(super) fn concurrent_senders(mut end: End) {
     end.leave();
 }
 
-pub(super) fn sending_from_poll(mut end: End) {
+pub(super) fn sending_from_poll(mut end: End<impl Lamellae>) {
     if end.pe == 0 {
         end.send(1, &[b"echo"]);
         assert_eq!(end.receive(1), b"echo");

@@ -2,10 +2,11 @@
 
 use super::end::{End, pattern};
 use crate::contract::Departure;
+use crate::contract::Lamellae;
 
 const LEAVER: usize = 1;
 
-pub(super) fn goodbye(mut end: End) {
+pub(super) fn goodbye(mut end: End<impl Lamellae>) {
     const BATCHES: usize = 50;
     if end.pe == LEAVER {
         for n in 0..BATCHES {
@@ -24,7 +25,7 @@ pub(super) fn goodbye(mut end: End) {
     }
 }
 
-pub(super) fn failure(mut end: End) {
+pub(super) fn failure(mut end: End<impl Lamellae>) {
     let how = Departure::Failed("ran out of luck".into());
     if end.pe == LEAVER {
         end.transport.close(&how);
@@ -34,14 +35,14 @@ pub(super) fn failure(mut end: End) {
     }
 }
 
-pub(super) fn dropped(mut end: End) {
+pub(super) fn dropped(mut end: End<impl Lamellae>) {
     if end.pe != LEAVER {
         assert!(matches!(end.departure_of(LEAVER), Departure::Failed(_)));
         carry_on(end);
     }
 }
 
-fn carry_on(mut end: End) {
+fn carry_on(mut end: End<impl Lamellae>) {
     let batch = pattern(0, end.transport.max_batch());
     for _ in 0..300 {
         assert!(end.transport.try_send(LEAVER, &[&batch]), "a batch for a departed PE was refused");

@@ -5,8 +5,9 @@ use std::sync::{Arc, Barrier};
 
 use crate::contract::{Departure, Event, Lamellae, Lease};
 
-pub(super) struct End {
-    pub(super) transport: Box<dyn Lamellae>,
+/// It is generic so that the checks are compiled only in programs that run them.
+pub(super) struct End<L> {
+    pub(super) transport: L,
     pub(super) pe: usize,
     pub(super) num_pes: usize,
     threads: Arc<Barrier>,
@@ -26,18 +27,13 @@ pub(super) fn pattern(seed: usize, len: usize) -> Vec<u8> {
     bytes
 }
 
-impl End {
-    pub(super) fn new(
-        transport: Box<dyn Lamellae>,
-        pe: usize,
-        num_pes: usize,
-        threads: Arc<Barrier>,
-    ) -> Self {
+impl<L: Lamellae> End<L> {
+    pub(super) fn new(transport: L, pe: usize, num_pes: usize, threads: Arc<Barrier>) -> Self {
         let (batches, departures) = (vec![VecDeque::new(); num_pes], vec![None; num_pes]);
         Self { transport, pe, num_pes, threads, batches, departures, leases: Vec::new() }
     }
 
-    pub(super) fn peers(&self) -> impl Iterator<Item = usize> + use<> {
+    pub(super) fn peers(&self) -> impl Iterator<Item = usize> + use<L> {
         let me = self.pe;
         (0..self.num_pes).filter(move |&pe| pe != me)
     }

@@ -3,6 +3,7 @@
 use std::thread;
 
 use super::end::{End, pattern};
+use crate::contract::Lamellae;
 use crate::contract::Result;
 use crate::contract::memory::{Access, AtomicOp, Exposed, Pages, Width, Window};
 use crate::sys::channel;
@@ -12,7 +13,7 @@ const LEN: usize = 100_003;
 type Windows = Vec<Box<dyn Window>>;
 
 /// Exposes `LEN` bytes, and attaches to those of every PE.
-fn share(end: &mut End) -> Option<(Box<dyn Exposed>, Windows)> {
+fn share(end: &mut End<impl Lamellae>) -> Option<(Box<dyn Exposed>, Windows)> {
     let exposed = end.transport.memory()?.expose(LEN).expect("memory can be exposed");
     assert!(contents(exposed.pages()) == [0; LEN], "exposed memory must start as zeros");
     for pe in end.peers() {
@@ -40,13 +41,18 @@ fn holding(bytes: &[u8]) -> Pages {
     pages
 }
 
-fn complete(end: &mut End, window: &dyn Window, at: usize, access: Access<'_>) -> Result<u64> {
+fn complete(
+    end: &mut End<impl Lamellae>,
+    window: &dyn Window,
+    at: usize,
+    access: Access<'_>,
+) -> Result<u64> {
     let (done, outcome) = channel();
     window.start(at, access, Box::new(move |result| done.send(result).expect("the check waits")));
     end.until(|_| outcome.try_iter().next())
 }
 
-pub(super) fn put_and_get(mut end: End) {
+pub(super) fn put_and_get(mut end: End<impl Lamellae>) {
     let Some((exposed, windows)) = share(&mut end) else { return end.leave() };
     let (next, previous) = ((end.pe + 1) % 3, (end.pe + 2) % 3);
     let put = |pe| Access::Put(holding(&pattern(pe, LEN - 3)));
@@ -74,14 +80,14 @@ pub(super) fn put_and_get(mut end: End) {
     end.leave();
 }
 
-pub(super) fn atomics(mut end: End) {
+pub(super) fn atomics(mut end: End<impl Lamellae>) {
     const ROUNDS: u64 = 500;
     let Some((_exposed, windows)) = share(&mut end) else { return end.leave() };
     if !windows.iter().all(|window| window.has_atomics()) {
         return end.leave();
     }
     for (at, width) in [(8, Width::U64), (4, Width::U32)] {
-        let apply = |end: &mut End, op| {
+        let apply = |end: &mut End<_>, op| {
             complete(end, &*windows[0], at, Access::Atomic(width, op))
                 .expect("an aligned atomic succeeds")
         };
@@ -107,7 +113,7 @@ pub(super) fn atomics(mut end: End) {
     end.leave();
 }
 
-pub(super) fn pull(mut end: End) {
+pub(super) fn pull(mut end: End<impl Lamellae>) {
     let (peer, mine) = (1 - end.pe, pattern(end.pe, LEN));
     end.send(peer, &[&mine.as_ptr().expose_provenance().to_le_bytes()]);
     let address = usize::from_le_bytes(end.receive(peer).try_into().expect("an address was sent"));

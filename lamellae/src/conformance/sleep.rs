@@ -6,8 +6,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::end::{End, pattern};
+use crate::contract::Lamellae;
 
-pub(super) fn idle(end: End) {
+pub(super) fn idle(end: End<impl Lamellae>) {
     let (start, limit) = (Instant::now(), Duration::from_millis(20));
     let mut waits = 0;
     while start.elapsed() < 5 * limit {
@@ -20,7 +21,7 @@ pub(super) fn idle(end: End) {
     end.leave();
 }
 
-pub(super) fn wake(end: End) {
+pub(super) fn wake(end: End<impl Lamellae>) {
     end.transport.wake();
     end.transport.wait(None);
     for round in 0..200 {
@@ -39,7 +40,7 @@ pub(super) fn wake(end: End) {
     end.leave();
 }
 
-pub(super) fn ping_pong(mut end: End) {
+pub(super) fn ping_pong(mut end: End<impl Lamellae>) {
     let peer = 1 - end.pe;
     for round in 0..2000usize {
         if round % 2 == end.pe {
@@ -51,7 +52,7 @@ pub(super) fn ping_pong(mut end: End) {
     end.leave();
 }
 
-pub(super) fn back_pressure(mut end: End) {
+pub(super) fn back_pressure(mut end: End<impl Lamellae>) {
     const FLOOD: usize = 32 << 20;
     let batch = pattern(0, end.transport.max_batch());
     let batches = FLOOD.div_ceil(batch.len());

@@ -73,13 +73,15 @@ pub(crate) trait Context<T> {
 
 impl<T, E: Into<std::io::Error>> Context<T> for Result<T, E> {
     fn cannot(self, action: impl fmt::Display) -> Result<T> {
-        self.map_err(|cause| {
-            let cause = cause.into();
-            let kind = match cause.kind() {
-                std::io::ErrorKind::OutOfMemory => ErrorKind::OutOfMemory,
-                _ => ErrorKind::Config,
-            };
-            Error::new(kind, format!("cannot {action}: {cause}"))
-        })
+        self.map_err(|cause| refused(&action, cause.into()))
     }
+}
+
+#[cold]
+fn refused(action: &dyn fmt::Display, cause: std::io::Error) -> Error {
+    let kind = match cause.kind() {
+        std::io::ErrorKind::OutOfMemory => ErrorKind::OutOfMemory,
+        _ => ErrorKind::Config,
+    };
+    Error::new(kind, format!("cannot {action}: {cause}"))
 }

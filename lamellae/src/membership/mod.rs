@@ -80,7 +80,7 @@ impl ConnectionManager {
     pub(crate) fn start(
         exchange: &HostExchange<'_>,
         address: IpAddr,
-        on_event: impl FnMut(MembershipEvent) + Send + 'static,
+        on_event: Box<dyn FnMut(MembershipEvent) + Send>,
     ) -> Result<Self> {
         let (config, my_pe) = (exchange.config, exchange.job.my_pe());
         let key = JobKey::new(config.job_key.as_deref(), &exchange.salt);
@@ -99,7 +99,7 @@ impl ConnectionManager {
 
         let notifier = Arc::new(Notifier::new().cannot("make an event descriptor")?);
         let ((commands, queue), (linked, outcomes)) = (channel(), channel());
-        let (acceptor, on_event) = (acceptor?.1, Box::new(on_event));
+        let acceptor = acceptor?.1;
         let event_loop =
             EventLoop::new(exchange, addresses.clone(), key, acceptor, on_event, linked, witnesses);
         let woken_by = notifier.clone();

@@ -9,8 +9,7 @@
 use std::io;
 use std::net::TcpStream;
 
-use hmac::{Hmac, KeyInit, Mac};
-use sha2::Sha256;
+use hmac_sha256::HMAC;
 
 use super::socket;
 use crate::sys::random;
@@ -29,7 +28,7 @@ pub(crate) type Claim = [u64; 3];
 
 /// An HMAC-SHA256 key.
 #[derive(Clone)]
-pub(crate) struct JobKey(Hmac<Sha256>);
+pub(crate) struct JobKey([u8; MAC]);
 
 /// Keeps either end's MAC from passing as the other's.
 #[derive(Clone, Copy)]
@@ -41,20 +40,19 @@ enum Role {
 impl JobKey {
     /// The key of the job that `salt` names, among those whose PEs know `secret`.
     pub(crate) fn new(secret: Option<&str>, salt: &[u8]) -> Self {
-        let keyed = |key: &[u8]| Hmac::<Sha256>::new_from_slice(key).expect("any length will do");
-        let derived = keyed(secret.unwrap_or_default().as_bytes()).chain_update(salt).finalize();
-        Self(keyed(&derived.into_bytes()))
+        Self(HMAC::mac(salt, secret.unwrap_or_default()))
     }
 
     /// A secret number for messages that have no handshake. It does not reveal the key.
     pub(crate) fn token(&self) -> u64 {
-        let mac = self.0.clone().chain_update(b"token").finalize().into_bytes();
-        u64::from_le_bytes(mac.as_chunks().0[0])
+        u64::from_le_bytes(HMAC::mac(b"token", self.0).as_chunks().0[0])
     }
 
-    fn mac(&self, role: Role, challenge: &Challenge, response: &Response) -> Hmac<Sha256> {
+    fn mac(&self, role: Role, challenge: &Challenge, response: &Response) -> HMAC {
         let signed = &response[..response.len() - MAC];
-        self.0.clone().chain_update([role as u8]).chain_update(challenge).chain_update(signed)
+        let mut mac = HMAC::new(self.0);
+        mac.update([&[role as u8], &challenge[..], signed].concat());
+        mac
     }
 
     /// `None` if the challenge is not one of ours.
@@ -67,7 +65,7 @@ impl JobKey {
         let (words, rest) = response.split_at_mut(size_of::<Claim>());
         words.copy_from_slice(claim.map(u64::to_le_bytes).as_flattened());
         rest[..NONCE].copy_from_slice(&random::bytes::<NONCE>()?);
-        let mac = self.mac(Role::Connector, challenge, &response).finalize().into_bytes();
+        let mac = self.mac(Role::Connector, challenge, &response).finalize();
         response[size_of::<Claim>() + NONCE..].copy_from_slice(&mac);
         Ok(challenge.starts_with(&GREETING).then_some(response))
     }
@@ -78,10 +76,11 @@ impl JobKey {
         challenge: &Challenge,
         response: &Response,
     ) -> Option<(Claim, Acceptance)> {
-        let mac = &response[response.len() - MAC..];
-        self.mac(Role::Connector, challenge, response).verify_slice(mac).ok()?;
+        if !self.mac(Role::Connector, challenge, response).finalize_verify(response.last_chunk()?) {
+            return None;
+        }
         let claim = std::array::from_fn(|index| u64::from_le_bytes(response.as_chunks().0[index]));
-        Some((claim, self.mac(Role::Acceptor, challenge, response).finalize().into_bytes().into()))
+        Some((claim, self.mac(Role::Acceptor, challenge, response).finalize()))
     }
 
     pub(super) fn is_accepted(
@@ -90,7 +89,7 @@ impl JobKey {
         response: &Response,
         acceptance: &Acceptance,
     ) -> bool {
-        self.mac(Role::Acceptor, challenge, response).verify_slice(acceptance).is_ok()
+        self.mac(Role::Acceptor, challenge, response).finalize_verify(acceptance)
     }
 }
 

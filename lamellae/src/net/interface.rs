@@ -64,7 +64,7 @@ pub(crate) fn choose(
     mine: &[Interface],
     wanted: Option<&str>,
     peer: Option<&[IpAddr]>,
-    source_towards: impl Fn(IpAddr) -> Option<IpAddr>,
+    source_towards: fn(IpAddr) -> Option<IpAddr>,
 ) -> Result<IpAddr> {
     let refuse =
         |problem: &str| Error::config(format!("{problem}; this host has {}", describe(mine)));

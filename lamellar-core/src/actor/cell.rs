@@ -131,9 +131,7 @@ fn change(
     drop(state);
     if actor.is_some() {
         let claim = Claim { group: group.clone(), cell, actor, is_callers: false };
-        run_queue::spawn(engine, RunningJob::Actor(group.part.actor_name), async {
-            take_turn(claim)
-        })
-        .detach();
+        let what = RunningJob::Actor(group.part.actor_name);
+        run_queue::spawn_detached(engine, what, Box::pin(async { take_turn(claim) }));
     }
 }

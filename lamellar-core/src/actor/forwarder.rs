@@ -42,8 +42,8 @@ pub(super) fn forward(engine: &Arc<Engine>, target: usize, packet: Vec<u8>, cred
         drop(queue);
         let its_engine = engine.clone();
         let what = RunningJob::Runtime("passing updates on");
-        run_queue::spawn(engine, what, poll_fn(move |cx| poll_forwarder(&its_engine, cx.waker())))
-            .detach();
+        let task = poll_fn(move |cx| poll_forwarder(&its_engine, cx.waker()));
+        run_queue::spawn_detached(engine, what, Box::pin(task));
     }
 }
 

@@ -315,5 +315,5 @@ where
         origin.finish(1, message.cost);
         Poll::Ready(())
     });
-    run_queue::spawn(&engine, RunningJob::Handler(handler), task).detach();
+    run_queue::spawn_detached(&engine, RunningJob::Handler(handler), Box::pin(task));
 }

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
+use serde::de::{self, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// The result of a call to the runtime.
@@ -57,7 +58,6 @@ pub enum ErrorKind {
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
-#[derive(Serialize, Deserialize)]
 struct Details {
     kind: ErrorKind,
     pe: Option<usize>,
@@ -154,16 +154,23 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
+/// A tuple with the kind's number, since every crate that sends errors compiles this several times.
 impl Serialize for Error {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Details::serialize(&self.0, serializer)
+        (self.kind() as u32, self.pe(), &self.0.message).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Error {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Details::deserialize(deserializer).map(|details| Self(Arc::new(details)))
+        let (number, pe, message) = Deserialize::deserialize(deserializer)?;
+        let kind = kind_numbered(number).map_err(de::Error::custom)?;
+        Ok(Self(Arc::new(Details { kind, pe, message })))
     }
+}
+
+fn kind_numbered(number: u32) -> Result<ErrorKind, de::value::Error> {
+    ErrorKind::deserialize(number.into_deserializer())
 }
 
 impl From<lamellae::Error> for Error {

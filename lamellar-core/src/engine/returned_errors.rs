@@ -94,5 +94,5 @@ pub(crate) fn report_later(
         }
         team.count_finished(1);
     };
-    run_queue::spawn(&world.engine(), what, task).detach();
+    run_queue::spawn_detached(&world.engine(), what, Box::pin(task));
 }

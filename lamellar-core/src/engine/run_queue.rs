@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::cell::Cell;
 use std::collections::VecDeque;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -252,6 +253,16 @@ where
     }
     enqueue(engine, Work::Task(runnable, what));
     task
+}
+
+/// As `spawn`, for a task that nobody awaits. Its future is boxed, so that one copy of the task's code
+/// serves all.
+pub(crate) fn spawn_detached(
+    engine: &Arc<Engine>,
+    what: RunningJob,
+    future: Pin<Box<dyn Future<Output = ()> + Send>>,
+) {
+    spawn(engine, what, future).detach();
 }
 
 /// Drops all queued work and all user tasks.

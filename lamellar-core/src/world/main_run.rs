@@ -58,7 +58,7 @@ pub(super) async fn run_main(
     match poll.await {
         // A child that `main` has forked only exits.
         ended if world.engine().is_forked() => ended.map_or(PANICKED.into(), |exit| exit.code),
-        Ok(exit) if exit.code == ExitCode::SUCCESS => leaving::shut_down(world, report)
+        Ok(exit) if exit.code == ExitCode::SUCCESS => leaving::shut_down(world, &report)
             .await
             .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS),
         Ok(exit) => {

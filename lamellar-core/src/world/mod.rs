@@ -175,7 +175,7 @@ impl World {
     /// received.
     pub fn shutdown(self) -> Result<()> {
         self.thread_pool_for("shutdown")?;
-        self.block_on(leaving::shut_down(&self, |_| {}))
+        self.block_on(leaving::shut_down(&self, &|_| {}))
     }
 
     /// The thread pool, or an error that names `call` if blocking is not allowed here.

@@ -51,7 +51,9 @@ impl Cluster {
         }
         let cases = cluster.hosts.iter().enumerate().map(|(host, namespace)| {
             let enter = namespace.entrance().join(" ");
-            format!("host{host}) shift; exec {enter} sh -c \"exec $*\";;\n")
+            // libfabric 1.17 reads the kernel's symbols twice in every PE, which is slow.
+            let run = "mount --bind /dev/null /proc/kallsyms 2>&-; exec $*";
+            format!("host{host}) shift; exec {enter} unshare --mount sh -c \"{run}\";;\n")
         });
         let agent = format!("case $1 in\n{}esac\nexit 255\n", String::from_iter(cases));
         fs::write(cluster.folder.path().join("agent"), agent).unwrap();

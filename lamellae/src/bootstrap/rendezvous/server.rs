@@ -1,6 +1,5 @@
 //! The rendezvous server. It has no thread: PE 0 serves the others while it waits in a gather.
 
-use std::collections::BTreeSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::net::SocketAddr;
@@ -18,6 +17,7 @@ use crate::control::{Framed, GRACE, Gather, Reply, Request};
 use crate::net::poller::{self, is_ready, readable, until, writable};
 use crate::net::{Acceptor, AuthedConn, Stream, socket};
 use crate::sys::CloseOnFork;
+use crate::sys::IdSet;
 
 pub(super) struct RendezvousServer {
     num_pes: usize,
@@ -34,7 +34,7 @@ struct Client {
 struct Joining<'a> {
     setup: &'a Setup<'a>,
     acceptor: Acceptor,
-    arrived: BTreeSet<usize>,
+    arrived: IdSet<usize>,
     /// The error for the first invalid claim.
     bad_claim: Option<Error>,
 }
@@ -44,7 +44,7 @@ impl RendezvousServer {
         let reservation = reserve(setup)?;
         let acceptor = open_acceptor(setup)?;
         let mut joining =
-            Joining { setup, acceptor, arrived: BTreeSet::from([0]), bad_claim: None };
+            Joining { setup, acceptor, arrived: IdSet::from_iter([0]), bad_claim: None };
         let mut server = Self { num_pes, clients: Vec::new(), gather: Gather::new(num_pes) };
         let limit = setup.config.start_timeout;
         let mut reply =

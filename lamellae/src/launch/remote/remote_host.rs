@@ -1,6 +1,5 @@
 //! One other host, as the supervisor sees it.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -31,7 +30,7 @@ pub(super) struct RemoteHost<'a> {
     pub(super) sender: FrameSender,
     assignment: Vec<u8>,
     pub(super) stage: Stage,
-    pub(super) running: BTreeSet<usize>,
+    pub(super) running: Vec<usize>,
     /// The `FindDying` commands that the host has yet to answer.
     pub(super) open_probes: usize,
     has_hung_up: bool,
@@ -139,8 +138,12 @@ impl<'a> RemoteHost<'a> {
 
     fn track(&mut self, message: &FromDaemon) {
         match message {
-            FromDaemon::Status(HostStatus::Exited { pe, .. }) => _ = self.running.remove(pe),
-            FromDaemon::Status(HostStatus::CannotRun { pe, .. }) => _ = self.running.split_off(pe),
+            FromDaemon::Status(HostStatus::Exited { pe, .. }) => {
+                self.running.retain(|other| other != pe)
+            }
+            FromDaemon::Status(HostStatus::CannotRun { pe, .. }) => {
+                self.running.retain(|other| other < pe)
+            }
             FromDaemon::Status(HostStatus::Dying(_)) => {
                 self.open_probes = self.open_probes.saturating_sub(1);
             }
@@ -187,7 +190,7 @@ impl<'a> RemoteHost<'a> {
     }
 
     fn failure_with_message(&self, line: String) -> HostFailure {
-        let lost = self.running.iter().copied().collect();
+        let lost = self.running.clone();
         HostFailure { line, was_reached: self.stage != Stage::Connecting, lost }
     }
 

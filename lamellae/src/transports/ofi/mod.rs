@@ -118,11 +118,15 @@ impl Ofi {
         ping_next(exchange, &shared, &providers[my_pe])?;
 
         let listener = shared.clone();
-        let manager = ConnectionManager::start(exchange, address, move |event| {
-            if let MembershipEvent::Departed(down) = event {
-                listener.with(|state| state.depart(down.pe, down.exit.departure()));
-            }
-        })?;
+        let manager = ConnectionManager::start(
+            exchange,
+            address,
+            Box::new(move |event| {
+                if let MembershipEvent::Departed(down) = event {
+                    listener.with(|state| state.depart(down.pe, down.exit.departure()));
+                }
+            }),
+        )?;
         Ok(Self {
             my_pe,
             num_pes,

@@ -67,7 +67,7 @@ pub(super) struct State {
     pub(super) peer_timeout: Duration,
     pub(super) batches_sent: u64,
     /// By source and target, made on first use.
-    links: BTreeMap<(usize, usize), Link>,
+    links: IdMap<(usize, usize), Link>,
     severed: IdSet<(usize, usize)>,
     /// Pairs that have given each other up, whether or not they have been told yet.
     separated: IdSet<(usize, usize)>,
@@ -88,7 +88,7 @@ impl State {
 
             peer_timeout,
             batches_sent: 0,
-            links: BTreeMap::new(),
+            links: IdMap::default(),
             severed: IdSet::default(),
             separated: IdSet::default(),
             queue: BTreeMap::new(),
@@ -168,10 +168,11 @@ impl State {
     }
 
     pub(super) fn kill(&mut self, pe: usize, how: Departure) {
-        let used = self.links.range((pe, 0)..(pe + 1, 0)).filter(|_| !self.pes[pe].is_gone);
-        for link in used.map(|(&link, _)| link).collect::<Vec<_>>() {
-            let end = self.now + self.delay(0) * self.random.u32(..3);
-            self.links.entry(link).or_default().dead_from = Some(end);
+        for target in 0..self.pes.len() {
+            if !self.pes[pe].is_gone && self.links.contains_key(&(pe, target)) {
+                let end = self.now + self.delay(0) * self.random.u32(..3);
+                self.links.entry((pe, target)).or_default().dead_from = Some(end);
+            }
         }
         self.leave(pe, how);
     }

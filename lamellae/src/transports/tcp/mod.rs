@@ -84,10 +84,11 @@ impl Tcp {
         let connections = Connections::new(num_pes, exchange.config.peer_timeout);
         let connections = Arc::new(connections.cannot("make an event descriptor")?);
         let listener = connections.clone();
-        let manager =
-            ConnectionManager::start(exchange, exchange.choose_address()?, move |event| {
-                listener.on_event(event)
-            })?;
+        let manager = ConnectionManager::start(
+            exchange,
+            exchange.choose_address()?,
+            Box::new(move |event| listener.on_event(event)),
+        )?;
         Ok(Self {
             my_pe,
             shared: Arc::new(Shared { connections, manager, is_closed: AtomicBool::new(false) }),

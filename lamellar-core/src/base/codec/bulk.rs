@@ -59,10 +59,10 @@ fn as_bytes(value: &dyn Any) -> Option<&[u8]> {
     macro_rules! try_each {
         ($($number:ty)*) => {$(
             if let Some(numbers) = value.downcast_ref::<Vec<$number>>() {
-                return Some(bytemuck::cast_slice(numbers));
+                return Some(bytemuck::must_cast_slice(numbers));
             }
             if let Some(numbers) = value.downcast_ref::<Box<[$number]>>() {
-                return Some(bytemuck::cast_slice(numbers));
+                return Some(bytemuck::must_cast_slice(numbers));
             }
         )*};
     }
@@ -77,11 +77,12 @@ type Fill = fn(&[u8], &mut dyn Any);
 fn filler(slot: TypeId) -> Option<Fill> {
     macro_rules! try_each {
         ($($number:ty)*) => {$(
-            if slot == TypeId::of::<Option<Vec<$number>>>() {
-                return Some(fill::<$number, Vec<_>>);
-            }
-            if slot == TypeId::of::<Option<Box<[$number]>>>() {
-                return Some(fill::<$number, Box<[_]>>);
+            if slot == TypeId::of::<Option<Vec<$number>>>() || slot == TypeId::of::<Option<Box<[$number]>>>() {
+                // Not generic, so that it is compiled here and not again in every user's crate.
+                fn fill_these(bytes: &[u8], slot: &mut dyn Any) {
+                    fill::<$number>(bytes, slot);
+                }
+                return Some(fill_these);
             }
         )*};
     }
@@ -89,9 +90,12 @@ fn filler(slot: TypeId) -> Option<Fill> {
     None
 }
 
-fn fill<N: Pod, V: From<Vec<N>> + 'static>(bytes: &[u8], slot: &mut dyn Any) {
-    if let Some(slot) = slot.downcast_mut::<Option<V>>() {
-        *slot = vec_from_bytes(bytes).map(V::from);
+fn fill<N: Pod>(bytes: &[u8], slot: &mut dyn Any) {
+    let numbers = vec_from_bytes::<N>(bytes);
+    if let Some(slot) = slot.downcast_mut() {
+        *slot = numbers;
+    } else if let Some(slot) = slot.downcast_mut() {
+        *slot = numbers.map(Vec::into_boxed_slice);
     }
 }
 

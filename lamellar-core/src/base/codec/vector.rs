@@ -26,7 +26,7 @@ pub type Visitor<'a> = &'a mut dyn FnMut(&mut dyn Vector);
 
 impl<N: Pod + Send + Sync> Vector for Vec<N> {
     fn bytes(&self) -> &[u8] {
-        bytemuck::cast_slice(self)
+        bytemuck::must_cast_slice(self)
     }
 
     fn append_bytes(&mut self, bytes: &[u8]) {
@@ -57,7 +57,11 @@ fn as_vector(value: &mut dyn Any) -> Option<&mut dyn Vector> {
     macro_rules! try_each {
         ($($number:ty)*) => {$(
             if value.is::<Vec<$number>>() {
-                return value.downcast_mut::<Vec<$number>>().map(|vector| vector as _);
+                // A function of its own, so that the vtable's methods are compiled only here.
+                fn cast(value: &mut dyn Any) -> Option<&mut dyn Vector> {
+                    value.downcast_mut::<Vec<$number>>().map(|vector| vector as _)
+                }
+                return cast(value);
             }
         )*};
     }

@@ -139,11 +139,18 @@ pub(crate) fn accept_destruction(engine: &Engine, source: usize, id: u64) {
     // Dropping a part runs user code, so it happens in a task.
     members.count_arrived(source, CountPath::Direct, 1);
     let what = RunningJob::Runtime("dropping a distributed value");
-    let task = run_queue::spawn(&engine.clone(), what, async move {
-        if let Err(panic) = catch(|| drop(part)) {
-            unobserved::note_failure(&engine, &members, Error::panicked(what, engine.my_pe, panic));
-        }
-        members.count_finished(1);
-    });
-    task.detach();
+    run_queue::spawn_detached(
+        &engine.clone(),
+        what,
+        Box::pin(async move {
+            if let Err(panic) = catch(|| drop(part)) {
+                unobserved::note_failure(
+                    &engine,
+                    &members,
+                    Error::panicked(what, engine.my_pe, panic),
+                );
+            }
+            members.count_finished(1);
+        }),
+    );
 }

@@ -163,24 +163,31 @@ fn pes_that_were_given_up_unawares_find_out() {
 }
 
 /// They would go on too, if they took the others for dead.
-#[test]
-fn pes_that_wake_after_the_rest_have_finished_take_them_for_unreachable() {
-    for talkers in [0, 6] {
-        on_hosts(3, talkers, |cluster, mut trial| {
-            trial.signal(2, Signal::STOP);
-            trial.signal(3, Signal::STOP);
-            cluster.cut(&[1]);
-            trial.await_groups(&[&[0, 1, 4, 5]]);
-            trial.put_up(FINISH);
-            eventually("the rest have exited", || {
-                [0, 1, 4, 5].iter().all(|&pe| !is_alive(trial.pids[pe]))
-            });
-            cluster.cut(&[]);
-            trial.signal(2, Signal::CONT);
-            trial.signal(3, Signal::CONT);
-            trial.finish(0, &[&[0, 1, 4, 5], &[2, 3]]);
+fn wake_after_the_rest_have_finished(talkers: usize) {
+    on_hosts(3, talkers, |cluster, mut trial| {
+        trial.signal(2, Signal::STOP);
+        trial.signal(3, Signal::STOP);
+        cluster.cut(&[1]);
+        trial.await_groups(&[&[0, 1, 4, 5]]);
+        trial.put_up(FINISH);
+        eventually("the rest have exited", || {
+            [0, 1, 4, 5].iter().all(|&pe| !is_alive(trial.pids[pe]))
         });
-    }
+        cluster.cut(&[]);
+        trial.signal(2, Signal::CONT);
+        trial.signal(3, Signal::CONT);
+        trial.finish(0, &[&[0, 1, 4, 5], &[2, 3]]);
+    });
+}
+
+#[test]
+fn idle_pes_that_wake_after_the_rest_have_finished_take_them_for_unreachable() {
+    wake_after_the_rest_have_finished(0);
+}
+
+#[test]
+fn busy_pes_that_wake_after_the_rest_have_finished_take_them_for_unreachable() {
+    wake_after_the_rest_have_finished(6);
 }
 
 #[test]
