@@ -41,6 +41,7 @@ pub use world::{Backend, World, WorldBuilder};
 pub mod support {
     pub use crate::actor::check_reply;
     pub use crate::base::bounds::{out_of_bounds, resolve_range};
+    pub use crate::base::codec::packed;
     pub use crate::base::vectorise::{GROUP, prefetch, prefetch_stream, vectorised};
     pub use crate::team::FirstError;
     pub use crate::transfer::pipeline;

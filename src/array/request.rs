@@ -62,6 +62,7 @@ pub(super) struct RequestRef<'a> {
 #[am]
 struct Request {
     part: Darc<Part>,
+    #[serde(with = "lamellar_core::support::packed")]
     work: Work,
     start: usize,
     places: Vec<u32>,

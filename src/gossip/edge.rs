@@ -14,6 +14,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
+use lamellar_core::support::packed;
 use serde::{Deserialize, Serialize};
 
 use super::{Float, Mode};
@@ -321,7 +322,9 @@ pub(super) const FAILED: u64 = 2;
 /// to make its segment.
 #[crate::am]
 pub(super) struct CloseEdges {
+    #[serde(with = "packed")]
     pub(super) edges: Vec<CloseEdge>,
+    #[serde(with = "packed")]
     pub(super) if_failed: Option<Region<u64>>,
 }
 

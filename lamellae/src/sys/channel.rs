@@ -5,17 +5,25 @@
 
 use std::any::Any;
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvError, RecvTimeoutError, SendError};
 use std::time::Duration;
 
 type Boxed = Box<dyn Any + Send>;
+type SendFn = Arc<dyn Fn(Boxed) -> Result<(), SendError<Boxed>> + Send + Sync>;
+type ReceiveFn = Box<dyn Fn(Duration) -> Result<Boxed, RecvTimeoutError> + Send>;
 
-pub struct Sender<T>(mpsc::Sender<Boxed>, PhantomData<fn(T)>);
-pub struct Receiver<T>(mpsc::Receiver<Boxed>, PhantomData<fn() -> T>);
+pub struct Sender<T>(SendFn, PhantomData<fn(T)>);
+pub struct Receiver<T>(ReceiveFn, PhantomData<fn() -> T>);
 
 pub fn channel<T>() -> (Sender<T>, Receiver<T>) {
+    let (send, receive) = erased_channel();
+    (Sender(send, PhantomData), Receiver(receive, PhantomData))
+}
+
+fn erased_channel() -> (SendFn, ReceiveFn) {
     let (sender, receiver) = mpsc::channel();
-    (Sender(sender, PhantomData), Receiver(receiver, PhantomData))
+    (Arc::new(move |value| sender.send(value)), Box::new(move |limit| receiver.recv_timeout(limit)))
 }
 
 fn unbox<T: 'static>(value: Boxed) -> T {
@@ -24,7 +32,7 @@ fn unbox<T: 'static>(value: Boxed) -> T {
 
 impl<T: Send + 'static> Sender<T> {
     pub fn send(&self, value: T) -> Result<(), SendError<T>> {
-        self.0.send(Box::new(value)).map_err(|refused| SendError(unbox(refused.0)))
+        self.0(Box::new(value)).map_err(|refused| SendError(unbox(refused.0)))
     }
 }
 
@@ -36,14 +44,14 @@ impl<T> Clone for Sender<T> {
 
 impl<T: 'static> Receiver<T> {
     pub fn recv(&self) -> Result<T, RecvError> {
-        self.0.recv().map(unbox)
+        self.recv_timeout(Duration::MAX).map_err(|_| RecvError)
     }
 
     pub fn recv_timeout(&self, limit: Duration) -> Result<T, RecvTimeoutError> {
-        self.0.recv_timeout(limit).map(unbox)
+        self.0(limit).map(unbox)
     }
 
     pub fn try_iter(&self) -> impl Iterator<Item = T> {
-        self.0.try_iter().map(unbox)
+        std::iter::from_fn(|| self.recv_timeout(Duration::ZERO).ok())
     }
 }

@@ -24,7 +24,7 @@
 //! A member must answer new coordinators even after its own call has returned. So the protocol runs
 //! as frames arrive, not in the caller's future, and every decision is kept until shutdown.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
@@ -43,7 +43,7 @@ use crate::team::Team;
 use crate::{Error, ErrorKind, Result};
 
 /// The same on every member.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct AgreementId {
     /// The team that shrinks, or none for the world as it shuts down.
     pub(crate) team: Option<u64>,
@@ -87,7 +87,7 @@ pub(crate) struct Agreements(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    agreements: BTreeMap<AgreementId, Agreement>,
+    agreements: IdMap<AgreementId, Agreement>,
     /// How many agreements this PE has joined, by team.
     joined: IdMap<Option<u64>, u32>,
     is_declining: bool,

@@ -1,7 +1,7 @@
 //! The memory behind regions. A long block is a segment of its own; short ones share slabs, so that
 //! they cost no system call.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
@@ -91,8 +91,8 @@ impl OwnerProcess {
 /// The slabs that have a vacancy.
 #[derive(Default)]
 struct OpenSlabs {
-    /// By block length and then by serial number.
-    by_len: Mutex<IdMap<usize, BTreeMap<u64, Slab>>>,
+    /// By block length, and then in the order of their serial numbers.
+    by_len: Mutex<IdMap<usize, Vec<Slab>>>,
     /// Slabs with a lower serial number are retired.
     first_serial: AtomicU64,
 }
@@ -180,24 +180,18 @@ pub(super) fn allocate(engine: &Engine, len: usize) -> Result<Block> {
     let len = len.max(SHORTEST_BLOCK).next_power_of_two();
     let mut by_len = Heap::of(engine).open_slabs.by_len.lock();
     let slabs = by_len.entry(len).or_default();
-    while let Some(oldest) = slabs.first_entry()
-        && Heap::of(engine).open_slabs.is_retired(*oldest.key())
-    {
-        oldest.remove();
-    }
+    let retired =
+        slabs.partition_point(|slab| Heap::of(engine).open_slabs.is_retired(slab.segment.serial));
+    slabs.drain(..retired);
     if slabs.is_empty() {
         let segment = new_segment(engine, SLAB)?;
-        slabs.insert(
-            segment.serial,
-            Slab { segment, vacant: (0..SLAB).step_by(len).rev().collect() },
-        );
+        slabs.push(Slab { segment, vacant: (0..SLAB).step_by(len).rev().collect() });
     }
     // Filling the oldest lets the others empty.
-    let mut slab = slabs.first_entry().expect("there is an open slab");
-    let (segment, offset) =
-        (slab.get().segment.clone(), slab.get_mut().vacant.pop().expect("it has a vacancy"));
-    if slab.get().vacant.is_empty() {
-        slab.remove();
+    let slab = &mut slabs[0];
+    let (segment, offset) = (slab.segment.clone(), slab.vacant.pop().expect("it has a vacancy"));
+    if slab.vacant.is_empty() {
+        slabs.remove(0);
     }
     Ok(Block {
         pages: segment.pages.slice(offset, len)?,
@@ -253,17 +247,17 @@ impl Drop for Block {
         }
         let mut by_len = open.by_len.lock();
         let slabs = by_len.entry(len).or_default();
-        if open.is_retired(self.segment.serial) {
-            slabs.remove(&self.segment.serial);
-            return;
-        }
-        let slab = slabs
-            .entry(self.segment.serial)
-            .or_insert_with(|| Slab { segment: self.segment.clone(), vacant: Vec::new() });
-        slab.vacant.push(self.offset);
+        let index = slabs
+            .binary_search_by_key(&self.segment.serial, |slab| slab.segment.serial)
+            .unwrap_or_else(|index| {
+                slabs.insert(index, Slab { segment: self.segment.clone(), vacant: Vec::new() });
+                index
+            });
+        slabs[index].vacant.push(self.offset);
         // The last is kept, so that making and dropping one region in a loop maps nothing.
-        if slab.vacant.len() == SLAB / len && slabs.len() > 1 {
-            slabs.remove(&self.segment.serial);
+        let is_spare = slabs[index].vacant.len() == SLAB / len && slabs.len() > 1;
+        if is_spare || open.is_retired(self.segment.serial) {
+            slabs.remove(index);
         }
     }
 }

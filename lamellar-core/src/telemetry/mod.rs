@@ -6,6 +6,7 @@ pub(crate) mod stalls;
 mod timeline;
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
@@ -84,11 +85,14 @@ impl Recorder {
 
     pub(crate) fn times(&self) -> Times {
         let (records, now) = (self.records.lock(), self.now());
-        let by_type = records.handlers.iter().map(|(&name, &time)| (name.into(), time));
+        let mut handlers_by_type = BTreeMap::new();
+        for (&name, &time) in &records.handlers {
+            handlers_by_type.insert(name.into(), time);
+        }
         Times {
             elapsed: now.since(Moment(NonZeroU64::MIN)),
             handlers: records.handlers.values().sum(),
-            handlers_by_type: by_type.collect(),
+            handlers_by_type,
             waiting_for_room: records.room.total(now),
             collectives: records.collectives.total(now),
             other_waits: records.other_waits.total(now),

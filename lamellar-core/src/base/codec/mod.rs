@@ -10,6 +10,7 @@ pub mod bulk;
 mod depth;
 mod described;
 mod fault;
+pub mod packed;
 pub(crate) mod positional;
 mod returned_error;
 mod shape;
