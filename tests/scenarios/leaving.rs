@@ -22,6 +22,15 @@ fn await_end_of_stdin() {
 pub async fn detach_a_panic(world: World) {
     match variant().as_str() {
         "task" => drop(world.spawn_task(async { panic!("unseen") })),
+        "slow-task" => {
+            let (started, start) = std::sync::mpsc::channel();
+            world.spawn_task(async move {
+                started.send(()).unwrap();
+                std::thread::sleep(Duration::from_secs(1));
+                panic!("unseen")
+            });
+            start.recv().unwrap();
+        }
         _ => drop(world.spawn_blocking(|| panic!("unseen"))),
     }
 }

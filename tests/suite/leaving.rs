@@ -17,7 +17,7 @@ fn under_lamrun(scenario: &str, pes: usize) -> Job {
 
 #[test]
 fn a_detached_panic_fails_the_shutdown() {
-    for variant in ["task", "blocking"] {
+    for variant in ["task", "slow-task", "blocking"] {
         let job = Job::scenario("detach-a-panic", 1).arg(variant);
         job.run().expect_failure(&["nobody awaited the task", "on PE 0: unseen"]);
     }

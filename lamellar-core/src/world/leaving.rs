@@ -10,11 +10,12 @@ use lamellae::Departure;
 use super::process::exit::fail_at_exit;
 use super::{Membership, World, unfinished};
 use crate::base::failures::merge_errors;
-use crate::base::log::print_error;
+use crate::base::log::{print_error, warn};
 use crate::base::records::Subject;
 use crate::base::time::{now, sleep, timeout};
+use crate::engine::run_queue::{self, Role};
 use crate::engine::waits::Waiting;
-use crate::engine::{departure, link, unobserved};
+use crate::engine::{Engine, departure, link, unobserved};
 use crate::p2p::matching;
 use crate::recovery::final_quiesce::{Ending, final_quiesce};
 use crate::recovery::{membership, service};
@@ -27,7 +28,10 @@ const FAILED_SEND_LIMIT: Duration = Duration::from_millis(500);
 /// How long a PE whose `main` has failed stays to handle the messages of PEs that are still busy.
 const FAILED_QUIESCE_LIMIT: Duration = Duration::from_secs(5);
 
-/// How often such a PE checks whether a `shrink` is waiting for it.
+/// How long shutdown waits for a task to return from its poll.
+const RUNNING_TASK_LIMIT: Duration = Duration::from_secs(5);
+
+/// How often a PE whose `main` has failed checks whether a `shrink` is waiting for it.
 const SHRINK_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Quiesces and leaves the job. `on_error` is called for each error; for those of the final
@@ -51,6 +55,7 @@ pub(super) async fn shut_down(world: &World, on_error: &dyn Fn(&Error)) -> Resul
         matching::note_unreceived_slices(engine);
     }
     departure::close(engine, &how);
+    await_running_tasks(world.engine());
     await_work_of_dropped_tasks(world).await;
     await_threads(stop_threads(&world.membership));
     let late =
@@ -98,6 +103,24 @@ async fn send_backlog(world: &World, how: &Departure) {
         && (*how == Departure::Goodbye || now() - start < FAILED_SEND_LIMIT)
     {
         sleep(Duration::from_micros(100)).await;
+    }
+}
+
+/// Waits for the polls that other threads are in, since one may be about to fail.
+fn await_running_tasks(engine: &Engine) {
+    let start = Instant::now();
+    while Role::current() == Role::Ordinary
+        && run_queue::free_permits(engine) < run_queue::permits(engine)
+    {
+        if start.elapsed() > RUNNING_TASK_LIMIT {
+            return run_queue::visit_running_jobs(engine, |job, _| {
+                warn(&format_args!(
+                    "PE {} shuts down while {job} still holds a thread",
+                    engine.my_pe
+                ));
+            });
+        }
+        thread::sleep(Duration::from_micros(50).max(start.elapsed() / 16));
     }
 }
 
