@@ -6,11 +6,12 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use super::idle::STEP_COST;
 use crate::engine::{Engine, run_queue};
 
 /// How long one wait polls, once it has made its first `POLLS_PER_CHECK`.
 const LONGEST: Duration = Duration::from_micros(3);
-const POLLS_PER_CHECK: u32 = 32;
+const POLLS_PER_CHECK: u32 = 32 / STEP_COST;
 
 /// The waits in one poll of a `block_on` future, so that steady traffic holds off no `timeout`.
 const MOST_WAITS: u32 = 256;
