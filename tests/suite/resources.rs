@@ -1,9 +1,10 @@
 //! What the runtime takes from its process. The scenarios measure, and fail if it is too much.
 
-use crate::support::Job;
+use crate::support::{Job, scaled};
 
 fn flood(scenario: &str) {
-    assert_eq!(Job::scenario(scenario, 8).run().expect_success(), "within bounds\n".repeat(8));
+    let pes = scaled(4, 8);
+    assert_eq!(Job::scenario(scenario, pes).run().expect_success(), "within bounds\n".repeat(pes));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use super::pe::{ACCESSES, BE_BUSY, PEER_SECONDS, PES_PER_HOST, TALKERS, TEAR};
-use super::{ALL, KILLED, Trial, launchers};
+use super::{ALL, KILLED, Trial, at_once, launchers};
 
 /// Kills each of `waves` of six PEs at once, at a random moment after the last has been reported.
 fn kill_in_waves(talkers: usize, waves: &[&[usize]]) {
@@ -82,7 +82,7 @@ fn a_pe_that_dies_halfway_through_a_batch_wedges_nobody() {
 
 #[test]
 fn a_pe_that_is_busy_or_stopped_behind_full_buffers_is_not_dead() {
-    for lamrun in launchers(&["tcp", "ofi"]) {
+    at_once(&["tcp", "ofi"], |lamrun| {
         let mut trial = Trial::start(lamrun, 3, &[(PEER_SECONDS, 1)]);
         trial.await_connections();
         trial.put_up(BE_BUSY);
@@ -91,5 +91,5 @@ fn a_pe_that_is_busy_or_stopped_behind_full_buffers_is_not_dead() {
         trial.take_down(BE_BUSY);
         trial.signal(2, Signal::CONT);
         trial.finish(0, &[&[0, 1, 2]]);
-    }
+    });
 }

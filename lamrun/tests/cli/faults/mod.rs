@@ -10,7 +10,7 @@ mod splits;
 
 use std::collections::BTreeSet;
 use std::process::Command;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use lamellae::bootstrap::Alone;
 use lamellae::{Config, ofi};
@@ -45,6 +45,20 @@ fn launchers(names: &[&'static str]) -> impl Iterator<Item = Command> {
         command.envs(folder.map(|folder| ("LD_LIBRARY_PATH", folder)));
         command
     })
+}
+
+/// Runs `trial` with all the [`launchers`] at once, for trials that mostly wait.
+fn at_once(names: &[&'static str], trial: impl Fn(Command) + Sync) {
+    // The PEs find their test by the thread's name.
+    let name = thread::current().name().unwrap().to_owned();
+    thread::scope(|scope| {
+        for lamrun in launchers(names) {
+            thread::Builder::new()
+                .name(name.clone())
+                .spawn_scoped(scope, || trial(lamrun))
+                .unwrap();
+        }
+    });
 }
 
 /// A job of [`pe::play`].

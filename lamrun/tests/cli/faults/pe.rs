@@ -156,7 +156,7 @@ impl Pe {
                 }
             }
             // Leaves the cores to other tests.
-            thread::sleep(Duration::from_millis(5));
+            thread::sleep(Duration::from_millis(15));
         }
     }
 

@@ -8,14 +8,14 @@ use rustix::process::Signal;
 
 use super::namespaces::{Cluster, Family};
 use super::pe::{BE_BUSY, FINISH, PEER_SECONDS, TALKERS};
-use super::{KILLED, Trial, launchers};
+use super::{KILLED, Trial, at_once, launchers};
 use crate::support::{eventually, is_alive};
 
 const NETWORKS: &[&str] = &["tcp", "ofi", "shmem+tcp", "shmem+ofi"];
 const SILENCE: Duration = Duration::from_secs(2);
 
 /// For each network, runs `test` on a job with two PEs on each host.
-fn on_hosts(num_hosts: usize, talkers: usize, test: impl Fn(&Cluster, Trial)) {
+fn on_hosts(num_hosts: usize, talkers: usize, test: impl Fn(&Cluster, Trial) + Sync) {
     on_networks(NETWORKS, num_hosts, talkers, test);
 }
 
@@ -23,9 +23,9 @@ fn on_networks(
     networks: &[&'static str],
     num_hosts: usize,
     talkers: usize,
-    test: impl Fn(&Cluster, Trial),
+    test: impl Fn(&Cluster, Trial) + Sync,
 ) {
-    for mut lamrun in launchers(networks) {
+    at_once(networks, |mut lamrun| {
         let Some(cluster) = Cluster::new(num_hosts, Family::V4) else { return };
         lamrun.args(cluster.lamrun_options(2));
         let settings = [(PEER_SECONDS, SILENCE.as_secs() as usize), (TALKERS, talkers)];
@@ -34,7 +34,7 @@ fn on_networks(
             trial.await_connections();
         }
         test(&cluster, trial);
-    }
+    });
 }
 
 /// From now on the packets from host `from` to host `to` go to a hardware address that nobody has.
