@@ -36,6 +36,16 @@ impl<T: From<u64> + Into<u64>> Poller<T> {
         Ok(epoll::add(&self.0, fd, EventData::new_u64(token.into()), interest(write))?)
     }
 
+    /// Reports `token` once for each time that something arrives on `fd`, however long that stays readable.
+    pub(crate) fn add_edge_triggered(&self, fd: impl AsFd, token: T) -> io::Result<()> {
+        Ok(epoll::add(
+            &self.0,
+            fd,
+            EventData::new_u64(token.into()),
+            EventFlags::IN | EventFlags::ET,
+        )?)
+    }
+
     /// Sets whether `fd` is also reported when it is writable. This fails only if it is not in the set.
     pub(crate) fn want_write(&self, fd: impl AsFd, token: T, on: bool) -> io::Result<()> {
         Ok(epoll::modify(&self.0, fd, EventData::new_u64(token.into()), interest(on))?)

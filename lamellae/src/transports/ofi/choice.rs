@@ -51,20 +51,42 @@ fn find_provider(
     address: Option<IpAddr>,
     mr_mode: c_int,
 ) -> Option<ProviderInfo> {
-    [true, false].into_iter().find_map(|has_atomics| {
-        let query = Query { provider: Some(provider), source: None, has_atomics, mr_mode };
-        let mut candidates = query.run(library).into_iter();
-        let first = candidates.next()?;
-        if !first.uses_ip() || first.source() == address {
-            Some(first)
-        } else if is_hardware(&first) {
-            // A fabric's interface need not be the one that the job's sockets use.
-            candidates.find(|candidate| candidate.source() == address).or(Some(first))
-        } else {
-            let pinned = Query { source: address, ..query }.run(library);
-            pinned.into_iter().find(|candidate| candidate.source() == address)
-        }
-    })
+    let find = |provider, has_atomics| {
+        first_for(
+            library,
+            Query { provider: Some(provider), source: None, has_atomics, mr_mode },
+            address,
+        )
+    };
+    // Asking `tcp` for atomics brings `ofi_rxm`, which doubles the system calls of each message.
+    let native = if library.version.is_before(1, 18) { "net" } else { FALLBACK };
+    if provider == FALLBACK
+        && !library.version.is_before(1, 17)
+        && let Some(candidate) =
+            find(native, false).filter(|candidate| candidate.provider() == native)
+    {
+        return Some(candidate);
+    }
+    find(provider, true).or_else(|| find(provider, false))
+}
+
+/// The first answer to `query` that can serve `address`.
+fn first_for(
+    library: &'static Library,
+    query: Query<'_>,
+    address: Option<IpAddr>,
+) -> Option<ProviderInfo> {
+    let mut candidates = query.run(library).into_iter();
+    let first = candidates.next()?;
+    if !first.uses_ip() || first.source() == address {
+        Some(first)
+    } else if is_hardware(&first) {
+        // A fabric's interface need not be the one that the job's sockets use.
+        candidates.find(|candidate| candidate.source() == address).or(Some(first))
+    } else {
+        let pinned = Query { source: address, ..query }.run(library);
+        pinned.into_iter().find(|candidate| candidate.source() == address)
+    }
 }
 
 fn providers(library: &'static Library) -> String {

@@ -81,8 +81,7 @@ impl Endpoint {
                     fi_cq_attr { size, format: FI_CQ_FORMAT_MSG, wait_obj, ..mem::zeroed() };
                 Object::open(|out| (ops.cq_open)(parent, &mut attr, out, null_mut()))
             };
-            // The descriptor of `net` is always ready.
-            let cq = queue(if candidate.has_layer("net") { FI_WAIT_NONE } else { FI_WAIT_FD })
+            let cq = queue(FI_WAIT_FD)
                 .or_else(|_| queue(FI_WAIT_NONE))
                 .map_err(of("completion queue"))?;
             let mut attr =

@@ -40,6 +40,8 @@ pub(super) struct Capabilities {
     pub(super) has_virtual_addresses: bool,
     /// Its atomics work, and are atomic against the owner's processor.
     pub(super) has_atomics: bool,
+    /// Its wait descriptor stays readable when there is no work.
+    pub(super) is_always_ready: bool,
     /// Closing the endpoint while a get has half arrived would crash the process.
     pub(super) crashes_closing_gets: bool,
     /// So would closing it as a long frame or an atomic arrives, which the provider would answer
@@ -154,7 +156,9 @@ impl ProviderInfo {
             // Only these two providers use the processor's own atomic instructions.
             has_atomics: info.caps & FI_ATOMIC != 0
                 && (self.has_layer("ofi_rxm") || self.has_layer("shm")),
-            crashes_closing_gets: self.has_layer("tcp") && self.library.version.is_before(1, 18),
+            is_always_ready: self.has_layer("net"),
+            crashes_closing_gets: (self.has_layer("tcp") || self.has_layer("net"))
+                && self.library.version.is_before(1, 18),
             crashes_closing_in_traffic: self.has_layer("verbs"),
             key_mask: u64::MAX >> (64 - 8 * key_bytes),
             longest_inject: transmit.inject_size,

@@ -1,6 +1,6 @@
 //! The lock around the [`EndpointState`], and the wait for its events.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
@@ -12,6 +12,7 @@ use super::endpoint::Readiness;
 use super::state::{EndpointState, PendingEvent};
 use crate::contract::{Context, Departure, Result};
 use crate::net::Notifier;
+use crate::net::poller::Poller;
 
 const MIN_BACKOFF: Duration = Duration::from_micros(20);
 const MAX_BACKOFF: Duration = Duration::from_millis(2);
@@ -23,14 +24,23 @@ pub(super) struct Shared {
     /// `None` once closed.
     state: Mutex<Option<EndpointState>>,
     descriptor: Option<OwnedFd>,
+    /// What to sleep on if `descriptor` is always ready: an edge-triggered set of it alone.
+    edges: Option<Poller<u64>>,
     notifier: Notifier,
     is_woken: AtomicBool,
 }
 
 impl Shared {
     pub(super) fn new(state: EndpointState) -> Result<Self> {
+        let descriptor = state.endpoint.wait_descriptor();
+        let watch = |descriptor| {
+            let edges = Poller::new()?;
+            edges.add_edge_triggered(descriptor, 0).map(|()| edges)
+        };
+        let edges = descriptor.as_ref().filter(|_| state.endpoint.caps.is_always_ready).map(watch);
         Ok(Self {
-            descriptor: state.endpoint.wait_descriptor(),
+            edges: edges.transpose().cannot("watch libfabric's descriptor")?,
+            descriptor,
             state: Mutex::new(Some(state)),
             notifier: Notifier::new().cannot("make an event descriptor")?,
             is_woken: AtomicBool::new(false),
@@ -60,6 +70,9 @@ impl Shared {
     pub(super) fn wait(&self, limit: Option<Duration>, mut hook: impl FnMut(&mut EndpointState)) {
         let (start, mut backoff) = (Instant::now(), MIN_BACKOFF);
         loop {
+            if let Some(edges) = &self.edges {
+                edges.poll::<1>(|_, _| {});
+            }
             let check_idle = self.with(|state| {
                 hook(state);
                 self.check_idle(state)
@@ -74,20 +87,29 @@ impl Shared {
                 return;
             }
             let descriptor = match readiness {
-                Readiness::MaySleep => self.descriptor.as_ref(),
+                Readiness::MaySleep => self
+                    .edges
+                    .as_ref()
+                    .map(Poller::as_fd)
+                    .or(self.descriptor.as_ref().map(OwnedFd::as_fd)),
                 Readiness::MustRead if start.elapsed() < MAX_BACKOFF => {
                     thread::yield_now();
                     continue;
                 }
                 _ => None,
             };
-            let time = if descriptor.is_some() && !must_retry { LONGEST_SLEEP } else { backoff };
+            let time = match (descriptor, &self.edges) {
+                (Some(_), None) if !must_retry => LONGEST_SLEEP,
+                // Bytes that the last pass left in a socket make no edge.
+                (Some(_), Some(_)) if !must_retry => backoff,
+                _ => backoff.min(MAX_BACKOFF),
+            };
 
-            let is_ready = self.notifier.sleep_on(descriptor, Some(time.min(left)));
+            let is_ready = self.notifier.sleep_on(descriptor.as_ref(), Some(time.min(left)));
             if self.is_woken.swap(false, SeqCst) || is_ready {
                 return;
             }
-            backoff = MAX_BACKOFF.min(2 * backoff);
+            backoff = LONGEST_SLEEP.min(2 * backoff);
         }
     }
 

@@ -73,7 +73,12 @@ pub fn connect(job: &dyn Bootstrap) -> Box<dyn Lamellae> {
     config.peer_timeout =
         setting(PEER_SECONDS).map_or(10 * LIMIT, |limit| Duration::from_secs(limit as u64));
     config.pes_per_host = setting(PES_PER_HOST).and_then(|pes| pes.try_into().ok());
-    config.ofi_provider = name.ends_with("ofi").then(|| "tcp".into());
+    config.ofi_provider = match &*name {
+        "ofi" => Some("tcp".into()),
+        // The layer that `verbs` needs too.
+        "shmem+ofi" => Some("tcp;ofi_rxm".into()),
+        _ => None,
+    };
     let transport: Box<dyn Lamellae> = match &*name {
         "shmem" => Box::new(shmem::connect(job, &Config::default()).unwrap()),
         "tcp" => Box::new(tcp::connect(job, &config).unwrap()),

@@ -128,7 +128,11 @@ fn libfabric_2_conforms() {
         command.env(LIBRARIES, &folder)
     });
     // Not `shm`, which in 2.6 crashes if two of its endpoints are in one process.
-    let tests =
-        ["loading::libfabric_2_conforms", "rxm_conforms", "every_hardware_mode_at_once_conforms"];
+    let tests = [
+        "loading::libfabric_2_conforms",
+        "rxm_conforms",
+        "native_tcp_conforms",
+        "every_hardware_mode_at_once_conforms",
+    ];
     run_apart(&tests, |command| command.env(LIBRARIES, &folder));
 }

@@ -65,6 +65,16 @@ fn rxm_conforms() {
 }
 
 #[test]
+fn native_tcp_conforms() {
+    let Some(config) = using("tcp") else { return };
+    let check = |endpoint: &mut Endpoint| {
+        assert!(!endpoint.caps.has_atomics, "it is layered");
+        assert!(endpoint.wait_descriptor().is_some(), "it could not sleep");
+    };
+    run_on_threads(&config, connect_with(MR_MODES, check));
+}
+
+#[test]
 fn shm_conforms() {
     let Some(config) = using("shm") else { return };
     let check = |endpoint: &mut Endpoint| assert!(endpoint.caps.has_atomics);
