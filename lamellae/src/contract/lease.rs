@@ -12,15 +12,15 @@ use super::Result;
 use super::memory::Pages;
 
 /// Keeps leased memory alive, and takes a piece of it back by its token.
-pub(crate) struct Lessor(Box<dyn Fn(u32) + Send + Sync>);
+pub(crate) struct BufferOwner(Box<dyn Fn(u32) + Send + Sync>);
 
-impl Lessor {
+impl BufferOwner {
     /// `release` may be called on any thread, and under the caller's locks.
     pub(crate) fn new(release: impl Fn(u32) + Send + Sync + 'static) -> Arc<Self> {
         Arc::new(Self(Box::new(release)))
     }
 
-    /// A lessor that only keeps `pages` mapped. Its owner [asks](Self::has_leases) whether they are free.
+    /// An owner that only keeps `pages` mapped. The transport [asks](Self::has_leases) whether they are free.
     pub(crate) fn keeping(pages: Pages) -> Arc<Self> {
         Self::new(move |_| _ = &pages)
     }
@@ -40,7 +40,7 @@ pub struct Lease {
     start: NonNull<u8>,
     len: u32,
     token: u32,
-    lessor: Arc<Lessor>,
+    owner: Arc<BufferOwner>,
 }
 
 // SAFETY: a lease is a shared slice of bytes and an `Arc` of something `Send` and `Sync`.
@@ -54,16 +54,16 @@ impl RefUnwindSafe for Lease {}
 
 impl Lease {
     /// # Safety
-    /// The `len` bytes at `start` must be initialised, and stay as they are while `lessor` lives and
+    /// The `len` bytes at `start` must be initialised, and stay as they are while `owner` lives and
     /// has not been given `token`.
     #[inline]
     pub(crate) unsafe fn new(
         start: NonNull<u8>,
         len: u32,
         token: u32,
-        lessor: Arc<Lessor>,
+        owner: Arc<BufferOwner>,
     ) -> Self {
-        Self { start, len, token, lessor }
+        Self { start, len, token, owner }
     }
 }
 
@@ -80,7 +80,7 @@ impl Deref for Lease {
 impl Drop for Lease {
     #[inline]
     fn drop(&mut self) {
-        (self.lessor.0)(self.token);
+        (self.owner.0)(self.token);
     }
 }
 
@@ -93,17 +93,17 @@ impl fmt::Debug for Lease {
 /// Private memory, parts of which can be leased. It can be written only while none is.
 pub(crate) struct LeasableBuffer {
     pages: Pages,
-    lessor: Arc<Lessor>,
+    owner: Arc<BufferOwner>,
 }
 
 impl LeasableBuffer {
     pub(crate) fn new(len: usize) -> Result<Self> {
         let pages = Pages::zeroed(len)?;
-        Ok(Self { lessor: Lessor::keeping(pages.clone()), pages })
+        Ok(Self { owner: BufferOwner::keeping(pages.clone()), pages })
     }
 
     pub(crate) fn is_free(&self) -> bool {
-        !self.lessor.has_leases()
+        !self.owner.has_leases()
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
@@ -121,7 +121,7 @@ impl LeasableBuffer {
     pub(crate) fn lease(&self, part: &[u8]) -> Lease {
         let at = part.as_ptr().addr().wrapping_sub(self.pages.as_ptr().addr());
         let start = self.pages.address(at, part.len()).expect("the part lies in the buffer");
-        // SAFETY: the lessor keeps the pages, and `bytes_mut` refuses while it is shared.
-        unsafe { Lease::new(start, part.len() as u32, 0, self.lessor.clone()) }
+        // SAFETY: the owner keeps the pages, and `bytes_mut` refuses while it is shared.
+        unsafe { Lease::new(start, part.len() as u32, 0, self.owner.clone()) }
     }
 }

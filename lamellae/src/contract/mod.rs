@@ -17,5 +17,5 @@ pub(crate) use error::Context;
 pub use error::{Error, ErrorKind, Result};
 pub(crate) use fork_guard::ForkGuard;
 pub use lease::Lease;
-pub(crate) use lease::{LeasableBuffer, Lessor};
+pub(crate) use lease::{BufferOwner, LeasableBuffer};
 pub use transport::{Departure, Event, Lamellae, MAX_HEAD, MIN_BATCH, Scheduling};

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use super::layout::{LINE_PAIR, Layout};
 use super::ring::Body;
 use super::sync::{self, IS_MODEL};
-use crate::contract::{Lease, Lessor};
+use crate::contract::{BufferOwner, Lease};
 use crate::sys::fork;
 use crate::sys::prefetch::{prefetch, prefetch_for_write};
 
@@ -102,12 +102,12 @@ impl Blocks {
 }
 
 /// A reader's access to one writer's blocks.
-pub(super) struct BlockReader(Arc<Lessor>);
+pub(super) struct BlockReader(Arc<BufferOwner>);
 
 impl BlockReader {
     pub(super) fn new(layout: &Layout, writer: usize, reader: usize) -> Self {
         let (layout, generation) = (layout.clone(), fork::generation());
-        Self(Lessor::new(move |block| {
+        Self(BufferOwner::new(move |block| {
             // A forked child's copy of a lease must not free what its parent still reads.
             if generation == fork::generation() {
                 let ring = layout.ring(writer, reader);
@@ -124,7 +124,7 @@ impl BlockReader {
         let start = layout.block(writer, body.block, body.len as usize);
         prefetch_lines(start, READ_AHEAD.min(body.len as usize), prefetch);
         // SAFETY: the writer filled the block before it stamped the slot, and leaves it alone until
-        // it is released. The lessor keeps it mapped.
+        // it is released. The owner keeps it mapped.
         unsafe { Lease::new(start, body.len, body.block, self.0.clone()) }
     }
 }

@@ -42,7 +42,7 @@ pub(super) fn is_gathered(team: &Team, mine: &[u8]) -> bool {
 /// carries each copy, so a tree is soon quicker.
 #[inline]
 pub(super) fn is_direct_broadcast(team: &Team, len: usize) -> bool {
-    direct::suits(team.group(), len)
+    direct::suits(team, len)
         && (len * (team.num_pes() - 1) <= STEP_COST || team.group().hosts().count() == 1)
 }
 

@@ -5,7 +5,7 @@
 //! floats get the same bits.
 
 use super::barrier::Inline;
-use super::barrier::direct::{self, Blocks, LONGEST_BLOCK};
+use super::barrier::direct::{self, Blocks};
 use super::call::Call;
 use super::combine::Combine;
 use super::hierarchy;
@@ -19,6 +19,10 @@ use crate::{Result, Team};
 /// Up to this total over the team, the data is all-gathered inline and each member reduces it
 /// locally.
 const GATHERED: usize = 4 << 10;
+
+/// The most that a member receives directly. Beyond two members this binds before any transport's limit, so
+/// the order of the operands does not depend on the transport.
+const DIRECT: usize = 64 << 10;
 
 /// Above `LONG` bytes in all and `LONG_BLOCK` per member, each member reduces only its own block.
 /// A few members on one host do so below `LONG` too, since their messages cost little.
@@ -42,7 +46,7 @@ pub(super) fn is_gathered(team: &Team, data: &[u8]) -> bool {
 /// Whether every member's `data` goes to its receivers directly, on the barrier.
 #[inline]
 pub(super) fn is_direct(team: &Team, data: &[u8]) -> bool {
-    direct::suits(team.group(), data.len()) && data.len() * (team.num_pes() - 1) <= LONGEST_BLOCK
+    direct::suits(team, data.len()) && data.len() * (team.num_pes() - 1) <= DIRECT
 }
 
 /// Combines the other members' `blocks` with this one's `data`, in rank order.

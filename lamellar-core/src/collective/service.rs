@@ -1,5 +1,7 @@
 //! The collectives' service: their frame kinds, and their handling of failures.
 
+use std::sync::atomic::AtomicUsize;
+
 use lamellae::Lease;
 
 use super::arrival_probe::{self, ArrivalProbe};
@@ -22,7 +24,11 @@ pub(super) const ARRIVAL_PROBE: Kind = Kind::new(SERVICE, 3);
 /// The step of a one-round barrier that carries a block for its receiver.
 pub(super) const DIRECT_STEP: Kind = Kind::new(SERVICE, 4);
 
-pub(crate) struct CollectiveService;
+#[derive(Default)]
+pub(crate) struct CollectiveService {
+    /// The longest body that every PE's transport stages whole. It is the same on all.
+    pub(crate) common_staged_len: AtomicUsize,
+}
 
 impl ServiceState for CollectiveService {
     const SERVICE: ServiceId = SERVICE;

@@ -88,7 +88,7 @@ impl Team {
     ) -> impl Future<Output = Result<()>> + Send {
         let signature = signature.with_items(mine);
         let (mine, all) = (cast_slice::<T, u8>(mine), cast_slice_mut::<T, u8>(all));
-        let is_direct = direct::suits(self.group(), mine.len());
+        let is_direct = direct::suits(self, mine.len());
         let inline = match (is_direct, root) {
             (true, None) => Inline::Direct(Sends::Same(mine)),
             (true, Some(root)) => Inline::Direct(Sends::Only(mine, root)),
@@ -126,7 +126,7 @@ impl Team {
         let checked = self.check_root_blocks(root, "all", all.len(), mine.len());
         let (all, mine) = (cast_slice::<T, u8>(all), cast_slice_mut::<T, u8>(mine));
         let (len, is_root) = (mine.len(), root == self.my_pe());
-        let is_direct = direct::suits(self.group(), len);
+        let is_direct = direct::suits(self, len);
         let inline = match (is_direct, is_root) {
             (true, true) => Inline::Direct(Sends::Blocks(all, len)),
             _ => movement::inline_broadcast(all.len(), is_root, all),
@@ -168,7 +168,7 @@ impl Team {
         let (outgoing, incoming) =
             (cast_slice::<T, u8>(outgoing), cast_slice_mut::<T, u8>(incoming));
         let len = block * size_of::<T>();
-        let is_direct = direct::suits(self.group(), len);
+        let is_direct = direct::suits(self, len);
         let inline =
             if is_direct { Inline::Direct(Sends::Blocks(outgoing, len)) } else { Inline::None };
         let mut opening = self.open_with(signature, checked, inline);

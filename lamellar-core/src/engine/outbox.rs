@@ -67,15 +67,15 @@ struct OpenFrame {
 
 thread_local! {
     /// Where this thread encodes a record before it locks an outbox.
-    static STAGING: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+    static ENCODE_BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
 /// An outbox stays listed for so many idle flushes, or until a tick. Listing it takes an atomic update, which would
 /// delay every round trip.
 const IDLE_FLUSHES: u8 = 4;
 
-/// A longer staging buffer goes back to the pool.
-const LONGEST_STAGING: usize = 64 << 10;
+/// A longer encode buffer goes back to the pool.
+const LONGEST_KEPT_BUFFER: usize = 64 << 10;
 
 /// Whether a record has passed the credit check, after which it cannot be refused.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -112,7 +112,7 @@ pub(crate) fn append<T: Value>(
             |outbox| outbox.buffer.extend_from_slice(&scratch[..len]),
         );
     }
-    append_staged(
+    append_encoded(
         engine,
         route.group,
         (route.pe, route.tag),
@@ -148,21 +148,21 @@ fn append_attaching<T: Value>(
     value: &mut T,
     visit: &dyn Fn(&mut T, Visitor<'_>),
 ) -> Result<Admission> {
-    let mut staged = match begin_staging(engine, route.pe, route.tag, request)? {
-        Ok(staged) => staged,
+    let mut encoded = match begin_record(engine, route.pe, route.tag, request)? {
+        Ok(encoded) => encoded,
         Err(refusal) => return Ok(refusal),
     };
     let attachments = Attachments::take(engine, |visitor| visit(value, visitor));
     let longest = engine.limits.max_message.saturating_sub(attachments.listing.bytes);
-    let trailer = encoding::encode_within(engine, longest, &mut staged, route.pe, value)?;
-    trailer.append_after(Some(attachments.listing), route.pe, &mut staged);
-    add_with_attachments(engine, route, staged, attachments)
+    let trailer = encoding::encode_within(engine, longest, &mut encoded, route.pe, value)?;
+    trailer.append_after(Some(attachments.listing), route.pe, &mut encoded);
+    add_with_attachments(engine, route, encoded, attachments)
 }
 
 fn add_with_attachments(
     engine: &Engine,
     route: Route<'_>,
-    staged: Vec<u8>,
+    encoded: Vec<u8>,
     attachments: Attachments,
 ) -> Result<Admission> {
     let (bytes, peer) = (attachments.listing.bytes, &engine.peers[route.pe]);
@@ -175,7 +175,7 @@ fn add_with_attachments(
     }
     drop(outbox);
     attachments.send(engine, route.pe);
-    let added = add_staged(engine, route, staged, true);
+    let added = add_encoded(engine, route, encoded, true);
     end_full_frame(engine, route.pe, &mut peer.outbox.lock(), 0);
     added
 }
@@ -183,7 +183,7 @@ fn add_with_attachments(
 /// A buffer in which to encode a record, or why the record must wait. Credit is checked first, so that a
 /// refused value is not encoded twice.
 #[inline]
-fn begin_staging(
+fn begin_record(
     engine: &Engine,
     pe: usize,
     tag: Tag,
@@ -197,18 +197,18 @@ fn begin_staging(
     {
         return Ok(Err(refusal));
     }
-    let mut staged = STAGING.try_with(Cell::take).unwrap_or_default();
-    staged.clear();
-    staged.extend_from_slice(&[0; HEADER + PREFIX]);
+    let mut encoded = ENCODE_BUFFER.try_with(Cell::take).unwrap_or_default();
+    encoded.clear();
+    encoded.extend_from_slice(&[0; HEADER + PREFIX]);
     if let Some(id) = request {
-        staged.extend_from_slice(&id.0.to_ne_bytes());
+        encoded.extend_from_slice(&id.0.to_ne_bytes());
     }
-    Ok(Ok(staged))
+    Ok(Ok(encoded))
 }
 
 /// Encodes with no lock held, since a `Serialize` impl may be slow or may itself send. Like
 /// `open_frame`, this takes the route's fields separately so that they stay in registers.
-fn append_staged<T: Value>(
+fn append_encoded<T: Value>(
     engine: &Engine,
     group: &GroupRef,
     (pe, tag): (usize, Tag),
@@ -216,42 +216,42 @@ fn append_staged<T: Value>(
     request: Option<RequestId>,
     value: &T,
 ) -> Result<Admission> {
-    let mut staged = match begin_staging(engine, pe, tag, request)? {
-        Ok(staged) => staged,
+    let mut encoded = match begin_record(engine, pe, tag, request)? {
+        Ok(encoded) => encoded,
         Err(refusal) => return Ok(refusal),
     };
     // Failures are exempt from the size limit, since the caller must learn that its handler failed.
     let is_failure = tag == Tag::new(FAILURE, 0);
     let longest = if is_failure { usize::MAX } else { engine.limits.max_message };
-    let has_trailer = encoding::encode_within(engine, longest, &mut staged, pe, value)?
-        .append_if_needed(pe, &mut staged);
-    add_staged(engine, Route { pe, group, tag, weight, name }, staged, has_trailer)
+    let has_trailer = encoding::encode_within(engine, longest, &mut encoded, pe, value)?
+        .append_if_needed(pe, &mut encoded);
+    add_encoded(engine, Route { pe, group, tag, weight, name }, encoded, has_trailer)
 }
 
-/// `staged` starts with room for a header, so that a long record can be a batch with no copy.
-fn add_staged(
+/// `encoded` starts with room for a header, so that a long record can be a batch with no copy.
+fn add_encoded(
     engine: &Engine,
     route: Route<'_>,
-    mut staged: Vec<u8>,
+    mut encoded: Vec<u8>,
     has_trailer: bool,
 ) -> Result<Admission> {
-    let (prefix, record) = staged[HEADER..].split_at_mut(PREFIX);
+    let (prefix, record) = encoded[HEADER..].split_at_mut(PREFIX);
     prefix.copy_from_slice(&frame::prefix(record.len(), has_trailer));
-    let fills_batch = staged.len() >= engine.limits.batch;
+    let fills_batch = encoded.len() >= engine.limits.batch;
     if fills_batch {
         seal(engine, route.pe, &mut engine.peers[route.pe].outbox.lock());
     }
     let added = add_record(engine, route, engine.limits.batch, Admitted::Already, |outbox| {
         if fills_batch && outbox.buffer.len() == HEADER {
-            std::mem::swap(&mut outbox.buffer, &mut staged);
+            std::mem::swap(&mut outbox.buffer, &mut encoded);
         } else {
-            extend_batch(engine, outbox, &[&staged[HEADER..]]);
+            extend_batch(engine, outbox, &[&encoded[HEADER..]]);
         }
     });
-    if staged.capacity() > LONGEST_STAGING {
-        engine.pool.give(staged);
+    if encoded.capacity() > LONGEST_KEPT_BUFFER {
+        engine.pool.give(encoded);
     } else {
-        let _thread_has_ended = STAGING.try_with(|spare| spare.set(staged));
+        let _thread_has_ended = ENCODE_BUFFER.try_with(|spare| spare.set(encoded));
     }
     added
 }

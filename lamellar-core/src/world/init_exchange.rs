@@ -3,6 +3,7 @@
 //! to record.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,9 @@ use super::settings::Settings;
 use crate::base::codec;
 use crate::base::time::timeout;
 use crate::collective::call::Call;
+use crate::collective::service::CollectiveService;
 use crate::collective::signature::{Collective, Signature};
+use crate::engine::Engine;
 use crate::region::heap::Heap;
 use crate::telemetry::Recorder;
 use crate::telemetry::delivery::Reports;
@@ -26,6 +29,7 @@ struct InitMessage {
     host_id: u64,
     placement: Placement,
     is_vouched: bool,
+    staged_len: usize,
 }
 
 /// A host's id, and how many consecutive PEs have it.
@@ -34,6 +38,18 @@ type Run = [u64; 2];
 /// Records the host of every PE in the world's group.
 fn set_hosts(call: &Call<'_>, runs: impl Iterator<Item = Run>) {
     call.team.group().learn_hosts(runs.flat_map(|[id, pes]| (0..pes).map(move |_| id)));
+}
+
+/// The shorter of the transport's lengths for this PE's two neighbours.
+fn shortest_staged_len(engine: &Engine) -> usize {
+    let neighbours = [engine.my_pe.wrapping_sub(1), engine.my_pe + 1].into_iter();
+    let lens =
+        neighbours.filter(|&pe| pe < engine.world.size()).map(|pe| engine.transport.staged_len(pe));
+    lens.min().flatten().unwrap_or(0)
+}
+
+fn set_common_staged_len(call: &Call<'_>, len: usize) {
+    call.team.engine().services.get::<CollectiveService>().common_staged_len.store(len, Relaxed);
 }
 
 fn start_recording(call: &Call<'_>, settings: &Settings, asked: Reports) {
@@ -57,6 +73,7 @@ pub(super) async fn exchange(
         host_id: world.engine().host_id,
         placement,
         is_vouched: !settings.has_unvouched_transport,
+        staged_len: shortest_staged_len(world.engine()),
     };
     let competitors = match world.my_pe() {
         0 => exchange_as_root(&call, mine, settings).await,
@@ -77,7 +94,9 @@ async fn exchange_with_root(
     let runs = reply.await.map_err(|_| absent(0, limit))??;
     set_hosts(call, runs.chunks(size_of::<Run>()).map(bytemuck::pod_read_unaligned));
     start_recording(call, settings, call.receive_own(0).await?);
-    let (competitors, are_all_vouched): (usize, bool) = call.receive_own(0).await?;
+    let (competitors, are_all_vouched, staged_len): (usize, bool, usize) =
+        call.receive_own(0).await?;
+    set_common_staged_len(call, staged_len);
     Heap::of(call.team.engine()).set_vouched(are_all_vouched && mine.is_vouched);
     Ok(competitors)
 }
@@ -89,7 +108,7 @@ async fn exchange_as_root(
 ) -> Result<usize> {
     let (start, limit) = (Instant::now(), settings.joining.start_timeout);
     let mut placements = vec![mine.placement];
-    let mut are_all_vouched = mine.is_vouched;
+    let (mut are_all_vouched, mut common_staged_len) = (mine.is_vouched, mine.staged_len);
     let mut runs: Vec<Run> = vec![[mine.host_id, 1]];
     for pe in 1..call.team.num_pes() {
         let program = program_fingerprint()?;
@@ -100,7 +119,7 @@ async fn exchange_as_root(
             );
             return Err(Error::on_pe(ErrorKind::Mismatch, pe, message));
         }
-        let InitMessage { buffer_bytes, host_id, placement, is_vouched } =
+        let InitMessage { buffer_bytes, host_id, placement, is_vouched, staged_len } =
             call.receive_own(pe).await?;
         if buffer_bytes != mine.buffer_bytes {
             let here = mine.buffer_bytes;
@@ -111,6 +130,7 @@ async fn exchange_as_root(
         }
         placements.push(placement);
         are_all_vouched &= is_vouched;
+        common_staged_len = common_staged_len.min(staged_len);
         match runs.last_mut() {
             Some([id, pes]) if *id == host_id => *pes += 1,
             _ => runs.push([host_id, 1]),
@@ -118,6 +138,7 @@ async fn exchange_as_root(
     }
     set_hosts(call, runs.iter().copied());
     Heap::of(call.team.engine()).set_vouched(are_all_vouched);
+    set_common_staged_len(call, common_staged_len);
     let reports = settings.reports.checked()?;
     let asked = codec::encode_own(&reports);
     start_recording(call, settings, reports);
@@ -132,7 +153,7 @@ async fn exchange_as_root(
         // Sent as bytes, so that `LAMELLAR_MAX_MESSAGE` does not apply.
         call.send(pe, Step::Data, bytemuck::cast_slice(&runs));
         call.send(pe, Step::Data, &asked);
-        call.send_own(pe, &(competitors_of(placement), are_all_vouched));
+        call.send_own(pe, &(competitors_of(placement), are_all_vouched, common_staged_len));
     }
     Ok(competitors_of(&placements[0]))
 }

@@ -18,7 +18,7 @@ use crate::{Routing, Team};
 pub(super) fn all_services(num_pes: usize, routing: Routing) -> Services {
     Services::default()
         .with(AmService::new())
-        .with(CollectiveService)
+        .with(CollectiveService::default())
         .with(P2pService::new(num_pes))
         .with(ActorService::new(routing))
         .with(RegionService::default())

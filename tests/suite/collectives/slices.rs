@@ -19,9 +19,17 @@ const LONG_REDUCTION: usize = 32 << 10;
 const LONG_REDUCTION_PER_PE: usize = 2 << 10;
 const SCRATCH: usize = 256 << 10;
 const CHUNK: usize = 16 << 10;
-const DIRECT_BLOCK: usize = 32 << 10;
+const DIRECT_REDUCTION: usize = 64 << 10;
 const RANGES_IN_FLIGHT: usize = 3 * (256 << 10);
 const PULL: usize = 4 << 20;
+
+fn direct_block(world: &World) -> usize {
+    match world.backend() {
+        "tcp" => 127 << 10,
+        "ofi" => 63 << 10,
+        _ => 32 << 10,
+    }
+}
 
 fn eager_limit(team: &Team) -> usize {
     ((1 << 20) / team.num_pes()).clamp(16 << 10, 256 << 10)
@@ -51,7 +59,8 @@ fn lengths(team: &Team, thresholds: &[usize]) -> BTreeSet<usize> {
 on_many_team_sizes!(broadcast);
 async fn broadcast(world: World) -> Result<()> {
     let size = world.num_pes();
-    let thresholds = [INLINE_BROADCAST, DIRECT_BLOCK, eager_limit(&world), size * PIPELINED_PER_PE];
+    let thresholds =
+        [INLINE_BROADCAST, direct_block(&world), eager_limit(&world), size * PIPELINED_PER_PE];
     for len in lengths(&world, &thresholds) {
         for root in 0..size {
             serial::broadcast::<Affine>(&world, root, len).await?;
@@ -62,7 +71,9 @@ async fn broadcast(world: World) -> Result<()> {
 
 on_many_team_sizes!(gathers);
 async fn gathers(world: World) -> Result<()> {
-    for len in lengths(&world, &[GATHERED / world.num_pes(), DIRECT_BLOCK, eager_limit(&world)]) {
+    for len in
+        lengths(&world, &[GATHERED / world.num_pes(), direct_block(&world), eager_limit(&world)])
+    {
         serial::all_gather::<Affine>(&world, len).await?;
         for root in 0..world.num_pes() {
             serial::gather::<Affine>(&world, root, len).await?;
@@ -76,7 +87,7 @@ async fn scatter(world: World) -> Result<()> {
     let size = world.num_pes();
     for len in lengths(
         &world,
-        &[INLINE_BROADCAST / size, GATHERED / size, DIRECT_BLOCK, eager_limit(&world)],
+        &[INLINE_BROADCAST / size, GATHERED / size, direct_block(&world), eager_limit(&world)],
     ) {
         for root in 0..size {
             serial::scatter::<Affine>(&world, root, len).await?;
@@ -88,7 +99,9 @@ async fn scatter(world: World) -> Result<()> {
 // Blocks are relayed from 9 PEs on.
 with_and_without_rdma!(pes = [1, 2, 3, 5, 6, 7, 8, 9, 12], all_to_all);
 async fn all_to_all(world: World) -> Result<()> {
-    for len in lengths(&world, &[RELAYED_BLOCK, DIRECT_BLOCK, eager_limit(&world).min(4 * CHUNK)]) {
+    for len in
+        lengths(&world, &[RELAYED_BLOCK, direct_block(&world), eager_limit(&world).min(4 * CHUNK)])
+    {
         serial::all_to_all::<Affine>(&world, len).await?;
     }
     Ok(())
@@ -97,7 +110,7 @@ async fn all_to_all(world: World) -> Result<()> {
 on_many_team_sizes!(reductions);
 async fn reductions(world: World) -> Result<()> {
     let size = world.num_pes();
-    let direct = DIRECT_BLOCK / (size - 1).max(1);
+    let direct = direct_block(&world).min(DIRECT_REDUCTION / (size - 1).max(1));
     for len in lengths(&world, &[GATHERED_REDUCTION / size, direct, LONG_REDUCTION, size * CHUNK]) {
         serial::all_reduce::<Affine>(&world, len).await?;
         for root in 0..size {

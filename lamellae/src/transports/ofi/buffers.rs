@@ -8,7 +8,7 @@ use super::endpoint::Endpoint;
 use super::frame::FRAME;
 use super::registration::{Registration, Remote, Scope};
 use crate::contract::memory::Pages;
-use crate::contract::{Lessor, Result};
+use crate::contract::{BufferOwner, Result};
 use crate::sys::IdMap;
 
 /// The most bytes that are kept for reuse.
@@ -25,12 +25,12 @@ pub(super) struct Buffer {
     pub(super) context: Vec<fi_context2>,
     is_pooled: bool,
     /// Set once a body in the buffer has been leased.
-    lessor: Option<Arc<Lessor>>,
+    owner: Option<Arc<BufferOwner>>,
 }
 
 impl Buffer {
     fn is_leased(&self) -> bool {
-        self.lessor.as_ref().is_some_and(Lessor::has_leases)
+        self.owner.as_ref().is_some_and(BufferOwner::has_leases)
     }
 }
 
@@ -78,10 +78,10 @@ impl Buffers {
         }
     }
 
-    /// A lessor for `buffer`, which is not reused while that is shared. `None` if too many are.
-    pub(super) fn lessor_of(&self, buffer: &mut Buffer) -> Option<Arc<Lessor>> {
-        let new = || Lessor::keeping(buffer.pages.clone());
-        (self.leased.len() < LEASED_LIMIT).then(|| buffer.lessor.get_or_insert_with(new).clone())
+    /// An owner for `buffer`, which is not reused while that is shared. `None` if too many are.
+    pub(super) fn owner_of(&self, buffer: &mut Buffer) -> Option<Arc<BufferOwner>> {
+        let new = || BufferOwner::keeping(buffer.pages.clone());
+        (self.leased.len() < LEASED_LIMIT).then(|| buffer.owner.get_or_insert_with(new).clone())
     }
 
     /// Wraps the caller's own pages in a buffer. Exposed pages reuse their registration.
@@ -96,7 +96,7 @@ impl Buffers {
             None
         };
         let context = vec![fi_context2 { internal: [0; 8] }];
-        Ok(Buffer { registration, pages, context, is_pooled: false, lessor: None })
+        Ok(Buffer { registration, pages, context, is_pooled: false, owner: None })
     }
 
     pub(super) fn expose(&mut self, endpoint: &mut Endpoint, pages: Pages) -> Result<Remote> {

@@ -203,16 +203,16 @@ impl Lamellae for Ofi {
                     let bytes = unsafe { slice::from_raw_parts(batch.as_ptr(), batch.len()) };
                     on_event(Event::Batch { source, bytes });
                 }
-                PendingEvent::Staged(source, batch, head_len, lessor) => {
+                PendingEvent::Staged(source, batch, head_len, owner) => {
                     let len = batch.len() - head_len;
                     let start =
                         batch.address(head_len, len).expect("the head is shorter than its batch");
-                    // SAFETY: the provider has finished with the pages. The lessor keeps them mapped, and
+                    // SAFETY: the provider has finished with the pages. The owner keeps them mapped, and
                     // they are not reused while it is shared, nor before the next poll.
                     let (head, body) = unsafe {
                         (
                             slice::from_raw_parts(batch.as_ptr(), head_len),
-                            Lease::new(start, len as u32, 0, lessor),
+                            Lease::new(start, len as u32, 0, owner),
                         )
                     };
                     on_event(Event::Staged { source, head, body });

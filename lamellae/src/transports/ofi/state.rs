@@ -14,7 +14,7 @@ use super::frame::{ACK, ACK_REQUEST, BATCH, FRAME, HEADER, Header};
 use super::operation::{Operation, Posting, Work};
 use super::seq_window::SeqWindow;
 use crate::contract::memory::{Done, Pages};
-use crate::contract::{Departure, Error, Lessor, Result};
+use crate::contract::{BufferOwner, Departure, Error, Result};
 use crate::membership::{Exit, PeerDown};
 use crate::sys::IdMap;
 
@@ -32,8 +32,8 @@ const FAULT_DELAY: Duration = Duration::from_secs(1);
 pub(super) enum PendingEvent {
     /// The pages stay as they are until the next [`EndpointState::take_pending`].
     Batch(usize, Pages),
-    /// A batch and the length of its head. The pages stay as they are while the lessor is shared.
-    Staged(usize, Pages, usize, Arc<Lessor>),
+    /// A batch and the length of its head. The pages stay as they are while the owner is shared.
+    Staged(usize, Pages, usize, Arc<BufferOwner>),
     Finished(Done, Result<u64>),
     Departed(usize, Departure),
 }
@@ -398,8 +398,8 @@ impl EndpointState {
                 Ok(batch) if !batch.is_empty() => {
                     let is_staged = (1..batch.len()).contains(&head_len);
                     self.pending.push(
-                        match is_staged.then(|| self.buffers.lessor_of(&mut buffer)) {
-                            Some(Some(lessor)) => PendingEvent::Staged(pe, batch, head_len, lessor),
+                        match is_staged.then(|| self.buffers.owner_of(&mut buffer)) {
+                            Some(Some(owner)) => PendingEvent::Staged(pe, batch, head_len, owner),
                             _ => PendingEvent::Batch(pe, batch),
                         },
                     );

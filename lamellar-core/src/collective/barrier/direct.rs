@@ -2,20 +2,31 @@
 //!
 //! A member with nothing for a partner sends it an ordinary step.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::{CallContext, RADIX, SignatureBarrier};
-use crate::collective::service::DIRECT_STEP;
+use crate::Team;
+use crate::collective::service::{CollectiveService, DIRECT_STEP};
 use crate::engine::frame::Header;
 use crate::engine::group::Group;
 use crate::engine::received::{self, RecvBuf};
 use crate::engine::{Engine, link};
 
-/// The longest block that a step carries. Longer ones gain by being cut into chunks.
-pub(in crate::collective) const LONGEST_BLOCK: usize = 32 << 10;
+/// A step carries a block up to this length, or a longer one that needs no cutting into chunks.
+const LONGEST_BLOCK: usize = 32 << 10;
+/// The most that the steps for one member carry, whatever the transport.
+const MOST_BYTES: usize = 1 << 20;
 
 /// Whether the barrier of `team` can carry blocks of `len` bytes.
 #[inline]
-pub(in crate::collective) fn suits(team: &Group, len: usize) -> bool {
-    len <= LONGEST_BLOCK && team.size() <= RADIX && team.hierarchy().is_none()
+pub(in crate::collective) fn suits(team: &Team, len: usize) -> bool {
+    let is_one_chunk = || {
+        let service = team.engine().services.get::<CollectiveService>();
+        len <= service.common_staged_len.load(Relaxed).min(MOST_BYTES / RADIX)
+    };
+    (len <= LONGEST_BLOCK || is_one_chunk())
+        && team.num_pes() <= RADIX
+        && team.group().hierarchy().is_none()
 }
 
 /// What a member's steps carry.
