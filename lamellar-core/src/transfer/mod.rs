@@ -34,7 +34,7 @@ const PULL: usize = 4 << 20;
 /// The most bytes in one request, and the most requests in flight.
 const RANGE: usize = 256 << 10;
 const RANGES_AHEAD: usize = 3;
-const CACHE_LINE: usize = 64;
+
 /// More than any header.
 const HEADROOM: usize = 128;
 
@@ -55,11 +55,7 @@ pub(crate) fn chunks<'a>(
     bytes: &'a [u8],
     item_size: usize,
 ) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-    let longest = longest_chunk(engine, pe);
-    // Equal lengths, so that a slice just over a chunk still overlaps its two copies.
-    let even = bytes.len().div_ceil(bytes.len().div_ceil(longest).max(1));
-    let len =
-        (even.next_multiple_of(item_size * CACHE_LINE).min(longest) / item_size).max(1) * item_size;
+    let len = (longest_chunk(engine, pe) / item_size).max(1) * item_size;
     (0..bytes.len().max(1))
         .step_by(len)
         .map(move |start| &bytes[start..bytes.len().min(start + len)])

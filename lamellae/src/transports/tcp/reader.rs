@@ -12,8 +12,8 @@ use crate::contract::memory::Pages;
 use crate::contract::{Departure, Error, ErrorKind, Event};
 use crate::membership::{Exit, PeerDown};
 
-/// Reads from one stream in one poll, so that none starves the rest.
-const BURST: usize = 4;
+/// Reads from one stream in one poll. After one, its bytes are used while they are still cached.
+const BURST: usize = 1;
 const STREAMS_PER_POLL: usize = 32;
 
 /// A stream that has had so many reads in a row is read without asking the poller first, which saves a
