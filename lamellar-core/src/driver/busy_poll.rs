@@ -7,6 +7,7 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use super::idle::STEP_COST;
+use super::yielding;
 use crate::engine::{Engine, run_queue};
 
 /// How long one wait polls, once it has made its first `POLLS_PER_CHECK`.
@@ -15,6 +16,8 @@ const POLLS_PER_CHECK: u32 = 32 / STEP_COST;
 
 /// The waits in one poll of a `block_on` future, so that steady traffic holds off no `timeout`.
 const MOST_WAITS: u32 = 256;
+/// A wait that yields takes longer, and counts as so many more.
+const YIELD_WEIGHT: u32 = 7;
 /// The polls of a `block_on` future for which a thread stops.
 const PAUSE: u32 = 32;
 
@@ -49,7 +52,7 @@ pub(super) fn forbid() {
     STATE.with(|state| state.waits_left.set(0));
 }
 
-/// Polls while `is_worthwhile`, if this thread may, and returns whether anything arrived.
+/// Polls while `is_worthwhile` and then yields once, if this thread may. Returns whether anything arrived.
 #[inline]
 pub(super) fn poll(engine: &Engine, weight: u32, is_worthwhile: impl Fn() -> bool) -> bool {
     let waits_left =
@@ -65,21 +68,43 @@ pub(super) fn poll(engine: &Engine, weight: u32, is_worthwhile: impl Fn() -> boo
 #[inline]
 fn poll_briefly(engine: &Engine, is_worthwhile: impl Fn() -> bool) -> bool {
     engine.flush();
-    let mut since = None;
-    while is_worthwhile() {
-        for _ in 0..POLLS_PER_CHECK {
+    spin(engine, &is_worthwhile)
+        .or_else(|| {
+            if !yielding::is_allowed() {
+                return None;
+            }
+            STATE.with(|state| {
+                state.waits_left.set(state.waits_left.get().saturating_sub(YIELD_WEIGHT))
+            });
+            yielding::yield_now(engine);
+            spin(engine, &is_worthwhile)
+        })
+        .unwrap_or(false)
+}
+
+/// Returns whether anything arrived, or `None` if that takes another PE's turn on this core.
+#[inline]
+fn spin(engine: &Engine, is_worthwhile: &impl Fn() -> bool) -> Option<bool> {
+    let (mut since, mut is_first) = (None, true);
+    loop {
+        for _ in 0..if is_first { 1 } else { POLLS_PER_CHECK } {
             if run_queue::queued_work(engine) > 0 {
-                return false;
+                return Some(false);
             }
             if engine.communicate() {
-                return true;
+                return Some(true);
             }
         }
-        let now = Instant::now();
-        if now - *since.get_or_insert(now) >= LONGEST {
-            STATE.with(|state| state.pause_left.set(PAUSE));
-            break;
+        if !is_first {
+            let now = Instant::now();
+            if now - *since.get_or_insert(now) >= LONGEST {
+                STATE.with(|state| state.pause_left.set(PAUSE));
+                return Some(false);
+            }
         }
+        if !is_worthwhile() {
+            return None;
+        }
+        is_first = false;
     }
-    false
 }

@@ -1,10 +1,9 @@
 //! What a driver does between running out of work and sleeping.
 
-use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
-use super::ThreadPool;
+use super::{ThreadPool, yielding};
 use crate::engine::Engine;
 
 /// How many times longer an empty step takes in this build than in an optimised one.
@@ -23,43 +22,6 @@ const CALLER_SPIN_TIME: Duration = Duration::from_micros(300);
 
 /// How long a worker spins. It is shorter, because a worker takes a core from computing threads.
 const WORKER_SPIN_TIME: Duration = Duration::from_micros(40);
-
-/// A yield that takes this long has given a time slice to a thread that computes.
-const SLOW_YIELD: Duration = Duration::from_micros(700);
-
-/// A sleeper preempts such a thread when it is woken, but a yielder waits for the slice to end. So after a
-/// few slow yields, a caller waits as a worker does for this long.
-const YIELD_PAUSE: Duration = Duration::from_millis(100);
-
-thread_local! {
-    static SLOW_YIELDS: Cell<SlowYields> = const { Cell::new(SlowYields { score: 0, paused_until: None }) };
-}
-
-#[derive(Clone, Copy)]
-struct SlowYields {
-    /// A slow yield adds `SLOW`, and any other takes 1 off.
-    score: u32,
-    paused_until: Option<Instant>,
-}
-
-impl SlowYields {
-    const SLOW: u32 = 16;
-    const LIMIT: u32 = 3 * Self::SLOW;
-
-    fn forbid_yielding(self, now: Instant) -> bool {
-        self.paused_until.is_some_and(|end| now < end)
-    }
-
-    fn after_yield(self, start: Instant) -> Self {
-        let now = Instant::now();
-        let score = if now - start < SLOW_YIELD {
-            self.score.saturating_sub(1)
-        } else {
-            Self::LIMIT.min(self.score + Self::SLOW)
-        };
-        Self { score, paused_until: (score == Self::LIMIT).then(|| now + YIELD_PAUSE) }
-    }
-}
 
 /// A period of spinning for work before sleeping.
 pub(super) struct Search<'a> {
@@ -101,20 +63,19 @@ impl<'a> Search<'a> {
     fn keep_spinning_timed(&mut self, engine: &Engine) -> bool {
         // A caller yields, since the awaited PE may need this core. A worker does not, since it would
         // lose a whole time slice to a computing thread.
-        let now = Instant::now();
-        let yields = self.is_caller && !SLOW_YIELDS.get().forbid_yielding(now);
+        let yields = self.is_caller && yielding::is_allowed();
         let spin_time = match (yields, self.thread_pool.crowded.load(Relaxed)) {
             (true, _) => CALLER_SPIN_TIME,
             (false, false) => WORKER_SPIN_TIME,
             (false, true) => Duration::ZERO,
         };
+        let now = Instant::now();
         if now - *self.since.get_or_insert(now) >= spin_time {
             self.restart();
             return false;
         }
         if yields {
-            engine.transport.yield_now();
-            SLOW_YIELDS.set(SLOW_YIELDS.get().after_yield(now));
+            yielding::yield_now(engine);
         }
         true
     }

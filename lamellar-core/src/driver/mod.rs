@@ -22,6 +22,7 @@ mod idle;
 mod parker;
 mod progress_thread;
 pub mod sim;
+mod yielding;
 
 use std::cell::Cell;
 use std::pin::Pin;

@@ -67,7 +67,7 @@ pub(crate) trait Driver: Send + Sync {
     /// whether anything arrived. For a very short wait, this is faster than a wake-up.
     ///
     /// If PEs outnumber their cores, it polls only while `is_near` says that what the
-    /// future waits for can come without this core. A future gets only so many such waits in one poll, and
+    /// future waits for can come without this core, and otherwise yields once. A future gets only so many such waits in one poll, and
     /// this one counts as `weight` of them.
     fn busy_poll(&self, engine: &Engine, weight: u32, is_near: &dyn Fn() -> bool) -> bool;
 
