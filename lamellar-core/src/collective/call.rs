@@ -104,7 +104,7 @@ impl<'a> Call<'a> {
         self.check.load(Relaxed) == UNCHECKED
     }
 
-    /// Ends a call that was [started](super::opening::Opening::start), once its barrier is complete.
+    /// Ends a call that was [run](super::opening::Opening::run), once its barrier is complete.
     pub(super) async fn finish(self) -> Result<()> {
         self.agreed().await?;
         self.end(())

@@ -86,11 +86,25 @@ impl<'a> Opening<'a> {
 
     /// As `agree` if the call `has_inline` data. Otherwise its first messages may leave at once, since
     /// receiving and [`Call::finish`] wait for the barrier.
-    pub(super) async fn start(self, has_inline: bool) -> Result<Call<'a>> {
+    async fn start(self, has_inline: bool) -> Result<Call<'a>> {
         match self.0 {
             Ok(call) if !has_inline && call.may_send_early() => Ok(call),
             _ => self.agree().await,
         }
+    }
+
+    /// [Starts](Self::start) the call, runs `algorithm` and ends the call. The future is boxed, so that
+    /// its caller's stays small for the calls that do not come here.
+    pub(super) fn run(
+        self,
+        has_inline: bool,
+        algorithm: impl AsyncFnOnce(&Call<'_>) -> Result<()>,
+    ) -> impl Future<Output = Result<()>> {
+        Box::pin(async move {
+            let call = self.start(has_inline).await?;
+            algorithm(&call).await?;
+            call.finish().await
+        })
     }
 
     /// Completes a call whose barrier carries all its data directly. `finish` gets that under the call

@@ -38,12 +38,11 @@ impl Team {
                     .finish_direct(|blocks| into.copy_from_slice(blocks.from(root)))
                     .await;
             }
-            Box::pin(async move {
-                let call = opening.start(data.len() <= movement::BROADCAST).await?;
-                movement::broadcast(&call, root, data).await?;
-                call.finish().await
-            })
-            .await
+            opening
+                .run(data.len() <= movement::BROADCAST, async |call| {
+                    movement::broadcast(call, root, data).await
+                })
+                .await
         }
     }
 
@@ -104,12 +103,11 @@ impl Team {
                 });
                 return place.await;
             }
-            Box::pin(async move {
-                let call = opening.start(movement::is_gathered(self, mine)).await?;
-                movement::gather(&call, root, mine, all).await?;
-                call.finish().await
-            })
-            .await
+            opening
+                .run(movement::is_gathered(self, mine), async |call| {
+                    movement::gather(call, root, mine, all).await
+                })
+                .await
         }
     }
 
@@ -143,12 +141,11 @@ impl Team {
                 });
                 return place.await;
             }
-            Box::pin(async move {
-                let call = opening.start(movement::is_gathered(self, mine)).await?;
-                movement::scatter(&call, root, all, mine).await?;
-                call.finish().await
-            })
-            .await
+            opening
+                .run(movement::is_gathered(self, mine), async |call| {
+                    movement::scatter(call, root, all, mine).await
+                })
+                .await
         }
     }
 
@@ -184,12 +181,11 @@ impl Team {
                 });
                 return place.await;
             }
-            Box::pin(async move {
-                let call = opening.start(false).await?;
-                movement::all_to_all(&call.everyone(), outgoing, incoming).await?;
-                call.finish().await
-            })
-            .await
+            opening
+                .run(false, async |call| {
+                    movement::all_to_all(&call.everyone(), outgoing, incoming).await
+                })
+                .await
         }
     }
 
@@ -329,15 +325,12 @@ impl Team {
                 }
                 return Ok(());
             }
-            Box::pin(async move {
-                let call = opening.start(reduction::is_gathered(self, data)).await?;
-                match root {
-                    None => reduction::all_reduce(&call, data, &op).await?,
-                    Some(root) => reduction::reduce(&call, root, data, &op).await?,
-                }
-                call.finish().await
-            })
-            .await
+            opening
+                .run(reduction::is_gathered(self, data), async |call| match root {
+                    None => reduction::all_reduce(call, data, &op).await,
+                    Some(root) => reduction::reduce(call, root, data, &op).await,
+                })
+                .await
         }
     }
 

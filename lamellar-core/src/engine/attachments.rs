@@ -20,8 +20,6 @@ use crate::base::lock::Lock;
 
 /// A shorter vector is quicker to copy with its batch.
 const SHORTEST: usize = 32 << 10;
-/// A multiple of every item's size.
-const CHUNK_UNIT: usize = 64;
 
 /// The vectors whose records have not been decoded yet, by source and key. One whose sender dies before
 /// its record leaves stays until the engine ends.
@@ -123,14 +121,12 @@ impl Outgoing {
     /// Sends the chunk at `from`, and returns its length if the transport took it.
     pub(super) fn try_send_chunk(&self, engine: &Engine, pe: usize, from: usize) -> Option<usize> {
         let header = Header::alone(ATTACHMENT_CHUNK, self.key, vector::kind_of(&*self.vector));
-        let (head, transport) = (Head(header, self.len()), &engine.transport);
-        let longest = engine.limits.max_batch - size_of::<Head>();
-        let len = transport.staged_len(pe).map_or(longest, |len| len.min(longest)) / CHUNK_UNIT
-            * CHUNK_UNIT;
-        let chunk = &self.vector.bytes()[from..self.len().min(from + len)];
-        let is_sent = transport.try_stage(&[pe], bytes_of(&head), chunk) == 1
-            || transport.try_send(pe, &[bytes_of(&head), chunk]);
-        is_sent.then_some(chunk.len())
+        link::try_send_chunk(
+            engine,
+            pe,
+            bytes_of(&Head(header, self.len())),
+            &self.vector.bytes()[from..],
+        )
     }
 }
 

@@ -30,17 +30,13 @@ pub(super) fn receive(engine: &Engine, mut take: impl FnMut(Batch)) -> bool {
         match event {
             Event::Batch { source, bytes } => match frame::frames(bytes).next() {
                 Some((header, piece)) if header.tag.kind() == PIECE => {
-                    assemble(
-                        engine,
-                        source,
-                        &mut assemblies[source],
-                        header.object as usize,
-                        &bytes[piece],
-                    );
+                    assemble(engine, source, &mut assemblies[source], header, &bytes[piece]);
                 }
                 _ => accept(engine, source, bytes, &mut take),
             },
-            Event::Staged { source, head, body } => accept_staged(engine, source, head, body),
+            Event::Staged { source, head, body } => {
+                accept_staged(engine, source, &mut assemblies[source], head, body)
+            }
             Event::Departed { pe, how } => {
                 assemblies[pe] = Vec::new();
                 departure::accept_departure(engine, pe, &how);
@@ -51,7 +47,8 @@ pub(super) fn receive(engine: &Engine, mut take: impl FnMut(Batch)) -> bool {
     received
 }
 
-fn assemble(engine: &Engine, source: usize, whole: &mut Vec<u8>, len: usize, piece: &[u8]) {
+fn assemble(engine: &Engine, source: usize, whole: &mut Vec<u8>, header: Header, piece: &[u8]) {
+    let len = header.object as usize;
     if whole.is_empty() {
         // Reserve at most `max_message`. Beyond that, the buffer grows only as bytes arrive.
         *whole = engine.pool.take(len.min(engine.limits.max_message));
@@ -103,9 +100,12 @@ fn dispatch_frames(
 }
 
 #[inline]
-fn accept_staged(engine: &Engine, source: usize, head: &[u8], data: Lease) {
+fn accept_staged(engine: &Engine, source: usize, whole: &mut Vec<u8>, head: &[u8], data: Lease) {
     let (header, body) = head.split_at(HEADER);
     let header: Header = bytemuck::pod_read_unaligned(header);
+    if header.tag.kind() == PIECE {
+        return assemble(engine, source, whole, header, &data);
+    }
     if header.tag.kind() == ATTACHMENT_CHUNK {
         return attachments::accept_chunk(
             engine,

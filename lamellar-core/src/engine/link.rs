@@ -4,9 +4,12 @@ use std::collections::VecDeque;
 
 use lamellae::MAX_HEAD;
 
-use super::frame::{HEADER, Header, PIECE};
+use super::frame::{Header, PIECE};
 use super::{Engine, attachments, inbox, run_queue};
 use crate::base::codec::{self, Value};
+
+/// Chunks are multiples of this, and so hold whole items of any vector.
+const CHUNK_UNIT: usize = 64;
 
 /// What the transport has not yet accepted for one peer, oldest first.
 #[derive(Default)]
@@ -154,7 +157,21 @@ fn try_send_piece(engine: &Engine, pe: usize, batch: &[u8], from: usize) -> Opti
     if batch.len() <= engine.limits.max_batch {
         return engine.transport.try_send(pe, &[batch]).then_some(batch.len());
     }
-    let piece = &batch[from..batch.len().min(from + engine.limits.max_batch - HEADER)];
     let header = Header::alone(PIECE, batch.len() as u64, 0);
-    engine.transport.try_send(pe, &[header.as_bytes(), piece]).then_some(piece.len())
+    try_send_chunk(engine, pe, header.as_bytes(), &batch[from..])
+}
+
+/// Sends `head` and as much of `rest` as suits the transport. Returns how much that was, if it had room.
+pub(super) fn try_send_chunk(
+    engine: &Engine,
+    pe: usize,
+    head: &[u8],
+    rest: &[u8],
+) -> Option<usize> {
+    let (transport, longest) = (&engine.transport, engine.limits.max_batch - head.len());
+    let len = transport.staged_len(pe).map_or(longest, |len| len.min(longest));
+    let chunk = &rest[..rest.len().min(len / CHUNK_UNIT * CHUNK_UNIT)];
+    let is_sent =
+        transport.try_stage(&[pe], head, chunk) == 1 || transport.try_send(pe, &[head, chunk]);
+    is_sent.then_some(chunk.len())
 }

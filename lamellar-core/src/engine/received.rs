@@ -112,10 +112,8 @@ pub(crate) fn copy_record(engine: &Engine, record: Record<'_>, source: usize) ->
 }
 
 #[inline]
-pub(crate) fn recycle(engine: &Engine, received: RecvBuf) {
-    if let RecvBuf::Pooled(buffer) = received {
-        engine.pool.give(buffer);
-    }
+pub(crate) fn recycle(engine: &Engine, mut received: RecvBuf) {
+    recycle_in_place(engine, &mut received);
 }
 
 #[inline]

@@ -31,6 +31,8 @@ const HIGHEST_EAGER_LIMIT: usize = 256 << 10;
 
 /// The bytes of one pull. Between two, the thread does its other work.
 const PULL: usize = 4 << 20;
+/// The bytes that are pulled into scratch memory and then folded, while they are still cached.
+const FOLDED_PULL: usize = 128 << 10;
 /// The most bytes in one request, and the most requests in flight.
 const RANGE: usize = 256 << 10;
 const RANGES_AHEAD: usize = 3;
@@ -187,9 +189,8 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
         let has_two_cores = !self.is_busy
             && pe != engine.my_pe
             && engine.transport.scheduling_of(pe) != Scheduling::SharesCore;
-        // Folding reads staged chunks in place, so a pull would save it no copy.
-        let may_pull = engine.rdma && !has_two_cores && folding.is_none();
-        let pulled = if may_pull { self.pull(from, ready_to_send, into).await } else { 0 };
+        let may_pull = engine.rdma && !has_two_cores;
+        let pulled = if may_pull { self.pull(from, ready_to_send, into, folding).await } else { 0 };
         if pulled == len {
             self.request(from, len..len);
             self.unconfirmed.push(from);
@@ -216,16 +217,27 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
     }
 
     /// Returns how many bytes it could pull.
-    async fn pull(&self, from: usize, ready_to_send: &[u8], into: &mut [u8]) -> usize {
-        let (team, address) =
-            (self.channel.team(), bytemuck::pod_read_unaligned::<usize>(ready_to_send));
-        for range in pieces(0..into.len(), PULL, 1) {
+    async fn pull(
+        &self,
+        from: usize,
+        ready_to_send: &[u8],
+        into: &mut [u8],
+        folding: Option<Folding<'_>>,
+    ) -> usize {
+        let (engine, pe) = (self.channel.team().engine(), self.channel.team().group().pe_of(from));
+        let address = bytemuck::pod_read_unaligned::<usize>(ready_to_send);
+        for range in pieces(0..into.len(), PULL, folding.map_or(1, |folding| folding.item_size)) {
             if range.start > 0 {
                 yield_now().await;
             }
-            let (pe, start) = (team.group().pe_of(from), range.start);
-            if !team.engine().transport.pull(pe, address + start, &mut into[range]) {
-                return start;
+            let (start, into) = (range.start, &mut into[range]);
+            let pulled = match folding {
+                Some(folding) => pull_and_fold(engine, pe, address + start, into, folding),
+                None if engine.transport.pull(pe, address + start, into) => into.len(),
+                None => 0,
+            };
+            if pulled < into.len() {
+                return start + pulled;
             }
         }
         into.len()
@@ -241,6 +253,27 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
         }
         Ok(())
     }
+}
+
+/// Folds the bytes at `address` on `pe` into `into`, and returns how many it could pull.
+fn pull_and_fold(
+    engine: &Engine,
+    pe: usize,
+    address: usize,
+    into: &mut [u8],
+    folding: Folding<'_>,
+) -> usize {
+    let (mut scratch, mut pulled) = (engine.pool.take(FOLDED_PULL), 0);
+    for range in pieces(0..into.len(), FOLDED_PULL, folding.item_size) {
+        scratch.resize(range.len(), 0);
+        if !engine.transport.pull(pe, address + range.start, &mut scratch) {
+            break;
+        }
+        pulled = range.end;
+        (folding.fold)(&mut into[range], &scratch);
+    }
+    engine.pool.give(scratch);
+    pulled
 }
 
 #[inline]
