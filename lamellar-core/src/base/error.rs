@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use serde::de::{self, IntoDeserializer};
+use serde::de;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// The result of a call to the runtime.
@@ -154,23 +154,37 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
-/// A tuple with the kind's number, since every crate that sends errors compiles this several times.
+/// The kind is a string here, since an enum's code would be compiled several times in each crate that sends
+/// errors.
+#[derive(Serialize, Deserialize)]
+struct Encoded {
+    kind: String,
+    pe: Option<usize>,
+    message: String,
+}
+
+impl Encoded {
+    fn of(error: &Error) -> Self {
+        Self { kind: format!("{:?}", error.kind()), pe: error.pe(), message: error.to_string() }
+    }
+
+    fn into_error(self) -> Result<Error, de::value::Error> {
+        let Self { kind, pe, message } = self;
+        let kind = ErrorKind::deserialize(de::value::StrDeserializer::new(&kind))?;
+        Ok(Error(Arc::new(Details { kind, pe, message })))
+    }
+}
+
 impl Serialize for Error {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        (self.kind() as u32, self.pe(), &self.0.message).serialize(serializer)
+        Encoded::of(self).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Error {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (number, pe, message) = Deserialize::deserialize(deserializer)?;
-        let kind = kind_numbered(number).map_err(de::Error::custom)?;
-        Ok(Self(Arc::new(Details { kind, pe, message })))
+        Encoded::deserialize(deserializer)?.into_error().map_err(de::Error::custom)
     }
-}
-
-fn kind_numbered(number: u32) -> Result<ErrorKind, de::value::Error> {
-    ErrorKind::deserialize(number.into_deserializer())
 }
 
 impl From<lamellae::Error> for Error {

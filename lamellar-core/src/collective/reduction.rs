@@ -204,8 +204,16 @@ pub(super) async fn fold_blocks(
 ) -> Result<()> {
     let (me, item_size) = (peers.me, op.item_size());
     let folding = async {
-        let prepend = Folding { item_size, fold: &|into, lower| op.prepend(into, lower) };
-        let append = Folding { item_size, fold: &|into, higher| op.append(into, higher) };
+        let prepend = Folding {
+            item_size,
+            is_builtin: op.commutes(),
+            fold: &|into, lower| op.prepend(into, lower),
+        };
+        let append = Folding {
+            item_size,
+            is_builtin: op.commutes(),
+            fold: &|into, higher| op.append(into, higher),
+        };
         let mut receiver = BulkReceiver::new(peers.call, true);
         for rank in (0..me).rev().chain(me + 1..peers.size) {
             peers

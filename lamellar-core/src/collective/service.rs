@@ -26,7 +26,7 @@ pub(super) const DIRECT_STEP: Kind = Kind::new(SERVICE, 4);
 
 #[derive(Default)]
 pub(crate) struct CollectiveService {
-    /// The longest body that every PE's transport stages whole. It is the same on all.
+    /// The longest body that is staged whole between any two consecutive PEs. It is the same on all.
     pub(crate) common_staged_len: AtomicUsize,
 }
 

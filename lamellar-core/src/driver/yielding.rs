@@ -19,7 +19,7 @@ const HIGHEST_SCORE: u32 = 3 * SLOW_SCORE;
 const YIELDS_PER_TIMING: u32 = 8;
 
 thread_local! {
-static YIELDS: Cell<u32> = const { Cell::new(0) };
+    static YIELDS: Cell<u32> = const { Cell::new(0) };
     static SCORE: Cell<u32> = const { Cell::new(0) };
     static PAUSED_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
 }

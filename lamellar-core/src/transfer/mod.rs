@@ -145,6 +145,8 @@ pub(crate) fn serve_request(
 #[derive(Clone, Copy)]
 pub(crate) struct Folding<'a> {
     pub(crate) item_size: usize,
+    /// Whether `fold` is the runtime's own, and so may be given pulled bytes that turn out not to count.
+    pub(crate) is_builtin: bool,
     pub(crate) fold: &'a (dyn Fn(&mut [u8], &[u8]) + Sync),
 }
 
@@ -189,7 +191,8 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
         let has_two_cores = !self.is_busy
             && pe != engine.my_pe
             && engine.transport.scheduling_of(pe) != Scheduling::SharesCore;
-        let may_pull = engine.rdma && !has_two_cores;
+        let may_pull =
+            engine.rdma && !has_two_cores && folding.is_none_or(|folding| folding.is_builtin);
         let pulled = if may_pull { self.pull(from, ready_to_send, into, folding).await } else { 0 };
         if pulled == len {
             self.request(from, len..len);
@@ -263,6 +266,10 @@ fn pull_and_fold(
     into: &mut [u8],
     folding: Folding<'_>,
 ) -> usize {
+    // A transport that cannot pull should cost no scratch memory.
+    if !engine.transport.pull(pe, address, &mut [0]) {
+        return 0;
+    }
     let (mut scratch, mut pulled) = (engine.pool.take(FOLDED_PULL), 0);
     for range in pieces(0..into.len(), FOLDED_PULL, folding.item_size) {
         scratch.resize(range.len(), 0);

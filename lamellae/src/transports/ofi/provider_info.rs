@@ -156,7 +156,9 @@ impl ProviderInfo {
             // Only these two providers use the processor's own atomic instructions.
             has_atomics: info.caps & FI_ATOMIC != 0
                 && (self.has_layer("ofi_rxm") || self.has_layer("shm")),
-            is_always_ready: self.has_layer("net"),
+            // In 1.18 `tcp` took over the code of `net`.
+            is_always_ready: self.has_layer("net")
+                || self.provider() == "tcp" && self.library.version.is_before(1, 19),
             crashes_closing_gets: (self.has_layer("tcp") || self.has_layer("net"))
                 && self.library.version.is_before(1, 18),
             crashes_closing_in_traffic: self.has_layer("verbs"),

@@ -9,7 +9,7 @@ use std::{mem, thread};
 use parking_lot::Mutex;
 
 use super::endpoint::Readiness;
-use super::state::{EndpointState, PendingEvent};
+use super::state::{EndpointState, PendingEvent, SMALLEST_SHARE};
 use crate::contract::{Context, Departure, Result};
 use crate::net::Notifier;
 use crate::net::poller::Poller;
@@ -18,6 +18,10 @@ const MIN_BACKOFF: Duration = Duration::from_micros(20);
 const MAX_BACKOFF: Duration = Duration::from_millis(2);
 /// Some providers have work, such as retransmission, that does not wake their descriptor.
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+
+/// A pass may serve only one access of each peer, with no completion, and those left in the socket make no
+/// edge. So a sleep on edges follows more passes than a peer has accesses in flight.
+const PASSES_PER_EDGE: usize = 2 * SMALLEST_SHARE;
 
 /// The state that the transport, its windows and its connection manager share.
 pub(super) struct Shared {
@@ -69,6 +73,7 @@ impl Shared {
     /// are served, and runs `hook` on every pass.
     pub(super) fn wait(&self, limit: Option<Duration>, mut hook: impl FnMut(&mut EndpointState)) {
         let (start, mut backoff) = (Instant::now(), MIN_BACKOFF);
+        let mut passes = if self.edges.is_some() { PASSES_PER_EDGE } else { 0 };
         loop {
             if let Some(edges) = &self.edges {
                 edges.poll::<1>(|_, _| {});
@@ -86,6 +91,10 @@ impl Shared {
             if self.is_woken.swap(false, SeqCst) || left.is_zero() {
                 return;
             }
+            if passes > 0 {
+                passes -= 1;
+                continue;
+            }
             let descriptor = match readiness {
                 Readiness::MaySleep => self
                     .edges
@@ -100,7 +109,7 @@ impl Shared {
             };
             let time = match (descriptor, &self.edges) {
                 (Some(_), None) if !must_retry => LONGEST_SLEEP,
-                // Bytes that the last pass left in a socket make no edge.
+                // In case those passes were too few.
                 (Some(_), Some(_)) if !must_retry => backoff,
                 _ => backoff.min(MAX_BACKOFF),
             };

@@ -19,7 +19,7 @@ pub(super) fn check_agreement(providers: &[String]) -> Result<()> {
     let Some(pe) = providers.iter().position(|other| other != first) else { return Ok(()) };
     let message = format!(
         "libfabric's provider must agree, but is {first} on PE 0 and {} on PE {pe}: set \
-         LAMELLAR_OFI_PROVIDER",
+         LAMELLAR_OFI_PROVIDER to one that all have, such as `tcp;ofi_rxm`",
         providers[pe]
     );
     Err(Error::config(message).with_pe(pe))

@@ -25,7 +25,7 @@ const ALL_WINDOWS: usize = 512;
 /// One peer gets at most this fraction of the transmit queue, since a provider may never complete
 /// the operations on a dead peer, nor free their slots.
 const QUEUE_SHARES: usize = 32;
-const SMALLEST_SHARE: usize = 16;
+pub(super) const SMALLEST_SHARE: usize = 16;
 /// How long a failed operation waits for its peer's `PeerDown`, which is the likely cause.
 const FAULT_DELAY: Duration = Duration::from_secs(1);
 

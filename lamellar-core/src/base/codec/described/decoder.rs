@@ -1,6 +1,6 @@
 //! Reading a value by its names and kinds. It accepts what `serde_json` does.
 
-use serde::de::value::{BorrowedStrDeserializer, SeqDeserializer};
+use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, Visitor};
 
 use super::Token;
@@ -11,8 +11,14 @@ use crate::base::codec::shape;
 type Result<T> = std::result::Result<T, Fault>;
 
 pub(in crate::base::codec) fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let start =
-        Decoder { unread: bytes, depth: 0, shows_somes: true, has_shown_some: false, ignored: 0 };
+    let start = Decoder {
+        unread: bytes,
+        is_raw: false,
+        depth: 0,
+        shows_somes: true,
+        has_shown_some: false,
+        ignored: 0,
+    };
     let mut decoder = start;
     let mut value = T::deserialize(&mut decoder);
     // Serde's buffer keeps a `Some` that it is shown, and a `deserialize_with` may expect none.
@@ -29,6 +35,9 @@ pub(in crate::base::codec) fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<
 #[derive(Clone, Copy)]
 struct Decoder<'de> {
     unread: &'de [u8],
+    /// Whether `unread` is the contents of a `Bytes`, in which each byte stands for a number. With an access
+    /// of another type, every visitor would be compiled twice.
+    is_raw: bool,
     depth: u32,
     /// Whether `deserialize_any` tells of a `Some`, as JSON cannot.
     shows_somes: bool,
@@ -38,14 +47,22 @@ struct Decoder<'de> {
 }
 
 impl<'de> Decoder<'de> {
+    fn next(&mut self) -> Result<Token<'de>> {
+        if !self.is_raw {
+            return Token::take(&mut self.unread);
+        }
+        let byte = self.unread.split_off_first().ok_or_else(Fault::too_short)?;
+        Ok(Token::Unsigned((*byte).into()))
+    }
+
     fn peek(&self) -> Result<Token<'de>> {
-        Token::take(&mut { self.unread })
+        { *self }.next()
     }
 
     /// The next token that is not a `Some`.
     fn take(&mut self) -> Result<Token<'de>> {
         loop {
-            match Token::take(&mut self.unread)? {
+            match self.next()? {
                 Token::Some(_) => {}
                 token => return Ok(token),
             }
@@ -54,7 +71,7 @@ impl<'de> Decoder<'de> {
 
     /// Takes `token`, which has no contents, if it is next.
     fn take_if(&mut self, token: Token<'_>) -> bool {
-        let is_next = self.unread.first() == Some(&token.number());
+        let is_next = !self.is_raw && self.unread.first() == Some(&token.number());
         self.unread = &self.unread[is_next.into()..];
         is_next
     }
@@ -62,7 +79,7 @@ impl<'de> Decoder<'de> {
     /// Whether a sequence or map has another item.
     fn has_item(&mut self) -> bool {
         while self.take_if(Token::Irregular) {}
-        !{ *self }.take_if(Token::End)
+        !self.unread.is_empty() && !{ *self }.take_if(Token::End)
     }
 
     fn skip_value(&mut self) -> Result<()> {
@@ -133,7 +150,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     type Error = Fault;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        match Token::take(&mut self.unread)? {
+        match self.next()? {
             Token::Some(_) if self.shows_somes => {
                 self.has_shown_some = true;
                 visitor.visit_some(self)
@@ -152,12 +169,14 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
             Token::F32(value) => visitor.visit_f32(value),
             Token::F64(value) => visitor.visit_f64(value),
             Token::Str(value) => visitor.visit_borrowed_str(value),
-            Token::Bytes(value) => {
-                SeqDeserializer::new(value.iter().copied()).deserialize_any(visitor)
+            Token::Bytes(unread) => {
+                let mut bytes = Decoder { unread, is_raw: true, ..*self };
+                let value = visitor.visit_seq(Items { decoder: &mut bytes, are_fields: false })?;
+                if bytes.unread.is_empty() { Ok(value) } else { Err(Fault::too_long()) }
             }
             Token::Seq => {
                 self.descend()?;
-                let value = visitor.visit_seq(&mut *self);
+                let value = visitor.visit_seq(Items { decoder: self, are_fields: false });
                 self.close(value)
             }
             Token::Map => {
@@ -173,7 +192,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
         match self.peek()? {
             Token::Null => self.take().and_then(|_| visitor.visit_none()),
             Token::Some(inner) => {
-                Token::take(&mut self.unread)?;
+                self.next()?;
                 // A `deserialize_with` that adds the `Some` itself asks for the type inside it.
                 if inner == shape::of_type::<V::Value>() {
                     return self.deserialize_option(visitor);
@@ -225,7 +244,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
             return self.deserialize_any(visitor);
         }
         self.descend()?;
-        let value = visitor.visit_seq(FieldsInOrder(&mut *self));
+        let value = visitor.visit_seq(Items { decoder: self, are_fields: true });
         self.close(value)
     }
 
@@ -257,25 +276,30 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     }
 }
 
-impl<'de> de::SeqAccess<'de> for Decoder<'de> {
-    type Error = Fault;
+/// The items of a sequence, or the values of a struct's fields.
+struct Items<'a, 'de> {
+    decoder: &'a mut Decoder<'de>,
+    are_fields: bool,
+}
 
-    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        if self.has_item() { seed.deserialize(self).map(Some) } else { Ok(None) }
+impl Items<'_, '_> {
+    /// Whether there is another value. No field may have been skipped.
+    fn advance(&mut self) -> Result<bool> {
+        if !self.are_fields {
+            return Ok(self.decoder.has_item());
+        }
+        match self.decoder.take()? {
+            Token::Str(_name) => Ok(true),
+            _ => Err(Fault::new("it reads a tuple, but did not write all of its fields")),
+        }
     }
 }
 
-/// The values of a struct, none of which may have been skipped.
-struct FieldsInOrder<'a, 'de>(&'a mut Decoder<'de>);
-
-impl<'de> de::SeqAccess<'de> for FieldsInOrder<'_, 'de> {
+impl<'de> de::SeqAccess<'de> for Items<'_, 'de> {
     type Error = Fault;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        match self.0.take()? {
-            Token::Str(_name) => seed.deserialize(&mut *self.0).map(Some),
-            _ => Err(Fault::new("it reads a tuple, but did not write all of its fields")),
-        }
+        if self.advance()? { seed.deserialize(&mut *self.decoder).map(Some) } else { Ok(None) }
     }
 }
 
@@ -283,7 +307,7 @@ impl<'de> de::MapAccess<'de> for Decoder<'de> {
     type Error = Fault;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        de::SeqAccess::next_element_seed(self, seed)
+        if self.has_item() { seed.deserialize(self).map(Some) } else { Ok(None) }
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
