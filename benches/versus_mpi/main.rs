@@ -63,6 +63,13 @@ fn run_sweeps(is_wanted: &dyn Fn(&str) -> bool, updates_docs: bool) -> Outcome<(
     if updates_docs && all.len() == sweep::SETUPS.len() {
         sweep::report::update_docs(&all)?;
     }
+    if is_wanted("sweep: steps") {
+        let lines = sweep::steps::measure()?;
+        println!("{}\n{}\n", sweep::steps::HEADING, lines.join("\n"));
+        if updates_docs {
+            report::replace_table(sweep::steps::HEADING, lines)?;
+        }
+    }
     Ok(())
 }
 

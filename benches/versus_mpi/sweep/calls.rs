@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use futures::future::try_join;
-use lamellar::Result;
 use lamellar::prelude::*;
+use lamellar::{Number, Result};
 
 use crate::sample::{largest, median};
 
@@ -13,8 +13,8 @@ const SHORTEST_SAMPLE: f64 = 0.01;
 const LONGEST: usize = 4 << 20;
 
 /// One store in each cache line, so that no reader finds the last call's copy still valid.
-fn touch(data: &mut [f64], value: f64) {
-    for item in data.iter_mut().step_by(8) {
+fn touch<T: Copy>(data: &mut [T], value: T) {
+    for item in data.iter_mut().step_by(64 / size_of::<T>()) {
         *item = value;
     }
 }
@@ -59,15 +59,11 @@ pub async fn run(world: &World, words: &str) -> Result<()> {
                 })
                 .await
             }
-            "allreduce" => {
-                time(world, async |i| {
-                    touch(&mut all_out[..len], i);
-                    world.all_reduce(&mut all_out[..len], op::Sum).await?;
-                    assert_eq!(all_out[0], i * pes as f64);
-                    Ok(())
-                })
-                .await
-            }
+            "allreduce" => all_reduce::<f64>(world, &mut all_out[..len]).await,
+            "allreduce-u8" => all_reduce::<u8>(world, &mut all_out[..len]).await,
+            "allreduce-u16" => all_reduce::<u16>(world, &mut all_out[..len]).await,
+            "allreduce-f32" => all_reduce::<f32>(world, &mut all_out[..len]).await,
+            "allreduce-u64" => all_reduce::<u64>(world, &mut all_out[..len]).await,
             "bcast" => {
                 time(world, async |i| {
                     let root = i as usize % pes;
@@ -107,6 +103,21 @@ pub async fn run(world: &World, words: &str) -> Result<()> {
         }
     }
     Ok(())
+}
+
+async fn all_reduce<T: Number + From<u8> + PartialEq>(
+    world: &World,
+    room: &mut [f64],
+) -> Result<f64> {
+    let data = bytemuck::cast_slice_mut::<f64, T>(room);
+    time(world, async |i| {
+        let term = (i as u32 % 32) as u8;
+        touch(data, term.into());
+        world.all_reduce(data, op::Sum).await?;
+        assert!(data[0] == (term * world.num_pes() as u8).into());
+        Ok(())
+    })
+    .await
 }
 
 /// The seconds of one call of `operation`, which is told how many went before in its sample.

@@ -3,6 +3,7 @@
 pub mod calls;
 mod peers;
 pub mod report;
+pub mod steps;
 
 use crate::Outcome;
 use crate::launch::{self, output_of};
@@ -90,12 +91,12 @@ fn measure_call(setup: &Setup, call: &str) -> Outcome<Vec<Point>> {
     for round in 0..ROUNDS {
         for (peer, launches) in &mut rivals {
             let job = peer.job(setup.pes, setup.network.is_some(), &arguments)?;
-            launches.push(times_in(&output_of(peer.name, job)?)?);
+            launches.push(times_in(&output_of(peer.name, job)?, SIZES.len())?);
         }
         let job = launch::own_job(&format!("{CASE_PREFIX}{arguments}"), setup.pes, setup.network)?;
-        ours.push(times_in(&output_of(call, job)?)?);
+        ours.push(times_in(&output_of(call, job)?, SIZES.len())?);
         if round == 0 {
-            let all = Vec::from_iter(rivals.iter().map(|(_, launches)| launches[0]));
+            let all = Vec::from_iter(rivals.iter().map(|(_, launches)| launches[0].clone()));
             let is_close = |time: f64, size: usize| {
                 all.iter().all(|other| time < OUT_OF_THE_RUNNING * other[size])
             };
@@ -116,7 +117,8 @@ fn measure_call(setup: &Setup, call: &str) -> Outcome<Vec<Point>> {
     Ok((0..SIZES.len()).map(hardest).collect())
 }
 
-fn times_in(output: &str) -> Outcome<[f64; SIZES.len()]> {
-    let times = output.lines().filter_map(|line| line.split_once(' ')?.1.parse().ok());
-    Ok(Vec::from_iter(times).try_into().map_err(|_| format!("a sweep printed {output:?}"))?)
+fn times_in(output: &str, sizes: usize) -> Outcome<Vec<f64>> {
+    let times =
+        Vec::from_iter(output.lines().filter_map(|line| line.split_once(' ')?.1.parse().ok()));
+    if times.len() == sizes { Ok(times) } else { Err(format!("a sweep printed {output:?}").into()) }
 }

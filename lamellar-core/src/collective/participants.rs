@@ -111,8 +111,8 @@ impl<'a> Participants<'a> {
         (1..self.size).map(|distance| self.before(distance)).collect()
     }
 
-    fn is_eager(&self, bytes: &[u8]) -> bool {
-        bytes.len() <= self.eager_limit
+    pub(super) fn is_eager(&self, len: usize) -> bool {
+        len <= self.eager_limit
     }
 
     /// Sends each listed member its slice, which that member must [fetch](Self::fetch).
@@ -138,7 +138,7 @@ impl<'a> Participants<'a> {
             pes.clear();
             pes.extend(same.iter().map(|&(rank, _)| team.pe_of(rank)));
             let bytes = same[0].1;
-            if !self.is_eager(bytes) {
+            if !self.is_eager(bytes.len()) {
                 self.call.transmit(&pes, Step::Data, false, &transfer::ready_to_send(bytes));
                 continue;
             }
@@ -146,7 +146,7 @@ impl<'a> Participants<'a> {
                 self.call.transmit(&pes, Step::Data, false, chunk);
             }
         }
-        sends.retain(|(_, bytes)| !self.is_eager(bytes));
+        sends.retain(|(_, bytes)| !self.is_eager(bytes.len()));
         transfer::serve(self.call, sends, item_size).await
     }
 

@@ -235,6 +235,9 @@ async fn reduce_by_blocks(
 ) -> Result<()> {
     let (size, item_size) = (peers.size, op.item_size());
     let items = data.len() / item_size;
+    // If only the longer blocks waited for their receivers, one member would make most of the copies.
+    let in_step = peers.in_step();
+    let peers = if peers.is_eager(items.div_ceil(size) * item_size) { peers } else { &in_step };
     let (mine, others) = peers.split_blocks(data, |rank| (items + rank) / size * item_size);
     let sends = others.iter().map(|(rank, block)| (*rank, &**block)).collect();
     match root {
