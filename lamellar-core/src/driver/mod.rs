@@ -272,10 +272,9 @@ impl Driver for ThreadPool {
         if !self.is_current() || engine.is_forked() {
             return false;
         }
-        busy_poll::poll(engine, weight, || {
-            bump(&self.caller_steps);
-            !self.crowded.load(Relaxed) || is_near()
-        })
+        // A busy poll counts as a step, or the progress thread would wake a worker to compete with it.
+        bump(&self.caller_steps);
+        busy_poll::poll(engine, weight, || !self.crowded.load(Relaxed) || is_near())
     }
 
     fn tick_soon(&self) {
