@@ -22,11 +22,12 @@ fn await_end_of_stdin() {
 pub async fn detach_a_panic(world: World) {
     match variant().as_str() {
         "task" => drop(world.spawn_task(async { panic!("unseen") })),
-        "slow-task" => {
+        name @ ("slow-task" | "stuck-task") => {
+            let seconds = if name == "slow-task" { 1 } else { 600 };
             let (started, start) = std::sync::mpsc::channel();
             world.spawn_task(async move {
                 started.send(()).unwrap();
-                std::thread::sleep(Duration::from_secs(1));
+                std::thread::sleep(Duration::from_secs(seconds));
                 panic!("unseen")
             });
             start.recv().unwrap();

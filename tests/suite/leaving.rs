@@ -24,6 +24,13 @@ fn a_detached_panic_fails_the_shutdown() {
 }
 
 #[test]
+fn a_task_that_never_returns_from_its_poll_fails_the_shutdown() {
+    let job = Job::scenario("detach-a-panic", 1).arg("stuck-task");
+    job.run()
+        .expect_failure(&["the task spawned at tests/scenarios/leaving", "still held a thread"]);
+}
+
+#[test]
 fn a_failure_after_the_last_quiesce_reaches_the_exit_code() {
     for scenario in ["panic-after-the-last-quiesce", "drop-a-task-after-shutdown"] {
         Job::scenario(scenario, 1).run().expect_failure(&["nobody awaited", "on PE 0: unseen"]);

@@ -10,7 +10,7 @@ use lamellae::Departure;
 use super::process::exit::fail_at_exit;
 use super::{Membership, World, unfinished};
 use crate::base::failures::merge_errors;
-use crate::base::log::{print_error, warn};
+use crate::base::log::print_error;
 use crate::base::records::Subject;
 use crate::base::time::{now, sleep, timeout};
 use crate::engine::run_queue::{self, Role};
@@ -20,7 +20,7 @@ use crate::p2p::matching;
 use crate::recovery::final_quiesce::{Ending, final_quiesce};
 use crate::recovery::{membership, service};
 use crate::telemetry::delivery;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// How long a PE that fails tries to send what is left in its backlog.
 const FAILED_SEND_LIMIT: Duration = Duration::from_millis(500);
@@ -106,7 +106,8 @@ async fn send_backlog(world: &World, how: &Departure) {
     }
 }
 
-/// Waits for the polls that other threads are in, since one may be about to fail.
+/// Waits for the polls that other threads are in, since one may be about to fail. One that goes on fails
+/// the shutdown, as its outcome can no longer be known.
 fn await_running_tasks(engine: &Engine) {
     let start = Instant::now();
     while Role::current() == Role::Ordinary
@@ -114,10 +115,13 @@ fn await_running_tasks(engine: &Engine) {
     {
         if start.elapsed() > RUNNING_TASK_LIMIT {
             return run_queue::visit_running_jobs(engine, |job, _| {
-                warn(&format_args!(
-                    "PE {} shuts down while {job} still holds a thread",
-                    engine.my_pe
-                ));
+                let pe = engine.my_pe;
+                let text = format!("PE {pe} shut down while {job} still held a thread");
+                unobserved::note_failure(
+                    engine,
+                    &engine.world,
+                    Error::on_pe(ErrorKind::Timeout, pe, text),
+                );
             });
         }
         thread::sleep(Duration::from_micros(50).max(start.elapsed() / 16));
