@@ -29,11 +29,7 @@ impl Updates<'_> {
         apply: impl Fn(&mut T, A) -> R,
     ) -> Vec<u8> {
         let (items, Self { places, arguments, fetches }) = (cast_slice_mut::<u8, T>(part), self);
-        // Rarer sizes do without the loop for one common argument, to keep builds short.
-        if const { matches!(size_of::<T>(), 4 | 8) }
-            && !fetches
-            && arguments.len() == size_of::<A>()
-        {
+        if !fetches && arguments.len() == size_of::<A>() {
             let argument = pod_read_unaligned(arguments);
             let (groups, rest) = places.as_chunks::<GROUP>();
             for (index, &group) in groups.iter().enumerate() {

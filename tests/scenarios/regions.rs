@@ -122,7 +122,7 @@ async fn make_and_drop(world: &World, rounds: usize) -> Result<Usage> {
 
 pub async fn passing_regions(world: World) -> Result<()> {
     let before = make_and_drop(&world, 300).await?;
-    let rounds = if cfg!(debug_assertions) { 2000 } else { 10_000 };
+    let rounds = if cfg!(debug_assertions) { 3000 } else { 10_000 };
     let after = make_and_drop(&world, rounds).await?;
     after.assert_no_more_handles_than(&before);
     // Leaking the long regions alone would take 10 MiB a PE in every 1000 rounds.

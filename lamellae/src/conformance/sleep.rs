@@ -41,22 +41,12 @@ pub(super) fn wake(end: End<impl Lamellae>) {
 }
 
 pub(super) fn ping_pong(mut end: End<impl Lamellae>) {
-    // A transport that can only nap takes milliseconds for each round.
-    let deadline = Instant::now() + Duration::from_secs(2);
-    for round in 0..1000usize {
-        if end.pe == 0 && Instant::now() < deadline {
-            end.send(1, &[&round.to_le_bytes()]);
-            assert_eq!(end.receive(1), round.to_le_bytes());
-        } else if end.pe == 0 {
-            end.send(1, &[b"stop"]);
-            break;
+    let peer = 1 - end.pe;
+    for round in 0..2000usize {
+        if round % 2 == end.pe {
+            end.send(peer, &[&round.to_le_bytes()]);
         } else {
-            let batch = end.receive(0);
-            if batch == b"stop" {
-                break;
-            }
-            assert_eq!(batch, round.to_le_bytes());
-            end.send(0, &[&batch]);
+            assert_eq!(end.receive(peer), round.to_le_bytes());
         }
     }
     end.leave();

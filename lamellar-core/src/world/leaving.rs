@@ -55,7 +55,7 @@ pub(super) async fn shut_down(world: &World, on_error: &dyn Fn(&Error)) -> Resul
         matching::note_unreceived_slices(engine);
     }
     departure::close(engine, &how);
-    await_running_tasks(world.engine());
+    await_running_tasks(engine);
     await_work_of_dropped_tasks(world).await;
     await_threads(stop_threads(&world.membership));
     let late =
