@@ -137,7 +137,7 @@ async fn slow_and_short_lived_senders_wait_for_credit_too(world: World) -> Resul
     let group = Log::<u8>::group(&world, 1).await?;
     for is_short_lived in [true, false] {
         let mut sender = group.sender();
-        // With a full-grown tape, only its bundles' weight can use up the credit in time.
+        // With a full-grown buffer, only its packets' weight can use up the credit in time.
         sender.send_all(std::iter::repeat_n((0, 0), 100_000)).await?;
         world.quiesce().await?;
         let send_until_held = |_: &mut _| {
@@ -145,8 +145,8 @@ async fn slow_and_short_lived_senders_wait_for_credit_too(world: World) -> Resul
                 if is_short_lived {
                     sender = group.sender();
                 }
-                // A future that waits for something else flushes the tapes.
-                let _ = world.spawn(0, remote!(|_| {})).now_or_never();
+                // This flushes for certain. A waiting future leaves that to a thread that is at it already.
+                world.stats();
                 sender.send(0, 1).now_or_never().is_none()
             })
         };
