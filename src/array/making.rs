@@ -11,7 +11,7 @@ use memmap2::MmapMut;
 use super::DistArray;
 use super::layout::{Distribution, Layout};
 use super::part::{Part, allocate};
-use crate::agreement::same_everywhere;
+use crate::agreement::agree;
 use crate::{Darc, Error, ErrorKind, Remote, Result, Team};
 
 impl<T: Remote> DistArray<T> {
@@ -89,15 +89,15 @@ impl<T: Remote> DistArray<T> {
         memory: Result<MmapMut>,
         layout: Option<Layout>,
     ) -> impl Future<Output = Result<Self>> + Send {
-        let len = memory.as_ref().map(|memory| memory.len() / size_of::<T>()).map_err(Error::clone);
-        let lens = team.all_gather_value((description, len));
+        let own_len = |memory: &MmapMut| layout.is_none().then(|| memory.len() / size_of::<T>());
+        let agreed =
+            agree(team, "arrays", description, memory.as_ref().map(own_len).map_err(Error::clone));
         let cell = Arc::new(OnceLock::new());
         let part = Darc::new(team, Part::new::<T>(memory.ok(), cell.clone()));
         async move {
-            let len =
-                lens.await.and_then(|lens| same_everywhere(team, "arrays", lens)).map(|lens| {
-                    cell.get_or_init(|| layout.unwrap_or_else(|| Layout::contiguous(&lens))).len
-                });
+            let len = agreed.await.map(|agreed| {
+                cell.get_or_init(|| layout.unwrap_or_else(|| Layout::contiguous(&agreed.lens))).len
+            });
             let part = part.await;
             Ok(Self { len: len?, part: part?, start: 0, item: PhantomData })
         }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::DistArray;
 use super::kernel::{Arithmetic, Function};
 use super::request::{Action, Custom};
-use crate::agreement::same_everywhere;
+use crate::agreement::agree;
 use crate::{Darc, Number, ReduceOp, Remote, Result, op};
 
 pub(super) mod sealed {
@@ -124,17 +124,14 @@ impl<T: Remote> DistArray<T> {
         &self,
         apply: impl Fn(&mut T, A) -> R + Send + Sync + 'static,
     ) -> impl Future<Output = Result<Operation<T, A, R>>> + Send {
-        let types =
-            self.team().all_gather_value((type_name::<fn(&mut T, A) -> R>().into(), Ok(())));
+        let agreed =
+            agree(self.team(), "operations", type_name::<fn(&mut T, A) -> R>().into(), Ok(None));
         let custom = Darc::new(
             self.team(),
             Custom(Box::new(move |updates, part| updates.run(part, &apply))),
         );
         async move {
-            let (agreed, custom) = (
-                types.await.and_then(|types| same_everywhere(self.team(), "operations", types)),
-                custom.await,
-            );
+            let (agreed, custom) = (agreed.await, custom.await);
             agreed.and(custom).map(|custom| Operation { custom, types: PhantomData })
         }
     }

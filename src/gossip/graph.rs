@@ -49,17 +49,17 @@ pub(super) struct Neighbours {
 
 impl Graph {
     pub(super) fn neighbours(&self, me: usize, pes: usize) -> Result<Neighbours> {
-        let in_order = || Vec::from_iter(0..pes);
-        let star = |middle: usize| (0..pes).map(move |pe| (middle, pe));
+        let in_order = |offsets| circulant(pes, offsets, me, |place| place);
+        let star = |middle: usize| {
+            if me == middle { 0..pes } else { me..me + 1 }.map(move |pe| (middle, pe))
+        };
         let edges = match *self {
-            Self::AllToAll => circulant(&in_order(), (1..pes).collect(), me),
-            Self::Ring => circulant(&in_order(), vec![1], me),
-            Self::Exponential => circulant(
-                &in_order(),
-                (1..=pes.ilog2()).map(|halvings| pes >> halvings).collect(),
-                me,
-            ),
-            Self::Halton => circulant(&in_order(), halton_offsets(pes), me),
+            Self::AllToAll => in_order((1..pes).collect()),
+            Self::Ring => in_order(vec![1]),
+            Self::Exponential => {
+                in_order((1..=pes.ilog2()).map(|halvings| pes >> halvings).collect())
+            }
+            Self::Halton => in_order(halton_offsets(pes)),
             Self::Random { degree: 0, .. } => {
                 return Err(Error::new(
                     ErrorKind::Config,
@@ -68,7 +68,9 @@ impl Graph {
             }
             Self::Random { degree, seed } => {
                 let offsets = shuffled(2..pes, !seed).into_iter().take(degree - 1);
-                circulant(&shuffled(0..pes, seed), offsets.chain([1]).collect(), me)
+                let ranks = shuffled(0..pes, seed);
+                let mine = ranks.iter().position(|&rank| rank == me).unwrap_or_default();
+                circulant(pes, offsets.chain([1]).collect(), mine, |place| ranks[place])
             }
             Self::ParameterServer { server } => {
                 star(server).flat_map(|(from, to)| [(from, to), (to, from)]).collect()
@@ -100,11 +102,18 @@ impl Graph {
     }
 }
 
-/// The edges at `me` in the circulant graph over `ranks` with the given `offsets`.
-fn circulant(ranks: &[usize], offsets: Vec<usize>, me: usize) -> Vec<(usize, usize)> {
-    let (len, place) = (ranks.len(), ranks.iter().position(|&rank| rank == me).unwrap_or_default());
-    let at = |offset: usize| ranks[(place + offset) % len];
-    offsets.into_iter().flat_map(|offset| [(me, at(offset)), (at(len - offset), me)]).collect()
+/// The edges at the place `mine` in the circulant graph with `len` places and the given `offsets`.
+fn circulant(
+    len: usize,
+    offsets: Vec<usize>,
+    mine: usize,
+    rank_at: impl Fn(usize) -> usize,
+) -> Vec<(usize, usize)> {
+    let at = |offset: usize| rank_at((mine + offset) % len);
+    offsets
+        .into_iter()
+        .flat_map(|offset| [(at(0), at(offset)), (at(len - offset), at(0))])
+        .collect()
 }
 
 /// 1, and then the first terms of the base-2 Halton sequence, scaled to the team.

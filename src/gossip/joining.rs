@@ -5,15 +5,17 @@
 //! edges, so each PE on which it succeeds sends its neighbours a [`CloseEdges`].
 
 use std::any::type_name;
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::Ordering::SeqCst;
 
+use lamellar_core::support::NeighbourExchange;
 use serde::{Deserialize, Serialize};
 
 use super::edge::{CloseEdge, CloseEdges, FAILED, InEdge, JOINED, OutEdge, Slots};
 use super::graph::Neighbours;
 use super::{Float, Graph, Mode, Reduction, Segment};
-use crate::agreement::same_everywhere;
+use crate::agreement::agree;
 use crate::{Error, ErrorKind, OneSidedMemoryRegion, Result, Team};
 
 /// The memory that one PE allocates for its edges with one peer.
@@ -54,13 +56,14 @@ fn make_ends<T: Float>(
     len: usize,
     neighbours: &Neighbours,
     mode: Mode,
-) -> Result<Vec<Ends<T>>> {
-    let mut ends = vec![Ends { slots: None, acknowledged: None }; team.num_pes()];
+) -> Result<BTreeMap<usize, Ends<T>>> {
+    let (mut ends, none) = (BTreeMap::new(), || Ends { slots: None, acknowledged: None });
     for &source in &neighbours.sources {
-        ends[source].slots = Some(Slots::new(team, len, mode)?);
+        ends.entry(source).or_insert_with(none).slots = Some(Slots::new(team, len, mode)?);
     }
     for &target in &neighbours.targets {
-        ends[target].acknowledged = Some(OneSidedMemoryRegion::new(team, 1)?);
+        ends.entry(target).or_insert_with(none).acknowledged =
+            Some(OneSidedMemoryRegion::new(team, 1)?);
     }
     Ok(ends)
 }
@@ -96,21 +99,23 @@ impl<T: Float> Segment<T> {
             built_in => format!("{built_in:?}"),
         };
         let description = format!("{len} × `{}`, {graph_name}, {mode:?}", type_name::<T>());
-        let offer = |pe: usize| {
-            (
-                description.clone(),
-                made.as_ref()
-                    .map(|(_, ends, outcome, _)| (ends[pe].clone(), outcome.0.clone()))
-                    .map_err(Error::clone),
-            )
-        };
-        let offers = team.all_to_all_value((0..team.num_pes()).map(offer).collect());
+        let agreed =
+            agree(team, "segments", description, made.as_ref().map(|_| None).map_err(Error::clone));
+        let exchange = NeighbourExchange::open(team);
         async move {
-            let theirs = same_everywhere(team, "segments", offers.await?)?;
+            // Without agreement the graphs may differ, so then nothing is sent or awaited.
+            let made = agreed.await.and(made);
+            let mut offers = Vec::new();
+            if let Ok((_, mine, outcome, _)) = &made {
+                offers
+                    .extend(mine.iter().map(|(&pe, ends)| (pe, (ends.clone(), outcome.0.clone()))));
+            }
+            let theirs = exchange.run(offers).await;
             let (neighbours, mine, outcome, outgoing) = made?;
+            let theirs = theirs?;
             outcome.0.store(0, JOINED).await?;
             let (mut in_edges, mut out_edges) = (Vec::new(), Vec::new());
-            for (mine, (theirs, their_outcome)) in mine.into_iter().zip(theirs) {
+            for (mine, (theirs, their_outcome)) in mine.into_values().zip(theirs) {
                 mine.close_on_failure(team, their_outcome);
                 in_edges.extend(
                     mine.slots

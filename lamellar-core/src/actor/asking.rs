@@ -16,6 +16,7 @@ use super::framing::Layout;
 use super::packet::AskId;
 use super::pending_asks::{self, Responses};
 use crate::base::records::Subject;
+use crate::base::sparse_table::SparseTable;
 use crate::engine::flush_list::Buffered;
 use crate::engine::{received, returned_errors};
 use crate::{Error, Result};
@@ -39,7 +40,7 @@ pub(super) struct Asking<'a, A, I> {
     window: usize,
     /// Whether the window is being filled, as it is each time that it is half empty.
     is_filling: bool,
-    arrived: Vec<VecDeque<Responses>>,
+    arrived: SparseTable<VecDeque<Responses>>,
     /// The actor that gave the latest response.
     pub(super) latest_actor: usize,
     actor: PhantomData<fn(A)>,
@@ -54,9 +55,7 @@ impl<'a, A: Actor, I: Iterator<Item = (usize, A::Message)>> Asking<'a, A, I> {
         let id = pending_asks::open_ask(buffered_sender.group_state());
         buffered_sender.buffer_set.turn_to(Some(id));
         Self {
-            arrived: (0..buffered_sender.group_state().num_actors())
-                .map(|_| VecDeque::new())
-                .collect(),
+            arrived: SparseTable::new(buffered_sender.group_state().num_actors()),
             writer: Writer::new(buffered_sender),
             id,
             requests,
@@ -168,7 +167,10 @@ impl<A, I> Drop for Asking<'_, A, I> {
     fn drop(&mut self) {
         self.writer.buffered_sender.buffer_set.turn_to(None);
         let group_state = self.writer.buffered_sender.group_state();
-        pending_asks::close_ask(group_state, self.id, self.arrived.drain(..).flatten());
+        let unread = self.arrived.iter().filter(|(_, responses)| !responses.is_empty());
+        let actors: Vec<_> = unread.map(|(actor, _)| actor).collect();
+        let unread = actors.into_iter().flat_map(|actor| std::mem::take(&mut self.arrived[actor]));
+        pending_asks::close_ask(group_state, self.id, unread);
         if let Some(refusal) = self.refusal.take() {
             returned_errors::note_unawaited(
                 group_state.engine(),

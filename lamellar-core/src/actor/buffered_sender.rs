@@ -264,10 +264,7 @@ fn grow(group_state: &ActorGroupState, buffer: &mut Vec<u8>, record_len: usize) 
 impl Drop for BufferedSender {
     fn drop(&mut self) {
         let (buffer_set, engine) = (&self.buffer_set, self.buffer_set.group.part.engine());
-        for to in 0..buffer_set.group.part.num_actors() {
-            if self.producer.is_unused(to) {
-                continue;
-            }
+        for to in self.producer.used() {
             self.producer.restart(
                 to,
                 &|to, count, bytes| buffer_set.send_packet(to, count, bytes),

@@ -11,13 +11,15 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 
 use crate::base::lock::Lock;
+use crate::base::sparse_table::SparseTable;
 
 /// A cursor has the number of records in its high half, and their bytes in the low.
 const ONE_RECORD: u64 = 1 << 32;
 
 pub(super) struct SendBuffers {
-    heads: Box<[Head]>,
-    storages: Lock<Box<[Storage]>>,
+    heads: SparseTable<Head>,
+    /// One for each buffer that has been used.
+    storages: Lock<Vec<Storage>>,
 }
 
 /// The state of one buffer that only the producer changes.
@@ -28,10 +30,14 @@ struct Head {
     /// The buffer's memory, and how much of it may be used.
     start: AtomicPtr<u8>,
     capacity: AtomicUsize,
+    /// The position of its storage, from 1, or 0 if it has none yet.
+    storage: AtomicUsize,
 }
 
 #[derive(Default)]
 struct Storage {
+    /// The buffer's index.
+    index: usize,
     /// Its length stays 0, so no reference to the bytes is ever made through it.
     buffer: Vec<u8>,
     /// The cursor up to which records have been taken.
@@ -48,22 +54,22 @@ impl SendBuffers {
     /// Gives `take` what is new in each buffer, and returns whether there was any.
     pub(super) fn take(&self, take: Taker<'_>) -> bool {
         let (mut storages, mut has_news) = (self.storages.lock(), false);
-        for (index, head) in self.heads.iter().enumerate() {
-            if head.cursor.load(Relaxed) != storages[index].taken {
+        for storage in storages.iter_mut() {
+            if self.heads[storage.index].cursor.load(Relaxed) != storage.taken {
                 has_news = true;
-                self.take_one(&mut storages, index, take);
+                self.take_one(storage, take);
             }
         }
         has_news
     }
 
-    fn take_one(&self, storages: &mut [Storage], index: usize, take: Taker<'_>) {
-        let (head, storage) = (&self.heads[index], &mut storages[index]);
+    fn take_one(&self, storage: &mut Storage, take: Taker<'_>) {
+        let (index, head) = (storage.index, &self.heads[storage.index]);
         let cursor = head.cursor.load(Acquire);
         let from = std::mem::replace(&mut storage.taken, cursor);
         if let new @ 1.. = cursor - from {
             // SAFETY: the writer filled these bytes before it published the cursor, and it neither
-            // touches them nor frees them until it has the lock, which `storages` shows that we hold.
+            // touches them nor frees them until it has the lock, which `storage` shows that we hold.
             let bytes = unsafe {
                 let start = head.start.load(Relaxed).add(from as u32 as usize);
                 std::slice::from_raw_parts(start, new as u32 as usize)
@@ -73,14 +79,22 @@ impl SendBuffers {
     }
 }
 
-/// Write access to the buffers. It is only a slice, so a send loop can keep it in registers.
-pub(super) struct Cursor<'a>(&'a [Head]);
+/// Write access to the buffers. A send loop can keep its slice in registers.
+pub(super) struct Cursor<'a> {
+    dense: &'a [Head],
+    all: &'a SparseTable<Head>,
+}
 
 impl Cursor<'_> {
     /// Appends a record, unless there is no such buffer or it lacks the room.
     #[inline(always)]
     pub(super) fn write(&mut self, index: usize, prefix: &[u8], value: &[u8]) -> bool {
-        let Some(head) = self.0.get(index) else { return false };
+        let Some(head) = self.dense.get(index).or_else(|| {
+            std::hint::cold_path();
+            self.all.get(index)
+        }) else {
+            return false;
+        };
         let (cursor, capacity) = (head.cursor.load(Relaxed), head.capacity.load(Relaxed));
         let (used, len) = (cursor as u32 as usize, prefix.len() + value.len());
         if len > capacity - used || len == 0 && cursor / ONE_RECORD >= capacity as u64 {
@@ -100,10 +114,7 @@ impl Cursor<'_> {
 impl Producer {
     /// Makes `count` buffers, which have no memory yet.
     pub(super) fn new(count: usize) -> Self {
-        Self(Arc::new(SendBuffers {
-            heads: (0..count).map(|_| Head::default()).collect(),
-            storages: Lock::new((0..count).map(|_| Storage::default()).collect()),
-        }))
+        Self(Arc::new(SendBuffers { heads: SparseTable::new(count), storages: Lock::default() }))
     }
 
     pub(super) fn buffers(&self) -> &Arc<SendBuffers> {
@@ -112,7 +123,7 @@ impl Producer {
 
     #[inline(always)]
     pub(super) fn cursor(&mut self) -> Cursor<'_> {
-        Cursor(&self.0.heads)
+        Cursor { dense: self.0.heads.dense(), all: &self.0.heads }
     }
 
     /// Gives `take` the rest of a buffer, and empties it. `refit` may replace its memory, and says
@@ -123,9 +134,13 @@ impl Producer {
         take: Taker<'_>,
         refit: impl FnOnce(&mut Vec<u8>) -> usize,
     ) {
-        let mut storages = self.0.storages.lock();
-        self.0.take_one(&mut storages, index, take);
-        let (head, storage) = (&self.0.heads[index], &mut storages[index]);
+        let (head, mut storages) = (&self.0.heads[index], self.0.storages.lock());
+        if head.storage.load(Relaxed) == 0 {
+            storages.push(Storage { index, ..Storage::default() });
+            head.storage.store(storages.len(), Relaxed);
+        }
+        let storage = &mut storages[head.storage.load(Relaxed) - 1];
+        self.0.take_one(storage, take);
         // With no room meanwhile, a panic in `refit` leaves nothing dangling.
         head.capacity.store(0, Relaxed);
         head.cursor.store(0, Relaxed);
@@ -139,7 +154,13 @@ impl Producer {
     /// Whether there is such a buffer, and it has no memory yet.
     #[inline]
     pub(super) fn is_unused(&self, index: usize) -> bool {
-        self.0.heads.get(index).is_some_and(|head| head.capacity.load(Relaxed) == 0)
+        let heads = &self.0.heads;
+        heads.get(index).map_or(index < heads.len(), |head| head.capacity.load(Relaxed) == 0)
+    }
+
+    /// The indices of the buffers that have been used.
+    pub(super) fn used(&self) -> Vec<usize> {
+        self.0.storages.lock().iter().map(|storage| storage.index).collect()
     }
 }
 

@@ -2,19 +2,26 @@
 
 use std::ops::Deref;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
-/// A total that only grows. Only differences between totals mean anything.
+/// A total that only grows.  Its atomic does not start at 0.
 pub(crate) struct Counter(AtomicU64);
 
+/// Just below 2^32, so that truncation to 32 bits fails in tests rather than after hours.
+const START: u64 = (1 << 32) - 100;
+
 impl Default for Counter {
-    /// Starts just below 2^32, so that truncation to 32 bits fails in tests rather than after hours.
     fn default() -> Self {
-        Self(AtomicU64::new((1 << 32) - 100))
+        Self(AtomicU64::new(START))
     }
 }
 
 impl Counter {
+    /// All that has been added.
+    pub(crate) fn total(&self) -> u64 {
+        self.0.load(SeqCst).wrapping_sub(START)
+    }
+
     /// Adds with a plain load and store, so writers must hold a common lock. Returns the old total.
     #[inline]
     pub(crate) fn add_under_lock(&self, amount: u64) -> u64 {

@@ -7,7 +7,6 @@ pub(crate) mod counter;
 pub(crate) mod error;
 pub(crate) mod failures;
 pub(crate) mod futures;
-
 pub(crate) mod log;
 pub(crate) mod number;
 pub mod op;
@@ -15,6 +14,7 @@ pub(crate) mod pe_list;
 pub(crate) mod records;
 pub(crate) mod returned;
 pub(crate) mod sort;
+pub(crate) mod sparse_table;
 pub(crate) mod spawn;
 pub mod stats;
 pub mod time;

@@ -2,11 +2,15 @@
 
 use std::collections::HashSet;
 
+use serde::{Deserialize, Serialize};
+
 use super::call::Call;
 use super::signature::{Collective, Signature};
 use super::{call_table, value_algorithms};
+use crate::base::IdMap;
 use crate::base::sort::sort_by_number;
 use crate::engine::group::GroupRef;
+use crate::engine::members::Members;
 use crate::engine::objects::lifecycle;
 use crate::team::Team;
 use crate::{Error, ErrorKind, Result};
@@ -38,15 +42,9 @@ impl Team {
         let opening = self.open(Signature::of(collective), Ok(()));
         async move {
             let mut call = opening.agree().await?;
-            let choices = value_algorithms::all_gather_own(
-                &call,
-                (color, key, lifecycle::fresh_object_id(self.engine())),
-            )
-            .await?;
-            let mut ranks: Vec<_> =
-                (0..choices.len()).filter(|&rank| choices[rank].0 == color).collect();
-            sort_by_number(&mut ranks, |&rank| choices[rank].1 as u64);
-            let team = self.install_subteam(choices[ranks[0]].2, &ranks);
+            let id = lifecycle::fresh_object_id(self.engine());
+            let (id, members) = find_team(&call, Choice { color, key, id }).await?;
+            let team = Team::new(GroupRef::install(self.engine(), id, members));
             call.synchronise().await.inspect_err(|error| team.fail_new_team(error))?;
             call.end(team)
         }
@@ -76,8 +74,13 @@ impl Team {
         async move {
             let mut call = opening.agree().await?;
             let id = agree_on_list(&call, pes).await?;
-            let team =
-                id.filter(|_| pes.contains(&self.my_pe())).map(|id| self.install_subteam(id, pes));
+            let team = id.filter(|_| pes.contains(&self.my_pe())).map(|id| {
+                Team::new(GroupRef::install(
+                    self.engine(),
+                    id,
+                    self.members_of(pes.iter().copied()),
+                ))
+            });
             let fail_new_team = |error: &Error| {
                 if let Some(team) = &team {
                     team.fail_new_team(error);
@@ -104,10 +107,59 @@ impl Team {
         Ok(())
     }
 
-    fn install_subteam(&self, id: u64, ranks: &[usize]) -> Team {
-        let pes: Vec<_> = ranks.iter().map(|&rank| self.group().pe_of(rank)).collect();
-        Team::new(GroupRef::install(self.engine(), id, &pes))
+    fn members_of(&self, ranks: impl Iterator<Item = usize>) -> Members {
+        Members::new(&Vec::from_iter(ranks.map(|rank| self.group().pe_of(rank))))
     }
+}
+
+/// One member's arguments to `split`, and an id for its new team in case it is the first there.
+#[derive(Serialize, Deserialize)]
+struct Choice {
+    color: u64,
+    key: usize,
+    id: u64,
+}
+
+/// The id and the members of some new teams, by color.
+type Teams = IdMap<u64, (u64, Members)>;
+
+/// Gathers the choices up a binomial tree, and sends each subtree the teams that it has a member of.
+/// So only the members near the root ever hold much.
+async fn find_team(call: &Call<'_>, mine: Choice) -> Result<(u64, Members)> {
+    let (parent, children) = call.everyone().tree(0);
+    let (color, mut choices, mut subtrees) = (mine.color, vec![mine], Vec::new());
+    // Subtrees have consecutive ranks, so this keeps the choices in rank order.
+    for &child in children.iter().rev() {
+        let start = choices.len();
+        choices.extend(call.receive_own::<Vec<Choice>>(child).await?);
+        subtrees.push((child, start..choices.len()));
+    }
+    let mut teams = match parent {
+        None => form_teams(call.team, &choices),
+        Some(parent) => {
+            call.send_own(parent, &choices);
+            call.receive_own(parent).await?
+        }
+    };
+    for (child, subtree) in subtrees {
+        let mut theirs = Teams::default();
+        for &Choice { color, .. } in &choices[subtree] {
+            theirs.entry(color).or_insert_with(|| teams[&color].clone());
+        }
+        call.send_own(child, &theirs);
+    }
+    Ok(teams.remove(&color).expect("every color has a team"))
+}
+
+fn form_teams(parent: &Team, choices: &[Choice]) -> Teams {
+    let mut ranks = Vec::from_iter(0..choices.len());
+    sort_by_number(&mut ranks, |&rank| choices[rank].key as u64);
+    sort_by_number(&mut ranks, |&rank| choices[rank].color);
+    let team = |ranks: &[usize]| {
+        let Choice { color, id, .. } = choices[ranks[0]];
+        (color, (id, parent.members_of(ranks.iter().copied())))
+    };
+    ranks.chunk_by(|&a, &b| choices[a].color == choices[b].color).map(team).collect()
 }
 
 /// Checks that all members passed the same list. Returns a new id from its first rank, unless it is
@@ -123,7 +175,7 @@ async fn agree_on_list(call: &Call<'_>, ranks: &[usize]) -> Result<Option<u64>> 
         );
         return Err(call.fail(Error::on_pe(ErrorKind::Mismatch, other, message)));
     }
-    let ids =
-        value_algorithms::all_gather_own(call, lifecycle::fresh_object_id(team.engine())).await?;
-    Ok(ranks.first().map(|&first| ids[first]))
+    let id =
+        (ranks.first() == Some(&team.my_pe())).then(|| lifecycle::fresh_object_id(team.engine()));
+    value_algorithms::all_reduce_own(call, id, Option::or).await
 }

@@ -13,6 +13,7 @@ mod combine;
 mod forming;
 mod hierarchy;
 mod movement;
+pub(crate) mod neighbours;
 mod opening;
 mod participants;
 pub(crate) mod quiesce;

@@ -111,11 +111,11 @@ pub(crate) async fn count_until_balanced(
     loop {
         let mine = extra.count().await;
         // The totals cannot balance while a handler runs here, so wait for those first.
-        let finished = call.until(|waker| counted.finished_from(members.pes(), waker)).await?;
+        let finished = call.until(|waker| counted.finished_from(members, waker)).await?;
         outbox::flush_all(engine);
         let one_way = (counted.id == WORLD).then(|| credit::one_way_totals(engine));
         let (sent, has_failures) =
-            (counted.sent_to(members.pes()), unobserved::has_failures(engine, counted));
+            (counted.sent_to(members), unobserved::has_failures(engine, counted));
         let mine = mine.plus(Counts { sent, finished, has_failures });
         let all = value_algorithms::all_reduce_own(call, mine, Counts::plus).await?;
         if finished_before.replace(all.finished) != Some(all.sent) {

@@ -53,6 +53,7 @@ collectives! {
     AllReduceValue = "`all_reduce_value`",
     ScanValue = "`scan_value`",
     ExclusiveScanValue = "`exclusive_scan_value`",
+    NeighbourExchange = "an exchange with neighbours",
 }
 
 /// The fields are packed into whole words, because moving a struct just after writing narrow fields

@@ -15,10 +15,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::{Poll, Waker};
 
 use super::frame::{CREDIT_RETURN, CreditClass, Header, Kind, ONE_WAY, PAUSE, Tag};
+use super::group::Group;
 use super::run_queue::{self, Batch};
 use super::{Engine, link};
 use crate::base::counter::Counter;
 use crate::base::lock::Lock;
+use crate::base::sort::sort_by_number;
 use crate::base::wakers::WaitList;
 
 /// The weight of a request or reply. Its credit is released even if its handler is still pending.
@@ -124,14 +126,14 @@ pub(super) fn discard_held_back(engine: &Engine) {
 }
 
 /// For each PE, a total that grows with every message to it that gets no reply.
-pub(crate) fn one_way_totals(engine: &Engine) -> Vec<u64> {
-    engine.peers.iter().map(|peer| peer.account.one_way.load(SeqCst)).collect()
+pub(crate) fn one_way_totals(engine: &Engine) -> Vec<(usize, u64)> {
+    engine.peers.iter().map(|(pe, peer)| (pe, peer.account.one_way.load(SeqCst))).collect()
 }
 
 /// Notes that the messages of these `totals` have been handled.
-pub(crate) fn confirm_one_way(engine: &Engine, totals: Vec<u64>) {
-    for (peer, total) in engine.peers.iter().zip(totals) {
-        peer.account.one_way_confirmed.store(total, SeqCst);
+pub(crate) fn confirm_one_way(engine: &Engine, totals: Vec<(usize, u64)>) {
+    for (pe, total) in totals {
+        engine.peers[pe].account.one_way_confirmed.store(total, SeqCst);
     }
 }
 
@@ -142,7 +144,9 @@ pub(crate) fn unconfirmed_pes(engine: &Engine) -> Vec<usize> {
         account.one_way.load(SeqCst) != account.one_way_confirmed.load(SeqCst)
             && (pe != engine.my_pe || engine.world.unfinished() > 0)
     };
-    (0..engine.peers.len()).filter(is_unconfirmed).collect()
+    let mut pes: Vec<_> = engine.peers.iter().map(|(pe, _)| pe).filter(is_unconfirmed).collect();
+    sort_by_number(&mut pes, |&pe| pe as u64);
+    pes
 }
 
 /// Defers a batch of ordinary sends until the overflow ends. They keep their credit meanwhile.
@@ -167,10 +171,9 @@ pub(crate) fn charge_eager(engine: &Engine, pe: usize, cost: u64) {
     engine.peers[pe].account.charged[CreditClass::Eager as usize].fetch_add(cost, SeqCst);
 }
 
-/// All that has been charged for eager messages to `pe`.
-pub(crate) fn eager_total(engine: &Engine, pe: usize) -> u64 {
-    engine.peers[pe].account.charged[CreditClass::Eager as usize].load(SeqCst)
-        - Counter::default().load(Relaxed)
+/// All that has been charged for eager messages to the members of `group`.
+pub(crate) fn eager_total(engine: &Engine, group: &Group) -> u64 {
+    group.total(&engine.peers, |peer| peer.account.charged[CreditClass::Eager as usize].total())
 }
 
 /// The caller holds the lock of `pe`'s outbox.
@@ -267,7 +270,7 @@ pub(super) fn accept_pause(engine: &Engine, pe: usize, paused: bool) {
 /// Ends the overflow and requeues the deferred batches if it can, and wakes the waiting senders.
 pub(super) fn review_flow(engine: &Engine) {
     let mut held_back = engine.flow.held_back.lock();
-    if is_overflowing(engine) && !(0..engine.peers.len()).any(|pe| exceeds(engine, pe, 1)) {
+    if is_overflowing(engine) && !engine.peers.iter().any(|(pe, _)| exceeds(engine, pe, 1)) {
         set_paused(engine, &mut held_back, false);
         held_back.paused_by.retain(|&pe| engine.departure(pe).is_none());
         engine.flow.overflowing.store(!held_back.paused_by.is_empty(), Relaxed);

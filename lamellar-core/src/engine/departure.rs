@@ -57,7 +57,8 @@ pub(super) fn accept_departure(engine: &Engine, pe: usize, how: &Departure) {
             service.on_peer_failed(engine);
         }
     }
-    disconnect(engine, pe, error);
+    engine.peers[pe].departure.get_or_init(|| error);
+    disconnect(engine, pe);
     if has_failed {
         engine.objects.mark_failed(pe);
         orphan_scan::answer_scan_requests(engine);
@@ -100,8 +101,8 @@ pub(super) fn propagate_first_failure(engine: &Engine, team: &Group) {
     }
 }
 
-fn disconnect(engine: &Engine, pe: usize, error: Error) {
-    engine.peers[pe].departure.get_or_init(|| error);
+/// Ends what is under way with `pe`, whose departure has been recorded.
+fn disconnect(engine: &Engine, pe: usize) {
     outbox::try_flush(engine, pe, false);
     requests::wake_requests(engine, pe);
 }
@@ -147,8 +148,9 @@ pub(crate) fn close(engine: &Engine, how: &Departure) {
     let error = engine.closed_error();
     note_failed_pe(engine, engine.my_pe, &error);
 
-    for pe in 0..engine.peers.len() {
-        disconnect(engine, pe, error.clone());
+    engine.closed_with.get_or_init(|| error);
+    for (pe, _) in engine.peers.iter() {
+        disconnect(engine, pe);
     }
     wake_waiters(engine);
     credit::discard_held_back(engine);

@@ -5,23 +5,21 @@ use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use super::hosts::Hosts;
+use super::members::Members;
 use super::objects::{ObjectRef, WORLD, lifecycle};
 use super::service::{SERVICE_IDS, ServiceState};
 use super::work_counts::{CountPath, WorkCounts};
 use super::{Engine, departure};
 use crate::Error;
-use crate::base::IdMap;
 use crate::base::lock::Lock;
+use crate::base::sparse_table::SparseTable;
 use crate::base::wakers::WaitList;
 
 pub(crate) struct Group {
     /// The same on every member.
     pub(crate) id: u64,
     pub(crate) my_rank: usize,
-    /// The world rank of each member.
-    pes: Box<[u32]>,
-    /// The rank of each member, by world rank. The world needs none.
-    ranks: IdMap<u32, u32>,
+    members: Members,
     /// For the world, this is set in the init exchange, before any other call or handler runs.
     hosts: OnceLock<Arc<Hosts>>,
     /// A copy of `hosts`, set only if they are hierarchical, so a collective can check with one load.
@@ -39,20 +37,19 @@ pub(crate) struct Group {
 
 impl Group {
     pub(super) fn world(my_pe: usize, num_pes: usize) -> Self {
-        Self::new(WORLD, my_pe, &Vec::from_iter(0..num_pes), None)
+        Self::new(WORLD, my_pe, Members::world(num_pes), None)
     }
 
-    /// The group of the world ranks `pes`, which include `my_pe`.
-    fn new(id: u64, my_pe: usize, pes: &[usize], world: Option<Arc<Self>>) -> Self {
-        let ranks = pes.iter().zip(0..).map(|(&pe, rank)| (pe as u32, rank));
+    /// `members` include `my_pe`.
+    fn new(id: u64, my_pe: usize, members: Members, world: Option<Arc<Self>>) -> Self {
         Self {
             id,
-            my_rank: pes.iter().position(|&pe| pe == my_pe).expect("this PE is a member"),
-            pes: pes.iter().map(|&pe| pe as u32).collect(),
-            ranks: if id == WORLD { IdMap::default() } else { ranks.collect() },
+            my_rank: members.rank_of(my_pe).expect("this PE is a member"),
+            work_counts: WorkCounts::new(members.len()),
+            members,
             hosts: OnceLock::new(),
             hierarchy: OnceLock::new(),
-            work_counts: WorkCounts::new(pes.len()),
+
             idle_waiters: Lock::default(),
             world,
             failed_member: OnceLock::new(),
@@ -78,7 +75,7 @@ impl Group {
 
     #[inline]
     pub(crate) fn size(&self) -> usize {
-        self.pes.len()
+        self.members.len()
     }
 
     /// `ids` has a value for each rank, equal for those of one host.
@@ -101,19 +98,19 @@ impl Group {
 
     /// The world ranks of the members.
     pub(crate) fn pes(&self) -> impl Iterator<Item = usize> + Clone {
-        self.pes.iter().map(|&pe| pe as usize)
+        (0..self.size()).map(|rank| self.pe_of(rank))
     }
 
     /// The world rank of the member with `rank`.
     #[inline]
     pub(crate) fn pe_of(&self, rank: usize) -> usize {
-        self.pes[rank] as usize
+        self.members.pe_of(rank).expect("the team has this rank")
     }
 
     /// Like `pe_of`, but returns `usize::MAX` if there is no such member.
     #[inline]
     pub(crate) fn find_pe(&self, rank: usize) -> usize {
-        self.pes.get(rank).map_or(usize::MAX, |&pe| pe as usize)
+        self.members.pe_of(rank).unwrap_or(usize::MAX)
     }
 
     /// The rank of the member with world rank `pe`.
@@ -124,11 +121,13 @@ impl Group {
 
     #[inline]
     pub(crate) fn find_rank(&self, pe: usize) -> Option<usize> {
-        if self.id == WORLD { (pe < self.size()).then_some(pe) } else { self.look_up_rank(pe) }
+        if self.id == WORLD { (pe < self.size()).then_some(pe) } else { self.members.rank_of(pe) }
     }
 
-    fn look_up_rank(&self, pe: usize) -> Option<usize> {
-        Some(*self.ranks.get(&pe.try_into().ok()?)? as usize)
+    /// The sum of `count` over the members' entries in `table`, which is indexed by world rank.
+    pub(crate) fn total<T>(&self, table: &SparseTable<T>, count: impl Fn(&T) -> u64) -> u64 {
+        let entries = table.iter().filter(|&(pe, _)| self.find_rank(pe).is_some());
+        entries.map(|(_, entry)| count(entry)).fold(0, u64::wrapping_add)
     }
 
     /// The rank `distance` places after this PE's, wrapping around. `distance` is at most the size.
@@ -187,19 +186,16 @@ impl Group {
         self.work_counts.unfinished()
     }
 
-    /// The total sent to `pes`, which are the world ranks of members.
-    pub(crate) fn sent_to(&self, pes: impl Iterator<Item = usize>) -> u64 {
-        self.work_counts.sent(pes.map(|pe| self.rank_of(pe)))
+    /// The total sent to those members that are also in `others`.
+    pub(crate) fn sent_to(&self, others: &Self) -> u64 {
+        self.work_counts.sent(&|rank| others.find_rank(self.pe_of(rank)).is_some())
     }
 
-    /// The total that has arrived from `pes`, if all work here is finished. Otherwise returns `None`,
-    /// and wakes `waker` when the work finishes.
-    pub(crate) fn finished_from(
-        &self,
-        pes: impl Iterator<Item = usize> + Clone,
-        waker: &Waker,
-    ) -> Option<u64> {
-        let finished = || self.work_counts.finished(pes.clone().map(|pe| self.rank_of(pe)));
+    /// The total that has arrived from those members that are also in `others`, if all work here is
+    /// finished. Otherwise returns `None`, and wakes `waker` when the work finishes.
+    pub(crate) fn finished_from(&self, others: &Self, waker: &Waker) -> Option<u64> {
+        let finished =
+            || self.work_counts.finished(&|rank| others.find_rank(self.pe_of(rank)).is_some());
         finished().or_else(|| {
             self.idle_waiters.lock().add(waker);
             finished()
@@ -234,11 +230,11 @@ impl GroupRef {
             .then(|| Self(Arc::new(Shared { engine, group, id, size, object_ref })))
     }
 
-    /// Creates the group of the world ranks `pes`. `id` must have been allocated by `pes[0]`.
-    pub(crate) fn install(engine: &Arc<Engine>, id: u64, pes: &[usize]) -> Self {
-        let group = Arc::new(Group::new(id, engine.my_pe, pes, Some(engine.world.clone())));
+    /// Creates a group. `id` must have been allocated by its first member.
+    pub(crate) fn install(engine: &Arc<Engine>, id: u64, members: Members) -> Self {
+        let group = Arc::new(Group::new(id, engine.my_pe, members, Some(engine.world.clone())));
         let hosts = engine.world.hosts();
-        group.learn_hosts(pes.iter().map(|&pe| hosts.host_of(pe) as u64));
+        group.learn_hosts(group.pes().map(|pe| hosts.host_of(pe) as u64));
         let installed = Self::new(lifecycle::install(engine, id, group, None));
         let installed = installed.expect("the object is a group");
         // Done after the group is in the object table, so that no failure is missed.

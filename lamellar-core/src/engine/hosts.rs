@@ -20,21 +20,27 @@ impl Hosts {
     /// `ids` has a value for each rank, equal for those of one host. Teams that are divided alike
     /// share the result, as do the PEs of one process.
     pub(crate) fn shared(ids: impl Iterator<Item = u64>) -> Arc<Self> {
-        static IN_USE: Mutex<Vec<Weak<Hosts>>> = Mutex::new(Vec::new());
+        /// A host's number, and how many consecutive ranks are on it.
+        type Run = (u32, usize);
+        static IN_USE: Mutex<Vec<(Vec<Run>, Weak<Hosts>)>> = Mutex::new(Vec::new());
 
-        let mut numbers = HashMap::new();
-        let number = |id| {
-            let next = numbers.len() as u32;
-            *numbers.entry(id).or_insert(next)
-        };
-        let host_of: Box<[_]> = ids.map(number).collect();
+        let (mut numbers, mut runs, mut last_id) = (HashMap::new(), Vec::<Run>::new(), None);
+        ids.for_each(|id| match runs.last_mut() {
+            Some((_, len)) if last_id == Some(id) => *len += 1,
+            _ => {
+                let next = numbers.len() as u32;
+                runs.push((*numbers.entry(id).or_insert(next), 1));
+                last_id = Some(id);
+            }
+        });
 
         let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
-        in_use.retain(|hosts| hosts.strong_count() > 0);
-        let alike = in_use.iter().filter_map(Weak::upgrade).find(|hosts| hosts.host_of == host_of);
-        alike.unwrap_or_else(|| {
-            let hosts = Arc::new(Self::new(host_of));
-            in_use.push(Arc::downgrade(&hosts));
+        in_use.retain(|(_, hosts)| hosts.strong_count() > 0);
+        let alike = in_use.iter().find(|(other, _)| *other == runs);
+        alike.and_then(|(_, hosts)| hosts.upgrade()).unwrap_or_else(|| {
+            let host_of = runs.iter().flat_map(|&(host, len)| std::iter::repeat_n(host, len));
+            let hosts = Arc::new(Self::new(host_of.collect()));
+            in_use.push((runs, Arc::downgrade(&hosts)));
             hosts
         })
     }

@@ -15,9 +15,10 @@ use super::run_queue::{self, Batch};
 use super::service::Frame;
 use super::work_counts::CountPath;
 use super::{Engine, attachments, departure, requests};
+use crate::base::IdMap;
 
-/// For each peer, the buffer in which a long batch is reassembled from its pieces.
-pub(super) type Assemblies = Box<[Vec<u8>]>;
+/// The long batches that are being reassembled from their pieces, by source.
+pub(super) type Assemblies = IdMap<usize, Vec<u8>>;
 
 /// Polls the transport unless another thread is doing so, and returns whether anything arrived.
 /// Batches that contain queued frames are passed to `take`.
@@ -30,15 +31,15 @@ pub(super) fn receive(engine: &Engine, mut take: impl FnMut(Batch)) -> bool {
         match event {
             Event::Batch { source, bytes } => match frame::frames(bytes).next() {
                 Some((header, piece)) if header.tag.kind() == PIECE => {
-                    assemble(engine, source, &mut assemblies[source], header, &bytes[piece]);
+                    assemble(engine, source, &mut assemblies, header, &bytes[piece]);
                 }
                 _ => accept(engine, source, bytes, &mut take),
             },
             Event::Staged { source, head, body } => {
-                accept_staged(engine, source, &mut assemblies[source], head, body)
+                accept_staged(engine, source, &mut assemblies, head, body)
             }
             Event::Departed { pe, how } => {
-                assemblies[pe] = Vec::new();
+                assemblies.remove(&pe);
                 departure::accept_departure(engine, pe, &how);
             }
             _ => {}
@@ -47,15 +48,23 @@ pub(super) fn receive(engine: &Engine, mut take: impl FnMut(Batch)) -> bool {
     received
 }
 
-fn assemble(engine: &Engine, source: usize, whole: &mut Vec<u8>, header: Header, piece: &[u8]) {
+fn assemble(
+    engine: &Engine,
+    source: usize,
+    assemblies: &mut Assemblies,
+    header: Header,
+    piece: &[u8],
+) {
     let len = header.object as usize;
-    if whole.is_empty() {
-        // Reserve at most `max_message`. Beyond that, the buffer grows only as bytes arrive.
-        *whole = engine.pool.take(len.min(engine.limits.max_message));
-    }
+    // Reserve at most `max_message`. Beyond that, the buffer grows only as bytes arrive.
+    let whole = assemblies
+        .entry(source)
+        .or_insert_with(|| engine.pool.take(len.min(engine.limits.max_message)));
     whole.extend_from_slice(piece);
-    if whole.len() == len {
-        accept_owned(engine, source, std::mem::take(whole));
+    if whole.len() == len
+        && let Some(whole) = assemblies.remove(&source)
+    {
+        accept_owned(engine, source, whole);
     }
 }
 
@@ -100,11 +109,17 @@ fn dispatch_frames(
 }
 
 #[inline]
-fn accept_staged(engine: &Engine, source: usize, whole: &mut Vec<u8>, head: &[u8], data: Lease) {
+fn accept_staged(
+    engine: &Engine,
+    source: usize,
+    assemblies: &mut Assemblies,
+    head: &[u8],
+    data: Lease,
+) {
     let (header, body) = head.split_at(HEADER);
     let header: Header = bytemuck::pod_read_unaligned(header);
     if header.tag.kind() == PIECE {
-        return assemble(engine, source, whole, header, &data);
+        return assemble(engine, source, assemblies, header, &data);
     }
     if header.tag.kind() == ATTACHMENT_CHUNK {
         return attachments::accept_chunk(

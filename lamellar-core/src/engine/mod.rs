@@ -22,6 +22,7 @@ pub(crate) mod hosts;
 pub(crate) mod inbox;
 mod limits;
 pub(crate) mod link;
+pub(crate) mod members;
 pub(crate) mod objects;
 pub(crate) mod outbox;
 mod pe_set;
@@ -56,6 +57,7 @@ use crate::base::codec::Shapes;
 use crate::base::error::forked_error;
 use crate::base::lock::Lock;
 use crate::base::records::Timer;
+use crate::base::sparse_table::SparseTable;
 use crate::{Error, ErrorKind, Result};
 
 /// Scheduling hooks that the engine calls on its driver. No method may block or run user code.
@@ -117,7 +119,7 @@ pub(crate) struct Engine {
     /// The size of the world, or 0 in a forked child.
     usable_pes: AtomicUsize,
 
-    peers: Box<[Peer]>,
+    peers: SparseTable<Peer>,
     /// Peers whose outbox may be non-empty. A peer's bit changes only under its outbox's lock.
     unflushed: PeSet,
     /// Peers whose backlog is non-empty. A peer's bit changes only under its backlog's lock.
@@ -129,10 +131,13 @@ pub(crate) struct Engine {
     departures: Lock<departure::Departures>,
     unobserved: Lock<unobserved::Unobserved>,
     pub(crate) detached: detached::DetachedWork,
+    /// Set when this PE leaves the job. It is then the departure of every peer that had none.
+    closed_with: OnceLock<Error>,
     closed: AtomicBool,
 }
 
-/// The state kept for each PE, including this one.
+/// The state kept for each PE that this one has dealt with, including itself.
+#[derive(Default)]
 #[repr(align(128))]
 struct Peer {
     outbox: Lock<outbox::Outbox>,
@@ -149,25 +154,17 @@ impl Engine {
     pub(crate) fn start(config: EngineConfig) -> GroupRef {
         let (my_pe, num_pes) = (config.transport.my_pe(), config.transport.num_pes());
         let world = Arc::new(Group::world(my_pe, num_pes));
-        let peer = |_| Peer {
-            outbox: Lock::default(),
-            yield_due: AtomicBool::new(false),
-            departure: OnceLock::new(),
-            backlog: Lock::default(),
-            account: credit::Account::default(),
-            requests: Lock::default(),
-        };
         let engine = Self {
             my_pe,
             limits: Limits::new(&config),
             transport: config.transport,
             driver: config.driver,
             pool: pool::Pool::new(config.buffer_bytes / 4),
-            peers: (0..num_pes).map(peer).collect(),
+            peers: SparseTable::new(num_pes),
             world: world.clone(),
             unflushed: PeSet::new(num_pes),
             backlogged: PeSet::new(num_pes),
-            receiving: Lock::new(vec![Vec::new(); num_pes].into()),
+            receiving: Lock::default(),
             attachments: Default::default(),
             flow: credit::Flow::default(),
             run_queue: run_queue::RunQueue::new(config.max_threads),
@@ -183,6 +180,7 @@ impl Engine {
             usable_pes: num_pes.into(),
             shapes: Shapes::default(),
             host_id: config.host_id,
+            closed_with: OnceLock::new(),
             closed: AtomicBool::new(false),
         };
         let engine = Arc::new(engine);
@@ -269,7 +267,10 @@ impl Engine {
     /// The reason why `pe` is unreachable, if it is.
     #[inline]
     pub(crate) fn departure(&self, pe: usize) -> Option<&Error> {
-        if self.is_forked() { Some(forked_error()) } else { self.peers[pe].departure.get() }
+        if self.is_forked() {
+            return Some(forked_error());
+        }
+        self.peers.get(pe).and_then(|peer| peer.departure.get()).or_else(|| self.closed_with.get())
     }
 
     pub(crate) fn is_closed(&self) -> bool {

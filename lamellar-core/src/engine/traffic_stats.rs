@@ -56,7 +56,7 @@ impl TrafficStats {
 
 /// Adds what every outbox has sent to `stats`.
 pub(crate) fn add_all(engine: &Engine, stats: &mut Stats) {
-    for (pe, peer) in engine.peers.iter().enumerate() {
+    for (pe, peer) in engine.peers.iter() {
         peer.outbox.lock().traffic_stats.add_to(stats, pe, engine.limits.batch as u64);
     }
 }

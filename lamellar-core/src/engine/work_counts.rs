@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::base::counter::Counter;
+use crate::base::sparse_table::SparseTable;
 
 /// How a record travelled, which decides whether its counter needs an atomic add.
 #[derive(Clone, Copy)]
@@ -27,11 +28,19 @@ impl Total {
     }
 }
 
+#[derive(Default)]
+struct Totals {
+    sent: Total,
+    arrived: Total,
+}
+
+/// Says whether the member with a rank is counted.
+type IsCounted<'a> = &'a dyn Fn(usize) -> bool;
+
 /// The work of one team. Totals are kept for each member, by rank, so that a dead one can be left
 /// out.
 pub(crate) struct WorkCounts {
-    sent: Box<[Total]>,
-    arrived: Box<[Total]>,
+    by_rank: SparseTable<Totals>,
     /// Messages that have arrived, and whose handlers have not ended.
     unfinished: AtomicU64,
     /// Whether anything waits for `unfinished` to reach 0.
@@ -40,10 +49,8 @@ pub(crate) struct WorkCounts {
 
 impl WorkCounts {
     pub(super) fn new(size: usize) -> Self {
-        let totals = || (0..size).map(|_| Total::default()).collect();
         Self {
-            sent: totals(),
-            arrived: totals(),
+            by_rank: SparseTable::new(size),
             unfinished: AtomicU64::new(0),
             watched: AtomicBool::new(false),
         }
@@ -51,7 +58,7 @@ impl WorkCounts {
 
     #[inline]
     pub(super) fn count_sent(&self, rank: usize, path: CountPath, count: u32) {
-        self.sent[rank].add(path, count);
+        self.by_rank[rank].sent.add(path, count);
     }
 
     #[inline]
@@ -63,7 +70,7 @@ impl WorkCounts {
 
     #[inline]
     pub(super) fn count_consumed(&self, rank: usize, path: CountPath, count: u32) {
-        self.arrived[rank].add(path, count);
+        self.by_rank[rank].arrived.add(path, count);
     }
 
     /// Returns whether a caller of `finished` should try again.
@@ -74,10 +81,10 @@ impl WorkCounts {
             && self.watched.swap(false, SeqCst)
     }
 
-    /// The total that has arrived from `ranks`, if all work here is finished.
-    pub(crate) fn finished(&self, ranks: impl Iterator<Item = usize>) -> Option<u64> {
+    /// The total that has arrived from the counted members, if all work here is finished.
+    pub(crate) fn finished(&self, is_counted: IsCounted<'_>) -> Option<u64> {
         self.watched.store(true, SeqCst);
-        let arrived = total(&self.arrived, ranks);
+        let arrived = self.sum(is_counted, |totals| &totals.arrived);
         (self.unfinished() == 0).then_some(arrived)
     }
 
@@ -85,14 +92,13 @@ impl WorkCounts {
         self.unfinished.load(SeqCst)
     }
 
-    pub(crate) fn sent(&self, ranks: impl Iterator<Item = usize>) -> u64 {
-        total(&self.sent, ranks)
+    pub(crate) fn sent(&self, is_counted: IsCounted<'_>) -> u64 {
+        self.sum(is_counted, |totals| &totals.sent)
     }
-}
 
-fn total(totals: &[Total], ranks: impl Iterator<Item = usize>) -> u64 {
-    ranks
-        .flat_map(|rank| &totals[rank].0)
-        .map(|counter| counter.load(SeqCst))
-        .fold(0, u64::wrapping_add)
+    fn sum(&self, is_counted: IsCounted<'_>, direction: fn(&Totals) -> &Total) -> u64 {
+        let counted = self.by_rank.iter().filter(|&(rank, _)| is_counted(rank));
+        let counters = counted.flat_map(|(_, totals)| &direction(totals).0);
+        counters.map(Counter::total).fold(0, u64::wrapping_add)
+    }
 }

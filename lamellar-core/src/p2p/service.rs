@@ -7,6 +7,7 @@ use lamellae::Lease;
 
 use super::matching::{self, MatchQueues};
 use super::{Envelope, message};
+use crate::base::sparse_table::SparseTable;
 use crate::engine::frame::Kind;
 use crate::engine::group::Group;
 use crate::engine::service::{Frame, Service, ServiceId, ServiceState};
@@ -28,8 +29,8 @@ pub(super) const RENDEZVOUS_STEP: Kind = Kind::new(SERVICE, 1);
 /// Counts what is sent and what arrives, by world rank. An eager message counts as its cost, which its
 /// sender's credit account has already, and any other frame as 1. Only the world's last `quiesce` waits for them.
 pub(crate) struct P2pService {
-    sent: Box<[AtomicU64]>,
-    arrived: Box<[AtomicU64]>,
+    sent: SparseTable<AtomicU64>,
+    arrived: SparseTable<AtomicU64>,
     /// Numbers this PE's streams of chunks.
     pub(super) streams: AtomicU64,
     /// This PE's sends that wait to be fetched.
@@ -38,7 +39,7 @@ pub(crate) struct P2pService {
 
 impl P2pService {
     pub(crate) fn new(num_pes: usize) -> Self {
-        let zeros = || (0..num_pes).map(|_| AtomicU64::new(0)).collect();
+        let zeros = || SparseTable::new(num_pes);
         Self { sent: zeros(), arrived: zeros(), streams: 0.into(), open_sends: 0.into() }
     }
 
@@ -71,14 +72,13 @@ impl P2pService {
         }
     }
 
-    pub(crate) fn sent_to(&self, engine: &Engine, pes: impl Iterator<Item = usize>) -> u64 {
-        let sent =
-            |pe: usize| self.sent[pe].load(SeqCst).wrapping_add(credit::eager_total(engine, pe));
-        pes.map(sent).fold(0, u64::wrapping_add)
+    pub(crate) fn sent_to(&self, engine: &Engine, members: &Group) -> u64 {
+        let frames = members.total(&self.sent, |sent| sent.load(SeqCst));
+        frames.wrapping_add(credit::eager_total(engine, members))
     }
 
-    pub(crate) fn arrived_from(&self, pes: impl Iterator<Item = usize>) -> u64 {
-        pes.map(|pe| self.arrived[pe].load(SeqCst)).fold(0, u64::wrapping_add)
+    pub(crate) fn arrived_from(&self, members: &Group) -> u64 {
+        members.total(&self.arrived, |arrived| arrived.load(SeqCst))
     }
 }
 

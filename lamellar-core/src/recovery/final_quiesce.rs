@@ -122,7 +122,7 @@ struct BackgroundWork<'a>(&'a Team);
 impl ExtraWork for BackgroundWork<'_> {
     async fn count(&self) -> Counts {
         let (engine, members) = (self.0.engine(), self.0.group());
-        let arrived = P2pService::of(engine).arrived_from(members.pes());
+        let arrived = P2pService::of(engine).arrived_from(members);
         if run_queue::queued_work(engine) > 0 {
             // The run queue is FIFO, so tasks that are ready to fail or receive run before this empty
             // one.
@@ -131,7 +131,7 @@ impl ExtraWork for BackgroundWork<'_> {
         let ended = detached::await_detached_work(engine).await;
         Counts {
             sent: P2pService::of(engine)
-                .sent_to(engine, members.pes())
+                .sent_to(engine, members)
                 .wrapping_add(engine.detached.total()),
             finished: arrived.wrapping_add(ended),
             has_failures: matching::has_unreceived_slices(engine),

@@ -37,6 +37,7 @@ use crate::base::wakers::register_waker;
 use crate::base::{IdMap, codec};
 use crate::engine::frame::Header;
 use crate::engine::group::{Group, GroupRef};
+use crate::engine::members::Members;
 use crate::engine::objects::{WORLD, lifecycle};
 use crate::engine::{Engine, departure, link};
 use crate::team::Team;
@@ -234,7 +235,8 @@ impl Agreement {
         }
         let proposal = self.proposal.take()?;
         self.teams.entry(proposal.team).or_insert_with(|| {
-            let team = Team::new(GroupRef::install(engine, proposal.team, &proposal.voters));
+            let team =
+                Team::new(GroupRef::install(engine, proposal.team, Members::new(&proposal.voters)));
             self.is_awaited.then_some(team)
         });
         self.answer = Some(Step::Present(Some(proposal.team)));

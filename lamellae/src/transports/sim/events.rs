@@ -47,6 +47,8 @@ pub(super) struct Pe {
     pub(super) is_gone: bool,
     /// The peers whose departure has been reported to this PE.
     pub(super) lost: IdMap<usize, Departure>,
+    /// Whether it has started an access, without which the queue need not be searched for any.
+    has_used_rma: bool,
     /// Accesses that will end only when their target is found to have gone.
     stalled: Vec<RmaOp>,
 }
@@ -156,6 +158,7 @@ impl State {
     }
 
     pub(super) fn start_rma(&mut self, rma: RmaOp) {
+        self.pes[rma.source].has_used_rma = true;
         let delay = self.delay(rma.len());
         self.schedule(delay, Step::RmaRequest(rma));
     }
@@ -163,7 +166,9 @@ impl State {
     /// Leaves in order: what it has sent arrives first.
     pub(super) fn leave(&mut self, pe: usize, how: Departure) {
         if !std::mem::replace(&mut self.pes[pe].is_gone, true) {
-            self.schedule(DETECTION, Step::Detection(pe, how));
+            // A large job takes longer to end, and its PEs would all be told of each other's goodbyes.
+            let slowness = if how == Departure::Goodbye { self.pes.len().div_ceil(64) } else { 1 };
+            self.schedule(DETECTION * slowness as u32, Step::Detection(pe, how));
         }
     }
 
@@ -183,6 +188,9 @@ impl State {
 
     /// The completions of `pe`'s accesses, which will now never happen.
     pub(super) fn take_unfinished(&mut self, pe: usize) -> Vec<Done> {
+        if !self.pes[pe].has_used_rma {
+            return Vec::new();
+        }
         let is_its = |_: &_, step: &mut Step| matches!(step, Step::RmaRequest(rma) | Step::RmaResponse { rma, .. } if rma.source == pe);
         let in_flight = self.queue.extract_if(.., is_its).filter_map(|(_, step)| match step {
             Step::RmaRequest(rma) | Step::RmaResponse { rma, .. } => Some(rma),
