@@ -17,7 +17,7 @@ mod telemetry;
 mod transfer;
 mod world;
 
-pub use actor::{Actor, ActorContext, ActorGroup, Routing, Sender};
+pub use actor::{Actor, ActorContext, ActorGroup, Sender};
 pub use am::message::{ActiveMessage, AmContext, Registered};
 pub use am::messenger::Messenger;
 pub use base::codec::Value;
@@ -27,6 +27,7 @@ pub use base::op::ReduceOp;
 pub use base::{op, stats, time};
 pub use darc::Darc;
 pub use driver::sim;
+pub use engine::router::Routing;
 pub use engine::waits::at_caller;
 pub use p2p::Received;
 pub use region::{

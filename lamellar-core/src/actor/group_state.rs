@@ -8,18 +8,16 @@ use super::cell::ActorCell;
 use super::framing::Framing;
 use super::packet::{HEADER_LEN, PacketHeader, Purpose};
 use super::pending_asks::PendingAsks;
-use super::routing_table::{Routing, RoutingTable};
-use super::service::ActorService;
+
 use crate::base::codec;
 use crate::base::records::RunningJob;
 use crate::engine::Engine;
 use crate::engine::frame::CreditClass;
 use crate::engine::objects::Handle;
 use crate::engine::returned_errors::{self, Reporter, Responder};
+use crate::engine::router::{self, RoutingTable};
 use crate::{Error, ErrorKind, Result, Team};
 
-/// In a smaller team, two hops save nothing.
-const FEWEST_ROUTED: usize = 17;
 const SHORTEST_BUFFER: usize = 128;
 
 pub(super) type GroupHandle = Arc<Handle<ActorGroupState>>;
@@ -47,15 +45,10 @@ pub(super) struct Hop {
 impl ActorGroupState {
     pub(super) fn new<A: Actor>(team: &Team, actors: Vec<A>) -> Self {
         let (engine, size) = (team.engine(), team.num_pes());
-        let is_routed = match ActorService::of(engine).routing {
-            Routing::Auto => size >= FEWEST_ROUTED && engine.limits.gains_by_routing(),
-            choice => choice == Routing::TwoHop,
-        };
-        let routing_table =
-            is_routed.then(|| RoutingTable::new(team.group().hosts(), team.my_pe()));
+        let routing_table = router::table_for(engine, team.group());
         // One sender's buffers for one hop fill half of its window.
         let (class, pes_a_hop) = match &routing_table {
-            Some(routing_table) => (CreditClass::FirstHop, size.div_ceil(routing_table.row_len)),
+            Some(routing_table) => (CreditClass::FirstHop, size.div_ceil(routing_table.row_len())),
             None => (CreditClass::Credited, 1),
         };
         let share = engine.limits.window(class) as usize / 2 / pes_a_hop / actors.len().max(1);
@@ -108,15 +101,14 @@ impl ActorGroupState {
 
     /// `is_free` says that the sender is a handler, which never waits.
     pub(super) fn hop_to(&self, rank: usize, is_free: bool) -> Hop {
-        let (next, class) =
-            match self.routing_table.as_ref().map(|routing_table| routing_table.first_hop_to(rank))
-            {
-                None => (rank, if is_free { CreditClass::Free } else { CreditClass::Credited }),
-                Some(forwarder) if forwarder == rank || forwarder == self.team.my_pe() => {
-                    (rank, CreditClass::LastHop)
-                }
-                Some(forwarder) => (forwarder, CreditClass::FirstHop),
-            };
+        let first_hop = |table: &RoutingTable| table.first_hop_to(self.team.group().hosts(), rank);
+        let (next, class) = match self.routing_table.as_ref().map(first_hop) {
+            None => (rank, if is_free { CreditClass::Free } else { CreditClass::Credited }),
+            Some(forwarder) if forwarder == rank || forwarder == self.team.my_pe() => {
+                (rank, CreditClass::LastHop)
+            }
+            Some(forwarder) => (forwarder, CreditClass::FirstHop),
+        };
         Hop { pe: self.team.group().pe_of(next), class }
     }
 }

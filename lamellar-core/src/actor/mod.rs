@@ -1,8 +1,8 @@
 //! Actors: state that one thread at a time updates, from messages of a few bytes.
 //!
 //! A sender writes bare updates to a [buffer](send_buffer) for each actor. What it has written leaves
-//! as a [packet], which travels in the engine's batches and under its credits. With a [routing
-//! table](routing_table), a packet passes through one [forwarder]. The actor's [cell] queues packets,
+//! as a [packet], which travels in the engine's batches and under its credits. In a
+//! [routed](crate::engine::router) team, a packet passes through one [forwarder]. The actor's [cell] queues packets,
 //! and [turns](turn) handle them.
 
 mod asking;
@@ -16,7 +16,7 @@ mod group;
 mod group_state;
 mod packet;
 mod pending_asks;
-mod routing_table;
+
 mod send_buffer;
 mod sender;
 pub(crate) mod service;
@@ -24,7 +24,7 @@ mod turn;
 
 pub use context::{ActorContext, check_reply};
 pub use group::ActorGroup;
-pub use routing_table::Routing;
+
 pub use sender::Sender;
 
 use crate::Value;

@@ -133,12 +133,7 @@ pub(super) fn accept_packets(team: &Team, from: usize, header: Header, mut body:
         let whole = body.split_off(..HEADER_LEN + packet_header.len).expect("the packet is whole");
         let credit = CreditGuard { team: team.clone(), from, cost: whole.len() as u64 + WEIGHT };
         if matches!(from.class, CreditClass::FirstHop) {
-            forwarder::forward(
-                engine,
-                packet_header.target as usize,
-                engine.pool.join(&[whole]),
-                credit,
-            );
+            forwarder::forward(engine, packet_header.target as usize, whole, credit);
             continue;
         }
         let source = packet_header.source as usize;

@@ -5,29 +5,25 @@ use std::sync::atomic::AtomicUsize;
 use super::forwarder::Forwarder;
 use super::group_state::ActorGroupState;
 use super::{packet, pending_asks};
+use crate::Team;
 use crate::engine::Engine;
 use crate::engine::frame::{KEEPS_GROUP, Kind, ONE_WAY};
 use crate::engine::group::GroupRef;
 use crate::engine::service::{Frame, Service, ServiceId, ServiceState};
-use crate::{Routing, Team};
 
 const SERVICE: ServiceId = 4;
 
 /// A series of packets. Each frame adds the credit class of its hop.
 pub(super) const PACKETS: Kind = Kind::new(SERVICE, 0).with_flags(KEEPS_GROUP | ONE_WAY);
 
+#[derive(Default)]
 pub(crate) struct ActorService {
-    pub(super) routing: Routing,
     pub(super) forwarder: Forwarder,
     /// The capacity of all senders' buffers.
     pub(super) buffered_bytes: AtomicUsize,
 }
 
 impl ActorService {
-    pub(crate) fn new(routing: Routing) -> Self {
-        Self { routing, forwarder: Forwarder::default(), buffered_bytes: AtomicUsize::new(0) }
-    }
-
     pub(super) fn of(engine: &Engine) -> &Self {
         engine.services.get()
     }

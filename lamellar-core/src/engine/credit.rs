@@ -30,6 +30,11 @@ const WINDOWS_BEFORE_PAUSE: u64 = 3;
 
 const CLASSES: usize = CreditClass::ALL.len();
 
+/// The first classes, `Free` and `Credited`, are those of the traffic that can travel in envelopes.
+const END_TO_END_CLASSES: usize = 2;
+
+pub(super) type EndToEndTotals = [u64; END_TO_END_CLASSES];
+
 /// Running totals for one peer, by credit class.
 #[derive(Default)]
 pub(super) struct Account {
@@ -67,7 +72,8 @@ struct HeldBack {
     paused_by: BTreeSet<usize>,
 }
 
-fn credit_left(engine: &Engine, pe: usize, class: CreditClass) -> u64 {
+/// The credit for `pe`, whether or not this PE overflows.
+pub(crate) fn credit_left(engine: &Engine, pe: usize, class: CreditClass) -> u64 {
     engine.limits.window(class).saturating_sub(engine.peers[pe].account.outstanding(class))
 }
 
@@ -195,7 +201,7 @@ pub(super) fn charge(engine: &Engine, pe: usize, tag: Tag, cost: u64) {
 pub(crate) fn release(engine: &Engine, source: usize, class: CreditClass, cost: u64) {
     let before = engine.peers[source].account.released[class as usize].fetch_add(cost, SeqCst);
     if crosses_threshold(engine, class, before, cost) {
-        send_credit_return(engine, source);
+        send_credit_return(engine, source, class);
     }
 }
 
@@ -206,7 +212,10 @@ fn crosses_threshold(engine: &Engine, class: CreditClass, total: u64, cost: u64)
 }
 
 #[cold]
-fn send_credit_return(engine: &Engine, source: usize) {
+fn send_credit_return(engine: &Engine, source: usize, class: CreditClass) {
+    if (class as usize) < END_TO_END_CLASSES && engine.router.is_receipt_due(source) {
+        return;
+    }
     let released = engine.peers[source].account.released.each_ref().map(|total| total.load(SeqCst));
     link::transmit(
         engine,
@@ -216,8 +225,16 @@ fn send_credit_return(engine: &Engine, source: usize) {
 }
 
 pub(super) fn accept_credit_return(engine: &Engine, pe: usize, body: &[u8]) {
-    let released: [u64; CLASSES] = bytemuck::pod_read_unaligned(body);
-    for (settled, released) in engine.peers[pe].account.settled.iter().zip(released) {
+    settle(engine, pe, &bytemuck::pod_read_unaligned::<[u64; CLASSES]>(body));
+}
+
+pub(super) fn released_end_to_end(engine: &Engine, source: usize) -> EndToEndTotals {
+    std::array::from_fn(|class| engine.peers[source].account.released[class].load(SeqCst))
+}
+
+/// Takes what `pe` has released in the first so many classes.
+pub(super) fn settle(engine: &Engine, pe: usize, released: &[u64]) {
+    for (settled, &released) in engine.peers[pe].account.settled.iter().zip(released) {
         // Credit returns from two threads may overtake each other.
         AtomicU64::fetch_max(settled, released, SeqCst);
     }

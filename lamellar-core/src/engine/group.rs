@@ -87,7 +87,11 @@ impl Group {
     }
 
     pub(crate) fn hosts(&self) -> &Hosts {
-        self.hosts.get().expect("a team learns its hosts before it is used")
+        self.hosts_if_known().expect("a team learns its hosts before it is used")
+    }
+
+    pub(super) fn hosts_if_known(&self) -> Option<&Hosts> {
+        self.hosts.get().map(|hosts| &**hosts)
     }
 
     /// The hosts, if they are [hierarchical](Hosts::is_hierarchical).

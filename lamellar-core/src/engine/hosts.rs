@@ -92,6 +92,15 @@ impl Hosts {
         self.starts[host] as usize
     }
 
+    /// The index of `rank` in [`ranks`](Self::ranks).
+    pub(crate) fn position_of(&self, rank: usize) -> usize {
+        self.start(self.host_of(rank)) + self.index_on_host(rank)
+    }
+
+    pub(crate) fn rank_at(&self, position: usize) -> usize {
+        self.ranks[position] as usize
+    }
+
     /// Every rank, host by host.
     pub(crate) fn ranks(&self) -> impl Iterator<Item = usize> {
         self.ranks.iter().map(|&rank| rank as usize)

@@ -61,6 +61,11 @@ impl Limits {
         self.window < LARGEST_BATCH as u64 && self.batch_len(CreditClass::FirstHop) > self.batch
     }
 
+    /// The bytes of unacknowledged batches at which no more are routed.
+    pub(super) fn retained_budget(&self) -> usize {
+        self.quarter / 2
+    }
+
     /// The capacity at which send buffers stop growing.
     pub(crate) fn send_buffer_budget(&self) -> usize {
         self.quarter / 2

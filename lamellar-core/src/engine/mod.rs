@@ -7,8 +7,8 @@
 //! Each submodule defines one part of the engine's state and the functions on it. Frames other than
 //! the engine's own are interpreted by [services](service), which the engine knows only by number.
 //!
-//! Lock order: `receiving`, the flush list, a sender's send buffers, an outbox, a request table or
-//! call table, and then the rest.
+//! Lock order: `receiving`, the flush list, a sender's send buffers, an outbox, its relay's outbox, a
+//! request table or call table, and then the rest.
 
 pub(crate) mod attachments;
 pub(crate) mod credit;
@@ -31,6 +31,7 @@ pub(crate) mod received;
 pub(crate) mod records;
 pub(crate) mod requests;
 pub(crate) mod returned_errors;
+pub(crate) mod router;
 pub(crate) mod run_queue;
 pub(crate) mod service;
 pub(crate) mod traffic_stats;
@@ -39,7 +40,7 @@ pub(crate) mod waits;
 pub(crate) mod work_counts;
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 use std::time::Instant;
@@ -50,6 +51,7 @@ use lamellae::{Lamellae, Scheduling};
 use limits::Limits;
 use objects::Objects;
 use pe_set::PeSet;
+use router::{Router, Routing};
 use service::Services;
 use waits::Waits;
 
@@ -94,6 +96,7 @@ pub(crate) struct EngineConfig {
     pub(crate) buffer_bytes: usize,
     pub(crate) max_message: usize,
     pub(crate) max_threads: usize,
+    pub(crate) routing: Routing,
     pub(crate) rdma: bool,
     pub(crate) host_id: u64,
     pub(crate) services: Services,
@@ -116,6 +119,7 @@ pub(crate) struct Engine {
     pub(crate) timer: OnceLock<Box<dyn Timer>>,
     pub(crate) shapes: Shapes,
     pub(crate) limits: Limits,
+    pub(crate) router: Router,
     /// The size of the world, or 0 in a forked child.
     usable_pes: AtomicUsize,
 
@@ -147,6 +151,8 @@ struct Peer {
     backlog: Lock<link::Backlog>,
     account: credit::Account,
     requests: Lock<requests::Requests>,
+    /// The number of the last envelope that has come from it.
+    last_envelope: AtomicU64,
 }
 
 impl Engine {
@@ -154,9 +160,11 @@ impl Engine {
     pub(crate) fn start(config: EngineConfig) -> GroupRef {
         let (my_pe, num_pes) = (config.transport.my_pe(), config.transport.num_pes());
         let world = Arc::new(Group::world(my_pe, num_pes));
+        let limits = Limits::new(&config);
         let engine = Self {
             my_pe,
-            limits: Limits::new(&config),
+            router: Router::new(config.routing, &limits, num_pes),
+            limits,
             transport: config.transport,
             driver: config.driver,
             pool: pool::Pool::new(config.buffer_bytes / 4),
@@ -199,7 +207,7 @@ impl Engine {
         let communicated = received | link::retry_backlogs(self);
         let worked = (first.is_some() || run_queue::queued_work(self) > 0)
             && run_queue::run_work(self, world, first);
-        if worked {
+        if worked || !received && self.router.take_relayed() {
             self.flush_if_idle();
         }
         communicated | worked
@@ -230,6 +238,7 @@ impl Engine {
     pub(crate) fn needs_tick(&self) -> bool {
         !self.unflushed.is_empty()
             || !self.flush_list.is_empty()
+            || self.router.has_receipts_due()
             || run_queue::queued_work(self) > 0
             || run_queue::has_work_to_share(self)
             || departure::is_in_grace(self)
@@ -239,7 +248,7 @@ impl Engine {
     #[inline]
     pub(crate) fn flush(&self) {
         self.flush_list.flush_paused();
-        self.unflushed.for_each(|pe| outbox::try_flush(self, pe, false));
+        outbox::for_each_unflushed(self, |pe| outbox::try_flush(self, pe, false));
     }
 
     #[inline]

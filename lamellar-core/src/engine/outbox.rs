@@ -5,13 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::attachments::{self, Attachments};
 use super::frame::{
-    self, CreditClass, FAILURE, HEADER, Header, KEEPS_GROUP, PREFIX, RequestId, THROTTLED, Tag,
+    self, CreditClass, ENVELOPE, FAILURE, HEADER, Header, KEEPS_GROUP, PREFIX, RequestId,
+    THROTTLED, Tag,
 };
 use super::group::GroupRef;
 use super::objects::WORLD;
-use super::traffic_stats::TrafficStats;
+use super::router::envelope::{self, Unacknowledged};
+use super::traffic_stats::{RELAYED, TrafficStats};
 use super::work_counts::CountPath;
-use super::{Engine, credit, encoding, link};
+use super::{Engine, credit, encoding, link, router};
 use crate::Result;
 use crate::base::codec::vector::Visitor;
 use crate::base::codec::{self, PLAIN_BYTES, Value};
@@ -47,6 +49,9 @@ pub(super) struct Outbox {
     frame: OpenFrame,
     /// The flushes in a row that have found nothing.
     idle_flushes: u8,
+    /// The records being added whose attachments have left already, and which must follow them directly.
+    attaching: u32,
+    pub(super) unacknowledged: Unacknowledged,
     pub(super) traffic_stats: TrafficStats,
 }
 
@@ -173,10 +178,13 @@ fn add_with_attachments(
     if let Some(name) = route.name {
         outbox.traffic_stats.count(name(), 0, bytes);
     }
+    outbox.attaching += 1;
     drop(outbox);
     attachments.send(engine, route.pe);
     let added = add_encoded(engine, route, encoded, true);
-    end_full_frame(engine, route.pe, &mut peer.outbox.lock(), 0);
+    let mut outbox = peer.outbox.lock();
+    end_full_frame(engine, route.pe, &mut outbox, 0);
+    outbox.attaching -= 1;
     added
 }
 
@@ -304,6 +312,22 @@ pub(crate) fn append_packet(
     })
 }
 
+/// Adds an envelope as a frame of its own, which is neither charged nor counted as work.
+pub(super) fn append_envelope(engine: &Engine, pe: usize, [first, second]: [&[u8]; 2]) {
+    let (len, outbox) = (first.len() + second.len(), &mut *engine.peers[pe].outbox.lock());
+    if engine.departure(pe).is_some() {
+        return;
+    }
+    close_frame(engine, pe, outbox);
+    if outbox.buffer.len() + HEADER + len > engine.limits.batch_len(CreditClass::FirstHop) {
+        seal(engine, pe, outbox);
+    }
+    list_as_unflushed(engine, pe);
+    let header = Header::new(Tag::new(ENVELOPE, 0), WORLD, 0, len);
+    extend_batch(engine, outbox, &[header.as_bytes(), first, second]);
+    outbox.traffic_stats.count(RELAYED, 0, len);
+}
+
 /// Appends one record with `write`, and sends the batch if it has reached `full` bytes.
 #[inline(always)]
 fn add_record(
@@ -386,10 +410,7 @@ fn open_frame(
     if outbox.buffer.capacity() == 0 {
         outbox.buffer = engine.pool.take(engine.limits.batch);
     }
-    if !engine.unflushed.contains(pe) {
-        engine.unflushed.insert(pe);
-        engine.driver.tick_soon();
-    }
+    list_as_unflushed(engine, pe);
 
     let header_at = outbox.buffer.len();
     outbox.buffer.extend_from_slice(&[0; HEADER]);
@@ -404,6 +425,14 @@ fn open_frame(
         weight,
     };
     Admission::Taken
+}
+
+#[inline(always)]
+fn list_as_unflushed(engine: &Engine, pe: usize) {
+    if !engine.unflushed.contains(pe) {
+        engine.unflushed.insert(pe);
+        engine.driver.tick_soon();
+    }
 }
 
 /// Writes the open frame's header, and counts its records as sent.
@@ -447,7 +476,12 @@ fn seal(engine: &Engine, pe: usize, outbox: &mut Outbox) {
     if outbox.buffer.len() > engine.limits.max_batch {
         link::transmit_owned(engine, pe, std::mem::take(&mut outbox.buffer));
     } else {
-        link::transmit(engine, pe, &[&outbox.buffer]);
+        let is_routed = engine.router.is_on()
+            && outbox.attaching == 0
+            && envelope::try_send(engine, pe, &outbox.buffer, &mut outbox.unacknowledged);
+        if !is_routed {
+            link::transmit(engine, pe, &[&outbox.buffer]);
+        }
         outbox.buffer.clear();
     }
     outbox.traffic_stats.count_batch();
@@ -456,7 +490,21 @@ fn seal(engine: &Engine, pe: usize, outbox: &mut Outbox) {
 /// Like `Engine::flush`, but called on a tick, for senders that have not waited recently.
 pub(super) fn flush_overdue(engine: &Engine) {
     engine.flush_list.tick();
-    engine.unflushed.for_each(|pe| try_flush(engine, pe, true));
+    envelope::send_receipts(engine);
+    for_each_unflushed(engine, |pe| try_flush(engine, pe, true));
+}
+
+/// Visits the outboxes that have a relay first, since flushing them adds to the others.
+#[inline(always)]
+pub(super) fn for_each_unflushed(engine: &Engine, flush: impl Fn(usize)) {
+    if engine.router.is_on() {
+        engine.unflushed.for_each(|pe| {
+            if router::relay_to(engine, pe).is_some() {
+                flush(pe);
+            }
+        });
+    }
+    engine.unflushed.for_each(flush);
 }
 
 pub(super) fn try_flush(engine: &Engine, pe: usize, overdue: bool) {
@@ -475,5 +523,5 @@ pub(super) fn try_flush(engine: &Engine, pe: usize, overdue: bool) {
 /// Sends every batch. Afterwards, whatever was appended before has been counted as sent.
 pub(crate) fn flush_all(engine: &Engine) {
     engine.flush_list.flush_all();
-    engine.unflushed.for_each(|pe| seal(engine, pe, &mut engine.peers[pe].outbox.lock()));
+    for_each_unflushed(engine, |pe| seal(engine, pe, &mut engine.peers[pe].outbox.lock()));
 }

@@ -30,6 +30,10 @@ impl PeSet {
         self.0.iter().all(|word| word.load(SeqCst) == 0)
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.0.iter().map(|word| word.load(SeqCst).count_ones() as usize).sum()
+    }
+
     /// Visits the members. `visit` may change the set.
     #[inline]
     pub(super) fn for_each(&self, mut visit: impl FnMut(usize)) {

@@ -3,6 +3,9 @@
 use super::Engine;
 use crate::base::stats::{Stats, Traffic};
 
+/// The name under which the extra hops of routed traffic are counted.
+pub(crate) const RELAYED: &str = "(relayed)";
+
 #[derive(Default)]
 pub(super) struct TrafficStats {
     sealed: u64,

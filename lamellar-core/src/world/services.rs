@@ -5,6 +5,7 @@ use std::sync::Arc;
 use lamellae::Lamellae;
 
 use super::settings::Settings;
+use crate::Team;
 use crate::actor::service::ActorService;
 use crate::am::service::AmService;
 use crate::collective::service::CollectiveService;
@@ -13,14 +14,13 @@ use crate::engine::{Driver, Engine, EngineConfig};
 use crate::p2p::service::P2pService;
 use crate::recovery::service::RecoveryService;
 use crate::region::service::RegionService;
-use crate::{Routing, Team};
 
-pub(super) fn all_services(num_pes: usize, routing: Routing) -> Services {
+pub(super) fn all_services(num_pes: usize) -> Services {
     Services::default()
         .with(AmService::new())
         .with(CollectiveService::default())
         .with(P2pService::new(num_pes))
-        .with(ActorService::new(routing))
+        .with(ActorService::default())
         .with(RegionService::default())
         .with(RecoveryService::default())
 }
@@ -35,12 +35,13 @@ pub(super) fn start_engine(
 ) -> Team {
     let Settings { buffer_bytes, max_message, rdma, routing, .. } = *settings;
     Team::new(Engine::start(EngineConfig {
-        services: all_services(transport.num_pes(), routing),
+        services: all_services(transport.num_pes()),
         transport: transport.into(),
         driver,
         buffer_bytes,
         max_message,
         max_threads,
+        routing,
         rdma,
         host_id,
     }))

@@ -56,7 +56,8 @@ impl Job {
                 max_threads: 1,
                 rdma: true,
                 host_id: 0,
-                services: all_services(3, crate::Routing::Auto),
+                services: all_services(3),
+                routing: crate::Routing::Auto,
             })));
         }
         for pe in &pes {

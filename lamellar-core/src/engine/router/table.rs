@@ -3,48 +3,46 @@
 //! A PE then sends to about twice the square root of the team, so its batches stay long however
 //! large the team is. Each pair of PEs has one route, which keeps their updates in order.
 
+use std::ops::Range;
+
 use crate::engine::hosts::Hosts;
 
-/// How actors' updates travel.
-#[non_exhaustive]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Routing {
-    /// `TwoHop` if the buffer budget is too small for a full batch to every PE, and else `Direct`.
-    Auto,
-    /// Straight to their PE.
-    Direct,
-    /// Through a PE of the sender's host or group.
-    TwoHop,
-}
-
-/// One rank's first hops.
-pub(super) struct RoutingTable {
-    /// For each rank, the member of this one's row that sends to it.
-    first_hops: Box<[u32]>,
-    pub(super) row_len: usize,
+/// One rank's first hops in a team. A row is a range of positions in [`Hosts::ranks`].
+pub(crate) struct RoutingTable {
+    /// Where each row begins, and where the last ends.
+    starts: Box<[usize]>,
+    my_row: Range<usize>,
 }
 
 impl RoutingTable {
     pub(super) fn new(hosts: &Hosts, my_rank: usize) -> Self {
-        let (ranks, lens): (Vec<_>, _) = (hosts.ranks().collect(), row_lens(hosts));
-        let mut rest = &ranks[..];
-        let rows: Vec<_> = lens.iter().filter_map(|&len| rest.split_off(..len)).collect();
-        let mine = rows.iter().find(|row| row.contains(&my_rank)).expect("every rank has a row");
-        let mut first_hops: Box<[_]> = vec![0; ranks.len()].into();
-        for (index, row) in rows.iter().enumerate() {
-            // Shorter rows take turns, so that every member of this one has its share.
-            let shift = if row.len() < mine.len() { index * row.len() } else { 0 };
-            for (place, &rank) in row.iter().enumerate() {
-                first_hops[rank] = mine[(place + shift) % mine.len()] as u32;
-            }
+        let mut starts = vec![0];
+        for len in row_lens(hosts) {
+            starts.push(starts[starts.len() - 1] + len);
         }
-        Self { first_hops, row_len: mine.len() }
+        let (_, my_row) = row_at(&starts, hosts.position_of(my_rank));
+        Self { starts: starts.into(), my_row }
     }
 
-    /// It may be this rank or `target` itself, and then there is only one hop.
-    pub(super) fn first_hop_to(&self, target: usize) -> usize {
-        self.first_hops[target] as usize
+    pub(crate) fn row_len(&self) -> usize {
+        self.my_row.len()
     }
+
+    /// The member of this rank's row that sends to `target`. It may be this rank or `target` itself,
+    /// and then there is only one hop.
+    pub(crate) fn first_hop_to(&self, hosts: &Hosts, target: usize) -> usize {
+        let position = hosts.position_of(target);
+        let (index, row) = row_at(&self.starts, position);
+        // Shorter rows take turns, so that every member of this one has its share.
+        let shift = if row.len() < self.row_len() { index * row.len() } else { 0 };
+        hosts.rank_at(self.my_row.start + (position - row.start + shift) % self.row_len())
+    }
+}
+
+/// The index and the extent of the row that has `position`.
+fn row_at(starts: &[usize], position: usize) -> (usize, Range<usize>) {
+    let index = starts.partition_point(|&start| start <= position) - 1;
+    (index, starts[index]..starts[index + 1])
 }
 
 /// Rows follow the hosts, except that small hosts share a row and large ones have several.
@@ -85,10 +83,10 @@ mod tests {
                 let mut next_hops = vec![BTreeSet::new(); size];
                 for source in 0..size {
                     let routing_table = RoutingTable::new(&hosts, source);
-                    assert_eq!(routing_table.first_hop_to(source), source);
+                    assert_eq!(routing_table.first_hop_to(&hosts, source), source);
                     for target in 0..size {
-                        next_hops[source].insert(routing_table.first_hop_to(target));
-                        next_hops[routing_table.first_hop_to(target)].insert(target);
+                        next_hops[source].insert(routing_table.first_hop_to(&hosts, target));
+                        next_hops[routing_table.first_hop_to(&hosts, target)].insert(target);
                     }
                 }
                 let most = next_hops.iter().map(BTreeSet::len).max().unwrap();
@@ -103,7 +101,10 @@ mod tests {
         for (source, target) in
             (0..12).flat_map(|source| (0..12).map(move |target| (source, target)))
         {
-            assert_eq!(RoutingTable::new(&hosts, source).first_hop_to(target) % 3, source % 3);
+            assert_eq!(
+                RoutingTable::new(&hosts, source).first_hop_to(&hosts, target) % 3,
+                source % 3
+            );
         }
     }
 }

@@ -1,0 +1,172 @@
+//! Sending a batch through a relay, so that it arrives exactly once even if the relay dies.
+//!
+//! The source numbers its envelopes to each target, and keeps a copy of each until the target
+//! acknowledges it. When the relay departs, the source sends those copies directly. Both streams are in
+//! order, and the second starts no later than the first has ended. So the target takes the number that
+//! it expects, and any other is a duplicate.
+//!
+//! Credits and work counts stay between source and target, as for a direct batch. So the credit windows
+//! bound what a relay holds, and it passes everything on at once.
+//!
+//! Each envelope also has the acknowledgement and the credit totals for the opposite direction. If none
+//! goes that way, a tick sends a *receipt*, which is an envelope with no batch. A lost one does no harm,
+//! as these totals only grow and a new receipt follows the relay's departure.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use bytemuck::{Pod, Zeroable, bytes_of};
+
+use super::{choose_relay, relay_to};
+use crate::engine::frame::{self, CreditClass, ENVELOPE, FAILURE, Header, QUEUED, REPLY};
+use crate::engine::{Engine, credit, inbox, link, outbox, run_queue};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Envelope {
+    source: u32,
+    target: u32,
+    /// From 1, or `RECEIPT`.
+    number: u64,
+    /// The number of the last envelope that the source has had from the target.
+    acknowledged: u64,
+    released: credit::EndToEndTotals,
+}
+
+const RECEIPT: u64 = 0;
+
+/// The batches to one target that it has not acknowledged. They are under the lock of its outbox.
+#[derive(Default)]
+pub(in crate::engine) struct Unacknowledged {
+    /// The number of the envelope before the oldest.
+    before: u64,
+    batches: VecDeque<Vec<u8>>,
+}
+
+impl Unacknowledged {
+    fn release_up_to(&mut self, engine: &Engine, number: u64) {
+        while self.before < number
+            && let Some(batch) = self.batches.pop_front()
+        {
+            self.before += 1;
+            engine.router.retained_bytes.fetch_sub(batch.capacity(), Relaxed);
+            engine.pool.give(batch);
+        }
+    }
+}
+
+fn envelope_for(engine: &Engine, target: usize, number: u64) -> Envelope {
+    // Cleared before the totals are read, so that a later change to them is not missed.
+    engine.router.receipts_due.remove(target);
+    Envelope {
+        source: engine.my_pe as u32,
+        target: target as u32,
+        number,
+        acknowledged: engine.peers[target].last_envelope.load(SeqCst),
+        released: credit::released_end_to_end(engine, target),
+    }
+}
+
+fn send_directly(engine: &Engine, target: usize, number: u64, batch: &[u8]) {
+    let (header, envelope) = (Header::alone(ENVELOPE, 0, 0), envelope_for(engine, target, number));
+    link::transmit(engine, target, &[header.as_bytes(), bytes_of(&envelope), batch]);
+}
+
+/// Sends `batch` through a relay if that suits it, and returns whether it did.
+#[inline(never)]
+pub(in crate::engine) fn try_send(
+    engine: &Engine,
+    target: usize,
+    batch: &[u8],
+    unacknowledged: &mut Unacknowledged,
+) -> bool {
+    // Other frames may rely on the order of the direct link.
+    let is_unordered = |(header, _): (Header, _)| {
+        header.tag.kind().has(QUEUED) || matches!(header.tag.kind(), REPLY | FAILURE)
+    };
+    let retained_bytes = &engine.router.retained_bytes;
+    let is_suited = 2 * batch.len() <= engine.limits.batch_len(CreditClass::FirstHop)
+        && retained_bytes.load(Relaxed) < engine.limits.retained_budget()
+        && frame::frames(batch).all(is_unordered);
+    let Some(relay) = choose_relay(engine, target).filter(|_| is_suited) else { return false };
+    let copy = engine.pool.join(&[batch]);
+    retained_bytes.fetch_add(copy.capacity(), Relaxed);
+    unacknowledged.batches.push_back(copy);
+    let number = unacknowledged.before + unacknowledged.batches.len() as u64;
+    outbox::append_envelope(
+        engine,
+        relay,
+        [bytes_of(&envelope_for(engine, target, number)), batch],
+    );
+    true
+}
+
+/// Passes on or opens the envelope that `body` starts with. The caller holds `receiving`.
+pub(in crate::engine) fn accept(engine: &Engine, body: &[u8]) {
+    let (envelope, batch) = body.split_at(size_of::<Envelope>());
+    let Envelope { source, target, number, acknowledged, released } =
+        bytemuck::pod_read_unaligned(envelope);
+    let (source, target) = (source as usize, target as usize);
+    if target != engine.my_pe {
+        outbox::append_envelope(engine, target, [body, &[]]);
+        return engine.router.note_relayed();
+    }
+    // Services rely on nothing coming from a PE after its departure.
+    if engine.departure(source).is_some() {
+        return;
+    }
+    let peer = &engine.peers[source];
+    peer.outbox.lock().unacknowledged.release_up_to(engine, acknowledged);
+    credit::settle(engine, source, &released);
+    if number == peer.last_envelope.load(Relaxed) + 1 {
+        peer.last_envelope.store(number, SeqCst);
+        ask_for_receipt(engine, source);
+        inbox::accept(engine, source, batch, |batch| run_queue::enqueue_batch(engine, batch));
+    }
+}
+
+fn ask_for_receipt(engine: &Engine, pe: usize) {
+    engine.router.receipts_due.insert(pe);
+    engine.driver.tick_soon();
+}
+
+pub(in crate::engine) fn send_receipts(engine: &Engine) {
+    engine.router.receipts_due.for_each(|pe| {
+        // Held for the same reason as in `try_send`: see `on_departure`.
+        let _outbox = engine.peers[pe].outbox.lock();
+        match choose_relay(engine, pe) {
+            Some(relay) => {
+                outbox::append_envelope(
+                    engine,
+                    relay,
+                    [bytes_of(&envelope_for(engine, pe, RECEIPT)), &[]],
+                );
+            }
+            None => send_directly(engine, pe, RECEIPT, &[]),
+        }
+    });
+}
+
+/// Sends again whatever `departed` may have lost as a relay, and forgets what was kept for it as a
+/// target. A relay is chosen under the lock of the target's outbox, so each envelope is either seen
+/// here, or sent by a thread that knows of the departure.
+pub(in crate::engine) fn on_departure(engine: &Engine, departed: usize) {
+    if !engine.router.is_on {
+        return;
+    }
+    for (pe, peer) in engine.peers.iter() {
+        if pe != departed && relay_to(engine, pe) != Some(departed) {
+            continue;
+        }
+        let unacknowledged = &mut peer.outbox.lock().unacknowledged;
+        if engine.departure(pe).is_none() {
+            for (number, batch) in (unacknowledged.before + 1..).zip(&unacknowledged.batches) {
+                send_directly(engine, pe, number, batch);
+            }
+            if peer.last_envelope.load(SeqCst) > 0 {
+                ask_for_receipt(engine, pe);
+            }
+        }
+        unacknowledged.release_up_to(engine, u64::MAX);
+    }
+}
