@@ -2,7 +2,7 @@
 
 use std::any::TypeId;
 
-use bytemuck::{Pod, bytes_of, cast_slice, cast_slice_mut, pod_read_unaligned};
+use bytemuck::{Pod, bytes_of, cast_slice_mut, pod_read_unaligned};
 use lamellar_core::support::{GROUP, prefetch};
 use serde::{Deserialize, Serialize};
 
@@ -156,9 +156,9 @@ impl Job<'_> {
                 std::mem::replace(item, function.combine(*item, argument))
             }),
             Self::Reduce(items) => {
-                let total = cast_slice::<u8, N>(items)
-                    .iter()
-                    .copied()
+                let total = items
+                    .chunks_exact(size_of::<N>())
+                    .map(pod_read_unaligned::<N>)
                     .reduce(|a, b| function.combine(a, b));
                 bytes_of(&total.unwrap_or(identity)).to_vec()
             }
@@ -253,6 +253,14 @@ impl Arithmetic {
     /// Whether the type is an integer, so that results are never rounded.
     pub(super) fn is_exact(self) -> bool {
         ![TypeId::of::<f32>(), TypeId::of::<f64>()].contains(&NUMBERS[usize::from(self.number)].0())
+    }
+
+    /// The function that joins two arguments of this one into a single argument with the same effect, if
+    /// there is one.
+    pub(super) fn joining(self) -> Option<Self> {
+        let function =
+            if matches!(self.function, Function::Subtract) { Function::Add } else { self.function };
+        self.is_exact().then_some(Self { function, ..self })
     }
 
     pub(super) fn run(self, job: Job<'_>) -> Vec<u8> {

@@ -105,13 +105,59 @@ impl Layout {
         })
     }
 
+    /// The PEs of the first runs of `indices`, up to where they would repeat.
+    pub(super) fn owners(&self, indices: Range<usize>) -> Vec<usize> {
+        if indices.is_empty() {
+            return Vec::new();
+        }
+        self.runs(indices).map(|(pe, _)| pe).take(self.pes).collect()
+    }
+
     /// The most elements on one PE.
-    pub(super) fn longest_part(&self) -> usize {
+    fn longest_part(&self) -> usize {
         match &self.rule {
             Rule::RoundRobin(_) => self.places(0, &(0..self.len)).end,
             Rule::Contiguous(starts) => {
                 starts.windows(2).map(|run| run[1] - run[0]).max().unwrap_or(0)
             }
         }
+    }
+}
+
+/// How every part is cut into *segments*. Each has its own lock, so threads can update different ones at
+/// once, and a place within one fits in 32 bits. They are numbered through the whole array.
+#[derive(Clone, Copy)]
+pub(super) struct Segments {
+    /// The base-2 logarithm of a segment's length.
+    pub(super) bits: u32,
+    pub(super) per_pe: usize,
+}
+
+impl Segments {
+    /// A shorter segment would not be worth a message of its own.
+    const FEWEST_BITS: u32 = 12;
+    /// Parts are cut for threads only up to about so many segments in all, since each needs a bucket.
+    const MOST_FOR_THREADS: usize = 512;
+
+    pub(super) fn new(layout: &Layout, threads: usize) -> Self {
+        let longest = layout.longest_part().max(1);
+        let wanted = threads.min(Self::MOST_FOR_THREADS / layout.pes).max(1).next_power_of_two();
+        let bits = longest
+            .div_ceil(wanted)
+            .next_power_of_two()
+            .ilog2()
+            .clamp(Self::FEWEST_BITS, u32::BITS);
+        Self { bits, per_pe: longest.div_ceil(1 << bits) }
+    }
+
+    /// The segment that has a place of a PE, and the place within that.
+    #[inline(always)]
+    pub(super) fn locate(self, (pe, place): (usize, usize)) -> (u32, u32) {
+        ((pe * self.per_pe + (place >> self.bits)) as u32, (place & ((1 << self.bits) - 1)) as u32)
+    }
+
+    /// The PE that has `segment`, and the place at which that starts.
+    pub(super) fn start_of(self, segment: usize) -> (usize, usize) {
+        (segment / self.per_pe, (segment % self.per_pe) << self.bits)
     }
 }

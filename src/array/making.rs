@@ -10,7 +10,7 @@ use memmap2::MmapMut;
 
 use super::DistArray;
 use super::layout::{Distribution, Layout};
-use super::part::{Part, allocate};
+use super::part::{Division, Part, allocate};
 use crate::agreement::agree;
 use crate::{Darc, Error, ErrorKind, Remote, Result, Team};
 
@@ -96,7 +96,10 @@ impl<T: Remote> DistArray<T> {
         let part = Darc::new(team, Part::new::<T>(memory.ok(), cell.clone()));
         async move {
             let len = agreed.await.map(|agreed| {
-                cell.get_or_init(|| layout.unwrap_or_else(|| Layout::contiguous(&agreed.lens))).len
+                let layout = layout.unwrap_or_else(|| Layout::contiguous(&agreed.lens));
+                let len = layout.len;
+                cell.get_or_init(|| Division::new(layout, agreed.most_threads));
+                len
             });
             let part = part.await;
             Ok(Self { len: len?, part: part?, start: 0, item: PhantomData })

@@ -2,16 +2,19 @@
 
 mod batch;
 mod buckets;
+mod combining;
+mod dispatch;
 mod elements;
 mod kernel;
 mod layout;
 mod local;
+mod locator;
 mod making;
 pub(crate) mod operation;
 mod part;
 mod ranges;
 mod request;
-mod router;
+mod tally;
 
 use std::any::{TypeId, type_name};
 use std::fmt;

@@ -1,15 +1,18 @@
-//! One PE's elements, as bytes, and the lock that makes each operation on them atomic.
+//! One PE's elements, as bytes, and the locks that make each operation on them atomic.
+
+#![allow(unsafe_code)]
 
 use std::any::TypeId;
-use std::ops::{Deref, DerefMut};
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, ThreadId};
+use std::time::Duration;
 
 use lamellae::memory::Pages;
-use memmap2::{Advice, MmapMut};
+use memmap2::{Advice, MmapMut, MmapRaw};
 use parking_lot::{Mutex, RwLock};
 
-use super::layout::Layout;
+use super::layout::{Layout, Segments};
 use crate::{Error, ErrorKind, Remote, Result};
 
 /// The smallest page size.
@@ -18,28 +21,27 @@ const LARGEST_ALIGNMENT: usize = 4096;
 const CHECKED_BYTES: usize = 1 << 20;
 
 pub(super) struct Part {
-    pub(super) bytes: RwLock<Memory>,
+    /// `None` only in an array whose constructor is failing.
+    memory: Option<MmapRaw>,
     pub(super) item_size: usize,
     pub(super) item_type: TypeId,
     /// Set before the constructor ends on any PE.
-    pub(super) layout: Arc<OnceLock<Layout>>,
+    division: Arc<OnceLock<Division>>,
     borrower: Mutex<Option<ThreadId>>,
 }
 
-/// The mapping is `None` only in an array whose constructor is failing.
-pub(super) struct Memory(Option<MmapMut>);
-
-impl Deref for Memory {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        self.0.as_deref().unwrap_or_default()
-    }
+/// How the array is divided, which is known once its members have agreed.
+pub(super) struct Division {
+    layout: Layout,
+    segments: Segments,
+    /// One for each segment of this part. Several are taken in ascending order.
+    locks: Box<[RwLock<()>]>,
 }
 
-impl DerefMut for Memory {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        self.0.as_deref_mut().unwrap_or_default()
+impl Division {
+    pub(super) fn new(layout: Layout, threads: usize) -> Self {
+        let segments = Segments::new(&layout, threads);
+        Self { layout, segments, locks: (0..segments.per_pe).map(|_| RwLock::new(())).collect() }
     }
 }
 
@@ -70,23 +72,79 @@ pub(super) fn allocate<T: Remote>(len: usize) -> Result<MmapMut> {
 }
 
 impl Part {
-    pub(super) fn new<T: Remote>(memory: Option<MmapMut>, layout: Arc<OnceLock<Layout>>) -> Self {
-        let (item_size, item_type) = (size_of::<T>(), TypeId::of::<T>());
+    pub(super) fn new<T: Remote>(
+        memory: Option<MmapMut>,
+        division: Arc<OnceLock<Division>>,
+    ) -> Self {
         Self {
-            bytes: RwLock::new(Memory(memory)),
-            item_size,
-            item_type,
-            layout,
+            memory: memory.map(MmapRaw::from),
+            item_size: size_of::<T>(),
+            item_type: TypeId::of::<T>(),
+            division,
             borrower: Mutex::new(None),
         }
     }
 
     #[inline]
-    pub(super) fn layout(&self) -> &Layout {
-        self.layout.get().expect("the array has been made")
+    fn division(&self) -> &Division {
+        self.division.get().expect("the array has been made")
     }
 
-    /// Runs user code on the bytes under the write lock. A nested call fails instead of deadlocking.
+    #[inline]
+    pub(super) fn layout(&self) -> &Layout {
+        &self.division().layout
+    }
+
+    pub(super) fn segments(&self) -> Segments {
+        self.division().segments
+    }
+
+    /// Takes the locks of `places`, of which those past the end are ignored. Returns where their bytes
+    /// start, their length, and the guards. Only a second guard allocates.
+    fn lock<'a, G>(
+        &'a self,
+        places: Range<usize>,
+        lock: impl Fn(&'a RwLock<()>) -> Option<G>,
+    ) -> Option<(*mut u8, usize, (G, Vec<G>))> {
+        let (memory, size) =
+            (self.memory.as_ref().expect("the array has been made"), self.item_size);
+        let Division { segments, locks, .. } = self.division();
+        let end = places.end.min(memory.len() / size);
+        let start = places.start.min(end.saturating_sub(1));
+        let (first, last) = (start >> segments.bits, end.saturating_sub(1) >> segments.bits);
+        let guards = (
+            lock(&locks[first])?,
+            locks[first + 1..=last].iter().map(lock).collect::<Option<_>>()?,
+        );
+        let len = end.saturating_sub(places.start) * size;
+        Some((memory.as_mut_ptr().wrapping_add(start * size), len, guards))
+    }
+
+    /// Runs `read` on the bytes of `places`, unless a lock is not free within `limit`.
+    pub(super) fn read(
+        &self,
+        places: Range<usize>,
+        limit: Duration,
+        read: &dyn Fn(&[u8]) -> Vec<u8>,
+    ) -> Option<Vec<u8>> {
+        let (start, len, _guards) = self.lock(places, |lock| lock.try_read_for(limit))?;
+        // SAFETY: the bytes are in the mapping, and the guards keep writers from all of their segments.
+        Some(read(unsafe { std::slice::from_raw_parts(start, len) }))
+    }
+
+    /// As `read`, to change them.
+    pub(super) fn write(
+        &self,
+        places: Range<usize>,
+        limit: Duration,
+        write: &mut dyn FnMut(&mut [u8]) -> Vec<u8>,
+    ) -> Option<Vec<u8>> {
+        let (start, len, _guards) = self.lock(places, |lock| lock.try_write_for(limit))?;
+        // SAFETY: the bytes are in the mapping, and the guards keep all others from all of their segments.
+        Some(write(unsafe { std::slice::from_raw_parts_mut(start, len) }))
+    }
+
+    /// Runs user code on all the bytes. A nested call fails instead of deadlocking.
     pub(super) fn lend<R>(&self, borrow: impl FnOnce(&mut [u8]) -> R) -> Result<R> {
         struct Loan<'a>(&'a Mutex<Option<ThreadId>>);
 
@@ -101,9 +159,13 @@ impl Part {
             let message = "this array's local part is already borrowed by the same thread";
             return Err(Error::new(ErrorKind::Mismatch, message));
         }
-        let mut bytes = self.bytes.write();
-        *self.borrower.lock() = me;
-        let _loan = Loan(&self.borrower);
-        Ok(borrow(&mut bytes))
+        let (mut borrow, mut output) = (Some(borrow), None);
+        self.write(0..usize::MAX, Duration::MAX, &mut |bytes| {
+            *self.borrower.lock() = me;
+            let _loan = Loan(&self.borrower);
+            output = borrow.take().map(|borrow| borrow(bytes));
+            Vec::new()
+        });
+        Ok(output.expect("the wait has no limit"))
     }
 }

@@ -36,13 +36,18 @@ impl<T: Remote> DistArray<T> {
                 staged.resize(piece.len(), T::zeroed());
                 data.sub_region(piece.clone())?.copy_to(&mut staged).await?;
                 let indices = self.in_whole(at + piece.start..at + piece.end);
-                let (mut shares, mut rest) = (vec![Vec::new(); self.team().num_pes()], &staged[..]);
-                for (pe, len) in self.part.layout().runs(indices.clone()) {
-                    shares[pe]
+                let owners = self.part.layout().owners(indices.clone()).len();
+                let (mut shares, mut rest) = (vec![Vec::new(); owners], &staged[..]);
+                for (share, (_, len)) in
+                    (0..owners).cycle().zip(self.part.layout().runs(indices.clone()))
+                {
+                    shares[share]
                         .extend_from_slice(cast_slice(rest.split_off(..len).unwrap_or_default()));
                 }
-                self.ask_owners(&indices, |pe, _| (Work::Put, std::mem::take(&mut shares[pe])))
-                    .await?;
+                self.ask_owners(&indices, |share, _| {
+                    (Work::Put, std::mem::take(&mut shares[share]))
+                })
+                .await?;
             }
             Ok(())
         })
@@ -76,9 +81,9 @@ impl<T: Remote> DistArray<T> {
                 let runs = self.part.layout().runs(indices(&piece));
                 let mut shares: Vec<_> = shares.iter().map(Vec::as_slice).collect();
                 let mut rest = cast_slice_mut::<T, u8>(&mut out[piece]);
-                for (pe, len) in runs {
+                for (share, (_, len)) in (0..shares.len()).cycle().zip(runs) {
                     let room = rest.split_off_mut(..len * size_of::<T>()).unwrap_or_default();
-                    room.copy_from_slice(shares[pe].split_off(..room.len()).unwrap_or_default());
+                    room.copy_from_slice(shares[share].split_off(..room.len()).unwrap_or_default());
                 }
                 Ok(())
             };
@@ -91,29 +96,30 @@ impl<T: Remote> DistArray<T> {
         Elements { rest: self.clone(), ready: Vec::new().into_iter(), fetch: None }
     }
 
-    /// Asks each PE at once for the `work` on its so many elements among `indices`. The future gives each
-    /// one's answer, or nothing if it has no such element.
+    /// Asks all the [owners](super::layout::Layout::owners) of `indices` at once. `work` gets an owner's
+    /// position among them, and how many of the elements it has. The future gives each one's answer.
     fn ask_owners<W: FnMut(usize, usize) -> (Work, Vec<u8>)>(
         &self,
         indices: &Range<usize>,
         mut work: W,
     ) -> impl Future<Output = Result<Vec<Vec<u8>>>> + Send + use<T, W> {
-        let (pes, me) = (self.team().num_pes(), self.team().my_pe());
-        let mut answers = Vec::new();
+        let (owners, mut answers) = (self.part.layout().owners(indices.clone()), Vec::new());
+        let (count, mine) = (owners.len(), owners.iter().position(|&pe| pe == self.team().my_pe()));
         // This PE's own share is served on the spot, while the others are under way.
-        for pe in (me + 1..pes).chain(0..=me) {
-            let places = self.part.layout().places(pe, indices);
+        let first = mine.map_or(0, |mine| mine + 1);
+        for share in (first..count).chain(0..first) {
+            let places = self.part.layout().places(owners[share], indices);
             if !places.is_empty() {
-                let (work, data) = work(pe, places.len());
+                let (work, data) = work(share, places.len());
                 let request_ref =
                     RequestRef { work: &work, start: places.start, places: &[], data: &data };
-                answers.push((pe, request_ref.give(&self.part, pe)));
+                answers.push((share, request_ref.give(&self.part, owners[share])));
             }
         }
         async move {
-            let mut results = vec![Vec::new(); pes];
-            for (pe, answer) in answers {
-                results[pe] = answer.get().await?;
+            let mut results = vec![Vec::new(); count];
+            for (share, answer) in answers {
+                results[share] = answer.get().await?;
             }
             Ok(results)
         }
@@ -132,7 +138,9 @@ impl<T: Remote> DistArray<T> {
             let totals = self
                 .ask_owners(&indices, |_, len| (Work::Reduce(arithmetic, len), Vec::new()))
                 .await?;
-            let totals = totals.iter().filter(|total| !total.is_empty());
+            let owners = self.part.layout().owners(indices);
+            let (higher, lower) = totals.split_at(owners.partition_point(|&pe| pe >= owners[0]));
+            let totals = lower.iter().chain(higher).filter(|total| !total.is_empty());
             let totals: Vec<T> = totals.map(|total| pod_read_unaligned(total)).collect();
             Ok(pod_read_unaligned(&arithmetic.run(Job::Reduce(cast_slice(&totals)))))
         })

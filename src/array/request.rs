@@ -35,11 +35,23 @@ impl Action {
             _ => false,
         }
     }
+
+    /// Applies the action to `items`, which have `size` bytes each, and returns any results.
+    pub(super) fn update(&self, updates: Updates<'_>, items: &mut [u8], size: usize) -> Vec<u8> {
+        match self {
+            Self::Load => unreachable!("a load changes nothing"),
+            Self::Store => updates.exchange(items, size, false),
+            Self::CompareExchange => updates.exchange(items, size, true),
+            Self::Arithmetic(kernel) => kernel.run(Job::Update(updates, items)),
+            Self::Custom(custom) => custom.0(updates, items),
+        }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Work {
-    /// An action at each of the request's places, and whether the results are wanted.
+    /// An action at each of the request's places, which lie in one segment, and whether the results are
+    /// wanted.
     Each(Action, bool),
     /// `Get`, `Put` and `Reduce` cover consecutive elements from the request's start. The `usize` is
     /// their number; `Put` takes that from the length of the data.
@@ -104,50 +116,58 @@ impl Answer {
     }
 }
 
+/// Sends a request to `pe`, even if that is this PE.
+pub(super) fn send(
+    part: &Darc<Part>,
+    pe: usize,
+    work: Work,
+    start: usize,
+    places: Vec<u32>,
+    data: Vec<u8>,
+) -> Answer {
+    Answer::Awaited(
+        Darc::team(part).spawn(pe, Request { part: part.clone(), work, start, places, data }),
+    )
+}
+
 impl RequestRef<'_> {
-    /// Sends the request, or serves it at once if `pe` is this PE and the lock is free. A user's
-    /// closure always runs in a handler, which turns its panic into an error.
+    /// Serves the request at once if it can, and else sends it.
     pub(super) fn give(self, part: &Darc<Part>, pe: usize) -> Answer {
-        let (team, Self { work, start, places, data }) = (Darc::team(part), self);
-        let is_direct = pe == team.my_pe() && !matches!(work, Work::Each(Action::Custom(_), _));
-        if let Some(results) = is_direct.then(|| self.serve(part, Duration::ZERO)).flatten() {
-            return Answer::Ready(results);
+        let Self { work, start, places, data } = self;
+        match self.try_serve_here(part, pe) {
+            Some(results) => Answer::Ready(results),
+            None => send(part, pe, work.clone(), start, places.to_vec(), data.to_vec()),
         }
-        // Copy in short pieces, for which `memcpy` avoids an instruction that is at times slow on Zen
-        // 3.
-        let places = places.chunks(256).collect::<Vec<_>>().concat();
-        Answer::Awaited(team.spawn(
-            pe,
-            Request { part: part.clone(), work: work.clone(), start, places, data: data.to_vec() },
-        ))
     }
 
-    /// Runs the request on `part`. Returns `None` if the lock was not acquired within `limit`.
+    /// Serves the request if `pe` is this PE and the locks are free. A user's closure always runs in a
+    /// handler, which turns its panic into an error.
+    pub(super) fn try_serve_here(self, part: &Darc<Part>, pe: usize) -> Option<Vec<u8>> {
+        let is_direct = pe == Darc::team(part).my_pe()
+            && !matches!(self.work, Work::Each(Action::Custom(_), _));
+        is_direct.then(|| self.serve(part, Duration::ZERO)).flatten()
+    }
+
+    /// Runs the request on `part`. Returns `None` if a lock was not acquired within `limit`.
     fn serve(self, part: &Part, limit: Duration) -> Option<Vec<u8>> {
-        let Part { bytes, item_size: size, .. } = part;
-        let (read, write, at) =
-            (|| bytes.try_read_for(limit), || bytes.try_write_for(limit), self.start * size);
-        let updates = |fetches| Updates { places: self.places, arguments: self.data, fetches };
-        Some(match *self.work {
-            Work::Each(Action::Load, _) => kernel::load(&read()?[at..], *size, self.places),
-            Work::Each(Action::Store, fetches) => {
-                updates(fetches).exchange(&mut write()?[at..], *size, false)
+        let (Self { start, places, data, .. }, size) = (self, part.item_size);
+        let segment = start..(start | ((1 << part.segments().bits) - 1)) + 1;
+        match *self.work {
+            Work::Each(Action::Load, _) => {
+                part.read(segment, limit, &|bytes| kernel::load(bytes, size, places))
             }
-            Work::Each(Action::CompareExchange, fetches) => {
-                updates(fetches).exchange(&mut write()?[at..], *size, true)
+            Work::Each(ref action, fetches) => {
+                let updates = Updates { places, arguments: data, fetches };
+                part.write(segment, limit, &mut |bytes| action.update(updates, bytes, size))
             }
-            Work::Each(Action::Arithmetic(kernel), fetches) => {
-                kernel.run(Job::Update(updates(fetches), &mut write()?[at..]))
-            }
-            Work::Each(Action::Custom(ref custom), fetches) => {
-                custom.0(updates(fetches), &mut write()?[at..])
-            }
-            Work::Get(len) => read()?[at..][..len * size].to_vec(),
-            Work::Put => {
-                write()?[at..][..self.data.len()].copy_from_slice(self.data);
+            Work::Get(len) => part.read(start..start + len, limit, &<[u8]>::to_vec),
+            Work::Put => part.write(start..start + data.len() / size, limit, &mut |bytes| {
+                bytes.copy_from_slice(data);
                 Vec::new()
+            }),
+            Work::Reduce(kernel, len) => {
+                part.read(start..start + len, limit, &|bytes| kernel.run(Job::Reduce(bytes)))
             }
-            Work::Reduce(kernel, len) => kernel.run(Job::Reduce(&read()?[at..][..len * size])),
-        })
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::task::Poll;
 use crate::Result;
 
 /// Lets the thread do its other work once.
-pub(crate) async fn yield_now() {
+pub async fn yield_now() {
     let mut yielded = false;
     poll_fn(|cx| {
         if std::mem::replace(&mut yielded, true) {

@@ -34,6 +34,11 @@ impl<'a> FirstError<'a> {
         }
     }
 
+    /// Whether there is an error to take.
+    pub fn has_failed(&self) -> bool {
+        self.first.is_some()
+    }
+
     /// Takes the error, which also says how many more there were.
     #[inline]
     pub fn take(&mut self) -> Result<()> {

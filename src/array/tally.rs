@@ -1,0 +1,119 @@
+//! Counting a batch's indices at the sender, when they far outnumber the elements and share an argument.
+//!
+//! Each element then gets one update for all its occurrences. A count takes one byte of this PE's cache,
+//! which is cheaper than sorting the index and sending it.
+
+use lamellar_core::support::{GROUP, prefetch, prefetch_stream, yield_now};
+use memmap2::MmapMut;
+
+use super::buckets::BLOCK;
+use super::dispatch::{Dispatch, Plan};
+use super::kernel::{self, Arithmetic, Job};
+use super::out_of_bounds;
+use super::part::{Part, allocate};
+use super::request::Action;
+use crate::{Darc, Result};
+
+/// With fewer indices for each element, sending them is as quick.
+const FEWEST_PER_ELEMENT: usize = 4;
+const FEWEST_INDICES: usize = 1 << 14;
+/// This bounds a batch's memory.
+const MOST_ELEMENTS: usize = 32 << 20;
+/// How many indices are counted before the thread does its other work.
+const TURN: usize = 1 << 20;
+
+pub(super) fn suits(indices: usize, elements: usize) -> bool {
+    (1..=MOST_ELEMENTS).contains(&elements)
+        && indices >= FEWEST_INDICES.max(FEWEST_PER_ELEMENT * elements)
+}
+
+/// A count for each element, in base 256. Each digit has its own table, which is made for its first carry.
+pub(super) struct Tally {
+    digits: Vec<MmapMut>,
+}
+
+impl Tally {
+    pub(super) async fn of(indices: &[usize], elements: usize) -> Result<Self> {
+        let (mut tally, mut carries) =
+            (Self { digits: vec![allocate::<u8>(elements)?] }, Vec::new());
+        for turn in indices.chunks(TURN) {
+            count(&mut tally.digits[0], turn, &mut carries)?;
+            let mut digit = 1;
+            while !carries.is_empty() {
+                if digit == tally.digits.len() {
+                    tally.digits.push(allocate::<u8>(elements)?);
+                }
+                count(&mut tally.digits[digit], &std::mem::take(&mut carries), &mut carries)?;
+                digit += 1;
+            }
+            yield_now().await;
+        }
+        Ok(tally)
+    }
+
+    /// Applies `action` with `argument` to each element as often as it was counted. `joining` is the
+    /// action's [`Arithmetic::joining`], and `shift` is the start of the sub-array.
+    pub(super) async fn apply(
+        self,
+        (part, shift): (&Darc<Part>, usize),
+        (action, joining): (&Action, Arithmetic),
+        argument: &[u8],
+    ) -> Result<()> {
+        let (size, mut unit) = (argument.len(), argument.to_vec());
+        for digits in self.digits {
+            // The arguments that stand for 0 to 256 applications of `unit`.
+            let mut multiples = joining.run(Job::Reduce(&[]));
+            for last in (0..256).map(|count| count * size) {
+                multiples.extend(joining.run(Job::Reduce(&[&multiples[last..], &unit].concat())));
+            }
+            unit = multiples.split_off(256 * size);
+            let plan = Plan {
+                action,
+                count: digits.len(),
+                common: None,
+                argument_size: size,
+                results: None,
+                result_size: size,
+            };
+            let mut dispatch = Dispatch::new(part, shift, plan);
+            let len = dispatch.suitable_len();
+            for (first, digits) in (0..).step_by(len).zip(digits.chunks(len)) {
+                let (indices, counts): (Vec<_>, Vec<_>) = (first..)
+                    .zip(digits)
+                    .filter(|(_, count)| **count > 0)
+                    .map(|(index, &count)| (index, u32::from(count)))
+                    .unzip();
+                if !dispatch.add(&indices, &kernel::load(&multiples, size, &counts)).await {
+                    break;
+                }
+            }
+            dispatch.finish().await?;
+        }
+        Ok(())
+    }
+}
+
+/// Adds 1 to the digit at each of `indices`, and lists those that wrap in `carries`.
+#[inline(never)]
+fn count(digits: &mut [u8], indices: &[usize], carries: &mut Vec<usize>) -> Result<()> {
+    let (len, start) = (digits.len(), digits.as_ptr());
+    let mut add = |index: usize| {
+        let digit = digits.get_mut(index).ok_or(index)?;
+        *digit = digit.wrapping_add(1);
+        if *digit == 0 {
+            std::hint::cold_path();
+            carries.push(index);
+        }
+        Ok(())
+    };
+    let (groups, rest) = indices.as_chunks::<GROUP>();
+    let counted = groups.iter().enumerate().try_for_each(|(at, &group)| {
+        prefetch_stream(&groups[at]);
+        if let Some(later) = groups.get(at + BLOCK / 2 / GROUP) {
+            later.iter().for_each(|&index| prefetch(start.wrapping_add(index)));
+        }
+        group.into_iter().try_for_each(&mut add)
+    });
+    let counted = counted.and_then(|()| rest.iter().copied().try_for_each(add));
+    counted.map_err(|index| out_of_bounds(index, 1, len))
+}
