@@ -4,9 +4,9 @@ use lamellar::Result;
 use lamellar::prelude::*;
 
 use crate::buffer::Buffer;
-use crate::sample::time;
+use crate::sample::{Load, time};
 
-/// For each PE.
+/// For each PE, at the usual size.
 const TABLE: usize = 1 << 20;
 const INDICES: usize = 1 << 24;
 
@@ -14,17 +14,17 @@ fn hash(value: usize) -> u64 {
     fastrand::Rng::with_seed(value as u64).u64(..)
 }
 
-fn random_indices(world: &World) -> Buffer {
-    let mut indices = Buffer::zeroed(INDICES * size_of::<usize>());
-    for (index, place) in indices.items::<usize>().iter_mut().zip(world.my_pe() * INDICES..) {
-        *index = hash(place) as usize % (TABLE * world.num_pes());
+fn random_indices(world: &World, count: usize, table_len: usize, load: Load) -> Buffer {
+    let mut indices = Buffer::zeroed(count * size_of::<usize>());
+    for (index, drawn) in indices.items::<usize>().iter_mut().zip(load.draw(world, table_len)) {
+        *index = drawn;
     }
     indices
 }
 
 /// Millions a second in the whole job.
-fn rate(world: &World, seconds: f64) -> f64 {
-    (INDICES * world.num_pes()) as f64 / seconds / 1e6
+fn rate(world: &World, indices: &[usize], seconds: f64) -> f64 {
+    (indices.len() * world.num_pes()) as f64 / seconds / 1e6
 }
 
 /// Checks that `counts`, this PE's part of the table, has had `passes` over every PE's `indices`.
@@ -56,10 +56,12 @@ impl<const HINTS: bool> Actor for Counts<HINTS> {
     }
 }
 
-pub async fn actor_histogram<const HINTS: bool>(world: &World) -> Result<f64> {
-    let table = Box::leak(Box::new(Buffer::zeroed(TABLE * size_of::<u64>())));
+pub async fn actor_histogram<const HINTS: bool>(world: &World, load: Load) -> Result<f64> {
+    let len = TABLE * load.scale * world.num_pes();
+    let table = Box::leak(Box::new(Buffer::zeroed(TABLE * load.scale * size_of::<u64>())));
     let group = ActorGroup::new(world, Counts::<HINTS>(table.items())).await?;
-    let (mut indices, mut sender) = (random_indices(world), group.sender());
+    let (mut indices, mut sender) =
+        (random_indices(world, INDICES * load.scale, len, load), group.sender());
     let indices = &*indices.items::<usize>();
     // Division by a multiplication, as in `mpi_peer.c`. It is exact below 2^32.
     let (pes, inverse) = (world.num_pes(), u64::MAX / world.num_pes() as u64 + 1);
@@ -76,30 +78,36 @@ pub async fn actor_histogram<const HINTS: bool>(world: &World) -> Result<f64> {
     let timing = timing.await?;
     let counts = group.with_local(0, |counts| counts.0.to_vec()).await?;
     check_counts(world, indices, timing.iterations, &counts).await?;
-    Ok(rate(world, timing.seconds))
+    Ok(rate(world, indices, timing.seconds))
 }
 
-pub async fn histogram(world: &World) -> Result<f64> {
-    let table = DistArray::<u64>::new(world, TABLE * world.num_pes(), Distribution::Cyclic).await?;
-    let mut indices = random_indices(world);
+/// Gives the array `batch_len` indices at a time.
+pub async fn histogram(world: &World, load: Load, batch_len: usize) -> Result<f64> {
+    let len = TABLE * load.scale * world.num_pes();
+    let table = DistArray::<u64>::new(world, len, Distribution::Cyclic).await?;
+    let mut indices = random_indices(world, INDICES * load.scale, len, load);
     let indices = &*indices.items::<usize>();
     let timing = time(world, async |passes| {
         for _ in 0..passes {
-            table.batch_add(indices, 1).await?;
+            for batch in indices.chunks(batch_len) {
+                table.batch_add(batch, 1).await?;
+            }
         }
         Ok(())
     });
     let timing = timing.await?;
     check_counts(world, indices, timing.iterations, &table.with_local(|counts| counts.to_vec())?)
         .await?;
-    Ok(rate(world, timing.seconds))
+    Ok(rate(world, indices, timing.seconds))
 }
 
-pub async fn gather(world: &World) -> Result<f64> {
-    let table =
-        DistArray::from_fn(world, TABLE * world.num_pes(), Distribution::Cyclic, hash).await?;
-    let (mut indices, mut fetched) =
-        (random_indices(world), Buffer::zeroed(INDICES * size_of::<u64>()));
+pub async fn gather(world: &World, load: Load) -> Result<f64> {
+    let len = TABLE * load.scale * world.num_pes();
+    let table = DistArray::from_fn(world, len, Distribution::Cyclic, hash).await?;
+    let (mut indices, mut fetched) = (
+        random_indices(world, INDICES * load.scale, len, load),
+        Buffer::zeroed(INDICES * load.scale * size_of::<u64>()),
+    );
     let (indices, fetched) = (&*indices.items::<usize>(), fetched.items::<u64>());
     let timing = time(world, async |passes| {
         for _ in 0..passes {
@@ -109,5 +117,5 @@ pub async fn gather(world: &World) -> Result<f64> {
     });
     let timing = timing.await?;
     assert!(indices.iter().map(|&index| hash(index)).eq(fetched.iter().copied()));
-    Ok(rate(world, timing.seconds))
+    Ok(rate(world, indices, timing.seconds))
 }

@@ -11,12 +11,14 @@ mod gossip;
 mod irregular;
 mod kmers;
 mod launch;
+mod maps;
 mod messages;
 mod regions;
 mod report;
 mod rows;
 mod sample;
 mod sweep;
+mod zipf;
 
 use std::env;
 use std::process::ExitCode;

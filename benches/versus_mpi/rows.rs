@@ -3,7 +3,8 @@
 use lamellar::World;
 
 use crate::buffer::MIB;
-use crate::{collectives, costs, gossip, irregular, messages, regions, sweep};
+use crate::sample::Load;
+use crate::{collectives, costs, gossip, irregular, maps, messages, regions, sweep};
 
 pub struct Row {
     pub name: &'static str,
@@ -137,7 +138,10 @@ pub async fn run_case(world: World, case: String) -> lamellar::Result<()> {
     if let Some(words) = case.strip_prefix(sweep::CASE_PREFIX) {
         return sweep::calls::run(&world, words).await;
     }
-    let figure = match &*case {
+    // A case may have the suffixes `,zipf` and `,x10`.
+    let load =
+        Load { scale: if case.contains(",x10") { 10 } else { 1 }, is_zipf: case.contains(",zipf") };
+    let figure = match case.split(',').next().unwrap_or_default() {
         EMPTY => return Ok(()),
         "rtt" => messages::round_trip(&world).await?,
         "msg_rate" => messages::send_rate(&world).await?,
@@ -154,10 +158,14 @@ pub async fn run_case(world: World, case: String) -> lamellar::Result<()> {
         "fadd_lat" => regions::fetch_add_latency(&world).await?,
         "put_bw" => regions::put_bandwidth(&world).await?,
         "get_bw" => regions::get_bandwidth(&world).await?,
-        "actor_histo" => irregular::actor_histogram::<false>(&world).await?,
-        "hinted_histo" => irregular::actor_histogram::<true>(&world).await?,
-        "histo" => irregular::histogram(&world).await?,
-        "gather" => irregular::gather(&world).await?,
+        "actor_histo" => irregular::actor_histogram::<false>(&world, load).await?,
+        "hinted_histo" => irregular::actor_histogram::<true>(&world, load).await?,
+        "histo" => irregular::histogram(&world, load, usize::MAX).await?,
+        "sparse_histo" => irregular::histogram(&world, load, 1 << 20).await?,
+        name @ ("map_integers" | "map_strings" | "plain_integers" | "plain_strings") => {
+            maps::measure(&world, name, load).await?
+        }
+        "gather" => irregular::gather(&world, load).await?,
         "gossip_4m" => gossip::exchange(&world).await?,
         "all_reduce_4m" => collectives::sum(&world, 4 * MIB).await?,
         "gossip_steps" => gossip::steps_beside_a_straggler(&world).await?,

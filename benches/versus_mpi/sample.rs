@@ -5,6 +5,8 @@ use std::time::Instant;
 use lamellar::Result;
 use lamellar::prelude::*;
 
+use crate::zipf;
+
 const SAMPLES: usize = 5;
 const SHORTEST_SAMPLE: f64 = 0.08;
 
@@ -15,15 +17,38 @@ pub struct Timing {
     pub iterations: u64,
 }
 
+/// The size and the skew of a case's data.
+#[derive(Clone, Copy)]
+pub struct Load {
+    /// A multiple of the usual size.
+    pub scale: usize,
+    pub is_zipf: bool,
+}
+
+impl Load {
+    /// This PE's random keys below `count`.
+    pub fn draw(self, world: &World, count: usize) -> impl Iterator<Item = usize> + use<> {
+        let mut random = fastrand::Rng::with_seed(world.my_pe() as u64);
+        std::iter::repeat_with(move || {
+            if self.is_zipf { zipf::draw(&mut random, count) } else { random.usize(..count) }
+        })
+    }
+}
+
+/// The seconds that `run` takes on the slowest PE.
+pub async fn once(world: &World, run: impl AsyncFnOnce() -> Result<()>) -> Result<f64> {
+    world.barrier().await?;
+    let start = Instant::now();
+    run().await?;
+    largest(world, start.elapsed().as_secs_f64()).await
+}
+
 /// Times `run`, which does as many iterations as it is told.
 pub async fn time(world: &World, mut run: impl AsyncFnMut(u64) -> Result<()>) -> Result<Timing> {
     let mut iterations = 0;
     let mut sample = async |n| {
-        world.barrier().await?;
-        let start = Instant::now();
-        run(n).await?;
         iterations += n;
-        largest(world, start.elapsed().as_secs_f64()).await
+        once(world, async || run(n).await).await
     };
     let mut n = 1;
     sample(n).await?;

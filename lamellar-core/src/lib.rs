@@ -41,9 +41,11 @@ pub use world::{Backend, World, WorldBuilder};
 #[doc(hidden)]
 pub mod support {
     pub use crate::actor::check_reply;
+    pub use crate::actor::container::{self, Container, Updates};
     pub use crate::base::bounds::{out_of_bounds, resolve_range};
     pub use crate::base::codec::packed;
     pub use crate::base::futures::yield_now;
+    pub use crate::base::huge_pages::prefer_huge_pages;
     pub use crate::base::vectorise::{GROUP, prefetch, prefetch_stream, vectorised};
     pub use crate::collective::neighbours::NeighbourExchange;
     pub use crate::team::FirstError;

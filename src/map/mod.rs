@@ -1,19 +1,23 @@
 //! A hash map whose entries are spread over the PEs of a team.
 
+mod hash;
+mod local;
+mod shard;
 mod table;
 
 use std::fmt;
 use std::future::poll_fn;
-use std::hash::{Hash, Hasher};
+use std::hash::Hash;
 use std::pin::Pin;
+use std::sync::Arc;
 
 use futures_core::Stream;
-use lamellar_core::support::FirstError;
+use lamellar_core::support::{FirstError, container};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use siphasher::sip::SipHasher13;
 
-pub use table::LocalEntries;
-use table::{Detail, Request, Response, Table};
+pub use local::LocalEntries;
+use shard::{Detail, INSERT, MERGE, Merge, RESTORE, Request, Response, Shard};
 
 use crate::{ActorGroup, Result, Team, Value, at_caller};
 
@@ -47,7 +51,7 @@ use crate::{ActorGroup, Result, Team, Value, at_caller};
 #[derive(Serialize, Deserialize)]
 #[serde(transparent, bound(serialize = "", deserialize = "K: 'static, V: 'static"))]
 pub struct DistMap<K, V> {
-    tables: ActorGroup<Table<K, V>>,
+    shards: ActorGroup<Shard<K, V>>,
 }
 
 impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
@@ -63,43 +67,39 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
         team: &Team,
         merge: impl FnMut(&mut V, V) + Send + 'static,
     ) -> impl Future<Output = Result<Self>> + Send {
-        let tables = ActorGroup::new(team, Table::new(Box::new(merge)));
-        async move { Ok(Self { tables: tables.await? }) }
+        let merge: Merge<V> = Arc::new(Mutex::new(merge));
+        let shards = container::new_group(team, move || Shard::new(merge.clone()));
+        async move { Ok(Self { shards: shards.await? }) }
     }
 
     /// The rank in the team of the PE that holds `key`, or would. It depends only on what the key's
     /// `Hash` writes and on the size of the team.
     pub fn owner(&self, key: &K) -> usize {
-        let mut hasher = SipHasher13::new();
-        key.hash(&mut hasher);
-        // Scales the hash to the team without a division.
-        ((u128::from(hasher.finish()) * self.tables.num_actors() as u128) >> 64) as usize
+        hash::locate(key, self.team().num_pes()).0
     }
 
     /// Sets the value of `key`, and gives the one that it had.
     #[track_caller]
     pub fn insert(&self, key: K, value: V) -> impl Future<Output = Result<Option<V>>> + Send {
-        at_caller(async move { self.ask(self.owner(&key), Request::Replace(key, value)).await })
+        at_caller(self.ask(key, |hash, key| Request::Replace(hash, key, value)))
     }
 
     /// Merges `value` into that of `key`, or inserts it if there is none.
     #[track_caller]
     pub fn merge(&self, key: K, value: V) -> impl Future<Output = Result<()>> + Send {
-        at_caller(
-            async move { self.ask(self.owner(&key), Request::Merge(key, value)).await.map(drop) },
-        )
+        self.batch_merge([(key, value)])
     }
 
     /// A copy of the value of `key`.
     #[track_caller]
     pub fn get(&self, key: K) -> impl Future<Output = Result<Option<V>>> + Send {
-        at_caller(async move { self.ask(self.owner(&key), Request::Get(key)).await })
+        at_caller(self.ask(key, Request::Get))
     }
 
     /// Removes `key`, and gives the value that it had.
     #[track_caller]
     pub fn remove(&self, key: K) -> impl Future<Output = Result<Option<V>>> + Send {
-        at_caller(async move { self.ask(self.owner(&key), Request::Remove(key)).await })
+        at_caller(self.ask(key, Request::Remove))
     }
 
     /// Sets the value of each key. Its memory does not grow with their number.
@@ -108,7 +108,7 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
         &self,
         entries: impl IntoIterator<Item = (K, V), IntoIter: Send>,
     ) -> impl Future<Output = Result<()>> + Send {
-        self.update_all(entries.into_iter(), Request::Insert)
+        self.update_all(entries.into_iter(), INSERT)
     }
 
     /// [Merges](Self::merge) each entry. Its memory does not grow with their number.
@@ -117,7 +117,7 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
         &self,
         entries: impl IntoIterator<Item = (K, V), IntoIter: Send>,
     ) -> impl Future<Output = Result<()>> + Send {
-        self.update_all(entries.into_iter(), Request::Merge)
+        self.update_all(entries.into_iter(), MERGE)
     }
 
     /// A copy of the value of each key, in the order of the keys.
@@ -126,7 +126,7 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
         &self,
         keys: impl IntoIterator<Item = K, IntoIter: Send>,
     ) -> impl Future<Output = Result<Vec<Option<V>>>> + Send {
-        let requests = keys.into_iter().map(|key| (self.owner(&key), Request::Get(key)));
+        let requests = keys.into_iter().map(|key| self.address(key, Request::Get));
         at_caller(async move {
             let mut values = Vec::new();
             self.ask_each(requests, |response| values.push(response.value)).await.map(|()| values)
@@ -140,7 +140,7 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
         &self,
         keys: impl IntoIterator<Item = K, IntoIter: Send>,
     ) -> impl Future<Output = Result<Vec<Option<V>>>> + Send {
-        let requests = keys.into_iter().map(|key| (self.owner(&key), Request::Remove(key)));
+        let requests = keys.into_iter().map(|key| self.address(key, Request::Remove));
         at_caller(async move {
             let (mut values, mut removed_keys) = (Vec::new(), Vec::new());
             let keep = |response: Response<K, V>| {
@@ -151,7 +151,7 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
             };
             let Err(error) = self.ask_each(requests, keep).await else { return Ok(values) };
             let removed = removed_keys.into_iter().zip(values.into_iter().flatten());
-            self.update_all(removed, Request::Restore).await.and(Err(error))
+            self.update_all(removed, RESTORE).await.and(Err(error))
         })
     }
 
@@ -159,7 +159,7 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
     /// so updates that are under way may or may not be counted.
     #[track_caller]
     pub fn len(&self) -> impl Future<Output = Result<usize>> + Send {
-        let requests = (0..self.tables.num_actors()).map(|pe| (pe, Request::Len));
+        let requests = (0..self.shards.num_actors()).map(|shard| (shard, Request::Len));
         at_caller(async move {
             let mut total = 0;
             let add = |response: Response<K, V>| {
@@ -199,31 +199,56 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
         &self,
         f: impl FnOnce(&mut LocalEntries<'_, K, V>) -> R + Send,
     ) -> impl Future<Output = Result<R>> + Send {
-        at_caller(async move { self.tables.with_local(0, |table| f(&mut table.entries())).await })
+        at_caller(async move {
+            let lend = |shards: Vec<&mut Shard<K, V>>| {
+                let tables = shards.into_iter().map(|shard| &mut shard.table).collect();
+                f(&mut LocalEntries { tables, all_shards: self.shards.num_actors() })
+            };
+            Ok(container::with_all_local(&self.shards, lend).await)
+        })
     }
 
-    async fn ask(&self, owner: usize, request: Request<K, V>) -> Result<Option<V>> {
-        Ok(self.tables.sender().ask(owner, request).await?.unless_refused()?.value)
+    /// The shard that has `key`, and the `request` for it, which is made from its hash.
+    #[inline]
+    fn address(
+        &self,
+        key: K,
+        request: impl FnOnce(u32, K) -> Request<K, V>,
+    ) -> (usize, Request<K, V>) {
+        let (shard, hash) = hash::locate(&key, self.shards.num_actors());
+        (shard, request(hash, key))
+    }
+
+    async fn ask(
+        &self,
+        key: K,
+        request: impl FnOnce(u32, K) -> Request<K, V>,
+    ) -> Result<Option<V>> {
+        let (shard, request) = self.address(key, request);
+        Ok(self.shards.sender().ask(shard, request).await?.unless_refused()?.value)
     }
 
     #[track_caller]
     fn update_all(
         &self,
         entries: impl Iterator<Item = (K, V)> + Send,
-        request: impl Fn(K, V) -> Request<K, V> + Send,
+        kind: u8,
     ) -> impl Future<Output = Result<()>> + Send {
-        let requests = entries.map(move |(key, value)| (self.owner(&key), request(key, value)));
-        at_caller(self.ask_each(requests, drop))
+        let shards = self.shards.num_actors();
+        let updates = entries.map(move |(key, value)| {
+            let (shard, hash) = hash::locate(&key, shards);
+            (shard, ((hash, kind), key, value))
+        });
+        container::update_all(&self.shards, updates)
     }
 
-    /// Sends the requests and passes each response to `take`. Updates get a response too, which
-    /// confirms them or carries their panic.
+    /// Sends the requests and passes each response to `take`.
     async fn ask_each(
         &self,
         requests: impl Iterator<Item = (usize, Request<K, V>)> + Send,
         mut take: impl FnMut(Response<K, V>),
     ) -> Result<()> {
-        let (mut sender, mut failure) = (self.tables.sender(), FirstError::new(self.team()));
+        let (mut sender, mut failure) = (self.shards.sender(), FirstError::new(self.team()));
         let mut responses = sender.ask_stream(requests);
         while let Some(response) = poll_fn(|cx| Pin::new(&mut responses).poll_next(cx)).await {
             if let Some(response) = failure.check(response.and_then(Response::unless_refused)) {
@@ -237,13 +262,13 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
 impl<K, V> DistMap<K, V> {
     /// The team whose members hold the entries.
     pub fn team(&self) -> &Team {
-        self.tables.team()
+        self.shards.team()
     }
 }
 
 impl<K, V> Clone for DistMap<K, V> {
     fn clone(&self) -> Self {
-        Self { tables: self.tables.clone() }
+        Self { shards: self.shards.clone() }
     }
 }
 

@@ -1,213 +1,179 @@
-//! The actor that holds one PE's entries, and its requests and responses.
+//! A hash table that is given each key's hash, and that can prefetch for one.
+//!
+//! The entries lie side by side in a vector. An index with linear probing leads from a hash to its
+//! entry, so growing moves no key, and a probe compares one only if all 32 bits match.
 
 use std::borrow::Borrow;
-use std::cell::Cell;
-use std::collections::hash_map::{Entry, HashMap};
-use std::fmt;
-use std::hash::{BuildHasher, Hash};
 
-use lamellar_core::support::check_reply;
-use serde::{Deserialize, Serialize};
-use siphasher::sip::SipHasher13;
+use lamellar_core::support::{prefer_huge_pages, prefetch};
 
-use crate::{Actor, ActorContext, Error, Result, Value};
+const FEWEST_SLOTS: usize = 8;
 
-type Merge<V> = Box<dyn FnMut(&mut V, V) + Send>;
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    hash: u32,
+    /// The entry's position plus 1, or 0 if the slot is empty.
+    number: u32,
+}
 
 pub(super) struct Table<K, V> {
-    entries: HashMap<K, V, Salt>,
-    merge: Merge<V>,
-}
-
-/// The key of a table's hash function, which makes it independent of other tables' and of the hash
-/// that picks the owner. It is not random, since simulated runs must be reproducible.
-struct Salt(u64);
-
-impl Salt {
-    fn next() -> Self {
-        thread_local! {
-            static LAST: Cell<u64> = const { Cell::new(0) };
-        }
-        LAST.set(LAST.get() + 1);
-        Self(LAST.get())
-    }
-}
-
-impl BuildHasher for Salt {
-    type Hasher = SipHasher13;
-
-    #[inline]
-    fn build_hasher(&self) -> SipHasher13 {
-        SipHasher13::new_with_keys(self.0, 0)
-    }
+    /// Their number is a power of two, and at least a quarter of them are empty.
+    slots: Vec<Slot>,
+    entries: Vec<(K, V)>,
+    /// The hash of each entry, by which its slot is found when it moves.
+    hashes: Vec<u32>,
 }
 
 impl<K, V> Table<K, V> {
-    pub(super) fn new(merge: Merge<V>) -> Self {
-        Self { entries: HashMap::with_hasher(Salt::next()), merge }
+    pub(super) fn new() -> Self {
+        Self { slots: vec![Slot::default(); FEWEST_SLOTS], entries: Vec::new(), hashes: Vec::new() }
     }
 
-    pub(super) fn entries(&mut self) -> LocalEntries<'_, K, V> {
-        LocalEntries(&mut self.entries)
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) enum Request<K, V> {
-    Insert(K, V),
-    /// An insertion that returns the old value.
-    Replace(K, V),
-    Merge(K, V),
-    Get(K),
-    /// A removal that returns the whole entry.
-    Remove(K),
-    /// Puts back a removed entry that could not be returned to the caller.
-    Restore(K, V),
-    Len,
-}
-
-/// A struct rather than an enum: an empty response takes two bytes, where an enum's tag takes four.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Response<K, V> {
-    pub(super) value: Option<V>,
-    pub(super) detail: Option<Detail<K>>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) enum Detail<K> {
-    Len(usize),
-    /// Including the key makes the response at least as long as a `Restore` of the entry, so that
-    /// fits in a message too.
-    RemovedKey(K),
-    /// Why the value cannot be returned. The entry is unchanged.
-    Refused(Error),
-}
-
-impl<K, V> Response<K, V> {
-    fn of(value: Option<V>) -> Self {
-        Self { value, detail: None }
+    pub(super) fn entries(&self) -> &[(K, V)] {
+        &self.entries
     }
 
+    /// No key may be changed.
     #[inline]
-    pub(super) fn unless_refused(self) -> Result<Self> {
-        match self.detail {
-            Some(Detail::Refused(error)) => Err(error),
-            _ => Ok(self),
-        }
+    pub(super) fn entries_mut(&mut self) -> &mut [(K, V)] {
+        &mut self.entries
     }
-}
 
-impl<K: Value + Hash + Eq, V: Value + Clone> Actor for Table<K, V> {
-    type Message = Request<K, V>;
-    type Reply = Response<K, V>;
-
-    #[inline]
-    fn handle(
-        &mut self,
-        request: Request<K, V>,
-        cx: &mut ActorContext<'_, Self>,
-    ) -> Response<K, V> {
-        let mut response = Response::of(None);
-        match request {
-            Request::Insert(key, value) => _ = self.entries.insert(key, value),
-            Request::Replace(key, value) => response = self.replace(key, value, cx),
-            Request::Merge(key, value) => match self.entries.entry(key) {
-                Entry::Occupied(mut entry) => (self.merge)(entry.get_mut(), value),
-                Entry::Vacant(entry) => _ = entry.insert(value),
-            },
-            Request::Get(key) => response.value = self.entries.get(&key).cloned(),
-            Request::Remove(key) => response = self.remove(&key, cx),
-            Request::Restore(key, value) => self.restore(key, value),
-            Request::Len => response.detail = Some(Detail::Len(self.entries.len())),
-        }
-        response
+    /// The first slot to probe. It follows the top bits, so that growing goes through both indexes in
+    /// order.
+    #[inline(always)]
+    fn home(&self, hash: u32) -> usize {
+        (hash as usize * self.slots.len()) >> u32::BITS
     }
-}
 
-impl<K: Value + Hash + Eq, V: Value + Clone> Table<K, V> {
-    fn replace(&mut self, key: K, value: V, cx: &ActorContext<'_, Self>) -> Response<K, V> {
-        let mut entry = match self.entries.entry(key) {
-            Entry::Occupied(entry) => entry,
-            Entry::Vacant(entry) => {
-                entry.insert(value);
-                return Response::of(None);
+    #[inline(always)]
+    fn after(&self, at: usize) -> usize {
+        (at + 1) & (self.slots.len() - 1)
+    }
+
+    /// The first slot for `hash` that is empty or whose entry's position passes `is_wanted`.
+    #[inline(always)]
+    fn probe(&self, hash: u32, is_wanted: impl Fn(usize) -> bool) -> usize {
+        let mut at = self.home(hash);
+        loop {
+            let slot = self.slots[at];
+            if slot.number == 0 || slot.hash == hash && is_wanted(slot.number as usize - 1) {
+                return at;
             }
-        };
-        let mut response = Response::of(Some(entry.insert(value)));
-        if let Err(error) = check_reply(cx, &response) {
-            entry.insert(response.value.take().expect("the answer has the old value"));
-            response.detail = Some(Detail::Refused(error));
-        }
-        response
-    }
-
-    fn remove(&mut self, key: &K, cx: &ActorContext<'_, Self>) -> Response<K, V> {
-        let Some((key, value)) = self.entries.remove_entry(key) else { return Response::of(None) };
-        let response = Response { value: Some(value), detail: Some(Detail::RemovedKey(key)) };
-        match (check_reply(cx, &response), response) {
-            (
-                Err(error),
-                Response { value: Some(value), detail: Some(Detail::RemovedKey(key)) },
-            ) => {
-                self.entries.insert(key, value);
-                Response { value: None, detail: Some(Detail::Refused(error)) }
-            }
-            (_, response) => response,
+            at = self.after(at);
         }
     }
 
-    /// Puts an entry back. A value that was inserted since the removal is merged into it.
-    fn restore(&mut self, key: K, value: V) {
-        match self.entries.entry(key) {
-            Entry::Occupied(mut entry) => {
-                let newer = entry.insert(value);
-                (self.merge)(entry.get_mut(), newer);
-            }
-            Entry::Vacant(entry) => _ = entry.insert(value),
-        }
-    }
-}
-
-/// The entries that this PE owns. See [`DistMap::with_local`](super::DistMap::with_local).
-pub struct LocalEntries<'a, K, V>(&'a mut HashMap<K, V, Salt>);
-
-impl<K: Hash + Eq, V> LocalEntries<'_, K, V> {
-    /// How many there are.
-    pub fn len(&self) -> usize {
-        self.0.len()
+    #[inline(always)]
+    pub(super) fn first_slot(&self, hash: u32) -> &impl Sized {
+        &self.slots[self.home(hash)]
     }
 
-    /// Whether there are none.
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    #[inline(always)]
+    pub(super) fn prefetch_slot(&self, hash: u32) {
+        prefetch(self.first_slot(hash));
     }
 
-    /// The value of `key`, if that is on this PE.
-    pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<&V>
+    /// Prefetches the entry that most likely has `hash`. Its slot should have been prefetched earlier.
+    #[inline(always)]
+    pub(super) fn prefetch_entry(&self, hash: u32) {
+        let number = self.slots[self.probe(hash, |_| true)].number as usize;
+        prefetch(self.entries.as_ptr().wrapping_add(number.saturating_sub(1)));
+    }
+
+    /// The position of the entry for `key`.
+    #[inline(always)]
+    pub(super) fn find<Q: Eq + ?Sized>(&self, hash: u32, key: &Q) -> Option<usize>
     where
         K: Borrow<Q>,
     {
-        self.0.get(key)
+        let at = self.probe(hash, |position| self.entries[position].0.borrow() == key);
+        (self.slots[at].number as usize).checked_sub(1)
     }
 
-    /// Each entry, in no particular order.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&K, &V)> {
-        self.0.iter()
+    /// Adds an entry for a key that has none.
+    #[inline]
+    pub(super) fn push(&mut self, hash: u32, key: K, value: V) {
+        if self.entries.len() == self.slots.len() / 4 * 3 {
+            self.grow();
+        }
+        self.entries.push((key, value));
+        self.hashes.push(hash);
+        self.add_slot(Slot { hash, number: self.entries.len() as u32 });
     }
 
-    /// The same, to change the values.
-    pub fn iter_mut(&mut self) -> impl ExactSizeIterator<Item = (&K, &mut V)> {
-        self.0.iter_mut()
+    #[inline(always)]
+    fn add_slot(&mut self, slot: Slot) {
+        let at = self.probe(slot.hash, |_| false);
+        self.slots[at] = slot;
     }
 
-    /// Removes the entries for which `keep` gives `false`.
-    pub fn retain(&mut self, keep: impl FnMut(&K, &mut V) -> bool) {
-        self.0.retain(keep);
+    #[cold]
+    fn grow(&mut self) {
+        let len = 2 * self.slots.len();
+        assert!(
+            len <= 1 << u32::BITS,
+            "one shard of a map holds at most {} entries",
+            self.entries.len()
+        );
+        let mut slots = Vec::with_capacity(len);
+        prefer_huge_pages(&mut slots);
+        slots.resize(len, Slot::default());
+        for slot in std::mem::replace(&mut self.slots, slots) {
+            if slot.number != 0 {
+                self.add_slot(slot);
+            }
+        }
+        self.entries.reserve_exact(len / 4 * 3 - self.entries.len());
+        prefer_huge_pages(&mut self.entries);
+    }
+
+    /// Removes the entry at `position`, which the last one then takes.
+    pub(super) fn swap_remove(&mut self, position: usize) -> (K, V) {
+        let slot_of = |position| self.probe(self.hashes[position], |other| other == position);
+        let (mut gap, moved) = (slot_of(position), slot_of(self.entries.len() - 1));
+        self.slots[moved].number = position as u32 + 1;
+        // Later slots move back into the gap, unless that would put them before their home.
+        let (mut at, mask) = (self.after(gap), self.slots.len() - 1);
+        while self.slots[at].number != 0 {
+            if at.wrapping_sub(self.home(self.slots[at].hash)) & mask >= at.wrapping_sub(gap) & mask
+            {
+                (self.slots[gap], gap) = (self.slots[at], at);
+            }
+            at = self.after(at);
+        }
+        self.slots[gap] = Slot::default();
+        self.hashes.swap_remove(position);
+        self.entries.swap_remove(position)
     }
 }
 
-impl<K: fmt::Debug, V: fmt::Debug> fmt::Debug for LocalEntries<'_, K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    #[test]
+    fn it_matches_a_hash_map_even_if_hashes_collide_and_wrap_around() {
+        let hashes: [fn(u32) -> u32; 3] =
+            [|key| key.wrapping_mul(0x9e37_79b9), |key| !(key % 5), |key| !(key << 24)];
+        for (seed, hash) in (0..).zip(hashes) {
+            let (mut table, mut model) = (Table::new(), HashMap::new());
+            let mut random = fastrand::Rng::with_seed(seed);
+            for step in 0..20_000 {
+                let key = random.u32(..=step / 50);
+                let found = table.find(hash(key), &key);
+                assert_eq!(found.map(|at| table.entries()[at].1), model.get(&key).copied());
+                match found {
+                    Some(at) => assert_eq!(Some(table.swap_remove(at)), model.remove_entry(&key)),
+                    None => {
+                        table.push(hash(key), key, step);
+                        model.insert(key, step);
+                    }
+                }
+            }
+            assert_eq!(HashMap::from_iter(table.entries().iter().copied()), model);
+        }
     }
 }

@@ -1,14 +1,15 @@
 //! One sender's buffers as the engine's flush list sees them: what their records are, and where they
 //! go.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
 
 use super::framing::Framing;
 use super::group_state::{self, GroupHandle, Hop, PacketInfo};
 use super::packet::{AskId, Purpose};
 use super::send_buffer::SendBuffers;
+use super::unconfirmed::Unconfirmed;
 use crate::Result;
 use crate::base::completion::NO_KEY;
 use crate::base::lock::Lock;
@@ -29,6 +30,8 @@ pub(super) struct BufferSet {
     is_prefixed: AtomicBool,
     /// The ask that the records belong to, or `NO_KEY` if they are updates.
     ask: AtomicU64,
+    /// It is there if the records are a container's updates, which `ask` then confirms.
+    pub(super) unconfirmed: OnceLock<Unconfirmed>,
 }
 
 impl BufferSet {
@@ -42,6 +45,7 @@ impl BufferSet {
             is_free: AtomicBool::new(false),
             is_prefixed: AtomicBool::new(false),
             ask: AtomicU64::new(NO_KEY),
+            unconfirmed: OnceLock::new(),
         }
     }
 
@@ -58,9 +62,13 @@ impl BufferSet {
     }
 
     pub(super) fn send_packet_as(&self, framing: Framing, actor: usize, count: u32, bytes: &[u8]) {
-        let purpose = match self.ask.load(Relaxed) {
-            NO_KEY => Purpose::Updates,
-            ask => Purpose::Requests(ask),
+        let purpose = match (self.ask.load(Relaxed), self.unconfirmed.get()) {
+            (NO_KEY, _) => Purpose::Updates,
+            (ask, None) => Purpose::Requests(ask),
+            (ask, Some(unconfirmed)) => {
+                unconfirmed.add(actor);
+                Purpose::ConfirmedUpdates(ask)
+            }
         };
         let (rank, is_free) = (actor / self.group.part.cells.len(), self.is_free.load(Relaxed));
         group_state::send_packet(

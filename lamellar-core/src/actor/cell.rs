@@ -111,6 +111,15 @@ pub(super) async fn claim(group: &GroupHandle, cell: usize) -> Claim {
     claim
 }
 
+/// Claims every cell. All callers take them in the same order, so none waits for another in a cycle.
+pub(super) async fn claim_all(group: &GroupHandle) -> Vec<Claim> {
+    let mut claims = Vec::new();
+    for cell in 0..group.part.cells.len() {
+        claims.push(claim(group, cell).await);
+    }
+    claims
+}
+
 /// Applies `change`, and then gives the actor, if it is free, to a turn or to the callers.
 ///
 /// Packets wait only while a claim exists. So after shutdown, when each claim that ends drops

@@ -77,7 +77,7 @@ impl<A: Actor> ActorGroup<A> {
             }
             let handle = call.install(ActorGroupState::new(team, shards));
             call.synchronise().await?;
-            call.end(Self { handle, actor: PhantomData })
+            call.end(Self::from_handle(handle))
         }
     }
 
@@ -123,10 +123,7 @@ impl<A: Actor> ActorGroup<A> {
             if let Some(failure) = failure {
                 return call.end(()).and(Err(failure));
             }
-            let mut claims = Vec::new();
-            for shard in 0..self.num_shards() {
-                claims.push(cell::claim(&self.handle, shard).await);
-            }
+            let claims = cell::claim_all(&self.handle).await;
             // No member goes on until all have their actors in hand.
             call.synchronise().await?;
             call.end(())?;
@@ -136,6 +133,10 @@ impl<A: Actor> ActorGroup<A> {
 }
 
 impl<A> ActorGroup<A> {
+    pub(super) fn from_handle(handle: GroupHandle) -> Self {
+        Self { handle, actor: PhantomData }
+    }
+
     /// The team whose members have the actors.
     pub fn team(&self) -> &Team {
         &self.handle.part.team
@@ -188,7 +189,7 @@ impl<'de, A: 'static> Deserialize<'de> for ActorGroup<A> {
             let group_state = object_ref
                 .part::<ActorGroupState>()
                 .filter(|group_state| group_state.actor_type == TypeId::of::<A>())?;
-            Some(Self { handle: Handle::new(group_state, object_ref), actor: PhantomData })
+            Some(Self::from_handle(Handle::new(group_state, object_ref)))
         })
     }
 }

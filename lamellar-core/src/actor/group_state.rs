@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Actor;
 use super::cell::ActorCell;
+use super::container::ApplyUpdates;
 use super::framing::Framing;
 use super::packet::{HEADER_LEN, PacketHeader, Purpose};
 use super::pending_asks::PendingAsks;
@@ -28,6 +29,8 @@ pub(super) struct ActorGroupState {
     pub(super) actor_name: &'static str,
     /// Reports an `Err` that nobody reads. It is there if the replies are `Result`s.
     pub(super) report_err: Option<Reporter>,
+    /// It is there if the actors are those of a container.
+    pub(super) apply_updates: Option<ApplyUpdates>,
     pub(super) cells: Box<[ActorCell]>,
     pub(super) pending_asks: PendingAsks,
     pub(super) longest_buffer: usize,
@@ -58,6 +61,7 @@ impl ActorGroupState {
             actor_name: type_name::<A>(),
             report_err: codec::is_result::<A::Reply>()
                 .then_some(returned_errors::report_encoded_err::<A::Reply>),
+            apply_updates: None,
             cells: actors.into_iter().map(ActorCell::new).collect(),
             pending_asks: PendingAsks::default(),
             longest_buffer: share
@@ -134,7 +138,9 @@ pub(super) fn send_packet(group: &Handle<ActorGroupState>, info: PacketInfo, byt
     group.object_ref.acquire_for(target);
     let hop = group.part.hop_to(info.rank, info.is_free);
     let name = match info.purpose {
-        Purpose::Updates | Purpose::Requests(_) => group.part.actor_name,
+        Purpose::Updates | Purpose::Requests(_) | Purpose::ConfirmedUpdates(_) => {
+            group.part.actor_name
+        }
         Purpose::Responses(_) | Purpose::Failure(_) => "(replies)",
     };
     super::packet::append(team, hop, name, [bytemuck::bytes_of(&packet_header), bytes]);

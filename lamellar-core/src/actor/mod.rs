@@ -9,6 +9,7 @@ mod asking;
 mod buffer_set;
 mod buffered_sender;
 mod cell;
+pub mod container;
 mod context;
 mod forwarder;
 mod framing;
@@ -21,6 +22,7 @@ mod send_buffer;
 mod sender;
 pub(crate) mod service;
 mod turn;
+mod unconfirmed;
 
 pub use context::{ActorContext, check_reply};
 pub use group::ActorGroup;

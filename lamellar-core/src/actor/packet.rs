@@ -32,6 +32,8 @@ pub(super) enum Purpose {
     Responses(AskId),
     /// An error in place of one response.
     Failure(AskId),
+    /// A [container's](super::container) updates. Each failure is sent back, and then one empty response.
+    ConfirmedUpdates(AskId),
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -61,6 +63,7 @@ impl PacketHeader {
             Purpose::Requests(ask) => (1, ask),
             Purpose::Responses(ask) => (2, ask),
             Purpose::Failure(ask) => (3, ask),
+            Purpose::ConfirmedUpdates(ask) => (4, ask),
         };
         Self {
             group,
@@ -89,7 +92,8 @@ impl PacketHeader {
             0 => Purpose::Updates,
             1 => Purpose::Requests(self.ask),
             2 => Purpose::Responses(self.ask),
-            _ => Purpose::Failure(self.ask),
+            3 => Purpose::Failure(self.ask),
+            _ => Purpose::ConfirmedUpdates(self.ask),
         }
     }
 }
@@ -146,7 +150,7 @@ pub(super) fn accept_packets(team: &Team, from: usize, header: Header, mut body:
         let record = Record { bytes: &whole[HEADER_LEN..], has_trailer };
         let bytes = received::copy_record(engine, record, source);
         match packet_header.purpose() {
-            Purpose::Updates | Purpose::Requests(_) => {
+            Purpose::Updates | Purpose::Requests(_) | Purpose::ConfirmedUpdates(_) => {
                 cell::deliver(&group, Packet { packet_header, bytes, group: group.clone(), credit })
             }
             Purpose::Responses(_) | Purpose::Failure(_) => {

@@ -80,7 +80,7 @@ pub(super) fn accept_responses(
             (id, Err(codec::decode::<Error>(&bytes).unwrap_or_else(|error| error)))
         }
         Purpose::Responses(id) => (id, Ok(bytes)),
-        Purpose::Updates | Purpose::Requests(_) => unreachable!("those go to an actor"),
+        _ => unreachable!("those go to an actor"),
     };
     let responses = Responses {
         actor: packet_header.actor as usize,

@@ -4,6 +4,7 @@ use std::any::Any;
 
 use super::Actor;
 use super::cell::{Claim, Packet};
+use super::container::Updates;
 use super::context::{ActorContext, BufferedSenders};
 use super::framing::{Framing, Layout, Packer};
 use super::group_state::{self, GroupHandle, PacketInfo};
@@ -38,14 +39,17 @@ pub(super) fn take_turn(mut claim: Claim) {
             layout,
             left: packet_header.count,
             ask: match packet_header.purpose() {
-                Purpose::Requests(ask) => Some(ask),
+                Purpose::Requests(ask) | Purpose::ConfirmedUpdates(ask) => Some(ask),
                 _ => None,
             },
             responses: Packer::default(),
             encoded: Vec::new(),
             may_group: true,
         };
-        claim.actor().handle_all(&mut packet_run, &mut senders);
+        match packet_header.purpose() {
+            Purpose::ConfirmedUpdates(_) => packet_run.apply_and_confirm(claim.actor()),
+            _ => claim.actor().handle_all(&mut packet_run, &mut senders),
+        }
         packet_run.finish();
         drop(scope);
         received::recycle(&engine, bytes);
@@ -225,6 +229,23 @@ impl PacketRun<'_> {
             take_reply(at.packet_run, reply);
         }
         Ok(())
+    }
+
+    fn apply_and_confirm(&mut self, actor: &mut dyn Any) {
+        let state = &*self.group.part;
+        let apply = state.apply_updates.expect("only a container is sent such updates");
+        let panicked = |panic| {
+            Error::panicked(
+                format_args!("the actor `{}`", state.actor_name),
+                state.engine().my_pe,
+                panic,
+            )
+        };
+        let mut updates = Updates { unread: self.unread, layout: self.layout, left: self.left };
+        while let Err(error) = catch(|| apply(actor, &mut updates)).map_err(panicked).flatten() {
+            self.fail(error);
+        }
+        self.send(Purpose::Responses, 1, Framing::Uniform, &[]);
     }
 
     /// Takes the reply to an update.

@@ -7,6 +7,7 @@ pub(crate) mod counter;
 pub(crate) mod error;
 pub(crate) mod failures;
 pub(crate) mod futures;
+pub(crate) mod huge_pages;
 pub(crate) mod log;
 pub(crate) mod number;
 pub mod op;

@@ -162,6 +162,27 @@ pub(crate) fn decode_next<T: Value>(bytes: &mut &[u8], len: usize) -> Result<T> 
     Err(fault.in_decoding(type_name::<T>()))
 }
 
+/// Decodes an `(H, K, V)` that takes all of `bytes`. The `K` goes in `key`, and reuses the memory of
+/// the one there if it can.
+#[inline(always)]
+pub(crate) fn decode_keyed<H: Value, K: Value, V: Value>(
+    format: Format,
+    bytes: &[u8],
+    key: &mut Option<K>,
+) -> Result<(H, V)> {
+    if format == Format::Described {
+        let (head, its_key, value) = decode_described(bytes)?;
+        *key = Some(its_key);
+        return Ok((head, value));
+    }
+    let fault = match positional::read_keyed(bytes, key) {
+        Ok((rest, [])) => return Ok(rest),
+        Ok(_) => Fault::too_long(),
+        Err(fault) => fault,
+    };
+    Err(fault.in_decoding(type_name::<(K, V)>()))
+}
+
 /// As [`to_bytes`], for a value that holds nothing of a user's, and so cannot fail.
 pub(crate) fn encode_own<T: Value>(value: &T) -> Vec<u8> {
     to_bytes(value).expect("the runtime's own values can be encoded")

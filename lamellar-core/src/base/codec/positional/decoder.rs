@@ -52,6 +52,21 @@ pub(in crate::base::codec) fn read<T: Value>(bytes: &[u8]) -> Result<(T, &[u8])>
     Ok((value, decoder.unread))
 }
 
+/// As `read`, for an `(H, K, V)`. The `K` is read into `key`, whose memory it can reuse.
+#[inline(always)]
+pub(in crate::base::codec) fn read_keyed<'a, H: Value, K: Value, V: Value>(
+    bytes: &'a [u8],
+    key: &mut Option<K>,
+) -> Result<((H, V), &'a [u8])> {
+    let mut decoder = Decoder::new(bytes, ());
+    let head = H::deserialize(&mut decoder)?;
+    match key {
+        Some(key) if std::mem::needs_drop::<K>() => K::deserialize_in_place(&mut decoder, key)?,
+        _ => *key = Some(K::deserialize(&mut decoder)?),
+    }
+    Ok(((head, V::deserialize(&mut decoder)?), decoder.unread))
+}
+
 pub(super) struct Decoder<'de, O> {
     pub(super) unread: &'de [u8],
     pub(super) observer: O,
@@ -158,16 +173,11 @@ impl<'de, O: Observer> Deserializer<'de> for &mut Decoder<'de, O> {
         deserialize_f64 => visit_f64, F64;
         deserialize_char => visit_char, Char;
         deserialize_str => visit_borrowed_str, Str;
+        deserialize_string => visit_borrowed_str, Str;
         deserialize_bytes => visit_borrowed_bytes, Bytes;
     }
 
     undescribed!(deserialize_any deserialize_identifier deserialize_ignored_any);
-
-    #[inline]
-    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        self.observer.set_shape(Kind::Str as u64);
-        visitor.visit_string(self.take::<&str>()?.to_owned())
-    }
 
     #[inline]
     fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {

@@ -6,7 +6,7 @@ pub(crate) mod encoder;
 mod verification;
 
 use bincode::config::{Configuration, Fixint, LittleEndian};
-pub(super) use decoder::read;
+pub(super) use decoder::{read, read_keyed};
 pub(super) use encoder::{Scratch, write};
 pub(super) use verification::{Recording, verify};
 
