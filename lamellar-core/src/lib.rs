@@ -48,7 +48,7 @@ pub mod support {
     pub use crate::base::huge_pages::prefer_huge_pages;
     pub use crate::base::vectorise::{GROUP, prefetch, prefetch_stream, vectorised};
     pub use crate::collective::neighbours::NeighbourExchange;
-    pub use crate::team::FirstError;
+    pub use crate::team::{FirstError, share_work};
     pub use crate::transfer::pipeline;
 }
 

@@ -93,15 +93,17 @@ impl Buckets {
 
     /// Adds the block's `arguments`, which have `size` bytes each.
     pub(super) fn add_arguments(&mut self, block: &Block, arguments: &[u8], size: usize) {
-        let mut add_all = |size| {
+        #[inline(always)]
+        fn add_all(buckets: &mut [Bucket], block: &Block, arguments: &[u8], size: usize) {
             for (&number, argument) in block.buckets.iter().zip(arguments.chunks_exact(size)) {
-                self.buckets[number as usize].arguments.extend_from_slice(argument);
+                buckets[number as usize].arguments.extend_from_slice(argument);
             }
-        };
+        }
+        // A constant size turns each copy into one move.
         match size {
-            4 => add_all(4),
-            8 => add_all(8),
-            _ => add_all(size),
+            4 => add_all(&mut self.buckets, block, arguments, 4),
+            8 => add_all(&mut self.buckets, block, arguments, 8),
+            _ => add_all(&mut self.buckets, block, arguments, size),
         }
     }
 

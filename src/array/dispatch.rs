@@ -6,7 +6,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use lamellar_core::support::FirstError;
+use lamellar_core::support::{FirstError, share_work};
 
 use super::buckets::{BLOCK, Block, Buckets};
 use super::combining::combine;
@@ -94,6 +94,7 @@ impl<'a> Dispatch<'a> {
                 }
                 // Other threads can apply this PE's own updates while this one sorts the next.
                 self.send(bucket, true, !is_parallel);
+                share_work(Darc::team(self.part));
             }
         }
         true

@@ -78,11 +78,7 @@ impl Tally {
             let mut dispatch = Dispatch::new(part, shift, plan);
             let len = dispatch.suitable_len();
             for (first, digits) in (0..).step_by(len).zip(digits.chunks(len)) {
-                let (indices, counts): (Vec<_>, Vec<_>) = (first..)
-                    .zip(digits)
-                    .filter(|(_, count)| **count > 0)
-                    .map(|(index, &count)| (index, u32::from(count)))
-                    .unzip();
+                let (indices, counts) = nonzero(first, digits);
                 if !dispatch.add(&indices, &kernel::load(&multiples, size, &counts)).await {
                     break;
                 }
@@ -116,4 +112,17 @@ fn count(digits: &mut [u8], indices: &[usize], carries: &mut Vec<usize>) -> Resu
     });
     let counted = counted.and_then(|()| rest.iter().copied().try_for_each(add));
     counted.map_err(|index| out_of_bounds(index, 1, len))
+}
+
+/// The indices, from `first`, of the digits that are not 0, and those digits.
+fn nonzero(first: usize, digits: &[u8]) -> (Vec<usize>, Vec<u32>) {
+    let (mut indices, mut counts, mut len) = (vec![0; digits.len()], vec![0; digits.len()], 0);
+    // No branch, since it could not be predicted.
+    for (index, &digit) in (first..).zip(digits) {
+        (indices[len], counts[len]) = (index, digit.into());
+        len += usize::from(digit > 0);
+    }
+    indices.truncate(len);
+    counts.truncate(len);
+    (indices, counts)
 }

@@ -1,6 +1,7 @@
 //! The actor that holds some of a PE's entries, and what it is sent.
 
 use std::collections::VecDeque;
+use std::hash::Hash;
 use std::mem::replace;
 use std::sync::Arc;
 
@@ -11,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::table::Table;
 use crate::{Actor, ActorContext, Error, Result, Value};
 
-/// How many updates are prefetched for at once: more than the processor can have misses in flight.
-const GROUP: usize = 64;
+/// How many updates lie between one prefetch for a key and the next, which depends on it.
+const STAGE: usize = 16;
 
 /// The kinds of update.
 pub(super) const INSERT: u8 = 0;
@@ -74,7 +75,7 @@ impl<K, V> Response<K, V> {
     }
 }
 
-impl<K: Value + Eq, V: Value + Clone> Actor for Shard<K, V> {
+impl<K: Value + Hash + Eq, V: Value + Clone> Actor for Shard<K, V> {
     type Message = Request<K, V>;
     type Reply = Response<K, V>;
 
@@ -107,27 +108,28 @@ impl<K: Value + Eq, V: Value + Clone> Actor for Shard<K, V> {
     }
 }
 
-impl<K: Value + Eq, V: Value + Clone> Container for Shard<K, V> {
+impl<K: Value + Hash + Eq, V: Value + Clone> Container for Shard<K, V> {
     fn apply(&mut self, updates: &mut Updates<'_>) -> Result<()> {
         // The last key that was not needed, and the longest update that has used its memory.
         let (mut spare_key, mut longest) = (None, 0);
-        // Slots are prefetched two groups ahead, and the entries that they lead to one group ahead.
-        let (mut for_slots, mut for_entries) = (updates.clone(), updates.clone());
-        for_slots.by_ref().take(GROUP).for_each(|update| self.table.prefetch_slot(update.word()));
+        // Each update prefetches a slot, an entry and a key for later ones. A burst of prefetches would
+        // be dropped in part.
+        let mut hashes = updates.clone().map(|update| update.word());
+        let mut ahead = [0; 3 * STAGE];
+        for hash in &mut ahead {
+            *hash = hashes.next().unwrap_or_default();
+            self.table.prefetch_slot(*hash);
+        }
         loop {
             self.merge_gathered();
             if updates.is_empty() {
                 return Ok(());
             }
-            for_entries
-                .by_ref()
-                .take(GROUP)
-                .for_each(|update| self.table.prefetch_entry(update.word()));
-            for_slots
-                .by_ref()
-                .take(GROUP)
-                .for_each(|update| self.table.prefetch_slot(update.word()));
-            for update in updates.by_ref().take(GROUP) {
+            for (at, update) in (0..ahead.len()).zip(updates.by_ref()) {
+                ahead[at] = hashes.next().unwrap_or_default();
+                self.table.prefetch_slot(ahead[at]);
+                self.table.prefetch_entry(ahead[(at + 2 * STAGE) % ahead.len()]);
+                self.table.prefetch_key(ahead[(at + STAGE) % ahead.len()]);
                 // A short key must not enter the table with the memory of a long one.
                 if spare_key.is_none() || 2 * update.encoded_len() < longest {
                     (spare_key, longest) = (None, 0);
@@ -140,7 +142,7 @@ impl<K: Value + Eq, V: Value + Clone> Container for Shard<K, V> {
     }
 }
 
-impl<K: Value + Eq, V: Value + Clone> Shard<K, V> {
+impl<K: Value + Hash + Eq, V: Value + Clone> Shard<K, V> {
     pub(super) fn new(merge: Merge<V>) -> Self {
         Self { table: Table::new(), merge, to_merge: VecDeque::new() }
     }

@@ -4,10 +4,11 @@
 //! entry, so growing moves no key, and a probe compares one only if all 32 bits match.
 
 use std::borrow::Borrow;
+use std::hash::{Hash, Hasher};
 
 use lamellar_core::support::{prefer_huge_pages, prefetch};
 
-const FEWEST_SLOTS: usize = 8;
+const GROUP: usize = 4;
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
@@ -16,17 +17,36 @@ struct Slot {
     number: u32,
 }
 
+/// Slots that share a cache line. Every probe starts at the first of a group.
+#[derive(Clone, Copy, Default)]
+#[repr(align(32))]
+struct Group([Slot; GROUP]);
+
 pub(super) struct Table<K, V> {
-    /// Their number is a power of two, and at least a quarter of them are empty.
-    slots: Vec<Slot>,
+    /// Their number is a power of two, and at least a quarter of their slots are empty.
+    groups: Vec<Group>,
     entries: Vec<(K, V)>,
     /// The hash of each entry, by which its slot is found when it moves.
     hashes: Vec<u32>,
 }
 
+/// A key's `Hash` is the only way to learn where its bytes are. This reads none of them.
+struct Prefetcher;
+
+impl Hasher for Prefetcher {
+    #[inline(always)]
+    fn write(&mut self, bytes: &[u8]) {
+        prefetch(bytes.as_ptr());
+    }
+
+    fn finish(&self) -> u64 {
+        0
+    }
+}
+
 impl<K, V> Table<K, V> {
     pub(super) fn new() -> Self {
-        Self { slots: vec![Slot::default(); FEWEST_SLOTS], entries: Vec::new(), hashes: Vec::new() }
+        Self { groups: vec![Group::default()], entries: Vec::new(), hashes: Vec::new() }
     }
 
     pub(super) fn entries(&self) -> &[(K, V)] {
@@ -43,12 +63,27 @@ impl<K, V> Table<K, V> {
     /// order.
     #[inline(always)]
     fn home(&self, hash: u32) -> usize {
-        (hash as usize * self.slots.len()) >> u32::BITS
+        ((hash as usize * self.groups.len()) >> u32::BITS) * GROUP
+    }
+
+    #[inline(always)]
+    fn slot_count(&self) -> usize {
+        self.groups.len() * GROUP
+    }
+
+    #[inline(always)]
+    fn slot(&self, at: usize) -> Slot {
+        self.groups[at / GROUP].0[at % GROUP]
+    }
+
+    #[inline(always)]
+    fn slot_mut(&mut self, at: usize) -> &mut Slot {
+        &mut self.groups[at / GROUP].0[at % GROUP]
     }
 
     #[inline(always)]
     fn after(&self, at: usize) -> usize {
-        (at + 1) & (self.slots.len() - 1)
+        (at + 1) & (self.slot_count() - 1)
     }
 
     /// The first slot for `hash` that is empty or whose entry's position passes `is_wanted`.
@@ -56,7 +91,7 @@ impl<K, V> Table<K, V> {
     fn probe(&self, hash: u32, is_wanted: impl Fn(usize) -> bool) -> usize {
         let mut at = self.home(hash);
         loop {
-            let slot = self.slots[at];
+            let slot = self.slot(at);
             if slot.number == 0 || slot.hash == hash && is_wanted(slot.number as usize - 1) {
                 return at;
             }
@@ -66,7 +101,7 @@ impl<K, V> Table<K, V> {
 
     #[inline(always)]
     pub(super) fn first_slot(&self, hash: u32) -> &impl Sized {
-        &self.slots[self.home(hash)]
+        &self.groups[self.home(hash) / GROUP]
     }
 
     #[inline(always)]
@@ -74,11 +109,32 @@ impl<K, V> Table<K, V> {
         prefetch(self.first_slot(hash));
     }
 
-    /// Prefetches the entry that most likely has `hash`. Its slot should have been prefetched earlier.
+    /// The position of the entry that has `hash`, if that is in its first group, and else any number.
+    /// There is no branch, since it could not be predicted.
+    #[inline(always)]
+    fn guess(&self, hash: u32) -> usize {
+        let slots = self.groups[self.home(hash) / GROUP].0.iter();
+        let numbers = slots.map(|slot| slot.number * u32::from(slot.hash == hash));
+        (numbers.fold(0, |all, number| all | number) as usize).wrapping_sub(1)
+    }
+
+    /// The slot should have been prefetched earlier.
     #[inline(always)]
     pub(super) fn prefetch_entry(&self, hash: u32) {
-        let number = self.slots[self.probe(hash, |_| true)].number as usize;
-        prefetch(self.entries.as_ptr().wrapping_add(number.saturating_sub(1)));
+        prefetch(self.entries.as_ptr().wrapping_add(self.guess(hash)));
+    }
+
+    /// Prefetches the memory that the key owns. Its entry should have been prefetched earlier.
+    #[inline(always)]
+    pub(super) fn prefetch_key(&self, hash: u32)
+    where
+        K: Hash,
+    {
+        if std::mem::needs_drop::<K>()
+            && let Some((key, _)) = self.entries.get(self.guess(hash))
+        {
+            key.hash(&mut Prefetcher);
+        }
     }
 
     /// The position of the entry for `key`.
@@ -87,14 +143,18 @@ impl<K, V> Table<K, V> {
     where
         K: Borrow<Q>,
     {
+        let guess = self.guess(hash);
+        if self.entries.get(guess).is_some_and(|(its_key, _)| its_key.borrow() == key) {
+            return Some(guess);
+        }
         let at = self.probe(hash, |position| self.entries[position].0.borrow() == key);
-        (self.slots[at].number as usize).checked_sub(1)
+        (self.slot(at).number as usize).checked_sub(1)
     }
 
     /// Adds an entry for a key that has none.
     #[inline]
     pub(super) fn push(&mut self, hash: u32, key: K, value: V) {
-        if self.entries.len() == self.slots.len() / 4 * 3 {
+        if self.entries.len() == self.slot_count() / 4 * 3 {
             self.grow();
         }
         self.entries.push((key, value));
@@ -105,21 +165,23 @@ impl<K, V> Table<K, V> {
     #[inline(always)]
     fn add_slot(&mut self, slot: Slot) {
         let at = self.probe(slot.hash, |_| false);
-        self.slots[at] = slot;
+        *self.slot_mut(at) = slot;
     }
 
     #[cold]
     fn grow(&mut self) {
-        let len = 2 * self.slots.len();
+        let len = 2 * self.slot_count();
         assert!(
             len <= 1 << u32::BITS,
             "one shard of a map holds at most {} entries",
             self.entries.len()
         );
-        let mut slots = Vec::with_capacity(len);
-        prefer_huge_pages(&mut slots);
-        slots.resize(len, Slot::default());
-        for slot in std::mem::replace(&mut self.slots, slots) {
+        let mut groups = Vec::with_capacity(len / GROUP);
+        prefer_huge_pages(&mut groups);
+        groups.resize(len / GROUP, Group::default());
+        for slot in
+            std::mem::replace(&mut self.groups, groups).into_iter().flat_map(|group| group.0)
+        {
             if slot.number != 0 {
                 self.add_slot(slot);
             }
@@ -132,17 +194,18 @@ impl<K, V> Table<K, V> {
     pub(super) fn swap_remove(&mut self, position: usize) -> (K, V) {
         let slot_of = |position| self.probe(self.hashes[position], |other| other == position);
         let (mut gap, moved) = (slot_of(position), slot_of(self.entries.len() - 1));
-        self.slots[moved].number = position as u32 + 1;
+        self.slot_mut(moved).number = position as u32 + 1;
         // Later slots move back into the gap, unless that would put them before their home.
-        let (mut at, mask) = (self.after(gap), self.slots.len() - 1);
-        while self.slots[at].number != 0 {
-            if at.wrapping_sub(self.home(self.slots[at].hash)) & mask >= at.wrapping_sub(gap) & mask
+        let (mut at, mask) = (self.after(gap), self.slot_count() - 1);
+        while self.slot(at).number != 0 {
+            if at.wrapping_sub(self.home(self.slot(at).hash)) & mask >= at.wrapping_sub(gap) & mask
             {
-                (self.slots[gap], gap) = (self.slots[at], at);
+                *self.slot_mut(gap) = self.slot(at);
+                gap = at;
             }
             at = self.after(at);
         }
-        self.slots[gap] = Slot::default();
+        *self.slot_mut(gap) = Slot::default();
         self.hashes.swap_remove(position);
         self.entries.swap_remove(position)
     }

@@ -17,7 +17,7 @@ use crate::base::records::Subject;
 use crate::collective::signature::{Collective, Signature};
 use crate::collective::value_algorithms;
 use crate::engine::flush_list::Buffered;
-use crate::team::FirstError;
+use crate::team::{FirstError, share_work};
 use crate::{Result, Team, Value, at_caller};
 
 /// PEs have several shards only up to about so many in all, since a sender needs a buffer for each.
@@ -83,6 +83,7 @@ pub fn update_all<A: Container, K: Value, V: Value>(
                 loop {
                     let Poll::Ready(room) = call.poll_room(cx.waker()) else {
                         rest = Some(updates);
+                        share_work(group.team());
                         return Poll::Pending;
                     };
                     let pushed =

@@ -16,10 +16,15 @@ use crate::base::sparse_table::SparseTable;
 /// A cursor has the number of records in its high half, and their bytes in the low.
 const ONE_RECORD: u64 = 1 << 32;
 
-pub(super) struct SendBuffers {
-    heads: SparseTable<Head>,
+/// Once one buffer in so many has been used, the heads are put in a slice, which is quicker.
+const DENSE_FROM_ONE_IN: usize = 16;
+
+pub(super) struct SendBuffers(Lock<Shared>);
+
+struct Shared {
+    heads: Arc<SparseTable<Head>>,
     /// One for each buffer that has been used.
-    storages: Lock<Vec<Storage>>,
+    storages: Vec<Storage>,
 }
 
 /// The state of one buffer that only the producer changes.
@@ -45,7 +50,10 @@ struct Storage {
 }
 
 /// The exclusive right to write to a set of buffers.
-pub(super) struct Producer(Arc<SendBuffers>);
+pub(super) struct Producer {
+    heads: Arc<SparseTable<Head>>,
+    buffers: Arc<SendBuffers>,
+}
 
 /// Gets a buffer's index, and the number and bytes of its new records.
 pub(super) type Taker<'a> = &'a dyn Fn(usize, u32, &[u8]);
@@ -53,18 +61,18 @@ pub(super) type Taker<'a> = &'a dyn Fn(usize, u32, &[u8]);
 impl SendBuffers {
     /// Gives `take` what is new in each buffer, and returns whether there was any.
     pub(super) fn take(&self, take: Taker<'_>) -> bool {
-        let (mut storages, mut has_news) = (self.storages.lock(), false);
-        for storage in storages.iter_mut() {
-            if self.heads[storage.index].cursor.load(Relaxed) != storage.taken {
+        let (Shared { heads, storages }, mut has_news) = (&mut *self.0.lock(), false);
+        for storage in storages {
+            let head = &heads[storage.index];
+            if head.cursor.load(Relaxed) != storage.taken {
                 has_news = true;
-                self.take_one(storage, take);
+                Self::take_one(head, storage, take);
             }
         }
         has_news
     }
 
-    fn take_one(&self, storage: &mut Storage, take: Taker<'_>) {
-        let (index, head) = (storage.index, &self.heads[storage.index]);
+    fn take_one(head: &Head, storage: &mut Storage, take: Taker<'_>) {
         let cursor = head.cursor.load(Acquire);
         let from = std::mem::replace(&mut storage.taken, cursor);
         if let new @ 1.. = cursor - from {
@@ -74,7 +82,7 @@ impl SendBuffers {
                 let start = head.start.load(Relaxed).add(from as u32 as usize);
                 std::slice::from_raw_parts(start, new as u32 as usize)
             };
-            take(index, (new / ONE_RECORD) as u32, bytes);
+            take(storage.index, (new / ONE_RECORD) as u32, bytes);
         }
     }
 }
@@ -103,6 +111,7 @@ impl Cursor<'_> {
         // SAFETY: the record fits in the buffer, past the cursor, where nobody else looks.
         unsafe {
             let end = head.start.load(Relaxed).add(used);
+
             end.copy_from_nonoverlapping(prefix.as_ptr(), prefix.len());
             end.add(prefix.len()).copy_from_nonoverlapping(value.as_ptr(), value.len());
         }
@@ -114,16 +123,18 @@ impl Cursor<'_> {
 impl Producer {
     /// Makes `count` buffers, which have no memory yet.
     pub(super) fn new(count: usize) -> Self {
-        Self(Arc::new(SendBuffers { heads: SparseTable::new(count), storages: Lock::default() }))
+        let heads = Arc::new(SparseTable::new(count));
+        let shared = Shared { heads: heads.clone(), storages: Vec::new() };
+        Self { heads, buffers: Arc::new(SendBuffers(Lock::new(shared))) }
     }
 
     pub(super) fn buffers(&self) -> &Arc<SendBuffers> {
-        &self.0
+        &self.buffers
     }
 
     #[inline(always)]
     pub(super) fn cursor(&mut self) -> Cursor<'_> {
-        Cursor { dense: self.0.heads.dense(), all: &self.0.heads }
+        Cursor { dense: self.heads.dense(), all: &self.heads }
     }
 
     /// Gives `take` the rest of a buffer, and empties it. `refit` may replace its memory, and says
@@ -134,13 +145,18 @@ impl Producer {
         take: Taker<'_>,
         refit: impl FnOnce(&mut Vec<u8>) -> usize,
     ) {
-        let (head, mut storages) = (&self.0.heads[index], self.0.storages.lock());
+        let Shared { heads, storages } = &mut *self.buffers.0.lock();
+        if heads.dense().is_empty() && DENSE_FROM_ONE_IN * storages.len() >= heads.len() {
+            *heads = Arc::new(dense_copy(heads));
+            self.heads = heads.clone();
+        }
+        let head = &heads[index];
         if head.storage.load(Relaxed) == 0 {
             storages.push(Storage { index, ..Storage::default() });
             head.storage.store(storages.len(), Relaxed);
         }
         let storage = &mut storages[head.storage.load(Relaxed) - 1];
-        self.0.take_one(storage, take);
+        SendBuffers::take_one(head, storage, take);
         // With no room meanwhile, a panic in `refit` leaves nothing dangling.
         head.capacity.store(0, Relaxed);
         head.cursor.store(0, Relaxed);
@@ -154,14 +170,27 @@ impl Producer {
     /// Whether there is such a buffer, and it has no memory yet.
     #[inline]
     pub(super) fn is_unused(&self, index: usize) -> bool {
-        let heads = &self.0.heads;
+        let heads = &self.heads;
         heads.get(index).map_or(index < heads.len(), |head| head.capacity.load(Relaxed) == 0)
     }
 
     /// The indices of the buffers that have been used.
     pub(super) fn used(&self) -> Vec<usize> {
-        self.0.storages.lock().iter().map(|storage| storage.index).collect()
+        self.buffers.0.lock().storages.iter().map(|storage| storage.index).collect()
     }
+}
+
+fn dense_copy(heads: &SparseTable<Head>) -> SparseTable<Head> {
+    let mut copy = SparseTable::new_dense(heads.len());
+    for (index, Head { cursor, start, capacity, storage }) in heads.iter() {
+        copy[index] = Head {
+            cursor: cursor.load(Relaxed).into(),
+            start: start.load(Relaxed).into(),
+            capacity: capacity.load(Relaxed).into(),
+            storage: storage.load(Relaxed).into(),
+        };
+    }
+    copy
 }
 
 #[cfg(test)]

@@ -33,7 +33,16 @@ pub(crate) struct SparseTable<T> {
 
 impl<T: Default> SparseTable<T> {
     pub(crate) fn new(len: usize) -> Self {
-        let (dense, roots) = if len <= LONGEST_DENSE { (len, 0) } else { (0, ROOTS) };
+        Self::with(len, len <= LONGEST_DENSE)
+    }
+
+    /// A table that is a slice, however long.
+    pub(crate) fn new_dense(len: usize) -> Self {
+        Self::with(len, true)
+    }
+
+    fn with(len: usize, is_dense: bool) -> Self {
+        let (dense, roots) = if is_dense { (len, 0) } else { (0, ROOTS) };
         Self {
             dense: (0..dense).map(|_| T::default()).collect(),
             roots: (0..roots).map(|_| Link::new()).collect(),

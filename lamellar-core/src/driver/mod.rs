@@ -283,7 +283,13 @@ impl Driver for ThreadPool {
 
     fn work_queued(&self) {
         self.progress_thread.wake();
-        if !self.is_current() && self.searching.load(SeqCst) == 0 {
+        if !self.is_current() {
+            self.share_work();
+        }
+    }
+
+    fn share_work(&self) {
+        if self.searching.load(SeqCst) == 0 {
             self.wake_workers(1);
         }
     }

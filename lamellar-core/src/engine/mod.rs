@@ -81,6 +81,9 @@ pub(crate) trait Driver: Send + Sync {
     /// Called when work is added to the run queue.
     fn work_queued(&self);
 
+    /// Asks an idle thread to run queued work, because the calling one will go on producing it.
+    fn share_work(&self) {}
+
     /// Called when a future on another executor waits for incoming data, so that a thread polls for
     /// it.
     fn listen(&self);

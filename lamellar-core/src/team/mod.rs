@@ -13,9 +13,9 @@ pub use reply::Reply;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub use task::Task;
 
-use crate::engine::Engine;
 use crate::engine::group::{Group, GroupRef};
 use crate::engine::objects::{ObjectRef, WORLD, handles};
+use crate::engine::{Engine, run_queue};
 use crate::{Error, ErrorKind, Result};
 
 /// A group of PEs, ranked from 0. A [`World`](crate::World) derefs to the team of all PEs.
@@ -165,5 +165,14 @@ impl Serialize for Team {
 impl<'de> Deserialize<'de> for Team {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         handles::deserialize(deserializer, "Team", Self::from_ref)
+    }
+}
+
+/// Asks an idle thread of this PE, if it has one, to run queued work. Without this, a thread that
+/// produces work for its own PE runs it too, when it next waits.
+pub fn share_work(team: &Team) {
+    let engine = team.engine();
+    if run_queue::permits(engine) > 1 && !engine.is_forked() && run_queue::queued_work(engine) > 0 {
+        engine.driver.share_work();
     }
 }
