@@ -4,8 +4,9 @@
 //! LAMELLAR_PES=4 cargo run --release --example kmer_count -- examples/data/lambda_NC_001416.fa
 //! ```
 //!
-//! Each PE takes a share of the input and sends every k-mer to the actor that owns it. The
-//! runtime does the batching. A second pass can then ask the owners for the counts of each read.
+//! Each PE takes a share of the input, cuts it into runs of k-mers that belong in one bin, and sends
+//! each run to the actor that owns the bin. The runtime does the batching. A second pass can then ask
+//! the owners for the counts of each read.
 
 mod kmers;
 mod progress;
@@ -23,6 +24,7 @@ use clap::Parser;
 use common::command_line;
 use lamellar::prelude::*;
 
+use kmers::Splitter;
 use progress::Progress;
 use share::{Share, describe};
 use table::{Counter, Summary};
@@ -72,11 +74,12 @@ async fn count(world: &World, arguments: &Arguments) -> Result<(), Failure> {
     let k = usize::from(arguments.k);
     let shares = Share::plan(world, &arguments.files, arguments.median_below.is_some()).await?;
 
-    let counters = ActorGroup::new(world, Counter::default()).await?;
+    let counters = ActorGroup::new(world, Counter::new(k)).await?;
     agree(world, send_shares(&counters, &shares, k).await).await?;
-    let table = counters.end_epoch(Counter::finish).await?.remove(0);
+    let finish = |counter: &mut Counter| counter.finish(arguments.median_below.is_some());
+    let (summary, table) = counters.end_epoch(finish).await?.remove(0);
 
-    let printed = match world.gather_value(0, table.summary()).await? {
+    let printed = match world.gather_value(0, summary).await? {
         Some(parts) => print(parts.into_iter().sum::<Summary>().to_string().as_bytes()),
         None => Ok(()),
     };
@@ -97,7 +100,7 @@ async fn send_shares(
     shares: &[Share<'_>],
     k: usize,
 ) -> Result<(), Failure> {
-    let (mut sender, owners) = (counters.sender(), counters.num_actors());
+    let (mut sender, mut splitter) = (counters.sender(), Splitter::new(k, counters.num_actors()));
     let mut progress = Progress::new(counters.team().my_pe() == 0);
     for share in shares {
         let unreadable = |cause| describe(share.name, cause);
@@ -107,8 +110,7 @@ async fn send_shares(
             for piece in kmers::pieces(sequence, k) {
                 progress.advance(share.name, piece.len() + 1 - k);
                 if share.takes(pieces_seen) {
-                    let kmers = kmers::canonical(piece, k);
-                    sender.send_all(kmers.map(|kmer| (kmers::owner(kmer, owners), kmer))).await?;
+                    sender.send_all(splitter.split(piece)).await?;
                 }
                 pieces_seen += 1;
             }

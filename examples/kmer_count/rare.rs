@@ -6,9 +6,10 @@ use std::ops::Range;
 use lamellar::prelude::*;
 use tempfile::SpooledTempFile;
 
+use crate::kmers::{self, Splitter};
 use crate::share::{Share, describe};
 use crate::table::Lookup;
-use crate::{Failure, agree, kmers, print};
+use crate::{Failure, agree, print};
 
 /// Reads are looked up together until they have about this many k-mers.
 const BATCH_KMERS: usize = 1 << 16;
@@ -44,7 +45,7 @@ async fn find(
         return Ok(());
     }
     let Some(mut records) = share.open()? else { return Ok(()) };
-    let (mut sender, owners) = (table.sender(), table.num_actors());
+    let (mut sender, mut splitter) = (table.sender(), Splitter::new(k, table.num_actors()));
     loop {
         let mut reads = Vec::<(Vec<u8>, Range<usize>)>::new();
         let mut batch = Vec::new();
@@ -52,15 +53,18 @@ async fn find(
             && let Some(sequence) = records.next_whole()?
         {
             let start = batch.len();
-            batch.extend(kmers::canonical(sequence, k));
+            for piece in kmers::pieces(sequence, k) {
+                for (pe, (bin, super_kmer)) in splitter.split(piece) {
+                    batch.extend(super_kmer.canonical_kmers(k).map(|kmer| (pe, (bin, kmer))));
+                }
+            }
             reads.push((records.name().to_vec(), start..batch.len()));
         }
         if reads.is_empty() {
             return Ok(lines.rewind().map_err(about_spool)?);
         }
 
-        let questions = batch.into_iter().map(|kmer| (kmers::owner(kmer, owners), kmer));
-        let mut counts = sender.ask_all(questions).await?;
+        let mut counts = sender.ask_all(batch).await?;
         let mut text = Vec::new();
         for (name, its_kmers) in reads {
             let median = median(&mut counts[its_kmers]);

@@ -149,7 +149,8 @@ impl Records {
         let start = self.sequence.len();
         self.lines.append_to(&mut self.sequence)?;
         let length = self.sequence.len() - start;
-        if self.sequence[start..].iter().any(u8::is_ascii_whitespace) {
+        // White space is among the lowest bytes, and their minimum is vectorised.
+        if self.sequence[start..].iter().fold(u8::MAX, |least, &byte| least.min(byte)) <= b' ' {
             self.sequence.extract_if(start.., |byte| byte.is_ascii_whitespace()).for_each(drop);
         }
         Ok(length)

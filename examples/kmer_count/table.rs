@@ -1,4 +1,4 @@
-//! Each PE's part of the table of counts: one actor that fills it, and one that answers from it.
+//! Each PE's bins: one actor that fills and counts them, and one that answers from their counts.
 
 use std::fmt;
 use std::iter::Sum;
@@ -6,43 +6,94 @@ use std::iter::Sum;
 use lamellar::prelude::*;
 use serde::{Deserialize, Serialize};
 
-/// Its hash has nothing in common with `kmers::owner`, whose top bits are alike on one PE.
+use crate::kmers::{BINS_PER_PE, SuperKmer};
+
 type Counts = foldhash::HashMap<u64, u64>;
 
-/// Counts each k-mer that it is sent.
-#[derive(Default)]
-pub struct Counter(Counts);
+/// A bin with so many super-k-mers is first counted before the end, in case that takes less memory.
+const FIRST_TRIAL: usize = 8192;
+
+/// Counting is put off, so that it can be done a bin at a time, in the cache.
+#[derive(Clone)]
+struct Bin {
+    waiting: Vec<SuperKmer>,
+    counted: Vec<(u64, u64)>,
+    next_trial: usize,
+}
+
+impl Bin {
+    fn count(&self, k: usize) -> Counts {
+        let capacity = self.counted.len() + 4 * self.waiting.len();
+        let mut counts = Counts::with_capacity_and_hasher(capacity, Default::default());
+        counts.extend(self.counted.iter().copied());
+        for super_kmer in &self.waiting {
+            for kmer in super_kmer.canonical_kmers(k) {
+                *counts.entry(kmer).or_default() += 1;
+            }
+        }
+        counts
+    }
+
+    /// With this, memory follows the number of distinct k-mers however deep the coverage is.
+    fn try_to_shrink(&mut self, k: usize) {
+        let counts = self.count(k);
+        if counts.len() < self.counted.len() + self.waiting.len() {
+            (self.counted, self.waiting) = (counts.into_iter().collect(), Vec::new());
+        }
+        self.next_trial = FIRST_TRIAL.max(4 * self.waiting.len()).max(self.counted.len());
+    }
+}
+
+/// Counts the k-mers of each super-k-mer that it is sent.
+pub struct Counter {
+    k: usize,
+    bins: Vec<Bin>,
+}
 
 impl Actor for Counter {
-    type Message = u64;
+    type Message = (u16, SuperKmer);
     type Reply = ();
 
-    fn handle(&mut self, kmer: u64, _: &mut ActorContext<'_, Self>) {
-        *self.0.entry(kmer).or_default() += 1;
+    fn handle(&mut self, (bin, super_kmer): (u16, SuperKmer), _: &mut ActorContext<'_, Self>) {
+        let bin = &mut self.bins[usize::from(bin)];
+        bin.waiting.push(super_kmer);
+        if bin.waiting.len() == bin.next_trial {
+            bin.try_to_shrink(self.k);
+        }
     }
 }
 
 impl Counter {
-    pub fn finish(&mut self) -> Lookup {
-        Lookup(std::mem::take(&mut self.0))
+    pub fn new(k: usize) -> Self {
+        let empty = Bin { waiting: Vec::new(), counted: Vec::new(), next_trial: FIRST_TRIAL };
+        Self { k, bins: vec![empty; BINS_PER_PE] }
+    }
+
+    /// Counts every bin. The counts stay in the lookup only if they `are_kept`.
+    pub fn finish(&mut self, are_kept: bool) -> (Summary, Lookup) {
+        let mut kept = Vec::new();
+        let summarise = |bin: Bin| {
+            let mut counts = bin.count(self.k);
+            let summary = counts.values().copied().map(Summary::of_one_kmer).sum::<Summary>();
+            if are_kept {
+                counts.shrink_to_fit();
+                kept.push(counts);
+            }
+            summary
+        };
+        (self.bins.drain(..).map(summarise).sum(), Lookup(kept))
     }
 }
 
-/// Tells how often a k-mer was counted.
-pub struct Lookup(Counts);
+/// Tells how often a k-mer of a bin was counted.
+pub struct Lookup(Vec<Counts>);
 
 impl Actor for Lookup {
-    type Message = u64;
+    type Message = (u16, u64);
     type Reply = u64;
 
-    fn handle(&mut self, kmer: u64, _: &mut ActorContext<'_, Self>) -> u64 {
-        self.0.get(&kmer).copied().unwrap_or(0)
-    }
-}
-
-impl Lookup {
-    pub fn summary(&self) -> Summary {
-        self.0.values().copied().map(Summary::of_one_kmer).sum()
+    fn handle(&mut self, (bin, kmer): (u16, u64), _: &mut ActorContext<'_, Self>) -> u64 {
+        self.0[usize::from(bin)].get(&kmer).copied().unwrap_or(0)
     }
 }
 
