@@ -6,7 +6,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use lamellar_core::support::{FirstError, share_work};
+use lamellar_core::support::{FirstError, share_work, yield_now};
 
 use super::buckets::{BLOCK, Block, Buckets};
 use super::combining::combine;
@@ -16,7 +16,7 @@ use super::request::{self, Action, Answer, RequestRef, Work};
 use crate::{Darc, Result};
 
 /// The requests in flight for one bucket, if the action commutes.
-const MOST_IN_FLIGHT: usize = 3;
+const MOST_IN_FLIGHT: usize = 6;
 
 /// What a batch does. Arguments and results are bytes, so that this code is compiled once.
 pub(super) struct Plan<'a> {
@@ -85,16 +85,19 @@ impl<'a> Dispatch<'a> {
     /// Adds the next updates, with their `arguments` unless they share one. Returns whether the batch
     /// goes on, which it does not after a failure.
     pub(super) async fn add(&mut self, mut indices: &[usize], mut arguments: &[u8]) -> bool {
-        let is_parallel = Darc::team(self.part).num_threads() > 1;
+        // Other threads can apply this PE's own updates while this one sorts the next. Results would take
+        // longer to come back from their caches than to fetch here.
+        let is_parallel = Darc::team(self.part).num_threads() > 1 && self.plan.results.is_none();
         while !indices.is_empty() {
             self.add_block(&mut indices, &mut arguments);
             while let Some(bucket) = self.buckets.next_full() {
                 if !self.make_room(bucket).await {
                     return false;
                 }
-                // Other threads can apply this PE's own updates while this one sorts the next.
                 self.send(bucket, true, !is_parallel);
                 share_work(Darc::team(self.part));
+                // The other PEs' requests wait until this thread yields, and soon so would their batches.
+                yield_now().await;
             }
         }
         true
