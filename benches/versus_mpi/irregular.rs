@@ -8,7 +8,7 @@ use crate::sample::{Load, time};
 
 /// For each PE, at the usual size.
 const TABLE: usize = 1 << 20;
-const INDICES: usize = 1 << 24;
+pub const INDICES: usize = 1 << 24;
 
 fn hash(value: usize) -> u64 {
     fastrand::Rng::with_seed(value as u64).u64(..)

@@ -29,6 +29,10 @@ fn measure(case: &str, job: Job) -> Outcome<f64> {
     if case == EMPTY {
         return Ok(start.elapsed().as_secs_f64() * 1e3);
     }
+    figure_in(case, &output)
+}
+
+pub fn figure_in(case: &str, output: &str) -> Outcome<f64> {
     let figure = output.split_whitespace().nth(1).and_then(|word| word.parse().ok());
     Ok(figure.ok_or_else(|| format!("{case} printed no figure: {output:?}"))?)
 }

@@ -1,6 +1,6 @@
 //! Runs each case alternately with its MPI counterpart, and prints tables of ratios.
 //!
-//! `cargo bench` runs every row and every sweep; `cargo bench -- WORD...` those whose name holds one
+//! `cargo bench` runs every row, job and sweep; `cargo bench -- WORD...` those whose name holds one
 //! of the words. With `--update-docs`, each table that is measured whole is put in `docs/`.
 
 mod buffer;
@@ -8,8 +8,9 @@ mod build_cost;
 mod collectives;
 mod costs;
 mod gossip;
+mod inputs;
 mod irregular;
-mod kmers;
+mod jobs;
 mod launch;
 mod maps;
 mod messages;
@@ -42,8 +43,9 @@ fn main() -> ExitCode {
     let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
     let updates_docs = env::args().any(|word| word == "--update-docs");
     let outcome = run_sweeps(&is_wanted, updates_docs).and_then(|()| {
+        run_jobs(&|name| is_wanted(&format!("job: {name}")), updates_docs)?;
         let all = compare(&|title| is_wanted(&format!("case: {title}")))?;
-        let is_whole = all.len() == ROWS.len() + 1 + build_cost::ROWS.len();
+        let is_whole = all.len() == ROWS.len() + build_cost::ROWS.len();
         if updates_docs && is_whole { report::update_docs(&all) } else { Ok(()) }
     });
     outcome.map_or_else(
@@ -75,6 +77,18 @@ fn run_sweeps(is_wanted: &dyn Fn(&str) -> bool, updates_docs: bool) -> Outcome<(
     Ok(())
 }
 
+fn run_jobs(is_wanted: &dyn Fn(&str) -> bool, updates_docs: bool) -> Outcome<()> {
+    if jobs::names().any(is_wanted) {
+        println!("{}", jobs::HEADING);
+    }
+    let lines = jobs::measure(is_wanted)?;
+    if updates_docs && jobs::names().all(is_wanted) {
+        report::replace_table(jobs::HEADING, lines)
+    } else {
+        Ok(())
+    }
+}
+
 fn compare(is_wanted: &dyn Fn(&str) -> bool) -> Outcome<Vec<Figures>> {
     let mpi = Mpi::build()?;
     let mut all = Vec::new();
@@ -98,9 +112,7 @@ fn compare(is_wanted: &dyn Fn(&str) -> bool) -> Outcome<Vec<Figures>> {
         }
         print_row(row, &pairs);
     }
-    if is_wanted(kmers::ROW.name) {
-        print_row(&kmers::ROW, &kmers::measure()?);
-    }
+
     if build_cost::ROWS.iter().any(|row| is_wanted(row.name)) {
         for (row, value) in build_cost::ROWS.iter().zip(build_cost::measure()?) {
             print_row(row, &[(value, None)]);

@@ -13,11 +13,11 @@ const MERGES: usize = 4_000_000;
 /// So each key is merged about four times.
 const KEYS: usize = MERGES / 4;
 
-/// The case is `CONTAINER_KEYS`. Gives the milliseconds to fill an empty map.
+/// The case is `CONTAINER_KEYS`. Gives the milliseconds to fill an empty map. A plain one is for a job of
+/// one PE.
 pub async fn measure(world: &World, case: &str, load: Load) -> Result<f64> {
     let is_plain = case.starts_with("plain");
-    // The plain map gets as many distinct keys as each PE owns.
-    let keys = KEYS * load.scale * if is_plain { 1 } else { world.num_pes() };
+    let keys = KEYS * load.scale * world.num_pes();
     let numbers: Vec<u64> =
         load.draw(world, keys).take(MERGES * load.scale).map(|key| key as u64).collect();
     if case.ends_with("integers") {
@@ -39,13 +39,13 @@ async fn fill<K: Value + Hash + Eq, I: ExactSizeIterator<Item = K> + Send>(
     let (mut plain, mut spread) = (Vec::new(), Vec::new());
     // Each sample is one pass, and the maps are checked and dropped between them.
     let mut times = Vec::new();
-    for _ in 0..3 {
+    for _ in 0..if count > MERGES as u64 { 1 } else { 3 } {
         let timing = once(world, async || {
             if !is_plain {
                 let map = DistMap::new(world, |count: &mut u64, more| *count += more).await?;
                 map.batch_merge(keys().map(|key| (key, 1))).await?;
                 spread.push(map);
-            } else if world.my_pe() == 0 {
+            } else {
                 let mut map = HashMap::<K, u64>::new();
                 keys().for_each(|key| *map.entry(key).or_default() += 1);
                 plain.push(map);

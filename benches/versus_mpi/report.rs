@@ -73,8 +73,8 @@ pub fn docs() -> PathBuf {
 /// Replaces the table in `performance.md` that starts as `heading` does.
 pub fn replace_table(heading: &str, lines: Vec<String>) -> Outcome<()> {
     let page = fs::read_to_string(docs().join("performance.md"))?;
-    let first_cell = String::from_iter(heading.split_inclusive('|').take(2));
-    let (before, table) = page.split_once(&first_cell).ok_or("the page lacks a table")?;
+    let first_cells = String::from_iter(heading.split_inclusive('|').take(3));
+    let (before, table) = page.split_once(&first_cells).ok_or("the page lacks a table")?;
     let after = table.split_once("\n\n").map_or("", |(_, after)| after);
     let page = format!("{before}{heading}\n{}\n\n{after}", lines.join("\n"));
     Ok(fs::write(docs().join("performance.md"), page)?)

@@ -97,14 +97,25 @@ pub const ROWS: &[Row] = &[
     versus("all-to-all, 1 MiB", 2, "µs", "alltoall_1m", TimeRatio(1.25)).aiming_at(0.9),
     Row {
         case: "actor_histo",
-        ..versus("histogram by actor", 2, "M/s", "histo", RateRatio(0.75)).aiming_at(2.0)
+        ..versus("histogram by actor", 2, "M/s", "histo", RateRatio(1.0)).aiming_at(2.0)
     },
     Row {
         case: "hinted_histo",
-        ..versus("histogram by actor, with `place_of`", 2, "M/s", "histo", RateRatio(0.75))
+        ..versus("histogram by actor, with `place_of`", 2, "M/s", "histo", RateRatio(1.0))
             .aiming_at(2.0)
     },
-    versus("histogram by array", 2, "M/s", "histo", RateRatio(1.0)).aiming_at(2.0),
+    versus("histogram by array", 2, "M/s", "histo", RateRatio(1.25)).aiming_at(2.0),
+    Row {
+        case: "sparse_histo",
+        ..versus(
+            "histogram by array, in batches shorter than it",
+            2,
+            "M/s",
+            "histo",
+            RateRatio(1.0),
+        )
+        .aiming_at(2.0)
+    },
     versus("index-gather", 2, "M/s", "gather", RateRatio(1.0)).aiming_at(2.0),
     Row {
         rival: Some(Rival::Ours("all_reduce_4m")),

@@ -77,3 +77,18 @@ pub async fn drop_replies(world: World) -> Result<()> {
     assert!(leaked < 16 * ROUNDS * REPLIES, "{leaked} bytes for {} replies", ROUNDS * REPLIES);
     Ok(())
 }
+
+/// PE 0 merges, and PE 1, which is another process, counts.
+pub async fn merge_known_keys(world: World) -> Result<()> {
+    const MERGES: usize = 100_000;
+    let map = DistMap::<String, u64>::new(&world, |count, more| *count += more).await?;
+    let allocations = growth(&ALLOCATIONS, async || {
+        if world.my_pe() == 0 {
+            map.batch_merge((0..MERGES).map(|n| (format!("key {}", n % 1000), 1))).await?;
+        }
+        world.barrier().await
+    });
+    let allocations = allocations.await?;
+    assert!(world.my_pe() == 0 || allocations < MERGES / 10, "{allocations} allocations");
+    Ok(())
+}

@@ -114,6 +114,12 @@ fn main() -> ExitCode {
         "miss-a-barrier" => builder.run(survival::miss_a_barrier),
         "wait-in-every-way" => builder.threads(1).run(survival::wait_in_every_way),
         "scale" => builder.backend(Backend::Sim).buffer_bytes(scale::BUDGET).run(scale::measure),
+        "merge-known-keys" => builder.run(allocations::merge_known_keys),
+        "talk-to-a-few" => builder.backend(Backend::Sim).run(scale::talk_to_a_few),
+        "add-at-random" => {
+            let count = std::env::args().nth(2).map_or(1 << 18, |count| count.parse().unwrap());
+            builder.backend(Backend::Sim).run(move |world| scale::add_at_random(world, count))
+        }
 
         "lopsided" => builder.run(telemetry::lopsided),
         "subscribe" => telemetry::subscribe(),

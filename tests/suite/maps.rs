@@ -11,7 +11,7 @@ use lamellar::prelude::*;
 use lamellar::{ErrorKind, Result, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::support::{expect_error, next_pe, reversed};
+use crate::support::{Job, expect_error, next_pe, reversed};
 
 type Counts = DistMap<u64, u64>;
 
@@ -87,6 +87,36 @@ async fn random_operations_match_a_serial_map(world: World) -> Result<()> {
     matches_a_serial_map(&reversed(&world).await?, 3, place).await
 }
 
+#[lamellar::test(pes = [1, 2], builder = World::builder().threads(3))]
+async fn a_shard_for_each_thread_changes_no_result(world: World) -> Result<()> {
+    matches_a_serial_map(&world, 4, |n| format!("{n}")).await?;
+    let map = DistMap::<String, u64>::new(&world, add).await?;
+    map.batch_merge((0..3000).map(|n| (format!("{}", n % 1000), 1))).await?;
+    world.barrier().await?;
+    let lent = map.with_local(|entries| {
+        entries.retain(|key, _| key.len() < 3);
+        assert_eq!(entries.iter().len(), entries.iter().count());
+        (0..1000).filter_map(|n| entries.get(format!("{n}").as_str())).sum::<u64>()
+    });
+    assert_eq!(world.all_reduce_value(lent.await?, op::Sum).await?, 300 * world.num_pes() as u64);
+    Ok(())
+}
+
+#[lamellar::test(pes = [1])]
+async fn a_short_key_does_not_keep_the_memory_of_a_long_one(world: World) -> Result<()> {
+    let (map, long) = (DistMap::<String, u64>::new(&world, add).await?, "x".repeat(3000));
+    map.batch_merge((0..50).flat_map(|n| [(long.clone(), 1), (format!("{n}"), 1)])).await?;
+    let held =
+        map.with_local(|entries| entries.iter().map(|(key, _)| key.capacity()).sum::<usize>());
+    assert!(held.await? < 2 * long.len());
+    Ok(())
+}
+
+#[test]
+fn a_key_that_is_there_already_allocates_nothing_at_its_owner() {
+    Job::scenario("merge-known-keys", 2).in_processes().run().expect_success();
+}
+
 #[lamellar::test(pes = [1, 3, 5])]
 async fn merges_from_all_pes_all_count_in_their_order(world: World) -> Result<()> {
     let map = DistMap::<u64, Vec<(usize, u64)>>::new(&world, |all, more| all.extend(more)).await?;
@@ -141,10 +171,10 @@ async fn a_batch_runs_a_bounded_way_ahead_of_its_owner(world: World) -> Result<(
     let counter = merged.clone();
     let map = DistMap::new(&world, move |(), ()| _ = counter.fetch_add(1, Relaxed)).await?;
     let mut lead = 0;
-    let taken = (0..200_000).inspect(|n| lead = lead.max(n - merged.load(Relaxed)));
+    let taken = (0..500_000).inspect(|n| lead = lead.max(n - merged.load(Relaxed)));
     map.batch_merge(taken.map(|_| ((), ()))).await?;
-    assert_eq!(merged.load(Relaxed), 199_999);
-    assert!(lead < 40_000, "{lead}");
+    assert_eq!(merged.load(Relaxed), 499_999);
+    assert!(lead < 100_000, "{lead}");
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 pub(crate) struct Counter(AtomicU64);
 
 /// Just below 2^32, so that truncation to 32 bits fails in tests rather than after hours.
-const START: u64 = (1 << 32) - 100;
+pub(crate) const START: u64 = (1 << 32) - 100;
 
 impl Default for Counter {
     fn default() -> Self {

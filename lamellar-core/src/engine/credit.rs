@@ -18,7 +18,7 @@ use super::frame::{CREDIT_RETURN, CreditClass, Header, Kind, ONE_WAY, PAUSE, Tag
 use super::group::Group;
 use super::run_queue::{self, Batch};
 use super::{Engine, link};
-use crate::base::counter::Counter;
+use crate::base::counter::{self, Counter};
 use crate::base::lock::Lock;
 use crate::base::sort::sort_by_number;
 use crate::base::wakers::WaitList;
@@ -208,6 +208,7 @@ pub(crate) fn release(engine: &Engine, source: usize, class: CreditClass, cost: 
 /// Thresholds are at most a quarter of a window apart, so most of a window is always usable.
 #[inline]
 fn crosses_threshold(engine: &Engine, class: CreditClass, total: u64, cost: u64) -> bool {
+    let total = total - counter::START;
     (total ^ (total + cost)) >> (engine.limits.window(class) / 4).ilog2() != 0
 }
 

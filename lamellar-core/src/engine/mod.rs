@@ -156,6 +156,8 @@ struct Peer {
     requests: Lock<requests::Requests>,
     /// The number of the last envelope that has come from it.
     last_envelope: AtomicU64,
+    /// Whether that envelope was patient.
+    is_patient: AtomicBool,
 }
 
 impl Engine {

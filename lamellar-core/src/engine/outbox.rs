@@ -51,6 +51,8 @@ pub(super) struct Outbox {
     idle_flushes: u8,
     /// The records being added whose attachments have left already, and which must follow them directly.
     attaching: u32,
+    /// The patient envelopes that the buffer starts with, and where they end.
+    patient: (u32, usize),
     pub(super) unacknowledged: Unacknowledged,
     pub(super) traffic_stats: TrafficStats,
 }
@@ -78,6 +80,9 @@ thread_local! {
 /// An outbox stays listed for so many idle flushes, or until a tick. Listing it takes an atomic update, which would
 /// delay every round trip.
 const IDLE_FLUSHES: u8 = 4;
+
+/// An outbox grows from this, so one that gets little takes little.
+const FIRST_BUFFER: usize = 256;
 
 /// A longer encode buffer goes back to the pool.
 const LONGEST_KEPT_BUFFER: usize = 64 << 10;
@@ -313,7 +318,12 @@ pub(crate) fn append_packet(
 }
 
 /// Adds an envelope as a frame of its own, which is neither charged nor counted as work.
-pub(super) fn append_envelope(engine: &Engine, pe: usize, [first, second]: [&[u8]; 2]) {
+pub(super) fn append_envelope(
+    engine: &Engine,
+    pe: usize,
+    [first, second]: [&[u8]; 2],
+    is_patient: bool,
+) {
     let (len, outbox) = (first.len() + second.len(), &mut *engine.peers[pe].outbox.lock());
     if engine.departure(pe).is_some() {
         return;
@@ -324,7 +334,11 @@ pub(super) fn append_envelope(engine: &Engine, pe: usize, [first, second]: [&[u8
     }
     list_as_unflushed(engine, pe);
     let header = Header::new(Tag::new(ENVELOPE, 0), WORLD, 0, len);
+    let joins_patient = is_patient && outbox.patient.1 == outbox.buffer.len();
     extend_batch(engine, outbox, &[header.as_bytes(), first, second]);
+    if joins_patient {
+        outbox.patient = (outbox.patient.0 + 1, outbox.buffer.len());
+    }
     outbox.traffic_stats.count(RELAYED, 0, len);
 }
 
@@ -408,7 +422,7 @@ fn open_frame(
         }
     }
     if outbox.buffer.capacity() == 0 {
-        outbox.buffer = engine.pool.take(engine.limits.batch);
+        outbox.buffer = engine.pool.take(FIRST_BUFFER);
     }
     list_as_unflushed(engine, pe);
 
@@ -484,6 +498,7 @@ fn seal(engine: &Engine, pe: usize, outbox: &mut Outbox) {
         }
         outbox.buffer.clear();
     }
+    outbox.patient = (0, 0);
     outbox.traffic_stats.count_batch();
 }
 
@@ -510,6 +525,13 @@ pub(super) fn for_each_unflushed(engine: &Engine, flush: impl Fn(usize)) {
 pub(super) fn try_flush(engine: &Engine, pe: usize, overdue: bool) {
     // A batch that another thread is adding to stays listed, for the next flush or tick.
     if let Some(mut outbox) = engine.peers[pe].outbox.try_lock() {
+        if let (envelopes @ 1.., end) = outbox.patient
+            && end == outbox.buffer.len()
+            && !overdue
+            && router::should_gather(engine, envelopes)
+        {
+            return;
+        }
         outbox.idle_flushes = if outbox.buffer.is_empty() { outbox.idle_flushes + 1 } else { 0 };
         seal(engine, pe, &mut outbox);
         engine.peers[pe].yield_due.store(overdue, Relaxed);

@@ -114,6 +114,8 @@ struct Slab {
     segment: Arc<Segment>,
     /// Offsets. What is there reads as zero.
     vacant: Vec<usize>,
+    /// How many blocks at its end have never been used. They are not in `vacant`.
+    unused: usize,
 }
 
 #[derive(Default)]
@@ -185,12 +187,16 @@ pub(super) fn allocate(engine: &Engine, len: usize) -> Result<Block> {
     slabs.drain(..retired);
     if slabs.is_empty() {
         let segment = new_segment(engine, SLAB)?;
-        slabs.push(Slab { segment, vacant: (0..SLAB).step_by(len).rev().collect() });
+        slabs.push(Slab { segment, vacant: Vec::new(), unused: SLAB / len });
     }
     // Filling the oldest lets the others empty.
     let slab = &mut slabs[0];
-    let (segment, offset) = (slab.segment.clone(), slab.vacant.pop().expect("it has a vacancy"));
-    if slab.vacant.is_empty() {
+    let segment = slab.segment.clone();
+    let offset = slab.vacant.pop().unwrap_or_else(|| {
+        slab.unused -= 1;
+        SLAB - (slab.unused + 1) * len
+    });
+    if slab.vacant.len() + slab.unused == 0 {
         slabs.remove(0);
     }
     Ok(Block {
@@ -250,12 +256,16 @@ impl Drop for Block {
         let index = slabs
             .binary_search_by_key(&self.segment.serial, |slab| slab.segment.serial)
             .unwrap_or_else(|index| {
-                slabs.insert(index, Slab { segment: self.segment.clone(), vacant: Vec::new() });
+                slabs.insert(
+                    index,
+                    Slab { segment: self.segment.clone(), vacant: Vec::new(), unused: 0 },
+                );
                 index
             });
         slabs[index].vacant.push(self.offset);
         // The last is kept, so that making and dropping one region in a loop maps nothing.
-        let is_spare = slabs[index].vacant.len() == SLAB / len && slabs.len() > 1;
+        let is_spare =
+            slabs[index].vacant.len() + slabs[index].unused == SLAB / len && slabs.len() > 1;
         if is_spare || open.is_retired(self.segment.serial) {
             slabs.remove(index);
         }

@@ -4,11 +4,13 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::executor::block_on;
 use lamellar::Result;
 use lamellar::prelude::*;
+use lamellar::time::timeout;
 
 use super::{Log, from, with_and_without_routing};
 use crate::support::{block_until, next_pe, previous_pe};
@@ -276,4 +278,42 @@ async fn iterators_over_borrowed_data_work_in_handlers_and_tokio(world: World) -
     let tokio = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build().unwrap();
     assert_eq!(tokio.spawn(flat_map_over_borrowed_data(group, words)).await.unwrap()?, b"abcabc");
     Ok(())
+}
+
+/// In rows of three, PE 0 reaches both PE 4 and PE 7 through PE 1. So does PE 2.
+#[lamellar::test(pes = [9], builder = World::builder().routing(lamellar::Routing::TwoHop).buffer_bytes(64 << 10).backend(lamellar::Backend::Local))]
+async fn a_stuck_actor_delays_nobody_who_only_shares_its_relay(world: World) -> Result<()> {
+    let group = Log::<u64>::group(&world, 1).await?;
+    let stage = Darc::new(&world, AtomicUsize::new(0)).await?;
+    let advance = async |pe| {
+        let stage = stage.clone();
+        world.spawn(pe, remote!(|_, stage: Darc<AtomicUsize>| _ = stage.fetch_add(1, SeqCst))).await
+    };
+    let await_turn = || block_until(|| stage.load(SeqCst) == 1);
+    match world.my_pe() {
+        4 => {
+            let hold = |_: &mut _| {
+                let stage = stage.clone();
+                drop(world.spawn(
+                    0,
+                    remote!(|_, stage: Darc<AtomicUsize>| _ = stage.fetch_add(1, SeqCst)),
+                ));
+                await_turn();
+            };
+            group.with_local(0, hold).await?;
+        }
+        0 => {
+            await_turn();
+            let (mut sender, endless) = (group.sender(), std::iter::repeat((4, 0)));
+            assert!(timeout(Duration::from_millis(200), sender.send_all(endless)).await.is_err());
+            advance(2).await?;
+        }
+        2 => {
+            await_turn();
+            assert_eq!(group.sender().ask(7, 5).await?, 5);
+            advance(4).await?;
+        }
+        _ => {}
+    }
+    world.quiesce().await
 }

@@ -2,6 +2,7 @@
 
 mod elements;
 mod making;
+mod repeats;
 mod serial;
 
 use lamellar::Distribution::{self, Block, BlockCyclic, Cyclic};

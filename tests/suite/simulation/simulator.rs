@@ -148,10 +148,42 @@ fn kmer_count_is_right_on_1024_pes() {
 fn barriers_grow_with_the_logarithm_and_buffers_stay_within_the_budget() {
     for (pes, rounds) in [(16, 2.0), (128, 3.0)] {
         let report = Job::scenario("scale", pes).run().expect_success();
-        let figure = |name| -> f64 {
-            report.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim().parse().unwrap()
-        };
+        let figure = |name| figure_in(&report, name);
         assert!((1.0..=7.0 * rounds).contains(&figure("batches for a barrier")), "{report}");
         assert!((1.0..=4096.0).contains(&figure("buffer KiB")), "{report}");
     }
+}
+
+fn figure_in(report: &str, name: &str) -> f64 {
+    report.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim().parse().unwrap()
+}
+
+#[test]
+#[ignore = "slow"]
+fn memory_follows_the_peers_that_a_pe_talks_to() {
+    let report = Job::scenario("talk-to-a-few", 1024).run().expect_success();
+    assert!((1.0..=128.0).contains(&figure_in(&report, "peak KiB")), "{report}");
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_hot_element_leaves_batches_long() {
+    let report = Job::scenario("add-at-random", 256).run().expect_success();
+    let [uniform, skewed] =
+        ["uniform", "skewed"].map(|name| figure_in(&report, &format!("{name} updates in a batch")));
+    assert!(uniform >= 329.0 && skewed >= f64::max(250.0, uniform / 2.0), "{report}");
+}
+
+#[test]
+#[ignore = "slow"]
+fn two_hops_make_an_arrays_batches_longer() {
+    let [direct, routed] = ["direct", "auto"].map(|routing| {
+        let job =
+            Job::scenario("add-at-random", 144).arg("4096").env("LAMELLAR_BUFFER_BYTES", "8M");
+        figure_in(
+            &job.env("LAMELLAR_ROUTING", routing).run().expect_success(),
+            "uniform updates in a batch",
+        )
+    });
+    assert!(routed > 1.5 * direct, "{routed} against {direct}");
 }

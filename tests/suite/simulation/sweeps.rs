@@ -1,5 +1,6 @@
 //! Each protocol under many seeds, with the smallest buffers, with and without deaths.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
@@ -20,6 +21,10 @@ fn cramped() -> WorldBuilder {
     World::builder().buffer_bytes(64 << 10)
 }
 
+fn routed() -> WorldBuilder {
+    cramped().routing(Routing::TwoHop)
+}
+
 fn random() -> Rng {
     Rng::with_seed(sim::random(u64::MAX))
 }
@@ -34,6 +39,21 @@ async fn plan_two_deaths(world: &World) {
         // A death is noticed after 2 ms.
         sim::kill(second, at + Duration::from_millis(2 * sim::random(2)) + a_while());
     }
+}
+
+/// A map's batches, whose results depend on their order.
+async fn update_a_map(team: &Team, random: &mut Rng) -> Result<()> {
+    let map = DistMap::<(usize, u8), Vec<u16>>::new(team, |all, more| all.extend(more)).await?;
+    let entries: Vec<_> =
+        (0..150).map(|number| ((team.my_pe(), random.u8(..12)), vec![number])).collect();
+    map.batch_merge(entries.clone()).await?;
+    let keys = (0..12).map(|key| (team.my_pe(), key));
+    for (key, found) in keys.clone().zip(map.batch_get(keys).await?) {
+        let merged =
+            entries.iter().filter(|(its_key, _)| *its_key == key).map(|(_, value)| value[0]);
+        assert!(merged.eq(found.unwrap_or_default()));
+    }
+    team.barrier().await
 }
 
 /// Makes two sweeps of a round of work.
@@ -58,7 +78,11 @@ macro_rules! sweep {
 
 sweep!(quiescence, cramped(), |team| wander(team, &mut random(), &mut Vec::new()));
 sweep!(credits, cramped(), |team| flood(team, &mut random()));
-sweep!(routing, cramped().routing(Routing::TwoHop), |team| update_actors(team, &mut random()));
+sweep!(routed_actors, routed(), |team| update_actors(team, &mut random()));
+sweep!(routed_maps, routed(), |team| update_a_map(team, &mut random()));
+sweep!(routed_quiescence, routed(), |team| wander(team, &mut random(), &mut Vec::new()));
+sweep!(routed_credits, routed(), |team| flood(team, &mut random()));
+sweep!(routed_memory, routed(), |team| access_memory(team));
 sweep!(collectives, cramped(), |team| collect(team));
 sweep!(collectives_on_hosts, cramped().pes_per_host(3), |team| collect(team));
 sweep!(memory, cramped(), |team| access_memory(team));
@@ -67,6 +91,52 @@ sweep!(gossip, cramped(), |team| average(
     team,
     [Mode::Notify, Mode::Acknowledged][team.num_pes() % 2]
 ));
+
+/// Kills two PEs while the rest use only each other. Nothing may fail, be lost or be repeated.
+async fn work_while_relays_die(world: &World, rounds: u64) -> Result<()> {
+    let (me, pes) = (world.my_pe(), world.num_pes());
+    let array = DistArray::<u64>::new(world, pes * pes, Distribution::Cyclic).await?;
+    let received = Darc::new(world, AtomicU64::new(0)).await?;
+    let first = 1 + sim::random(pes as u64 - 2) as usize;
+    let doomed = world.broadcast_value(0, Some([first, pes - 1])).await?;
+    if leads_once_all_have_joined(world).await {
+        for pe in doomed {
+            sim::kill(pe, a_while() * 4);
+        }
+    }
+    let living: Vec<_> = (0..pes).filter(|pe| !doomed.contains(pe)).collect();
+    if doomed.contains(&me) {
+        return std::future::pending().await;
+    }
+    let mine: Vec<_> = living.iter().map(|pe| me * pes + pe).collect();
+    for round in 0..rounds {
+        for &pe in &living {
+            let received = received.clone();
+            world
+                .send(pe, remote!(|_, received: Darc<AtomicU64>| _ = received.fetch_add(1, SeqCst)))
+                .await?;
+        }
+        assert_eq!(array.batch_fetch_add(&mine, 1).await?, vec![round; living.len()]);
+    }
+    assert_eq!(array.batch_load(&mine).await?, vec![rounds; living.len()]);
+    let survivors = outlive(world, living.len(), async |_| Ok(())).await?;
+    let relayed = world.stats().by_type.contains_key("(relayed)");
+    assert!(survivors.all_reduce_value(relayed, |a, b| a | b).await?);
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(received.load(SeqCst), rounds * living.len() as u64);
+    Ok(())
+}
+
+#[lamellar::test(pes = 9, seeds = seeds(), builder = routed())]
+async fn messages_and_arrays_outlive_their_relays(world: World) -> Result<()> {
+    work_while_relays_die(&world, 6).await
+}
+
+/// The smallest job that routes by default, and in which relays wait to fill their batches.
+#[lamellar::test(pes = 17, seeds = seeds(), builder = World::builder().buffer_bytes(512 << 10))]
+async fn they_do_so_where_routing_is_chosen_by_default(world: World) -> Result<()> {
+    work_while_relays_die(&world, 2).await
+}
 
 #[lamellar::test(pes = 5, seeds = seeds(), builder = cramped())]
 async fn objects_that_lose_members_are_still_dropped(world: World) -> Result<()> {

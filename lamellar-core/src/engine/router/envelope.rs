@@ -11,13 +11,17 @@
 //! Each envelope also has the acknowledgement and the credit totals for the opposite direction. If none
 //! goes that way, a tick sends a *receipt*, which is an envelope with no batch. A lost one does no harm,
 //! as these totals only grow and a new receipt follows the relay's departure.
+//!
+//! Two hops pay only if envelopes share batches. So unless routing is forced, a PE uses them only while it
+//! has batches for very many others. Those envelopes, the replies to them and all receipts are *patient*:
+//! at each hop they wait for others, up to a tick.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 
-use super::{choose_relay, relay_to};
+use super::{Routing, is_scattering, living_relay_to, relay_to};
 use crate::engine::frame::{self, CreditClass, ENVELOPE, FAILURE, Header, QUEUED, REPLY};
 use crate::engine::{Engine, credit, inbox, link, outbox, run_queue};
 
@@ -26,6 +30,8 @@ use crate::engine::{Engine, credit, inbox, link, outbox, run_queue};
 struct Envelope {
     source: u32,
     target: u32,
+    /// 1 or 0.
+    is_patient: u64,
     /// From 1, or `RECEIPT`.
     number: u64,
     /// The number of the last envelope that the source has had from the target.
@@ -55,12 +61,13 @@ impl Unacknowledged {
     }
 }
 
-fn envelope_for(engine: &Engine, target: usize, number: u64) -> Envelope {
+fn envelope_for(engine: &Engine, target: usize, number: u64, is_patient: bool) -> Envelope {
     // Cleared before the totals are read, so that a later change to them is not missed.
     engine.router.receipts_due.remove(target);
     Envelope {
         source: engine.my_pe as u32,
         target: target as u32,
+        is_patient: is_patient.into(),
         number,
         acknowledged: engine.peers[target].last_envelope.load(SeqCst),
         released: credit::released_end_to_end(engine, target),
@@ -68,7 +75,8 @@ fn envelope_for(engine: &Engine, target: usize, number: u64) -> Envelope {
 }
 
 fn send_directly(engine: &Engine, target: usize, number: u64, batch: &[u8]) {
-    let (header, envelope) = (Header::alone(ENVELOPE, 0, 0), envelope_for(engine, target, number));
+    let (header, envelope) =
+        (Header::alone(ENVELOPE, 0, 0), envelope_for(engine, target, number, false));
     link::transmit(engine, target, &[header.as_bytes(), bytes_of(&envelope), batch]);
 }
 
@@ -80,35 +88,40 @@ pub(in crate::engine) fn try_send(
     batch: &[u8],
     unacknowledged: &mut Unacknowledged,
 ) -> bool {
-    // Other frames may rely on the order of the direct link.
-    let is_unordered = |(header, _): (Header, _)| {
-        header.tag.kind().has(QUEUED) || matches!(header.tag.kind(), REPLY | FAILURE)
-    };
+    let Some(relay) = living_relay_to(engine, target) else { return false };
+    let kinds = || frame::frames(batch).map(|(header, _)| header.tag.kind());
+    let is_reply = |kind| matches!(kind, REPLY | FAILURE);
+    // Only replies inherit patience, or two PEs could keep each other waiting for ever after.
+    let is_patient = is_scattering(engine)
+        || engine.router.is_receipt_due(target)
+            && engine.peers[target].is_patient.load(Relaxed)
+            && kinds().all(is_reply);
     let retained_bytes = &engine.router.retained_bytes;
-    let is_suited = 2 * batch.len() <= engine.limits.batch_len(CreditClass::FirstHop)
-        && retained_bytes.load(Relaxed) < engine.limits.retained_budget()
-        && frame::frames(batch).all(is_unordered);
-    let Some(relay) = choose_relay(engine, target).filter(|_| is_suited) else { return false };
+    let is_suited = (is_patient || engine.router.routing == Routing::TwoHop)
+&& 2 * batch.len() <= engine.limits.batch_len(CreditClass::FirstHop)
+&& retained_bytes.load(Relaxed) < engine.limits.retained_budget()
+// Other frames may rely on the order of the direct link.
+&& kinds().all(|kind| kind.has(QUEUED) || is_reply(kind));
+    if !is_suited {
+        return false;
+    }
     let copy = engine.pool.join(&[batch]);
     retained_bytes.fetch_add(copy.capacity(), Relaxed);
     unacknowledged.batches.push_back(copy);
     let number = unacknowledged.before + unacknowledged.batches.len() as u64;
-    outbox::append_envelope(
-        engine,
-        relay,
-        [bytes_of(&envelope_for(engine, target, number)), batch],
-    );
+    let envelope = envelope_for(engine, target, number, is_patient);
+    outbox::append_envelope(engine, relay, [bytes_of(&envelope), batch], is_patient);
     true
 }
 
 /// Passes on or opens the envelope that `body` starts with. The caller holds `receiving`.
 pub(in crate::engine) fn accept(engine: &Engine, body: &[u8]) {
     let (envelope, batch) = body.split_at(size_of::<Envelope>());
-    let Envelope { source, target, number, acknowledged, released } =
+    let Envelope { source, target, is_patient, number, acknowledged, released } =
         bytemuck::pod_read_unaligned(envelope);
     let (source, target) = (source as usize, target as usize);
     if target != engine.my_pe {
-        outbox::append_envelope(engine, target, [body, &[]]);
+        outbox::append_envelope(engine, target, [body, &[]], is_patient == 1);
         return engine.router.note_relayed();
     }
     // Services rely on nothing coming from a PE after its departure.
@@ -120,6 +133,7 @@ pub(in crate::engine) fn accept(engine: &Engine, body: &[u8]) {
     credit::settle(engine, source, &released);
     if number == peer.last_envelope.load(Relaxed) + 1 {
         peer.last_envelope.store(number, SeqCst);
+        peer.is_patient.store(is_patient == 1, Relaxed);
         ask_for_receipt(engine, source);
         inbox::accept(engine, source, batch, |batch| run_queue::enqueue_batch(engine, batch));
     }
@@ -134,13 +148,10 @@ pub(in crate::engine) fn send_receipts(engine: &Engine) {
     engine.router.receipts_due.for_each(|pe| {
         // Held for the same reason as in `try_send`: see `on_departure`.
         let _outbox = engine.peers[pe].outbox.lock();
-        match choose_relay(engine, pe) {
+        match living_relay_to(engine, pe) {
             Some(relay) => {
-                outbox::append_envelope(
-                    engine,
-                    relay,
-                    [bytes_of(&envelope_for(engine, pe, RECEIPT)), &[]],
-                );
+                let receipt = envelope_for(engine, pe, RECEIPT, true);
+                outbox::append_envelope(engine, relay, [bytes_of(&receipt), &[]], true);
             }
             None => send_directly(engine, pe, RECEIPT, &[]),
         }

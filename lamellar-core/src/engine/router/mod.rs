@@ -46,6 +46,8 @@ pub(crate) struct Router {
     routing: Routing,
     /// Whether this PE routes the world's batches. It relays and receives them in any case.
     is_on: bool,
+    /// Whether the job is so large that long batches are worth a wait at each hop.
+    gathers: bool,
     world_table: OnceLock<RoutingTable>,
     /// The sources of envelopes that this PE has not acknowledged.
     receipts_due: PeSet,
@@ -59,6 +61,7 @@ impl Router {
         Self {
             routing,
             is_on: routing.applies(limits, num_pes),
+            gathers: Routing::Auto.applies(limits, num_pes),
             world_table: OnceLock::new(),
             receipts_due: PeSet::new(num_pes),
             retained_bytes: AtomicUsize::new(0),
@@ -104,12 +107,23 @@ pub(super) fn relay_to(engine: &Engine, target: usize) -> Option<usize> {
     Some(table.first_hop_to(hosts, target)).filter(|&hop| hop != target && hop != engine.my_pe)
 }
 
-/// The relay to use for `target` now. Unless routing is forced, a PE that deals with few others sends
-/// directly, since a relay would find nothing to put in the same batch.
-fn choose_relay(engine: &Engine, target: usize) -> Option<usize> {
-    let (router, relay) = (&engine.router, relay_to(engine, target)?);
-    let is_worthwhile = router.routing == Routing::TwoHop
-        || engine.unflushed.len() + router.receipts_due.len() > router.world_table.get()?.row_len();
-    let are_alive = engine.departure(relay).is_none() && engine.departure(target).is_none();
-    (is_worthwhile && are_alive).then_some(relay)
+/// The relay to use for `target`, if there is one and both are alive.
+fn living_relay_to(engine: &Engine, target: usize) -> Option<usize> {
+    relay_to(engine, target)
+        .filter(|&relay| engine.departure(relay).is_none() && engine.departure(target).is_none())
+}
+
+fn row_len(engine: &Engine) -> usize {
+    engine.router.world_table.get().map_or(0, RoutingTable::row_len)
+}
+
+/// Whether this PE has batches for so many others that each relay would get several.
+fn is_scattering(engine: &Engine) -> bool {
+    let fewest = (engine.world.size() / 2).min(8 * row_len(engine));
+    engine.router.gathers && engine.unflushed.len() > fewest
+}
+
+/// Whether an outbox that has only so many patient envelopes should wait for more, or for a tick.
+pub(super) fn should_gather(engine: &Engine, envelopes: u32) -> bool {
+    2 * (envelopes as usize) < row_len(engine)
 }

@@ -1,0 +1,184 @@
+//! The time and the memory of whole irregular jobs on two PEs, at one and ten times their usual size.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use lamellar::lamellae::launch::Job;
+
+use crate::launch::{CASE_VARIABLE, SCRATCH, figure_in, output_of, with_pes};
+use crate::report::three_digits;
+use crate::sample::median;
+use crate::{Outcome, inputs, irregular};
+
+pub const HEADING: &str = "| Job | Size | Time | Memory | Rival | Its time | Its memory | Ratio | Must | Aim | Met |\n|---|--:|--:|--:|---|--:|--:|--:|---|---|---|";
+
+const PES: usize = 2;
+
+/// Multiples of the usual size, and the launches of each.
+const SIZES: [(usize, usize); 2] = [(1, 3), (10, 1)];
+
+enum Work {
+    Kmers,
+    /// An example on a graph, and its options. `HUB` stands for the likeliest vertex.
+    Graph(&'static str, &'static str),
+    /// A case of this program, and the one that it is measured beside.
+    Merges(&'static str, &'static str),
+    Histogram(&'static str),
+}
+
+/// Each job's name, and the ratios to its rival that it must and aims to keep.
+const JOBS: [(&str, Work, Option<[f64; 2]>); 9] = [
+    ("`kmer_count`", Work::Kmers, Some([0.45, 0.25])),
+    ("`bfs`, Kronecker graph", Work::Graph("bfs", "--source HUB"), None),
+    ("`pagerank`, Kronecker graph", Work::Graph("pagerank", "--max-iterations 20"), None),
+    ("map of integers", Work::Merges("map_integers", "plain_integers"), Some([0.8, 0.4])),
+    ("map of integers, Zipf", Work::Merges("map_integers,zipf", "plain_integers,zipf"), None),
+    ("map of strings", Work::Merges("map_strings", "plain_strings"), Some([1.2, 0.7])),
+    ("map of strings, Zipf", Work::Merges("map_strings,zipf", "plain_strings,zipf"), None),
+    ("histogram by array", Work::Histogram("histo"), None),
+    ("histogram by array, Zipf", Work::Histogram("histo,zipf"), None),
+];
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    JOBS.iter().map(|(name, ..)| *name)
+}
+
+struct Run {
+    seconds: f64,
+    mebibytes: f64,
+    output: String,
+}
+
+/// Runs `words` as `pes` PEs. Its memory is the peak of its largest process, times `processes`.
+fn run(folder: &Path, (pes, processes): (usize, usize), words: &[&str]) -> Outcome<Run> {
+    let peak = folder.join("peak");
+    let job = with_pes(pes, None).args(["time", "-f", "%M", "-o"]).args([&peak]).args(words);
+    let start = Instant::now();
+    let output = output_of(&words.join(" "), job)?;
+    let seconds = start.elapsed().as_secs_f64();
+    let kibibytes: f64 = fs::read_to_string(peak)?.trim().parse()?;
+    Ok(Run { seconds, mebibytes: kibibytes * processes as f64 / 1024.0, output })
+}
+
+/// Runs a case of this program. `seconds` converts its figure.
+fn run_case(
+    folder: &Path,
+    case: &str,
+    scale: usize,
+    pes: usize,
+    seconds: impl Fn(f64) -> f64,
+) -> Outcome<Run> {
+    let setting = format!("{CASE_VARIABLE}={case},x{scale}");
+    let run = run(folder, (pes, pes), &["env", &setting, text(&std::env::current_exe()?)?])?;
+    Ok(Run { seconds: seconds(figure_in(case, &run.output)?), ..run })
+}
+
+fn text(path: &Path) -> Outcome<&str> {
+    Ok(path.to_str().ok_or("the benchmark needs paths in UTF-8")?)
+}
+
+fn build_example(name: &str) -> Outcome<PathBuf> {
+    let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml");
+    let build = format!("build --release --example {name} --message-format json --manifest-path");
+    let job = Job::new(env!("CARGO"), 1).args(build.split(' ')).args([manifest]);
+    let program = output_of("cargo", job)?.lines().rev().find_map(|line| {
+        serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str().map(Into::into)
+    });
+    Ok(program.ok_or_else(|| format!("cargo did not say where it put {name}"))?)
+}
+
+fn count_kmers(folder: &Path, program: &str, reads: &str) -> Outcome<(Run, Option<Run>)> {
+    let kmc = ["kmc", "-hp", "-k31", "-ci1", "-t2", "-r", "-m4", reads];
+    let theirs =
+        run(folder, (1, 1), &[&kmc[..], &[text(&folder.join("counts"))?, text(folder)?]].concat())?;
+    let ours = run(folder, (PES, PES), &[program, "-k", "31", reads])?;
+    let last_word = |run: &Run, label| {
+        let line = run.output.lines().find(|line| line.trim_start().starts_with(label));
+        line.and_then(|line| line.split(' ').next_back().map(str::to_owned))
+    };
+    for (our_label, their_label) in
+        [("total", "Total no. of k-mers"), ("distinct", "No. of unique k-mers")]
+    {
+        if last_word(&ours, our_label)
+            .is_none_or(|count| Some(count) != last_word(&theirs, their_label))
+        {
+            return Err(
+                format!("kmer_count gave\n{}and KMC\n{}", ours.output, theirs.output).into()
+            );
+        }
+    }
+    Ok((ours, Some(theirs)))
+}
+
+/// Our run and the rival's, for each launch.
+fn launch(work: &Work, scale: usize, launches: usize) -> Outcome<Vec<(Run, Option<Run>)>> {
+    let folder = tempfile::tempdir_in(SCRATCH)?;
+    let (folder, input) = (folder.path(), folder.path().join("input.txt"));
+    let repeat = |once: &dyn Fn() -> Outcome<_>| (0..launches).map(|_| once()).collect();
+    match *work {
+        Work::Kmers => {
+            inputs::write_reads(&input, scale)?;
+            let program = build_example("kmer_count")?;
+            repeat(&|| count_kmers(folder, text(&program)?, text(&input)?))
+        }
+        Work::Graph(name, options) => {
+            let hub = inputs::write_kronecker_graph(&input, scale)?.to_string();
+            let (program, options) = (build_example(name)?, options.replace("HUB", &hub));
+            let words: Vec<_> =
+                [text(&program)?, text(&input)?].into_iter().chain(options.split(' ')).collect();
+            repeat(&|| Ok((run(folder, (PES, PES), &words)?, None)))
+        }
+        Work::Merges(case, rival) => {
+            let merge =
+                |case, pes| run_case(folder, case, scale, pes, |milliseconds| milliseconds / 1e3);
+            repeat(&|| Ok((merge(case, PES)?, Some(merge(rival, 1)?))))
+        }
+        Work::Histogram(case) => {
+            let millions = (irregular::INDICES * scale * PES) as f64 / 1e6;
+            repeat(&|| Ok((run_case(folder, case, scale, PES, |rate| millions / rate)?, None)))
+        }
+    }
+}
+
+/// Prints and returns the table's lines for the jobs that are wanted.
+pub fn measure(is_wanted: &dyn Fn(&str) -> bool) -> Outcome<Vec<String>> {
+    let mut lines = Vec::new();
+    for (name, work, targets) in JOBS.iter().filter(|(name, ..)| is_wanted(name)) {
+        for (scale, launches) in SIZES {
+            let pairs = launch(work, scale, launches)?;
+            let cell = |figure: &dyn Fn(&(Run, Option<Run>)) -> Option<f64>, unit| {
+                median(pairs.iter().filter_map(figure))
+                    .map_or(String::new(), |value| three_digits(value) + unit)
+            };
+            let ratio =
+                |(ours, theirs): &(Run, Option<Run>)| Some(ours.seconds / theirs.as_ref()?.seconds);
+            let verdict = match (targets, median(pairs.iter().filter_map(ratio))) {
+                (&Some([must, aim]), Some(ratio)) => {
+                    let met =
+                        [(aim, "aim"), (must, "must")].into_iter().find(|&(most, _)| ratio <= most);
+                    format!("time ≤ {must}× | {aim}× | {}", met.map_or("**no**", |(_, met)| met))
+                }
+                _ => " |  | ".into(),
+            };
+            let rival = match work {
+                Work::Kmers => "KMC 3",
+                Work::Merges(..) => "`HashMap`",
+                _ => "",
+            };
+            let cells = [
+                format!("{name} | {scale}×"),
+                cell(&|(ours, _)| Some(ours.seconds), " s"),
+                cell(&|(ours, _)| Some(ours.mebibytes), " MiB"),
+                rival.into(),
+                cell(&|(_, theirs)| Some(theirs.as_ref()?.seconds), " s"),
+                cell(&|(_, theirs)| Some(theirs.as_ref()?.mebibytes), " MiB"),
+                cell(&ratio, "×"),
+                verdict,
+            ];
+            lines.push(format!("| {} |", cells.join(" | ")));
+            println!("{}", lines[lines.len() - 1]);
+        }
+    }
+    Ok(lines)
+}
