@@ -99,7 +99,7 @@ impl<T: Remote> DistArray<T> {
     /// Makes `apply` an operation, which runs on each element's owner, in that PE's own copy of the
     /// closure. Collective.
     ///
-    /// It holds this PE's part while it runs, so it must not use the array. If it panics, the call
+    /// It holds a lock of this PE's part while it runs, so it must not use the array. If it panics, the call
     /// fails with some of its batch applied.
     ///
     /// ```

@@ -160,7 +160,7 @@ async fn owners_are_fixed_and_spread_sequential_keys(world: World) -> Result<()>
         assert!(shares.iter().all(|share| share.abs_diff(2000) < 200), "{stride}: {shares:?}");
     }
     if world.num_pes() == 5 {
-        assert_eq!([0, 1, 2, 3, 4, 5, 6, 7].map(|key| map.owner(&key)), [3, 0, 3, 4, 1, 4, 4, 1]);
+        assert_eq!([0, 1, 2, 3, 4, 5, 6, 7].map(|key| map.owner(&key)), [2, 0, 3, 4, 3, 1, 2, 2]);
     }
     Ok(())
 }

@@ -142,7 +142,7 @@ impl WorldBuilder {
         self
     }
 
-    /// How actors' updates travel (`LAMELLAR_ROUTING`, `auto`).
+    /// How messages and updates travel (`LAMELLAR_ROUTING`, `auto`).
     pub fn routing(mut self, routing: Routing) -> Self {
         self.choices.routing = Some(routing);
         self

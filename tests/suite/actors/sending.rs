@@ -289,7 +289,7 @@ async fn a_stuck_actor_delays_nobody_who_only_shares_its_relay(world: World) -> 
         let stage = stage.clone();
         world.spawn(pe, remote!(|_, stage: Darc<AtomicUsize>| _ = stage.fetch_add(1, SeqCst))).await
     };
-    let await_turn = || block_until(|| stage.load(SeqCst) == 1);
+    let await_turn = || block_until("this PE is told to go on", || stage.load(SeqCst) == 1);
     match world.my_pe() {
         4 => {
             let hold = |_: &mut _| {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use lamellar::op::ElementOp;
+use lamellar::array::ElementOp;
 use lamellar::prelude::*;
 use lamellar::{ErrorKind, Result};
 
