@@ -1,12 +1,15 @@
 //! The updates that wait to be sent, with a bucket for each segment of the array.
 
-use lamellar_core::support::GROUP;
+use std::sync::LazyLock;
+
+use lamellar_core::support::selection::{self, select};
 
 /// The most updates that are added at once.
 pub(super) const BLOCK: usize = 128;
 
-/// The updates in all buckets together, about, and the most in one. Short buckets mean many messages.
-const TOTAL_LEN: usize = 1 << 19;
+/// The bytes of places, arguments or results in all buckets together, about.
+const TOTAL_BYTES: usize = 2 << 20;
+/// The most updates in one bucket, and the fewest, unless they are large. Short buckets mean many messages.
 const LONGEST_BUCKET: usize = 1 << 15;
 const SHORTEST_BUCKET: usize = 32;
 /// The most bytes of arguments or results for one bucket. More would fall out of the cache.
@@ -37,6 +40,8 @@ pub(super) struct Buckets {
     /// How many have been used, and so share the memory.
     used: usize,
     longest: usize,
+    /// The bytes that an update counts for.
+    bytes: usize,
 }
 
 impl Buckets {
@@ -46,6 +51,7 @@ impl Buckets {
             buckets: (0..count).map(|_| Bucket::default()).collect(),
             full: Vec::new(),
             used: 0,
+            bytes: bytes.max(size_of::<u32>()),
             longest: (BUCKET_BYTES / bytes.max(1)).clamp(1, LONGEST_BUCKET),
         }
     }
@@ -67,23 +73,36 @@ impl Buckets {
     }
 
     fn full_len(&self) -> usize {
-        (TOTAL_LEN / self.used).max(SHORTEST_BUCKET).min(self.longest)
+        let shortest = (SHORTEST_BUCKET * size_of::<u128>() / self.bytes).clamp(1, SHORTEST_BUCKET);
+        (TOTAL_BYTES / self.bytes / self.used).max(shortest).min(self.longest)
     }
 
     /// Adds the block's places, and their positions if that of the first is given.
     pub(super) fn add(&mut self, block: &Block, first_position: Option<u32>) {
-        let packed = packing::add_groups(&mut self.buckets, block, first_position);
-        for number in (0..self.buckets.len()).take_while(|_| packed > 0) {
-            if self.buckets[number].places.len() > self.buckets[number].room {
-                self.grow_or_close(number);
-            }
+        if block.len == BLOCK && selection::is_quickest_for(self.buckets.len()) {
+            return self.add_by_selection(block, first_position);
         }
-        for at in packed..block.len {
+        for at in 0..block.len {
             let number = block.buckets[at] as usize;
             let bucket = &mut self.buckets[number];
             bucket.places.push(block.places[at]);
             if let Some(first) = first_position {
                 bucket.positions.push(first + at as u32);
+            }
+            if bucket.places.len() > bucket.room {
+                self.grow_or_close(number);
+            }
+        }
+    }
+
+    fn add_by_selection(&mut self, block: &Block, first_position: Option<u32>) {
+        static OFFSETS: LazyLock<[u32; BLOCK]> =
+            LazyLock::new(|| std::array::from_fn(|at| at as u32));
+        for number in 0..self.buckets.len() {
+            let bucket = &mut self.buckets[number];
+            select(&mut bucket.places, &block.buckets, number as u32, &block.places, 0);
+            if let Some(first) = first_position {
+                select(&mut bucket.positions, &block.buckets, number as u32, &*OFFSETS, first);
             }
             if bucket.places.len() > bucket.room {
                 self.grow_or_close(number);
@@ -118,7 +137,7 @@ impl Buckets {
             self.full.push(number);
         } else {
             bucket.room = (4 * len).max(SHORTEST_BUCKET).min(full_len);
-            bucket.places.reserve_exact(bucket.room - len + GROUP);
+            bucket.places.reserve_exact(bucket.room - len + 1);
         }
     }
 }
@@ -143,94 +162,6 @@ impl Bucket {
         self.places.clear();
         self.positions.clear();
         self.arguments.clear();
-    }
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-mod packing {
-    pub(super) fn add_groups(_: &mut [super::Bucket], _: &super::Block, _: Option<u32>) -> usize {
-        0
-    }
-}
-
-/// With few buckets, most pushes would wait for the previous push's store. It is faster to compress each
-/// bucket's places out of an AVX2 vector.
-#[cfg(target_arch = "x86_64")]
-#[allow(unsafe_code)]
-mod packing {
-    use std::arch::x86_64::*;
-
-    use bytemuck::cast;
-
-    use super::{BLOCK, Block, Bucket, GROUP};
-
-    const MOST_BUCKETS: usize = 8;
-
-    /// For each mask over a group, the positions of its set bits.
-    static SET_BITS: [[u8; GROUP]; 1 << GROUP] = {
-        let (mut sets, mut at) = ([[0; GROUP]; 1 << GROUP], 0);
-        while at < sets.len() * GROUP {
-            let (set, position) = (at / GROUP, at % GROUP);
-            sets[set][(set & ((1 << position) - 1)).count_ones() as usize] = position as u8;
-            at += 1;
-        }
-        sets
-    };
-
-    static OFFSETS: [u32; BLOCK] = {
-        let (mut offsets, mut at) = ([0; BLOCK], 0);
-        while at < BLOCK {
-            offsets[at] = at as u32;
-            at += 1;
-        }
-        offsets
-    };
-
-    /// Adds a whole block, or nothing if packing does not apply. Returns how many updates that was.
-    pub(super) fn add_groups(
-        buckets: &mut [Bucket],
-        block: &Block,
-        first_position: Option<u32>,
-    ) -> usize {
-        let is_able = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("popcnt");
-        if buckets.len() > MOST_BUCKETS || block.len < BLOCK || !is_able {
-            return 0;
-        }
-        for (number, bucket) in (0..).zip(buckets) {
-            // SAFETY: this processor has both features.
-            unsafe {
-                pack(&mut bucket.places, number, block, &block.places, 0);
-                if let Some(first) = first_position {
-                    pack(&mut bucket.positions, number, block, &OFFSETS, first);
-                }
-            }
-        }
-        BLOCK
-    }
-
-    /// Appends `base` plus each of the `values` that belongs in the bucket `number`.
-    #[target_feature(enable = "avx2,popcnt")]
-    fn pack(into: &mut Vec<u32>, number: i32, block: &Block, values: &[u32; BLOCK], base: u32) {
-        into.reserve(BLOCK);
-        let (start, mut len) = (into.as_mut_ptr(), into.len());
-        let groups = block.buckets.as_chunks::<GROUP>().0.iter().zip(values.as_chunks::<GROUP>().0);
-        for (&buckets, &values) in groups {
-            let members = _mm256_cmpeq_epi32(cast(buckets), _mm256_set1_epi32(number));
-            let set = _mm256_movemask_ps(cast(members)) as u8;
-            let order = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(cast(SET_BITS[usize::from(set)])));
-            let values = _mm256_add_epi32(cast(values), _mm256_set1_epi32(base.cast_signed()));
-            // SAFETY: each earlier group has taken at most its own length of the room for a block. The
-            // surplus items are overwritten later, or stay past the end.
-            unsafe {
-                _mm256_storeu_si256(
-                    start.add(len).cast(),
-                    _mm256_permutevar8x32_epi32(values, order),
-                )
-            };
-            len += set.count_ones() as usize;
-        }
-        // SAFETY: all items below `len` have been written.
-        unsafe { into.set_len(len) };
     }
 }
 

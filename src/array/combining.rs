@@ -19,8 +19,8 @@ fn has_many_repeats(places: &[u32]) -> bool {
 }
 
 /// Replaces a bucket's updates by fewer that have the same effect, if `action` allows that and it is
-/// worthwhile. Their results are not wanted. `common` is the argument that they share, if they do, and
-/// the new updates have one each.
+/// worthwhile. Their results are not wanted. `common` is the argument that they share, if they do. The
+/// new updates share it too if they have no arguments of their own.
 pub(super) fn combine(bucket: &mut Bucket, action: &Action, common: Option<&[u8]>, size: usize) {
     if bucket.places.len() < SHORTEST {
         return;
@@ -44,6 +44,10 @@ pub(super) fn combine(bucket: &mut Bucket, action: &Action, common: Option<&[u8]
             distinct.push(*place);
         }
         *place = *number;
+    }
+    if joining.is_none() && common.is_some() {
+        bucket.places = distinct;
+        return;
     }
     let (joining, identity) = match joining {
         Some(joining) => (Action::Arithmetic(joining), joining.run(Job::Reduce(&[]))),

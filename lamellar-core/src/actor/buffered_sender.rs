@@ -9,8 +9,10 @@ use super::framing::{Framing, Prefix};
 use super::group_state::{ActorGroupState, GroupHandle, Hop};
 use super::send_buffer::{Cursor, Producer};
 use super::service::ActorService;
+use super::stage;
 use crate::base::codec::{self, Format, PLAIN_BYTES, Shapes};
 use crate::base::records::Subject;
+use crate::base::selection;
 use crate::engine::objects::trailer::Trailer;
 use crate::engine::run_queue::Role;
 use crate::engine::waits::Wait;
@@ -34,6 +36,8 @@ pub(super) struct BufferedSender {
     /// Whether the latest pause was only a yield, and no wait for credit.
     has_yielded: bool,
     lengths: Lengths,
+    /// Whether a long buffer has filled, in a group with so few actors that a stage is quicker.
+    may_stage: bool,
     encoded: Vec<u8>,
 }
 
@@ -57,6 +61,7 @@ impl BufferedSender {
             pause: None,
             written: 0,
             has_yielded: false,
+            may_stage: false,
             lengths: Lengths { uniform: NO_LENGTH, prefixed_below: 0 },
             encoded: Vec::new(),
         }
@@ -122,13 +127,19 @@ impl BufferedSender {
 
     /// Adds messages until one needs more than a write, and returns whether there may be more.
     ///
-    /// Each is written before the next is taken, so that none waits on a slow iterator. The price is
-    /// that each write waits for the last one's cursor.
+    /// Each is written before the next is taken, so that none waits on a slow iterator.
     #[inline(always)]
     pub(super) fn push_some<M: Value>(
         &mut self,
         messages: &mut impl Iterator<Item = (usize, M)>,
     ) -> Result<bool> {
+        if const { size_of::<M>() == stage::MESSAGE_BYTES }
+            && self.may_stage
+            && self.lengths.uniform == stage::MESSAGE_BYTES
+            && messages.size_hint().1.is_none_or(|most| most >= stage::LEN)
+        {
+            return self.stage_some(messages);
+        }
         let (mut cursor, buffer_set, lengths) =
             (self.producer.cursor(), &*self.buffer_set, self.lengths);
         let shapes = &buffer_set.group.part.engine().shapes;
@@ -142,6 +153,54 @@ impl BufferedSender {
             return self.ensure_listed().map(|()| true);
         }
         Ok(false)
+    }
+
+    /// As `push_some`, through the [stage].
+    #[inline(always)]
+    fn stage_some<M: Value>(
+        &mut self,
+        messages: &mut impl Iterator<Item = (usize, M)>,
+    ) -> Result<bool> {
+        let Some(have_room) = self.prepare_to_stage() else { return Ok(true) };
+        let (staging, buffer_set) = (self.producer.staging(), &*self.buffer_set);
+        let (stage, shapes) = (&*staging.stage, &buffer_set.group.part.engine().shapes);
+        for at in 0..stage::LEN {
+            let Some((to, message)) = messages.next() else { return Ok(false) };
+            let mut scratch = [0; PLAIN_BYTES];
+            let len = codec::encode_plain(&message, shapes, &mut scratch, 0);
+            if len != Some(stage::MESSAGE_BYTES)
+                || to >= u64::BITS as usize
+                || have_room >> to & 1 == 0
+            {
+                std::hint::cold_path();
+                drop(staging);
+                return self.push(to, &{ message }).map(|()| true);
+            }
+            stage.push(at, to, *scratch.first_chunk().expect("it is longer"));
+            if !buffer_set.flag.is_watched() {
+                break;
+            }
+        }
+        drop(staging);
+        self.ensure_listed().map(|()| true)
+    }
+
+    /// A bit for each actor whose buffer has room for a whole stage. If one that is in use has not, this
+    /// sends it, and returns `None` so that the caller waits for its credit.
+    #[inline(never)]
+    fn prepare_to_stage(&mut self) -> Option<u64> {
+        const ROOM: usize = stage::LEN * stage::MESSAGE_BYTES;
+        let mut have_room = 0;
+        for to in 0..self.group_state().num_actors() {
+            if self.producer.room(to) >= ROOM {
+                have_room |= 1 << to;
+            } else if !self.producer.is_unused(to) {
+                self.restart(to, 4 * ROOM);
+                self.may_stage = self.producer.room(to) >= 4 * ROOM;
+                return None;
+            }
+        }
+        Some(have_room)
     }
 
     #[inline(always)]
@@ -216,6 +275,8 @@ impl BufferedSender {
             &|to, count, bytes| buffer_set.send_packet(to, count, bytes),
             |buffer| {
                 self.written += buffer.capacity();
+                self.may_stage |= buffer.capacity() >= YIELD_BUDGET
+                    && selection::is_quickest_for(group_state.num_actors());
                 grow(group_state, buffer, len);
                 group_state.longest_buffer
             },

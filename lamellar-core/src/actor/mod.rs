@@ -21,6 +21,7 @@ mod pending_asks;
 mod send_buffer;
 mod sender;
 pub(crate) mod service;
+mod stage;
 mod turn;
 mod unconfirmed;
 

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 
+use super::stage::Stage;
 use crate::base::lock::Lock;
 use crate::base::sparse_table::SparseTable;
 
@@ -25,6 +26,11 @@ struct Shared {
     heads: Arc<SparseTable<Head>>,
     /// One for each buffer that has been used.
     storages: Vec<Storage>,
+    /// What it holds is newer than all that the buffers hold.
+    stage: Option<Arc<Stage>>,
+    /// How many of its messages have been taken.
+    stage_taken: usize,
+    scratch: Vec<u32>,
 }
 
 /// The state of one buffer that only the producer changes.
@@ -61,13 +67,20 @@ pub(super) type Taker<'a> = &'a dyn Fn(usize, u32, &[u8]);
 impl SendBuffers {
     /// Gives `take` what is new in each buffer, and returns whether there was any.
     pub(super) fn take(&self, take: Taker<'_>) -> bool {
-        let (Shared { heads, storages }, mut has_news) = (&mut *self.0.lock(), false);
+        let Shared { heads, storages, stage, stage_taken, scratch } = &mut *self.0.lock();
+        // Read before the cursors, so that they cover whatever was written before these messages.
+        let staged = *stage_taken..stage.as_ref().map_or(0, |stage| stage.len());
+        let mut has_news = !staged.is_empty();
         for storage in storages {
             let head = &heads[storage.index];
             if head.cursor.load(Relaxed) != storage.taken {
                 has_news = true;
                 Self::take_one(head, storage, take);
             }
+        }
+        if let Some(stage) = stage.as_ref().filter(|_| !staged.is_empty()) {
+            *stage_taken = staged.end;
+            stage.sort(staged, heads.len(), scratch, take);
         }
         has_news
     }
@@ -97,6 +110,11 @@ impl Cursor<'_> {
     /// Appends a record, unless there is no such buffer or it lacks the room.
     #[inline(always)]
     pub(super) fn write(&mut self, index: usize, prefix: &[u8], value: &[u8]) -> bool {
+        self.write_records(index, 1, prefix, value)
+    }
+
+    #[inline(always)]
+    fn write_records(&mut self, index: usize, count: u32, prefix: &[u8], value: &[u8]) -> bool {
         let Some(head) = self.dense.get(index).or_else(|| {
             std::hint::cold_path();
             self.all.get(index)
@@ -115,7 +133,7 @@ impl Cursor<'_> {
             end.copy_from_nonoverlapping(prefix.as_ptr(), prefix.len());
             end.add(prefix.len()).copy_from_nonoverlapping(value.as_ptr(), value.len());
         }
-        head.cursor.store(cursor + ONE_RECORD + len as u64, Release);
+        head.cursor.store(cursor + u64::from(count) * ONE_RECORD + len as u64, Release);
         true
     }
 }
@@ -124,7 +142,13 @@ impl Producer {
     /// Makes `count` buffers, which have no memory yet.
     pub(super) fn new(count: usize) -> Self {
         let heads = Arc::new(SparseTable::new(count));
-        let shared = Shared { heads: heads.clone(), storages: Vec::new() };
+        let shared = Shared {
+            heads: heads.clone(),
+            storages: Vec::new(),
+            stage: None,
+            stage_taken: 0,
+            scratch: Vec::new(),
+        };
         Self { heads, buffers: Arc::new(SendBuffers(Lock::new(shared))) }
     }
 
@@ -145,7 +169,7 @@ impl Producer {
         take: Taker<'_>,
         refit: impl FnOnce(&mut Vec<u8>) -> usize,
     ) {
-        let Shared { heads, storages } = &mut *self.buffers.0.lock();
+        let Shared { heads, storages, .. } = &mut *self.buffers.0.lock();
         if heads.dense().is_empty() && DENSE_FROM_ONE_IN * storages.len() >= heads.len() {
             *heads = Arc::new(dense_copy(heads));
             self.heads = heads.clone();
@@ -167,6 +191,22 @@ impl Producer {
         head.capacity.store(capacity, Relaxed);
     }
 
+    /// The bytes that a buffer can still take.
+    pub(super) fn room(&self, index: usize) -> usize {
+        let room =
+            |head: &Head| head.capacity.load(Relaxed) - head.cursor.load(Relaxed) as u32 as usize;
+        self.heads.get(index).map_or(0, room)
+    }
+
+    /// Lends the stage, which is empty. A buffer that gets a message through it must have room for a
+    /// whole stage.
+    #[inline]
+    pub(super) fn staging(&mut self) -> Staging<'_> {
+        let stage =
+            self.buffers.0.lock().stage.get_or_insert_with(|| Arc::new(Stage::new())).clone();
+        Staging { producer: self, stage }
+    }
+
     /// Whether there is such a buffer, and it has no memory yet.
     #[inline]
     pub(super) fn is_unused(&self, index: usize) -> bool {
@@ -177,6 +217,27 @@ impl Producer {
     /// The indices of the buffers that have been used.
     pub(super) fn used(&self) -> Vec<usize> {
         self.buffers.0.lock().storages.iter().map(|storage| storage.index).collect()
+    }
+}
+
+/// Moves the staged messages to their buffers when it is dropped, even in a panic.
+pub(super) struct Staging<'a> {
+    producer: &'a mut Producer,
+    pub(super) stage: Arc<Stage>,
+}
+
+impl Drop for Staging<'_> {
+    fn drop(&mut self) {
+        let Shared { heads, stage_taken, scratch, .. } = &mut *self.producer.buffers.0.lock();
+        let mut cursor = Cursor { dense: heads.dense(), all: heads };
+        let untaken = std::mem::take(stage_taken)..self.stage.len();
+        self.stage.sort(untaken, heads.len(), scratch, |index, count, bytes| {
+            assert!(
+                cursor.write_records(index, count, &[], bytes),
+                "the buffer has room for a stage"
+            );
+        });
+        self.stage.clear();
     }
 }
 

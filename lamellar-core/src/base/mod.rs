@@ -14,6 +14,7 @@ pub mod op;
 pub(crate) mod pe_list;
 pub(crate) mod records;
 pub(crate) mod returned;
+pub mod selection;
 pub(crate) mod sort;
 pub(crate) mod sparse_table;
 pub(crate) mod spawn;

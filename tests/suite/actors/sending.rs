@@ -317,3 +317,30 @@ async fn a_stuck_actor_delays_nobody_who_only_shares_its_relay(world: World) -> 
     }
     world.quiesce().await
 }
+
+/// Long streams of four-byte messages take another path, which a flush may interrupt anywhere.
+#[lamellar::test(pes = [1, 3])]
+async fn a_long_stream_keeps_its_order_through_flushes_stops_and_a_panic(
+    world: World,
+) -> Result<()> {
+    const COUNT: u32 = 120_000;
+    let group = Log::<u32>::group(&world, 2).await?;
+    let (mut sender, actors) = (group.sender(), group.num_actors());
+    // The last actor gets its first message late.
+    let target = |n: u32| n.count_ones() as usize % (actors - usize::from(n < COUNT / 2));
+    let messages = (0..).map(|n| {
+        assert!(n < COUNT, "no more");
+        if n % 7001 == 0 {
+            world.stats();
+        }
+        (target(n), n)
+    });
+    assert!(AssertUnwindSafe(sender.send_all(messages)).catch_unwind().await.is_err());
+    let last = (COUNT..COUNT + 600).map(|n| (if n == COUNT + 599 { actors } else { target(n) }, n));
+    assert_eq!(sender.send_all(last).await.unwrap_err().kind(), lamellar::ErrorKind::InvalidPe);
+    for (actor, log) in (2 * world.my_pe()..).zip(group.end_epoch(Log::take).await?) {
+        let expected: Vec<_> = (0..COUNT + 599).filter(|&n| target(n) == actor).collect();
+        assert!((0..world.num_pes()).all(|pe| from(&log, pe) == expected));
+    }
+    Ok(())
+}

@@ -106,3 +106,12 @@ async fn a_batch_shorter_than_the_team_keeps_its_order(world: World) -> Result<(
     assert_eq!(array.get(indices[0] - 1..=indices[0]).await?, [0, 10]);
     Ok(())
 }
+
+#[lamellar::test(pes = [2], builder = World::builder().max_message(2 << 20))]
+async fn stores_of_one_large_value_still_share_it_once_combined(world: World) -> Result<()> {
+    let array = DistArray::<[u8; 256]>::new(&world, 1 << 16, Distribution::Cyclic).await?;
+    let indices: Vec<_> = (0..30_000).map(|at| 2 * at * (at % 2) + next_pe(&world)).collect();
+    array.batch_store(&indices, &[[7; 256]]).await?;
+    assert_eq!(array.batch_load(&[indices[29_999], indices[1] + 2]).await?, [[7; 256], [0; 256]]);
+    Ok(())
+}
