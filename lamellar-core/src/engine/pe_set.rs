@@ -1,43 +1,76 @@
 //! A set of PEs that any thread can change.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-pub(super) struct PeSet(Box<[AtomicU64]>);
+/// A set with more words keeps a count, so that an empty one need not be read.
+const MOST_UNCOUNTED: usize = 8;
+
+pub(super) struct PeSet {
+    words: Box<[AtomicU64]>,
+    /// Raised before a bit is set and lowered after it is cleared, so it is never too low.
+    count: AtomicUsize,
+}
 
 impl PeSet {
     pub(super) fn new(num_pes: usize) -> Self {
-        Self((0..num_pes.div_ceil(64)).map(|_| AtomicU64::new(0)).collect())
+        let words = (0..num_pes.div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
+        Self { words, count: AtomicUsize::new(0) }
+    }
+
+    #[inline]
+    fn is_counted(&self) -> bool {
+        self.words.len() > MOST_UNCOUNTED
     }
 
     #[inline]
     pub(super) fn insert(&self, pe: usize) {
-        self.0[pe / 64].fetch_or(1 << (pe % 64), SeqCst);
+        if self.is_counted() {
+            self.count.fetch_add(1, SeqCst);
+        }
+        self.uncount_if_set(pe, self.words[pe / 64].fetch_or(1 << (pe % 64), SeqCst));
     }
 
     #[inline]
     pub(super) fn remove(&self, pe: usize) {
-        self.0[pe / 64].fetch_and(!(1 << (pe % 64)), SeqCst);
+        self.uncount_if_set(pe, self.words[pe / 64].fetch_and(!(1 << (pe % 64)), SeqCst));
+    }
+
+    #[inline]
+    fn uncount_if_set(&self, pe: usize, word_before: u64) {
+        if self.is_counted() && word_before & 1 << (pe % 64) != 0 {
+            self.count.fetch_sub(1, SeqCst);
+        }
     }
 
     #[inline]
     pub(super) fn contains(&self, pe: usize) -> bool {
-        self.0[pe / 64].load(SeqCst) & 1 << (pe % 64) != 0
+        self.words[pe / 64].load(SeqCst) & 1 << (pe % 64) != 0
+    }
+
+    /// The words, unless the count shows that all are 0.
+    #[inline]
+    fn words_in_use(&self) -> &[AtomicU64] {
+        if self.is_counted() && self.count.load(SeqCst) == 0 { &[] } else { &self.words }
     }
 
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.0.iter().all(|word| word.load(SeqCst) == 0)
+        self.words_in_use().iter().all(|word| word.load(SeqCst) == 0)
     }
 
+    /// About the number of members, if another thread is changing it.
     pub(super) fn len(&self) -> usize {
-        self.0.iter().map(|word| word.load(SeqCst).count_ones() as usize).sum()
+        if self.is_counted() {
+            return self.count.load(SeqCst);
+        }
+        self.words.iter().map(|word| word.load(SeqCst).count_ones() as usize).sum()
     }
 
     /// Visits the members. `visit` may change the set.
     #[inline]
     pub(super) fn for_each(&self, mut visit: impl FnMut(usize)) {
-        for (index, word) in self.0.iter().enumerate() {
+        for (index, word) in self.words_in_use().iter().enumerate() {
             let mut bits = word.load(SeqCst);
             while bits != 0 {
                 visit(index * 64 + bits.trailing_zeros() as usize);
