@@ -36,12 +36,18 @@ impl Forwarder {
 }
 
 /// Only the thread that is receiving calls this, so no packet can overtake another.
-pub(super) fn forward(engine: &Arc<Engine>, target: usize, packet: &[u8], credit: CreditGuard) {
+pub(super) fn forward(
+    engine: &Arc<Engine>,
+    target: usize,
+    packet: &[u8],
+    credit: CreditGuard,
+    is_patient: bool,
+) {
     let mut queues = ActorService::of(engine).forwarder.0.lock();
     let has_task = queues.contains_key(&target);
     if !has_task && credit::credit_left(engine, target, CreditClass::LastHop) > 0 {
         drop(queues);
-        pass_on(target, packet, credit);
+        pass_on(target, packet, credit, is_patient);
         return engine.router.note_relayed();
     }
     queues.entry(target).or_default().push_back((engine.pool.join(&[packet]), credit));
@@ -54,8 +60,14 @@ pub(super) fn forward(engine: &Arc<Engine>, target: usize, packet: &[u8], credit
     }
 }
 
-fn pass_on(pe: usize, packet: &[u8], credit: CreditGuard) {
-    packet::append(&credit.team, Hop { pe, class: CreditClass::LastHop }, RELAYED, [packet, &[]]);
+fn pass_on(pe: usize, packet: &[u8], credit: CreditGuard, is_patient: bool) {
+    packet::append(
+        &credit.team,
+        Hop { pe, class: CreditClass::LastHop },
+        RELAYED,
+        [packet, &[]],
+        is_patient,
+    );
 }
 
 fn poll_queue(engine: &Engine, target: usize, waker: &Waker) -> Poll<()> {
@@ -67,7 +79,7 @@ fn poll_queue(engine: &Engine, target: usize, waker: &Waker) -> Poll<()> {
             return Poll::Ready(());
         };
         drop(queues);
-        pass_on(target, &packet, credit);
+        pass_on(target, &packet, credit, false);
         engine.pool.give(packet);
     }
     waker.wake_by_ref();

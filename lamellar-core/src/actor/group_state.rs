@@ -143,5 +143,5 @@ pub(super) fn send_packet(group: &Handle<ActorGroupState>, info: PacketInfo, byt
         }
         Purpose::Responses(_) | Purpose::Failure(_) => "(replies)",
     };
-    super::packet::append(team, hop, name, [bytemuck::bytes_of(&packet_header), bytes]);
+    super::packet::append(team, hop, name, [bytemuck::bytes_of(&packet_header), bytes], false);
 }

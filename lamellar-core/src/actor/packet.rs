@@ -114,7 +114,13 @@ impl Drop for CreditGuard {
 
 /// Adds a packet to the hop's outbox. `parts` begin with its header. Statistics show its records
 /// under `name`.
-pub(super) fn append(team: &Team, Hop { pe, class }: Hop, name: &'static str, parts: [&[u8]; 2]) {
+pub(super) fn append(
+    team: &Team,
+    Hop { pe, class }: Hop,
+    name: &'static str,
+    parts: [&[u8]; 2],
+    is_patient: bool,
+) {
     let count = bytemuck::pod_read_unaligned::<PacketHeader>(&parts[0][..HEADER_LEN]).count;
     let route = Route {
         pe,
@@ -124,7 +130,7 @@ pub(super) fn append(team: &Team, Hop { pe, class }: Hop, name: &'static str, pa
         name: None,
     };
     // If the PE has gone, every later call on the group says so.
-    let _ = outbox::append_packet(team.engine(), route, (name, count), parts);
+    let _ = outbox::append_packet(team.engine(), route, (name, count), parts, is_patient);
 }
 
 /// Queues or forwards the packets of one frame from the PE `from`. No user code runs here.
@@ -137,7 +143,13 @@ pub(super) fn accept_packets(team: &Team, from: usize, header: Header, mut body:
         let whole = body.split_off(..HEADER_LEN + packet_header.len).expect("the packet is whole");
         let credit = CreditGuard { team: team.clone(), from, cost: whole.len() as u64 + WEIGHT };
         if matches!(from.class, CreditClass::FirstHop) {
-            forwarder::forward(engine, packet_header.target as usize, whole, credit);
+            // Nobody waits for one of a stream of updates, so it can wait here for others.
+            let is_patient = header.count > 1
+                && matches!(
+                    packet_header.purpose(),
+                    Purpose::Updates | Purpose::ConfirmedUpdates(_)
+                );
+            forwarder::forward(engine, packet_header.target as usize, whole, credit, is_patient);
             continue;
         }
         let source = packet_header.source as usize;

@@ -51,10 +51,20 @@ pub(super) struct Outbox {
     idle_flushes: u8,
     /// The records being added whose attachments have left already, and which must follow them directly.
     attaching: u32,
-    /// The patient envelopes that the buffer starts with, and where they end.
+    /// How many patient envelopes or packets the buffer starts with, and where they end. While it has
+    /// nothing else, it may wait for more of them.
     patient: (u32, usize),
     pub(super) unacknowledged: Unacknowledged,
     pub(super) traffic_stats: TrafficStats,
+}
+
+impl Outbox {
+    /// Takes note of what has just been appended from `start` on.
+    fn note_patience(&mut self, is_patient: bool, start: usize) {
+        if is_patient && self.patient.1 == start {
+            self.patient = (self.patient.0 + 1, self.buffer.len());
+        }
+    }
 }
 
 /// The last frame in the buffer, which can still take records. The default value means no frame.
@@ -302,6 +312,7 @@ pub(crate) fn append_packet(
     route: Route<'_>,
     (name, count): (&'static str, u32),
     parts: [&[u8]; 2],
+    is_patient: bool,
 ) -> Result<Admission> {
     let (len, batch) =
         (parts[0].len() + parts[1].len(), engine.limits.batch_len(route.tag.kind().class()));
@@ -312,7 +323,10 @@ pub(crate) fn append_packet(
     drop(outbox);
     // Send the batch now if another packet of this size would not fit.
     add_record(engine, route, batch.saturating_sub(len), Admitted::Already, |outbox| {
+        let start =
+            if outbox.frame.count == 0 { outbox.frame.header_at } else { outbox.buffer.len() };
         extend_batch(engine, outbox, &parts);
+        outbox.note_patience(is_patient, start);
         outbox.traffic_stats.count(name, count, len);
     })
 }
@@ -334,11 +348,9 @@ pub(super) fn append_envelope(
     }
     list_as_unflushed(engine, pe);
     let header = Header::new(Tag::new(ENVELOPE, 0), WORLD, 0, len);
-    let joins_patient = is_patient && outbox.patient.1 == outbox.buffer.len();
+    let start = outbox.buffer.len();
     extend_batch(engine, outbox, &[header.as_bytes(), first, second]);
-    if joins_patient {
-        outbox.patient = (outbox.patient.0 + 1, outbox.buffer.len());
-    }
+    outbox.note_patience(is_patient, start);
     outbox.traffic_stats.count(RELAYED, 0, len);
 }
 
@@ -525,10 +537,10 @@ pub(super) fn for_each_unflushed(engine: &Engine, flush: impl Fn(usize)) {
 pub(super) fn try_flush(engine: &Engine, pe: usize, overdue: bool) {
     // A batch that another thread is adding to stays listed, for the next flush or tick.
     if let Some(mut outbox) = engine.peers[pe].outbox.try_lock() {
-        if let (envelopes @ 1.., end) = outbox.patient
+        if let (count @ 1.., end) = outbox.patient
             && end == outbox.buffer.len()
             && !overdue
-            && router::should_gather(engine, envelopes)
+            && router::should_gather(engine, count)
         {
             return;
         }

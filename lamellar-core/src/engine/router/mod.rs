@@ -113,8 +113,9 @@ fn living_relay_to(engine: &Engine, target: usize) -> Option<usize> {
         .filter(|&relay| engine.departure(relay).is_none() && engine.departure(target).is_none())
 }
 
+/// About the length of a row.
 fn row_len(engine: &Engine) -> usize {
-    engine.router.world_table.get().map_or(0, RoutingTable::row_len)
+    engine.world.size().isqrt()
 }
 
 /// Whether this PE has batches for so many others that each relay would get several.
@@ -123,7 +124,8 @@ fn is_scattering(engine: &Engine) -> bool {
     engine.router.gathers && engine.unflushed.len() > fewest
 }
 
-/// Whether an outbox that has only so many patient envelopes should wait for more, or for a tick.
-pub(super) fn should_gather(engine: &Engine, envelopes: u32) -> bool {
-    2 * (envelopes as usize) < row_len(engine)
+/// Whether an outbox that has only so many patient envelopes or packets should wait for more, or for a
+/// tick.
+pub(super) fn should_gather(engine: &Engine, patient: u32) -> bool {
+    engine.router.gathers && 2 * (patient as usize) < row_len(engine)
 }
