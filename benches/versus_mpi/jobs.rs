@@ -50,6 +50,9 @@ struct Run {
     output: String,
 }
 
+/// Our run, and the rival's.
+type Pair = (Run, Option<Run>);
+
 /// Runs `words` as `pes` PEs. Its memory is the peak of its largest process, times `processes`.
 fn run(folder: &Path, (pes, processes): (usize, usize), words: &[&str]) -> Outcome<Run> {
     let peak = folder.join("peak");
@@ -88,7 +91,7 @@ fn build_example(name: &str) -> Outcome<PathBuf> {
     Ok(program.ok_or_else(|| format!("cargo did not say where it put {name}"))?)
 }
 
-fn count_kmers(folder: &Path, program: &str, reads: &str) -> Outcome<(Run, Option<Run>)> {
+fn count_kmers(folder: &Path, program: &str, reads: &str) -> Outcome<Pair> {
     let kmc = ["kmc", "-hp", "-k31", "-ci1", "-t2", "-r", "-m4", reads];
     let theirs =
         run(folder, (1, 1), &[&kmc[..], &[text(&folder.join("counts"))?, text(folder)?]].concat())?;
@@ -111,8 +114,7 @@ fn count_kmers(folder: &Path, program: &str, reads: &str) -> Outcome<(Run, Optio
     Ok((ours, Some(theirs)))
 }
 
-/// Our run and the rival's, for each launch.
-fn launch(work: &Work, scale: usize, launches: usize) -> Outcome<Vec<(Run, Option<Run>)>> {
+fn launch(work: &Work, scale: usize, launches: usize) -> Outcome<Vec<Pair>> {
     let folder = tempfile::tempdir_in(SCRATCH)?;
     let (folder, input) = (folder.path(), folder.path().join("input.txt"));
     let repeat = |once: &dyn Fn() -> Outcome<_>| (0..launches).map(|_| once()).collect();
@@ -147,12 +149,11 @@ pub fn measure(is_wanted: &dyn Fn(&str) -> bool) -> Outcome<Vec<String>> {
     for (name, work, targets) in JOBS.iter().filter(|(name, ..)| is_wanted(name)) {
         for (scale, launches) in SIZES {
             let pairs = launch(work, scale, launches)?;
-            let cell = |figure: &dyn Fn(&(Run, Option<Run>)) -> Option<f64>, unit| {
+            let cell = |figure: &dyn Fn(&Pair) -> Option<f64>, unit| {
                 median(pairs.iter().filter_map(figure))
                     .map_or(String::new(), |value| three_digits(value) + unit)
             };
-            let ratio =
-                |(ours, theirs): &(Run, Option<Run>)| Some(ours.seconds / theirs.as_ref()?.seconds);
+            let ratio = |(ours, theirs): &Pair| Some(ours.seconds / theirs.as_ref()?.seconds);
             let verdict = match (targets, median(pairs.iter().filter_map(ratio))) {
                 (&Some([must, aim]), Some(ratio)) => {
                     let met =

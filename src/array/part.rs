@@ -71,6 +71,9 @@ pub(super) fn allocate<T: Remote>(len: usize) -> Result<MmapMut> {
     Ok(memory)
 }
 
+/// The first guard and the rest, so that only a second one allocates.
+type Guards<G> = (G, Vec<G>);
+
 impl Part {
     pub(super) fn new<T: Remote>(
         memory: Option<MmapMut>,
@@ -100,12 +103,12 @@ impl Part {
     }
 
     /// Takes the locks of `places`, of which those past the end are ignored. Returns where their bytes
-    /// start, their length, and the guards. Only a second guard allocates.
+    /// start, their length, and the guards.
     fn lock<'a, G>(
         &'a self,
         places: Range<usize>,
         lock: impl Fn(&'a RwLock<()>) -> Option<G>,
-    ) -> Option<(*mut u8, usize, (G, Vec<G>))> {
+    ) -> Option<(*mut u8, usize, Guards<G>)> {
         let (memory, size) =
             (self.memory.as_ref().expect("the array has been made"), self.item_size);
         let Division { segments, locks, .. } = self.division();
