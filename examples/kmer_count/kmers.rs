@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 /// Few enough that the end of each stays in the cache, and enough that each one's counts fit there.
-pub const BINS_PER_PE: usize = 1024;
+pub const BINS_PER_PE: usize = 4096;
 
 /// Shorter minimisers give longer runs, and less even bins.
 const LONGEST_MINIMISER: usize = 11;

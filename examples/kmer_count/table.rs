@@ -11,14 +11,13 @@ use crate::kmers::{BINS_PER_PE, SuperKmer};
 type Counts = foldhash::HashMap<u64, u64>;
 
 /// A bin with so many super-k-mers is first counted before the end, in case that takes less memory.
-const FIRST_TRIAL: usize = 8192;
+const FIRST_TRIAL: usize = 2048;
 
 /// Counting is put off, so that it can be done a bin at a time, in the cache.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Bin {
     waiting: Vec<SuperKmer>,
     counted: Vec<(u64, u64)>,
-    next_trial: usize,
 }
 
 impl Bin {
@@ -35,12 +34,13 @@ impl Bin {
     }
 
     /// With this, memory follows the number of distinct k-mers however deep the coverage is.
-    fn try_to_shrink(&mut self, k: usize) {
+    fn try_to_shrink(&mut self, k: usize) -> bool {
         let counts = self.count(k);
-        if counts.len() < self.counted.len() + self.waiting.len() {
+        let shrinks = counts.len() < self.counted.len() + self.waiting.len();
+        if shrinks {
             (self.counted, self.waiting) = (counts.into_iter().collect(), Vec::new());
         }
-        self.next_trial = FIRST_TRIAL.max(4 * self.waiting.len()).max(self.counted.len());
+        shrinks
     }
 }
 
@@ -48,6 +48,8 @@ impl Bin {
 pub struct Counter {
     k: usize,
     bins: Vec<Bin>,
+    /// It is raised for all bins when one fails to shrink, since they are much alike.
+    next_trial: usize,
 }
 
 impl Actor for Counter {
@@ -57,16 +59,20 @@ impl Actor for Counter {
     fn handle(&mut self, (bin, super_kmer): (u16, SuperKmer), _: &mut ActorContext<'_, Self>) {
         let bin = &mut self.bins[usize::from(bin)];
         bin.waiting.push(super_kmer);
-        if bin.waiting.len() == bin.next_trial {
-            bin.try_to_shrink(self.k);
+        let is_due = bin.waiting.len() >= self.next_trial.max(bin.counted.len());
+        if is_due && !bin.try_to_shrink(self.k) {
+            self.next_trial = 4 * bin.waiting.len();
         }
+    }
+
+    fn place_of(&self, &(bin, _): &(u16, SuperKmer)) -> Option<&impl Sized> {
+        self.bins[usize::from(bin)].waiting.last()
     }
 }
 
 impl Counter {
     pub fn new(k: usize) -> Self {
-        let empty = Bin { waiting: Vec::new(), counted: Vec::new(), next_trial: FIRST_TRIAL };
-        Self { k, bins: vec![empty; BINS_PER_PE] }
+        Self { k, bins: vec![Bin::default(); BINS_PER_PE], next_trial: FIRST_TRIAL }
     }
 
     /// Counts every bin. The counts stay in the lookup only if they `are_kept`.
