@@ -53,15 +53,15 @@ struct Run {
 /// Our run, and the rival's.
 type Pair = (Run, Option<Run>);
 
-/// Runs `words` as `pes` PEs. Its memory is the peak of its largest process, times `processes`.
-fn run(folder: &Path, (pes, processes): (usize, usize), words: &[&str]) -> Outcome<Run> {
+/// Runs `words` as `pes` PEs. Its memory is the peak of its largest process, times their number.
+fn run(folder: &Path, pes: usize, words: &[&str]) -> Outcome<Run> {
     let peak = folder.join("peak");
     let job = with_pes(pes, None).args(["time", "-f", "%M", "-o"]).args([&peak]).args(words);
     let start = Instant::now();
     let output = output_of(&words.join(" "), job)?;
     let seconds = start.elapsed().as_secs_f64();
     let kibibytes: f64 = fs::read_to_string(peak)?.trim().parse()?;
-    Ok(Run { seconds, mebibytes: kibibytes * processes as f64 / 1024.0, output })
+    Ok(Run { seconds, mebibytes: kibibytes * pes as f64 / 1024.0, output })
 }
 
 /// Runs a case of this program. `seconds` converts its figure.
@@ -73,7 +73,7 @@ fn run_case(
     seconds: impl Fn(f64) -> f64,
 ) -> Outcome<Run> {
     let setting = format!("{CASE_VARIABLE}={case},x{scale}");
-    let run = run(folder, (pes, pes), &["env", &setting, text(&std::env::current_exe()?)?])?;
+    let run = run(folder, pes, &["env", &setting, text(&std::env::current_exe()?)?])?;
     Ok(Run { seconds: seconds(figure_in(case, &run.output)?), ..run })
 }
 
@@ -94,8 +94,8 @@ fn build_example(name: &str) -> Outcome<PathBuf> {
 fn count_kmers(folder: &Path, program: &str, reads: &str) -> Outcome<Pair> {
     let kmc = ["kmc", "-hp", "-k31", "-ci1", "-t2", "-r", "-m4", reads];
     let theirs =
-        run(folder, (1, 1), &[&kmc[..], &[text(&folder.join("counts"))?, text(folder)?]].concat())?;
-    let ours = run(folder, (PES, PES), &[program, "-k", "31", reads])?;
+        run(folder, 1, &[&kmc[..], &[text(&folder.join("counts"))?, text(folder)?]].concat())?;
+    let ours = run(folder, PES, &[program, "-k", "31", reads])?;
     let last_word = |run: &Run, label| {
         let line = run.output.lines().find(|line| line.trim_start().starts_with(label));
         line.and_then(|line| line.split(' ').next_back().map(str::to_owned))
@@ -129,7 +129,7 @@ fn launch(work: &Work, scale: usize, launches: usize) -> Outcome<Vec<Pair>> {
             let (program, options) = (build_example(name)?, options.replace("HUB", &hub));
             let words: Vec<_> =
                 [text(&program)?, text(&input)?].into_iter().chain(options.split(' ')).collect();
-            repeat(&|| Ok((run(folder, (PES, PES), &words)?, None)))
+            repeat(&|| Ok((run(folder, PES, &words)?, None)))
         }
         Work::Merges(case, rival) => {
             let merge =

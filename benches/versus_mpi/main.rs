@@ -112,7 +112,6 @@ fn compare(is_wanted: &dyn Fn(&str) -> bool) -> Outcome<Vec<Figures>> {
         }
         print_row(row, &pairs);
     }
-
     if build_cost::ROWS.iter().any(|row| is_wanted(row.name)) {
         for (row, value) in build_cost::ROWS.iter().zip(build_cost::measure()?) {
             print_row(row, &[(value, None)]);

@@ -36,7 +36,7 @@ async fn fill<K: Value + Hash + Eq, I: ExactSizeIterator<Item = K> + Send>(
     keys: impl Fn() -> I,
 ) -> Result<f64> {
     let count = keys().len() as u64;
-    let (mut plain, mut spread) = (Vec::new(), Vec::new());
+    let (mut plain, mut spread) = (None, None);
     // Each sample is one pass, and the maps are checked and dropped between them.
     let mut times = Vec::new();
     for _ in 0..if count > MERGES as u64 { 1 } else { 3 } {
@@ -44,19 +44,19 @@ async fn fill<K: Value + Hash + Eq, I: ExactSizeIterator<Item = K> + Send>(
             if !is_plain {
                 let map = DistMap::new(world, |count: &mut u64, more| *count += more).await?;
                 map.batch_merge(keys().map(|key| (key, 1))).await?;
-                spread.push(map);
+                spread = Some(map);
             } else {
                 let mut map = HashMap::<K, u64>::new();
                 keys().for_each(|key| *map.entry(key).or_default() += 1);
-                plain.push(map);
+                plain = Some(map);
             }
             Ok(())
         });
         times.push(timing.await?);
-        if let Some(map) = plain.pop() {
+        if let Some(map) = plain.take() {
             assert_eq!(map.values().sum::<u64>(), count);
         }
-        if let Some(map) = spread.pop() {
+        if let Some(map) = spread.take() {
             let here = map
                 .with_local(|entries| entries.iter().map(|(_, count)| count).sum::<u64>())
                 .await?;

@@ -124,24 +124,24 @@ impl Part {
     }
 
     /// Runs `read` on the bytes of `places`, unless a lock is not free within `limit`.
-    pub(super) fn read(
+    pub(super) fn read<R>(
         &self,
         places: Range<usize>,
         limit: Duration,
-        read: &dyn Fn(&[u8]) -> Vec<u8>,
-    ) -> Option<Vec<u8>> {
+        read: impl FnOnce(&[u8]) -> R,
+    ) -> Option<R> {
         let (start, len, _guards) = self.lock(places, |lock| lock.try_read_for(limit))?;
         // SAFETY: the bytes are in the mapping, and the guards keep writers from all of their segments.
         Some(read(unsafe { std::slice::from_raw_parts(start, len) }))
     }
 
     /// As `read`, to change them.
-    pub(super) fn write(
+    pub(super) fn write<R>(
         &self,
         places: Range<usize>,
         limit: Duration,
-        write: &mut dyn FnMut(&mut [u8]) -> Vec<u8>,
-    ) -> Option<Vec<u8>> {
+        write: impl FnOnce(&mut [u8]) -> R,
+    ) -> Option<R> {
         let (start, len, _guards) = self.lock(places, |lock| lock.try_write_for(limit))?;
         // SAFETY: the bytes are in the mapping, and the guards keep all others from all of their segments.
         Some(write(unsafe { std::slice::from_raw_parts_mut(start, len) }))
@@ -162,12 +162,10 @@ impl Part {
             let message = "this array's local part is already borrowed by the same thread";
             return Err(Error::new(ErrorKind::Mismatch, message));
         }
-        let (mut borrow, mut output) = (Some(borrow), None);
-        self.write(0..usize::MAX, Duration::MAX, &mut |bytes| {
+        let output = self.write(0..usize::MAX, Duration::MAX, |bytes| {
             *self.borrower.lock() = me;
             let _loan = Loan(&self.borrower);
-            output = borrow.take().map(|borrow| borrow(bytes));
-            Vec::new()
+            borrow(bytes)
         });
         Ok(output.expect("the wait has no limit"))
     }

@@ -36,15 +36,15 @@ impl<T: Remote> DistArray<T> {
                 staged.resize(piece.len(), T::zeroed());
                 data.sub_region(piece.clone())?.copy_to(&mut staged).await?;
                 let indices = self.in_whole(at + piece.start..at + piece.end);
-                let owners = self.part.layout().owners(indices.clone()).len();
-                let (mut shares, mut rest) = (vec![Vec::new(); owners], &staged[..]);
+                let owners = self.part.layout().owners(indices.clone());
+                let (mut shares, mut rest) = (vec![Vec::new(); owners.len()], &staged[..]);
                 for (share, (_, len)) in
-                    (0..owners).cycle().zip(self.part.layout().runs(indices.clone()))
+                    (0..owners.len()).cycle().zip(self.part.layout().runs(indices.clone()))
                 {
                     shares[share]
                         .extend_from_slice(cast_slice(rest.split_off(..len).unwrap_or_default()));
                 }
-                self.ask_owners(&indices, |share, _| {
+                self.ask_owners(&indices, &owners, |share, _| {
                     (Work::Put, std::mem::take(&mut shares[share]))
                 })
                 .await?;
@@ -75,7 +75,9 @@ impl<T: Remote> DistArray<T> {
             let pieces = pipeline::pieces(0..out.len(), Self::PIECE_LEN, 1);
             let indices = |piece: &Range<usize>| self.in_whole(at + piece.start..at + piece.end);
             let ask = |(), piece| {
-                Ok(self.ask_owners(&indices(&piece), |_, len| (Work::Get(len), Vec::new())))
+                let indices = indices(&piece);
+                let owners = self.part.layout().owners(indices.clone());
+                Ok(self.ask_owners(&indices, &owners, |_, len| (Work::Get(len), Vec::new())))
             };
             let store = |shares: Vec<Vec<u8>>, piece| {
                 let runs = self.part.layout().runs(indices(&piece));
@@ -101,9 +103,10 @@ impl<T: Remote> DistArray<T> {
     fn ask_owners<W: FnMut(usize, usize) -> (Work, Vec<u8>)>(
         &self,
         indices: &Range<usize>,
+        owners: &[usize],
         mut work: W,
     ) -> impl Future<Output = Result<Vec<Vec<u8>>>> + Send + use<T, W> {
-        let (owners, mut answers) = (self.part.layout().owners(indices.clone()), Vec::new());
+        let mut answers = Vec::new();
         let (count, mine) = (owners.len(), owners.iter().position(|&pe| pe == self.team().my_pe()));
         // This PE's own share is served on the spot, while the others are under way.
         let first = mine.map_or(0, |mine| mine + 1);
@@ -135,10 +138,10 @@ impl<T: Remote> DistArray<T> {
         let arithmetic = O::arithmetic();
         at_caller(async move {
             let indices = self.in_whole(0..self.len);
+            let owners = self.part.layout().owners(indices.clone());
             let totals = self
-                .ask_owners(&indices, |_, len| (Work::Reduce(arithmetic, len), Vec::new()))
+                .ask_owners(&indices, &owners, |_, len| (Work::Reduce(arithmetic, len), Vec::new()))
                 .await?;
-            let owners = self.part.layout().owners(indices);
             let (higher, lower) = totals.split_at(owners.partition_point(|&pe| pe >= owners[0]));
             let totals = lower.iter().chain(higher).filter(|total| !total.is_empty());
             let totals: Vec<T> = totals.map(|total| pod_read_unaligned(total)).collect();

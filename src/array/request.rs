@@ -154,19 +154,19 @@ impl RequestRef<'_> {
         let segment = start..(start | ((1 << part.segments().bits) - 1)) + 1;
         match *self.work {
             Work::Each(Action::Load, _) => {
-                part.read(segment, limit, &|bytes| kernel::load(bytes, size, places))
+                part.read(segment, limit, |bytes| kernel::load(bytes, size, places))
             }
             Work::Each(ref action, fetches) => {
                 let updates = Updates { places, arguments: data, fetches };
-                part.write(segment, limit, &mut |bytes| action.update(updates, bytes, size))
+                part.write(segment, limit, |bytes| action.update(updates, bytes, size))
             }
-            Work::Get(len) => part.read(start..start + len, limit, &<[u8]>::to_vec),
-            Work::Put => part.write(start..start + data.len() / size, limit, &mut |bytes| {
+            Work::Get(len) => part.read(start..start + len, limit, <[u8]>::to_vec),
+            Work::Put => part.write(start..start + data.len() / size, limit, |bytes| {
                 bytes.copy_from_slice(data);
                 Vec::new()
             }),
             Work::Reduce(kernel, len) => {
-                part.read(start..start + len, limit, &|bytes| kernel.run(Job::Reduce(bytes)))
+                part.read(start..start + len, limit, |bytes| kernel.run(Job::Reduce(bytes)))
             }
         }
     }

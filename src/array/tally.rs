@@ -6,7 +6,6 @@
 use lamellar_core::support::{GROUP, prefetch, prefetch_stream, yield_now};
 use memmap2::MmapMut;
 
-use super::buckets::BLOCK;
 use super::dispatch::{Dispatch, Plan};
 use super::kernel::{self, Arithmetic, Job};
 use super::out_of_bounds;
@@ -21,6 +20,8 @@ const FEWEST_INDICES: usize = 1 << 14;
 const MOST_ELEMENTS: usize = 32 << 20;
 /// How many indices are counted before the thread does its other work.
 const TURN: usize = 1 << 20;
+/// How many indices ahead their counts are prefetched.
+const LOOK_AHEAD: usize = 64;
 
 pub(super) fn suits(indices: usize, elements: usize) -> bool {
     (1..=MOST_ELEMENTS).contains(&elements)
@@ -105,7 +106,7 @@ fn count(digits: &mut [u8], indices: &[usize], carries: &mut Vec<usize>) -> Resu
     let (groups, rest) = indices.as_chunks::<GROUP>();
     let counted = groups.iter().enumerate().try_for_each(|(at, &group)| {
         prefetch_stream(&groups[at]);
-        if let Some(later) = groups.get(at + BLOCK / 2 / GROUP) {
+        if let Some(later) = groups.get(at + LOOK_AHEAD / GROUP) {
             later.iter().for_each(|&index| prefetch(start.wrapping_add(index)));
         }
         group.into_iter().try_for_each(&mut add)

@@ -9,7 +9,6 @@ use super::container::ApplyUpdates;
 use super::framing::Framing;
 use super::packet::{HEADER_LEN, PacketHeader, Purpose};
 use super::pending_asks::PendingAsks;
-
 use crate::base::codec;
 use crate::base::records::RunningJob;
 use crate::engine::Engine;

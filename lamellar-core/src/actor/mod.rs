@@ -2,8 +2,8 @@
 //!
 //! A sender writes bare updates to a [buffer](send_buffer) for each actor. What it has written leaves
 //! as a [packet], which travels in the engine's batches and under its credits. In a
-//! [routed](crate::engine::router) team, a packet passes through one [forwarder]. The actor's [cell] queues packets,
-//! and [turns](turn) handle them.
+//! [routed](crate::engine::router) team, a packet passes through one [forwarder]. The actor's [cell]
+//! queues packets, and [turns](turn) handle them.
 
 mod asking;
 mod buffer_set;
@@ -17,7 +17,6 @@ mod group;
 mod group_state;
 mod packet;
 mod pending_asks;
-
 mod send_buffer;
 mod sender;
 pub(crate) mod service;
@@ -27,7 +26,6 @@ mod unconfirmed;
 
 pub use context::{ActorContext, check_reply};
 pub use group::ActorGroup;
-
 pub use sender::Sender;
 
 use crate::Value;

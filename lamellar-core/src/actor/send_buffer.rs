@@ -129,7 +129,6 @@ impl Cursor<'_> {
         // SAFETY: the record fits in the buffer, past the cursor, where nobody else looks.
         unsafe {
             let end = head.start.load(Relaxed).add(used);
-
             end.copy_from_nonoverlapping(prefix.as_ptr(), prefix.len());
             end.add(prefix.len()).copy_from_nonoverlapping(value.as_ptr(), value.len());
         }

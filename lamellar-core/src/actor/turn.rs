@@ -10,7 +10,7 @@ use super::framing::{Framing, Layout, Packer};
 use super::group_state::{self, GroupHandle, PacketInfo};
 use super::packet::{AskId, Purpose};
 use crate::base::codec::{self, Format, PLAIN_BYTES};
-use crate::base::error::catch;
+use crate::base::error::{Panic, catch};
 use crate::base::vectorise::{GROUP, prefetch};
 use crate::engine::{encoding, received, returned_errors, unobserved};
 use crate::{Error, Value};
@@ -91,16 +91,7 @@ impl<A: Actor> AnyActor for A {
                     packet_run.respond_with(reply)
                 }),
             });
-            let group_state = &packet_run.group.part;
-            let panicked = |panic| {
-                let what =
-                    if phase == Phase::Decoding { "decoding a message for" } else { "the actor" };
-                Error::panicked(
-                    format_args!("{what} `{}`", group_state.actor_name),
-                    group_state.engine().my_pe,
-                    panic,
-                )
-            };
+            let panicked = |panic| packet_run.panicked(phase, panic);
             match outcome.map_err(panicked).flatten() {
                 Ok(()) => {}
                 Err(_) if phase == Phase::DecodingGroup => packet_run.may_group = false,
@@ -231,18 +222,19 @@ impl PacketRun<'_> {
         Ok(())
     }
 
+    fn panicked(&self, phase: Phase, panic: Panic) -> Error {
+        let state = &self.group.part;
+        let what = if phase == Phase::Decoding { "decoding a message for" } else { "the actor" };
+        Error::panicked(format_args!("{what} `{}`", state.actor_name), state.engine().my_pe, panic)
+    }
+
     fn apply_and_confirm(&mut self, actor: &mut dyn Any) {
-        let state = &*self.group.part;
-        let apply = state.apply_updates.expect("only a container is sent such updates");
-        let panicked = |panic| {
-            Error::panicked(
-                format_args!("the actor `{}`", state.actor_name),
-                state.engine().my_pe,
-                panic,
-            )
-        };
+        let apply = self.group.part.apply_updates.expect("only a container is sent such updates");
         let mut updates = Updates { unread: self.unread, layout: self.layout, left: self.left };
-        while let Err(error) = catch(|| apply(actor, &mut updates)).map_err(panicked).flatten() {
+        while let Err(error) = catch(|| apply(actor, &mut updates))
+            .map_err(|panic| self.panicked(Phase::Handling, panic))
+            .flatten()
+        {
             self.fail(error);
         }
         self.send(Purpose::Responses, 1, Framing::Uniform, &[]);

@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
-/// A total that only grows.  Its atomic does not start at 0.
+/// A total that only grows. Its atomic does not start at 0.
 pub(crate) struct Counter(AtomicU64);
 
 /// Just below 2^32, so that truncation to 32 bits fails in tests rather than after hours.

@@ -49,7 +49,6 @@ impl Group {
             members,
             hosts: OnceLock::new(),
             hierarchy: OnceLock::new(),
-
             idle_waiters: Lock::default(),
             world,
             failed_member: OnceLock::new(),

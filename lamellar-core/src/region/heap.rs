@@ -118,6 +118,12 @@ struct Slab {
     unused: usize,
 }
 
+impl Slab {
+    fn vacancies(&self) -> usize {
+        self.vacant.len() + self.unused
+    }
+}
+
 #[derive(Default)]
 struct Windows {
     /// By world rank and segment.
@@ -196,7 +202,7 @@ pub(super) fn allocate(engine: &Engine, len: usize) -> Result<Block> {
         slab.unused -= 1;
         SLAB - (slab.unused + 1) * len
     });
-    if slab.vacant.len() + slab.unused == 0 {
+    if slab.vacancies() == 0 {
         slabs.remove(0);
     }
     Ok(Block {
@@ -264,8 +270,7 @@ impl Drop for Block {
             });
         slabs[index].vacant.push(self.offset);
         // The last is kept, so that making and dropping one region in a loop maps nothing.
-        let is_spare =
-            slabs[index].vacant.len() + slabs[index].unused == SLAB / len && slabs.len() > 1;
+        let is_spare = slabs[index].vacancies() == SLAB / len && slabs.len() > 1;
         if is_spare || open.is_retired(self.segment.serial) {
             slabs.remove(index);
         }

@@ -97,11 +97,12 @@ pub(in crate::engine) fn try_send(
             && engine.peers[target].is_patient.load(Relaxed)
             && kinds().all(is_reply);
     let retained_bytes = &engine.router.retained_bytes;
+    // Other frames may rely on the order of the direct link.
+    let is_unordered = || kinds().all(|kind| kind.has(QUEUED) || is_reply(kind));
     let is_suited = (is_patient || engine.router.routing == Routing::TwoHop)
-&& 2 * batch.len() <= engine.limits.batch_len(CreditClass::FirstHop)
-&& retained_bytes.load(Relaxed) < engine.limits.retained_budget()
-// Other frames may rely on the order of the direct link.
-&& kinds().all(|kind| kind.has(QUEUED) || is_reply(kind));
+        && 2 * batch.len() <= engine.limits.batch_len(CreditClass::FirstHop)
+        && retained_bytes.load(Relaxed) < engine.limits.retained_budget()
+        && is_unordered();
     if !is_suited {
         return false;
     }
