@@ -79,12 +79,12 @@ impl<T: Remote> DistArray<T> {
         }
         let common = common.as_ref().map(bytes_of);
         if let (Action::Arithmetic(arithmetic), Some(argument), None) = (&action, common, &results)
-            && let Some(joining) = arithmetic.joining()
+            && let Some(combiner) = arithmetic.combiner()
             && runs.len == 1
             && tally::suits(count, self.len)
         {
             let tally = Tally::of(runs.starts, self.len).await?;
-            return tally.apply((&self.part, self.start), (&action, joining), argument).await;
+            return tally.apply((&self.part, self.start), (&action, combiner), argument).await;
         }
         runs.check(self.len)?;
         if let Some(room) = results.as_ref().filter(|room| room.len() != count) {

@@ -25,9 +25,11 @@ pub(super) fn combine(bucket: &mut Bucket, action: &Action, common: Option<&[u8]
     if bucket.places.len() < SHORTEST {
         return;
     }
-    let joining = match action {
+    let combiner = match action {
         Action::Store => None,
-        Action::Arithmetic(arithmetic) if let Some(joining) = arithmetic.joining() => Some(joining),
+        Action::Arithmetic(arithmetic) if let Some(combiner) = arithmetic.combiner() => {
+            Some(combiner)
+        }
         _ => return,
     };
     if !has_many_repeats(&bucket.places) {
@@ -45,12 +47,12 @@ pub(super) fn combine(bucket: &mut Bucket, action: &Action, common: Option<&[u8]
         }
         *place = *number;
     }
-    if joining.is_none() && common.is_some() {
+    if combiner.is_none() && common.is_some() {
         bucket.places = distinct;
         return;
     }
-    let (joining, identity) = match joining {
-        Some(joining) => (Action::Arithmetic(joining), joining.run(Job::Reduce(&[]))),
+    let (combiner, identity) = match combiner {
+        Some(combiner) => (Action::Arithmetic(combiner), combiner.run(Job::Reduce(&[]))),
         None => (Action::Store, vec![0; size]),
     };
     // Backed by the most aligned of the numbers.
@@ -58,6 +60,6 @@ pub(super) fn combine(bucket: &mut Bucket, action: &Action, common: Option<&[u8]
     let joined = &mut bytemuck::cast_slice_mut(&mut backing)[..distinct.len() * size];
     joined.copy_from_slice(&identity.repeat(distinct.len()));
     let arguments = common.unwrap_or(&bucket.arguments);
-    joining.update(Updates { places: &bucket.places, arguments, fetches: false }, joined, size);
+    combiner.update(Updates { places: &bucket.places, arguments, fetches: false }, joined, size);
     (bucket.places, bucket.arguments) = (distinct, joined.to_vec());
 }

@@ -257,7 +257,7 @@ impl Arithmetic {
 
     /// The function that joins two arguments of this one into a single argument with the same effect, if
     /// there is one.
-    pub(super) fn joining(self) -> Option<Self> {
+    pub(super) fn combiner(self) -> Option<Self> {
         let function =
             if matches!(self.function, Function::Subtract) { Function::Add } else { self.function };
         self.is_exact().then_some(Self { function, ..self })

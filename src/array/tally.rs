@@ -52,20 +52,20 @@ impl Tally {
         Ok(tally)
     }
 
-    /// Applies `action` with `argument` to each element as often as it was counted. `joining` is the
-    /// action's [`Arithmetic::joining`], and `shift` is the start of the sub-array.
+    /// Applies `action` with `argument` to each element as often as it was counted. `combiner` is the
+    /// action's [`Arithmetic::combiner`], and `shift` is the start of the sub-array.
     pub(super) async fn apply(
         self,
         (part, shift): (&Darc<Part>, usize),
-        (action, joining): (&Action, Arithmetic),
+        (action, combiner): (&Action, Arithmetic),
         argument: &[u8],
     ) -> Result<()> {
         let (size, mut unit) = (argument.len(), argument.to_vec());
         for digits in self.digits {
             // The arguments that stand for 0 to 256 applications of `unit`.
-            let mut multiples = joining.run(Job::Reduce(&[]));
+            let mut multiples = combiner.run(Job::Reduce(&[]));
             for last in (0..256).map(|count| count * size) {
-                multiples.extend(joining.run(Job::Reduce(&[&multiples[last..], &unit].concat())));
+                multiples.extend(combiner.run(Job::Reduce(&[&multiples[last..], &unit].concat())));
             }
             unit = multiples.split_off(256 * size);
             let plan = Plan {

@@ -41,13 +41,13 @@ pub(super) fn forward(
     target: usize,
     packet: &[u8],
     credit: CreditGuard,
-    is_patient: bool,
+    is_deferrable: bool,
 ) {
     let mut queues = ActorService::of(engine).forwarder.0.lock();
     let has_task = queues.contains_key(&target);
     if !has_task && credit::credit_left(engine, target, CreditClass::LastHop) > 0 {
         drop(queues);
-        pass_on(target, packet, credit, is_patient);
+        pass_on(target, packet, credit, is_deferrable);
         return engine.router.note_relayed();
     }
     queues.entry(target).or_default().push_back((engine.pool.join(&[packet]), credit));
@@ -60,13 +60,13 @@ pub(super) fn forward(
     }
 }
 
-fn pass_on(pe: usize, packet: &[u8], credit: CreditGuard, is_patient: bool) {
+fn pass_on(pe: usize, packet: &[u8], credit: CreditGuard, is_deferrable: bool) {
     packet::append(
         &credit.team,
         Hop { pe, class: CreditClass::LastHop },
         RELAYED,
         [packet, &[]],
-        is_patient,
+        is_deferrable,
     );
 }
 

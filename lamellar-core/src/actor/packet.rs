@@ -119,7 +119,7 @@ pub(super) fn append(
     Hop { pe, class }: Hop,
     name: &'static str,
     parts: [&[u8]; 2],
-    is_patient: bool,
+    is_deferrable: bool,
 ) {
     let count = bytemuck::pod_read_unaligned::<PacketHeader>(&parts[0][..HEADER_LEN]).count;
     let route = Route {
@@ -130,7 +130,7 @@ pub(super) fn append(
         name: None,
     };
     // If the PE has gone, every later call on the group says so.
-    let _ = outbox::append_packet(team.engine(), route, (name, count), parts, is_patient);
+    let _ = outbox::append_packet(team.engine(), route, (name, count), parts, is_deferrable);
 }
 
 /// Queues or forwards the packets of one frame from the PE `from`. No user code runs here.
@@ -144,12 +144,12 @@ pub(super) fn accept_packets(team: &Team, from: usize, header: Header, mut body:
         let credit = CreditGuard { team: team.clone(), from, cost: whole.len() as u64 + WEIGHT };
         if matches!(from.class, CreditClass::FirstHop) {
             // Nobody waits for one of a stream of updates, so it can wait here for others.
-            let is_patient = header.count > 1
+            let is_deferrable = header.count > 1
                 && matches!(
                     packet_header.purpose(),
                     Purpose::Updates | Purpose::ConfirmedUpdates(_)
                 );
-            forwarder::forward(engine, packet_header.target as usize, whole, credit, is_patient);
+            forwarder::forward(engine, packet_header.target as usize, whole, credit, is_deferrable);
             continue;
         }
         let source = packet_header.source as usize;

@@ -30,7 +30,7 @@ const WINDOWS_BEFORE_PAUSE: u64 = 3;
 
 const CLASSES: usize = CreditClass::ALL.len();
 
-/// The first classes, `Free` and `Credited`, are those of the traffic that can travel in envelopes.
+/// The first classes, `Free` and `Credited`, are those of the traffic that can travel in routed batches.
 const END_TO_END_CLASSES: usize = 2;
 
 pub(super) type EndToEndTotals = [u64; END_TO_END_CLASSES];
@@ -226,7 +226,7 @@ fn send_credit_return(engine: &Engine, source: usize, class: CreditClass) {
 }
 
 pub(super) fn accept_credit_return(engine: &Engine, pe: usize, body: &[u8]) {
-    settle(engine, pe, &bytemuck::pod_read_unaligned::<[u64; CLASSES]>(body));
+    accept_released(engine, pe, &bytemuck::pod_read_unaligned::<[u64; CLASSES]>(body));
 }
 
 pub(super) fn released_end_to_end(engine: &Engine, source: usize) -> EndToEndTotals {
@@ -234,7 +234,7 @@ pub(super) fn released_end_to_end(engine: &Engine, source: usize) -> EndToEndTot
 }
 
 /// Takes what `pe` has released in the first so many classes.
-pub(super) fn settle(engine: &Engine, pe: usize, released: &[u64]) {
+pub(super) fn accept_released(engine: &Engine, pe: usize, released: &[u64]) {
     for (settled, &released) in engine.peers[pe].account.settled.iter().zip(released) {
         // Credit returns from two threads may overtake each other.
         AtomicU64::fetch_max(settled, released, SeqCst);

@@ -7,7 +7,7 @@ use lamellae::Departure;
 
 use super::group::Group;
 use super::objects::orphan_scan;
-use super::router::envelope;
+use super::router::relaying;
 use super::{Engine, credit, link, outbox, requests, run_queue};
 use crate::Error;
 
@@ -60,7 +60,7 @@ pub(super) fn accept_departure(engine: &Engine, pe: usize, how: &Departure) {
     }
     engine.peers[pe].departure.get_or_init(|| error);
     disconnect(engine, pe);
-    envelope::on_departure(engine, pe);
+    relaying::on_departure(engine, pe);
     if has_failed {
         engine.objects.mark_failed(pe);
         orphan_scan::answer_scan_requests(engine);

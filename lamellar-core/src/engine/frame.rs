@@ -102,8 +102,8 @@ pub(crate) const FAILURE: Kind = Kind::new(ENGINE, 8);
 pub(crate) const DIRECT_REPLY: Kind = Kind::new(ENGINE, 9);
 /// The next part of an [attachment](super::attachments).
 pub(super) const ATTACHMENT_CHUNK: Kind = Kind::new(ENGINE, 10);
-/// A batch on its way through a relay, or a receipt for one. See [`envelope`](super::router::envelope).
-pub(super) const ENVELOPE: Kind = Kind::new(ENGINE, 11);
+/// A batch on its way through a relay, or a receipt for one. See [`relaying`](super::router::relaying).
+pub(super) const ROUTED_BATCH: Kind = Kind::new(ENGINE, 11);
 
 /// A [`Kind`] and an operand whose meaning depends on the kind, such as a handler id.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]

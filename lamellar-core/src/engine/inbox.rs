@@ -6,12 +6,12 @@ use lamellae::{Event, Lease};
 
 use super::credit::{self, REQUEST_WEIGHT};
 use super::frame::{
-    self, ATTACHMENT_CHUNK, CREDIT_RETURN, CreditClass, DESTROY, DIRECT_REPLY, ENGINE, ENVELOPE,
-    FAILURE, HEADER, Header, ORPHAN_SCAN, PAUSE, PIECE, QUEUED, RELEASE, REPLY,
+    self, ATTACHMENT_CHUNK, CREDIT_RETURN, CreditClass, DESTROY, DIRECT_REPLY, ENGINE, FAILURE,
+    HEADER, Header, ORPHAN_SCAN, PAUSE, PIECE, QUEUED, RELEASE, REPLY, ROUTED_BATCH,
 };
 use super::group::{Group, GroupRef};
 use super::objects::{WORLD, lifecycle, orphan_scan};
-use super::router::envelope;
+use super::router::relaying;
 use super::run_queue::{self, Batch};
 use super::service::Frame;
 use super::work_counts::CountPath;
@@ -189,7 +189,7 @@ fn deliver_own(engine: &Engine, frame: Frame<'_>) {
         DESTROY => lifecycle::accept_destruction(engine, source, header.object),
         ORPHAN_SCAN => orphan_scan::accept_scan_step(engine, source, header.object, body),
         ATTACHMENT_CHUNK => attachments::accept_chunk(engine, frame, None),
-        ENVELOPE => envelope::accept(engine, body),
+        ROUTED_BATCH => relaying::accept(engine, body),
         _ => unreachable!("a piece has a batch to itself"),
     }
 }

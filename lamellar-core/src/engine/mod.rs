@@ -154,10 +154,10 @@ struct Peer {
     backlog: Lock<link::Backlog>,
     account: credit::Account,
     requests: Lock<requests::Requests>,
-    /// The number of the last envelope that has come from it.
-    last_envelope: AtomicU64,
-    /// Whether that envelope was patient.
-    is_patient: AtomicBool,
+    /// The number of the last routed batch that has come from it.
+    last_routed: AtomicU64,
+    /// Whether that routed batch was deferrable.
+    is_deferrable: AtomicBool,
 }
 
 impl Engine {

@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::attachments::{self, Attachments};
 use super::frame::{
-    self, CreditClass, ENVELOPE, FAILURE, HEADER, Header, KEEPS_GROUP, PREFIX, RequestId,
+    self, CreditClass, FAILURE, HEADER, Header, KEEPS_GROUP, PREFIX, ROUTED_BATCH, RequestId,
     THROTTLED, Tag,
 };
 use super::group::GroupRef;
 use super::objects::WORLD;
-use super::router::envelope::{self, Unacknowledged};
+use super::router::relaying::{self, Unacknowledged};
 use super::traffic_stats::{RELAYED, TrafficStats};
 use super::work_counts::CountPath;
 use super::{Engine, credit, encoding, link, router};
@@ -51,18 +51,18 @@ pub(super) struct Outbox {
     idle_flushes: u8,
     /// The records being added whose attachments have left already, and which must follow them directly.
     attaching: u32,
-    /// How many patient envelopes or packets the buffer starts with, and where they end. While it has
+    /// How many deferrable routed batches or packets the buffer starts with, and where they end. While it has
     /// nothing else, it may wait for more of them.
-    patient: (u32, usize),
+    deferrable: (u32, usize),
     pub(super) unacknowledged: Unacknowledged,
     pub(super) traffic_stats: TrafficStats,
 }
 
 impl Outbox {
     /// Takes note of what has just been appended from `start` on.
-    fn note_patience(&mut self, is_patient: bool, start: usize) {
-        if is_patient && self.patient.1 == start {
-            self.patient = (self.patient.0 + 1, self.buffer.len());
+    fn note_deferrable(&mut self, is_deferrable: bool, start: usize) {
+        if is_deferrable && self.deferrable.1 == start {
+            self.deferrable = (self.deferrable.0 + 1, self.buffer.len());
         }
     }
 }
@@ -312,7 +312,7 @@ pub(crate) fn append_packet(
     route: Route<'_>,
     (name, count): (&'static str, u32),
     parts: [&[u8]; 2],
-    is_patient: bool,
+    is_deferrable: bool,
 ) -> Result<Admission> {
     let (len, batch) =
         (parts[0].len() + parts[1].len(), engine.limits.batch_len(route.tag.kind().class()));
@@ -326,17 +326,17 @@ pub(crate) fn append_packet(
         let start =
             if outbox.frame.count == 0 { outbox.frame.header_at } else { outbox.buffer.len() };
         extend_batch(engine, outbox, &parts);
-        outbox.note_patience(is_patient, start);
+        outbox.note_deferrable(is_deferrable, start);
         outbox.traffic_stats.count(name, count, len);
     })
 }
 
-/// Adds an envelope as a frame of its own, which is neither charged nor counted as work.
-pub(super) fn append_envelope(
+/// Adds a routed batch as a frame of its own, which is neither charged nor counted as work.
+pub(super) fn append_routed(
     engine: &Engine,
     pe: usize,
     [first, second]: [&[u8]; 2],
-    is_patient: bool,
+    is_deferrable: bool,
 ) {
     let (len, outbox) = (first.len() + second.len(), &mut *engine.peers[pe].outbox.lock());
     if engine.departure(pe).is_some() {
@@ -347,10 +347,10 @@ pub(super) fn append_envelope(
         seal(engine, pe, outbox);
     }
     list_as_unflushed(engine, pe);
-    let header = Header::new(Tag::new(ENVELOPE, 0), WORLD, 0, len);
+    let header = Header::new(Tag::new(ROUTED_BATCH, 0), WORLD, 0, len);
     let start = outbox.buffer.len();
     extend_batch(engine, outbox, &[header.as_bytes(), first, second]);
-    outbox.note_patience(is_patient, start);
+    outbox.note_deferrable(is_deferrable, start);
     outbox.traffic_stats.count(RELAYED, 0, len);
 }
 
@@ -504,20 +504,20 @@ fn seal(engine: &Engine, pe: usize, outbox: &mut Outbox) {
     } else {
         let is_routed = engine.router.is_on()
             && outbox.attaching == 0
-            && envelope::try_send(engine, pe, &outbox.buffer, &mut outbox.unacknowledged);
+            && relaying::try_send(engine, pe, &outbox.buffer, &mut outbox.unacknowledged);
         if !is_routed {
             link::transmit(engine, pe, &[&outbox.buffer]);
         }
         outbox.buffer.clear();
     }
-    outbox.patient = (0, 0);
+    outbox.deferrable = (0, 0);
     outbox.traffic_stats.count_batch();
 }
 
 /// Like `Engine::flush`, but called on a tick, for senders that have not waited recently.
 pub(super) fn flush_overdue(engine: &Engine) {
     engine.flush_list.tick();
-    envelope::send_receipts(engine);
+    relaying::send_receipts(engine);
     for_each_unflushed(engine, |pe| try_flush(engine, pe, true));
 }
 
@@ -537,10 +537,10 @@ pub(super) fn for_each_unflushed(engine: &Engine, flush: impl Fn(usize)) {
 pub(super) fn try_flush(engine: &Engine, pe: usize, overdue: bool) {
     // A batch that another thread is adding to stays listed, for the next flush or tick.
     if let Some(mut outbox) = engine.peers[pe].outbox.try_lock() {
-        if let (count @ 1.., end) = outbox.patient
+        if let (count @ 1.., end) = outbox.deferrable
             && end == outbox.buffer.len()
             && !overdue
-            && router::should_gather(engine, count)
+            && router::should_coalesce(engine, count)
         {
             return;
         }

@@ -2,9 +2,9 @@
 //!
 //! Every kind of traffic follows the routes of one [table]. Actors keep their order and hold credit hop
 //! by hop, so they address their packets to a relay themselves. Messages and replies, and so the
-//! operations on arrays, must outlive a relay. Their batches travel in [envelopes](envelope).
+//! operations on arrays, must outlive a relay. Their batches are [numbered and kept](relaying).
 
-pub(super) mod envelope;
+pub(super) mod relaying;
 mod table;
 
 use std::sync::OnceLock;
@@ -47,9 +47,9 @@ pub(crate) struct Router {
     /// Whether this PE routes the world's batches. It relays and receives them in any case.
     is_on: bool,
     /// Whether the job is so large that long batches are worth a wait at each hop.
-    gathers: bool,
+    coalesces: bool,
     world_table: OnceLock<RoutingTable>,
-    /// The sources of envelopes that this PE has not acknowledged.
+    /// The sources of routed batches that this PE has not acknowledged.
     receipts_due: PeSet,
     /// The capacity of the copies that wait to be acknowledged.
     retained_bytes: AtomicUsize,
@@ -61,7 +61,7 @@ impl Router {
         Self {
             routing,
             is_on: routing.applies(limits, num_pes),
-            gathers: Routing::Auto.applies(limits, num_pes),
+            coalesces: Routing::Auto.applies(limits, num_pes),
             world_table: OnceLock::new(),
             receipts_due: PeSet::new(num_pes),
             retained_bytes: AtomicUsize::new(0),
@@ -119,13 +119,13 @@ fn row_len(engine: &Engine) -> usize {
 }
 
 /// Whether this PE has batches for so many others that each relay would get several.
-fn is_scattering(engine: &Engine) -> bool {
+fn has_many_destinations(engine: &Engine) -> bool {
     let fewest = (engine.world.size() / 2).min(8 * row_len(engine));
-    engine.router.gathers && engine.unflushed.len() > fewest
+    engine.router.coalesces && engine.unflushed.len() > fewest
 }
 
-/// Whether an outbox that has only so many patient envelopes or packets should wait for more, or for a
+/// Whether an outbox that has only so many deferrable routed batches or packets should wait for more, or for a
 /// tick.
-pub(super) fn should_gather(engine: &Engine, patient: u32) -> bool {
-    engine.router.gathers && 2 * (patient as usize) < row_len(engine)
+pub(super) fn should_coalesce(engine: &Engine, deferrable: u32) -> bool {
+    engine.router.coalesces && 2 * (deferrable as usize) < row_len(engine)
 }
