@@ -47,7 +47,7 @@ pub mod support {
     pub use crate::base::futures::yield_now;
     pub use crate::base::huge_pages::prefer_huge_pages;
     pub use crate::base::selection;
-    pub use crate::base::vectorise::{GROUP, prefetch, prefetch_stream, vectorised};
+    pub use crate::base::vectorise::{GROUP, LOOK_AHEAD, prefetch, prefetch_stream, vectorised};
     pub use crate::collective::neighbours::NeighbourExchange;
     pub use crate::team::{FirstError, share_work};
     pub use crate::transfer::pipeline;

@@ -3,13 +3,10 @@
 use std::any::TypeId;
 
 use bytemuck::{Pod, bytes_of, cast_slice_mut, pod_read_unaligned};
-use lamellar_core::support::{GROUP, prefetch};
+use lamellar_core::support::{GROUP, LOOK_AHEAD, prefetch};
 use serde::{Deserialize, Serialize};
 
 use crate::{Integer, Number, ReduceOp, op};
-
-/// More elements than the processor can have cache misses in flight.
-const LOOK_AHEAD: usize = 128;
 
 /// A batch of updates to a part's elements.
 #[derive(Clone, Copy)]

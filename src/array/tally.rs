@@ -3,7 +3,7 @@
 //! Each element then gets one update for all its occurrences. A count takes one byte of this PE's cache,
 //! which is cheaper than sorting the index and sending it.
 
-use lamellar_core::support::{GROUP, prefetch, prefetch_stream, yield_now};
+use lamellar_core::support::{GROUP, LOOK_AHEAD, prefetch, prefetch_stream, yield_now};
 use memmap2::MmapMut;
 
 use super::dispatch::{Dispatch, Plan};
@@ -20,8 +20,6 @@ const FEWEST_INDICES: usize = 1 << 14;
 const MOST_ELEMENTS: usize = 32 << 20;
 /// How many indices are counted before the thread does its other work.
 const TURN: usize = 1 << 20;
-/// How many indices ahead their counts are prefetched.
-const LOOK_AHEAD: usize = 64;
 
 pub(super) fn suits(indices: usize, elements: usize) -> bool {
     (1..=MOST_ELEMENTS).contains(&elements)

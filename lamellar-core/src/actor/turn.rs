@@ -11,12 +11,11 @@ use super::group_state::{self, GroupHandle, PacketInfo};
 use super::packet::{AskId, Purpose};
 use crate::base::codec::{self, Format, PLAIN_BYTES};
 use crate::base::error::{Panic, catch};
-use crate::base::vectorise::{GROUP, prefetch};
+use crate::base::vectorise::{self, GROUP, prefetch};
 use crate::engine::{encoding, received, returned_errors, unobserved};
 use crate::{Error, Value};
 
-/// How many messages ahead places are prefetched: more than the processor can have misses in flight.
-const LOOK_AHEAD: u32 = 64;
+const LOOK_AHEAD: u32 = vectorise::LOOK_AHEAD as u32;
 
 /// Messages of at most so many bytes are decoded a group at a time.
 const SMALL: usize = 16;
@@ -186,8 +185,9 @@ impl PacketRun<'_> {
         let mut at =
             TurnPosition { packet_run: self, unread, left, phase: Phase::Decoding, last_phase };
         let mut ahead = unread;
-        let mut is_looking_ahead = left > LOOK_AHEAD
-            && (0..LOOK_AHEAD).all(|_| fetch_place(actor, || decode_one(layout, &mut ahead)));
+        let mut is_looking_ahead = left as usize > GROUP
+            && (0..left.min(LOOK_AHEAD))
+                .all(|_| fetch_place(actor, || decode_one(layout, &mut ahead)));
         let is_small = !std::mem::needs_drop::<A::Message>() && size_of::<A::Message>() <= SMALL;
         if let Layout::Fixed(Format::Positional, len) = layout
             && is_small

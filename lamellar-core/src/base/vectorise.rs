@@ -11,6 +11,10 @@ pub use lamellae::prefetch;
 /// unknown, and fewer cache misses overlap. Grouping saves a third of the time there.
 pub const GROUP: usize = 8;
 
+/// How many items ahead a loop of random accesses prefetches. An item takes under a nanosecond once it is
+/// cached, and a miss under load several hundred.
+pub const LOOK_AHEAD: usize = 256;
+
 /// Runs `work` with the widest vector instructions present. Only code inlined into `work` benefits.
 #[inline]
 pub fn vectorised(work: impl FnOnce()) {
@@ -42,7 +46,7 @@ pub fn vectorised(work: impl FnOnce()) {
 /// from a fixed distance ahead, without displacing what is cached.
 #[inline(always)]
 pub fn prefetch_stream<T>(items: &[T]) {
-    const AHEAD: usize = 2048;
+    const AHEAD: usize = 4096;
     const CACHE_LINE: usize = 64;
     for at in (0..size_of_val(items)).step_by(CACHE_LINE) {
         let place = items.as_ptr().wrapping_byte_add(AHEAD + at);
