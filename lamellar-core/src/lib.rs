@@ -53,6 +53,20 @@ pub mod support {
     pub use crate::transfer::pipeline;
 }
 
+/// What a binding for another language needs. `lamellar` does not export it, and it is not stable.
+#[doc(hidden)]
+pub mod binding {
+    pub use crate::base::items::{Items, ItemsMut, Resizable};
+    pub use crate::base::records::Place;
+    pub use crate::base::type_mark::TypeMark;
+    pub use crate::collective::checks::refuse;
+    pub use crate::collective::combine::{Chosen, Combine, Like, Typed};
+    pub use crate::collective::items as collectives;
+    pub use crate::engine::waits::at_site;
+    pub use crate::p2p::items as transfers;
+    pub use crate::world::embedding::{abandon, build, fail_at_exit, shut_down};
+}
+
 /// What the macros expand to. None of it is stable.
 #[doc(hidden)]
 pub mod __private {

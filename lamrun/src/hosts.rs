@@ -1,7 +1,7 @@
 //! The options that spread a job over hosts.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -42,8 +42,12 @@ impl HostOptions {
         hosts.map(Some)
     }
 
-    pub(crate) fn agent(&self, limits: &Config) -> Result<Agent, String> {
-        let lamrun = self.remote_lamrun.clone().map_or_else(std::env::current_exe, Ok);
+    pub(crate) fn agent(
+        &self,
+        own_path: io::Result<PathBuf>,
+        limits: &Config,
+    ) -> Result<Agent, String> {
+        let lamrun = self.remote_lamrun.clone().map_or(own_path, Ok);
         let lamrun = lamrun.map_err(|why| format!("cannot find lamrun itself: {why}"))?;
         let mut words = self.launch_agent.split_whitespace();
         let program = words.next().ok_or("--launch-agent names no command")?;

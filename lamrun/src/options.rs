@@ -1,8 +1,10 @@
 //! The options, and the job that they describe.
 
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::num::NonZeroUsize;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
@@ -96,7 +98,7 @@ struct Export {
 
 impl Options {
     /// The job to run, or what is wrong with a variable that stands in for an option.
-    pub(crate) fn into_job(self) -> Result<Job, String> {
+    pub(crate) fn into_job(self, own_path: io::Result<PathBuf>) -> Result<Job, String> {
         let num_pes = self.or_variable(self.num_pes, "LAMELLAR_PES", parse_count)?;
         let backend = self.or_variable(self.backend, "LAMELLAR_BACKEND", parse_backend)?;
         let hosts = self.hosts.read()?;
@@ -108,7 +110,7 @@ impl Options {
             .keep_going(self.keep_going)
             .pes_as_threads(backend == Some("local"));
         if let Some(hosts) = hosts {
-            let agent = self.hosts.agent(&self.limits()?)?;
+            let agent = self.hosts.agent(own_path, &self.limits()?)?;
             job = job.across(&hosts, agent).map_err(|error| error.to_string())?;
         }
         for Export { name, value } in self.exports {

@@ -120,6 +120,12 @@ impl<T: Float> Segment<T> {
         &self.outgoing
     }
 
+    /// Drops the segment, and keeps its outgoing buffer where it is.
+    #[doc(hidden)] // Not stable: only for bindings.
+    pub fn into_outgoing(mut self) -> Vec<T> {
+        std::mem::take(&mut self.outgoing)
+    }
+
     /// The `len` elements of the outgoing buffer from `at` on, to write in place. They count as
     /// stored.
     ///

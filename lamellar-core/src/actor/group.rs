@@ -66,8 +66,9 @@ impl<A: Actor> ActorGroup<A> {
     /// There are none. See also [Collectives](Team#collectives).
     #[track_caller]
     pub fn with_shards(team: &Team, shards: Vec<A>) -> impl Future<Output = Result<Self>> + Send {
-        let opening =
-            team.open_constructor(Signature::of(Collective::NewActors).with_items(&shards));
+        let opening = team.open_constructor(
+            Signature::of(Collective::NewActors).with_type::<A>().with_len(shards.len()),
+        );
         async move {
             let mut call = opening.agree().await?;
             if shards.is_empty() || shards.len() > u32::MAX as usize / team.num_pes() {

@@ -8,6 +8,7 @@ pub(crate) mod error;
 pub(crate) mod failures;
 pub(crate) mod futures;
 pub(crate) mod huge_pages;
+pub(crate) mod items;
 pub(crate) mod log;
 pub(crate) mod number;
 pub mod op;

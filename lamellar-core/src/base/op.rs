@@ -2,7 +2,7 @@
 
 use crate::{Integer, Number};
 
-mod sealed {
+pub(crate) mod sealed {
     /// Users cannot construct this, so their operations cannot pose as built-in, commutative ones.
     pub struct Id(pub(crate) u8);
 }
@@ -45,6 +45,9 @@ impl<T, F: Fn(T, T) -> T + Send + Sync> ReduceOp<T> for F {
     }
 }
 
+/// The id of a sum that its caller goes on to divide.
+pub(crate) const AVERAGE: u8 = 8;
+
 macro_rules! operation {
     ([$($generics:tt)*] $name:ident<$item:ty>, $id:literal, $function:expr) => {
         #[diagnostic::do_not_recommend]
@@ -73,6 +76,7 @@ macro_rules! operations {
         pub(crate) fn name_of(id: u8) -> &'static str {
             match id {
                 $($id => stringify!($name),)*
+                AVERAGE => "Average",
                 _ => "a closure",
             }
         }

@@ -9,6 +9,9 @@ use std::time::{Duration, Instant};
 /// Where the program made a call.
 pub(crate) type Site = &'static Location<'static>;
 
+/// A [`Site`], or a place in a program in another language.
+pub type Place = &'static (dyn fmt::Display + Sync);
+
 /// Returns a type's name. The pointer takes one word, where a `&str` takes two.
 pub(crate) type TypeName = fn() -> &'static str;
 
@@ -117,7 +120,7 @@ pub(crate) trait Timer: Any + Send + Sync {
 
     fn begin_wait(&self, subject: Subject) -> Moment;
 
-    fn end_wait(&self, subject: Subject, site: Site, start: Moment);
+    fn end_wait(&self, subject: Subject, site: Place, start: Moment);
 
     fn end_job(&self, job: RunningJob, start: Moment);
 }

@@ -9,7 +9,7 @@ use lamellae::{Lease, Scheduling};
 use super::barrier::direct::{self, Blocks};
 use super::barrier::{CallContext, Inline, SignatureBarrier};
 use super::service::{CALL_FAILED, TeamCalls};
-use super::signature::{CallId, CallNumber, Signature};
+use super::signature::{CallId, CallNumber, Collective, Signature};
 use crate::base::codec;
 use crate::base::lock::Lock;
 use crate::base::wakers::{WakeOnDrop, register_waker};
@@ -148,7 +148,24 @@ impl Slot {
         match self.first_seen {
             None => self.first_seen = Some((signature, pe)),
             Some((first, _)) if first == signature => {}
-            Some(first) => return Err(mismatch(first, (signature, pe), my_pe)),
+            Some(first) => return self.check_differing(first, (signature, pe), my_pe),
+        }
+        Ok(())
+    }
+
+    /// A refusal matches any call, since its argument error ends that call on every member.
+    #[cold]
+    fn check_differing(
+        &mut self,
+        first: (Signature, usize),
+        second: (Signature, usize),
+        my_pe: usize,
+    ) -> Result<()> {
+        let refusal = Signature::of(Collective::Refusal);
+        if first.0 == refusal {
+            self.first_seen = Some(second);
+        } else if second.0 != refusal {
+            return Err(mismatch(first, second, my_pe));
         }
         Ok(())
     }

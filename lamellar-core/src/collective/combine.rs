@@ -1,5 +1,6 @@
 //! Type-erased reduction operations, for the algorithms that work on bytes.
 
+use crate::base::op::{AVERAGE, sealed};
 use crate::base::vectorise::vectorised;
 use crate::{ReduceOp, Remote};
 
@@ -9,10 +10,18 @@ pub(super) fn commutes<T, O: ReduceOp<T>>(_: &O) -> bool {
 }
 
 /// An operation, with its type erased.
-pub(super) trait Combine: Sync {
+pub trait Combine: Sync {
+    /// The bytes of one item.
     fn item_size(&self) -> usize;
 
-    fn commutes(&self) -> bool;
+    /// Which of the operations in [`op`](crate::op) this is, or 0.
+    fn id(&self) -> u8;
+
+    /// Whether it is known to commute.
+    #[inline]
+    fn commutes(&self) -> bool {
+        self.id() != 0
+    }
 
     /// Computes `into[i] = op(lower[i], into[i])`.
     fn prepend(&self, into: &mut [u8], lower: &[u8]);
@@ -21,10 +30,51 @@ pub(super) trait Combine: Sync {
     fn append(&self, into: &mut [u8], higher: &[u8]);
 }
 
-pub(super) struct Typed<T, O>(O, std::marker::PhantomData<T>);
+/// A function that does for a foreign type what the operation `O` does for numbers. It must commute.
+pub struct Like<O, F>(pub O, pub F);
+
+impl<T, O: ReduceOp<u8>, F: ReduceOp<T>> ReduceOp<T> for Like<O, F> {
+    const ID: sealed::Id = O::ID;
+
+    #[inline]
+    fn combine(&self, lower: T, higher: T) -> T {
+        self.1.combine(lower, higher)
+    }
+}
+
+/// An operation that is chosen while the program runs.
+#[derive(Clone, Copy)]
+pub struct Chosen {
+    /// What combines the items.
+    pub op: &'static dyn Combine,
+    /// Whether the caller goes on to divide a sum, which then does not match another member's plain one.
+    pub is_averaged: bool,
+}
+
+impl Combine for Chosen {
+    fn item_size(&self) -> usize {
+        self.op.item_size()
+    }
+
+    fn id(&self) -> u8 {
+        if self.is_averaged { AVERAGE } else { self.op.id() }
+    }
+
+    fn prepend(&self, into: &mut [u8], lower: &[u8]) {
+        self.op.prepend(into, lower);
+    }
+
+    fn append(&self, into: &mut [u8], higher: &[u8]) {
+        self.op.append(into, higher);
+    }
+}
+
+/// An operation on items of `T`.
+pub struct Typed<T, O>(O, std::marker::PhantomData<T>);
 
 impl<T: Remote, O: ReduceOp<T>> Typed<T, O> {
-    pub(super) fn new(op: O) -> Self {
+    /// Erases the type of `op`.
+    pub const fn new(op: O) -> Self {
         Self(op, std::marker::PhantomData)
     }
 
@@ -45,8 +95,9 @@ impl<T: Remote, O: ReduceOp<T>> Combine for Typed<T, O> {
         size_of::<T>()
     }
 
-    fn commutes(&self) -> bool {
-        commutes(&self.0)
+    #[inline]
+    fn id(&self) -> u8 {
+        O::ID.0
     }
 
     fn prepend(&self, into: &mut [u8], lower: &[u8]) {

@@ -5,6 +5,7 @@ use std::fmt;
 use bytemuck::{Pod, Zeroable};
 
 use crate::ReduceOp;
+use crate::base::items::Items;
 use crate::base::op;
 use crate::base::type_mark::TypeMark;
 use crate::engine::frame::Header;
@@ -53,7 +54,8 @@ collectives! {
     AllReduceValue = "`all_reduce_value`",
     ScanValue = "`scan_value`",
     ExclusiveScanValue = "`exclusive_scan_value`",
-    NeighbourExchange = "an exchange with neighbours",
+NeighbourExchange = "an exchange with neighbours",
+    Refusal = "a collective with bad arguments",
 }
 
 /// The fields are packed into whole words, because moving a struct just after writing narrow fields
@@ -77,7 +79,12 @@ impl Signature {
 
     #[inline]
     pub(crate) fn with_type<T: 'static>(self) -> Self {
-        Self { kind: self.kind | TypeMark::of::<T>().0 << 16, ..self }
+        self.with_mark(TypeMark::of::<T>())
+    }
+
+    #[inline]
+    pub(crate) fn with_mark(self, mark: TypeMark) -> Self {
+        Self { kind: self.kind | mark.0 << 16, ..self }
     }
 
     #[inline]
@@ -86,8 +93,8 @@ impl Signature {
     }
 
     #[inline]
-    pub(crate) fn with_items<T: 'static>(self, items: &[T]) -> Self {
-        self.with_type::<T>().with_len(items.len())
+    pub(crate) fn with_items(self, items: &(impl Items + ?Sized)) -> Self {
+        self.with_mark(items.mark()).with_len(items.count())
     }
 
     #[inline]
@@ -97,7 +104,12 @@ impl Signature {
 
     #[inline]
     pub(crate) fn with_op<T, O: ReduceOp<T>>(self, _: &O) -> Self {
-        Self { kind: self.kind | (u64::from(O::ID.0) + 1) << 8, ..self }
+        self.with_op_id(O::ID.0)
+    }
+
+    #[inline]
+    pub(crate) fn with_op_id(self, id: u8) -> Self {
+        Self { kind: self.kind | (u64::from(id) + 1) << 8, ..self }
     }
 }
 

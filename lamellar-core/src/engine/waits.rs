@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Engine;
 use crate::base::lock::Lock;
-use crate::base::records::{Age, Moment, Site, Subject};
+use crate::base::records::{Age, Moment, Place, Site, Subject};
 
 #[derive(Default)]
 pub(crate) struct Waits(Lock<Table>);
@@ -27,7 +27,7 @@ struct Table {
 
 pub(crate) struct Entry {
     subject: Subject,
-    site: Site,
+    site: Place,
     age: Age,
     /// When the wait for this subject began, if it is being timed.
     since: Option<Moment>,
@@ -62,7 +62,7 @@ impl Wait {
         Self { site, slot: AtomicUsize::new(0) }
     }
 
-    pub(crate) fn site(&self) -> Site {
+    pub(crate) fn site(&self) -> Place {
         OUTERMOST.get().unwrap_or(self.site)
     }
 
@@ -90,7 +90,7 @@ impl Wait {
                 entry.since.get_or_insert_with(|| timer.begin_wait(subject));
             }
         }
-        entry.subject = subject;
+        (entry.subject, entry.site) = (subject, site);
         self.slot.store(index + 1, Relaxed);
     }
 
@@ -109,9 +109,9 @@ impl Wait {
 }
 
 impl Waits {
-    pub(crate) fn visit(&self, mut visit: impl FnMut(Subject, Site, &mut Age)) {
+    pub(crate) fn visit(&self, mut visit: impl FnMut(Subject, Place, &mut Age)) {
         for Entry { subject, site, age, .. } in self.0.lock().entries.iter_mut().flatten() {
-            visit(*subject, site, age);
+            visit(*subject, *site, age);
         }
     }
 
@@ -161,7 +161,7 @@ impl<E: Deref<Target = Engine>> Drop for Waiting<E> {
 
 thread_local! {
     /// The site of the outermost `at_caller` that this thread is polling.
-    static OUTERMOST: Cell<Option<Site>> = const { Cell::new(None) };
+    static OUTERMOST: Cell<Option<Place>> = const { Cell::new(None) };
 }
 
 /// Makes stall reports attribute every wait inside `future` to the caller's source location.
@@ -187,8 +187,9 @@ pub fn at_caller<F: Future>(future: F) -> impl Future<Output = F::Output> {
     at_site(Location::caller(), future)
 }
 
-pub(crate) async fn at_site<F: Future>(site: Site, future: F) -> F::Output {
-    struct Restore(Option<Site>);
+/// As [`at_caller`], for any place.
+pub async fn at_site<F: Future>(site: Place, future: F) -> F::Output {
+    struct Restore(Option<Place>);
 
     impl Drop for Restore {
         fn drop(&mut self) {

@@ -6,21 +6,18 @@
 //! next, so the send lasts until some receive confirms that it has everything.
 
 mod eager;
+pub mod items;
 pub(crate) mod matching;
 mod message;
 mod rendezvous;
 pub(crate) mod service;
 mod unmatched;
 
-use std::any::type_name;
-use std::future::poll_fn;
-use std::task::Poll;
-
-use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, Zeroable, cast_slice};
 use rendezvous::Rendezvous;
 
 use crate::base::type_mark::TypeMark;
-use crate::{Error, ErrorKind, Remote, Result, Task, Team};
+use crate::{Remote, Result, Task, Team};
 
 /// What a receive has matched.
 #[non_exhaustive]
@@ -66,21 +63,13 @@ impl Team {
         tag: u64,
         data: &[T],
     ) -> impl Future<Output = Result<()>> + Send {
-        // Boxed, so that the future of an eager send is small.
-        let mut serving = self.post(pe, tag, data).map(|rendezvous| {
-            rendezvous.map(|rendezvous| Box::pin(rendezvous.serve(pe, cast_slice(data))))
-        });
-        poll_fn(move |cx| match &mut serving {
-            Ok(None) => Poll::Ready(Ok(())),
-            Ok(Some(serving)) => serving.as_mut().poll(cx),
-            Err(error) => Poll::Ready(Err(error.clone())),
-        })
+        items::send(self, pe, tag, data)
     }
 
     /// As [`send_slice`](Self::send_slice), in the background. The task gives the vector back.
     #[track_caller]
     pub fn send_vec<T: Remote>(&self, pe: usize, tag: u64, data: Vec<T>) -> Task<Vec<T>> {
-        match self.post(pe, tag, &data) {
+        match items::post(self, pe, tag, &data) {
             Ok(Some(rendezvous)) => {
                 let rendezvous = rendezvous.into_owned();
                 self.spawn_fallible(async move {
@@ -89,22 +78,6 @@ impl Team {
             }
             posted => self.finished_task(posted.map(|_| data)),
         }
-    }
-
-    #[inline]
-    #[track_caller]
-    fn post<T: Remote>(
-        &self,
-        pe: usize,
-        tag: u64,
-        data: &[T],
-    ) -> Result<Option<Box<Rendezvous<'_>>>> {
-        Rendezvous::post_send(
-            self,
-            pe,
-            Envelope { tag, len: data.len(), item: TypeMark::of::<T>() },
-            cast_slice(data),
-        )
     }
 
     /// Receives a slice with this `tag` into the start of `buffer`: from the rank `source`, or with
@@ -138,23 +111,7 @@ impl Team {
         tag: u64,
         buffer: &mut [T],
     ) -> impl Future<Output = Result<Received>> + Send {
-        let mut posted = Rendezvous::post_receive(self, source.into(), tag);
-        async move {
-            let (rendezvous, room) =
-                (posted.as_mut().map_err(|error| error.clone())?, buffer.len());
-            let whole = poll_fn(|cx| {
-                rendezvous.poll_whole(
-                    cx.waker(),
-                    TypeMark::of::<T>(),
-                    (cast_slice_mut(buffer), room),
-                )
-            });
-            match whole.await? {
-                Some(received) => Ok(received),
-                // Boxed, so that the future of a short receive is small.
-                None => Box::pin(receive_into(rendezvous, buffer)).await,
-            }
-        }
+        items::receive(self, source.into(), tag, buffer)
     }
 
     /// As [`receive_slice`](Self::receive_slice), in the background, into a vector that is resized
@@ -172,31 +129,8 @@ impl Team {
             Err(error) => return self.finished_task(Err(error)),
         };
         self.spawn_fallible(async move {
-            let (received, message) =
-                rendezvous.take_message(TypeMark::of::<T>(), type_name::<T>()).await?;
-            if buffer.try_reserve_exact(received.len.saturating_sub(buffer.len())).is_err() {
-                let text = format!("there is no memory to receive {} items", received.len);
-                return Err(rendezvous.refuse(message, Error::new(ErrorKind::OutOfMemory, text)));
-            }
-            buffer.resize(received.len, T::zeroed());
-            rendezvous.take_data(message, cast_slice_mut(&mut buffer)).await?;
+            let received = items::resize_and_fill(&mut rendezvous, &mut buffer).await?;
             Ok((buffer, received))
         })
     }
-}
-
-async fn receive_into<T: Remote>(
-    rendezvous: &mut Rendezvous<'_>,
-    buffer: &mut [T],
-) -> Result<Received> {
-    let (received, message) =
-        rendezvous.take_message(TypeMark::of::<T>(), type_name::<T>()).await?;
-    let Some(into) = buffer.get_mut(..received.len) else {
-        let (Envelope { tag, len, .. }, pe, room) =
-            (message.envelope, message.source, buffer.len());
-        let text =
-            format!("PE {pe} sent {len} items with tag {tag}, but the receive buffer holds {room}");
-        return Err(rendezvous.refuse(message, Error::on_pe(ErrorKind::Mismatch, pe, text)));
-    };
-    rendezvous.take_data(message, cast_slice_mut(into)).await.map(|()| received)
 }

@@ -59,6 +59,7 @@ async fn quiesce_survivors(world: &Team, last_step: &impl LastStep) -> Result<En
             return end_world(call, Ending { loss: None, failure }, last_step).await;
         }
         Err(error) if is_loss(&error) || !departure::failed_pes(world.engine()).is_empty() => error,
+        Err(error) if membership::is_world_replaced(world.engine()) => error,
         Err(error) => return Err(error),
     };
     loop {

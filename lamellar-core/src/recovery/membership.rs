@@ -94,6 +94,8 @@ struct State {
     is_declining: bool,
     /// By team: the PEs that a `shrink` of it has left out.
     acknowledged: IdMap<u64, BTreeSet<usize>>,
+    /// Whether a `shrink` has replaced the world after its collectives had failed.
+    is_world_replaced: bool,
 }
 
 #[derive(Default)]
@@ -438,6 +440,14 @@ pub(crate) fn decline_all(engine: &Engine) {
 
 pub(super) fn acknowledge(engine: &Engine, team: &Group, failed: impl Iterator<Item = usize>) {
     Agreements::of(engine).0.lock().acknowledged.entry(team.id).or_default().extend(failed);
+}
+
+pub(super) fn note_world_replaced(engine: &Engine) {
+    Agreements::of(engine).0.lock().is_world_replaced = true;
+}
+
+pub(super) fn is_world_replaced(engine: &Engine) -> bool {
+    Agreements::of(engine).0.lock().is_world_replaced
 }
 
 /// The PEs that a `shrink` has left out here.

@@ -7,6 +7,7 @@ use crate::Result;
 use crate::base::records::Subject;
 use crate::collective::signature::{Collective, Signature};
 use crate::engine::Engine;
+use crate::engine::objects::WORLD;
 use crate::engine::waits::Waiting;
 use crate::team::Team;
 
@@ -16,8 +17,8 @@ impl Team {
     ///
     /// Every survivor gets the same team, even if a member dies during the call. One that dies at the
     /// very end may still be included, and the new team then needs shrinking too. The call
-    /// *acknowledges* the failures of the members left out, so that shutting down does not report
-    /// them.
+    /// *acknowledges* the failures of the members left out, and of the world's collectives, so that
+    /// shutting down does not report them.
     ///
     /// Unreachable members may still be alive across a network split. So the survivors continue only
     /// if they outnumber the unreachable members, or tie with them and include the lowest rank of the
@@ -58,10 +59,13 @@ impl Team {
         async move {
             // The signature barrier serves only to fail a member that made a different collective
             // call.
-            let _ = opening.agree().await.map(|call| call.end(()));
+            let had_failed = opening.agree().await.and_then(|call| call.end(())).is_err();
             let survivors = survivors.await?;
             let left_out = self.group().pes().filter(|&pe| survivors.rank_of(pe).is_none());
             membership::acknowledge(engine, self.group(), left_out);
+            if had_failed && self.id() == WORLD {
+                membership::note_world_replaced(engine);
+            }
             let (before, after) = (self.num_pes(), survivors.num_pes());
             tracing::info!(target: "lamellar", pe = engine.my_pe, before, after, "shrunk a team");
             Ok(survivors)

@@ -85,7 +85,8 @@ impl<T: Remote> MemoryRegion<T> {
     }
 
     /// The first of `self.len()` items, which stay mapped and this region's while `self` lives.
-    fn local_start(&self) -> Result<*mut T> {
+    #[doc(hidden)] // Not stable: only for bindings.
+    pub fn local_start(&self) -> Result<*mut T> {
         let items = self
             .part()
             .local()?

@@ -76,6 +76,17 @@ impl<T> MemoryRegion<T> {
         Ok(Self { start: self.start + range.start, len: range.len(), ..self.clone() })
     }
 
+    /// The same bytes as items of `U`, if they are whole ones. Such a handle must not be sent.
+    #[doc(hidden)] // Not stable: only for bindings.
+    pub fn cast<U: Remote>(&self) -> Option<MemoryRegion<U>> {
+        let items = |count: usize| {
+            let bytes = count * size_of::<T>();
+            bytes.checked_div(size_of::<U>()).filter(|_| bytes.is_multiple_of(size_of::<U>()))
+        };
+        let (start, len) = (items(self.start)?, items(self.len)?);
+        Some(MemoryRegion { handle: self.handle.clone(), start, len, item: PhantomData })
+    }
+
     #[inline]
     pub(super) fn part(&self) -> &Part {
         &self.handle.part

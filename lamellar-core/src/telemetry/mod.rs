@@ -14,7 +14,7 @@ use delivery::Reports;
 use parking_lot::Mutex;
 use timeline::{Span, Timeline};
 
-use crate::base::records::{Moment, RunningJob, Site, Subject, Timer};
+use crate::base::records::{Moment, Place, RunningJob, Subject, Timer};
 use crate::base::stats::{Stats, Times};
 use crate::base::{IdMap, time};
 use crate::engine::{Engine, outbox, traffic_stats};
@@ -22,7 +22,7 @@ use crate::engine::{Engine, outbox, traffic_stats};
 #[derive(Clone, Copy)]
 enum Activity {
     Running(RunningJob),
-    Waiting(Subject, Site),
+    Waiting(Subject, Place),
 }
 
 pub(crate) struct Recorder {
@@ -114,7 +114,7 @@ impl Timer for Recorder {
         now
     }
 
-    fn end_wait(&self, subject: Subject, site: Site, start: Moment) {
+    fn end_wait(&self, subject: Subject, site: Place, start: Moment) {
         let records = &mut *self.records.lock();
         let (end, gauge) = (self.now(), records.gauge(subject));
         gauge.open -= 1;

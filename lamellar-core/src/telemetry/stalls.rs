@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::base::log::warn;
 use crate::base::pe_list::list_pes;
-use crate::base::records::{Age, RunningJob, Site, Subject};
+use crate::base::records::{Age, Place, RunningJob, Subject};
 use crate::collective::arrival_probe;
 use crate::collective::signature::{CallId, Collective, Signature};
 use crate::engine::{Engine, credit, run_queue};
@@ -19,7 +19,7 @@ const MAX_LINES: usize = 16;
 /// A wait or running job that may be stalled.
 #[derive(Clone, Copy)]
 enum Candidate {
-    Wait(Subject, Site),
+    Wait(Subject, Place),
     Running(RunningJob),
 }
 
@@ -101,7 +101,7 @@ fn describe(engine: &Engine, candidates: impl Iterator<Item = Candidate>) -> Str
     text
 }
 
-fn describe_wait(engine: &Engine, subject: Subject, site: Site) -> String {
+fn describe_wait(engine: &Engine, subject: Subject, site: Place) -> String {
     let what = match subject {
         Subject::Handler { handler, source } => {
             let handler = RunningJob::Handler(handler);

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::{ExitCode, Termination};
 use std::time::Duration;
 
+use lamellae::bootstrap::Bootstrap;
 use lamellae::{Lamellae, MIN_BATCH, auto, bootstrap, local, ofi, shmem, tcp};
 
 use super::main_run::erase;
@@ -29,6 +30,22 @@ use crate::{Error, ErrorKind, Result, Routing};
 pub struct WorldBuilder {
     pub(super) choices: Choices,
     pub(super) transport: Option<Box<dyn Lamellae>>,
+}
+
+/// As [`WorldBuilder::build`], in a library that an interpreter has loaded. The PEs must have the same build
+/// of that library, and may have different builds of the interpreter. A `bootstrap` takes the place of any launcher.
+pub fn build_embedded(builder: WorldBuilder, bootstrap: Option<&dyn Bootstrap>) -> Result<World> {
+    // Before the transport starts any thread, while this is quick.
+    lamellae::membarrier::register();
+    let settings = Settings { is_embedded: true, ..builder.choices.resolve()? };
+    let transport = bootstrap.map(|job| connect(Some(job), &settings)).transpose()?;
+    join(transport, &settings)
+}
+
+fn join(transport: Option<Box<dyn Lamellae>>, settings: &Settings) -> Result<World> {
+    let world = start(transport, settings, true)?;
+    world.block_on(world.join_peers(settings))?;
+    Ok(world)
 }
 
 impl WorldBuilder {
@@ -181,10 +198,7 @@ impl WorldBuilder {
     /// # Errors
     /// A setting is bad, or a PE fails to join or runs a different binary.
     pub fn build(self) -> Result<World> {
-        let settings = self.choices.resolve()?;
-        let world = start(self.transport, &settings, true)?;
-        world.block_on(world.join_peers(&settings))?;
-        Ok(world)
+        join(self.transport, &self.choices.resolve()?)
     }
 
     /// Runs `main` on every PE, shuts down, and returns the exit code. This is what
@@ -212,7 +226,10 @@ pub(super) fn start(
 ) -> Result<World> {
     // Before the transport starts any thread, while this is quick.
     lamellae::membarrier::register();
-    let transport = transport.map_or_else(|| connect(settings), Ok)?;
+    let transport = match transport {
+        Some(transport) => transport,
+        None => connect(bootstrap::detect(&settings.joining)?, settings)?,
+    };
     let (name, my_pe, num_pes, max_batch) =
         (transport.name(), transport.my_pe(), transport.num_pes(), transport.max_batch());
     if my_pe >= num_pes {
@@ -230,12 +247,15 @@ pub(super) fn start(
 }
 
 /// The one place that picks a backend.
-fn connect(settings: &Settings) -> Result<Box<dyn Lamellae>> {
+fn connect(launcher: Option<&dyn Bootstrap>, settings: &Settings) -> Result<Box<dyn Lamellae>> {
     let config = &settings.joining;
-    let launcher = bootstrap::detect(config)?;
     if launcher.is_none() && settings.pes > 1 && settings.backend != Some(Backend::Sim) {
+        let (call, others) = match settings.is_embedded {
+            true => ("init", " or `lamellar.run`"),
+            false => ("build", ", `#[lamellar::main]` or `WorldBuilder::run`"),
+        };
         return Err(misconfigured(format!(
-            "LAMELLAR_PES is {0}, but `build` starts no PEs: use `lamrun -n {0}`, `#[lamellar::main]` or `WorldBuilder::run`",
+            "LAMELLAR_PES is {0}, but `{call}` starts no PEs: use `lamrun -n {0}`{others}",
             settings.pes
         )));
     }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 use std::{io, ptr, slice};
 
 use libc::{Elf64_Phdr, PT_LOAD, PT_NOTE, dl_phdr_info};
@@ -25,19 +25,21 @@ struct Binary {
     segments: Vec<Range<u64>>,
 }
 
-/// A hash of the handlers, the program and, if this code is in a shared library, that library.
+/// A hash of the handlers, the program and, if this code is in a shared library, that library. The
+/// program is left out if it is only an interpreter in which the library `is_embedded`.
 ///
 /// # Errors
 /// One of those files has no build id, and cannot be read.
-pub(super) fn program_fingerprint() -> Result<u64> {
-    static FINGERPRINT: LazyLock<Result<u64>> = LazyLock::new(read_fingerprint);
-    FINGERPRINT.clone()
+pub(super) fn program_fingerprint(is_embedded: bool) -> Result<u64> {
+    static FINGERPRINTS: [OnceLock<Result<u64>>; 2] = [const { OnceLock::new() }; 2];
+    FINGERPRINTS[usize::from(is_embedded)].get_or_init(|| read_fingerprint(is_embedded)).clone()
 }
 
-fn read_fingerprint() -> Result<u64> {
+fn read_fingerprint(is_embedded: bool) -> Result<u64> {
     let mut hasher = DefaultHasher::new();
     crate::am::registry::fingerprint().hash(&mut hasher);
-    for binary in own_binaries() {
+    let binaries = own_binaries();
+    for binary in &binaries[if is_embedded { binaries.len() - 1 } else { 0 }..] {
         binary.hash(&mut hasher).map_err(|cause| {
             let message = format!(
                 "cannot check that all PEs run one build: {} has no build id, and cannot be read \

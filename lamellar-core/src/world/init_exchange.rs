@@ -88,7 +88,7 @@ async fn exchange_with_root(
     settings: &Settings,
 ) -> Result<usize> {
     let limit = settings.joining.start_timeout;
-    call.send(0, Step::Data, &program_fingerprint()?.to_le_bytes());
+    call.send(0, Step::Data, &program_fingerprint(settings.is_embedded)?.to_le_bytes());
     call.send_own(0, mine);
     let reply = timeout(limit.saturating_add(REPLY_DELAY), call.receive(0, Step::Data));
     let runs = reply.await.map_err(|_| absent(0, limit))??;
@@ -111,7 +111,7 @@ async fn exchange_as_root(
     let (mut are_all_vouched, mut common_staged_len) = (mine.is_vouched, mine.staged_len);
     let mut runs: Vec<Run> = vec![[mine.host_id, 1]];
     for pe in 1..call.team.num_pes() {
-        let program = program_fingerprint()?;
+        let program = program_fingerprint(settings.is_embedded)?;
         let arrival = timeout(limit.saturating_sub(start.elapsed()), call.receive(pe, Step::Data));
         if *arrival.await.map_err(|_| absent(pe, limit))?? != program.to_le_bytes() {
             let message = format!(

@@ -1,6 +1,7 @@
 //! A PE's membership of its job, from start to shutdown.
 
 mod builder;
+pub mod embedding;
 pub mod exit;
 #[allow(unsafe_code)]
 mod fingerprint;

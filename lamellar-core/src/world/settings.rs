@@ -86,6 +86,8 @@ pub(super) struct Settings {
     pub(super) seed: Option<u64>,
     pub(super) reports: Reports,
     pub(super) joining: Config,
+    /// Whether the runtime is in a library that an interpreter has loaded.
+    pub(super) is_embedded: bool,
     pub(super) has_unvouched_transport: bool,
 }
 
@@ -111,6 +113,7 @@ impl Choices {
                     .filter(|path| !path.to_string_lossy().trim().is_empty()),
             },
             joining: self.joining()?,
+            is_embedded: false,
             has_unvouched_transport: self.has_unvouched_transport,
         })
     }

@@ -16,7 +16,7 @@ static HOOKED: AtomicU32 = AtomicU32::new(0);
 static FAILED: AtomicU32 = AtomicU32::new(0);
 
 /// Prints `failure`, and keeps this process from exiting with 0.
-pub(crate) fn fail_at_exit(failure: &dyn Display) {
+pub fn fail_at_exit(failure: &dyn Display) {
     print_error(failure);
     FAILED.store(process::id(), SeqCst);
     add_hook();
