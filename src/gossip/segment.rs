@@ -120,6 +120,12 @@ impl<T: Float> Segment<T> {
         &self.outgoing
     }
 
+    /// Where the outgoing buffer starts. It never moves.
+    #[doc(hidden)] // Not stable: only for bindings.
+    pub fn outgoing_start(&mut self) -> *mut T {
+        self.outgoing.as_mut_ptr()
+    }
+
     /// Drops the segment, and keeps its outgoing buffer where it is.
     #[doc(hidden)] // Not stable: only for bindings.
     pub fn into_outgoing(mut self) -> Vec<T> {

@@ -36,7 +36,7 @@ const SHRINK_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Quiesces and leaves the job. `on_error` is called for each error; for those of the final
 /// `quiesce`, before the other PEs can see this one leave.
-pub(super) async fn shut_down(world: &World, on_error: &dyn Fn(&Error)) -> Result<()> {
+pub(super) async fn shut_down(world: &World, on_error: &impl Fn(&Error)) -> Result<()> {
     let engine = world.engine();
     if world.membership.is_leaving.swap(true, Relaxed) {
         return world.membership.shutdown.wait().clone();

@@ -1,0 +1,121 @@
+"""Futures of the calls that go on in the background."""
+
+import concurrent.futures
+import threading
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar
+
+from . import _native
+from .errors import PeerFailed, UnseenFailure
+
+T = TypeVar("T")
+
+
+class Future(concurrent.futures.Future[T]):
+    """A `concurrent.futures.Future` that can also be awaited."""
+
+    def __await__(self) -> Generator[Any, None, T]:
+        import asyncio  # Slow to import, and most programs never need it.
+
+        return asyncio.wrap_future(self).__await__()
+
+    def wait(self, timeout: float | None = None) -> T:
+        """`result`, under torch's name for it."""
+        return self.result(timeout)
+
+
+class _OperationFuture(Future[T]):
+    """A thread that asks for the outcome drives the operation itself, which is quicker than to be told."""
+
+    def __init__(self, owner: "Operations", operation: _native.Operation, convert: Callable[[Any], T] | None) -> None:
+        super().__init__()
+        self._owner, self._operation, self._convert = owner, operation, convert
+        self.set_running_or_notify_cancel()
+
+    def result(self, timeout: float | None = None) -> T:
+        self.drive(timeout)
+        try:
+            return super().result()
+        finally:
+            self._owner.unseen.pop(self, None)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self.drive(timeout)
+        error = super().exception()
+        self._owner.unseen.pop(self, None)
+        return error
+
+    def drive(self, timeout: float | None) -> None:
+        if self.done():
+            return
+        if not self._operation.wait(timeout):
+            raise TimeoutError(f"the call has not ended within {timeout} s")
+        self.finish()
+
+    def finish(self) -> None:
+        """Sets the outcome, unless another thread is doing so."""
+        if self._owner.running.pop(self._operation.id, None) is None:
+            return
+        convert, self._convert = self._convert, None
+        try:
+            value = self._operation.take()
+            if convert is not None:
+                value = convert(value)
+        except BaseException as error:
+            # Every survivor learns of a death anyway.
+            if not isinstance(error, PeerFailed):
+                self._owner.unseen[self] = error
+            self.set_exception(error)
+        else:
+            self.set_result(value)
+
+
+class Operations:
+    """A job's background operations, and the thread that completes the futures that nobody waits for."""
+
+    def __init__(self, job: _native.Job) -> None:
+        self.running: dict[int, tuple[_OperationFuture[Any], bool]] = {}
+        """By id: each future, and whether shutting down waits for it."""
+        self.unseen: dict[Future[Any], BaseException] = {}
+        self._job = job
+        self._thread = threading.Thread(target=self._complete, name="lamellar-futures", daemon=True)
+        self._thread.start()
+
+    def track(
+        self, operation: _native.Operation, convert: Callable[[Any], T] | None = None, is_awaited: bool = True
+    ) -> Future[T]:
+        future = _OperationFuture(self, operation, convert)
+        self.running[operation.id] = future, is_awaited
+        if not operation.continue_in_background():
+            future.finish()
+        return future
+
+    def _complete(self) -> None:
+        while ids := self._job.next_completed():
+            for id in ids:
+                self._finish(id)
+
+    def _finish(self, id: int) -> None:
+        if entry := self.running.get(id):
+            entry[0].finish()
+
+    def wait_for_all(self) -> None:
+        """Waits for all but the receives, which may never be matched."""
+        while awaited := [future for future, is_awaited in list(self.running.values()) if is_awaited]:
+            for future in awaited:
+                future.drive(None)
+
+    def close(self, join: bool) -> None:
+        """Call this once the job has been left. It fails the operations that are unfinished."""
+        self._job.stop_completing()
+        if join and self._thread is not threading.current_thread():
+            self._thread.join()
+        for id in list(self.running):
+            self._finish(id)
+
+    def raise_unseen(self) -> None:
+        errors = [self.unseen.pop(future) for future in list(self.unseen)]
+        if errors:
+            more = f" (and {len(errors) - 1} more)" if errors[1:] else ""
+            message = f"nothing asked for the result of a future that failed{more}: {errors[0]!r}"
+            raise UnseenFailure(message) from errors[0]

@@ -1,0 +1,218 @@
+"""Pickling objects, functions and exceptions for another PE.
+
+Whatever the receiver can import travels by name. So do the script's own functions and classes that every PE had
+at the start, which then use the receiver's globals. Everything else travels by value, through cloudpickle.
+"""
+
+import contextlib
+import dis
+import functools
+import hashlib
+import io
+import pickle
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from . import _native
+from .errors import RemoteError
+
+PROTOCOL = 5
+
+Outgoing = bytes | list[_native.Buffer]
+"""A pickle, or a pickle and its out-of-band buffers."""
+
+Incoming = bytes | list[_native.Memory]
+
+
+def script_globals() -> dict[str, Any]:
+    return vars(sys.modules["__main__"])
+
+
+def script_definitions() -> dict[str, Any]:
+    """The functions and classes at the top level of the script, by name."""
+    return {name: value for name, value in script_globals().items() if _script_name(value) == name}
+
+
+def _script_name(value: object) -> str | None:
+    if isinstance(value, type | FunctionType) and value.__module__ == "__main__":
+        return value.__qualname__
+    return None
+
+
+def _is_among(value: object, definitions: Mapping[str, object]) -> bool:
+    first, *attributes = (_script_name(value) or "").split(".")
+    found = definitions.get(first)
+    for attribute in attributes:
+        found = getattr(found, attribute, None)
+    return found is value
+
+
+@functools.lru_cache(maxsize=1024)
+def _assigned_global(code: CodeType) -> str | None:
+    stores = (step.argval for step in dis.get_instructions(code) if step.opname == "STORE_GLOBAL")
+    return next(stores, None)
+
+
+class PeerPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """For a PE that runs the same program, and so has the `shared` definitions."""
+
+    shared: Mapping[str, object]
+
+    def reducer_override(self, value: Any) -> Any:
+        if _script_name(value) and _is_among(value, self.shared):
+            return NotImplemented
+        reduced = super().reducer_override(value)
+        if reduced is NotImplemented:
+            return reduced
+        if isinstance(value, FunctionType) and value.__globals__ is script_globals():
+            return self.reduce_function(value, reduced)
+        if isinstance(value, type) and _is_among(value, script_globals()) and len(reduced) == 6:
+            *rest, set_state = reduced
+            return *rest, functools.partial(self.finish_class, set_state)
+        return reduced
+
+    def reduce_function(self, function: FunctionType, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+        if name := _assigned_global(function.__code__):
+            raise pickle.PicklingError(
+                f"{function.__qualname__} assigns the global {name!r}, but travels with a copy of its globals, so the"
+                " change would be lost. Define it at the top level before lamellar.init(), or keep the state in an"
+                " actor."
+            )
+        return reduced
+
+    @staticmethod
+    def finish_class(set_state: Callable[[type, Any], None], cls: type, state: Any) -> None:
+        # A class that has come back to its own script keeps its methods, which the copies would tie to stale globals.
+        if not _is_among(cls, script_globals()):
+            set_state(cls, state)
+
+
+class _Deferred:
+    """Unpickles as `function(*arguments)`."""
+
+    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
+
+
+class WorkerPickler(PeerPickler):
+    """For a new process that has not run the script. What it is sent becomes its script."""
+
+    def reduce_function(self, function: FunctionType, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+        make, (code, _, *arguments), (attributes, slots), *rest = reduced
+        used = slots["__globals__"]
+        if script_globals().get(function.__qualname__) is function:
+            used = used | {function.__qualname__: function}
+        slots = slots | {"__globals__": _Deferred(_changed_globals, used)}
+        return make, (code, _Deferred(script_globals), *arguments), (attributes, slots), *rest
+
+    @staticmethod
+    def finish_class(set_state: Callable[[type, Any], None], cls: type, state: Any) -> None:
+        PeerPickler.finish_class(set_state, cls, state)
+        if cls.__qualname__.isidentifier():
+            script_globals()[cls.__qualname__] = cls
+
+
+_digests: dict[str, bytes] = {}
+"""In a worker: what each global was when it was last sent."""
+
+
+def _changed_globals(sent: dict[str, Any]) -> dict[str, Any]:
+    """Leaves out the globals that are as they were last sent, so that the worker's own changes to them last."""
+    changed = {}
+    for name, value in sent.items():
+        digest = None
+        if not isinstance(value, type | FunctionType):
+            with contextlib.suppress(Exception):
+                digest = hashlib.blake2b(pickle.dumps(value, PROTOCOL)).digest()
+        if digest is None or _digests.get(name) != digest:
+            changed[name] = value
+        _digests[name] = digest or b""
+    return changed
+
+
+class Codec:
+    """Pickles for the PEs of one job."""
+
+    def __init__(self, shared: Mapping[str, object], pickler: type[PeerPickler] = PeerPickler) -> None:
+        self.shared = shared
+        self._pickler = pickler
+
+    def dumps(self, value: object) -> Outgoing:
+        buffers: list[pickle.PickleBuffer] = []
+        try:
+            data = pickle.dumps(value, PROTOCOL, buffer_callback=buffers.append)
+        except (pickle.PicklingError, AttributeError, TypeError):
+            data = None
+        # The standard pickler is many times quicker, but takes for granted that the receiver has all of the script.
+        if data is None or b"__main__" in data:
+            buffers.clear()
+            data = self.dumps_whole(value, buffers.append)
+        if not buffers:
+            return data
+        return [_native.Buffer(data), *(_native.Buffer(buffer.raw()) for buffer in buffers)]
+
+    def dumps_whole(self, value: object, take_buffer: Callable[[pickle.PickleBuffer], None] | None = None) -> bytes:
+        file = io.BytesIO()
+        pickler = self._pickler(file, PROTOCOL, buffer_callback=take_buffer)
+        pickler.shared = self.shared
+        pickler.dump(value)
+        return file.getvalue()
+
+    def pack(self, error: BaseException) -> "PackedException":
+        """Pickles as much of `error` as can be unpickled again."""
+        summary = "".join(traceback.format_exception_only(error)).strip()
+        forms = [
+            error,
+            # For a constructor whose parameters are not the `args`, and then for attributes that cannot travel.
+            _Deferred(_rebuild, type(error), error.args, vars(error)),
+            _Deferred(_rebuild, type(error), (str(error),), {}),
+        ]
+        for form in forms:
+            with contextlib.suppress(Exception):
+                data = self.dumps_whole(form)
+                text = str(pickle.loads(data))
+                if form is not error or text == str(error):
+                    break
+        else:
+            data = pickle.dumps(RemoteError(summary))
+        return PackedException(data, summary, "".join(traceback.format_exception(error)))
+
+
+def loads(parcel: Incoming) -> Any:
+    if isinstance(parcel, bytes):
+        return pickle.loads(parcel)
+    return pickle.loads(parcel[0], buffers=parcel[1:])
+
+
+def _rebuild(cls: type[BaseException], arguments: tuple[object, ...], attributes: dict[str, Any]) -> BaseException:
+    error = cls.__new__(cls, *arguments)
+    error.args = arguments
+    vars(error).update(attributes)
+    return error
+
+
+class RemoteTraceback(Exception):
+    """The cause of an exception that has come from another PE."""
+
+
+class PackedException(NamedTuple):
+    data: bytes
+    summary: str
+    traceback: str
+
+    def unpack(self, pe: int) -> BaseException:
+        error: BaseException
+        try:
+            error = pickle.loads(self.data)
+        except Exception:
+            error = RemoteError(self.summary)
+        error.__cause__ = RemoteTraceback(f"on PE {pe}\n{self.traceback.rstrip()}")
+        return error

@@ -1,0 +1,150 @@
+"""Joining a job, and leaving it: in order, after an exception, or at the interpreter's exit."""
+
+import atexit
+import io
+import os
+import sys
+import traceback
+from types import TracebackType
+from typing import Self
+
+from . import _native
+from ._job import Job, join
+from ._pickling import script_definitions
+from ._team import Team
+from .errors import Mismatch, PeerFailed
+
+_current: "World | None" = None
+
+
+class World(Team):
+    """All the PEs of a job, from `init` or as the argument of `run`'s function.
+
+    Leaving its `with` block shuts it down, and an exception there ends the job. Without one, the interpreter's exit
+    does the same.
+    """
+
+    backend: str
+    """The transport in use, such as "shmem"."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job, job.native.world())
+        self.backend = job.native.backend
+        self._depth = 0
+        job.world = self
+
+    def quiesce(self) -> None:
+        """Waits until every remote call has ended, with those that it has made in turn. Collective.
+
+        Raises `UnseenFailure` if a future of this PE has failed, and nothing has asked for its result.
+        """
+        if self._job.native.is_serving_here:
+            raise Mismatch("quiesce was called inside a remote call, where it would wait for itself")
+        self._native.quiesce()
+        self._job.operations.wait_for_all()
+        self._job.operations.raise_unseen()
+
+    def shutdown(self) -> None:
+        """Serves calls until every PE has come here and all calls have ended, and leaves the job. Collective.
+
+        Raises as `quiesce` does, or if a PE has failed and no `shrink` has left it out.
+        """
+        self._job.shut_down()
+
+    def __enter__(self) -> Self:
+        self._depth += 1
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._depth -= 1
+        if self._depth > 0:
+            return
+        if error is None or is_clean_exit(error):
+            self.shutdown()
+        else:
+            self._fail(error, is_printed=False)
+
+    def _fail(self, error: BaseException, is_printed: bool) -> None:
+        if self._job.has_left or self._job.native.is_forked:
+            return
+        # A launcher may kill this PE as soon as another has exited, so the traceback cannot wait.
+        if self.num_pes > 1 and not is_printed and not isinstance(error, SystemExit):
+            _print_once(self.my_pe, error)
+        _native.announce_failure("" if isinstance(error, PeerFailed) else reason_for(error))
+        self._job.abandon(reason_for(error))
+
+
+def is_clean_exit(error: BaseException) -> bool:
+    return isinstance(error, SystemExit) and error.code in (None, 0)
+
+
+def reason_for(error: BaseException) -> str:
+    """What follows the PE's name in the errors of the others."""
+    first_line = str(error).partition("\n")[0]
+    return f"raised {type(error).__name__}: {first_line}".removesuffix(": ")
+
+
+def _print_once(pe: int, error: BaseException) -> None:
+    if isinstance(error, PeerFailed):
+        # Every other PE has one of these, and their tracebacks would bury the cause.
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if not frame.filename.startswith(os.path.dirname(__file__))] or frames
+        place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
+        text = f"lamellar: PE {pe} stopped{place} with PeerFailed: {error}\n"
+    else:
+        text = "".join(traceback.format_exception(error))
+    sys.stderr.write(text)
+    sys.stderr.flush()
+    earlier = sys.excepthook
+
+    def print_others(kind: type[BaseException], other: BaseException, trace: TracebackType | None) -> None:
+        if other is not error:
+            earlier(kind, other, trace)
+
+    sys.excepthook = print_others
+
+
+def init(*, backend: str | None = None) -> World:
+    """Joins the job that `lamrun`, `mpirun`, `srun` or torchrun has started, or makes a job of one PE. Collective.
+
+    While a world is running, this gives that one again. The `backend` overrides `LAMELLAR_BACKEND`.
+    """
+    if _current is not None and not _current._job.has_left and not _current._job.native.is_forked:
+        return _current
+    native = join(backend)
+    # A process that this PE starts would otherwise try to claim its rank from `lamrun`.
+    if "LAMELLAR_LAUNCHER" in os.environ:
+        os.environ["LAMELLAR_LAUNCHER"] = "none"
+    return begin(native)
+
+
+def begin(native: _native.Job) -> World:
+    """Makes the world of this process, and starts to serve calls."""
+    global _current
+    world = _current = World(Job(native, script_definitions()))
+    if world.num_pes > 1:
+        write_by_line()
+    world._job.calls.start_thread(0)
+    return world
+
+
+def write_by_line() -> None:
+    """Otherwise a PE that is killed would lose what it has printed to a pipe."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.closed:
+        sys.stdout.reconfigure(line_buffering=True)
+
+
+@atexit.register
+def _leave() -> None:
+    if _current is None:
+        return
+    is_interactive = hasattr(sys, "ps1")
+    if not is_interactive and (error := getattr(sys, "last_value", None)) is not None:
+        _current._fail(error, is_printed=True)
+        return
+    try:
+        _current.shutdown()
+    except BaseException as error:
+        # An exception in an exit hook would leave the exit code at 0.
+        text = "".join(traceback.format_exception(error.with_traceback(None))).rstrip()
+        _native.fail_at_exit(f"PE {_current.my_pe}: {text}")

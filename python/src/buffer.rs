@@ -1,0 +1,261 @@
+//! Python's arrays, borrowed in place.
+
+use std::ffi::{CStr, c_void};
+use std::ptr::NonNull;
+use std::slice;
+
+use lamellar_core::binding::{Items, ItemsMut, TypeMark};
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+
+use crate::dlpack;
+use crate::dtype::{DType, Kind, Reduction};
+
+/// Up to so many bytes, a call is first polled with the GIL held. That takes a few microseconds at most.
+const SHORT: usize = 32 << 10;
+
+/// Contiguous items that their exporter keeps in place while this lives.
+#[pyclass(frozen, module = "lamellar._native")]
+pub struct Buffer {
+    span: Span,
+    _exporter: Exporter,
+}
+
+/// Where items lie, and their type.
+#[derive(Clone, Copy)]
+pub struct Span {
+    start: NonNull<u8>,
+    count: usize,
+    dtype: &'static DType,
+    is_writable: bool,
+}
+
+// SAFETY: the exporter's memory may be used from any thread.
+unsafe impl Send for Span {}
+// SAFETY: as above.
+unsafe impl Sync for Span {}
+
+impl Span {
+    pub fn new(start: *mut c_void, count: usize, dtype: &'static DType, is_writable: bool) -> Self {
+        // An empty array may have no address. This one is aligned for any item.
+        let nowhere = NonNull::<u128>::dangling().cast();
+        let start = NonNull::new(start.cast()).filter(|_| count > 0).unwrap_or(nowhere);
+        Self { start, count, dtype, is_writable }
+    }
+
+    fn len(self) -> usize {
+        self.count * self.dtype.size
+    }
+}
+
+#[expect(dead_code, reason = "they are only dropped")]
+enum Exporter {
+    View(View),
+    /// Its destructor frees the tensor, since it is never marked as consumed.
+    Capsule(Py<PyCapsule>),
+}
+
+/// Boxed, since an exporter may point into it.
+struct View(Box<ffi::Py_buffer>);
+
+// SAFETY: its pointers are followed only with the GIL.
+unsafe impl Send for View {}
+// SAFETY: as above.
+unsafe impl Sync for View {}
+
+impl View {
+    #[inline]
+    fn of(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let mut view = Box::new(ffi::Py_buffer::new());
+        let flags = ffi::PyBUF_C_CONTIGUOUS | ffi::PyBUF_FORMAT;
+        // SAFETY: the object is alive, and the GIL is held.
+        match unsafe { ffi::PyObject_GetBuffer(object.as_ptr(), &raw mut *view, flags) } {
+            0 => Ok(Self(view)),
+            _ => Err(PyErr::fetch(object.py())),
+        }
+    }
+
+    /// The type, if it is a number in this machine's byte order.
+    #[inline]
+    fn dtype(&self) -> Option<&'static DType> {
+        // SAFETY: a format is null or a string that lasts until the release.
+        let format = unsafe { self.0.format.as_ref().map_or(c"B", |text| CStr::from_ptr(text)) };
+        let own_order = if cfg!(target_endian = "little") { b'<' } else { b'>' };
+        let code = match format.to_bytes() {
+            [order, code @ ..] if [b'@', b'=', own_order].contains(order) => code,
+            code => code,
+        };
+        let kind = match code {
+            b"e" | b"f" | b"d" => Kind::Float,
+            b"b" | b"h" | b"i" | b"l" | b"q" | b"n" => Kind::Signed,
+            b"B" | b"H" | b"I" | b"L" | b"Q" | b"N" | b"c" => Kind::Unsigned,
+            b"?" => Kind::Bool,
+            b"Zf" | b"Zd" => Kind::Complex,
+            _ => return None,
+        };
+        DType::find(kind, self.0.itemsize as usize)
+    }
+}
+
+impl Drop for View {
+    fn drop(&mut self) {
+        // SAFETY: the view has been filled. It is dropped with the GIL, since only a local of a function
+        // that has that, or a Python object, holds one.
+        unsafe { ffi::PyBuffer_Release(&raw mut *self.0) };
+    }
+}
+
+impl Buffer {
+    #[inline]
+    pub fn of(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let view = View::of(object)?;
+        let dtype =
+            view.dtype().ok_or_else(|| PyTypeError::new_err("its items are not numbers"))?;
+        Ok(Self::from_view(view, dtype))
+    }
+
+    #[inline]
+    fn from_view(view: View, dtype: &'static DType) -> Self {
+        let count = view.0.len as usize / dtype.size;
+        let span = Span::new(view.0.buf, count, dtype, view.0.readonly == 0);
+        Self { span, _exporter: Exporter::View(view) }
+    }
+}
+
+#[pymethods]
+impl Buffer {
+    /// With `dtype`, which is a name and a size, the object's bytes are taken as items of that.
+    #[new]
+    #[pyo3(signature = (object, dtype=None))]
+    fn new(
+        object: &Bound<'_, PyAny>,
+        dtype: Option<(String, std::num::NonZeroUsize)>,
+    ) -> PyResult<Self> {
+        let buffer = Self::of(object)?;
+        match (dtype, buffer) {
+            (Some((name, size)), Self { _exporter: Exporter::View(view), .. }) => {
+                Ok(Self::from_view(view, DType::named(object.py(), &name, size.get())))
+            }
+            (_, buffer) => Ok(buffer),
+        }
+    }
+
+    /// Nothing else may consume the capsule.
+    #[staticmethod]
+    fn from_dlpack(capsule: Bound<'_, PyCapsule>) -> PyResult<Self> {
+        Ok(Self {
+            span: dlpack::span_of(&capsule)?,
+            _exporter: Exporter::Capsule(capsule.unbind()),
+        })
+    }
+
+    #[getter]
+    fn dtype(&self) -> &str {
+        self.span.dtype.name
+    }
+
+    #[getter]
+    fn count(&self) -> usize {
+        self.span.count
+    }
+
+    #[getter]
+    fn item_size(&self) -> usize {
+        self.span.dtype.size
+    }
+
+    #[getter]
+    fn is_writable(&self) -> bool {
+        self.span.is_writable
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        let [a, b] = [self, other].map(|it| (it.span.start.addr().get(), it.span.len()));
+        a.0 < b.0 + b.1 && b.0 < a.0 + a.1
+    }
+
+    fn reduction(&self, op: &str) -> PyResult<Reduction> {
+        self.span.dtype.reduction(op)
+    }
+}
+
+/// A buffer that a call reads or, as a [`Room`], writes. Any thread may drop it.
+pub struct Borrowed<const WRITES: bool> {
+    span: Span,
+    _buffer: Py<Buffer>,
+}
+
+pub type Data = Borrowed<false>;
+pub type Room = Borrowed<true>;
+
+impl<const WRITES: bool> Borrowed<WRITES> {
+    #[inline]
+    fn new(buffer: Bound<'_, Buffer>) -> PyResult<Self> {
+        let span = buffer.get().span;
+        if WRITES && !span.is_writable {
+            return Err(PyValueError::new_err("the buffer is read-only"));
+        }
+        Ok(Self { span, _buffer: buffer.unbind() })
+    }
+
+    /// Borrows `object` if that needs no staging and no explanation.
+    #[inline]
+    pub fn directly(object: &Bound<'_, PyAny>) -> Option<Self> {
+        // SAFETY: the object is alive, and the GIL is held.
+        if unsafe { ffi::PyObject_CheckBuffer(object.as_ptr()) } == 0 {
+            return None;
+        }
+        Self::new(Bound::new(object.py(), Buffer::of(object).ok()?).ok()?).ok()
+    }
+
+    pub fn dtype(&self) -> &'static DType {
+        self.span.dtype
+    }
+
+    pub fn is_short(&self) -> bool {
+        self.span.len() <= SHORT
+    }
+}
+
+impl<const WRITES: bool> FromPyObject<'_, '_> for Borrowed<WRITES> {
+    type Error = PyErr;
+
+    fn extract(object: pyo3::Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        Self::new(object.cast::<Buffer>()?.to_owned())
+    }
+}
+
+impl<const WRITES: bool> Items for Borrowed<WRITES> {
+    fn mark(&self) -> TypeMark {
+        self.span.dtype.mark
+    }
+
+    fn type_name(&self) -> &'static str {
+        self.span.dtype.name
+    }
+
+    fn item_size(&self) -> usize {
+        self.span.dtype.size
+    }
+
+    fn count(&self) -> usize {
+        self.span.count
+    }
+
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: the exporter keeps the bytes in place. A program that changes them during a call gets
+        // unspecified values and nothing worse, since they are only copied and combined, or are indices
+        // that safe code checks where it uses them.
+        unsafe { slice::from_raw_parts(self.span.start.as_ptr(), self.span.len()) }
+    }
+}
+
+impl ItemsMut for Room {
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `bytes`. They are writable and hold no references to objects, and the package
+        // copies a call's input if that overlaps its output.
+        unsafe { slice::from_raw_parts_mut(self.span.start.as_ptr(), self.span.len()) }
+    }
+}
