@@ -64,7 +64,7 @@ pub mod binding {
     pub use crate::collective::items as collectives;
     pub use crate::engine::waits::at_site;
     pub use crate::p2p::items as transfers;
-    pub use crate::world::embedding::{abandon, build, fail_at_exit, shut_down};
+    pub use crate::world::embedding::{abandon, build, fail_at_exit, poll_once, shut_down};
 }
 
 /// What the macros expand to. None of it is stable.

@@ -49,13 +49,13 @@ class Collectives:
             raise InvalidPe(f"there is no PE {rank}: the team's ranks are 0 to {self.num_pes - 1}")
         return rank
 
-    def barrier(self, *, async_op: bool = False) -> Work:
+    def barrier(self, async_op: bool = False) -> Work:
         """Waits until every member has called `barrier`."""
         if async_op:
             return self._job.operations.track(self._native.barrier(True))
         return self._native.barrier(False)
 
-    def broadcast(self, data: ArrayLike, src: int = 0, *, async_op: bool = False) -> Work:
+    def broadcast(self, data: ArrayLike, src: int = 0, async_op: bool = False) -> Work:
         """Copies the `data` of the member `src` to every other's."""
         if not async_op and self._native.try_broadcast(data, src):
             return None
@@ -66,7 +66,7 @@ class Collectives:
                 staged = stage(data, "data", must_copy=True)
         return self._job.run(self._native.broadcast(staged.buffer, src, async_op), async_op, staged.finish)
 
-    def all_reduce(self, data: ArrayLike, op: str = "sum", *, async_op: bool = False) -> Work:
+    def all_reduce(self, data: ArrayLike, op: str = "sum", async_op: bool = False) -> Work:
         """Combines the members' `data` item by item, into every member's. Floats get the same bits on all."""
         if not async_op and self._native.try_all_reduce(data, op):
             return None
@@ -75,14 +75,14 @@ class Collectives:
             reduction = staged.buffer.reduction(op)
         return self._job.run(self._native.all_reduce(staged.buffer, reduction, async_op), async_op, staged.finish)
 
-    def reduce(self, data: ArrayLike, dst: int = 0, op: str = "sum", *, async_op: bool = False) -> Work:
+    def reduce(self, data: ArrayLike, dst: int = 0, op: str = "sum", async_op: bool = False) -> Work:
         """Combines the members' `data` item by item, into that of `dst`. The others' stay as they are."""
         with self._checking:
             dst, staged = self._rank(dst), stage(data, "data", is_written=True)
             reduction = staged.buffer.reduction(op)
         return self._job.run(self._native.reduce(staged.buffer, reduction, dst, async_op), async_op, staged.finish)
 
-    def gather(self, data: ArrayLike, output: ArrayLike = None, dst: int = 0, *, async_op: bool = False) -> Work:
+    def gather(self, data: ArrayLike, output: ArrayLike = None, dst: int = 0, async_op: bool = False) -> Work:
         """Puts every member's `data`, in rank order, in the `output` of `dst`. The others need no `output`."""
         with self._checking:
             if (dst := self._rank(dst)) == self.my_pe:
@@ -93,13 +93,13 @@ class Collectives:
                 room, finish = empty_like(mine), None
         return self._job.run(self._native.gather(mine, room, dst, async_op), async_op, finish)
 
-    def all_gather(self, output: ArrayLike, input: ArrayLike, *, async_op: bool = False) -> Work:
+    def all_gather(self, output: ArrayLike, input: ArrayLike, async_op: bool = False) -> Work:
         """Puts every member's `input`, in rank order, in every member's `output`."""
         with self._checking:
             staged, mine = stage_pair(output, input)
         return self._job.run(self._native.all_gather(mine, staged.buffer, async_op), async_op, staged.finish)
 
-    def scatter(self, output: ArrayLike, input: ArrayLike = None, src: int = 0, *, async_op: bool = False) -> Work:
+    def scatter(self, output: ArrayLike, input: ArrayLike = None, src: int = 0, async_op: bool = False) -> Work:
         """Cuts the `input` of `src` into equal blocks, and puts each member's in its `output`."""
         with self._checking:
             if (src := self._rank(src)) == self.my_pe:
@@ -109,7 +109,7 @@ class Collectives:
                 blocks = empty_like(staged.buffer)
         return self._job.run(self._native.scatter(blocks, staged.buffer, src, async_op), async_op, staged.finish)
 
-    def reduce_scatter(self, output: ArrayLike, input: ArrayLike, op: str = "sum", *, async_op: bool = False) -> Work:
+    def reduce_scatter(self, output: ArrayLike, input: ArrayLike, op: str = "sum", async_op: bool = False) -> Work:
         """Combines the members' `input`, cuts that into equal blocks, and puts each member's in its `output`."""
         with self._checking:
             staged, blocks = stage_pair(output, input)
@@ -117,13 +117,13 @@ class Collectives:
         outcome = self._native.reduce_scatter(blocks, staged.buffer, reduction, async_op)
         return self._job.run(outcome, async_op, staged.finish)
 
-    def all_to_all(self, output: ArrayLike, input: ArrayLike, *, async_op: bool = False) -> Work:
+    def all_to_all(self, output: ArrayLike, input: ArrayLike, async_op: bool = False) -> Work:
         """Cuts `input` into equal blocks, and sends each member its own. Block `i` of `output` is from rank `i`."""
         with self._checking:
             staged, blocks = stage_pair(output, input)
         return self._job.run(self._native.all_to_all(blocks, staged.buffer, async_op), async_op, staged.finish)
 
-    def all_to_all_varying(self, input: ArrayLike, counts: Sequence[int], *, async_op: bool = False) -> Any:
+    def all_to_all_varying(self, input: ArrayLike, counts: Sequence[int], async_op: bool = False) -> Any:
         """Cuts `input` into blocks of `counts` items, and sends each member its own.
 
         Gives what came as one flat NumPy array, in rank order, and the number of items from each member.
@@ -140,13 +140,11 @@ class Collectives:
         outcome = self._native.all_to_all_varying(blocks, counts, async_op)
         return self._job.run(outcome, async_op, lambda came: (np.frombuffer(came[0], dtype), came[1]))
 
-    def scan(self, data: ArrayLike, op: str = "sum", *, async_op: bool = False) -> Work:
+    def scan(self, data: ArrayLike, op: str = "sum", async_op: bool = False) -> Work:
         """Replaces each item of `data` with its combination over the ranks up to and including this one."""
         return self._scan(data, op, None, async_op)
 
-    def exclusive_scan(
-        self, data: ArrayLike, op: str = "sum", identity: complex = 0, *, async_op: bool = False
-    ) -> Work:
+    def exclusive_scan(self, data: ArrayLike, op: str = "sum", identity: complex = 0, async_op: bool = False) -> Work:
         """Replaces each item of `data` with its combination over the lower ranks, or on rank 0 with `identity`."""
         return self._scan(data, op, identity, async_op)
 

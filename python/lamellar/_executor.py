@@ -5,6 +5,8 @@ import collections
 import concurrent.futures
 import functools
 import itertools
+import os
+import pickle
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -29,6 +31,19 @@ class _Task:
     parcel: Outgoing
     future: Future[Any]
     retries: int
+
+
+class _PickledOnce:
+    """The function of a `map`. Pickling and unpickling it would otherwise be most of a small task's cost."""
+
+    def __init__(self, function: Callable[..., Any], data: bytes) -> None:
+        self._function, self._data, self._token = function, data, os.urandom(8)
+
+    def __call__(self, *args: object) -> Any:
+        return self._function(*args)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _worker.load_once, (self._token, pickle.PickleBuffer(self._data))
 
 
 class Executor(concurrent.futures.Executor):
@@ -103,6 +118,7 @@ class Executor(concurrent.futures.Executor):
         """As the built-in `map`. Each task takes `chunksize` items, which is quicker if they are small."""
         if chunksize < 1:
             raise ValueError(f"chunksize must be at least 1, not {chunksize}")
+        fn = _PickledOnce(fn, self._job.codec.dumps_whole(fn))
         if chunksize == 1:
             return super().map(fn, *iterables, timeout=timeout)
         items = zip(*iterables, strict=False)

@@ -9,6 +9,7 @@ import dis
 import functools
 import hashlib
 import io
+import marshal
 import pickle
 import sys
 import traceback
@@ -26,7 +27,8 @@ PROTOCOL = 5
 Outgoing = bytes | list[_native.Buffer]
 """A pickle, or a pickle and its out-of-band buffers."""
 
-Incoming = bytes | list[_native.Memory]
+Incoming = bytes | list[_native.Memory] | tuple[Any]
+"""The same, or a small value that has been decoded already."""
 
 
 def script_globals() -> dict[str, Any]:
@@ -64,6 +66,9 @@ class PeerPickler(cloudpickle.Pickler):  # type: ignore[misc]
     shared: Mapping[str, object]
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):
+            # cloudpickle would drop the file's name, which tracebacks and stall reports need.
+            return marshal.loads, (marshal.dumps(value),)
         if _script_name(value) and _is_among(value, self.shared):
             return NotImplemented
         reduced = super().reducer_override(value)
@@ -71,7 +76,7 @@ class PeerPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduced
         if isinstance(value, FunctionType) and value.__globals__ is script_globals():
             return self.reduce_function(value, reduced)
-        if isinstance(value, type) and _is_among(value, script_globals()) and len(reduced) == 6:
+        if isinstance(value, type) and _script_name(value) and len(reduced) == 6:
             *rest, set_state = reduced
             return *rest, functools.partial(self.finish_class, set_state)
         return reduced
@@ -146,13 +151,15 @@ class Codec:
         self._pickler = pickler
 
     def dumps(self, value: object) -> Outgoing:
+        if plain := _native.encode_plain(value):
+            return plain
         buffers: list[pickle.PickleBuffer] = []
         try:
             data = pickle.dumps(value, PROTOCOL, buffer_callback=buffers.append)
         except (pickle.PicklingError, AttributeError, TypeError):
             data = None
         # The standard pickler is many times quicker, but takes for granted that the receiver has all of the script.
-        if data is None or b"__main__" in data:
+        if data is None or data.find(b"__main__") >= 0:
             buffers.clear()
             data = self.dumps_whole(value, buffers.append)
         if not buffers:
@@ -187,6 +194,8 @@ class Codec:
 
 
 def loads(parcel: Incoming) -> Any:
+    if isinstance(parcel, tuple):
+        return parcel[0]
     if isinstance(parcel, bytes):
         return pickle.loads(parcel)
     return pickle.loads(parcel[0], buffers=parcel[1:])

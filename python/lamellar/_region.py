@@ -75,7 +75,7 @@ class Region:
             raise OutOfBounds(f"{count} items at {at} are out of bounds: the region has {self._length}")
         return at * self._item_size
 
-    def put(self, pe: int, at: int, data: ArrayLike, *, async_op: bool = False) -> Work:
+    def put(self, pe: int, at: int, data: ArrayLike, async_op: bool = False) -> Work:
         """Copies `data` to position `at` on the member `pe`."""
         buffer = values_of(data, self._dtype, "data")
         if buffer.overlaps(_native.Buffer(self._native.local())):

@@ -24,12 +24,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _tag(tag: int) -> int:
-    if not 0 <= operator.index(tag) < 1 << 64:
-        raise ValueError(f"a tag must be from 0 to 2**64 - 1, not {tag}")
-    return tag
-
-
 def _check_callable(function: object) -> None:
     if not callable(function):
         raise TypeError(f"a {type(function).__name__} cannot be called")
@@ -62,37 +56,41 @@ class Team(ObjectCollectives):
         """Whether a member is known here to have failed or left."""
         return self._native.has_failed(self._rank(rank))
 
-    def send(self, data: ArrayLike, dst: int, tag: int = 0, *, async_op: bool = False) -> Work:
+    def send(self, data: ArrayLike, dst: int, tag: int = 0, async_op: bool = False) -> Work:
         """Sends `data` for a `recv` with the same `tag`. A long send waits for its receive."""
         if not async_op and self._native.try_send(data, dst, tag):
             return None
-        outcome = self._native.send(stage(data, "data").buffer, self._rank(dst), _tag(tag), async_op)
+        outcome = self._native.send(stage(data, "data").buffer, dst, tag, async_op)
         return self._job.run(outcome, async_op)
 
     def recv(
-        self, data: ArrayLike, src: int | None = None, tag: int = 0, *, async_op: bool = False
+        self, data: ArrayLike, src: int | None = None, tag: int = 0, async_op: bool = False
     ) -> _native.Received | Any:
         """Receives into the start of `data`, from `src` or else from any member. Gives the sender and the count."""
         if not async_op and (received := self._native.try_recv(data, src, tag)) is not None:
             return received
         staged = stage(data, "data", is_written=True)
-        outcome = self._native.recv(staged.buffer, self._source(src), _tag(tag), async_op)
+        outcome = self._native.recv(staged.buffer, src, tag, async_op)
         if async_op:
             return self._job.operations.track(outcome, staged.finish, is_awaited=False)
         return staged.finish(outcome)
 
-    def send_object(self, obj: object, dst: int, tag: int = 0, *, async_op: bool = False) -> Work:
+    def send_object(self, obj: object, dst: int, tag: int = 0, async_op: bool = False) -> Work:
         """Sends `obj` for a `recv_object` with the same `tag`."""
-        outcome = self._native.send_object(self._job.codec.dumps(obj), self._rank(dst), _tag(tag), async_op)
-        return self._job.run(outcome, async_op)
+        if not async_op and self._native.try_send_object(obj, dst, tag):
+            return None
+        outcome = self._native.send_object(self._job.codec.dumps(obj), dst, tag, async_op)
+        return self._job.operations.track(outcome) if async_op else None
 
     def recv_object(
-        self, src: int | None = None, tag: int = 0, *, with_source: bool = False, async_op: bool = False
+        self, src: int | None = None, tag: int = 0, async_op: bool = False, with_source: bool = False
     ) -> Any:
         """Gives an object from `src`, or else from any member. `with_source` makes that `(object, rank)`."""
-        outcome = self._native.recv_object(self._source(src), _tag(tag), async_op)
-        convert = _object_and_source if with_source else _object_alone
-        return self._job.operations.track(outcome, convert, is_awaited=False) if async_op else convert(outcome)
+        outcome = self._native.recv_object(src, tag, async_op)
+        if async_op:
+            convert = _object_and_source if with_source else _object_alone
+            return self._job.operations.track(outcome, convert, is_awaited=False)
+        return _object_and_source(outcome) if with_source else loads(outcome[0])
 
     def _source(self, src: int | None) -> int | None:
         return None if src is None else self._rank(src)

@@ -15,6 +15,7 @@ from ._workers import Report, Setup
 from .errors import PeerFailed
 
 _job: Job | None = None
+_last_loaded: dict[bytes, Any] = {}
 
 
 def main() -> None:
@@ -81,6 +82,14 @@ def _serve(native: _native.Job) -> None:
     # On the main thread, where tasks may set signal handlers.
     _job.calls.serve(0)
     _job.abandon("has been shut down")
+
+
+def load_once(token: bytes, data: memoryview) -> Any:
+    """Unpickles `data`, unless the last call had the same `token`."""
+    if token not in _last_loaded:
+        _last_loaded.clear()
+        _last_loaded[token] = pickle.loads(data)
+    return _last_loaded[token]
 
 
 def stop() -> None:

@@ -129,9 +129,10 @@ def begin(native: _native.Job) -> World:
 
 
 def write_by_line() -> None:
-    """Otherwise a PE that is killed would lose what it has printed to a pipe."""
-    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.closed:
-        sys.stdout.reconfigure(line_buffering=True)
+    """With more buffering a killed PE would lose its output, and with less the PEs' lines would mix."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and not stream.closed:
+            stream.reconfigure(line_buffering=True, write_through=False)
 
 
 @atexit.register

@@ -1,6 +1,8 @@
 //! Python's arrays, borrowed in place.
 
 use std::ffi::{CStr, c_void};
+use std::num::NonZeroUsize;
+use std::ops::DerefMut;
 use std::ptr::NonNull;
 use std::slice;
 
@@ -57,24 +59,28 @@ enum Exporter {
     Capsule(Py<PyCapsule>),
 }
 
-/// Boxed, since an exporter may point into it.
-struct View(Box<ffi::Py_buffer>);
+/// A filled `Py_buffer`, in a box or on the stack. It must not move, since an exporter may point into it.
+struct View<P: DerefMut<Target = ffi::Py_buffer> = Box<ffi::Py_buffer>>(P);
 
 // SAFETY: its pointers are followed only with the GIL.
 unsafe impl Send for View {}
 // SAFETY: as above.
 unsafe impl Sync for View {}
 
-impl View {
+impl<P: DerefMut<Target = ffi::Py_buffer>> View<P> {
     #[inline]
-    fn of(object: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let mut view = Box::new(ffi::Py_buffer::new());
+    fn fill(mut place: P, object: &Bound<'_, PyAny>) -> PyResult<Self> {
         let flags = ffi::PyBUF_C_CONTIGUOUS | ffi::PyBUF_FORMAT;
         // SAFETY: the object is alive, and the GIL is held.
-        match unsafe { ffi::PyObject_GetBuffer(object.as_ptr(), &raw mut *view, flags) } {
-            0 => Ok(Self(view)),
+        match unsafe { ffi::PyObject_GetBuffer(object.as_ptr(), &raw mut *place, flags) } {
+            0 => Ok(Self(place)),
             _ => Err(PyErr::fetch(object.py())),
         }
+    }
+
+    #[inline]
+    fn span(&self, dtype: &'static DType) -> Span {
+        Span::new(self.0.buf, self.0.len as usize / dtype.size, dtype, self.0.readonly == 0)
     }
 
     /// The type, if it is a number in this machine's byte order.
@@ -99,28 +105,11 @@ impl View {
     }
 }
 
-impl Drop for View {
+impl<P: DerefMut<Target = ffi::Py_buffer>> Drop for View<P> {
     fn drop(&mut self) {
         // SAFETY: the view has been filled. It is dropped with the GIL, since only a local of a function
         // that has that, or a Python object, holds one.
         unsafe { ffi::PyBuffer_Release(&raw mut *self.0) };
-    }
-}
-
-impl Buffer {
-    #[inline]
-    pub fn of(object: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let view = View::of(object)?;
-        let dtype =
-            view.dtype().ok_or_else(|| PyTypeError::new_err("its items are not numbers"))?;
-        Ok(Self::from_view(view, dtype))
-    }
-
-    #[inline]
-    fn from_view(view: View, dtype: &'static DType) -> Self {
-        let count = view.0.len as usize / dtype.size;
-        let span = Span::new(view.0.buf, count, dtype, view.0.readonly == 0);
-        Self { span, _exporter: Exporter::View(view) }
     }
 }
 
@@ -129,17 +118,11 @@ impl Buffer {
     /// With `dtype`, which is a name and a size, the object's bytes are taken as items of that.
     #[new]
     #[pyo3(signature = (object, dtype=None))]
-    fn new(
-        object: &Bound<'_, PyAny>,
-        dtype: Option<(String, std::num::NonZeroUsize)>,
-    ) -> PyResult<Self> {
-        let buffer = Self::of(object)?;
-        match (dtype, buffer) {
-            (Some((name, size)), Self { _exporter: Exporter::View(view), .. }) => {
-                Ok(Self::from_view(view, DType::named(object.py(), &name, size.get())))
-            }
-            (_, buffer) => Ok(buffer),
-        }
+    fn new(object: &Bound<'_, PyAny>, dtype: Option<(String, NonZeroUsize)>) -> PyResult<Self> {
+        let view = View::fill(Box::new(ffi::Py_buffer::new()), object)?;
+        let own = view.dtype().ok_or_else(|| PyTypeError::new_err("its items are not numbers"))?;
+        let dtype = dtype.map_or(own, |(name, size)| DType::named(object.py(), &name, size.get()));
+        Ok(Self { span: view.span(dtype), _exporter: Exporter::View(view) })
     }
 
     /// Nothing else may consume the capsule.
@@ -184,7 +167,8 @@ impl Buffer {
 /// A buffer that a call reads or, as a [`Room`], writes. Any thread may drop it.
 pub struct Borrowed<const WRITES: bool> {
     span: Span,
-    _buffer: Py<Buffer>,
+    /// `None` while it is only lent, by [`directly`](Self::directly).
+    _buffer: Option<Py<Buffer>>,
 }
 
 pub type Data = Borrowed<false>;
@@ -197,17 +181,25 @@ impl<const WRITES: bool> Borrowed<WRITES> {
         if WRITES && !span.is_writable {
             return Err(PyValueError::new_err("the buffer is read-only"));
         }
-        Ok(Self { span, _buffer: buffer.unbind() })
+        Ok(Self { span, _buffer: Some(buffer.unbind()) })
     }
 
-    /// Borrows `object` if that needs no staging and no explanation.
+    /// Lends `object` to `call`, unless that needs staging or an explanation.
     #[inline]
-    pub fn directly(object: &Bound<'_, PyAny>) -> Option<Self> {
+    pub fn directly<T>(
+        object: &Bound<'_, PyAny>,
+        call: impl FnOnce(&mut Self) -> PyResult<Option<T>>,
+    ) -> PyResult<Option<T>> {
         // SAFETY: the object is alive, and the GIL is held.
         if unsafe { ffi::PyObject_CheckBuffer(object.as_ptr()) } == 0 {
-            return None;
+            return Ok(None);
         }
-        Self::new(Bound::new(object.py(), Buffer::of(object).ok()?).ok()?).ok()
+        let mut place = ffi::Py_buffer::new();
+        let Ok(view) = View::fill(&mut place, object) else { return Ok(None) };
+        match view.dtype().map(|dtype| view.span(dtype)) {
+            Some(span) if span.is_writable || !WRITES => call(&mut Self { span, _buffer: None }),
+            _ => Ok(None),
+        }
     }
 
     pub fn dtype(&self) -> &'static DType {

@@ -13,6 +13,7 @@ use std::time::Duration;
 use lamellar::prelude::*;
 use lamellar::time::sleep;
 use lamellar::{Error, ErrorKind, Result};
+use lamellar_core::binding;
 use parking_lot::Mutex;
 use pyo3::Python;
 
@@ -114,7 +115,8 @@ pub fn next(
     thread: usize,
     mut outcome: Option<Parcel>,
 ) -> Option<Parcel> {
-    let mut started = None;
+    // One call is often followed by another. Before the first, this thread leaves the engine to the program.
+    let (mut started, has_served) = (None, outcome.is_some());
     {
         // Answered from within the wait, so that this thread sends the reply and wakes no other for it.
         let mut next = pin!(poll_fn(|cx| {
@@ -124,8 +126,8 @@ pub fn next(
             job.inbox.poll_start(thread, cx.waker()).map(|call| started = call)
         }));
         // With a call at hand the GIL is kept, since a thread that computes would be slow to give it back.
-        if waiting::poll_once(&job.world, next.as_mut()) == Poll::Pending {
-            py.detach(|| waiting::wait_undisturbed(&job.world, next));
+        if binding::poll_once(&job.world, next.as_mut()) == Poll::Pending {
+            py.detach(|| waiting::wait_undisturbed(&job.world, next, has_served));
         }
     }
     let id = job.outgoing.fresh_id(&job.world);

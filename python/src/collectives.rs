@@ -26,8 +26,8 @@ macro_rules! run {
     }};
 }
 
-async fn all_reduce(team: &lamellar::Team, mut data: Room, reduction: Reduction) -> Result<()> {
-    collectives::all_reduce(team, &mut data, reduction.op).await?;
+async fn all_reduce(team: &lamellar::Team, data: &mut Room, reduction: Reduction) -> Result<()> {
+    collectives::all_reduce(team, data, reduction.op).await?;
     reduction.finish(data.bytes_mut(), team.num_pes());
     Ok(())
 }
@@ -40,21 +40,23 @@ impl Team {
 
     /// Each `try_` method returns `False`, having done nothing, if an argument needs staging or is wrong.
     fn try_broadcast(&self, data: &Bound<'_, PyAny>, root: &Bound<'_, PyAny>) -> PyResult<bool> {
-        let py = data.py();
-        let (Some(mut data), Ok(root)) = (Room::directly(data), root.extract()) else {
-            return Ok(false);
-        };
-        let manner = Manner::new(false, data.is_short());
-        let call = async { collectives::broadcast(&self.team, root, &mut data).await };
-        self.job.wait(py, manner, call).map(|()| true)
+        let done = Room::directly(data, |room| {
+            let Ok(root) = root.extract() else { return Ok(None) };
+            let manner = Manner::new(false, room.is_short());
+            let call = async { collectives::broadcast(&self.team, root, room).await };
+            self.job.wait(data.py(), manner, call).map(Some)
+        });
+        Ok(done?.is_some())
     }
 
     fn try_all_reduce(&self, data: &Bound<'_, PyAny>, op: &Bound<'_, PyAny>) -> PyResult<bool> {
-        let py = data.py();
-        let (Some(data), Ok(op)) = (Room::directly(data), op.extract()) else { return Ok(false) };
-        let Ok(reduction) = data.dtype().reduction(op) else { return Ok(false) };
-        let manner = Manner::new(false, data.is_short());
-        self.job.wait(py, manner, all_reduce(&self.team, data, reduction)).map(|()| true)
+        let done = Room::directly(data, |room| {
+            let reduction = op.extract().and_then(|op| room.dtype().reduction(op));
+            let Ok(reduction) = reduction else { return Ok(None) };
+            let manner = Manner::new(false, room.is_short());
+            self.job.wait(data.py(), manner, all_reduce(&self.team, room, reduction)).map(Some)
+        });
+        Ok(done?.is_some())
     }
 
     fn broadcast(
@@ -146,12 +148,12 @@ impl Team {
 
     fn all_reduce(
         this: &Bound<'_, Self>,
-        data: Room,
+        mut data: Room,
         reduction: Reduction,
         is_background: bool,
     ) -> Outcome {
         run!(this, is_background, data.is_short(), |team| {
-            all_reduce(team, data, reduction).await.map(nothing)
+            all_reduce(team, &mut data, reduction).await.map(nothing)
         })
     }
 

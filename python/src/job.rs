@@ -121,7 +121,7 @@ impl JobState {
         self.check_process(py)?;
         let mut future = pin!(future);
         if manner.is_short
-            && let Poll::Ready(output) = waiting::poll_once(&self.world, future.as_mut())
+            && let Poll::Ready(output) = binding::poll_once(&self.world, future.as_mut())
         {
             return output.or_raise(py);
         }

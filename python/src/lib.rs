@@ -18,6 +18,7 @@ mod memory;
 mod operation;
 mod parcel;
 mod place;
+mod plain;
 mod process;
 mod region;
 mod sharing;
@@ -41,6 +42,7 @@ mod _native {
         memory::Memory,
         operation::Operation,
         parcel::Outcome,
+        plain::encode_plain,
         process::{announce_failure, end_with_parent, fail_at_exit, run_lamrun},
         region::Region,
         starting::Starting,

@@ -1,6 +1,6 @@
 //! A pickle and its out-of-band buffers, as one vector.
 //!
-//! A pickle alone travels as it is, and starts with 0x80. Otherwise the vector starts with words: a zero, the
+//! A pickle alone travels as it is, and never starts with a zero. Otherwise the vector starts with words: a zero, the
 //! number of parts, and the length of each. The parts follow, each on a boundary that suits any item.
 
 use std::sync::LazyLock;
@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::buffer::Data;
 use crate::errors::OrRaise;
 use crate::memory::Memory;
+use crate::plain;
 
 const NAME: &str = "bytes of an object";
 pub static MARK: LazyLock<TypeMark> = LazyLock::new(|| TypeMark::foreign(NAME, 1));
@@ -27,7 +28,8 @@ const ALIGNMENT: usize = 64;
 /// A longer pickle is lent to Python, and not copied into a `bytes`.
 const LONGEST_COPIED: usize = 32 << 10;
 
-/// In Python it is a `bytes`, or a list of the pickle and its buffers.
+/// In Python it is a `bytes`, or a list of the pickle and its buffers. A [`plain`] value
+/// arrives decoded, in a tuple of one.
 #[derive(Serialize, Deserialize)]
 pub struct Parcel(#[serde(with = "bulk")] pub Vec<u8>);
 
@@ -98,6 +100,9 @@ impl<'py> IntoPyObject<'py> for Parcel {
     type Error = PyErr;
 
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        if let Some(value) = plain::decode(py, &self.0)? {
+            return Ok((value,).into_pyobject(py)?.into_any());
+        }
         if self.is_short() && self.0.first() != Some(&0) {
             return Ok(PyBytes::new(py, &self.0).into_any());
         }

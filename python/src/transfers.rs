@@ -1,12 +1,16 @@
 //! A team's tagged transfers.
 
+use lamellar::{Error, ErrorKind};
 use lamellar_core::binding::transfers;
 use pyo3::basic::CompareOp;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::buffer::{Data, Room};
+use crate::errors::OrRaise;
 use crate::job::{Manner, Partner, nothing};
 use crate::parcel::Parcel;
+use crate::plain;
 use crate::team::{Held, Team};
 
 /// A pickle of up to so many bytes is received with no further allocation.
@@ -63,6 +67,23 @@ impl From<lamellar::Received> for Received {
     }
 }
 
+/// The runtime checks the upper bound.
+fn extract_rank(rank: &Bound<'_, PyAny>) -> PyResult<usize> {
+    let number = rank.extract::<isize>()?;
+    let negative =
+        |_| Error::new(ErrorKind::InvalidPe, format!("there is no PE {number}: ranks start at 0"));
+    usize::try_from(number).map_err(negative).or_raise(rank.py())
+}
+
+fn extract_source(source: &Bound<'_, PyAny>) -> PyResult<Option<usize>> {
+    (!source.is_none()).then(|| extract_rank(source)).transpose()
+}
+
+fn extract_tag(tag: &Bound<'_, PyAny>) -> PyResult<u64> {
+    let message = |_| format!("a tag must be a whole number from 0 to 2**64 - 1, not {tag}");
+    tag.extract().map_err(message).map_err(PyValueError::new_err)
+}
+
 impl Team {
     /// For a call that needs the member `rank`, or with `None` any.
     #[inline]
@@ -80,13 +101,13 @@ impl Team {
         pe: &Bound<'_, PyAny>,
         tag: &Bound<'_, PyAny>,
     ) -> PyResult<bool> {
-        let py = data.py();
-        let (Some(data), Ok(pe), Ok(tag)) = (Data::directly(data), pe.extract(), tag.extract())
-        else {
-            return Ok(false);
-        };
-        let call = async { transfers::send(&self.team, pe, tag, &data).await };
-        self.job.wait(py, self.manner_with(Some(pe), false, data.is_short()), call).map(|()| true)
+        let done = Data::directly(data, |items| {
+            let (Ok(pe), Ok(tag)) = (pe.extract(), tag.extract()) else { return Ok(None) };
+            let manner = self.manner_with(Some(pe), false, items.is_short());
+            let call = async { transfers::send(&self.team, pe, tag, items).await };
+            self.job.wait(data.py(), manner, call).map(Some)
+        });
+        Ok(done?.is_some())
     }
 
     fn try_recv(
@@ -95,22 +116,29 @@ impl Team {
         source: &Bound<'_, PyAny>,
         tag: &Bound<'_, PyAny>,
     ) -> PyResult<Option<Received>> {
-        let py = room.py();
-        let (Some(mut room), Ok(source), Ok(tag)) =
-            (Room::directly(room), source.extract(), tag.extract())
-        else {
-            return Ok(None);
-        };
-        let manner = self.manner_with(source, false, room.is_short());
-        let call = async { transfers::receive(&self.team, source, tag, &mut room).await };
-        self.job.wait(py, manner, call).map(|received| Some(received.into()))
+        Room::directly(room, |items| {
+            let (Ok(source), Ok(tag)) = (source.extract(), tag.extract()) else { return Ok(None) };
+            let manner = self.manner_with(source, false, items.is_short());
+            let call = async { transfers::receive(&self.team, source, tag, items).await };
+            self.job.wait(room.py(), manner, call).map(|received| Some(received.into()))
+        })
+    }
+
+    fn try_send_object(
+        this: &Bound<'_, Self>,
+        value: &Bound<'_, PyAny>,
+        #[pyo3(from_py_with = extract_rank)] pe: usize,
+        #[pyo3(from_py_with = extract_tag)] tag: u64,
+    ) -> PyResult<bool> {
+        let Some(bytes) = plain::encode_plain(value)? else { return Ok(false) };
+        Self::send_object(this, bytes.extract()?, pe, tag, false).map(|_| true)
     }
 
     fn send(
         this: &Bound<'_, Self>,
         data: Data,
-        pe: usize,
-        tag: u64,
+        #[pyo3(from_py_with = extract_rank)] pe: usize,
+        #[pyo3(from_py_with = extract_tag)] tag: u64,
         is_background: bool,
     ) -> PyResult<Py<PyAny>> {
         let manner = this.get().manner_with(Some(pe), is_background, data.is_short());
@@ -122,8 +150,8 @@ impl Team {
     fn recv(
         this: &Bound<'_, Self>,
         mut room: Room,
-        source: Option<usize>,
-        tag: u64,
+        #[pyo3(from_py_with = extract_source)] source: Option<usize>,
+        #[pyo3(from_py_with = extract_tag)] tag: u64,
         is_background: bool,
     ) -> PyResult<Py<PyAny>> {
         let manner = this.get().manner_with(source, is_background, room.is_short());
@@ -136,8 +164,8 @@ impl Team {
     fn send_object(
         this: &Bound<'_, Self>,
         parcel: Parcel,
-        pe: usize,
-        tag: u64,
+        #[pyo3(from_py_with = extract_rank)] pe: usize,
+        #[pyo3(from_py_with = extract_tag)] tag: u64,
         is_background: bool,
     ) -> PyResult<Py<PyAny>> {
         let manner = this.get().manner_with(Some(pe), is_background, parcel.is_short());
@@ -149,8 +177,8 @@ impl Team {
     /// Gives the pickle, and its sender's rank.
     fn recv_object(
         this: &Bound<'_, Self>,
-        source: Option<usize>,
-        tag: u64,
+        #[pyo3(from_py_with = extract_source)] source: Option<usize>,
+        #[pyo3(from_py_with = extract_tag)] tag: u64,
         is_background: bool,
     ) -> PyResult<Py<PyAny>> {
         let (manner, team) = (this.get().manner_with(source, is_background, true), Held::new(this));

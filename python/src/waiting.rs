@@ -33,12 +33,6 @@ pub fn limit_of(seconds: Option<f64>) -> Option<Duration> {
     Duration::try_from_secs_f64(seconds?.max(0.0)).ok()
 }
 
-/// Polls `future` once, as a driver, which may look for its message for a few microseconds.
-#[inline]
-pub fn poll_once<F: Future + ?Sized>(world: &World, mut future: Pin<&mut F>) -> Poll<F::Output> {
-    world.block_on(poll_fn(|cx| Poll::Ready(future.as_mut().poll(cx))))
-}
-
 /// Waits until `future` is ready or a signal handler raises. `watch` is polled beside it once the wait has
 /// proved long, and ends the wait too.
 pub fn wait(
@@ -65,8 +59,8 @@ pub fn wait(
 }
 
 /// As [`wait`], for a thread that gets no signals and has no line to report, and so need not wake.
-pub fn wait_undisturbed(world: &World, future: Pending<'_>) {
-    Waiter { world, is_driving: true }.wait(future, Duration::MAX);
+pub fn wait_undisturbed(world: &World, future: Pending<'_>, is_driving: bool) {
+    Waiter { world, is_driving }.wait(future, Duration::MAX);
 }
 
 struct Waiter<'a> {

@@ -39,16 +39,22 @@ const COLD: u32 = u32::MAX;
 
 thread_local! {
     static THREAD: Cell<u32> = const { Cell::new(COLD) };
+    static IS_HELPER: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Lets locks become biased to the calling thread. Helper threads stay cold, or they would become the
 /// owners while a program starts.
 pub fn mark_hot_thread() {
     static LAST: AtomicU32 = AtomicU32::new(NOBODY);
-    if THREAD.get() == COLD && membarrier::is_available() {
+    if THREAD.get() == COLD && !IS_HELPER.get() && membarrier::is_available() {
         let last = LAST.try_update(Relaxed, Relaxed, |last| last.checked_add(1));
         THREAD.set(last.map_or(COLD, |last| last + 1));
     }
+}
+
+/// Keeps the calling thread cold, whatever it goes on to do.
+pub fn mark_helper_thread() {
+    IS_HELPER.set(true);
 }
 
 /// A lock for short sections that are rarely contended, and that run no user code. Taking it is no

@@ -81,21 +81,39 @@ thread_local! {
 }
 
 /// Marks this thread as a driver until the guard is dropped.
+struct DriverGuard {
+    outer: *const ThreadPool,
+}
+
+impl DriverGuard {
+    #[inline]
+    fn begin(thread_pool: &ThreadPool) -> Self {
+        Self { outer: CURRENT.replace(thread_pool) }
+    }
+}
+
+impl Drop for DriverGuard {
+    #[inline]
+    fn drop(&mut self) {
+        CURRENT.set(self.outer);
+        busy_poll::forbid();
+    }
+}
+
+/// As [`DriverGuard`], for a driver that may listen, and so must leave that to another when it ends.
 struct EnterGuard<'a> {
     thread_pool: &'a ThreadPool,
-    outer: *const ThreadPool,
+    _driver: DriverGuard,
 }
 
 impl<'a> EnterGuard<'a> {
     fn begin(thread_pool: &'a ThreadPool) -> Self {
-        Self { thread_pool, outer: CURRENT.replace(thread_pool) }
+        Self { thread_pool, _driver: DriverGuard::begin(thread_pool) }
     }
 }
 
 impl Drop for EnterGuard<'_> {
     fn drop(&mut self) {
-        CURRENT.set(self.outer);
-        busy_poll::forbid();
         if !self.thread_pool.is_forked() {
             self.thread_pool.hand_over();
         }
@@ -179,6 +197,16 @@ impl ThreadPool {
                 }
             }
         }
+    }
+
+    /// Runs `poll`, which may look at the transport briefly as a caller's future does. This thread never
+    /// listens or searches meanwhile, so it has nothing to hand over.
+    #[inline]
+    pub(crate) fn poll_as_caller<T>(&self, poll: impl FnOnce() -> T) -> T {
+        let _guard = DriverGuard::begin(self);
+        lock::mark_hot_thread();
+        busy_poll::allow();
+        poll()
     }
 
     fn work(&self, world: &GroupRef) {
