@@ -139,7 +139,12 @@ impl<'a> Participants<'a> {
             pes.extend(same.iter().map(|&(rank, _)| team.pe_of(rank)));
             let bytes = same[0].1;
             if !self.is_eager(bytes.len()) {
-                self.call.transmit(&pes, Step::Data, false, &transfer::ready_to_send(bytes));
+                self.call.transmit(
+                    &pes,
+                    Step::Data,
+                    false,
+                    &transfer::ready_to_send(self.engine(), bytes),
+                );
                 continue;
             }
             for chunk in transfer::chunks(self.engine(), pes[0], bytes, item_size) {

@@ -12,6 +12,8 @@ use crate::engine::{Engine, run_queue};
 
 /// How long one wait polls, once it has made its first `POLLS_PER_CHECK`.
 const LONGEST: Duration = Duration::from_micros(3);
+/// The same for a future that is known to have no other part.
+const LONGEST_ALONE: Duration = Duration::from_micros(15);
 const POLLS_PER_CHECK: u32 = 32 / STEP_COST;
 
 /// The waits in one poll of a `block_on` future, so that steady traffic holds off no `timeout`.
@@ -26,11 +28,12 @@ struct State {
     /// The waits in this poll that were not ended by busy polling.
     unmet_waits: Cell<u32>,
     pause_left: Cell<u32>,
+    is_alone: Cell<bool>,
 }
 
 thread_local! {
     static STATE: State = const {
-        State { waits_left: Cell::new(0), unmet_waits: Cell::new(0), pause_left: Cell::new(0) }
+        State { waits_left: Cell::new(0), unmet_waits: Cell::new(0), pause_left: Cell::new(0), is_alone: Cell::new(false) }
     };
 }
 
@@ -43,6 +46,17 @@ pub(super) fn allow() {
         }
         let pause_left = state.pause_left.replace(state.pause_left.get().saturating_sub(1));
         state.waits_left.set(if pause_left == 0 { MOST_WAITS } else { 0 });
+        state.is_alone.set(false);
+    });
+}
+
+/// As [`allow`], for a future that is a single call, and so needs no pause.
+#[inline]
+pub(super) fn allow_alone() {
+    STATE.with(|state| {
+        state.unmet_waits.set(0);
+        state.waits_left.set(MOST_WAITS);
+        state.is_alone.set(true);
     });
 }
 
@@ -97,7 +111,9 @@ fn spin(engine: &Engine, is_worthwhile: &impl Fn() -> bool) -> Option<bool> {
         }
         if !is_first {
             let now = Instant::now();
-            if now - *since.get_or_insert(now) >= LONGEST {
+            let longest =
+                if STATE.with(|state| state.is_alone.get()) { LONGEST_ALONE } else { LONGEST };
+            if now - *since.get_or_insert(now) >= longest {
                 STATE.with(|state| state.pause_left.set(PAUSE));
                 return Some(false);
             }

@@ -205,7 +205,7 @@ impl ThreadPool {
     pub(crate) fn poll_as_caller<T>(&self, poll: impl FnOnce() -> T) -> T {
         let _guard = DriverGuard::begin(self);
         lock::mark_hot_thread();
-        busy_poll::allow();
+        busy_poll::allow_alone();
         poll()
     }
 

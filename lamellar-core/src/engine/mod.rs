@@ -27,6 +27,7 @@ pub(crate) mod objects;
 pub(crate) mod outbox;
 mod pe_set;
 mod pool;
+mod pull_costs;
 pub(crate) mod received;
 pub(crate) mod records;
 pub(crate) mod requests;
@@ -133,6 +134,7 @@ pub(crate) struct Engine {
     backlogged: PeSet,
     receiving: Lock<inbox::Assemblies>,
     attachments: attachments::Table,
+    pub(crate) pull_costs: pull_costs::PullCosts,
     flow: credit::Flow,
     run_queue: run_queue::RunQueue,
     departures: Lock<departure::Departures>,
@@ -179,6 +181,7 @@ impl Engine {
             backlogged: PeSet::new(num_pes),
             receiving: Lock::default(),
             attachments: Default::default(),
+            pull_costs: Default::default(),
             flow: credit::Flow::default(),
             run_queue: run_queue::RunQueue::new(config.max_threads),
             departures: Lock::default(),

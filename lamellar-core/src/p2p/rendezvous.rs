@@ -64,7 +64,11 @@ impl<'a> Rendezvous<'a> {
         P2pService::of(engine).open_sends.fetch_add(1, Relaxed);
         P2pService::of(engine).count_sent(pe);
         let head = Pair(Pair(header, envelope), id);
-        link::transmit(engine, pe, &[bytemuck::bytes_of(&head), &transfer::ready_to_send(bytes)]);
+        link::transmit(
+            engine,
+            pe,
+            &[bytemuck::bytes_of(&head), &transfer::ready_to_send(engine, bytes)],
+        );
         Box::new(Self::new(team, id, true))
     }
 

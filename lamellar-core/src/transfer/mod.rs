@@ -4,7 +4,7 @@
 //! A slice up to an eager limit is sent unasked. For a longer one the sender announces its address in a
 //! ready-to-send, and the receiver asks for a few ranges at a time, which the sender sends from a poll.
 //!
-//! That takes two copies, on two cores. If those cores have other work, one copy is quicker, so the
+//! That takes two copies, on two cores. If those cores have other work, one copy may be quicker, and then the
 //! receiver pulls the bytes straight from that address where the transport can. A future can be
 //! forgotten and its slice freed, so a pull counts only once the sender has confirmed it from a later poll.
 //!
@@ -20,6 +20,7 @@ use lamellae::Scheduling;
 use pipeline::pieces;
 
 use crate::base::futures::yield_now;
+use crate::base::time::now;
 use crate::engine::Engine;
 use crate::engine::frame::CreditClass;
 use crate::engine::received::{self, RecvBuf};
@@ -98,9 +99,13 @@ pub(crate) trait Channel: Sync + Sized {
 
 pub(crate) const READY_TO_SEND_LEN: usize = size_of::<usize>();
 
+/// In place of an address: the sender finds chunks quicker. If only one of two PEs pulled, both would be slow.
+const NO_PULL: usize = 0;
+
 /// What a sender sends in place of a long slice.
-pub(crate) fn ready_to_send(bytes: &[u8]) -> [u8; READY_TO_SEND_LEN] {
-    bytes.as_ptr().expose_provenance().to_ne_bytes()
+pub(crate) fn ready_to_send(engine: &Engine, bytes: &[u8]) -> [u8; READY_TO_SEND_LEN] {
+    let may_pull = engine.pull_costs.favours_pull(bytes.len());
+    if may_pull { bytes.as_ptr().expose_provenance() } else { NO_PULL }.to_ne_bytes()
 }
 
 /// Answers the receivers of slices that have been announced, at most one to each rank.
@@ -186,26 +191,43 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
         into: &mut [u8],
         folding: Option<Folding<'_>>,
     ) -> Result<()> {
-        let len = into.len();
+        let (len, address) = (into.len(), bytemuck::pod_read_unaligned(ready_to_send));
         let (engine, pe) = (self.channel.team().engine(), self.channel.team().group().pe_of(from));
-        let has_two_cores = !self.is_busy
-            && pe != engine.my_pe
-            && engine.transport.scheduling_of(pe) != Scheduling::SharesCore;
-        let may_pull =
-            engine.rdma && !has_two_cores && folding.is_none_or(|folding| folding.is_builtin);
-        let pulled = if may_pull { self.pull(from, ready_to_send, into, folding).await } else { 0 };
+        let has_one_core =
+            pe == engine.my_pe || engine.transport.scheduling_of(pe) == Scheduling::SharesCore;
+        let can_pull = engine.rdma && folding.is_none_or(|folding| folding.is_builtin);
+        let start = (can_pull && self.is_busy && !has_one_core).then(now);
+        let is_pull_quicker = has_one_core || (self.is_busy && engine.pull_costs.favours_pull(len));
+        let may_pull = can_pull && is_pull_quicker && address != NO_PULL;
+        let pulled = if may_pull { self.pull(from, address, into, folding).await } else { 0 };
         if pulled == len {
             self.request(from, len..len);
             self.unconfirmed.push(from);
-            return Ok(());
+        } else {
+            self.take_chunks(from, pulled, into, folding).await?;
         }
+        if let Some(start) = start {
+            engine.pull_costs.record(len, pulled == len, now() - start);
+        }
+        Ok(())
+    }
 
+    /// Asks for all but the first `pulled` bytes.
+    async fn take_chunks(
+        &self,
+        from: usize,
+        pulled: usize,
+        into: &mut [u8],
+        folding: Option<Folding<'_>>,
+    ) -> Result<()> {
+        let (engine, pe) = (self.channel.team().engine(), self.channel.team().group().pe_of(from));
         // The sender's answers confirm whatever was pulled before.
         // A sender may keep all that its receivers have asked for, so each stays near its share of the budget.
         let (chunk_len, share) =
             (longest_chunk(engine, pe), engine.limits.window(CreditClass::Eager) as usize);
         let range_len = (RANGE.min(share) / chunk_len).max(1) * chunk_len;
-        let ranges = pieces(pulled..len, range_len, folding.map_or(1, |folding| folding.item_size));
+        let ranges =
+            pieces(pulled..into.len(), range_len, folding.map_or(1, |folding| folding.item_size));
         let mut unrequested = ranges.clone();
         for range in unrequested.by_ref().take((share / range_len).clamp(2, RANGES_AHEAD)) {
             self.request(from, range);
@@ -223,12 +245,12 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
     async fn pull(
         &self,
         from: usize,
-        ready_to_send: &[u8],
+        address: usize,
         into: &mut [u8],
         folding: Option<Folding<'_>>,
     ) -> usize {
         let (engine, pe) = (self.channel.team().engine(), self.channel.team().group().pe_of(from));
-        let address = bytemuck::pod_read_unaligned::<usize>(ready_to_send);
+
         for range in pieces(0..into.len(), PULL, folding.map_or(1, |folding| folding.item_size)) {
             if range.start > 0 {
                 yield_now().await;

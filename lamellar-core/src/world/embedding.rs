@@ -10,7 +10,7 @@ pub use super::process::exit::fail_at_exit;
 use super::{World, leaving};
 use crate::Result;
 
-/// Polls `future` once, with no waker. It may look for its message for a few microseconds, and costs far
+/// Polls a single call once, with no waker. It may look for its message for some microseconds, and costs far
 /// less than a `block_on` that ends as soon.
 #[inline]
 pub fn poll_once<F: Future>(world: &World, future: Pin<&mut F>) -> Poll<F::Output> {
