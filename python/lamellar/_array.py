@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._dtypes import Array, DTypeLike, convert_plain, dtype_name, is_plain, view
+from ._dtypes import Array, DTypeLike, check_range, convert_plain, dtype_name, is_plain, view
 from ._native import Buffer
 from ._region import checked_length
 from ._staging import ArrayLike
@@ -85,7 +85,9 @@ class DistArray:
 
     def local_indices(self) -> Array:
         """The indices of the elements of `local`."""
-        return view(self._native.local_indices(), "int64")
+        indices = np.empty(len(self.local), np.int64)
+        self._native.local_indices(Buffer(indices))
+        return indices
 
     def locate(self, index: int) -> tuple[int, int]:
         """The member that has an element, and the element's position in that one's `local`."""
@@ -157,6 +159,7 @@ class DistArray:
         if is_plain(values):
             return convert_plain(values, self.dtype.name)
         array = _as_numpy(values)
+        check_range(array, self.dtype)
         # The owners may change `local` while the values are still being read.
         is_own = array.size > 1 and np.may_share_memory(array, self.local)
         return array.astype(self.dtype, casting="same_kind", copy=is_own)

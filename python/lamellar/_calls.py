@@ -4,6 +4,7 @@ import functools
 import itertools
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,9 @@ from .errors import Mismatch
 
 SWITCH_INTERVAL = 0.0005
 """How soon a thread that computes must give the GIL to a call. Python's own default is ten times that."""
+
+HEAD_START = 0.25
+"""The most seconds for which the first call waits for the program to set the globals that it may use."""
 
 Target = Callable[..., Any] | str | tuple[int, str]
 """A function, the name of one that every PE's script has, or an actor's id and the name of its method."""
@@ -35,6 +39,7 @@ class Calls:
         self._job, self._codec, self._operations = job, codec, operations
         self._actors: dict[int, object] = {}
         self._threads: list[threading.Thread] = []
+        self._held_until = 0.0
         self._actor_ids = itertools.count(job.world().my_pe << 40)
 
     def new_actor_id(self) -> int:
@@ -53,17 +58,30 @@ class Calls:
         if self._codec.shared.get(name) is target:
             target = name
         parcel = self._codec.dumps((target, args, kwargs))
-        if (number := self._job.thread_to_start()) is not None:
-            self.start_thread(number)
+        if self._job.needs_thread():
+            self.start_thread()
         return self._job.call(pe, actor, parcel, background)
 
-    def start_thread(self, number: int) -> None:
-        thread = threading.Thread(target=self.serve, args=(number,), name=f"lamellar-calls-{number}", daemon=True)
-        self._threads.append(thread)
-        thread.start()
+    def begin(self) -> None:
+        """Serves calls beside a program, from when that first uses the job."""
+        self._job.has_acted, self._held_until = False, time.monotonic() + HEAD_START
+        # The second is started now, since Python 3.12 starts no thread from an exit hook.
+        self.start_thread()
+        self.start_thread()
 
-    def serve(self, thread: int) -> None:
+    def start_thread(self) -> None:
+        is_added = threading.Event()
+        thread = threading.Thread(target=self.serve, args=(is_added.set,), name="lamellar-calls", daemon=True)
+        thread.start()
+        self._threads.append(thread)
+        is_added.wait()
+
+    def serve(self, on_added: Callable[[], object] = tuple) -> None:
+        thread = self._job.add_thread()
+        on_added()
         parcel = self._job.next_call(thread, None)
+        while parcel is not None and not self._job.has_acted and time.monotonic() < self._held_until:
+            time.sleep(0.001)
         if parcel is not None and sys.getswitchinterval() > SWITCH_INTERVAL:
             sys.setswitchinterval(SWITCH_INTERVAL)
         while parcel is not None:

@@ -134,25 +134,25 @@ class Collectives:
 
         with self._checking:
             blocks, counts = stage(input, "input").buffer, [operator.index(count) for count in counts]
-            if any(count < 0 for count in counts):
-                raise ValueError(f"`counts` must not be negative: {counts}")
+            if not all(0 <= count <= blocks.count for count in counts):
+                raise ValueError(f"`counts` must be from 0 to the {blocks.count} items of `input`: {counts}")
             dtype = input.dtype if isinstance(input, np.ndarray) else numpy_dtype(blocks.dtype)
         outcome = self._native.all_to_all_varying(blocks, counts, async_op)
         return self._job.run(outcome, async_op, lambda came: (np.frombuffer(came[0], dtype), came[1]))
 
     def scan(self, data: ArrayLike, op: str = "sum", async_op: bool = False) -> Work:
         """Replaces each item of `data` with its combination over the ranks up to and including this one."""
-        return self._scan(data, op, None, async_op)
+        return self._scan(data, op, [], async_op)
 
     def exclusive_scan(self, data: ArrayLike, op: str = "sum", identity: complex = 0, async_op: bool = False) -> Work:
         """Replaces each item of `data` with its combination over the lower ranks, or on rank 0 with `identity`."""
-        return self._scan(data, op, identity, async_op)
+        return self._scan(data, op, [identity], async_op)
 
-    def _scan(self, data: ArrayLike, op: str, identity: complex | None, async_op: bool) -> Work:
+    def _scan(self, data: ArrayLike, op: str, identity: list[complex], async_op: bool) -> Work:
         from ._dtypes import convert_plain
 
         with self._checking:
             staged = stage(data, "data", is_written=True)
             buffer, reduction = staged.buffer, staged.buffer.reduction(op)
-            item = None if identity is None else convert_plain(identity, buffer.dtype).tobytes()
+            item = convert_plain(identity, buffer.dtype).reshape(()).tobytes() if identity else None
         return self._job.run(self._native.scan(buffer, reduction, item, async_op), async_op, staged.finish)

@@ -55,9 +55,20 @@ def convert_plain(value: Any, name: str) -> Array:
     """Python's numbers as an array. They are refused if that would cut off a fraction or overflow."""
     dtype = numpy_dtype(name)
     found = np.asarray(value)
-    if dtype.kind in "iu" and found.size and found.dtype.kind not in "biu":
+    if found.size and found.dtype.kind not in {"b": "biu", "i": "biu", "u": "biu", "c": "biufc"}.get(
+        dtype.kind, "biuf"
+    ):
         raise TypeError(f"{found.dtype} values do not fit {name}")
-    return np.asarray(value, dtype)
+    check_range(found, dtype)
+    return found.astype(dtype)
+
+
+def check_range(values: Array, dtype: np.dtype[Any]) -> None:
+    """NumPy would wrap integers that are too large."""
+    if values.size and values.dtype.kind in "iu" and dtype.kind in "iu" and not np.can_cast(values.dtype, dtype):
+        for extreme in (int(values.min()), int(values.max())):
+            if not np.iinfo(dtype).min <= extreme <= np.iinfo(dtype).max:
+                raise OverflowError(f"{extreme} does not fit {dtype}")
 
 
 def values_of(value: Any, name: str, parameter: str) -> Buffer:

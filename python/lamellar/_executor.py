@@ -9,6 +9,7 @@ import os
 import pickle
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from types import TracebackType
@@ -83,7 +84,10 @@ class Executor(concurrent.futures.Executor):
             self._workers.kill()
             raise
         self._team = self._job.native.world()
-        atexit.register(self.shutdown)
+        # Tasks keep their pool alive, so one that is dropped is idle.
+        self._release = weakref.finalize(self, _release, self._job, self._workers)
+        self._release.atexit = False
+        _pools.add(self)
 
     def _gather(self, mine: bytes) -> list[bytes]:
         gathered = {0: mine}
@@ -132,7 +136,12 @@ class Executor(concurrent.futures.Executor):
             if pe is None:
                 task.future.set_exception(concurrent.futures.BrokenExecutor("every worker has died"))
                 continue
-            call: Future[Incoming] = self._job.operations.track(self._job.native.call(pe, None, task.parcel, True))
+            call: Future[Incoming]
+            try:
+                call = self._job.operations.track(self._job.native.call(pe, None, task.parcel, True))
+            except MemoryError as error:
+                call = Future()
+                call.set_exception(error)
             call.add_done_callback(functools.partial(self._on_done, pe))
 
     def _assign(self) -> tuple[int | None, _Task] | None:
@@ -165,9 +174,8 @@ class Executor(concurrent.futures.Executor):
                 task.future.set_result(result)
         with self._changed:
             del self._busy[pe]
-            if death is None:
-                self._idle.append(pe)
-            elif is_retried:
+            self._idle.append(pe)
+            if is_retried:
                 task.retries -= 1
                 self._queue.appendleft(task)
         self._dispatch()
@@ -204,9 +212,7 @@ class Executor(concurrent.futures.Executor):
             self._idle.clear()
         for future in waiting:
             future.cancel()
-        self._job.abandon("has shut its executor down")
-        self._workers.kill()
-        atexit.unregister(self.shutdown)
+        self._release()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
@@ -216,6 +222,21 @@ class Executor(concurrent.futures.Executor):
         else:
             self.shutdown()
         return False
+
+
+def _release(job: Job, workers: Workers) -> None:
+    if not job.native.is_forked:
+        job.abandon("has shut its executor down")
+        workers.kill()
+
+
+_pools: weakref.WeakSet[Executor] = weakref.WeakSet()
+
+
+@atexit.register
+def _shut_down_all() -> None:
+    for pool in list(_pools):
+        pool.shutdown()
 
 
 def _run_chunk(fn: Callable[..., T], chunk: list[tuple[Any, ...]]) -> list[T]:

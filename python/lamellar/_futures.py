@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import threading
+import time
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
@@ -54,16 +55,23 @@ class _OperationFuture(Future[T]):
 
     def finish(self) -> None:
         """Sets the outcome, unless another thread is doing so."""
-        if self._owner.running.pop(self._operation.id, None) is None:
-            return
+        claim = self, threading.get_ident()
+        self._owner.finishing.add(claim)
+        try:
+            if entry := self._owner.running.pop(self._operation.id, None):
+                self._settle(is_awaited=entry[1])
+        finally:
+            self._owner.finishing.discard(claim)
+
+    def _settle(self, is_awaited: bool) -> None:
         convert, self._convert = self._convert, None
         try:
             value = self._operation.take()
             if convert is not None:
                 value = convert(value)
         except BaseException as error:
-            # Every survivor learns of a death anyway.
-            if not isinstance(error, PeerFailed):
+            # Every survivor learns of another PE's death anyway, and a receive may be left over at the end.
+            if not isinstance(error, PeerFailed) or (is_awaited and error.pe == self._owner.my_pe):
                 self._owner.unseen[self] = error
             self.set_exception(error)
         else:
@@ -77,6 +85,9 @@ class Operations:
         self.running: dict[int, tuple[_OperationFuture[Any], bool]] = {}
         """By id: each future, and whether shutting down waits for it."""
         self.unseen: dict[Future[Any], BaseException] = {}
+        self.finishing: set[tuple[Future[Any], int]] = set()
+        """The futures whose callbacks may be running, each with its thread."""
+        self.my_pe = job.world().my_pe
         self._job = job
         self._thread = threading.Thread(target=self._complete, name="lamellar-futures", daemon=True)
         self._thread.start()
@@ -100,10 +111,15 @@ class Operations:
             entry[0].finish()
 
     def wait_for_all(self) -> None:
-        """Waits for all but the receives, which may never be matched."""
-        while awaited := [future for future, is_awaited in list(self.running.values()) if is_awaited]:
+        """Waits for all but the receives, which may never be matched, and for what their callbacks start."""
+        while True:
+            awaited = [future for future, is_awaited in list(self.running.values()) if is_awaited]
             for future in awaited:
                 future.drive(None)
+            if any(thread != threading.get_ident() for _, thread in list(self.finishing)):
+                time.sleep(0.001)
+            elif not any(is_awaited for _, is_awaited in list(self.running.values())):
+                return
 
     def close(self, join: bool) -> None:
         """Call this once the job has been left. It fails the operations that are unfinished."""

@@ -14,7 +14,7 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable, Mapping
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -40,18 +40,27 @@ def script_definitions() -> dict[str, Any]:
     return {name: value for name, value in script_globals().items() if _script_name(value) == name}
 
 
-def _script_name(value: object) -> str | None:
-    if isinstance(value, type | FunctionType) and value.__module__ == "__main__":
-        return value.__qualname__
+_Cached = type(functools.cache(abs))
+
+
+def _script_name(value: Any) -> str | None:
+    if isinstance(value, type | FunctionType | _Cached) and value.__module__ == "__main__":
+        name: str = value.__qualname__
+        return name
     return None
 
 
-def _is_among(value: object, definitions: Mapping[str, object]) -> bool:
-    first, *attributes = (_script_name(value) or "").split(".")
+def _look_up(name: str, definitions: Mapping[str, object]) -> object:
+    first, *attributes = name.split(".")
     found = definitions.get(first)
     for attribute in attributes:
         found = getattr(found, attribute, None)
-    return found is value
+    return found
+
+
+def _is_among(value: object, definitions: Mapping[str, object]) -> bool:
+    name = _script_name(value)
+    return name is not None and _look_up(name, definitions) is value
 
 
 @functools.lru_cache(maxsize=1024)
@@ -69,16 +78,17 @@ class PeerPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, CodeType):
             # cloudpickle would drop the file's name, which tracebacks and stall reports need.
             return marshal.loads, (marshal.dumps(value),)
-        if _script_name(value) and _is_among(value, self.shared):
+        if _is_among(value, self.shared):
             return NotImplemented
+        if isinstance(value, _Cached) and _script_name(value):
+            return _cached, (value.__wrapped__, value.cache_parameters())
         reduced = super().reducer_override(value)
         if reduced is NotImplemented:
             return reduced
         if isinstance(value, FunctionType) and value.__globals__ is script_globals():
             return self.reduce_function(value, reduced)
         if isinstance(value, type) and _script_name(value) and len(reduced) == 6:
-            *rest, set_state = reduced
-            return *rest, functools.partial(self.finish_class, set_state)
+            return self.reduce_class(value, reduced)
         return reduced
 
     def reduce_function(self, function: FunctionType, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -90,11 +100,24 @@ class PeerPickler(cloudpickle.Pickler):  # type: ignore[misc]
             )
         return reduced
 
-    @staticmethod
-    def finish_class(set_state: Callable[[type, Any], None], cls: type, state: Any) -> None:
-        # A class that has come back to its own script keeps its methods, which the copies would tie to stale globals.
-        if not _is_among(cls, script_globals()):
-            set_state(cls, state)
+    def reduce_class(self, cls: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+        make, arguments, *rest, set_state = reduced
+        return _own_class_or, (cls.__qualname__, make, arguments), *rest, functools.partial(_finish_copy, set_state)
+
+
+def _cached(function: FunctionType, parameters: dict[str, Any]) -> object:
+    return functools.lru_cache(**parameters)(function)
+
+
+def _own_class_or(name: str, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
+    """Instances of a copy would not equal those of the class that the receiver's script has defined."""
+    own = _look_up(name, script_globals())
+    return own if isinstance(own, type) and _script_name(own) == name else make(*arguments)
+
+
+def _finish_copy(set_state: Callable[[type, Any], None], cls: type, state: Any) -> None:
+    if not _is_among(cls, script_globals()):
+        set_state(cls, state)
 
 
 class _Deferred:
@@ -115,32 +138,41 @@ class WorkerPickler(PeerPickler):
         used = slots["__globals__"]
         if script_globals().get(function.__qualname__) is function:
             used = used | {function.__qualname__: function}
-        slots = slots | {"__globals__": _Deferred(_changed_globals, used)}
+        digests = {name: _digest(value) for name, value in used.items()}
+        slots = slots | {"__globals__": _Deferred(_changed_globals, used, digests)}
         return make, (code, _Deferred(script_globals), *arguments), (attributes, slots), *rest
 
-    @staticmethod
-    def finish_class(set_state: Callable[[type, Any], None], cls: type, state: Any) -> None:
-        PeerPickler.finish_class(set_state, cls, state)
-        if cls.__qualname__.isidentifier():
-            script_globals()[cls.__qualname__] = cls
+    def reduce_class(self, cls: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+        *rest, set_state = reduced
+        return *rest, functools.partial(_define_class, set_state, _digest(cls))
 
 
-_digests: dict[str, bytes] = {}
-"""In a worker: what each global was when it was last sent."""
+def _digest(value: object) -> bytes | None:
+    """Changes when `value` does. It is `None` for what a worker may always replace."""
+    if isinstance(value, FunctionType | _Cached | ModuleType):
+        return None
+    return hashlib.blake2b(cloudpickle.dumps(value, PROTOCOL)).digest()
 
 
-def _changed_globals(sent: dict[str, Any]) -> dict[str, Any]:
+_digests: dict[object, bytes | None] = {}
+"""In a worker: what each global and each class was when it was last sent."""
+
+
+def _has_changed(key: object, digest: bytes | None) -> bool:
+    last, _digests[key] = _digests.get(key), digest
+    return digest is None or digest != last
+
+
+def _changed_globals(sent: dict[str, Any], digests: dict[str, bytes | None]) -> dict[str, Any]:
     """Leaves out the globals that are as they were last sent, so that the worker's own changes to them last."""
-    changed = {}
-    for name, value in sent.items():
-        digest = None
-        if not isinstance(value, type | FunctionType):
-            with contextlib.suppress(Exception):
-                digest = hashlib.blake2b(pickle.dumps(value, PROTOCOL)).digest()
-        if digest is None or _digests.get(name) != digest:
-            changed[name] = value
-        _digests[name] = digest or b""
-    return changed
+    return {name: value for name, value in sent.items() if _has_changed(name, digests[name])}
+
+
+def _define_class(set_state: Callable[[type, Any], None], digest: bytes | None, cls: type, state: Any) -> None:
+    if _has_changed(cls, digest):
+        set_state(cls, state)
+    if cls.__qualname__.isidentifier():
+        script_globals()[cls.__qualname__] = cls
 
 
 class Codec:
@@ -180,13 +212,13 @@ class Codec:
             error,
             # For a constructor whose parameters are not the `args`, and then for attributes that cannot travel.
             _Deferred(_rebuild, type(error), error.args, vars(error)),
-            _Deferred(_rebuild, type(error), (str(error),), {}),
+            _Deferred(_rebuild, type(error), (text_of(error),), {}),
         ]
         for form in forms:
             with contextlib.suppress(Exception):
                 data = self.dumps_whole(form)
-                text = str(pickle.loads(data))
-                if form is not error or text == str(error):
+                text = text_of(pickle.loads(data))
+                if form is not error or text == text_of(error):
                     break
         else:
             data = pickle.dumps(RemoteError(summary))
@@ -199,6 +231,13 @@ def loads(parcel: Incoming) -> Any:
     if isinstance(parcel, bytes):
         return pickle.loads(parcel)
     return pickle.loads(parcel[0], buffers=parcel[1:])
+
+
+def text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return repr(error.args)
 
 
 def _rebuild(cls: type[BaseException], arguments: tuple[object, ...], attributes: dict[str, Any]) -> BaseException:

@@ -1,6 +1,7 @@
 """Memory that other PEs put to, get from and update, without its owner's program taking part."""
 
 import operator
+import os
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from ._dtypes import Array, DTypeLike, check_dtype, dtype_name, item_size, numpy
 from ._staging import ArrayLike, stage
 from ._team import Team
 from .errors import OutOfBounds, OutOfMemory
+
+os.register_at_fork(before=_native.note_fork)
 
 
 def checked_length(length: int, size: int) -> int:

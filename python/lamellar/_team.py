@@ -98,7 +98,7 @@ class Team(ObjectCollectives):
     def call(self, pe: int, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Runs `function` on the member `pe`, and gives its result or raises its exception.
 
-        It runs on a thread beside that PE's program. Each caller's calls to one PE run in order.
+        It runs on a thread beside that PE's program. Each caller's calls to one PE start in order.
         """
         _check_callable(function)
         result: T = self._job.calls.call(self.to_world(pe), function, args, kwargs)
@@ -124,6 +124,8 @@ class Team(ObjectCollectives):
         """Makes a team of the members with the same `color`, ranked by `key` and then as here. Collective."""
         with self._checking:
             color, key = operator.index(color), operator.index(key)
+            if max(abs(color), abs(key)) >= 1 << 63:
+                raise OverflowError("`color` and `key` must fit 64 bits")
         return Team(self._job, self._native.split(color, key))
 
     def split_by_host(self) -> "Team":

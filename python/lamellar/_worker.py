@@ -80,7 +80,7 @@ def _serve(native: _native.Job) -> None:
     _job = Job(native, {})
     _job.codec.shared = script_globals()
     # On the main thread, where tasks may set signal handlers.
-    _job.calls.serve(0)
+    _job.calls.serve()
     _job.abandon("has been shut down")
 
 

@@ -52,8 +52,9 @@ def usable_cores() -> int:
 class Workers:
     def __init__(self) -> None:
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
+        """Those whose exit has not been reported."""
         self._connections: dict[int, multiprocessing.connection.Connection] = {}
-        """Of the workers whose exit has not been reported."""
+        """Those that are still open."""
 
     def start(self, setups: list[Setup]) -> None:
         # The workers are no part of a job that this process is in.
@@ -79,22 +80,28 @@ class Workers:
     def reports(self, limit: float | None = None) -> Iterator[tuple[int, Report]]:
         """Gives reports until every worker has exited, or `limit` seconds have passed."""
         deadline = None if limit is None else time.monotonic() + limit
-        while self._connections and (deadline is None or time.monotonic() < deadline):
-            # A worker's forks may keep its socket open, so its exit is looked for too.
-            ready = multiprocessing.connection.wait(list(self._connections.values()), 0.1)
-            for pe, connection in list(self._connections.items()):
-                if connection in ready or (not ready and self._processes[pe].poll() is not None):
-                    yield pe, self._receive(pe)
+        while self._processes and (deadline is None or time.monotonic() < deadline):
+            # An exit is polled for, since a worker's forks may keep its socket open and its threads may outlast that.
+            is_exit_near = len(self._connections) < len(self._processes)
+            multiprocessing.connection.wait(list(self._connections.values()), 0.002 if is_exit_near else 0.1)
+            for pe in list(self._processes):
+                if report := self._next_report(pe):
+                    yield pe, report
 
-    def _receive(self, pe: int) -> Report:
-        connection = self._connections[pe]
-        try:
-            if connection.poll():
-                return Report(*pickle.loads(connection.recv_bytes()))
-        except (EOFError, OSError):
-            pass
-        code = self._processes[pe].wait()
-        self._connections.pop(pe).close()
+    def _next_report(self, pe: int) -> Report | None:
+        code = self._processes[pe].poll()
+        if connection := self._connections.get(pe):
+            try:
+                if connection.poll():
+                    return Report(*pickle.loads(connection.recv_bytes()))
+                if code is None:
+                    return None
+            except (EOFError, OSError):
+                pass
+            self._connections.pop(pe).close()
+        if code is None:
+            return None
+        del self._processes[pe]
         return Report("exited", code)
 
     def kill(self) -> None:
@@ -105,6 +112,7 @@ class Workers:
         for connection in self._connections.values():
             connection.close()
         self._connections.clear()
+        self._processes.clear()
 
 
 def failure_of(pe: int, report: Report) -> BaseException:

@@ -1,20 +1,28 @@
 """Joining a job, and leaving it: in order, after an exception, or at the interpreter's exit."""
 
 import atexit
+import functools
 import io
 import os
 import sys
+import threading
 import traceback
-from types import TracebackType
-from typing import Self
+from types import FrameType, TracebackType
+from typing import NoReturn, Self
 
 from . import _native
 from ._job import Job, join
-from ._pickling import script_definitions
+from ._pickling import script_definitions, text_of
 from ._team import Team
 from .errors import Mismatch, PeerFailed
 
 _current: "World | None" = None
+
+_printed: list[BaseException] = []
+"""The exceptions that the interpreter need not print again."""
+
+_exits: list[tuple[SystemExit, FrameType, int]] = []
+"""The main thread's last `sys.exit`, with its outermost frame and the instruction which that was at."""
 
 
 class World(Team):
@@ -80,7 +88,7 @@ def is_clean_exit(error: BaseException) -> bool:
 
 def reason_for(error: BaseException) -> str:
     """What follows the PE's name in the errors of the others."""
-    first_line = str(error).partition("\n")[0]
+    first_line = text_of(error).partition("\n")[0]
     return f"raised {type(error).__name__}: {first_line}".removesuffix(": ")
 
 
@@ -95,13 +103,7 @@ def _print_once(pe: int, error: BaseException) -> None:
         text = "".join(traceback.format_exception(error))
     sys.stderr.write(text)
     sys.stderr.flush()
-    earlier = sys.excepthook
-
-    def print_others(kind: type[BaseException], other: BaseException, trace: TracebackType | None) -> None:
-        if other is not error:
-            earlier(kind, other, trace)
-
-    sys.excepthook = print_others
+    _printed.append(error)
 
 
 def init(*, backend: str | None = None) -> World:
@@ -115,6 +117,7 @@ def init(*, backend: str | None = None) -> World:
     # A process that this PE starts would otherwise try to claim its rank from `lamrun`.
     if "LAMELLAR_LAUNCHER" in os.environ:
         os.environ["LAMELLAR_LAUNCHER"] = "none"
+    _watch_endings()
     return begin(native)
 
 
@@ -124,7 +127,7 @@ def begin(native: _native.Job) -> World:
     world = _current = World(Job(native, script_definitions()))
     if world.num_pes > 1:
         write_by_line()
-    world._job.calls.start_thread(0)
+    world._job.calls.begin()
     return world
 
 
@@ -135,13 +138,44 @@ def write_by_line() -> None:
             stream.reconfigure(line_buffering=True, write_through=False)
 
 
-@atexit.register
+@functools.cache
+def _watch_endings() -> None:
+    """Without a `with`, only these hooks see how the program has ended."""
+    print_exception, exit = sys.excepthook, sys.exit
+
+    def on_exception(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if not any(error is printed for printed in _printed):
+            print_exception(kind, error, trace)
+        # Not left to the exit hook, which would first wait for threads that may be waiting for this PE.
+        if _current is not None and not hasattr(sys, "ps1"):
+            _current._fail(error, is_printed=True)
+
+    @functools.wraps(exit)
+    def note_exit(code: str | int | None = None, /) -> NoReturn:
+        if threading.current_thread() is threading.main_thread():
+            outermost = list(traceback.walk_stack(sys._getframe()))[-1][0]
+            _exits[:] = [(SystemExit(code), outermost, outermost.f_lasti)]
+        exit(code)
+
+    sys.excepthook, sys.exit = on_exception, note_exit
+    atexit.register(_leave)
+
+
+def _uncaught() -> BaseException | None:
+    """The failure that has ended the program, if that is known."""
+    for error, outermost, instruction in _exits:
+        # If it had been caught, the program would have gone on from there.
+        if outermost.f_lasti == instruction and not is_clean_exit(error):
+            return error
+    # For a program that has put in its own `sys.excepthook` since.
+    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+
+
 def _leave() -> None:
     if _current is None:
         return
-    is_interactive = hasattr(sys, "ps1")
-    if not is_interactive and (error := getattr(sys, "last_value", None)) is not None:
-        _current._fail(error, is_printed=True)
+    if (uncaught := _uncaught()) is not None:
+        _current._fail(uncaught, is_printed=True)
         return
     try:
         _current.shutdown()

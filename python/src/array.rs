@@ -16,7 +16,7 @@ use pyo3::prelude::*;
 use crate::buffer::{Data, Room};
 use crate::errors::OrRaise;
 use crate::job::{JobState, Manner};
-use crate::memory::Memory;
+use crate::memory::{self, Memory};
 use crate::sharing::{self, Revive, Share};
 use crate::team::Team;
 
@@ -33,7 +33,7 @@ struct Batch<'a> {
 trait AnyArray: Send + Sync {
     fn len(&self) -> usize;
     fn local(&self) -> Result<Memory>;
-    fn local_indices(&self) -> Vec<u8>;
+    fn local_indices(&self, out: &mut [usize]);
     fn locate(&self, index: usize) -> Result<(usize, usize)>;
     fn get<'a>(&'a self, at: usize, out: &'a mut [u8]) -> Work<'a>;
     fn put<'a>(&'a self, at: usize, data: &'a [u8]) -> Work<'a>;
@@ -79,8 +79,10 @@ macro_rules! any_array {
                 Ok(unsafe { Memory::new(start, len, Arc::new(self.clone())) })
             }
 
-            fn local_indices(&self) -> Vec<u8> {
-                self.local_indices().flat_map(usize::to_ne_bytes).collect()
+            fn local_indices(&self, out: &mut [usize]) {
+                for (slot, index) in out.iter_mut().zip(self.local_indices()) {
+                    *slot = index;
+                }
             }
 
             fn locate(&self, index: usize) -> Result<(usize, usize)> {
@@ -142,7 +144,7 @@ where
                 DistArray::<T>::new(team, len, distribution).await
             }
             Contents::Local(items) => {
-                DistArray::from_local(team, cast_slice(items.bytes()).to_vec()).await
+                DistArray::from_local(team, memory::try_copy(cast_slice(items.bytes()))?).await
             }
         };
         Ok(Arc::new(array?) as _)
@@ -230,8 +232,8 @@ impl Array {
         py.detach(|| self.array.local()).or_raise(py)
     }
 
-    fn local_indices(&self) -> Memory {
-        Memory::of(self.array.local_indices())
+    fn local_indices(&self, mut out: Room) {
+        self.array.local_indices(cast_slice_mut(out.bytes_mut()));
     }
 
     fn locate(&self, py: Python<'_>, index: usize) -> PyResult<(usize, usize)> {

@@ -146,10 +146,7 @@ pub async fn until_ended(job: &JobState, partner: Partner) -> Error {
             (members.filter(|&pe| pe != me).collect(), "every other member".into())
         }
     };
-    // A served call may wait for a later call to its partner.
-    let Some(&first) = pes.first().filter(|_| served(job).is_none()) else {
-        return pending().await;
-    };
+    let Some(&first) = pes.first() else { return pending().await };
     while !pes.is_empty() {
         sleep(QUESTION_INTERVAL).await;
         while let Some(&pe) = pes.last() {
@@ -160,6 +157,10 @@ pub async fn until_ended(job: &JobState, partner: Partner) -> Error {
             }
             pes.pop();
         }
+    }
+    // Where there are remote calls, a later one may yet do the partner's part.
+    if job.inbox.has_been_called() || !job.outgoing.sent.lock().is_empty() {
+        return pending().await;
     }
     let message = format!("PE {me} waits in vain: {who} has reached the end of its program");
     Error::new(ErrorKind::Mismatch, message).with_pe(first)

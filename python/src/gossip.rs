@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 
 use crate::errors::OrRaise;
 use crate::job::{JobState, Manner};
-use crate::memory::Memory;
+use crate::memory::{self, Memory};
 use crate::sharing;
 use crate::team::Team;
 use crate::waiting;
@@ -33,7 +33,7 @@ macro_rules! either {
 }
 
 /// Copies of the pushes that a custom reduction has yet to see: each one's source, position and values.
-type Arrivals = Arc<Mutex<Vec<(usize, usize, Memory)>>>;
+type Arrivals = Arc<Mutex<Vec<Result<(usize, usize, Memory)>>>>;
 
 /// A segment's arguments, under the names that Python gives them.
 #[pyclass(frozen, module = "lamellar._native")]
@@ -108,11 +108,8 @@ impl Plan {
             Some("average") => Reduction::Average,
             Some("sum") => Reduction::Sum,
             _ => Reduction::custom(move |_, gossip::Arrival { source, at, values, .. }| {
-                arrivals.lock().push((
-                    source,
-                    at,
-                    Memory::of(bytemuck::cast_slice(values).to_vec()),
-                ));
+                let copy = memory::try_copy(bytemuck::cast_slice(values));
+                arrivals.lock().push(copy.map(|copy| (source, at, Memory::of(copy))));
             }),
         };
         gossip::Segment::new(team, len, self.graph.clone(), reduction, self.mode).await
@@ -202,8 +199,9 @@ impl Segment {
         Ok((reduced.count, reduced.range.start, reduced.range.end, reduced.has_ended))
     }
 
-    fn take_arrivals(&self) -> Vec<(usize, usize, Memory)> {
-        std::mem::take(&mut self.arrivals.lock())
+    fn take_arrivals(&self, py: Python<'_>) -> PyResult<Vec<(usize, usize, Memory)>> {
+        let arrivals = std::mem::take(&mut *self.arrivals.lock());
+        arrivals.into_iter().collect::<Result<_>>().or_raise(py)
     }
 
     fn end(&mut self, py: Python<'_>) -> PyResult<()> {

@@ -3,7 +3,8 @@
 //! Calls run one at a time, in the order of their arrival. But a call that has *called out* may wait for one
 //! that comes back, so from then on another thread may start a call too, provided that:
 //!
-//! - no earlier call of the same caller is unfinished. A *caller* is a PE's program, or one call that a PE serves.
+//! - no call of the same caller is running, and none for the same actor is ahead of it. A *caller* is a PE's
+//!   program, or one call that a PE serves.
 //! - its actor is free, or is waiting for it through a chain of blocking calls.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
@@ -74,9 +75,9 @@ struct Source {
 
 #[derive(Default)]
 struct Queue {
-    /// Each caller's calls, with their places in the order of arrival.
-    by_caller: HashMap<u64, VecDeque<(u64, Arrival)>>,
-    /// The origin of each caller's first call, by its place.
+    /// The calls of each caller to each actor, with their places in the order of arrival.
+    lines: HashMap<(u64, Option<u64>), VecDeque<(u64, Arrival)>>,
+    /// The origin of the first call in each of those, by its place.
     firsts: BTreeMap<u64, Origin>,
     arrived: u64,
 }
@@ -84,7 +85,7 @@ struct Queue {
 impl Queue {
     fn push(&mut self, arrival: Arrival) {
         self.arrived += 1;
-        let calls = self.by_caller.entry(arrival.origin.caller).or_default();
+        let calls = self.lines.entry((arrival.origin.caller, arrival.origin.actor)).or_default();
         if calls.is_empty() {
             self.firsts.insert(self.arrived, arrival.origin);
         }
@@ -92,12 +93,12 @@ impl Queue {
     }
 
     fn remove(&mut self, place: u64) -> Option<Arrival> {
-        let caller = self.firsts.remove(&place)?.caller;
-        let calls = self.by_caller.get_mut(&caller)?;
+        let Origin { caller, actor, .. } = self.firsts.remove(&place)?;
+        let calls = self.lines.get_mut(&(caller, actor))?;
         let (_, arrival) = calls.pop_front()?;
         match calls.front() {
             Some((place, next)) => _ = self.firsts.insert(*place, next.origin),
-            None => _ = self.by_caller.remove(&caller),
+            None => _ = self.lines.remove(&(caller, actor)),
         }
         Some(arrival)
     }
@@ -139,16 +140,21 @@ impl State {
     }
 }
 
+#[derive(Default)]
 pub struct Inbox {
     state: Mutex<State>,
     open_operations: AtomicUsize,
 }
 
 impl Inbox {
-    /// With one thread, which the package starts.
-    pub fn new() -> Self {
-        let state = State { threads: vec![Thread::default()], ..State::default() };
-        Self { state: Mutex::new(state), open_operations: AtomicUsize::new(0) }
+    pub fn add_thread(&self) -> usize {
+        let mut state = self.state.lock();
+        state.threads.push(Thread::default());
+        state.threads.len() - 1
+    }
+
+    pub fn num_threads(&self) -> usize {
+        self.state.lock().threads.len()
     }
 
     /// Adds the call with this `number` among those from the PE `source`.
@@ -191,15 +197,14 @@ impl Inbox {
         Poll::Ready(Some((origin, parcel)))
     }
 
-    /// Gives the number of a new thread, if none is free.
-    pub fn note_calling_out(&self, thread: usize) -> Option<usize> {
+    /// Returns whether no thread is free.
+    pub fn note_calling_out(&self, thread: usize) -> bool {
         let state = &mut *self.state.lock();
-        state.threads[thread].running.as_mut()?.has_called_out = true;
+        if let Some(running) = &mut state.threads[thread].running {
+            running.has_called_out = true;
+        }
         state.wake_next();
-        state.threads.iter().all(|thread| thread.running.is_some()).then(|| {
-            state.threads.push(Thread::default());
-            state.threads.len() - 1
-        })
+        state.threads.iter().all(|thread| thread.running.is_some())
     }
 
     pub fn close(&self) {
@@ -212,6 +217,10 @@ impl Inbox {
 
     pub fn note_program_ended(&self) {
         self.state.lock().has_program_ended = true;
+    }
+
+    pub fn has_been_called(&self) -> bool {
+        self.state.lock().queue.arrived > 0
     }
 
     /// Whether this PE only waits for the job to end. One that has been called may be called again, and act then.

@@ -1,8 +1,10 @@
 //! One PE's part in one job, and the two ways in which its calls run: blocking, and in the background.
 
-use std::future::poll_fn;
+use std::future::{pending, poll_fn};
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use lamellar::lamellae::fork;
@@ -28,6 +30,7 @@ pub struct JobState {
     pub registry: Arc<Registry>,
     /// The [`fork::generation`] of the PE's process.
     generation: u32,
+    has_acted: AtomicBool,
 }
 
 /// How a call is to run.
@@ -75,8 +78,16 @@ impl Partner {
 
 impl JobState {
     pub fn new(world: World, inbox: Darc<Inbox>) -> Self {
-        let (outgoing, completions, registry) = Default::default();
-        Self { world, inbox, outgoing, completions, registry, generation: fork::generation() }
+        let (outgoing, completions, registry, has_acted) = Default::default();
+        Self {
+            world,
+            inbox,
+            outgoing,
+            completions,
+            registry,
+            has_acted,
+            generation: fork::generation(),
+        }
     }
 
     pub fn is_forked(&self) -> bool {
@@ -119,6 +130,7 @@ impl JobState {
         future: impl Future<Output = Result<T>> + Send,
     ) -> PyResult<T> {
         self.check_process(py)?;
+        self.has_acted.store(true, Relaxed);
         let mut future = pin!(future);
         if manner.is_short
             && let Poll::Ready(output) = binding::poll_once(&self.world, future.as_mut())
@@ -136,12 +148,22 @@ impl JobState {
         &self,
         py: Python<'_>,
         partner: Partner,
-        future: waiting::Pending<'_>,
+        mut future: waiting::Pending<'_>,
     ) -> PyResult<Option<Error>> {
+        let may_be_own_thread = matches!(partner, Partner::AnyOf(_));
         let mut hopeless = None;
         let watch = async { hopeless = Some(calls::until_ended(self, partner).await) };
-        waiting::wait(py, &self.world, future, pin!(watch))?;
+        waiting::wait(py, &self.world, future.as_mut(), pin!(watch))?;
+        if hopeless.is_some() && may_be_own_thread && self.has_threads_of_program(py)? {
+            return waiting::wait(py, &self.world, future, pin!(pending())).map(|()| None);
+        }
         Ok(hopeless)
+    }
+
+    /// Whether Python has more threads than the main one, those that serve calls, and the one for futures.
+    fn has_threads_of_program(&self, py: Python<'_>) -> PyResult<bool> {
+        let started: usize = py.import("_thread")?.call_method0("_count")?.extract()?;
+        Ok(started > self.inbox.num_threads() + 1)
     }
 }
 
@@ -185,10 +207,26 @@ impl Job {
         self.0.run(py, manner, async move { calls::send(&job, pe, call).await })
     }
 
-    /// Notes that this thread is about to call out. Gives the number of a thread to start, if the call that
-    /// it serves would otherwise hold up those that come back.
-    fn thread_to_start(&self) -> Option<usize> {
-        self.0.inbox.note_calling_out(calls::served(&self.0)?.thread)
+    /// Notes that this thread is about to call out. Returns whether another must be started, since the call
+    /// that it serves would otherwise hold up those that come back.
+    fn needs_thread(&self) -> bool {
+        calls::served(&self.0).is_some_and(|served| self.0.inbox.note_calling_out(served.thread))
+    }
+
+    /// Gives the number under which the calling thread serves calls.
+    fn add_thread(&self) -> usize {
+        self.0.inbox.add_thread()
+    }
+
+    /// Whether any call has been made since this was cleared.
+    #[getter]
+    fn has_acted(&self) -> bool {
+        self.0.has_acted.load(Relaxed)
+    }
+
+    #[setter]
+    fn set_has_acted(&self, has_acted: bool) {
+        self.0.has_acted.store(has_acted, Relaxed);
     }
 
     #[getter]

@@ -3,7 +3,11 @@
 use std::any::Any;
 use std::ffi::c_int;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
+use lamellar::{Error, ErrorKind};
+use lamellar_core::support::prefer_huge_pages;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
@@ -33,6 +37,52 @@ impl Memory {
         assert!(at <= self.len && len <= self.len - at, "a part lies within the whole");
         Self { address: self.address + at, len, _owner: self._owner.clone() }
     }
+}
+
+/// How often this process has forked.
+static FORKS: AtomicU64 = AtomicU64::new(0);
+
+#[pyfunction]
+pub fn note_fork() {
+    FORKS.fetch_add(1, Relaxed);
+}
+
+/// Owns memory that a fork shares. If there has been one it never frees that, since the child may have a view,
+/// through which it would see and change whatever came next.
+pub struct KeptForForks<T> {
+    owner: Option<T>,
+    forks: u64,
+}
+
+impl<T> KeptForForks<T> {
+    pub fn new(owner: T) -> Self {
+        Self { owner: Some(owner), forks: FORKS.load(Relaxed) }
+    }
+}
+
+impl<T> Drop for KeptForForks<T> {
+    fn drop(&mut self) {
+        if self.forks != FORKS.load(Relaxed) {
+            std::mem::forget(self.owner.take());
+        }
+    }
+}
+
+/// A copy of `items`, or an error where `to_vec` would abort.
+pub fn try_copy<T: Copy>(items: &[T]) -> lamellar::Result<Vec<T>> {
+    let mut copy = try_with_capacity(items.len())?;
+    copy.extend_from_slice(items);
+    Ok(copy)
+}
+
+pub fn try_with_capacity<T>(len: usize) -> lamellar::Result<Vec<T>> {
+    let mut items = Vec::new();
+    if items.try_reserve_exact(len).is_err() {
+        let message = format!("there is no memory for a copy of {} bytes", len * size_of::<T>());
+        return Err(Error::new(ErrorKind::OutOfMemory, message));
+    }
+    prefer_huge_pages(&mut items);
+    Ok(items)
 }
 
 #[pymethods]

@@ -7,7 +7,6 @@ use std::sync::LazyLock;
 
 use bytemuck::pod_read_unaligned;
 use lamellar::__private::bulk;
-use lamellar::{Error, ErrorKind};
 use lamellar_core::binding::{Items, ItemsMut, Resizable, TypeMark};
 use lamellar_core::support::prefer_huge_pages;
 use pyo3::prelude::*;
@@ -16,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::buffer::Data;
 use crate::errors::OrRaise;
-use crate::memory::Memory;
+use crate::memory::{self, Memory};
 use crate::plain;
 
 const NAME: &str = "bytes of an object";
@@ -38,21 +37,12 @@ impl Parcel {
         self.0.len() <= LONGEST_COPIED
     }
 
-    fn with_room(len: usize) -> lamellar::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        if bytes.try_reserve_exact(len).is_err() {
-            let message = format!("there is no memory to send an object of {len} bytes");
-            return Err(Error::new(ErrorKind::OutOfMemory, message));
-        }
-        prefer_huge_pages(&mut bytes);
-        Ok(bytes)
-    }
-
     fn join(parts: &[Data]) -> lamellar::Result<Self> {
         let lens = || parts.iter().map(|part| part.bytes().len());
         let padded = |len: usize| len.next_multiple_of(ALIGNMENT);
-        let mut bytes =
-            Self::with_room(padded((2 + parts.len()) * WORD) + lens().map(padded).sum::<usize>())?;
+        let mut bytes = memory::try_with_capacity(
+            padded((2 + parts.len()) * WORD) + lens().map(padded).sum::<usize>(),
+        )?;
         for word in [0, parts.len()].into_iter().chain(lens()) {
             bytes.extend(word.to_ne_bytes());
         }
@@ -86,9 +76,7 @@ impl FromPyObject<'_, '_> for Parcel {
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         let py = object.py();
         if let Ok(pickle) = object.cast::<PyBytes>() {
-            let mut bytes = Self::with_room(pickle.as_bytes().len()).or_raise(py)?;
-            bytes.extend_from_slice(pickle.as_bytes());
-            return Ok(Self(bytes));
+            return memory::try_copy(pickle.as_bytes()).map(Self).or_raise(py);
         }
         Self::join(&object.extract::<Vec<Data>>()?).or_raise(py)
     }

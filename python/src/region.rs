@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use crate::buffer::{Data, Room};
 use crate::errors::OrRaise;
 use crate::job::{JobState, Manner, Partner, nothing};
-use crate::memory::Memory;
+use crate::memory::{KeptForForks, Memory};
 use crate::sharing::{self, Revive, Share};
 use crate::team::Team;
 
@@ -167,7 +167,9 @@ impl Region {
     fn local(&self, py: Python<'_>) -> PyResult<Memory> {
         let start = self.bytes.local_start().or_raise(py)?;
         // SAFETY: the bytes stay mapped while any handle lives.
-        Ok(unsafe { Memory::new(start, self.bytes.len(), Arc::new(self.bytes.clone())) })
+        Ok(unsafe {
+            Memory::new(start, self.bytes.len(), Arc::new(KeptForForks::new(self.bytes.clone())))
+        })
     }
 
     /// Positions are in bytes here.

@@ -55,7 +55,7 @@ impl Bootstrap for ThroughPython {
 fn join(builder: WorldBuilder, bootstrap: Option<&dyn Bootstrap>) -> Result<JobState> {
     lamellae::lock::mark_helper_thread();
     let world = binding::build(builder, bootstrap)?;
-    let inbox = world.block_on(Darc::new(&world, Inbox::new()))?;
+    let inbox = world.block_on(Darc::new(&world, Inbox::default()))?;
     Ok(JobState::new(world, inbox))
 }
 

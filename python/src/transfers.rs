@@ -13,8 +13,8 @@ use crate::parcel::Parcel;
 use crate::plain;
 use crate::team::{Held, Team};
 
-/// A pickle of up to so many bytes is received with no further allocation.
-const USUAL_PICKLE: usize = 512;
+/// An object of up to so many bytes is received with no further allocation. More would be slower to allocate.
+const USUAL_PICKLE: usize = 120;
 
 /// What `recv` has matched. It also acts as the sender's rank.
 #[pyclass(frozen, get_all, module = "lamellar")]
@@ -130,8 +130,8 @@ impl Team {
         #[pyo3(from_py_with = extract_rank)] pe: usize,
         #[pyo3(from_py_with = extract_tag)] tag: u64,
     ) -> PyResult<bool> {
-        let Some(bytes) = plain::encode_plain(value)? else { return Ok(false) };
-        Self::send_object(this, bytes.extract()?, pe, tag, false).map(|_| true)
+        let Some(bytes) = plain::encode(value) else { return Ok(false) };
+        Self::send_object(this, Parcel(bytes), pe, tag, false).map(|_| true)
     }
 
     fn send(

@@ -66,6 +66,8 @@ def test_mistakes_are_named_and_change_nothing():
             (lambda: array.add([0, 1], [1, 2, 3]), ValueError, "broadcast"),
             (lambda: array.add([0], 0.5), TypeError, "do not fit int32"),
             (lambda: array.add([0], np.ones(1)), TypeError, "Cannot cast"),
+            (lambda: array.add([0], np.array([2**32 + 5])), OverflowError, "does not fit int32"),
+            (lambda: array.add([0, 1], [None, "2"]), TypeError, "do not fit int32"),
             (lambda: array.update("pow", [0], 1), ValueError, "no operation"),
             (lambda: world.array(4, "float16"), TypeError, "not float16"),
             (lambda: world.array(4, distribution="striped"), ValueError, "distribution"),

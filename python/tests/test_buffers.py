@@ -116,6 +116,8 @@ def test_other_wrong_arguments_are_named(world):
         (lambda: world.send(data, -1), lamellar.InvalidPe, "no PE -1"),
         (lambda: world.send(data, 0, tag=-1), ValueError, "a tag must be"),
         (lambda: world.recv_object(1), lamellar.InvalidPe, "no PE 1"),
+        (lambda: world.exclusive_scan(data, identity=None), TypeError, "do not fit float64"),
+        (lambda: world.split(1 << 70), OverflowError, "64 bits"),
         (lambda: world.call(0, "print"), TypeError, "cannot be called"),
         (lambda: world.scatter_object([1, 2]), ValueError, "for each of 1 PEs"),
     ]:

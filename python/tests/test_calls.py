@@ -307,3 +307,80 @@ def test_later_definitions_travel_by_value(scripts):
     first, second = scripts.lines(text, pes=2)
     assert first == "True 4 4"
     assert second.startswith("bump assigns the global 'scale'")
+
+
+def test_a_later_class_is_the_receivers_own(scripts):
+    text = """
+    import dataclasses, enum
+    world = lamellar.init()
+
+    class Tag(enum.Enum):
+        STOP = 1
+
+    @dataclasses.dataclass
+    class Point:
+        x: int
+
+    print(world.broadcast_object((Tag.STOP, Point(1))) == (Tag.STOP, Point(1)))
+    """
+    assert scripts.lines(text, pes=2) == ["True"] * 2
+
+
+def test_the_first_call_sees_what_follows_init(scripts):
+    text = """
+    def rank():
+        return me
+
+    world = lamellar.init()
+    time.sleep(0.02 * world.my_pe)
+    me = world.my_pe
+    print(world.call(1, rank))
+    """
+    assert scripts.lines(text, pes=2) == ["1"] * 2
+
+
+def test_an_exception_without_a_text_stops_no_later_call():
+    def fail():
+        class Bad(Exception):
+            def __str__(self):
+                return self.args[0]
+
+        raise Bad(404)
+
+    def main(world):
+        return world.submit(0, fail).exception().args, world.call(0, abs, -1)
+
+    assert lamellar.run(main, 1) == [((404,), 1)]
+
+
+def test_a_call_for_a_busy_actor_holds_up_no_other():
+    def step(master, store):
+        master.note.submit("reported")
+        return store.add(1)
+
+    class Master(Counter):
+        def run(self, world, me, store):
+            return world.call(1, step, me, store)
+
+    def main(world):
+        if world.my_pe == 0:
+            master = world.actor(0, Master)
+            return master.run(world, master, world.actor(0, Counter))
+
+    assert lamellar.run(main, 2)[0] == 1
+
+
+def test_shutdown_waits_for_what_callbacks_start(tmp_path):
+    def main(world):
+        has_begun = threading.Event()
+
+        def follow_up(_):
+            has_begun.set()
+            time.sleep(0.2)
+            world.submit(0, (tmp_path / "ran").touch)
+
+        world.submit(0, time.sleep, 0.1).add_done_callback(follow_up)
+        has_begun.wait()
+
+    lamellar.run(main, 1)
+    assert (tmp_path / "ran").exists()

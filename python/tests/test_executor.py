@@ -1,5 +1,6 @@
 import asyncio
 import concurrent.futures
+import gc
 import os
 import signal
 import time
@@ -126,3 +127,38 @@ def test_a_pe_can_have_a_pool(scripts):
         print(world.all_gather_object(pool.submit(abs, -world.my_pe).result()))
     """
     assert scripts.lines(text, pes=2) == ["[0, 1]"] * 2
+
+
+def test_workers_see_what_a_notebook_defines_again(scripts):
+    text = """
+    import collections, functools
+
+    class Config:
+        scale = 1
+
+    @functools.cache
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    def task():
+        tasks["seen"] += 1
+        return Config.scale, ops["f"](), model.name(), tasks["seen"], fibonacci(80) % 10
+
+    tasks = collections.defaultdict(lambda: 0)
+    with lamellar.Executor(1) as pool:
+        for word in ["old", "new"]:
+            exec(f"def f(): return '{word}'\\nclass Model:\\n  def name(self): return '{word}'")
+            ops, model = {"f": f}, Model()
+            print(*pool.submit(task).result())
+            Config.scale = 10
+    """
+    assert scripts.run(text).stdout.splitlines() == ["1 old old 1 5", "10 new new 2 5"]
+
+
+def test_a_pool_that_is_dropped_ends_its_workers():
+    pid = lamellar.Executor(1).submit(os.getpid).result()
+    while os.path.exists(f"/proc/{pid}"):
+        gc.collect()
+        time.sleep(0.01)
+    with pytest.raises(ChildProcessError):
+        os.waitpid(pid, 0)

@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import threading
 import time
 
 import pytest
@@ -38,9 +39,26 @@ def test_an_exception_ends_the_job_with_its_traceback(scripts, ending):
 @pytest.mark.parametrize("ending", ["with", "exit hook"])
 def test_an_exit_code_ends_the_job(scripts, ending):
     ended = scripts.run(RAISER.format(failure="sys.exit(7)") + ENDINGS[ending], pes=2, code=None)
-    assert "PE 1" in ended.stderr
-    # An exit hook cannot see the code, so there PE 0 gives up first.
-    assert ended.returncode == (7 if ending == "with" else 1)
+    assert ended.returncode == 7 and "PE 1 raised SystemExit: 7" in ended.stderr
+
+
+def test_an_exit_that_was_caught_is_no_failure(scripts):
+    text = """
+    world = lamellar.init()
+    try:
+        sys.exit(3)
+    except SystemExit:
+        world.barrier()
+    """
+    assert scripts.run(text, pes=2).stderr == ""
+
+
+@pytest.mark.parametrize("ending", ["exit hook", "run"])
+def test_a_thread_of_the_failing_pe_hangs_nobody(scripts, ending):
+    wait = "world.recv_object" if ending == "exit hook" else "lambda: time.sleep(1000)"
+    failure = f"__import__('threading').Thread(target={wait}).start(); 1 / 0"
+    ended = scripts.run(RAISER.format(failure=failure) + ENDINGS[ending], pes=None if ending == "run" else 2, code=1)
+    assert "ZeroDivisionError" in ended.stderr
 
 
 def test_a_killed_pe_is_named_and_loses_no_output(scripts):
@@ -75,6 +93,15 @@ def test_a_slow_partner_is_no_error():
         return world.recv_object(1)
 
     assert lamellar.run(main, 2)[0] == "late"
+
+
+def test_a_pe_may_be_its_own_partner():
+    def main(world):
+        if world.my_pe == 0:
+            threading.Timer(2.5, world.send_object, ["from a thread", 0]).start()
+            return world.recv_object()
+
+    assert lamellar.run(main, 2)[0] == "from a thread"
 
 
 def test_survivors_shrink_and_go_on(scripts):
@@ -213,6 +240,27 @@ def test_a_forked_child_is_no_part_of_the_job(scripts):
         print(work.result(), world.all_reduce_object(1))
     """
     assert scripts.lines(text, pes=2) == ["child alone: 1 1"] * 2 + ["parent 2"] * 2
+
+
+def test_a_forks_view_never_shows_a_later_region(scripts):
+    text = """
+    with lamellar.init() as world:
+        view = world.region(4).local
+        ready, tell = os.pipe()
+        if os.fork() == 0:
+            os.read(ready, 1)
+            print(view.max(), flush=True)
+            view[:] = 9
+            os._exit(0)
+        del view
+        world.quiesce()
+        later = world.region(4).local
+        later[:] = 7
+        os.write(tell, b".")
+        os.wait()
+        print(later.max())
+    """
+    assert scripts.lines(text) == ["0.0", "7.0"]
 
 
 def test_a_fork_does_not_hide_its_parents_death(tmp_path):
