@@ -326,11 +326,13 @@ fn torchrun_keeps_its_port_and_its_runs_stay_apart() {
         for port in ["", "LAMELLAR_PORT=7001"] {
             let first = start_listener(worker(0, port));
             assert_eq!(listeners().iter().any(|listener| listener.1 == 7001), !port.is_empty());
-            for other in ["TORCHELASTIC_RESTART_COUNT=0", "TORCHELASTIC_RUN_ID=b"] {
+            for other in ["MASTER_PORT=7002", "TORCHELASTIC_RUN_ID=b"] {
                 let stale = worker(1, &format!("{port} {other} {BRIEFLY}"));
                 stale.run().expect_failure(&["did not let PE 1 join"]);
             }
-            assert_one_job([first, worker(1, port).start()]);
+            // The agent on a node that has replaced another has counted no restart.
+            let replacement = worker(1, &format!("{port} TORCHELASTIC_RESTART_COUNT=0"));
+            assert_one_job([first, replacement.start()]);
         }
         store.set_nonblocking(true).unwrap();
         assert!(store.accept().is_err(), "a PE called torchrun's store");

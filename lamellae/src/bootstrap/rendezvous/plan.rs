@@ -70,7 +70,8 @@ impl Plan {
         let ports = port_in(PORT)?.or(port).map_or(DEFAULT_PORTS, |port| port..=port);
 
         // The run id is "none" unless the user has chosen one, and then only the port is unique.
-        let run = [RUN_ID, RESTART_COUNT, "MASTER_PORT"]
+        // The restart count is left out, since each node's agent counts only its own failures.
+        let run = [RUN_ID, "MASTER_PORT"]
             .map(|name| variables.text(name).filter(|_| is_torchrun).unwrap_or("").as_bytes());
         Ok(Self { my_pe, num_pes, host, ports, salt: wire::encode(&[], &run) })
     }
