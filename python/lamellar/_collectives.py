@@ -1,14 +1,16 @@
 """A team's collectives on buffers."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any
 
 from . import _native
 from ._futures import Future
 from ._job import Job
-from ._staging import ArrayLike, empty_like, stage, stage_pair
+from ._libraries import identify
+from ._pieces import run_in_pieces
+from ._staging import ArrayLike, Staged, empty_like, prepare, stage, stage_pair
 from .errors import InvalidPe
 
 Work = Future[None] | Any
@@ -49,6 +51,12 @@ class Collectives:
             raise InvalidPe(f"there is no PE {rank}: the team's ranks are 0 to {self.num_pes - 1}")
         return rank
 
+    def _in_pieces(self, native: Callable[..., Any], staged: Staged, async_op: bool, *arguments: object) -> Work:
+        def call(piece: _native.Buffer, _: int, background: bool) -> Any:
+            return native(piece, *arguments, background)
+
+        return run_in_pieces(self._job, self._native.piece_bytes, staged, call, async_op, is_collective=True)
+
     def barrier(self, async_op: bool = False) -> Work:
         """Waits until every member has called `barrier`."""
         if async_op:
@@ -61,26 +69,26 @@ class Collectives:
             return None
         with self._checking:
             src = self._rank(src)
-            staged = stage(data, "data", is_written=src != self.my_pe)
+            staged = prepare(data, "data", is_read=src == self.my_pe, is_written=src != self.my_pe)
             if not staged.buffer.is_writable:
-                staged = stage(data, "data", must_copy=True)
-        return self._job.run(self._native.broadcast(staged.buffer, src, async_op), async_op, staged.finish)
+                staged = prepare(data, "data", must_copy=True)
+        return self._in_pieces(self._native.broadcast, staged, async_op, src)
 
     def all_reduce(self, data: ArrayLike, op: str = "sum", async_op: bool = False) -> Work:
         """Combines the members' `data` item by item, into every member's. Floats get the same bits on all."""
         if not async_op and self._native.try_all_reduce(data, op):
             return None
         with self._checking:
-            staged = stage(data, "data", is_written=True)
+            staged = prepare(data, "data", is_written=True)
             reduction = staged.buffer.reduction(op)
-        return self._job.run(self._native.all_reduce(staged.buffer, reduction, async_op), async_op, staged.finish)
+        return self._in_pieces(self._native.all_reduce, staged, async_op, reduction)
 
     def reduce(self, data: ArrayLike, dst: int = 0, op: str = "sum", async_op: bool = False) -> Work:
         """Combines the members' `data` item by item, into that of `dst`. The others' stay as they are."""
         with self._checking:
-            dst, staged = self._rank(dst), stage(data, "data", is_written=True)
+            dst, staged = self._rank(dst), prepare(data, "data", is_written=True)
             reduction = staged.buffer.reduction(op)
-        return self._job.run(self._native.reduce(staged.buffer, reduction, dst, async_op), async_op, staged.finish)
+        return self._in_pieces(self._native.reduce, staged, async_op, reduction, dst)
 
     def gather(self, data: ArrayLike, output: ArrayLike = None, dst: int = 0, async_op: bool = False) -> Work:
         """Puts every member's `data`, in rank order, in the `output` of `dst`. The others need no `output`."""
@@ -105,7 +113,7 @@ class Collectives:
             if (src := self._rank(src)) == self.my_pe:
                 staged, blocks = stage_pair(output, input)
             else:
-                staged = stage(output, "output", is_written=True)
+                staged = stage(output, "output", is_read=False, is_written=True)
                 blocks = empty_like(staged.buffer)
         return self._job.run(self._native.scatter(blocks, staged.buffer, src, async_op), async_op, staged.finish)
 
@@ -126,19 +134,15 @@ class Collectives:
     def all_to_all_varying(self, input: ArrayLike, counts: Sequence[int], async_op: bool = False) -> Any:
         """Cuts `input` into blocks of `counts` items, and sends each member its own.
 
-        Gives what came as one flat NumPy array, in rank order, and the number of items from each member.
+        Gives what came as one flat tensor or NumPy array, in rank order, and the number of items from each member.
         """
-        import numpy as np
-
-        from ._dtypes import numpy_dtype
-
         with self._checking:
             blocks, counts = stage(input, "input").buffer, [operator.index(count) for count in counts]
             if not all(0 <= count <= blocks.count for count in counts):
                 raise ValueError(f"`counts` must be from 0 to the {blocks.count} items of `input`: {counts}")
-            dtype = input.dtype if isinstance(input, np.ndarray) else numpy_dtype(blocks.dtype)
+            source = identify(input)
         outcome = self._native.all_to_all_varying(blocks, counts, async_op)
-        return self._job.run(outcome, async_op, lambda came: (np.frombuffer(came[0], dtype), came[1]))
+        return self._job.run(outcome, async_op, lambda came: (source.of_memory(came[0]), came[1]))
 
     def scan(self, data: ArrayLike, op: str = "sum", async_op: bool = False) -> Work:
         """Replaces each item of `data` with its combination over the ranks up to and including this one."""
@@ -152,7 +156,7 @@ class Collectives:
         from ._dtypes import convert_plain
 
         with self._checking:
-            staged = stage(data, "data", is_written=True)
+            staged = prepare(data, "data", is_written=True)
             buffer, reduction = staged.buffer, staged.buffer.reduction(op)
             item = convert_plain(identity, buffer.dtype).reshape(()).tobytes() if identity else None
-        return self._job.run(self._native.scan(buffer, reduction, item, async_op), async_op, staged.finish)
+        return self._in_pieces(self._native.scan, staged, async_op, reduction, item)

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from ._native import Buffer, Memory
-from ._staging import stage
+from ._native import Memory
 
 DTypeLike = Any
 """A name such as "float32", or a type of NumPy or torch."""
@@ -69,15 +68,3 @@ def check_range(values: Array, dtype: np.dtype[Any]) -> None:
         for extreme in (int(values.min()), int(values.max())):
             if not np.iinfo(dtype).min <= extreme <= np.iinfo(dtype).max:
                 raise OverflowError(f"{extreme} does not fit {dtype}")
-
-
-def values_of(value: Any, name: str, parameter: str) -> Buffer:
-    """Stages an input that must hold items of the type `name`."""
-    buffer = stage(convert_plain(value, name) if is_plain(value) else value, parameter).buffer
-    check_dtype(buffer, name, parameter)
-    return buffer
-
-
-def check_dtype(buffer: Buffer, name: str, parameter: str) -> None:
-    if buffer.dtype != name:
-        raise TypeError(f"`{parameter}` holds {buffer.dtype}, but must hold {name}")

@@ -1,5 +1,6 @@
 """Futures of the calls that go on in the background."""
 
+import collections
 import concurrent.futures
 import threading
 import time
@@ -25,26 +26,77 @@ class Future(concurrent.futures.Future[T]):
         return self.result(timeout)
 
 
-class _OperationFuture(Future[T]):
-    """A thread that asks for the outcome drives the operation itself, which is quicker than to be told."""
+Step = tuple[Future[Any], Callable[[Any], object]]
+"""A future, and what to do with its result."""
 
-    def __init__(self, owner: "Operations", operation: _native.Operation, convert: Callable[[Any], T] | None) -> None:
+
+class _DrivenFuture(Future[T]):
+    """A thread that asks for the outcome drives the call itself, which is quicker than to be told."""
+
+    def __init__(self, owner: "Operations") -> None:
         super().__init__()
-        self._owner, self._operation, self._convert = owner, operation, convert
+        self._owner = owner
         self.set_running_or_notify_cancel()
 
+    def drive(self, timeout: float | None) -> None:
+        """Returns once the outcome is set, or another thread is about to set it."""
+        raise NotImplementedError
+
     def result(self, timeout: float | None = None) -> T:
-        self.drive(timeout)
-        try:
-            return super().result()
-        finally:
-            self._owner.unseen.pop(self, None)
+        self.exception(timeout)
+        return super().result()
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         self.drive(timeout)
         error = super().exception()
         self._owner.unseen.pop(self, None)
         return error
+
+    def fail(self, error: BaseException, is_awaited: bool = True) -> None:
+        # Every survivor learns of another PE's death anyway, and a receive may be left over at the end.
+        if not isinstance(error, PeerFailed) or (is_awaited and error.pe == self._owner.my_pe):
+            self._owner.unseen[self] = error
+        self.set_exception(error)
+
+
+class _InOrder(_DrivenFuture[Any]):
+    """Ends after several futures, whose results it takes one by one. It has the last value, or the first failure."""
+
+    def __init__(self, owner: "Operations", steps: list[Step]) -> None:
+        super().__init__(owner)
+        self._steps = collections.deque(steps)
+        self._value: object = None
+        self._error: BaseException | None = None
+        self._advance()
+
+    def drive(self, timeout: float | None) -> None:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        for future, _ in self._steps.copy():
+            future.exception(None if deadline is None else deadline - time.monotonic())
+
+    def _advance(self, _: object = None) -> None:
+        while self._steps:
+            future, take = self._steps[0]
+            if not future.done():
+                future.add_done_callback(self._advance)
+                return
+            self._steps.popleft()
+            try:
+                result = future.result()
+                if self._error is None:
+                    self._value = take(result)
+            except BaseException as error:
+                self._error = self._error or error
+        if self._error is None:
+            self.set_result(self._value)
+        else:
+            self.fail(self._error)
+
+
+class _OperationFuture(_DrivenFuture[T]):
+    def __init__(self, owner: "Operations", operation: _native.Operation, convert: Callable[[Any], T] | None) -> None:
+        super().__init__(owner)
+        self._operation, self._convert = operation, convert
 
     def drive(self, timeout: float | None) -> None:
         if self.done():
@@ -70,10 +122,7 @@ class _OperationFuture(Future[T]):
             if convert is not None:
                 value = convert(value)
         except BaseException as error:
-            # Every survivor learns of another PE's death anyway, and a receive may be left over at the end.
-            if not isinstance(error, PeerFailed) or (is_awaited and error.pe == self._owner.my_pe):
-                self._owner.unseen[self] = error
-            self.set_exception(error)
+            self.fail(error, is_awaited)
         else:
             self.set_result(value)
 
@@ -100,6 +149,9 @@ class Operations:
         if not operation.continue_in_background():
             future.finish()
         return future
+
+    def in_order(self, steps: list[Step]) -> Future[Any]:
+        return _InOrder(self, steps)
 
     def _complete(self) -> None:
         while ids := self._job.next_completed():

@@ -2,14 +2,16 @@
 
 import operator
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from . import _native
 from ._collectives import Work
-from ._dtypes import Array, DTypeLike, check_dtype, dtype_name, item_size, numpy_dtype, values_of, view
-from ._staging import ArrayLike, stage
+from ._dtypes import Array, DTypeLike, convert_plain, dtype_name, is_plain, item_size, numpy_dtype, view
+from ._pieces import run_in_pieces
+from ._staging import ArrayLike, prepare
 from ._team import Team
 from .errors import OutOfBounds, OutOfMemory
 
@@ -80,11 +82,8 @@ class Region:
 
     def put(self, pe: int, at: int, data: ArrayLike, async_op: bool = False) -> Work:
         """Copies `data` to position `at` on the member `pe`."""
-        buffer = values_of(data, self._dtype, "data")
-        if buffer.overlaps(_native.Buffer(self._native.local())):
-            buffer = stage(data, "data", must_copy=True).buffer
-        outcome = self._native.put(self._team._rank(pe), self._offset(at, buffer.count), buffer, async_op)
-        return self._team._job.run(outcome, async_op)
+        data = convert_plain(data, self._dtype) if is_plain(data) else data
+        return self._access(self._native.put, pe, at, data, "data", async_op)
 
     def get(
         self, pe: int, at: int = 0, out: ArrayLike = None, *, count: int | None = None, async_op: bool = False
@@ -96,12 +95,25 @@ class Region:
         if out is None:
             self._offset(at, count or 0)
             out = np.empty(self._length - at if count is None else count, self.dtype)
-        staged = stage(out, "out", is_written=True)
-        if pe == self._team.my_pe and staged.buffer.overlaps(_native.Buffer(self._native.local())):
-            staged = stage(out, "out", is_written=True, must_copy=True)
-        check_dtype(staged.buffer, self._dtype, "out")
-        outcome = self._native.get(self._team._rank(pe), self._offset(at, staged.buffer.count), staged.buffer, async_op)
-        return self._team._job.run(outcome, async_op, lambda _: staged.finish(out))
+        return self._access(self._native.get, pe, at, out, "out", async_op)
+
+    def _access(self, native: Callable[..., Any], pe: int, at: int, array: ArrayLike, name: str, async_op: bool) -> Any:
+        is_get = name == "out"
+        staged = prepare(array, name, not is_get, is_get)
+        if staged.buffer.dtype != self._dtype:
+            raise TypeError(f"`{name}` holds {staged.buffer.dtype}, but must hold {self._dtype}")
+        team, pe, offset = self._team, self._team._rank(pe), self._offset(at, staged.buffer.count)
+        piece_bytes = team._native.piece_bytes
+        if pe == team.my_pe and staged.buffer.overlaps(_native.Buffer(self._native.local())):
+            staged = prepare(array, name, not is_get, is_get, must_copy=True)
+        # An early piece must not overwrite the source of a later one.
+        if pe == team.my_pe:
+            piece_bytes = staged.buffer.count * self._item_size
+
+        def call(piece: _native.Buffer, start: int, background: bool) -> Any:
+            return native(pe, offset + start * self._item_size, piece, background)
+
+        return run_in_pieces(team._job, piece_bytes, staged, call, async_op, False, array if is_get else None)
 
     def _update(self, action: str, pe: int, at: int, value: float, current: float = 0) -> Any:
         self._offset(at, 1)

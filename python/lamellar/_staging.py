@@ -1,10 +1,12 @@
-"""Turns an argument into a native buffer: in place if it is contiguous, and otherwise through a copy."""
+"""Turns an argument into a native buffer: in place if it is contiguous main memory, and otherwise through a copy.
+
+Strided arrays and tensors on a GPU take the same path.
+"""
 
 import contextlib
-import sys
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
+from ._libraries import NumPyArray, Tensor, Wait, identify, is_tensor
 from ._native import Buffer
 
 ArrayLike = Any
@@ -12,87 +14,57 @@ ArrayLike = Any
 
 
 class Staged:
-    """A buffer, and what must be done once a call has written to it."""
+    """An argument that is used in place."""
 
-    __slots__ = ("_copy_back", "buffer")
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffer = buffer
 
-    def __init__(self, buffer: Buffer, copy_back: Callable[[], object] | None = None) -> None:
-        self.buffer, self._copy_back = buffer, copy_back
+    def load(self, end: int, next_end: int = 0) -> None:
+        """Makes the buffer hold the items up to `end`, and begins to copy those up to `next_end`."""
+
+    def store(self, end: int) -> None:
+        """Begins to copy back the items up to `end`, which a call has written."""
 
     def finish(self, result: Any = None) -> Any:
-        if self._copy_back is not None:
-            self._copy_back()
+        """Completes the copies back, and gives `result`."""
         return result
 
 
-class Library(Protocol):
-    """What staging needs of an array library."""
+class _Copied(Staged):
+    """Copies go by rows of the first dimension, which are the items themselves if the array is contiguous."""
 
-    def export(self, array: Any) -> Buffer | None:
-        """The array's own memory, unless it must be copied."""
+    def __init__(self, source: NumPyArray | Tensor, is_read: bool, is_written: bool) -> None:
+        self._source = source
+        self._rows, host = source.prepare_copies()
+        buffer = host.export()
+        assert buffer is not None
+        super().__init__(buffer)
+        self._host, self._row_len = host.array, buffer.count // max(1, len(self._rows)) or 1
+        self._loaded = 0 if is_read else len(self._rows)
+        self._stored = 0 if is_written else len(self._rows)
+        # Copies end in order, so to wait for the last is to wait for all.
+        self._last_load: Wait = tuple
+        self._last_store: Wait = tuple
 
-    def contiguous_copy(self, array: Any) -> Any: ...
+    def load(self, end: int, next_end: int = 0) -> None:
+        self._begin_load(end)
+        self._last_load()
+        self._begin_load(next_end)
 
-    def copy(self, target: Any, source: Any) -> None: ...
+    def _begin_load(self, end: int) -> None:
+        rows = slice(self._loaded, -(-end // self._row_len))
+        if rows.stop > rows.start:
+            self._last_load, self._loaded = self._source.copy(self._host[rows], self._rows[rows]), rows.stop
 
+    def store(self, end: int) -> None:
+        rows = slice(self._stored, end // self._row_len)
+        if rows.stop > rows.start:
+            self._last_store, self._stored = self._source.copy(self._rows[rows], self._host[rows]), rows.stop
 
-class NumPy:
-    def export(self, array: Any) -> Buffer | None:
-        dtype = array.dtype
-        if dtype.hasobject:
-            raise TypeError("it holds Python objects, which only the _object calls can send")
-        if not dtype.isnative:
-            raise ValueError(f"its byte order ({dtype.str}) is not this machine's: convert it with astype")
-        if not array.flags.c_contiguous:
-            return None
-        return Buffer(array.reshape(-1).view("uint8"), (str(dtype), dtype.itemsize))
-
-    def contiguous_copy(self, array: Any) -> Any:
-        return array.copy(order="C")
-
-    def copy(self, target: Any, source: Any) -> None:
-        target[...] = source
-
-
-class Torch:
-    def export(self, tensor: Any) -> Buffer | None:
-        torch = sys.modules["torch"]
-        if tensor.layout is not torch.strided:
-            raise TypeError(f"its layout is {tensor.layout}, and only dense tensors can be sent")
-        if not tensor.is_cpu:
-            raise TypeError(f"it is on the device {tensor.device}")
-        if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
-            return None
-        # FSDP frees the storage of a tensor, and keeps its shape.
-        if tensor.numel() and tensor.untyped_storage().nbytes() < tensor.nbytes:
-            raise ValueError("its storage has been freed")
-        return Buffer.from_dlpack(torch.utils.dlpack.to_dlpack(tensor))
-
-    def contiguous_copy(self, tensor: Any) -> Any:
-        return tensor.new_empty(tensor.shape).copy_(tensor)
-
-    def copy(self, target: Any, source: Any) -> None:
-        target.copy_(source)
-
-
-def _identify(value: ArrayLike) -> tuple[Library, Any]:
-    """The library that can stage `value`, and a view of it in that library."""
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.Tensor):
-        return Torch(), value.detach()
-    import numpy as np
-
-    if isinstance(value, np.ndarray | np.generic):
-        array = np.asarray(value)
-        # A scalar is immutable, so a result must not go to a copy of it.
-        if isinstance(value, np.generic):
-            array.flags.writeable = False
-        return NumPy(), array
-    with contextlib.suppress(TypeError):
-        return NumPy(), np.asarray(memoryview(value))
-    if hasattr(value, "__dlpack__"):
-        return NumPy(), np.from_dlpack(value)
-    raise TypeError(f"a {type(value).__name__} has neither the buffer protocol nor DLPack; the _object calls take it")
+    def finish(self, result: Any = None) -> Any:
+        self.store(self.buffer.count)
+        self._last_store()
+        return result
 
 
 def _export_foreign(value: ArrayLike) -> Buffer | None:
@@ -102,34 +74,31 @@ def _export_foreign(value: ArrayLike) -> Buffer | None:
     except TypeError:
         capsule = value.__dlpack__()
     with contextlib.suppress(BufferError):
-        return Buffer.from_dlpack(capsule)
+        return Buffer.from_dlpack(capsule, None)
     return None
 
 
-def _stage(value: ArrayLike, is_written: bool, must_copy: bool) -> Staged:
-    torch = sys.modules.get("torch")
-    if not must_copy and not (torch is not None and isinstance(value, torch.Tensor)):
+def _stage(value: ArrayLike, is_read: bool, is_written: bool, must_copy: bool) -> Staged:
+    if not must_copy and not is_tensor(value):
         with contextlib.suppress(TypeError, ValueError, BufferError):
             return Staged(Buffer(value))
         is_foreign = hasattr(value, "__dlpack__") and not hasattr(value, "__array_interface__")
         if is_foreign and (buffer := _export_foreign(value)):
             return Staged(buffer)
-    library, array = _identify(value)
-    if (buffer := library.export(array)) and not must_copy:
+    source = identify(value)
+    if (buffer := source.export()) and not must_copy:
         return Staged(buffer)
-    if is_written and isinstance(library, NumPy) and not array.flags.writeable:
+    if is_written and not source.is_writable:
         raise ValueError("it is read-only")
-    # An output is copied in too, since a call may leave some of it as it is.
-    copy = library.contiguous_copy(array)
-    buffer = library.export(copy)
-    assert buffer is not None
-    return Staged(buffer, (lambda: library.copy(array, copy)) if is_written else None)
+    return _Copied(source, is_read, is_written)
 
 
-def stage(value: ArrayLike, name: str, is_written: bool = False, must_copy: bool = False) -> Staged:
-    """`name` is the parameter's, for errors."""
+def prepare(
+    value: ArrayLike, name: str, is_read: bool = True, is_written: bool = False, must_copy: bool = False
+) -> Staged:
+    """Stages `value`, but loads nothing yet. `name` is the parameter's, for errors."""
     try:
-        staged = _stage(value, is_written, must_copy)
+        staged = _stage(value, is_read, is_written, must_copy)
         if is_written and not staged.buffer.is_writable:
             raise ValueError("it is read-only")
     except (TypeError, ValueError) as error:
@@ -138,11 +107,20 @@ def stage(value: ArrayLike, name: str, is_written: bool = False, must_copy: bool
     return staged
 
 
+def stage(
+    value: ArrayLike, name: str, is_read: bool = True, is_written: bool = False, must_copy: bool = False
+) -> Staged:
+    """As `prepare`, and loads it whole."""
+    staged = prepare(value, name, is_read, is_written, must_copy)
+    staged.load(staged.buffer.count)
+    return staged
+
+
 def stage_pair(
     output: ArrayLike, input: ArrayLike, names: tuple[str, str] = ("output", "input")
 ) -> tuple[Staged, Buffer]:
     """Stages a call's two buffers. They may overlap, as when the input is one block of the output."""
-    written, read = stage(output, names[0], is_written=True), stage(input, names[1]).buffer
+    written, read = stage(output, names[0], is_read=False, is_written=True), stage(input, names[1]).buffer
     if written.buffer.dtype != read.dtype:
         raise TypeError(f"`{names[0]}` holds {written.buffer.dtype}, but `{names[1]}` holds {read.dtype}")
     if written.buffer.overlaps(read):

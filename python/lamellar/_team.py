@@ -176,6 +176,7 @@ class Team(ObjectCollectives):
         seed: int = 0,
         server: int = 0,
         source: int = 0,
+        device: Any = None,
     ) -> "Segment":
         """Makes a segment, for averaging vectors over a graph with no barrier. Collective.
 
@@ -183,11 +184,12 @@ class Team(ObjectCollectives):
         "parameter_server" (with `server`), "one_to_all" (with `source`), "none", or pairs of source and target.
         The `mode` is "asynchronous", "notify" or "acknowledged". The `reduction` is "average_with_own", "average",
         "sum", or a function `(part, values, source)` that changes the `part` of the vector that a push covers.
+        With a torch `device`, the vector is a tensor there.
         """
         from ._gossip import Segment
 
         center = server if graph == "parameter_server" else source
-        return Segment(self, length, dtype, graph, mode, reduction, (degree, seed, center))
+        return Segment(self, length, dtype, graph, mode, reduction, (degree, seed, center), device)
 
 
 def _object_alone(received: tuple[Any, int]) -> Any:

@@ -8,7 +8,7 @@ import sys
 from multiprocessing.connection import Connection
 from typing import Any
 
-from . import _native, _world
+from . import _endings, _native, _world
 from ._job import Job, join
 from ._pickling import Codec, script_globals
 from ._workers import Report, Setup
@@ -53,7 +53,7 @@ def main() -> None:
         # Reported first, so that the parent hears of the cause before any other PE can fail of it.
         parent.send(Report("raised", codec.pack(error)))
         if _job is not None:
-            _job.abandon(_world.reason_for(error))
+            _job.abandon(_endings.reason_for(error))
         sys.exit(1)
 
 
@@ -65,7 +65,7 @@ def _run(world: _world.World, function: Any, args: tuple[Any, ...], codec: Codec
     try:
         result = function(world, *args)
     except SystemExit as error:
-        if not _world.is_clean_exit(error):
+        if not _endings.is_clean_exit(error):
             raise
         result = None
     pickled = codec.dumps_whole(result)

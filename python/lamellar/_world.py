@@ -1,28 +1,18 @@
-"""Joining a job, and leaving it: in order, after an exception, or at the interpreter's exit."""
+"""The world, and joining a job."""
 
-import atexit
-import functools
 import io
 import os
 import sys
-import threading
-import traceback
-from types import FrameType, TracebackType
-from typing import NoReturn, Self
+from types import TracebackType
+from typing import Self
 
-from . import _native
+from . import _endings, _native
 from ._job import Job, join
-from ._pickling import script_definitions, text_of
+from ._pickling import script_definitions
 from ._team import Team
-from .errors import Mismatch, PeerFailed
+from .errors import Mismatch
 
 _current: "World | None" = None
-
-_printed: list[BaseException] = []
-"""The exceptions that the interpreter need not print again."""
-
-_exits: list[tuple[SystemExit, FrameType, int]] = []
-"""The main thread's last `sys.exit`, with its outermost frame and the instruction which that was at."""
 
 
 class World(Team):
@@ -67,43 +57,16 @@ class World(Team):
         self._depth -= 1
         if self._depth > 0:
             return
-        if error is None or is_clean_exit(error):
+        if error is None or _endings.is_clean_exit(error):
             self.shutdown()
         else:
-            self._fail(error, is_printed=False)
-
-    def _fail(self, error: BaseException, is_printed: bool) -> None:
-        if self._job.has_left or self._job.native.is_forked:
-            return
-        # A launcher may kill this PE as soon as another has exited, so the traceback cannot wait.
-        if self.num_pes > 1 and not is_printed and not isinstance(error, SystemExit):
-            _print_once(self.my_pe, error)
-        _native.announce_failure("" if isinstance(error, PeerFailed) else reason_for(error))
-        self._job.abandon(reason_for(error))
+            _endings.fail(self._job, error, is_printed=False)
 
 
-def is_clean_exit(error: BaseException) -> bool:
-    return isinstance(error, SystemExit) and error.code in (None, 0)
-
-
-def reason_for(error: BaseException) -> str:
-    """What follows the PE's name in the errors of the others."""
-    first_line = text_of(error).partition("\n")[0]
-    return f"raised {type(error).__name__}: {first_line}".removesuffix(": ")
-
-
-def _print_once(pe: int, error: BaseException) -> None:
-    if isinstance(error, PeerFailed):
-        # Every other PE has one of these, and their tracebacks would bury the cause.
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if not frame.filename.startswith(os.path.dirname(__file__))] or frames
-        place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
-        text = f"lamellar: PE {pe} stopped{place} with PeerFailed: {error}\n"
-    else:
-        text = "".join(traceback.format_exception(error))
-    sys.stderr.write(text)
-    sys.stderr.flush()
-    _printed.append(error)
+def current() -> World | None:
+    """The world of this process, while that runs."""
+    is_running = _current is not None and not _current._job.has_left and not _current._job.native.is_forked
+    return _current if is_running else None
 
 
 def init(*, backend: str | None = None) -> World:
@@ -111,14 +74,15 @@ def init(*, backend: str | None = None) -> World:
 
     While a world is running, this gives that one again. The `backend` overrides `LAMELLAR_BACKEND`.
     """
-    if _current is not None and not _current._job.has_left and not _current._job.native.is_forked:
-        return _current
+    if running := current():
+        return running
     native = join(backend)
     # A process that this PE starts would otherwise try to claim its rank from `lamrun`.
     if "LAMELLAR_LAUNCHER" in os.environ:
         os.environ["LAMELLAR_LAUNCHER"] = "none"
-    _watch_endings()
-    return begin(native)
+    world = begin(native)
+    _endings.watch(world._job, world.shutdown)
+    return world
 
 
 def begin(native: _native.Job) -> World:
@@ -136,50 +100,3 @@ def write_by_line() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and not stream.closed:
             stream.reconfigure(line_buffering=True, write_through=False)
-
-
-@functools.cache
-def _watch_endings() -> None:
-    """Without a `with`, only these hooks see how the program has ended."""
-    print_exception, exit = sys.excepthook, sys.exit
-
-    def on_exception(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if not any(error is printed for printed in _printed):
-            print_exception(kind, error, trace)
-        # Not left to the exit hook, which would first wait for threads that may be waiting for this PE.
-        if _current is not None and not hasattr(sys, "ps1"):
-            _current._fail(error, is_printed=True)
-
-    @functools.wraps(exit)
-    def note_exit(code: str | int | None = None, /) -> NoReturn:
-        if threading.current_thread() is threading.main_thread():
-            outermost = list(traceback.walk_stack(sys._getframe()))[-1][0]
-            _exits[:] = [(SystemExit(code), outermost, outermost.f_lasti)]
-        exit(code)
-
-    sys.excepthook, sys.exit = on_exception, note_exit
-    atexit.register(_leave)
-
-
-def _uncaught() -> BaseException | None:
-    """The failure that has ended the program, if that is known."""
-    for error, outermost, instruction in _exits:
-        # If it had been caught, the program would have gone on from there.
-        if outermost.f_lasti == instruction and not is_clean_exit(error):
-            return error
-    # For a program that has put in its own `sys.excepthook` since.
-    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-
-
-def _leave() -> None:
-    if _current is None:
-        return
-    if (uncaught := _uncaught()) is not None:
-        _current._fail(uncaught, is_printed=True)
-        return
-    try:
-        _current.shutdown()
-    except BaseException as error:
-        # An exception in an exit hook would leave the exit code at 0.
-        text = "".join(traceback.format_exception(error.with_traceback(None))).rstrip()
-        _native.fail_at_exit(f"PE {_current.my_pe}: {text}")

@@ -30,6 +30,8 @@ pub struct Buffer {
 pub struct Span {
     start: NonNull<u8>,
     count: usize,
+    /// The bytes of the items, except in an [outline](Buffer::outline).
+    len: usize,
     dtype: &'static DType,
     is_writable: bool,
 }
@@ -44,11 +46,14 @@ impl Span {
         // An empty array may have no address. This one is aligned for any item.
         let nowhere = NonNull::<u128>::dangling().cast();
         let start = NonNull::new(start.cast()).filter(|_| count > 0).unwrap_or(nowhere);
-        Self { start, count, dtype, is_writable }
+        Self { start, count, len: count * dtype.size, dtype, is_writable }
     }
 
-    fn len(self) -> usize {
-        self.count * self.dtype.size
+    /// The same bytes as items of `dtype`, which is a name and a size.
+    fn retyped(self, py: Python<'_>, dtype: Option<(String, NonZeroUsize)>) -> Self {
+        let Some((name, size)) = dtype else { return self };
+        let dtype = DType::named(py, &name, size.get());
+        Self::new(self.start.as_ptr().cast(), self.len / size, dtype, self.is_writable)
     }
 }
 
@@ -57,6 +62,7 @@ enum Exporter {
     View(View),
     /// Its destructor frees the tensor, since it is never marked as consumed.
     Capsule(Py<PyCapsule>),
+    Whole(Py<Buffer>),
 }
 
 /// A filled `Py_buffer`, in a box or on the stack. It must not move, since an exporter may point into it.
@@ -121,15 +127,20 @@ impl Buffer {
     fn new(object: &Bound<'_, PyAny>, dtype: Option<(String, NonZeroUsize)>) -> PyResult<Self> {
         let view = View::fill(Box::new(ffi::Py_buffer::new()), object)?;
         let own = view.dtype().ok_or_else(|| PyTypeError::new_err("its items are not numbers"))?;
-        let dtype = dtype.map_or(own, |(name, size)| DType::named(object.py(), &name, size.get()));
-        Ok(Self { span: view.span(dtype), _exporter: Exporter::View(view) })
+        Ok(Self {
+            span: view.span(own).retyped(object.py(), dtype),
+            _exporter: Exporter::View(view),
+        })
     }
 
     /// Nothing else may consume the capsule.
     #[staticmethod]
-    fn from_dlpack(capsule: Bound<'_, PyCapsule>) -> PyResult<Self> {
+    fn from_dlpack(
+        capsule: Bound<'_, PyCapsule>,
+        dtype: Option<(String, NonZeroUsize)>,
+    ) -> PyResult<Self> {
         Ok(Self {
-            span: dlpack::span_of(&capsule)?,
+            span: dlpack::span_of(&capsule)?.retyped(capsule.py(), dtype),
             _exporter: Exporter::Capsule(capsule.unbind()),
         })
     }
@@ -154,8 +165,25 @@ impl Buffer {
         self.span.is_writable
     }
 
+    /// The `count` items from `at` on, or as many as there are.
+    fn piece(this: Bound<'_, Self>, at: usize, count: usize) -> Self {
+        let Span { start, count: total, dtype, is_writable, len } = this.get().span;
+        assert_eq!(len, total * dtype.size, "an outline has no pieces");
+        let (at, count) = (at.min(total), count.min(total.saturating_sub(at)));
+        let start = start.as_ptr().wrapping_add(at * dtype.size).cast();
+        Self {
+            span: Span::new(start, count, dtype, is_writable),
+            _exporter: Exporter::Whole(this.unbind()),
+        }
+    }
+
+    /// Has this buffer's type and count, and no bytes. A collective on it only compares the members' calls.
+    fn outline(this: Bound<'_, Self>) -> Self {
+        Self { span: Span { len: 0, ..this.get().span }, _exporter: Exporter::Whole(this.unbind()) }
+    }
+
     fn overlaps(&self, other: &Self) -> bool {
-        let [a, b] = [self, other].map(|it| (it.span.start.addr().get(), it.span.len()));
+        let [a, b] = [self, other].map(|it| (it.span.start.addr().get(), it.span.len));
         a.0 < b.0 + b.1 && b.0 < a.0 + a.1
     }
 
@@ -207,7 +235,7 @@ impl<const WRITES: bool> Borrowed<WRITES> {
     }
 
     pub fn is_short(&self) -> bool {
-        self.span.len() <= SHORT
+        self.span.len <= SHORT
     }
 }
 
@@ -240,7 +268,7 @@ impl<const WRITES: bool> Items for Borrowed<WRITES> {
         // SAFETY: the exporter keeps the bytes in place. A program that changes them during a call gets
         // unspecified values and nothing worse, since they are only copied and combined, or are indices
         // that safe code checks where it uses them.
-        unsafe { slice::from_raw_parts(self.span.start.as_ptr(), self.span.len()) }
+        unsafe { slice::from_raw_parts(self.span.start.as_ptr(), self.span.len) }
     }
 }
 
@@ -248,6 +276,6 @@ impl ItemsMut for Room {
     fn bytes_mut(&mut self) -> &mut [u8] {
         // SAFETY: as for `bytes`. They are writable and hold no references to objects, and the package
         // copies a call's input if that overlaps its output.
-        unsafe { slice::from_raw_parts_mut(self.span.start.as_ptr(), self.span.len()) }
+        unsafe { slice::from_raw_parts_mut(self.span.start.as_ptr(), self.span.len) }
     }
 }

@@ -32,16 +32,30 @@ async fn all_reduce(team: &lamellar::Team, data: &mut Room, reduction: Reduction
     Ok(())
 }
 
+impl Team {
+    fn goes_in_pieces(&self, room: &Room) -> bool {
+        room.bytes().len() > 2 * self.piece_bytes()
+    }
+}
+
 #[pymethods]
 impl Team {
+    /// The package cuts a call of more than twice this into pieces. Each member's block of one is still long.
+    #[getter]
+    fn piece_bytes(&self) -> usize {
+        (self.team.num_pes() << 18).max(4 << 20)
+    }
+
     fn barrier(this: &Bound<'_, Self>, is_background: bool) -> Outcome {
         run!(this, is_background, true, |team| team.barrier().await.map(nothing))
     }
 
-    /// Each `try_` method returns `False`, having done nothing, if an argument needs staging or is wrong.
+    /// Each `try_` method returns `False`, having done nothing, if an argument needs staging or pieces, or is wrong.
     fn try_broadcast(&self, data: &Bound<'_, PyAny>, root: &Bound<'_, PyAny>) -> PyResult<bool> {
         let done = Room::directly(data, |room| {
-            let Ok(root) = root.extract() else { return Ok(None) };
+            let (Ok(root), false) = (root.extract(), self.goes_in_pieces(room)) else {
+                return Ok(None);
+            };
             let manner = Manner::new(false, room.is_short());
             let call = async { collectives::broadcast(&self.team, root, room).await };
             self.job.wait(data.py(), manner, call).map(Some)
@@ -52,7 +66,9 @@ impl Team {
     fn try_all_reduce(&self, data: &Bound<'_, PyAny>, op: &Bound<'_, PyAny>) -> PyResult<bool> {
         let done = Room::directly(data, |room| {
             let reduction = op.extract().and_then(|op| room.dtype().reduction(op));
-            let Ok(reduction) = reduction else { return Ok(None) };
+            let (Ok(reduction), false) = (reduction, self.goes_in_pieces(room)) else {
+                return Ok(None);
+            };
             let manner = Manner::new(false, room.is_short());
             self.job.wait(data.py(), manner, all_reduce(&self.team, room, reduction)).map(Some)
         });

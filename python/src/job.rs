@@ -6,10 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
+use std::time::Duration;
 
 use lamellar::lamellae::fork;
+use lamellar::time::timeout;
 use lamellar::{Darc, Error, ErrorKind, Result, World};
 use lamellar_core::binding;
+use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
@@ -31,6 +34,8 @@ pub struct JobState {
     /// The [`fork::generation`] of the PE's process.
     generation: u32,
     has_acted: AtomicBool,
+    /// How long a call may take.
+    pub time_limit: Mutex<Duration>,
 }
 
 /// How a call is to run.
@@ -86,6 +91,7 @@ impl JobState {
             completions,
             registry,
             has_acted,
+            time_limit: Mutex::new(Duration::MAX),
             generation: fork::generation(),
         }
     }
@@ -143,7 +149,7 @@ impl JobState {
         hopeless.map(Err).or(output).expect("one of the two has ended the wait").or_raise(py)
     }
 
-    /// Gives an error if `partner` will never do its part.
+    /// Gives an error if `partner` will never do its part, or the time limit passes.
     fn wait_unless_hopeless(
         &self,
         py: Python<'_>,
@@ -152,9 +158,16 @@ impl JobState {
     ) -> PyResult<Option<Error>> {
         let may_be_own_thread = matches!(partner, Partner::AnyOf(_));
         let mut hopeless = None;
-        let watch = async { hopeless = Some(calls::until_ended(self, partner).await) };
+        let watch = async {
+            let limit = *self.time_limit.lock();
+            hopeless = Some(
+                timeout(limit, calls::until_ended(self, partner)).await.unwrap_or_else(|late| late),
+            );
+        };
         waiting::wait(py, &self.world, future.as_mut(), pin!(watch))?;
-        if hopeless.is_some() && may_be_own_thread && self.has_threads_of_program(py)? {
+        let has_partner_ended =
+            hopeless.as_ref().is_some_and(|error| error.kind() == ErrorKind::Mismatch);
+        if has_partner_ended && may_be_own_thread && self.has_threads_of_program(py)? {
             return waiting::wait(py, &self.world, future, pin!(pending())).map(|()| None);
         }
         Ok(hopeless)
@@ -245,6 +258,10 @@ impl Job {
         Ok(calls::next(py, &self.0, thread, outcome.and_then(|mut outcome| outcome.0.take())))
     }
 
+    fn set_time_limit(&self, seconds: Option<f64>) {
+        *self.0.time_limit.lock() = waiting::limit_of(seconds).unwrap_or(Duration::MAX);
+    }
+
     fn stop_serving(&self) {
         self.0.inbox.close();
     }
@@ -261,6 +278,7 @@ impl Job {
     /// Call this once, and if it raises, `abandon`.
     fn shut_down(&self, py: Python<'_>) -> PyResult<()> {
         self.0.check_process(py)?;
+        self.set_time_limit(None);
         self.0.inbox.note_program_ended();
         self.0.wait(py, Manner::default(), binding::shut_down(&self.0.world))
     }

@@ -116,8 +116,11 @@ impl Operation {
     ) -> PyResult<Self> {
         job.check_process(py)?;
         let open = OpenOperation::new(&job.inbox);
+        // A transfer may be begun long before its partner's, so its time counts only while a thread waits.
+        let is_limited = matches!(manner.partner, Partner::None);
+        let limit = if is_limited { *job.time_limit.lock() } else { Duration::MAX };
         let erased = async move {
-            let (value, _open) = (future.await?, open);
+            let (value, _open) = (timeout(limit, future).await??, open);
             Ok(Box::new(|py: Python<'_>| value.into_py_any(py)) as Output)
         };
         let stage = Stage::Running(Box::pin(at_site(place::of_caller(py), erased)));

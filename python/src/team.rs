@@ -90,6 +90,11 @@ impl Team {
         self.team.has_failed(rank)
     }
 
+    #[getter]
+    fn has_failed_member(&self) -> bool {
+        (0..self.team.num_pes()).any(|rank| self.team.has_failed(rank))
+    }
+
     fn split(&self, py: Python<'_>, color: i64, key: i64) -> PyResult<Option<Self>> {
         // Flipping the sign bit keeps the order of negative keys.
         let key = (key ^ i64::MIN) as usize;

@@ -1,4 +1,5 @@
 import contextlib
+import importlib.util
 import os
 import subprocess
 import sys
@@ -15,6 +16,22 @@ def need(is_there, what):
         pytest.fail(f"{what} is missing")
     if not is_there:
         pytest.skip(f"{what} is missing")
+
+
+@pytest.fixture
+def has_torch():
+    need(importlib.util.find_spec("torch"), "PyTorch")
+
+
+def torch_devices():
+    has_gpu = os.path.exists("/dev/nvidiactl")
+    return ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not has_gpu, reason="there is no GPU"))]
+
+
+def torchrun(ranks, *options):
+    on_loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--no-python", f"--nproc-per-node={ranks}"]
+    return [*launcher, *on_loopback, *options]
 
 
 class Scripts:

@@ -1,0 +1,59 @@
+"""The `Work` of a process group's call."""
+
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from .._futures import Future
+
+
+class Work(dist.Work):
+    """A call that writes `tensors`. Without a `future` it has ended already."""
+
+    def __init__(self, future: Future[Any] | None, tensors: list[torch.Tensor]) -> None:
+        super().__init__()
+        self._future, self._tensors = future, tensors
+
+    def wait(self, timeout: timedelta = timedelta(0)) -> bool:
+        if self._future is not None:
+            self._future.result(timeout.total_seconds() or None)
+        return True
+
+    def is_completed(self) -> bool:
+        return self._future is None or self._future.done()
+
+    def exception(self) -> Any:
+        return self._future.exception() if self._future is not None and self._future.done() else None
+
+    def is_success(self) -> bool:
+        return self.is_completed() and self.exception() is None
+
+    def result(self) -> list[torch.Tensor]:
+        self.wait()
+        return self._tensors
+
+    def _source_rank(self) -> int:
+        assert self._future is not None
+        return int(self._future.result())
+
+    def source_rank(self) -> int:
+        return self._source_rank()
+
+    def get_future(self) -> torch.futures.Future[Any]:
+        ended: torch.futures.Future[Any] = torch.futures.Future()
+        future, tensors = self._future, self._tensors
+
+        def give(_: object) -> list[torch.Tensor]:
+            if future is not None:
+                future.result()
+            return tensors
+
+        # A callback raises the failure. DDP would take one from `set_exception` for a list of tensors, and crash.
+        outcome = ended.then(give)
+        if future is None:
+            ended.set_result(None)
+        else:
+            future.add_done_callback(lambda _: ended.set_result(None))
+        return outcome

@@ -1,0 +1,106 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import torch_devices, torchrun
+
+PROGRAMS = Path(__file__).parent / "programs"
+START = """
+import torch, torch.distributed as dist, lamellar.torch
+dist.init_process_group("lamellar")
+rank = dist.get_rank()
+"""
+
+pytestmark = pytest.mark.usefixtures("has_torch")
+
+
+def output_of(ranks, program, *args):
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    command = [*torchrun(ranks), sys.executable, PROGRAMS / program, *args]
+    return subprocess.check_output(command, text=True, env=environment, timeout=280).splitlines()
+
+
+@pytest.mark.parametrize("device", torch_devices())
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+def test_every_call_agrees_with_gloo(ranks, device):
+    assert output_of(ranks, "beside_gloo.py", device) == ["706 agree"] * ranks
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_ddp_and_fsdp_get_the_weights_that_gloo_gets(ranks):
+    assert output_of(ranks, "training_beside_gloo.py") == ["agree"] * ranks
+
+
+SUM = """
+total = torch.tensor([rank + 1])
+dist.all_reduce(total, group=dist.new_group())
+print(os.environ["RANK"], os.environ["LOCAL_RANK"], total.item())
+"""
+
+
+def test_our_launchers_need_no_variables(scripts):
+    assert scripts.lines(START + SUM) == ["0 0 1"]
+    assert scripts.lines(START + SUM, pes=2) == ["0 0 3", "1 1 3"]
+    inside_run = f"lamellar.run(lambda world: exec({START + SUM!r}, {{'os': os}}), 2)"
+    assert scripts.lines(inside_run) == ["0 0 3", "1 1 3"]
+
+
+def test_init_works_under_torchrun_beside_a_process_group(scripts):
+    text = START + "with lamellar.init() as world: print(world.my_pe, world.all_gather_object(rank))"
+    assert scripts.lines(text, launcher=torchrun(2)) == ["0 [0, 1]", "1 [0, 1]"]
+
+
+def test_calls_go_on_while_the_caller_does_not_call(scripts):
+    text = """
+data = torch.ones(1 << 22)
+work = dist.all_reduce(data, async_op=True)
+work.get_future().then(lambda _: open(f"done{rank}", "w").close())
+while not os.path.exists(f"done{rank}"):
+    time.sleep(0.01)
+print(data.min().item())
+"""
+    assert scripts.lines(START + text, pes=2) == ["2.0", "2.0"]
+
+
+@pytest.mark.parametrize(
+    "call, words",
+    [
+        ("dist.all_reduce(torch.ones(3 + rank))", "PE"),
+        ("dist.all_reduce(torch.ones((3 + rank) << 22)[::2])", "PE"),
+        ("dist.all_reduce(torch.ones(3, dtype=[torch.float32, torch.int32][rank]))", "PE"),
+        ("dist.all_reduce(torch.ones(3), [dist.ReduceOp.SUM, dist.ReduceOp.MAX][rank], async_op=True).wait()", "PE"),
+        ("dist.barrier() if rank else dist.broadcast(torch.ones(3), 1)", "barrier"),
+    ],
+)
+def test_a_mismatch_is_an_exception(scripts, call, words):
+    ended = scripts.run(f"{START}{call}\ndist.barrier()", pes=2, code=1)
+    assert words in next(line for line in ended.stderr.splitlines() if "Mismatch: " in line)
+
+
+def test_a_death_during_the_backward_pass_names_the_rank(scripts):
+    text = """
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+for step in range(5):
+    loss = model(torch.ones(4)).sum()
+    if (rank, step) == (1, 3):
+        os.kill(os.getpid(), signal.SIGKILL)
+    try:
+        loss.backward()
+    except RuntimeError as error:
+        print(step, "PE 1" in str(error))
+        break
+"""
+    assert scripts.lines(START + text, pes=2, options=["--keep-going"], code=None) == ["3 True"]
+
+
+def test_a_job_forms_again_after_an_elastic_restart(scripts):
+    text = """
+attempt = os.environ["TORCHELASTIC_RESTART_COUNT"]
+if (attempt, rank) == ("0", 1):
+    os.kill(os.getpid(), signal.SIGKILL)
+dist.all_reduce(total := torch.ones(1))
+print(attempt, total.item())
+"""
+    assert scripts.lines(START + text, launcher=torchrun(2, "--max-restarts=1")) == ["1 2.0", "1 2.0"]
