@@ -3,6 +3,7 @@
 mpirun -n 2 python py_peer.py mpi4py
 lamrun -n 2 --bind python py_peer.py lamellar
 python py_peer.py pools
+torchrun --nproc-per-node 2 --master-addr 127.0.0.1 py_peer.py gloo    # or torch, for our backend
 """
 
 import statistics
@@ -83,6 +84,34 @@ def ours() -> None:
             report("lamellar", 0, calls, int)
 
 
+def process_group(peer: str, backend: str) -> None:
+    import torch
+    import torch.distributed as dist
+    from torch import nn
+
+    import lamellar.torch  # noqa: F401
+
+    def agree(count: int) -> int:
+        dist.broadcast(shared := torch.tensor(count), 0)
+        return int(shared)
+
+    def train() -> None:
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(inputs), labels).backward()  # type: ignore[no-untyped-call]
+        optimizer.step()
+
+    torch.set_num_threads(1)
+    dist.init_process_group(backend)
+    model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 10)))
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+    inputs, labels = torch.randn(32, 784), torch.randint(10, (32,))
+    steps: dict[str, Step] = {"ddp_step": train}
+    for name, size in SIZES.items():
+        steps[f"allreduce_{name}"] = partial(dist.all_reduce, torch.zeros(size // 4))
+    report(peer, dist.get_rank(), steps, agree)
+    dist.destroy_process_group()
+
+
 def increment(number: int) -> int:
     return number + 1
 
@@ -115,7 +144,8 @@ def pools() -> None:
 
 
 if __name__ == "__main__":
-    peers = {"mpi4py": mpi4py, "lamellar": ours, "pools": pools}
+    peers: dict[str, Step] = {"mpi4py": mpi4py, "lamellar": ours, "pools": pools}
+    peers |= {"gloo": partial(process_group, "gloo", "gloo"), "torch": partial(process_group, "torch", "lamellar")}
     if len(sys.argv) != 2 or sys.argv[1] not in peers:
         sys.exit(__doc__)
     peers[sys.argv[1]]()

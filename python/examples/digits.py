@@ -24,7 +24,7 @@ parser.add_argument("--steps", type=int, default=1000)
 parser.add_argument("--step-seconds", type=float, default=0.002, help="a sleep in each step, as if a GPU worked")
 parser.add_argument("--slow", type=int, metavar="RANK", help="a worker whose steps take ten times as long")
 parser.add_argument("--kill", type=int, metavar="RANK", help="a worker that dies a fifth of the way through")
-parser.add_argument("--log", action="store_true", help="print the seconds and the accuracy every ten steps")
+parser.add_argument("--curve", action="store_true", help="print the seconds and the accuracy every ten steps")
 options = parser.parse_args()
 
 torch.set_num_threads(1)
@@ -55,7 +55,7 @@ def accuracy() -> float:
 steps = options.steps // 10 if rank == options.slow and options.method == "gossip" else options.steps
 dist.barrier()
 start = time.perf_counter()
-for step in (progress := tqdm(range(steps), disable=rank > 0 or options.log)):
+for step in (progress := tqdm(range(steps), disable=rank > 0 or options.curve)):
     if rank == options.kill and step == steps // 5:
         os.kill(os.getpid(), signal.SIGKILL)
     time.sleep(options.step_seconds * (10 if rank == options.slow else 1))
@@ -65,7 +65,7 @@ for step in (progress := tqdm(range(steps), disable=rank > 0 or options.log)):
     optimizer.step()
     if rank == 0 and step % 10 == 0:
         progress.set_postfix(accuracy=accuracy(), refresh=False)
-        if options.log:
+        if options.curve:
             print(f"{time.perf_counter() - start:.3f} {accuracy():.4f}")
 
 if isinstance(optimizer, Gossip):

@@ -12,6 +12,8 @@ from .errors import PeerFailed, UnseenFailure
 
 T = TypeVar("T")
 
+COMPLETION_THREAD = "lamellar-futures"
+
 
 class Future(concurrent.futures.Future[T]):
     """A `concurrent.futures.Future` that can also be awaited."""
@@ -138,7 +140,7 @@ class Operations:
         """The futures whose callbacks may be running, each with its thread."""
         self.my_pe = job.world().my_pe
         self._job = job
-        self._thread = threading.Thread(target=self._complete, name="lamellar-futures", daemon=True)
+        self._thread = threading.Thread(target=self._complete, name=COMPLETION_THREAD, daemon=True)
         self._thread.start()
 
     def track(

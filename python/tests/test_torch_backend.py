@@ -64,6 +64,17 @@ print(data.min().item())
     assert scripts.lines(START + text, pes=2) == ["2.0", "2.0"]
 
 
+def test_a_callback_may_wait_for_another_call(scripts):
+    text = """
+def again(ended):
+    time.sleep(0.05 * rank)
+    return dist.all_reduce(ended.value()[0], async_op=True).get_future().wait()
+time.sleep(0.05 * rank)
+print(dist.all_reduce(torch.ones(1), async_op=True).get_future().then(again).then(again).wait()[0].item())
+"""
+    assert scripts.lines(START + text, pes=2) == ["8.0", "8.0"]
+
+
 @pytest.mark.parametrize(
     "call, words",
     [

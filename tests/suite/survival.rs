@@ -20,6 +20,16 @@ async fn shrinking_with_nobody_lost_keeps_everyone(world: World) -> Result<()> {
     Ok(())
 }
 
+#[lamellar::test(pes = 3)]
+async fn shrinking_acknowledges_a_mismatch_of_the_world(world: World) -> Result<()> {
+    let mut values = vec![1u32; 1 + world.my_pe()];
+    let error = world.all_reduce(&mut values, |a, b| a + b).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Mismatch);
+    let team = world.shrink().await?;
+    assert_eq!(team.all_gather_value(team.my_pe()).await?, [0, 1, 2]);
+    Ok(())
+}
+
 #[lamellar::test(pes = 3, seeds = 0..12)]
 async fn a_member_that_leaves_main_fails_a_shrink(world: World) -> Result<()> {
     let team = world.shrink().await?;

@@ -72,7 +72,7 @@ class ProcessGroup(dist.ProcessGroup):
 
     def __init__(self, world: World, store: Store, name: str) -> None:
         # The constructor that takes a store cannot make a subclass.
-        super().__init__(world.my_pe, world.num_pes)  # type: ignore[call-arg, arg-type]
+        super().__init__(world.my_pe, world.num_pes)  # type: ignore[call-arg]
         self.world, self._store = world, store
         self._name, self._description = name, ""
         self._unfinished: set[Future[Any]] = set()

@@ -1,12 +1,17 @@
 """The `Work` of a process group's call."""
 
+import contextlib
+import threading
 from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from .._futures import Future
+from .._futures import COMPLETION_THREAD, Future
+
+DRIVE_SECONDS = 0.02
+"""Bounded, since a hook other than DDP's may mean its call to outlast the backward pass."""
 
 
 class Work(dist.Work):
@@ -56,4 +61,20 @@ class Work(dist.Work):
             ended.set_result(None)
         else:
             future.add_done_callback(lambda _: ended.set_result(None))
+            _arrange_driver(future)
         return outcome
+
+
+def _arrange_driver(future: Future[Any]) -> None:
+    """A thread that waits for one of torch's futures only sleeps, so another must complete it."""
+
+    def drive(seconds: float | None) -> None:
+        with contextlib.suppress(TimeoutError):
+            future.exception(seconds)
+
+    if threading.current_thread().name == COMPLETION_THREAD:
+        # A callback may wait, as PowerSGD's does, and would hold up the thread that completes futures.
+        threading.Thread(target=drive, args=[None], name=COMPLETION_THREAD, daemon=True).start()
+    elif torch._C._current_graph_task_id() != -1:
+        # DDP waits at the end of the backward pass. To drive the call just before that saves three wake-ups.
+        torch.autograd.Variable._execution_engine.queue_callback(lambda: drive(DRIVE_SECONDS))

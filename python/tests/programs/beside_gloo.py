@@ -191,8 +191,11 @@ for call, dtype, shape in cases:
     exact = {} if call is average else {"rtol": 0, "atol": 0}
     torch.testing.assert_close(ours, theirs, check_device=False, msg=lambda text, at=where: f"{at}: {text}", **exact)
 
-assert objects(None) == objects(GLOO)
-assert sparse(None) == sparse(GLOO)
-assert subgroup("lamellar") == subgroup("gloo")
+assert objects(GLOO) == objects(None)
+assert sparse(GLOO) == sparse(None)
+assert subgroup("gloo") == subgroup("lamellar")
+# gloo's threads can abort the exit, unless its group has been dropped.
+dist.destroy_process_group(GLOO)
+GLOO = None
 dist.destroy_process_group()
 print(len(cases), "agree")

@@ -38,7 +38,8 @@ def train(wrap, steps):
 
 store, rank, size = next(dist.rendezvous("env://"))
 weights = []
-for backend in ("lamellar", "gloo"):
+# gloo goes first, since its threads can abort an exit that follows their last call.
+for backend in ("gloo", "lamellar"):
     dist.init_process_group(backend, store=dist.PrefixStore(backend, store), rank=rank, world_size=size)
     weights.append((train(ddp, 200), train(fsdp, 60)))
     dist.destroy_process_group()

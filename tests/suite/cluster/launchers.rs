@@ -161,6 +161,22 @@ fn srun_with_pmix() {
 }
 
 #[test]
+fn python_under_srun() {
+    let Some(python) = env::var_os("LAMELLAR_TEST_PYTHON") else {
+        return skip("LAMELLAR_TEST_PYTHON, which ./run-tests sets");
+    };
+    let primes = concat!(env!("CARGO_MANIFEST_DIR"), "/python/examples/primes.py");
+    with_slurm(|slurm| {
+        for plugin in ["pmi2", "pmix"] {
+            let srun = Launcher::slurm(slurm, &format!("srun --quiet --mpi={plugin}"));
+            let job = Job::new(python.as_ref()).arg(primes).arg("1000000");
+            let stdout = srun.launch(4, job).run().expect_success();
+            assert!(stdout.starts_with("78498 primes") && stdout.lines().count() == 1, "{stdout}");
+        }
+    });
+}
+
+#[test]
 fn srun_with_no_plugin_is_an_error_unless_there_is_one_task() {
     with_slurm(|slurm| {
         let srun = Launcher::slurm(slurm, "srun --quiet --mpi=none");

@@ -37,7 +37,7 @@ impl Job {
         Self::new(&programs::lamrun()).arg("-n").arg(pes.to_string()).in_processes()
     }
 
-    fn new(program: &Path) -> Self {
+    pub fn new(program: &Path) -> Self {
         let mut command = Command::new(program);
         // A slow machine must not add a stall report to a job's output, and a hang should have one.
         command.env("LAMELLAR_STALL_SECONDS", (TIME_LIMIT.as_secs() * 3 / 4).to_string());
