@@ -2,9 +2,11 @@
 
 import contextlib
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
+from ._futures import COMPLETION_THREAD
 from ._native import Buffer, Memory
 
 Wait = Callable[[], object]
@@ -76,6 +78,9 @@ class Tensor:
         return rows, Tensor(torch.empty(rows.shape, dtype=rows.dtype, device="cpu", pin_memory=not tensor.is_cpu))
 
     def copy(self, target: Any, source: Any) -> Wait:
+        # A new thread starts on GPU 0, and would make a context there.
+        if not self.array.is_cpu and threading.current_thread().name == COMPLETION_THREAD:
+            self._devices.set_device(self.array.device)
         # In this mode any thread may write any tensor, whichever mode that was made in.
         with self._torch.inference_mode(), self._devices.stream(self._stream):
             target.copy_(source, non_blocking=True)

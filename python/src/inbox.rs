@@ -73,10 +73,12 @@ struct Source {
     early: BTreeMap<u64, Arrival>,
 }
 
+type Line = VecDeque<(u64, Arrival)>;
+
 #[derive(Default)]
 struct Queue {
     /// The calls of each caller to each actor, with their places in the order of arrival.
-    lines: HashMap<(u64, Option<u64>), VecDeque<(u64, Arrival)>>,
+    lines: HashMap<(u64, Option<u64>), Line>,
     /// The origin of the first call in each of those, by its place.
     firsts: BTreeMap<u64, Origin>,
     arrived: u64,

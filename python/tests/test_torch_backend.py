@@ -115,3 +115,28 @@ dist.all_reduce(total := torch.ones(1))
 print(attempt, total.item())
 """
     assert scripts.lines(START + text, launcher=torchrun(2, "--max-restarts=1")) == ["1 2.0", "1 2.0"]
+
+
+def test_uneven_inputs_coalesced_transfers_and_whole_checkpoints(scripts):
+    text = """
+from torch.distributed import checkpoint, device_mesh, fsdp
+from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2), find_unused_parameters=True)
+with model.join():
+    for _ in range(1 + rank):
+        model(torch.ones(2)).sum().backward()
+
+time.sleep(0.1 * rank)
+with dist._coalescing_manager(device=torch.device("cpu"), async_ops=True) as calls:
+    dist.irecv(received := torch.zeros(1), 1 - rank)
+    dist.isend(torch.ones(1), 1 - rank)
+calls.wait()
+print(received.item())
+
+sharded = fsdp.fully_shard(torch.nn.Linear(1, 2, bias=False), mesh=device_mesh.init_device_mesh("cpu", (2,)))
+whole = {} if rank else {"weight": torch.full((2, 1), 7.0)}
+set_model_state_dict(sharded, whole, options=StateDictOptions(full_state_dict=True, broadcast_from_rank0=True))
+checkpoint.async_save(sharded.state_dict(), checkpoint_id="saved").result()
+print(sharded.weight.to_local().item())
+"""
+    assert scripts.lines(START + text, pes=2) == ["1.0", "1.0", "7.0", "7.0"]

@@ -71,9 +71,9 @@ def test_weights_live_in_the_segment_and_end_as_their_exact_mean(device):
         after = values_of(model)
         # A cast gives the weights new memory. They must still be averaged.
         model.double()
+        model[0].bias.data.fill_(world.my_pe)
         for _ in range(2):
             optimizer.zero_grad()
-            model[0].bias.data.fill_(world.my_pe)
             optimizer.step()
             world.barrier()
         return before, after, model[0].bias[0].item()
@@ -107,6 +107,51 @@ def test_the_survivors_of_a_death_make_a_new_graph(mode, graph, victim):
     results = lamellar.run(main, 4, keep_going=True)
     assert isinstance(results.pop(victim), lamellar.PeerFailed)
     assert all((values == results[0][0]).all() and loss < 0.6 for values, loss in results), results
+
+
+def test_two_optimizers_mend_together():
+    def main(world):
+        import torch
+
+        from lamellar.torch import Gossip
+
+        models = [small_model(seed) for seed in (0, 1)]
+        optimizers = [Gossip(torch.optim.SGD(model.parameters(), lr=0.01), model) for model in models]
+        if world.my_pe == 2:
+            os.kill(os.getpid(), signal.SIGKILL)
+        # Each survivor notices the death in another optimizer.
+        while optimizers[world.my_pe].team.num_pes == 3:
+            train(models[world.my_pe], optimizers[world.my_pe], 1)
+        for optimizer in optimizers:
+            optimizer.average()
+        return [values_of(model).tolist() for model in models]
+
+    first, second, _ = lamellar.run(main, 3, keep_going=True)
+    assert first == second and isinstance(first, list)
+
+
+def test_one_worker_trains_as_without_gossip():
+    def main(world, is_wrapped):
+        import torch
+
+        from lamellar.torch import Gossip
+
+        model = small_model(0)
+        for name in ("older", "newer"):
+            model.register_buffer(name, torch.zeros(1))
+        model.register_buffer("oldest", torch.zeros(1))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1, fused=True)
+        optimizer = Gossip(optimizer, model) if is_wrapped else optimizer
+        scaler = torch.amp.GradScaler("cpu")
+        for scale in (1, float("inf"), 2):
+            model.oldest, model.older, model.newer = model.older, model.newer, model.newer + 1
+            optimizer.zero_grad()
+            scaler.scale(scale * model(torch.randn(8, 4)).square().mean()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        return values_of(model).tolist()
+
+    assert lamellar.run(main, 1, args=(True,)) == lamellar.run(main, 1, args=(False,))
 
 
 def test_different_models_are_refused():

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 /// Where the program made a call.
 pub(crate) type Site = &'static Location<'static>;
 
-/// A [`Site`], or a place in a program in another language.
+/// A `Site`, or a place in a program in another language.
 pub type Place = &'static (dyn fmt::Display + Sync);
 
 /// Returns a type's name. The pointer takes one word, where a `&str` takes two.

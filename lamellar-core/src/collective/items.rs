@@ -1,6 +1,6 @@
 //! The collectives on [`Items`]: their signatures, and the choice of algorithm.
 //!
-//! Where a call's barrier can carry all its data [directly](direct), nothing follows it. The other
+//! Where a call's barrier can carry all its data directly, nothing follows it. The other
 //! algorithms are boxed, so that the future of such a short call is small.
 //!
 //! The two buffers of a call must have one type.

@@ -101,7 +101,7 @@ impl Team {
     /// ```
     ///
     /// # Errors
-    /// [`Mismatch`](ErrorKind::Mismatch) if the message is longer than `buffer` or of another type;
+    /// [`Mismatch`](crate::ErrorKind::Mismatch) if the message is longer than `buffer` or of another type;
     /// it is then discarded. Or `source` is not in the team, or a PE that might send has failed.
     #[inline]
     #[track_caller]

@@ -46,6 +46,18 @@ def _op(options: Any) -> str:
     return _OPS.get(getattr(kind, "op", kind), str(kind))
 
 
+def _root(options: Any) -> int:
+    return int(getattr(options, "rootRank", options or 0))
+
+
+def _listed(tensors: list[Tensor] | Tensor) -> list[Tensor]:
+    return [tensors] if isinstance(tensors, Tensor) else tensors
+
+
+def _nested(blocks: Any) -> list[list[Tensor]]:
+    return [blocks] if isinstance(blocks[0], Tensor) else list(blocks)
+
+
 def _joined(tensors: Sequence[Tensor]) -> Tensor:
     return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
 
@@ -68,7 +80,10 @@ def _nothing(_: object) -> None:
 
 
 class ProcessGroup(dist.ProcessGroup):
-    """torch passes each tensor in a list of one, for the sake of an old form with several devices."""
+    """torch passes each tensor in a list of one, for the sake of an old form with several devices.
+
+    Its short forms have a bare tensor, and a root or an operation in place of the options.
+    """
 
     def __init__(self, world: World, store: Store, name: str) -> None:
         # The constructor that takes a store cannot make a subclass.
@@ -76,8 +91,13 @@ class ProcessGroup(dist.ProcessGroup):
         self.world, self._store = world, store
         self._name, self._description = name, ""
         self._unfinished: set[Future[Any]] = set()
+        self._coalesced_transfers: list[Future[Any]] | None = None
         self._leaving: threading.Thread | None = None
         _endings.watch(world._job, self._leave_at_exit)
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device(name) for name in (["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])]
 
     def get_group_store(self) -> Store:
         return self._store
@@ -115,12 +135,13 @@ class ProcessGroup(dist.ProcessGroup):
         return self._run(opts, [], [(self.world.barrier, _nothing), *earlier])
 
     def broadcast(self, tensors: list[Tensor], opts: Any = None) -> Work:
-        root = 0 if opts is None else opts.rootRank
+        tensors, root = _listed(tensors), _root(opts)
         return self._run(
             opts, tensors, [(functools.partial(self.world.broadcast, it, root), _nothing) for it in tensors]
         )
 
     def allreduce(self, tensors: list[Tensor], opts: Any = None) -> Work:
+        tensors = _listed(tensors)
         return self._run(opts, tensors, [self._all_reduce(tensor, _op(opts)) for tensor in tensors])
 
     allreduce_coalesced = allreduce
@@ -135,11 +156,13 @@ class ProcessGroup(dist.ProcessGroup):
 
         return functools.partial(self.world.all_reduce_object, tensor.detach().cpu().coalesce()), take
 
-    def reduce(self, tensors: list[Tensor], opts: Any) -> Work:
-        call = functools.partial(self.world.reduce, tensors[0], opts.rootRank, _op(opts))
+    def reduce(self, tensors: list[Tensor], opts: Any, op: Any = None) -> Work:
+        tensors = _listed(tensors)
+        call = functools.partial(self.world.reduce, tensors[0], _root(opts), _op(op if isinstance(opts, int) else opts))
         return self._run(opts, tensors, [(call, _nothing)])
 
     def allgather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> Work:
+        outputs, inputs = _nested(outputs), _listed(inputs)
         parts = [self._all_gather(blocks, input) for blocks, input in zip(outputs, inputs, strict=True)]
         return self._run(opts, [block for blocks in outputs for block in blocks], parts)
 
@@ -159,17 +182,24 @@ class ProcessGroup(dist.ProcessGroup):
         return self._run(opts, outputs, [(functools.partial(self.world.all_gather, *pair), _nothing) for pair in pairs])
 
     def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> Work:
-        blocks = outputs[0] if outputs else []
+        blocks = _nested(outputs)[0] if outputs else []
         flat = _room_for(blocks) if blocks else None
-        call = functools.partial(self.world.gather, inputs[0], flat, opts.rootRank)
+        call = functools.partial(self.world.gather, _listed(inputs)[0], flat, _root(opts))
         return self._run(opts, blocks, [(call, _nothing if flat is None else lambda _: _spread(flat, blocks))])
 
     def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> Work:
-        call = functools.partial(self.world.scatter, outputs[0], _joined(inputs[0]) if inputs else None, opts.rootRank)
+        outputs, flat = _listed(outputs), _joined(_nested(inputs)[0]) if inputs else None
+        call = functools.partial(self.world.scatter, outputs[0], flat, _root(opts))
         return self._run(opts, outputs, [(call, _nothing)])
 
     def reduce_scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None) -> Work:
-        return self.reduce_scatter_single_coalesced(outputs, [_joined(blocks) for blocks in inputs], opts)
+        outputs, blocks = _listed(outputs), _nested(inputs)[0]
+        flat, counts = _joined(blocks), [block.numel() for block in blocks]
+        if len(set(counts)) == 1:
+            return self.reduce_scatter_single(outputs[0], flat, opts)
+        mine = flat.split_with_sizes(counts)[self.rank()]
+        call = functools.partial(self.world.all_reduce, flat, _op(opts))
+        return self._run(opts, outputs, [(call, lambda _: _spread(mine, outputs))])
 
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
         return self.reduce_scatter_single_coalesced([output], [input], opts)
@@ -198,6 +228,10 @@ class ProcessGroup(dist.ProcessGroup):
     def _exchange(
         self, outputs: list[Tensor], expected: list[int], input: Tensor, counts: list[int], opts: Any
     ) -> Work:
+        # With no input to copy, nothing else would order the writes after the caller's stream.
+        if input.is_cuda and input.numel() == 0:
+            torch.cuda.current_stream(input.device).synchronize()
+
         def take(came: tuple[Tensor, list[int]]) -> None:
             if came[1] != expected or came[0].dtype != outputs[0].dtype:
                 sent, wanted = f"{came[1]} × {came[0].dtype}", f"{expected} × {outputs[0].dtype}"
@@ -214,20 +248,25 @@ class ProcessGroup(dist.ProcessGroup):
     alltoall_base = all_to_all_single
 
     def send(self, tensors: list[Tensor], dst: int, tag: int) -> Work:
-        return Work(self.world.send(tensors[0], dst, tag, async_op=True), tensors)
+        return self._transfer(self.world.send(tensors[0], dst, tag, async_op=True), tensors)
 
     def recv(self, tensors: list[Tensor], src: int | None, tag: int) -> Work:
-        future: Any = self.world.recv(tensors[0], src, tag, async_op=True)
+        return self._transfer(self.world.recv(tensors[0], src, tag, async_op=True), tensors)
+
+    def _transfer(self, future: Any, tensors: list[Tensor]) -> Work:
+        if self._coalesced_transfers is not None:
+            self._coalesced_transfers.append(future)
         return Work(future, tensors)
 
     def recv_anysource(self, tensors: list[Tensor], tag: int) -> Work:
         return self.recv(tensors, None, tag)
 
     def _start_coalescing(self, device: torch.device) -> None:
-        pass
+        self._coalesced_transfers = []
 
     def _end_coalescing(self, device: torch.device) -> Work:
-        return self._run(None, [], [(functools.partial(_await, future), _nothing) for future in list(self._unfinished)])
+        futures, self._coalesced_transfers = [*self._unfinished, *(self._coalesced_transfers or [])], None
+        return self._run(None, [], [(functools.partial(_await, future), _nothing) for future in futures])
 
     def abort(self) -> None:
         self.world._job.abandon("has aborted its process group")

@@ -1,7 +1,8 @@
 """Training by gossip: each worker steps by itself, and averages its weights with a few others'."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+import weakref
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -13,85 +14,64 @@ from .._team import Team
 from .._world import init
 from ..errors import Mismatch, PeerFailed
 from ._group import ProcessGroup
+from ._weights import Placement, Weights
 
-
-class _Weights:
-    """The tensors that workers share. A module may replace a buffer, so those are looked up at each use."""
-
-    def __init__(self, optimizer: torch.optim.Optimizer, model: torch.nn.Module | None) -> None:
-        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        parameters += [] if model is None else model.parameters()
-        self.parameters: list[Tensor] = list({id(parameter): parameter for parameter in parameters}.values())
-        self._buffers = [] if model is None else list(_saved_buffers(model))
-
-    def all(self) -> list[Tensor]:
-        return self.parameters + [getattr(module, name) for module, name in self._buffers]
-
-    def averaged(self) -> list[Tensor]:
-        return [tensor for tensor in self.all() if tensor.is_floating_point() or tensor.is_complex()]
-
-    def counters(self) -> list[Tensor]:
-        """Those that cannot be averaged, such as a batch norm's number of batches."""
-        return [tensor for tensor in self.all() if not (tensor.is_floating_point() or tensor.is_complex())]
-
-
-def _saved_buffers(model: torch.nn.Module) -> Iterator[tuple[torch.nn.Module, str]]:
-    """The others are caches, which may differ between workers even in their shapes."""
-    saved = model.state_dict()
-    for path in dict(model.named_buffers()):
-        if path in saved:
-            owner, _, name = path.rpartition(".")
-            yield model.get_submodule(owner), name
-
-
-class _Placement:
-    """Gives each tensor a slot in a segment's vector. One of the vector's type lives there, and any other is copied."""
-
-    def __init__(self, segment: Segment, tensors: list[Tensor]) -> None:
-        self.segment = segment
-        self._slots: list[Tensor] = []
-        at = 0
-        for tensor in tensors:
-            count = _real_count(tensor)
-            # Taken through NumPy, each slot has a storage of its own, so that saving one does not save them all.
-            flat = torch.as_tensor(segment.vector[at : at + count])
-            flat = torch.view_as_complex(flat.view(-1, 2)) if tensor.is_complex() else flat
-            self._slots.append(flat.as_strided(tensor.shape, torch.empty_like(tensor, device="meta").stride()))
-            at += _padded(count)
-
-    @contextlib.contextmanager
-    def holding(self, tensors: list[Tensor]) -> Iterator[None]:
-        """Has the vector hold `tensors` for the time of the block, which may change it."""
-        copied = []
-        with torch.no_grad():
-            for tensor, slot in zip(tensors, self._slots, strict=True):
-                # Casting or moving the model gives a parameter new memory, and says nothing.
-                if tensor.data_ptr() == slot.data_ptr() and tensor.shape == slot.shape:
-                    continue
-                if tensor.shape != slot.shape:
-                    raise Mismatch(f"a weight's shape has changed from {slot.shape} to {tensor.shape}")
-                slot.copy_(tensor)
-                if (tensor.dtype, tensor.device) == (slot.dtype, slot.device):
-                    tensor.data = slot
-                else:
-                    copied.append((tensor, slot))
-            yield
-            for tensor, slot in copied:
-                tensor.copy_(slot)
-
-
-def _real_count(tensor: Tensor) -> int:
-    return tensor.numel() * (2 if tensor.is_complex() else 1)
-
-
-def _padded(count: int) -> int:
-    """Slots start on whole cache lines, as torch's own tensors do."""
-    return count + -count % 16
+_FORWARDED = {"param_groups", "state", "defaults", "grad_scale", "found_inf"}
+"""What is set on an optimizer for its `step`. `GradScaler` sets the last two."""
 
 
 def _default_team() -> Team:
     group = dist.group.WORLD if dist.is_initialized() else None
     return group.world if isinstance(group, ProcessGroup) else init()
+
+
+class _Workers:
+    """The living members of a team. Its optimizers mend together, since workers notice a death in different ones."""
+
+    def __init__(self, parent: Team) -> None:
+        self.team = parent.split(0)
+        self.optimizers: list[weakref.ref[Gossip]] = []
+        self.is_alone = False
+
+    def mend(self) -> None:
+        if not self.is_alone and self.team._native.has_failed_member:
+            try:
+                self.meet(None)
+            except Mismatch:
+                # A living worker has left without `average`, so training is at its end. This one does the rest alone.
+                self.is_alone = True
+
+    def meet(self, to_average: int | None) -> bool:
+        """Makes new graphs of the living, and averages one optimizer if they all want to. Returns whether they did.
+
+        A death can fail a call on some workers only. So nothing changes until a `shrink` has found none.
+        """
+        mine = {index: optimizer for index, ref in enumerate(self.optimizers) if (optimizer := ref())}
+        # Neighbours that are still training must not wait for this worker.
+        for optimizer in mine.values():
+            optimizer.segment.close()
+        team = self.team.shrink()
+        while True:
+            with contextlib.suppress(PeerFailed):
+                wishes, held = zip(*team.all_gather_object((to_average, set(mine))), strict=True)
+                if None not in wishes and len(set(wishes)) > 1:
+                    raise Mismatch("the workers have called `average` on different optimizers")
+                segments = {index: mine[index]._new_segment(team) for index in sorted(set.intersection(*held))}
+                changes = [] if None in wishes else mine[wishes[0]]._mean(team)
+            survivors = team.shrink()
+            if survivors.num_pes == team.num_pes:
+                break
+            team = survivors
+        self.team = team
+        with torch.no_grad():
+            for tensor, value in changes:
+                tensor.copy_(value)
+        for index, optimizer in mine.items():
+            optimizer._adopt(segments.get(index))
+        return None not in wishes
+
+
+_workers_of: weakref.WeakKeyDictionary[Team, _Workers] = weakref.WeakKeyDictionary()
 
 
 class Gossip(torch.optim.Optimizer):
@@ -124,11 +104,12 @@ class Gossip(torch.optim.Optimizer):
         self.every, self._steps, self._waits = every, 0, mode != "asynchronous"
         self._graph = graph if isinstance(graph, str) else list(graph)
         self._options: dict[str, Any] = {"mode": mode, **graph_options}
-        self._weights = _Weights(optimizer, model)
-        self._is_alone = False
+        self._weights = Weights(optimizer, model)
 
-        self.team = (team or _default_team()).split(0)
-        """The workers that are alive, as far as this one knows."""
+        parent = team or _default_team()
+        if parent not in _workers_of:
+            _workers_of[parent] = _Workers(parent)
+        self._workers = _workers_of[parent]
         self._first_size = self.team.num_pes
         shapes = self.team.all_gather_object([tuple(tensor.shape) for tensor in self._weights.all()])
         if (other := next((rank for rank, theirs in enumerate(shapes) if theirs != shapes[0]), None)) is not None:
@@ -136,17 +117,36 @@ class Gossip(torch.optim.Optimizer):
         for tensor in self._weights.all():
             self.team.broadcast(tensor)
         self._adopt(self._new_segment(self.team))
+        self._index = len(self._workers.optimizers)
+        self._workers.optimizers.append(weakref.ref(self))
 
     def __getattr__(self, name: str) -> Any:
         if name == "optimizer":
             raise AttributeError(name)
         return getattr(self.optimizer, name)
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in _FORWARDED:
+            setattr(self.optimizer, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if name in _FORWARDED:
+            delattr(self.optimizer, name)
+        else:
+            super().__delattr__(name)
+
     def __repr__(self) -> str:
         return f"Gossip({self.optimizer!r})"
 
     def __getstate__(self) -> dict[str, Any]:
         raise TypeError("a Gossip cannot be pickled or copied: save its state_dict()")
+
+    @property
+    def team(self) -> Team:
+        """The workers that are alive, as far as this one knows."""
+        return self._workers.team
 
     @property
     def segment(self) -> Segment:
@@ -179,13 +179,8 @@ class Gossip(torch.optim.Optimizer):
         return loss
 
     def _gossip(self) -> None:
-        if not self._is_alone and self.team._native.has_failed_member:
-            try:
-                self._meet(wants_average=False)
-            except Mismatch:
-                # A living worker has left without `average`, so training is at its end. This one does the rest alone.
-                self._is_alone = True
-        if self._is_alone:
+        self._workers.mend()
+        if self._workers.is_alone or not self._has_neighbours:
             return
         with self._placement.holding(self._weights.averaged()):
             if self._waits:
@@ -201,36 +196,12 @@ class Gossip(torch.optim.Optimizer):
 
         Buffers of integers become the first worker's. Training may go on afterwards.
         """
-        while not self._meet(wants_average=True):
+        while not self._workers.meet(self._index):
             pass
 
-    def _meet(self, wants_average: bool) -> bool:
-        """Makes a new graph of the living, and averages if they all want to. Returns whether they did.
-
-        A death can fail a call on some workers only. So nothing changes until a `shrink` has found none.
-        """
-        # Neighbours that are still training must not wait for this worker.
-        self.segment.close()
-        team = self.team.shrink()
-        while True:
-            with contextlib.suppress(PeerFailed):
-                segment = self._new_segment(team)
-                does_average = all(team.all_gather_object(wants_average))
-                changes = self._mean(team, segment) if does_average else []
-            survivors = team.shrink()
-            if survivors.num_pes == team.num_pes:
-                break
-            team = survivors
-        self.team = team
-        with torch.no_grad():
-            for tensor, value in changes:
-                tensor.copy_(value)
-        self._adopt(segment)
-        return does_average
-
-    def _mean(self, team: Team, segment: Segment) -> list[tuple[Tensor, Tensor]]:
+    def _mean(self, team: Team) -> list[tuple[Tensor, Tensor]]:
         """Each weight, and the value that it is to get."""
-        dtype, changes = torch.as_tensor(segment.vector).dtype, []
+        dtype, changes = torch.as_tensor(self.segment.vector).dtype, []
         for tensor in self._weights.averaged():
             mean = tensor.detach().to(torch.promote_types(tensor.dtype, dtype), copy=True)
             team.all_reduce(mean, "avg")
@@ -245,13 +216,17 @@ class Gossip(torch.optim.Optimizer):
         tensors = self._weights.averaged()
         is_double = any(tensor.dtype in (torch.float64, torch.complex128) for tensor in tensors)
         device = next((tensor.device for tensor in tensors if not tensor.is_cpu), None)
-        length = sum(_padded(_real_count(tensor)) for tensor in tensors)
+        length = self._weights.vector_len()
         # Ranks that the user has named mean nothing among the survivors of a death.
         names_ranks = not isinstance(self._graph, str) or self._graph in ("parameter_server", "one_to_all")
         graph = "halton" if names_ranks and team.num_pes < self._first_size else self._graph
         return team.gossip(length, "float64" if is_double else "float32", graph, device=device, **self._options)
 
-    def _adopt(self, segment: Segment) -> None:
-        self._placement = _Placement(segment, self._weights.averaged())
+    def _adopt(self, segment: Segment | None) -> None:
+        """There is no segment if another worker has dropped its optimizer."""
+        self._has_neighbours = segment is not None
+        if segment is None:
+            return
+        self._placement = Placement(segment, self._weights.averaged())
         with self._placement.holding(self._weights.averaged()):
             pass

@@ -9,9 +9,14 @@ import torch
 import torch.distributed as dist
 
 from .._futures import COMPLETION_THREAD, Future
+from ..errors import Timeout
 
 DRIVE_SECONDS = 0.02
 """Bounded, since a hook other than DDP's may mean its call to outlast the backward pass."""
+
+
+class _Timeout(Timeout, RuntimeError):
+    """Scripts for gloo catch `RuntimeError`."""
 
 
 class Work(dist.Work):
@@ -23,7 +28,10 @@ class Work(dist.Work):
 
     def wait(self, timeout: timedelta = timedelta(0)) -> bool:
         if self._future is not None:
-            self._future.result(timeout.total_seconds() or None)
+            try:
+                self._future.result(timeout.total_seconds() or None)
+            except TimeoutError as error:
+                raise _Timeout(*error.args) from None
         return True
 
     def is_completed(self) -> bool:
@@ -47,8 +55,10 @@ class Work(dist.Work):
         return self._source_rank()
 
     def get_future(self) -> torch.futures.Future[Any]:
-        ended: torch.futures.Future[Any] = torch.futures.Future()
         future, tensors = self._future, self._tensors
+        # With its devices, torch orders what callbacks compute before the stream of whoever waits.
+        devices: list[Any] = list({tensor.device for tensor in tensors if not tensor.is_cpu})
+        ended: torch.futures.Future[Any] = torch.futures.Future(devices=devices)
 
         def give(_: object) -> list[torch.Tensor]:
             if future is not None:

@@ -164,6 +164,16 @@ def sparse(group):
     return data.to_dense().tolist()
 
 
+def short_and_uneven_forms(group):
+    direct, data = group or dist.group.WORLD, torch.arange(6.0).view(2, 3) + RANK
+    direct.allreduce(total := data.clone()).wait()
+    direct.broadcast(last := data.clone(), LAST).wait()
+    direct.allgather(everyone := [data.clone() for _ in range(SIZE)], data).wait()
+    blocks = [torch.full((rank + 1,), RANK + rank) for rank in range(SIZE)]
+    dist.reduce_scatter(mine := blocks[RANK].clone(), blocks, group=group)
+    return [tensor.tolist() for tensor in (total, last, *everyone, mine)]
+
+
 def subgroup(backend):
     members = sorted({0, LAST})
     group = dist.new_group(members, backend=backend)
@@ -192,6 +202,7 @@ for call, dtype, shape in cases:
     torch.testing.assert_close(ours, theirs, check_device=False, msg=lambda text, at=where: f"{at}: {text}", **exact)
 
 assert objects(GLOO) == objects(None)
+assert short_and_uneven_forms(GLOO) == short_and_uneven_forms(None)
 assert sparse(GLOO) == sparse(None)
 assert subgroup("gloo") == subgroup("lamellar")
 # gloo's threads can abort the exit, unless its group has been dropped.
