@@ -27,7 +27,7 @@ struct Arguments {
     /// Where to start, as the file names it; Matrix Market counts from 1
     #[arg(long, value_name = "VERTEX", allow_negative_numbers = true)]
     source: String,
-    /// A Matrix Market file or an edge list, plain or gzipped; - is standard input
+    /// A Matrix Market file or an edge list, plain or compressed; - is standard input
     file: PathBuf,
 }
 

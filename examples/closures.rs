@@ -26,7 +26,7 @@ async fn main(world: World) -> lamellar::Result<()> {
         numbers.iter().skip(cx.my_pe()).step_by(cx.num_pes()).sum()
     });
     let sum: u64 = world.spawn_all(sum_share).await?.iter().sum();
-    assert_eq!(sum, numbers.iter().sum());
+    assert_eq!(sum, numbers.iter().sum::<u64>());
     println!("the shares add up to {sum}");
 
     // A closure can send closures of its own, await them, and pass their errors on.

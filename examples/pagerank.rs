@@ -36,7 +36,7 @@ struct Arguments {
     /// How many vertices to print
     #[arg(long, default_value_t = 10)]
     top: usize,
-    /// A Matrix Market file or an edge list, plain or gzipped; - is standard input
+    /// A Matrix Market file or an edge list, plain or compressed; - is standard input
     file: PathBuf,
 }
 

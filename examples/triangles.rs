@@ -22,7 +22,7 @@ const LISTS_PER_BATCH: usize = 1024;
 #[derive(Parser)]
 #[command(name = "triangles")]
 struct Arguments {
-    /// A Matrix Market file or an edge list, plain or gzipped; - is standard input
+    /// A Matrix Market file or an edge list, plain or compressed; - is standard input
     file: PathBuf,
 }
 

@@ -44,10 +44,14 @@ extern crate self as lamellar;
 
 mod agreement;
 pub mod array;
+mod bag;
 pub mod gossip;
+pub mod io;
 pub mod map;
+mod team_ext;
 
 pub use array::{BuiltinOp, DistArray, Distribution};
+pub use bag::DistBag;
 pub use lamellae;
 #[doc(hidden)]
 pub use lamellar_core::__private;
@@ -59,7 +63,8 @@ pub use lamellar_core::{
     at_caller, sim, stats, time,
 };
 pub use lamellar_macros::{am, main, remote, test};
-pub use map::DistMap;
+pub use map::{DistDisjointSet, DistMap, DistSet};
+pub use team_ext::TeamExt;
 
 /// Runs the guide's programs.
 #[cfg(doctest)]
@@ -76,7 +81,8 @@ pub mod op {
 /// What nearly every program uses. It leaves out [`Result`], which would shadow the standard one.
 pub mod prelude {
     pub use crate::{
-        ActiveMessage, Actor, ActorContext, ActorGroup, AmContext, Darc, DistArray, DistMap,
-        Distribution, OneSidedMemoryRegion, SharedMemoryRegion, Team, World, am, op, remote,
+        ActiveMessage, Actor, ActorContext, ActorGroup, AmContext, Darc, DistArray, DistBag,
+        DistDisjointSet, DistMap, DistSet, Distribution, OneSidedMemoryRegion, SharedMemoryRegion,
+        Team, TeamExt, World, am, op, remote,
     };
 }

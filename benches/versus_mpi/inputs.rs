@@ -4,12 +4,17 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use crate::Outcome;
+use crate::{Outcome, zipf};
 
 const GENOME_BASES: usize = 10_000_000;
 const READS: usize = 700_000;
 const READ_BASES: usize = 150;
 const BASES_PER_ERROR: usize = 100;
+
+const TEXT_LINES: usize = 1_330_000;
+const VOCABULARY: usize = 200_000;
+const ORDERS: usize = 2_300_000;
+const CITIES: usize = 10_000;
 
 const VERTEX_BITS: u32 = 17;
 const EDGES: usize = 16 << VERTEX_BITS;
@@ -56,4 +61,34 @@ pub fn write_kronecker_graph(path: &Path, scale: usize) -> Outcome<usize> {
     }
     file.flush()?;
     Ok(names[0])
+}
+
+/// Writes lines of words with Zipf's frequencies.
+pub fn write_text(path: &Path, scale: usize) -> Outcome<()> {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut word = || String::from_iter((0..random.usize(2..12)).map(|_| random.lowercase()));
+    let words = Vec::from_iter((0..VOCABULARY).map(|_| word()));
+    let mut file = BufWriter::new(File::create(path)?);
+    for _ in 0..TEXT_LINES * scale {
+        let line = [(); 10].map(|()| &*words[zipf::draw(&mut random, VOCABULARY)]);
+        writeln!(file, "{}", line.join(" "))?;
+    }
+    Ok(file.flush()?)
+}
+
+/// Writes orders as CSV. One in ten has a quoted cell.
+pub fn write_orders(path: &Path, scale: usize) -> Outcome<()> {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut file = BufWriter::new(File::create(path)?);
+    writeln!(file, "id,day,city,note,price")?;
+    for id in 0..ORDERS * scale {
+        let (day, city) = (random.u8(10..29), zipf::draw(&mut random, CITIES));
+        let note = if id % 10 == 0 { "\"late, and dented\"" } else { "on time" };
+        writeln!(
+            file,
+            "{id},2024-02-{day},city {city},{note},{}",
+            f64::from(random.u32(..99_999)) / 100.0
+        )?;
+    }
+    Ok(file.flush()?)
 }

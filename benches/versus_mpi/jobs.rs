@@ -1,6 +1,8 @@
 //! The time and the memory of whole irregular jobs on two PEs, at one and ten times their usual size.
 
-use std::fs;
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -20,6 +22,9 @@ const SIZES: [(usize, usize); 2] = [(1, 3), (10, 1)];
 
 enum Work {
     Kmers,
+    Words,
+    Sort,
+    Groups,
     /// An example on a graph, and its options. `HUB` stands for the likeliest vertex.
     Graph(&'static str, &'static str),
     /// A case of this program, and the one that it is measured beside.
@@ -28,8 +33,11 @@ enum Work {
 }
 
 /// Each job's name, and the ratios to its rival that it must and aims to keep.
-const JOBS: [(&str, Work, Option<[f64; 2]>); 9] = [
+const JOBS: [(&str, Work, Option<[f64; 2]>); 12] = [
     ("`kmer_count`", Work::Kmers, Some([0.45, 0.25])),
+    ("`word_count`", Work::Words, Some([0.6, 0.5])),
+    ("`sort_lines`", Work::Sort, Some([1.0, 0.5])),
+    ("`group_by`", Work::Groups, Some([1.5, 1.0])),
     ("`bfs`, Kronecker graph", Work::Graph("bfs", "--source HUB"), None),
     ("`pagerank`, Kronecker graph", Work::Graph("pagerank", "--max-iterations 20"), None),
     ("map of integers", Work::Merges("map_integers", "plain_integers"), Some([0.8, 0.4])),
@@ -114,6 +122,59 @@ fn count_kmers(folder: &Path, program: &str, reads: &str) -> Outcome<Pair> {
     Ok((ours, Some(theirs)))
 }
 
+/// Makes this program the rival of `word_count`, on the file that it names.
+pub const WORDS_VARIABLE: &str = "VERSUS_MPI_WORDS";
+
+pub fn count_words_on_one_thread(path: &str) -> Outcome<()> {
+    let (mut file, mut line) = (BufReader::new(File::open(path)?), String::new());
+    let mut counts = HashMap::<String, u64>::new();
+    while file.read_line(&mut line)? > 0 {
+        for word in line.split_whitespace() {
+            match counts.get_mut(word) {
+                Some(count) => *count += 1,
+                None => drop(counts.insert(word.to_owned(), 1)),
+            }
+        }
+        line.clear();
+    }
+    println!("words {}\ndistinct {}", counts.values().sum::<u64>(), counts.len());
+    Ok(())
+}
+
+fn if_same(ours: Run, theirs: Run, is_same: bool) -> Outcome<Pair> {
+    if is_same { Ok((ours, Some(theirs))) } else { Err("a rival's answer differs".into()) }
+}
+
+fn count_words(folder: &Path, program: &str, input: &str) -> Outcome<Pair> {
+    let setting = format!("{WORDS_VARIABLE}={input}");
+    let theirs = run(folder, 1, &["env", &setting, text(&std::env::current_exe()?)?])?;
+    let ours = run(folder, PES, &[program, "--top=0", input])?;
+    let is_same = ours.output == theirs.output;
+    if_same(ours, theirs, is_same)
+}
+
+fn sort_lines(folder: &Path, program: &str, input: &str) -> Outcome<Pair> {
+    let (our_file, their_file) = (format!("{input}.ours"), format!("{input}.theirs"));
+    let sort = ["env", "LC_ALL=C", "sort", "--parallel=2", "-S4G", "-o", &their_file, input];
+    let theirs = run(folder, 1, &sort)?;
+    let ours = run(folder, PES, &[program, "--output", &our_file, input])?;
+    if_same(ours, theirs, fs::read(our_file)? == fs::read(their_file)?)
+}
+
+fn sum_groups(folder: &Path, program: &str, input: &str) -> Outcome<Pair> {
+    let sums =
+        format!("SELECT city, round(sum(price), 2) FROM read_csv('{input}') GROUP BY 1 ORDER BY 1");
+    let theirs =
+        run(folder, 1, &["duckdb", "-list", "-noheader", "-c", &format!("SET threads=2; {sums}")])?;
+    let ours = run(folder, PES, &[program, "--key=city", "--sum=price", input])?;
+    let rows = |run: &Run, separator| {
+        let rows = run.output.lines().filter_map(|row| row.split_once(separator));
+        Vec::from_iter(rows.map(|(city, sum)| (city.to_owned(), sum.parse::<f64>())))
+    };
+    let is_same = !ours.output.is_empty() && rows(&ours, ',') == rows(&theirs, '|');
+    if_same(ours, theirs, is_same)
+}
+
 fn launch(work: &Work, scale: usize, launches: usize) -> Outcome<Vec<Pair>> {
     let folder = tempfile::tempdir_in(SCRATCH)?;
     let (folder, input) = (folder.path(), folder.path().join("input.txt"));
@@ -123,6 +184,21 @@ fn launch(work: &Work, scale: usize, launches: usize) -> Outcome<Vec<Pair>> {
             inputs::write_reads(&input, scale)?;
             let program = build_example("kmer_count")?;
             repeat(&|| count_kmers(folder, text(&program)?, text(&input)?))
+        }
+        Work::Words => {
+            inputs::write_text(&input, scale)?;
+            let program = build_example("word_count")?;
+            repeat(&|| count_words(folder, text(&program)?, text(&input)?))
+        }
+        Work::Sort => {
+            inputs::write_text(&input, scale)?;
+            let program = build_example("sort_lines")?;
+            repeat(&|| sort_lines(folder, text(&program)?, text(&input)?))
+        }
+        Work::Groups => {
+            inputs::write_orders(&input, scale)?;
+            let program = build_example("group_by")?;
+            repeat(&|| sum_groups(folder, text(&program)?, text(&input)?))
         }
         Work::Graph(name, options) => {
             let hub = inputs::write_kronecker_graph(&input, scale)?.to_string();
@@ -164,7 +240,9 @@ pub fn measure(is_wanted: &dyn Fn(&str) -> bool) -> Outcome<Vec<String>> {
             };
             let rival = match work {
                 Work::Kmers => "KMC 3",
-                Work::Merges(..) => "`HashMap`",
+                Work::Words | Work::Merges(..) => "`HashMap`",
+                Work::Sort => "GNU `sort`",
+                Work::Groups => "DuckDB",
                 _ => "",
             };
             let cells = [

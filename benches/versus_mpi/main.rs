@@ -39,6 +39,9 @@ fn main() -> ExitCode {
     if let Ok(case) = env::var(launch::CASE_VARIABLE) {
         return World::builder().run(move |world| rows::run_case(world, case.clone()));
     }
+    if let Ok(path) = env::var(jobs::WORDS_VARIABLE) {
+        return exit_code(jobs::count_words_on_one_thread(&path));
+    }
     let words: Vec<_> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
     let updates_docs = env::args().any(|word| word == "--update-docs");
@@ -48,6 +51,10 @@ fn main() -> ExitCode {
         let is_whole = all.len() == ROWS.len() + build_cost::ROWS.len();
         if updates_docs && is_whole { report::update_docs(&all) } else { Ok(()) }
     });
+    exit_code(outcome)
+}
+
+fn exit_code(outcome: Outcome<()>) -> ExitCode {
     outcome.map_or_else(
         |error| {
             eprintln!("{error}");

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
-use lamellar::World;
+use lamellar::{ErrorKind, World};
 
 use crate::command_line;
 
@@ -22,14 +22,19 @@ pub async fn run<A: Parser, F: Future<Output = Result<String, Failure>>>(
         Err(code) => return code,
     };
     let failure: Failure = match working.await {
-        Ok(report) if speaks => match writeln!(io::stdout(), "{report}") {
+        Ok(report) if speaks && !report.is_empty() => match writeln!(io::stdout(), "{report}") {
             Ok(()) => return ExitCode::SUCCESS,
             Err(error) => format!("standard output: {error}").into(),
         },
-        // PE 0 may know nothing of an error of the runtime.
-        Err(failure) if speaks || failure.is::<lamellar::Error>() => failure,
+        Err(failure) if speaks || !is_on_every_pe(&failure) => failure,
         _ => return ExitCode::SUCCESS,
     };
     eprintln!("{}: {failure}", A::command().get_name());
     ExitCode::FAILURE
+}
+
+/// The examples agree on errors in their input. PE 0 may know nothing of another error of the runtime.
+fn is_on_every_pe(failure: &Failure) -> bool {
+    let kind = failure.downcast_ref::<lamellar::Error>().map(lamellar::Error::kind);
+    matches!(kind, None | Some(ErrorKind::Io | ErrorKind::InvalidData))
 }

@@ -10,7 +10,8 @@ use crate::{fields, input};
 
 /// A line that is not blank.
 pub struct Line {
-    number: u64,
+    /// From 1.
+    pub number: u64,
     /// Without its line end.
     pub text: String,
 }
@@ -36,7 +37,7 @@ pub struct Text {
 }
 
 impl Text {
-    /// Opens a plain or gzipped file, or standard input for `-`.
+    /// Opens a plain or compressed file, or standard input for `-`.
     pub fn open(path: &Path) -> io::Result<Self> {
         let (source, _) = input::open(path)?;
         Ok(Self { source, count: 0, unread: None })

@@ -10,6 +10,10 @@ use common::text::{Line, Text};
 
 use crate::model::Row;
 
+const ROW_NAME_HEADINGS: [&str; 5] = ["", "unnamed: 0", "id", "index", "row"];
+/// Fewer consecutive numbers may be chance.
+const SHORTEST_COUNT: usize = 8;
+
 /// Returns rows of one length, at least two of each class.
 pub fn read(path: &Path) -> Result<Vec<Row>, Failure> {
     let (mut input, mut lines) = (Text::open(path)?, Vec::new());
@@ -23,7 +27,9 @@ pub fn read(path: &Path) -> Result<Vec<Row>, Failure> {
     let (headings, body) = lines.split_at(start);
     // Files that were joined repeat their headings.
     let body = body.iter().filter(|line| headings.iter().all(|heading| heading.text != line.text));
-    let rows = body.map(|line| layout.row(line).map_err(|cause| line.error(cause)));
+    let body = Vec::from_iter(body);
+    let skipped = usize::from(layout.has_row_names(headings.last(), &body)?);
+    let rows = body.iter().map(|line| layout.row(line, skipped).map_err(|cause| line.error(cause)));
     let rows = rows.collect::<Result<Vec<_>, _>>()?;
     let positive = rows.iter().filter(|row| row.label).count();
     if positive.min(rows.len() - positive) < 2 {
@@ -46,14 +52,18 @@ impl Layout {
     fn of(lines: &[Line]) -> Result<Self, Failure> {
         let rows_by = |separator| {
             let rows = lines.iter().filter_map(|line| cells(line, separator).ok());
-            rows.filter(|row| row.len() > 1 && numbers_in(&row[..row.len() - 1]) > 0).collect()
+            // Spaces also pad other separators, and part the words of titles.
+            let least = |row: &[String]| if separator == fields::SPACE { row.len() - 1 } else { 1 };
+            rows.filter(|row| row.len() > 1 && numbers_in(&row[..row.len() - 1]) >= least(row))
+                .collect()
         };
-        // Commas go last, since they may be decimal marks.
-        let mut readings: [(char, Vec<_>); 3] = ['\t', ';', ','].map(|by| (by, rows_by(by)));
+        // Commas go late, since they may be decimal marks.
+        let mut readings: [(char, Vec<_>); 4] =
+            ['\t', ';', ',', fields::SPACE].map(|by| (by, rows_by(by)));
         readings.sort_by_key(|(_, rows)| Reverse(rows.len()));
         let [(separator, mut rows), ..] = readings;
         let width = *commonest(rows.iter().map(Vec::len)).first().ok_or(
-            "no rows of numbers with a label last, separated by commas, semicolons or tabs",
+            "no rows of numbers with a label last, separated by commas, semicolons, tabs or spaces",
         )?;
         rows.retain(|row| row.len() == width);
         let features = rows.iter().flat_map(|row| &row[..width - 1]);
@@ -77,13 +87,34 @@ impl Layout {
         (numbers + 1 >= self.width || lacks_label) && !counts_from(0) && !counts_from(1)
     }
 
-    fn row(&self, line: &Line) -> Result<Row, String> {
+    /// pandas and R write a column of row names first, with no heading. It is no feature.
+    fn has_row_names(&self, header: Option<&Line>, body: &[&Line]) -> Result<bool, Failure> {
+        let header = header.and_then(|line| cells(line, self.separator).ok()).unwrap_or_default();
+        let names_rows = |name: &String| ROW_NAME_HEADINGS.contains(&name.to_lowercase().as_str());
+        let is_first = |line: &Line, number: usize| {
+            cells(line, self.separator).is_ok_and(|row| row.first() == Some(&number.to_string()))
+        };
+        let counts_from = |first| (first..).zip(body).all(|(number, line)| is_first(line, number));
+        if self.width > 2 && header.len() == self.width && names_rows(&header[0]) {
+            return Ok(true);
+        }
+        if self.width == 2 || body.len() < SHORTEST_COUNT || !(counts_from(0) || counts_from(1)) {
+            return Ok(false);
+        }
+        if header.len() + 1 == self.width {
+            return Ok(true);
+        }
+        Err("the first column counts the rows: head it `id` to leave it out, or move it to keep it"
+            .into())
+    }
+
+    fn row(&self, line: &Line, skipped: usize) -> Result<Row, String> {
         let cells = cells(line, self.separator)?;
         if cells.len() != self.width {
             return Err(format!("{} fields, where most rows have {}", cells.len(), self.width));
         }
         let (label, features) = (&cells[self.width - 1], &cells[..self.width - 1]);
-        let features = (1..).zip(features).map(|(column, cell)| {
+        let features = (1..).zip(features).skip(skipped).map(|(column, cell)| {
             self.feature(cell).map_err(|cause| format!("column {column}: {cell:?} {cause}"))
         });
         let features = features.collect::<Result<_, _>>()?;

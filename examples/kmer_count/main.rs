@@ -1,4 +1,4 @@
-//! Counts the canonical k-mers of FASTA or FASTQ files, plain or gzipped.
+//! Counts the canonical k-mers of FASTA or FASTQ files, plain or compressed.
 //!
 //! ```text
 //! LAMELLAR_PES=4 cargo run --release --example kmer_count -- examples/data/lambda_NC_001416.fa
@@ -48,7 +48,7 @@ struct Arguments {
     /// so it cannot be a pipe.
     #[arg(long, value_name = "COUNT")]
     median_below: Option<u64>,
-    /// FASTA or FASTQ, plain or gzipped; - is standard input
+    /// FASTA or FASTQ, plain or compressed; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 }

@@ -8,7 +8,7 @@ use common::input;
 use common::lines::Lines;
 use serde::{Deserialize, Serialize};
 
-const FASTA_COMMENT: u8 = b';';
+const FASTA_COMMENTS: [u8; 2] = *b";#";
 /// A position past the end of any file.
 pub const END: u64 = u64::MAX;
 
@@ -24,13 +24,13 @@ impl Format {
         if lines.peek()? == Some(b'@') {
             return Ok(Self::Fastq);
         }
-        while lines.peek()? == Some(FASTA_COMMENT) {
+        while lines.peek()?.is_some_and(|first| FASTA_COMMENTS.contains(&first)) {
             lines.skip()?;
         }
         match lines.peek()? {
             None | Some(b'>') => Ok(Self::Fasta),
             Some(other) => Err(io::Error::other(format!(
-                "not FASTA or FASTQ, plain or gzipped: \
+                "not FASTA or FASTQ, plain or compressed: \
                  it starts with '{}' rather than '>' or '@'",
                 other.escape_ascii()
             ))),
@@ -110,7 +110,7 @@ impl Records {
             }
             match first {
                 _ if self.sequence.len() >= most => break,
-                FASTA_COMMENT => self.lines.skip()?,
+                _ if FASTA_COMMENTS.contains(&first) => self.lines.skip()?,
                 _ => _ = self.append_letters()?,
             }
         }

@@ -102,7 +102,7 @@ struct RegularFile {
     /// Any PE can open this. Unlike a `PathBuf`, it can travel even if it is not UTF-8.
     path: OsString,
     format: Format,
-    /// Its length, unless it is gzipped or in UTF-16.
+    /// Its length, unless it is compressed or in UTF-16.
     plain_length: Option<u64>,
 }
 

@@ -53,6 +53,11 @@ impl<K: Hash + Eq, V> LocalEntries<'_, K, V> {
         with_len(len, entries.map(|(key, value)| (&*key, value)))
     }
 
+    /// Takes all of them, in no particular order.
+    pub fn drain(&mut self) -> impl Iterator<Item = (K, V)> + use<K, V> {
+        Vec::from_iter(self.tables.iter_mut().map(|table| table.take())).into_iter().flatten()
+    }
+
     /// Removes the entries for which `keep` gives `false`.
     pub fn retain(&mut self, mut keep: impl FnMut(&K, &mut V) -> bool) {
         for table in &mut self.tables {

@@ -1,9 +1,13 @@
-//! A hash map whose entries are spread over the PEs of a team.
+//! Containers whose keys are spread over the PEs of a team.
 
+mod disjoint_set;
 mod hash;
+mod key;
 mod local;
+mod set;
 mod shard;
 mod table;
+mod top;
 
 use std::fmt;
 use std::future::poll_fn;
@@ -16,10 +20,13 @@ use lamellar_core::support::{FirstError, container};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+pub use disjoint_set::DistDisjointSet;
+pub use key::IntoKey;
 pub use local::LocalEntries;
+pub use set::DistSet;
 use shard::{Detail, INSERT, MERGE, Merge, RESTORE, Request, Response, Shard};
 
-use crate::{ActorGroup, Result, Team, Value, at_caller};
+use crate::{ActorGroup, Error, Result, Team, Value, at_caller};
 
 /// A hash map in which each key lives on one PE of a team, its [owner](Self::owner).
 ///
@@ -36,7 +43,7 @@ use crate::{ActorGroup, Result, Team, Value, at_caller};
 ///     let words = "to be or not to be".split(' ');
 ///     counts.batch_merge(words.map(|word| (word.to_owned(), 1))).await?;
 ///     world.barrier().await?;
-///     assert_eq!(counts.get("be".to_owned()).await?, Some(2 * world.num_pes()));
+///     assert_eq!(counts.get("be").await?, Some(2 * world.num_pes()));
 ///     assert_eq!(counts.len().await?, 4);
 ///     Ok(())
 /// }
@@ -92,14 +99,14 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
 
     /// A copy of the value of `key`.
     #[track_caller]
-    pub fn get(&self, key: K) -> impl Future<Output = Result<Option<V>>> + Send {
-        at_caller(self.ask(key, Request::Get))
+    pub fn get(&self, key: impl IntoKey<K>) -> impl Future<Output = Result<Option<V>>> + Send {
+        at_caller(self.ask(key.into_key(), Request::Get))
     }
 
     /// Removes `key`, and gives the value that it had.
     #[track_caller]
-    pub fn remove(&self, key: K) -> impl Future<Output = Result<Option<V>>> + Send {
-        at_caller(self.ask(key, Request::Remove))
+    pub fn remove(&self, key: impl IntoKey<K>) -> impl Future<Output = Result<Option<V>>> + Send {
+        at_caller(self.ask(key.into_key(), Request::Remove))
     }
 
     /// Sets the value of each key. Its memory does not grow with their number.
@@ -118,6 +125,24 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
         entries: impl IntoIterator<Item = (K, V), IntoIter: Send>,
     ) -> impl Future<Output = Result<()>> + Send {
         self.update_all(entries.into_iter(), MERGE)
+    }
+
+    /// As [`batch_insert`](Self::batch_insert), up to the first entry that is an error, which it gives.
+    #[track_caller]
+    pub fn try_batch_insert<E: From<Error> + Send>(
+        &self,
+        entries: impl IntoIterator<Item = Result<(K, V), E>, IntoIter: Send>,
+    ) -> impl Future<Output = Result<(), E>> + Send {
+        at_caller(self.try_update_all(entries.into_iter(), INSERT))
+    }
+
+    /// As [`batch_merge`](Self::batch_merge), up to the first entry that is an error, which it gives.
+    #[track_caller]
+    pub fn try_batch_merge<E: From<Error> + Send>(
+        &self,
+        entries: impl IntoIterator<Item = Result<(K, V), E>, IntoIter: Send>,
+    ) -> impl Future<Output = Result<(), E>> + Send {
+        at_caller(self.try_update_all(entries.into_iter(), MERGE))
     }
 
     /// A copy of the value of each key, in the order of the keys.
@@ -208,6 +233,27 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
         })
     }
 
+    /// Takes the entries that this PE owns, in no particular order.
+    #[track_caller]
+    pub fn drain_local(&self) -> impl Future<Output = Result<Vec<(K, V)>>> + Send {
+        self.with_local(|entries| entries.drain().collect())
+    }
+
+    /// The `k` entries with the highest `score`, from the highest down, and by key where scores are
+    /// equal. It includes every member's earlier updates. Collective, and must end before the team's
+    /// next collective begins.
+    #[track_caller]
+    pub fn top_k<S: Value + Ord>(
+        &self,
+        k: usize,
+        score: impl FnMut(&K, &V) -> S + Send,
+    ) -> impl Future<Output = Result<Vec<(K, V)>>> + Send
+    where
+        K: Ord + Clone,
+    {
+        at_caller(top::top_k(self, k, score))
+    }
+
     /// The shard that has `key`, and the `request` for it, which is made from its hash.
     #[inline]
     fn address(
@@ -240,6 +286,17 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
             (shard, ((hash, kind), key, value))
         });
         container::update_all(&self.shards, updates)
+    }
+
+    async fn try_update_all<E: From<Error> + Send>(
+        &self,
+        entries: impl Iterator<Item = Result<(K, V), E>> + Send,
+        kind: u8,
+    ) -> Result<(), E> {
+        let mut read = Ok(());
+        let entries = entries.map_while(|entry| entry.map_err(|error| read = Err(error)).ok());
+        let updated = self.update_all(entries.fuse(), kind).await;
+        read.and(updated.map_err(E::from))
     }
 
     /// Sends the requests and passes each response to `take`.

@@ -49,6 +49,10 @@ impl<K, V> Table<K, V> {
         Self { groups: vec![Group::default()], entries: Vec::new(), hashes: Vec::new() }
     }
 
+    pub(super) fn take(&mut self) -> Vec<(K, V)> {
+        std::mem::replace(self, Self::new()).entries
+    }
+
     pub(super) fn entries(&self) -> &[(K, V)] {
         &self.entries
     }

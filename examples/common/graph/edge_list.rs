@@ -7,6 +7,7 @@
 //! Programs that it would mislead can ask for it.
 
 use super::Edge;
+use super::other_formats::OtherFormats;
 use crate::fields::{SPACE, is_integer, is_missing, separator_of, split, vertex_name};
 use crate::program::Failure;
 use crate::text::{Line, Text};
@@ -38,16 +39,29 @@ pub struct EdgeList {
     waiting: Option<Edge>,
     has_named_vertex: bool,
     has_weight: bool,
+    other_formats: OtherFormats,
     /// The first row, if it was taken for an edge only for want of a sign that it is a header.
     pub doubtful: Option<Edge>,
 }
 
 impl EdgeList {
     pub fn next_edge(&mut self, lines: &mut Text) -> Result<Option<Edge>, Failure> {
+        let edge = self.read_edge(lines).map_err(|failure| self.other_formats.explain(failure))?;
+        if edge.is_none() {
+            self.other_formats.check_end()?;
+        }
+        Ok(edge)
+    }
+
+    fn read_edge(&mut self, lines: &mut Text) -> Result<Option<Edge>, Failure> {
         if let Some(edge) = self.waiting.take() {
             return Ok(Some(edge));
         }
-        while let Some(line) = lines.next_data()? {
+        while let Some(line) = lines.next_line()? {
+            self.other_formats.check(&line)?;
+            if line.is_comment() {
+                continue;
+            }
             let row = Row::new(line, self.separator)?;
             if row.fields.is_empty() {
                 continue;

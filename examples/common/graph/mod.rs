@@ -6,6 +6,7 @@
 
 mod edge_list;
 mod matrix_market;
+mod other_formats;
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};

@@ -40,6 +40,12 @@ pub enum ErrorKind {
     NoQuorum,
     /// A handler returned an `Err`, and nobody awaited its output.
     HandlerFailed,
+    /// A file could not be read or written.
+    Io,
+    /// A file's contents are not what the program reads.
+    InvalidData,
+    /// An error of the program's own.
+    Other,
 }
 
 /// A failure, with a message that names its cause. It can travel in messages and replies.
@@ -184,6 +190,17 @@ impl Serialize for Error {
 impl<'de> Deserialize<'de> for Error {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Encoded::deserialize(deserializer)?.into_error().map_err(de::Error::custom)
+    }
+}
+
+impl From<std::io::Error> for Error {
+    #[cold]
+    fn from(error: std::io::Error) -> Self {
+        let is_invalid = error.kind() == std::io::ErrorKind::InvalidData;
+        Self::new(
+            if is_invalid { ErrorKind::InvalidData } else { ErrorKind::Io },
+            error.to_string(),
+        )
     }
 }
 

@@ -10,7 +10,15 @@ fn dialects_give_the_same_model() {
     assert!(expected.starts_with("rows 40\nfeatures 3\n"), "{expected}");
     let labelled = |no, yes| plain.replace(",0\n", no).replace(",1\n", yes);
     let quoted = |line: &str| format!("\"{}\"\n", line.replace(',', "\",\"").replace('.', ","));
+    let numbered = |first| {
+        String::from_iter((first..).zip(plain.lines()).map(|(n, row)| format!("{n},{row}\n")))
+    };
+    train(1, "", &numbered(1)).expect_failure(&["counts the rows"]);
     for table in [
+        format!(",x,y,z,label\n{}", numbered(0)),
+        format!("\"\",x,y,z,label\n{}", numbered(7)),
+        format!("x y z label\n{}", numbered(1).replace(',', " ")),
+        plain.replace(',', "  "),
         format!("40,3,sick,well\n{plain}"),
         format!("Trial 7; \"final\",,,\n\n,,,\nx,y,z,label\n# a note\n{plain}x,y,z,label\n"),
         format!("0,1,2,3\n{plain}"),

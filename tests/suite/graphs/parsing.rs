@@ -98,7 +98,13 @@ fn errors_name_the_line_once() {
         ("1,2\n2,NaN\n", "line 2", "missing"),
         ("1,2\n#N/A,2\n", "line 2", "missing"),
         ("0 1 1 0 1\n", "line 1", "too many fields"),
-        ("1 2\n\0\n", "line 2", "binary"),
+        ("1 2\n\0\n", "binary", "binary"),
+        ("c roads\np sp 2 1\na 1 2 7\n", "line 2", "a DIMACS graph"),
+        ("c made by\nc a road program\np sp 2 1\n", "line 2", "DIMACS"),
+        ("% bip unweighted\n1 1\n", "line 1", "bipartite KONECT"),
+        ("4 5\n2 3 4\n1 3\n1 2 4\n1 3\n", "METIS", "METIS"),
+        ("3 3 001\n2 9 3 9\n1 9 3 9\n1 9 2 9\n", "METIS", "METIS"),
+        ("3 2\n2 3\n1\n1\n", "line 3", "METIS"),
     ];
     let matrices = [
         ("coordinate real", "line 1", "FORMAT FIELD SYMMETRY"),

@@ -54,6 +54,15 @@ fn a_file_that_cannot_be_opened_gives_one_message() {
 }
 
 #[test]
+fn comments_and_padding_count_for_nothing() {
+    let fasta = "# made by an assembler\n>one\nGATTA\n# GATTACA\nCAGGC\n";
+    for content in [fasta.into(), [gzip(fasta), vec![0; 20]].concat()] {
+        let output = kmer_count(3, 5).arg(file_with(&content).path()).run().expect_success();
+        assert!(output.starts_with("total 6\n"), "{output}");
+    }
+}
+
+#[test]
 fn a_damaged_file_gives_one_message() {
     let (text, zipped) = (fastq(80), gzip(&fasta(80)));
     let late = format!("{}@b\nACGT\n+\nIIIII\n{text}", text.repeat(20));

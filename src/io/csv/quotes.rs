@@ -1,0 +1,175 @@
+//! Which bytes of a CSV file lie inside quotes, and so where its rows start.
+//!
+//! Counting quotes is not enough: as in the parser, one opens a cell only at that cell's start.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::header::Header;
+use crate::io::input::Bytes;
+use crate::io::piece::Piece;
+use crate::io::{BLOCK, MAX_RECORD, invalid, record_too_long};
+
+/// What the last quote has done.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum State {
+    Outside,
+    Inside,
+    /// It has ended a cell, unless the very next byte is a quote too.
+    Closed,
+}
+
+const STATES: [State; 3] = [State::Outside, State::Inside, State::Closed];
+
+fn ends_cell(byte: u8, delimiter: u8) -> bool {
+    byte == delimiter || byte == b'\n' || byte == b'\r'
+}
+
+struct Scanner {
+    state: State,
+    delimiter: u8,
+    previous: u8,
+    offset: u64,
+    /// The offset of the last quote that has opened a cell.
+    opening: u64,
+    /// That of the first cell that goes on after its closing quote.
+    misquoted: Option<u64>,
+}
+
+impl Scanner {
+    fn new(state: State, delimiter: u8, previous: u8, offset: u64) -> Self {
+        Self { state, delimiter, previous, offset, opening: offset, misquoted: None }
+    }
+
+    fn scan(&mut self, bytes: &[u8]) {
+        if self.previous == b'"' {
+            self.check_after_quote(bytes.first());
+        }
+        for at in memchr::memchr_iter(b'"', bytes) {
+            let previous = at.checked_sub(1).map_or(self.previous, |before| bytes[before]);
+            self.state = match self.state {
+                State::Inside => State::Closed,
+                State::Closed if previous == b'"' => State::Inside,
+                _ if ends_cell(previous, self.delimiter) => {
+                    self.opening = self.offset + at as u64;
+                    State::Inside
+                }
+                _ => State::Outside,
+            };
+            self.check_after_quote(bytes.get(at + 1));
+        }
+        self.previous = *bytes.last().unwrap_or(&self.previous);
+        self.offset += bytes.len() as u64;
+    }
+
+    fn check_after_quote(&mut self, next: Option<&u8>) {
+        let is_text = |&byte: &u8| !ends_cell(byte, self.delimiter) && !b"\" ".contains(&byte);
+        if self.state == State::Closed && next.is_some_and(is_text) {
+            self.misquoted.get_or_insert(self.opening);
+        }
+    }
+}
+
+/// The byte before `bytes`, and a reader of them.
+fn open_after(piece: &Piece, bytes: Range<u64>) -> io::Result<(u8, BufReader<Bytes>)> {
+    let mut reader = BufReader::with_capacity(BLOCK, piece.open_part(bytes.start - 1..bytes.end)?);
+    let mut previous = [0];
+    reader.read_exact(&mut previous)?;
+    Ok((previous[0], reader))
+}
+
+/// The state after some bytes, for each state before them.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Transition([State; 3]);
+
+impl Transition {
+    pub(super) const IDENTITY: Self = Self(STATES);
+
+    pub(super) fn over(piece: &Piece, header: &Header, part: Range<u64>) -> io::Result<Self> {
+        let before = if part.start <= header.end { [State::Outside; 3] } else { STATES };
+        let start = part.start.max(header.end);
+        if start >= part.end {
+            return Ok(Self(before));
+        }
+        let (previous, mut reader) = open_after(piece, start..part.end)?;
+        let mut scanners = before.map(|it| Scanner::new(it, header.delimiter, previous, start));
+        while let bytes @ [_, ..] = reader.fill_buf()? {
+            scanners.iter_mut().for_each(|scanner| scanner.scan(bytes));
+            let len = bytes.len();
+            reader.consume(len);
+        }
+        Ok(Self(scanners.map(|scanner| scanner.state)))
+    }
+
+    pub(super) fn of(self, before: State) -> State {
+        self.0[before as usize]
+    }
+
+    pub(super) fn then(self, later: Self) -> Self {
+        Self(self.0.map(|state| later.of(state)))
+    }
+}
+
+/// Where the rows are cut between two pieces that meet at `offset`, at which the file is in `state`.
+pub(super) fn next_row(
+    piece: &Piece,
+    header: &Header,
+    offset: u64,
+    state: State,
+) -> io::Result<u64> {
+    if offset <= header.end || offset == piece.len {
+        return Ok(offset.max(header.end));
+    }
+    let (previous, reader) = open_after(piece, offset..piece.len)?;
+    let mut scanner = Scanner::new(state, header.delimiter, previous, offset);
+    for byte in reader.bytes().take(MAX_RECORD) {
+        let byte = byte?;
+        scanner.scan(&[byte]);
+        let ends_row = scanner.state != State::Inside && matches!(byte, b'\n' | b'\r');
+        if ends_row || scanner.offset == piece.len {
+            return Ok(scanner.offset);
+        }
+    }
+    Err(invalid(format!("near byte {offset}, a quote is not closed, or {}", record_too_long())))
+}
+
+/// Whole rows, for the parser. That would take all the rows after a stray quote for one cell.
+pub(super) struct Checked {
+    bytes: Bytes,
+    scanner: Scanner,
+    /// The offset of the first byte.
+    pub(super) start: u64,
+    /// That of the quote that an error is about.
+    pub(super) bad_quote: Option<u64>,
+    /// What has been read for the present row, which leaves out up to a block.
+    row_len: usize,
+}
+
+impl Checked {
+    pub(super) fn new(bytes: Bytes, delimiter: u8, start: u64) -> Self {
+        let scanner = Scanner::new(State::Outside, delimiter, b'\n', start);
+        Self { bytes, scanner, start, bad_quote: None, row_len: 0 }
+    }
+
+    #[inline]
+    pub(super) fn begin_row(&mut self) {
+        self.row_len = 0;
+    }
+}
+
+impl Read for Checked {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let is_too_long = self.row_len >= MAX_RECORD;
+        let count = if is_too_long { 0 } else { self.bytes.read(buffer)? };
+        self.row_len += count;
+        self.scanner.scan(&buffer[..count]);
+        let is_unclosed = count == 0 && self.scanner.state == State::Inside;
+        self.bad_quote = self.scanner.misquoted.or(is_unclosed.then_some(self.scanner.opening));
+        if self.bad_quote.is_some() {
+            return Err(invalid("a cell starts with a quote, but does not end with one"));
+        }
+        if is_too_long { Err(record_too_long()) } else { Ok(count) }
+    }
+}

@@ -1,0 +1,123 @@
+//! Which files there are, and which member reads what.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::piece::{Piece, Share};
+use super::{STANDARD_STREAM, file_error, input};
+use crate::{Error, ErrorKind, Result, Team, TeamExt};
+
+/// About how many bytes of plain text take as long to read as a compressed one.
+const COMPRESSED_WEIGHT: u64 = 4;
+
+/// A file and its length. A path that is not UTF-8 travels only as an `OsString`.
+type File = (OsString, u64);
+
+/// What rank 0 sees.
+#[derive(Serialize, Deserialize)]
+struct Listing {
+    paths: Vec<OsString>,
+    /// Only rank 0 need have these.
+    pipes: Vec<OsString>,
+    files: Vec<File>,
+    can_be_split: Vec<bool>,
+}
+
+impl Listing {
+    fn new(paths: &[OsString]) -> Result<Self> {
+        let is_pipe = |path: &&OsString| {
+            *path == STANDARD_STREAM
+                || fs::metadata(path).is_ok_and(|it| !it.is_file() && !it.is_dir())
+        };
+        let pipes = Vec::from_iter(paths.iter().filter(is_pipe).cloned());
+        let files = list_files(paths, &pipes)?;
+        let mut can_be_split = Vec::new();
+        for (path, len) in &files {
+            let path = Path::new(path);
+            // The files of `/proc` have contents but no length.
+            can_be_split.push(*len > 0 && input::can_be_split(path).map_err(file_error(path))?);
+        }
+        Ok(Self { paths: paths.to_vec(), pipes, files, can_be_split })
+    }
+
+    fn compare(&self, paths: &[OsString]) -> Result<()> {
+        let mismatch = |message| Err(Error::new(ErrorKind::Mismatch, message));
+        if paths != self.paths {
+            return mismatch(format!("it reads {paths:?}, but rank 0 reads {:?}", self.paths));
+        }
+        let files = list_files(paths, &self.pipes)?;
+        let count = files.len().max(self.files.len());
+        let Some(at) = (0..count).find(|&at| files.get(at) != self.files.get(at)) else {
+            return Ok(());
+        };
+        let [mine, first] = [&files, &self.files].map(|files| match files.get(at) {
+            Some((path, len)) => format!("{} of {len} bytes", path.display()),
+            None => "no more files".to_owned(),
+        });
+        mismatch(format!("it sees {mine}, where rank 0 sees {first}"))
+    }
+
+    fn weights(&self) -> impl Iterator<Item = u64> {
+        let factor = |can_be_split| if can_be_split { 1 } else { COMPRESSED_WEIGHT };
+        self.files.iter().zip(&self.can_be_split).map(move |((_, len), &it)| len * factor(it))
+    }
+
+    /// Lays the files end to end, and cuts that evenly. One that cannot be split goes by its middle.
+    fn pieces_of(&self, rank: usize, size: usize) -> Vec<Piece> {
+        let total = u128::from(self.weights().sum::<u64>()) + 1;
+        let [from, to] = [rank, rank + 1].map(|it| (total * it as u128 / size as u128) as u64);
+        let pipes = self.pipes.iter().filter(|_| rank == 0);
+        let mut pieces = Vec::from_iter(pipes.map(|path| Piece::pipe(path.into())));
+        let mut at = 0;
+        for (index, weight) in self.weights().enumerate() {
+            let (path, len) = &self.files[index];
+            let part = from.max(at) - at..to.clamp(at, at + weight) - at;
+            if self.can_be_split[index] && !part.is_empty() {
+                pieces.push(Piece::file(path.into(), *len, Some(part)));
+            } else if !self.can_be_split[index] && (from..to).contains(&(at + weight / 2)) {
+                pieces.push(Piece::file(path.into(), *len, None));
+            }
+            at += weight;
+        }
+        pieces
+    }
+}
+
+fn list_files(paths: &[OsString], pipes: &[OsString]) -> Result<Vec<File>> {
+    let mut files = Vec::new();
+    for path in paths.iter().filter(|path| !pipes.contains(path)) {
+        add_files(path.into(), &mut files)?;
+    }
+    Ok(files)
+}
+
+fn add_files(path: PathBuf, files: &mut Vec<File>) -> Result<()> {
+    let metadata = fs::metadata(&path).map_err(file_error(&path))?;
+    if metadata.is_file() {
+        files.push((path.into(), metadata.len()));
+        return Ok(());
+    }
+    let names = fs::read_dir(&path).and_then(|all| all.map(|it| Ok(it?.file_name())).collect());
+    let mut names: Vec<_> = names.map_err(file_error(&path))?;
+    names.retain(|name| !name.as_encoded_bytes().starts_with(b"."));
+    names.sort();
+    names.iter().try_for_each(|name| add_files(path.join(name), files))
+}
+
+pub(super) fn owned(paths: impl IntoIterator<Item: AsRef<Path>>) -> Vec<OsString> {
+    paths.into_iter().map(|path| path.as_ref().into()).collect()
+}
+
+/// This member's share of `paths`. Collective.
+pub(super) async fn share(team: &Team, paths: Vec<OsString>) -> Result<Share> {
+    let (rank, size) = (team.my_pe(), team.num_pes());
+    let listing = team.broadcast_value(0, (rank == 0).then(|| Listing::new(&paths))).await??;
+    team.agree(if rank == 0 { Ok(()) } else { listing.compare(&paths) }).await?;
+    let pieces = listing.pieces_of(rank, size);
+    let reader = if pieces.is_empty() { size } else { rank };
+    let first_reader = team.all_reduce_value(reader, usize::min).await?;
+    Ok(Share::new(pieces, rank == first_reader))
+}

@@ -1,0 +1,133 @@
+//! Collectives for jobs on data.
+
+use std::cmp::Ordering;
+use std::error::Error as StdError;
+use std::io;
+
+use crate::agreement::agree;
+use crate::{DistBag, Error, ErrorKind, Result, Team, Value, at_caller, op};
+
+/// A member ends up with about one part in this many over an even share, at worst.
+const OVERSAMPLING: usize = 16;
+
+/// Collectives for jobs on data. Each takes several steps, so it must end before the team's next
+/// collective begins.
+pub trait TeamExt: sealed::AsTeam {
+    /// Gives each member its own value if every `result` is `Ok`. Collective.
+    ///
+    /// # Errors
+    /// Otherwise every member gets the error of the lowest rank that has one.
+    #[track_caller]
+    fn agree<T: Send>(
+        &self,
+        result: Result<T, impl Into<Box<dyn StdError + Send + Sync>>>,
+    ) -> impl Future<Output = Result<T>> + Send {
+        let result = result.map_err(|error| into_error(error.into()));
+        let outcome = result.as_ref().map(|_| None).map_err(Error::clone);
+        let agreed = agree(self.as_team(), "calls", "`agree`".to_owned(), outcome);
+        async move { agreed.await.and(result) }
+    }
+
+    /// Sends each row to the rank that `owner` gives. Returns those for this member, by the ranks
+    /// that sent them and then in their order. Only a row need fit in a message. Collective.
+    ///
+    /// # Errors
+    /// Fails on every member if a rank is not in the team, or a row cannot travel.
+    #[track_caller]
+    fn shuffle<T: Value>(
+        &self,
+        rows: impl IntoIterator<Item = T, IntoIter: Send>,
+        mut owner: impl FnMut(&T) -> usize + Send,
+    ) -> impl Future<Output = Result<Vec<T>>> + Send {
+        let (team, rows) = (self.as_team(), rows.into_iter());
+        at_caller(async move {
+            let bag = DistBag::new(team).await?;
+            team.agree(bag.batch_push_to(rows.map(move |row| (owner(&row), row))).await).await?;
+            bag.drain_local().await
+        })
+    }
+
+    /// Sorts all members' rows, and gives each a run of about the same length, in rank order. Equal
+    /// rows keep their order, and may span members. Collective.
+    ///
+    /// # Errors
+    /// Fails on every member if a row cannot travel.
+    #[track_caller]
+    fn sort_by<T: Value + Clone>(
+        &self,
+        rows: impl IntoIterator<Item = T>,
+        compare: impl FnMut(&T, &T) -> Ordering + Send,
+    ) -> impl Future<Output = Result<Vec<T>>> + Send {
+        at_caller(sample_sort(self.as_team(), Vec::from_iter(rows), compare))
+    }
+
+    /// As [`sort_by`](Self::sort_by). It calls `key` for each comparison.
+    ///
+    /// # Errors
+    /// As for `sort_by`.
+    #[track_caller]
+    fn sort_by_key<T: Value + Clone, K: Ord>(
+        &self,
+        rows: impl IntoIterator<Item = T>,
+        mut key: impl FnMut(&T) -> K + Send,
+    ) -> impl Future<Output = Result<Vec<T>>> + Send {
+        self.sort_by(rows, move |a, b| key(a).cmp(&key(b)))
+    }
+}
+
+impl TeamExt for Team {}
+
+mod sealed {
+    pub trait AsTeam {
+        fn as_team(&self) -> &crate::Team;
+    }
+
+    impl AsTeam for crate::Team {
+        fn as_team(&self) -> &Self {
+            self
+        }
+    }
+}
+
+fn into_error(error: Box<dyn StdError + Send + Sync>) -> Error {
+    match error.downcast::<Error>().map_err(|error| error.downcast::<io::Error>()) {
+        Ok(error) => *error,
+        Err(Ok(error)) => (*error).into(),
+        Err(Err(error)) => Error::new(ErrorKind::Other, error.to_string()),
+    }
+}
+
+/// Rank 0 chooses splitters from evenly spaced samples. Their places tell equal rows apart.
+async fn sample_sort<T: Value + Clone>(
+    team: &Team,
+    mut rows: Vec<T>,
+    mut compare: impl FnMut(&T, &T) -> Ordering + Send,
+) -> Result<Vec<T>> {
+    let (me, size, len) = (team.my_pe(), team.num_pes(), rows.len());
+    rows.sort_by(&mut compare);
+    // One spacing for all members, so that each sample stands for as many rows as any other.
+    let total = team.all_reduce_value(len, op::Sum).await?;
+    let spacing = (total / (OVERSAMPLING * size * size)).max(1);
+    let samples = Vec::from_iter((0..len).step_by(spacing).map(|at| (rows[at].clone(), me, at)));
+    let mut samples = team.shuffle(samples, |_| 0).await?;
+    samples.sort_by(|a, b| compare(&a.0, &b.0));
+    let chosen = (1..size).filter_map(|rank| samples.get(rank * samples.len() / size).cloned());
+    let chosen = (me == 0).then_some(Vec::from_iter(chosen));
+    let splitters = team.broadcast_value(0, chosen).await?;
+
+    let rows_before = |(splitter, rank, at): (T, usize, usize)| match me.cmp(&rank) {
+        Ordering::Less => rows.partition_point(|row| compare(row, &splitter).is_le()),
+        Ordering::Equal => at,
+        Ordering::Greater => rows.partition_point(|row| compare(row, &splitter).is_lt()),
+    };
+    let ends = Vec::from_iter(splitters.into_iter().map(rows_before));
+    let mut sent = 0;
+    let owner = |_: &T| {
+        sent += 1;
+        ends.partition_point(|&end| end < sent)
+    };
+    let mut mine = team.shuffle(rows, owner).await?;
+    // The stable sort merges runs that are already in order.
+    mine.sort_by(compare);
+    Ok(mine)
+}

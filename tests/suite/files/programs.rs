@@ -1,0 +1,65 @@
+use std::fs::{self, File};
+use std::process::Command;
+
+use fastrand::Rng;
+use tempfile::NamedTempFile;
+
+use crate::support::Job;
+
+const PES: [usize; 4] = [1, 2, 3, 7];
+
+fn file_of(contents: impl AsRef<[u8]>) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, contents).unwrap();
+    file
+}
+
+#[test]
+fn word_count_reads_files_and_standard_input() {
+    let file = file_of("to be, or\r\nnot\u{a0}to be,\n\nto");
+    for pes in PES {
+        let job = Job::example("word_count", pes).arg("--top=3").arg(file.path()).arg("-");
+        let output = job.stdin(File::open(&file).unwrap()).run().expect_success();
+        assert_eq!(output, "words 14\ndistinct 4\n6 to\n4 be,\n2 not\n");
+    }
+    let outcome = Job::example("word_count", 3).arg("missing").run().expect_failure(&["missing"]);
+    assert_eq!(outcome.stderr.matches("No such file").count(), 1);
+}
+
+#[test]
+fn sort_lines_agrees_with_sort() {
+    let mut rng = Rng::with_seed(3);
+    for (pes, len) in PES.into_iter().zip([0, 9, 30_000, 5000]) {
+        let bytes = Vec::from_iter((0..len).map(|_| b"\n\r\0\xffaaaaab"[rng.usize(..10)]));
+        let file = file_of([b"a", &bytes[..]].concat());
+        let expected = Command::new("sort").env("LC_ALL", "C").arg(file.path()).output().unwrap();
+        let job = Job::example("sort_lines", pes).arg("--output").arg(file.path()).arg(file.path());
+        assert_eq!(job.run().expect_success(), "");
+        assert_eq!(fs::read(&file).unwrap(), expected.stdout);
+    }
+}
+
+#[test]
+fn group_by_sums_exactly_and_escapes_formulas() {
+    let rows = "\"Oslo, N\",0.1\n=CMD(),-2\nRome,\n Rome ,0.2\n".repeat(1000);
+    let file = file_of(format!("City,Price\n{rows}Bern,0.1\nBern,0.2\n"));
+    for pes in PES {
+        let job =
+            Job::example("group_by", pes).arg("--key=city").arg("--sum=price").arg(file.path());
+        assert_eq!(
+            job.run().expect_success(),
+            "'=CMD(),-2000\nBern,0.3\n\"Oslo, N\",100\nRome,200\n"
+        );
+    }
+}
+
+#[test]
+fn components_counts_isolated_vertices() {
+    let edges = file_of("1 2\n2 3\n7 7\n4 5\n3 1\n");
+    let matrix = file_of("%%MatrixMarket matrix coordinate pattern general\n9 9 2\n1 2\n2 3\n");
+    for pes in PES {
+        let output = |file: &NamedTempFile| Job::example("components", pes).arg(file.path()).run();
+        assert_eq!(output(&edges).expect_success(), "components 3\nlargest 3\n");
+        assert_eq!(output(&matrix).expect_success(), "components 7\nlargest 3\n");
+    }
+}
