@@ -11,6 +11,7 @@ use clap::Parser;
 use common::program::{self, Failure};
 use lamellar::io;
 use lamellar::prelude::*;
+use serde_bytes::ByteBuf;
 
 /// Sorts lines by their bytes, as `LC_ALL=C sort` does. They must fit in the PEs' memory.
 #[derive(Parser)]
@@ -38,7 +39,9 @@ async fn sort(team: &Team, Arguments { output, paths }: Arguments) -> Result<Str
 }
 
 /// With the first bytes beside it, most comparisons need not fetch the line.
-fn with_prefix(line: Vec<u8>) -> (u64, Vec<u8>) {
-    let prefix = std::array::from_fn(|at| line.get(at).copied().unwrap_or(0));
-    (u64::from_be_bytes(prefix), line)
+fn with_prefix(line: Vec<u8>) -> ([u64; 3], ByteBuf) {
+    let (mut prefix, len) = ([[0; 8]; 3], line.len().min(24));
+    prefix.as_flattened_mut()[..len].copy_from_slice(&line[..len]);
+    // Inside a tuple, a plain vector would travel byte by byte.
+    (prefix.map(u64::from_be_bytes), line.into())
 }
