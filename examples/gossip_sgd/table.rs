@@ -69,6 +69,12 @@ impl Layout {
         let features = rows.iter().flat_map(|row| &row[..width - 1]);
         let marks = features.filter_map(|cell| cell.chars().rfind(|mark| ".,".contains(*mark)));
         let decimal_mark = commonest(marks).first().copied().unwrap_or('.');
+        let features = rows.iter().flat_map(|row| &row[..width - 1]);
+        let mut with_comma =
+            features.filter_map(|cell| cell.trim_start_matches('-').split_once(','));
+        if decimal_mark == ',' && with_comma.all(|(whole, rest)| whole != "0" && rest.len() == 3) {
+            return Err("the commas in its numbers may group thousands or start decimals".into());
+        }
         let mut classes = commonest(rows.iter().map(|row| class(&row[width - 1])));
         classes.truncate(2);
         Ok(Self { separator, width, decimal_mark, classes })
@@ -82,7 +88,8 @@ impl Layout {
         if self.classes.contains(&class(last)) {
             return numbers > 0 && cells.len().abs_diff(self.width) <= 1;
         }
-        let counts_from = |first| (first..).zip(features).all(|(n, cell)| *cell == format!("{n}"));
+        let named = features.strip_prefix(&[String::new()]).unwrap_or(features);
+        let counts_from = |first| (first..).zip(named).all(|(n, cell)| *cell == format!("{n}"));
         let lacks_label = numbers > 1 && numbers_in(&cells) + 1 == self.width;
         (numbers + 1 >= self.width || lacks_label) && !counts_from(0) && !counts_from(1)
     }

@@ -12,6 +12,8 @@ pub(super) type Bytes = Box<dyn Read + Send>;
 /// Enough to tell the formats apart.
 const HEAD: u64 = 512;
 
+const UTF32_MARK: [u8; 4] = [0xff, 0xfe, 0, 0];
+
 #[derive(Clone, Copy)]
 pub(super) enum Compression {
     Gzip,
@@ -70,7 +72,7 @@ impl Input {
             bytes = decompress(compression, bytes)?;
         }
         let head = if is_text { peek(&mut bytes)? } else { Vec::new() };
-        if is_utf16(&head) {
+        if is_utf16(&head) && !head.starts_with(&UTF32_MARK) {
             return Ok(Self { bytes: from_utf16(bytes)?, is_plain: false });
         }
         match head[..] {
@@ -78,7 +80,7 @@ impl Input {
                 Err(invalid("a zip archive or a workbook, where text should be"))
             }
             _ if head.contains(&0) => Err(invalid(
-                "binary data, where text should be (or UTF-16 with no byte-order mark)",
+                "binary data, where text should be (or UTF-32, or UTF-16 with no byte-order mark)",
             )),
             _ => Ok(Self { bytes, is_plain: compression.is_none() }),
         }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::piece::{Piece, Share};
-use super::{STANDARD_STREAM, file_error, input};
+use super::{file_error, input, is_descriptor, refusal};
 use crate::{Error, ErrorKind, Result, Team, TeamExt};
 
 /// About how many bytes of plain text take as long to read as a compressed one.
@@ -29,7 +29,7 @@ struct Listing {
 impl Listing {
     fn new(paths: &[OsString]) -> Result<Self> {
         let is_pipe = |path: &&OsString| {
-            *path == STANDARD_STREAM
+            is_descriptor(path.as_ref())
                 || fs::metadata(path).is_ok_and(|it| !it.is_file() && !it.is_dir())
         };
         let pipes = Vec::from_iter(paths.iter().filter(is_pipe).cloned());
@@ -50,7 +50,11 @@ impl Listing {
         }
         let files = list_files(paths, &self.pipes)?;
         let count = files.len().max(self.files.len());
-        let Some(at) = (0..count).find(|&at| files.get(at) != self.files.get(at)) else {
+        let differs = |&at: &usize| match (files.get(at), self.files.get(at)) {
+            (Some(mine), Some(first)) => mine != first && !has_grown(first, mine),
+            _ => true,
+        };
+        let Some(at) = (0..count).find(differs) else {
             return Ok(());
         };
         let [mine, first] = [&files, &self.files].map(|files| match files.get(at) {
@@ -86,6 +90,13 @@ impl Listing {
     }
 }
 
+/// As a log does that is being written, between two members' looks at it.
+fn has_grown(earlier: &File, later: &File) -> bool {
+    let modified = fs::metadata(&later.0).and_then(|it| it.modified());
+    let is_recent = modified.is_ok_and(|time| time.elapsed().unwrap_or_default().as_secs() < 60);
+    later.0 == earlier.0 && later.1 > earlier.1 && is_recent
+}
+
 fn list_files(paths: &[OsString], pipes: &[OsString]) -> Result<Vec<File>> {
     let mut files = Vec::new();
     for path in paths.iter().filter(|path| !pipes.contains(path)) {
@@ -99,6 +110,9 @@ fn add_files(path: PathBuf, files: &mut Vec<File>) -> Result<()> {
     if metadata.is_file() {
         files.push((path.into(), metadata.len()));
         return Ok(());
+    }
+    if !metadata.is_dir() {
+        return Err(refusal(format!("{}: a pipe or a device in a folder", path.display())));
     }
     let names = fs::read_dir(&path).and_then(|all| all.map(|it| Ok(it?.file_name())).collect());
     let mut names: Vec<_> = names.map_err(file_error(&path))?;

@@ -66,6 +66,12 @@ const STANDARD_STREAM: &str = "-";
 /// The bytes of one read or write.
 const BLOCK: usize = 256 << 10;
 
+/// Whether `path` names a descriptor, and so means something else to each process.
+fn is_descriptor(path: &Path) -> bool {
+    let names = ["/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
+    path == Path::new(STANDARD_STREAM) || names.iter().any(|name| path.starts_with(name))
+}
+
 fn invalid(cause: impl Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
 }

@@ -7,6 +7,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::input::{self, Bytes, Input};
 use super::progress::Progress;
 use super::{BLOCK, error_at, file_error, invalid};
@@ -20,6 +22,7 @@ pub(super) struct Piece {
     pub(super) part: Option<Range<u64>>,
     is_pipe: bool,
     progress: Option<Arc<Progress>>,
+    line_counter: Mutex<Option<LineCounter>>,
 }
 
 impl Piece {
@@ -28,7 +31,7 @@ impl Piece {
     }
 
     pub(super) fn file(path: PathBuf, len: u64, part: Option<Range<u64>>) -> Self {
-        Self { path, len, part, is_pipe: false, progress: None }
+        Self { path, len, part, is_pipe: false, progress: None, line_counter: Mutex::new(None) }
     }
 
     pub(super) fn open_whole(&self, is_text: bool) -> io::Result<Bytes> {
@@ -67,14 +70,31 @@ impl Piece {
 
     /// A member does not know how many lines lie before its piece, so they are counted for an error.
     fn line_at(&self, offset: u64) -> io::Result<u64> {
-        let (mut line, mut previous) = (1, 0);
-        for byte in BufReader::with_capacity(BLOCK, Input::open(&self.path)?.take(offset)).bytes() {
+        let mut kept = self.line_counter.lock();
+        let counter = match kept.take().filter(|counter| counter.offset <= offset) {
+            Some(counter) => kept.insert(counter),
+            None => {
+                let text = BufReader::with_capacity(BLOCK, Input::open(&self.path)?);
+                kept.insert(LineCounter { text, offset: 0, line: 1, previous: 0 })
+            }
+        };
+        for byte in counter.text.by_ref().take(offset - counter.offset).bytes() {
             let byte = byte?;
-            line += u64::from(byte == b'\r' || (byte == b'\n' && previous != b'\r'));
-            previous = byte;
+            counter.line +=
+                u64::from(byte == b'\r' || (byte == b'\n' && counter.previous != b'\r'));
+            counter.previous = byte;
+            counter.offset += 1;
         }
-        Ok(line)
+        Ok(counter.line)
     }
+}
+
+/// It is kept, since a program that skips bad records may meet many.
+struct LineCounter {
+    text: BufReader<Input>,
+    offset: u64,
+    line: u64,
+    previous: u8,
 }
 
 struct Exactly(io::Take<File>);

@@ -3,11 +3,12 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::process;
 use std::time::SystemTime;
 
-use super::{BLOCK, STANDARD_STREAM, file_error, refusal};
+use super::{BLOCK, STANDARD_STREAM, file_error, is_descriptor, refusal};
 use crate::{Error, Result, Team, TeamExt, at_caller, op};
 
 /// Writes every member's `lines` to one file in rank order, each with an LF. Collective.
@@ -100,15 +101,21 @@ impl Target {
     fn of(path: &Path) -> Result<Self> {
         let is_file = fs::metadata(path).ok().is_none_or(|it| it.is_file());
         // `/dev/stdout` may lead to a file, which is not ours to replace.
-        if !is_file || path == Path::new(STANDARD_STREAM) || path.starts_with("/dev/stdout") {
+        if !is_file || is_descriptor(path) {
             return Ok(Self::Stream);
         }
         if path.extension().is_some_and(|it| ["gz", "zst", "bz2", "xz"].iter().any(|e| it == *e)) {
             return Err(refusal(format!("{}: output is not compressed", path.display())));
         }
         // A symbolic link stays, and its file is replaced.
-        let name = fs::canonicalize(path).or_else(|_| std::path::absolute(path));
+        let linked =
+            fs::read_link(path).map_or(path.to_owned(), |to| path.with_file_name("").join(to));
+        let name = fs::canonicalize(path).or_else(|_| std::path::absolute(linked));
         let name = name.map_err(file_error(path))?;
+        // A rename would replace even a file that may not be written.
+        if name.exists() {
+            File::options().write(true).open(&name).map_err(file_error(path))?;
+        }
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         let temporary = name.with_file_name(format!(".lamellar-{}-{time}", process::id()));
         Ok(Self::File { name: name.into(), temporary: temporary.into() })
@@ -136,6 +143,9 @@ impl Temporary {
     fn create(path: PathBuf, replaced: &OsString) -> io::Result<Self> {
         let temporary = Self { file: File::create_new(&path)?, path };
         if let Ok(metadata) = fs::metadata(replaced) {
+            // Only root may give a file away, and others only to their own groups.
+            let _ = fchown(&temporary.file, None, Some(metadata.gid()));
+            let _ = fchown(&temporary.file, Some(metadata.uid()), None);
             temporary.file.set_permissions(metadata.permissions())?;
         }
         Ok(temporary)

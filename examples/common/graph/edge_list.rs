@@ -57,11 +57,8 @@ impl EdgeList {
         if let Some(edge) = self.waiting.take() {
             return Ok(Some(edge));
         }
-        while let Some(line) = lines.next_line()? {
+        while let Some(line) = lines.next_data()? {
             self.other_formats.check(&line)?;
-            if line.is_comment() {
-                continue;
-            }
             let row = Row::new(line, self.separator)?;
             if row.fields.is_empty() {
                 continue;

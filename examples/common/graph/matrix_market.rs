@@ -43,6 +43,7 @@ impl MatrixMarket {
                 lines.unread(line);
                 break;
             }
+            super::other_formats::refuse_bipartite(&line)?;
             let text = line.text.trim_start().to_lowercase();
             if text.starts_with("%%matrixmarket") || text.starts_with("%matrixmarket") {
                 return Self::new(&line, lines).map(Some);

@@ -7,6 +7,15 @@ use crate::text::Line;
 
 const ADVICE: &str = "convert it to an edge list or to Matrix Market";
 
+/// Takes one of the comments with which a file starts.
+pub fn refuse_bipartite(comment: &Line) -> Result<(), Failure> {
+    if comment.text.split_whitespace().take(2).eq(["%", "bip"]) {
+        let cause = "a bipartite KONECT graph, whose two sides use the same numbers";
+        return Err(comment.error(format!("{cause}; give them different names")));
+    }
+    Ok(())
+}
+
 /// Watches the lines of a file that is being read as an edge list.
 #[derive(Default)]
 pub struct OtherFormats {
@@ -21,11 +30,6 @@ impl OtherFormats {
         let mut words = line.text.split_whitespace();
         let is_count = |word: Option<&str>| word.is_some_and(|word| word.parse::<u64>().is_ok());
         match words.next() {
-            Some("%") if !self.has_data && words.next() == Some("bip") => {
-                let cause = "a bipartite KONECT graph, whose two sides use the same numbers";
-                return Err(line.error(format!("{cause}; give them different names")));
-            }
-            _ if line.is_comment() => return Ok(()),
             Some("p")
                 if !is_count(words.next()) && is_count(words.next()) && is_count(words.next()) =>
             {

@@ -48,7 +48,10 @@ impl<'a> Cell<'a> {
     }
 
     fn with_decimal_comma<N: FromStr>(self, text: &str) -> Result<N, Error> {
-        if text.split_once(',').is_some_and(|(whole, rest)| rest.len() == 3 && whole != "0") {
+        if text
+            .split_once(',')
+            .is_some_and(|(whole, rest)| rest.len() == 3 && !["0", "-0"].contains(&whole))
+        {
             return Err(self.error("has a comma that may group thousands or start decimals"));
         }
         let parsed = text.replacen(',', ".", 1).parse();

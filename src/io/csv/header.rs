@@ -130,12 +130,19 @@ impl Header {
         }
     }
 
-    /// As in files that have been joined.
+    /// As in files that have been joined. In a single column, such a row is more likely data.
     #[inline]
     pub(super) fn is_repeated_by(&self, row: &ByteRecord) -> bool {
-        let (text, names) = (row.as_slice(), self.names.as_slice());
-        text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text) == names
-            && row.iter().skip(1).eq(self.names.iter().skip(1))
+        let is_name = |(cell, name): (&[u8], &[u8])| {
+            // The parser sees no quotes behind a byte-order mark.
+            let cell = match cell {
+                [0xef, 0xbb, 0xbf, b'"', cell @ .., b'"']
+                | [0xef, 0xbb, 0xbf, cell @ ..]
+                | cell => cell,
+            };
+            cell.eq_ignore_ascii_case(name)
+        };
+        self.width > 1 && row.len() >= self.width && row.iter().zip(&self.names).all(is_name)
     }
 
     /// With a cell too many or too few, others may be in the wrong column.

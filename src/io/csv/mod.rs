@@ -31,7 +31,8 @@ use crate::{Error, Result, Team, TeamExt, at_caller};
 /// - A number may have spaces around it, and a decimal comma unless three digits follow that.
 ///
 /// # Errors
-/// As for [`lines`](super::lines). The iterator also gives one for a row that is no `T`, and goes on.
+/// As for [`lines`](super::lines). The iterator also gives one for a row that is no `T`, and goes on, or for
+/// a misplaced quote, and ends.
 #[track_caller]
 pub fn csv<T: DeserializeOwned>(
     team: &Team,

@@ -34,18 +34,33 @@ struct Scanner {
     offset: u64,
     /// The offset of the last quote that has opened a cell.
     opening: u64,
-    /// That of the first cell that goes on after its closing quote.
+    /// That of the first cell that has more than spaces after its closing quote, or spaces before its
+    /// opening one.
     misquoted: Option<u64>,
+    /// The last byte that is no space.
+    last_visible: u8,
+    /// Whether nothing but spaces has followed a closing quote so far.
+    awaits_end_of_cell: bool,
 }
 
 impl Scanner {
     fn new(state: State, delimiter: u8, previous: u8, offset: u64) -> Self {
-        Self { state, delimiter, previous, offset, opening: offset, misquoted: None }
+        Self {
+            state,
+            delimiter,
+            previous,
+            offset,
+            opening: offset,
+            misquoted: None,
+            last_visible: previous,
+            awaits_end_of_cell: false,
+        }
     }
 
     fn scan(&mut self, bytes: &[u8]) {
-        if self.previous == b'"' {
-            self.check_after_quote(bytes.first());
+        let last_visible = |bytes: &[u8]| bytes.iter().rfind(|&&byte| byte != b' ').copied();
+        if self.awaits_end_of_cell {
+            self.check_end_of_cell(bytes, self.previous);
         }
         for at in memchr::memchr_iter(b'"', bytes) {
             let previous = at.checked_sub(1).map_or(self.previous, |before| bytes[before]);
@@ -56,17 +71,28 @@ impl Scanner {
                     self.opening = self.offset + at as u64;
                     State::Inside
                 }
-                _ => State::Outside,
+                _ => {
+                    let before = last_visible(&bytes[..at]).unwrap_or(self.last_visible);
+                    if ends_cell(before, self.delimiter) {
+                        self.misquoted.get_or_insert(self.offset + at as u64);
+                    }
+                    State::Outside
+                }
             };
-            self.check_after_quote(bytes.get(at + 1));
+            if self.state == State::Closed {
+                self.check_end_of_cell(&bytes[at + 1..], b'"');
+            }
         }
+        self.last_visible = last_visible(bytes).unwrap_or(self.last_visible);
         self.previous = *bytes.last().unwrap_or(&self.previous);
         self.offset += bytes.len() as u64;
     }
 
-    fn check_after_quote(&mut self, next: Option<&u8>) {
-        let is_text = |&byte: &u8| !ends_cell(byte, self.delimiter) && !b"\" ".contains(&byte);
-        if self.state == State::Closed && next.is_some_and(is_text) {
+    fn check_end_of_cell(&mut self, rest: &[u8], previous: u8) {
+        let next = rest.iter().find(|&&byte| byte != b' ');
+        self.awaits_end_of_cell = next.is_none();
+        let is_doubled = previous == b'"' && rest.first() == Some(&b'"');
+        if !is_doubled && next.is_some_and(|&byte| !ends_cell(byte, self.delimiter)) {
             self.misquoted.get_or_insert(self.opening);
         }
     }
@@ -161,14 +187,21 @@ impl Checked {
 
 impl Read for Checked {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let is_too_long = self.row_len >= MAX_RECORD;
-        let count = if is_too_long { 0 } else { self.bytes.read(buffer)? };
+        let (offset, is_too_long) = (self.scanner.offset, self.row_len >= MAX_RECORD);
+        let stops = is_too_long || self.scanner.misquoted.is_some();
+        let count = if stops { 0 } else { self.bytes.read(buffer)? };
         self.row_len += count;
         self.scanner.scan(&buffer[..count]);
+        // The rows before a bad quote come first.
+        if let Some(bad) = self.scanner.misquoted.filter(|&bad| bad > offset) {
+            return Ok((bad - offset) as usize);
+        }
         let is_unclosed = count == 0 && self.scanner.state == State::Inside;
         self.bad_quote = self.scanner.misquoted.or(is_unclosed.then_some(self.scanner.opening));
         if self.bad_quote.is_some() {
-            return Err(invalid("a cell starts with a quote, but does not end with one"));
+            return Err(invalid(
+                "a cell starts with a quote, but does not end with one, or has a space before it",
+            ));
         }
         if is_too_long { Err(record_too_long()) } else { Ok(count) }
     }

@@ -56,7 +56,7 @@ async fn files_as_people_save_them_read_as_clean_ones(world: World) -> Result<()
         "\u{feff}\"item_name\",price,paid\r\ntea,1.5,TRUE\r\njam,2,",
         "sep=;\nItem Name;PRICE ;Paid\ntea;1,5;true\n;;\n\njam; 2 ;\n",
         "Orders, by price\t\t\n\n\tpaid\tprice\titem_name\n0\tyes\t1.5\ttea\n1\t\t2\tjam\n",
-        "item_name,price,paid\ntea,1.5,1,\n\u{feff}item_name,price,paid\njam,2,,\n",
+        "item_name,price,paid\ntea,1.5,1,\n\u{feff}\"item_name\",Price,paid\njam,\"2\" ,,\n",
     ] {
         assert_eq!(orders(&folder, text).await?, expected, "{text:?}");
     }
@@ -74,6 +74,9 @@ async fn what_is_ambiguous_is_refused_with_its_line(world: World) -> Result<()> 
         ("tea,free", "line 12: \"free\" in the column \"price\" is not a number"),
         ("tea,\"1\r\njam,2", "line 12: a cell starts with a quote"),
         ("\"tea,1\r\n\"jam,2", "line 12: a cell starts with a quote"),
+        ("\"Big pipe,1\r\n12\" pipe,8", "line 12: a cell starts with a quote"),
+        ("tea, \"1\"", "line 12: a cell starts with a quote"),
+        ("tea,free\r\n\"x\"y,1", "line 12: \"free\""),
     ] {
         let text = format!("item_name,price\r\n{}{rows}\r\nend,0\r\n", "good,1\r\n".repeat(10));
         expect_error(orders(&folder, &text).await, ErrorKind::InvalidData, words);

@@ -40,6 +40,16 @@ fn sort_lines_agrees_with_sort() {
 }
 
 #[test]
+fn descriptors_are_streams_even_if_they_lead_to_files() {
+    let (input, log) = (file_of("b\na\n"), file_of("earlier\n"));
+    let redirected = format!("exec \"$@\" 2>>{}", log.path().display());
+    let job = Job::example("sort_lines", 3).arg("--output=/dev/stderr").arg("/dev/stdin");
+    let job = job.under(&["sh", "-c", &redirected, "sh"]).stdin(File::open(&input).unwrap());
+    let outcome = job.run();
+    assert_eq!(fs::read_to_string(&log).unwrap(), "earlier\na\nb\n", "{outcome:#?}");
+}
+
+#[test]
 fn group_by_sums_exactly_and_escapes_formulas() {
     let rows = "\"Oslo, N\",0.1\n=CMD(),-2\nRome,\n Rome ,0.2\n".repeat(1000);
     let file = file_of(format!("City,Price\n{rows}Bern,0.1\nBern,0.2\n"));

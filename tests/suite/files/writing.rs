@@ -21,6 +21,13 @@ async fn a_file_is_replaced_in_rank_order_and_keeps_its_link_and_mode(world: Wor
     assert_eq!(fs::read_to_string(&path)?, expected);
     assert_eq!(fs::metadata(&path)?.permissions().mode() & 0o777, 0o600);
     assert_eq!(fs::read_dir(&folder.path)?.count(), 2);
+
+    world.barrier().await?;
+    if world.my_pe() == 0 {
+        fs::remove_file(&path)?;
+    }
+    io::write_lines(&world, &link, ["new"]).await?;
+    assert_eq!(fs::read_to_string(&path)?, "new\n".repeat(world.num_pes()));
     world.barrier().await
 }
 

@@ -14,7 +14,9 @@ fn dialects_give_the_same_model() {
         String::from_iter((first..).zip(plain.lines()).map(|(n, row)| format!("{n},{row}\n")))
     };
     train(1, "", &numbered(1)).expect_failure(&["counts the rows"]);
+    train(1, "", &"987\t1,234\ta\n1,100\t5\tb\n".repeat(2)).expect_failure(&["group thousands"]);
     for table in [
+        format!(",0,1,2,3\n{}", numbered(0)),
         format!(",x,y,z,label\n{}", numbered(0)),
         format!("\"\",x,y,z,label\n{}", numbered(7)),
         format!("x y z label\n{}", numbered(1).replace(',', " ")),
