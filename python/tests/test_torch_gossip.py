@@ -102,11 +102,15 @@ def test_the_survivors_of_a_death_make_a_new_graph(mode, graph, victim):
         train(model, optimizer, 100)
         assert optimizer.segment.failed_neighbours == []
         optimizer.average()
-        return values_of(model), train(model, torch.optim.SGD(model.parameters(), lr=0), 1)
+        # The batch norm removes a batch's mean, so a small batch can have a large loss with the right weights.
+        inputs = torch.randn(4096, 4)
+        return values_of(model), (model(inputs) - inputs[:, :1]).square().mean().item()
 
     results = lamellar.run(main, 4, keep_going=True)
     assert isinstance(results.pop(victim), lamellar.PeerFailed)
-    assert all((values == results[0][0]).all() and loss < 0.6 for values, loss in results), results
+    for values, loss in results:
+        np.testing.assert_array_equal(values, results[0][0])
+        assert loss < 0.6
 
 
 def test_two_optimizers_mend_together():
