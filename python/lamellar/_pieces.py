@@ -26,7 +26,7 @@ def run_in_pieces(
     steps: list[Step] = []
     if is_collective:
         # Pieces of different wholes could match, so the wholes are compared first.
-        steps.append((job.run(call(buffer.outline(), 0, async_op), async_op), bool))
+        steps.append((job.run(call(buffer.without_bytes(), 0, async_op), async_op), bool))
     for start in range(0, count, step):
         end = min(count, start + step)
         staged.load(end, min(count, end + step))

@@ -15,7 +15,7 @@ use pyo3::prelude::*;
 
 use crate::buffer::{Data, Room};
 use crate::errors::OrRaise;
-use crate::job::{JobState, Manner};
+use crate::job::{CallMode, JobState};
 use crate::memory::{self, Memory};
 use crate::sharing::{self, Revive, Share};
 use crate::team::Team;
@@ -178,7 +178,7 @@ impl Array {
             "uint64" => make::<u64>,
             _ => return Err(PyTypeError::new_err(format!("an array cannot hold {dtype}"))),
         };
-        job.wait(py, Manner::default(), async {
+        job.wait(py, CallMode::default(), async {
             let id = sharing::agree(job, team, format!("an array of {dtype}")).await?;
             let array = make(team, contents).await?;
             let kept = array.clone();
@@ -190,7 +190,7 @@ impl Array {
     }
 
     fn wait(&self, py: Python<'_>, work: Work<'_>) -> PyResult<()> {
-        self.job.wait(py, Manner::default(), work)
+        self.job.wait(py, CallMode::default(), work)
     }
 }
 

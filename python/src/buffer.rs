@@ -30,7 +30,7 @@ pub struct Buffer {
 pub struct Span {
     start: NonNull<u8>,
     count: usize,
-    /// The bytes of the items, except in an [outline](Buffer::outline).
+    /// The bytes of the items, except after [`Buffer::without_bytes`].
     len: usize,
     dtype: &'static DType,
     is_writable: bool,
@@ -168,7 +168,7 @@ impl Buffer {
     /// The `count` items from `at` on, or as many as there are.
     fn piece(this: Bound<'_, Self>, at: usize, count: usize) -> Self {
         let Span { start, count: total, dtype, is_writable, len } = this.get().span;
-        assert_eq!(len, total * dtype.size, "an outline has no pieces");
+        assert_eq!(len, total * dtype.size, "a buffer without bytes has no pieces");
         let (at, count) = (at.min(total), count.min(total.saturating_sub(at)));
         let start = start.as_ptr().wrapping_add(at * dtype.size).cast();
         Self {
@@ -178,7 +178,7 @@ impl Buffer {
     }
 
     /// Has this buffer's type and count, and no bytes. A collective on it only compares the members' calls.
-    fn outline(this: Bound<'_, Self>) -> Self {
+    fn without_bytes(this: Bound<'_, Self>) -> Self {
         Self { span: Span { len: 0, ..this.get().span }, _exporter: Exporter::Whole(this.unbind()) }
     }
 

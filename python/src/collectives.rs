@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 
 use crate::buffer::{Data, Room};
 use crate::dtype::{DType, Reduction};
-use crate::job::{Manner, NOTHING, nothing};
+use crate::job::{CallMode, NOTHING, nothing};
 use crate::memory::Memory;
 use crate::parcel::Parcel;
 use crate::team::{Held, Team};
@@ -18,8 +18,8 @@ type Outcome = PyResult<Py<PyAny>>;
 /// Runs `$call`, in which `$team` is the runtime's team.
 macro_rules! run {
     ($this:ident, $is_background:expr, $is_short:expr, |$team:ident| $call:expr) => {{
-        let (manner, held) = (Manner::new($is_background, $is_short), Held::new($this));
-        $this.get().job.run($this.py(), manner, async move {
+        let (call_mode, held) = (CallMode::new($is_background, $is_short), Held::new($this));
+        $this.get().job.run($this.py(), call_mode, async move {
             let $team = held.get();
             $call
         })
@@ -56,9 +56,9 @@ impl Team {
             let (Ok(root), false) = (root.extract(), self.goes_in_pieces(room)) else {
                 return Ok(None);
             };
-            let manner = Manner::new(false, room.is_short());
+            let call_mode = CallMode::new(false, room.is_short());
             let call = async { collectives::broadcast(&self.team, root, room).await };
-            self.job.wait(data.py(), manner, call).map(Some)
+            self.job.wait(data.py(), call_mode, call).map(Some)
         });
         Ok(done?.is_some())
     }
@@ -69,8 +69,8 @@ impl Team {
             let (Ok(reduction), false) = (reduction, self.goes_in_pieces(room)) else {
                 return Ok(None);
             };
-            let manner = Manner::new(false, room.is_short());
-            self.job.wait(data.py(), manner, all_reduce(&self.team, room, reduction)).map(Some)
+            let call_mode = CallMode::new(false, room.is_short());
+            self.job.wait(data.py(), call_mode, all_reduce(&self.team, room, reduction)).map(Some)
         });
         Ok(done?.is_some())
     }

@@ -11,7 +11,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::errors::OrRaise;
-use crate::job::{JobState, Manner};
+use crate::job::{CallMode, JobState};
 use crate::memory::{self, Memory};
 use crate::sharing;
 use crate::team::Team;
@@ -145,7 +145,7 @@ impl Segment {
         plan: &Plan,
     ) -> PyResult<Self> {
         let (Team { job, team, .. }, arrivals) = (team, Arrivals::default());
-        let segment = job.wait(py, Manner::default(), async {
+        let segment = job.wait(py, CallMode::default(), async {
             sharing::agree(job, team, "a gossip segment".into()).await?;
             Ok(match is_double {
                 false => AnySegment::Single(plan.make(team, len, arrivals.clone()).await?),
@@ -180,7 +180,7 @@ impl Segment {
         to: Option<usize>,
     ) -> PyResult<usize> {
         let (job, segment) = self.open(py)?;
-        job.wait(py, Manner::default(), async {
+        job.wait(py, CallMode::default(), async {
             either!(segment, |it| {
                 it.outgoing_mut(at, len)?;
                 match to {
@@ -195,7 +195,7 @@ impl Segment {
     fn reduce(&mut self, py: Python<'_>) -> PyResult<(usize, usize, usize, bool)> {
         let (job, segment) = self.open(py)?;
         let reduce = async { either!(segment, |it| it.reduce_in_place().await) };
-        let reduced = job.wait(py, Manner::default(), reduce)?;
+        let reduced = job.wait(py, CallMode::default(), reduce)?;
         Ok((reduced.count, reduced.range.start, reduced.range.end, reduced.has_ended))
     }
 
@@ -206,13 +206,13 @@ impl Segment {
 
     fn end(&mut self, py: Python<'_>) -> PyResult<()> {
         let (job, segment) = self.open(py)?;
-        job.wait(py, Manner::default(), async { either!(segment, |it| it.end().await) })
+        job.wait(py, CallMode::default(), async { either!(segment, |it| it.end().await) })
     }
 
     fn wait(&mut self, py: Python<'_>, seconds: Option<f64>) -> PyResult<usize> {
         let ((job, segment), limit) =
             (self.open(py)?, waiting::limit_of(seconds).unwrap_or(Duration::MAX));
-        job.wait(py, Manner::default(), async { either!(segment, |it| it.wait(limit).await) })
+        job.wait(py, CallMode::default(), async { either!(segment, |it| it.wait(limit).await) })
     }
 
     fn close(&mut self) {

@@ -40,14 +40,14 @@ pub struct JobState {
 
 /// How a call is to run.
 #[derive(Clone, Default)]
-pub struct Manner {
+pub struct CallMode {
     pub is_background: bool,
     /// Whether its first poll is quicker than releasing the GIL is worth.
     pub is_short: bool,
     pub partner: Partner,
 }
 
-impl Manner {
+impl CallMode {
     pub fn new(is_background: bool, is_short: bool) -> Self {
         Self { is_background, is_short, partner: Partner::None }
     }
@@ -115,16 +115,16 @@ impl JobState {
     pub fn run<T>(
         self: &Arc<Self>,
         py: Python<'_>,
-        manner: Manner,
+        call_mode: CallMode,
         future: impl Future<Output = Result<T>> + Send + 'static,
     ) -> PyResult<Py<PyAny>>
     where
         T: for<'py> IntoPyObject<'py> + Send + 'static,
     {
-        if manner.is_background {
-            return Operation::begin(py, self, manner, future)?.into_py_any(py);
+        if call_mode.is_background {
+            return Operation::begin(py, self, call_mode, future)?.into_py_any(py);
         }
-        self.wait(py, manner, future)?.into_py_any(py)
+        self.wait(py, call_mode, future)?.into_py_any(py)
     }
 
     /// Waits for `future`, and drops it if a signal handler raises.
@@ -132,20 +132,20 @@ impl JobState {
     pub fn wait<T: Send>(
         &self,
         py: Python<'_>,
-        manner: Manner,
+        call_mode: CallMode,
         future: impl Future<Output = Result<T>> + Send,
     ) -> PyResult<T> {
         self.check_process(py)?;
         self.has_acted.store(true, Relaxed);
         let mut future = pin!(future);
-        if manner.is_short
+        if call_mode.is_short
             && let Poll::Ready(output) = binding::poll_once(&self.world, future.as_mut())
         {
             return output.or_raise(py);
         }
         let mut output = None;
         let stored = poll_fn(|cx| future.as_mut().poll(cx).map(|done| output = Some(done)));
-        let hopeless = self.wait_unless_hopeless(py, manner.partner, pin!(stored))?;
+        let hopeless = self.wait_unless_hopeless(py, call_mode.partner, pin!(stored))?;
         hopeless.map(Err).or(output).expect("one of the two has ended the wait").or_raise(py)
     }
 
@@ -215,9 +215,9 @@ impl Job {
         is_background: bool,
     ) -> PyResult<Py<PyAny>> {
         self.0.check_process(py)?;
-        let (job, manner) = (self.0.clone(), Manner::new(is_background, parcel.is_short()));
+        let (job, call_mode) = (self.0.clone(), CallMode::new(is_background, parcel.is_short()));
         let call = self.0.outgoing.prepare(&self.0, actor, parcel, is_background);
-        self.0.run(py, manner, async move { calls::send(&job, pe, call).await })
+        self.0.run(py, call_mode, async move { calls::send(&job, pe, call).await })
     }
 
     /// Notes that this thread is about to call out. Returns whether another must be started, since the call
@@ -280,7 +280,7 @@ impl Job {
         self.0.check_process(py)?;
         self.set_time_limit(None);
         self.0.inbox.note_program_ended();
-        self.0.wait(py, Manner::default(), binding::shut_down(&self.0.world))
+        self.0.wait(py, CallMode::default(), binding::shut_down(&self.0.world))
     }
 
     /// Leaves at once. `reason` follows this PE's name in the other PEs' errors.

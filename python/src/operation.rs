@@ -20,7 +20,7 @@ use pyo3::prelude::*;
 
 use crate::errors::OrRaise;
 use crate::inbox::OpenOperation;
-use crate::job::{JobState, Manner, Partner};
+use crate::job::{CallMode, JobState, Partner};
 use crate::{place, waiting};
 
 type Output = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
@@ -111,13 +111,13 @@ impl Operation {
     pub fn begin<T: for<'py> IntoPyObject<'py> + Send + 'static>(
         py: Python<'_>,
         job: &Arc<JobState>,
-        manner: Manner,
+        call_mode: CallMode,
         future: impl Future<Output = Result<T>> + Send + 'static,
     ) -> PyResult<Self> {
         job.check_process(py)?;
         let open = OpenOperation::new(&job.inbox);
         // A transfer may be begun long before its partner's, so its time counts only while a thread waits.
-        let is_limited = matches!(manner.partner, Partner::None);
+        let is_limited = matches!(call_mode.partner, Partner::None);
         let limit = if is_limited { *job.time_limit.lock() } else { Duration::MAX };
         let erased = async move {
             let (value, _open) = (timeout(limit, future).await??, open);
@@ -125,9 +125,9 @@ impl Operation {
         };
         let stage = Stage::Running(Box::pin(at_site(place::of_caller(py), erased)));
         let shared = Arc::new(Shared { stage: Mutex::new(stage), pollers: Arc::default() });
-        let _ = if manner.is_short { shared.poll() } else { py.detach(|| shared.poll()) };
+        let _ = if call_mode.is_short { shared.poll() } else { py.detach(|| shared.poll()) };
         let id = job.completions.last_id.fetch_add(1, Relaxed);
-        Ok(Self { id, job: job.clone(), shared, partner: manner.partner })
+        Ok(Self { id, job: job.clone(), shared, partner: call_mode.partner })
     }
 }
 
@@ -158,7 +158,7 @@ impl Operation {
         let partner = if limit.is_none() { self.partner.clone() } else { Partner::None };
 
         self.shared.pollers.0.lock().num_waiters += 1;
-        let has_ended = self.job.wait(py, Manner { partner, ..Manner::default() }, limited);
+        let has_ended = self.job.wait(py, CallMode { partner, ..CallMode::default() }, limited);
         let mut pollers = self.shared.pollers.0.lock();
         pollers.num_waiters -= 1;
         pollers.is_claimed |= matches!(has_ended, Ok(true));

@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 
 use crate::buffer::{Data, Room};
 use crate::errors::OrRaise;
-use crate::job::{JobState, Manner, Partner, nothing};
+use crate::job::{CallMode, JobState, Partner, nothing};
 use crate::memory::{KeptForForks, Memory};
 use crate::sharing::{self, Revive, Share};
 use crate::team::Team;
@@ -106,7 +106,7 @@ impl Region {
         py: Python<'_>,
         access: impl Future<Output = lamellar::Result<T>> + Send,
     ) -> PyResult<T> {
-        self.job.wait(py, Manner::new(false, true), access)
+        self.job.wait(py, CallMode::new(false, true), access)
     }
 
     fn wait_for<T: Scalar>(
@@ -137,8 +137,9 @@ impl Region {
                 None => region.wait_until(at, is_met).await,
             }
         };
-        let manner = Manner { partner: Partner::of(region.team(), writer), ..Manner::default() };
-        self.job.wait(py, manner, met)?.into_py_any(py)
+        let call_mode =
+            CallMode { partner: Partner::of(region.team(), writer), ..CallMode::default() };
+        self.job.wait(py, call_mode, met)?.into_py_any(py)
     }
 }
 
@@ -148,7 +149,7 @@ impl Region {
     #[new]
     fn new(py: Python<'_>, team: &Team, len: usize, description: String) -> PyResult<Self> {
         let Team { job, team, .. } = team;
-        job.wait(py, Manner::default(), async {
+        job.wait(py, CallMode::default(), async {
             let id = sharing::agree(job, team, description).await?;
             let bytes = MemoryRegion::from(SharedMemoryRegion::new(team, len).await?);
             let kept = bytes.clone();
@@ -181,8 +182,13 @@ impl Region {
         data: Data,
         is_background: bool,
     ) -> PyResult<Py<PyAny>> {
-        let (manner, region) = (Manner::new(is_background, data.is_short()), self.bytes.clone());
-        self.job.run(py, manner, async move { region.put(pe, at, data.bytes()).await.map(nothing) })
+        let (call_mode, region) =
+            (CallMode::new(is_background, data.is_short()), self.bytes.clone());
+        self.job.run(
+            py,
+            call_mode,
+            async move { region.put(pe, at, data.bytes()).await.map(nothing) },
+        )
     }
 
     fn get(
@@ -193,9 +199,10 @@ impl Region {
         mut room: Room,
         is_background: bool,
     ) -> PyResult<Py<PyAny>> {
-        let (manner, region) = (Manner::new(is_background, room.is_short()), self.bytes.clone());
+        let (call_mode, region) =
+            (CallMode::new(is_background, room.is_short()), self.bytes.clone());
         let get = async move { region.get_into(pe, at, room.bytes_mut()).await.map(nothing) };
-        self.job.run(py, manner, get)
+        self.job.run(py, call_mode, get)
     }
 
     /// Applies an atomic to the item that `place` gives the PE and position of, and gives its previous value.

@@ -8,7 +8,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 use crate::errors::OrRaise;
-use crate::job::{JobState, Manner};
+use crate::job::{CallMode, JobState};
 use crate::sharing::{self, Revive, Share};
 
 #[pyclass(frozen, module = "lamellar._native")]
@@ -50,7 +50,7 @@ impl Team {
             let share = self.share(&team).await.unwrap_or(Share::NOWHERE);
             Ok(Some(Self::new(self.job.clone(), team, share)))
         };
-        self.job.wait(py, Manner::default(), formed)
+        self.job.wait(py, CallMode::default(), formed)
     }
 
     async fn share(&self, team: &lamellar::Team) -> Result<Share> {
@@ -114,7 +114,7 @@ impl Team {
     }
 
     fn quiesce(&self, py: Python<'_>) -> PyResult<()> {
-        self.job.wait(py, Manner::default(), async { self.team.quiesce().await })
+        self.job.wait(py, CallMode::default(), async { self.team.quiesce().await })
     }
 
     /// In the background, fails the collective that the other members are making.
@@ -123,7 +123,7 @@ impl Team {
         let pe = job.world.my_pe();
         let message = format!("PE {pe} gave bad arguments to a collective: {problem}");
         let error = Error::new(ErrorKind::Mismatch, message).with_pe(pe);
-        job.run(this.py(), Manner::new(true, true), async move {
+        job.run(this.py(), CallMode::new(true, true), async move {
             let _own_error = binding::refuse(team.get(), error).await;
             Ok(())
         })

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 
 use crate::buffer::{Data, Room};
 use crate::errors::OrRaise;
-use crate::job::{Manner, Partner, nothing};
+use crate::job::{CallMode, Partner, nothing};
 use crate::parcel::Parcel;
 use crate::plain;
 use crate::team::{Held, Team};
@@ -87,8 +87,8 @@ fn extract_tag(tag: &Bound<'_, PyAny>) -> PyResult<u64> {
 impl Team {
     /// For a call that needs the member `rank`, or with `None` any.
     #[inline]
-    fn manner_with(&self, rank: Option<usize>, is_background: bool, is_short: bool) -> Manner {
-        Manner { is_background, is_short, partner: Partner::of(&self.team, rank) }
+    fn call_mode_with(&self, rank: Option<usize>, is_background: bool, is_short: bool) -> CallMode {
+        CallMode { is_background, is_short, partner: Partner::of(&self.team, rank) }
     }
 }
 
@@ -103,9 +103,9 @@ impl Team {
     ) -> PyResult<bool> {
         let done = Data::directly(data, |items| {
             let (Ok(pe), Ok(tag)) = (pe.extract(), tag.extract()) else { return Ok(None) };
-            let manner = self.manner_with(Some(pe), false, items.is_short());
+            let call_mode = self.call_mode_with(Some(pe), false, items.is_short());
             let call = async { transfers::send(&self.team, pe, tag, items).await };
-            self.job.wait(data.py(), manner, call).map(Some)
+            self.job.wait(data.py(), call_mode, call).map(Some)
         });
         Ok(done?.is_some())
     }
@@ -118,9 +118,9 @@ impl Team {
     ) -> PyResult<Option<Received>> {
         Room::directly(room, |items| {
             let (Ok(source), Ok(tag)) = (source.extract(), tag.extract()) else { return Ok(None) };
-            let manner = self.manner_with(source, false, items.is_short());
+            let call_mode = self.call_mode_with(source, false, items.is_short());
             let call = async { transfers::receive(&self.team, source, tag, items).await };
-            self.job.wait(room.py(), manner, call).map(|received| Some(received.into()))
+            self.job.wait(room.py(), call_mode, call).map(|received| Some(received.into()))
         })
     }
 
@@ -141,10 +141,10 @@ impl Team {
         #[pyo3(from_py_with = extract_tag)] tag: u64,
         is_background: bool,
     ) -> PyResult<Py<PyAny>> {
-        let manner = this.get().manner_with(Some(pe), is_background, data.is_short());
+        let call_mode = this.get().call_mode_with(Some(pe), is_background, data.is_short());
         let team = Held::new(this);
         let call = async move { transfers::send(team.get(), pe, tag, &data).await.map(nothing) };
-        this.get().job.run(this.py(), manner, call)
+        this.get().job.run(this.py(), call_mode, call)
     }
 
     fn recv(
@@ -154,9 +154,9 @@ impl Team {
         #[pyo3(from_py_with = extract_tag)] tag: u64,
         is_background: bool,
     ) -> PyResult<Py<PyAny>> {
-        let manner = this.get().manner_with(source, is_background, room.is_short());
+        let call_mode = this.get().call_mode_with(source, is_background, room.is_short());
         let team = Held::new(this);
-        this.get().job.run(this.py(), manner, async move {
+        this.get().job.run(this.py(), call_mode, async move {
             transfers::receive(team.get(), source, tag, &mut room).await.map(Received::from)
         })
     }
@@ -168,10 +168,10 @@ impl Team {
         #[pyo3(from_py_with = extract_tag)] tag: u64,
         is_background: bool,
     ) -> PyResult<Py<PyAny>> {
-        let manner = this.get().manner_with(Some(pe), is_background, parcel.is_short());
+        let call_mode = this.get().call_mode_with(Some(pe), is_background, parcel.is_short());
         let team = Held::new(this);
         let call = async move { transfers::send(team.get(), pe, tag, &parcel).await.map(nothing) };
-        this.get().job.run(this.py(), manner, call)
+        this.get().job.run(this.py(), call_mode, call)
     }
 
     /// Gives the pickle, and its sender's rank.
@@ -181,8 +181,9 @@ impl Team {
         #[pyo3(from_py_with = extract_tag)] tag: u64,
         is_background: bool,
     ) -> PyResult<Py<PyAny>> {
-        let (manner, team) = (this.get().manner_with(source, is_background, true), Held::new(this));
-        this.get().job.run(this.py(), manner, async move {
+        let (call_mode, team) =
+            (this.get().call_mode_with(source, is_background, true), Held::new(this));
+        this.get().job.run(this.py(), call_mode, async move {
             let mut parcel = Parcel(vec![0; USUAL_PICKLE]);
             let received =
                 transfers::receive_any_length(team.get(), source, tag, &mut parcel).await?;

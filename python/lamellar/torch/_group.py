@@ -16,7 +16,7 @@ from .._futures import Future
 from .._job import Job, join
 from .._world import World, write_by_line
 from ..errors import Mismatch, PeerFailed
-from ._rendezvous import Meeting
+from ._rendezvous import Rendezvous
 from ._work import Work
 
 BACKEND = "lamellar"
@@ -32,10 +32,10 @@ Part = tuple[Callable[..., Any], Callable[[Any], object]]
 
 def create(options: Any, _: object) -> "ProcessGroup":
     rank, size, seconds = options.group_rank, options.group_size, options.timeout.total_seconds()
-    meeting = Meeting(options.store, rank, size, seconds)
+    rendezvous = Rendezvous(options.store, rank, size, seconds)
     # Waits for the others here, where torch's time limit applies and not the runtime's shorter one.
-    meeting.gather(b"")
-    job = Job(join(None, (rank, size), meeting.gather), {})
+    rendezvous.gather(b"")
+    job = Job(join(None, (rank, size), rendezvous.gather), {})
     job.native.set_time_limit(seconds)
     write_by_line()
     return ProcessGroup(World(job), options.store, options.group_id)
@@ -131,8 +131,7 @@ class ProcessGroup(dist.ProcessGroup):
 
     def barrier(self, opts: Any = None) -> Work:
         # As with gloo, it ends after this rank's earlier collectives.
-        earlier: list[Part] = [(functools.partial(_await, future), _nothing) for future in list(self._unfinished)]
-        return self._run(opts, [], [(self.world.barrier, _nothing), *earlier])
+        return self._run(opts, [], [(self.world.barrier, _nothing), *_waits_for(list(self._unfinished))])
 
     def broadcast(self, tensors: list[Tensor], opts: Any = None) -> Work:
         tensors, root = _listed(tensors), _root(opts)
@@ -266,7 +265,7 @@ class ProcessGroup(dist.ProcessGroup):
 
     def _end_coalescing(self, device: torch.device) -> Work:
         futures, self._coalesced_transfers = [*self._unfinished, *(self._coalesced_transfers or [])], None
-        return self._run(None, [], [(functools.partial(_await, future), _nothing) for future in futures])
+        return self._run(None, [], _waits_for(futures))
 
     def abort(self) -> None:
         self.world._job.abandon("has aborted its process group")
@@ -292,5 +291,8 @@ class ProcessGroup(dist.ProcessGroup):
             self._leaving.join()
 
 
-def _await(future: Future[Any], async_op: bool) -> Any:
-    return future if async_op else future.result()
+def _waits_for(futures: list[Future[Any]]) -> list[Part]:
+    def wait(future: Future[Any], async_op: bool) -> Any:
+        return future if async_op else future.result()
+
+    return [(functools.partial(wait, future), _nothing) for future in futures]

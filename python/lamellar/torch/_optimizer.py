@@ -26,22 +26,22 @@ def _default_team() -> Team:
 
 
 class _Workers:
-    """The living members of a team. Its optimizers mend together, since workers notice a death in different ones."""
+    """The living members of a team. Its optimizers recover together, since any may be first to see a death."""
 
     def __init__(self, parent: Team) -> None:
         self.team = parent.split(0)
         self.optimizers: list[weakref.ref[Gossip]] = []
         self.is_alone = False
 
-    def mend(self) -> None:
+    def recover(self) -> None:
         if not self.is_alone and self.team._native.has_failed_member:
             try:
-                self.meet(None)
+                self.rebuild_graphs(None)
             except Mismatch:
                 # A living worker has left without `average`, so training is at its end. This one does the rest alone.
                 self.is_alone = True
 
-    def meet(self, to_average: int | None) -> bool:
+    def rebuild_graphs(self, to_average: int | None) -> bool:
         """Makes new graphs of the living, and averages one optimizer if they all want to. Returns whether they did.
 
         A death can fail a call on some workers only. So nothing changes until a `shrink` has found none.
@@ -53,11 +53,11 @@ class _Workers:
         team = self.team.shrink()
         while True:
             with contextlib.suppress(PeerFailed):
-                wishes, held = zip(*team.all_gather_object((to_average, set(mine))), strict=True)
-                if None not in wishes and len(set(wishes)) > 1:
+                requests, held = zip(*team.all_gather_object((to_average, set(mine))), strict=True)
+                if None not in requests and len(set(requests)) > 1:
                     raise Mismatch("the workers have called `average` on different optimizers")
                 segments = {index: mine[index]._new_segment(team) for index in sorted(set.intersection(*held))}
-                changes = [] if None in wishes else mine[wishes[0]]._mean(team)
+                changes = [] if None in requests else mine[requests[0]]._mean(team)
             survivors = team.shrink()
             if survivors.num_pes == team.num_pes:
                 break
@@ -68,7 +68,7 @@ class _Workers:
                 tensor.copy_(value)
         for index, optimizer in mine.items():
             optimizer._adopt(segments.get(index))
-        return None not in wishes
+        return None not in requests
 
 
 _workers_of: weakref.WeakKeyDictionary[Team, _Workers] = weakref.WeakKeyDictionary()
@@ -179,7 +179,7 @@ class Gossip(torch.optim.Optimizer):
         return loss
 
     def _gossip(self) -> None:
-        self._workers.mend()
+        self._workers.recover()
         if self._workers.is_alone or not self._has_neighbours:
             return
         with self._placement.holding(self._weights.averaged()):
@@ -196,7 +196,7 @@ class Gossip(torch.optim.Optimizer):
 
         Buffers of integers become the first worker's. Training may go on afterwards.
         """
-        while not self._workers.meet(self._index):
+        while not self._workers.rebuild_graphs(self._index):
             pass
 
     def _mean(self, team: Team) -> list[tuple[Tensor, Tensor]]:

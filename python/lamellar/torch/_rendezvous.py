@@ -25,7 +25,7 @@ def _poll(is_done: Callable[[], bool], seconds: float) -> bool:
     return True
 
 
-class Meeting:
+class Rendezvous:
     """Gathers through a store that may hold the keys of earlier attempts, as torchrun's does after a restart.
 
     Agents count restarts each by itself, so attempts are told apart by random names. Each rank leaves one, and rank 0

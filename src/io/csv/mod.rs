@@ -6,10 +6,10 @@ mod quotes;
 mod write;
 
 use std::ffi::OsString;
+use std::fmt;
 use std::io::{self, Cursor, Read};
 use std::marker::PhantomData;
 use std::path::Path;
-use std::{fmt, mem};
 
 use csv::ByteRecord;
 use serde::de::DeserializeOwned;
@@ -136,7 +136,7 @@ impl<T: DeserializeOwned> Iterator for Csv<T> {
             }
         };
         self.open = None;
-        drop(mem::take(&mut self.share.0));
+        self.share.0.clear();
         Some(Err(error))
     }
 }
