@@ -56,7 +56,7 @@ pub mod support {
 /// What a binding for another language needs. `lamellar` does not export it, and it is not stable.
 #[doc(hidden)]
 pub mod binding {
-    pub use crate::base::items::{Items, ItemsMut, Resizable};
+    pub use crate::base::items::{Items, ItemsMut, Resizable, Staging};
     pub use crate::base::records::Place;
     pub use crate::base::type_mark::TypeMark;
     pub use crate::collective::checks::refuse;

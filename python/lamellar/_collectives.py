@@ -9,12 +9,16 @@ from . import _native
 from ._futures import Future
 from ._job import Job
 from ._libraries import identify
-from ._pieces import run_in_pieces
-from ._staging import ArrayLike, Staged, empty_like, prepare, stage, stage_pair
+from ._pieces import BlockCall, NativeCall, run_in_pieces
+from ._staging import ArrayLike, Staged, empty_like, prepare, prepare_pair
 from .errors import InvalidPe
 
 Work = Future[None] | Any
 """`None`, or with `async_op=True` a future."""
+
+
+def _with(native: Callable[..., Any], argument: object) -> NativeCall:
+    return lambda read, written, background: native(read, written, argument, background)
 
 
 class _Checking:
@@ -57,6 +61,13 @@ class Collectives:
 
         return run_in_pieces(self._job, self._native.piece_bytes, staged, call, async_op, is_collective=True)
 
+    def _block_call(self, read: Staged, written: Staged, is_receive: bool = False) -> BlockCall:
+        return BlockCall(self._job, self._native.piece_bytes, read, written, is_receive)
+
+    def _next_block(self, blocks: Staged) -> int:
+        """The start of the next rank's block, which that rank asks for first."""
+        return blocks.buffer.count // self.num_pes * ((self.my_pe + 1) % self.num_pes)
+
     def barrier(self, async_op: bool = False) -> Work:
         """Waits until every member has called `barrier`."""
         if async_op:
@@ -94,42 +105,43 @@ class Collectives:
         """Puts every member's `data`, in rank order, in the `output` of `dst`. The others need no `output`."""
         with self._checking:
             if (dst := self._rank(dst)) == self.my_pe:
-                staged, mine = stage_pair(output, data, ("output", "data"))
-                room, finish = staged.buffer, staged.finish
+                room, mine = prepare_pair(output, data, ("output", "data"))
             else:
-                mine = stage(data, "data").buffer
-                room, finish = empty_like(mine), None
-        return self._job.run(self._native.gather(mine, room, dst, async_op), async_op, finish)
+                mine = prepare(data, "data")
+                room = empty_like(mine)
+        return self._block_call(mine, room).run(_with(self._native.gather, dst), async_op)
 
     def all_gather(self, output: ArrayLike, input: ArrayLike, async_op: bool = False) -> Work:
         """Puts every member's `input`, in rank order, in every member's `output`."""
         with self._checking:
-            staged, mine = stage_pair(output, input)
-        return self._job.run(self._native.all_gather(mine, staged.buffer, async_op), async_op, staged.finish)
+            room, mine = prepare_pair(output, input)
+        return self._block_call(mine, room).run(self._native.all_gather, async_op)
 
     def scatter(self, output: ArrayLike, input: ArrayLike = None, src: int = 0, async_op: bool = False) -> Work:
         """Cuts the `input` of `src` into equal blocks, and puts each member's in its `output`."""
         with self._checking:
             if (src := self._rank(src)) == self.my_pe:
-                staged, blocks = stage_pair(output, input)
+                room, blocks = prepare_pair(output, input)
             else:
-                staged = stage(output, "output", is_read=False, is_written=True)
-                blocks = empty_like(staged.buffer)
-        return self._job.run(self._native.scatter(blocks, staged.buffer, src, async_op), async_op, staged.finish)
+                room = prepare(output, "output", is_read=False, is_written=True)
+                blocks = empty_like(room)
+        return self._block_call(blocks, room).run(_with(self._native.scatter, src), async_op, self._next_block(blocks))
 
     def reduce_scatter(self, output: ArrayLike, input: ArrayLike, op: str = "sum", async_op: bool = False) -> Work:
         """Combines the members' `input`, cuts that into equal blocks, and puts each member's in its `output`."""
         with self._checking:
-            staged, blocks = stage_pair(output, input)
-            reduction = blocks.reduction(op)
-        outcome = self._native.reduce_scatter(blocks, staged.buffer, reduction, async_op)
-        return self._job.run(outcome, async_op, staged.finish)
+            room, blocks = prepare_pair(output, input)
+            reduction = blocks.buffer.reduction(op)
+        call = self._block_call(blocks, room)
+        if op == "avg":
+            call.store_at_end()
+        return call.run(_with(self._native.reduce_scatter, reduction), async_op, self.my_pe * room.buffer.count)
 
     def all_to_all(self, output: ArrayLike, input: ArrayLike, async_op: bool = False) -> Work:
         """Cuts `input` into equal blocks, and sends each member its own. Block `i` of `output` is from rank `i`."""
         with self._checking:
-            staged, blocks = stage_pair(output, input)
-        return self._job.run(self._native.all_to_all(blocks, staged.buffer, async_op), async_op, staged.finish)
+            room, blocks = prepare_pair(output, input)
+        return self._block_call(blocks, room).run(self._native.all_to_all, async_op, self._next_block(blocks))
 
     def all_to_all_varying(self, input: ArrayLike, counts: Sequence[int], async_op: bool = False) -> Any:
         """Cuts `input` into blocks of `counts` items, and sends each member its own.
@@ -137,12 +149,16 @@ class Collectives:
         Gives what came as one flat tensor or NumPy array, in rank order, and the number of items from each member.
         """
         with self._checking:
-            blocks, counts = stage(input, "input").buffer, [operator.index(count) for count in counts]
-            if not all(0 <= count <= blocks.count for count in counts):
-                raise ValueError(f"`counts` must be from 0 to the {blocks.count} items of `input`: {counts}")
+            blocks, counts = prepare(input, "input"), [operator.index(count) for count in counts]
+            if not all(0 <= count <= blocks.buffer.count for count in counts):
+                raise ValueError(f"`counts` must be from 0 to the {blocks.buffer.count} items of `input`: {counts}")
             source = identify(input)
-        outcome = self._native.all_to_all_varying(blocks, counts, async_op)
-        return self._job.run(outcome, async_op, lambda came: (source.of_memory(came[0]), came[1]))
+        return self._block_call(blocks, empty_like(blocks)).run(
+            lambda read, _, background: self._native.all_to_all_varying(read, counts, background),
+            async_op,
+            sum(counts[: self.my_pe + 1]),
+            lambda came: (source.of_memory(came[0]), came[1]),
+        )
 
     def scan(self, data: ArrayLike, op: str = "sum", async_op: bool = False) -> Work:
         """Replaces each item of `data` with its combination over the ranks up to and including this one."""

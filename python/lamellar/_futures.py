@@ -64,8 +64,9 @@ class _DrivenFuture(Future[T]):
 class _InOrder(_DrivenFuture[Any]):
     """Ends after several futures, whose results it takes one by one. It has the last value, or the first failure."""
 
-    def __init__(self, owner: "Operations", steps: list[Step]) -> None:
+    def __init__(self, owner: "Operations", steps: list[Step], is_awaited: bool) -> None:
         super().__init__(owner)
+        self._is_awaited = is_awaited
         self._steps = collections.deque(steps)
         self._value: object = None
         self._error: BaseException | None = None
@@ -92,7 +93,7 @@ class _InOrder(_DrivenFuture[Any]):
         if self._error is None:
             self.set_result(self._value)
         else:
-            self.fail(self._error)
+            self.fail(self._error, self._is_awaited)
 
 
 class _OperationFuture(_DrivenFuture[T]):
@@ -152,8 +153,14 @@ class Operations:
             future.finish()
         return future
 
-    def in_order(self, steps: list[Step]) -> Future[Any]:
-        return _InOrder(self, steps)
+    def in_order(self, steps: list[Step], is_awaited: bool = True) -> Future[Any]:
+        return _InOrder(self, steps, is_awaited)
+
+    def cancel(self, future: Future[Any]) -> None:
+        """Drops a tracked call, if it is still running."""
+        assert isinstance(future, _OperationFuture)
+        future.finish()
+        self.unseen.pop(future, None)
 
     def _complete(self) -> None:
         while ids := self._job.next_completed():

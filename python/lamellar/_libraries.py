@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ._futures import COMPLETION_THREAD
@@ -28,6 +28,10 @@ class NumPyArray:
         if not self.array.flags.c_contiguous:
             return None
         return Buffer(self.array.reshape(-1).view("uint8"), (str(dtype), dtype.itemsize))
+
+    def addresses(self) -> range:
+        array = self.array
+        return _addresses(array.__array_interface__["data"][0], array.shape, array.strides, array.itemsize)
 
     def prepare_copies(self) -> tuple[Any, "NumPyArray"]:
         """The array with at least one dimension, and an empty contiguous one of that shape."""
@@ -66,6 +70,10 @@ class Tensor:
             name = str(tensor.dtype).removeprefix("torch.")
             return Buffer.from_dlpack(torch.utils.dlpack.to_dlpack(tensor.view(torch.uint8)), (name, 1))
         return Buffer.from_dlpack(torch.utils.dlpack.to_dlpack(tensor), None)
+
+    def addresses(self) -> range:
+        tensor, size = self.array, self.array.element_size()
+        return _addresses(tensor.data_ptr(), tensor.shape, [stride * size for stride in tensor.stride()], size)
 
     def prepare_copies(self) -> tuple[Any, "Tensor"]:
         torch, tensor = self._torch, self.array
@@ -117,3 +125,15 @@ def identify(value: Any) -> NumPyArray | Tensor:
     if hasattr(value, "__dlpack__"):
         return NumPyArray(np.from_dlpack(value))
     raise TypeError(f"a {type(value).__name__} has neither the buffer protocol nor DLPack; the _object calls take it")
+
+
+def may_share_memory(one: Any, other: Any) -> bool:
+    """Whether the two arrays' ranges of addresses meet. A tensor may also share its memory with a NumPy array."""
+    a, b = identify(one).addresses(), identify(other).addresses()
+    return max(a.start, b.start) < min(a.stop, b.stop)
+
+
+def _addresses(start: int, shape: Sequence[int], strides: Sequence[int], item_size: int) -> range:
+    spans = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    below, above = sum(min(0, span) for span in spans), sum(max(0, span) for span in spans)
+    return range(start + below, start + above + item_size)

@@ -4,9 +4,11 @@ Strided arrays and tensors on a GPU take the same path.
 """
 
 import contextlib
+import math
+from collections.abc import Iterator
 from typing import Any
 
-from ._libraries import NumPyArray, Tensor, Wait, identify, is_tensor
+from ._libraries import NumPyArray, Tensor, Wait, identify, is_tensor, may_share_memory
 from ._native import Buffer
 
 ArrayLike = Any
@@ -16,55 +18,73 @@ ArrayLike = Any
 class Staged:
     """An argument that is used in place."""
 
+    is_copy = False
+
     def __init__(self, buffer: Buffer) -> None:
         self.buffer = buffer
 
-    def load(self, end: int, next_end: int = 0) -> None:
-        """Makes the buffer hold the items up to `end`, and begins to copy those up to `next_end`."""
+    def begin_load(self, start: int, end: int) -> Wait:
+        """Begins to copy these items into the buffer."""
+        return tuple
 
-    def store(self, end: int) -> None:
-        """Begins to copy back the items up to `end`, which a call has written."""
+    def begin_store(self, start: int, end: int) -> None:
+        """Begins to copy back these items, which a call has written."""
+
+    def wait_for_stores(self) -> None:
+        pass
 
     def finish(self, result: Any = None) -> Any:
-        """Completes the copies back, and gives `result`."""
+        """Copies all the items back, and gives `result`."""
+        self.begin_store(0, self.buffer.count)
+        self.wait_for_stores()
         return result
 
 
 class _Copied(Staged):
-    """Copies go by rows of the first dimension, which are the items themselves if the array is contiguous."""
+    is_copy = True
 
     def __init__(self, source: NumPyArray | Tensor, is_read: bool, is_written: bool) -> None:
-        self._source = source
-        self._rows, host = source.prepare_copies()
+        self._source, self._is_read, self._is_written = source, is_read, is_written
+        self._array, host = source.prepare_copies()
         buffer = host.export()
         assert buffer is not None
         super().__init__(buffer)
-        self._host, self._row_len = host.array, buffer.count // max(1, len(self._rows)) or 1
-        self._loaded = 0 if is_read else len(self._rows)
-        self._stored = 0 if is_written else len(self._rows)
-        # Copies end in order, so to wait for the last is to wait for all.
-        self._last_load: Wait = tuple
+        self._host = host.array
         self._last_store: Wait = tuple
 
-    def load(self, end: int, next_end: int = 0) -> None:
-        self._begin_load(end)
-        self._last_load()
-        self._begin_load(next_end)
+    def _copy(self, target: Any, source: Any, start: int, end: int) -> Wait:
+        # Copies end in order, so to wait for the last is to wait for all.
+        wait: Wait = tuple
+        for index in _indices(tuple(self._host.shape), start, min(end, self.buffer.count)):
+            wait = self._source.copy(target[index], source[index])
+        return wait
 
-    def _begin_load(self, end: int) -> None:
-        rows = slice(self._loaded, -(-end // self._row_len))
-        if rows.stop > rows.start:
-            self._last_load, self._loaded = self._source.copy(self._host[rows], self._rows[rows]), rows.stop
+    def begin_load(self, start: int, end: int) -> Wait:
+        return self._copy(self._host, self._array, start, end) if self._is_read else tuple
 
-    def store(self, end: int) -> None:
-        rows = slice(self._stored, end // self._row_len)
-        if rows.stop > rows.start:
-            self._last_store, self._stored = self._source.copy(self._rows[rows], self._host[rows]), rows.stop
+    def begin_store(self, start: int, end: int) -> None:
+        if self._is_written and start < end:
+            self._last_store = self._copy(self._array, self._host, start, end)
 
-    def finish(self, result: Any = None) -> Any:
-        self.store(self.buffer.count)
+    def wait_for_stores(self) -> None:
         self._last_store()
-        return result
+
+
+def _indices(shape: tuple[int, ...], start: int, end: int) -> Iterator[tuple[int | slice, ...]]:
+    """A few subarrays that make up the items from `start` to `end`, in row-major order."""
+    if start >= end:
+        return
+    row_len = math.prod(shape[1:])
+    first_whole, last = -(-start // row_len), end // row_len
+    if start % row_len:
+        row = start // row_len
+        for index in _indices(shape[1:], start % row_len, min(row_len, end - row * row_len)):
+            yield row, *index
+    if first_whole < last:
+        yield (slice(first_whole, last),)
+    if first_whole <= last:
+        for index in _indices(shape[1:], 0, end % row_len):
+            yield last, *index
 
 
 def _export_foreign(value: ArrayLike) -> Buffer | None:
@@ -112,22 +132,23 @@ def stage(
 ) -> Staged:
     """As `prepare`, and loads it whole."""
     staged = prepare(value, name, is_read, is_written, must_copy)
-    staged.load(staged.buffer.count)
+    staged.begin_load(0, staged.buffer.count)()
     return staged
 
 
-def stage_pair(
+def prepare_pair(
     output: ArrayLike, input: ArrayLike, names: tuple[str, str] = ("output", "input")
-) -> tuple[Staged, Buffer]:
-    """Stages a call's two buffers. They may overlap, as when the input is one block of the output."""
-    written, read = stage(output, names[0], is_read=False, is_written=True), stage(input, names[1]).buffer
-    if written.buffer.dtype != read.dtype:
-        raise TypeError(f"`{names[0]}` holds {written.buffer.dtype}, but `{names[1]}` holds {read.dtype}")
-    if written.buffer.overlaps(read):
-        read = stage(input, names[1], must_copy=True).buffer
+) -> tuple[Staged, Staged]:
+    """Prepares a call's two buffers. They may overlap, as when the input is one block of the output."""
+    written, read = prepare(output, names[0], is_read=False, is_written=True), prepare(input, names[1])
+    if written.buffer.dtype != read.buffer.dtype:
+        raise TypeError(f"`{names[0]}` holds {written.buffer.dtype}, but `{names[1]}` holds {read.buffer.dtype}")
+    # The call or an early store could overwrite input that has not been read yet.
+    if may_share_memory(output, input) if read.is_copy or written.is_copy else written.buffer.overlaps(read.buffer):
+        read = Staged(stage(input, names[1], must_copy=True).buffer)
     return written, read
 
 
-def empty_like(buffer: Buffer) -> Buffer:
+def empty_like(staged: Staged) -> Staged:
     """For the argument that only the root uses."""
-    return Buffer(bytearray(), (buffer.dtype, buffer.item_size))
+    return Staged(Buffer(bytearray(), (staged.buffer.dtype, staged.buffer.item_size)))

@@ -12,7 +12,7 @@ from ._futures import Future
 from ._job import Job
 from ._objects import ObjectCollectives
 from ._pickling import loads
-from ._staging import ArrayLike, stage
+from ._staging import ArrayLike, empty_like, prepare
 
 if TYPE_CHECKING:
     from ._array import DistArray
@@ -60,8 +60,9 @@ class Team(ObjectCollectives):
         """Sends `data` for a `recv` with the same `tag`. A long send waits for its receive."""
         if not async_op and self._native.try_send(data, dst, tag):
             return None
-        outcome = self._native.send(stage(data, "data").buffer, dst, tag, async_op)
-        return self._job.run(outcome, async_op)
+        staged = prepare(data, "data")
+        call = self._block_call(staged, empty_like(staged))
+        return call.run(lambda read, _, background: self._native.send(read, dst, tag, background), async_op)
 
     def recv(
         self, data: ArrayLike, src: int | None = None, tag: int = 0, async_op: bool = False
@@ -69,11 +70,9 @@ class Team(ObjectCollectives):
         """Receives into the start of `data`, from `src` or else from any member. Gives the sender and the count."""
         if not async_op and (received := self._native.try_recv(data, src, tag)) is not None:
             return received
-        staged = stage(data, "data", is_written=True)
-        outcome = self._native.recv(staged.buffer, src, tag, async_op)
-        if async_op:
-            return self._job.operations.track(outcome, staged.finish, is_awaited=False)
-        return staged.finish(outcome)
+        staged = prepare(data, "data", is_read=False, is_written=True)
+        call = self._block_call(empty_like(staged), staged, is_receive=True)
+        return call.run(lambda _, room, background: self._native.recv(room, src, tag, background), async_op)
 
     def send_object(self, obj: object, dst: int, tag: int = 0, async_op: bool = False) -> Work:
         """Sends `obj` for a `recv_object` with the same `tag`."""

@@ -2,11 +2,12 @@
 
 use std::ffi::{CStr, c_void};
 use std::num::NonZeroUsize;
-use std::ops::DerefMut;
+use std::ops::{DerefMut, Range};
 use std::ptr::NonNull;
 use std::slice;
+use std::sync::Arc;
 
-use lamellar_core::binding::{Items, ItemsMut, TypeMark};
+use lamellar_core::binding::{Items, ItemsMut, Staging, TypeMark};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -14,6 +15,7 @@ use pyo3::types::PyCapsule;
 
 use crate::dlpack;
 use crate::dtype::{DType, Kind, Reduction};
+use crate::staging::{self, Progress};
 
 /// Up to so many bytes, a call is first polled with the GIL held. That takes a few microseconds at most.
 const SHORT: usize = 32 << 10;
@@ -22,7 +24,14 @@ const SHORT: usize = 32 << 10;
 #[pyclass(frozen, module = "lamellar._native")]
 pub struct Buffer {
     span: Span,
+    staging: Option<Arc<staging::Shared>>,
     _exporter: Exporter,
+}
+
+impl Buffer {
+    pub fn addresses(&self) -> Range<usize> {
+        self.span.start.addr().get()..self.span.start.addr().get() + self.span.len
+    }
 }
 
 /// Where items lie, and their type.
@@ -129,6 +138,7 @@ impl Buffer {
         let own = view.dtype().ok_or_else(|| PyTypeError::new_err("its items are not numbers"))?;
         Ok(Self {
             span: view.span(own).retyped(object.py(), dtype),
+            staging: None,
             _exporter: Exporter::View(view),
         })
     }
@@ -141,6 +151,7 @@ impl Buffer {
     ) -> PyResult<Self> {
         Ok(Self {
             span: dlpack::span_of(&capsule)?.retyped(capsule.py(), dtype),
+            staging: None,
             _exporter: Exporter::Capsule(capsule.unbind()),
         })
     }
@@ -156,7 +167,7 @@ impl Buffer {
     }
 
     #[getter]
-    fn item_size(&self) -> usize {
+    pub fn item_size(&self) -> usize {
         self.span.dtype.size
     }
 
@@ -173,18 +184,29 @@ impl Buffer {
         let start = start.as_ptr().wrapping_add(at * dtype.size).cast();
         Self {
             span: Span::new(start, count, dtype, is_writable),
+            staging: None,
             _exporter: Exporter::Whole(this.unbind()),
         }
     }
 
     /// Has this buffer's type and count, and no bytes. A collective on it only compares the members' calls.
     fn without_bytes(this: Bound<'_, Self>) -> Self {
-        Self { span: Span { len: 0, ..this.get().span }, _exporter: Exporter::Whole(this.unbind()) }
+        Self {
+            span: Span { len: 0, ..this.get().span },
+            staging: None,
+            _exporter: Exporter::Whole(this.unbind()),
+        }
+    }
+
+    /// This buffer for one call, which runs while the package loads and stores its pieces.
+    fn with_progress(this: Bound<'_, Self>, progress: &Progress) -> Self {
+        let (span, staging) = (this.get().span, Some(progress.0.clone()));
+        Self { span, staging, _exporter: Exporter::Whole(this.unbind()) }
     }
 
     fn overlaps(&self, other: &Self) -> bool {
-        let [a, b] = [self, other].map(|it| (it.span.start.addr().get(), it.span.len));
-        a.0 < b.0 + b.1 && b.0 < a.0 + a.1
+        let (a, b) = (self.addresses(), other.addresses());
+        a.start < b.end && b.start < a.end
     }
 
     fn reduction(&self, op: &str) -> PyResult<Reduction> {
@@ -196,7 +218,7 @@ impl Buffer {
 pub struct Borrowed<const WRITES: bool> {
     span: Span,
     /// `None` while it is only lent, by [`directly`](Self::directly).
-    _buffer: Option<Py<Buffer>>,
+    buffer: Option<Py<Buffer>>,
 }
 
 pub type Data = Borrowed<false>;
@@ -209,7 +231,7 @@ impl<const WRITES: bool> Borrowed<WRITES> {
         if WRITES && !span.is_writable {
             return Err(PyValueError::new_err("the buffer is read-only"));
         }
-        Ok(Self { span, _buffer: Some(buffer.unbind()) })
+        Ok(Self { span, buffer: Some(buffer.unbind()) })
     }
 
     /// Lends `object` to `call`, unless that needs staging or an explanation.
@@ -225,7 +247,7 @@ impl<const WRITES: bool> Borrowed<WRITES> {
         let mut place = ffi::Py_buffer::new();
         let Ok(view) = View::fill(&mut place, object) else { return Ok(None) };
         match view.dtype().map(|dtype| view.span(dtype)) {
-            Some(span) if span.is_writable || !WRITES => call(&mut Self { span, _buffer: None }),
+            Some(span) if span.is_writable || !WRITES => call(&mut Self { span, buffer: None }),
             _ => Ok(None),
         }
     }
@@ -236,6 +258,15 @@ impl<const WRITES: bool> Borrowed<WRITES> {
 
     pub fn is_short(&self) -> bool {
         self.span.len <= SHORT
+    }
+}
+
+impl<const WRITES: bool> Drop for Borrowed<WRITES> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(staging) = self.buffer.as_ref().and_then(|it| it.get().staging.as_ref()) {
+            staging.note_end();
+        }
     }
 }
 
@@ -269,6 +300,11 @@ impl<const WRITES: bool> Items for Borrowed<WRITES> {
         // unspecified values and nothing worse, since they are only copied and combined, or are indices
         // that safe code checks where it uses them.
         unsafe { slice::from_raw_parts(self.span.start.as_ptr(), self.span.len) }
+    }
+
+    #[inline]
+    fn staging(&self) -> Option<Arc<dyn Staging>> {
+        Some(self.buffer.as_ref()?.get().staging.clone()?)
     }
 }
 

@@ -22,6 +22,7 @@ mod plain;
 mod process;
 mod region;
 mod sharing;
+mod staging;
 mod starting;
 mod team;
 mod transfers;
@@ -45,6 +46,7 @@ mod _native {
         plain::encode,
         process::{announce_failure, end_with_parent, fail_at_exit, run_lamrun},
         region::Region,
+        staging::Progress,
         starting::Starting,
         team::Team,
         transfers::Received,

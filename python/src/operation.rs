@@ -21,6 +21,7 @@ use pyo3::prelude::*;
 use crate::errors::OrRaise;
 use crate::inbox::OpenOperation;
 use crate::job::{CallMode, JobState, Partner};
+use crate::staging::Progress;
 use crate::{place, waiting};
 
 type Output = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
@@ -167,13 +168,26 @@ impl Operation {
         has_ended
     }
 
-    /// The outcome of a call that has ended, or whose job has. It is given once.
+    /// An operation that gives the piece of this call's output that is complete after `earlier` others, if any.
+    fn complete_piece(
+        &self,
+        py: Python<'_>,
+        progress: &Progress,
+        earlier: usize,
+    ) -> PyResult<Self> {
+        let call_mode = CallMode { partner: self.partner.clone(), ..CallMode::new(true, true) };
+        let piece = progress.0.clone().complete_piece(earlier);
+        Self::begin(py, &self.job, call_mode, async { Ok(piece.await) })
+    }
+
+    /// The call's outcome, which is given once. A call that is still running is dropped.
     fn take(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
         let _ = self.shared.poll();
         let outcome = match std::mem::replace(&mut *self.shared.stage.lock(), Stage::Ended(None)) {
             Stage::Ended(Some(outcome)) => outcome,
             _ => Err(Error::new(ErrorKind::PeerFailed, "the job has ended before this call")),
         };
+        self.shared.pollers.clone().wake();
         outcome.or_raise(py)?(py)
     }
 }

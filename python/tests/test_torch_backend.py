@@ -25,7 +25,7 @@ def output_of(ranks, program, *args):
 @pytest.mark.parametrize("device", torch_devices())
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_every_call_agrees_with_gloo(ranks, device):
-    assert output_of(ranks, "beside_gloo.py", device) == ["706 agree"] * ranks
+    assert output_of(ranks, "beside_gloo.py", device) == ["714 agree"] * ranks
 
 
 @pytest.mark.parametrize("ranks", [2, 3])

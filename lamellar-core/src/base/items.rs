@@ -2,6 +2,9 @@
 //! their type while it runs.
 
 use std::any::type_name;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
@@ -24,6 +27,28 @@ pub trait Items: Send + Sync {
 
     /// All their bytes.
     fn bytes(&self) -> &[u8];
+
+    /// The staging of the call that they are for, if its buffers are copied while it runs.
+    #[inline(always)]
+    fn staging(&self) -> Option<Arc<dyn Staging>> {
+        None
+    }
+}
+
+/// Lets a binding load a long call's input, and store its output, while the call runs. The other PEs need not know.
+///
+/// Sends and receives, gathers, scatters and all-to-alls support it, for blocks above the eager limit.
+pub trait Staging: Send + Sync {
+    /// Whether the call may read `bytes`. Those outside its input are always ready.
+    fn poll_loaded(&self, bytes: &[u8], waker: &Waker) -> Poll<()>;
+
+    /// Notes that `bytes` of the output have their final values. The call need not note all that it writes.
+    fn note_received(&self, bytes: &[u8]);
+}
+
+/// Waits until a call may read `bytes`.
+pub(crate) fn loaded(staging: Option<&dyn Staging>, bytes: &[u8]) -> impl Future<Output = ()> {
+    poll_fn(move |cx| staging.map_or(Poll::Ready(()), |it| it.poll_loaded(bytes, cx.waker())))
 }
 
 /// Items that may be overwritten with any bytes.

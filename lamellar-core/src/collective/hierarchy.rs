@@ -7,6 +7,7 @@ use super::combine::Combine;
 use super::participants::{Members, Participants};
 use super::reduction::{self, LONG_BLOCK, SCRATCH};
 use super::{movement, value_algorithms};
+use crate::base::items::{Staging, loaded};
 use crate::engine::hosts::Hosts;
 use crate::transfer::pipeline::pieces;
 use crate::{ReduceOp, Result, Value};
@@ -75,8 +76,14 @@ impl<'a> Hierarchy<'a> {
         movement::broadcast_among(&self.host, self.leader_rank, data).await
     }
 
-    pub(super) async fn all_gather(&self, mine: &[u8], all: &mut [u8]) -> Result<()> {
+    pub(super) async fn all_gather(
+        &self,
+        mine: &[u8],
+        all: &mut [u8],
+        staging: Option<&dyn Staging>,
+    ) -> Result<()> {
         let len = mine.len();
+        loaded(staging, mine).await;
         match &self.leaders {
             None => {
                 movement::gather_among(&self.host, Some(self.leader_rank), mine, &mut []).await?
@@ -93,7 +100,11 @@ impl<'a> Hierarchy<'a> {
                 });
             }
         }
-        movement::broadcast_among(&self.host, self.leader_rank, all).await
+        if let (Some(staging), Some(_)) = (staging, &self.leaders) {
+            staging.note_received(all);
+        }
+        let host = self.host.staged(staging.filter(|_| self.leaders.is_none()));
+        movement::broadcast_among(&host, self.leader_rank, all).await
     }
 
     pub(super) async fn all_reduce(&self, data: &mut [u8], op: &dyn Combine) -> Result<()> {
@@ -127,12 +138,15 @@ impl<'a> Hierarchy<'a> {
         all: &[u8],
         mine: &mut [u8],
         op: &dyn Combine,
+        staging: Option<&dyn Staging>,
     ) -> Result<()> {
         let (len, mut stripe) = (mine.len(), Vec::new());
         for range in pieces(0..len, self.stripe_len() / self.team_size(), op.item_size()) {
             stripe.clear();
             for rank in self.hosts.ranks() {
-                stripe.extend_from_slice(&all[rank * len..][range.clone()]);
+                let part = &all[rank * len..][range.clone()];
+                loaded(staging, part).await;
+                stripe.extend_from_slice(part);
             }
             reduction::reduce_among(&self.host, self.leader_rank, &mut stripe, op).await?;
             let mut ours: &mut [u8] = &mut [];
@@ -143,7 +157,13 @@ impl<'a> Hierarchy<'a> {
                 let sends = theirs.iter().map(|(host, blocks)| (*host, &**blocks)).collect();
                 reduction::fold_blocks(leaders, sends, ours, op).await?;
             }
-            movement::scatter_among(&self.host, self.leader_rank, ours, &mut mine[range]).await?;
+            movement::scatter_among(
+                &self.host.staged(staging),
+                self.leader_rank,
+                ours,
+                &mut mine[range],
+            )
+            .await?;
         }
         Ok(())
     }

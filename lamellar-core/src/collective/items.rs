@@ -83,6 +83,7 @@ fn gather_to<S: Items + ?Sized, R: ItemsMut + ?Sized>(
     all: &mut R,
 ) -> impl Future<Output = Result<()>> + Send {
     let signature = signature.with_items(mine);
+    let staging = mine.staging().or_else(|| all.staging());
     let (mine, all) = (mine.bytes(), all.bytes_mut());
     let is_direct = direct::suits(team, mine.len());
     let inline = match (is_direct, root) {
@@ -102,7 +103,7 @@ fn gather_to<S: Items + ?Sized, R: ItemsMut + ?Sized>(
         }
         opening
             .run(movement::is_gathered(team, mine), async |call| {
-                movement::gather(call, root, mine, all).await
+                movement::gather(call, root, mine, all, staging.as_deref()).await
             })
             .await
     }
@@ -118,6 +119,7 @@ pub fn scatter<S: Items + ?Sized, R: ItemsMut + ?Sized>(
 ) -> impl Future<Output = Result<()>> + Send {
     let signature = Signature::of(Collective::Scatter).with_items(mine).with_root(root);
     let checked = team.check_root_blocks(root, "all", all.count(), mine.count());
+    let staging = all.staging().or_else(|| mine.staging());
     let (all, mine) = (all.bytes(), mine.bytes_mut());
     let (len, is_root) = (mine.len(), root == team.my_pe());
     let is_direct = direct::suits(team, len);
@@ -139,7 +141,7 @@ pub fn scatter<S: Items + ?Sized, R: ItemsMut + ?Sized>(
         }
         opening
             .run(movement::is_gathered(team, mine), async |call| {
-                movement::scatter(call, root, all, mine).await
+                movement::scatter(call, root, all, mine, staging.as_deref()).await
             })
             .await
     }
@@ -158,6 +160,7 @@ pub fn all_to_all<S: Items + ?Sized, R: ItemsMut + ?Sized>(
         .and_then(|()| team.check_blocks("incoming", incoming.count(), block));
     let signature = Signature::of(Collective::AllToAll).with_items(outgoing);
     let len = block * outgoing.item_size();
+    let staging = outgoing.staging().or_else(|| incoming.staging());
     let (outgoing, incoming) = (outgoing.bytes(), incoming.bytes_mut());
     let is_direct = direct::suits(team, len);
     let inline =
@@ -177,7 +180,8 @@ pub fn all_to_all<S: Items + ?Sized, R: ItemsMut + ?Sized>(
         }
         opening
             .run(false, async |call| {
-                movement::all_to_all(&call.everyone(), outgoing, incoming).await
+                let everyone = call.everyone().staged(staging.as_deref());
+                movement::all_to_all(&everyone, outgoing, incoming).await
             })
             .await
     }
@@ -210,8 +214,9 @@ pub fn all_to_all_varying<S: Items + ?Sized, R: Resizable>(
         };
         if outgoing.item_size() > 0 {
             let (sent, room) = (outgoing.bytes(), incoming.bytes_mut());
+            let staging = outgoing.staging();
             movement::all_to_all_varying(
-                &call.everyone(),
+                &call.everyone().staged(staging.as_deref()),
                 sent,
                 &bytes(counts),
                 room,
@@ -301,7 +306,9 @@ pub fn reduce_scatter<S: Items + ?Sized, R: ItemsMut + ?Sized>(
     let opening = team.open_with(signature, checked, reduction::inline(team, all.bytes()));
     async move {
         let call = opening.agree().await?;
-        reduction::reduce_scatter(&call, all.bytes(), mine.bytes_mut(), &op).await?;
+        let staging = all.staging().or_else(|| mine.staging());
+        reduction::reduce_scatter(&call, all.bytes(), mine.bytes_mut(), &op, staging.as_deref())
+            .await?;
         call.end(())
     }
 }

@@ -5,6 +5,7 @@ use super::barrier::direct::{self, Blocks};
 use super::call::Call;
 use super::hierarchy;
 use super::participants::{EAGER_BYTES, Participants};
+use crate::base::items::Staging;
 use crate::transfer::pipeline::pieces;
 use crate::{Result, Team, transfer};
 
@@ -83,6 +84,7 @@ pub(super) async fn gather(
     root: Option<usize>,
     mine: &[u8],
     all: &mut [u8],
+    staging: Option<&dyn Staging>,
 ) -> Result<()> {
     if is_gathered(call.team, mine) {
         if root.is_none_or(|root| root == call.team.my_pe()) {
@@ -94,8 +96,8 @@ pub(super) async fn gather(
         return Ok(());
     }
     match hierarchy::of(call, 0).filter(|_| root.is_none()) {
-        None => gather_among(&call.everyone(), root, mine, all).await,
-        Some(hierarchy) => Box::pin(hierarchy.all_gather(mine, all)).await,
+        None => gather_among(&call.everyone().staged(staging), root, mine, all).await,
+        Some(hierarchy) => Box::pin(hierarchy.all_gather(mine, all, staging)).await,
     }
 }
 
@@ -105,11 +107,12 @@ pub(super) async fn scatter(
     root: usize,
     all: &[u8],
     mine: &mut [u8],
+    staging: Option<&dyn Staging>,
 ) -> Result<()> {
     let (me, len) = (call.team.my_pe(), mine.len());
     let total = len * call.team.num_pes();
     if total > GATHERED {
-        return scatter_among(&call.everyone(), root, all, mine).await;
+        return scatter_among(&call.everyone().staged(staging), root, all, mine).await;
     }
     let mut copy = if me == root { all.to_vec() } else { vec![0; total] };
     broadcast(call, root, &mut copy).await?;

@@ -3,15 +3,20 @@
 use super::call::Call;
 use super::movement::DIRECT_TEAM;
 use crate::base::futures::try_join;
+use crate::base::items::{Staging, loaded};
 use crate::engine::Engine;
 use crate::engine::frame::CreditClass;
 use crate::engine::hosts::Hosts;
 use crate::engine::received::{self, RecvBuf};
+use crate::transfer::pipeline::pieces;
 use crate::transfer::{self, BulkReceiver, Channel, Folding, READY_TO_SEND_LEN, Step};
 use crate::{Result, Value};
 
 /// The most that a member is sent unasked by all the others together, unless they are very many.
 pub(super) const EAGER_BYTES: usize = 1 << 20;
+
+/// The bytes of a staged call's own block that are copied at a time.
+const STAGED_COPY: usize = 1 << 20;
 
 /// Participants address each other by index, from 0.
 pub(super) struct Participants<'a> {
@@ -22,6 +27,8 @@ pub(super) struct Participants<'a> {
     pub(super) me: usize,
     /// The longest slice that is sent unasked.
     eager_limit: usize,
+    /// Only for an algorithm that writes each byte of the call's output once, with its final value.
+    pub(super) staging: Option<&'a dyn Staging>,
 }
 
 #[derive(Clone, Copy)]
@@ -55,6 +62,7 @@ impl<'a> Participants<'a> {
             size,
             me,
             eager_limit: transfer::eager_limit(room.min(EAGER_BYTES / size)),
+            staging: None,
         }
     }
 
@@ -62,6 +70,10 @@ impl<'a> Participants<'a> {
     /// run ahead and fill the others' memory.
     pub(super) fn in_step(&self) -> Self {
         Self { eager_limit: READY_TO_SEND_LEN, ..*self }
+    }
+
+    pub(super) fn staged(&self, staging: Option<&'a dyn Staging>) -> Self {
+        Self { staging, ..*self }
     }
 
     pub(super) fn engine(&self) -> &'a Engine {
@@ -143,16 +155,17 @@ impl<'a> Participants<'a> {
                     &pes,
                     Step::Data,
                     false,
-                    &transfer::ready_to_send(self.engine(), bytes),
+                    &transfer::ready_to_send(self.engine(), bytes, self.staging.is_some()),
                 );
                 continue;
             }
+            loaded(self.staging, bytes).await;
             for chunk in transfer::chunks(self.engine(), pes[0], bytes, item_size) {
                 self.call.transmit(&pes, Step::Data, false, chunk);
             }
         }
         sends.retain(|(_, bytes)| !self.is_eager(bytes.len()));
-        transfer::serve(self.call, sends, item_size).await
+        transfer::serve(self.call, sends, item_size, self.staging).await
     }
 
     pub(super) async fn fetch(
@@ -178,18 +191,24 @@ impl<'a> Participants<'a> {
         &self,
         sends: Vec<(usize, &[u8])>,
         fetches: Vec<(usize, &mut [u8])>,
-        own: Option<(&mut [u8], &[u8])>,
+        mut own: Option<(&mut [u8], &[u8])>,
     ) -> Result<()> {
         // Only a lone stream between two members leaves each a core for its copy.
         let is_busy = self.size > 2 || !sends.is_empty();
         let fetching = async {
-            if let Some((into, bytes)) = own {
+            // A staged block is copied last, since it is still being loaded.
+            if let Some((into, bytes)) = own.take_if(|_| self.staging.is_none()) {
                 self.call.agreed().await?;
                 into.copy_from_slice(bytes);
             }
             let mut receiver = BulkReceiver::new(self.call, is_busy);
+            receiver.staging = self.staging;
             for (from, into) in fetches {
                 self.fetch(&mut receiver, from, into, None).await?;
+            }
+            if let (Some((into, bytes)), Some(staging)) = (own, self.staging) {
+                self.call.agreed().await?;
+                copy_staged(into, bytes, staging).await;
             }
             receiver.finish().await
         };
@@ -234,5 +253,14 @@ impl<'a> Participants<'a> {
             (index > 0).then(|| self.before(span)),
             distances.map(|distance| self.after(distance)).collect(),
         )
+    }
+}
+
+async fn copy_staged(into: &mut [u8], bytes: &[u8], staging: &dyn Staging) {
+    for range in pieces(0..bytes.len(), STAGED_COPY, 1) {
+        let (into, bytes) = (&mut into[range.clone()], &bytes[range]);
+        loaded(Some(staging), bytes).await;
+        into.copy_from_slice(bytes);
+        staging.note_received(into);
     }
 }

@@ -11,6 +11,7 @@ use super::combine::Combine;
 use super::hierarchy;
 use super::participants::Participants;
 use crate::base::futures::try_join;
+use crate::base::items::{Staging, loaded};
 use crate::engine::received;
 use crate::transfer::pipeline::pieces;
 use crate::transfer::{BulkReceiver, Folding};
@@ -126,8 +127,9 @@ pub(super) async fn reduce_scatter(
     all: &[u8],
     mine: &mut [u8],
     op: &dyn Combine,
+    staging: Option<&dyn Staging>,
 ) -> Result<()> {
-    let everyone = call.everyone();
+    let everyone = call.everyone().staged(staging);
     let own = everyone.me * mine.len()..(everyone.me + 1) * mine.len();
     if !is_long(&everyone, all) {
         let mut copy = all.to_vec();
@@ -136,8 +138,9 @@ pub(super) async fn reduce_scatter(
         return Ok(());
     }
     if let Some(hierarchy) = hierarchy::for_reduction(call, 0, op.commutes()) {
-        return Box::pin(hierarchy.reduce_scatter(all, mine, op)).await;
+        return Box::pin(hierarchy.reduce_scatter(all, mine, op, staging)).await;
     }
+    loaded(staging, &all[own.clone()]).await;
     mine.copy_from_slice(&all[own]);
     fold_blocks(&everyone, everyone.to_each(all), mine, op).await
 }
@@ -215,7 +218,9 @@ pub(super) async fn fold_blocks(
             fold: &|into, higher| op.append(into, higher),
         };
         let mut receiver = BulkReceiver::new(peers.call, true);
-        for rank in (0..me).rev().chain(me + 1..peers.size) {
+        for (earlier, rank) in (0..me).rev().chain(me + 1..peers.size).enumerate() {
+            // Only the last fold gives final values.
+            receiver.staging = peers.staging.filter(|_| earlier + 2 == peers.size);
             peers
                 .fetch(&mut receiver, rank, mine, Some(if rank < me { prepend } else { append }))
                 .await?;

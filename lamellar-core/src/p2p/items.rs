@@ -19,7 +19,7 @@ pub fn send<S: Items + ?Sized>(
 ) -> impl Future<Output = Result<()>> + Send {
     // Boxed, so that the future of an eager send is small.
     let mut serving = post(team, pe, tag, data).map(|rendezvous| {
-        rendezvous.map(|rendezvous| Box::pin(rendezvous.serve(pe, data.bytes())))
+        rendezvous.map(|rendezvous| Box::pin(rendezvous.serve(pe, data.bytes(), data.staging())))
     });
     poll_fn(move |cx| match &mut serving {
         Ok(None) => Poll::Ready(Ok(())),
@@ -37,7 +37,7 @@ pub(super) fn post<'a, S: Items + ?Sized>(
     data: &S,
 ) -> Result<Option<Box<Rendezvous<'a>>>> {
     let envelope = Envelope { tag, len: data.count(), item: data.mark() };
-    Rendezvous::post_send(team, pe, envelope, data.bytes())
+    Rendezvous::post_send(team, pe, envelope, data.bytes(), data.staging().is_some())
 }
 
 /// As [`Team::receive_slice`].
@@ -105,8 +105,11 @@ async fn fill<R: ItemsMut + ?Sized>(
             format!("PE {pe} sent {len} items with tag {tag}, but the receive buffer holds {room}");
         return Err(rendezvous.refuse(message, Error::on_pe(ErrorKind::Mismatch, pe, text)));
     }
-    let len = received.len * buffer.item_size();
-    rendezvous.take_data(message, &mut buffer.bytes_mut()[..len]).await.map(|()| received)
+    let (len, staging) = (received.len * buffer.item_size(), buffer.staging());
+    rendezvous
+        .take_data(message, &mut buffer.bytes_mut()[..len], staging.as_deref())
+        .await
+        .map(|()| received)
 }
 
 pub(super) async fn resize_and_fill(
@@ -118,5 +121,5 @@ pub(super) async fn resize_and_fill(
         let text = format!("there is no memory to receive {} items", received.len);
         return Err(rendezvous.refuse(message, Error::new(ErrorKind::OutOfMemory, text)));
     }
-    rendezvous.take_data(message, buffer.bytes_mut()).await.map(|()| received)
+    rendezvous.take_data(message, buffer.bytes_mut(), None).await.map(|()| received)
 }

@@ -73,7 +73,7 @@ impl Team {
             Ok(Some(rendezvous)) => {
                 let rendezvous = rendezvous.into_owned();
                 self.spawn_fallible(async move {
-                    rendezvous.serve(pe, cast_slice(&data)).await.map(|()| data)
+                    rendezvous.serve(pe, cast_slice(&data), None).await.map(|()| data)
                 })
             }
             posted => self.finished_task(posted.map(|_| data)),

@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker, ready};
 
@@ -14,6 +15,7 @@ use super::service::{P2pService, READY_TO_SEND, RENDEZVOUS_STEP};
 use super::{Envelope, Pair, Received, eager};
 use crate::base::codec;
 use crate::base::completion::NO_KEY;
+use crate::base::items::Staging;
 use crate::base::records::Subject;
 use crate::base::type_mark::TypeMark;
 use crate::base::wakers::WakeOnDrop;
@@ -45,6 +47,7 @@ impl<'a> Rendezvous<'a> {
         to: usize,
         envelope: Envelope,
         bytes: &[u8],
+        is_staged: bool,
     ) -> Result<Option<Box<Self>>> {
         let pe = team.to_world(to)?;
         if let Some(departure) = team.engine().departure(pe) {
@@ -53,11 +56,17 @@ impl<'a> Rendezvous<'a> {
         if eager::try_send(team, pe, envelope, bytes) {
             return Ok(None);
         }
-        Ok(Some(Self::announce(team, pe, envelope, bytes)))
+        Ok(Some(Self::announce(team, pe, envelope, bytes, is_staged)))
     }
 
     #[track_caller]
-    fn announce(team: &'a Team, pe: usize, envelope: Envelope, bytes: &[u8]) -> Box<Self> {
+    fn announce(
+        team: &'a Team,
+        pe: usize,
+        envelope: Envelope,
+        bytes: &[u8],
+        is_staged: bool,
+    ) -> Box<Self> {
         let request = RequestState { peer: Some((pe, None)), ..RequestState::default() };
         let id = MatchQueues::of(team.group()).0.lock().requests.open(request);
         let (engine, header) = (team.engine(), Header::alone(READY_TO_SEND, team.id(), 0));
@@ -67,7 +76,7 @@ impl<'a> Rendezvous<'a> {
         link::transmit(
             engine,
             pe,
-            &[bytemuck::bytes_of(&head), &transfer::ready_to_send(engine, bytes)],
+            &[bytemuck::bytes_of(&head), &transfer::ready_to_send(engine, bytes, is_staged)],
         );
         Box::new(Self::new(team, id, true))
     }
@@ -171,7 +180,12 @@ impl<'a> Rendezvous<'a> {
     }
 
     /// Completes a receive. `into` has the length of the message's data.
-    pub(super) async fn take_data(&mut self, message: TaggedMsg, into: &mut [u8]) -> Result<()> {
+    pub(super) async fn take_data(
+        &mut self,
+        message: TaggedMsg,
+        into: &mut [u8],
+        staging: Option<&dyn Staging>,
+    ) -> Result<()> {
         let message = self.fetching.insert(Box::new(message));
         let taken = match message.rest.as_deref() {
             None => {
@@ -179,7 +193,7 @@ impl<'a> Rendezvous<'a> {
                 Ok(())
             }
             Some(Rest::Stream { .. }) => self.take_stream(into).await,
-            Some(Rest::Rendezvous(_)) => self.fetch(into).await,
+            Some(Rest::Rendezvous(_)) => self.fetch(into, staging).await,
         };
         if let Some(message) = self.fetching.take() {
             message.release(self.team.engine(), Some(self.team.group()));
@@ -219,11 +233,12 @@ impl<'a> Rendezvous<'a> {
         Ok(())
     }
 
-    async fn fetch(&self, into: &mut [u8]) -> Result<()> {
+    async fn fetch(&self, into: &mut [u8], staging: Option<&dyn Staging>) -> Result<()> {
         let message = self.fetching.as_ref().expect("there is a ready-to-send");
         let sender = self.team.group().rank_of(message.source);
         let is_sending = P2pService::of(self.team.engine()).open_sends.load(Relaxed) > 0;
         let mut receiver = BulkReceiver::new(self, is_sending);
+        receiver.staging = staging;
         receiver.fetch(sender, &message.contents, into, None).await?;
         receiver.finish().await?;
         self.send(sender, Step::Confirmation, &[]);
@@ -231,7 +246,12 @@ impl<'a> Rendezvous<'a> {
     }
 
     /// Completes a send that has announced `bytes`.
-    pub(super) async fn serve(mut self, to: usize, bytes: &[u8]) -> Result<()> {
+    pub(super) async fn serve(
+        mut self,
+        to: usize,
+        bytes: &[u8],
+        staging: Option<Arc<dyn Staging>>,
+    ) -> Result<()> {
         let next = |queues: &mut Queues| {
             let request = queues.request(self.id);
             let (step, from, range) = request.steps.pop_front()?;
@@ -240,7 +260,7 @@ impl<'a> Rendezvous<'a> {
         };
         // A sender does not spin, since it may be joined with a receive that has data to take.
         while let Some(range) = poll_fn(|cx| self.poll_request(cx.waker(), false, next)).await? {
-            transfer::serve_request(&self, to, &range, bytes, 1);
+            transfer::serve_request(&self, to, &range, bytes, 1, staging.as_deref()).await;
         }
         self.ended = true;
         Ok(())

@@ -20,6 +20,7 @@ use lamellae::Scheduling;
 use pipeline::pieces;
 
 use crate::base::futures::yield_now;
+use crate::base::items::{Staging, loaded};
 use crate::base::time::now;
 use crate::engine::Engine;
 use crate::engine::frame::CreditClass;
@@ -102,9 +103,13 @@ pub(crate) const READY_TO_SEND_LEN: usize = size_of::<usize>();
 /// In place of an address: the sender finds chunks quicker. If only one of two PEs pulled, both would be slow.
 const NO_PULL: usize = 0;
 
-/// What a sender sends in place of a long slice.
-pub(crate) fn ready_to_send(engine: &Engine, bytes: &[u8]) -> [u8; READY_TO_SEND_LEN] {
-    let may_pull = engine.pull_costs.favours_pull(bytes.len());
+/// What a sender sends in place of a long slice. Staged bytes cannot be pulled, since they are still to be loaded.
+pub(crate) fn ready_to_send(
+    engine: &Engine,
+    bytes: &[u8],
+    is_staged: bool,
+) -> [u8; READY_TO_SEND_LEN] {
+    let may_pull = !is_staged && engine.pull_costs.favours_pull(bytes.len());
     if may_pull { bytes.as_ptr().expose_provenance() } else { NO_PULL }.to_ne_bytes()
 }
 
@@ -113,6 +118,7 @@ pub(crate) async fn serve(
     channel: &impl Channel,
     mut sends: Vec<(usize, &[u8])>,
     item_size: usize,
+    staging: Option<&dyn Staging>,
 ) -> Result<()> {
     while !sends.is_empty() {
         let only = (sends.len() == 1).then(|| sends[0].0);
@@ -122,7 +128,7 @@ pub(crate) async fn serve(
             .iter()
             .position(|&(to, _)| to == receiver)
             .expect("only a ready-to-send is answered");
-        if serve_request(channel, receiver, &request, sends[index].1, item_size) {
+        if serve_request(channel, receiver, &request, sends[index].1, item_size, staging).await {
             sends.swap_remove(index);
         }
     }
@@ -130,14 +136,16 @@ pub(crate) async fn serve(
 }
 
 /// Answers one request for `bytes`, and returns whether it is the receiver's last.
-pub(crate) fn serve_request(
+pub(crate) async fn serve_request(
     channel: &impl Channel,
     receiver: usize,
     request: &[u8],
     bytes: &[u8],
     item_size: usize,
+    staging: Option<&dyn Staging>,
 ) -> bool {
     let [start, end]: [usize; 2] = bytemuck::pod_read_unaligned(request);
+    loaded(staging, &bytes[start..end]).await;
     let step = if start == end { Step::Confirmation } else { Step::Data };
     let (engine, pe) = (channel.team().engine(), channel.team().group().pe_of(receiver));
     for chunk in chunks(engine, pe, &bytes[start..end], item_size) {
@@ -175,12 +183,14 @@ pub(crate) struct BulkReceiver<'a, L> {
     channel: &'a L,
     is_busy: bool,
     unconfirmed: Vec<usize>,
+    /// It is told of what arrives from now on, which must thus be final.
+    pub(crate) staging: Option<&'a dyn Staging>,
 }
 
 impl<'a, L: Channel> BulkReceiver<'a, L> {
     /// `is_busy` says that this PE or the senders have other slices to copy meanwhile.
     pub(crate) fn new(channel: &'a L, is_busy: bool) -> Self {
-        Self { channel, is_busy, unconfirmed: Vec::new() }
+        Self { channel, is_busy, unconfirmed: Vec::new(), staging: None }
     }
 
     /// Copies or folds the slice that `from` has announced into `into`, which is as long.
@@ -233,7 +243,8 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
             self.request(from, range);
         }
         for range in ranges {
-            receive_chunks(self.channel, from, &mut into[range], folding).await?;
+            receive_chunks(self.channel, from, &mut into[range.clone()], folding).await?;
+            self.note_received(&into[range]);
             if let Some(range) = unrequested.next() {
                 self.request(from, range);
             }
@@ -264,8 +275,15 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
             if pulled < into.len() {
                 return start + pulled;
             }
+            self.note_received(into);
         }
         into.len()
+    }
+
+    fn note_received(&self, bytes: &[u8]) {
+        if let Some(staging) = self.staging {
+            staging.note_received(bytes);
+        }
     }
 
     fn request(&self, from: usize, range: Range<usize>) {

@@ -194,7 +194,8 @@ SHAPES = [(0, False, False), (5, False, False), (5, False, True), (5, True, Fals
 cases = list(itertools.product(CALLS, [*FLOATS, *INTEGERS, torch.bool], SHAPES))
 cases += itertools.product([broadcast, all_reduce, all_gather, all_to_all, transfers], [torch.complex64], SHAPES)
 # Long enough to be staged in pieces.
-cases += itertools.product([broadcast, all_reduce, reduce], [torch.float32], [(800_000, True, it) for it in (0, 1)])
+LONG = [broadcast, all_reduce, reduce, all_gather_into_tensor, reduce_scatter_tensor, all_to_all_single, transfers]
+cases += itertools.product(LONG, [torch.float32], [(800_000, True, it) for it in (0, 1)])
 for call, dtype, shape in cases:
     ours, theirs = call(Case(None, dtype, *shape)), call(Case(GLOO, dtype, *shape))
     where = f"{call.__name__}, {dtype}, {shape}"
