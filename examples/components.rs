@@ -21,8 +21,8 @@ struct Arguments {
 }
 
 #[lamellar::main]
-async fn main(world: World) -> ExitCode {
-    program::run(&world, |arguments| report(&world, arguments)).await
+async fn main(world: World, arguments: Arguments) -> ExitCode {
+    program::run(&world, arguments, report).await
 }
 
 async fn report(team: &Team, Arguments { file }: Arguments) -> Result<String, Failure> {

@@ -32,8 +32,8 @@ struct Arguments {
 type Sum = (f64, f64);
 
 #[lamellar::main]
-async fn main(world: World) -> ExitCode {
-    program::run(&world, |arguments| group(&world, arguments)).await
+async fn main(world: World, arguments: Arguments) -> ExitCode {
+    program::run(&world, arguments, group).await
 }
 
 async fn group(team: &Team, Arguments { key, sum, paths }: Arguments) -> Result<String, Failure> {

@@ -27,8 +27,8 @@ struct Arguments {
 }
 
 #[lamellar::main]
-async fn main(world: World) -> ExitCode {
-    program::run(&world, |arguments| gather(&world, arguments)).await
+async fn main(world: World, arguments: Arguments) -> ExitCode {
+    program::run(&world, arguments, gather).await
 }
 
 /// Differs for every index, and from the zero of an element that was never written.

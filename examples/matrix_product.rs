@@ -13,7 +13,6 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use clap::builder::RangedU64ValueParser;
-use common::command_line;
 use futures::try_join;
 use lamellar::prelude::*;
 use lamellar::{Result, Task};
@@ -228,11 +227,7 @@ async fn run(team: &Team, arguments: Arguments) -> Result<(), Failure> {
 }
 
 #[lamellar::main]
-async fn main(world: World) -> ExitCode {
-    let arguments: Arguments = match command_line::parse(&world) {
-        Ok(arguments) => arguments,
-        Err(code) => return code,
-    };
+async fn main(world: World, arguments: Arguments) -> ExitCode {
     if let Err(failure) = run(&world, arguments).await {
         eprintln!("matrix_product: {failure}");
         return ExitCode::FAILURE;

@@ -26,8 +26,8 @@ struct Arguments {
 }
 
 #[lamellar::main]
-async fn main(world: World) -> ExitCode {
-    program::run(&world, |arguments| sort(&world, arguments)).await
+async fn main(world: World, arguments: Arguments) -> ExitCode {
+    program::run(&world, arguments, sort).await
 }
 
 async fn sort(team: &Team, Arguments { output, paths }: Arguments) -> Result<String, Failure> {

@@ -25,20 +25,34 @@ struct Arguments {
     /// How many of the commonest to print
     #[arg(long, value_name = "N", default_value_t = 10)]
     top: usize,
+    /// Add to the counts in this checkpoint
+    #[arg(long, value_name = "DIR")]
+    load: Option<PathBuf>,
+    /// Save the counts as a checkpoint in this folder
+    #[arg(long, value_name = "DIR")]
+    save: Option<PathBuf>,
     /// Files or folders of text, plain or compressed; - is standard input
-    #[arg(required = true)]
+    #[arg(required_unless_present = "load")]
     paths: Vec<PathBuf>,
 }
 
 #[lamellar::main]
-async fn main(world: World) -> ExitCode {
-    program::run(&world, |arguments| report(&world, arguments)).await
+async fn main(world: World, arguments: Arguments) -> ExitCode {
+    program::run(&world, arguments, report).await
 }
 
-async fn report(team: &Team, Arguments { top, paths }: Arguments) -> Result<String, Failure> {
-    let counts = DistMap::<String, u64>::new(team, |count, more| *count += more).await?;
+async fn report(team: &Team, arguments: Arguments) -> Result<String, Failure> {
+    let Arguments { top, load, save, paths } = arguments;
+    let add = |count: &mut u64, more| *count += more;
+    let counts = match load {
+        Some(folder) => DistMap::load(team, folder, add).await?,
+        None => DistMap::new(team, add).await?,
+    };
     let lines = io::lines(team, paths).await?;
     team.agree(count(lines, &counts).await).await?;
+    if let Some(folder) = save {
+        counts.save(folder).await?;
+    }
 
     let mine = counts.with_local(|entries| entries.iter().map(|(_, count)| count).sum()).await?;
     let words: u64 = team.all_reduce_value(mine, op::Sum).await?;

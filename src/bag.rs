@@ -1,12 +1,16 @@
 //! Items with no keys, spread over the PEs of a team.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::{fmt, mem};
 
 use lamellar_core::support::{Container, Updates, container};
 use serde::{Deserialize, Serialize};
 
-use crate::{Actor, ActorContext, ActorGroup, Result, Team, TeamExt, Value, at_caller};
+use crate::checkpoint::{Contents, ItemWriter, Saved, Saving, value_type};
+use crate::{
+    Actor, ActorContext, ActorGroup, Result, SendIterator, Team, TeamExt, Value, at_caller,
+};
 
 /// Items with no keys. Any member of a team can push to any other's part, and each drains its own.
 ///
@@ -85,6 +89,43 @@ impl<T: Value> DistBag<T> {
         async move { Ok(Self { parts: parts.await? }) }
     }
 
+    /// A bag from the [checkpoint](crate::checkpoint) in the folder `path`. On as many members
+    /// as have saved it each has its items again, and on any other number they are rebalanced. Collective.
+    #[track_caller]
+    pub fn load(team: &Team, path: impl AsRef<Path>) -> impl Future<Output = Result<Self>> + Send {
+        let path = path.as_ref().to_owned();
+        at_caller(async move {
+            let saved = Saved::open(team, &path, Self::contents()).await?;
+            let items = team.agree(saved.own_items().collect::<Result<Vec<T>>>()).await?;
+            let bag = Self::new(team).await?;
+            bag.batch_push(items).await?;
+            if saved.has_same_size() {
+                team.barrier().await?
+            } else {
+                bag.rebalance().await?
+            }
+            Ok(bag)
+        })
+    }
+
+    /// Saves the items as a [checkpoint](crate::checkpoint) in the folder `path`. Collective.
+    #[track_caller]
+    pub fn save(&self, path: impl AsRef<Path>) -> impl Future<Output = Result<()>> + Send {
+        let path = path.as_ref().to_owned();
+        at_caller(async move {
+            let saving = Saving::begin(self.team(), &path, Self::contents()).await?;
+            let write = |part: &mut Part<T>| {
+                ItemWriter::write_all(&saving, part.0.values().flatten(), ItemWriter::value)
+            };
+            let written = self.parts.with_local(0, write).await?;
+            saving.end(written).await
+        })
+    }
+
+    fn contents() -> Contents {
+        Contents::new("bag", value_type::<T>())
+    }
+
     /// Adds `item` to this member's part.
     #[track_caller]
     pub fn push(&self, item: T) -> impl Future<Output = Result<()>> + Send {
@@ -111,7 +152,7 @@ impl<T: Value> DistBag<T> {
     #[track_caller]
     pub fn batch_push_to(
         &self,
-        items: impl IntoIterator<Item = (usize, T), IntoIter: Send>,
+        items: impl IntoIterator<Item = (usize, T), IntoIter: SendIterator>,
     ) -> impl Future<Output = Result<()>> + Send {
         let (team, items) = (self.team(), items.into_iter());
         let (me, stride) = (team.my_pe(), self.parts.num_actors() / team.num_pes());

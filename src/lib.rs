@@ -45,6 +45,7 @@ extern crate self as lamellar;
 mod agreement;
 pub mod array;
 mod bag;
+pub mod checkpoint;
 pub mod gossip;
 pub mod io;
 pub mod map;
@@ -59,8 +60,8 @@ pub use lamellar_core::{
     ActiveMessage, Actor, ActorContext, ActorGroup, AmContext, AtomicInteger, AtomicNumber,
     Backend, Darc, Error, ErrorKind, Integer, MemoryRegion, Messenger, Number,
     OneSidedMemoryRegion, RdmaInput, RdmaOutput, Received, ReduceOp, Registered, Remote, Reply,
-    Result, Routing, Sender, SharedMemoryRegion, Signal, Task, Team, Value, World, WorldBuilder,
-    at_caller, sim, stats, time,
+    Result, Routing, SendIterator, Sender, SharedMemoryRegion, Signal, Task, Team, Value, World,
+    WorldBuilder, at_caller, on_this_thread, sim, stats, time,
 };
 pub use lamellar_macros::{am, main, remote, test};
 pub use map::{DistDisjointSet, DistMap, DistSet};

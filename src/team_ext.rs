@@ -2,10 +2,9 @@
 
 use std::cmp::Ordering;
 use std::error::Error as StdError;
-use std::io;
 
 use crate::agreement::agree;
-use crate::{DistBag, Error, ErrorKind, Result, Team, Value, at_caller, op};
+use crate::{DistBag, Error, Result, SendIterator, Team, Value, at_caller, op};
 
 /// A member ends up with about one part in this many over an even share, at worst.
 const OVERSAMPLING: usize = 16;
@@ -22,7 +21,7 @@ pub trait TeamExt: sealed::AsTeam {
         &self,
         result: Result<T, impl Into<Box<dyn StdError + Send + Sync>>>,
     ) -> impl Future<Output = Result<T>> + Send {
-        let result = result.map_err(|error| into_error(error.into()));
+        let result = result.map_err(Error::other);
         let outcome = result.as_ref().map(|_| None).map_err(Error::clone);
         let agreed = agree(self.as_team(), "calls", "`agree`".to_owned(), outcome);
         async move { agreed.await.and(result) }
@@ -36,7 +35,7 @@ pub trait TeamExt: sealed::AsTeam {
     #[track_caller]
     fn shuffle<T: Value>(
         &self,
-        rows: impl IntoIterator<Item = T, IntoIter: Send>,
+        rows: impl IntoIterator<Item = T, IntoIter: SendIterator>,
         mut owner: impl FnMut(&T) -> usize + Send,
     ) -> impl Future<Output = Result<Vec<T>>> + Send {
         let (team, rows) = (self.as_team(), rows.into_iter());
@@ -86,14 +85,6 @@ mod sealed {
         fn as_team(&self) -> &Self {
             self
         }
-    }
-}
-
-fn into_error(error: Box<dyn StdError + Send + Sync>) -> Error {
-    match error.downcast::<Error>().map_err(|error| error.downcast::<io::Error>()) {
-        Ok(error) => *error,
-        Err(Ok(error)) => (*error).into(),
-        Err(Err(error)) => Error::new(ErrorKind::Other, error.to_string()),
     }
 }
 

@@ -30,14 +30,17 @@ enum Work {
     /// A case of this program, and the one that it is measured beside.
     Merges(&'static str, &'static str),
     Histogram(&'static str),
+    Checkpoint(&'static str),
 }
 
 /// Each job's name, and the ratios to its rival that it must and aims to keep.
-const JOBS: [(&str, Work, Option<[f64; 2]>); 12] = [
+const JOBS: [(&str, Work, Option<[f64; 2]>); 14] = [
     ("`kmer_count`", Work::Kmers, Some([0.45, 0.25])),
     ("`word_count`", Work::Words, Some([0.6, 0.5])),
     ("`sort_lines`", Work::Sort, Some([1.0, 0.5])),
     ("`group_by`", Work::Groups, Some([1.5, 1.0])),
+    ("checkpoint of an array", Work::Checkpoint("save"), Some([1.43, 1.0])),
+    ("checkpoint of a cyclic array", Work::Checkpoint("save_cyclic"), Some([1.43, 1.0])),
     ("`bfs`, Kronecker graph", Work::Graph("bfs", "--source HUB"), None),
     ("`pagerank`, Kronecker graph", Work::Graph("pagerank", "--max-iterations 20"), None),
     ("map of integers", Work::Merges("map_integers", "plain_integers"), Some([0.8, 0.4])),
@@ -212,6 +215,10 @@ fn launch(work: &Work, scale: usize, launches: usize) -> Outcome<Vec<Pair>> {
                 |case, pes| run_case(folder, case, scale, pes, |milliseconds| milliseconds / 1e3);
             repeat(&|| Ok((merge(case, PES)?, Some(merge(rival, 1)?))))
         }
+        Work::Checkpoint(case) => {
+            let save = |case| run_case(folder, case, scale, PES, |milliseconds| milliseconds / 1e3);
+            repeat(&|| Ok((save(case)?, Some(save("plain_write")?))))
+        }
         Work::Histogram(case) => {
             let millions = (irregular::INDICES * scale * PES) as f64 / 1e6;
             repeat(&|| Ok((run_case(folder, case, scale, PES, |rate| millions / rate)?, None)))
@@ -243,6 +250,7 @@ pub fn measure(is_wanted: &dyn Fn(&str) -> bool) -> Outcome<Vec<String>> {
                 Work::Words | Work::Merges(..) => "`HashMap`",
                 Work::Sort => "GNU `sort`",
                 Work::Groups => "DuckDB",
+                Work::Checkpoint(_) => "A synced write",
                 _ => "",
             };
             let cells = [

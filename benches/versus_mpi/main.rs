@@ -18,6 +18,7 @@ mod regions;
 mod report;
 mod rows;
 mod sample;
+mod saving;
 mod sweep;
 mod zipf;
 

@@ -4,7 +4,7 @@ use lamellar::World;
 
 use crate::buffer::MIB;
 use crate::sample::Load;
-use crate::{collectives, costs, gossip, irregular, maps, messages, regions, sweep};
+use crate::{collectives, costs, gossip, irregular, maps, messages, regions, saving, sweep};
 
 pub struct Row {
     pub name: &'static str,
@@ -175,6 +175,9 @@ pub async fn run_case(world: World, case: String) -> lamellar::Result<()> {
         "sparse_histo" => irregular::histogram(&world, load, 1 << 20).await?,
         name @ ("map_integers" | "map_strings" | "plain_integers" | "plain_strings") => {
             maps::measure(&world, name, load).await?
+        }
+        name @ ("save" | "save_cyclic" | "plain_write") => {
+            saving::measure(&world, name, load).await?
         }
         "gather" => irregular::gather(&world, load).await?,
         "gossip_4m" => gossip::exchange(&world).await?,

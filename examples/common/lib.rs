@@ -1,9 +1,6 @@
-//! What several examples share: their command lines, and the files that they read.
+//! What several examples share: how they end, and the formats that they read.
 
-pub mod command_line;
 pub mod fields;
 pub mod graph;
-pub mod input;
-pub mod lines;
 pub mod program;
 pub mod text;

@@ -1,12 +1,12 @@
 //! The lines of a text file, with their numbers for error messages.
 
 use std::fmt::Display;
-use std::io;
 use std::path::Path;
 
-use crate::lines::Lines;
+use lamellar::io::Lines;
+
+use crate::fields;
 use crate::program::Failure;
-use crate::{fields, input};
 
 /// A line that is not blank.
 pub struct Line {
@@ -38,9 +38,8 @@ pub struct Text {
 
 impl Text {
     /// Opens a plain or compressed file, or standard input for `-`.
-    pub fn open(path: &Path) -> io::Result<Self> {
-        let (source, _) = input::open(path)?;
-        Ok(Self { source, count: 0, unread: None })
+    pub fn open(path: &Path) -> lamellar::Result<Self> {
+        Ok(Self { source: Lines::open(path)?, count: 0, unread: None })
     }
 
     /// How many lines have been read, blank ones included.
@@ -67,9 +66,10 @@ impl Text {
     pub fn next_line(&mut self) -> Result<Option<Line>, Failure> {
         while self.unread.is_none() {
             let number = self.count + 1;
-            let bytes =
-                self.source.next_raw().map_err(|cause| format!("line {number}: {cause}"))?;
-            let Some(mut text) = bytes.map(decode) else { break };
+            let Some(mut text) = self.source.next_bytes().transpose()?.map(decode) else { break };
+            if text.contains('\0') {
+                return Err(format!("line {number}: binary data, where text should be").into());
+            }
             self.count = number;
             // Files that were joined have a byte-order mark in the middle. DOS ends one with ^Z.
             text.retain(|letter| !matches!(letter, '\u{feff}' | '\u{1a}'));
@@ -80,7 +80,16 @@ impl Text {
 }
 
 /// Bytes that are not UTF-8 come out as Latin-1, which keeps different names different.
-fn decode(bytes: Vec<u8>) -> String {
-    String::from_utf8(bytes)
-        .unwrap_or_else(|error| error.into_bytes().into_iter().map(char::from).collect())
+fn decode(bytes: &[u8]) -> String {
+    str::from_utf8(bytes)
+        .map_or_else(|_| bytes.iter().copied().map(char::from).collect(), str::to_owned)
+}
+
+/// The text of a `failure` to read `path`. The runtime's own errors name their file already.
+pub fn in_file(path: &Path, failure: Failure) -> String {
+    if failure.is::<lamellar::Error>() {
+        failure.to_string()
+    } else {
+        format!("{}: {failure}", path.display())
+    }
 }

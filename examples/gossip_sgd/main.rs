@@ -112,14 +112,14 @@ struct Training {
 }
 
 #[lamellar::main]
-async fn main(world: World) -> ExitCode {
-    program::run(&world, |arguments| report(&world, arguments)).await
+async fn main(world: World, arguments: Arguments) -> ExitCode {
+    program::run(&world, arguments, report).await
 }
 
 async fn report(team: &Team, arguments: Arguments) -> Result<String, Failure> {
     // Only PE 0 reads the file, so that it may be a pipe.
     let file = &arguments.file;
-    let read = || table::read(file).map_err(|cause| format!("{}: {cause}", file.display()));
+    let read = || table::read(file).map_err(|cause| common::text::in_file(file, cause));
     let table = (team.my_pe() == 0).then(read);
     let size = table.as_ref().map(|table| match table {
         Ok(rows) => Ok((rows.len(), rows[0].features.len())),

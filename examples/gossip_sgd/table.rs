@@ -102,17 +102,14 @@ impl Layout {
             cells(line, self.separator).is_ok_and(|row| row.first() == Some(&number.to_string()))
         };
         let counts_from = |first| (first..).zip(body).all(|(number, line)| is_first(line, number));
-        if self.width > 2 && header.len() == self.width && names_rows(&header[0]) {
-            return Ok(true);
+        let counts = body.len() >= SHORTEST_COUNT && (counts_from(0) || counts_from(1));
+        let has_names = (header.len() == self.width && names_rows(&header[0]))
+            || (counts && header.len() + 1 == self.width);
+        match (has_names, self.width) {
+            (true, 2) => Err("the first column names the rows, which leaves no feature".into()),
+            (false, 3..) if counts => Err("the first column counts the rows: head it `id` to leave it out, or move it to keep it".into()),
+            _ => Ok(has_names),
         }
-        if self.width == 2 || body.len() < SHORTEST_COUNT || !(counts_from(0) || counts_from(1)) {
-            return Ok(false);
-        }
-        if header.len() + 1 == self.width {
-            return Ok(true);
-        }
-        Err("the first column counts the rows: head it `id` to leave it out, or move it to keep it"
-            .into())
     }
 
     fn row(&self, line: &Line, skipped: usize) -> Result<Row, String> {

@@ -15,7 +15,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, value_parser};
-use common::command_line;
 use futures::try_join;
 use lamellar::prelude::*;
 
@@ -55,11 +54,7 @@ struct Solution {
 }
 
 #[lamellar::main]
-async fn main(world: World) -> ExitCode {
-    let arguments: Arguments = match command_line::parse(&world) {
-        Ok(arguments) => arguments,
-        Err(code) => return code,
-    };
+async fn main(world: World, arguments: Arguments) -> ExitCode {
     if let Err(failure) = run(&world, &arguments).await {
         eprintln!("heat: {failure}");
         return ExitCode::FAILURE;

@@ -9,9 +9,9 @@
 //! the owners for the counts of each read.
 
 mod kmers;
-mod progress;
 mod rare;
 mod records;
+mod scanner;
 mod share;
 mod split;
 mod table;
@@ -21,15 +21,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use common::command_line;
+use common::program::{self, Failure};
 use lamellar::prelude::*;
 
 use kmers::Splitter;
-use progress::Progress;
 use share::{Share, describe};
 use table::{Counter, Summary};
-
-type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 /// Counts canonical k-mers, skipping those with a letter other than A, C, G or T.
 ///
@@ -54,28 +51,16 @@ struct Arguments {
 }
 
 #[lamellar::main]
-async fn main(world: World) -> ExitCode {
-    // PE 0 speaks for the job, so that nothing is said once for each PE.
-    let speaks = world.my_pe() == 0;
-    let arguments: Arguments = match command_line::parse(&world) {
-        Ok(arguments) => arguments,
-        Err(code) => return code,
-    };
-    match count(&world, &arguments).await {
-        Err(failure) if speaks => {
-            eprintln!("kmer_count: {failure}");
-            ExitCode::FAILURE
-        }
-        _ => ExitCode::SUCCESS,
-    }
+async fn main(world: World, arguments: Arguments) -> ExitCode {
+    program::run(&world, arguments, count).await
 }
 
-async fn count(world: &World, arguments: &Arguments) -> Result<(), Failure> {
+async fn count(world: &Team, arguments: Arguments) -> Result<String, Failure> {
     let k = usize::from(arguments.k);
     let shares = Share::plan(world, &arguments.files, arguments.median_below.is_some()).await?;
 
     let counters = ActorGroup::new(world, Counter::new(k)).await?;
-    agree(world, send_shares(&counters, &shares, k).await).await?;
+    world.agree(send_shares(&counters, &shares, k).await).await?;
     let finish = |counter: &mut Counter| counter.finish(arguments.median_below.is_some());
     let (summary, table) = counters.end_epoch(finish).await?.remove(0);
 
@@ -83,7 +68,7 @@ async fn count(world: &World, arguments: &Arguments) -> Result<(), Failure> {
         Some(parts) => print(parts.into_iter().sum::<Summary>().to_string().as_bytes()),
         None => Ok(()),
     };
-    agree(world, printed).await?;
+    world.agree(printed).await?;
 
     if let Some(threshold) = arguments.median_below {
         let table = ActorGroup::new(world, table).await?;
@@ -91,7 +76,7 @@ async fn count(world: &World, arguments: &Arguments) -> Result<(), Failure> {
             rare::report(&table, share, k, threshold).await?;
         }
     }
-    Ok(())
+    Ok(String::new())
 }
 
 /// Sends each k-mer of this PE's shares to its owner.
@@ -101,14 +86,12 @@ async fn send_shares(
     k: usize,
 ) -> Result<(), Failure> {
     let (mut sender, mut splitter) = (counters.sender(), Splitter::new(k, counters.num_actors()));
-    let mut progress = Progress::new(counters.team().my_pe() == 0);
     for share in shares {
         let unreadable = |cause| describe(share.name, cause);
         let Some(mut records) = share.open().map_err(unreadable)? else { continue };
         let mut pieces_seen = 0;
         while let Some(sequence) = records.next_part(k - 1).map_err(unreadable)? {
             for piece in kmers::pieces(sequence, k) {
-                progress.advance(share.name, piece.len() + 1 - k);
                 if share.takes(pieces_seen) {
                     sender.send_all(splitter.split(piece)).await?;
                 }
@@ -117,13 +100,6 @@ async fn send_shares(
         }
     }
     Ok(())
-}
-
-/// Fails on every PE if `mine` is a failure on any, so that all stop together. Collective.
-async fn agree(team: &Team, mine: Result<(), Failure>) -> Result<(), Failure> {
-    let all = team.gather_value(0, mine.map_err(|failure| failure.to_string())).await?;
-    let first: Option<Result<(), String>> = all.map(|all| all.into_iter().collect());
-    Ok(team.broadcast_value(0, first).await??)
 }
 
 fn print(text: &[u8]) -> Result<(), Failure> {

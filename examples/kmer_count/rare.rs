@@ -9,7 +9,7 @@ use tempfile::SpooledTempFile;
 use crate::kmers::{self, Splitter};
 use crate::share::{Share, describe};
 use crate::table::Lookup;
-use crate::{Failure, agree, print};
+use crate::{Failure, print};
 
 /// Reads are looked up together until they have about this many k-mers.
 const BATCH_KMERS: usize = 1 << 16;
@@ -26,11 +26,11 @@ pub async fn report(
     let team = table.team();
     let mut lines = SpooledTempFile::new(CHUNK_BYTES);
     let found = find(table, share, k, threshold, &mut lines).await;
-    agree(team, found.map_err(|cause| describe(share.name, cause).into())).await?;
+    team.agree(found.map_err(|cause| describe(share.name, cause))).await?;
 
     let reports = ActorGroup::new(team, Report(lines)).await?;
     let printed = if team.my_pe() == 0 { print_in_order(&reports).await } else { Ok(()) };
-    agree(team, printed).await
+    Ok(team.agree(printed).await?)
 }
 
 async fn find(

@@ -4,9 +4,10 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
-use common::input;
-use common::lines::Lines;
+use lamellar::io::Input;
 use serde::{Deserialize, Serialize};
+
+use crate::scanner::Scanner;
 
 const FASTA_COMMENTS: [u8; 2] = *b";#";
 /// A position past the end of any file.
@@ -20,7 +21,7 @@ pub enum Format {
 
 impl Format {
     /// Looks at the start of an input.
-    pub fn detect(lines: &mut Lines) -> io::Result<Self> {
+    pub fn detect(lines: &mut Scanner) -> io::Result<Self> {
         if lines.peek()? == Some(b'@') {
             return Ok(Self::Fastq);
         }
@@ -40,7 +41,7 @@ impl Format {
 
 /// Reads the records that start before `end`.
 pub struct Records {
-    lines: Lines,
+    lines: Scanner,
     format: Format,
     end: u64,
     number: u64,
@@ -50,18 +51,19 @@ pub struct Records {
 }
 
 impl Records {
-    pub fn open(path: &Path) -> io::Result<Self> {
-        let (mut lines, _) = input::open(path)?;
+    pub fn open(input: Input) -> io::Result<Self> {
+        let mut lines = Scanner::new(input, 0);
         let format = Format::detect(&mut lines)?;
         Ok(Self::new(lines, format, END))
     }
 
     /// `bytes` must start at a line of FASTA or at a record of FASTQ.
     pub fn open_range(path: &Path, format: Format, bytes: Range<u64>) -> io::Result<Self> {
-        Ok(Self::new(input::open_range(path, bytes.start..END)?, format, bytes.end))
+        let lines = Scanner::new(Input::open_part(path, bytes.start..END)?, bytes.start);
+        Ok(Self::new(lines, format, bytes.end))
     }
 
-    fn new(lines: Lines, format: Format, end: u64) -> Self {
+    pub fn new(lines: Scanner, format: Format, end: u64) -> Self {
         let [header, sequence, qualities] = Default::default();
         Self { lines, format, end, number: 0, header, sequence, qualities }
     }

@@ -9,11 +9,12 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use common::input::{self, STANDARD_INPUT};
+use lamellar::io::Input;
 use lamellar::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::records::{Format, Records};
+use crate::records::{END, Format, Records};
+use crate::scanner::Scanner;
 use crate::{Failure, split};
 
 /// This PE's part of one input.
@@ -22,6 +23,7 @@ pub struct Share<'a> {
     pub name: &'a Path,
     path: PathBuf,
     part: Part,
+    shows_progress: bool,
 }
 
 enum Part {
@@ -54,7 +56,7 @@ impl<'a> Share<'a> {
             let Some(RegularFile { path, format, plain_length }) = file else {
                 let part =
                     if me == 0 { Part::Whole { readers: 1, turn: 0 } } else { Part::Nothing };
-                shares.push(Self { name, path: name.clone(), part });
+                shares.push(Self { name, path: name.clone(), part, shows_progress: me == 0 });
                 continue;
             };
             let path = PathBuf::from(path);
@@ -67,19 +69,23 @@ impl<'a> Share<'a> {
                 None if index % groups == my_group => Part::Whole { readers, turn: me / groups },
                 _ => Part::Nothing,
             };
-            shares.push(Self { name, path, part });
+            shares.push(Self { name, path, part, shows_progress: me == 0 });
         }
         Ok(shares)
     }
 
     /// The records, unless this PE has none to read.
     pub fn open(&self) -> io::Result<Option<Records>> {
+        let watched =
+            |input: Input, len| if self.shows_progress { input.with_progress(len) } else { input };
         match &self.part {
             Part::Nothing => Ok(None),
             Part::Range(format, bytes) => {
-                Records::open_range(&self.path, *format, bytes.clone()).map(Some)
+                let len = bytes.end.min(fs::metadata(&self.path)?.len()).checked_sub(bytes.start);
+                let input = watched(Input::open_part(&self.path, bytes.start..END)?, len);
+                Ok(Some(Records::new(Scanner::new(input, bytes.start), *format, bytes.end)))
             }
-            Part::Whole { .. } => Records::open(&self.path).map(Some),
+            Part::Whole { .. } => Records::open(watched(Input::open(&self.path)?, None)).map(Some),
         }
     }
 
@@ -109,15 +115,15 @@ struct RegularFile {
 impl RegularFile {
     /// Gives `None` for a pipe or the like, unless a regular file `is_needed`.
     fn find(name: &Path, is_needed: bool) -> io::Result<Option<Self>> {
-        if name != Path::new(STANDARD_INPUT) {
+        if name != Path::new("-") {
             let metadata = fs::metadata(name)?;
             if metadata.is_dir() {
                 return Err(io::ErrorKind::IsADirectory.into());
             }
             if let Some(path) = fs::canonicalize(name).ok().filter(|_| metadata.is_file()) {
-                let (mut lines, is_plain) = input::open(&path)?;
-                let format = Format::detect(&mut lines)?;
-                let plain_length = is_plain.then_some(metadata.len());
+                let input = Input::open(&path)?;
+                let plain_length = input.is_plain().then_some(metadata.len());
+                let format = Format::detect(&mut Scanner::new(input, 0))?;
                 return Ok(Some(Self { path: path.into(), format, plain_length }));
             }
         }

@@ -7,11 +7,12 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
-use common::input;
+use lamellar::io::Input;
 use lamellar::prelude::*;
 
 use crate::Failure;
 use crate::records::{END, Format, Records};
+use crate::scanner::Scanner;
 
 /// A guess is wrong much less often for each further record that can be read from it.
 const RECORDS_TO_TRY: usize = 4;
@@ -42,7 +43,7 @@ pub async fn my_range(
 
 /// The first place in `bytes` from which the file can be read.
 fn first_start(path: &Path, format: Format, bytes: Range<u64>) -> io::Result<Option<u64>> {
-    let mut lines = input::open_range(path, bytes)?;
+    let mut lines = Scanner::new(Input::open_part(path, bytes.clone())?, bytes.start);
     loop {
         // The first time, this is the end of a line that starts in an earlier range.
         lines.skip()?;

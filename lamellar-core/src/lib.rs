@@ -24,6 +24,7 @@ pub use base::codec::Value;
 pub use base::error::{Error, ErrorKind, Result};
 pub use base::number::{Integer, Number, Remote};
 pub use base::op::ReduceOp;
+pub use base::send_iterator::{SendIterator, on_this_thread};
 pub use base::{op, stats, time};
 pub use darc::Darc;
 pub use driver::sim;
@@ -43,7 +44,7 @@ pub mod support {
     pub use crate::actor::check_reply;
     pub use crate::actor::container::{self, Container, Updates};
     pub use crate::base::bounds::{out_of_bounds, resolve_range};
-    pub use crate::base::codec::packed;
+    pub use crate::base::codec::{described_len, packed};
     pub use crate::base::futures::yield_now;
     pub use crate::base::huge_pages::prefer_huge_pages;
     pub use crate::base::selection;
@@ -73,6 +74,7 @@ pub mod __private {
     pub use inventory;
     pub use serde;
 
+    pub use crate::am::output::ReplyType;
     pub use crate::am::registry::{Handler, Registration};
     pub use crate::base::codec::{bulk, vector};
     pub use crate::world::exit;

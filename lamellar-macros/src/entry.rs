@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::quote;
 use syn::meta::ParseNestedMeta;
 use syn::parse::Parser;
-use syn::{Error, Expr, ExprLit, ItemFn, Lit, Result, parse_quote};
+use syn::{Error, Expr, ExprLit, FnArg, ItemFn, Lit, Result, parse_quote};
 
 const DEFAULT_PES: usize = 2;
 const DEFAULT_TIMEOUT_SECONDS: u64 = 120;
@@ -20,13 +20,17 @@ pub(crate) fn main(arguments: TokenStream, item: TokenStream) -> Result<TokenStr
     parser.parse2(arguments)?;
     let builder = builder.unwrap_or_else(default_builder);
 
-    let ItemFn { attrs, vis, sig, block, .. } = entry_point(item)?;
+    let ItemFn { attrs, vis, sig, block, .. } = entry_point(item, true)?;
     let name = &sig.ident;
+    let arguments = sig.inputs.iter().skip(1).filter_map(|input| match input {
+        FnArg::Typed(typed) => Some(&typed.ty),
+        FnArg::Receiver(_) => None,
+    });
     Ok(quote! {
         #(#attrs)*
         #vis fn #name() -> ::std::process::ExitCode {
             #sig #block
-            ::lamellar::WorldBuilder::run(#builder, ::lamellar::__private::with_error_text!(#name))
+            ::lamellar::WorldBuilder::run(#builder, ::lamellar::__private::with_error_text!(#name #(, #arguments)*))
         }
     })
 }
@@ -53,7 +57,7 @@ pub(crate) fn test(arguments: TokenStream, item: TokenStream) -> Result<TokenStr
     let timeout = timeout.unwrap_or_else(|| parse_quote!(#DEFAULT_TIMEOUT_SECONDS));
     let builder = builder.unwrap_or_else(default_builder);
 
-    let ItemFn { attrs, vis, sig, block, .. } = entry_point(item)?;
+    let ItemFn { attrs, vis, sig, block, .. } = entry_point(item, false)?;
     let name = &sig.ident;
     let name_text = name.to_string();
     Ok(quote! {
@@ -104,7 +108,7 @@ fn job_sizes(pes: Expr) -> Result<Vec<Expr>> {
     }
 }
 
-fn entry_point(item: TokenStream) -> Result<ItemFn> {
+fn entry_point(item: TokenStream, is_main: bool) -> Result<ItemFn> {
     let function: ItemFn = syn::parse2(item)?;
     let signature = &function.sig;
     let expected = format!("`async fn {}(world: World)`", signature.ident);
@@ -116,8 +120,9 @@ fn entry_point(item: TokenStream) -> Result<ItemFn> {
         let message = format!("the function cannot be generic: {expected}");
         return Err(Error::new_spanned(&signature.generics, message));
     }
-    if signature.inputs.len() != 1 {
-        let message = format!("the function takes the world and nothing else: {expected}");
+    if !(1..=1 + usize::from(is_main)).contains(&signature.inputs.len()) {
+        let rest = if is_main { "at most its clap arguments" } else { "nothing else" };
+        let message = format!("the function takes the world and {rest}: {expected}");
         return Err(Error::new(signature.paren_token.span.join(), message));
     }
     Ok(function)

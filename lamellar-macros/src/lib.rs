@@ -81,6 +81,10 @@ pub fn remote(closure: TokenStream) -> TokenStream {
 ///     world.barrier().await
 /// }
 /// ```
+///
+/// A second parameter is parsed with [clap](https://docs.rs/clap), which the program must depend on. Help
+/// and usage errors are then printed once, and not by each PE:
+/// `async fn main(world: World, arguments: Arguments)`.
 #[proc_macro_attribute]
 pub fn main(arguments: TokenStream, item: TokenStream) -> TokenStream {
     let placeholder = quote::quote!(

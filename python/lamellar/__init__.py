@@ -24,6 +24,8 @@ from ._world import World, init
 from .errors import (
     ConfigError,
     Error,
+    FileError,
+    InvalidData,
     InvalidPe,
     Mismatch,
     NoQuorum,
@@ -42,6 +44,8 @@ __all__ = [
     "Error",
     "Executor",
     "Future",
+    "FileError",
+    "InvalidData",
     "InvalidPe",
     "Mismatch",
     "NoQuorum",

@@ -1,6 +1,7 @@
 """Arrays whose elements are dealt out to the members of a team."""
 
 import operator
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,10 +13,14 @@ from ._native import Buffer
 from ._region import checked_length
 from ._staging import ArrayLike
 from ._team import Team
-from .errors import OutOfBounds
+from .errors import FileError, InvalidData, OutOfBounds
 
 _PIECE = 1 << 17
 """The elements that iteration fetches at a time."""
+
+
+_SAVED_TYPES = {f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64)}
+"""NumPy's names, by those in a checkpoint."""
 
 
 def _element_type(dtype: DTypeLike) -> str:
@@ -23,6 +28,15 @@ def _element_type(dtype: DTypeLike) -> str:
     if name in ("bool", "float16", "bfloat16") or np.dtype(name).kind == "c" or np.dtype(name).itemsize > 8:
         raise TypeError(f"an array holds integers, float32 or float64, not {name}")
     return name
+
+
+def _run_length(distribution: str | int) -> int | None:
+    """The elements that go to each member in turn, or `None` for one run each."""
+    names = {"block": None, "cyclic": 1}
+    run = names.get(distribution, 0) if isinstance(distribution, str) else operator.index(distribution)
+    if run is not None and not 0 < run < 1 << 62:
+        raise ValueError(f'the distribution must be "block", "cyclic" or a length above 0, not {distribution!r}')
+    return run
 
 
 def _contiguous(array: Array) -> Array:
@@ -50,15 +64,7 @@ class DistArray:
         with team._checking:
             name = _element_type(dtype)
             length = checked_length(length, np.dtype(name).itemsize)
-            run = (
-                {"block": None, "cyclic": 1}.get(distribution, 0)
-                if isinstance(distribution, str)
-                else operator.index(distribution)
-            )
-            if run is not None and not 0 < run < 1 << 62:
-                raise ValueError(
-                    f'the distribution must be "block", "cyclic" or a length above 0, not {distribution!r}'
-                )
+            run = _run_length(distribution)
         return cls(team, _native.Array(team._native, name, length, run), name)
 
     @classmethod
@@ -68,6 +74,28 @@ class DistArray:
             name = _element_type(local.dtype)
             buffer = Buffer(_contiguous(local))
         return cls(team, _native.Array.from_local(team._native, buffer), name)
+
+    @classmethod
+    def _load(cls, team: Team, path: str | os.PathLike[str], distribution: str | int) -> "DistArray":
+        with team._checking:
+            path, run = os.fsdecode(path), _run_length(distribution)
+        contents = _native.Array.describe(team._native, path)
+        if contents is None:
+            raise FileError(f"{path}: there is no checkpoint")
+        kind, item_type = contents
+        if kind != "array" or item_type not in _SAVED_TYPES:
+            raise InvalidData(f"{path}: it holds {kind}<{item_type}>, and only an array of numbers can be loaded here")
+        name = _SAVED_TYPES[item_type]
+        return cls(team, _native.Array.load(team._native, name, path, run), name)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Saves the elements as a checkpoint in the folder `path`, for `load_array`. Collective.
+
+        A kill or a full disk leaves the checkpoint that was there.
+        """
+        with self._team._checking:
+            path = os.fsdecode(path)
+        self._native.save(path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _find, (self._team, self._native.id, self.dtype.name)

@@ -1,6 +1,7 @@
 """Teams: transfers, remote calls, new teams, and the constructors of what a team shares."""
 
 import operator
+import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
@@ -162,6 +163,18 @@ class Team(ObjectCollectives):
         from ._array import DistArray
 
         return DistArray._join(self, items)
+
+    def load_array(self, path: str | os.PathLike[str], distribution: str | int = "block") -> "DistArray":
+        """Loads the array that any number of PEs have saved in the folder `path`. Collective."""
+        from ._array import DistArray
+
+        return DistArray._load(self, path, distribution)
+
+    def has_checkpoint(self, path: str | os.PathLike[str]) -> bool:
+        """Whether a checkpoint has been saved in the folder `path`. Collective."""
+        with self._checking:
+            path = os.fsdecode(path)
+        return _native.Array.describe(self._native, path) is not None
 
     def gossip(
         self,

@@ -36,6 +36,14 @@ class ConfigError(Error, ValueError):
     """A setting is wrong, or the system refused something that the job needs."""
 
 
+class FileError(Error):
+    """A checkpoint is not there, or could not be read or written."""
+
+
+class InvalidData(Error, ValueError):
+    """A checkpoint is damaged, or holds something else."""
+
+
 class NoQuorum(Error):
     """The network may have split, and this PE's side of it may not go on."""
 

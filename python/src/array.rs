@@ -2,12 +2,13 @@
 //!
 //! The package passes aligned buffers: indices of 64 bits, and values of the array's type.
 
+use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use lamellar::array::ElementOp;
-use lamellar::{BuiltinOp, DistArray, Distribution, Number, Result, op};
+use lamellar::{BuiltinOp, DistArray, Distribution, Number, Result, checkpoint, op};
 use lamellar_core::binding::{Items, ItemsMut};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -32,6 +33,7 @@ struct Batch<'a> {
 /// An array, with its type erased.
 trait AnyArray: Send + Sync {
     fn len(&self) -> usize;
+    fn save(&self, path: PathBuf) -> Work<'_>;
     fn local(&self) -> Result<Memory>;
     fn local_indices(&self, out: &mut [usize]);
     fn locate(&self, index: usize) -> Result<(usize, usize)>;
@@ -71,6 +73,10 @@ macro_rules! any_array {
         impl AnyArray for DistArray<$type> {
             fn len(&self) -> usize {
                 self.len()
+            }
+
+            fn save(&self, path: PathBuf) -> Work<'_> {
+                Box::pin(self.save(path))
             }
 
             fn local(&self) -> Result<Memory> {
@@ -130,6 +136,7 @@ any_array!(i8, i16, i32, i64, u8, u16, u32, u64; [
 enum Contents {
     Zeroed(usize, Distribution),
     Local(Data),
+    Saved(PathBuf, Distribution),
 }
 
 type Make = for<'a> fn(&'a lamellar::Team, Contents) -> Work<'a, Arc<dyn AnyArray>>;
@@ -142,6 +149,9 @@ where
         let array = match contents {
             Contents::Zeroed(len, distribution) => {
                 DistArray::<T>::new(team, len, distribution).await
+            }
+            Contents::Saved(path, distribution) => {
+                DistArray::load_checkpoint(team, path, distribution).await
             }
             Contents::Local(items) => {
                 DistArray::from_local(team, memory::try_copy(cast_slice(items.bytes()))?).await
@@ -216,6 +226,30 @@ impl Array {
     #[staticmethod]
     fn from_local(py: Python<'_>, team: &Team, items: Data) -> PyResult<Self> {
         Self::make(py, team, items.dtype().name, Contents::Local(items))
+    }
+
+    #[staticmethod]
+    fn load(
+        py: Python<'_>,
+        team: &Team,
+        dtype: &str,
+        path: PathBuf,
+        run: Option<usize>,
+    ) -> PyResult<Self> {
+        let distribution = run.map_or(Distribution::Block, Distribution::BlockCyclic);
+        Self::make(py, team, dtype, Contents::Saved(path, distribution))
+    }
+
+    /// The kind of container in a checkpoint and Rust's name of its type, if there is one.
+    #[staticmethod]
+    fn describe(py: Python<'_>, team: &Team, path: PathBuf) -> PyResult<Option<(String, String)>> {
+        let contents =
+            team.job.wait(py, CallMode::default(), checkpoint::describe(&team.team, path))?;
+        Ok(contents.map(|contents| (contents.kind, contents.item_type)))
+    }
+
+    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        self.wait(py, self.array.save(path))
     }
 
     #[getter]

@@ -15,6 +15,8 @@ pub fn to_exception(py: Python<'_>, error: &Error) -> PyErr {
         ErrorKind::Timeout => "Timeout",
         ErrorKind::Config => "ConfigError",
         ErrorKind::NoQuorum => "NoQuorum",
+        ErrorKind::Io => "FileError",
+        ErrorKind::InvalidData => "InvalidData",
         _ => "Error",
     };
     let make = || {

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -79,3 +81,33 @@ def test_mistakes_are_named_and_change_nothing():
         return array[:].tolist()
 
     assert lamellar.run(main, 2) == [[0] * 4] * 2
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "float32"])
+def test_a_checkpoint_loads_on_other_pes_and_in_numpy(tmp_path, dtype):
+    expected = (np.arange(1000) % 200).astype(dtype)
+
+    def save(world):
+        assert not world.has_checkpoint(tmp_path)
+        array = world.array(1000, dtype, "cyclic")
+        array.local[:] = expected[array.local_indices()]
+        array.save(tmp_path)
+
+    def load(world):
+        array = world.load_array(tmp_path, 7)
+        return world.has_checkpoint(tmp_path) and array.dtype == dtype and np.array_equal(array, expected)
+
+    lamellar.run(save, pes=3)
+    assert lamellar.run(load, pes=2) == [True, True]
+    parts = [np.load(part) for part in sorted(tmp_path.glob("*/*.npy"))]
+    np.testing.assert_array_equal(np.concatenate(parts), expected, strict=True)
+
+
+def test_rusts_checkpoints_load_or_are_named(tmp_path):
+    samples = Path(__file__).parents[2] / "tests/checkpoints/version-1"
+    with lamellar.init() as world:
+        assert list(world.load_array(samples / "numbers")) == list(range(10))
+        with pytest.raises(lamellar.InvalidData, match="it holds set<u64>"):
+            world.load_array(samples / "set")
+        with pytest.raises(lamellar.FileError, match="there is no checkpoint"):
+            world.load_array(tmp_path)

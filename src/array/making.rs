@@ -1,8 +1,9 @@
-//! The constructors. Each begins all of its collective calls before it returns its future, so that no
-//! other collective can come between them.
+//! The constructors, and checkpoints. A constructor that reads no file begins all of its collective calls
+//! before it returns its future, so that no other collective can come between them.
 
 use std::any::type_name;
 use std::marker::PhantomData;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -12,7 +13,7 @@ use super::DistArray;
 use super::layout::{Distribution, Layout};
 use super::part::{Division, Part, allocate};
 use crate::agreement::agree;
-use crate::{Darc, Error, ErrorKind, Remote, Result, Team};
+use crate::{Darc, Error, ErrorKind, Remote, Result, Team, at_caller, checkpoint};
 
 impl<T: Remote> DistArray<T> {
     /// Makes `len` zeroed elements, dealt to the members of `team`. Collective.
@@ -55,6 +56,22 @@ impl<T: Remote> DistArray<T> {
             memory
         });
         Self::join(team, format!("each PE's own `{}`", type_name::<T>()), memory, None)
+    }
+
+    /// An array from the [checkpoint](crate::checkpoint) in the folder `path`. Collective.
+    #[track_caller]
+    pub fn load_checkpoint(
+        team: &Team,
+        path: impl AsRef<Path>,
+        layout: Distribution,
+    ) -> impl Future<Output = Result<Self>> + Send {
+        at_caller(checkpoint::load_array(team, path.as_ref().to_owned(), layout))
+    }
+
+    /// Saves the elements as a [checkpoint](crate::checkpoint) in the folder `path`. Collective.
+    #[track_caller]
+    pub fn save(&self, path: impl AsRef<Path>) -> impl Future<Output = Result<()>> + Send {
+        at_caller(checkpoint::save_array(self, path.as_ref().to_owned()))
     }
 
     #[track_caller]

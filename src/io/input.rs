@@ -1,10 +1,12 @@
 //! Opening a file or a pipe, whose first bytes say how it is compressed and encoded.
 
 use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io::{self, Cursor, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::Path;
 use std::{fmt, mem};
 
+use super::progress::Progress;
 use super::{STANDARD_STREAM, invalid};
 
 pub(super) type Bytes = Box<dyn Read + Send>;
@@ -60,6 +62,29 @@ impl Input {
         Self::new(open_raw(path.as_ref())?, true)
     }
 
+    /// Opens some `bytes` of a file that [is plain](Self::is_plain). They may reach past its end.
+    ///
+    /// # Errors
+    /// Fails if that cannot be read.
+    pub fn open_part(path: impl AsRef<Path>, bytes: Range<u64>) -> io::Result<Self> {
+        let mut file = File::open(path)?;
+        file.seek(SeekFrom::Start(bytes.start))?;
+        Ok(Self {
+            bytes: Box::new(file.take(bytes.end.saturating_sub(bytes.start))),
+            is_plain: true,
+        })
+    }
+
+    /// Makes a long read report on standard error, if that is a terminal. `len` is what will be read, if
+    /// that is known.
+    #[must_use]
+    pub fn with_progress(self, len: Option<u64>) -> Self {
+        match Progress::on_terminal(len) {
+            Some(progress) => Self { bytes: progress.count(self.bytes), ..self },
+            None => self,
+        }
+    }
+
     /// Whether these are the file's own bytes, so that a part of it can be read alone.
     pub fn is_plain(&self) -> bool {
         self.is_plain
@@ -79,6 +104,7 @@ impl Input {
             [b'P', b'K', 3, 4, ..] => {
                 Err(invalid("a zip archive or a workbook, where text should be"))
             }
+            [b'P', b'A', b'R', b'1', 0x15, ..] => Err(invalid("Parquet, where text should be")),
             _ if head.contains(&0) => Err(invalid(
                 "binary data, where text should be (or UTF-32, or UTF-16 with no byte-order mark)",
             )),

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::{fmt, io};
 
-use super::input::Bytes;
+use super::input::{self, Bytes};
 use super::piece::{Piece, Share};
 use super::{BLOCK, MAX_RECORD, invalid, listing, record_too_long};
 use crate::{Error, Result, Team, at_caller};
@@ -21,7 +21,7 @@ pub fn lines(
     team: &Team,
     paths: impl IntoIterator<Item: AsRef<Path>>,
 ) -> impl Future<Output = Result<Lines>> + Send {
-    let share = listing::share(team, listing::owned(paths));
+    let share = listing::share(team, listing::owned(paths), input::can_be_split);
     at_caller(async move { Ok(Lines(Reader { share: share.await?, is_text: true, open: None })) })
 }
 
@@ -42,6 +42,27 @@ pub fn byte_lines(
 pub struct Lines(Reader);
 
 impl Lines {
+    /// All the lines of `path`, for this PE alone. Not collective.
+    ///
+    /// # Errors
+    /// The path is missing.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self(Reader {
+            share: listing::whole(&listing::owned([path]))?,
+            is_text: true,
+            open: None,
+        }))
+    }
+
+    /// As [`next_str`](Self::next_str), but the line need not be UTF-8.
+    #[inline]
+    pub fn next_bytes(&mut self) -> Option<Result<&[u8]>> {
+        Some(self.0.advance()?.map(|()| {
+            let line = self.0.line();
+            line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)
+        }))
+    }
+
     /// As `next`, but lends the line, and so allocates nothing.
     #[inline]
     pub fn next_str(&mut self) -> Option<Result<&str>> {

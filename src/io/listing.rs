@@ -1,13 +1,13 @@
 //! Which files there are, and which member reads what.
 
 use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
 use super::piece::{Piece, Share};
-use super::{file_error, input, is_descriptor, refusal};
+use super::{file_error, is_descriptor, refusal};
 use crate::{Error, ErrorKind, Result, Team, TeamExt};
 
 /// About how many bytes of plain text take as long to read as a compressed one.
@@ -15,6 +15,9 @@ const COMPRESSED_WEIGHT: u64 = 4;
 
 /// A file and its length. A path that is not UTF-8 travels only as an `OsString`.
 type File = (OsString, u64);
+
+/// Whether a reader can start in the middle of a file.
+type MaySplit = fn(&Path) -> io::Result<bool>;
 
 /// What rank 0 sees.
 #[derive(Serialize, Deserialize)]
@@ -27,7 +30,7 @@ struct Listing {
 }
 
 impl Listing {
-    fn new(paths: &[OsString]) -> Result<Self> {
+    fn new(paths: &[OsString], may_split: MaySplit) -> Result<Self> {
         let is_pipe = |path: &&OsString| {
             is_descriptor(path.as_ref())
                 || fs::metadata(path).is_ok_and(|it| !it.is_file() && !it.is_dir())
@@ -38,7 +41,7 @@ impl Listing {
         for (path, len) in &files {
             let path = Path::new(path);
             // The files of `/proc` have contents but no length.
-            can_be_split.push(*len > 0 && input::can_be_split(path).map_err(file_error(path))?);
+            can_be_split.push(*len > 0 && may_split(path).map_err(file_error(path))?);
         }
         Ok(Self { paths: paths.to_vec(), pipes, files, can_be_split })
     }
@@ -125,10 +128,16 @@ pub(super) fn owned(paths: impl IntoIterator<Item: AsRef<Path>>) -> Vec<OsString
     paths.into_iter().map(|path| path.as_ref().into()).collect()
 }
 
+/// All of `paths`, for one reader.
+pub(super) fn whole(paths: &[OsString]) -> Result<Share> {
+    Ok(Share::new(Listing::new(paths, |_| Ok(false))?.pieces_of(0, 1), true))
+}
+
 /// This member's share of `paths`. Collective.
-pub(super) async fn share(team: &Team, paths: Vec<OsString>) -> Result<Share> {
+pub(super) async fn share(team: &Team, paths: Vec<OsString>, may_split: MaySplit) -> Result<Share> {
     let (rank, size) = (team.my_pe(), team.num_pes());
-    let listing = team.broadcast_value(0, (rank == 0).then(|| Listing::new(&paths))).await??;
+    let listing =
+        team.broadcast_value(0, (rank == 0).then(|| Listing::new(&paths, may_split))).await??;
     team.agree(if rank == 0 { Ok(()) } else { listing.compare(&paths) }).await?;
     let pieces = listing.pieces_of(rank, size);
     let reader = if pieces.is_empty() { size } else { rank };

@@ -29,7 +29,10 @@
 //! | `utf16` | Reading UTF-16 that has a byte-order mark |
 //! | `csv` | `csv`, `csv_columns` and `write_csv`, and `utf16` |
 //! | `json` | `json_lines` |
+//! | `parquet` | `parquet` |
 
+#[cfg(any(feature = "csv", feature = "parquet"))]
+mod columns;
 #[cfg(feature = "compression")]
 mod compression;
 #[cfg(feature = "csv")]
@@ -39,6 +42,8 @@ mod input;
 mod json;
 mod lines;
 mod listing;
+#[cfg(feature = "parquet")]
+mod parquet;
 mod piece;
 mod progress;
 mod write;
@@ -49,6 +54,8 @@ use std::path::Path;
 
 #[cfg(feature = "csv")]
 pub use self::csv::{Csv, csv, csv_columns, escape_formula, write_csv};
+#[cfg(feature = "parquet")]
+pub use self::parquet::{Parquet, parquet};
 pub use input::Input;
 #[cfg(feature = "json")]
 pub use json::{JsonLines, json_lines};
@@ -86,7 +93,7 @@ fn error_at(place: impl Display, error: io::Error) -> Error {
     Error::new(error.kind(), format!("{place}: {error}"))
 }
 
-fn file_error(path: &Path) -> impl Fn(io::Error) -> Error {
+pub(crate) fn file_error(path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| error_at(path.display(), error)
 }
 

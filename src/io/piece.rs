@@ -1,8 +1,7 @@
 //! The part of one file that one member reads.
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -20,7 +19,7 @@ pub(super) struct Piece {
     pub(super) len: u64,
     /// The bytes of a plain file, which need not be whole records. `None` for all of any other input.
     pub(super) part: Option<Range<u64>>,
-    is_pipe: bool,
+    pub(super) is_pipe: bool,
     progress: Option<Arc<Progress>>,
     line_counter: Mutex<Option<LineCounter>>,
 }
@@ -40,9 +39,8 @@ impl Piece {
 
     /// Some `bytes` of a plain file.
     pub(super) fn open_part(&self, bytes: Range<u64>) -> io::Result<Bytes> {
-        let mut file = File::open(&self.path)?;
-        file.seek(SeekFrom::Start(bytes.start))?;
-        Ok(Box::new(Exactly(file.take(bytes.end.saturating_sub(bytes.start)))))
+        let len = bytes.end.saturating_sub(bytes.start);
+        Ok(Box::new(Exactly(Input::open_part(&self.path, bytes)?.take(len))))
     }
 
     /// Makes what is read from `bytes` count as progress.
@@ -50,6 +48,14 @@ impl Piece {
         match &self.progress {
             Some(progress) => progress.count(bytes),
             None => bytes,
+        }
+    }
+
+    /// Counts so many bytes as progress.
+    #[cfg(feature = "parquet")]
+    pub(super) fn advance(&self, bytes: usize) {
+        if let Some(progress) = &self.progress {
+            progress.advance(bytes);
         }
     }
 
@@ -97,7 +103,7 @@ struct LineCounter {
     previous: u8,
 }
 
-struct Exactly(io::Take<File>);
+struct Exactly(io::Take<Input>);
 
 impl Read for Exactly {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {

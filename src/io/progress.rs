@@ -28,7 +28,7 @@ impl Progress {
         Box::new(Counted(bytes, self.clone()))
     }
 
-    fn advance(&self, count: usize) {
+    pub(super) fn advance(&self, count: usize) {
         let (done, reported) = &mut *self.state.lock();
         *done += count as u64;
         if reported.elapsed() >= INTERVAL {

@@ -9,7 +9,7 @@ use std::process;
 use std::time::SystemTime;
 
 use super::{BLOCK, STANDARD_STREAM, file_error, is_descriptor, refusal};
-use crate::{Error, Result, Team, TeamExt, at_caller, op};
+use crate::{Error, Result, SendIterator, Team, TeamExt, at_caller, op};
 
 /// Writes every member's `lines` to one file in rank order, each with an LF. Collective.
 ///
@@ -22,7 +22,7 @@ use crate::{Error, Result, Team, TeamExt, at_caller, op};
 pub fn write_lines(
     team: &Team,
     path: impl AsRef<Path>,
-    lines: impl IntoIterator<Item: AsRef<[u8]>, IntoIter: Send>,
+    lines: impl IntoIterator<Item: AsRef<[u8]>, IntoIter: SendIterator>,
 ) -> impl Future<Output = Result<()>> + Send {
     try_write_lines(team, path, lines.into_iter().map(Ok))
 }
@@ -35,7 +35,7 @@ pub fn write_lines(
 pub fn try_write_lines<L: AsRef<[u8]>>(
     team: &Team,
     path: impl AsRef<Path>,
-    lines: impl IntoIterator<Item = Result<L>, IntoIter: Send>,
+    lines: impl IntoIterator<Item = Result<L>, IntoIter: SendIterator>,
 ) -> impl Future<Output = Result<()>> + Send {
     let lines = lines.into_iter();
     at_caller(write_file(team, path.as_ref().to_owned(), move |output| {

@@ -6,12 +6,17 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
+use std::path::Path;
 use std::{fmt, mem};
 
 use serde::{Deserialize, Serialize};
 
-use super::hash;
-use crate::{Actor, ActorContext, ActorGroup, Result, Team, Value, at_caller, op};
+use super::{hash, until_error};
+use crate::checkpoint::{Contents, ItemWriter, Saved, Saving, value_type};
+use crate::{
+    Actor, ActorContext, ActorGroup, Error, Result, SendIterator, Team, TeamExt, Value, at_caller,
+    op,
+};
 
 /// The pairs that are joined at the sender before any is sent.
 const PAIRS_AT_ONCE: usize = 1 << 18;
@@ -111,12 +116,41 @@ impl<K: Value + Hash + Ord + Clone> DistDisjointSet<K> {
         async move { Ok(Self { parts: parts.await? }) }
     }
 
+    /// The sets from the [checkpoint](crate::checkpoint) in the folder `path`. Collective.
+    #[track_caller]
+    pub fn load(team: &Team, path: impl AsRef<Path>) -> impl Future<Output = Result<Self>> + Send {
+        let path = path.as_ref().to_owned();
+        at_caller(async move {
+            let saved = Saved::open(team, &path, Self::contents()).await?;
+            let sets = Self::new(team).await?;
+            team.agree(sets.try_batch_union(saved.own_items()).await).await.map(|()| sets)
+        })
+    }
+
+    /// Saves the sets as a [checkpoint](crate::checkpoint) in the folder `path`. Collective.
+    #[track_caller]
+    pub fn save(&self, path: impl AsRef<Path>) -> impl Future<Output = Result<()>> + Send {
+        let path = path.as_ref().to_owned();
+        at_caller(async move {
+            let saving = Saving::begin(self.team(), &path, Self::contents()).await?;
+            let write = |part: &mut Parents<K>| {
+                ItemWriter::write_all(&saving, part.0.iter(), ItemWriter::pair)
+            };
+            let written = self.parts.with_local(0, write).await?;
+            saving.end(written).await
+        })
+    }
+
+    fn contents() -> Contents {
+        Contents::new("disjoint-set", value_type::<K>())
+    }
+
     /// Joins the sets of the two keys in each pair, and adds those that are new. Its memory does not
     /// grow with their number.
     #[track_caller]
     pub fn batch_union(
         &self,
-        pairs: impl IntoIterator<Item = (K, K), IntoIter: Send>,
+        pairs: impl IntoIterator<Item = (K, K), IntoIter: SendIterator>,
     ) -> impl Future<Output = Result<()>> + Send {
         let (mut rest, mut pairs) = (pairs.into_iter().fuse(), Vec::new());
         at_caller(async move {
@@ -134,6 +168,20 @@ impl<K: Value + Hash + Ord + Clone> DistDisjointSet<K> {
                     );
                 }
             }
+        })
+    }
+
+    /// As [`batch_union`](Self::batch_union), up to the first pair that is an error, which it gives.
+    #[track_caller]
+    pub fn try_batch_union<E: From<Error> + Send>(
+        &self,
+        pairs: impl IntoIterator<Item = Result<(K, K), E>, IntoIter: SendIterator>,
+    ) -> impl Future<Output = Result<(), E>> + Send {
+        let pairs = pairs.into_iter();
+        at_caller(async move {
+            let mut read = Ok(());
+            let joined = self.batch_union(until_error(pairs, &mut read)).await;
+            read.and(joined.map_err(E::from))
         })
     }
 

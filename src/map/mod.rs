@@ -8,10 +8,13 @@ mod set;
 mod shard;
 mod table;
 mod top;
+mod updates;
+mod visit;
 
 use std::fmt;
 use std::future::poll_fn;
 use std::hash::Hash;
+use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -25,12 +28,14 @@ pub use key::IntoKey;
 pub use local::LocalEntries;
 pub use set::DistSet;
 use shard::{Detail, INSERT, MERGE, Merge, RESTORE, Request, Response, Shard};
+pub use visit::Visit;
 
-use crate::{ActorGroup, Error, Result, Team, Value, at_caller};
+use crate::checkpoint::{Contents, ItemWriter, Saved, Saving, value_type};
+use crate::{ActorGroup, Error, Result, SendIterator, Team, TeamExt, Value, at_caller};
 
 /// A hash map in which each key lives on one PE of a team, its [owner](Self::owner).
 ///
-/// Only [`new`](Self::new) is collective. An operation starts when its future is first polled, is
+/// Only the calls that say so are collective. An operation starts when its future is first polled, is
 /// atomic for its key, and has been applied when the future is ready. One batch's operations on one
 /// key are applied in order. The handle can travel in messages and replies.
 ///
@@ -79,6 +84,40 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
         async move { Ok(Self { shards: shards.await? }) }
     }
 
+    /// A map from the [checkpoint](crate::checkpoint) in the folder `path`. Collective.
+    #[track_caller]
+    pub fn load(
+        team: &Team,
+        path: impl AsRef<Path>,
+        merge: impl FnMut(&mut V, V) + Send + 'static,
+    ) -> impl Future<Output = Result<Self>> + Send {
+        let path = path.as_ref().to_owned();
+        at_caller(async move {
+            let saved = Saved::open(team, &path, Self::contents()).await?;
+            let map = Self::new(team, merge).await?;
+            team.agree(map.try_batch_insert(saved.own_items()).await).await.map(|()| map)
+        })
+    }
+
+    /// Saves the entries as a [checkpoint](crate::checkpoint) in the folder `path`. Collective.
+    #[track_caller]
+    pub fn save(&self, path: impl AsRef<Path>) -> impl Future<Output = Result<()>> + Send {
+        let path = path.as_ref().to_owned();
+        at_caller(async move {
+            let saving = Saving::begin(self.team(), &path, Self::contents()).await?;
+            let written = self
+                .with_local(|entries| {
+                    ItemWriter::write_all(&saving, entries.iter(), ItemWriter::pair)
+                })
+                .await?;
+            saving.end(written).await
+        })
+    }
+
+    fn contents() -> Contents {
+        Contents::new("map", format!("{}, {}", value_type::<K>(), value_type::<V>()))
+    }
+
     /// The rank in the team of the PE that holds `key`, or would. It depends only on what the key's
     /// `Hash` writes and on the size of the team.
     pub fn owner(&self, key: &K) -> usize {
@@ -113,7 +152,7 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
     #[track_caller]
     pub fn batch_insert(
         &self,
-        entries: impl IntoIterator<Item = (K, V), IntoIter: Send>,
+        entries: impl IntoIterator<Item = (K, V), IntoIter: SendIterator>,
     ) -> impl Future<Output = Result<()>> + Send {
         self.update_all(entries.into_iter(), INSERT)
     }
@@ -122,7 +161,7 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
     #[track_caller]
     pub fn batch_merge(
         &self,
-        entries: impl IntoIterator<Item = (K, V), IntoIter: Send>,
+        entries: impl IntoIterator<Item = (K, V), IntoIter: SendIterator>,
     ) -> impl Future<Output = Result<()>> + Send {
         self.update_all(entries.into_iter(), MERGE)
     }
@@ -131,7 +170,7 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
     #[track_caller]
     pub fn try_batch_insert<E: From<Error> + Send>(
         &self,
-        entries: impl IntoIterator<Item = Result<(K, V), E>, IntoIter: Send>,
+        entries: impl IntoIterator<Item = Result<(K, V), E>, IntoIter: SendIterator>,
     ) -> impl Future<Output = Result<(), E>> + Send {
         at_caller(self.try_update_all(entries.into_iter(), INSERT))
     }
@@ -140,7 +179,7 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
     #[track_caller]
     pub fn try_batch_merge<E: From<Error> + Send>(
         &self,
-        entries: impl IntoIterator<Item = Result<(K, V), E>, IntoIter: Send>,
+        entries: impl IntoIterator<Item = Result<(K, V), E>, IntoIter: SendIterator>,
     ) -> impl Future<Output = Result<(), E>> + Send {
         at_caller(self.try_update_all(entries.into_iter(), MERGE))
     }
@@ -149,7 +188,7 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
     #[track_caller]
     pub fn batch_get(
         &self,
-        keys: impl IntoIterator<Item = K, IntoIter: Send>,
+        keys: impl IntoIterator<Item = K, IntoIter: SendIterator>,
     ) -> impl Future<Output = Result<Vec<Option<V>>>> + Send {
         let requests = keys.into_iter().map(|key| self.address(key, Request::Get));
         at_caller(async move {
@@ -163,7 +202,7 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
     #[track_caller]
     pub fn batch_remove(
         &self,
-        keys: impl IntoIterator<Item = K, IntoIter: Send>,
+        keys: impl IntoIterator<Item = K, IntoIter: SendIterator>,
     ) -> impl Future<Output = Result<Vec<Option<V>>>> + Send {
         let requests = keys.into_iter().map(|key| self.address(key, Request::Remove));
         at_caller(async move {
@@ -294,8 +333,7 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
         kind: u8,
     ) -> Result<(), E> {
         let mut read = Ok(());
-        let entries = entries.map_while(|entry| entry.map_err(|error| read = Err(error)).ok());
-        let updated = self.update_all(entries.fuse(), kind).await;
+        let updated = self.update_all(until_error(entries, &mut read), kind).await;
         read.and(updated.map_err(E::from))
     }
 
@@ -314,6 +352,17 @@ impl<K: Value + Hash + Eq, V: Value + Clone> DistMap<K, V> {
         }
         failure.take()
     }
+}
+
+/// The items before the first error, which goes in `read`.
+fn until_error<T, E>(
+    mut items: impl Iterator<Item = Result<T, E>>,
+    read: &mut Result<(), E>,
+) -> impl Iterator<Item = T> {
+    std::iter::from_fn(move || {
+        read.as_ref().ok()?;
+        items.next()?.map_err(|error| *read = Err(error)).ok()
+    })
 }
 
 impl<K, V> DistMap<K, V> {

@@ -1,11 +1,13 @@
 //! A set, which is a map with no values.
 
 use std::hash::Hash;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::{DistMap, IntoKey};
-use crate::{Error, Result, Team, Value};
+use crate::checkpoint::{Contents, ItemWriter, Saved, Saving, value_type};
+use crate::{Error, Result, SendIterator, Team, TeamExt, Value, at_caller};
 
 /// A hash set in which each key lives on one PE. Its calls behave and fail as [`DistMap`]'s do.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,6 +20,41 @@ impl<K: Value + Hash + Eq> DistSet<K> {
     pub fn new(team: &Team) -> impl Future<Output = Result<Self>> + Send {
         let map = DistMap::new(team, |(), ()| {});
         async move { map.await.map(Self) }
+    }
+
+    /// A set from the [checkpoint](crate::checkpoint) in the folder `path`. Collective.
+    #[track_caller]
+    pub fn load(team: &Team, path: impl AsRef<Path>) -> impl Future<Output = Result<Self>> + Send {
+        let path = path.as_ref().to_owned();
+        at_caller(async move {
+            let saved = Saved::open(team, &path, Self::contents()).await?;
+            let set = Self::new(team).await?;
+            team.agree(set.try_batch_insert(saved.own_items()).await).await.map(|()| set)
+        })
+    }
+
+    /// Saves the keys as a [checkpoint](crate::checkpoint) in the folder `path`. Collective.
+    #[track_caller]
+    pub fn save(&self, path: impl AsRef<Path>) -> impl Future<Output = Result<()>> + Send {
+        let path = path.as_ref().to_owned();
+        at_caller(async move {
+            let saving = Saving::begin(self.team(), &path, Self::contents()).await?;
+            let written = self
+                .0
+                .with_local(|entries| {
+                    ItemWriter::write_all(
+                        &saving,
+                        entries.iter().map(|(key, ())| key),
+                        ItemWriter::value,
+                    )
+                })
+                .await?;
+            saving.end(written).await
+        })
+    }
+
+    fn contents() -> Contents {
+        Contents::new("set", value_type::<K>())
     }
 
     /// The team whose members hold the keys.
@@ -50,7 +87,7 @@ impl<K: Value + Hash + Eq> DistSet<K> {
     #[track_caller]
     pub fn batch_insert(
         &self,
-        keys: impl IntoIterator<Item = K, IntoIter: Send>,
+        keys: impl IntoIterator<Item = K, IntoIter: SendIterator>,
     ) -> impl Future<Output = Result<()>> + Send {
         self.0.batch_insert(keys.into_iter().map(|key| (key, ())))
     }
@@ -59,7 +96,7 @@ impl<K: Value + Hash + Eq> DistSet<K> {
     #[track_caller]
     pub fn try_batch_insert<E: From<Error> + Send>(
         &self,
-        keys: impl IntoIterator<Item = Result<K, E>, IntoIter: Send>,
+        keys: impl IntoIterator<Item = Result<K, E>, IntoIter: SendIterator>,
     ) -> impl Future<Output = Result<(), E>> + Send {
         self.0.try_batch_insert(keys.into_iter().map(|key| key.map(|key| (key, ()))))
     }
@@ -68,7 +105,7 @@ impl<K: Value + Hash + Eq> DistSet<K> {
     #[track_caller]
     pub fn batch_contains(
         &self,
-        keys: impl IntoIterator<Item = K, IntoIter: Send>,
+        keys: impl IntoIterator<Item = K, IntoIter: SendIterator>,
     ) -> impl Future<Output = Result<Vec<bool>>> + Send {
         let values = self.0.batch_get(keys);
         async move { Ok(values.await?.iter().map(Option::is_some).collect()) }
@@ -78,7 +115,7 @@ impl<K: Value + Hash + Eq> DistSet<K> {
     #[track_caller]
     pub fn batch_remove(
         &self,
-        keys: impl IntoIterator<Item = K, IntoIter: Send>,
+        keys: impl IntoIterator<Item = K, IntoIter: SendIterator>,
     ) -> impl Future<Output = Result<Vec<bool>>> + Send {
         let old = self.0.batch_remove(keys);
         async move { Ok(old.await?.iter().map(Option::is_some).collect()) }

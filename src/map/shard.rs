@@ -5,15 +5,14 @@ use std::hash::Hash;
 use std::mem::replace;
 use std::sync::Arc;
 
+use lamellar_core::support::container::Head;
 use lamellar_core::support::{Container, Updates, check_reply};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::table::Table;
+use super::updates::{Apply, apply_all};
 use crate::{Actor, ActorContext, Error, Result, Value};
-
-/// How many updates lie between one prefetch for a key and the next, which depends on it.
-const STAGE: usize = 16;
 
 /// The kinds of update.
 pub(super) const INSERT: u8 = 0;
@@ -110,59 +109,34 @@ impl<K: Value + Hash + Eq, V: Value + Clone> Actor for Shard<K, V> {
 
 impl<K: Value + Hash + Eq, V: Value + Clone> Container for Shard<K, V> {
     fn apply(&mut self, updates: &mut Updates<'_>) -> Result<()> {
-        // The last key that was not needed, and the longest update that has used its memory.
-        let (mut spare_key, mut longest) = (None, 0);
-        // Each update prefetches a slot, an entry and a key for later ones. A burst of prefetches would
-        // be dropped in part.
-        let mut hashes = updates.clone().map(|update| update.word());
-        let mut ahead = [0; 3 * STAGE];
-        for hash in &mut ahead {
-            *hash = hashes.next().unwrap_or_default();
-            self.table.prefetch_slot(*hash);
-        }
-        loop {
-            self.merge_gathered();
-            if updates.is_empty() {
-                return Ok(());
-            }
-            for (at, update) in (0..ahead.len()).zip(updates.by_ref()) {
-                ahead[at] = hashes.next().unwrap_or_default();
-                self.table.prefetch_slot(ahead[at]);
-                self.table.prefetch_entry(ahead[(at + 2 * STAGE) % ahead.len()]);
-                self.table.prefetch_key(ahead[(at + STAGE) % ahead.len()]);
-                // A short key must not enter the table with the memory of a long one.
-                if spare_key.is_none() || 2 * update.encoded_len() < longest {
-                    (spare_key, longest) = (None, 0);
-                }
-                longest = longest.max(update.encoded_len());
-                let ((hash, kind), value) = update.decode(&mut spare_key)?;
-                self.update(hash, kind, &mut spare_key, value);
-            }
-        }
+        apply_all(self, updates)
     }
 }
 
-impl<K: Value + Hash + Eq, V: Value + Clone> Shard<K, V> {
-    pub(super) fn new(merge: Merge<V>) -> Self {
-        Self { table: Table::new(), merge, to_merge: VecDeque::new() }
-    }
+impl<K: Value + Hash + Eq, V: Value + Clone> Apply<K, V> for Shard<K, V> {
+    type Argument = V;
 
-    /// Takes the key only if it is new.
     #[inline(always)]
-    fn update(&mut self, hash: u32, kind: u8, key: &mut Option<K>, value: V) {
-        let Some(position) = key.as_ref().and_then(|key| self.table.find(hash, key)) else {
-            return self.table.push(hash, key.take().expect("an update has a key"), value);
-        };
-        if kind == MERGE {
-            return self.to_merge.push_back((position, value));
-        }
-        let present = replace(&mut self.table.entries_mut()[position].1, value);
-        if kind == RESTORE {
-            self.to_merge.push_back((position, present));
-        }
+    fn table(&self) -> &Table<K, V> {
+        &self.table
     }
 
-    fn merge_gathered(&mut self) {
+    #[inline(always)]
+    fn update(&mut self, (hash, kind): Head, key: &mut Option<K>, value: V) -> Result<()> {
+        match key.as_ref().and_then(|key| self.table.find(hash, key)) {
+            None => self.table.push(hash, key.take().expect("an update has a key"), value),
+            Some(position) if kind == MERGE => self.to_merge.push_back((position, value)),
+            Some(position) => {
+                let present = replace(&mut self.table.entries_mut()[position].1, value);
+                if kind == RESTORE {
+                    self.to_merge.push_back((position, present));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn between_updates(&mut self) {
         if self.to_merge.is_empty() {
             return;
         }
@@ -170,6 +144,12 @@ impl<K: Value + Hash + Eq, V: Value + Clone> Shard<K, V> {
         while let Some((position, value)) = self.to_merge.pop_front() {
             merge(&mut entries[position].1, value);
         }
+    }
+}
+
+impl<K: Value + Hash + Eq, V: Value + Clone> Shard<K, V> {
+    pub(super) fn new(merge: Merge<V>) -> Self {
+        Self { table: Table::new(), merge, to_merge: VecDeque::new() }
     }
 
     fn replace(

@@ -196,8 +196,45 @@ impl<K, V> Table<K, V> {
 
     /// Removes the entry at `position`, which the last one then takes.
     pub(super) fn swap_remove(&mut self, position: usize) -> (K, V) {
+        self.unindex(position);
+        self.entries.swap_remove(position)
+    }
+
+    /// Lends the entry at `position` to `change`, and removes it if that leaves `None`, even by a panic.
+    #[inline(always)]
+    pub(super) fn change<R>(
+        &mut self,
+        position: usize,
+        change: impl FnOnce(&K, &mut Option<V>) -> R,
+    ) -> R {
+        struct Loan<'a, K, V> {
+            table: &'a mut Table<K, V>,
+            position: usize,
+            key: Option<K>,
+            value: Option<V>,
+        }
+
+        impl<K, V> Drop for Loan<'_, K, V> {
+            #[inline(always)]
+            fn drop(&mut self) {
+                let (Some(value), Some(key)) = (self.value.take(), self.key.take()) else {
+                    return self.table.unindex(self.position);
+                };
+                let last = self.table.entries.len();
+                self.table.entries.push((key, value));
+                self.table.entries.swap(self.position, last);
+            }
+        }
+
+        let (key, value) = self.entries.swap_remove(position);
+        let mut loan = Loan { table: self, position, key: Some(key), value: Some(value) };
+        change(loan.key.as_ref().expect("the loan has just begun"), &mut loan.value)
+    }
+
+    /// The part of `swap_remove` that leaves `entries` alone.
+    fn unindex(&mut self, position: usize) {
         let slot_of = |position| self.probe(self.hashes[position], |other| other == position);
-        let (mut gap, moved) = (slot_of(position), slot_of(self.entries.len() - 1));
+        let (mut gap, moved) = (slot_of(position), slot_of(self.hashes.len() - 1));
         self.slot_mut(moved).number = position as u32 + 1;
         // Later slots move back into the gap, unless that would put them before their home.
         let (mut at, mask) = (self.after(gap), self.slot_count() - 1);
@@ -211,7 +248,6 @@ impl<K, V> Table<K, V> {
         }
         *self.slot_mut(gap) = Slot::default();
         self.hashes.swap_remove(position);
-        self.entries.swap_remove(position)
     }
 }
 

@@ -13,6 +13,7 @@ mod interruptions;
 mod launched;
 mod leaving;
 mod regions;
+mod saving;
 mod scale;
 mod survival;
 mod telemetry;
@@ -123,6 +124,10 @@ fn main() -> ExitCode {
 
         "lopsided" => builder.run(telemetry::lopsided),
         "subscribe" => telemetry::subscribe(),
+        "set-logger" => telemetry::set_logger(),
+
+        "save-for-ever" => builder.run(saving::save_for_ever),
+        "fill-the-disk" => builder.run(saving::fill_the_disk),
 
         other => {
             eprintln!("this program serves the test suite, and has no scenario {other:?}");

@@ -62,6 +62,30 @@ impl Subscriber for Printer {
 /// Stalls until its subscriber has been told so.
 pub fn subscribe() -> ExitCode {
     tracing::subscriber::set_global_default(Printer).unwrap();
+    stall_until_warned()
+}
+
+impl log::Log for Printer {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        println!("{} {} {}", record.level(), record.target(), record.args());
+        HAS_WARNED.store(true, Ordering::SeqCst);
+    }
+
+    fn flush(&self) {}
+}
+
+/// The same, with a logger of the `log` crate.
+pub fn set_logger() -> ExitCode {
+    log::set_logger(&Printer).unwrap();
+    log::set_max_level(log::LevelFilter::Warn);
+    stall_until_warned()
+}
+
+fn stall_until_warned() -> ExitCode {
     World::builder().stall_timeout(Duration::from_millis(50)).run(async |world| {
         let stall = remote!(|_| {
             while !HAS_WARNED.load(Ordering::SeqCst) {

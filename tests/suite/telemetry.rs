@@ -186,3 +186,9 @@ fn a_subscriber_gets_events_and_warnings_in_place_of_stderr() {
         assert!(events.contains(event), "{events}");
     }
 }
+
+#[test]
+fn a_logger_gets_warnings_in_place_of_stderr() {
+    let lines = Job::scenario("set-logger", 1).run().expect_success();
+    assert!(lines.starts_with("WARN lamellar PE 0 has been stalled"), "{lines}");
+}

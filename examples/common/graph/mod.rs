@@ -1,24 +1,25 @@
 //! An undirected graph, read from a Matrix Market file or an edge list and spread over the PEs.
 //!
-//! PE 0 reads the file, so that it may be a pipe, and passes on each edge at once. The PE that a
-//! vertex's name hashes to numbers it and keeps its neighbours. Memory thus follows the number of
-//! edges, however large the numbers in the file are.
+//! The PEs read a file of plain numbers together. PE 0 reads any other, and any pipe, and passes on each
+//! edge at once. The PE that a vertex's name hashes to numbers it and keeps its neighbours. Memory thus
+//! follows the number of edges, however large the numbers in the file are.
 
+mod builder;
 mod edge_list;
 mod matrix_market;
+mod numeric;
 mod other_formats;
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::mem;
 use std::path::Path;
 
 use lamellar::prelude::*;
-use serde::{Deserialize, Serialize};
 
 pub use crate::fields::vertex_name;
 use crate::program::Failure;
-use crate::text::Text;
+use crate::text::{Text, in_file};
+use builder::{Builder, Step};
 use edge_list::EdgeList;
 use matrix_market::MatrixMarket;
 
@@ -43,34 +44,47 @@ pub struct Graph {
 impl Graph {
     /// Collective. A file that cannot be read is the same error on every PE.
     pub async fn read(team: &Team, path: &Path) -> Result<Self, Failure> {
+        if let Some((edges, declared_vertices)) = numeric::read(team, path).await? {
+            let builders = ActorGroup::new(team, Builder::default()).await?;
+            let steps = edges.into_iter().map(|edge| Step::first(edge, team.num_pes()));
+            builders.sender().send_all(steps).await?;
+            let built = builders.end_epoch(mem::take).await?.remove(0);
+            return Ok(Self { declared_vertices, ..Self::of(team, built).await? });
+        }
         let builders = ActorGroup::new(team, Builder::default()).await?;
         let mut outcome = None;
         if team.my_pe() == 0 {
             let sent = send_edges(&builders, team.num_pes(), path).await;
-            outcome = Some(sent.map_err(|cause| format!("{}: {cause}", path.display())));
+            outcome = Some(sent.map_err(|cause| in_file(path, cause)));
         }
-        let Builder { mut neighbours, numbers } = builders.end_epoch(mem::take).await?.remove(0);
+        let built = builders.end_epoch(mem::take).await?.remove(0);
         let (declared_vertices, doubtful_edge) = team.broadcast_value(0, outcome).await??;
+        Ok(Self { declared_vertices, doubtful_edge, ..Self::of(team, built).await? })
+    }
 
+    async fn of(team: &Team, built: Builder<impl ToString>) -> lamellar::Result<Self> {
+        let Builder { mut neighbours, numbers } = built;
+        let numbers =
+            numbers.into_iter().map(|(name, number)| (name.to_string(), number)).collect();
         for list in &mut neighbours {
             list.sort_unstable();
             list.dedup();
         }
         let longest_share = team.all_reduce_value(neighbours.len(), op::Max).await?;
         neighbours.resize(longest_share, Vec::new());
-        Ok(Self { neighbours, numbers, declared_vertices, doubtful_edge })
+        Ok(Self { neighbours, numbers, declared_vertices: None, doubtful_edge: None })
     }
 }
 
 /// Returns the number of vertices, if the file declares it, and any doubtful edge.
 async fn send_edges(
-    builders: &ActorGroup<Builder>,
+    builders: &ActorGroup<Builder<String>>,
     pes: usize,
     path: &Path,
 ) -> Result<(Option<u64>, Option<Edge>), Failure> {
     let mut lines = Text::open(path)?;
     let mut sender = builders.sender();
-    let addressed = |edge: Edge| (owner(&edge[0], pes), Step::Start(edge));
+    let addressed = |edge: Edge| Step::first(edge, pes);
     if let Some(mut matrix) = MatrixMarket::recognize(&mut lines)? {
         while let Some((to, step)) = matrix.next_edge(&mut lines)?.map(addressed) {
             sender.send(to, step).await?;
@@ -82,55 +96,4 @@ async fn send_edges(
         sender.send(to, step).await?;
     }
     Ok((None, list.doubtful))
-}
-
-fn owner(name: &str, pes: usize) -> usize {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(name) as usize % pes
-}
-
-/// An edge goes to the owner of one end, on to that of the other, and back, trading each name for
-/// a number on the way.
-#[derive(Serialize, Deserialize)]
-enum Step {
-    Start(Edge),
-    Cross { from: usize, to: String },
-    Return { from: usize, to: usize },
-}
-
-#[derive(Default)]
-struct Builder {
-    neighbours: Vec<Vec<usize>>,
-    numbers: HashMap<String, usize>,
-}
-
-impl Builder {
-    fn number(&mut self, name: String, cx: &ActorContext<'_, Self>) -> usize {
-        *self.numbers.entry(name).or_insert_with(|| {
-            self.neighbours.push(Vec::new());
-            (self.neighbours.len() - 1) * cx.num_actors() + cx.index()
-        })
-    }
-}
-
-impl Actor for Builder {
-    type Message = Step;
-    type Reply = ();
-
-    fn handle(&mut self, step: Step, cx: &mut ActorContext<'_, Self>) {
-        let pes = cx.num_actors();
-        match step {
-            Step::Start([from, to]) => {
-                let from = self.number(from, cx);
-                cx.send(owner(&to, pes), Step::Cross { from, to });
-            }
-            Step::Cross { from, to } => {
-                let to = self.number(to, cx);
-                if from != to {
-                    self.neighbours[to / pes].push(from);
-                    cx.send(from % pes, Step::Return { from, to });
-                }
-            }
-            Step::Return { from, to } => self.neighbours[from / pes].push(to),
-        }
-    }
 }

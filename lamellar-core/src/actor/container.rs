@@ -3,6 +3,7 @@
 
 use std::any::Any;
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker, ready};
 
@@ -10,15 +11,17 @@ use super::buffered_sender::{BufferedSender, Writer};
 use super::framing::Layout;
 use super::group_state::ActorGroupState;
 use super::packet::AskId;
+use super::turn::AnyActor;
 use super::unconfirmed::{Unconfirmed, WINDOW};
 use super::{Actor, ActorGroup, cell, pending_asks};
-use crate::base::codec::{self, Format};
+use crate::base::codec::{self, Format, ReturnedError};
 use crate::base::records::Subject;
 use crate::collective::signature::{Collective, Signature};
 use crate::collective::value_algorithms;
 use crate::engine::flush_list::Buffered;
+use crate::engine::objects::handles::Scope;
 use crate::team::{FirstError, share_work};
-use crate::{Result, Team, Value, at_caller};
+use crate::{Error, ErrorKind, Result, Team, Value, at_caller};
 
 /// PEs have several shards only up to about so many in all, since a sender needs a buffer for each.
 const MOST_SHARDS: usize = 512;
@@ -31,6 +34,61 @@ pub trait Container: Actor {
 }
 
 pub(super) type ApplyUpdates = fn(&mut dyn Any, &mut Updates<'_>) -> Result<()>;
+
+fn apply_updates<A: Container>(actor: &mut dyn Any, updates: &mut Updates<'_>) -> Result<()> {
+    actor.downcast_mut::<A>().expect("the group has this type").apply(updates)
+}
+
+/// Turns a shard into the actor for one packet, runs that, and turns it back.
+pub(super) type View = Box<dyn Fn(&mut dyn Any, &mut dyn FnMut(&mut dyn AnyActor)) + Send + Sync>;
+
+/// Makes a group that works on the shards of `base` with other messages. Collective.
+///
+/// For each packet, `take` moves what it needs of a shard into a `B`, and `put_back` returns that. The
+/// group must only be sent to.
+#[track_caller]
+pub fn new_view<A: Actor, B: Container>(
+    base: &ActorGroup<A>,
+    take: impl Fn(&mut A) -> B + Send + Sync + 'static,
+    put_back: fn(&mut A, B),
+) -> impl Future<Output = Result<ActorGroup<B>>> + Send {
+    let team = base.team();
+    let opening = team.open_constructor(Signature::of(Collective::NewActors).with_type::<B>());
+    async move {
+        let mut call = opening.agree().await?;
+        let mut state = ActorGroupState::with_cells::<B>(team, base.handle().part.cells.clone());
+        state.apply_updates = Some(apply_updates::<B>);
+        state.view = Some(Box::new(move |shard, run| {
+            let shard = shard.downcast_mut().expect("the base has this type");
+            let mut actor = take(shard);
+            run(&mut actor);
+            put_back(shard, actor);
+        }));
+        let handle = call.install(state);
+        call.synchronise().await?;
+        call.end(ActorGroup::from_handle(handle))
+    }
+}
+
+/// Whether `view` works on the shards of `base`.
+pub fn is_view_of<A, B>(view: &ActorGroup<B>, base: &ActorGroup<A>) -> bool {
+    Arc::ptr_eq(&view.handle().part.cells, &base.handle().part.cells)
+}
+
+/// Fails if `output`, which an update has given and nobody takes, is an `Err`.
+#[inline(always)]
+pub fn check_output<T: Value>(output: &T, name: &str) -> Result<()> {
+    if !codec::is_err(output) {
+        return Ok(());
+    }
+    let _handles = Scope::encoding();
+    Err(match codec::returned_error(output) {
+        ReturnedError::Own(error) => error,
+        ReturnedError::Text(text) => {
+            Error::new(ErrorKind::HandlerFailed, format!("{name} returned an error: {text}"))
+        }
+    })
+}
 
 /// Makes a group with a shard for each thread of the member that has the most. Collective.
 #[track_caller]
@@ -46,9 +104,7 @@ pub fn new_group<A: Container>(
         let count = threads.min(MOST_SHARDS / team.num_pes()).max(1);
         let mut state =
             ActorGroupState::new(team, std::iter::repeat_with(new_shard).take(count).collect());
-        state.apply_updates = Some(|actor, updates| {
-            actor.downcast_mut::<A>().expect("the group has this type").apply(updates)
-        });
+        state.apply_updates = Some(apply_updates::<A>);
         let handle = call.install(state);
         call.synchronise().await?;
         call.end(ActorGroup::from_handle(handle))

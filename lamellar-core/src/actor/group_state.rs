@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Actor;
 use super::cell::ActorCell;
-use super::container::ApplyUpdates;
+use super::container::{ApplyUpdates, View};
 use super::framing::Framing;
 use super::packet::{HEADER_LEN, PacketHeader, Purpose};
 use super::pending_asks::PendingAsks;
@@ -30,7 +30,9 @@ pub(super) struct ActorGroupState {
     pub(super) report_err: Option<Reporter>,
     /// It is there if the actors are those of a container.
     pub(super) apply_updates: Option<ApplyUpdates>,
-    pub(super) cells: Box<[ActorCell]>,
+    /// It is there if the cells are those of another group.
+    pub(super) view: Option<View>,
+    pub(super) cells: Arc<[ActorCell]>,
     pub(super) pending_asks: PendingAsks,
     pub(super) longest_buffer: usize,
     routing_table: Option<RoutingTable>,
@@ -46,6 +48,10 @@ pub(super) struct Hop {
 
 impl ActorGroupState {
     pub(super) fn new<A: Actor>(team: &Team, actors: Vec<A>) -> Self {
+        Self::with_cells::<A>(team, actors.into_iter().map(ActorCell::new).collect())
+    }
+
+    pub(super) fn with_cells<A: Actor>(team: &Team, cells: Arc<[ActorCell]>) -> Self {
         let (engine, size) = (team.engine(), team.num_pes());
         let routing_table = router::table_for(engine, team.group());
         // One sender's buffers for one hop fill half of its window.
@@ -53,7 +59,7 @@ impl ActorGroupState {
             Some(routing_table) => (CreditClass::FirstHop, size.div_ceil(routing_table.row_len())),
             None => (CreditClass::Credited, 1),
         };
-        let share = engine.limits.window(class) as usize / 2 / pes_a_hop / actors.len().max(1);
+        let share = engine.limits.window(class) as usize / 2 / pes_a_hop / cells.len().max(1);
         Self {
             team: team.clone(),
             actor_type: TypeId::of::<A>(),
@@ -61,7 +67,8 @@ impl ActorGroupState {
             report_err: codec::is_result::<A::Reply>()
                 .then_some(returned_errors::report_encoded_err::<A::Reply>),
             apply_updates: None,
-            cells: actors.into_iter().map(ActorCell::new).collect(),
+            view: None,
+            cells,
             pending_asks: PendingAsks::default(),
             longest_buffer: share
                 .min(engine.limits.batch_len(class) - 2 * HEADER_LEN)

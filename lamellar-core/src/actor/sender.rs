@@ -14,7 +14,7 @@ use super::group_state::{ActorGroupState, GroupHandle};
 use crate::base::codec;
 use crate::engine::returned_errors;
 use crate::team::first_error::FirstError;
-use crate::{Result, Value};
+use crate::{Result, SendIterator, Value};
 
 /// One thread's or task's way to the actors of a group, from [`sender`](super::ActorGroup::sender).
 ///
@@ -90,7 +90,7 @@ impl<A: Actor> Sender<A> {
     #[track_caller]
     pub fn send_all(
         &mut self,
-        messages: impl IntoIterator<Item = (usize, A::Message), IntoIter: Send>,
+        messages: impl IntoIterator<Item = (usize, A::Message), IntoIter: SendIterator>,
     ) -> impl Future<Output = Result<()>> + Send {
         let mut rest = Some(messages.into_iter());
         let writer = Writer::new(&mut self.buffered_sender);
@@ -128,7 +128,7 @@ impl<A: Actor> Sender<A> {
     #[track_caller]
     pub fn ask_all(
         &mut self,
-        messages: impl IntoIterator<Item = (usize, A::Message), IntoIter: Send>,
+        messages: impl IntoIterator<Item = (usize, A::Message), IntoIter: SendIterator>,
     ) -> impl Future<Output = Result<Vec<A::Reply>>> + Send {
         let messages = messages.into_iter();
         let mut replies = Replies::new(&self.group.part);
@@ -150,7 +150,7 @@ impl<A: Actor> Sender<A> {
     #[track_caller]
     pub fn ask_stream(
         &mut self,
-        messages: impl IntoIterator<Item = (usize, A::Message), IntoIter: Send>,
+        messages: impl IntoIterator<Item = (usize, A::Message), IntoIter: SendIterator>,
     ) -> impl Stream<Item = Result<A::Reply>> + Send + Unpin {
         Asking::<A, _>::new(&mut self.buffered_sender, messages.into_iter())
     }

@@ -45,9 +45,13 @@ pub(super) fn take_turn(mut claim: Claim) {
             encoded: Vec::new(),
             may_group: true,
         };
-        match packet_header.purpose() {
-            Purpose::ConfirmedUpdates(_) => packet_run.apply_and_confirm(claim.actor()),
-            _ => claim.actor().handle_all(&mut packet_run, &mut senders),
+        let mut run = |actor: &mut dyn AnyActor| match packet_header.purpose() {
+            Purpose::ConfirmedUpdates(_) => packet_run.apply_and_confirm(actor),
+            _ => actor.handle_all(&mut packet_run, &mut senders),
+        };
+        match &group.part.view {
+            None => run(claim.actor()),
+            Some(view) => view(claim.actor(), &mut run),
         }
         packet_run.finish();
         drop(scope);

@@ -9,6 +9,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
+use super::output::HandlerOutput;
 use super::registry::{self, HandlerVTable};
 use super::service::{REQUEST, SEND};
 use crate::base::codec::{self, vector};
@@ -233,14 +234,17 @@ impl Unfinished {
     }
 }
 
-pub(super) fn run_messages<M: ActiveMessage>(run: &Run<'_>, slot: &mut Scratch) {
+pub(super) fn run_messages<M, Way>(run: &Run<'_>, slot: &mut Scratch)
+where
+    M: ActiveMessage<Output: HandlerOutput<Way>>,
+{
     run_with(run, slot, handle::<M>);
 }
 
 #[inline(always)]
-fn run_with<M, F>(run: &Run<'_>, slot: &mut Scratch, handle: impl Fn(M, AmContext) -> F)
+fn run_with<M, F, Way>(run: &Run<'_>, slot: &mut Scratch, handle: impl Fn(M, AmContext) -> F)
 where
-    M: ActiveMessage,
+    M: ActiveMessage<Output: HandlerOutput<Way>>,
     F: Future<Output = (M::Output, AmContext)> + Send + 'static,
 {
     // Different teams reuse the same ids for registered handlers, so the slot may hold another type.
@@ -270,9 +274,9 @@ where
             place.set(Some(handle(message, spare_context.take().unwrap_or_else(|| run.context()))));
             // If the future is pending, its task polls it again with a real waker.
             let polled = poll_in(place.as_mut(), &mut Context::from_waker(Waker::noop()));
-            let Poll::Ready((mut output, context)) = polled else { return Ok(Poll::Pending) };
+            let Poll::Ready((output, context)) = polled else { return Ok(Poll::Pending) };
             spare_context = Some(context);
-            run.origin.deliver_output(request, &mut output).map(Poll::Ready)
+            run.origin.deliver_output(request, &mut output.into_sent()).map(Poll::Ready)
         });
         match outcome {
             Ok(Ok(Poll::Ready(()))) => {}
@@ -293,9 +297,12 @@ fn poll_in<F: Future>(place: Pin<&mut Option<F>>, cx: &mut Context<'_>) -> Poll<
 }
 
 #[cold]
-fn make_task<T, F>(mut slot: Pin<Box<Option<F>>>, message: Unfinished, request: Option<RequestId>)
-where
-    T: Value,
+fn make_task<T, F, Way>(
+    mut slot: Pin<Box<Option<F>>>,
+    message: Unfinished,
+    request: Option<RequestId>,
+) where
+    T: HandlerOutput<Way>,
     F: Future<Output = (T, AmContext)> + Send + 'static,
 {
     let engine = message.origin.team.engine().clone();
@@ -305,7 +312,7 @@ where
     let task = poll_fn(move |cx| {
         let _until_dropped = &waiting;
         let origin = message.origin();
-        let deliver = |(mut output, _)| origin.deliver_output(request, &mut output);
+        let deliver = |(output, _): (T, _)| origin.deliver_output(request, &mut output.into_sent());
         match catch(|| poll_in(slot.as_mut(), cx).map(deliver)) {
             Ok(Poll::Pending) => return Poll::Pending,
             Ok(Poll::Ready(Ok(()))) => {}

@@ -1,5 +1,6 @@
 //! The active message traits, and the context that a handler receives.
 
+use super::output::ReplyType;
 use super::registry::Handler;
 use crate::base::codec::vector::Visitor;
 use crate::{Team, Value};
@@ -13,7 +14,10 @@ use crate::{Team, Value};
 pub trait ActiveMessage: Value {
     /// What [`Team::spawn`] returns. [`Team::send`] discards it, unless it is the `Err` of a
     /// `Result`, which fails the next [`Team::quiesce`].
-    type Output: Value;
+    ///
+    /// It is a [`Value`], or a `Result` of one whose error is an `anyhow::Error` or a
+    /// `Box<dyn Error + Send + Sync>`. Such an error arrives as its text, with that of its causes.
+    type Output: Send + 'static;
 
     /// The handler. It may await, and may send further messages.
     ///
@@ -31,6 +35,11 @@ pub trait ActiveMessage: Value {
 pub trait Registered {
     #[doc(hidden)]
     fn handler() -> &'static Handler;
+
+    #[doc(hidden)]
+    fn reply_type() -> ReplyType<<Self as ActiveMessage>::Output>
+    where
+        Self: ActiveMessage;
 
     /// Shows the fields that can travel as attachments.
     #[doc(hidden)]

@@ -6,13 +6,14 @@ use std::marker::PhantomData;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use super::output::{AsValue, ReplyType};
 use super::registry::{HandlerVTable, handlers};
 use super::send::Sending;
 use super::service::TeamHandlers;
 use crate::collective::signature::{Collective, Signature};
 use crate::team::Team;
 use crate::team::reply::Reply;
-use crate::{ActiveMessage, Result};
+use crate::{ActiveMessage, Result, Value};
 
 /// Sends messages of a type that [`Team::register`] has made known to a team.
 ///
@@ -30,11 +31,17 @@ impl Team {
     /// # Errors
     /// See [Collectives](Team#collectives).
     #[track_caller]
-    pub fn register<M: ActiveMessage>(&self) -> impl Future<Output = Result<Messenger<M>>> + Send {
+    pub fn register<M: ActiveMessage<Output: Value>>(
+        &self,
+    ) -> impl Future<Output = Result<Messenger<M>>> + Send {
         // Register before entering the barrier, so that every member has the handler once any one
         // leaves it.
         let messenger = Messenger::find(self).unwrap_or_else(|| {
-            self.group().slot::<TeamHandlers>().0.lock().push(const { &HandlerVTable::of::<M>() });
+            self.group()
+                .slot::<TeamHandlers>()
+                .0
+                .lock()
+                .push(const { &HandlerVTable::of::<M, AsValue>() });
             Messenger::find(self).expect("it has just been added")
         });
         let opening = self.open(Signature::of(Collective::Register).with_type::<M>(), Ok(()));
@@ -42,7 +49,7 @@ impl Team {
     }
 }
 
-impl<M: ActiveMessage> Messenger<M> {
+impl<M: ActiveMessage<Output: Value>> Messenger<M> {
     fn find(team: &Team) -> Option<Self> {
         let index = team
             .group()
@@ -67,13 +74,13 @@ impl<M: ActiveMessage> Messenger<M> {
     #[inline]
     #[track_caller]
     pub fn spawn(&self, pe: usize, mut message: M) -> Reply<M::Output> {
-        self.team.request(pe, self.handler, &mut message, |_, _| {})
+        self.team.request(pe, self.handler, ReplyType::of::<M, AsValue>(), &mut message, |_, _| {})
     }
 
     /// As [`Team::spawn_all`].
     #[track_caller]
     pub fn spawn_all(&self, message: M) -> Reply<Vec<M::Output>> {
-        self.team.request_all(self.handler, message)
+        self.team.request_all(self.handler, ReplyType::of::<M, AsValue>, message)
     }
 
     /// As [`Team::send`].

@@ -3,6 +3,7 @@
 mod dispatch;
 pub(crate) mod message;
 pub(crate) mod messenger;
+pub(crate) mod output;
 pub(crate) mod registry;
 mod send;
 pub(crate) mod service;

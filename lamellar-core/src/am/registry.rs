@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::dispatch::{Run, run_messages, weight_of};
+use super::output::HandlerOutput;
 use super::service::TeamHandlers;
 use crate::base::codec;
 use crate::base::codec::vector::Visitor;
@@ -27,10 +28,10 @@ pub(crate) struct HandlerVTable {
 }
 
 impl HandlerVTable {
-    pub(crate) const fn of<M: ActiveMessage>() -> Self {
+    pub(crate) const fn of<M: ActiveMessage<Output: HandlerOutput<Way>>, Way>() -> Self {
         Self {
             name: type_name::<M>,
-            run: run_messages::<M>,
+            run: run_messages::<M, Way>,
             weight: weight_of::<M>,
             type_id: TypeId::of::<M>(),
             visit_vectors: |_, _| {},
@@ -46,12 +47,12 @@ pub struct Handler {
 
 impl Handler {
     /// The handler of `M`.
-    pub const fn of<M: ActiveMessage + Registered>() -> Self {
+    pub const fn of<M: ActiveMessage<Output: HandlerOutput<Way>> + Registered, Way>() -> Self {
         let visit_vectors = |message: &mut dyn Any, visitor: Visitor<'_>| {
             message.downcast_mut::<M>().expect("a handler has one type").visit_vectors(visitor);
         };
         Self {
-            vtable: HandlerVTable { visit_vectors, ..HandlerVTable::of::<M>() },
+            vtable: HandlerVTable { visit_vectors, ..HandlerVTable::of::<M, Way>() },
             id: AtomicU32::new(u32::MAX),
         }
     }
@@ -75,12 +76,17 @@ macro_rules! __register_message {
     ($message:ty $(, $vector:tt)*) => {
         const _: () = {
             static __LAMELLAR_HANDLER: $crate::__private::Handler =
-                $crate::__private::Handler::of::<$message>();
+                $crate::__private::Handler::of::<$message, _>();
 
             impl $crate::Registered for $message {
                 #[inline]
                 fn handler() -> &'static $crate::__private::Handler {
                     &__LAMELLAR_HANDLER
+                }
+
+                #[inline(always)]
+                fn reply_type() -> $crate::__private::ReplyType<<Self as $crate::ActiveMessage>::Output> {
+                    $crate::__private::ReplyType::of::<Self, _>()
                 }
 
                 #[inline]

@@ -5,13 +5,13 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use super::dispatch::weight_of;
+use super::output::ReplyType;
 use super::service::{FORWARD, REQUEST, SEND};
 use crate::base::codec::vector::Visitor;
 use crate::base::records::Subject;
 use crate::engine::credit::{self, REQUEST_WEIGHT};
 use crate::engine::frame::{CreditClass, Tag};
 use crate::engine::outbox::{self, Admission, Route};
-use crate::engine::requests::OutputType;
 use crate::engine::run_queue::Role;
 use crate::engine::waits::Wait;
 use crate::team::Team;
@@ -30,14 +30,14 @@ impl Team {
         pe: usize,
         mut message: M,
     ) -> Reply<M::Output> {
-        self.request(pe, M::handler().id(), &mut message, M::visit_vectors)
+        self.request(pe, M::handler().id(), M::reply_type(), &mut message, M::visit_vectors)
     }
 
     /// Runs `message` on every PE of the team, this one included. The outputs are in PE order; if
     /// any handler fails, so does the reply.
     #[track_caller]
     pub fn spawn_all<M: ActiveMessage + Registered>(&self, message: M) -> Reply<Vec<M::Output>> {
-        self.request_all(M::handler().id(), message)
+        self.request_all(M::handler().id(), M::reply_type, message)
     }
 
     /// Runs `message` on `pe`, and discards its output. [`quiesce`](Self::quiesce) tells when it
@@ -62,12 +62,13 @@ impl Team {
     pub(super) fn request_all<M: ActiveMessage>(
         &self,
         handler: u32,
+        reply_type: fn() -> ReplyType<M::Output>,
         mut message: M,
     ) -> Reply<Vec<M::Output>> {
         // Not a closure, which would hide the caller's location from stall reports.
         let mut replies = Vec::with_capacity(self.num_pes());
         for pe in 0..self.num_pes() {
-            replies.push(self.request(pe, handler, &mut message, |_, _| {}));
+            replies.push(self.request(pe, handler, reply_type(), &mut message, |_, _| {}));
         }
         Reply::all(replies)
     }
@@ -78,6 +79,7 @@ impl Team {
         &self,
         rank: usize,
         handler: u32,
+        reply_type: ReplyType<M::Output>,
         message: &mut M,
         visit: impl Fn(&mut M, Visitor<'_>),
     ) -> Reply<M::Output> {
@@ -92,7 +94,7 @@ impl Team {
             weight: REQUEST_WEIGHT,
             name: Some(type_name::<M>),
         };
-        Reply::of_request(self, pe, OutputType::of::<M>(), |id| {
+        Reply::of_request(self, pe, reply_type.0, |id| {
             outbox::append_owned(self.engine(), route, Some(id), message, visit)
         })
     }

@@ -87,6 +87,32 @@ impl Error {
         Self(Arc::new(Details { kind, pe: None, message: message.into() }))
     }
 
+    /// An error of the program's own, with the text of its causes. `.map_err(Error::other)?` takes any.
+    #[cold]
+    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::of_dyn(&*error.into())
+    }
+
+    #[cold]
+    pub(crate) fn of_dyn(error: &(dyn std::error::Error + 'static)) -> Self {
+        if let Some(own) = error.downcast_ref::<Self>() {
+            return own.clone();
+        }
+        let mut message = error.to_string();
+        for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+            // Many errors repeat their cause in their own text.
+            if !message.ends_with(&cause.to_string()) {
+                message += &format!(": {cause}");
+            }
+        }
+        let kind = match error.downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
+            Some(std::io::ErrorKind::InvalidData) => ErrorKind::InvalidData,
+            Some(_) => ErrorKind::Io,
+            None => ErrorKind::Other,
+        };
+        Self::new(kind, message)
+    }
+
     /// The same error, blaming the PE with world rank `pe`.
     #[must_use]
     pub fn with_pe(self, pe: usize) -> Self {
@@ -193,16 +219,26 @@ impl<'de> Deserialize<'de> for Error {
     }
 }
 
-impl From<std::io::Error> for Error {
-    #[cold]
-    fn from(error: std::io::Error) -> Self {
-        let is_invalid = error.kind() == std::io::ErrorKind::InvalidData;
-        Self::new(
-            if is_invalid { ErrorKind::InvalidData } else { ErrorKind::Io },
-            error.to_string(),
-        )
-    }
+macro_rules! from_errors {
+    ($($error:ty),*) => {$(
+        impl From<$error> for Error {
+            #[cold]
+            fn from(error: $error) -> Self {
+                Self::other(error)
+            }
+        }
+    )*};
 }
+
+from_errors!(
+    Box<dyn std::error::Error + Send + Sync>,
+    std::io::Error,
+    std::num::ParseIntError,
+    std::num::ParseFloatError,
+    std::num::TryFromIntError,
+    std::str::Utf8Error,
+    std::string::FromUtf8Error
+);
 
 impl From<lamellae::Error> for Error {
     #[cold]

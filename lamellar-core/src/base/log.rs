@@ -4,12 +4,14 @@ use std::fmt::Display;
 
 use tracing::subscriber::NoSubscriber;
 
-/// Logs to the program's `tracing` subscriber, or to stderr if it has none.
+/// Logs to the program's `tracing` subscriber, or else to its `log` logger, or else to stderr.
 pub(crate) fn warn(about: &dyn Display) {
-    if tracing::dispatcher::get_default(|subscriber| subscriber.is::<NoSubscriber>()) {
-        print_error(about);
-    } else {
+    if !tracing::dispatcher::get_default(|subscriber| subscriber.is::<NoSubscriber>()) {
         tracing::warn!(target: "lamellar", "{about}");
+    } else if log::log_enabled!(target: "lamellar", log::Level::Warn) {
+        log::warn!(target: "lamellar", "{about}");
+    } else {
+        print_error(about);
     }
 }
 

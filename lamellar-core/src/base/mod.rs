@@ -16,6 +16,7 @@ pub(crate) mod pe_list;
 pub(crate) mod records;
 pub(crate) mod returned;
 pub mod selection;
+pub(crate) mod send_iterator;
 pub(crate) mod sort;
 pub(crate) mod sparse_table;
 pub(crate) mod spawn;

@@ -13,7 +13,7 @@ use crate::engine::outbox::Admission;
 use crate::engine::requests::{self, OutputType};
 use crate::engine::waits::Wait;
 use crate::engine::{Engine, returned_errors};
-use crate::{Error, Result, Value};
+use crate::{Error, Result};
 
 /// The output of a message that is already on its way. It runs on any executor.
 ///
@@ -38,7 +38,7 @@ trait OtherReply<T>: Send + Sync {
     fn poll(&mut self, waker: &Waker) -> Poll<Result<T>>;
 }
 
-impl<T: Value> Reply<T> {
+impl<T: 'static> Reply<T> {
     /// Opens a request to `pe`, which `send` sends.
     #[inline]
     #[track_caller]
@@ -85,12 +85,15 @@ impl<T: Value> Reply<T> {
 
     #[inline(always)]
     fn of(other: Box<dyn OtherReply<T>>) -> Self {
-        let output = OutputType::own();
+        let output = OutputType {
+            poll: |_, _, _, _| unreachable!("there is no request"),
+            abandon: |_, _, _| {},
+        };
         Self { engine: None, pe: 0, id: 0, wait: Wait::new(), other: Some(other), output }
     }
 }
 
-impl<T: Value> Reply<Vec<T>> {
+impl<T: 'static> Reply<Vec<T>> {
     pub(crate) fn all(replies: Vec<Reply<T>>) -> Self {
         Self::of(Box::new(All { replies, answered: 0 }))
     }

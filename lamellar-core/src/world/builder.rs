@@ -206,8 +206,8 @@ impl WorldBuilder {
     ///
     /// Outside a launcher it starts [`pes`](Self::pes) PEs: threads on the `local` backend,
     /// simulated PEs on `sim`, and otherwise new processes of this program, which run it from the top.
-    /// So call it first thing.
-    pub fn run<F>(self, main: impl Fn(World) -> F + Send + Sync + 'static) -> ExitCode
+    /// So call it first thing. Each PE has its own clone of what `main` captures.
+    pub fn run<F>(self, main: impl FnOnce(World) -> F + Clone + Send + Sync + 'static) -> ExitCode
     where
         F: Future<Output: Termination> + 'static,
     {

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::fmt::{Debug, Display};
 use std::process::{ExitCode, Termination};
 
+use super::World;
 use crate::base::returned::Returned;
 
 /// The output of `main`, once it has been reported.
@@ -37,6 +38,25 @@ impl Exit {
     }
 }
 
+/// Gives the parsed arguments of `main`, unless any PE's ask for help or are wrong. Then the first such PE
+/// calls `print`, which gives its exit code.
+pub async fn arguments<A, E>(
+    world: &World,
+    parsed: Result<A, E>,
+    print: impl FnOnce(E) -> u8,
+) -> Result<A, Exit> {
+    let me = world.my_pe();
+    let first = world.all_reduce_value(if parsed.is_ok() { usize::MAX } else { me }, usize::min);
+    match (first.await, parsed) {
+        (Err(error), _) => Err(Exit::of(Err::<(), _>(error))),
+        (Ok(usize::MAX), Ok(arguments)) => Ok(arguments),
+        (Ok(first), Err(usage)) if first == me => {
+            Err(Exit::new(None, ExitCode::from(print(usage))))
+        }
+        _ => Err(Exit::new(None, ExitCode::SUCCESS)),
+    }
+}
+
 impl Termination for Exit {
     fn report(self) -> ExitCode {
         self.code
@@ -47,10 +67,19 @@ impl Termination for Exit {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __with_error_text {
-    ($main:path) => {
+    ($main:path $(, $arguments:ty)?) => {
         |world| async move {
             use $crate::__private::exit::*;
-            let output = $main(world).await;
+            let output = $main($crate::World::clone(&world) $(, {
+                let print = |usage: ::clap::Error| {
+                    let is_printed = usage.print().is_ok();
+                    if is_printed && !usage.use_stderr() { 0 } else { 2 }
+                };
+                match arguments(&world, <$arguments as ::clap::Parser>::try_parse(), print).await {
+                    Ok(arguments) => arguments,
+                    Err(exit) => return exit,
+                }
+            })?).await;
             #[allow(unreachable_code)]
             Exit::new((&&&Probe(&output)).error_text(), output)
         }

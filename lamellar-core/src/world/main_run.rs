@@ -19,11 +19,10 @@ use crate::base::log::print_error;
 /// A program's `main`, with its types erased so that the rest is compiled once.
 pub(super) type Main = Arc<dyn Fn(World) -> Pin<Box<dyn Future<Output = Exit>>> + Send + Sync>;
 
-pub(super) fn erase<F>(main: impl Fn(World) -> F + Send + Sync + 'static) -> Main
+pub(super) fn erase<F>(main: impl FnOnce(World) -> F + Clone + Send + Sync + 'static) -> Main
 where
     F: Future<Output: Termination> + 'static,
 {
-    let main = Arc::new(main);
     Arc::new(move |world| {
         let main = main.clone();
         Box::pin(async move { Exit::of(main(world).await) })

@@ -34,7 +34,7 @@ impl Test<'_> {
     ///
     /// # Panics
     /// If a job fails, or is not over in time.
-    pub fn run<F>(self, test: impl Fn(World) -> F + Send + Sync + 'static)
+    pub fn run<F>(self, test: impl FnOnce(World) -> F + Clone + Send + Sync + 'static)
     where
         F: Future<Output: Termination> + 'static,
     {

@@ -9,17 +9,21 @@ use serde::de::value::{Error, MapDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeOwned, IntoDeserializer, Visitor};
 use serde::{Deserializer, forward_to_deserialize_any};
 
-use super::header::{Columns, Header};
+use super::header::Header;
+use crate::io::columns::Columns;
 
 #[inline]
 pub(super) fn parse_row<T: DeserializeOwned>(
     row: &ByteRecord,
     header: &Header,
     columns: &Columns,
+    is_text: &dyn Fn(usize) -> bool,
 ) -> Result<T, Error> {
     let cell = |&(index, at): &(usize, usize)| Cell {
         column: &columns.names[index],
         bytes: row.get(at).unwrap_or_default(),
+        at,
+        is_text,
     };
     let cells = header.positions.iter().map(cell);
     if columns.is_struct {
@@ -33,6 +37,9 @@ pub(super) fn parse_row<T: DeserializeOwned>(
 struct Cell<'a> {
     column: &'a str,
     bytes: &'a [u8],
+    at: usize,
+    /// Whether the cell at a position is text even if it is blank.
+    is_text: &'a dyn Fn(usize) -> bool,
 }
 
 impl<'a> Cell<'a> {
@@ -108,7 +115,7 @@ impl<'de> Deserializer<'de> for Cell<'de> {
 
     #[inline]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        if self.bytes.trim_ascii().is_empty() {
+        if self.bytes.trim_ascii().is_empty() && !(self.is_text)(self.at) {
             visitor.visit_none()
         } else {
             visitor.visit_some(self)

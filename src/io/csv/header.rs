@@ -4,64 +4,18 @@ use std::cmp::Reverse;
 use std::io::{self, Read};
 
 use csv::{ByteRecord, ReaderBuilder};
-use serde::de::{self, DeserializeOwned, Visitor};
-use serde::{Deserializer, forward_to_deserialize_any};
 
-use crate::Result;
+use super::quotes::are_quoted;
+use super::write::needs_quotes;
+use crate::io::columns::{Columns, plain_name};
 use crate::io::input::Bytes;
-use crate::io::{invalid, refusal};
+use crate::io::invalid;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 
 /// The header must lie within so many bytes and rows.
 const HEAD_BYTES: usize = 1 << 20;
 const HEAD_ROWS: usize = 100;
-
-/// The columns that a program wants.
-pub(super) struct Columns {
-    pub(super) names: Vec<String>,
-    /// A struct takes them by name, and decides itself which it can do without.
-    pub(super) is_struct: bool,
-}
-
-impl Columns {
-    pub(super) fn of_struct<T: DeserializeOwned>() -> Result<Self> {
-        let mut fields: &[&str] = &[];
-        let _ = T::deserialize(FieldNames(&mut fields));
-        if fields.is_empty() {
-            let name = std::any::type_name::<T>();
-            let cause = "is not a struct with named fields and no `flatten`: use `io::csv_columns`";
-            return Err(refusal(format!("`{name}` {cause}")));
-        }
-        Ok(Self { names: fields.iter().map(|&name| name.into()).collect(), is_struct: true })
-    }
-}
-
-/// Learns the names of a struct's fields, and gives no value.
-struct FieldNames<'a>(&'a mut &'static [&'static str]);
-
-impl<'de> Deserializer<'de> for FieldNames<'_> {
-    type Error = de::value::Error;
-
-    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Self::Error> {
-        Err(de::Error::custom("there is no value"))
-    }
-
-    fn deserialize_struct<V: Visitor<'de>>(
-        self,
-        _: &'static str,
-        fields: &'static [&'static str],
-        visitor: V,
-    ) -> Result<V::Value, Self::Error> {
-        *self.0 = fields;
-        self.deserialize_any(visitor)
-    }
-
-    forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit
-        unit_struct newtype_struct seq tuple tuple_struct map enum identifier ignored_any
-    }
-}
 
 pub(super) fn parser(delimiter: u8) -> ReaderBuilder {
     let mut builder = ReaderBuilder::new();
@@ -76,6 +30,9 @@ pub(super) struct Header {
     pub(super) end: u64,
     /// For each wanted column that there is, its index among the wanted and in the file.
     pub(super) positions: Vec<(usize, usize)>,
+    /// Whether quotes tell empty text from none, and data from a blank row or a header. They do not if
+    /// the file's writer has put them even around a plain name.
+    pub(super) has_meaningful_quotes: bool,
     names: ByteRecord,
     /// Without empty names at the end.
     width: usize,
@@ -99,35 +56,8 @@ impl Header {
             }
             return Ok((Self { delimiter: b',', end: head.len() as u64, ..Self::default() }, head));
         };
-        header.find(columns)?;
+        header.positions = columns.find(&Vec::from_iter(&header.names))?;
         Ok((header, head))
-    }
-
-    fn find(&mut self, columns: &Columns) -> io::Result<()> {
-        let mut missing = None;
-        for (index, name) in columns.names.iter().enumerate() {
-            let positions = |is_it: &dyn Fn(&[u8]) -> bool| {
-                Vec::from_iter((0..self.names.len()).filter(|&at| is_it(&self.names[at])))
-            };
-            let mut found = positions(&|its| its == name.as_bytes());
-            if found.is_empty() {
-                found = positions(&|its| plain_name(its) == plain_name(name.as_bytes()));
-            }
-            match found[..] {
-                [] => missing = missing.or(Some(name)),
-                [at] => self.positions.push((index, at)),
-                _ => return Err(invalid(format!("several columns are called {name:?}"))),
-            }
-        }
-        match missing {
-            Some(name) if !columns.is_struct || self.positions.is_empty() => {
-                let names = Vec::from_iter(self.names.iter().take(20).map(String::from_utf8_lossy));
-                Err(invalid(format!(
-                    "no column is called {name:?}: the header seems to be {names:?}"
-                )))
-            }
-            _ => Ok(()),
-        }
     }
 
     /// As in files that have been joined. In a single column, such a row is more likely data.
@@ -161,11 +91,16 @@ fn first_rows(head: &[u8], delimiter: u8) -> Vec<Header> {
     let mut names = ByteRecord::new();
     while rows.len() < HEAD_ROWS && reader.read_byte_record(&mut names).is_ok_and(|it| it) {
         let (end, width) = (reader.position().byte(), width_of(&names));
+        let text = &head[names.position().map_or(0, |start| start.byte() as usize)..];
+        let quoted = are_quoted(&names, text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text));
+        let has_meaningful_quotes =
+            !names.iter().zip(quoted).any(|(name, it)| it && !needs_quotes(name));
         if width > 0 && end < HEAD_BYTES as u64 {
             rows.push(Header {
                 delimiter,
                 end,
                 positions: Vec::new(),
+                has_meaningful_quotes,
                 names: names.clone(),
                 width,
             });
@@ -176,9 +111,4 @@ fn first_rows(head: &[u8], delimiter: u8) -> Vec<Header> {
 
 fn width_of(row: &ByteRecord) -> usize {
     (0..row.len()).rfind(|&at| !row[at].trim_ascii().is_empty()).map_or(0, |last| last + 1)
-}
-
-fn plain_name(name: &[u8]) -> String {
-    let name = String::from_utf8_lossy(name);
-    name.trim_start_matches('\u{feff}').trim().to_lowercase().replace(' ', "_")
 }

@@ -3,6 +3,7 @@
 mod cell;
 mod header;
 mod quotes;
+mod row;
 mod write;
 
 use std::ffi::OsString;
@@ -14,11 +15,12 @@ use std::path::Path;
 use csv::ByteRecord;
 use serde::de::DeserializeOwned;
 
-use self::header::{Columns, Header};
+use self::header::Header;
 use self::quotes::{Checked, State, Transition};
 pub use self::write::{escape_formula, write_csv};
+use super::columns::Columns;
 use super::piece::{Piece, Share};
-use super::{BLOCK, invalid, listing};
+use super::{BLOCK, input, invalid, listing};
 use crate::{Error, Result, Team, TeamExt, at_caller};
 
 /// This member's share of the rows in `paths`. Each field of the struct `T` is read from the column
@@ -27,7 +29,8 @@ use crate::{Error, Result, Team, TeamExt, at_caller};
 /// - A file's header is the first of its first 100 rows that has the most of those names. Letter case
 ///   does not count, and a space is as good as `_`.
 /// - Cells are separated by commas, semicolons, tabs or `|`. Those in quotes may hold line ends.
-/// - Blank rows and repeats of the header are skipped. An empty cell or a missing column is `None`.
+/// - Blank rows and repeats of the header are skipped. An empty cell or a missing column is `None`. A cell
+///   in quotes is always data, unless the file has quotes even around the plain names in its header.
 /// - A number may have spaces around it, and a decimal comma unless three digits follow that.
 ///
 /// # Errors
@@ -71,7 +74,7 @@ impl<T> Csv<T> {
     /// Whether a share starts inside quotes depends on all the bytes before it. So each member finds
     /// what its bytes make of each state, and a scan joins those.
     async fn new(team: &Team, paths: Vec<OsString>, columns: Result<Columns>) -> Result<Self> {
-        let share = listing::share(team, paths).await?;
+        let share = listing::share(team, paths, input::can_be_split).await?;
         let found = columns.and_then(|columns| {
             let transition = match share.0.back() {
                 Some(piece) => transition_of(piece, &columns).map_err(|it| piece.error(it))?,
@@ -161,10 +164,10 @@ impl Rows {
     fn advance(&mut self) -> Result<bool> {
         loop {
             self.number += 1;
-            self.reader.get_mut().begin_row();
+            let offset = self.reader.position().byte();
+            self.reader.get_mut().begin_row(offset);
             match self.reader.read_byte_record(&mut self.record) {
-                Ok(true) if self.record.as_slice().trim_ascii().is_empty() => {}
-                Ok(true) if self.header.is_repeated_by(&self.record) => {}
+                Ok(true) if !self.has_data() => {}
                 Ok(has_row) => return Ok(has_row),
                 Err(error) => {
                     let kind = match error.kind() {
@@ -177,12 +180,28 @@ impl Rows {
         }
     }
 
+    #[inline]
+    fn has_data(&self) -> bool {
+        let is_blank = self.record.as_slice().trim_ascii().is_empty();
+        !(is_blank || self.header.is_repeated_by(&self.record))
+            || (0..self.record.len()).any(|at| self.is_text(at))
+    }
+
+    /// Whether quotes say that the cell `at` is text, whatever it holds.
+    fn is_text(&self, at: usize) -> bool {
+        self.header.has_meaningful_quotes
+            && quotes::are_quoted(&self.record, self.reader.get_ref().row_text()).nth(at)
+                == Some(true)
+    }
+
     fn parse<T: DeserializeOwned>(&self, columns: &Columns) -> Result<T> {
-        let parsed = self
-            .header
-            .check_width(&self.record)
-            .and_then(|()| cell::parse_row(&self.record, &self.header, columns).map_err(invalid));
-        parsed.map_err(|error| self.error(error))
+        self.header.check_width(&self.record).map_err(|error| self.error(error))?;
+        let parse = |is_text: &dyn Fn(usize) -> bool| {
+            cell::parse_row(&self.record, &self.header, columns, is_text)
+        };
+        // An empty cell in quotes is no number, but some programs write a missing one so.
+        let parsed = parse(&|at| self.is_text(at)).or_else(|_| parse(&|_| false));
+        parsed.map_err(|cause| self.error(invalid(cause)))
     }
 
     #[cold]

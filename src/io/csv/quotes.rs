@@ -5,6 +5,7 @@
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
 
+use csv::ByteRecord;
 use serde::{Deserialize, Serialize};
 
 use super::header::Header;
@@ -161,6 +162,17 @@ pub(super) fn next_row(
     Err(invalid(format!("near byte {offset}, a quote is not closed, or {}", record_too_long())))
 }
 
+/// For each cell of `row`, which has been parsed from the start of `text`, whether it is in quotes.
+pub(super) fn are_quoted(row: &ByteRecord, text: &[u8]) -> impl Iterator<Item = bool> {
+    let mut at = text.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+    row.iter().map(move |cell| {
+        let is_quoted = text.get(at) == Some(&b'"');
+        let quotes = if is_quoted { 2 + cell.iter().filter(|&&it| it == b'"').count() } else { 0 };
+        at += cell.len() + quotes + 1;
+        is_quoted
+    })
+}
+
 /// Whole rows, for the parser. That would take all the rows after a stray quote for one cell.
 pub(super) struct Checked {
     bytes: Bytes,
@@ -171,17 +183,37 @@ pub(super) struct Checked {
     pub(super) bad_quote: Option<u64>,
     /// What has been read for the present row, which leaves out up to a block.
     row_len: usize,
+    /// The bytes that have been read, from the offset `kept_from` on. They include the present row.
+    kept: Vec<u8>,
+    kept_from: u64,
+    row_start: u64,
 }
 
 impl Checked {
     pub(super) fn new(bytes: Bytes, delimiter: u8, start: u64) -> Self {
         let scanner = Scanner::new(State::Outside, delimiter, b'\n', start);
-        Self { bytes, scanner, start, bad_quote: None, row_len: 0 }
+        Self {
+            bytes,
+            scanner,
+            start,
+            bad_quote: None,
+            row_len: 0,
+            kept: Vec::new(),
+            kept_from: 0,
+            row_start: 0,
+        }
     }
 
+    /// `offset` counts from the first byte.
     #[inline]
-    pub(super) fn begin_row(&mut self) {
-        self.row_len = 0;
+    pub(super) fn begin_row(&mut self, offset: u64) {
+        (self.row_len, self.row_start) = (0, offset);
+    }
+
+    /// The present row as it is written, and what follows it.
+    #[inline]
+    pub(super) fn row_text(&self) -> &[u8] {
+        &self.kept[(self.row_start - self.kept_from) as usize..]
     }
 }
 
@@ -191,6 +223,9 @@ impl Read for Checked {
         let stops = is_too_long || self.scanner.misquoted.is_some();
         let count = if stops { 0 } else { self.bytes.read(buffer)? };
         self.row_len += count;
+        self.kept.drain(..(self.row_start - self.kept_from) as usize);
+        self.kept_from = self.row_start;
+        self.kept.extend_from_slice(&buffer[..count]);
         self.scanner.scan(&buffer[..count]);
         // The rows before a bad quote come first.
         if let Some(bad) = self.scanner.misquoted.filter(|&bad| bad > offset) {

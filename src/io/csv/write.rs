@@ -4,60 +4,87 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 use std::path::Path;
 
-use csv::WriterBuilder;
 use serde::Serialize;
 
+use super::row::Row;
 use crate::io::write::write_file;
 use crate::io::{file_error, invalid};
-use crate::{Result, Team, TeamExt, at_caller};
+use crate::{Result, SendIterator, Team, TeamExt, at_caller};
 
 /// Writes every member's `rows` to one CSV file, as [`write_lines`](crate::io::write_lines) does.
 /// Collective.
 ///
 /// Structs get a header of their fields' names, unless there are no rows. Tuples get none. Text is
-/// written as it is: see [`escape_formula`].
+/// written so that it reads back the same: see [`escape_formula`].
 ///
 /// # Errors
-/// As for [`write_lines`](crate::io::write_lines), or if a row holds a map, or is a struct that holds a
-/// sequence.
+/// As for [`write_lines`](crate::io::write_lines). Also if a row holds a map, is a struct that holds a
+/// sequence, has other columns than the first, or is all `None` and so would be a blank line.
 #[track_caller]
-pub fn write_csv(
+pub fn write_csv<R: Serialize>(
     team: &Team,
     path: impl AsRef<Path>,
-    rows: impl IntoIterator<Item: Serialize + Send, IntoIter: Send>,
+    rows: impl IntoIterator<Item = R, IntoIter: SendIterator>,
 ) -> impl Future<Output = Result<()>> + Send {
-    let (path, mut rows) = (path.as_ref().to_owned(), rows.into_iter().peekable());
+    let (path, mut rows) = (path.as_ref().to_owned(), rows.into_iter());
     at_caller(async move {
-        let header = rows.peek().map(header_of).transpose().map_err(file_error(&path));
-        let header = team.all_reduce_value(team.agree(header).await?, Option::or).await?;
-        let header = header.filter(|_| team.my_pe() == 0).unwrap_or_default();
+        let mut row = Row::default();
+        let first =
+            rows.next().map(|first| row.fill(&first)).transpose().map_err(file_error(&path));
+        let mut has_row = team.agree(first).await?.is_some();
+        let mine =
+            has_row.then(|| (Vec::from_iter(row.names.iter().map(|&it| it.to_owned())), row.len()));
+        let (names, width) = team.all_reduce_value(mine, Option::or).await?.unwrap_or_default();
+        let has_header = team.my_pe() == 0 && !names.is_empty();
         write_file(team, path, move |output| {
-            output.write_all(&header)?;
-            write_rows(output, rows, false)
+            if has_header {
+                write_row(output, names.iter().map(|name| Some(name.as_bytes())), false)?;
+            }
+            while has_row {
+                if row.len() != width || row.names != names {
+                    let (own, len) = (&row.names, row.len());
+                    return Err(invalid(format!("a row has the {len} columns {own:?}, but the first has the {width} columns {names:?}")));
+                }
+                if row.cells().all(|cell| cell.is_none()) {
+                    return Err(invalid("a row has no value, and would read back as a blank line"));
+                }
+                let is_name = |(cell, name): (Option<&[u8]>, &String)| {
+                    cell.is_some_and(|cell| cell.eq_ignore_ascii_case(name.as_bytes()))
+                };
+                write_row(output, row.cells(), !names.is_empty() && row.cells().zip(&names).all(is_name))?;
+                has_row = rows.next().map(|next| row.fill(&next)).transpose()?.is_some();
+            }
+            Ok(())
         })
         .await
     })
 }
 
-fn header_of(row: &impl Serialize) -> io::Result<Vec<u8>> {
-    let (mut with_header, mut without) = (Vec::new(), Vec::new());
-    write_rows(&mut with_header, [row], true)?;
-    write_rows(&mut without, [row], false)?;
-    with_header.truncate(with_header.len().saturating_sub(without.len()));
-    Ok(with_header)
+/// Blank text needs them to differ from no value, and a byte-order mark to stay.
+pub(super) fn needs_quotes(text: &[u8]) -> bool {
+    text.iter().any(|byte| matches!(byte, b',' | b'"' | b'\r' | b'\n'))
+        || text.trim_ascii().is_empty()
+        || text.starts_with("\u{feff}".as_bytes())
 }
 
-fn write_rows(
-    output: impl Write,
-    rows: impl IntoIterator<Item: Serialize>,
-    has_header: bool,
+fn write_row<'a>(
+    output: &mut impl Write,
+    cells: impl Iterator<Item = Option<&'a [u8]>>,
+    quotes_all: bool,
 ) -> io::Result<()> {
-    let mut writer = WriterBuilder::new().has_headers(has_header).from_writer(output);
-    for row in rows {
-        let written = writer.serialize(row);
-        written.map_err(|error| if error.is_io_error() { error.into() } else { invalid(error) })?;
+    for (at, cell) in cells.enumerate() {
+        if at > 0 {
+            output.write_all(b",")?;
+        }
+        match cell {
+            Some(text) if quotes_all || needs_quotes(text) => {
+                let pieces = Vec::from_iter(text.split(|&byte| byte == b'"'));
+                output.write_all(&[b"\"", &pieces.join(&b"\"\""[..])[..], b"\""].concat())?;
+            }
+            _ => output.write_all(cell.unwrap_or_default())?,
+        }
     }
-    writer.flush()
+    output.write_all(b"\n")
 }
 
 /// Puts an apostrophe before text that a spreadsheet would run as a formula. Numbers stay as they are.

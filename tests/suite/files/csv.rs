@@ -111,3 +111,40 @@ async fn what_is_written_reads_back_the_same(world: World) -> Result<()> {
     assert_eq!(everything(&world, columns).await?, names.map(|name| (0.1, name.to_owned())));
     Ok(())
 }
+
+#[lamellar::test(pes = [1, 3])]
+async fn blank_text_and_rows_like_the_header_read_back_too(world: World) -> Result<()> {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Pair {
+        left: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        right: Option<String>,
+    }
+
+    let folder = Folder::new(&world).await?;
+    let path = folder.path.join("written");
+    let cells = [
+        None,
+        Some(""),
+        Some(" "),
+        Some("Left"),
+        Some("right"),
+        Some("\"\n"),
+        Some("\u{feff}left"),
+    ];
+    let cells = cells.map(|cell| cell.map(str::to_owned));
+    let pair = |at: usize| Pair { left: cells[at / 7].clone(), right: cells[at % 7].clone() };
+    let rows = Vec::from_iter((1..49).map(pair));
+    io::write_csv(&world, &path, &rows).await?;
+    let read = everything(&world, io::csv::<Pair>(&world, [&path]).await?).await?;
+    assert_eq!(read, vec![rows; world.num_pes()].concat());
+
+    expect_error(io::write_csv(&world, &path, [pair(0)]).await, ErrorKind::InvalidData, "no value");
+    let uneven = io::write_csv(&world, &path, [vec![1], vec![1, 2]]).await;
+    expect_error(uneven, ErrorKind::InvalidData, "the first has the 1 columns");
+
+    let all_quoted = "\"left\",\"right\"\n\"\",\"\"\n\"left\",\"right\"\n\"\",\"right\"\n";
+    let path = folder.write("quoted", all_quoted).await?;
+    assert_eq!(everything(&world, io::csv::<Pair>(&world, [&path]).await?).await?, [pair(4)]);
+    Ok(())
+}

@@ -2,41 +2,14 @@
 
 mod csv;
 mod lines;
+mod parquet;
 mod programs;
 mod writing;
 
-use std::fs;
-use std::path::PathBuf;
-
 use lamellar::prelude::*;
 use lamellar::{Result, Value};
-use tempfile::TempDir;
 
-/// A folder that rank 0 makes, and removes when it drops this.
-struct Folder {
-    path: PathBuf,
-    owner: Option<TempDir>,
-    team: Team,
-}
-
-impl Folder {
-    async fn new(team: &Team) -> Result<Self> {
-        let owner = (team.my_pe() == 0).then(|| TempDir::new().unwrap());
-        let path = team.broadcast_value(0, owner.as_ref().map(|it| it.path().to_owned())).await?;
-        Ok(Self { path, owner, team: team.clone() })
-    }
-
-    /// Rank 0 writes its `contents`, once nobody reads the file.
-    async fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<PathBuf> {
-        let path = self.path.join(name);
-        self.team.barrier().await?;
-        if self.owner.is_some() {
-            fs::create_dir_all(path.parent().unwrap())?;
-            fs::write(&path, contents)?;
-        }
-        self.team.barrier().await.map(|()| path)
-    }
-}
+use crate::support::Folder;
 
 /// All members' records in rank order, or the first error.
 async fn everything<T: Value>(

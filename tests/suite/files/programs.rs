@@ -1,10 +1,12 @@
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::process::Command;
 
 use fastrand::Rng;
 use tempfile::NamedTempFile;
 
-use crate::support::Job;
+use crate::support::{Job, tries};
 
 const PES: [usize; 4] = [1, 2, 3, 7];
 
@@ -71,5 +73,79 @@ fn components_counts_isolated_vertices() {
         let output = |file: &NamedTempFile| Job::example("components", pes).arg(file.path()).run();
         assert_eq!(output(&edges).expect_success(), "components 3\nlargest 3\n");
         assert_eq!(output(&matrix).expect_success(), "components 7\nlargest 3\n");
+    }
+}
+
+#[test]
+fn word_count_adds_to_a_checkpoint_on_any_number_of_pes() {
+    let (file, folder) = (file_of("b a b"), tempfile::tempdir().unwrap());
+    for (runs, pes) in (1..).zip(PES) {
+        let job = Job::example("word_count", pes).arg("--save").arg(folder.path()).arg(file.path());
+        let job = if runs > 1 { job.arg("--load").arg(folder.path()) } else { job };
+        let expected = format!("words {}\ndistinct 2\n{} b\n{runs} a\n", 3 * runs, 2 * runs);
+        assert_eq!(job.run().expect_success(), expected);
+    }
+}
+
+/// Sizes from no row to a few blocks, so that shares start anywhere in a row.
+#[test]
+fn each_example_gives_the_serial_answer_at_any_size() {
+    for seed in 0..tries("LAMELLAR_TEST_FILES", 12) {
+        let mut rng = Rng::with_seed(seed);
+        let (pes, rows) = (PES[seed as usize % 4], rng.usize(..1 << (seed * 5 % 16)));
+        let vertices = 1 + rows.min(500);
+        let pairs =
+            Vec::from_iter((0..rows).map(|_| (rng.usize(..vertices), rng.usize(..vertices))));
+        let end = ["\n", "\r\n"][rng.usize(..2)];
+        let lines = Vec::from_iter(pairs.iter().map(|(a, b)| format!("{a} {b}")));
+        let text = file_of(lines.join(end));
+        let output = |job: Job, file: &NamedTempFile| job.arg(file.path()).run().expect_success();
+
+        let mut counts = BTreeMap::<String, usize>::new();
+        for word in lines.iter().flat_map(|line| line.split(' ')) {
+            *counts.entry(word.to_owned()).or_default() += 1;
+        }
+        let mut top = Vec::from_iter(&counts);
+        top.sort_by_key(|&(_, count)| Reverse(count));
+        let top =
+            String::from_iter(top.iter().take(10).map(|(word, count)| format!("{count} {word}\n")));
+        let expected = format!("words {}\ndistinct {}\n{top}", 2 * rows, counts.len());
+        assert_eq!(output(Job::example("word_count", pes), &text), expected, "seed {seed}");
+
+        let joined = lines.join(end);
+        let mut sorted = Vec::from_iter(joined.split_terminator('\n'));
+        sorted.sort();
+        let expected = String::from_iter(sorted.iter().map(|line| format!("{line}\n")));
+        assert_eq!(
+            output(Job::example("sort_lines", pes).arg("--output=-"), &text),
+            expected,
+            "seed {seed}"
+        );
+
+        let mut sums = BTreeMap::<String, usize>::new();
+        let mut table = format!("key,amount{end}");
+        for (key, amount) in &pairs {
+            table += &format!("\"k\n{key}\",{amount}{end}");
+            *sums.entry(format!("k\n{key}")).or_default() += amount;
+        }
+        let expected =
+            String::from_iter(sums.iter().map(|(key, sum)| format!("\"{key}\",{sum}\n")));
+        let job = Job::example("group_by", pes).arg("--key=key").arg("--sum=amount");
+        assert_eq!(output(job, &file_of(table)), expected, "seed {seed}");
+
+        let mut labels = BTreeMap::from_iter(pairs.iter().flat_map(|&(a, b)| [(a, a), (b, b)]));
+        for (a, b) in &pairs {
+            let (old, new) = (labels[a], labels[b]);
+            if old != new {
+                labels.values_mut().filter(|label| **label == old).for_each(|label| *label = new);
+            }
+        }
+        let mut sizes = BTreeMap::<usize, usize>::new();
+        for label in labels.into_values() {
+            *sizes.entry(label).or_default() += 1;
+        }
+        let expected =
+            format!("components {}\nlargest {}\n", sizes.len(), sizes.values().max().unwrap_or(&0));
+        assert_eq!(output(Job::example("components", pes), &text), expected, "seed {seed}");
     }
 }

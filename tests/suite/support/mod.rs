@@ -2,6 +2,7 @@
 
 mod counter;
 pub mod data;
+mod folder;
 mod job;
 pub mod namespaces;
 mod programs;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 pub use counter::Counter;
+pub use folder::Folder;
 pub use job::{Job, Outcome, Running, SCENARIOS};
 use lamellar::time::timeout;
 use lamellar::{Error, ErrorKind, Team};

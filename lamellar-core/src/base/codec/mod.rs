@@ -183,6 +183,14 @@ pub(crate) fn decode_keyed<H: Value, K: Value, V: Value>(
     Err(fault.in_decoding(type_name::<(K, V)>()))
 }
 
+/// The bytes of `value` in the described format, which tells `Some(None)` from `None`.
+pub fn described_len<T: Value>(value: &T) -> Result<usize> {
+    let mut bytes = Vec::new();
+    described::write(value, &mut Buffer::unlimited(&mut bytes))
+        .map_err(|fault| fault.in_encoding(type_name::<T>()))?;
+    Ok(bytes.len())
+}
+
 /// As [`to_bytes`], for a value that holds nothing of a user's, and so cannot fail.
 pub(crate) fn encode_own<T: Value>(value: &T) -> Vec<u8> {
     to_bytes(value).expect("the runtime's own values can be encoded")

@@ -1,20 +1,19 @@
-//! Lines of bytes, which end in LF, CR or CRLF.
+//! Steps through the bytes of FASTA or FASTQ, whose lines may be as long as a chromosome.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader};
+
+use lamellar::io::Input;
 
 const BYTE_ORDER_MARK: [u8; 3] = [0xef, 0xbb, 0xbf];
 
-pub(crate) type Bytes = Box<dyn Read + Send>;
-
-/// Reads lines, and keeps track of its position.
-pub struct Lines {
-    source: BufReader<Bytes>,
+pub struct Scanner {
+    source: BufReader<Input>,
     position: u64,
 }
 
-impl Lines {
+impl Scanner {
     /// The first byte of `source` is at `position` in its file.
-    pub(crate) fn new(source: Bytes, position: u64) -> Self {
+    pub fn new(source: Input, position: u64) -> Self {
         Self { source: BufReader::new(source), position }
     }
 
@@ -41,47 +40,23 @@ impl Lines {
     #[inline]
     pub fn append_to(&mut self, text: &mut Vec<u8>) -> io::Result<()> {
         let start = text.len();
-        self.visit(|part| {
-            text.extend_from_slice(part);
-            Ok(())
-        })?;
+        self.visit(|part| text.extend_from_slice(part))?;
         text.truncate(start + text[start..].trim_ascii_end().len());
         Ok(())
     }
 
     /// Skips the rest of the line.
     pub fn skip(&mut self) -> io::Result<()> {
-        self.visit(|_| Ok(()))
-    }
-
-    /// The next line as it is, even a blank one, without its end. A zero byte is an error.
-    pub(crate) fn next_raw(&mut self) -> io::Result<Option<Vec<u8>>> {
-        if self.source.fill_buf()?.is_empty() {
-            return Ok(None);
-        }
-        let mut line = Vec::new();
-        self.visit(|part| {
-            if part.contains(&0) {
-                return Err(io::Error::other("binary data, where text should be"));
-            }
-            line.extend_from_slice(part);
-            Ok(())
-        })?;
-        for end in [b'\r', b'\n'] {
-            if self.source.fill_buf()?.first() == Some(&end) {
-                self.consume(1);
-            }
-        }
-        Ok(Some(line))
+        self.visit(|_| ())
     }
 
     /// Passes the rest of the line to `visitor`, in pieces, and stops before the line's end.
-    fn visit(&mut self, mut visitor: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+    fn visit(&mut self, mut visitor: impl FnMut(&[u8])) -> io::Result<()> {
         loop {
             let available = self.source.fill_buf()?;
             let end = memchr::memchr2(b'\n', b'\r', available);
             let length = end.unwrap_or(available.len());
-            visitor(&available[..length])?;
+            visitor(&available[..length]);
             self.consume(length);
             if end.is_some() || length == 0 {
                 return Ok(());
