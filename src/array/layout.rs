@@ -49,6 +49,11 @@ impl Layout {
         Self { len: starts[lens.len()], pes: lens.len(), rule: Rule::Contiguous(starts) }
     }
 
+    /// Whether each run has one element, so that copying run by run would be slow.
+    pub(super) fn is_cyclic(&self) -> bool {
+        matches!(self.rule, Rule::RoundRobin(1))
+    }
+
     /// The PE that has `index`, and the element's place there.
     #[inline]
     pub(super) fn locate(&self, index: usize) -> (usize, usize) {

@@ -4,7 +4,7 @@ use std::ops::{Range, RangeBounds};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytemuck::{cast_slice, cast_slice_mut, pod_read_unaligned};
+use bytemuck::{bytes_of, cast_slice, cast_slice_mut, pod_read_unaligned};
 use futures_core::Stream;
 use lamellar_core::support::{pipeline, resolve_range};
 
@@ -38,11 +38,22 @@ impl<T: Remote> DistArray<T> {
                 let indices = self.in_whole(at + piece.start..at + piece.end);
                 let owners = self.part.layout().owners(indices.clone());
                 let (mut shares, mut rest) = (vec![Vec::new(); owners.len()], &staged[..]);
-                for (share, (_, len)) in
-                    (0..owners.len()).cycle().zip(self.part.layout().runs(indices.clone()))
-                {
-                    shares[share]
-                        .extend_from_slice(cast_slice(rest.split_off(..len).unwrap_or_default()));
+                if self.part.layout().is_cyclic() {
+                    for (first, share) in shares.iter_mut().enumerate() {
+                        let items = staged[first..].iter().step_by(owners.len());
+                        share.resize(items.len() * size_of::<T>(), 0);
+                        for (room, item) in share.chunks_exact_mut(size_of::<T>()).zip(items) {
+                            room.copy_from_slice(bytes_of(item));
+                        }
+                    }
+                } else {
+                    for (share, (_, len)) in
+                        (0..owners.len()).cycle().zip(self.part.layout().runs(indices.clone()))
+                    {
+                        shares[share].extend_from_slice(cast_slice(
+                            rest.split_off(..len).unwrap_or_default(),
+                        ));
+                    }
                 }
                 self.ask_owners(&indices, &owners, |share, _| {
                     (Work::Put, std::mem::take(&mut shares[share]))
@@ -79,7 +90,17 @@ impl<T: Remote> DistArray<T> {
                 let owners = self.part.layout().owners(indices.clone());
                 Ok(self.ask_owners(&indices, &owners, |_, len| (Work::Get(len), Vec::new())))
             };
-            let store = |shares: Vec<Vec<u8>>, piece| {
+            let store = |shares: Vec<Vec<u8>>, piece: Range<usize>| {
+                if self.part.layout().is_cyclic() {
+                    for (first, share) in shares.iter().enumerate() {
+                        let slots =
+                            out[piece.start + first..piece.end].iter_mut().step_by(shares.len());
+                        for (slot, item) in slots.zip(share.chunks_exact(size_of::<T>())) {
+                            *slot = pod_read_unaligned(item);
+                        }
+                    }
+                    return Ok(());
+                }
                 let runs = self.part.layout().runs(indices(&piece));
                 let mut shares: Vec<_> = shares.iter().map(Vec::as_slice).collect();
                 let mut rest = cast_slice_mut::<T, u8>(&mut out[piece]);

@@ -46,7 +46,7 @@ async fn a_handler_may_return_any_error(world: World) -> anyhow::Result<()> {
     let error = world.spawn(next, open).await?.unwrap_err();
     assert_eq!(error.downcast_ref::<Error>().map(Error::kind), Some(ErrorKind::Io));
 
-    let own = remote!(|_| -> Result<()> { Err(std::fmt::Error).map_err(Error::other) });
+    let own = remote!(|_| -> Result<()> { Err(Error::other(std::fmt::Error)) });
     expect_error(world.spawn(next, own).await?, ErrorKind::Other, "formatting");
 
     world.send(next, Parse("x".into())).await?;
