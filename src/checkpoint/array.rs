@@ -8,12 +8,14 @@ use lamellar_core::support::pipeline::pieces;
 
 use super::manifest::Part;
 use super::part::{BLOCK, PART_BYTES};
-use super::type_names::element_type;
+use super::type_names::{element_type, is_built_in};
 use super::{Contents, Saved, Saving, invalid};
 use crate::{DistArray, Distribution, Remote, Result, Team, TeamExt};
 
 /// The most bytes before the elements of a `.npy` file.
 const LONGEST_HEADER: u64 = 10 + u16::MAX as u64;
+
+const _: () = assert!(cfg!(target_endian = "little"), "an array's parts are little-endian");
 
 fn contents<T: Remote>() -> Contents {
     Contents::new("array", element_type::<T>())
@@ -34,10 +36,9 @@ fn npy_header<T: Remote>(len: usize) -> Vec<u8> {
     let mut words = name.split(['[', ']', ';', ' ']).filter(|word| !word.is_empty());
     let (kind, bits) = words.next().and_then(|word| word.split_at_checked(1)).unwrap_or_default();
     let (descr, shape) = match (kind, bits.parse::<usize>()) {
-        ("u" | "i" | "f", Ok(bits @ ..=64)) => {
-            let order = if cfg!(target_endian = "little") { '<' } else { '>' };
+        ("u" | "i" | "f", Ok(bits @ ..=64)) if is_built_in::<T>() => {
             let inner = String::from_iter(words.rev().map(|len| format!(" {len},")));
-            (format!("{order}{kind}{}", bits / 8), format!("({len},{inner})"))
+            (format!("<{kind}{}", bits / 8), format!("({len},{inner})"))
         }
         _ => (format!("|V{}", size_of::<T>()), format!("({len},)")),
     };

@@ -1,12 +1,9 @@
-//! The parts of the other containers: sequences of CBOR items.
+//! The parts of the other containers: sequences of MessagePack items.
 
 use std::any::type_name;
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use cbor4ii::core::dec::Read;
-use cbor4ii::core::utils::SliceReader;
-use cbor4ii::serde::Deserializer;
 use lamellar_core::support::described_len;
 
 use super::manifest::Part;
@@ -14,19 +11,36 @@ use super::part::{BLOCK, PART_BYTES, PartWriter};
 use super::{Saved, Saving, invalid};
 use crate::{Error, ErrorKind, Result, Value};
 
-const NULL: u8 = 0xf6;
-const ARRAY_OF_TWO: u8 = 0x82;
+const NIL: u8 = 0xc0;
+const ARRAY_OF_TWO: u8 = 0x92;
+/// A load allows more, so a pair around an item does no harm.
+const DEEPEST: usize = 128;
 
 fn unsavable<T>(cause: impl Display) -> Error {
     Error::new(ErrorKind::Codec, format!("a `{}` cannot be saved: {cause}", type_name::<T>()))
 }
 
+fn encode<T: Value>(item: &T, to: &mut Vec<u8>) -> Result<()> {
+    rmp_serde::encode::write_named(to, item).map_err(unsavable::<T>)
+}
+
+/// The same for the same bytes in any order, since a `HashMap` loads in another.
+fn digest(bytes: &[u8]) -> u64 {
+    bytes.iter().map(|&byte| (u64::from(byte) + 256).pow(5)).fold(0, u64::wrapping_add)
+}
+
 /// Decodes what has just been encoded, so that no checkpoint is made that would not load.
-fn check_item<T: Value>(item: &T, encoded: &[u8]) -> Result<()> {
-    let decoded: T = cbor4ii::serde::from_slice(encoded)
+fn check_item<T: Value>(item: &T, encoded: &[u8], scratch: &mut Vec<u8>) -> Result<()> {
+    let mut decoder = rmp_serde::Deserializer::from_read_ref(encoded);
+    decoder.set_max_depth(DEEPEST);
+    let decoded = T::deserialize(&mut decoder)
         .map_err(|cause| unsavable::<T>(format!("it would not load: {cause}")))?;
-    // Only a null can come back as another value.
-    if encoded.contains(&NULL) && described_len(item)? != described_len(&decoded)? {
+    scratch.clear();
+    encode(&decoded, scratch)?;
+    // `None`, `Some(None)` and `Some(())` are all a nil.
+    if digest(encoded) != digest(scratch)
+        || encoded.contains(&NIL) && described_len(item)? != described_len(&decoded)?
+    {
         return Err(unsavable::<T>("it would load as another value, as `Some(None)` does"));
     }
     Ok(())
@@ -39,6 +53,7 @@ pub(crate) struct ItemWriter<'a> {
     open: Option<PartWriter>,
     block: Vec<u8>,
     items_in_block: usize,
+    scratch: Vec<u8>,
 }
 
 impl<'a> ItemWriter<'a> {
@@ -48,8 +63,14 @@ impl<'a> ItemWriter<'a> {
         items: impl Iterator<Item = T>,
         mut encode: impl FnMut(&mut Self, T) -> Result<()>,
     ) -> Result<Vec<Part>> {
-        let mut writer =
-            Self { saving, parts: Vec::new(), open: None, block: Vec::new(), items_in_block: 0 };
+        let mut writer = Self {
+            saving,
+            parts: Vec::new(),
+            open: None,
+            block: Vec::new(),
+            items_in_block: 0,
+            scratch: Vec::new(),
+        };
         for item in items {
             encode(&mut writer, item)?;
             writer.items_in_block += 1;
@@ -66,9 +87,8 @@ impl<'a> ItemWriter<'a> {
 
     pub(crate) fn value<T: Value>(&mut self, value: &T) -> Result<()> {
         let start = self.block.len();
-        self.block = cbor4ii::serde::to_vec(std::mem::take(&mut self.block), value)
-            .map_err(unsavable::<T>)?;
-        check_item(value, &self.block[start..])
+        encode(value, &mut self.block)?;
+        check_item(value, &self.block[start..], &mut self.scratch)
     }
 
     pub(crate) fn pair<K: Value, V: Value>(&mut self, (key, value): (&K, &V)) -> Result<()> {
@@ -80,7 +100,7 @@ impl<'a> ItemWriter<'a> {
     fn write_block(&mut self) -> Result<()> {
         let mut part = match self.open.take() {
             Some(part) => part,
-            None => self.saving.create_part(self.parts.len(), "cbor")?,
+            None => self.saving.create_part(self.parts.len(), "msgpack")?,
         };
         part.write(&self.block, std::mem::take(&mut self.items_in_block))?;
         self.block.clear();
@@ -102,13 +122,11 @@ struct Verified {
 
 impl Verified {
     fn next<T: Value>(&mut self) -> Option<Result<T>> {
-        let rest = self.bytes.get(self.at..).filter(|rest| !rest.is_empty())?;
-        let mut decoder = Deserializer::new(SliceReader::new(rest));
-        let item = T::deserialize(&mut decoder).map_err(|cause| {
+        let mut rest = self.bytes.get(self.at..).filter(|rest| !rest.is_empty())?;
+        let item = rmp_serde::from_read(&mut rest).map_err(|cause| {
             invalid(&self.path, format!("an item is no `{}`: {cause}", type_name::<T>()))
         });
-        let unread = decoder.into_inner().fill(usize::MAX).map_or(0, |it| it.as_ref().len());
-        self.at = if item.is_ok() { self.bytes.len() - unread } else { usize::MAX };
+        self.at = if item.is_ok() { self.bytes.len() - rest.len() } else { usize::MAX };
         Some(item)
     }
 }
@@ -136,5 +154,24 @@ impl Saved<'_> {
         reader.read(&mut bytes)?;
         reader.verify()?;
         Ok(Verified { path: reader.path, bytes, at: 0 })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_that_would_load_as_its_default_is_refused() {
+        #[derive(serde::Serialize, serde::Deserialize)]
+        struct Renamed {
+            #[serde(rename(serialize = "other"), default)]
+            field: u8,
+        }
+
+        let (item, mut encoded) = (Renamed { field: 5 }, Vec::new());
+        encode(&item, &mut encoded).unwrap();
+        let error = check_item(&item, &encoded, &mut Vec::new()).unwrap_err();
+        assert!(error.to_string().contains("another value"), "{error}");
     }
 }

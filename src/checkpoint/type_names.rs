@@ -8,24 +8,20 @@ use serde::de::{self, DeserializeSeed, Deserializer, SeqAccess, Visitor};
 
 use crate::{Remote, Value};
 
-/// A number or an array of them by its name, and any other type also by its size.
+/// Whether `T` is a number or an array of them.
+pub(super) fn is_built_in<T>() -> bool {
+    !type_name::<T>().contains("::")
+}
+
+/// A number or an array of them by its name. Any other type has its size too, and no parameters, since
+/// compilers write those differently.
 pub(super) fn element_type<T: Remote>() -> String {
-    let is_in_path = |it: char| it.is_alphanumeric() || "_:{}".contains(it);
-    let mut name = String::new();
-    for piece in type_name::<T>().split_inclusive(|it| !is_in_path(it)) {
-        let path = piece.trim_end_matches(|it| !is_in_path(it));
-        name += &match path.rsplit("::").next().unwrap_or(path) {
-            "usize" => format!("u{}", usize::BITS),
-            "isize" => format!("i{}", isize::BITS),
-            last => last.to_owned(),
-        };
-        name += &piece[path.len()..];
+    let name = type_name::<T>();
+    if is_built_in::<T>() {
+        return name.replace("size", &usize::BITS.to_string());
     }
-    if type_name::<T>().contains("::") {
-        format!("{name} of {} bytes", size_of::<T>())
-    } else {
-        name
-    }
+    let path = name.split(['<', ';']).next().unwrap_or(name);
+    format!("{} of {} bytes", path.rsplit("::").next().unwrap_or(path), size_of::<T>())
 }
 
 /// What a `T` first asks of a deserializer. A struct or an enum has its name in serde.

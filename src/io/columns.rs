@@ -40,6 +40,14 @@ impl Columns {
             }
             match found[..] {
                 [] => missing = missing.or(Some(name)),
+                // A field's alias can match the same column.
+                [at] if self.is_struct && positions.iter().any(|&(_, taken)| taken == at) => {
+                    let is_exact = names[at] == name.as_bytes();
+                    if is_exact {
+                        positions.retain(|&(_, taken)| taken != at);
+                        positions.push((index, at));
+                    }
+                }
                 [at] => positions.push((index, at)),
                 _ => return Err(invalid(format!("several columns are called {name:?}"))),
             }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::{fmt, io};
 
-use super::input::{self, Bytes};
+use super::input::Bytes;
 use super::piece::{Piece, Share};
 use super::{BLOCK, MAX_RECORD, invalid, listing, record_too_long};
 use crate::{Error, Result, Team, at_caller};
@@ -21,7 +21,7 @@ pub fn lines(
     team: &Team,
     paths: impl IntoIterator<Item: AsRef<Path>>,
 ) -> impl Future<Output = Result<Lines>> + Send {
-    let share = listing::share(team, listing::owned(paths), input::can_be_split);
+    let share = listing::share(team, listing::owned(paths), listing::TEXT);
     at_caller(async move { Ok(Lines(Reader { share: share.await?, is_text: true, open: None })) })
 }
 

@@ -7,7 +7,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 use super::piece::{Piece, Share};
-use super::{file_error, is_descriptor, refusal};
+use super::{file_error, input, is_descriptor, refusal};
 use crate::{Error, ErrorKind, Result, Team, TeamExt};
 
 /// About how many bytes of plain text take as long to read as a compressed one.
@@ -16,8 +16,16 @@ const COMPRESSED_WEIGHT: u64 = 4;
 /// A file and its length. A path that is not UTF-8 travels only as an `OsString`.
 type File = (OsString, u64);
 
-/// Whether a reader can start in the middle of a file.
-type MaySplit = fn(&Path) -> io::Result<bool>;
+/// What a format makes of files.
+#[derive(Clone, Copy)]
+pub(super) struct Rules {
+    /// Whether a reader can start in the middle of a file.
+    pub(super) may_split: fn(&Path) -> io::Result<bool>,
+    /// Whether an entry of a folder with this name holds no data. Hidden ones never do.
+    pub(super) is_skipped: fn(&[u8]) -> bool,
+}
+
+pub(super) const TEXT: Rules = Rules { may_split: input::can_be_split, is_skipped: |_| false };
 
 /// What rank 0 sees.
 #[derive(Serialize, Deserialize)]
@@ -30,28 +38,28 @@ struct Listing {
 }
 
 impl Listing {
-    fn new(paths: &[OsString], may_split: MaySplit) -> Result<Self> {
+    fn new(paths: &[OsString], rules: Rules) -> Result<Self> {
         let is_pipe = |path: &&OsString| {
             is_descriptor(path.as_ref())
                 || fs::metadata(path).is_ok_and(|it| !it.is_file() && !it.is_dir())
         };
         let pipes = Vec::from_iter(paths.iter().filter(is_pipe).cloned());
-        let files = list_files(paths, &pipes)?;
+        let files = list_files(paths, &pipes, rules)?;
         let mut can_be_split = Vec::new();
         for (path, len) in &files {
             let path = Path::new(path);
             // The files of `/proc` have contents but no length.
-            can_be_split.push(*len > 0 && may_split(path).map_err(file_error(path))?);
+            can_be_split.push(*len > 0 && (rules.may_split)(path).map_err(file_error(path))?);
         }
         Ok(Self { paths: paths.to_vec(), pipes, files, can_be_split })
     }
 
-    fn compare(&self, paths: &[OsString]) -> Result<()> {
+    fn compare(&self, paths: &[OsString], rules: Rules) -> Result<()> {
         let mismatch = |message| Err(Error::new(ErrorKind::Mismatch, message));
         if paths != self.paths {
             return mismatch(format!("it reads {paths:?}, but rank 0 reads {:?}", self.paths));
         }
-        let files = list_files(paths, &self.pipes)?;
+        let files = list_files(paths, &self.pipes, rules)?;
         let count = files.len().max(self.files.len());
         let differs = |&at: &usize| match (files.get(at), self.files.get(at)) {
             (Some(mine), Some(first)) => mine != first && !has_grown(first, mine),
@@ -100,15 +108,15 @@ fn has_grown(earlier: &File, later: &File) -> bool {
     later.0 == earlier.0 && later.1 > earlier.1 && is_recent
 }
 
-fn list_files(paths: &[OsString], pipes: &[OsString]) -> Result<Vec<File>> {
+fn list_files(paths: &[OsString], pipes: &[OsString], rules: Rules) -> Result<Vec<File>> {
     let mut files = Vec::new();
     for path in paths.iter().filter(|path| !pipes.contains(path)) {
-        add_files(path.into(), &mut files)?;
+        add_files(path.into(), rules, &mut files)?;
     }
     Ok(files)
 }
 
-fn add_files(path: PathBuf, files: &mut Vec<File>) -> Result<()> {
+fn add_files(path: PathBuf, rules: Rules, files: &mut Vec<File>) -> Result<()> {
     let metadata = fs::metadata(&path).map_err(file_error(&path))?;
     if metadata.is_file() {
         files.push((path.into(), metadata.len()));
@@ -119,9 +127,10 @@ fn add_files(path: PathBuf, files: &mut Vec<File>) -> Result<()> {
     }
     let names = fs::read_dir(&path).and_then(|all| all.map(|it| Ok(it?.file_name())).collect());
     let mut names: Vec<_> = names.map_err(file_error(&path))?;
-    names.retain(|name| !name.as_encoded_bytes().starts_with(b"."));
+    let is_skipped = |name: &[u8]| name.starts_with(b".") || (rules.is_skipped)(name);
+    names.retain(|name| !is_skipped(name.as_encoded_bytes()));
     names.sort();
-    names.iter().try_for_each(|name| add_files(path.join(name), files))
+    names.iter().try_for_each(|name| add_files(path.join(name), rules, files))
 }
 
 pub(super) fn owned(paths: impl IntoIterator<Item: AsRef<Path>>) -> Vec<OsString> {
@@ -130,15 +139,18 @@ pub(super) fn owned(paths: impl IntoIterator<Item: AsRef<Path>>) -> Vec<OsString
 
 /// All of `paths`, for one reader.
 pub(super) fn whole(paths: &[OsString]) -> Result<Share> {
-    Ok(Share::new(Listing::new(paths, |_| Ok(false))?.pieces_of(0, 1), true))
+    Ok(Share::new(
+        Listing::new(paths, Rules { may_split: |_| Ok(false), ..TEXT })?.pieces_of(0, 1),
+        true,
+    ))
 }
 
 /// This member's share of `paths`. Collective.
-pub(super) async fn share(team: &Team, paths: Vec<OsString>, may_split: MaySplit) -> Result<Share> {
+pub(super) async fn share(team: &Team, paths: Vec<OsString>, rules: Rules) -> Result<Share> {
     let (rank, size) = (team.my_pe(), team.num_pes());
     let listing =
-        team.broadcast_value(0, (rank == 0).then(|| Listing::new(&paths, may_split))).await??;
-    team.agree(if rank == 0 { Ok(()) } else { listing.compare(&paths) }).await?;
+        team.broadcast_value(0, (rank == 0).then(|| Listing::new(&paths, rules))).await??;
+    team.agree(if rank == 0 { Ok(()) } else { listing.compare(&paths, rules) }).await?;
     let pieces = listing.pieces_of(rank, size);
     let reader = if pieces.is_empty() { size } else { rank };
     let first_reader = team.all_reduce_value(reader, usize::min).await?;

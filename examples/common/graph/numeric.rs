@@ -97,6 +97,13 @@ fn read_share(mut lines: Lines, edges: &mut Vec<[u64; 2]>, summary: &mut Summary
                     return None;
                 }
             }
+            // Between tabs, a cell can be empty or hold a space.
+            Some(_)
+                if line.contains('\t')
+                    && line.split('\t').any(|it| it.is_empty() || it.contains(' ')) =>
+            {
+                return None;
+            }
             Some(from) => {
                 let (edge, weight) =
                     ([from.parse().ok()?, words.next()?.parse().ok()?], words.next());

@@ -49,7 +49,7 @@ impl Team {
     }
 }
 
-impl<M: ActiveMessage<Output: Value>> Messenger<M> {
+impl<M: ActiveMessage> Messenger<M> {
     fn find(team: &Team) -> Option<Self> {
         let index = team
             .group()
@@ -73,13 +73,19 @@ impl<M: ActiveMessage<Output: Value>> Messenger<M> {
     /// As [`Team::spawn`].
     #[inline]
     #[track_caller]
-    pub fn spawn(&self, pe: usize, mut message: M) -> Reply<M::Output> {
+    pub fn spawn(&self, pe: usize, mut message: M) -> Reply<M::Output>
+    where
+        M::Output: Value,
+    {
         self.team.request(pe, self.handler, ReplyType::of::<M, AsValue>(), &mut message, |_, _| {})
     }
 
     /// As [`Team::spawn_all`].
     #[track_caller]
-    pub fn spawn_all(&self, message: M) -> Reply<Vec<M::Output>> {
+    pub fn spawn_all(&self, message: M) -> Reply<Vec<M::Output>>
+    where
+        M::Output: Value,
+    {
         self.team.request_all(self.handler, ReplyType::of::<M, AsValue>, message)
     }
 

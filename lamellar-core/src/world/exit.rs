@@ -40,7 +40,7 @@ impl Exit {
 
 /// Gives the parsed arguments of `main`, unless any PE's ask for help or are wrong. Then the first such PE
 /// calls `print`, which gives its exit code.
-pub async fn arguments<A, E>(
+pub async fn agreed_arguments<A, E>(
     world: &World,
     parsed: Result<A, E>,
     print: impl FnOnce(E) -> u8,
@@ -69,19 +69,20 @@ impl Termination for Exit {
 macro_rules! __with_error_text {
     ($main:path $(, $arguments:ty)?) => {
         |world| async move {
-            use $crate::__private::exit::*;
+            #[allow(unused_imports)]
+            use $crate::__private::exit::{ByDebug as _, ByDisplay as _, WithoutError as _};
             let output = $main($crate::World::clone(&world) $(, {
                 let print = |usage: ::clap::Error| {
                     let is_printed = usage.print().is_ok();
                     if is_printed && !usage.use_stderr() { 0 } else { 2 }
                 };
-                match arguments(&world, <$arguments as ::clap::Parser>::try_parse(), print).await {
+                match $crate::__private::exit::agreed_arguments(&world, <$arguments as ::clap::Parser>::try_parse(), print).await {
                     Ok(arguments) => arguments,
                     Err(exit) => return exit,
                 }
             })?).await;
             #[allow(unreachable_code)]
-            Exit::new((&&&Probe(&output)).error_text(), output)
+            $crate::__private::exit::Exit::new((&&&$crate::__private::exit::Probe(&output)).error_text(), output)
         }
     };
 }

@@ -6,6 +6,7 @@ mod quotes;
 mod row;
 mod write;
 
+use std::cell::LazyCell;
 use std::ffi::OsString;
 use std::fmt;
 use std::io::{self, Cursor, Read};
@@ -20,7 +21,7 @@ use self::quotes::{Checked, State, Transition};
 pub use self::write::{escape_formula, write_csv};
 use super::columns::Columns;
 use super::piece::{Piece, Share};
-use super::{BLOCK, input, invalid, listing};
+use super::{BLOCK, invalid, listing};
 use crate::{Error, Result, Team, TeamExt, at_caller};
 
 /// This member's share of the rows in `paths`. Each field of the struct `T` is read from the column
@@ -74,7 +75,7 @@ impl<T> Csv<T> {
     /// Whether a share starts inside quotes depends on all the bytes before it. So each member finds
     /// what its bytes make of each state, and a scan joins those.
     async fn new(team: &Team, paths: Vec<OsString>, columns: Result<Columns>) -> Result<Self> {
-        let share = listing::share(team, paths, input::can_be_split).await?;
+        let share = listing::share(team, paths, listing::TEXT).await?;
         let found = columns.and_then(|columns| {
             let transition = match share.0.back() {
                 Some(piece) => transition_of(piece, &columns).map_err(|it| piece.error(it))?,
@@ -183,15 +184,15 @@ impl Rows {
     #[inline]
     fn has_data(&self) -> bool {
         let is_blank = self.record.as_slice().trim_ascii().is_empty();
-        !(is_blank || self.header.is_repeated_by(&self.record))
-            || (0..self.record.len()).any(|at| self.is_text(at))
+        !(is_blank || self.header.is_repeated_by(&self.record)) || self.text_cells().contains(&true)
     }
 
-    /// Whether quotes say that the cell `at` is text, whatever it holds.
-    fn is_text(&self, at: usize) -> bool {
-        self.header.has_meaningful_quotes
-            && quotes::are_quoted(&self.record, self.reader.get_ref().row_text()).nth(at)
-                == Some(true)
+    /// For each cell, whether quotes say that it is text, whatever it holds.
+    fn text_cells(&self) -> Vec<bool> {
+        if !self.header.has_meaningful_quotes {
+            return Vec::new();
+        }
+        quotes::are_quoted(&self.record, self.reader.get_ref().row_text()).collect()
     }
 
     fn parse<T: DeserializeOwned>(&self, columns: &Columns) -> Result<T> {
@@ -199,8 +200,9 @@ impl Rows {
         let parse = |is_text: &dyn Fn(usize) -> bool| {
             cell::parse_row(&self.record, &self.header, columns, is_text)
         };
+        let cells = LazyCell::new(|| self.text_cells());
         // An empty cell in quotes is no number, but some programs write a missing one so.
-        let parsed = parse(&|at| self.is_text(at)).or_else(|_| parse(&|_| false));
+        let parsed = parse(&|at| cells.get(at) == Some(&true)).or_else(|_| parse(&|_| false));
         parsed.map_err(|cause| self.error(invalid(cause)))
     }
 

@@ -59,9 +59,10 @@ impl<'de> Deserializer<'de> for Cell<'de> {
             &Field::Double(value) => visitor.visit_f64(value),
             Field::Decimal(_) => {
                 let text = decimal_text(self.0);
-                match text.parse() {
-                    Ok(whole) => visitor.visit_i64(whole),
-                    Err(_) => visitor.visit_f64(text.parse().map_err(de::Error::custom)?),
+                match (text.parse(), text.parse()) {
+                    (Ok(whole), _) => visitor.visit_i64(whole),
+                    (_, Ok(whole)) => visitor.visit_u64(whole),
+                    _ => visitor.visit_f64(text.parse().map_err(de::Error::custom)?),
                 }
             }
             Field::Str(text) => visitor.visit_borrowed_str(text),
@@ -78,6 +79,19 @@ impl<'de> Deserializer<'de> for Cell<'de> {
                 MapDeserializer::new(entries).deserialize_any(visitor)
             }
         }
+    }
+
+    fn deserialize_i128<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match self.0 {
+            Field::Decimal(_) => {
+                visitor.visit_i128(decimal_text(self.0).parse().map_err(de::Error::custom)?)
+            }
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
+    fn deserialize_u128<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.deserialize_i128(visitor)
     }
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -121,7 +135,7 @@ impl<'de> Deserializer<'de> for Cell<'de> {
     }
 
     forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str bytes byte_buf unit unit_struct
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str bytes byte_buf unit unit_struct
         tuple tuple_struct map struct identifier ignored_any
     }
 }

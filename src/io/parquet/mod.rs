@@ -27,7 +27,8 @@ use crate::{Result, Team, TeamExt, at_caller};
 /// - Letter case does not count in a name, and a space is as good as `_`.
 /// - A null or a missing column is `None`. Lists, maps and groups are collections and structs.
 /// - A decimal is an `f64` or a `String`. A date, a time or a timestamp is an integer in the file's unit.
-/// - Files whose names start with `_`, such as Spark's `_SUCCESS`, are skipped unless they end in `.parquet`.
+/// - In a folder, names that start with `_` are skipped, such as Spark's `_SUCCESS` and `_temporary`, unless
+///   they end in `.parquet` or name a partition.
 ///
 /// # Errors
 /// As for [`lines`](super::lines), or for a pipe. The iterator also gives one for a row that is no `T`,
@@ -39,8 +40,8 @@ pub fn parquet<T: DeserializeOwned>(
 ) -> impl Future<Output = Result<Parquet<T>>> + Send {
     let (paths, columns) = (listing::owned(paths), Columns::of_struct::<T>());
     at_caller(async move {
-        let mut share = listing::share(team, paths, |_| Ok(true)).await?;
-        share.0.retain(|piece| !is_bookkeeping(&piece.path));
+        let rules = listing::Rules { may_split: |_| Ok(true), is_skipped: is_bookkeeping };
+        let share = listing::share(team, paths, rules).await?;
         let columns =
             match share.0.iter().find(|piece| piece.is_pipe) {
                 Some(pipe) => Err(pipe
@@ -56,9 +57,8 @@ pub fn parquet<T: DeserializeOwned>(
     })
 }
 
-fn is_bookkeeping(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-    name.starts_with(b"_") && !name.ends_with(b".parquet")
+fn is_bookkeeping(name: &[u8]) -> bool {
+    name.starts_with(b"_") && !name.ends_with(b".parquet") && !name.contains(&b'=')
 }
 
 /// The iterator of [`parquet()`].

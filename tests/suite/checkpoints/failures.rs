@@ -104,6 +104,7 @@ async fn what_would_not_load_is_not_saved(world: World) -> Result<()> {
     let folder = Folder::new(&world).await?;
     save(&folder, Some(Some(1_u8))).await?;
     expect_error(save(&folder, Some(None::<u8>)).await, ErrorKind::Codec, "another value");
+    expect_error(save(&folder, Some(())).await, ErrorKind::Codec, "another value");
     expect_error(save(&folder, Lossy { _needed: 1 }).await, ErrorKind::Codec, "missing field");
     expect_error(save(&folder, Darc::new(&world, 1).await?).await, ErrorKind::Codec, "handle");
     let bag = DistBag::<Option<Option<u8>>>::load(&world, &folder.path).await?;

@@ -22,7 +22,7 @@ struct Edge {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Shape {
     Dot,
-    Line(i128, Option<()>),
+    Line(i128, Option<bool>),
     Named { name: char, sizes: BTreeMap<(u8, bool), f32> },
 }
 
@@ -35,7 +35,7 @@ fn entry(index: usize) -> (String, Option<Shape>) {
     let shapes = [
         None,
         Some(Shape::Dot),
-        Some(Shape::Line(i128::MIN, Some(()))),
+        Some(Shape::Line(i128::MIN, Some(true))),
         Some(Shape::Named { name: 'é', sizes }),
     ];
     (format!("key {index}"), shapes[index % 4].clone())

@@ -148,3 +148,17 @@ async fn blank_text_and_rows_like_the_header_read_back_too(world: World) -> Resu
     assert_eq!(everything(&world, io::csv::<Pair>(&world, [&path]).await?).await?, [pair(4)]);
     Ok(())
 }
+
+#[lamellar::test(pes = 1)]
+async fn a_fields_alias_may_match_its_own_column(world: World) -> Result<()> {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Point {
+        #[serde(alias = "X")]
+        x: u8,
+    }
+
+    let folder = Folder::new(&world).await?;
+    let rows = io::csv::<Point>(&world, [folder.write("points", "X,y\n1,2\n").await?]).await?;
+    assert_eq!(everything(&world, rows).await?, [Point { x: 1 }]);
+    Ok(())
+}

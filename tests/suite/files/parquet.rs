@@ -87,6 +87,10 @@ async fn every_row_comes_once_and_in_order(world: World) -> Result<()> {
     }
     folder.write("empty.parquet", file_of(&[], 1, Compression::UNCOMPRESSED)).await?;
     folder.write("_SUCCESS", "").await?;
+    let copy = || file_of(&numbers[..1], 1, Compression::UNCOMPRESSED);
+    folder.write("_temporary/0/0.parquet", copy()).await?;
+    let named = io::parquet::<Order>(&world, [folder.write("_one", copy()).await?]).await?;
+    assert_eq!(everything(&world, named).await?, [order(numbers[0])]);
     let read = everything(&world, io::parquet::<Order>(&world, [&folder.path]).await?).await?;
     assert_eq!(read, Vec::from_iter(numbers.into_iter().map(order)));
     Ok(())

@@ -20,6 +20,8 @@ fn edge_lists_of_numbers() {
         "My edges\nweight,Source,Target\n9,1,2\n9,2,3\nweight,Source,Target\n9,3,1\n9,3,4\n",
         "from\tto\n1 002\t１\n1002\t3\n3\t1\n3\t4\n",
         ",0,1\n0,1,2\n1,2,3\n2,3,1\n3,3,4\n",
+        "\t0\t1\n0\t1\t2\n1\t2\t3\n2\t3\t1\n3\t3\t4\n",
+        "3\t1\n1 002\t1\n1002\t3\n3\t4\n",
     ] {
         assert_kite(text, "4");
     }
