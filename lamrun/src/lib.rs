@@ -34,7 +34,7 @@ fn run_command_line(
     words: Vec<OsString>,
     own_path: io::Result<PathBuf>,
 ) -> lamellae::Result<ExitCode> {
-    let options = Options::parse_from(command_line::normalize(&Options::command(), words));
+    let options = Options::parse_from(or_exit(command_line::normalize(&Options::command(), words)));
     if !options.info {
         return or_exit(options.into_job(own_path)).run();
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Parser, ValueEnum};
-use lamellae::launch::{Hosts, Job};
+use lamellae::launch::{Allocation, Job};
 use lamellae::{Config, auto, bootstrap};
 
 use crate::hosts::HostOptions;
@@ -56,6 +56,26 @@ pub(crate) struct Options {
     )]
     bind: Option<Bind>,
 
+    /// As --bind, under mpirun's name
+    #[arg(long, value_name = "TO", ignore_case = true, overrides_with = "bind")]
+    bind_to: Option<Bind>,
+
+    /// The directory in which the PEs start
+    #[arg(long, value_name = "DIR")]
+    wdir: Option<PathBuf>,
+
+    /// Who gets standard input
+    #[arg(long, value_name = "PE", default_value = "0", value_parser = ["0", "none"])]
+    stdin: String,
+
+    /// Pass the whole environment to other hosts too
+    #[arg(long)]
+    genvall: bool,
+
+    /// mpirun needs this, and lamrun does not
+    #[arg(long, hide = true)]
+    allow_run_as_root: bool,
+
     /// Start each line of output with its PE, as in `[3] line`
     #[arg(long)]
     tag_output: bool,
@@ -67,6 +87,10 @@ pub(crate) struct Options {
     /// End the job after this long, with exit code 124
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     timeout: Option<Duration>,
+
+    /// The time to save after SIGTERM [default: LAMELLAR_GRACE_SECONDS, or 30]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    grace: Option<Duration>,
 
     /// Say which launcher, backends and providers would be used here, and why
     #[arg(long)]
@@ -85,6 +109,7 @@ pub(crate) struct Options {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Bind {
+    #[value(alias = "hwthread")]
     Core,
     None,
 }
@@ -101,17 +126,38 @@ impl Options {
     pub(crate) fn into_job(self, own_path: io::Result<PathBuf>) -> Result<Job, String> {
         let num_pes = self.or_variable(self.num_pes, "LAMELLAR_PES", parse_count)?;
         let backend = self.or_variable(self.backend, "LAMELLAR_BACKEND", parse_backend)?;
-        let hosts = self.hosts.read()?;
-        let num_pes = num_pes.map(NonZeroUsize::get).or(hosts.as_ref().map(Hosts::slots));
+        let placement = self.hosts.read(backend != Some("local"))?;
+        let num_pes =
+            num_pes.map(NonZeroUsize::get).or(placement.as_ref().map(|it| it.hosts.slots()));
         let mut job = Job::new(self.program.as_deref().unwrap_or_default(), num_pes.unwrap_or(1))
             .args(&self.args)
-            .bind(self.bind == Some(Bind::Core))
+            .bind(self.bind.or(self.bind_to) == Some(Bind::Core))
+            .stdin(self.stdin != "none")
             .tag_output(self.tag_output)
             .keep_going(self.keep_going)
             .pes_as_threads(backend == Some("local"));
-        if let Some(hosts) = hosts {
-            let agent = self.hosts.agent(own_path, &self.limits()?)?;
-            job = job.across(&hosts, agent).map_err(|error| error.to_string())?;
+        if let Some(placement) = placement {
+            let agent = self.hosts.agent(&placement, own_path, &self.limits()?)?;
+            job = job.across(&placement.hosts, agent).map_err(|error| error.to_string())?;
+        }
+        if let Some(grace) =
+            self.or_variable(self.grace, "LAMELLAR_GRACE_SECONDS", parse_seconds)?
+        {
+            job = job.grace(grace);
+        }
+        // libfabric's variables travel in any case, and one of them is set for each job.
+        for (name, value) in std::env::vars_os()
+            .filter(|(name, _)| self.genvall && !name.as_bytes().starts_with(b"FI_"))
+        {
+            job = job.env(name, value);
+        }
+        if let Some(directory) = &self.wdir {
+            let entered =
+                std::env::set_current_dir(directory).and_then(|()| std::env::current_dir());
+            job = job.env(
+                "PWD",
+                entered.map_err(|why| format!("--wdir {}: {why}", directory.display()))?,
+            );
         }
         for Export { name, value } in self.exports {
             if let Some(value) = value {
@@ -141,8 +187,17 @@ impl Options {
             None => "auto, since none is named".into(),
         };
         let (launcher, backends) = (bootstrap::describe(), BACKENDS.join(", "));
+        let allocation = match Allocation::detect().map_err(|why| why.to_string())? {
+            Some(it) => format!(
+                "{} slots on {} hosts, from {}",
+                it.hosts.slots(),
+                it.num_hosts(),
+                it.system
+            ),
+            None => "none".into(),
+        };
         Ok(format!(
-            "launcher: {launcher}\nbackends: {backends}\nbackend: {backend}\n{}\n",
+            "launcher: {launcher}\nallocation: {allocation}\nbackends: {backends}\nbackend: {backend}\n{}\n",
             auto::describe(&config)
         ))
     }
@@ -176,7 +231,7 @@ impl Options {
     }
 }
 
-fn parse_count(text: &str) -> Result<NonZeroUsize, String> {
+pub(crate) fn parse_count(text: &str) -> Result<NonZeroUsize, String> {
     text.trim().parse().map_err(|_| "expected a whole number, 1 or more".to_owned())
 }
 

@@ -105,6 +105,7 @@ fn main() -> ExitCode {
         "passing-regions" => builder.run(regions::passing_regions),
         "remade-regions" => builder.run(regions::remade_regions),
         "long-regions" => builder.run(regions::long_regions),
+        "most-of-the-memory" => builder.run(regions::most_of_the_memory),
         "one-pe-is-short" => builder.run(regions::one_pe_is_short),
 
         "work-until-two-are-left" => builder.run(survival::work_until_two_are_left),

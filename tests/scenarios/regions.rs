@@ -160,6 +160,16 @@ pub async fn long_regions(world: World) -> Result<()> {
     pass()
 }
 
+/// Takes two thirds of the free memory, which a provider pins. It is for a small guest.
+pub async fn most_of_the_memory(world: World) -> Result<()> {
+    let memory = fs::read_to_string("/proc/meminfo").unwrap();
+    let free = memory.split_once("MemAvailable:").unwrap().1.split_whitespace().next().unwrap();
+    if world.my_pe() == 0 {
+        OneSidedMemoryRegion::<u8>::new(&world, (free.parse::<usize>().unwrap() << 10) / 3 * 2)?;
+    }
+    pass()
+}
+
 /// Needs a process for each PE.
 pub async fn one_pe_is_short(world: World) -> Result<()> {
     let usual = getrlimit(Resource::As);

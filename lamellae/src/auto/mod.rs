@@ -13,7 +13,7 @@ use hybrid::Hybrid;
 
 /// Joins the other PEs of `job`. Collective.
 ///
-/// The network is [`ofi`] if a provider is named or every PE has the same hardware fabric, and
+/// The network is [`ofi`] if a provider is named or a hardware one works on every PE, and
 /// otherwise [`tcp`](crate::transports::tcp).
 ///
 /// ```
@@ -31,10 +31,9 @@ pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<Box<dyn Lamellae>
     if exchange.first_on_second_host().is_none() {
         return Ok(Box::new(ForkGuard::new(shmem::connect_neighbours(&exchange)?)));
     }
-    let network: Box<dyn Network> = if ofi::is_preferred(&exchange)? {
-        Box::new(Ofi::connect(&exchange)?)
-    } else {
-        Box::new(Tcp::connect(&exchange)?)
+    let network: Box<dyn Network> = match Ofi::connect_best(&exchange, "tcp between hosts")? {
+        Some(ofi) => Box::new(ofi),
+        None => Box::new(Tcp::connect(&exchange)?),
     };
     if exchange.has_no_neighbours() {
         return Ok(Box::new(ForkGuard::new(network)));

@@ -7,7 +7,8 @@ use super::rendezvous::{self, Plan};
 use super::variables::Variables;
 use super::{ancestry, pmi1, pmix};
 use crate::contract::{Bootstrap, Config, Context, Error, Result};
-use crate::control::{LAUNCHER_VARIABLE, NO_LAUNCHER};
+use crate::control::{LAUNCHER_VARIABLE, MY_PE_VARIABLE, NO_LAUNCHER};
+use crate::sys::procfs;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Launcher {
@@ -31,11 +32,24 @@ pub(super) struct Unsupported {
 
 /// Launchers nest, and the inner one leaves the outer one's variables in place. So this is in
 /// order from the inside out: `srun torchrun` is common, and `mpiexec` starts its helpers by `srun`.
-const OTHERS: [Launcher; 8] = [
+const LAUNCHERS: [Launcher; 11] = [
+    Launcher::Lamrun,
     Launcher::Torchrun,
     Launcher::Pmi1,
     Launcher::Pmix,
     Launcher::ByHand,
+    // Slurm's plugin `cray_shasta` sets the variables of PALS too.
+    Launcher::Unsupported(Unsupported {
+        marker: "PALS_RANKID",
+        size: "PMI_SIZE",
+        problem: "Cray's own PMI is not supported: use `srun --mpi=pmi2`, `srun --mpi=pmix`, \
+                    `mpiexec --pmi=pmix` or `lamrun`",
+    }),
+    Launcher::Unsupported(Unsupported {
+        marker: "ALPS_APP_PE",
+        size: "PMI_SIZE",
+        problem: "Cray's `aprun` is not supported: use `lamrun`",
+    }),
     Launcher::Unsupported(Unsupported {
         marker: "PMI_PORT",
         size: "PMI_SIZE",
@@ -64,15 +78,14 @@ const OTHERS: [Launcher; 8] = [
 impl Launcher {
     /// `is_taken` says whether an ancestor is the PE that a fingerprint belongs to.
     pub(super) fn choose(variables: &Variables, is_taken: impl Fn(u64) -> bool) -> Self {
-        match variables.text(LAUNCHER_VARIABLE) {
-            Some(name) if name.eq_ignore_ascii_case(NO_LAUNCHER) => {
-                return Self::Absent("LAMELLAR_LAUNCHER says so");
-            }
-            Some(_) => return Self::Lamrun,
-            None => {}
+        if variables
+            .text(LAUNCHER_VARIABLE)
+            .is_some_and(|name| name.eq_ignore_ascii_case(NO_LAUNCHER))
+        {
+            return Self::Absent("LAMELLAR_LAUNCHER says so");
         }
         let mut why_absent = "no launcher's variables ask for a job of several processes";
-        for launcher in Self::others_in(variables) {
+        for launcher in Self::present_in(variables) {
             if !launcher.fingerprint(variables).is_some_and(&is_taken) {
                 return launcher;
             }
@@ -81,22 +94,35 @@ impl Launcher {
         Self::Absent(why_absent)
     }
 
-    fn others_in(variables: &Variables) -> impl Iterator<Item = Self> {
+    fn present_in(variables: &Variables) -> impl Iterator<Item = Self> {
         let has = |name| variables.has(name);
+        let is_typed_in_srun = move || has("SLURM_PTY_PORT") && procfs::is_typed_command();
         let may_be_several = |size| variables.text(size) != Some("1");
-        OTHERS.into_iter().filter(move |launcher| match launcher {
+        LAUNCHERS.into_iter().filter(move |launcher| match launcher {
             Self::Torchrun => has("RANK") && has(rendezvous::RUN_ID),
-            Self::Pmi1 => pmi1::inherited_socket(variables).is_some(),
-            Self::Pmix => has("PMIX_RANK"),
+            Self::Lamrun => has(LAUNCHER_VARIABLE),
+            // A rank can be claimed only once, and a failure aborts the step, which may be the user's shell.
+            // So a job of one claims none.
+            Self::Pmi1 => {
+                let is_shell = variables.has("PMI_JOBID") && is_typed_in_srun();
+                pmi1::inherited_socket(variables).is_some()
+                    && may_be_several("PMI_SIZE")
+                    && !is_shell
+            }
+            Self::Pmix if pmix::is_slurms(variables) => {
+                has("PMIX_RANK") && may_be_several("SLURM_STEP_NUM_TASKS") && !is_typed_in_srun()
+            }
+            Self::Pmix => has("PMIX_RANK") && may_be_several("OMPI_COMM_WORLD_SIZE"),
             // Any one of these names is too common to mean anything alone.
             Self::ByHand if has("RANK") => {
                 has("WORLD_SIZE") || has("MASTER_ADDR") || has("MASTER_PORT")
             }
             Self::ByHand => has("MASTER_ADDR") && has("WORLD_SIZE") && may_be_several("WORLD_SIZE"),
             Self::Unsupported(unsupported) => {
-                has(unsupported.marker) && may_be_several(unsupported.size)
+                let is_shell = has("SLURM_PTY_PORT") && variables.text("SLURM_PROCID") == Some("0");
+                has(unsupported.marker) && may_be_several(unsupported.size) && !is_shell
             }
-            Self::Lamrun | Self::Absent(_) => false,
+            Self::Absent(_) => false,
         })
     }
 
@@ -104,15 +130,21 @@ impl Launcher {
     fn fingerprint(self, variables: &Variables) -> Option<u64> {
         let names: &[&str] = match self {
             Self::Torchrun | Self::ByHand => &rendezvous::VARIABLES,
+            Self::Lamrun => &[LAUNCHER_VARIABLE, MY_PE_VARIABLE],
+            Self::Pmi1 => &["PMI_FD", "PMI_RANK"],
             Self::Pmix => &["PMIX_NAMESPACE", "PMIX_RANK"],
             Self::Unsupported(unsupported) => {
                 &[unsupported.marker, unsupported.size, "SLURM_JOB_ID", "SLURM_STEP_ID"]
             }
-            Self::Lamrun | Self::Pmi1 | Self::Absent(_) => return None,
+            Self::Absent(_) => return None,
         };
         let mut hasher = DefaultHasher::new();
         for name in names {
             (name, variables.text(name)).hash(&mut hasher);
+        }
+        // Another job's socket may have the same number.
+        if let (Self::Pmi1, Some(socket)) = (self, pmi1::inherited_socket(variables)) {
+            rustix::fs::fstat(socket).ok()?.st_ino.hash(&mut hasher);
         }
         Some(hasher.finish())
     }
@@ -124,13 +156,14 @@ impl Launcher {
     ) -> Result<Option<Box<dyn Bootstrap>>> {
         let job = match self {
             Self::Absent(_) => return Ok(None),
-            Self::Lamrun => return Ok(Some(Box::new(Client::connect(variables)?))),
+            Self::Lamrun => Box::new(Client::connect(variables)?),
             Self::Unsupported(unsupported) => return Err(Error::config(unsupported.refusal())),
             Self::Pmi1 => pmi1::join(variables, config.start_timeout)?,
             Self::Pmix => pmix::join(variables, config.start_timeout)?,
             Self::Torchrun | Self::ByHand => rendezvous::join(&Plan::read(variables)?, config)?,
         };
-        for fingerprint in Self::others_in(variables).filter_map(|one| one.fingerprint(variables)) {
+        for fingerprint in Self::present_in(variables).filter_map(|one| one.fingerprint(variables))
+        {
             ancestry::take(fingerprint).cannot("mark this process as a PE")?;
         }
         Ok(Some(job))
@@ -214,11 +247,35 @@ mod tests {
     }
 
     #[test]
+    fn crays_launchers_are_named() {
+        for words in ["PALS_RANKID=0", "PALS_RANKID=0 PMI_RANK=0 PMI_SIZE=2 SLURM_STEP_NUM_TASKS=2"]
+        {
+            assert!(choice(words).contains("use `srun --mpi=pmi2`"), "{words}: {}", choice(words));
+        }
+        assert!(choice("ALPS_APP_PE=3").contains("`aprun`"));
+        assert!(choice("PALS_RANKID=0 PMIX_RANK=0").starts_with("PMIx"));
+    }
+
+    #[test]
+    fn a_job_of_one_and_the_shell_of_srun_claim_no_rank() {
+        for words in [
+            "PMIX_RANK=0 OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=1",
+            "PMIX_RANK=0 PMIX_NAMESPACE=slurm.pmix.1.0 SLURM_STEP_NUM_TASKS=1",
+            "SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=0 SLURM_PTY_PORT=1",
+        ] {
+            assert!(choice(words).starts_with("none"), "{words}: {}", choice(words));
+        }
+        assert!(
+            choice("PMIX_RANK=0 PMIX_NAMESPACE=prte SLURM_STEP_NUM_TASKS=1").starts_with("PMIx")
+        );
+    }
+
+    #[test]
     fn only_the_variables_that_an_ancestor_took_are_ignored() {
         let inherited = "PMIX_NAMESPACE=a PMIX_RANK=0 SLURM_STEP_NUM_TASKS=2";
         let parent = Variables::of(inherited);
         let marks: Vec<_> =
-            Launcher::others_in(&parent).filter_map(|one| one.fingerprint(&parent)).collect();
+            Launcher::present_in(&parent).filter_map(|one| one.fingerprint(&parent)).collect();
         let choose = |more| {
             let variables = Variables::of(&format!("{inherited} {more}"));
             Launcher::choose(&variables, |mark| marks.contains(&mark))

@@ -17,6 +17,7 @@ mod ancestry;
 mod at_exit;
 mod client;
 mod external;
+mod host_cache;
 mod host_exchange;
 mod launcher;
 pub(crate) mod pmi1;

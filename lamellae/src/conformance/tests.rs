@@ -18,6 +18,40 @@ struct Threads<'a> {
     threads: &'a Barrier,
 }
 
+/// Counts the gathers of another bootstrap.
+struct Counted<'a>(&'a dyn Bootstrap, AtomicUsize);
+
+impl Bootstrap for Counted<'_> {
+    fn my_pe(&self) -> usize {
+        self.0.my_pe()
+    }
+
+    fn num_pes(&self) -> usize {
+        self.0.num_pes()
+    }
+
+    fn all_gather(&self, mine: &[u8], limit: Duration) -> Result<Vec<Vec<u8>>> {
+        self.1.fetch_add(1, Relaxed);
+        self.0.all_gather(mine, limit)
+    }
+}
+
+#[test]
+fn a_job_of_any_size_starts_in_the_same_few_gathers() {
+    for (num_pes, pes_per_host, gathers) in [(2, 2, 3), (12, 12, 3), (4, 2, 8), (12, 3, 8)] {
+        let config = Config {
+            pes_per_host: pes_per_host.try_into().ok(),
+            ofi_provider: Some("none".into()),
+            ..Config::default()
+        };
+        let ends = connect_threads(num_pes, &config, |job, config| {
+            let job = Counted(job, AtomicUsize::new(0));
+            Ok((auto::connect(&job, config)?, job.1.into_inner()))
+        });
+        assert!(ends.iter().all(|(_, count)| *count == gathers), "{num_pes} PEs: {}", ends[0].1);
+    }
+}
+
 impl Bootstrap for Threads<'_> {
     fn my_pe(&self) -> usize {
         self.my_pe

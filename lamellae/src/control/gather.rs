@@ -29,6 +29,9 @@ impl Gather {
 
     /// Fails this round and all later ones, because `pe` has exited.
     pub(crate) fn leave(&mut self, pe: usize) {
+        // The answer would reach the next program in that rank.
+        self.waiting.remove(&pe);
+        self.deadline = self.deadline.filter(|_| !self.waiting.is_empty());
         self.failure.get_or_insert_with(|| {
             Error::new(ErrorKind::PeerFailed, format!("PE {pe} exited before it joined"))
                 .with_pe(pe)

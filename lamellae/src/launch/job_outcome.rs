@@ -50,6 +50,10 @@ pub(super) enum Stop {
 #[derive(Clone, Default)]
 struct PeRecord {
     announced: Option<String>,
+    /// Whether it is in `end_order`.
+    is_ending: bool,
+    /// Whether its latest program has ended.
+    has_hung_up: bool,
     killed_by_us: bool,
     exit: Option<Exit>,
 }
@@ -84,6 +88,8 @@ pub(super) struct JobOutcome {
     /// The failed PEs that have been reported while the job kept going, in that order.
     reported: Vec<usize>,
     has_outlived_host: bool,
+    /// Whether any PE has failed by itself. It is asked at each event of a job that may be large.
+    has_failed_pe: bool,
 }
 
 impl JobOutcome {
@@ -99,13 +105,28 @@ impl JobOutcome {
             keep_going: job.keep_going && !job.pes_as_threads,
             reported: Vec::new(),
             has_outlived_host: false,
+            has_failed_pe: false,
         }
     }
 
     /// Records that `pe` is about to exit, successfully or not.
     pub(super) fn ending(&mut self, pe: usize) {
-        if !self.end_order.contains(&pe) {
+        if !std::mem::replace(&mut self.records[pe].is_ending, true) {
             self.end_order.push(pe);
+        }
+    }
+
+    pub(super) fn hung_up(&mut self, pe: usize) {
+        self.ending(pe);
+        self.records[pe].has_hung_up = true;
+    }
+
+    /// Records that `pe` is at work. If it had seemed to end, its script has gone on to another program.
+    pub(super) fn resumed(&mut self, pe: usize) {
+        let record = &mut self.records[pe];
+        if std::mem::take(&mut record.has_hung_up) && record.exit.is_none() {
+            (record.is_ending, record.announced) = (false, None);
+            self.end_order.retain(|&other| other != pe);
         }
     }
 
@@ -117,6 +138,7 @@ impl JobOutcome {
     pub(super) fn exited(&mut self, pe: usize, exit: Exit) {
         self.ending(pe);
         self.records[pe].exit = Some(exit);
+        self.has_failed_pe |= self.records[pe].own_failure().is_some();
     }
 
     pub(super) fn killing(&mut self, pe: usize) {
@@ -130,7 +152,7 @@ impl JobOutcome {
 
     /// Whether the job can no longer succeed.
     pub(super) fn has_failed(&self) -> bool {
-        self.stop.is_some() || self.records.iter().any(|record| record.own_failure().is_some())
+        self.stop.is_some() || self.has_failed_pe
     }
 
     /// Whether the PEs that still run must be ended.
@@ -140,7 +162,7 @@ impl JobOutcome {
 
     /// In a job that keeps going, the messages about PEs that have failed since the last call.
     pub(super) fn take_new_failures(&mut self) -> Option<String> {
-        if !self.keep_going || self.ends_job() {
+        if !self.keep_going || !self.has_failed_pe || self.ends_job() {
             return None;
         }
         let mut lines = Vec::new();

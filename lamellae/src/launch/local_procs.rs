@@ -44,6 +44,8 @@ pub(super) enum HostStatus {
     Dying(Vec<usize>),
     /// The PE has been reaped.
     Exited { pe: usize, exit: Exit },
+    /// The batch system has sent SIGTERM to the host's daemon.
+    Terminated,
 }
 
 pub(super) struct LocalProcs<'a> {

@@ -18,6 +18,7 @@ mod orphans;
 mod output;
 mod pe_server;
 mod processes;
+mod programs;
 mod remote;
 #[allow(unsafe_code)]
 mod signals;
@@ -34,14 +35,19 @@ use crate::contract::{Error, Result};
 #[doc(hidden)] // Not stable: only for the runtime.
 pub use crate::control::GRACE;
 #[doc(hidden)] // Not stable: only for `lamrun`.
-pub use hosts::Hosts;
-use hosts::Share;
+pub use hosts::{Allocation, Hosts};
+use hosts::{Share, ThisHost};
 #[doc(hidden)] // Not stable: only for `lamrun`.
 pub use remote::{Agent, serve_host};
 use supervisor::supervise;
 
 /// The kernel's `PID_MAX_LIMIT`: no host runs more processes.
 const MAX_PES: usize = 1 << 22;
+
+/// The time to save after SIGTERM, unless another is set. Slurm and Kubernetes give as much.
+const TERM_GRACE: Duration = Duration::from_secs(30);
+/// Short enough that an `Instant` cannot overflow.
+const LONGEST_GRACE: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// How much of its process's state the launcher may change.
 #[derive(Clone, Copy, PartialEq)]
@@ -68,7 +74,9 @@ pub struct Job {
     tag_output: bool,
     pes_as_threads: bool,
     keep_going: bool,
+    has_stdin: bool,
     timeout: Option<Duration>,
+    grace: Duration,
     shares: Vec<Share>,
     agent: Option<Agent>,
 }
@@ -97,7 +105,9 @@ impl Job {
             tag_output: false,
             pes_as_threads: false,
             keep_going: false,
+            has_stdin: true,
             timeout: None,
+            grace: TERM_GRACE,
             shares: Vec::new(),
             agent: None,
         }
@@ -139,13 +149,22 @@ impl Job {
         Self { keep_going: on, ..self }
     }
 
-    /// Ends the job after `limit`, with SIGTERM and, two seconds later, SIGKILL.
+    /// Ends the job after `limit`, with SIGTERM and, after the [grace period](Self::grace), SIGKILL.
     pub fn timeout(self, limit: Duration) -> Self {
         Self { timeout: Some(limit), ..self }
     }
 
-    /// Fills the slots of `hosts` in order with consecutive PEs. `agent` reaches each host but
-    /// `localhost`. If no host was given a count, more PEs than slots are shared out evenly.
+    /// Sets how long the PEs have to save their work after SIGTERM, which is otherwise 30 s.
+    pub fn grace(self, grace: Duration) -> Self {
+        Self { grace: grace.min(LONGEST_GRACE), ..self }
+    }
+
+    /// Whether PE 0 gets this process's standard input, as it does unless this is off.
+    pub fn stdin(self, on: bool) -> Self {
+        Self { has_stdin: on, ..self }
+    }
+
+    /// Gives consecutive PEs to each of `hosts`. `agent` reaches each host but this one.
     ///
     /// PEs on other hosts start in this process's directory. Of its environment they get only the
     /// variables that start with `LAMELLAR_`, `RUST_` or `FI_`. A lost host gives exit code 125.
@@ -154,8 +173,10 @@ impl Job {
     /// The PEs do not fit, or are [threads](Self::pes_as_threads) and would need another host.
     #[doc(hidden)] // Not stable: only for `lamrun`.
     pub fn across(self, hosts: &Hosts, agent: Agent) -> Result<Self> {
+        let this_host = ThisHost::new();
+        let hosts = hosts.clone().with_local(|name| !agent.is_srun && this_host.is_called(name));
         let shares = hosts.place(self.num_pes)?;
-        if let Some(other) = shares.iter().find(|share| self.pes_as_threads && !share.is_local()) {
+        if let Some(other) = shares.iter().find(|share| self.pes_as_threads && !share.is_local) {
             let message = format!("the local backend cannot put PEs on host {}", other.host);
             return Err(Error::config(message));
         }
@@ -164,13 +185,22 @@ impl Job {
 
     /// Runs the job from a process that does nothing but launch, and has no other thread.
     ///
-    /// Forwards output and stdin, relays SIGINT, SIGTERM and SIGHUP, reaps and ends orphaned
+    /// Forwards output and stdin, relays SIGINT, SIGTERM, SIGHUP, SIGUSR1 and SIGUSR2, reaps and ends orphaned
     /// descendants, and explains a failure on stderr. Those signals stay blocked afterwards, so
     /// that the caller gets to exit with the job's code.
     ///
     /// # Errors
     /// The job has no PEs, or the system refused a process, a descriptor or a thread.
     pub fn run(self) -> Result<ExitCode> {
+        if let (true, Ok(Some(allocation))) =
+            (self.shares.is_empty() && self.num_pes > 1, Allocation::detect())
+            && let hosts @ 2.. = allocation.num_hosts()
+        {
+            let system = allocation.system;
+            eprintln!(
+                "lamellar: all PEs run on this host, of the {hosts} that {system} has given: `lamrun PROGRAM` uses all"
+            );
+        }
         Ok(supervise(&self, Role::Standalone)?.code.into())
     }
 
@@ -196,7 +226,7 @@ impl Job {
     fn local_processes(&self) -> Range<usize> {
         match self.shares() {
             [] => 0..self.num_processes(),
-            shares => shares.iter().find(|one| one.is_local()).map_or(0..0, |one| one.pes.clone()),
+            shares => shares.iter().find(|one| one.is_local).map_or(0..0, |one| one.pes.clone()),
         }
     }
 }

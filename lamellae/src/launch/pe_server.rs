@@ -127,7 +127,7 @@ impl<'a> PeServer<'a> {
                 format!("PE {pe} expects a job of {num_pes}, but the launcher started {size}")
             }
             _ if !self.pes.contains(&pe) => format!("PE {pe} belongs on another host"),
-            Some(_) => format!("PE {pe} was already claimed by another process"),
+            Some(_) => format!("PE {pe} is claimed by another process, which still runs"),
             None => {
                 let Some(connection) = self.connections.get_mut(&id) else { return };
                 connection.pe = Some(pe);
@@ -158,6 +158,9 @@ impl<'a> PeServer<'a> {
 
     fn close(&mut self, id: u32) {
         if let Some(connection) = self.connections.remove(&id) {
+            if let Some(pe) = connection.pe {
+                self.claims.remove(&pe);
+            }
             self.poller.remove(connection.framed.socket);
         }
     }

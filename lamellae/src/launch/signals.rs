@@ -16,6 +16,14 @@ pub(super) enum Received {
     ChildExited,
     /// The job is to end. The terminal signals a whole process group, the PEs included.
     Stop { signal: Signal, pes_have_it: bool },
+    /// A signal for the PEs, by which batch systems warn of a time limit.
+    Warning(Signal),
+}
+
+const WARNINGS: [i32; 2] = [libc::SIGUSR1, libc::SIGUSR2];
+
+pub(super) fn is_warning(signal: Signal) -> bool {
+    WARNINGS.contains(&signal.as_raw())
 }
 
 impl Signals {
@@ -25,7 +33,7 @@ impl Signals {
         let stops = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
         let stops =
             stops.into_iter().filter(|&signal| action_of(signal).sa_sigaction != libc::SIG_IGN);
-        let set = set_of(stops.chain([libc::SIGCHLD]));
+        let set = set_of(stops.chain([libc::SIGCHLD]).chain(WARNINGS));
         // SAFETY: `set` is initialised, and no handler is installed.
         let fd = unsafe {
             // If SIGCHLD were left ignored, the kernel would discard the PEs' exit codes.
@@ -55,6 +63,9 @@ impl Signals {
         if signal == Signal::CHILD {
             return Some(Received::ChildExited);
         }
+        if is_warning(signal) {
+            return Some(Received::Warning(signal));
+        }
         // A terminal that hangs up signals only its session leader.
         let only_to_us = signal == Signal::HUP && procfs::leads_session();
         let pes_have_it = info.ssi_code == libc::SI_KERNEL && !only_to_us;
@@ -68,9 +79,9 @@ pub(super) fn unblock_all() {
     unsafe { libc::sigprocmask(libc::SIG_SETMASK, &set_of([]), ptr::null_mut()) };
 }
 
-/// Ignores the signals that a terminal sends, or restores them. Safe to call between fork and exec.
-pub(super) fn ignore_terminal(on: bool) {
-    for signal in [libc::SIGINT, libc::SIGHUP] {
+/// Ignores the signals that come to a whole process group, or restores them. Safe to call between fork and exec.
+pub(super) fn ignore_group_signals(on: bool) {
+    for signal in [libc::SIGINT, libc::SIGHUP].into_iter().chain(WARNINGS) {
         // SAFETY: neither disposition is a handler.
         unsafe { libc::signal(signal, if on { libc::SIG_IGN } else { libc::SIG_DFL }) };
     }

@@ -22,8 +22,8 @@ const PES_VARIABLE: &str = "LAMELLAR_PES";
 pub(super) struct Spawner<'a> {
     job: &'a Job,
     socket: &'a str,
-    first_pe: usize,
-    /// From `first_pe` on. Empty unless PEs are bound.
+    pes: Range<usize>,
+    /// One for each of `pes`. Empty unless PEs are bound.
     cores: Vec<CpuSet>,
     /// The limit from before the launcher raised its own.
     descriptor_limit: Rlimit,
@@ -34,7 +34,7 @@ impl<'a> Spawner<'a> {
     pub(super) fn new(job: &'a Job, pes: Range<usize>, socket: &'a str) -> io::Result<Self> {
         let cores = if job.bind { cores::divide(pes.len())? } else { Vec::new() };
         let descriptor_limit = getrlimit(Resource::Nofile);
-        Ok(Self { job, socket, first_pe: pes.start, cores, descriptor_limit })
+        Ok(Self { job, socket, pes, cores, descriptor_limit })
     }
 
     /// Lets this process, but not the PEs, open as many descriptors as the hard limit allows.
@@ -59,11 +59,13 @@ impl<'a> Spawner<'a> {
                 .env_remove(PES_VARIABLE)
                 .env(LAUNCHER_VARIABLE, self.socket)
                 .env(MY_PE_VARIABLE, pe.to_string())
-                .env(NUM_PES_VARIABLE, job.num_pes.to_string());
+                .env(NUM_PES_VARIABLE, job.num_pes.to_string())
+                .env("LAMELLAR_LOCAL_PE", (pe - self.pes.start).to_string())
+                .env("LAMELLAR_NUM_LOCAL_PES", self.pes.len().to_string());
         }
 
         let (launcher, cores, limit) =
-            (getpid(), self.cores.get(pe - self.first_pe).copied(), self.descriptor_limit);
+            (getpid(), self.cores.get(pe - self.pes.start).copied(), self.descriptor_limit);
         let prepare = move || {
             die_with(launcher, Signal::KILL)?;
             if let Some(cores) = &cores {
@@ -87,7 +89,7 @@ pub(super) fn prepare_agent(command: &mut Command) {
         die_with(launcher, Signal::TERM)?;
         // It stays in the terminal's process group, so that it can ask for a password, but must
         // outlive a Ctrl-C to carry that to the PEs.
-        signals::ignore_terminal(true);
+        signals::ignore_group_signals(true);
         signals::unblock_all();
         Ok(())
     };

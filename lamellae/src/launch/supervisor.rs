@@ -10,11 +10,13 @@ use super::events::{EventQueue, LaunchEvent, Poller, Token};
 use super::job_outcome::{JobOutcome, Stop};
 use super::local_procs::{HostCommand, HostStatus, LocalProcs};
 use super::output::{self, Forwarder, Output, Sinks};
+use super::programs::Programs;
 use super::remote::{HostFailure, RemoteEvent, RemoteHosts};
 use super::signals::{Received, Signals};
 use super::{Captured, Job, MAX_PES, Role, processes};
 use crate::contract::{Context, Error, Result};
-use crate::control::{GRACE, Gather, Reply};
+use crate::control::{GRACE, Reply};
+use crate::sys::libfabric_env;
 
 const SET_UP: &str = "set up the launcher";
 
@@ -24,6 +26,9 @@ pub(super) fn supervise(job: &Job, role: Role) -> Result<Captured> {
         let message = format!("a job needs from 1 to {MAX_PES} PEs, not {}", job.num_pes);
         return Err(Error::config(message));
     }
+    let universe =
+        libfabric_env::universe_size(job.num_pes).map(|(name, size)| (name.into(), size.into()));
+    let job = &Job { env: universe.into_iter().chain(job.env.clone()).collect(), ..job.clone() };
     let poller = Poller::new().cannot(SET_UP)?;
     let mut supervisor = Supervisor::start(job, role, &poller)?;
     supervisor.watch().cannot("watch the job")?;
@@ -59,7 +64,7 @@ struct Supervisor<'a> {
     procs: LocalProcs<'a>,
     output: Output,
     output_has_finished: bool,
-    gather: Gather,
+    programs: Programs,
     probe: Option<ExitProbe>,
     outcome: JobOutcome,
     timeout: Option<(Instant, Duration)>,
@@ -74,7 +79,8 @@ impl<'a> Supervisor<'a> {
         let timeout =
             job.timeout.and_then(|limit| Some((Instant::now().checked_add(limit)?, limit)));
         let (input, sinks) = match role {
-            Role::Standalone => (Stdio::inherit(), Sinks::standard()),
+            Role::Standalone if job.has_stdin => (Stdio::inherit(), Sinks::standard()),
+            Role::Standalone => (Stdio::null(), Sinks::standard()),
             Role::Embedded => (Stdio::null(), Sinks::in_memory()),
         };
         let mut procs = LocalProcs::new(job, job.local_processes(), role, poller).cannot(SET_UP)?;
@@ -87,7 +93,7 @@ impl<'a> Supervisor<'a> {
         let mut supervisor = Self {
             output: forwarder.start().cannot("start the thread that forwards output")?,
             output_has_finished: false,
-            gather: Gather::new(job.num_processes()),
+            programs: Programs::new(job.num_processes()),
             probe: None,
             outcome: JobOutcome::new(job),
             phase: Phase::Running,
@@ -107,14 +113,14 @@ impl<'a> Supervisor<'a> {
     fn watch(&mut self) -> io::Result<()> {
         while self.running().next().is_some() {
             let probe = self.probe.as_ref().map(|probe| probe.deadline);
-            let deadlines = [self.next_deadline(), self.gather.deadline(), probe];
+            let deadlines = [self.next_deadline(), self.programs.deadline(), probe];
             self.sleep(deadlines.into_iter().flatten().min())?;
             if self.output_has_finished {
                 return Err(io::Error::other("output has stopped"));
             }
             let now = Instant::now();
             self.advance_probe(now);
-            if let Some((pes, reply)) = self.gather.settle(now) {
+            for (pes, reply) in self.programs.settle(now) {
                 self.reply(pes, &reply);
             }
             if let Some(lines) = self.outcome.take_new_failures() {
@@ -186,15 +192,29 @@ impl<'a> Supervisor<'a> {
                         self.on_status(status);
                     }
                 }
-                Received::Stop { signal, pes_have_it } => {
-                    self.outcome.stop(Stop::Signal(signal.as_raw()));
-                    if !pes_have_it {
-                        self.procs.execute(&HostCommand::Signal(signal));
-                    }
-                    self.remotes.send_command(&HostCommand::Signal(signal));
-                }
+                Received::Stop { signal, pes_have_it } => self.on_stop_signal(signal, pes_have_it),
+                Received::Warning(signal) => self.signal_all(signal),
             }
         }
+    }
+
+    fn on_stop_signal(&mut self, signal: Signal, pes_have_it: bool) {
+        let (is_first, is_term) = (!self.outcome.was_signalled(), signal == Signal::TERM);
+        // A batch system sends it to the launcher and to each host's daemon.
+        if is_term && !is_first {
+            return;
+        }
+        self.outcome.stop(Stop::Signal(signal.as_raw()));
+        if !pes_have_it {
+            self.procs.execute(&HostCommand::Signal(signal));
+        }
+        self.remotes.send_command(&HostCommand::Signal(signal));
+        let until = Instant::now() + if is_term { self.job.grace } else { GRACE };
+        self.phase = match self.phase {
+            Phase::Grace(earlier) if !is_term => Phase::Grace(earlier.min(until)),
+            Phase::Running | Phase::Grace(_) => Phase::Grace(until),
+            later => later,
+        };
     }
 
     /// Records a change in a PE's status, from any host.
@@ -206,12 +226,13 @@ impl<'a> Supervisor<'a> {
                 self.stop(Stop::CannotRun { program, pe, is_missing, why });
             }
             HostStatus::Joined { pe, mine, limit } => {
-                self.gather.join(pe, mine, limit, Instant::now())
+                self.outcome.resumed(pe);
+                self.programs.join(pe, mine, limit);
             }
             HostStatus::Announced { pe, reason } => self.hold_announcement(pe, reason),
             HostStatus::HungUp { pe } => {
-                self.outcome.ending(pe);
-                self.gather.leave(pe);
+                self.outcome.hung_up(pe);
+                self.programs.hang_up(pe);
             }
             HostStatus::Dying(pes) => {
                 for pe in pes {
@@ -220,8 +241,9 @@ impl<'a> Supervisor<'a> {
             }
             HostStatus::Exited { pe, exit } => {
                 self.outcome.exited(pe, exit);
-                self.gather.leave(pe);
+                self.programs.exit(pe);
             }
+            HostStatus::Terminated => self.on_stop_signal(Signal::TERM, false),
         }
     }
 
@@ -243,9 +265,11 @@ impl<'a> Supervisor<'a> {
     /// Asks the PEs to end, unless their grace period has already begun.
     fn stop(&mut self, stop: Stop) {
         if !self.outcome.ends_job() {
+            // After any other cause, the PEs could not save their work together.
+            let grace = if matches!(stop, Stop::Timeout { .. }) { self.job.grace } else { GRACE };
             self.outcome.stop(stop);
             self.signal_all(Signal::TERM);
-            self.phase = Phase::Grace(Instant::now() + GRACE);
+            self.phase = Phase::Grace(Instant::now() + grace);
         }
     }
 
@@ -257,7 +281,7 @@ impl<'a> Supervisor<'a> {
                 self.outcome.add_note(line);
             } else if self.job.keep_going && was_reached && !self.remotes.are_connecting() {
                 for &pe in &lost {
-                    self.gather.leave(pe);
+                    self.programs.exit(pe);
                 }
                 self.output.print(self.outcome.lose_host(line, &lost));
             } else {

@@ -3,17 +3,22 @@
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use super::link::Link;
-use super::{Command, Exit, MembershipEvent, PeerDown, are_witnesses, linger_limit};
+use super::{
+    Command, Exit, MembershipEvent, PeerDown, StallWatch, TICKS_PER_TIMEOUT, are_witnesses,
+    linger_limit,
+};
 use crate::bootstrap::HostExchange;
 use crate::contract::Departure;
 use crate::net::poller::{readable, until};
 use crate::net::{Acceptor, AuthedConn, Connector, JobKey, Notifier, Stream, socket};
 use crate::sys::{Receiver, Sender};
 
+const SHORTEST_TICK: Duration = Duration::from_millis(250);
 const RETRY_DELAY: Duration = Duration::from_millis(20);
 
 /// How long a refused attempt waits for a `PeerDown` from the PE's witnesses.
@@ -74,6 +79,8 @@ pub(super) struct EventLoop {
     peer_downs: Vec<PeerDown>,
     /// How many of `peer_downs` the transport has been given.
     num_reported: usize,
+    /// With the time of its last tick.
+    stall_watch: Option<(Arc<dyn StallWatch>, Instant)>,
 }
 
 impl EventLoop {
@@ -103,6 +110,29 @@ impl EventLoop {
             last_probe_all: None,
             peer_downs: Vec::new(),
             num_reported: 0,
+            stall_watch: None,
+        }
+    }
+
+    pub(super) fn with_stall_watch(self, stall_watch: Option<Arc<dyn StallWatch>>) -> Self {
+        Self { stall_watch: stall_watch.map(|it| (it, Instant::now())), ..self }
+    }
+
+    fn next_tick(&self) -> Option<Instant> {
+        self.stall_watch
+            .as_ref()?
+            .1
+            .checked_add(SHORTEST_TICK.max(self.peer_timeout / TICKS_PER_TIMEOUT))
+    }
+
+    fn probe_stalls(&mut self) {
+        let is_due = self.next_tick().is_some_and(|due| due <= Instant::now());
+        let Some((stall_watch, last_tick)) = self.stall_watch.as_mut().filter(|_| is_due) else {
+            return;
+        };
+        *last_tick = Instant::now();
+        for pe in stall_watch.tick() {
+            self.dial(pe, Purpose::Probe);
         }
     }
 
@@ -123,6 +153,7 @@ impl EventLoop {
                     Command::Leave(Some(how)) => return self.leave(how),
                 }
             }
+            self.probe_stalls();
             self.repair_ring();
             self.repair_watches();
             self.report_departures();
@@ -153,7 +184,10 @@ impl EventLoop {
             .chain(self.acceptor.descriptors())
             .chain(self.links.iter().flat_map(Link::descriptors));
         let retries = attempts.filter_map(Result::err).copied();
-        notifier.sleep(watched, retries.chain(self.acceptor.deadline()).min().and_then(until))
+        notifier.sleep(
+            watched,
+            retries.chain(self.acceptor.deadline()).chain(self.next_tick()).min().and_then(until),
+        )
     }
 
     fn repair_ring(&mut self) {
@@ -376,7 +410,11 @@ impl EventLoop {
                 }
                 self.links.push(link);
             }
-            Purpose::Probe | Purpose::LastProbe => {}
+            Purpose::Probe | Purpose::LastProbe => {
+                if let (true, Some((stall_watch, _))) = (is_outgoing, &self.stall_watch) {
+                    stall_watch.note_answer(pe);
+                }
+            }
         }
     }
 

@@ -59,6 +59,19 @@ pub(crate) enum MembershipEvent {
     Departed(PeerDown),
 }
 
+/// How many times a [`StallWatch`] ticks within the peer timeout, unless that is very short.
+pub(crate) const TICKS_PER_TIMEOUT: u32 = 10;
+
+/// For a transport whose messages may be lost while these connections live. The connection manager's
+/// thread calls it.
+pub(crate) trait StallWatch: Send + Sync {
+    /// Gives the PEs to probe.
+    fn tick(&self) -> Vec<usize>;
+
+    /// `pe` has answered a probe, which a stopped process does not.
+    fn note_answer(&self, pe: usize);
+}
+
 enum Command {
     Connect(usize),
     Watch(usize),
@@ -81,6 +94,7 @@ impl ConnectionManager {
         exchange: &HostExchange<'_>,
         address: IpAddr,
         on_event: Box<dyn FnMut(MembershipEvent) + Send>,
+        stall_watch: Option<Arc<dyn StallWatch>>,
     ) -> Result<Self> {
         let (config, my_pe) = (exchange.config, exchange.job.my_pe());
         let key = JobKey::new(config.job_key.as_deref(), &exchange.salt);
@@ -101,7 +115,8 @@ impl ConnectionManager {
         let ((commands, queue), (linked, outcomes)) = (channel(), channel());
         let acceptor = acceptor?.1;
         let event_loop =
-            EventLoop::new(exchange, addresses.clone(), key, acceptor, on_event, linked, witnesses);
+            EventLoop::new(exchange, addresses.clone(), key, acceptor, on_event, linked, witnesses)
+                .with_stall_watch(stall_watch);
         let woken_by = notifier.clone();
         let thread =
             helper_thread::spawn("lamellar-net", move || event_loop.run(&woken_by, &queue));

@@ -34,7 +34,12 @@ impl Interface {
         Ok(all.into_iter().filter_map(describe).collect())
     }
 
-    fn shares_subnet_with(&self, other: IpAddr) -> bool {
+    #[cfg(test)]
+    pub(crate) fn new(address: IpAddr, prefix_len: u8) -> Self {
+        Self { name: String::new(), address, prefix_len, is_running: true }
+    }
+
+    pub(crate) fn shares_subnet_with(&self, other: IpAddr) -> bool {
         let common_bits = match (self.address, other) {
             (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
             (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),

@@ -3,6 +3,8 @@
 //! No process may change its environment while other threads run. So the launcher gives these to
 //! its PEs, and a process that something else has started sets them before `main`.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{env, fs};
 
 const DEFAULTS: [(&str, &str); 8] = [
@@ -24,6 +26,22 @@ const DEFAULTS: [(&str, &str); 8] = [
     ("FI_MR_CACHE_MONITOR", "disabled"),
 ];
 
+/// `ofi_rxm` sizes its completion queue by this, as 1,024 if it is unset. That is more than some devices
+/// have room for, and too little for a larger job.
+const UNIVERSE_SIZE: &str = "FI_UNIVERSE_SIZE";
+const SMALLEST_UNIVERSE: usize = 16;
+/// Where launchers give the size of the job, from the innermost out.
+const SIZE_VARIABLES: [&str; 5] =
+    ["LAMELLAR_NUM_PES", "WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"];
+
+static HAS_SET_UNIVERSE_SIZE: AtomicBool = AtomicBool::new(false);
+
+/// The setting for a job of `num_pes`, unless the user has made one.
+pub(crate) fn universe_size(num_pes: usize) -> Option<(&'static str, String)> {
+    let is_ours = HAS_SET_UNIVERSE_SIZE.load(Relaxed) || env::var_os(UNIVERSE_SIZE).is_none();
+    is_ours.then(|| (UNIVERSE_SIZE, num_pes.max(SMALLEST_UNIVERSE).to_string()))
+}
+
 /// The defaults that this process's environment has no value for.
 pub(crate) fn missing_variables() -> impl Iterator<Item = (&'static str, &'static str)> {
     DEFAULTS.into_iter().filter(|(name, _)| env::var_os(name).is_none())
@@ -36,11 +54,17 @@ pub(crate) fn missing_variables() -> impl Iterator<Item = (&'static str, &'stati
 static BEFORE_MAIN: extern "C" fn() = set_missing_variables;
 
 extern "C" fn set_missing_variables() {
-    let missing = Vec::from_iter(missing_variables());
+    let known_size =
+        SIZE_VARIABLES.iter().find_map(|name| env::var(name).ok()?.trim().parse().ok());
+    let universe =
+        known_size.or(env::var_os("PMIX_RANK").is_none().then_some(1)).and_then(universe_size);
+    let defaults = missing_variables().map(|(name, value)| (name, value.to_owned()));
+    let missing = Vec::from_iter(defaults.chain(universe.clone()));
     // A process that loads this code as a library may have threads already.
     if missing.is_empty() || !has_one_thread() {
         return;
     }
+    HAS_SET_UNIVERSE_SIZE.store(universe.is_some(), Relaxed);
     for (name, value) in missing {
         // SAFETY: there is no other thread to use the environment.
         unsafe { env::set_var(name, value) };

@@ -7,7 +7,9 @@ use rustix::process::{Pid, getpid, test_kill_process};
 
 /// Positions in `/proc/PID/stat`, counted from the end of the command's name.
 const PARENT_FIELD: usize = 1;
+const GROUP_FIELD: usize = 2;
 const SESSION_FIELD: usize = 3;
+const TERMINAL_FIELD: usize = 4;
 const FLAGS_FIELD: usize = 6;
 const PF_EXITING: u64 = 0x4;
 
@@ -36,6 +38,14 @@ pub(crate) fn children() -> Vec<Pid> {
 /// `getsid` cannot return.
 pub(crate) fn leads_session() -> bool {
     stat_field(getpid(), SESSION_FIELD) == Some(std::process::id().into())
+}
+
+/// Whether an interactive shell has started this process. Such a shell has a terminal, and gives each
+/// command a process group apart from its own.
+pub(crate) fn is_typed_command() -> bool {
+    let [group, session, terminal] =
+        [GROUP_FIELD, SESSION_FIELD, TERMINAL_FIELD].map(|at| stat_field(getpid(), at));
+    terminal.is_some_and(|device| device != 0) && group != session
 }
 
 /// This process's parent, its parent, and so on.

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener, UnixStream};
 
 use rustix::process::Pid;
 
@@ -12,9 +12,26 @@ use crate::sys::{CloseOnFork, random};
 /// Listens under a fresh random name, which is returned too. The listener does not block.
 pub(crate) fn listen() -> io::Result<(UnixListener, String)> {
     let name = format!("lamellar-{:032x}", u128::from_ne_bytes(random::bytes()?));
-    let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+    Ok((listen_as(&name)?, name))
+}
+
+/// Fails if another socket has the `name`. The listener does not block.
+pub(crate) fn listen_as(name: &str) -> io::Result<UnixListener> {
+    let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
     listener.set_nonblocking(true)?;
-    Ok((listener, name))
+    Ok(listener)
+}
+
+/// A socket that only holds `name`, for [`is_reserved`].
+pub(crate) fn reserve(name: &str) -> io::Result<UnixDatagram> {
+    let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
+    socket.shutdown(std::net::Shutdown::Read)?;
+    Ok(socket)
+}
+
+pub(crate) fn is_reserved(name: &str) -> bool {
+    let connect = || UnixDatagram::unbound()?.connect_addr(&SocketAddr::from_abstract_name(name)?);
+    connect().is_ok()
 }
 
 /// The next waiting connection of this user. Those of other users are closed unread.

@@ -56,7 +56,11 @@ pub(super) fn this_program(num_pes: usize, settings: &Settings) -> Result<Job> {
     let program = env::current_exe().map_err(|cause| {
         Error::new(ErrorKind::Config, format!("cannot find this program's file: {cause}"))
     })?;
-    Ok(Job::new(program, num_pes).keep_going(settings.keep_going))
+    let job = Job::new(program, num_pes).keep_going(settings.keep_going);
+    Ok(match settings.grace {
+        Some(grace) => job.grace(grace),
+        None => job,
+    })
 }
 
 /// Runs one PE from start to end. `announce` is as for [`run_main`].

@@ -83,6 +83,7 @@ pub(super) struct Settings {
     pub(super) routing: Routing,
     pub(super) stall_limit: Duration,
     pub(super) keep_going: bool,
+    pub(super) grace: Option<Duration>,
     pub(super) seed: Option<u64>,
     pub(super) reports: Reports,
     pub(super) joining: Config,
@@ -105,6 +106,7 @@ impl Choices {
                 .resolve(self.stall_timeout)?
                 .unwrap_or(Duration::from_secs(30)),
             keep_going: KEEP_GOING.resolve(self.keep_going)?.unwrap_or(false),
+            grace: GRACE_SECONDS.resolve(None)?,
             seed: SEED.resolve(self.seed)?,
             reports: Reports {
                 summary: STATS.resolve(self.stats)?.unwrap_or(false),
@@ -198,6 +200,9 @@ const PEER_SECONDS: Setting<Duration> =
 
 const STALL_SECONDS: Setting<Duration> =
     Setting { variable: "LAMELLAR_STALL_SECONDS", ..START_SECONDS };
+
+const GRACE_SECONDS: Setting<Duration> =
+    Setting { variable: "LAMELLAR_GRACE_SECONDS", ..START_SECONDS };
 
 const SEED: Setting<u64> = Setting {
     variable: "LAMELLAR_SEED",

@@ -78,12 +78,11 @@ fn report_detection() {
 #[test]
 fn wrong_claims_are_refused() {
     report_detection();
-    let script = r#"LAMELLAR_MY_PE=1 "$@"; LAMELLAR_NUM_PES=2 "$@"; "$@"; "$@""#;
+    let script = r#"LAMELLAR_MY_PE=1 "$@"; LAMELLAR_NUM_PES=2 "$@"; "$@""#;
     let expected = "\
         Config Some(1): PE 1 is out of range in a job of 1\n\
         Config Some(0): PE 0 expects a job of 2, but the launcher started 1\n\
-        Some(0)\n\
-        Config Some(0): PE 0 was already claimed by another process\n";
+        Some(0)\n";
     assert_captured(&capture(1, script), 0, expected);
 }
 

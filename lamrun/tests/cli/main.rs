@@ -10,5 +10,7 @@ mod keep_going;
 mod lifetime;
 mod output;
 mod scale;
+mod scripts;
+mod signals;
 mod support;
 mod terminal;

@@ -36,7 +36,8 @@ pub fn command(program: &str) -> Command {
     // SAFETY: `signal` may be called between fork and exec, and installs no handler here.
     unsafe {
         command.pre_exec(|| {
-            for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+            for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGUSR1, libc::SIGUSR2]
+            {
                 libc::signal(signal, libc::SIG_DFL);
             }
             Ok(())

@@ -1,9 +1,9 @@
 //! `lamrun --host` over hosts of two PEs each.
 
+use super::launchers::{COUNTS, LAMBDA};
 use crate::support::namespaces::{Cluster, Family};
 use crate::support::{Job, SCENARIOS, block_until};
 
-const LAMBDA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/data/lambda_NC_001416.fa");
 /// What is asked for, and what the world then calls its backend.
 const BACKENDS: [(&str, &str); 2] = [("auto", "shmem+tcp"), ("tcp", "tcp")];
 
@@ -26,7 +26,7 @@ fn assert_counts_kmers(cluster: &Cluster) {
     for (backend, _) in BACKENDS {
         let job = lamrun(cluster, backend).arg(Job::program("kmer_count"));
         let report = job.arg("-k").arg("11").arg(LAMBDA).run().expect_success();
-        assert_eq!(report, "total 48492\ndistinct 47379\nunique 46289\nmax 3\n", "{backend}");
+        assert_eq!(report, COUNTS, "{backend}");
     }
 }
 
@@ -40,6 +40,23 @@ fn kmer_count_is_right_over_ipv4() {
 fn kmer_count_is_right_over_ipv6_alone() {
     let Some(cluster) = Cluster::new(3, Family::V6) else { return };
     assert_counts_kmers(&cluster);
+}
+
+#[test]
+fn a_job_of_128_pes_on_16_hosts_counts_kmers_and_words() {
+    let Some(cluster) = Cluster::new(16, Family::V4) else { return };
+    let [hosts, agent] = cluster.lamrun_options(8);
+    let job = |name| {
+        Job::lamrun(128).arg(&hosts).arg(&agent).arg("--backend=tcp").arg(Job::program(name))
+    };
+    let report = job("kmer_count").arg("-k").arg("11").arg(LAMBDA).run().expect_success();
+    assert_eq!(report, COUNTS);
+
+    let text = tempfile::NamedTempFile::new().unwrap();
+    let lines = (0..100_000).map(|line| format!("w{} every\n", line % 20_000));
+    std::fs::write(&text, String::from_iter(lines)).unwrap();
+    let report = job("word_count").arg("--top=1").arg(text.path()).run().expect_success();
+    assert_eq!(report, "words 200000\ndistinct 20001\n100000 every\n");
 }
 
 #[test]

@@ -3,10 +3,10 @@
 use std::{env, fs};
 
 use super::own_network::in_own_network;
-use super::slurm::{self, Slurm};
-use crate::support::{Job, SCENARIOS, skip};
+use super::slurm::{Slurm, with_slurm};
+use crate::support::{Job, SCENARIOS, are_installed, skip};
 
-const LAMBDA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/data/lambda_NC_001416.fa");
+pub const LAMBDA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/data/lambda_NC_001416.fa");
 /// As `jellyfish count -C -m 11` has it.
 pub const COUNTS: &str = "total 48492\ndistinct 47379\nunique 46289\nmax 3\n";
 
@@ -19,16 +19,6 @@ pub fn kmer_count() -> Job {
 
 fn scenario(name: &str) -> Job {
     Job::scenario(name, 1)
-}
-
-fn are_installed(programs: &[&str]) -> bool {
-    let path = env::var_os("PATH").unwrap();
-    let is_installed = |name: &str| env::split_paths(&path).any(|dir| dir.join(name).exists());
-    if let Some(missing) = programs.iter().find(|name| !is_installed(name)) {
-        skip(missing);
-        return false;
-    }
-    true
 }
 
 /// The start of a command line, which takes `-n PES` and a program.
@@ -133,12 +123,6 @@ fn pmix_variables_without_a_server_are_an_error() {
             let job = kmer_count().env("PMIX_RANK", "0").env("PMIX_NAMESPACE", "gone");
             job.run().expect_failure(&["PMIX_RANK", "PMIx_Init returned"]);
         });
-    }
-}
-
-fn with_slurm(test: impl FnOnce(&Slurm) + Send) {
-    if are_installed(&slurm::PROGRAMS) {
-        in_own_network(|| test(&Slurm::start()));
     }
 }
 

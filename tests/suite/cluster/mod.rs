@@ -1,5 +1,6 @@
 //! Jobs across hosts and under other launchers. None depends on `LAMELLAR_BACKEND`.
 
+mod batch_jobs;
 mod hosts;
 mod launchers;
 mod own_network;

@@ -1,4 +1,4 @@
-//! A Slurm cluster of one node, for a test that has its own network.
+//! A Slurm cluster whose nodes are network namespaces, for a test that has its own network.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -6,11 +6,20 @@ use std::process::{Child, Command};
 
 use tempfile::TempDir;
 
-use super::own_network::ip;
-use crate::support::block_until;
+use super::own_network::{in_own_network, ip};
+use crate::support::{are_installed, block_until};
 
-pub const PROGRAMS: [&str; 7] =
-    ["mungekey", "munged", "slurmctld", "slurmd", "sinfo", "srun", "sbatch"];
+const PROGRAMS: [&str; 8] =
+    ["mungekey", "munged", "slurmctld", "slurmd", "sinfo", "srun", "sbatch", "scancel"];
+const NUM_NODES: usize = 3;
+
+/// Takes the node's number. Its `eth0` is made once the namespace is there.
+const START_NODE: &str = r#"
+hostname node$1
+until ip link show eth0 >/dev/null 2>&1; do sleep 0.01; done
+ip address add 192.0.2.$1/24 dev eth0; ip link set eth0 up; ip link set lo up
+exec slurmd -D
+"#;
 
 pub struct Slurm {
     /// In the order of their start.
@@ -20,27 +29,28 @@ pub struct Slurm {
 
 impl Slurm {
     pub fn start() -> Self {
-        // The daemons cannot resolve even 127.0.0.1 while that is the only address.
-        ip("address add 127.0.0.2/8 dev lo");
+        ip("link add switch up type bridge");
+        ip("address add 192.0.2.254/24 dev switch");
         let mut slurm = Self { daemons: Vec::new(), folder: TempDir::new().unwrap() };
         let dir = slurm.folder.path().display().to_string();
         let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
         let host = host.trim().split('.').next().unwrap();
         let settings = format!(
             "ClusterName=test
-            SlurmctldHost={host}(127.0.0.1)
+            SlurmctldHost={host}(192.0.2.254)
             AuthInfo=socket={dir}/munge.socket
             StateSaveLocation={dir}
-            SlurmdSpoolDir={dir}
+            SlurmdSpoolDir={dir}/%n
+            TmpFS={dir}/%n
             SlurmctldPidFile={dir}/slurmctld.pid
-            SlurmdPidFile={dir}/slurmd.pid
+            SlurmdPidFile={dir}/%n.pid
             ProctrackType=proctrack/linuxproc
             TaskPlugin=task/none
             SelectType=select/cons_tres
             SelectTypeParameters=CR_CPU
             SchedulerParameters=batch_sched_delay=0,sched_interval=1
             SlurmdParameters=config_overrides
-            NodeName={host} NodeAddr=127.0.0.1 CPUs=8
+            NodeName=node[1-{NUM_NODES}] NodeAddr=192.0.2.[1-{NUM_NODES}] CPUs=2
             PartitionName=all Nodes=ALL Default=YES MaxTime=3
             "
         );
@@ -53,18 +63,33 @@ impl Slurm {
         ));
         block_until("munged listens", || slurm.file("munge.socket").exists());
         slurm.start_daemon("slurmctld -D");
-        slurm.start_daemon("slurmd -D");
-        block_until("the node is idle", || {
-            slurm.command("sinfo -h -o %t").output().unwrap().stdout == b"idle\n"
+        fs::write(slurm.file("start-node"), START_NODE).unwrap();
+        for node in 1..=NUM_NODES {
+            slurm.add_node(node);
+        }
+        block_until("the nodes are idle", || {
+            slurm.command("sinfo -h -o %D%t").output().unwrap().stdout
+                == format!("{NUM_NODES}idle\n").as_bytes()
         });
         slurm
+    }
+
+    fn add_node(&mut self, node: usize) {
+        self.start_daemon(&format!("unshare --net --uts sh -e start-node {node}"));
+        let pid = self.daemons.last().unwrap().id();
+        let network_of = |process: &str| fs::read_link(format!("/proc/{process}/ns/net")).unwrap();
+        block_until("it has a network", || {
+            network_of(&pid.to_string()) != network_of("thread-self")
+        });
+        ip(&format!("link add port{node} type veth peer name eth0 netns {pid}"));
+        ip(&format!("link set port{node} master switch up"));
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    fn command(&self, line: &str) -> Command {
+    pub fn command(&self, line: &str) -> Command {
         let mut words = line.split_whitespace();
         let mut command = Command::new(words.next().unwrap());
         command.args(words).current_dir(&self.folder).env("SLURM_CONF", self.file("slurm.conf"));
@@ -85,6 +110,7 @@ impl Drop for Slurm {
             eprintln!("{}", fs::read_to_string(self.file("log")).unwrap_or_default());
         }
         // A step that is still cleaning up would otherwise wait for the daemons to come back.
+        let _ = self.command("scancel --quiet --partition=all").status();
         let _ = self.command("timeout 20 sh -c").arg(WAIT_FOR_JOBS).status();
         for daemon in self.daemons.iter_mut().rev() {
             let _ = daemon.kill();
@@ -94,3 +120,9 @@ impl Drop for Slurm {
 }
 
 const WAIT_FOR_JOBS: &str = r#"while [ -n "$(squeue -h)" ]; do sleep 0.1; done"#;
+
+pub fn with_slurm(test: impl FnOnce(&Slurm) + Send) {
+    if are_installed(&PROGRAMS) {
+        in_own_network(|| test(&Slurm::start()));
+    }
+}

@@ -5,7 +5,7 @@ pub mod data;
 mod folder;
 mod job;
 pub mod namespaces;
-mod programs;
+pub mod programs;
 
 use std::fmt::Debug;
 use std::io::{self, Write};
@@ -40,6 +40,17 @@ pub fn skip(what: &str) {
     // Unlike `eprintln!`, this shows although the test passes.
     let line = format!("skipped {}: it needs {what}\n", test.name().unwrap_or("a test"));
     io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+/// If not, this is a [`skip`].
+pub fn are_installed(programs: &[&str]) -> bool {
+    let path = env::var_os("PATH").unwrap();
+    let is_installed = |name: &str| env::split_paths(&path).any(|dir| dir.join(name).exists());
+    if let Some(missing) = programs.iter().find(|name| !is_installed(name)) {
+        skip(missing);
+        return false;
+    }
+    true
 }
 
 /// A size that is smaller in a debug build. CI also runs the suite optimised, and so at full size.

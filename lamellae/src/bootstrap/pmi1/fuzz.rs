@@ -4,7 +4,7 @@ use std::io::{BufReader, ErrorKind};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
-use super::{PIECE_BYTES, Pmi1, Reply, Server, Timed};
+use super::{HostCache, PIECE_BYTES, Pmi1, Reply, Server, Timed};
 use crate::control::LENGTH_BYTES;
 use crate::net::fuzz_support::{Peer, assert_printable};
 
@@ -50,5 +50,16 @@ fn with_client(talk: impl FnOnce(&Peer, &mut Pmi1)) {
     let socket = unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) };
     let server = Server(BufReader::new(Timed::new(socket, Duration::ZERO)));
     let store = "store".into();
-    talk(&peer, &mut Pmi1 { server, store, my_pe: 0, num_pes: 2, round: 0, is_slurm: false });
+    talk(
+        &peer,
+        &mut Pmi1 {
+            server,
+            store,
+            my_pe: 0,
+            num_pes: 2,
+            round: 0,
+            is_slurm: false,
+            cache: HostCache::none(2).into(),
+        },
+    );
 }

@@ -3,15 +3,19 @@
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod reply;
+#[cfg(test)]
+mod tests;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::{BorrowedFd, RawFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::sockopt::socket_type;
 
 use super::external::{EXIT_LIMIT, Protocol, install};
+use super::host_cache::HostCache;
 use super::timed::{Timed, deadline_after};
 use super::variables::{MAX_PES, Variables};
 use crate::contract::{Bootstrap, Context, Error, ErrorKind, Result};
@@ -42,10 +46,10 @@ pub(super) fn join(variables: &Variables, limit: Duration) -> Result<Box<dyn Boo
         inherited_socket(variables).ok_or_else(|| Error::config("PMI_FD has been closed"))?;
     fcntl_setfd(socket, FdFlags::CLOEXEC).cannot("keep PMI_FD from child processes")?;
     close_on_fork(socket);
-    let mut server = Server(BufReader::new(Timed::new(socket, limit)));
-    let store = server.greet().cannot("speak PMI-1 to the launcher on PMI_FD")?;
     let is_slurm = variables.has("PMI_JOBID") && variables.has("SLURM_STEP_ID");
-    Ok(install(my_pe, num_pes, Pmi1 { server, store, my_pe, num_pes, round: 0, is_slurm }))
+    let client = Pmi1::greet(socket, my_pe, num_pes, limit)
+        .cannot("speak PMI-1 to the launcher on PMI_FD")?;
+    Ok(install(my_pe, num_pes, Pmi1 { is_slurm, ..client }))
 }
 
 struct Server(BufReader<Timed<BorrowedFd<'static>>>);
@@ -96,9 +100,22 @@ struct Pmi1 {
     /// Part of every key, since a key may be put only once.
     round: u64,
     is_slurm: bool,
+    cache: Arc<HostCache>,
 }
 
 impl Pmi1 {
+    fn greet(
+        socket: BorrowedFd<'static>,
+        my_pe: usize,
+        num_pes: usize,
+        limit: Duration,
+    ) -> io::Result<Self> {
+        let mut server = Server(BufReader::new(Timed::new(socket, limit)));
+        let store = server.greet()?;
+        let cache = Arc::new(HostCache::join(&store, my_pe, num_pes)?);
+        Ok(Self { server, store, my_pe, num_pes, round: 0, is_slurm: false, cache })
+    }
+
     fn place(&self, pe: usize, piece: usize) -> String {
         format!("kvsname={} key=lamellar-{}-{pe}-{piece}", self.store, self.round)
     }
@@ -118,7 +135,7 @@ impl Pmi1 {
             let request = format!("get {}", self.place(pe, encoded.len() / PIECE_BYTES));
             let piece = self.server.ask(&request, "get_result", |reply| reply.bytes())?;
             encoded.extend(&piece);
-            match Fields(&encoded).size().filter(|&len| len <= MAX_PAYLOAD) {
+            match Fields(&encoded).size().filter(|&len| len <= 2 * MAX_PAYLOAD) {
                 Some(len) if encoded.len() == LENGTH_BYTES + len => {
                     return Ok(encoded.split_off(LENGTH_BYTES));
                 }
@@ -130,11 +147,13 @@ impl Pmi1 {
 
     fn exchange(&mut self, mine: &[u8], limit: Duration) -> io::Result<Vec<Vec<u8>>> {
         self.server.allow(limit);
-        self.put(mine)?;
+        self.put(&self.cache.seal(mine))?;
         self.server.tell("barrier_in", "barrier_out")?;
-        // Every PE has joined. Restart the limit, so that a late one does not fail the others.
-        self.server.allow(limit);
-        (0..self.num_pes).map(|pe| self.get(pe)).collect()
+        self.cache.clone().read(self.round, limit, || {
+            // Every PE has joined. Restart the limit, so that a late one does not fail the others.
+            self.server.allow(limit);
+            (0..self.num_pes).map(|pe| self.get(pe)).collect()
+        })
     }
 }
 

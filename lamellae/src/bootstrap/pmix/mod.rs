@@ -5,9 +5,11 @@ mod library;
 
 use std::ffi::{CStr, CString};
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::external::{EXIT_LIMIT, Protocol, install};
+use super::host_cache::HostCache;
 use super::variables::{MAX_PES, Variables};
 use crate::contract::{Bootstrap, Context, Error, ErrorKind, Result};
 use crate::control::{Fields, name_pes, wire};
@@ -20,6 +22,11 @@ const LATE_QUERY_LIMIT: Duration = Duration::from_secs(2);
 
 pub(super) fn library_name(variables: &Variables) -> &str {
     variables.text(LIBRARY_VARIABLE).unwrap_or("libpmix.so.2")
+}
+
+/// Whether the variables are those of `srun`, and not of a launcher inside it.
+pub(super) fn is_slurms(variables: &Variables) -> bool {
+    variables.text("PMIX_NAMESPACE").is_some_and(|name| name.starts_with("slurm."))
 }
 
 pub(super) fn join(variables: &Variables, limit: Duration) -> Result<Box<dyn Bootstrap>> {
@@ -41,8 +48,13 @@ pub(super) fn join(variables: &Variables, limit: Duration) -> Result<Box<dyn Boo
         "reach the launcher that set PMIX_RANK through {name} ({LIBRARY_VARIABLE} names another \
          library)"
     ))?;
-    let is_slurm = variables.text("PMIX_NAMESPACE").is_some_and(|name| name.starts_with("slurm."));
-    let pmix = Pmix { session, num_pes, round: 0, is_broken: false, is_slurm };
+    let cache = HostCache::join(
+        variables.text("PMIX_NAMESPACE").unwrap_or_default(),
+        session.rank(),
+        num_pes,
+    );
+    let (cache, is_slurm) = (Arc::new(cache.cannot("make a random number")?), is_slurms(variables));
+    let pmix = Pmix { session, num_pes, round: 0, is_broken: false, is_slurm, cache };
     Ok(install(session.rank(), num_pes, pmix))
 }
 
@@ -64,13 +76,15 @@ struct Pmix {
     /// A gather has failed, and a thread may still be in it.
     is_broken: bool,
     is_slurm: bool,
+    cache: Arc<HostCache>,
 }
 
 impl Pmix {
     fn exchange(&self, key: &CStr, mine: &[u8], limit: Duration) -> io::Result<Vec<Vec<u8>>> {
         let (session, num_pes, key) = (self.session, self.num_pes, key.to_owned());
         // The value carries its length, since a server may drop an empty one.
-        let mine = wire::encode(&[], &[mine]);
+        let mine = wire::encode(&[], &[&self.cache.seal(mine)]);
+        let (cache, round) = (self.cache.clone(), self.round);
         within(limit, move || {
             session.publish(&key, &mine)?;
             let fetch = |pe| {
@@ -78,7 +92,7 @@ impl Pmix {
                 let part = value.bytes().and_then(|bytes| Some(Fields(bytes).bytes()?.to_vec()));
                 part.ok_or_else(|| io::Error::other(format!("the value of PE {pe} is malformed")))
             };
-            (0..num_pes).map(fetch).collect()
+            cache.read(round, limit / 2, || (0..num_pes).map(fetch).collect())
         })
     }
 

@@ -111,8 +111,10 @@ impl Pages {
     /// The memory runs out.
     #[doc(hidden)] // Not stable: only for the runtime.
     pub fn commit(&self) -> Result<()> {
+        // Registering with a card has pinned every page, which must not count twice.
+        let is_taken = self.is_last_page_resident();
         for at in (0..self.len).step_by(COMMIT_STEP) {
-            if at > 0 {
+            if at > 0 && !is_taken {
                 Self::check_headroom(self.len - at)?;
             }
             let len = COMMIT_STEP.min(self.len - at);
@@ -130,6 +132,13 @@ impl Pages {
             }
         }
         Ok(())
+    }
+
+    fn is_last_page_resident(&self) -> bool {
+        let last = self.as_ptr().wrapping_add(self.len.saturating_sub(1));
+        let (page, mut status) = (last.map_addr(|it| it - it % rustix::param::page_size()), 0);
+        // SAFETY: the call reads no memory, and writes one byte for the one page.
+        unsafe { libc::mincore(page.cast(), 1, &mut status) == 0 && status & 1 == 1 }
     }
 
     /// The number of bytes.

@@ -1,6 +1,6 @@
 //! Reads any text as a list and as a file of hosts.
 
-use super::{Hosts, MAX_PES};
+use super::{Fit, Hosts, MAX_PES};
 use crate::net::fuzz_support::assert_printable;
 
 pub(crate) fn text(text: &str) {
@@ -43,13 +43,15 @@ fn assert_round_trip(hosts: &Hosts) {
 /// Every PE gets one host, and no host more than its count.
 fn assert_placed(hosts: &Hosts, num_pes: usize) {
     let Ok(shares) = hosts.place(num_pes) else {
-        return assert!(hosts.counted && num_pes > hosts.slots());
+        return assert!(hosts.fit == Fit::Limit && num_pes > hosts.slots());
     };
     let (mut next, mut later) = (0, hosts.slots.iter());
     for share in shares {
         let &(_, slots) = later.find(|(name, _)| *name == share.host).unwrap();
         assert!(
-            share.pes.start == next && slots > 0 && (!hosts.counted || share.pes.len() <= slots)
+            share.pes.start == next
+                && slots > 0
+                && (hosts.fit != Fit::Limit || share.pes.len() <= slots)
         );
         next = share.pes.end;
     }

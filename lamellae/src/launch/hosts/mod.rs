@@ -1,13 +1,20 @@
-//! The hosts that a job may use, and which PEs go where. It does no I/O.
+//! The hosts that a job may use, and which PEs go where.
 
+mod allocation;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+mod ranges;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod this_host;
 
 use std::collections::HashMap;
+use std::num::NonZeroUsize;
 use std::ops::Range;
+
+pub use allocation::Allocation;
+pub(super) use this_host::ThisHost;
 
 use super::MAX_PES;
 use crate::contract::{Error, Result};
@@ -27,8 +34,20 @@ use crate::contract::{Error, Result};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hosts {
     slots: Vec<(String, usize)>,
-    /// Whether any entry gave a count. If none did, the slots are proportions and no limit.
-    counted: bool,
+    fit: Fit,
+    /// The one that is this host, and needs no agent.
+    local: Option<String>,
+}
+
+/// What slots mean to a job that has more or fewer PEs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Fit {
+    /// Hosts are filled in order, and take no more.
+    Limit,
+    /// Hosts are filled in order, and then again.
+    Repeat,
+    /// Every host gets its proportion, since the user has paid for all.
+    Spread,
 }
 
 /// The PEs of one host.
@@ -36,21 +55,16 @@ pub struct Hosts {
 pub(super) struct Share {
     pub(super) host: String,
     pub(super) pes: Range<usize>,
-}
-
-impl Share {
-    pub(super) fn is_local(&self) -> bool {
-        self.host == "localhost"
-    }
+    pub(super) is_local: bool,
 }
 
 impl Hosts {
-    /// Parses entries between commas, as in `a:2,user@b,[2001:db8::1]:4`.
+    /// Parses entries between commas, as in `a:2,user@b,n[01-16]:4,[2001:db8::1]:4`.
     ///
     /// # Errors
     /// Names the first bad entry, or says that there is no slot.
     pub fn from_list(list: &str) -> Result<Self> {
-        Self::from_entries("entry", list.split(','))
+        Self::from_entries("entry", ranges::split_list(list))
     }
 
     /// Parses the text of a host file: `host`, `host:N` or `host slots=N` on each line, with
@@ -68,23 +82,54 @@ impl Hosts {
         self.slots.iter().map(|(_, slots)| slots).sum()
     }
 
+    /// The same hosts, with so many slots each.
+    #[must_use]
+    pub fn with_slots(mut self, slots: NonZeroUsize) -> Self {
+        self.slots.retain(|(_, slots)| *slots > 0);
+        for entry in &mut self.slots {
+            entry.1 = slots.get().min(MAX_PES);
+        }
+        Self { fit: Fit::Limit, ..self }
+    }
+
+    /// The same hosts, which take more PEs than they have slots.
+    #[must_use]
+    pub fn oversubscribed(self) -> Self {
+        Self { fit: if self.fit == Fit::Limit { Fit::Repeat } else { self.fit }, ..self }
+    }
+
+    /// Makes one entry of all that `is_local` accepts.
+    pub(super) fn with_local(mut self, is_local: impl Fn(&str) -> bool) -> Self {
+        let Some(first) = self.slots.iter().position(|(name, _)| is_local(name)) else {
+            return self;
+        };
+        let others = self.slots.extract_if(first + 1.., |(name, _)| is_local(name));
+        let more: usize = others.map(|(_, slots)| slots).sum();
+        self.slots[first].1 += more;
+        Self { local: Some(self.slots[first].0.clone()), ..self }
+    }
+
     fn from_entries<'a>(unit: &str, entries: impl Iterator<Item = &'a str>) -> Result<Self> {
-        let mut hosts = Self { slots: Vec::new(), counted: false };
+        let mut hosts = Self { slots: Vec::new(), fit: Fit::Repeat, local: None };
         let (mut positions, mut total) = (HashMap::new(), 0);
         for (index, text) in entries.map(str::trim).enumerate().filter(|(_, t)| !t.is_empty()) {
             let refuse = |why| Error::config(format!("{unit} {}: {why}", index + 1));
-            let entry = syntax::parse(text).map_err(refuse)?;
-            let slots = entry.slots.unwrap_or(1);
-            total += slots;
-            if total > MAX_PES {
-                return Err(refuse(format!("that makes more than {MAX_PES} slots")));
+            for text in ranges::expand(text).map_err(refuse)? {
+                let entry = syntax::parse(&text).map_err(refuse)?;
+                let slots = entry.slots.unwrap_or(1);
+                total += slots;
+                if total > MAX_PES {
+                    return Err(refuse(format!("that makes more than {MAX_PES} slots")));
+                }
+                let position = *positions.entry(entry.name.clone()).or_insert_with(|| {
+                    hosts.slots.push((entry.name, 0));
+                    hosts.slots.len() - 1
+                });
+                hosts.slots[position].1 += slots;
+                if entry.slots.is_some() {
+                    hosts.fit = Fit::Limit;
+                }
             }
-            let position = *positions.entry(entry.name.clone()).or_insert_with(|| {
-                hosts.slots.push((entry.name, 0));
-                hosts.slots.len() - 1
-            });
-            hosts.slots[position].1 += slots;
-            hosts.counted |= entry.slots.is_some();
         }
         if total == 0 {
             return Err(Error::config("there is no host with a slot"));
@@ -92,19 +137,27 @@ impl Hosts {
         Ok(hosts)
     }
 
-    /// Fills the hosts in order, each with consecutive PEs. Leaves out those that get none.
+    /// Gives each host consecutive PEs. Leaves out those that get none.
     pub(super) fn place(&self, num_pes: usize) -> Result<Vec<Share>> {
         let total = self.slots();
-        if num_pes > total && self.counted {
+        if num_pes > total && self.fit == Fit::Limit {
             let message = format!("{num_pes} PEs do not fit in the {total} slots of the hosts");
             return Err(Error::config(message));
         }
-        let (rounds, mut rest, mut next) = (num_pes / total, num_pes % total, 0);
+        let (rounds, rest) = (num_pes / total, num_pes % total);
+        let (mut next, mut slots_so_far) = (0, 0);
         let shares = self.slots.iter().map(|(host, slots)| {
-            let (first, extra) = (next, rest.min(*slots));
-            rest -= extra;
-            next += rounds * slots + extra;
-            Share { host: host.clone(), pes: first..next }
+            slots_so_far += slots;
+            let extra = match self.fit {
+                Fit::Spread => (rest * slots_so_far).div_ceil(total),
+                Fit::Limit | Fit::Repeat => rest.min(slots_so_far),
+            };
+            let first = std::mem::replace(&mut next, rounds * slots_so_far + extra);
+            Share {
+                host: host.clone(),
+                pes: first..next,
+                is_local: self.local.as_ref() == Some(host),
+            }
         });
         Ok(shares.filter(|share| !share.pes.is_empty()).collect())
     }

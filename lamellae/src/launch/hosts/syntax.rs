@@ -1,4 +1,4 @@
-//! One entry of a list or file of hosts, in the spellings of Open MPI and MPICH.
+//! One entry of a list or file of hosts, in the spellings of Open MPI, MPICH, LSF and Grid Engine.
 
 use std::net::Ipv6Addr;
 
@@ -8,28 +8,48 @@ use crate::launch::MAX_PES;
 const SLOTS: [&str; 3] = ["slots", "cpu", "count"];
 const MOST_SLOTS: [&str; 2] = ["max_slots", "max-slots"];
 
+const USER: [&str; 4] = ["user", "username", "user_name", "user-name"];
+/// Other launchers' settings, and where each goes here.
+const ELSEWHERE: [(&str, &str); 3] = [
+    ("port", "a port goes in ~/.ssh/config, or in --launch-agent \"ssh -p PORT\""),
+    ("ifhn", "an interface goes in LAMELLAR_INTERFACE"),
+    ("binding", "PEs are bound by --bind"),
+];
+
 pub(super) struct Entry {
     /// `host` or `user@host`, as an agent takes it: the host in lower case, and without brackets.
     pub(super) name: String,
     pub(super) slots: Option<usize>,
 }
 
-/// Parses `[user@]host[:N] [slots=N] [max_slots=N]`, or says what is wrong with it.
+/// Parses `[user@]host[:N] [N] [slots=N] [max_slots=N] [user=NAME]`, or says what is wrong with it.
 pub(super) fn parse(text: &str) -> Result<Entry, String> {
     let (address, settings) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
-    let (user, address) =
+    let (mut user, address) =
         address.rsplit_once('@').map_or((None, address), |(user, rest)| (Some(user), rest));
     let (host, count) = split_count(address)?;
-    let name = match user {
-        Some(user) => format!("{}@{host}", check_name(user, "user", "._-@")?),
-        None => host,
-    };
 
     let (mut slots, mut most) = (count.map(parse_count).transpose()?, None);
     let settings = settings.replace('=', " = ");
-    let mut words = settings.split_whitespace();
+    let mut words = settings.split_whitespace().peekable();
+    // Grid Engine adds a queue and processors.
+    if slots.is_none()
+        && let Some(count) = words.next_if(|word| word.starts_with(|it: char| it.is_ascii_digit()))
+    {
+        slots = Some(parse_count(count)?);
+        if words.next_if(|queue| queue.contains('@')).is_some() {
+            words.by_ref().for_each(drop);
+        }
+    }
     while let Some(key) = words.next() {
+        if let Some((_, advice)) = ELSEWHERE.iter().find(|(theirs, _)| key == *theirs) {
+            return Err(format!("{key}= is not supported: {advice}"));
+        }
         let place = match words.next() {
+            Some("=") if USER.contains(&key) => {
+                user = Some(words.next().unwrap_or_default());
+                continue;
+            }
             Some("=") if SLOTS.contains(&key) => &mut slots,
             Some("=") if MOST_SLOTS.contains(&key) => &mut most,
             _ => return Err(format!("expected slots=N after the host, not {}", quote(key))),
@@ -38,6 +58,10 @@ pub(super) fn parse(text: &str) -> Result<Entry, String> {
             return Err("the number of slots is given twice".into());
         }
     }
+    let name = match user {
+        Some(user) => format!("{}@{host}", check_name(user, "user", "._-@")?),
+        None => host,
+    };
     match slots.zip(most) {
         Some((slots, most)) if slots > most => {
             Err(format!("{slots} slots are more than max_slots={most}"))

@@ -88,7 +88,8 @@ impl Forwarder {
         loop {
             // Taken before reading, so that a line is not cut while its end waits to be read.
             let now = Instant::now();
-            let deadline = self.sources.iter().filter_map(Source::due).min();
+            let deadline =
+                self.sources.iter().filter_map(Source::due).chain(self.sinks.due()).min();
             for token in self.poller.wait(deadline)? {
                 if let Token::Output(id) = token {
                     let source = &mut self.sources[id as usize];
@@ -97,7 +98,9 @@ impl Forwarder {
                     }
                 } else if let Some(report) = self.do_tasks() {
                     self.drain(&mut buffer);
+                    self.sinks.release_due(None);
                     self.sinks.write_report(&report);
+                    self.sinks.release_due(None);
                     self.pass_on_failure();
                     return Ok(());
                 }
@@ -107,6 +110,7 @@ impl Forwarder {
                     source.flush(&mut self.sinks);
                 }
             }
+            self.sinks.release_due(Some(now));
             self.pass_on_failure();
         }
     }

@@ -1,8 +1,9 @@
 //! The destinations of output. Lines from different writers are never mixed.
 
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::pipe::PIPE_BUF;
@@ -13,6 +14,10 @@ use crate::net::poller::{self, writable};
 
 /// By [`Stream`], the size of the terminal that it leads to.
 pub(in crate::launch) type Terminals = [Option<Winsize>; 2];
+
+/// In a file or a pipe, other output waits for the end of a line that has been begun, within these limits.
+const LONGEST_HOLD: Duration = Duration::from_secs(10);
+const MOST_HELD_BYTES: usize = 16 << 20;
 
 type Relay = Box<dyn FnMut(&Writer, &[u8]) + Send>;
 
@@ -32,6 +37,30 @@ pub(in crate::launch) struct Writer {
     pub(crate) tag: String,
 }
 
+impl Writer {
+    fn id(&self) -> (usize, Stream) {
+        (self.process, self.stream)
+    }
+}
+
+/// The last line of a destination.
+#[derive(Default)]
+struct Line {
+    /// The writer that has left it unfinished.
+    owner: Option<(usize, Stream)>,
+    /// Whether other writers wait for its end. A progress bar has none.
+    is_kept_whole: bool,
+    held: VecDeque<(Writer, Vec<u8>)>,
+    held_bytes: usize,
+    held_until: Option<Instant>,
+}
+
+impl Line {
+    fn holds_up(&self, writer: &Writer) -> bool {
+        self.is_kept_whole && self.owner != Some(writer.id())
+    }
+}
+
 enum Sink {
     File(BorrowedFd<'static>),
     Memory(Vec<u8>),
@@ -45,9 +74,9 @@ pub(in crate::launch) struct Sinks {
     relay: Option<Relay>,
     /// Indexed by [`Stream`].
     sinks: [Sink; 2],
-    /// For each stream, the writer whose line is unfinished.
-    line_owners: [Option<(usize, Stream)>; 2],
-    /// Both streams lead to one place, so they share the first of `line_owners`.
+    /// Indexed by [`Stream`].
+    lines: [Line; 2],
+    /// Both streams lead to one place, so they share the first of `lines`.
     joined: bool,
     failure: Option<io::Error>,
 }
@@ -79,21 +108,84 @@ impl Sinks {
             terminals: [None; 2],
             relay: None,
             sinks,
-            line_owners: [None; 2],
+            lines: Default::default(),
             joined,
             failure: None,
         }
     }
 
-    /// Writes `bytes`, after ending another writer's unfinished line.
+    /// Writes `bytes`, now or after another writer's line. With none, it notes that `writer` has ended.
     pub(super) fn write(&mut self, writer: &Writer, bytes: &[u8]) {
-        let Some(&last) = bytes.last() else { return };
         if let Some(relay) = &mut self.relay {
             return relay(writer, bytes);
         }
-        let id = (writer.process, writer.stream);
-        let owner = &mut self.line_owners[if self.joined { 0 } else { writer.stream as usize }];
-        let previous = std::mem::replace(owner, (last != b'\n').then_some(id));
+        let index = self.line_index(writer);
+        let line = &mut self.lines[index];
+        if line.holds_up(writer) {
+            line.held.push_back((writer.clone(), bytes.to_vec()));
+            line.held_bytes += bytes.len() + size_of::<(Writer, Vec<u8>)>();
+            line.held_until.get_or_insert_with(|| Instant::now() + LONGEST_HOLD);
+            if line.held_bytes > MOST_HELD_BYTES {
+                self.release(index, true);
+            }
+        } else {
+            self.write_now(writer, bytes);
+            if !self.lines[index].is_kept_whole {
+                self.release(index, false);
+            }
+        }
+    }
+
+    fn line_index(&self, writer: &Writer) -> usize {
+        if self.joined { 0 } else { writer.stream as usize }
+    }
+
+    /// Writes what is held, as far as that breaks no line, or with `may_break` all of it.
+    fn release(&mut self, index: usize, may_break: bool) {
+        loop {
+            let line = &mut self.lines[index];
+            let next = line.held.iter().position(|(writer, _)| !line.holds_up(writer));
+            let Some((writer, bytes)) =
+                next.or(may_break.then_some(0)).and_then(|at| line.held.remove(at))
+            else {
+                break;
+            };
+            self.write_now(&writer, &bytes);
+        }
+        let line = &mut self.lines[index];
+        if line.held.is_empty() {
+            (line.held_bytes, line.held_until) = (0, None);
+        }
+    }
+
+    /// When to call [`release_due`](Self::release_due).
+    pub(super) fn due(&self) -> Option<Instant> {
+        self.lines.iter().filter_map(|line| line.held_until).min()
+    }
+
+    /// Writes what has been held for too long by the time `now`, or with `None` everything.
+    pub(super) fn release_due(&mut self, now: Option<Instant>) {
+        for index in 0..self.lines.len() {
+            if self.lines[index].held_until.is_some_and(|until| now.is_none_or(|now| until <= now))
+            {
+                self.release(index, true);
+            }
+        }
+    }
+
+    /// Writes `bytes`, after ending another writer's unfinished line.
+    fn write_now(&mut self, writer: &Writer, bytes: &[u8]) {
+        let (id, index) = (writer.id(), self.line_index(writer));
+        let line = &mut self.lines[index];
+        let Some(unfinished) =
+            bytes.rsplit(|&byte| byte == b'\n').next().filter(|_| !bytes.is_empty())
+        else {
+            line.is_kept_whole &= line.owner != Some(id);
+            return;
+        };
+        let is_terminal = self.terminals[writer.stream as usize].is_some();
+        line.is_kept_whole = !unfinished.is_empty() && !unfinished.contains(&b'\r') && !is_terminal;
+        let previous = std::mem::replace(&mut line.owner, (!unfinished.is_empty()).then_some(id));
         let continues = previous == Some(id);
         if previous.is_some() && !continues {
             self.put(writer.stream, b"\n");
@@ -114,7 +206,9 @@ impl Sinks {
     /// Writes the launcher's own lines.
     pub(super) fn write_report(&mut self, report: &str) {
         let launcher = Writer { process: usize::MAX, stream: Stream::Stderr, tag: String::new() };
-        self.write(&launcher, report.as_bytes());
+        if !report.is_empty() {
+            self.write(&launcher, report.as_bytes());
+        }
     }
 
     pub(super) fn take_failure(&mut self) -> Option<io::Error> {

@@ -7,9 +7,9 @@ use rustix::io::Errno;
 
 use super::sink::{Sinks, Writer};
 
-/// How long a terminal waits for the rest of a line before it shows a prompt or a progress bar.
+/// How long to wait for the rest of a line before showing a prompt or a progress bar.
 const UNFINISHED_DELAY: Duration = Duration::from_millis(50);
-/// A read this large is part of a long line that is still arriving, and earns it more time.
+/// A read this large is part of a long line that is still arriving, or a full buffer that ends anywhere.
 const BULK_BYTES: usize = 1024;
 
 #[derive(PartialEq)]
@@ -22,14 +22,14 @@ pub(super) enum Progress {
 pub(super) struct Source {
     fd: OwnedFd,
     writer: Writer,
-    shows_unfinished: bool,
+    is_terminal: bool,
     unfinished: Vec<u8>,
     due: Option<Instant>,
 }
 
 impl Source {
-    pub(super) fn new(fd: OwnedFd, writer: Writer, shows_unfinished: bool) -> Self {
-        Self { fd, writer, shows_unfinished, unfinished: Vec::new(), due: None }
+    pub(super) fn new(fd: OwnedFd, writer: Writer, is_terminal: bool) -> Self {
+        Self { fd, writer, is_terminal, unfinished: Vec::new(), due: None }
     }
 
     /// When to [`flush`](Self::flush).
@@ -45,6 +45,7 @@ impl Source {
             // A pseudo-terminal ends with EIO.
             Ok(0) | Err(_) => {
                 self.flush(sinks);
+                sinks.write(&self.writer, &[]);
                 return Progress::Closed;
             }
         };
@@ -56,7 +57,10 @@ impl Source {
         }
         self.unfinished.extend_from_slice(bytes);
         let still_arriving = count >= BULK_BYTES && !bytes.contains(&b'\r');
-        if self.shows_unfinished && !bytes.is_empty() && (self.due.is_none() || still_arriving) {
+        let is_long = self.unfinished.len() >= BULK_BYTES && !bytes.contains(&b'\r');
+        if !self.is_terminal && (count >= BULK_BYTES || is_long) {
+            self.due = None;
+        } else if !bytes.is_empty() && (self.due.is_none() || still_arriving) {
             self.due = Some(Instant::now() + UNFINISHED_DELAY);
         }
         Progress::Read(count)
@@ -64,7 +68,9 @@ impl Source {
 
     /// Passes on what is held, whether or not it ends a line.
     pub(super) fn flush(&mut self, sinks: &mut Sinks) {
-        sinks.write(&self.writer, &std::mem::take(&mut self.unfinished));
+        if !self.unfinished.is_empty() {
+            sinks.write(&self.writer, &std::mem::take(&mut self.unfinished));
+        }
         self.due = None;
     }
 }

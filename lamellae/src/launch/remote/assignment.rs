@@ -20,6 +20,8 @@ pub(super) struct Assignment {
     pub(super) pes: Range<usize>,
     pub(super) directory: PathBuf,
     pub(super) terminals: Terminals,
+    /// Whether the daemon is a task of Slurm, which sends it the signals that are meant for the job.
+    pub(super) is_slurm_task: bool,
 }
 
 impl Assignment {
@@ -31,14 +33,15 @@ impl Assignment {
         });
         let inherited = forwarded.chain([("PWD".into(), directory.clone().into())]);
         let job = Job { env: inherited.chain(job.env.clone()).collect(), ..job.clone() };
-        Ok(Self { job, pes, directory, terminals })
+        let is_slurm_task = job.agent.as_ref().is_some_and(|agent| agent.is_srun);
+        Ok(Self { job, pes, directory, terminals, is_slurm_task })
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
-        let Self { job, pes, directory, terminals } = self;
+        let Self { job, pes, directory, terminals, is_slurm_task } = self;
         let counts = [job.num_pes, pes.start, pes.end, job.args.len(), job.env.len()];
         let mut numbers = counts.map(|count| count as u64).to_vec();
-        numbers.extend([job.bind, job.tag_output].map(u64::from));
+        numbers.extend([job.bind, job.tag_output, *is_slurm_task].map(u64::from));
         for terminal in terminals {
             let (rows, columns) = terminal.map_or((0, 0), |size| (size.ws_row, size.ws_col));
             numbers.extend([terminal.is_some().into(), u64::from(rows), columns.into()]);
@@ -54,6 +57,7 @@ impl Assignment {
         let (num_pes, pes) = (fields.size()?, fields.size()?..fields.size()?);
         let (num_args, num_variables) = (fields.size()?, fields.size()?);
         let (bind, tag_output) = (fields.number()? != 0, fields.number()? != 0);
+        let is_slurm_task = fields.number()? != 0;
         let terminals = [terminal(&mut fields)?, terminal(&mut fields)?];
 
         let mut word = || Some(OsString::from_vec(fields.bytes()?.to_vec()));
@@ -62,7 +66,7 @@ impl Assignment {
         job.args = (0..num_args).map(|_| word()).collect::<Option<_>>()?;
         job.env = (0..num_variables).map(|_| word().zip(word())).collect::<Option<_>>()?;
         let fits = !pes.is_empty() && pes.end <= num_pes && num_pes <= MAX_PES;
-        fits.then_some(Self { job, pes, directory, terminals })
+        fits.then_some(Self { job, pes, directory, terminals, is_slurm_task })
     }
 }
 

@@ -1,11 +1,12 @@
 //! Flow control for stdin and output between hosts. A slow reader blocks the writer of that stream,
 //! but not the link, which also carries signals and exits.
 
-use std::io::{self, PipeWriter, Write};
+use std::io::{self, PipeWriter, Read, Write};
 use std::thread;
 use std::time::Duration;
 
-use rustix::io::Errno;
+use rustix::io::{Errno, ioctl_fionread, pread};
+use rustix::pipe::{SpliceFlags, tee};
 use rustix::stdio::stdin;
 use rustix::termios::isatty;
 
@@ -15,6 +16,9 @@ use crate::net::poller::{self, readable};
 use crate::sys::{Receiver, Sender, channel, helper_thread};
 
 const WINDOW_BYTES: usize = 256 << 10;
+/// What is sent before PE 0 has read anything. Any pipe has room for it.
+const FIRST_BYTES: usize = 4096;
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// How often a job in the background tries its terminal again.
 const TERMINAL_RETRY: Duration = Duration::from_millis(200);
 
@@ -43,10 +47,19 @@ impl Window {
 }
 
 /// Forwards this process's stdin to a host daemon. Returns the sender for its acknowledgements.
+///
+/// Nothing is taken from a pipe or a file until PE 0 reads, since the rest of a script may need it.
 pub(super) fn send_input(daemon: FrameSender) -> io::Result<Sender<usize>> {
     let (mut window, taken) = Window::new();
     helper_thread::spawn("lamrun-input", move || {
         let mut buffer = vec![0; 64 << 10];
+        if let Some(count @ 1..) = peek_stdin(&mut buffer[..FIRST_BYTES]) {
+            daemon.send(ToDaemon::Input(buffer[..count].to_vec()).encode());
+            if window.acks.recv().is_err() {
+                return;
+            }
+            read_stdin(&mut buffer[..count]);
+        }
         loop {
             let count = read_stdin(&mut buffer);
             daemon.send(ToDaemon::Input(buffer[..count].to_vec()).encode());
@@ -56,6 +69,16 @@ pub(super) fn send_input(daemon: FrameSender) -> io::Result<Sender<usize>> {
         }
     })?;
     Ok(taken)
+}
+
+/// Reads, and leaves the bytes where they are. `None` for a terminal or a socket.
+fn peek_stdin(buffer: &mut [u8]) -> Option<usize> {
+    if let Ok(offset) = rustix::fs::tell(stdin()) {
+        return pread(stdin(), buffer, offset).ok();
+    }
+    let (mut copy, writer) = io::pipe().ok()?;
+    let count = tee(stdin(), writer, buffer.len(), SpliceFlags::empty()).ok()?;
+    copy.read_exact(&mut buffer[..count]).ok().map(|()| count)
 }
 
 /// Returns 0 at the end.
@@ -70,14 +93,22 @@ fn read_stdin(buffer: &mut [u8]) -> usize {
     }
 }
 
-/// Writes to PE 0's stdin what is given to the returned sender.
+/// Writes to PE 0's stdin what is given to the returned sender. The first bytes are acknowledged only once
+/// PE 0 has begun to read them.
 pub(super) fn receive_input(mut pe: PipeWriter, link: FrameSender) -> io::Result<Sender<Vec<u8>>> {
     let (sender, chunks) = channel::<Vec<u8>>();
     helper_thread::spawn("lamrun-input", move || {
+        let mut has_read = false;
         while let Ok(chunk) = chunks.recv()
             && !chunk.is_empty()
             && pe.write_all(&chunk).is_ok()
         {
+            let mut pause = Duration::from_micros(100);
+            while !has_read && ioctl_fionread(&pe) == Ok(chunk.len() as u64) {
+                thread::sleep(pause);
+                pause = LONGEST_PAUSE.min(2 * pause);
+            }
+            has_read = true;
             link.send(FromDaemon::InputTaken(chunk.len()).encode());
         }
     })?;

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 use std::{env, io};
 
-use rustix::process::setpgid;
+use rustix::process::{Signal, setpgid};
 use rustix::stdio::{stdin, stdout};
 
 use super::assignment::Assignment;
@@ -14,7 +14,7 @@ use super::messages::{FromDaemon, GREETING, ToDaemon};
 use crate::contract::{Context, Error, ErrorKind, Result};
 use crate::control::name_signal;
 use crate::launch::events::{EventQueue, LaunchEvent, Poller, Token};
-use crate::launch::local_procs::{HostStatus, LocalProcs};
+use crate::launch::local_procs::{HostCommand, HostStatus, LocalProcs};
 use crate::launch::output::{Forwarder, Output, Sinks, Writer};
 use crate::launch::signals::{self, Received, Signals};
 use crate::launch::{Role, processes};
@@ -31,7 +31,7 @@ use crate::sys::Sender;
 pub fn serve_host() -> Result<ExitCode> {
     // Leave the terminal's process group, so that signals arrive only once, over the link.
     let _ = setpgid(None, None);
-    signals::ignore_terminal(false);
+    signals::ignore_group_signals(false);
 
     let (supervisor, sending) =
         FrameSender::open(stdout(), HEARTBEAT).cannot("answer the launcher")?;
@@ -50,7 +50,8 @@ fn serve(supervisor: &FrameSender) -> Result<()> {
     // No timeout, since the user may suspend the launcher for any time.
     let mut receiver = FrameReceiver::new(stdin(), Duration::MAX);
     let first = receiver.receive().ok().and_then(|body| Assignment::parse(&body));
-    let Assignment { job, pes, directory, terminals } = first.ok_or_else(broken_link)?;
+    let Assignment { job, pes, directory, terminals, is_slurm_task } =
+        first.ok_or_else(broken_link)?;
     env::set_current_dir(&directory).cannot(format_args!("enter {}", directory.display()))?;
 
     let set_up = "set up the launcher";
@@ -71,7 +72,7 @@ fn serve(supervisor: &FrameSender) -> Result<()> {
     receiver.forward(0, Duration::MAX, events.sender()).cannot(set_up)?;
     let input = flow::receive_input(input, supervisor.clone()).cannot(set_up)?;
     let output = forwarder.start().cannot(set_up)?;
-    let mut daemon = HostDaemon { supervisor, procs, input, output, output_taken };
+    let mut daemon = HostDaemon { supervisor, procs, input, output, output_taken, is_slurm_task };
     daemon.send_status(status);
     loop {
         for token in poller.wait(None).cannot("watch the PEs")? {
@@ -108,6 +109,7 @@ struct HostDaemon<'a> {
     input: Sender<Vec<u8>>,
     output: Output,
     output_taken: Sender<usize>,
+    is_slurm_task: bool,
 }
 
 impl HostDaemon<'_> {
@@ -133,13 +135,21 @@ impl HostDaemon<'_> {
     }
 
     fn take_signal(&mut self, received: Received) -> Result<()> {
-        if let Received::Stop { signal, .. } = received {
-            let message = format!("lamrun was stopped by {}", name_signal(signal.as_raw()));
-            return Err(Error::new(ErrorKind::PeerFailed, message));
-        }
-        while let Some((pid, exit)) = processes::reap_any() {
-            let status = self.procs.mark_reaped(pid, exit);
-            self.send_status(status);
+        match received {
+            Received::Stop { signal: Signal::TERM, .. } if self.is_slurm_task => {
+                self.send_status(Some(HostStatus::Terminated));
+            }
+            Received::Stop { signal, .. } => {
+                let message = format!("lamrun was stopped by {}", name_signal(signal.as_raw()));
+                return Err(Error::new(ErrorKind::PeerFailed, message));
+            }
+            Received::Warning(signal) => _ = self.procs.execute(&HostCommand::Signal(signal)),
+            Received::ChildExited => {
+                while let Some((pid, exit)) = processes::reap_any() {
+                    let status = self.procs.mark_reaped(pid, exit);
+                    self.send_status(status);
+                }
+            }
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use crate::launch::local_procs::{HostCommand, HostStatus};
 use crate::launch::output::{Stream, Writer};
 
 /// The host daemon's first frame. The last number rises with each change to what follows.
-pub(super) const GREETING: &str = concat!(env!("CARGO_PKG_VERSION"), " (protocol 1)");
+pub(super) const GREETING: &str = concat!(env!("CARGO_PKG_VERSION"), " (protocol 2)");
 
 #[derive(Debug, PartialEq)]
 pub(super) enum ToDaemon {
@@ -119,12 +119,15 @@ fn encode_status(status: &HostStatus) -> Vec<u8> {
             wire::encode(&[5, pe as u64, signal as u64], &[])
         }
         HostStatus::Dying(ref pes) => wire::encode(&[6], &[&list(pes)]),
+        HostStatus::Terminated => wire::encode(&[11], &[]),
     }
 }
 
 fn parse_status(tag: u64, fields: &mut Fields<'_>, pes: &Range<usize>) -> Option<HostStatus> {
-    if tag == 6 {
-        return parse_list(fields, pes).map(HostStatus::Dying);
+    match tag {
+        6 => return parse_list(fields, pes).map(HostStatus::Dying),
+        11 => return Some(HostStatus::Terminated),
+        _ => {}
     }
     let pe = pe(fields, pes)?;
     Some(match tag {

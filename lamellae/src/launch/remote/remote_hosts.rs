@@ -16,6 +16,7 @@ use crate::launch::job_outcome::Exit;
 use crate::launch::local_procs::{HostCommand, HostStatus};
 use crate::launch::output::{Forwarder, Output};
 use crate::launch::processes::Processes;
+use crate::launch::signals::is_warning;
 use crate::launch::{Job, Role};
 use crate::sys::Sender;
 
@@ -32,7 +33,8 @@ pub(in crate::launch) struct RemoteHosts<'a> {
     /// Numbered after the PEs, from `first_id`.
     agents: Processes<'a>,
     first_id: usize,
-    role: Role,
+    /// Whether PE 0 gets this process's stdin.
+    has_stdin: bool,
     input: Input,
 }
 
@@ -50,7 +52,13 @@ impl<'a> RemoteHosts<'a> {
     pub(crate) fn new(job: &Job, role: Role, poller: &'a Poller) -> Self {
         let first_id = job.num_processes();
         let agents = Processes::new(poller, first_id);
-        Self { remotes: Vec::new(), agents, first_id, role, input: Input::None }
+        Self {
+            remotes: Vec::new(),
+            agents,
+            first_id,
+            has_stdin: job.has_stdin && role == Role::Standalone,
+            input: Input::None,
+        }
     }
 
     /// Starts an agent for each other host.
@@ -61,7 +69,7 @@ impl<'a> RemoteHosts<'a> {
         events: &EventQueue<LaunchEvent>,
     ) -> Result<()> {
         let Some(agent) = &job.agent else { return Ok(()) };
-        for share in job.shares().iter().filter(|share| !share.is_local()) {
+        for share in job.shares().iter().filter(|share| !share.is_local) {
             let assignment = Assignment::new(job, share.pes.clone(), forwarder.terminals())
                 .cannot("find the working directory")?;
             let index = self.remotes.len();
@@ -90,11 +98,13 @@ impl<'a> RemoteHosts<'a> {
         self.remotes.iter().flat_map(|remote| remote.running.iter().copied())
     }
 
-    /// Sends `command` to every host. A signal abandons a host that is still connecting.
+    /// Sends `command` to every host. A signal that ends the job abandons a host that is still connecting.
     pub(crate) fn send_command(&mut self, command: &HostCommand) {
         for index in 0..self.remotes.len() {
             match (self.remotes[index].stage, command) {
-                (Stage::Connecting, HostCommand::Signal(_)) => self.abandon(index),
+                (Stage::Connecting, &HostCommand::Signal(signal)) if !is_warning(signal) => {
+                    self.abandon(index)
+                }
                 _ => self.remotes[index].send_command(command),
             }
         }
@@ -172,12 +182,11 @@ impl<'a> RemoteHosts<'a> {
         let is_serving = |remote: &RemoteHost<'_>| remote.stage == Stage::Serving;
         if matches!(self.input, Input::Waiting) && self.remotes.iter().all(is_serving) {
             let daemon = self.remotes[0].sender.clone();
-            self.input = match self.role {
-                Role::Standalone => Input::Flowing { taken: flow::send_input(daemon)? },
-                Role::Embedded => {
-                    daemon.send(ToDaemon::Input(Vec::new()).encode());
-                    Input::None
-                }
+            self.input = if self.has_stdin {
+                Input::Flowing { taken: flow::send_input(daemon)? }
+            } else {
+                daemon.send(ToDaemon::Input(Vec::new()).encode());
+                Input::None
             };
         }
         Ok(())

@@ -104,7 +104,7 @@ structs! {
         fabric_attr: *mut fi_fabric_attr,
         _rest: (),
     }
-    fi_tx_attr { _flags: [u64; 5], inject_size: usize, size: usize, _rest: (), }
+    fi_tx_attr { _caps_and_mode: [u64; 2], op_flags: u64, _orders: [u64; 2], inject_size: usize, size: usize, _rest: (), }
     fi_ep_attr { r#type: c_int, _protocol: [u32; 2], max_msg_size: usize, _rest: (), }
     fi_domain_attr {
         _domain: usize,

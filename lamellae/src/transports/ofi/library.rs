@@ -12,7 +12,10 @@ use crate::contract::{Error, ErrorKind, Result};
 use crate::sys::loader_message;
 
 /// The version whose structs `abi` describes. Later libraries still serve it.
-pub(super) const API_VERSION: u32 = 1 << 16 | 17;
+const API_VERSION: u32 = 1 << 16 | 17;
+
+/// It has the same structs, and from it on `efa` uses RDMA on every card that has that.
+const PREFERRED_API_VERSION: u32 = 1 << 16 | 18;
 
 type GetInfo = unsafe extern "C" fn(
     u32,
@@ -80,6 +83,10 @@ impl Library {
         };
         library.start_providers();
         Ok(library)
+    }
+
+    pub(super) fn api_version(&self) -> u32 {
+        self.version.0.min(PREFERRED_API_VERSION)
     }
 
     /// Starts all providers, which the first query does even if its version is refused.

@@ -114,7 +114,7 @@ impl RemoteWindow {
                 (Work::Atomic(remote, width, op), buffers.take(endpoint, ATOMIC_LEN)?, ATOMIC_LEN)
             }
         };
-        Ok(Some(Operation { pe: self.pe, work, buffer, len, done: None }))
+        Ok(Some(Operation { pe: self.pe, work, buffer, len, done: None, age: 0 }))
     }
 }
 

@@ -10,11 +10,13 @@ mod choice;
 
 #[allow(unsafe_code)]
 mod endpoint;
+mod fallback;
 mod frame;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 #[allow(unsafe_code)]
 mod library;
+mod memlock;
 mod memory;
 #[allow(unsafe_code)]
 mod object;
@@ -28,6 +30,7 @@ mod seq_window;
 mod shared;
 #[allow(unsafe_code)]
 mod signals;
+mod stalls;
 mod startup;
 mod state;
 #[cfg(test)]
@@ -44,21 +47,14 @@ use parking_lot::Mutex;
 
 use crate::bootstrap::HostExchange;
 use crate::contract::memory::Memory;
-use crate::contract::{
-    Bootstrap, Config, Departure, Error, Event, ForkGuard, Lamellae, Lease, Result,
-};
-use crate::control::wire;
+use crate::contract::{Bootstrap, Config, Departure, Event, ForkGuard, Lamellae, Lease, Result};
 use crate::membership::{ConnectionManager, MembershipEvent};
-use crate::net::JobKey;
 use crate::transports::SHORTEST_STAGED;
-use choice::{choose, is_hardware};
-pub(crate) use choice::{describe, is_preferred};
-use endpoint::Endpoint;
+pub(crate) use choice::describe;
 use frame::MAX_BATCH;
-use provider_info::MR_MODES;
 use shared::Shared;
-use startup::{check_agreement, ping_next};
-use state::{EndpointState, PendingEvent, RECEIVES};
+use startup::Fabric;
+use state::{EndpointState, PendingEvent};
 
 const NAME: &str = "ofi";
 /// With its headers, such a body fits one segment of a TCP provider.
@@ -69,7 +65,10 @@ const STAGED_LEN: usize = 63 << 10;
 /// # Errors
 /// libfabric is missing or has no fitting provider, or a PE fails to join or cannot be reached.
 pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<impl Lamellae + use<>> {
-    Ofi::connect(&HostExchange::run(job, config, NAME)?).map(ForkGuard::new)
+    let exchange = HostExchange::run(job, config, NAME)?;
+    let best = fallback::open_best(&exchange, "libfabric's provider tcp")?;
+    let fabric = best.map_or_else(|| Fabric::open(&exchange, choice::SOFTWARE), Ok)?;
+    Ofi::start(&exchange, fabric).map(ForkGuard::new)
 }
 
 pub(crate) struct Ofi {
@@ -85,38 +84,20 @@ pub(crate) struct Ofi {
 }
 
 impl Ofi {
-    pub(crate) fn connect(exchange: &HostExchange<'_>) -> Result<Self> {
-        Self::connect_with(exchange, MR_MODES, |_| {})
+    /// On the provider that is named, or else on hardware that works. With `None` the caller uses its
+    /// `fallback`. Collective.
+    pub(crate) fn connect_best(
+        exchange: &HostExchange<'_>,
+        fallback: &str,
+    ) -> Result<Option<Self>> {
+        fallback::open_best(exchange, fallback)?
+            .map(|fabric| Self::start(exchange, fabric))
+            .transpose()
     }
 
-    /// Offers the provider `mr_mode`, and lets `adjust` see the endpoint before it is used.
-    fn connect_with(
-        exchange: &HostExchange<'_>,
-        mr_mode: i32,
-        adjust: impl FnOnce(&mut Endpoint),
-    ) -> Result<Self> {
+    fn start(exchange: &HostExchange<'_>, fabric: Fabric) -> Result<Self> {
         let (my_pe, num_pes) = (exchange.job.my_pe(), exchange.job.num_pes());
-        let address = exchange.choose_address()?;
-        let opened = choose(exchange.config, address, mr_mode)
-            .and_then(|candidate| Ok((Endpoint::open(&candidate, num_pes, RECEIVES)?, candidate)));
-        let mine = opened.as_ref().map_err(Error::clone).and_then(|(endpoint, candidate)| {
-            Ok(wire::encode(&[], &[candidate.provider().as_bytes(), &endpoint.name()?]))
-        });
-        let all =
-            exchange.gather(mine, |fields| Some((fields.text()?, fields.bytes()?.to_vec())))?;
-        let (providers, names): (Vec<_>, Vec<_>) = all.into_iter().unzip();
-        check_agreement(&providers)?;
-        let (mut endpoint, candidate) = opened?;
-        adjust(&mut endpoint);
-
-        let has_atomics = endpoint.caps.has_atomics;
-        let token = JobKey::new(exchange.config.job_key.as_deref(), &exchange.salt).token();
-        let shared = endpoint
-            .insert_peers(my_pe, &names)
-            .and_then(|()| Shared::new(EndpointState::new(endpoint, my_pe, token)?));
-        let shared = Arc::new(exchange.agree(shared)?);
-        ping_next(exchange, &shared, &providers[my_pe])?;
-
+        let Fabric { is_hardware, has_atomics, address, shared, .. } = fabric;
         let listener = shared.clone();
         let manager = ConnectionManager::start(
             exchange,
@@ -126,11 +107,12 @@ impl Ofi {
                     listener.with(|state| state.depart(down.pe, down.exit.departure()));
                 }
             }),
+            Some(shared.clone()),
         )?;
         Ok(Self {
             my_pe,
             num_pes,
-            is_hardware: is_hardware(&candidate),
+            is_hardware,
             has_atomics,
             shared,
             manager,

@@ -32,6 +32,8 @@ pub(super) struct Operation {
     /// How much of the buffer it uses.
     pub(super) len: usize,
     pub(super) done: Option<Done>,
+    /// The ticks of the connection manager that it has seen.
+    pub(super) age: u32,
 }
 
 pub(super) enum Posting {

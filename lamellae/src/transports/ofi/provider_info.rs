@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::ptr::{self, NonNull};
 
 use super::abi::*;
-use super::library::{API_VERSION, Library, text};
+use super::library::{Library, text};
 
 /// The memory registration modes that this transport supports.
 pub(super) const MR_MODES: c_int =
@@ -42,11 +42,15 @@ pub(super) struct Capabilities {
     pub(super) has_atomics: bool,
     /// Its wait descriptor stays readable when there is no work.
     pub(super) is_always_ready: bool,
+    /// Its wait descriptor tells of nothing unless another thread makes progress.
+    pub(super) has_silent_descriptor: bool,
     /// Closing the endpoint while a get has half arrived would crash the process.
     pub(super) crashes_closing_gets: bool,
     /// So would closing it as a long frame or an atomic arrives, which the provider would answer
     /// on a connection that it has freed.
     pub(super) crashes_closing_in_traffic: bool,
+    /// `ulimit -l` bounds its buffers.
+    pub(super) locks_memory: bool,
     pub(super) key_mask: u64,
     pub(super) longest_inject: usize,
     pub(super) longest_transfer: usize,
@@ -68,6 +72,8 @@ impl Query<'_> {
             let info = &mut *hints.as_ptr();
             info.caps = FI_MSG | FI_RMA | if self.has_atomics { FI_ATOMIC } else { 0 };
             info.mode = FI_CONTEXT | FI_CONTEXT2;
+            // Before 2.1, `opx` gives no completion for a get without this.
+            (*info.tx_attr).op_flags = FI_COMPLETION;
             (*info.ep_attr).r#type = FI_EP_RDM;
             (*info.ep_attr).max_msg_size = LONGEST_PIECE;
             (*info.domain_attr).threading = FI_THREAD_DOMAIN;
@@ -77,7 +83,9 @@ impl Query<'_> {
                 (*info.fabric_attr).prov_name = libc::strdup(provider.as_ptr());
             }
             let mut list = ptr::null_mut();
-            if (library.getinfo)(API_VERSION, node, ptr::null(), flags, info, &mut list) == 0 {
+            if (library.getinfo)(library.api_version(), node, ptr::null(), flags, info, &mut list)
+                == 0
+            {
                 let mut entry = list;
                 while !entry.is_null() {
                     candidates.extend(ProviderInfo::copy(library, entry));
@@ -159,9 +167,11 @@ impl ProviderInfo {
             // In 1.18 `tcp` took over the code of `net`.
             is_always_ready: self.has_layer("net")
                 || self.provider() == "tcp" && self.library.version.is_before(1, 19),
+            has_silent_descriptor: self.has_layer("psm2"),
             crashes_closing_gets: (self.has_layer("tcp") || self.has_layer("net"))
                 && self.library.version.is_before(1, 18),
             crashes_closing_in_traffic: self.has_layer("verbs"),
+            locks_memory: super::choice::is_hardware(self),
             key_mask: u64::MAX >> (64 - 8 * key_bytes),
             longest_inject: transmit.inject_size,
             longest_transfer: endpoint.max_msg_size,

@@ -33,6 +33,11 @@ impl<F> SeqWindow<F> {
         self.sent == self.confirmed
     }
 
+    /// The peer's cumulative ack, unless that covers every frame.
+    pub(super) fn awaited_ack(&self) -> Option<u32> {
+        (!self.is_drained()).then_some(self.confirmed)
+    }
+
     pub(super) fn next_number(&mut self) -> u32 {
         let number = self.sent;
         self.sent = number.wrapping_add(1);

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::endpoint::Readiness;
 use super::state::{EndpointState, PendingEvent, SMALLEST_SHARE};
 use crate::contract::{Context, Departure, Result};
+use crate::membership::StallWatch;
 use crate::net::Notifier;
 use crate::net::poller::Poller;
 
@@ -34,9 +35,20 @@ pub(super) struct Shared {
     is_woken: AtomicBool,
 }
 
+impl StallWatch for Shared {
+    fn tick(&self) -> Vec<usize> {
+        self.with(EndpointState::find_stalls).unwrap_or_default()
+    }
+
+    fn note_answer(&self, pe: usize) {
+        self.with(|state| state.note_answer(pe));
+    }
+}
+
 impl Shared {
     pub(super) fn new(state: EndpointState) -> Result<Self> {
-        let descriptor = state.endpoint.wait_descriptor();
+        let descriptor =
+            state.endpoint.wait_descriptor().filter(|_| !state.endpoint.caps.has_silent_descriptor);
         let watch = |descriptor| {
             let edges = Poller::new()?;
             edges.add_edge_triggered(descriptor, 0).map(|()| edges)

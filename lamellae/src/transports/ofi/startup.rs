@@ -1,20 +1,86 @@
-//! The checks that the PEs make together before they use a fabric.
+//! Opens a provider on all PEs, and checks that it carries a message.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::choice::{Placement, choose, is_hardware};
+use super::endpoint::Endpoint;
+use super::memlock;
+use super::provider_info::MR_MODES;
 use super::shared::Shared;
-use super::state::EndpointState;
+use super::state::{EndpointState, RECEIVES};
 use crate::bootstrap::HostExchange;
-use crate::contract::{Context, Error, Result};
+use crate::contract::{Context, Departure, Error, Result};
+use crate::control::wire;
+use crate::net::JobKey;
 use crate::sys::helper_thread;
 
 const PAUSE: Duration = Duration::from_micros(100);
 
-pub(super) fn check_agreement(providers: &[String]) -> Result<()> {
+/// An endpoint that has reached its next peer, as has every other PE's.
+pub(super) struct Fabric {
+    pub(super) provider: String,
+    pub(super) is_hardware: bool,
+    pub(super) has_atomics: bool,
+    /// That of the job's sockets.
+    pub(super) address: IpAddr,
+    pub(super) shared: Arc<Shared>,
+}
+
+impl Fabric {
+    /// Fails on all PEs or on none. Collective.
+    pub(super) fn open(exchange: &HostExchange<'_>, provider: &str) -> Result<Self> {
+        Self::open_with(exchange, provider, MR_MODES, |_| {})
+    }
+
+    /// Offers the provider `mr_mode`, and lets `adjust` see the endpoint before it is used.
+    pub(super) fn open_with(
+        exchange: &HostExchange<'_>,
+        provider: &str,
+        mr_mode: i32,
+        adjust: impl FnOnce(&mut Endpoint),
+    ) -> Result<Self> {
+        let (my_pe, num_pes, config) =
+            (exchange.job.my_pe(), exchange.job.num_pes(), exchange.config);
+        let address = exchange.choose_address()?;
+        let placement = Placement {
+            address: Some(address),
+            named: config.interface.as_ref().map(|_| address),
+            rank_on_host: exchange.neighbours().partition_point(|&pe| pe < my_pe),
+        };
+        let opened = choose(provider, placement, mr_mode).and_then(|candidate| {
+            memlock::check(&candidate)?;
+            Ok((Endpoint::open(&candidate, num_pes, RECEIVES)?, candidate))
+        });
+        let mine = opened.as_ref().map_err(Error::clone).and_then(|(endpoint, candidate)| {
+            Ok(wire::encode(&[], &[candidate.provider().as_bytes(), &endpoint.name()?]))
+        });
+        let all =
+            exchange.gather(mine, |fields| Some((fields.text()?, fields.bytes()?.to_vec())))?;
+        let (providers, names): (Vec<_>, Vec<_>) = all.into_iter().unzip();
+        check_agreement(&providers)?;
+        let (mut endpoint, candidate) = opened?;
+        adjust(&mut endpoint);
+
+        let has_atomics = endpoint.caps.has_atomics;
+        let token = JobKey::new(config.job_key.as_deref(), &exchange.salt).token();
+        let shared = endpoint
+            .insert_peers(my_pe, &names)
+            .and_then(|()| Shared::new(EndpointState::new(endpoint, my_pe, token)?));
+        let shared = Arc::new(exchange.agree(shared)?);
+        let (provider, is_hardware) = (candidate.provider(), is_hardware(&candidate));
+        let fabric = Self { provider, is_hardware, has_atomics, address, shared };
+        ping_next(exchange, &fabric)
+            .inspect_err(|error| fabric.shared.close(&Departure::Failed(error.to_string())))?;
+        Ok(fabric)
+    }
+}
+
+fn check_agreement(providers: &[String]) -> Result<()> {
     let first = &providers[0];
     let Some(pe) = providers.iter().position(|other| other != first) else { return Ok(()) };
     let message = format!(
@@ -26,11 +92,8 @@ pub(super) fn check_agreement(providers: &[String]) -> Result<()> {
 }
 
 /// Exchanges a message with the next PE. Later on, a broken fabric would look like a busy peer.
-pub(super) fn ping_next(
-    exchange: &HostExchange<'_>,
-    shared: &Arc<Shared>,
-    provider: &str,
-) -> Result<()> {
+fn ping_next(exchange: &HostExchange<'_>, fabric: &Fabric) -> Result<()> {
+    let Fabric { provider, shared, .. } = fabric;
     let (my_pe, start) = (exchange.job.my_pe(), Instant::now());
     let next = (my_pe + 1) % exchange.job.num_pes();
     if next == my_pe {
@@ -44,10 +107,11 @@ pub(super) fn ping_next(
     let mut outcome = Ok(());
     while outcome.is_ok() && shared.with(is_answered) == Some(false) {
         // Time out before the other PEs' gather does, so that they receive the cause.
-        if start.elapsed() > exchange.config.start_timeout / 2 {
+        if start.elapsed() > exchange.config.start_timeout / 4 {
+            let advice = if fabric.is_hardware { memlock::advice() } else { String::new() };
             outcome = Err(Error::config(format!(
                 "PE {next} does not answer through libfabric's provider {provider} (see to \
-                 LAMELLAR_OFI_PROVIDER, LAMELLAR_INTERFACE, LAMELLAR_JOB_KEY and any firewall)"
+                 LAMELLAR_OFI_PROVIDER, LAMELLAR_INTERFACE, LAMELLAR_JOB_KEY and any firewall){advice}"
             )));
         }
         thread::sleep(PAUSE.max(start.elapsed() / 100));

@@ -13,6 +13,7 @@ use super::endpoint::{Completion, Endpoint};
 use super::frame::{ACK, ACK_REQUEST, BATCH, FRAME, HEADER, Header};
 use super::operation::{Operation, Posting, Work};
 use super::seq_window::SeqWindow;
+use super::stalls::{Stall, Step};
 use crate::contract::memory::{Done, Pages};
 use crate::contract::{BufferOwner, Departure, Error, Result};
 use crate::membership::{Exit, PeerDown};
@@ -26,6 +27,8 @@ const ALL_WINDOWS: usize = 512;
 /// the operations on a dead peer, nor free their slots.
 const QUEUE_SHARES: usize = 32;
 pub(super) const SMALLEST_SHARE: usize = 16;
+/// The most passes at one tick.
+const PASSES_PER_TICK: usize = 64;
 /// How long a failed operation waits for its peer's `PeerDown`, which is the likely cause.
 const FAULT_DELAY: Duration = Duration::from_secs(1);
 
@@ -47,6 +50,7 @@ struct Received {
 
 struct Peer {
     window: SeqWindow<Received>,
+    stall: Stall,
     was_refused: bool,
     is_in_use: bool,
     /// The operations in `posted` that target this peer.
@@ -88,6 +92,7 @@ impl EndpointState {
         let window_size = window_size(endpoint.peers.len()) as u32;
         let peer = |_| Peer {
             window: SeqWindow::new(window_size),
+            stall: Stall::default(),
             was_refused: false,
             is_in_use: false,
             num_posted: 0,
@@ -209,6 +214,53 @@ impl EndpointState {
     fn fault(&mut self, pe: usize, error: Error) {
         if self.departure_of(pe).is_none() {
             self.faults.entry(pe).or_insert((Instant::now() + FAULT_DELAY, error));
+        }
+    }
+
+    /// Runs at each tick of the connection manager, and gives the peers to probe. See [`super::stalls`].
+    pub(super) fn find_stalls(&mut self) -> Vec<usize> {
+        for _ in 0..PASSES_PER_TICK {
+            if self.pending.len() > ALL_WINDOWS || !self.progress() {
+                break;
+            }
+        }
+        self.needs_wake |= self.has_pending();
+        let mut oldest = IdMap::<usize, u32>::default();
+        let next_in_line = self.backlog.values_mut().filter_map(VecDeque::front_mut);
+        for operation in self.posted.values_mut().chain(next_in_line) {
+            oldest
+                .entry(operation.pe)
+                .and_modify(|age| *age = operation.age.max(*age))
+                .or_insert(operation.age);
+            operation.age = operation.age.saturating_add(1);
+        }
+        let mut stalled = Vec::new();
+        for pe in 0..self.peers.len() {
+            let Peer { stall, window, is_in_use: true, departure: None, .. } = &mut self.peers[pe]
+            else {
+                continue;
+            };
+            match stall.tick(window.awaited_ack(), oldest.get(&pe).copied().unwrap_or(0)) {
+                Step::Wait => {}
+                Step::RequestAck => self.request_ack(pe),
+                Step::Probe => stalled.push(pe),
+            }
+        }
+        stalled
+    }
+
+    /// `pe` has answered a probe over TCP.
+    pub(super) fn note_answer(&mut self, pe: usize) {
+        if self.peers[pe].stall.note_answer() {
+            let advice = if self.endpoint.caps.locks_memory {
+                super::memlock::advice()
+            } else {
+                String::new()
+            };
+            let cause = format!(
+                "it runs, but the fabric has lost a message (LAMELLAR_PEER_SECONDS){advice}"
+            );
+            self.fault(pe, Error::config(cause));
         }
     }
 
@@ -344,7 +396,7 @@ impl EndpointState {
                 buffer.pages.write(len, part)?;
                 len += part.len();
             }
-            Ok(Operation { pe, work: Work::Send, buffer, len, done: None })
+            Ok(Operation { pe, work: Work::Send, buffer, len, done: None, age: 0 })
         });
         match filled {
             Ok(operation) => self.submit(operation),
@@ -356,8 +408,14 @@ impl EndpointState {
     fn post_receives(&mut self) -> Result<()> {
         while self.receives < self.wanted_receives {
             let buffer = self.buffers.take(&mut self.endpoint, FRAME)?;
-            let mut receive =
-                Operation { pe: self.my_pe, work: Work::Receive, buffer, len: FRAME, done: None };
+            let mut receive = Operation {
+                pe: self.my_pe,
+                work: Work::Receive,
+                buffer,
+                len: FRAME,
+                done: None,
+                age: 0,
+            };
             // SAFETY: `posted` keeps the buffer until the completion, or until the endpoint stops.
             match unsafe { receive.post(&mut self.endpoint) } {
                 Posting::Started(context) => self.posted.insert(context, receive),

@@ -88,6 +88,7 @@ impl Tcp {
             exchange,
             exchange.choose_address()?,
             Box::new(move |event| listener.on_event(event)),
+            None,
         )?;
         Ok(Self {
             my_pe,

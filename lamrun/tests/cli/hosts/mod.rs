@@ -1,6 +1,7 @@
 //! Jobs on several hosts, which `pretend-ssh` makes of this one.
 
 mod agents;
+mod allocations;
 mod endings;
 mod placement;
 mod streams;

@@ -18,7 +18,8 @@ fn pes_fill_the_slots_in_order() {
         ("--host a:2,b:2", &["0/4/a", "1/4/a", "2/4/b", "3/4/b"][..]),
         ("-H a -host localhost,b", &["0/3/a", "1/3/here", "2/3/b"]),
         ("-n 2 --host a,me@b:2,refuses", &["0/2/a", "1/2/me@b"]),
-        ("-n 3 --host a,[::1]", &["0/3/a", "1/3/a", "2/3/::1"]),
+        ("-n 3 --host a,[fd00::1]", &["0/3/a", "1/3/a", "2/3/fd00::1"]),
+        ("--host 127.0.0.1,[::1],n[09-10]", &["0/4/here", "1/4/here", "2/4/n09", "3/4/n10"]),
     ] {
         let job = run(shells_across(options, PLACE).env("HOST", "here"));
         assert_eq!(job.sorted_lines(), expected, "{options}");

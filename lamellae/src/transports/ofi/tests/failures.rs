@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::{RXM, connect_with, using};
 use crate::conformance::tests::connect_threads;
 use crate::contract::memory::{Access, AtomicOp, Memory, Pages, Width, Window};
-use crate::contract::{Departure, ErrorKind, Event, Lamellae, Result};
+use crate::contract::{Config, Departure, ErrorKind, Event, Lamellae, Result};
 use crate::transports::ofi::Ofi;
 use crate::transports::ofi::frame::{BATCH, FRAME, HEADER, Header};
 use crate::transports::ofi::operation::{Operation, Work};
@@ -42,7 +42,7 @@ fn send_raw(from: &Ofi, header: Header, len: usize) {
     from.shared.with(|state| {
         let buffer = state.buffers.take(&mut state.endpoint, len).unwrap();
         buffer.pages.write(0, bytemuck::bytes_of(&header)).unwrap();
-        state.submit(Operation { pe: 1, work: Work::Send, buffer, len, done: None });
+        state.submit(Operation { pe: 1, work: Work::Send, buffer, len, done: None, age: 0 });
     });
 }
 
@@ -171,4 +171,24 @@ fn either_end_can_go_while_a_get_has_half_arrived() {
         let error = until(&[&caller], |_| outcome.try_recv().ok()).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::PeerFailed);
     }
+}
+
+#[test]
+fn a_lost_message_is_an_error_but_a_peer_that_never_polls_is_not() {
+    let Some(config) = using(RXM) else { return };
+    let config = Config { peer_timeout: Duration::from_secs(1), ..config };
+    let ends = connect_threads(3, &config, connect_with(MR_MODES, |_| {}));
+    assert!(ends[0].try_send(2, &[b"unread"]));
+    // Its receiver drops a frame with another token, as if it had never come.
+    ends[0].shared.with(|state| {
+        state.token ^= 1;
+        assert!(state.try_send(1, 0, &[b"lost"]));
+        state.token ^= 1;
+    });
+    let error = until(&[&ends[0], &ends[1]], |event| match event? {
+        Event::Departed { pe, how } => Some(how.as_error(pe).to_string()),
+        other => panic!("{other:?}"),
+    });
+    assert!(error.starts_with("PE 1 is lost to PE 0: it runs, but the fabric has lost"), "{error}");
+    assert_eq!(ends[0].shared.with(|state| state.departure_of(2).cloned()), Some(None));
 }

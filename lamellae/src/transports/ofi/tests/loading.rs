@@ -110,7 +110,7 @@ fn an_unknown_provider_is_refused_with_the_real_ones() {
     let Some(config) = using("carrier-pigeon") else { return };
     let refusal = connect(&Alone, &config).err().unwrap().to_string();
     assert!(refusal.contains("\"carrier-pigeon\"") && refusal.contains(RXM), "{refusal}");
-    assert!(describe(&config).contains("would fail: LAMELLAR_OFI_PROVIDER"));
+    assert!(describe(&config).contains("would fail: the provider \"carrier-pigeon\""));
     let description = describe(&using("shm").unwrap());
     assert!(description.contains("would use shm, since LAMELLAR_OFI_PROVIDER"), "{description}");
 }

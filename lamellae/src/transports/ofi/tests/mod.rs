@@ -12,9 +12,11 @@ use parking_lot::Mutex;
 
 use super::Ofi;
 use super::abi::FI_MR_BASIC;
+use super::choice::{Placement, choose};
 use super::endpoint::Endpoint;
 use super::library::Library;
 use super::provider_info::MR_MODES;
+use super::startup::Fabric;
 use super::state::EndpointState;
 use crate::auto;
 use crate::bootstrap::HostExchange;
@@ -41,7 +43,14 @@ fn connect_with(
     mr_mode: i32,
     adjust: fn(&mut Endpoint),
 ) -> impl Fn(&dyn Bootstrap, &Config) -> Result<Ofi> {
-    move |job, config| Ofi::connect_with(&HostExchange::run(job, config, "ofi")?, mr_mode, adjust)
+    move |job, config| {
+        let (exchange, provider) =
+            (HostExchange::run(job, config, "ofi")?, config.ofi_provider.as_deref());
+        Ofi::start(
+            &exchange,
+            Fabric::open_with(&exchange, provider.unwrap_or("tcp"), mr_mode, adjust)?,
+        )
+    }
 }
 
 /// Closed endpoints of the `shm` provider. Those in one process use each other's mappings, so one
@@ -86,6 +95,14 @@ fn shm_conforms() {
 }
 
 #[test]
+#[ignore = "needs an RDMA device, as `.ci/checks verbs` has"]
+fn verbs_conforms() {
+    let check =
+        |endpoint: &mut Endpoint| assert!(endpoint.caps.locks_memory && endpoint.caps.has_atomics);
+    run_on_threads(&using("verbs").unwrap(), connect_with(MR_MODES, check));
+}
+
+#[test]
 fn basic_registration_conforms() {
     let Some(config) = using(RXM) else { return };
     let check = |endpoint: &mut Endpoint| assert!(endpoint.caps.has_virtual_addresses);
@@ -109,8 +126,12 @@ fn shmem_beside_ofi_conforms() {
 }
 
 #[test]
-fn auto_keeps_to_tcp_on_loopback() {
-    let config = Config { pes_per_host: 1.try_into().ok(), ..Config::default() };
+fn auto_takes_tcp_if_told_to_use_no_provider() {
+    let config = Config {
+        pes_per_host: 1.try_into().ok(),
+        ofi_provider: Some("none".into()),
+        ..Config::default()
+    };
     assert_eq!(connect_threads(2, &config, auto::connect)[0].name(), "tcp");
 }
 
@@ -120,4 +141,14 @@ fn an_endpoint_is_pinned_to_the_chosen_address() {
     let check =
         |endpoint: &mut Endpoint| assert_eq!(endpoint.name().unwrap()[4..8], [127, 0, 0, 1]);
     connect_threads(2, &Config { ofi_provider: None, ..config }, connect_with(MR_MODES, check));
+}
+
+#[test]
+fn an_unfinished_layer_is_used_only_by_name() {
+    let Some(_) = using(RXM) else { return };
+    let placement = Placement { address: Some([127, 0, 0, 1].into()), ..Placement::default() };
+    let provider = |name| choose(name, placement, MR_MODES).map(|it| it.provider()).ok();
+    assert_eq!(provider("udp;ofi_rxd").as_deref(), Some("udp;ofi_rxd"));
+    // `udp` has reliable endpoints only through that layer, as `verbs` may.
+    assert_eq!(provider("udp"), None);
 }
