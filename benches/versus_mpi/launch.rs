@@ -14,6 +14,9 @@ pub const CASE_VARIABLE: &str = "LAMELLAR_BENCH_CASE";
 
 pub const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
 
+const OPEN_MPI: &str = "--allow-run-as-root --mca oob_tcp_if_include lo";
+const ON_TCP: &str = "--mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo --mca osc pt2pt";
+
 /// Runs `job` under a time limit, and returns its output.
 pub fn output_of(what: &str, job: Job) -> Outcome<String> {
     let ended = job.timeout(Duration::from_secs(600)).capture()?;
@@ -43,7 +46,10 @@ pub fn with_pes(pes: usize, network: Option<&str>) -> Job {
         .map(|name| format!("--unset={name}"));
     let settings =
         [format!("LAMELLAR_PES={pes}"), format!("LAMELLAR_BACKEND={}", network.unwrap_or("auto"))];
-    Job::new("env", 1).args(cleared).args(settings)
+    let mpiexec = format!("LAMELLAR_MPIEXEC=mpirun.openmpi {OPEN_MPI} {ON_TCP}");
+    let over_mpi =
+        ["LAMELLAR_PES_PER_HOST=1".into(), mpiexec].into_iter().filter(|_| network == Some("mpi"));
+    Job::new("env", 1).args(cleared).args(settings).args(over_mpi)
 }
 
 /// Starts this program as the PEs of `case`.
@@ -84,12 +90,10 @@ impl Mpi {
     }
 
     pub fn run(&self, case: &str, &Row { pes, network, .. }: &Row) -> Outcome<f64> {
-        let mut options = format!("--allow-run-as-root -n {pes} --mca oob_tcp_if_include lo");
+        let mut options = format!("{OPEN_MPI} -n {pes} ");
         options += match network {
-            None => " --mca pml ob1 --mca btl vader,self --mca osc sm",
-            Some(_) => {
-                " --mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo --mca osc pt2pt"
-            }
+            None => "--mca pml ob1 --mca btl vader,self --mca osc sm",
+            Some(_) => ON_TCP,
         };
         if is_crowded(pes)? {
             options += " --oversubscribe --bind-to none --mca mpi_yield_when_idle 1";

@@ -110,3 +110,20 @@ pub async fn bandwidth(world: &World) -> Result<f64> {
     assert!(world.my_pe() != 1 || RECEIVED.load(Relaxed) == timing.iterations * BYTES as u64);
     Ok(BYTES as f64 / timing.seconds / 1e9)
 }
+
+pub async fn slice_bandwidth(world: &World) -> Result<f64> {
+    const BYTES: usize = 1 << 20;
+    let mut block = vec![u8::from(world.my_pe() == 0); BYTES];
+    let timing = time(world, async |n| {
+        for _ in 0..n {
+            match world.my_pe() {
+                0 => world.send_slice(1, 0, &block).await?,
+                _ => _ = world.receive_slice(0, 0, &mut block).await?,
+            }
+        }
+        Ok(())
+    });
+    let seconds = timing.await?.seconds;
+    assert!(block.iter().all(|&byte| byte == 1));
+    Ok(BYTES as f64 / seconds / 1e9)
+}

@@ -60,6 +60,10 @@ pub const fn alone(
     Row { name, pes, unit, case, rival: None, target: Under(most), aim: None, network: None }
 }
 
+const fn beside_sends(name: &'static str, case: &'static str) -> Row {
+    Row { rival: Some(Rival::Mpi("send_bw")), ..versus(name, 2, "GB/s", case, RateRatio(0.9)) }
+}
+
 const fn over(network: &'static str, row: Row) -> Row {
     Row { network: Some(network), ..row }
 }
@@ -142,6 +146,10 @@ pub const ROWS: &[Row] = &[
     over("ofi", versus("send rate", 2, "M/s", "msg_rate", RateRatio(200.0)).aiming_at(500.0)),
     over("ofi", versus("put, 1 MiB", 2, "GB/s", "put_bw", RateRatio(0.7)).aiming_at(1.2)),
     over("ofi", versus("histogram by array", 2, "M/s", "histo", RateRatio(0.75)).aiming_at(1.5)),
+    over("mpi", versus("round trip", 2, "µs", "rtt", TimeRatio(1.3))),
+    over("mpi", versus("send rate", 2, "M/s", "msg_rate", RateRatio(100.0))),
+    over("mpi", beside_sends("put of 1 MiB, beside MPI's sends", "put_bw")),
+    over("mpi", beside_sends("slices of 1 MiB", "slice_bw")),
 ];
 
 /// Runs on every PE. One of them prints `CASE VALUE`, as `mpi_peer` does.
@@ -167,6 +175,7 @@ pub async fn run_case(world: World, case: String) -> lamellar::Result<()> {
         "alltoall_1m" => collectives::all_to_all(&world).await?,
         "put_lat" => regions::put_latency(&world).await?,
         "fadd_lat" => regions::fetch_add_latency(&world).await?,
+        "slice_bw" => messages::slice_bandwidth(&world).await?,
         "put_bw" => regions::put_bandwidth(&world).await?,
         "get_bw" => regions::get_bandwidth(&world).await?,
         "actor_histo" => irregular::actor_histogram::<false>(&world, load).await?,

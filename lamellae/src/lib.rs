@@ -9,7 +9,7 @@
 //! | Write a transport | [`Lamellae`], and [`memory`] if it has one-sided access |
 //! | Check it | [`conformance::run`] |
 //! | Find its peers | [`bootstrap`] |
-//! | Wrap a built-in one, or start it from your own bootstrap | [`auto`], [`local`], [`shmem`], [`tcp`], [`ofi`] |
+//! | Wrap a built-in one, or start it from your own bootstrap | [`auto`], [`local`], [`shmem`], [`tcp`], [`ofi`], [`mpi`] |
 //! | Start a job from a program | [`launch::Job`] |
 //!
 //! # Forks
@@ -32,6 +32,8 @@ mod sys;
 
 mod contract;
 
+#[allow(unsafe_code)]
+mod libmpi;
 mod net;
 mod rings;
 
@@ -52,11 +54,11 @@ pub mod conformance;
 pub mod fuzz;
 
 pub use contract::{
-    Config, Departure, Error, ErrorKind, Event, Lamellae, Lease, MAX_HEAD, MIN_BATCH, Result,
-    Scheduling, memory,
+    Config, Departure, Error, ErrorKind, Event, Lamellae, Lease, MAX_HEAD, MIN_BATCH, MpiUse,
+    Result, Scheduling, memory,
 };
 #[doc(hidden)] // Not stable: only for the runtime.
 pub use sys::{channel, fork, lock, membarrier, prefetch::prefetch};
 #[doc(hidden)] // Not stable: only for the runtime's simulator.
 pub use transports::sim;
-pub use transports::{local, ofi, shmem, tcp};
+pub use transports::{local, mpi, ofi, shmem, tcp};

@@ -236,6 +236,11 @@ pub(crate) fn parse_count(text: &str) -> Result<NonZeroUsize, String> {
 }
 
 fn parse_backend(text: &str) -> Result<&'static str, String> {
+    if text.trim().eq_ignore_ascii_case("mpi") {
+        return Err(
+            "only an MPI's own launcher can start that: use `mpiexec` in place of `lamrun`".into(),
+        );
+    }
     let found = BACKENDS.into_iter().find(|name| name.eq_ignore_ascii_case(text.trim()));
     found.ok_or_else(|| format!("expected one of {}", BACKENDS.join(", ")))
 }

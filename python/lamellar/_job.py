@@ -20,12 +20,16 @@ _jobs: weakref.WeakValueDictionary[bytes, "Job"] = weakref.WeakValueDictionary()
 
 
 def join(
-    backend: str | None, position: tuple[int, int] | None = None, gather: Gather | None = None, stalls: bool = True
+    backend: str | None,
+    position: tuple[int, int] | None = None,
+    gather: Gather | None = None,
+    stalls: bool = True,
+    communicator: int | None = None,
 ) -> _native.Job:
     """Joins the launcher's job or, given this PE's rank and the job's size, one whose PEs meet through `gather`."""
     year = 365 * 24 * 3600
     is_quiet = not stalls and not os.environ.get("LAMELLAR_STALL_SECONDS")
-    starting = _native.Starting(position, backend, year if is_quiet else None)
+    starting = _native.Starting(position, backend, year if is_quiet else None, communicator)
     while isinstance(event := starting.next(), bytes):
         assert gather is not None
         starting.answer(gather(event))

@@ -8,9 +8,10 @@ from typing import Self
 
 from . import _endings, _native
 from ._job import Job, join
+from ._mpi import join_communicator
 from ._pickling import script_definitions
 from ._team import Team
-from .errors import Mismatch
+from .errors import ConfigError, Mismatch
 
 _current: "World | None" = None
 
@@ -69,14 +70,17 @@ def current() -> World | None:
     return _current if is_running else None
 
 
-def init(*, backend: str | None = None) -> World:
+def init(*, backend: str | None = None, comm: object = None) -> World:
     """Joins the job that `lamrun`, `mpirun`, `srun` or torchrun has started, or makes a job of one PE. Collective.
 
-    While a world is running, this gives that one again. The `backend` overrides `LAMELLAR_BACKEND`.
+    While a world is running, this gives that one again. The `backend` overrides `LAMELLAR_BACKEND`. With an mpi4py
+    communicator as `comm`, the PEs are its ranks, and MPI goes on after the world has shut down.
     """
     if running := current():
+        if comm is not None:
+            raise ConfigError("a world is already running: shut it down before making one of a communicator")
         return running
-    native = join(backend)
+    native = join(backend) if comm is None else join_communicator(comm, backend)
     # A process that this PE starts would otherwise try to claim its rank from `lamrun`.
     if "LAMELLAR_LAUNCHER" in os.environ:
         os.environ["LAMELLAR_LAUNCHER"] = "none"

@@ -75,8 +75,14 @@ impl Starting {
         position: Option<(usize, usize)>,
         backend: Option<&str>,
         stall_seconds: Option<u64>,
+        communicator: Option<usize>,
     ) -> PyResult<Self> {
         let mut builder = World::builder().max_message(LONGEST_MESSAGE);
+        if let Some(handle) = communicator {
+            // SAFETY: `_mpi.py` passes the handle of a duplicate that it frees only once the world is built,
+            // and only with `MPI_THREAD_MULTIPLE`.
+            builder = unsafe { builder.mpi_communicator(handle) };
+        }
         if let Some(backend) = backend {
             builder = builder.backend(backend.parse().or_raise(py)?);
         }

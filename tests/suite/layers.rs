@@ -21,7 +21,7 @@ const CORE: Layers = &[
 const LAMELLAE: Layers = &[
     &["sys"],
     &["contract"],
-    &["net", "rings"],
+    &["libmpi", "net", "rings"],
     &["control"],
     &["bootstrap", "launch"],
     &["membership"],

@@ -4,8 +4,9 @@ mod hybrid;
 mod wake_bridge;
 
 use crate::bootstrap::HostExchange;
-use crate::contract::{Bootstrap, Config, ForkGuard, Lamellae, Result};
+use crate::contract::{Bootstrap, Config, ForkGuard, Lamellae, MpiUse, Result};
 use crate::net::interface::{self, Interface};
+use crate::transports::mpi::Mpi;
 use crate::transports::ofi::{self, Ofi};
 use crate::transports::tcp::Tcp;
 use crate::transports::{Network, shmem};
@@ -13,8 +14,9 @@ use hybrid::Hybrid;
 
 /// Joins the other PEs of `job`. Collective.
 ///
-/// The network is [`ofi`] if a provider is named or a hardware one works on every PE, and
-/// otherwise [`tcp`](crate::transports::tcp).
+/// The network is [`ofi`] if a provider is named or a hardware one works on every PE. Otherwise it is
+/// [`mpi`](crate::mpi) if `job` can carry that, and else [`tcp`](crate::tcp). With
+/// [`MpiUse::Always`] it is `mpi`.
 ///
 /// ```
 /// use lamellae::{Config, auto, bootstrap};
@@ -27,12 +29,20 @@ use hybrid::Hybrid;
 /// # Errors
 /// Those of the transports that it picks.
 pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<Box<dyn Lamellae>> {
-    let exchange = HostExchange::run(job, config, "auto")?;
+    let needs_mpi = config.mpi == MpiUse::Always;
+    let exchange = HostExchange::run(job, config, if needs_mpi { "mpi" } else { "auto" })?;
+    if needs_mpi {
+        Mpi::check(job)?;
+    }
     if exchange.first_on_second_host().is_none() {
         return Ok(Box::new(ForkGuard::new(shmem::connect_neighbours(&exchange)?)));
     }
-    let network: Box<dyn Network> = match Ofi::connect_best(&exchange, "tcp between hosts")? {
+    let has_mpi = Mpi::check(job).is_ok();
+    let fallback = if has_mpi { "mpi between hosts" } else { "tcp between hosts" };
+    let ofi = if needs_mpi { None } else { Ofi::connect_best(&exchange, fallback)? };
+    let network: Box<dyn Network> = match ofi {
         Some(ofi) => Box::new(ofi),
+        None if has_mpi => Box::new(Mpi::connect(job, config)?),
         None => Box::new(Tcp::connect(&exchange)?),
     };
     if exchange.has_no_neighbours() {
@@ -62,6 +72,6 @@ pub fn describe(config: &Config) -> String {
         Err(error) => format!("interfaces: {error}"),
     };
     let backends = "`auto` would use `local` for one PE, `shmem` within a host, and `tcp` between hosts \
-                    unless it can use `ofi`.";
+                    unless it can use `ofi`, or `mpi` under an MPI's launcher.";
     format!("{backends}\n{interfaces}\n{}", ofi::describe(config))
 }

@@ -1,29 +1,24 @@
 //! Finalizes the launcher's protocol when the process exits.
 
 use std::ffi::{c_int, c_void};
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::{process, ptr};
 
-use parking_lot::Mutex;
+type Hook = Box<dyn Fn(u8) + Send + Sync>;
 
-use super::external::Protocol;
+/// The hook, and the id of the process that owns it. A forked child must not call it.
+static REGISTERED: OnceLock<(Hook, u32)> = OnceLock::new();
 
-/// The protocol, and the id of the process that owns it. A forked child must not finalize it.
-static REGISTERED: OnceLock<(Arc<Mutex<dyn Protocol>>, u32)> = OnceLock::new();
-
-/// Calls `on_exit` of `protocol` when this process exits. Only the first registration counts.
-pub(super) fn register(protocol: Arc<Mutex<dyn Protocol>>) {
-    if REGISTERED.set((protocol, process::id())).is_ok() {
+/// Calls `hook` with the exit code when this process exits. Only the first registration counts.
+pub(super) fn register(hook: impl Fn(u8) + Send + Sync + 'static) {
+    if REGISTERED.set((Box::new(hook), process::id())).is_ok() {
         install_handler();
     }
 }
 
 extern "C" fn exit_handler(status: c_int, _: *mut c_void) {
-    if let Some((protocol, _)) = REGISTERED.get().filter(|(_, owner)| *owner == process::id())
-        // Another thread may be in a gather, and the job has then failed in any case.
-        && let Some(mut protocol) = protocol.try_lock()
-    {
-        protocol.on_exit(status as u8);
+    if let Some((hook, _)) = REGISTERED.get().filter(|(_, owner)| *owner == process::id()) {
+        hook(status as u8);
     }
 }
 

@@ -33,7 +33,13 @@ struct External {
 /// Call this once in a process. `protocol` lasts until exit, and serves any number of worlds.
 pub(super) fn install(my_pe: usize, num_pes: usize, protocol: impl Protocol) -> Box<dyn Bootstrap> {
     let protocol: Arc<Mutex<dyn Protocol>> = Arc::new(Mutex::new(protocol));
-    at_exit::register(protocol.clone());
+    let at_exit = protocol.clone();
+    at_exit::register(move |code| {
+        // Another thread may be in a gather, and the job has then failed in any case.
+        if let Some(mut protocol) = at_exit.try_lock() {
+            protocol.on_exit(code);
+        }
+    });
     Box::new(External { my_pe, num_pes, protocol, health: Mutex::new(Ok(())) })
 }
 
@@ -53,11 +59,14 @@ impl Bootstrap for External {
         self.protocol.lock().gather(mine, limit).inspect_err(|error| *health = Err(error.clone()))
     }
 
-    /// Prints the failure here, since these launchers would not name the PE or the reason.
     fn announce_failure(&self, reason: &str) {
-        if !reason.is_empty() {
-            let line = format!("lamellar: PE {} {reason}\n", self.my_pe);
-            let _ = io::stderr().write_all(line.as_bytes());
-        }
+        print_failure(self.my_pe, reason);
+    }
+}
+
+/// For the launchers that would not name the PE or the reason.
+pub(super) fn print_failure(pe: usize, reason: &str) {
+    if !reason.is_empty() {
+        let _ = io::stderr().write_all(format!("lamellar: PE {pe} {reason}\n").as_bytes());
     }
 }

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use super::client::Client;
 use super::rendezvous::{self, Plan};
 use super::variables::Variables;
-use super::{ancestry, pmi1, pmix};
+use super::{ancestry, mpi, pmi1, pmix};
 use crate::contract::{Bootstrap, Config, Context, Error, Result};
 use crate::control::{LAUNCHER_VARIABLE, MY_PE_VARIABLE, NO_LAUNCHER};
 use crate::sys::procfs;
@@ -26,7 +26,7 @@ pub(super) enum Launcher {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Unsupported {
     marker: &'static str,
-    size: &'static str,
+    pub(super) size: &'static str,
     problem: &'static str,
 }
 
@@ -43,12 +43,12 @@ const LAUNCHERS: [Launcher; 11] = [
         marker: "PALS_RANKID",
         size: "PMI_SIZE",
         problem: "Cray's own PMI is not supported: use `srun --mpi=pmi2`, `srun --mpi=pmix`, \
-                    `mpiexec --pmi=pmix` or `lamrun`",
+                    `mpiexec --pmi=pmix`, `lamrun` or LAMELLAR_BACKEND=mpi",
     }),
     Launcher::Unsupported(Unsupported {
         marker: "ALPS_APP_PE",
         size: "PMI_SIZE",
-        problem: "Cray's `aprun` is not supported: use `lamrun`",
+        problem: "Cray's `aprun` is not supported: use `lamrun` or LAMELLAR_BACKEND=mpi",
     }),
     Launcher::Unsupported(Unsupported {
         marker: "PMI_PORT",
@@ -154,13 +154,16 @@ impl Launcher {
         variables: &Variables,
         config: &Config,
     ) -> Result<Option<Box<dyn Bootstrap>>> {
-        let job = match self {
-            Self::Absent(_) => return Ok(None),
-            Self::Lamrun => Box::new(Client::connect(variables)?),
-            Self::Unsupported(unsupported) => return Err(Error::config(unsupported.refusal())),
-            Self::Pmi1 => pmi1::join(variables, config.start_timeout)?,
-            Self::Pmix => pmix::join(variables, config.start_timeout)?,
-            Self::Torchrun | Self::ByHand => rendezvous::join(&Plan::read(variables)?, config)?,
+        let job = match mpi::join(self, variables, config)? {
+            Some(job) => job,
+            None => match self {
+                Self::Absent(_) => return Ok(None),
+                Self::Lamrun => Box::new(Client::connect(variables)?),
+                Self::Unsupported(unsupported) => return Err(Error::config(unsupported.refusal())),
+                Self::Pmi1 => pmi1::join(variables, config.start_timeout)?,
+                Self::Pmix => pmix::join(variables, config.start_timeout)?,
+                Self::Torchrun | Self::ByHand => rendezvous::join(&Plan::read(variables)?, config)?,
+            },
         };
         for fingerprint in Self::present_in(variables).filter_map(|one| one.fingerprint(variables))
         {

@@ -20,6 +20,7 @@ mod external;
 mod host_cache;
 mod host_exchange;
 mod launcher;
+pub(crate) mod mpi;
 pub(crate) mod pmi1;
 mod pmix;
 mod rendezvous;

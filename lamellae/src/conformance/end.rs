@@ -1,16 +1,19 @@
 //! One PE under test, with blocking calls built from the trait's.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Barrier};
+use std::sync::Arc;
 
 use crate::contract::{Departure, Event, Lamellae, Lease};
+
+/// Returns once all PEs have called it.
+pub(super) type Barrier = Arc<dyn Fn() + Send + Sync>;
 
 /// It is generic so that the checks are compiled only in programs that run them.
 pub(super) struct End<L> {
     pub(super) transport: L,
     pub(super) pe: usize,
     pub(super) num_pes: usize,
-    threads: Arc<Barrier>,
+    threads: Barrier,
     batches: Vec<VecDeque<Vec<u8>>>,
     departures: Vec<Option<Departure>>,
     /// The staged bodies, which also count as batches, joined to their heads.
@@ -28,7 +31,7 @@ pub(super) fn pattern(seed: usize, len: usize) -> Vec<u8> {
 }
 
 impl<L: Lamellae> End<L> {
-    pub(super) fn new(transport: L, pe: usize, num_pes: usize, threads: Arc<Barrier>) -> Self {
+    pub(super) fn new(transport: L, pe: usize, num_pes: usize, threads: Barrier) -> Self {
         let (batches, departures) = (vec![VecDeque::new(); num_pes], vec![None; num_pes]);
         Self { transport, pe, num_pes, threads, batches, departures, leases: Vec::new() }
     }
@@ -40,7 +43,7 @@ impl<L: Lamellae> End<L> {
 
     /// Waits for the other PEs' threads without using the transport.
     pub(super) fn sync_threads(&self) {
-        self.threads.wait();
+        (self.threads)();
     }
 
     /// Waits for the other PEs, and keeps the transport going meanwhile.

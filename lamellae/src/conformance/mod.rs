@@ -59,7 +59,8 @@ pub fn run<L: Lamellae>(mut connect: impl FnMut(usize) -> Vec<L>) {
     for (name, num_pes, check) in checks::<Box<dyn Lamellae>>() {
         let transports = connect(num_pes);
         assert_eq!(transports.len(), num_pes, "`connect` must return one end for each PE");
-        let threads = Arc::new(Barrier::new(num_pes));
+        let barrier = Barrier::new(num_pes);
+        let threads: end::Barrier = Arc::new(move || _ = barrier.wait());
         let (finished, outcomes) = channel();
         for (pe, transport) in transports.into_iter().enumerate() {
             let end = End::new(Box::new(transport) as _, pe, num_pes, threads.clone());

@@ -1,5 +1,6 @@
 //! The suite against our own transports, and against broken ones.
 
+use std::io::Write;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Barrier, Mutex};
@@ -76,6 +77,15 @@ pub(crate) fn run_on_threads<L: Lamellae>(
     connect: impl Fn(&dyn Bootstrap, &Config) -> Result<L> + Sync,
 ) {
     run(|num_pes| connect_threads(num_pes, config, &connect));
+}
+
+/// Runs the checks for a job of this size, as one of its processes.
+pub(crate) fn run_in_process<L: Lamellae>(job: &'static dyn Bootstrap, connect: impl Fn() -> L) {
+    for (name, _, check) in super::checks::<L>().into_iter().filter(|it| it.1 == job.num_pes()) {
+        let barrier = std::sync::Arc::new(move || drop(job.all_gather(&[], super::LIMIT).unwrap()));
+        check(super::End::new(connect(), job.my_pe(), job.num_pes(), barrier));
+        println!("passed: {name}");
+    }
 }
 
 pub(crate) fn connect_threads<L: Send>(
@@ -201,4 +211,11 @@ fn a_busy_wait_is_caught() {
 #[should_panic = "ran out of luck"]
 fn a_failure_passed_off_as_a_goodbye_is_caught() {
     run_with(Fault::HidesReasons);
+}
+
+/// Says that a test is left out for want of `what`, or fails if `LAMELLAR_TEST_SKIP_NOTHING` is set.
+pub(crate) fn skip(what: &str) {
+    assert!(std::env::var_os("LAMELLAR_TEST_SKIP_NOTHING").is_none(), "this test needs {what}");
+    // Not `eprintln`, which the harness captures.
+    let _ = writeln!(std::io::stderr(), "skipped a test that needs {what}");
 }

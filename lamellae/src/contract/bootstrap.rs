@@ -1,5 +1,6 @@
 //! The contract between a transport and whatever started the job.
 
+use std::any::Any;
 use std::fmt;
 use std::time::Duration;
 
@@ -28,6 +29,12 @@ pub trait Bootstrap: Send + Sync {
     /// so that the job's exit code is that of the cause. `reason` follows "PE 3 "; an empty one
     /// says that the program has printed its own message.
     fn announce_failure(&self, _reason: &str) {}
+
+    /// Lets a built-in transport know a built-in bootstrap.
+    #[doc(hidden)] // Not stable: only for this crate.
+    fn as_any(&self) -> Option<&dyn Any> {
+        None
+    }
 }
 
 impl fmt::Debug for dyn Bootstrap + '_ {

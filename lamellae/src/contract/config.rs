@@ -24,6 +24,20 @@ pub struct Config {
     pub ofi_provider: Option<String>,
     /// Treats each so many consecutive PEs as a host of their own (`LAMELLAR_PES_PER_HOST`).
     pub pes_per_host: Option<NonZeroUsize>,
+    /// When [`detect`](crate::bootstrap::detect) starts the launcher's MPI. Never, by default.
+    pub mpi: MpiUse,
+}
+
+/// When to start MPI, which [`mpi::connect`](crate::mpi::connect) needs.
+#[non_exhaustive]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MpiUse {
+    /// Only the program starts it.
+    Never,
+    /// If an MPI's own launcher has put the job on several hosts, and its library is found.
+    BetweenHosts,
+    /// Under any launcher that can start an MPI program.
+    Always,
 }
 
 impl Default for Config {
@@ -35,6 +49,7 @@ impl Default for Config {
             interface: None,
             ofi_provider: None,
             pes_per_host: None,
+            mpi: MpiUse::Never,
         }
     }
 }
@@ -65,6 +80,7 @@ impl std::fmt::Debug for Config {
             .field("interface", &self.interface)
             .field("ofi_provider", &self.ofi_provider)
             .field("pes_per_host", &self.pes_per_host)
+            .field("mpi", &self.mpi)
             .finish_non_exhaustive()
     }
 }

@@ -192,4 +192,8 @@ impl Bootstrap for ForkGuard<Box<dyn Bootstrap>> {
             inner.announce_failure(reason);
         }
     }
+
+    fn as_any(&self) -> Option<&dyn std::any::Any> {
+        self.own()?.as_any()
+    }
 }

@@ -11,8 +11,8 @@ pub mod memory;
 mod transport;
 
 pub use bootstrap::Bootstrap;
-pub use config::Config;
 pub(crate) use config::machine_id;
+pub use config::{Config, MpiUse};
 pub(crate) use error::Context;
 pub use error::{Error, ErrorKind, Result};
 pub(crate) use fork_guard::ForkGuard;

@@ -73,6 +73,8 @@ pub struct Job {
     bind: bool,
     tag_output: bool,
     pes_as_threads: bool,
+    /// Whether the one process is another launcher, whose ranks must not take this one for theirs.
+    is_launcher: bool,
     keep_going: bool,
     has_stdin: bool,
     timeout: Option<Duration>,
@@ -104,6 +106,7 @@ impl Job {
             bind: false,
             tag_output: false,
             pes_as_threads: false,
+            is_launcher: false,
             keep_going: false,
             has_stdin: true,
             timeout: None,
@@ -140,6 +143,18 @@ impl Job {
     #[doc(hidden)] // Not stable: only for `lamrun`.
     pub fn pes_as_threads(self, on: bool) -> Self {
         Self { pes_as_threads: on, ..self }
+    }
+
+    /// Has an MPI's launcher start the PEs. `command` is split at spaces, and is given `-n` and the program.
+    #[doc(hidden)] // Not stable: only for the runtime.
+    pub fn through(self, command: &str) -> Self {
+        let mut words = command.split_whitespace().map(OsString::from);
+        let program = words.next().unwrap_or_default();
+        let args = words
+            .chain(["-n".into(), self.num_pes.to_string().into(), self.program])
+            .chain(self.args)
+            .collect();
+        Self { program, args, num_pes: 1, is_launcher: true, ..self }
     }
 
     /// Lets the other PEs run on when one fails, and says at once on stderr which and how. The exit

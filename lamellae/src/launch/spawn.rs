@@ -54,6 +54,9 @@ impl<'a> Spawner<'a> {
             command.env(PES_VARIABLE, job.num_pes.to_string()).env("LAMELLAR_BACKEND", "local");
             command.env(LAUNCHER_VARIABLE, NO_LAUNCHER);
             command.env_remove(MY_PE_VARIABLE).env_remove(NUM_PES_VARIABLE);
+        } else if job.is_launcher {
+            command.env_remove(PES_VARIABLE).env_remove(LAUNCHER_VARIABLE);
+            command.env_remove(MY_PE_VARIABLE).env_remove(NUM_PES_VARIABLE);
         } else {
             command
                 .env_remove(PES_VARIABLE)

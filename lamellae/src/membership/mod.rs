@@ -206,7 +206,7 @@ fn await_links(
     Ok(())
 }
 
-fn linger_limit(how: &Departure, peer_timeout: Duration) -> Duration {
+pub(crate) fn linger_limit(how: &Departure, peer_timeout: Duration) -> Duration {
     match how {
         Departure::Goodbye => peer_timeout,
         _ => peer_timeout.min(Duration::from_millis(500)),

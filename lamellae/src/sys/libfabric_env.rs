@@ -38,13 +38,20 @@ static HAS_SET_UNIVERSE_SIZE: AtomicBool = AtomicBool::new(false);
 
 /// The setting for a job of `num_pes`, unless the user has made one.
 pub(crate) fn universe_size(num_pes: usize) -> Option<(&'static str, String)> {
-    let is_ours = HAS_SET_UNIVERSE_SIZE.load(Relaxed) || env::var_os(UNIVERSE_SIZE).is_none();
+    let is_ours = HAS_SET_UNIVERSE_SIZE.load(Relaxed) || is_missing(UNIVERSE_SIZE);
     is_ours.then(|| (UNIVERSE_SIZE, num_pes.max(SMALLEST_UNIVERSE).to_string()))
 }
 
 /// The defaults that this process's environment has no value for.
 pub(crate) fn missing_variables() -> impl Iterator<Item = (&'static str, &'static str)> {
-    DEFAULTS.into_iter().filter(|(name, _)| env::var_os(name).is_none())
+    DEFAULTS.into_iter().filter(|(name, _)| is_missing(name))
+}
+
+/// With the `mpi` backend, any libfabric is MPI's, which has settings of its own.
+fn is_missing(name: &str) -> bool {
+    let is_mpi = env::var("LAMELLAR_BACKEND")
+        .is_ok_and(|backend| backend.trim().eq_ignore_ascii_case("mpi"));
+    env::var_os(name).is_none() && !is_mpi
 }
 
 // SAFETY: the loader calls each entry of this section as a C function, whose arguments this one

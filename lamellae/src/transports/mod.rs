@@ -1,6 +1,8 @@
 //! The built-in transports.
 
+mod buffers;
 pub mod local;
+pub mod mpi;
 pub mod ofi;
 mod segments;
 pub mod shmem;

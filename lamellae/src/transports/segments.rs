@@ -6,9 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
-use crate::contract::memory::{Exposed, Pages, exposed};
-use crate::control::wire;
+use crate::contract::memory::{Exposed, Pages, Window, exposed};
+use crate::contract::{Error, Result};
+use crate::control::{Fields, wire};
 use crate::sys::IdMap;
+
+/// Each access costs system calls of its own, so shorter ones do better in a batch.
+pub(super) const SHORTEST_WORTHWHILE: usize = 16 << 10;
 
 #[derive(Default)]
 pub(super) struct Segments {
@@ -24,7 +28,20 @@ impl Segments {
         exposed(pages, wire::encode(&[id], &[]), move |_| _ = table.lock().remove(&id))
     }
 
+    /// The id in a key of `pe`.
+    pub(super) fn id_of(key: &[u8], pe: usize, num_pes: usize) -> Result<u64> {
+        Fields(key).number().filter(|_| pe < num_pes).ok_or_else(unknown)
+    }
+
+    pub(super) fn own_window(&self, id: u64) -> Result<Box<dyn Window>> {
+        Ok(Box::new(self.get(id).ok_or_else(unknown)?))
+    }
+
     pub(super) fn get(&self, id: u64) -> Option<Pages> {
         self.table.lock().get(&id).cloned()
     }
+}
+
+fn unknown() -> Error {
+    Error::config("this is not a key to exposed memory")
 }

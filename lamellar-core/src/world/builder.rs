@@ -6,7 +6,7 @@ use std::process::{ExitCode, Termination};
 use std::time::Duration;
 
 use lamellae::bootstrap::Bootstrap;
-use lamellae::{Lamellae, MIN_BATCH, auto, bootstrap, local, ofi, shmem, tcp};
+use lamellae::{Lamellae, MIN_BATCH, auto, bootstrap, local, mpi, ofi, shmem, tcp};
 
 use super::main_run::erase;
 use super::settings::{Backend, Choices, Secret, Settings};
@@ -193,6 +193,25 @@ impl WorldBuilder {
         builder
     }
 
+    /// Makes the world of the ranks of an `MPI_Comm`, in place of any launcher's job. Building it is a collective
+    /// call on `communicator`, and shutting it down does not finalize MPI.
+    ///
+    /// With `MPI_THREAD_MULTIPLE`, MPI may carry its messages, on a duplicate. At a lower level, MPI is
+    /// called only while the world is built, and on that thread.
+    ///
+    /// # Safety
+    /// `communicator` is an `MPI_Comm` of this process's MPI, such as the `mpi` crate's `as_raw` gives, and stays
+    /// valid until the world is built. Below `MPI_THREAD_MULTIPLE`, no other thread calls MPI meanwhile.
+    #[allow(unsafe_code)]
+    pub unsafe fn mpi_communicator<C: Copy>(mut self, communicator: C) -> Self {
+        const { assert!(matches!(size_of::<C>(), 4 | 8), "an MPI_Comm is an int or a pointer") };
+        let mut handle = 0_usize;
+        // SAFETY: it fits, and its bytes are those of a little-endian number.
+        unsafe { (&raw mut handle).cast::<C>().write_unaligned(communicator) };
+        self.choices.communicator = Some(handle);
+        self
+    }
+
     /// Joins the job that a launcher has started, or makes a job of one PE. Collective.
     ///
     /// # Errors
@@ -226,9 +245,12 @@ pub(super) fn start(
 ) -> Result<World> {
     // Before the transport starts any thread, while this is quick.
     lamellae::membarrier::register();
-    let transport = match transport {
-        Some(transport) => transport,
-        None => connect(bootstrap::detect(&settings.joining)?, settings)?,
+    let transport = match (transport, settings.communicator) {
+        (Some(transport), _) => transport,
+        // SAFETY: the caller of `mpi_communicator` has vouched for it.
+        #[allow(unsafe_code)]
+        (None, Some(handle)) => connect(Some(&unsafe { mpi::communicator(handle) }?), settings)?,
+        (None, None) => connect(bootstrap::detect(&settings.joining)?, settings)?,
     };
     let (name, my_pe, num_pes, max_batch) =
         (transport.name(), transport.my_pe(), transport.num_pes(), transport.max_batch());
@@ -261,7 +283,9 @@ fn connect(launcher: Option<&dyn Bootstrap>, settings: &Settings) -> Result<Box<
     }
     let job = launcher.unwrap_or(&bootstrap::Alone);
     Ok(match settings.backend.unwrap_or(Backend::Auto) {
-        Backend::Auto | Backend::Local if job.num_pes() == 1 => thread_transports(1)?.remove(0),
+        Backend::Auto | Backend::Local | Backend::Mpi if job.num_pes() == 1 => {
+            thread_transports(1)?.remove(0)
+        }
         Backend::Local => {
             return Err(misconfigured(format!(
                 "the `local` backend runs PEs as threads, but the launcher has started {} processes",
@@ -273,7 +297,7 @@ fn connect(launcher: Option<&dyn Bootstrap>, settings: &Settings) -> Result<Box<
                 "the `sim` backend runs all PEs itself: use `#[lamellar::main]`, `#[lamellar::test]` or `WorldBuilder::run`, and no launcher".into(),
             ));
         }
-        Backend::Auto => auto::connect(job, config)?,
+        Backend::Auto | Backend::Mpi => auto::connect(job, config)?,
         Backend::Shmem => Box::new(shmem::connect(job, config)?),
         Backend::Ofi => Box::new(ofi::connect(job, config)?),
         Backend::Tcp => Box::new(tcp::connect(job, config)?),

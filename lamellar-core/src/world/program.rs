@@ -24,9 +24,10 @@ pub(super) fn run_erased(builder: WorldBuilder, main: &Main) -> Result<ExitCode>
     // Before the bootstrap or the PEs start any thread, while this is quick.
     lamellae::membarrier::register();
     let settings = builder.choices.resolve()?;
-    let launcher =
-        if builder.transport.is_some() { None } else { bootstrap::detect(&settings.joining)? };
-    if settings.backend == Some(Backend::Sim) && launcher.is_none() && builder.transport.is_none() {
+    let has_peers = builder.transport.is_some()
+        || settings.communicator.is_some()
+        || bootstrap::detect(&settings.joining)?.is_some();
+    if settings.backend == Some(Backend::Sim) && !has_peers {
         let seed = settings.seed.unwrap_or_default();
         let failure = simulate(settings.pes, seed, &settings, main, Duration::MAX).err();
         return Ok(failure.map_or(ExitCode::SUCCESS, |(code, report)| {
@@ -34,7 +35,7 @@ pub(super) fn run_erased(builder: WorldBuilder, main: &Main) -> Result<ExitCode>
             code
         }));
     }
-    if launcher.is_some() || builder.transport.is_some() || settings.pes == 1 {
+    if has_peers || settings.pes == 1 {
         let world = start(builder.transport, &settings, true);
         return Ok(run_pe(world, &settings, main, &bootstrap::announce_failure));
     }
@@ -56,7 +57,10 @@ pub(super) fn this_program(num_pes: usize, settings: &Settings) -> Result<Job> {
     let program = env::current_exe().map_err(|cause| {
         Error::new(ErrorKind::Config, format!("cannot find this program's file: {cause}"))
     })?;
-    let job = Job::new(program, num_pes).keep_going(settings.keep_going);
+    let mut job = Job::new(program, num_pes).keep_going(settings.keep_going);
+    if settings.backend == Some(Backend::Mpi) && num_pes > 1 {
+        job = job.through(&env::var("LAMELLAR_MPIEXEC").unwrap_or_else(|_| "mpiexec".into()));
+    }
     Ok(match settings.grace {
         Some(grace) => job.grace(grace),
         None => job,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use lamellae::Config;
+use lamellae::{Config, MpiUse};
 
 use crate::telemetry::delivery::Reports;
 use crate::{Error, ErrorKind, Result, Routing};
@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, Result, Routing};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
     /// `Local` for one PE, and `Shmem` within a host. Between hosts, `Ofi` if every host has a
-    /// hardware fabric, and otherwise `Tcp`.
+    /// hardware fabric, `Mpi` under an MPI's launcher, and otherwise `Tcp`.
     Auto,
     /// PEs are threads of one process.
     Local,
@@ -28,6 +28,8 @@ pub enum Backend {
     Tcp,
     /// All PEs take turns on one thread, under virtual time. See [`sim`](crate::sim).
     Sim,
+    /// As `Auto`, with the launcher's MPI between hosts. That is loaded at run time.
+    Mpi,
 }
 
 impl FromStr for Backend {
@@ -60,6 +62,7 @@ pub(super) struct Choices {
     pub(super) seed: Option<u64>,
     pub(super) stats: Option<bool>,
     pub(super) trace: Option<PathBuf>,
+    pub(super) communicator: Option<usize>,
     pub(super) has_unvouched_transport: bool,
 }
 
@@ -87,6 +90,8 @@ pub(super) struct Settings {
     pub(super) seed: Option<u64>,
     pub(super) reports: Reports,
     pub(super) joining: Config,
+    /// An `MPI_Comm` for which the program has vouched.
+    pub(super) communicator: Option<usize>,
     /// Whether the runtime is in a library that an interpreter has loaded.
     pub(super) is_embedded: bool,
     pub(super) has_unvouched_transport: bool,
@@ -115,6 +120,7 @@ impl Choices {
                     .filter(|path| !path.to_string_lossy().trim().is_empty()),
             },
             joining: self.joining()?,
+            communicator: self.communicator,
             is_embedded: false,
             has_unvouched_transport: self.has_unvouched_transport,
         })
@@ -130,6 +136,11 @@ impl Choices {
         config.interface = text("LAMELLAR_INTERFACE", self.interface.as_ref());
         config.ofi_provider = text("LAMELLAR_OFI_PROVIDER", self.ofi_provider.as_ref());
         config.pes_per_host = PES_PER_HOST.resolve(self.pes_per_host)?.and_then(NonZeroUsize::new);
+        config.mpi = match BACKEND.resolve(self.backend)? {
+            Some(Backend::Mpi) => MpiUse::Always,
+            None | Some(Backend::Auto) => MpiUse::BetweenHosts,
+            Some(_) => MpiUse::Never,
+        };
         Ok(config)
     }
 }
@@ -161,11 +172,12 @@ const PES_PER_HOST: Setting<usize> = Setting { variable: "LAMELLAR_PES_PER_HOST"
 
 const BACKEND: Setting<Backend> = Setting {
     variable: "LAMELLAR_BACKEND",
-    good_values: "one of auto, local, shmem, ofi, tcp, sim",
+    good_values: "one of auto, local, shmem, ofi, tcp, mpi, sim",
     read: |name| match name {
         "auto" => Some(Backend::Auto),
         "local" => Some(Backend::Local),
         "shmem" => Some(Backend::Shmem),
+        "mpi" => Some(Backend::Mpi),
         "ofi" => Some(Backend::Ofi),
         "sim" => Some(Backend::Sim),
         "tcp" => Some(Backend::Tcp),

@@ -3,6 +3,7 @@
 mod batch_jobs;
 mod hosts;
 mod launchers;
+mod mpi;
 mod own_network;
 mod rendezvous;
 mod slurm;

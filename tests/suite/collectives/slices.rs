@@ -26,7 +26,7 @@ const PULL: usize = 4 << 20;
 fn direct_block(world: &World) -> usize {
     match world.backend() {
         "tcp" => 127 << 10,
-        "ofi" => 63 << 10,
+        "ofi" | "mpi" => 63 << 10,
         _ => 32 << 10,
     }
 }

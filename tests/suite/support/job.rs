@@ -45,12 +45,14 @@ impl Job {
         Self(command)
     }
 
-    /// Gives each PE a process, even if the backend under test would not.
+    /// Gives each PE a process under our own launcher, even if the backend under test would not.
     pub fn in_processes(self) -> Self {
         // `shmem` refuses pretend hosts.
         let other = if env::var_os("LAMELLAR_PES_PER_HOST").is_some() { "auto" } else { "shmem" };
         match env::var("LAMELLAR_BACKEND") {
-            Ok(backend) if backend == "local" => self.env("LAMELLAR_BACKEND", other),
+            Ok(backend) if backend == "local" || backend == "mpi" => {
+                self.env("LAMELLAR_BACKEND", other)
+            }
             _ => self,
         }
     }

@@ -7,12 +7,16 @@ use std::io;
 use std::net::TcpStream;
 
 use super::MAX_BATCH;
-use super::buffers::{Buffers, SLACK};
 use super::frame::{HEADER, Header};
 use super::vectored::{self, SpanMut};
 use crate::contract::memory::Pages;
 use crate::contract::{LeasableBuffer, Lease};
 use crate::net::socket;
+use crate::transports::buffers::Buffers;
+
+/// How far into its buffer the longest frame may start.
+const SLACK: usize = 4 << 10;
+pub(super) const BUFFER_LEN: usize = SLACK + super::MAX_BATCH;
 
 /// What is read after the rest of a frame. The next is likely to be long too, and to start here.
 const AFTER_FRAME: usize = SLACK / 2;
@@ -77,7 +81,7 @@ impl Incoming {
             _ => (SpanMut::of(&mut []), 0),
         };
         let (mut scratch, more) =
-            (buffers.take()?, if wanted > 0 { AFTER_FRAME } else { MAX_BATCH });
+            (buffers.take(BUFFER_LEN)?, if wanted > 0 { AFTER_FRAME } else { MAX_BATCH });
         let received = match &mut scratch.bytes_mut()[..more] {
             only if wanted == 0 => socket::read(stream, only)?,
             after => vectored::read(stream, [room, SpanMut::of(after)])?,
@@ -127,7 +131,7 @@ impl Incoming {
                 });
                 return Ok(());
             } else {
-                let buffer = if is_slice { Some((buffers.take()?, 0)) } else { None };
+                let buffer = if is_slice { Some((buffers.take(BUFFER_LEN)?, 0)) } else { None };
                 self.frame = Some(Partial { header, len, destination, buffer, filled: 0 });
             }
         }
@@ -194,7 +198,7 @@ mod tests {
             let mut recorder = Recorder(Pages::zeroed(100).unwrap(), Vec::new());
             let (mut incoming, mut buffers) = (Incoming::default(), Buffers::default());
             for part in stream.chunks(step) {
-                let mut scratch = buffers.take().unwrap();
+                let mut scratch = buffers.take(BUFFER_LEN).unwrap();
                 scratch.bytes_mut()[..part.len()].copy_from_slice(part);
                 incoming.take(scratch, part.len(), &mut buffers, &mut recorder).unwrap();
             }

@@ -7,11 +7,8 @@ use super::outgoing::{Body, PendingAccess};
 use super::{Shared, Tcp};
 use crate::contract::memory::{Access, Done, Exposed, Memory, Pages, Window};
 use crate::contract::{Error, Result};
-use crate::control::Fields;
 use crate::transports::Network;
-
-/// Each access costs system calls of its own, so shorter ones do better in a batch.
-const SHORTEST_WORTHWHILE: usize = 16 << 10;
+use crate::transports::segments::{SHORTEST_WORTHWHILE, Segments};
 
 impl Network for Tcp {
     fn register(&self, pages: Pages) -> Result<Box<dyn Exposed>> {
@@ -25,18 +22,15 @@ impl Memory for Tcp {
     }
 
     fn attach(&self, pe: usize, key: &[u8]) -> Result<Box<dyn Window>> {
-        let unknown = || Error::config("this is not a key to exposed memory");
-        let segment = Fields(key).number().ok_or_else(unknown)?;
-        if let Some(how) =
-            self.shared.connections.peers.get(pe).ok_or_else(unknown)?.departure.get()
-        {
+        let connections = &self.shared.connections;
+        let segment = Segments::id_of(key, pe, connections.peers.len())?;
+        if let Some(how) = connections.peers[pe].departure.get() {
             return Err(how.as_error(pe));
         }
-        if pe != self.my_pe {
-            return Ok(Box::new(RemoteWindow { shared: self.shared.clone(), pe, segment }));
+        if pe == self.my_pe {
+            return connections.segments.own_window(segment);
         }
-        let own = self.shared.connections.segments.get(segment);
-        Ok(Box::new(own.ok_or_else(unknown)?))
+        Ok(Box::new(RemoteWindow { shared: self.shared.clone(), pe, segment }))
     }
 }
 

@@ -1,6 +1,5 @@
 //! PEs on any hosts, joined by TCP. Two PEs get one connection, when either first has a use for it.
 
-mod buffers;
 mod connections;
 mod frame;
 #[cfg(any(test, fuzzing))]

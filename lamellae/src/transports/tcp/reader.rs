@@ -3,7 +3,6 @@
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::buffers::Buffers;
 use super::frame::{BATCH, CLOSE, ERROR_RESPONSE, GET, Header, PUT, RESPONSE, STAGED};
 use super::incoming::{Destination, FrameSink, Incoming, Leaser};
 use super::outgoing::Body;
@@ -11,6 +10,7 @@ use super::{MAX_BATCH, Shared};
 use crate::contract::memory::Pages;
 use crate::contract::{Departure, Error, ErrorKind, Event};
 use crate::membership::{Exit, PeerDown};
+use crate::transports::buffers::Buffers;
 
 /// Reads from one stream in one poll. After one, its bytes are used while they are still cached.
 const BURST: usize = 1;

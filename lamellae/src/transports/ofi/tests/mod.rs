@@ -5,9 +5,6 @@ mod layout;
 mod loading;
 pub(super) mod strict;
 
-use std::io::Write;
-use std::{env, io};
-
 use parking_lot::Mutex;
 
 use super::Ofi;
@@ -21,17 +18,10 @@ use super::state::EndpointState;
 use crate::auto;
 use crate::bootstrap::HostExchange;
 use crate::conformance::run;
-use crate::conformance::tests::{connect_threads, run_on_threads};
+use crate::conformance::tests::{connect_threads, run_on_threads, skip};
 use crate::contract::{Bootstrap, Config, Lamellae, Result};
 
 const RXM: &str = "tcp;ofi_rxm";
-
-/// Says that a test is left out for want of `what`, or fails if `LAMELLAR_TEST_SKIP_NOTHING` is set.
-fn skip(what: &str) {
-    assert!(env::var_os("LAMELLAR_TEST_SKIP_NOTHING").is_none(), "this test needs {what}");
-    // Not `eprintln`, which the harness captures.
-    let _ = writeln!(io::stderr(), "skipped a test that needs {what}");
-}
 
 /// The settings that name `provider`, or `None` if the test must be skipped.
 fn using(provider: &str) -> Option<Config> {

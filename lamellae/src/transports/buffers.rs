@@ -2,25 +2,21 @@
 
 use std::io;
 
-use super::MAX_BATCH;
 use crate::contract::{LeasableBuffer, Lease};
 
 /// The most buffers that leases may hold, and the most free ones that are kept beside those.
 const LEASED: usize = 16;
 const SPARE: usize = 4;
 
-/// How far into its buffer the longest frame may start.
-pub(super) const SLACK: usize = 4 << 10;
-
 #[derive(Default)]
 pub(super) struct Buffers(Vec<LeasableBuffer>);
 
 impl Buffers {
-    /// A buffer that holds any frame. The one used last comes first, since it may still be cached.
-    pub(super) fn take(&mut self) -> io::Result<LeasableBuffer> {
+    /// A buffer of `len` bytes, which is the same in every call. The one used last comes first, since it may still be cached.
+    pub(super) fn take(&mut self, len: usize) -> io::Result<LeasableBuffer> {
         match self.0.iter().rposition(LeasableBuffer::is_free) {
             Some(index) => Ok(self.0.remove(index)),
-            None => LeasableBuffer::new(SLACK + MAX_BATCH).map_err(io::Error::other),
+            None => LeasableBuffer::new(len).map_err(io::Error::other),
         }
     }
 
@@ -45,7 +41,7 @@ mod tests {
     fn leases_are_limited_and_a_free_buffer_is_still_reused() {
         let (mut buffers, mut leases) = (Buffers::default(), Vec::new());
         for turn in 0..2 * LEASED {
-            let mut buffer = buffers.take().unwrap();
+            let mut buffer = buffers.take(1).unwrap();
             // A new buffer is all zeros.
             let was_used = std::mem::replace(&mut buffer.bytes_mut()[0], 1) == 1;
             assert_eq!(was_used, turn > LEASED);

@@ -1,0 +1,103 @@
+//! The `mpi` backend, and `auto`'s choice of it, under each MPI.
+
+use std::process::Command;
+
+use super::launchers::{COUNTS, kmer_count};
+use super::slurm::with_slurm;
+use crate::support::{Job, SCENARIOS, skip};
+
+const MPIEXEC: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mpiexec");
+
+fn assert_works_under(mpi: &str, other_library: &str) {
+    if !Command::new(MPIEXEC).args([mpi, "--version"]).output().unwrap().status.success() {
+        return skip(mpi);
+    }
+    let launch = |backend, pes_per_host, job: Job| {
+        let job = job.env("LAMELLAR_BACKEND", backend).env("LAMELLAR_PES_PER_HOST", pes_per_host);
+        job.under(&["timeout", "-k", "5", "100", MPIEXEC, mpi, "-n", "4"])
+    };
+    let scenario = |name| Job::scenario(name, 1);
+    for (backend, pes_per_host, used) in [
+        ("mpi", "1", "mpi: "),
+        ("mpi", "2", "shmem+mpi: "),
+        ("mpi", "", "shmem: "),
+        ("auto", "2", "shmem+mpi: "),
+        ("tcp", "2", "tcp: "),
+    ] {
+        let stdout = launch(backend, pes_per_host, scenario("hosts")).run().expect_success();
+        assert!(stdout.starts_with(used), "{backend}: {stdout}");
+    }
+    let without = launch("auto", "2", scenario("hosts").env("LAMELLAR_MPI_LIBRARY", "none"));
+    assert!(without.run().expect_success().starts_with("shmem+tcp: "));
+
+    assert_eq!(launch("mpi", "1", kmer_count()).run().expect_success(), COUNTS);
+    launch("mpi", "2", scenario("many-worlds")).run().expect_success();
+    let own = Job::example("hello", 3).env("LAMELLAR_BACKEND", "mpi");
+    let stdout = own.env("LAMELLAR_MPIEXEC", &format!("{MPIEXEC} {mpi}")).run().expect_success();
+    assert_eq!(stdout.matches(" of 3\n").count(), 3);
+
+    let late = r#"[ "${PMIX_RANK-$PMI_RANK}" = 1 ] && exec sleep 200; exec "$@""#;
+    let late =
+        scenario("describe").env("LAMELLAR_START_SECONDS", "3").under(&["sh", "-c", late, "sh"]);
+    for (job, words) in [
+        (scenario("panic-in-main"), "PE 1 panicked"),
+        (scenario("pe-is-killed"), ""),
+        (late, "LAMELLAR_START_SECONDS"),
+        (scenario("describe").env("LAMELLAR_MPI_LIBRARY", "/no/libmpi.so"), "/no/libmpi.so"),
+        (scenario("describe").env("LAMELLAR_MPI_LIBRARY", "libc.so.6"), "no MPI 3 library"),
+    ] {
+        let outcome = launch("mpi", "1", job).run().expect_failure(&[words]);
+        assert_ne!(outcome.status.code(), Some(124), "the job hung: {outcome:#?}");
+    }
+
+    // Another MPI may abort by itself, and otherwise makes each rank a job of one. It may leave files.
+    let scratch = tempfile::tempdir().unwrap();
+    let settings = [
+        &format!("LAMELLAR_MPI_LIBRARY={other_library}"),
+        &format!("TMPDIR={}", scratch.path().display()),
+        "UCX_TLS=sm,self",
+        "OMPI_MCA_oob_tcp_if_include=lo",
+        "OMPI_MCA_btl=self",
+    ];
+    let job = scenario("describe").under(&[&["env"], &settings[..]].concat());
+    let outcome = launch("mpi", "1", job).run().expect_failure(&[]);
+    assert!(
+        outcome.status.code() != Some(124) && !outcome.stdout.contains("1 PEs"),
+        "{outcome:#?}"
+    );
+}
+
+#[test]
+fn open_mpi_4() {
+    assert_works_under("open-mpi-4", "libmpich.so.12");
+}
+
+#[test]
+fn open_mpi_5() {
+    assert_works_under("open-mpi-5", "libmpich.so.12");
+}
+
+#[test]
+fn mpich() {
+    assert_works_under("mpich", "libmpi.so.40");
+}
+
+#[test]
+fn between_slurms_nodes() {
+    with_slurm(|slurm| {
+        let configuration = format!("SLURM_CONF={}", slurm.file("slurm.conf").display());
+        let job = Job::scenario("hosts", 1)
+            .env("LAMELLAR_BACKEND", "mpi")
+            .env("OMPI_MCA_pml", "ob1")
+            .env("OMPI_MCA_btl", "tcp,self");
+        let job =
+            job.under(&["env", &configuration, "timeout", "100", "srun", "--mpi=pmix", "-n", "4"]);
+        assert_eq!(job.run().expect_success(), "shmem+mpi: [[0, 1], [2, 3]]\n");
+    });
+}
+
+#[test]
+fn lamrun_names_the_launcher_to_use() {
+    let job = Job::lamrun(2).arg(Job::program(SCENARIOS)).arg("describe");
+    job.env("LAMELLAR_BACKEND", "mpi").run().expect_failure(&["use `mpiexec`"]);
+}
