@@ -12,6 +12,8 @@
 //! | Wrap a built-in one, or start it from your own bootstrap | [`auto`], [`local`], [`shmem`], [`tcp`], [`ofi`], [`mpi`] |
 //! | Start a job from a program | [`launch::Job`] |
 //!
+//! On macOS there are only [`local`] and transports of your own.
+//!
 //! # Forks
 //!
 //! In a forked child, a built-in transport has lost every peer, and its memory and the bootstrap give
@@ -26,29 +28,39 @@
 
 #![deny(unsafe_code)]
 #![warn(missing_debug_implementations)]
+// The shared modules have helpers that only the transports between processes call.
+#![cfg_attr(any(not(target_os = "linux"), lamellar_portable), allow(dead_code, unused_imports))]
 
 // A folder imports only from those in the groups above its own.
 mod sys;
 
 mod contract;
 
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 #[allow(unsafe_code)]
 mod libmpi;
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 mod net;
 mod rings;
 
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 mod control;
 
+#[cfg_attr(any(not(target_os = "linux"), lamellar_portable), path = "bootstrap/alone.rs")]
 pub mod bootstrap;
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 pub mod launch;
 
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 mod membership;
 
 mod transports;
 
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 pub mod auto;
 pub mod conformance;
 
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)] // Not stable: only for the fuzz targets.
 pub mod fuzz;
@@ -58,7 +70,9 @@ pub use contract::{
     Result, Scheduling, memory,
 };
 #[doc(hidden)] // Not stable: only for the runtime.
-pub use sys::{channel, fork, lock, membarrier, prefetch::prefetch};
+pub use sys::{channel, fork, lock, membarrier, newer_std, platform, prefetch::prefetch};
+pub use transports::local;
 #[doc(hidden)] // Not stable: only for the runtime's simulator.
 pub use transports::sim;
-pub use transports::{local, mpi, ofi, shmem, tcp};
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
+pub use transports::{mpi, ofi, shmem, tcp};

@@ -2,47 +2,26 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 mod command_line;
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 mod hosts;
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 mod options;
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
+mod run;
 
-use std::ffi::OsString;
-use std::io::{self, Write};
-use std::path::PathBuf;
-use std::process::ExitCode;
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
+pub use run::main;
 
-use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser};
-use lamellae::launch::serve_host;
-
-use options::Options;
-
-/// The launcher itself failed. `env` and `timeout` use this code too.
-const LAUNCH_FAILED: u8 = 125;
-
-/// Runs the command line `words`, in a process that has no other thread. `own_path` runs this command too.
-pub fn main(words: Vec<OsString>, own_path: io::Result<PathBuf>) -> ExitCode {
-    let is_daemon = words.iter().skip(1).eq([hosts::SERVE_HOST]);
-    let outcome = if is_daemon { serve_host() } else { run_command_line(words, own_path) };
-    outcome.unwrap_or_else(|error| {
-        eprintln!("lamrun: {error}");
-        LAUNCH_FAILED.into()
-    })
-}
-
-fn run_command_line(
-    words: Vec<OsString>,
-    own_path: io::Result<PathBuf>,
-) -> lamellae::Result<ExitCode> {
-    let options = Options::parse_from(or_exit(command_line::normalize(&Options::command(), words)));
-    if !options.info {
-        return or_exit(options.into_job(own_path)).run();
-    }
-    let printed = io::stdout().write_all(or_exit(options.describe()).as_bytes());
-    Ok(printed.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
-}
-
-fn or_exit<T>(outcome: Result<T, String>) -> T {
-    outcome
-        .unwrap_or_else(|problem| Options::command().error(ErrorKind::InvalidValue, problem).exit())
+/// Says that there is no launcher on this platform.
+#[cfg(any(not(target_os = "linux"), lamellar_portable))]
+pub fn main(
+    _: Vec<std::ffi::OsString>,
+    _: std::io::Result<std::path::PathBuf>,
+) -> std::process::ExitCode {
+    eprintln!(
+        "lamrun: jobs of several processes need Linux: set LAMELLAR_PES, and run the program itself"
+    );
+    125.into()
 }

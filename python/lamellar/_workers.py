@@ -46,7 +46,7 @@ def check_count(count: int, name: str) -> int:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0))
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
 
 
 class Workers:

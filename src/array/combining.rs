@@ -27,7 +27,8 @@ pub(super) fn combine(bucket: &mut Bucket, action: &Action, common: Option<&[u8]
     }
     let combiner = match action {
         Action::Store => None,
-        Action::Arithmetic(arithmetic) if let Some(combiner) = arithmetic.combiner() => {
+        Action::Arithmetic(arithmetic) => {
+            let Some(combiner) = arithmetic.combiner() else { return };
             Some(combiner)
         }
         _ => return,

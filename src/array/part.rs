@@ -9,7 +9,7 @@ use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use lamellae::memory::Pages;
-use memmap2::{Advice, MmapMut, MmapRaw};
+use memmap2::{MmapMut, MmapRaw};
 use parking_lot::{Mutex, RwLock};
 
 use super::layout::{Layout, Segments};
@@ -67,7 +67,7 @@ pub(super) fn allocate<T: Remote>(len: usize) -> Result<MmapMut> {
         )
     })?;
     // Huge pages save a third of the time of random updates, but the array works without them.
-    let _ = memory.advise(Advice::HugePage);
+    lamellae::platform::advise_huge_pages(memory.as_ptr().addr(), memory.len());
     Ok(memory)
 }
 

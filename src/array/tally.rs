@@ -3,6 +3,7 @@
 //! Each element then gets one update for all its occurrences. A count takes one byte of this PE's cache,
 //! which is cheaper than sorting the index and sending it.
 
+use lamellae::newer_std::cold_path;
 use lamellar_core::support::{GROUP, LOOK_AHEAD, prefetch, prefetch_stream, yield_now};
 use memmap2::MmapMut;
 
@@ -96,7 +97,7 @@ fn count(digits: &mut [u8], indices: &[usize], carries: &mut Vec<usize>) -> Resu
         let digit = digits.get_mut(index).ok_or(index)?;
         *digit = digit.wrapping_add(1);
         if *digit == 0 {
-            std::hint::cold_path();
+            cold_path();
             carries.push(index);
         }
         Ok(())

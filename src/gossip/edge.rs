@@ -200,8 +200,9 @@ impl<T: Float> InEdge<T> {
     }
 
     fn change(&self, change: impl Fn(State) -> State) -> State {
+        let changed = |word| Some(change(State::from_word(word)).to_word());
         State::from_word(
-            self.word().update(SeqCst, SeqCst, |word| change(State::from_word(word)).to_word()),
+            self.word().fetch_update(SeqCst, SeqCst, changed).expect("it never declines"),
         )
     }
 

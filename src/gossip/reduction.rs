@@ -90,7 +90,7 @@ impl<T: Float> Reduction<T> {
             pushes.iter().flat_map(|push| [push.range.start, push.range.end]).collect();
         cuts.sort_unstable();
         cuts.dedup();
-        for &[start, end] in cuts.array_windows() {
+        for (&start, &end) in cuts.iter().zip(cuts.iter().skip(1)) {
             let covers = |push: &&Push<'_, T>| push.range.start <= start && end <= push.range.end;
             let terms: Vec<_> = pushes.iter().filter(covers).collect();
             let keeps_own = matches!(self, Self::AverageWithOwn);

@@ -6,10 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use lamellar::lamellae::{Config, bootstrap, shmem};
+use lamellar::Result;
 use lamellar::prelude::*;
 use lamellar::time::sleep;
-use lamellar::{Result, WorldBuilder};
 use rustix::process::{Resource, Rlimit, Signal, getpid, kill_process, setrlimit};
 
 /// Prints how a call ended, in a form that a test can match.
@@ -73,7 +72,10 @@ pub async fn panic_in_main(world: World) {
     report("barrier", world.barrier().await);
 }
 
-pub fn on_own_transport() -> WorldBuilder {
+#[cfg(not(lamellar_portable))]
+pub fn on_own_transport() -> lamellar::WorldBuilder {
+    use lamellar::lamellae::{Config, bootstrap, shmem};
+
     let config = Config::default();
     let job = bootstrap::detect(&config).unwrap().unwrap();
     World::builder().lamellae(shmem::connect(job, &config).unwrap())

@@ -42,6 +42,7 @@ fn main() -> ExitCode {
         "skip-barrier" => builder.run(endings::skip_barrier),
         "unawaited-panic" => builder.run(endings::unawaited_panic),
         "panic-in-main" => builder.run(endings::panic_in_main),
+        #[cfg(not(lamellar_portable))]
         "panic-on-own-transport" => endings::on_own_transport().run(endings::panic_in_main),
         "pe-exits" => builder.run(|world| endings::lose_pe_1(world, || process::exit(5))),
         "pe-is-killed" => builder.run(|world| endings::lose_pe_1(world, endings::kill_myself)),

@@ -59,8 +59,10 @@ pub async fn read(
     path: &Path,
 ) -> lamellar::Result<Option<(Vec<[u64; 2]>, Option<u64>)>> {
     // A pipe could not be read again.
-    let is_file =
-        path != "-" && !path.starts_with("/dev") && !path.starts_with("/proc") && path.is_file();
+    let is_file = path != Path::new("-")
+        && !path.starts_with("/dev")
+        && !path.starts_with("/proc")
+        && path.is_file();
     if !team.all_reduce_value(is_file, op::BitAnd).await? {
         return Ok(None);
     }

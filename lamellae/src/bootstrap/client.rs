@@ -14,6 +14,7 @@ use crate::contract::{Bootstrap, Context, Error, Result};
 use crate::control::{
     LAUNCHER_VARIABLE, MAX_PAYLOAD, MY_PE_VARIABLE, NUM_PES_VARIABLE, Reply, Request, check_payload,
 };
+use crate::sys::newer_std::truncated;
 use crate::sys::{CloseOnFork, Receiver, Sender, channel, helper_thread, unix_socket};
 
 /// How long a failing PE waits for a launcher that does not answer, such as a stopped one.
@@ -75,7 +76,7 @@ impl Bootstrap for Client {
     }
 
     fn announce_failure(&self, reason: &str) {
-        let reason = reason[..reason.floor_char_boundary(MAX_PAYLOAD)].to_owned();
+        let reason = truncated(reason, MAX_PAYLOAD).to_owned();
         let acks = self.acks.lock();
         // Sockets are not ordered against each other, so only the ack shows that ours came first.
         if self.request(&Request::Announce { reason }).is_ok() {

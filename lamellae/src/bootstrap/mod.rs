@@ -30,9 +30,8 @@ mod variables;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-pub use crate::contract::Bootstrap;
+pub use crate::contract::{Alone, Bootstrap};
 use crate::contract::{Config, ForkGuard, Result};
 use crate::sys::fork;
 pub(crate) use host_exchange::HostExchange;
@@ -93,22 +92,4 @@ pub fn describe() -> String {
     }
     let variables = Variables::of_process();
     Launcher::choose(&variables, ancestry::is_taken).describe(&variables)
-}
-
-/// The job of a process that no launcher has started.
-#[derive(Clone, Copy, Debug)]
-pub struct Alone;
-
-impl Bootstrap for Alone {
-    fn my_pe(&self) -> usize {
-        0
-    }
-
-    fn num_pes(&self) -> usize {
-        1
-    }
-
-    fn all_gather(&self, mine: &[u8], _limit: Duration) -> Result<Vec<Vec<u8>>> {
-        Ok(vec![mine.to_vec()])
-    }
 }

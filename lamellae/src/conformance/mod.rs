@@ -7,9 +7,11 @@
 mod delivery;
 mod departure;
 mod end;
+#[cfg(test)]
+mod faults;
 mod memory;
 mod sleep;
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux", not(lamellar_portable)))]
 pub(crate) mod tests;
 
 use std::panic::resume_unwind;

@@ -45,3 +45,21 @@ impl fmt::Debug for dyn Bootstrap + '_ {
             .finish_non_exhaustive()
     }
 }
+
+/// The job of a process that no launcher has started.
+#[derive(Clone, Copy, Debug)]
+pub struct Alone;
+
+impl Bootstrap for Alone {
+    fn my_pe(&self) -> usize {
+        0
+    }
+
+    fn num_pes(&self) -> usize {
+        1
+    }
+
+    fn all_gather(&self, mine: &[u8], _limit: Duration) -> Result<Vec<Vec<u8>>> {
+        Ok(vec![mine.to_vec()])
+    }
+}

@@ -10,7 +10,7 @@ mod lease;
 pub mod memory;
 mod transport;
 
-pub use bootstrap::Bootstrap;
+pub use bootstrap::{Alone, Bootstrap};
 pub(crate) use config::machine_id;
 pub use config::{Config, MpiUse};
 pub(crate) use error::Context;

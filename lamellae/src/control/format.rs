@@ -1,5 +1,7 @@
 //! Formats PEs, signals and untrusted text for error messages.
 
+use crate::sys::newer_std::truncated;
+
 /// "PE 3", or "PEs 0, 2-5". `pes` is in ascending order.
 pub(crate) fn name_pes(pes: &[usize]) -> String {
     let runs: Vec<_> = pes
@@ -31,7 +33,7 @@ pub(crate) fn name_signal(signal: i32) -> String {
 
 /// The start of `text`, in quotes and safe to print.
 pub(crate) fn quote(text: &str) -> String {
-    let start = &text[..text.floor_char_boundary(80)];
+    let start = truncated(text, 80);
     format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
 }
 

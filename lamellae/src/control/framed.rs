@@ -12,6 +12,7 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags, recv, sendmsg};
 
 use super::wire::{self, Fields, LENGTH_BYTES};
+use crate::sys::newer_std::pop_front_if;
 
 const FRAMES_PER_SEND: usize = 64;
 
@@ -84,7 +85,8 @@ impl<S: AsFd> Framed<S> {
                 Err(Errno::AGAIN) => return,
                 Err(_) => (self.unsent, self.sent) = Default::default(),
             }
-            while let Some(frame) = self.unsent.pop_front_if(|frame| frame.len() <= self.sent) {
+            while let Some(frame) = pop_front_if(&mut self.unsent, |frame| frame.len() <= self.sent)
+            {
                 self.sent -= frame.len();
             }
         }

@@ -2,6 +2,7 @@
 
 use crate::contract::Departure;
 use crate::control::{Fields, LENGTH_BYTES, framed, wire};
+use crate::sys::newer_std::truncated;
 
 const LONGEST_REASON: usize = 1024;
 
@@ -50,7 +51,7 @@ impl PeerDown {
             Exit::CutOff => (3, ""),
             Exit::GivenUp(reason) => (4, &**reason),
         };
-        let reason = &reason[..reason.floor_char_boundary(LONGEST_REASON)];
+        let reason = truncated(reason, LONGEST_REASON);
         framed::encode(&wire::encode(&[self.pe as u64, kind], &[reason.as_bytes()]))
     }
 

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use rustix::process::{Resource, getrlimit};
@@ -44,15 +44,9 @@ impl Arena {
     /// Tells every PE that `pe`'s process has ended.
     pub(crate) fn report_death(&self, pe: usize, reporter: usize) {
         self.layout.header(pe).set_ended();
-        self.record_exit(pe, Exit::Died);
+        self.layout.record_exit(pe, Exit::Died);
         // Only the reporter needs waking: every other process has its own monitor.
         self.layout.header(reporter).notify_unconditionally();
-    }
-
-    pub(super) fn record_exit(&self, pe: usize, exit: Exit) {
-        let sequence = self.layout.departure_sequence().fetch_add(1, AcqRel);
-        self.layout.header(pe).set_exit(exit, sequence);
-        self.layout.departures().fetch_add(1, AcqRel);
     }
 }
 

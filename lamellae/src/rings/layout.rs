@@ -5,9 +5,10 @@
 //! follows.
 
 use std::ptr::NonNull;
+use std::sync::atomic::Ordering::AcqRel;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::peer_header::PeerHeader;
+use super::peer_header::{Exit, PeerHeader};
 use super::ring::Ring;
 use super::staging::{BLOCK, BLOCKS, STRIDE};
 use super::sync::{IS_MODEL, Shared, shared};
@@ -57,6 +58,12 @@ pub(super) struct Layout {
 }
 
 impl Layout {
+    pub(super) fn record_exit(&self, pe: usize, exit: Exit) {
+        let sequence = self.departure_sequence().fetch_add(1, AcqRel);
+        self.header(pe).set_exit(exit, sequence);
+        self.departures().fetch_add(1, AcqRel);
+    }
+
     pub(super) fn num_pes(&self) -> usize {
         self.sizes.num_pes
     }

@@ -1,13 +1,12 @@
 //! Rings between every two PEs of a host: the transport behind both `local` and `shmem`.
 
+#[cfg_attr(any(not(target_os = "linux"), lamellar_portable), path = "arena_private.rs")]
 mod arena;
 mod layout;
 #[cfg(all(test, loom))]
 #[allow(unsafe_code)]
 mod model;
 mod peer_header;
-#[allow(unsafe_code)]
-mod pull;
 #[allow(unsafe_code)]
 mod ring;
 mod scheduling;
@@ -25,13 +24,13 @@ use std::time::Duration;
 
 pub(crate) use arena::Arena;
 use peer_header::Exit;
-use pull::Process;
 use ring::{Position, Ring, Writer};
 use staging::{BLOCK, BlockReader, Blocks};
 
 use crate::contract::memory::{Exposed, Memory, Window};
 use crate::contract::{Departure, Event, Lamellae, Result, Scheduling};
 use crate::sys::lock::Lock;
+use crate::sys::platform::read_process;
 
 /// Batches taken from one ring in one poll, so that no writer starves the rest.
 const BURST: usize = 8;
@@ -53,7 +52,7 @@ pub(crate) struct Mesh {
     closed: AtomicBool,
     balancer: scheduling::Balancer,
     /// For each PE, its process if `pull` can read its memory. Set on first use.
-    readable: Box<[OnceLock<Option<Process>>]>,
+    readable: Box<[OnceLock<Option<u32>>]>,
     /// For each PE that this one has given up, the reason. That PE may still be running.
     given_up: Box<[OnceLock<Departure>]>,
     /// Resources that must live exactly as long as this end.
@@ -330,7 +329,7 @@ impl Lamellae for Mesh {
                 Exit::GaveUp
             }
         };
-        self.arena.record_exit(self.my_pe, exit);
+        self.arena.layout.record_exit(self.my_pe, exit);
         for pe in 0..self.num_pes() {
             self.arena.layout.header(pe).notify();
         }
@@ -343,7 +342,7 @@ impl Lamellae for Mesh {
         }
         let process =
             self.readable[pe].get_or_init(|| self.arena.layout.header(pe).readable_process());
-        process.is_some_and(|process| process.read(address, into))
+        process.is_some_and(|process| read_process(process, address, into))
     }
 
     fn memory(&self) -> Option<&dyn Memory> {

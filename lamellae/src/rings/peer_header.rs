@@ -14,10 +14,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use super::layout::LINE_PAIR;
-use super::pull::Process;
 use super::sync::{self, Shared, fence, futex_wait, futex_wake, shared};
 use crate::contract::Departure;
 use crate::contract::memory::Pages;
+use crate::sys::newer_std::truncated;
+use crate::sys::platform::read_process;
 
 const MAPPED: &str = "the peer header is mapped";
 
@@ -131,17 +132,18 @@ impl<'a> PeerHeader<'a> {
 
     /// This PE's process, if the caller may read its memory. Finding the token there shows that the
     /// id means the same process to both, which it need not in a container.
-    pub(super) fn readable_process(self) -> Option<Process> {
-        let process = Process(self.word(PROCESS_ID).load(Relaxed) as _);
+    pub(super) fn readable_process(self) -> Option<u32> {
+        let process = self.word(PROCESS_ID).load(Relaxed) as u32;
         let mut token = [0; size_of::<u64>()];
-        let is_readable = process.read(self.word(TOKEN_ADDRESS).load(Relaxed) as usize, &mut token);
+        let is_readable =
+            read_process(process, self.word(TOKEN_ADDRESS).load(Relaxed) as usize, &mut token);
         (is_readable && u64::from_ne_bytes(token) == self.word(TOKEN).load(Relaxed))
             .then_some(process)
     }
 
     /// Stores why this PE gave up. Only the PE itself calls this, once, before `set_exit`.
     pub(super) fn set_reason(self, reason: &str) {
-        let reason = &reason[..reason.floor_char_boundary(MAX_REASON)];
+        let reason = truncated(reason, MAX_REASON);
         self.pages.write(self.start + REASON, reason.as_bytes()).expect(MAPPED);
         sync::note_write(self.address(REASON), reason.len());
         self.word(REASON_LEN).store(reason.len() as u64, Release);

@@ -5,10 +5,9 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-
 use super::layout::Layout;
 use crate::contract::Scheduling;
+use crate::sys::platform::{self, this_core};
 
 // A PE's word is 0 until it first leaves its core. It is then the core's number above one of these.
 const RUNNING: u32 = 1;
@@ -20,20 +19,17 @@ const STATE_BITS: u32 = 2;
 const FEWEST_YIELDS: u32 = 128;
 const MOST_YIELDS: u32 = 1 << 16;
 
-#[allow(unsafe_code)]
-fn this_core() -> usize {
-    // SAFETY: the call has no arguments. rustix's own reads the vDSO, which crashes under valgrind.
-    unsafe { libc::sched_getcpu() }.try_into().unwrap_or(0)
-}
-
 fn split(word: u32) -> (usize, u32) {
     ((word >> STATE_BITS) as usize, word % (1 << STATE_BITS))
 }
 
 fn off_core(word: &AtomicU32, state: u32, pause: impl FnOnce()) {
-    word.store((this_core() as u32) << STATE_BITS | state, Relaxed);
+    let publish = |state| {
+        word.store(this_core().map_or(0, |core| (core as u32) << STATE_BITS | state), Relaxed)
+    };
+    publish(state);
     pause();
-    word.store((this_core() as u32) << STATE_BITS | RUNNING, Relaxed);
+    publish(RUNNING);
 }
 
 /// Runs `sleep`, and lets the other PEs see that `pe` needs no core meanwhile.
@@ -44,7 +40,7 @@ pub(super) fn while_asleep(layout: &Layout, pe: usize, sleep: impl FnOnce()) {
 pub(super) fn of(layout: &Layout, pe: usize) -> Scheduling {
     match split(layout.header(pe).core().load(Relaxed)) {
         (_, 0) => Scheduling::Unknown,
-        (core, _) if core == this_core() => Scheduling::SharesCore,
+        (core, _) if Some(core) == this_core() => Scheduling::SharesCore,
         (_, RUNNING) => Scheduling::Running,
         _ => Scheduling::Waiting,
     }
@@ -85,18 +81,13 @@ fn move_to_emptier_core(layout: &Layout, my_pe: usize) -> Option<()> {
     let awake = Vec::from_iter(words.filter(|(_, (_, state))| matches!(*state, RUNNING | YIELDED)));
     let pes_on =
         |wanted| awake.iter().filter(move |(_, (core, _))| *core == wanted).map(|(pe, _)| *pe);
-    let (mine, here) = (this_core(), |core| pes_on(core).count());
+    let (mine, here) = (this_core()?, |core| pes_on(core).count());
     if here(mine) < 2 || pes_on(mine).next_back() != Some(my_pe) {
         return None;
     }
-    let allowed = sched_getaffinity(None).ok()?;
-    let emptiest =
-        (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).min_by_key(|&core| here(core))?;
+    let emptiest = platform::allowed_cores().into_iter().min_by_key(|&core| here(core))?;
     if here(emptiest) + 2 > here(mine) {
         return None;
     }
-    let mut only = CpuSet::new();
-    only.set(emptiest);
-    sched_setaffinity(None, &only).ok()?;
-    sched_setaffinity(None, &allowed).ok()
+    platform::move_to_core(emptiest)
 }

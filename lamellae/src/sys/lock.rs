@@ -47,7 +47,7 @@ thread_local! {
 pub fn mark_hot_thread() {
     static LAST: AtomicU32 = AtomicU32::new(NOBODY);
     if THREAD.get() == COLD && !IS_HELPER.get() && membarrier::is_available() {
-        let last = LAST.try_update(Relaxed, Relaxed, |last| last.checked_add(1));
+        let last = LAST.fetch_update(Relaxed, Relaxed, |last| last.checked_add(1));
         THREAD.set(last.map_or(COLD, |last| last + 1));
     }
 }

@@ -3,8 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustix::thread::MembarrierCommand::{PrivateExpedited, RegisterPrivateExpedited};
-use rustix::thread::membarrier;
+pub use super::platform::fence_all_threads;
 
 static IS_AVAILABLE: AtomicBool = AtomicBool::new(false);
 
@@ -15,11 +14,4 @@ pub fn register() {
 
 pub(super) fn is_available() -> bool {
     IS_AVAILABLE.load(Relaxed)
-}
-
-/// Runs a fence on every thread of this process. Returns `false` if the kernel refuses.
-pub fn fence_all_threads() -> bool {
-    let register =
-        |_| membarrier(RegisterPrivateExpedited).and_then(|()| membarrier(PrivateExpedited));
-    membarrier(PrivateExpedited).or_else(register).is_ok()
 }

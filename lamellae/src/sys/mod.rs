@@ -3,23 +3,33 @@
 pub mod channel;
 #[allow(unsafe_code)]
 pub mod fork;
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 #[allow(unsafe_code)]
 pub(crate) mod helper_thread;
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 #[allow(unsafe_code)]
 pub(crate) mod libfabric_env;
 #[allow(unsafe_code)]
 pub mod lock;
 pub mod membarrier;
+pub mod newer_std;
+#[allow(unsafe_code)]
+pub mod platform;
 #[allow(unsafe_code)]
 pub mod prefetch;
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 pub(crate) mod procfs;
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 pub(crate) mod random;
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 #[allow(unsafe_code)]
 pub(crate) mod signal;
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 #[allow(unsafe_code)]
 pub(crate) mod unix_socket;
 
 pub(crate) use channel::{Receiver, Sender, channel};
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 pub(crate) use fork::{CloseOnFork, close_on_fork};
 
 /// A map with integer keys and no order. It compiles faster than a `BTreeMap`.
@@ -28,6 +38,7 @@ pub(crate) type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::Fi
 pub(crate) type IdSet<K> = std::collections::HashSet<K, foldhash::fast::FixedState>;
 
 /// The dynamic loader's own words, which name the file or symbol. `error` only names the failed call.
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 pub(crate) fn loader_message(error: &libloading::Error) -> String {
     std::error::Error::source(error).unwrap_or(error).to_string()
 }

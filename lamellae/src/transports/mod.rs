@@ -1,12 +1,16 @@
 //! The built-in transports.
 
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 mod buffers;
 pub mod local;
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 pub mod mpi;
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 pub mod ofi;
-mod segments;
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 pub mod shmem;
 pub mod sim;
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 pub mod tcp;
 
 use crate::contract::memory::{Exposed, Pages};
@@ -21,3 +25,6 @@ pub(crate) trait Network: Lamellae {
 /// The shortest body that a network stages. A shorter one is cheap to copy, and its lease would hold a
 /// whole buffer.
 const SHORTEST_STAGED: usize = 4 << 10;
+
+/// Each put or get that is served in software costs system calls of its own, so shorter ones do better in a batch.
+const SHORTEST_WORTHWHILE: usize = 16 << 10;

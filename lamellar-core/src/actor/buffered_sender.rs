@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker, ready};
 
+use lamellae::newer_std::cold_path;
+
 use super::buffer_set::BufferSet;
 use super::framing::{Framing, Prefix};
 use super::group_state::{ActorGroupState, GroupHandle, Hop};
@@ -145,7 +147,7 @@ impl BufferedSender {
         let shapes = &buffer_set.group.part.engine().shapes;
         for (to, message) in messages {
             if !write_plain(&mut cursor, shapes, lengths, to, &message) {
-                std::hint::cold_path();
+                cold_path();
                 self.push_slowly(to, &{ message })?;
             } else if buffer_set.flag.is_watched() {
                 continue;
@@ -172,7 +174,7 @@ impl BufferedSender {
                 || to >= u64::BITS as usize
                 || have_room >> to & 1 == 0
             {
-                std::hint::cold_path();
+                cold_path();
                 drop(staging);
                 return self.push(to, &{ message }).map(|()| true);
             }

@@ -8,6 +8,8 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::task::Poll;
 
+use lamellae::newer_std::pop_front_if;
+
 use super::Actor;
 use super::group_state::GroupHandle;
 use super::packet::{CreditGuard, PacketHeader};
@@ -67,7 +69,7 @@ impl Claim {
     pub(super) fn take_packets(&self) -> Vec<Packet> {
         let (packets, mut taken) = (&mut self.group.part.cells[self.cell].0.lock().packets, 0);
         let next = || {
-            let packet = packets.pop_front_if(|_| taken < TURN)?;
+            let packet = pop_front_if(packets, |_| taken < TURN)?;
             taken += packet.bytes.len().max(packet.packet_header.count as usize);
             Some(packet)
         };

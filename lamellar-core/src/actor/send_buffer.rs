@@ -10,6 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 
+use lamellae::newer_std::cold_path;
+
 use super::stage::Stage;
 use crate::base::lock::Lock;
 use crate::base::sparse_table::SparseTable;
@@ -116,7 +118,7 @@ impl Cursor<'_> {
     #[inline(always)]
     fn write_records(&mut self, index: usize, count: u32, prefix: &[u8], value: &[u8]) -> bool {
         let Some(head) = self.dense.get(index).or_else(|| {
-            std::hint::cold_path();
+            cold_path();
             self.all.get(index)
         }) else {
             return false;

@@ -57,7 +57,7 @@ impl<M: ActiveMessage> Messenger<M> {
             .0
             .lock()
             .iter()
-            .position(|vtable| vtable.type_id == TypeId::of::<M>())?;
+            .position(|vtable| (vtable.type_id)() == TypeId::of::<M>())?;
         Some(Self {
             team: team.clone(),
             handler: (handlers().len() + index) as u32,
@@ -129,7 +129,7 @@ impl<'de, M: 'static> Deserialize<'de> for Messenger<M> {
             .0
             .lock()
             .get(index)
-            .is_none_or(|vtable| vtable.type_id != TypeId::of::<M>())
+            .is_none_or(|vtable| (vtable.type_id)() != TypeId::of::<M>())
         {
             return Err(de::Error::custom(format_args!(
                 "the handle is not a messenger of `{}`",

@@ -22,7 +22,7 @@ pub(crate) struct HandlerVTable {
     pub(crate) name: fn() -> &'static str,
     pub(crate) run: fn(&Run<'_>, &mut Scratch),
     pub(crate) weight: fn() -> u64,
-    pub(crate) type_id: TypeId,
+    pub(crate) type_id: fn() -> TypeId,
     /// Shows the fields of a message that its sender may have attached.
     pub(crate) visit_vectors: fn(&mut dyn Any, Visitor<'_>),
 }
@@ -33,7 +33,7 @@ impl HandlerVTable {
             name: type_name::<M>,
             run: run_messages::<M, Way>,
             weight: weight_of::<M>,
-            type_id: TypeId::of::<M>(),
+            type_id: TypeId::of::<M>,
             visit_vectors: |_, _| {},
         }
     }
@@ -111,7 +111,7 @@ pub(super) fn handlers() -> &'static [&'static Handler] {
             "a program has at most {} message types",
             OPERANDS / 2
         );
-        sort_by_number(&mut handlers, |handler| codec::of_word(handler.vtable.type_id));
+        sort_by_number(&mut handlers, |handler| codec::of_word((handler.vtable.type_id)()));
         for (id, handler) in (0..).zip(&handlers) {
             handler.id.store(id, Relaxed);
         }
@@ -134,7 +134,7 @@ pub(super) fn handler(group: &Group, id: usize) -> &'static HandlerVTable {
 pub(crate) fn fingerprint() -> u64 {
     let mut hasher = DefaultHasher::new();
     for handler in handlers() {
-        ((handler.vtable.name)(), handler.vtable.type_id).hash(&mut hasher);
+        ((handler.vtable.name)(), (handler.vtable.type_id)()).hash(&mut hasher);
     }
     hasher.finish()
 }

@@ -72,8 +72,8 @@ macro_rules! numbers {
             |a: Self, b| if b > a || a.is_nan() { b } else { a }
         );)*
 
-        pub(crate) const PRIMITIVES: &[(TypeId, fn() -> &'static str)] =
-            &[$((TypeId::of::<$integer>(), type_name::<$integer>),)* $((TypeId::of::<$float>(), type_name::<$float>),)*];
+        pub(crate) const PRIMITIVES: &[fn() -> (TypeId, &'static str)] =
+            &[$(|| (TypeId::of::<$integer>(), type_name::<$integer>()),)* $(|| (TypeId::of::<$float>(), type_name::<$float>()),)*];
     };
     ($number:ty: $is_float:expr, $plus:expr, $times:expr, $smaller:expr, $larger:expr) => {
         impl Number for $number {}

@@ -48,9 +48,9 @@ fn hash_of(id: TypeId) -> u32 {
 impl fmt::Display for TypeMark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (hash, size) = ((self.0 >> 16) as u32, self.0 as u16);
-        let primitive = PRIMITIVES.iter().find(|(id, _)| hash_of(*id) == hash);
+        let primitive = PRIMITIVES.iter().map(|it| it()).find(|(id, _)| hash_of(*id) == hash);
         let foreign = || Some(FOREIGN.lock().ok()?.iter().find(|(mark, _)| mark == self)?.1);
-        match primitive.map(|(_, name)| name()).or_else(foreign) {
+        match primitive.map(|(_, name)| name).or_else(foreign) {
             Some(name) => f.write_str(name),
             None => write!(f, "type #{hash:08x} ({size} bytes)"),
         }

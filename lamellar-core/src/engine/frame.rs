@@ -4,6 +4,7 @@
 //! filled in an outbox is a series of records, each a 16-bit length and that many bytes.
 
 use bytemuck::{Pod, Zeroable};
+use lamellae::newer_std::cold_path;
 
 use super::service::{SERVICE_IDS, ServiceId};
 
@@ -198,7 +199,7 @@ pub(crate) fn split_record(records: &[u8]) -> Option<(Record<'_>, &[u8])> {
     let prefix = u16::from_ne_bytes(*prefix);
     let (bytes, rest) = match prefix & !HAS_TRAILER {
         TO_THE_END => {
-            std::hint::cold_path();
+            cold_path();
             (rest, &[][..])
         }
         len => rest.split_at_checked(len.into())?,

@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
+use lamellae::newer_std::cold_path;
+
 use super::attachments::{self, Attachments};
 use super::frame::{
     self, CreditClass, FAILURE, HEADER, Header, KEEPS_GROUP, PREFIX, ROUTED_BATCH, RequestId,
@@ -365,7 +367,7 @@ fn add_record(
 ) -> Result<Admission> {
     let outbox = &mut *engine.peers[route.pe].outbox.lock();
     if outbox.frame.tag != route.tag || outbox.frame.object != route.group.id() {
-        std::hint::cold_path();
+        cold_path();
         // A departure closes the open frame, so checking once per frame is enough.
         if let Some(departure) = engine.departure(route.pe) {
             return Err(departure.clone());

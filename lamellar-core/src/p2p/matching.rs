@@ -176,7 +176,10 @@ pub(super) fn accept(engine: &Engine, frame: Frame<'_>, staged: Option<Lease>) {
             woken.add(request.take_waker());
             request.state.message.get_or_insert_with(message)
         }
-        None => messages.push_back_mut(message()),
+        None => {
+            messages.push_back(message());
+            messages.back_mut().expect("it has just been added")
+        }
     };
     received::keep_in(&mut message.contents, engine, body, staged);
 }

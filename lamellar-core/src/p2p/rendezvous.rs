@@ -9,6 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker, ready};
 
+use lamellae::newer_std::pop_front_if;
+
 use super::matching::{CANCEL, MatchQueues, PostedRecv, Queues, RequestKey, RequestState};
 use super::message::{self, Rest, TaggedMsg};
 use super::service::{P2pService, READY_TO_SEND, RENDEZVOUS_STEP};
@@ -382,7 +384,9 @@ impl Channel for Rendezvous<'_> {
         waker: &Waker,
     ) -> Poll<Result<(usize, RecvBuf)>> {
         let next = |queues: &mut Queues| {
-            queues.request(self.id).steps.pop_front_if(|(arrived, ..)| *arrived == step as u32)
+            pop_front_if(&mut queues.request(self.id).steps, |(arrived, ..)| {
+                *arrived == step as u32
+            })
         };
         self.poll_request(waker, true, next)
             .map_ok(|(.., bytes)| (from.expect("a rendezvous names its peer"), bytes))

@@ -81,10 +81,12 @@ impl Timeline {
             ));
         }
         sort_by_number(&mut self.spans, |span| span.start.0.get());
-        fmt::from_fn(|f| self.write(f, pe, zero)).to_string()
+        let mut json = String::new();
+        self.write(&mut json, pe, zero).expect("a string takes any text");
+        json
     }
 
-    fn write(&self, f: &mut fmt::Formatter<'_>, pe: usize, zero: Duration) -> fmt::Result {
+    fn write(&self, f: &mut impl fmt::Write, pe: usize, zero: Duration) -> fmt::Result {
         // Trace viewers treat id 0 specially, and need thread ids to be unique across processes.
         let pid = pe + 1;
         let tid = |kind: usize, track: usize| pid << 14 | kind << 12 | track.min(0xfff);

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use lamellae::newer_std::pop_front_if;
+
 use crate::Result;
 use crate::engine::credit::REQUEST_WEIGHT;
 
@@ -30,7 +32,7 @@ pub async fn run<P, T, F: Future<Output = Result<T>>>(
     for (piece, place) in pieces {
         weight += weight_of(&place);
         in_flight.push_back((start(piece, place.clone())?, place));
-        while let Some((oldest, place)) = in_flight.pop_front_if(|_| weight > window) {
+        while let Some((oldest, place)) = pop_front_if(&mut in_flight, |_| weight > window) {
             weight -= weight_of(&place);
             finish(oldest.await?, place)?;
         }

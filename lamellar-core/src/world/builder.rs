@@ -6,11 +6,11 @@ use std::process::{ExitCode, Termination};
 use std::time::Duration;
 
 use lamellae::bootstrap::Bootstrap;
-use lamellae::{Lamellae, MIN_BATCH, auto, bootstrap, local, mpi, ofi, shmem, tcp};
+use lamellae::{Lamellae, MIN_BATCH, bootstrap, local};
 
 use super::main_run::erase;
 use super::settings::{Backend, Choices, Secret, Settings};
-use super::{World, program};
+use super::{World, processes, program};
 use crate::base::log::print_error;
 use crate::{Error, ErrorKind, Result, Routing};
 
@@ -245,12 +245,12 @@ pub(super) fn start(
 ) -> Result<World> {
     // Before the transport starts any thread, while this is quick.
     lamellae::membarrier::register();
-    let transport = match (transport, settings.communicator) {
-        (Some(transport), _) => transport,
-        // SAFETY: the caller of `mpi_communicator` has vouched for it.
-        #[allow(unsafe_code)]
-        (None, Some(handle)) => connect(Some(&unsafe { mpi::communicator(handle) }?), settings)?,
-        (None, None) => connect(bootstrap::detect(&settings.joining)?, settings)?,
+    let transport = match transport {
+        Some(transport) => transport,
+        None => match processes::communicator(settings)? {
+            Some(job) => connect(Some(&*job), settings)?,
+            None => connect(bootstrap::detect(&settings.joining)?, settings)?,
+        },
     };
     let (name, my_pe, num_pes, max_batch) =
         (transport.name(), transport.my_pe(), transport.num_pes(), transport.max_batch());
@@ -268,7 +268,6 @@ pub(super) fn start(
     World::on_threads(transport, settings, is_checked_at_exit)
 }
 
-/// The one place that picks a backend.
 fn connect(launcher: Option<&dyn Bootstrap>, settings: &Settings) -> Result<Box<dyn Lamellae>> {
     let config = &settings.joining;
     if launcher.is_none() && settings.pes > 1 && settings.backend != Some(Backend::Sim) {
@@ -297,10 +296,7 @@ fn connect(launcher: Option<&dyn Bootstrap>, settings: &Settings) -> Result<Box<
                 "the `sim` backend runs all PEs itself: use `#[lamellar::main]`, `#[lamellar::test]` or `WorldBuilder::run`, and no launcher".into(),
             ));
         }
-        Backend::Auto | Backend::Mpi => auto::connect(job, config)?,
-        Backend::Shmem => Box::new(shmem::connect(job, config)?),
-        Backend::Ofi => Box::new(ofi::connect(job, config)?),
-        Backend::Tcp => Box::new(tcp::connect(job, config)?),
+        backend => processes::connect(backend, job, config)?,
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rustix::thread::{CpuSet, sched_getaffinity};
+use lamellae::platform;
 use serde::{Deserialize, Serialize};
 
 /// The cores that this process may keep busy, given its affinity and its cgroup's quota.
@@ -24,11 +24,9 @@ pub(super) struct Placement {
 
 impl Placement {
     pub(super) fn here() -> Self {
-        let allowed = sched_getaffinity(None).ok();
-        let is_allowed = |&core: &u16| allowed.is_none_or(|allowed| allowed.is_set(core.into()));
         Self {
             kernel: kernel_id(),
-            cores: (0..CpuSet::MAX_CPU as u16).filter(is_allowed).collect(),
+            cores: platform::allowed_cores().into_iter().map(|core| core as u16).collect(),
         }
     }
 

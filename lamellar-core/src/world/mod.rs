@@ -3,7 +3,6 @@
 mod builder;
 pub mod embedding;
 pub mod exit;
-#[allow(unsafe_code)]
 mod fingerprint;
 mod host;
 mod init_exchange;
@@ -11,6 +10,8 @@ mod leaving;
 mod main_run;
 #[allow(unsafe_code)]
 mod process;
+#[cfg_attr(any(not(target_os = "linux"), lamellar_portable), path = "processes_unsupported.rs")]
+mod processes;
 mod program;
 mod services;
 mod settings;

@@ -1,24 +1,24 @@
 //! Running one `main` on every PE.
 
-use std::env;
 use std::process::ExitCode;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
 use lamellae::bootstrap;
-use lamellae::launch::{GRACE, Job};
-
 use lamellae::channel;
 
-use super::World;
 use super::builder::{WorldBuilder, start, thread_transports};
 use super::main_run::{Failure, FirstFailure, Main, run_main};
 use super::settings::{Backend, Settings};
 use super::simulation::simulate;
+use super::{World, processes};
 use crate::base::log::print_error;
 use crate::base::spawn::spawn_thread;
 
 use crate::{Error, ErrorKind, Result};
+
+/// How long the other threads get to report, once a PE has failed.
+const GRACE: Duration = Duration::from_secs(2);
 
 pub(super) fn run_erased(builder: WorldBuilder, main: &Main) -> Result<ExitCode> {
     // Before the bootstrap or the PEs start any thread, while this is quick.
@@ -39,8 +39,10 @@ pub(super) fn run_erased(builder: WorldBuilder, main: &Main) -> Result<ExitCode>
         let world = start(builder.transport, &settings, true);
         return Ok(run_pe(world, &settings, main, &bootstrap::announce_failure));
     }
-    if settings.backend != Some(Backend::Local) {
-        return Ok(this_program(settings.pes, &settings)?.args(env::args_os().skip(1)).run()?);
+    if settings.backend.filter(|&it| it != Backend::Auto).unwrap_or(processes::DEFAULT)
+        != Backend::Local
+    {
+        return processes::run(&settings);
     }
 
     let Some(failure) = run_threads(settings.pes, &settings, main, Duration::MAX)? else {
@@ -50,21 +52,6 @@ pub(super) fn run_erased(builder: WorldBuilder, main: &Main) -> Result<ExitCode>
         print_error(&failure);
     }
     Ok(failure.code)
-}
-
-/// A job of `num_pes` new processes of this program.
-pub(super) fn this_program(num_pes: usize, settings: &Settings) -> Result<Job> {
-    let program = env::current_exe().map_err(|cause| {
-        Error::new(ErrorKind::Config, format!("cannot find this program's file: {cause}"))
-    })?;
-    let mut job = Job::new(program, num_pes).keep_going(settings.keep_going);
-    if settings.backend == Some(Backend::Mpi) && num_pes > 1 {
-        job = job.through(&env::var("LAMELLAR_MPIEXEC").unwrap_or_else(|_| "mpiexec".into()));
-    }
-    Ok(match settings.grace {
-        Some(grace) => job.grace(grace),
-        None => job,
-    })
 }
 
 /// Runs one PE from start to end. `announce` is as for [`run_main`].

@@ -86,6 +86,7 @@ pub(super) struct Settings {
     pub(super) routing: Routing,
     pub(super) stall_limit: Duration,
     pub(super) keep_going: bool,
+    #[allow(dead_code, reason = "not every platform has processes")]
     pub(super) grace: Option<Duration>,
     pub(super) seed: Option<u64>,
     pub(super) reports: Reports,

@@ -5,12 +5,12 @@ use std::ops::Range;
 use std::process::{self, ExitCode, Termination};
 use std::time::Duration;
 
-use super::World;
 use super::builder::WorldBuilder;
 use super::main_run::{Main, erase};
-use super::program::{self, run_threads, this_program};
+use super::program::{self, run_threads};
 use super::settings::{Backend, Settings};
 use super::simulation::simulate;
+use super::{World, processes};
 use crate::Result;
 
 /// Names the test of which this process is a PE.
@@ -67,19 +67,13 @@ impl Test<'_> {
         if self.seeds.is_some() || settings.backend == Some(Backend::Sim) {
             return Ok(self.sweep(num_pes, &settings, test));
         }
-        if matches!(settings.backend, None | Some(Backend::Local)) {
+        let backend =
+            settings.backend.map(|it| if it == Backend::Auto { processes::DEFAULT } else { it });
+        if matches!(backend, None | Some(Backend::Local)) {
             let failure = run_threads(num_pes, &settings, test, self.limit)?;
             return Ok(failure.map(|failure| failure.to_string()));
         }
-        let job = this_program(num_pes, &settings)?.env(TEST_VARIABLE, name);
-        let job = job.args([name, "--exact", "--include-ignored", "--nocapture", "--quiet"]);
-        let ended = job.timeout(self.limit).tag_output(true).capture()?;
-        print!("{}", ended.stdout);
-        if ended.code != 0 {
-            return Ok(Some(format!("the job's exit code is {}\n{}", ended.code, ended.stderr)));
-        }
-        eprint!("{}", ended.stderr);
-        Ok(None)
+        processes::run_test(name, TEST_VARIABLE, num_pes, &settings, self.limit)
     }
 
     /// Simulates the job for each seed. An explicit seed replaces the sweep, to replay one run.

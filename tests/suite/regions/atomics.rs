@@ -154,7 +154,8 @@ async fn the_owners_view_is_atomic_against_other_pes(world: World) -> Result<()>
     while finished.load(SeqCst) < 2 {
         for _ in 0..1000 {
             count.fetch_add(1, SeqCst);
-            sum.update(SeqCst, SeqCst, |bits| (f64::from_bits(bits) + 1.0).to_bits());
+            sum.fetch_update(SeqCst, SeqCst, |bits| Some((f64::from_bits(bits) + 1.0).to_bits()))
+                .unwrap();
             total += 1;
         }
         thread::yield_now();

@@ -25,7 +25,11 @@ impl Job {
 
     /// An example that starts its own PEs, on the backend under test.
     pub fn example(name: &str, pes: usize) -> Self {
-        Self::new(&Self::program(name)).env("LAMELLAR_PES", &pes.to_string())
+        let job = Self::new(&Self::program(name)).env("LAMELLAR_PES", &pes.to_string());
+        match env::var("LAMELLAR_TEST_EMULATOR") {
+            Ok(emulator) => job.under(&[&emulator]),
+            Err(_) => job,
+        }
     }
 
     pub fn scenario(name: &str, pes: usize) -> Self {

@@ -36,10 +36,12 @@ mod exposure;
 mod headroom;
 #[allow(unsafe_code)]
 mod pages;
+mod segments;
 
 pub use atomic::{AtomicOp, Width};
 pub(crate) use exposure::exposed;
 pub use pages::Pages;
+pub(crate) use segments::Segments;
 
 use std::fmt;
 

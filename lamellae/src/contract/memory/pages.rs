@@ -12,11 +12,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use rustix::io::Errno;
-
 use super::headroom::headroom;
 use super::{AtomicOp, Width};
 use crate::contract::{Context, Error, ErrorKind, Result};
+use crate::sys::platform;
 
 /// A range of mapped memory, which stays mapped while any clone or slice of it lives.
 ///
@@ -112,33 +111,22 @@ impl Pages {
     #[doc(hidden)] // Not stable: only for the runtime.
     pub fn commit(&self) -> Result<()> {
         // Registering with a card has pinned every page, which must not count twice.
-        let is_taken = self.is_last_page_resident();
+        let is_taken =
+            platform::is_resident(self.as_ptr().wrapping_add(self.len.saturating_sub(1)));
         for at in (0..self.len).step_by(COMMIT_STEP) {
             if at > 0 && !is_taken {
                 Self::check_headroom(self.len - at)?;
             }
             let len = COMMIT_STEP.min(self.len - at);
-            let start = self.locate(at, len)?.as_ptr().cast();
-            // SAFETY: populating pages changes none of their contents.
-            if unsafe { libc::madvise(start, len, libc::MADV_POPULATE_WRITE) } == 0 {
+            let start = self.locate(at, len)?.as_ptr();
+            if platform::populate(start, len).cannot(format_args!("take {} bytes", self.len))? {
                 continue;
             }
-            if io::Error::last_os_error().raw_os_error() != Some(libc::EINVAL) {
-                return Err(Errno::NOMEM).cannot(format_args!("take {} bytes", self.len));
-            }
-            // Before Linux 5.14, pages have to be written.
             for page in (at..at + len).step_by(4096) {
                 self.write(page, &[0])?;
             }
         }
         Ok(())
-    }
-
-    fn is_last_page_resident(&self) -> bool {
-        let last = self.as_ptr().wrapping_add(self.len.saturating_sub(1));
-        let (page, mut status) = (last.map_addr(|it| it - it % rustix::param::page_size()), 0);
-        // SAFETY: the call reads no memory, and writes one byte for the one page.
-        unsafe { libc::mincore(page.cast(), 1, &mut status) == 0 && status & 1 == 1 }
     }
 
     /// The number of bytes.
@@ -282,6 +270,3 @@ unsafe fn opaque_copy(to: *mut u8, from: *const u8, len: usize) {
         std::arch::asm!("blr {}", in(reg) memmove, in("x0") to, in("x1") from, in("x2") len, clobber_abi("C"));
     }
 }
-
-#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
-compile_error!("Lamellar runs on Linux, on x86-64 and AArch64");

@@ -1,10 +1,12 @@
 //! Detects that this process is a forked child.
 
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 mod descriptors;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
 pub(crate) use descriptors::{CloseOnFork, close_on_fork};
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
@@ -30,14 +32,17 @@ pub fn watch() {
 }
 
 extern "C" fn before_fork() {
+    #[cfg(all(target_os = "linux", not(lamellar_portable)))]
     descriptors::before_fork();
 }
 
 extern "C" fn in_parent() {
+    #[cfg(all(target_os = "linux", not(lamellar_portable)))]
     descriptors::in_parent();
 }
 
 extern "C" fn in_child() {
     GENERATION.fetch_add(1, Relaxed);
+    #[cfg(all(target_os = "linux", not(lamellar_portable)))]
     descriptors::in_child();
 }

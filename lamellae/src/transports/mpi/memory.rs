@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::{Mpi, Shared};
+use crate::contract::memory::Segments;
 use crate::contract::memory::{Access, Done, Exposed, Memory, Pages, Window};
 use crate::contract::{Error, Result};
 use crate::libmpi::Buffer;
 use crate::transports::Network;
-use crate::transports::segments::{SHORTEST_WORTHWHILE, Segments};
+use crate::transports::SHORTEST_WORTHWHILE;
 
 impl Network for Mpi {
     fn register(&self, pages: Pages) -> Result<Box<dyn Exposed>> {

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 
 use crate::bootstrap::mpi::{MpiJob, check_thread};
 use crate::contract::memory::Memory;
+use crate::contract::memory::Segments;
 use crate::contract::{
     Bootstrap, Config, Context, Departure, Error, Event, ForkGuard, Lamellae, Result,
 };
@@ -26,7 +27,6 @@ use crate::net::Notifier;
 use crate::net::poller::EventFd;
 use crate::sys::helper_thread;
 use crate::transports::SHORTEST_STAGED;
-use crate::transports::segments::Segments;
 use state::{BATCH, PendingEvent, State};
 
 const NAME: &str = "mpi";

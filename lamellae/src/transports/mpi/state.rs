@@ -12,13 +12,13 @@ use std::mem;
 use std::sync::Arc;
 
 use super::MAX_BATCH;
+use crate::contract::memory::Segments;
 use crate::contract::memory::{Done, Pages};
 use crate::contract::{Context, Departure, Error, LeasableBuffer, MAX_HEAD, Result};
 use crate::control::{Fields, wire};
 use crate::libmpi::{Buffer, Communicator, Request, Requests};
 use crate::membership::{Exit, PeerDown};
 use crate::transports::buffers::Buffers;
-use crate::transports::segments::Segments;
 
 const FRAME_TAG: c_int = 0;
 const PUT_TAG: c_int = 1;

@@ -129,7 +129,11 @@ pub(super) unsafe fn text(string: *const c_char) -> String {
 unsafe fn function<F>(handle: Any, name: &CStr, version: &CStr) -> Result<F> {
     // SAFETY: the caller vouches for the handle and the type. `dlerror` returns null or a C string.
     unsafe {
+        #[cfg(target_env = "gnu")]
         let symbol = libc::dlvsym(handle, name.as_ptr(), version.as_ptr());
+        // musl has no symbol versions. A newer libfabric's structs only have more at their ends.
+        #[cfg(not(target_env = "gnu"))]
+        let (symbol, _) = (libc::dlsym(handle, name.as_ptr()), version);
         if symbol.is_null() {
             return Err(unusable(&text(libc::dlerror())));
         }

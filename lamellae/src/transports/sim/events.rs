@@ -191,8 +191,10 @@ impl State {
         if !self.pes[pe].has_used_rma {
             return Vec::new();
         }
-        let is_its = |_: &_, step: &mut Step| matches!(step, Step::RmaRequest(rma) | Step::RmaResponse { rma, .. } if rma.source == pe);
-        let in_flight = self.queue.extract_if(.., is_its).filter_map(|(_, step)| match step {
+        let is_its = |step: &Step| matches!(step, Step::RmaRequest(rma) | Step::RmaResponse { rma, .. } if rma.source == pe);
+        let keys =
+            Vec::from_iter(self.queue.iter().filter(|(_, step)| is_its(step)).map(|(&key, _)| key));
+        let in_flight = keys.into_iter().filter_map(|key| match self.queue.remove(&key)? {
             Step::RmaRequest(rma) | Step::RmaResponse { rma, .. } => Some(rma),
             _ => None,
         });

@@ -4,7 +4,6 @@ use super::Network;
 use super::end::End;
 use crate::contract::memory::{Access, AtomicOp, Done, Exposed, Memory, Pages, Width, Window};
 use crate::contract::{Departure, Error, Result};
-use crate::control::Fields;
 
 struct RemoteWindow {
     network: Network,
@@ -57,7 +56,7 @@ impl Memory for End {
 
     fn attach(&self, target: usize, key: &[u8]) -> Result<Box<dyn Window>> {
         let unknown = || Error::config(format!("PE {target} has exposed no such memory"));
-        let id = Fields(key).number().ok_or_else(unknown)?;
+        let id = key.try_into().map(u64::from_le_bytes).map_err(|_| unknown())?;
         let pages = self.network.0.segments.get(id).ok_or_else(unknown)?;
         let (network, source) = (self.network.clone(), self.my_pe);
         Ok(Box::new(RemoteWindow { network, source, target, pages }))

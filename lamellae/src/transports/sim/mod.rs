@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::segments::Segments;
+use crate::contract::memory::Segments;
 use crate::contract::{Departure, Lamellae};
 use events::{State, Step};
 

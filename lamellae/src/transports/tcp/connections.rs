@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use super::frame::Header;
 use super::outgoing::{Body, Outgoing};
+use crate::contract::memory::Segments;
 use crate::contract::{Departure, Error};
 use crate::membership::{MembershipEvent, PeerDown};
 use crate::net::poller::Poller;
 use crate::net::{Notifier, Stream, socket};
 use crate::sys::lock::Lock;
-use crate::transports::segments::Segments;
 
 pub(super) struct Connections {
     pub(super) peers: Box<[Connection]>,

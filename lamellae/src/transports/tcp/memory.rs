@@ -5,10 +5,11 @@ use std::sync::Arc;
 use super::frame::{GET, Header, PUT};
 use super::outgoing::{Body, PendingAccess};
 use super::{Shared, Tcp};
+use crate::contract::memory::Segments;
 use crate::contract::memory::{Access, Done, Exposed, Memory, Pages, Window};
 use crate::contract::{Error, Result};
 use crate::transports::Network;
-use crate::transports::segments::{SHORTEST_WORTHWHILE, Segments};
+use crate::transports::SHORTEST_WORTHWHILE;
 
 impl Network for Tcp {
     fn register(&self, pages: Pages) -> Result<Box<dyn Exposed>> {

@@ -7,6 +7,7 @@ use super::frame::{BATCH, Header, STAGED};
 use super::vectored::{self, Span};
 use crate::contract::memory::{Done, Pages};
 use crate::net::socket;
+use crate::sys::newer_std::pop_front_if;
 
 /// A frame up to this length is joined first, which is quicker than a vectored write.
 const JOINED: usize = 512;
@@ -109,7 +110,7 @@ impl Outgoing {
             Ok(written) => self.sent += written,
             Err(_) => return self.discard(),
         }
-        while let Some(chunk) = self.queue.pop_front_if(|chunk| chunk.len() <= self.sent) {
+        while let Some(chunk) = pop_front_if(&mut self.queue, |chunk| chunk.len() <= self.sent) {
             self.sent -= chunk.len();
             self.holds_batch &= !matches!(chunk, Chunk::Batch(_));
         }

@@ -10,6 +10,7 @@ use super::{MAX_BATCH, Shared};
 use crate::contract::memory::Pages;
 use crate::contract::{Departure, Error, ErrorKind, Event};
 use crate::membership::{Exit, PeerDown};
+use crate::sys::newer_std::pop_front_if;
 use crate::transports::buffers::Buffers;
 
 /// Reads from one stream in one poll. After one, its bytes are used while they are still cached.
@@ -108,7 +109,7 @@ impl Reader {
                     || self.incoming[down.pe].is_none()
                     || connections.peers[down.pe].stream.get().is_none()
             };
-            let Some(down) = peer_downs.pop_front_if(is_due) else {
+            let Some(down) = pop_front_if(&mut peer_downs, is_due) else {
                 return connections.has_peer_downs.store(!peer_downs.is_empty(), Relaxed);
             };
             drop(peer_downs);

@@ -1,7 +1,6 @@
 //! Keeping a deeply nested value from overflowing a stack.
 
 use std::cell::OnceCell;
-use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::fault::Fault;
@@ -43,15 +42,7 @@ fn check(depth: u32, limit: u32) -> Result<(), Fault> {
 }
 
 /// The addresses of the reserve, at the low end of this thread's stack.
-#[allow(unsafe_code)]
 fn end_of_stack() -> Range<usize> {
-    let (mut attributes, mut lowest, mut len) = (MaybeUninit::uninit(), std::ptr::null_mut(), 0);
-    // SAFETY: the attributes are read and destroyed only after the first call has initialised them.
-    unsafe {
-        if libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) == 0 {
-            libc::pthread_attr_getstack(attributes.as_ptr(), &mut lowest, &mut len);
-            libc::pthread_attr_destroy(attributes.as_mut_ptr());
-        }
-    }
-    lowest.addr()..lowest.addr() + RESERVE.min(len / 4)
+    let stack = lamellae::platform::stack();
+    stack.start..stack.start + RESERVE.min(stack.len() / 4)
 }

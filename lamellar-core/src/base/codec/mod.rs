@@ -22,6 +22,7 @@ use std::any::type_name;
 
 pub(crate) use buffer::{Buffer, Refusal};
 use fault::Fault;
+use lamellae::newer_std::cold_path;
 use positional::{Recording, Scratch};
 pub(crate) use returned_error::{ReturnedError, is_encoded_err, is_err, is_result, returned_error};
 use serde::de::DeserializeOwned;
@@ -111,7 +112,7 @@ pub(crate) fn encode_plain<T: Value>(
     }
     let mut output = Scratch { free: &mut scratch[at..], shapes };
     if !matches!(catch(|| positional::write(value, &mut output).map_err(drop)), Ok(Ok(()))) {
-        std::hint::cold_path();
+        cold_path();
         return None;
     }
     Some(PLAIN_BYTES - output.free.len())

@@ -10,6 +10,8 @@ use std::hash::{Hash, Hasher};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use lamellae::newer_std::cold_path;
+
 use crate::base::lock::Lock;
 
 /// The shape of a primitive, and the start of any other.
@@ -146,7 +148,7 @@ impl Shapes {
         if self.recent[slot].load(Relaxed) == key {
             return true;
         }
-        std::hint::cold_path();
+        cold_path();
         self.recent[slot ^ 1].load(Relaxed) == key
     }
 

@@ -77,15 +77,17 @@ fn make<N: Pod + Send + Sync>(len: usize) -> Box<dyn Vector> {
 }
 
 macro_rules! kinds {
-    ($($number:ty)*) => { &[$((TypeId::of::<Vec<$number>>(), make::<$number>)),*] };
+    ($($number:ty)*) => { &[$((TypeId::of::<Vec<$number>>, make::<$number>)),*] };
 }
 
-const KINDS: &[(TypeId, Make)] = for_each_number!(kinds);
+type Id = fn() -> TypeId;
+
+const KINDS: &[(Id, Make)] = for_each_number!(kinds);
 
 /// The number by which another PE knows the type of `vector`.
 pub(crate) fn kind_of(vector: &dyn Vector) -> u32 {
     let id = (vector as &dyn Any).type_id();
-    KINDS.iter().position(|(kind, _)| *kind == id).expect("only these are visited") as u32
+    KINDS.iter().position(|(kind, _)| kind() == id).expect("only these are visited") as u32
 }
 
 /// An empty vector of this `kind`, with room for `len` bytes.

@@ -1,5 +1,7 @@
 //! Showing a described value to a person.
 
+use lamellae::newer_std::truncated;
+
 use super::Token;
 
 /// Text past about this many bytes is left out.
@@ -45,7 +47,7 @@ pub(in crate::base::codec) fn to_text(mut bytes: &[u8]) -> String {
         }
     }
     if text.len() > LONGEST || !bytes.is_empty() {
-        text.truncate(text.floor_char_boundary(LONGEST));
+        text.truncate(truncated(&text, LONGEST).len());
         text += "…";
     }
     text

@@ -1,4 +1,4 @@
-//! A table of exposed memory, for the transports that serve puts and gets in software.
+//! A table of exposed memory, for the transports that serve puts and gets in software or within one process.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -8,36 +8,32 @@ use parking_lot::Mutex;
 
 use crate::contract::memory::{Exposed, Pages, Window, exposed};
 use crate::contract::{Error, Result};
-use crate::control::{Fields, wire};
 use crate::sys::IdMap;
 
-/// Each access costs system calls of its own, so shorter ones do better in a batch.
-pub(super) const SHORTEST_WORTHWHILE: usize = 16 << 10;
-
 #[derive(Default)]
-pub(super) struct Segments {
+pub(crate) struct Segments {
     table: Arc<Mutex<IdMap<u64, Pages>>>,
     next_id: AtomicU64,
 }
 
 impl Segments {
     /// Adds `pages` until the result is dropped. Its key is an id that is never reused.
-    pub(super) fn expose(&self, pages: Pages) -> Box<dyn Exposed> {
+    pub(crate) fn expose(&self, pages: Pages) -> Box<dyn Exposed> {
         let (id, table) = (self.next_id.fetch_add(1, Relaxed), self.table.clone());
         table.lock().insert(id, pages.clone());
-        exposed(pages, wire::encode(&[id], &[]), move |_| _ = table.lock().remove(&id))
+        exposed(pages, id.to_le_bytes().into(), move |_| _ = table.lock().remove(&id))
     }
 
     /// The id in a key of `pe`.
-    pub(super) fn id_of(key: &[u8], pe: usize, num_pes: usize) -> Result<u64> {
-        Fields(key).number().filter(|_| pe < num_pes).ok_or_else(unknown)
+    pub(crate) fn id_of(key: &[u8], pe: usize, num_pes: usize) -> Result<u64> {
+        key.try_into().ok().map(u64::from_le_bytes).filter(|_| pe < num_pes).ok_or_else(unknown)
     }
 
-    pub(super) fn own_window(&self, id: u64) -> Result<Box<dyn Window>> {
+    pub(crate) fn own_window(&self, id: u64) -> Result<Box<dyn Window>> {
         Ok(Box::new(self.get(id).ok_or_else(unknown)?))
     }
 
-    pub(super) fn get(&self, id: u64) -> Option<Pages> {
+    pub(crate) fn get(&self, id: u64) -> Option<Pages> {
         self.table.lock().get(&id).cloned()
     }
 }

@@ -1,0 +1,44 @@
+//! The system calls of `local`, `sim` and the engine that differ between platforms.
+//!
+//! `portable.rs` has what `linux/` has, in POSIX terms. It is for macOS, and `--cfg lamellar_portable` builds it on
+//! Linux. Transports between processes and the launcher are left out of such a build.
+
+#[cfg_attr(all(target_os = "linux", not(lamellar_portable)), path = "linux/mod.rs")]
+#[cfg_attr(any(not(target_os = "linux"), lamellar_portable), path = "portable.rs")]
+mod calls;
+
+use std::ops::Range;
+
+pub use calls::*;
+
+#[cfg(not(all(
+    any(target_os = "linux", target_os = "macos"),
+    any(target_arch = "x86_64", target_arch = "aarch64")
+)))]
+compile_error!("Lamellar runs on Linux and macOS, on x86-64 and AArch64");
+
+/// The addresses of this thread's stack, or none if they are unknown.
+#[cfg(target_os = "linux")]
+pub fn stack() -> Range<usize> {
+    let (mut attributes, mut lowest, mut len) =
+        (std::mem::MaybeUninit::uninit(), std::ptr::null_mut(), 0);
+    // SAFETY: the attributes are read and destroyed only after the first call has initialised them.
+    unsafe {
+        if libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) == 0 {
+            libc::pthread_attr_getstack(attributes.as_ptr(), &mut lowest, &mut len);
+            libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        }
+    }
+    lowest.addr()..lowest.addr() + len
+}
+
+/// The addresses of this thread's stack.
+#[cfg(target_os = "macos")]
+pub fn stack() -> Range<usize> {
+    // SAFETY: both calls only read the attributes of a running thread.
+    let (end, len) = unsafe {
+        let me = libc::pthread_self();
+        (libc::pthread_get_stackaddr_np(me).addr(), libc::pthread_get_stacksize_np(me))
+    };
+    end - len..end
+}
