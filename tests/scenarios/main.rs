@@ -45,6 +45,7 @@ fn main() -> ExitCode {
         #[cfg(not(lamellar_portable))]
         "panic-on-own-transport" => endings::on_own_transport().run(endings::panic_in_main),
         "pe-exits" => builder.run(|world| endings::lose_pe_1(world, || process::exit(5))),
+        "pe-exits-with-0" => builder.run(|world| endings::lose_pe_1(world, || process::exit(0))),
         "pe-is-killed" => builder.run(|world| endings::lose_pe_1(world, endings::kill_myself)),
 
         "detach-a-panic" => builder.run(leaving::detach_a_panic),

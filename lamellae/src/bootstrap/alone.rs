@@ -26,3 +26,9 @@ pub fn detect(_: &Config) -> Result<Option<&'static dyn Bootstrap>> {
 /// There is no launcher to tell.
 #[doc(hidden)] // Not stable: only for the runtime.
 pub fn announce_failure(_reason: &str) {}
+
+/// There are no others to wait for.
+#[doc(hidden)] // Not stable: only for the runtime.
+pub fn waits_at_exit() -> bool {
+    false
+}

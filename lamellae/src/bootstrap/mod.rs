@@ -84,6 +84,12 @@ pub fn announce_failure(reason: &str) {
     }
 }
 
+/// Whether this process waits for the others as it exits. They then do not see it die, and must be told.
+#[doc(hidden)] // Not stable: only for the runtime.
+pub fn waits_at_exit() -> bool {
+    crate::libmpi::lifetime::is_ours()
+}
+
 /// One line that says which launcher [`detect`] uses here, and why. It contacts and loads nothing.
 #[doc(hidden)] // Not stable: only for `lamrun --info`.
 pub fn describe() -> String {

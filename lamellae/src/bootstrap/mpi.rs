@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::at_exit;
 use super::external::print_failure;
 use super::launcher::Launcher;
 use super::variables::{MAX_PES, Variables};
+use super::{at_exit, pmix};
 use crate::contract::{Bootstrap, Config, Error, MpiUse, Result};
 use crate::control::check_payload;
 use crate::libmpi::{self, Communicator, Family, LIBRARY_VARIABLE, Library, Wanted, lifetime};
@@ -71,7 +71,8 @@ pub(crate) fn check_thread(library: &Library) -> Result<()> {
     }
     if !lifetime::allows_this_thread(library) {
         return Err(Error::config(
-            "below MPI_THREAD_SERIALIZED, only the thread that has initialized MPI can build a world",
+            "below MPI_THREAD_SERIALIZED, only the thread that has initialized MPI can build a world \
+             (in Python, give `init` a `comm`)",
         ));
     }
     Ok(())
@@ -88,7 +89,8 @@ pub(super) fn join(
         Launcher::Pmix if variables.has("OMPI_COMM_WORLD_SIZE") => {
             (Some(Family::OpenMpi), "OMPI_COMM_WORLD_SIZE")
         }
-        Launcher::Pmix => (None, "SLURM_STEP_NUM_TASKS"),
+        Launcher::Pmix if pmix::is_slurms(variables) => (None, "SLURM_STEP_NUM_TASKS"),
+        Launcher::Pmix => (None, "PMIX_SIZE"),
         Launcher::Unsupported(unsupported) => (None, unsupported.size),
         _ => return Ok(None),
     };
@@ -104,11 +106,10 @@ pub(super) fn join(
         Some(present) if config.mpi == MpiUse::Always => present?,
         None if config.mpi == MpiUse::Always => load()?,
         // Only PMIx admits a client beside the program's MPI. One that is not yet initialized is left to the program.
-        Some(Ok(present))
-            if (is_preferred || launcher != Launcher::Pmix) && check_thread(present).is_ok() =>
-        {
+        Some(Ok(present)) if launcher != Launcher::Pmix && lifetime::is_initialized(present)? => {
             present
         }
+        Some(Ok(present)) if is_preferred && check_thread(present).is_ok() => present,
         None if is_preferred && named.is_some() => load()?,
         None if is_preferred => match load() {
             Ok(library) => library,

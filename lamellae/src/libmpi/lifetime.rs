@@ -51,7 +51,8 @@ pub(crate) fn initialize(library: &'static Library, limit: Duration) -> Result<(
     let level = started.recv_timeout(limit).map_err(|_| {
         Error::new(
             ErrorKind::Timeout,
-            format!("MPI_Init has not returned within {limit:?} (LAMELLAR_START_SECONDS)"),
+            format!("MPI_Init has not returned within {limit:?} (LAMELLAR_START_SECONDS): a rank is late, or has another \
+                 LAMELLAR_BACKEND or LAMELLAR_MPI_LIBRARY, or finds no MPI library"),
         )
     })??;
     if level < THREAD_SERIALIZED {
@@ -67,8 +68,10 @@ pub(crate) fn initialize(library: &'static Library, limit: Duration) -> Result<(
 pub(crate) fn finalize(library: &'static Library, limit: Duration) {
     finish_users(library);
     // `MPI_Finalize` would spin while it waits, and some MPIs can hang in it.
+    // Without glibc this process may be failing, which its launcher must get to see.
+    let patience = if cfg!(target_env = "gnu") { Duration::MAX } else { limit };
     let have_all_come =
-        Communicator::world(library).and_then(|world| world.all_gather(&[], Duration::MAX)).is_ok();
+        Communicator::world(library).and_then(|world| world.all_gather(&[], patience)).is_ok();
     *library.is_finalized.lock() = true;
     let (answer, answered) = channel();
     if have_all_come
@@ -87,14 +90,22 @@ pub(crate) fn finalize(library: &'static Library, limit: Duration) {
 }
 
 pub(crate) fn abort(library: &Library, code: u8) {
-    // SAFETY: the communicator is predefined.
-    let _ =
-        library.call(|mpi| unsafe { (mpi.MPI_Abort)(library.constants.comm_world, code.into()) });
+    // This thread holds the lock if MPI itself is ending the process, after a fatal error.
+    let is_finalized = library.is_finalized.try_lock_for(Duration::from_secs(1));
+    if is_finalized.as_deref() == Some(&false) {
+        // SAFETY: the communicator is predefined.
+        unsafe { (library.functions.MPI_Abort)(library.constants.comm_world, code.into()) };
+    }
+}
+
+/// Whether we have initialized MPI.
+pub(crate) fn is_ours() -> bool {
+    FINALIZER.get().is_some()
 }
 
 /// Whether the runtime's threads may call MPI, while the program's do so too.
 pub(crate) fn allows_any_thread(library: &Library) -> bool {
-    FINALIZER.get().is_some() || thread_level(library).is_ok_and(|level| level == THREAD_MULTIPLE)
+    is_ours() || thread_level(library).is_ok_and(|level| level == THREAD_MULTIPLE)
 }
 
 /// Whether this thread may call MPI, if no other does meanwhile.

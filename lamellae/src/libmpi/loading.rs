@@ -73,7 +73,7 @@ fn install(object: SharedObject) -> Result<&'static Library> {
     })?;
     // SAFETY: the call is allowed at any time, and the buffer has room for any version.
     let version = read_text(|text, len| unsafe { (functions.MPI_Get_library_version)(text, len) });
-    let is_mpich = ["MPICH", "Intel"].iter().any(|name| version.contains(name));
+    let is_mpich = ["MPICH", "MVAPICH", "Intel"].iter().any(|name| version.contains(name));
     let constants = open_mpi.or(is_mpich.then_some(Constants::MPICH)).filter(|_| !has_standard_abi);
     let Some(constants) = constants else {
         let name = version.lines().next().unwrap_or_default();

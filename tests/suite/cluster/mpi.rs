@@ -36,6 +36,14 @@ fn assert_works_under(mpi: &str, other_library: &str) {
     let stdout = own.env("LAMELLAR_MPIEXEC", &format!("{MPIEXEC} {mpi}")).run().expect_success();
     assert_eq!(stdout.matches(" of 3\n").count(), 3);
 
+    for pes_per_host in ["", "1"] {
+        let outcome = launch("mpi", pes_per_host, scenario("pe-exits-with-0")).run();
+        assert!(
+            outcome.stdout.contains("PeerFailed Some(1)") && outcome.status.code() != Some(124),
+            "{outcome:#?}"
+        );
+    }
+
     let late = r#"[ "${PMIX_RANK-$PMI_RANK}" = 1 ] && exec sleep 200; exec "$@""#;
     let late =
         scenario("describe").env("LAMELLAR_START_SECONDS", "3").under(&["sh", "-c", late, "sh"]);

@@ -331,7 +331,10 @@ impl State {
             return false;
         }
         let body = PeerDown { pe: self.my_pe, exit: Exit::Left(how.clone()) }.to_frame();
-        self.attempt(|state| state.others().try_for_each(|pe| state.send_close(pe, &body)));
+        // Even after an error, since the peers would otherwise wait for ever.
+        for pe in self.others() {
+            self.has_failed |= self.send_close(pe, &body).is_err();
+        }
         self.lose_all("this PE has left");
         true
     }

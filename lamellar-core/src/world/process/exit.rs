@@ -6,6 +6,8 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 use std::{process, ptr};
 
+use lamellae::{Departure, bootstrap};
+
 use super::running_engines;
 use crate::base::log::print_error;
 use crate::world::unfinished;
@@ -44,6 +46,9 @@ extern "C" fn check(status: c_int, _: *mut c_void) {
             libc::fflush(ptr::null_mut());
             libc::_exit(1);
         }
+    }
+    for engine in running_engines(|_| bootstrap::waits_at_exit()) {
+        engine.transport.close(&Departure::Failed("exited without calling `shutdown`".into()));
     }
 }
 
