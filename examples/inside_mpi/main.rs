@@ -20,12 +20,13 @@ fn main() -> lamellar::Result<()> {
     // SAFETY: the communicator outlives the call, and no other thread uses MPI.
     let world = unsafe { World::builder().mpi_communicator(comm.as_raw()) }.build()?;
     let by_last_digit = world.block_on(DistArray::<u64>::new(&world, 10, Distribution::Block))?;
-    world.block_on(by_last_digit.batch_add(mine.iter().map(|number| number * number % 10), 1))?;
+    let digits = Vec::from_iter(mine.iter().map(|number| number * number % 10));
+    world.block_on(by_last_digit.batch_add(&digits, 1))?;
 
     // Both can be used side by side. Updates are served while this waits.
     let mut total = 0;
     comm.all_reduce_into(&mine.len(), &mut total, SystemOperation::sum());
-    let counts = world.block_on(by_last_digit.batch_load(0..10))?;
+    let counts = world.block_on(by_last_digit.batch_load(&Vec::from_iter(0..10)))?;
     world.shutdown()?;
 
     comm.barrier();

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use super::Library;
-use super::abi::{Family, Handle, Status};
+use super::abi::{Family, Functions, Handle, Status};
 use crate::contract::{Error, ErrorKind, Result};
 
 pub(crate) struct Communicator {
@@ -53,8 +53,9 @@ impl Communicator {
     pub(crate) fn duplicate(&self, limit: Duration) -> Result<Self> {
         let (mut copy, mut request) = (Box::new(0), 0);
         // SAFETY: `finish` keeps the place for the new handle until the request is complete.
-        self.library
-            .call(|mpi| unsafe { (mpi.MPI_Comm_idup)(self.handle, &mut *copy, &mut request) })?;
+        let start =
+            |mpi: &Functions| unsafe { (mpi.MPI_Comm_idup)(self.handle, &mut *copy, &mut request) };
+        self.library.call(start)?;
         let handle = *self.finish(request, copy, limit)?;
         let errors_return = self.library.constants.errors_return;
         // SAFETY: the communicator is new, and the handler predefined.
