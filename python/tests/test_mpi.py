@@ -13,7 +13,7 @@ APART = {"LAMELLAR_PES_PER_HOST": "1"}
 
 
 @pytest.fixture(params=["open-mpi-4", "open-mpi-5", "mpich"])
-def mpiexec(request):
+def mpiexec(request, tmp_path):
     command = [str(ROOT / "tests/mpiexec"), request.param]
     need(subprocess.run([*command, "--version"], capture_output=True).returncode == 0, request.param)
     library = {
@@ -21,7 +21,10 @@ def mpiexec(request):
         "open-mpi-5": f"{os.environ.get('LAMELLAR_TEST_OPEN_MPI_5')}/lib/libmpi.so.40",
         "mpich": "libmpich.so.12",
     }[request.param]
-    return ["env", f"MPI4PY_LIBMPI={library}", *command, "-n", "4"]
+    # mpi4py's wheel knows Debian's MPICH only by its usual name.
+    for mpich in Path("/usr/lib").glob("*/libmpich.so.12") if request.param == "mpich" else []:
+        (tmp_path / "libmpi.so.12").symlink_to(mpich)
+    return ["env", f"MPI4PY_LIBMPI={library}", f"LD_LIBRARY_PATH={tmp_path}", *command, "-n", "4"]
 
 
 def test_the_example(mpiexec):

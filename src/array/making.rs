@@ -58,7 +58,7 @@ impl<T: Remote> DistArray<T> {
         Self::join(team, format!("each PE's own `{}`", type_name::<T>()), memory, None)
     }
 
-    /// An array from the [checkpoint](crate::checkpoint) in the folder `path`. Collective.
+    /// An array from the [checkpoint] in the folder `path`. Collective.
     #[track_caller]
     pub fn load_checkpoint(
         team: &Team,
@@ -68,7 +68,7 @@ impl<T: Remote> DistArray<T> {
         at_caller(checkpoint::load_array(team, path.as_ref().to_owned(), layout))
     }
 
-    /// Saves the elements as a [checkpoint](crate::checkpoint) in the folder `path`. Collective.
+    /// Saves the elements as a [checkpoint] in the folder `path`. Collective.
     #[track_caller]
     pub fn save(&self, path: impl AsRef<Path>) -> impl Future<Output = Result<()>> + Send {
         at_caller(checkpoint::save_array(self, path.as_ref().to_owned()))
