@@ -111,7 +111,7 @@ def test_workers_keep_their_globals_until_ours_change(scripts):
     pool = lamellar.Executor(1, initializer=load, initargs=["m"])
     print(pool.submit(task, 1).result())
     scale = 10
-    print(list(pool.map(task, [2])), type(pool.submit(task, 2).result()[2]) is Answer)
+    print(list(pool.map(task, [2])), type(pool.submit(task, 2).result()[2]) is Answer, flush=True)
     pool.submit(print, "at exit")
     """
     assert scripts.run(text).stdout.splitlines() == [
