@@ -33,7 +33,8 @@ async fn main(world: World, arguments: Arguments) -> ExitCode {
 async fn sort(team: &Team, Arguments { output, paths }: Arguments) -> Result<String, Failure> {
     let lines = io::byte_lines(team, paths).await?.map(|line| line.map(with_prefix));
     let mine: Vec<_> = team.agree(lines.collect::<Result<_, _>>()).await?;
-    let sorted = team.sort_by(mine, Ord::cmp).await?;
+    // Freeing the lines one by one would take as long as sorting them, and the process is about to end.
+    let sorted = team.sort_by(mine, Ord::cmp).await?.leak();
     io::write_lines(team, output, sorted.iter().map(|(_, line)| line)).await?;
     Ok(String::new())
 }

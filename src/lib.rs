@@ -49,6 +49,7 @@ pub mod checkpoint;
 pub mod gossip;
 pub mod io;
 pub mod map;
+mod sort;
 mod team_ext;
 
 pub use array::{BuiltinOp, DistArray, Distribution};

@@ -4,10 +4,8 @@ use std::cmp::Ordering;
 use std::error::Error as StdError;
 
 use crate::agreement::agree;
-use crate::{DistBag, Error, Result, SendIterator, Team, Value, at_caller, op};
-
-/// A member ends up with about one part in this many over an even share, at worst.
-const OVERSAMPLING: usize = 16;
+use crate::sort::sample_sort;
+use crate::{DistBag, Error, Result, SendIterator, Team, Value, at_caller};
 
 /// Collectives for jobs on data. Each takes several steps, so it must end before the team's next
 /// collective begins.
@@ -86,39 +84,4 @@ mod sealed {
             self
         }
     }
-}
-
-/// Rank 0 chooses splitters from evenly spaced samples. Their places tell equal rows apart.
-async fn sample_sort<T: Value + Clone>(
-    team: &Team,
-    mut rows: Vec<T>,
-    mut compare: impl FnMut(&T, &T) -> Ordering + Send,
-) -> Result<Vec<T>> {
-    let (me, size, len) = (team.my_pe(), team.num_pes(), rows.len());
-    rows.sort_by(&mut compare);
-    // One spacing for all members, so that each sample stands for as many rows as any other.
-    let total = team.all_reduce_value(len, op::Sum).await?;
-    let spacing = (total / (OVERSAMPLING * size * size)).max(1);
-    let samples = Vec::from_iter((0..len).step_by(spacing).map(|at| (rows[at].clone(), me, at)));
-    let mut samples = team.shuffle(samples, |_| 0).await?;
-    samples.sort_by(|a, b| compare(&a.0, &b.0));
-    let chosen = (1..size).filter_map(|rank| samples.get(rank * samples.len() / size).cloned());
-    let chosen = (me == 0).then_some(Vec::from_iter(chosen));
-    let splitters = team.broadcast_value(0, chosen).await?;
-
-    let rows_before = |(splitter, rank, at): (T, usize, usize)| match me.cmp(&rank) {
-        Ordering::Less => rows.partition_point(|row| compare(row, &splitter).is_le()),
-        Ordering::Equal => at,
-        Ordering::Greater => rows.partition_point(|row| compare(row, &splitter).is_lt()),
-    };
-    let ends = Vec::from_iter(splitters.into_iter().map(rows_before));
-    let mut sent = 0;
-    let owner = |_: &T| {
-        sent += 1;
-        ends.partition_point(|&end| end < sent)
-    };
-    let mut mine = team.shuffle(rows, owner).await?;
-    // The stable sort merges runs that are already in order.
-    mine.sort_by(compare);
-    Ok(mine)
 }

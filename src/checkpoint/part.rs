@@ -10,6 +10,7 @@ use super::invalid;
 use super::manifest::Part;
 use crate::Result;
 use crate::io::file_error;
+use crate::io::write_behind::WriteBehind;
 
 /// A part ends once it has so many bytes, so that more members can read than have written.
 pub(super) const PART_BYTES: usize = 64 << 20;
@@ -17,14 +18,10 @@ pub(super) const PART_BYTES: usize = 64 << 20;
 /// The bytes of one read or write, which stay cached between their checksum and their copy.
 pub(super) const BLOCK: usize = 512 << 10;
 
-const FLUSH_BYTES: u64 = 4 << 20;
-
 pub(super) struct PartWriter {
-    file: File,
+    output: WriteBehind,
     path: PathBuf,
     crc: Hasher,
-    /// The bytes that are on their way to the disk.
-    flushed: u64,
     pub(super) part: Part,
 }
 
@@ -33,7 +30,7 @@ impl PartWriter {
         let path = folder.join(&name);
         let file = File::create_new(&path).map_err(file_error(&path))?;
         let part = Part { name, rank, items: 0, bytes: 0, crc: 0 };
-        Ok(Self { file, path, crc: Hasher::new(), flushed: 0, part })
+        Ok(Self { output: WriteBehind::new(file, 0), path, crc: Hasher::new(), part })
     }
 
     /// Appends `bytes`, which hold so many `items`.
@@ -41,22 +38,11 @@ impl PartWriter {
         self.crc.update(bytes);
         self.part.items += items;
         self.part.bytes += bytes.len() as u64;
-        self.file.write_all(bytes).map_err(file_error(&self.path))?;
-        if self.part.bytes >= self.flushed + FLUSH_BYTES {
-            self.begin_flush();
-        }
-        Ok(())
-    }
-
-    /// Lets the disk work while the next bytes are copied, so that the sync has little left to wait for.
-    fn begin_flush(&mut self) {
-        #[cfg(target_os = "linux")]
-        let _ = rustix::fs::fadvise(&self.file, self.flushed, None, rustix::fs::Advice::DontNeed);
-        self.flushed = self.part.bytes;
+        self.output.write_all(bytes).map_err(file_error(&self.path))
     }
 
     pub(super) fn finish(self) -> Result<Part> {
-        self.file.sync_all().map_err(file_error(&self.path))?;
+        self.output.file.sync_all().map_err(file_error(&self.path))?;
         Ok(Part { crc: self.crc.finalize(), ..self.part })
     }
 }

@@ -47,6 +47,7 @@ mod parquet;
 mod piece;
 mod progress;
 mod write;
+pub(crate) mod write_behind;
 
 use std::fmt::Display;
 use std::io;

@@ -2,14 +2,20 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, BufWriter, Seek, SeekFrom, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::process;
 use std::time::SystemTime;
 
+use lamellar_core::support::prefetch;
+
+use super::write_behind::WriteBehind;
 use super::{BLOCK, STANDARD_STREAM, file_error, is_descriptor, refusal};
 use crate::{Error, Result, SendIterator, Team, TeamExt, at_caller, op};
+
+/// The lines that are fetched into the cache together. Sorted ones lie all over the heap.
+const LINES_AHEAD: usize = 16;
 
 /// Writes every member's `lines` to one file in rank order, each with an LF. Collective.
 ///
@@ -39,11 +45,20 @@ pub fn try_write_lines<L: AsRef<[u8]>>(
 ) -> impl Future<Output = Result<()>> + Send {
     let lines = lines.into_iter();
     at_caller(write_file(team, path.as_ref().to_owned(), move |output| {
+        let mut write =
+            |line: L| output.write_all(line.as_ref()).and_then(|()| output.write_all(b"\n"));
+        let mut ahead = Vec::with_capacity(LINES_AHEAD);
         for line in lines {
-            output.write_all(line.map_err(io::Error::other)?.as_ref())?;
-            output.write_all(b"\n")?;
+            let line = line.map_err(io::Error::other)?;
+            let bytes = line.as_ref().as_ptr_range();
+            prefetch(bytes.start);
+            prefetch(bytes.end);
+            ahead.push(line);
+            if ahead.len() == LINES_AHEAD {
+                ahead.drain(..).try_for_each(&mut write)?;
+            }
         }
-        Ok(())
+        ahead.into_iter().try_for_each(write)
     }))
 }
 
@@ -79,7 +94,11 @@ pub(super) async fn write_file(
     let mut own_path = temporary.clone();
     own_path.push(if is_first { String::new() } else { format!(".{}", team.my_pe()) });
     let written = Temporary::create(own_path.into(), &name).and_then(|mut own| {
-        write(&mut own.file)?;
+        if is_first {
+            write(&mut WriteBehind::new(own.file.try_clone()?, 0))?
+        } else {
+            write(&mut own.file)?
+        }
         Ok((own.file.stream_position()?, own))
     });
     let (len, mut own) = team.agree(written.map_err(named)).await?;
@@ -160,8 +179,9 @@ impl Temporary {
         })?;
         whole.seek(SeekFrom::Start(offset))?;
         self.file.rewind()?;
-        io::copy(&mut self.file, &mut whole)?;
-        whole.sync_all()
+        let mut whole = WriteBehind::new(whole, offset);
+        io::copy(&mut BufReader::with_capacity(BLOCK, &self.file), &mut whole)?;
+        whole.file.sync_all()
     }
 
     fn rename(&self, name: &Path) -> io::Result<()> {

@@ -45,6 +45,19 @@ async fn a_sort_is_stable_and_balanced_on_repeated_keys(world: World) -> Result<
     Ok(())
 }
 
+#[lamellar::test(pes = 2)]
+async fn a_sort_of_more_rows_than_it_draws_is_balanced_on_a_periodic_input(
+    world: World,
+) -> Result<()> {
+    const LEN: u32 = 1 << 16;
+    let rows = (0..LEN).map(|at| (at % 4, world.my_pe(), at));
+    let mine = world.sort_by_key(rows, |row| row.0).await?;
+    assert!(mine.len() <= LEN as usize * 17 / 16, "{}", mine.len());
+    let all = world.all_gather_value(mine).await?.concat();
+    assert!(all.len() == 2 * LEN as usize && all.is_sorted_by(|a, b| a < b));
+    Ok(())
+}
+
 #[lamellar::test(pes = [1, 4])]
 async fn a_bag_rebalances_by_moving_only_the_surplus(world: World) -> Result<()> {
     let (bag, me, size) = (DistBag::new(&world).await?, world.my_pe(), world.num_pes());
