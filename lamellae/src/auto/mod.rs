@@ -42,7 +42,7 @@ pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<Box<dyn Lamellae>
     let ofi = if needs_mpi { None } else { Ofi::connect_best(&exchange, fallback)? };
     let network: Box<dyn Network> = match ofi {
         Some(ofi) => Box::new(ofi),
-        None if has_mpi => Box::new(Mpi::connect(job, config)?),
+        None if has_mpi => Box::new(Mpi::connect(&exchange)?),
         None => Box::new(Tcp::connect(&exchange)?),
     };
     if exchange.has_no_neighbours() {

@@ -67,11 +67,14 @@ pub(crate) fn initialize(library: &'static Library, limit: Duration) -> Result<(
 /// Finalizes MPI, which we have initialized, once every rank has come to that. Collective.
 pub(crate) fn finalize(library: &'static Library, limit: Duration) {
     finish_users(library);
-    // `MPI_Finalize` would spin while it waits, and some MPIs can hang in it.
     // Without glibc this process may be failing, which its launcher must get to see.
-    let patience = if cfg!(target_env = "gnu") { Duration::MAX } else { limit };
-    let have_all_come =
-        Communicator::world(library).and_then(|world| world.all_gather(&[], patience)).is_ok();
+    if !cfg!(target_env = "gnu") {
+        limit_patience(library, limit);
+    }
+    // `MPI_Finalize` would spin while it waits, and some MPIs can hang in it.
+    let patience = *library.patience.lock();
+    let have_all_come = !patience.is_zero()
+        && Communicator::world(library).and_then(|world| world.all_gather(&[], patience)).is_ok();
     *library.is_finalized.lock() = true;
     let (answer, answered) = channel();
     if have_all_come
@@ -87,6 +90,12 @@ pub(crate) fn finalize(library: &'static Library, limit: Duration) {
             libc::_exit(0);
         }
     }
+}
+
+/// Makes [`finalize`] give up after `limit`.
+pub(crate) fn limit_patience(library: &Library, limit: Duration) {
+    let mut patience = library.patience.lock();
+    *patience = limit.min(*patience);
 }
 
 pub(crate) fn abort(library: &Library, code: u8) {

@@ -42,6 +42,16 @@ pub(crate) struct Request<T> {
     is_receive: bool,
 }
 
+impl<T> Request<T> {
+    fn abandon(self) -> T {
+        if !self.is_complete {
+            // MPI may still use it.
+            mem::forget(self.buffer);
+        }
+        self.purpose
+    }
+}
+
 pub(crate) struct Requests<T> {
     communicator: Option<Communicator>,
     /// In the order of their start. Those that are complete have null handles.
@@ -228,6 +238,13 @@ impl<T> Requests<T> {
         self.requests.iter_mut().map(|request| (request.pe, &mut request.purpose))
     }
 
+    /// Forgets those with `pe`, and returns their purposes. MPI cannot cancel a send, so their memory leaks.
+    pub(crate) fn abandon(&mut self, pe: usize) -> Vec<T> {
+        let mut pes = self.requests.iter().map(|request| request.pe);
+        self.handles.retain(|_| pes.next() != Some(pe));
+        self.requests.extract_if(.., |request| request.pe == pe).map(Request::abandon).collect()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.requests.is_empty()
     }
@@ -242,9 +259,8 @@ impl<T> Requests<T> {
 
 impl<T> Drop for Requests<T> {
     fn drop(&mut self) {
-        for request in self.requests.drain(..).filter(|request| !request.is_complete) {
-            // MPI may still use it.
-            mem::forget(request.buffer);
+        for request in self.requests.drain(..) {
+            request.abandon();
         }
     }
 }

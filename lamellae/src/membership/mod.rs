@@ -1,4 +1,4 @@
-//! The connection manager and failure detector of `tcp` and `ofi`. It runs on its own thread.
+//! The connection manager and failure detector of `tcp`, `ofi` and `mpi`. It runs on its own thread.
 //!
 //! Two PEs may never have connected, and libfabric reports no deaths. So each PE keeps a *link* to
 //! the next living PE in a ring, and forwards each new [`PeerDown`] on its links. When a link breaks,
@@ -206,7 +206,7 @@ fn await_links(
     Ok(())
 }
 
-pub(crate) fn linger_limit(how: &Departure, peer_timeout: Duration) -> Duration {
+fn linger_limit(how: &Departure, peer_timeout: Duration) -> Duration {
     match how {
         Departure::Goodbye => peer_timeout,
         _ => peer_timeout.min(Duration::from_millis(500)),

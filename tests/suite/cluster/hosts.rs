@@ -123,19 +123,29 @@ fn a_killed_pe_is_named_on_every_host() {
 
 /// Checks who goes on once `split` has parted host 0 from the rest.
 fn assert_one_side_goes_on(split: impl Fn(&Cluster)) {
-    let splits: [(usize, &[usize]); 2] = [(3, &[2, 3, 4, 5]), (2, &[0, 1])];
     for (backend, _) in BACKENDS {
-        for (num_hosts, winners) in splits {
-            let Some(cluster) = Cluster::new(num_hosts, Family::V4) else { return };
-            let job = lamrun(&cluster, backend).arg("--keep-going").arg(Job::program(SCENARIOS));
-            let job = job.arg("go-on-after-a-split").env("LAMELLAR_PEER_SECONDS", "2").start();
-            block_until("all have met", || job.stdout_so_far().lines().count() == 2 * num_hosts);
-            split(&cluster);
-            let outcome = job.finish().expect_failure(&[]);
-            let expected = format!("going on with {winners:?}\n").repeat(winners.len());
-            assert_eq!(outcome.stdout.replace("met\n", ""), expected, "{backend}: {outcome:#?}");
-            assert_eq!(outcome.stderr.matches("NoQuorum").count(), 2, "{backend}: {outcome:#?}");
-        }
+        let launch = |cluster: &Cluster, name| {
+            lamrun(cluster, backend).arg("--keep-going").arg(Job::program(SCENARIOS)).arg(name)
+        };
+        assert_one_side_goes_on_under(launch, &split);
+    }
+}
+
+/// `launch` gives a job that runs a scenario on two PEs of each host, and outlives their failures.
+pub fn assert_one_side_goes_on_under(
+    launch: impl Fn(&Cluster, &'static str) -> Job,
+    split: impl Fn(&Cluster),
+) {
+    let splits: [(usize, &[usize]); 2] = [(3, &[2, 3, 4, 5]), (2, &[0, 1])];
+    for (num_hosts, winners) in splits {
+        let Some(cluster) = Cluster::new(num_hosts, Family::V4) else { return };
+        let job = launch(&cluster, "go-on-after-a-split").env("LAMELLAR_PEER_SECONDS", "2").start();
+        block_until("all have met", || job.stdout_so_far().lines().count() == 2 * num_hosts);
+        split(&cluster);
+        let outcome = job.finish().expect_failure(&[]);
+        let expected = format!("going on with {winners:?}\n").repeat(winners.len());
+        assert_eq!(outcome.stdout.replace("met\n", ""), expected, "{outcome:#?}");
+        assert_eq!(outcome.stderr.matches("NoQuorum").count(), 2, "{outcome:#?}");
     }
 }
 

@@ -2,15 +2,26 @@
 
 use std::process::Command;
 
+use super::hosts::assert_one_side_goes_on_under;
 use super::launchers::{COUNTS, kmer_count};
 use super::slurm::with_slurm;
+use crate::support::namespaces::Cluster;
 use crate::support::{Job, SCENARIOS, skip};
 
 const MPIEXEC: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mpiexec");
 
+/// If not, this is a [`skip`].
+fn is_installed(mpi: &str) -> bool {
+    let works = Command::new(MPIEXEC).args([mpi, "--version"]).output().unwrap().status.success();
+    if !works {
+        skip(mpi);
+    }
+    works
+}
+
 fn assert_works_under(mpi: &str, other_library: &str) {
-    if !Command::new(MPIEXEC).args([mpi, "--version"]).output().unwrap().status.success() {
-        return skip(mpi);
+    if !is_installed(mpi) {
+        return;
     }
     let launch = |backend, pes_per_host, job: Job| {
         let job = job.env("LAMELLAR_BACKEND", backend).env("LAMELLAR_PES_PER_HOST", pes_per_host);
@@ -88,6 +99,47 @@ fn open_mpi_5() {
 #[test]
 fn mpich() {
     assert_works_under("mpich", "libmpi.so.40");
+}
+
+/// MPICH's ranks inherit their sockets to its launcher, and so can be moved to the hosts.
+#[test]
+fn one_side_of_a_split_goes_on() {
+    let launch = |cluster: &Cluster, name| {
+        let settings = "MPIR_CVAR_NOLOCAL=1 UCX_TLS=tcp,self UCX_NET_DEVICES=eth0";
+        let enter =
+            format!(r#"exec env {settings} {} host$((PMI_RANK / 2)) "$@""#, cluster.agent());
+        let ranks = (2 * cluster.num_hosts()).to_string();
+        let job =
+            Job::scenario(name, 1).env("LAMELLAR_BACKEND", "mpi").env("LAMELLAR_PES_PER_HOST", "");
+        let job = job.env("LAMELLAR_INTERFACE", "").under(&["sh", "-c", &enter, "sh"]);
+        job.under(&[
+            "timeout",
+            "-k",
+            "5",
+            "100",
+            MPIEXEC,
+            "mpich",
+            "-disable-auto-cleanup",
+            "-n",
+            &ranks,
+        ])
+    };
+    if is_installed("mpich") {
+        assert_one_side_goes_on_under(launch, |cluster| cluster.cut(&[0]));
+    }
+}
+
+#[test]
+fn a_death_that_the_launcher_tolerates_is_an_error() {
+    let recovery = "--enable-recovery --mca orte_abort_on_non_zero_status 0";
+    if is_installed("open-mpi-4") {
+        let launcher = format!("timeout -k 5 100 {MPIEXEC} open-mpi-4 {recovery} -n 4");
+        let job = Job::scenario("pe-is-killed", 1).env("LAMELLAR_BACKEND", "mpi");
+        let job = job.env("LAMELLAR_PES_PER_HOST", "1");
+        let outcome = job.under(&Vec::from_iter(launcher.split(' '))).run();
+        assert_ne!(outcome.status.code(), Some(124), "the job hung: {outcome:#?}");
+        assert_eq!(outcome.stdout.matches(": PeerFailed Some(1)\n").count(), 15, "{outcome:#?}");
+    }
 }
 
 #[test]

@@ -134,8 +134,12 @@ impl Cluster {
     /// not cross the bridge.
     pub fn lamrun_options(&self, each: usize) -> [String; 2] {
         let hosts = Vec::from_iter((0..self.hosts.len()).map(|host| format!("host{host}:{each}")));
-        let agent = self.folder.path().join("agent");
-        [format!("--host={}", hosts.join(",")), format!("--launch-agent=sh {}", agent.display())]
+        [format!("--host={}", hosts.join(",")), format!("--launch-agent={}", self.agent())]
+    }
+
+    /// A command that takes a host's name, and then a command to run there.
+    pub fn agent(&self) -> String {
+        format!("sh {}", self.folder.path().join("agent").display())
     }
 }
 

@@ -1,20 +1,22 @@
 //! PEs on any hosts, joined by MPI, which is loaded at run time.
 //!
-//! It does not detect deaths: an MPI's launcher ends the job when a rank dies.
+//! MPI reports neither a death nor a lost host, so the [connection manager](crate::membership) runs beside it.
 
+mod leaving;
 mod memory;
 mod state;
 #[cfg(test)]
 mod tests;
 
+use std::mem;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
-use std::{mem, thread};
 
 use parking_lot::Mutex;
 
+use crate::bootstrap::HostExchange;
 use crate::bootstrap::mpi::{MpiJob, check_thread};
 use crate::contract::memory::Memory;
 use crate::contract::memory::Segments;
@@ -22,11 +24,12 @@ use crate::contract::{
     Bootstrap, Config, Context, Departure, Error, Event, ForkGuard, Lamellae, Result,
 };
 use crate::libmpi::{self, Communicator, lifetime};
-use crate::membership::linger_limit;
+
 use crate::net::Notifier;
 use crate::net::poller::EventFd;
-use crate::sys::helper_thread;
+
 use crate::transports::SHORTEST_STAGED;
+use leaving::Membership;
 use state::{BATCH, PendingEvent, State};
 
 const NAME: &str = "mpi";
@@ -46,7 +49,7 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(2);
 /// # Errors
 /// `job` is not MPI's, the program has initialized MPI below `MPI_THREAD_MULTIPLE`, or a PE fails to join.
 pub fn connect(job: &dyn Bootstrap, config: &Config) -> Result<impl Lamellae + use<>> {
-    Mpi::connect(job, config).map(ForkGuard::new)
+    Mpi::connect(&HostExchange::run(job, config, NAME)?).map(ForkGuard::new)
 }
 
 /// The job whose PEs are the ranks of a communicator of the program's own. Its gathers are collective calls on that.
@@ -70,6 +73,7 @@ pub(crate) struct Mpi {
     my_pe: usize,
     num_pes: usize,
     shared: Arc<Shared>,
+    membership: Arc<Membership>,
     /// Held throughout a poll, and empty between polls.
     pending: Mutex<Vec<PendingEvent>>,
 }
@@ -79,7 +83,6 @@ struct Shared {
     segments: Arc<Segments>,
     notifier: Notifier,
     is_woken: AtomicBool,
-    peer_timeout: Duration,
 }
 
 impl Mpi {
@@ -98,18 +101,19 @@ impl Mpi {
         Ok(communicator)
     }
 
-    pub(crate) fn connect(job: &dyn Bootstrap, config: &Config) -> Result<Self> {
-        let communicator = Self::check(job)?.duplicate(config.start_timeout)?;
-        let (library, segments) = (communicator.library, Arc::<Segments>::default());
+    pub(crate) fn connect(exchange: &HostExchange<'_>) -> Result<Self> {
+        let (my_pe, num_pes) = (exchange.job.my_pe(), exchange.job.num_pes());
+        let (job_communicator, address) = (Self::check(exchange.job)?, exchange.choose_address()?);
+        let communicator = job_communicator.duplicate(exchange.config.start_timeout)?;
+        let segments = Arc::<Segments>::default();
         let shared = Arc::new(Shared {
             state: Mutex::new(State::new(communicator, segments.clone())),
             segments,
             notifier: Notifier::new().cannot("make an event descriptor")?,
             is_woken: AtomicBool::new(false),
-            peer_timeout: config.peer_timeout,
         });
-        lifetime::add_user(library, Arc::downgrade(&shared) as Weak<Shared>)?;
-        Ok(Self { my_pe: job.my_pe(), num_pes: job.num_pes(), shared, pending: Mutex::default() })
+        let membership = Membership::start(exchange, address, job_communicator.library, &shared)?;
+        Ok(Self { my_pe, num_pes, shared, membership, pending: Mutex::default() })
     }
 }
 
@@ -133,28 +137,11 @@ impl Shared {
         self.is_woken.store(true, SeqCst);
         self.notifier.notify();
     }
-
-    /// For after `close`. Returns whether all messages have been received within `limit`.
-    fn drain(&self, limit: Duration) -> bool {
-        let start = Instant::now();
-        while !self.state.lock().drain() {
-            if start.elapsed() > limit {
-                return false;
-            }
-            thread::sleep((start.elapsed() / 16).clamp(SHORTEST_SLEEP, LONGEST_SLEEP));
-        }
-        true
-    }
 }
 
-impl lifetime::BeforeFinalize for Shared {
-    fn before_finalize(&self) {
-        self.with(|state| {
-            state.lose_all("this PE has finalized MPI");
-            state.close(&Departure::Failed("ended MPI without shutting down".into()))
-        });
-        self.drain(self.peer_timeout);
-    }
+/// How long to sleep when nothing has happened since `start`.
+fn pause_since(start: Instant) -> Duration {
+    (start.elapsed() / 16).clamp(SHORTEST_SLEEP, LONGEST_SLEEP)
 }
 
 impl Lamellae for Mpi {
@@ -199,6 +186,7 @@ impl Lamellae for Mpi {
     fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
         let (mut pending, mut state) = (self.pending.lock(), self.shared.state.lock());
         state.progress();
+        self.membership.watch_partners(&mut state);
         mem::swap(&mut *pending, &mut state.pending);
         let needs_wake = mem::take(&mut state.needs_wake);
         drop(state);
@@ -242,6 +230,7 @@ impl Lamellae for Mpi {
             if state.pending.is_empty() {
                 state.progress();
             }
+            self.membership.watch_partners(&mut state);
             if mem::replace(&mut activity, state.activity) != state.activity {
                 quiet_since = Instant::now();
             }
@@ -251,7 +240,7 @@ impl Lamellae for Mpi {
             if self.shared.is_woken.swap(false, SeqCst) || has_work || left.is_zero() {
                 return;
             }
-            let time = (quiet_since.elapsed() / 16).clamp(SHORTEST_SLEEP, LONGEST_SLEEP);
+            let time = pause_since(quiet_since);
             self.shared.notifier.sleep_on(None::<&EventFd>, Some(time.min(left)));
         }
     }
@@ -269,10 +258,8 @@ impl Lamellae for Mpi {
                 done(outcome);
             }
         }
-        if is_first && !self.shared.drain(linger_limit(how, self.shared.peer_timeout)) {
-            // A peer that is busy now will still need its messages taken.
-            let shared = self.shared.clone();
-            let _ = helper_thread::spawn("lamellar-mpi", move || shared.drain(Duration::MAX));
+        if is_first {
+            self.membership.leave(how);
         }
     }
 

@@ -5,7 +5,7 @@
 //!
 //! A message that is never received would hang `MPI_Finalize`, or reach a later communicator. So every PE sends
 //! each other one `CLOSE`, as its last frame: when it leaves, or in answer. One that has left goes on receiving
-//! until it has them all.
+//! until it has them all, but for those of PEs that have been given up.
 
 use std::ffi::c_int;
 use std::mem;
@@ -62,6 +62,9 @@ struct Peer {
     frames: u32,
     has_sent_close: bool,
     has_closed: bool,
+    /// Its requests may never complete, so none is started or awaited.
+    is_given_up: bool,
+    is_partner: bool,
     departure: Option<Departure>,
 }
 
@@ -73,6 +76,8 @@ pub(super) struct State {
     pub(super) buffers: Buffers,
     spare_frames: Vec<Vec<u8>>,
     pub(super) pending: Vec<PendingEvent>,
+    /// New partners, for the connection manager to watch.
+    pub(super) unwatched: Vec<usize>,
     frames: usize,
     /// Frames that have been matched and not yet reported.
     pub(super) arrivals: usize,
@@ -97,6 +102,7 @@ impl State {
             buffers: Buffers::default(),
             spare_frames: Vec::new(),
             pending: Vec::new(),
+            unwatched: Vec::new(),
             frames: 0,
             arrivals: 0,
             is_busy: false,
@@ -139,6 +145,9 @@ impl State {
             frame.extend_from_slice(part);
         }
         frame.push(last);
+        if !mem::replace(&mut self.peers[pe].is_partner, true) {
+            self.unwatched.push(pe);
+        }
         self.peers[pe].frames += 1;
         self.frames += 1;
         self.activity += 1;
@@ -187,6 +196,9 @@ impl State {
                 let matched = state.requests.probe(FRAME_TAG)?;
                 state.is_busy = matched.is_some();
                 let Some(matched) = matched else { break };
+                if state.peers[matched.source].is_given_up {
+                    continue;
+                }
                 let buffer = state.buffers.take(MAX_BATCH + 1).cannot("get a buffer")?;
                 state.requests.receive_matched(
                     matched,
@@ -303,6 +315,21 @@ impl State {
         self.peers[pe].departure = Some(how);
     }
 
+    /// For a departure that the connection manager reports. It does not call MPI.
+    pub(super) fn give_up(&mut self, PeerDown { pe, exit }: PeerDown) {
+        self.depart(pe, exit.departure());
+        // A PE announces that it has left only after it has taken all of this PE's messages.
+        if self.peers[pe].has_closed && matches!(exit, Exit::Left(_)) {
+            return;
+        }
+        let peer = &mut self.peers[pe];
+        (peer.is_given_up, peer.has_closed, peer.has_sent_close) = (true, true, true);
+        self.frames -= mem::take(&mut peer.frames) as usize;
+        let abandoned = self.requests.abandon(pe);
+        self.arrivals -= abandoned.iter().filter(|it| matches!(it, Purpose::Arrival)).count();
+        self.needs_wake = true;
+    }
+
     fn others(&self) -> impl Iterator<Item = usize> + use<> {
         let (my_pe, num_pes) = (self.my_pe, self.peers.len());
         (1..num_pes).map(move |distance| (my_pe + distance) % num_pes)
@@ -346,7 +373,10 @@ impl State {
             self.pending.extract_if(.., |event| matches!(event, PendingEvent::Frame(..))).count();
         self.progress();
         if self.requests.is_empty() && self.others().all(|pe| self.peers[pe].has_closed) {
-            self.requests.free();
+            // A late message from a PE that was given up must not reach a later communicator.
+            if !self.peers.iter().any(|peer| peer.is_given_up) {
+                self.requests.free();
+            }
             return true;
         }
         self.has_failed
