@@ -84,17 +84,17 @@ pub(super) fn join(
     variables: &Variables,
     config: &Config,
 ) -> Result<Option<Box<dyn Bootstrap>>> {
-    let (family, size_variable) = match launcher {
-        Launcher::Pmi1 => (Some(Family::Mpich), "PMI_SIZE"),
+    let size_in = |variable| variables.number(variable, 1..=MAX_PES);
+    let (family, size) = match launcher {
+        Launcher::Pmi1 => (Some(Family::Mpich), size_in("PMI_SIZE")?),
         Launcher::Pmix if variables.has("OMPI_COMM_WORLD_SIZE") => {
-            (Some(Family::OpenMpi), "OMPI_COMM_WORLD_SIZE")
+            (Some(Family::OpenMpi), size_in("OMPI_COMM_WORLD_SIZE")?)
         }
-        Launcher::Pmix if pmix::is_slurms(variables) => (None, "SLURM_STEP_NUM_TASKS"),
-        Launcher::Pmix => (None, "PMIX_SIZE"),
-        Launcher::Unsupported(unsupported) => (None, unsupported.size),
+        Launcher::Pmix if pmix::is_slurms(variables) => (None, size_in("SLURM_STEP_NUM_TASKS")?),
+        Launcher::Pmix => (None, None),
+        Launcher::Unsupported(unsupported) => (None, size_in(unsupported.size)?),
         _ => return Ok(None),
     };
-    let size = variables.number(size_variable, 1..=MAX_PES)?;
     let named = variables.text(LIBRARY_VARIABLE);
     let load = || {
         libmpi::load(named.map(Wanted::Named).or(family.map(Wanted::Family)).unwrap_or(Wanted::Any))

@@ -102,10 +102,7 @@ impl<T> Requests<T> {
                 &mut request,
             )
         })?;
-        self.push(
-            request,
-            Request { pe, purpose, buffer, len: 0, is_complete: false, is_receive: false },
-        );
+        self.push(request, pe, purpose, buffer, false);
         Ok(())
     }
 
@@ -130,10 +127,7 @@ impl<T> Requests<T> {
                 &mut request,
             )
         })?;
-        self.push(
-            request,
-            Request { pe, purpose, buffer, len: 0, is_complete: false, is_receive: true },
-        );
+        self.push(request, pe, purpose, buffer, true);
         Ok(())
     }
 
@@ -160,16 +154,13 @@ impl<T> Requests<T> {
         library.call(|mpi| unsafe {
             (mpi.MPI_Imrecv)(start, len, library.constants.byte, &mut message, &mut request)
         })?;
-        self.push(
-            request,
-            Request { pe, purpose, buffer, len: 0, is_complete: false, is_receive: true },
-        );
+        self.push(request, pe, purpose, buffer, true);
         Ok(())
     }
 
-    fn push(&mut self, handle: Handle, request: Request<T>) {
+    fn push(&mut self, handle: Handle, pe: usize, purpose: T, buffer: Buffer, is_receive: bool) {
         self.handles.push(handle);
-        self.requests.push(request);
+        self.requests.push(Request { pe, purpose, buffer, len: 0, is_complete: false, is_receive });
     }
 
     /// Notes which are complete.
