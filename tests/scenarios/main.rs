@@ -112,6 +112,7 @@ fn main() -> ExitCode {
 
         "work-until-two-are-left" => builder.run(survival::work_until_two_are_left),
         "go-on-after-a-split" => builder.run(survival::go_on_after_a_split),
+        "go-on-after-a-death" => builder.run(survival::go_on_after_a_death),
         "ignore-a-death" => builder.run(survival::ignore_a_death),
         "die-in-shutdown" => survival::die_in_shutdown(),
         "await-under-a-lock" => builder.threads(1).run(survival::await_under_a_lock),

@@ -141,6 +141,20 @@ pub async fn go_on_after_a_split(world: World) -> Result<()> {
     while world.barrier().await.is_ok() {
         sleep(Duration::from_millis(10)).await;
     }
+    go_on(world).await
+}
+
+/// PE 1 dies, and the others say with whom they go on.
+pub async fn go_on_after_a_death(world: World) -> Result<()> {
+    while world.barrier().await.is_ok() {
+        if world.my_pe() == 1 {
+            kill_myself();
+        }
+    }
+    go_on(world).await
+}
+
+async fn go_on(world: World) -> Result<()> {
     let mut team = world.shrink().await?;
     let members = loop {
         let members = team.all_gather_value(world.my_pe()).await;

@@ -1,17 +1,24 @@
 //! MPI's initialization and finalization, by the program or by us, and the threads that may call it.
 
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{OnceLock, Weak};
 use std::time::Duration;
 use std::{mem, ptr};
 
 use super::abi::{Handle, SUCCESS, THREAD_MULTIPLE, THREAD_SERIALIZED};
 use super::{Communicator, Library, finalized};
-use crate::contract::{Context, Error, ErrorKind, Result};
+use crate::contract::{Context, Departure, Error, ErrorKind, Result};
 use crate::sys::{Sender, channel, helper_thread};
 
 /// Set if we have initialized MPI. It makes the thread that did so finalize it, and answer.
 static FINALIZER: OnceLock<Sender<Sender<()>>> = OnceLock::new();
+
+/// Whether another rank has failed, and so may exit without finalizing.
+static HAS_FAILED_RANK: AtomicBool = AtomicBool::new(false);
+/// Whether one has died or cannot be reached.
+static HAS_LOST_RANK: AtomicBool = AtomicBool::new(false);
 
 /// Something that has requests to finish.
 pub(crate) trait BeforeFinalize: Send + Sync {
@@ -67,13 +74,11 @@ pub(crate) fn initialize(library: &'static Library, limit: Duration) -> Result<(
 /// Finalizes MPI, which we have initialized, once every rank has come to that. Collective.
 pub(crate) fn finalize(library: &'static Library, limit: Duration) {
     finish_users(library);
-    // Without glibc this process may be failing, which its launcher must get to see.
-    if !cfg!(target_env = "gnu") {
-        limit_patience(library, limit);
-    }
     // `MPI_Finalize` would spin while it waits, and some MPIs can hang in it.
-    let patience = *library.patience.lock();
-    let have_all_come = !patience.is_zero()
+    // Without glibc this process may be failing, which its launcher must get to see.
+    let will_all_come = cfg!(target_env = "gnu") && !HAS_FAILED_RANK.load(SeqCst);
+    let patience = if will_all_come { Duration::MAX } else { limit };
+    let have_all_come = !HAS_LOST_RANK.load(SeqCst)
         && Communicator::world(library).and_then(|world| world.all_gather(&[], patience)).is_ok();
     *library.is_finalized.lock() = true;
     let (answer, answered) = channel();
@@ -92,10 +97,13 @@ pub(crate) fn finalize(library: &'static Library, limit: Duration) {
     }
 }
 
-/// Makes [`finalize`] give up after `limit`.
-pub(crate) fn limit_patience(library: &Library, limit: Duration) {
-    let mut patience = library.patience.lock();
-    *patience = limit.min(*patience);
+/// Keeps [`finalize`] from waiting for a rank that will not come.
+pub(crate) fn note_departure(how: &Departure) {
+    match how {
+        Departure::Goodbye => {}
+        Departure::Failed(_) if *how != Departure::died() => HAS_FAILED_RANK.store(true, SeqCst),
+        _ => HAS_LOST_RANK.store(true, SeqCst),
+    }
 }
 
 pub(crate) fn abort(library: &Library, code: u8) {

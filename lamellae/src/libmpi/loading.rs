@@ -82,8 +82,8 @@ fn install(object: SharedObject) -> Result<&'static Library> {
         )));
     };
     let (is_finalized, users) = (Mutex::new(false), Mutex::new(None));
-    let patience = Mutex::new(std::time::Duration::MAX);
-    Ok(LIBRARY.get_or_init(|| Library { functions, constants, is_finalized, users, patience }))
+
+    Ok(LIBRARY.get_or_init(|| Library { functions, constants, is_finalized, users }))
 }
 
 /// Whether it has the interface of MPI 5, in which every handle differs.

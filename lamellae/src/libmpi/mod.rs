@@ -8,7 +8,6 @@ mod requests;
 
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::Weak;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -27,8 +26,6 @@ pub(crate) struct Library {
     is_finalized: Mutex<bool>,
     /// `None` until MPI has been asked to report its finalization.
     users: Mutex<Option<Vec<Weak<dyn BeforeFinalize>>>>,
-    /// How long our finalization waits for the other ranks.
-    patience: Mutex<Duration>,
 }
 
 impl Library {

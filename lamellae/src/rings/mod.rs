@@ -50,6 +50,8 @@ pub(crate) struct Mesh {
     sources: Box<[Source]>,
     departures_seen: AtomicU32,
     closed: AtomicBool,
+    /// Is told of each departure that a poll reports.
+    pub(crate) on_departure: fn(&Departure),
     balancer: scheduling::Balancer,
     /// For each PE, its process if `pull` can read its memory. Set on first use.
     readable: Box<[OnceLock<Option<u32>>]>,
@@ -106,6 +108,7 @@ impl Mesh {
             reader: Lock::new(positions),
             departures_seen: AtomicU32::new(0),
             closed: AtomicBool::new(false),
+            on_departure: |_| {},
             balancer: Default::default(),
             _keep_alive: Box::new(keep_alive),
         }
@@ -200,6 +203,7 @@ impl Mesh {
         for (pe, (_, how)) in departed {
             self.drain(reader, pe, usize::MAX, on_event);
             self.sources[pe].is_gone.store(true, Relaxed);
+            (self.on_departure)(&how);
             on_event(Event::Departed { pe, how });
         }
     }

@@ -130,15 +130,18 @@ fn one_side_of_a_split_goes_on() {
 }
 
 #[test]
-fn a_death_that_the_launcher_tolerates_is_an_error() {
+fn survivors_of_a_death_that_the_launcher_tolerates_finish() {
+    if !is_installed("open-mpi-4") {
+        return;
+    }
     let recovery = "--enable-recovery --mca orte_abort_on_non_zero_status 0";
-    if is_installed("open-mpi-4") {
-        let launcher = format!("timeout -k 5 100 {MPIEXEC} open-mpi-4 {recovery} -n 4");
-        let job = Job::scenario("pe-is-killed", 1).env("LAMELLAR_BACKEND", "mpi");
-        let job = job.env("LAMELLAR_PES_PER_HOST", "1");
+    let launcher = format!("timeout -k 5 100 {MPIEXEC} open-mpi-4 {recovery} -n 4");
+    for pes_per_host in ["", "1", "2"] {
+        let job = Job::scenario("go-on-after-a-death", 1).env("LAMELLAR_BACKEND", "mpi");
+        let job = job.env("LAMELLAR_PES_PER_HOST", pes_per_host);
         let outcome = job.under(&Vec::from_iter(launcher.split(' '))).run();
         assert_ne!(outcome.status.code(), Some(124), "the job hung: {outcome:#?}");
-        assert_eq!(outcome.stdout.matches(": PeerFailed Some(1)\n").count(), 15, "{outcome:#?}");
+        assert_eq!(outcome.stdout, "going on with [0, 2, 3]\n".repeat(3), "{outcome:#?}");
     }
 }
 

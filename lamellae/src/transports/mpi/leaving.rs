@@ -11,7 +11,7 @@ use crate::bootstrap::HostExchange;
 use crate::contract::{Departure, Result};
 use crate::libmpi::Library;
 use crate::libmpi::lifetime::{self, BeforeFinalize};
-use crate::membership::{ConnectionManager, Exit, MembershipEvent};
+use crate::membership::{ConnectionManager, MembershipEvent};
 use crate::sys::helper_thread;
 
 pub(super) struct Membership {
@@ -27,16 +27,11 @@ impl Membership {
         library: &'static Library,
         shared: &Arc<Shared>,
     ) -> Result<Arc<Self>> {
-        let (listener, peer_timeout) = (shared.clone(), exchange.config.peer_timeout);
+        let listener = shared.clone();
         let on_event = move |event| {
-            let MembershipEvent::Departed(down) = event else { return };
-            // A PE that has failed may exit without finalizing, and one that is lost cannot be heard.
-            match down.exit {
-                Exit::Left(Departure::Goodbye) => {}
-                Exit::Left(_) => lifetime::limit_patience(library, peer_timeout),
-                _ => lifetime::limit_patience(library, Duration::ZERO),
+            if let MembershipEvent::Departed(down) = event {
+                listener.with(|state| state.give_up(down));
             }
-            listener.with(|state| state.give_up(down));
         };
         let manager = ConnectionManager::start(exchange, address, Box::new(on_event), None)?;
         let membership = Arc::new(Self { shared: shared.clone(), manager });

@@ -16,7 +16,7 @@ use crate::contract::memory::Segments;
 use crate::contract::memory::{Done, Pages};
 use crate::contract::{Context, Departure, Error, LeasableBuffer, MAX_HEAD, Result};
 use crate::control::{Fields, wire};
-use crate::libmpi::{Buffer, Communicator, Request, Requests};
+use crate::libmpi::{Buffer, Communicator, Request, Requests, lifetime};
 use crate::membership::{Exit, PeerDown};
 use crate::transports::buffers::Buffers;
 
@@ -270,7 +270,7 @@ impl State {
             _ => {
                 self.peers[pe].has_closed = true;
                 if let Some(down) = PeerDown::take(&mut body, self.peers.len()) {
-                    self.depart(pe, down.exit.departure());
+                    self.note_exit(pe, &down.exit);
                 }
                 self.send_close(pe, &[])?;
             }
@@ -315,9 +315,15 @@ impl State {
         self.peers[pe].departure = Some(how);
     }
 
+    fn note_exit(&mut self, pe: usize, exit: &Exit) {
+        let how = exit.departure();
+        lifetime::note_departure(&how);
+        self.depart(pe, how);
+    }
+
     /// For a departure that the connection manager reports. It does not call MPI.
     pub(super) fn give_up(&mut self, PeerDown { pe, exit }: PeerDown) {
-        self.depart(pe, exit.departure());
+        self.note_exit(pe, &exit);
         // A PE announces that it has left only after it has taken all of this PE's messages.
         if self.peers[pe].has_closed && matches!(exit, Exit::Left(_)) {
             return;

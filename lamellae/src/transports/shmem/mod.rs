@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use crate::bootstrap::HostExchange;
 use crate::contract::{Bootstrap, Config, Context, Error, ErrorKind, ForkGuard, Lamellae, Result};
+use crate::libmpi::lifetime;
 use crate::rings::{Arena, Mesh};
 use crate::sys::unix_socket;
 use pidfd::{Monitor, PidFd};
@@ -48,7 +49,10 @@ pub(crate) fn connect_neighbours(exchange: &HostExchange<'_>) -> Result<Mesh> {
     let monitor = Monitor::start(pidfds, move |rank| reporter.report_death(rank, my_rank))
         .cannot("watch the other PEs")?;
     // SAFETY: the arena is new, and `serve` has let one process claim each rank.
-    Ok(unsafe { Mesh::new(NAME, arena, my_rank, (pidfd, monitor)) })
+    let mut mesh = unsafe { Mesh::new(NAME, arena, my_rank, (pidfd, monitor)) };
+    // MPI may have started the job.
+    mesh.on_departure = lifetime::note_departure;
+    Ok(mesh)
 }
 
 fn serve(
