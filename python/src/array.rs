@@ -126,7 +126,7 @@ macro_rules! any_array {
     };
 }
 
-any_array!(f32, f64; ["sum" = Sum, "product" = Product, "min" = Min, "max" = Max]);
+any_array!(f32, f64; ["sum" = Sum, "product" = Product, "min" = Minimum, "max" = Maximum]);
 any_array!(i8, i16, i32, i64, u8, u16, u32, u64; [
     "sum" = Sum, "product" = Product, "min" = Min, "max" = Max,
     "band" = BitAnd, "bor" = BitOr, "bxor" = BitXor

@@ -64,7 +64,7 @@ macro_rules! floats {
             erase::<$type>(Like(op, combine))
         }
         let [sum, product, min, max] =
-            [widened(op::Sum), widened(op::Product), widened(op::Min), widened(op::Max)];
+            [widened(op::Sum), widened(op::Product), widened(op::Minimum), widened(op::Maximum)];
         let divide: Divide =
             |bytes, by| divide_each(bytes, |item: $type| $narrow($widen(item) / by as $wide));
         let ops = [sum, product, min, max, None, None, None];

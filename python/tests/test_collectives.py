@@ -25,6 +25,27 @@ def finish(work, async_op):
     return work.result() if async_op else work
 
 
+@pytest.mark.parametrize("op", ["min", "max"])
+def test_a_nan_on_any_pe_wins_min_and_max(op):
+    def main(world):
+        inputs = np.array([[np.nan, 1, 2], [3, np.nan, 4]])
+        expected = UFUNCS[op].reduce(inputs)
+        for dtype in FLOATS:
+            data = inputs[world.my_pe].astype(dtype)
+            world.all_reduce(data, op)
+            np.testing.assert_array_equal(data.astype(float), expected)
+
+        array = world.array(3, "float64")
+        array.update("store", [2], 3)
+        world.barrier()
+        array.update(op, [0, 1, 2], inputs[world.my_pe])
+        world.barrier()
+        np.testing.assert_array_equal(array[[0, 1, 2]], expected)
+        assert np.isnan(array.reduce(op))
+
+    lamellar.run(main, 2)
+
+
 @pytest.mark.parametrize("pes", [1, 2, 3])
 def test_reductions_agree_with_numpy(pes):
     def main(world):

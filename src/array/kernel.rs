@@ -125,6 +125,8 @@ pub enum Function {
     Multiply,
     Min,
     Max,
+    Minimum,
+    Maximum,
     And,
     Or,
     Xor,
@@ -185,6 +187,8 @@ macro_rules! kernels {
                 Function::Min | Function::Max => {
                     run_extreme(function, job, [<$float>::NEG_INFINITY, <$float>::INFINITY])
                 }
+                Function::Minimum => job.run(<$float>::INFINITY, op::Minimum),
+                Function::Maximum => job.run(<$float>::NEG_INFINITY, op::Maximum),
                 _ => run_sum_or_product(function, job, [0.0, 1.0], |a: $float, b| a - b),
             }),)*
         ]
@@ -244,6 +248,11 @@ fn run_sum_or_product<N: Number>(
 impl Arithmetic {
     pub(super) fn of<N: Number>(function: Function) -> Self {
         let number = NUMBERS.iter().position(|(type_id, _)| type_id() == TypeId::of::<N>());
+        let function = match function {
+            Function::Minimum if !N::IS_FLOAT => Function::Min,
+            Function::Maximum if !N::IS_FLOAT => Function::Max,
+            other => other,
+        };
         Self { function, number: number.expect("every number has kernels") as u8 }
     }
 

@@ -83,7 +83,10 @@ macro_rules! builtin_ops {
     )*};
 }
 
-builtin_ops! { Sum = Add, Product = Multiply, Min = Min, Max = Max, BitAnd = And, BitOr = Or, BitXor = Xor, }
+builtin_ops! {
+    Sum = Add, Product = Multiply, Min = Min, Max = Max, Minimum = Minimum, Maximum = Maximum,
+    BitAnd = And, BitOr = Or, BitXor = Xor,
+}
 
 /// A closure over an element `T` and an argument `A`, with a result `R`, from
 /// [`DistArray::register`]. It serves every array of `T` on its team, and can travel in messages.

@@ -54,6 +54,7 @@ pub(crate) mod sealed {
         fn times(a: Self, b: Self) -> Self;
         fn smaller(a: Self, b: Self) -> Self;
         fn larger(a: Self, b: Self) -> Self;
+        fn is_nan(a: Self) -> bool;
     }
 }
 
@@ -99,6 +100,11 @@ macro_rules! numbers {
             #[inline]
             fn larger(a: Self, b: Self) -> Self {
                 $larger(a, b)
+            }
+
+            #[inline]
+            fn is_nan(a: Self) -> bool {
+                a.partial_cmp(&a).is_none()
             }
         }
     };

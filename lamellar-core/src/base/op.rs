@@ -7,8 +7,8 @@ pub(crate) mod sealed {
     pub struct Id(pub(crate) u8);
 }
 
-/// An associative operation: [`Sum`], [`Product`], [`Min`], [`Max`], [`BitAnd`], [`BitOr`],
-/// [`BitXor`], or any `Fn(T, T) -> T`.
+/// An associative operation: [`Sum`], [`Product`], [`Min`], [`Max`], [`Minimum`], [`Maximum`],
+/// [`BitAnd`], [`BitOr`], [`BitXor`], or any `Fn(T, T) -> T`.
 ///
 /// It need not be commutative, since a closure's values are always combined in rank order.
 ///
@@ -46,7 +46,7 @@ impl<T, F: Fn(T, T) -> T + Send + Sync> ReduceOp<T> for F {
 }
 
 /// The id of a sum that its caller goes on to divide.
-pub(crate) const AVERAGE: u8 = 8;
+pub(crate) const AVERAGE: u8 = 10;
 
 macro_rules! operation {
     ([$($generics:tt)*] $name:ident<$item:ty>, $id:literal, $function:expr) => {
@@ -98,4 +98,19 @@ operations! {
     6 BitOr<T: Integer> + bool = std::ops::BitOr::bitor;
     /// The bitwise exclusive or of integers, or of `bool`s.
     7 BitXor<T: Integer> + bool = std::ops::BitXor::bitxor;
+    /// As [`Min`], but any NaN makes the result NaN, as in NumPy.
+    8 Minimum<T: Number> = |a, b| nan_or(a, b, T::smaller);
+    /// As [`Max`], but any NaN makes the result NaN, as in NumPy.
+    9 Maximum<T: Number> = |a, b| nan_or(a, b, T::larger);
+}
+
+#[inline]
+fn nan_or<T: Number>(a: T, b: T, choose: impl Fn(T, T) -> T) -> T {
+    if T::is_nan(a) {
+        a
+    } else if T::is_nan(b) {
+        b
+    } else {
+        choose(a, b)
+    }
 }

@@ -59,6 +59,8 @@ async fn every_operation_on_every_float(world: World) {
             }
             check(&world, &inputs, op::Min, <$float>::min);
             check(&world, &inputs, op::Max, <$float>::max);
+            check(&world, &inputs, op::Minimum, |a, b| if a < b || a.is_nan() { a } else { b });
+            check(&world, &inputs, op::Maximum, |a, b| if a > b || a.is_nan() { a } else { b });
         )*};
     }
     check_floats!(f32 f64);
