@@ -1,6 +1,6 @@
 //! PEs on any hosts, joined by MPI, which is loaded at run time.
 //!
-//! MPI reports neither a death nor a lost host, so the [connection manager](crate::membership) runs beside it.
+//! MPI reports neither a death nor a lost host, so the connection manager of `tcp` runs beside it.
 
 mod leaving;
 mod memory;
