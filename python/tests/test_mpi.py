@@ -69,11 +69,27 @@ def test_mistakes_are_named(scripts, mpiexec):
         say(lambda: lamellar.init(comm=MPI.COMM_WORLD.Split(MPI.UNDEFINED)))
         world = lamellar.init(comm=MPI.COMM_WORLD)
         say(lambda: lamellar.init(comm=MPI.COMM_WORLD))
-        MPI.Finalize()
-        say(world.barrier)
-        os._exit(0)
+        world.shutdown()
     """
     output = scripts.run(program, launcher=mpiexec, env=APART).stdout
     for words in ["not int", "COMM_NULL", "already running"]:
         assert output.count(words) == 4, output
-    assert output.count("finalized MPI") + output.count("ended MPI") == 4, output
+
+
+def test_finalizing_before_the_shutdown_is_loud(scripts, mpiexec):
+    program = """
+        from mpi4py import MPI
+        world = lamellar.init(comm=MPI.COMM_WORLD)
+        MPI.Finalize()
+        try:
+            world.barrier()
+        except lamellar.PeerFailed as error:
+            os.write(1, f"{error}\\n".encode())
+        os._exit(0)
+    """
+    ended = scripts.run(program, launcher=mpiexec, env=APART, code=None)
+    if ended.returncode == 0:
+        assert ended.stdout.count("finalized MPI") + ended.stdout.count("ended MPI") == 4, ended
+    else:
+        # MPICH stops unlocking before it tells us, so a poll that is under way leaves its lock held.
+        assert "mpich" in mpiexec and "pthread_mutex_destroy" in ended.stderr, ended
