@@ -70,7 +70,9 @@ pub use contract::{
     Result, Scheduling, memory,
 };
 #[doc(hidden)] // Not stable: only for the runtime.
-pub use sys::{channel, fork, lock, membarrier, newer_std, platform, prefetch::prefetch};
+pub use sys::{
+    channel, fork, lock, membarrier, monitor::Monitor, newer_std, platform, prefetch::prefetch,
+};
 pub use transports::local;
 #[doc(hidden)] // Not stable: only for the runtime's simulator.
 pub use transports::sim;

@@ -11,10 +11,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Wake, Waker, ready};
 use std::time::Duration;
 
+use lamellar::lamellae::Monitor;
 use lamellar::time::timeout;
 use lamellar::{Error, ErrorKind, Result};
 use lamellar_core::binding::at_site;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
@@ -196,8 +197,7 @@ impl Operation {
 #[derive(Default)]
 pub struct Completions {
     last_id: AtomicU64,
-    state: Mutex<CompletionState>,
-    changed: Condvar,
+    state: Monitor<CompletionState>,
 }
 
 #[derive(Default)]
@@ -209,17 +209,16 @@ struct CompletionState {
 impl Completions {
     fn add(&self, id: u64) {
         self.state.lock().ids.push(id);
-        self.changed.notify_one();
+        self.state.notify_one();
     }
 
     pub fn next(&self) -> Vec<u64> {
-        let mut state = self.state.lock();
-        self.changed.wait_while(&mut state, |state| state.ids.is_empty() && !state.is_closed);
-        std::mem::take(&mut state.ids)
+        let is_idle = |state: &mut CompletionState| state.ids.is_empty() && !state.is_closed;
+        std::mem::take(&mut self.state.wait_while(self.state.lock(), Duration::MAX, is_idle).ids)
     }
 
     pub fn close(&self) {
         self.state.lock().is_closed = true;
-        self.changed.notify_all();
+        self.state.notify_all();
     }
 }

@@ -10,11 +10,10 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
-
 use super::timed::Timed;
 use crate::control::{MAX_PAYLOAD, Reply};
 use crate::net::poller::{self, readable};
+use crate::sys::monitor::Monitor;
 use crate::sys::{CloseOnFork, helper_thread, random, unix_socket};
 
 /// How long the reading PE waits for another, which may have been stopped.
@@ -33,8 +32,7 @@ pub(super) struct HostCache {
 }
 
 /// The number of the last gather, and its encoded values unless it has failed.
-#[derive(Default)]
-struct Latest(Mutex<(u64, Arc<[u8]>)>, Condvar);
+type Latest = Monitor<(u64, Arc<[u8]>)>;
 
 impl HostCache {
     /// The first of a host's PEs to call this will read for all. `job` is the launcher's name for the job.
@@ -74,8 +72,8 @@ impl HostCache {
             Some(latest) => {
                 let fetched = fetch();
                 let frame = fetched.as_ref().map(|all| Reply::Gathered(all.clone()).to_frame());
-                *latest.0.lock() = (round, frame.unwrap_or_default().into());
-                latest.1.notify_all();
+                *latest.lock() = (round, frame.unwrap_or_default().into());
+                latest.notify_all();
                 fetched?
             }
         };
@@ -101,10 +99,8 @@ fn serve(listener: &UnixListener, latest: &Latest) -> io::Result<()> {
     let answer = |stream: UnixStream| {
         let mut round = [0; 8];
         Timed::new(&stream, CLIENT_LIMIT).read_exact(&mut round)?;
-        let (round, mut known) = (u64::from_le_bytes(round), latest.0.lock());
-        if round == known.0 + 1 {
-            latest.1.wait(&mut known);
-        }
+        let round = u64::from_le_bytes(round);
+        let known = latest.wait_while(latest.lock(), Duration::MAX, |known| round == known.0 + 1);
         let frame = if known.0 == round { known.1.clone() } else { Arc::default() };
         drop(known);
         Timed::new(&stream, CLIENT_LIMIT).write_all(&frame)

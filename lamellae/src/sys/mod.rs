@@ -12,6 +12,7 @@ pub(crate) mod libfabric_env;
 #[allow(unsafe_code)]
 pub mod lock;
 pub mod membarrier;
+pub mod monitor;
 pub mod newer_std;
 #[allow(unsafe_code)]
 pub mod platform;

@@ -7,15 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_task::Runnable;
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use lamellae::Monitor;
 
 const MAX_THREADS: usize = 256;
 const IDLE_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct Pool {
-    state: Mutex<State>,
-    job_queued: Condvar,
+    state: Monitor<State>,
 }
 
 #[derive(Default)]
@@ -29,7 +28,8 @@ impl Pool {
     pub(super) fn run(self: &Arc<Self>, job: Runnable) {
         let mut state = self.state.lock();
         state.jobs.push_back(job);
-        if self.job_queued.notify_one() || state.threads == MAX_THREADS {
+        self.state.notify_one();
+        if self.state.waiters() >= state.jobs.len() || state.threads == MAX_THREADS {
             return;
         }
         let pool = self.clone();
@@ -44,21 +44,19 @@ impl Pool {
     /// Makes idle threads exit at once. Queued jobs still run.
     pub(super) fn stop(&self) {
         self.state.lock().stopped = true;
-        self.job_queued.notify_all();
+        self.state.notify_all();
     }
 
     fn serve(&self) {
-        let mut state = self.state.lock();
+        let is_idle = |state: &mut State| state.jobs.is_empty() && !state.stopped;
         loop {
-            if let Some(job) = state.jobs.pop_front() {
-                MutexGuard::unlocked(&mut state, || job.run());
-            } else if state.stopped
-                || self.job_queued.wait_for(&mut state, IDLE_LIMIT).timed_out()
-                    && state.jobs.is_empty()
-            {
+            let mut state = self.state.wait_while(self.state.lock(), IDLE_LIMIT, is_idle);
+            let Some(job) = state.jobs.pop_front() else {
                 state.threads -= 1;
                 return;
-            }
+            };
+            drop(state);
+            job.run();
         }
     }
 }

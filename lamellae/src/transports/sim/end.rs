@@ -67,17 +67,17 @@ impl Lamellae for End {
     }
 
     fn wait(&self, limit: Option<Duration>) {
-        let (mut state, changed) = (self.network.0.state.lock(), &self.network.0.changed);
+        let state = &self.network.0.state;
         let is_idle = |state: &mut super::State| {
             let me = &mut state.pes[self.my_pe];
             !std::mem::take(&mut me.is_woken) && me.inbox.is_empty()
         };
-        changed.wait_while_for(&mut state, is_idle, limit.unwrap_or(Duration::MAX));
+        drop(state.wait_while(state.lock(), limit.unwrap_or(Duration::MAX), is_idle));
     }
 
     fn wake(&self) {
         self.network.0.state.lock().pes[self.my_pe].is_woken = true;
-        self.network.0.changed.notify_all();
+        self.network.0.state.notify_all();
     }
 
     fn close(&self, how: &Departure) {

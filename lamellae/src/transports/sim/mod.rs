@@ -10,10 +10,9 @@ mod memory;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
-
 use crate::contract::memory::Segments;
 use crate::contract::{Departure, Lamellae};
+use crate::sys::monitor::Monitor;
 use events::{State, Step};
 
 /// The links among the PEs of one simulated job.
@@ -21,9 +20,8 @@ use events::{State, Step};
 pub struct Network(Arc<Shared>);
 
 struct Shared {
-    state: Mutex<State>,
-    /// For ends that are driven by threads of their own.
-    changed: Condvar,
+    /// Only ends that are driven by threads of their own wait on it.
+    state: Monitor<State>,
     segments: Segments,
 }
 
@@ -36,8 +34,8 @@ impl std::fmt::Debug for Network {
 impl Network {
     /// A cut is noticed after `peer_timeout`.
     pub fn new(num_pes: usize, seed: u64, peer_timeout: Duration) -> Self {
-        let state = Mutex::new(State::new(num_pes, seed, peer_timeout));
-        Self(Arc::new(Shared { state, changed: Condvar::new(), segments: Segments::default() }))
+        let state = Monitor::new(State::new(num_pes, seed, peer_timeout));
+        Self(Arc::new(Shared { state, segments: Segments::default() }))
     }
 
     /// The transport of `pe`. Take each only once.
@@ -54,7 +52,7 @@ impl Network {
     pub fn advance(&self, now: Duration, mut wake: impl FnMut(usize)) {
         let woken = self.0.state.lock().advance(now);
         if !woken.is_empty() {
-            self.0.changed.notify_all();
+            self.0.state.notify_all();
             for pe in woken {
                 wake(pe);
             }
@@ -89,7 +87,7 @@ mod tests {
 
     #[test]
     fn it_conforms_while_a_thread_moves_the_clock() {
-        let current = Mutex::new(None::<Network>);
+        let current = parking_lot::Mutex::new(None::<Network>);
         thread::scope(|scope| {
             let suite = scope.spawn(|| {
                 crate::conformance::run(|num_pes| {

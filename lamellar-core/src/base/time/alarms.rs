@@ -1,12 +1,12 @@
 //! The thread that wakes sleepers in real time.
 
 use std::collections::BTreeMap;
-use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::OnceLock;
 use std::task::Waker;
 
 use std::time::{Duration, Instant};
 
-use lamellae::fork;
+use lamellae::{Monitor, fork};
 
 use crate::base::spawn::spawn_thread;
 
@@ -18,21 +18,19 @@ struct Alarms {
     next_wakeup: Option<Instant>,
 }
 
-/// The timer uses std's locks: `parking_lot` would queue the waiting thread in a global table, where
-/// a forked child would still find it.
 struct Timer {
     /// The [`fork::generation`] of its process.
     generation: u32,
-    alarms: Mutex<Alarms>,
-    earlier_alarm: Condvar,
+    alarms: Monitor<Alarms>,
     /// The timer of a forked child, which inherits this one but not its thread.
     successor: OnceLock<Box<Timer>>,
 }
 
 impl Timer {
     const fn new(generation: u32) -> Self {
-        let alarms = Mutex::new(Alarms { wakers: BTreeMap::new(), next_id: 0, next_wakeup: None });
-        Self { generation, alarms, earlier_alarm: Condvar::new(), successor: OnceLock::new() }
+        let alarms =
+            Monitor::new(Alarms { wakers: BTreeMap::new(), next_id: 0, next_wakeup: None });
+        Self { generation, alarms, successor: OnceLock::new() }
     }
 
     fn of_process() -> &'static Self {
@@ -44,10 +42,6 @@ impl Timer {
         }
         timer
     }
-
-    fn lock(&self) -> MutexGuard<'_, Alarms> {
-        self.alarms.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 /// How long the timer thread outlives the last alarm.
@@ -55,13 +49,16 @@ const IDLE_LIMIT: Duration = Duration::from_secs(1);
 
 pub(super) fn set(deadline: Instant, waker: &Waker) -> u64 {
     let timer = Timer::of_process();
-    let mut alarms = timer.lock();
+    let mut alarms = timer.alarms.lock();
     alarms.next_id += 1;
     let id = alarms.next_id;
     alarms.wakers.insert((deadline, id), waker.clone());
     match alarms.next_wakeup {
         Some(wakeup) if wakeup <= deadline => {}
-        Some(_) => timer.earlier_alarm.notify_one(),
+        Some(_) => {
+            alarms.next_wakeup = Some(deadline);
+            timer.alarms.notify_one();
+        }
         None => {
             spawn_thread("lamellar-timer", Box::new(|| run_timer(timer)))
                 .expect("cannot start the timer thread");
@@ -73,11 +70,11 @@ pub(super) fn set(deadline: Instant, waker: &Waker) -> u64 {
 
 pub(super) fn cancel(deadline: Instant, id: u64) {
     // Dropped after the lock is released, since a waker may own a task.
-    let _waker = Timer::of_process().lock().wakers.remove(&(deadline, id));
+    let _waker = Timer::of_process().alarms.lock().wakers.remove(&(deadline, id));
 }
 
 fn run_timer(timer: &Timer) {
-    let mut alarms = timer.lock();
+    let mut alarms = timer.alarms.lock();
     let mut has_idled = false;
     loop {
         let now = Instant::now();
@@ -88,7 +85,7 @@ fn run_timer(timer: &Timer) {
                 let waker = due.remove();
                 drop(alarms);
                 waker.wake();
-                alarms = timer.lock();
+                alarms = timer.alarms.lock();
                 continue;
             }
             Some(next) => next.key().0,
@@ -96,9 +93,9 @@ fn run_timer(timer: &Timer) {
             None => now + IDLE_LIMIT,
         };
         alarms.next_wakeup = Some(wakeup);
-        let waited = timer.earlier_alarm.wait_timeout(alarms, wakeup - now);
-        let (relocked, wait) = waited.unwrap_or_else(PoisonError::into_inner);
-        (alarms, has_idled) = (relocked, wait.timed_out() && is_empty);
+        let is_unchanged = |alarms: &mut Alarms| alarms.next_wakeup == Some(wakeup);
+        alarms = timer.alarms.wait_while(alarms, wakeup - now, is_unchanged);
+        has_idled = is_empty && is_unchanged(&mut alarms);
     }
     alarms.next_wakeup = None;
 }
