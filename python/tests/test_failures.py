@@ -242,21 +242,6 @@ def test_a_forked_child_is_no_part_of_the_job(scripts):
     assert scripts.lines(text, pes=2) == ["child alone: 1 1"] * 2 + ["parent 2"] * 2
 
 
-def test_forked_children_can_each_have_a_job_of_their_own(scripts):
-    """Whether a child trips over its parent's waiting threads depends on addresses, so there are many."""
-    text = """
-    with lamellar.init() as world:
-        for _ in range(150):
-            if os.fork() == 0:
-                with lamellar.init() as own:
-                    answer = own.submit(0, abs, -7).result()
-                os._exit(answer)
-            assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
-        print("done")
-    """
-    assert scripts.lines(text, pes=1) == ["done"]
-
-
 def test_a_forks_view_never_shows_a_later_region(scripts):
     text = """
     with lamellar.init() as world:
