@@ -1,15 +1,32 @@
 //! One PE under test, with blocking calls built from the trait's.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::thread;
 
 use crate::contract::{Departure, Event, Lamellae, Lease};
 
 /// Returns once all PEs have called it.
 pub(super) type Barrier = Arc<dyn Fn() + Send + Sync>;
 
+/// Records which PE has panicked first. The others then fail too, as they see it depart.
+pub(super) struct PanicGuard {
+    pe: usize,
+    pub(super) first: Arc<OnceLock<usize>>,
+}
+
+impl Drop for PanicGuard {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            let _ = self.first.set(self.pe);
+        }
+    }
+}
+
 /// It is generic so that the checks are compiled only in programs that run them.
 pub(super) struct End<L> {
+    /// Dropped before the transport.
+    pub(super) panic_guard: PanicGuard,
     pub(super) transport: L,
     pub(super) pe: usize,
     pub(super) num_pes: usize,
@@ -33,7 +50,17 @@ pub(super) fn pattern(seed: usize, len: usize) -> Vec<u8> {
 impl<L: Lamellae> End<L> {
     pub(super) fn new(transport: L, pe: usize, num_pes: usize, threads: Barrier) -> Self {
         let (batches, departures) = (vec![VecDeque::new(); num_pes], vec![None; num_pes]);
-        Self { transport, pe, num_pes, threads, batches, departures, leases: Vec::new() }
+        let panic_guard = PanicGuard { pe, first: Arc::default() };
+        Self {
+            panic_guard,
+            transport,
+            pe,
+            num_pes,
+            threads,
+            batches,
+            departures,
+            leases: Vec::new(),
+        }
     }
 
     pub(super) fn peers(&self) -> impl Iterator<Item = usize> + use<L> {

@@ -14,9 +14,8 @@ mod sleep;
 #[cfg(all(test, target_os = "linux", not(lamellar_portable)))]
 pub(crate) mod tests;
 
-use std::panic::resume_unwind;
-use std::sync::Arc;
-use std::sync::Barrier;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, Barrier, OnceLock};
 use std::thread;
 use std::time::Duration;
 
@@ -63,23 +62,26 @@ pub fn run<L: Lamellae>(mut connect: impl FnMut(usize) -> Vec<L>) {
         assert_eq!(transports.len(), num_pes, "`connect` must return one end for each PE");
         let barrier = Barrier::new(num_pes);
         let threads: end::Barrier = Arc::new(move || _ = barrier.wait());
-        let (finished, outcomes) = channel();
+        let ((finished, outcomes), first_panic) = (channel(), Arc::new(OnceLock::new()));
         for (pe, transport) in transports.into_iter().enumerate() {
-            let end = End::new(Box::new(transport) as _, pe, num_pes, threads.clone());
+            let mut end = End::new(Box::new(transport) as _, pe, num_pes, threads.clone());
+            end.panic_guard.first = first_panic.clone();
             let finished = finished.clone();
-            let body = move || {
-                finished.send(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| check(end))))
-            };
+            let body = move || finished.send((pe, catch_unwind(AssertUnwindSafe(|| check(end)))));
             thread::Builder::new()
                 .name(format!("{name} (PE {pe})"))
                 .spawn(body)
                 .expect("a thread starts");
         }
         for _ in 0..num_pes {
-            let outcome = outcomes
+            let (pe, outcome) = outcomes
                 .recv_timeout(LIMIT)
                 .unwrap_or_else(|_| panic!("the check \"{name}\" hangs"));
-            outcome.unwrap_or_else(|panic| resume_unwind(panic));
+            if let Err(panic) = outcome
+                && first_panic.get().is_none_or(|&first| first == pe)
+            {
+                resume_unwind(panic);
+            }
         }
     }
 }
