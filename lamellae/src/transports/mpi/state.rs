@@ -324,8 +324,8 @@ impl State {
     /// For a departure that the connection manager reports. It does not call MPI.
     pub(super) fn give_up(&mut self, PeerDown { pe, exit }: PeerDown) {
         self.note_exit(pe, &exit);
-        // A PE announces that it has left only after it has taken all of this PE's messages.
-        if self.peers[pe].has_closed && matches!(exit, Exit::Left(_)) {
+        // A PE announces that it has left once it has this PE's `CLOSE`. Its own may still be on its way.
+        if self.peers[pe].has_sent_close && matches!(exit, Exit::Left(_)) {
             return;
         }
         let peer = &mut self.peers[pe];
