@@ -82,7 +82,6 @@ fn install(object: SharedObject) -> Result<&'static Library> {
         )));
     };
     let (is_finalized, users) = (Mutex::new(false), Mutex::new(None));
-
     Ok(LIBRARY.get_or_init(|| Library { functions, constants, is_finalized, users }))
 }
 

@@ -24,10 +24,8 @@ use crate::contract::{
     Bootstrap, Config, Context, Departure, Error, Event, ForkGuard, Lamellae, Result,
 };
 use crate::libmpi::{self, Communicator, lifetime};
-
 use crate::net::Notifier;
 use crate::net::poller::EventFd;
-
 use crate::transports::SHORTEST_STAGED;
 use leaving::Membership;
 use state::{BATCH, PendingEvent, State};
