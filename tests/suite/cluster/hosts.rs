@@ -2,7 +2,7 @@
 
 use super::launchers::{COUNTS, LAMBDA};
 use crate::support::namespaces::{Cluster, Family};
-use crate::support::{Job, SCENARIOS, block_until};
+use crate::support::{Job, Outcome, SCENARIOS, block_until};
 
 /// What is asked for, and what the world then calls its backend.
 const BACKENDS: [(&str, &str); 2] = [("auto", "shmem+tcp"), ("tcp", "tcp")];
@@ -127,7 +127,7 @@ fn assert_one_side_goes_on(split: impl Fn(&Cluster)) {
         let launch = |cluster: &Cluster, name| {
             lamrun(cluster, backend).arg("--keep-going").arg(Job::program(SCENARIOS)).arg(name)
         };
-        assert_one_side_goes_on_under(launch, &split);
+        assert_one_side_goes_on_under(launch, &split, |outcome| !outcome.status.success());
     }
 }
 
@@ -135,6 +135,7 @@ fn assert_one_side_goes_on(split: impl Fn(&Cluster)) {
 pub fn assert_one_side_goes_on_under(
     launch: impl Fn(&Cluster, &'static str) -> Job,
     split: impl Fn(&Cluster),
+    have_losers_failed: fn(&Outcome) -> bool,
 ) {
     let splits: [(usize, &[usize]); 2] = [(3, &[2, 3, 4, 5]), (2, &[0, 1])];
     for (num_hosts, winners) in splits {
@@ -142,9 +143,11 @@ pub fn assert_one_side_goes_on_under(
         let job = launch(&cluster, "go-on-after-a-split").env("LAMELLAR_PEER_SECONDS", "2").start();
         block_until("all have met", || job.stdout_so_far().lines().count() == 2 * num_hosts);
         split(&cluster);
-        let outcome = job.finish().expect_failure(&[]);
+        let outcome = job.finish();
+        assert!(have_losers_failed(&outcome), "{outcome:#?}");
         let expected = format!("going on with {winners:?}\n").repeat(winners.len());
-        assert_eq!(outcome.stdout.replace("met\n", ""), expected, "{outcome:#?}");
+        let lines = outcome.stdout.split_inclusive('\n').filter(|line| line.starts_with("going"));
+        assert_eq!(String::from_iter(lines), expected, "{outcome:#?}");
         assert_eq!(outcome.stderr.matches("NoQuorum").count(), 2, "{outcome:#?}");
     }
 }

@@ -106,8 +106,11 @@ fn mpich() {
 fn one_side_of_a_split_goes_on() {
     let launch = |cluster: &Cluster, name| {
         let settings = "MPIR_CVAR_NOLOCAL=1 UCX_TLS=tcp,self UCX_NET_DEVICES=eth0";
-        let enter =
-            format!(r#"exec env {settings} {} host$((PMI_RANK / 2)) "$@""#, cluster.agent());
+        // The launcher tells the survivors of a failure by SIGUSR1, which would end their shells.
+        let enter = format!(
+            r#"trap "" USR1; env {settings} {} host$((PMI_RANK / 2)) "$@" || echo "code $?" >&2"#,
+            cluster.agent()
+        );
         let ranks = (2 * cluster.num_hosts()).to_string();
         let job =
             Job::scenario(name, 1).env("LAMELLAR_BACKEND", "mpi").env("LAMELLAR_PES_PER_HOST", "");
@@ -125,7 +128,15 @@ fn one_side_of_a_split_goes_on() {
         ])
     };
     if is_installed("mpich") {
-        assert_one_side_goes_on_under(launch, |cluster| cluster.cut(&[0]));
+        // After a failure that it tolerates, this launcher's own code varies, so each rank's shell prints one.
+        assert_one_side_goes_on_under(
+            launch,
+            |cluster| cluster.cut(&[0]),
+            |outcome| {
+                outcome.status.code() != Some(124)
+                    && outcome.stderr.matches("code 1\n").count() == 2
+            },
+        );
     }
 }
 
