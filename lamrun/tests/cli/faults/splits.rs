@@ -176,7 +176,12 @@ fn wake_after_the_rest_have_finished(talkers: usize) {
         cluster.cut(&[]);
         trial.signal(2, Signal::CONT);
         trial.signal(3, Signal::CONT);
-        trial.finish(0, &[&[0, 1, 4, 5], &[2, 3]]);
+        // The kernel may still be sending a `PeerDown` for a PE that has exited. If PE 2 or 3 gets
+        // its own, it gives up the other too.
+        let groups = Vec::from_iter(trial.finish_in_groups(0).into_iter().map(Vec::from_iter));
+        let together = [vec![0, 1, 4, 5], vec![2, 3]];
+        let apart = [vec![0, 1, 4, 5], vec![2], vec![3]];
+        assert!(groups == together || groups == apart, "{groups:?}");
     });
 }
 
