@@ -10,9 +10,9 @@ use crate::contract::{Departure, Event, Lamellae, Lease};
 pub(super) type Barrier = Arc<dyn Fn() + Send + Sync>;
 
 /// Records which PE has panicked first. The others then fail too, as they see it depart.
-pub(super) struct PanicGuard {
+struct PanicGuard {
     pe: usize,
-    pub(super) first: Arc<OnceLock<usize>>,
+    first: Arc<OnceLock<usize>>,
 }
 
 impl Drop for PanicGuard {
@@ -26,7 +26,7 @@ impl Drop for PanicGuard {
 /// It is generic so that the checks are compiled only in programs that run them.
 pub(super) struct End<L> {
     /// Dropped before the transport.
-    pub(super) panic_guard: PanicGuard,
+    _panic_guard: PanicGuard,
     pub(super) transport: L,
     pub(super) pe: usize,
     pub(super) num_pes: usize,
@@ -48,11 +48,16 @@ pub(super) fn pattern(seed: usize, len: usize) -> Vec<u8> {
 }
 
 impl<L: Lamellae> End<L> {
-    pub(super) fn new(transport: L, pe: usize, num_pes: usize, threads: Barrier) -> Self {
+    pub(super) fn new(
+        transport: L,
+        pe: usize,
+        num_pes: usize,
+        threads: Barrier,
+        first_panic: Arc<OnceLock<usize>>,
+    ) -> Self {
         let (batches, departures) = (vec![VecDeque::new(); num_pes], vec![None; num_pes]);
-        let panic_guard = PanicGuard { pe, first: Arc::default() };
         Self {
-            panic_guard,
+            _panic_guard: PanicGuard { pe, first: first_panic },
             transport,
             pe,
             num_pes,

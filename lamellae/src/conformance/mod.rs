@@ -64,8 +64,8 @@ pub fn run<L: Lamellae>(mut connect: impl FnMut(usize) -> Vec<L>) {
         let threads: end::Barrier = Arc::new(move || _ = barrier.wait());
         let ((finished, outcomes), first_panic) = (channel(), Arc::new(OnceLock::new()));
         for (pe, transport) in transports.into_iter().enumerate() {
-            let mut end = End::new(Box::new(transport) as _, pe, num_pes, threads.clone());
-            end.panic_guard.first = first_panic.clone();
+            let transport = Box::new(transport) as _;
+            let end = End::new(transport, pe, num_pes, threads.clone(), first_panic.clone());
             let finished = finished.clone();
             let body = move || finished.send((pe, catch_unwind(AssertUnwindSafe(|| check(end)))));
             thread::Builder::new()

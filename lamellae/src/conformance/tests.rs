@@ -83,7 +83,7 @@ pub(crate) fn run_on_threads<L: Lamellae>(
 pub(crate) fn run_in_process<L: Lamellae>(job: &'static dyn Bootstrap, connect: impl Fn() -> L) {
     for (name, _, check) in super::checks::<L>().into_iter().filter(|it| it.1 == job.num_pes()) {
         let barrier = std::sync::Arc::new(move || drop(job.all_gather(&[], super::LIMIT).unwrap()));
-        check(super::End::new(connect(), job.my_pe(), job.num_pes(), barrier));
+        check(super::End::new(connect(), job.my_pe(), job.num_pes(), barrier, Default::default()));
         println!("passed: {name}");
     }
 }

@@ -45,7 +45,7 @@ impl Arena {
     pub(crate) fn report_death(&self, pe: usize, reporter: usize) {
         self.layout.header(pe).set_ended();
         self.layout.record_exit(pe, Exit::Died);
-        // Only the reporter needs waking: every other process has its own monitor.
+        // Only the reporter needs waking: every other process has its own watcher.
         self.layout.header(reporter).notify_unconditionally();
     }
 }

@@ -14,12 +14,12 @@ use crate::libmpi::lifetime::{self, BeforeFinalize};
 use crate::membership::{ConnectionManager, MembershipEvent};
 use crate::sys::helper_thread;
 
-pub(super) struct Membership {
+pub(super) struct Departures {
     shared: Arc<Shared>,
     manager: ConnectionManager,
 }
 
-impl Membership {
+impl Departures {
     /// Collective.
     pub(super) fn start(
         exchange: &HostExchange<'_>,
@@ -34,9 +34,9 @@ impl Membership {
             }
         };
         let manager = ConnectionManager::start(exchange, address, Box::new(on_event), None)?;
-        let membership = Arc::new(Self { shared: shared.clone(), manager });
-        lifetime::add_user(library, Arc::downgrade(&membership) as Weak<Self>)?;
-        Ok(membership)
+        let departures = Arc::new(Self { shared: shared.clone(), manager });
+        lifetime::add_user(library, Arc::downgrade(&departures) as Weak<Self>)?;
+        Ok(departures)
     }
 
     pub(super) fn watch_partners(&self, state: &mut State) {
@@ -71,7 +71,7 @@ impl Membership {
     }
 }
 
-impl BeforeFinalize for Membership {
+impl BeforeFinalize for Departures {
     fn before_finalize(&self) {
         let how = Departure::Failed("ended MPI without shutting down".into());
         let is_first = self.shared.with(|state| {

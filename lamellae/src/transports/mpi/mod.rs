@@ -27,7 +27,7 @@ use crate::libmpi::{self, Communicator, lifetime};
 use crate::net::Notifier;
 use crate::net::poller::EventFd;
 use crate::transports::SHORTEST_STAGED;
-use leaving::Membership;
+use leaving::Departures;
 use state::{BATCH, PendingEvent, State};
 
 const NAME: &str = "mpi";
@@ -71,7 +71,7 @@ pub(crate) struct Mpi {
     my_pe: usize,
     num_pes: usize,
     shared: Arc<Shared>,
-    membership: Arc<Membership>,
+    departures: Arc<Departures>,
     /// Held throughout a poll, and empty between polls.
     pending: Mutex<Vec<PendingEvent>>,
 }
@@ -110,8 +110,8 @@ impl Mpi {
             notifier: Notifier::new().cannot("make an event descriptor")?,
             is_woken: AtomicBool::new(false),
         });
-        let membership = Membership::start(exchange, address, job_communicator.library, &shared)?;
-        Ok(Self { my_pe, num_pes, shared, membership, pending: Mutex::default() })
+        let departures = Departures::start(exchange, address, job_communicator.library, &shared)?;
+        Ok(Self { my_pe, num_pes, shared, departures, pending: Mutex::default() })
     }
 }
 
@@ -184,7 +184,7 @@ impl Lamellae for Mpi {
     fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
         let (mut pending, mut state) = (self.pending.lock(), self.shared.state.lock());
         state.progress();
-        self.membership.watch_partners(&mut state);
+        self.departures.watch_partners(&mut state);
         mem::swap(&mut *pending, &mut state.pending);
         let needs_wake = mem::take(&mut state.needs_wake);
         drop(state);
@@ -228,7 +228,7 @@ impl Lamellae for Mpi {
             if state.pending.is_empty() {
                 state.progress();
             }
-            self.membership.watch_partners(&mut state);
+            self.departures.watch_partners(&mut state);
             if mem::replace(&mut activity, state.activity) != state.activity {
                 quiet_since = Instant::now();
             }
@@ -257,7 +257,7 @@ impl Lamellae for Mpi {
             }
         }
         if is_first {
-            self.membership.leave(how);
+            self.departures.leave(how);
         }
     }
 

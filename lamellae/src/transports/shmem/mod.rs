@@ -16,7 +16,7 @@ use crate::contract::{Bootstrap, Config, Context, Error, ErrorKind, ForkGuard, L
 use crate::libmpi::lifetime;
 use crate::rings::{Arena, Mesh};
 use crate::sys::unix_socket;
-use pidfd::{Monitor, PidFd};
+use pidfd::{DeathWatcher, PidFd};
 
 const NAME: &str = "shmem";
 
@@ -46,10 +46,10 @@ pub(crate) fn connect_neighbours(exchange: &HostExchange<'_>) -> Result<Mesh> {
         _ => join(exchange, &pes, my_rank, &pidfd)?,
     };
     let reporter = arena.clone();
-    let monitor = Monitor::start(pidfds, move |rank| reporter.report_death(rank, my_rank))
+    let watcher = DeathWatcher::start(pidfds, move |rank| reporter.report_death(rank, my_rank))
         .cannot("watch the other PEs")?;
     // SAFETY: the arena is new, and `serve` has let one process claim each rank.
-    let mut mesh = unsafe { Mesh::new(NAME, arena, my_rank, (pidfd, monitor)) };
+    let mut mesh = unsafe { Mesh::new(NAME, arena, my_rank, (pidfd, watcher)) };
     // MPI may have started the job.
     mesh.on_departure = lifetime::note_departure;
     Ok(mesh)

@@ -44,12 +44,12 @@ impl AsFd for PidFd {
 }
 
 /// A thread that sleeps on pidfds, because a futex wait cannot include them.
-pub(super) struct Monitor {
+pub(super) struct DeathWatcher {
     stop: Arc<EventFd>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Monitor {
+impl DeathWatcher {
     /// Calls `on_death` once with the index of each pidfd that ends.
     pub(super) fn start(
         pidfds: Vec<OwnedFd>,
@@ -80,7 +80,7 @@ fn watch(pidfds: Vec<OwnedFd>, stop: &EventFd, on_death: impl Fn(usize)) {
     }
 }
 
-impl Drop for Monitor {
+impl Drop for DeathWatcher {
     fn drop(&mut self) {
         self.stop.set();
         if let Some(thread) = self.thread.take() {
@@ -101,11 +101,11 @@ mod tests {
         let [kept, ended] = [PidFd::pipe().unwrap(), PidFd::pipe().unwrap()];
         let copies = [&kept, &ended].map(|pidfd| pidfd.as_fd().try_clone_to_owned().unwrap());
         let (report, deaths) = mpsc::channel();
-        let monitor =
-            Monitor::start(copies.into(), move |index| report.send(index).unwrap()).unwrap();
+        let watcher =
+            DeathWatcher::start(copies.into(), move |index| report.send(index).unwrap()).unwrap();
         drop(ended);
         assert_eq!(deaths.recv_timeout(Duration::from_secs(30)), Ok(1));
-        drop(monitor);
+        drop(watcher);
         assert_eq!(deaths.iter().count(), 0);
     }
 }
