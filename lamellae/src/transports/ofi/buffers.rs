@@ -14,6 +14,9 @@ use crate::sys::IdMap;
 /// The most bytes that are kept for reuse.
 const SPARE_LIMIT: usize = 16 << 20;
 
+/// The length of a buffer for an atomic or a short put. Thousands may wait at once, and hardware pins each.
+const SHORT: usize = 4 << 10;
+
 /// The most buffers that leases may hold.
 const LEASED_LIMIT: usize = 32;
 
@@ -36,7 +39,7 @@ impl Buffer {
 
 #[derive(Default)]
 pub(super) struct Buffers {
-    /// Free buffers by length, which is `FRAME` or a power of two.
+    /// Free buffers by length, which is `SHORT`, `FRAME` or a power of two.
     spare: IdMap<usize, Vec<Buffer>>,
     spare_bytes: usize,
     /// Recycled buffers that were still leased.
@@ -55,7 +58,11 @@ struct Exposure {
 impl Buffers {
     /// Returns a buffer of at least `len` bytes.
     pub(super) fn take(&mut self, endpoint: &mut Endpoint, len: usize) -> Result<Buffer> {
-        let len = if len <= FRAME { FRAME } else { len.next_power_of_two() };
+        let len = match len {
+            ..=SHORT => SHORT,
+            _ if len <= FRAME => FRAME,
+            _ => len.next_power_of_two(),
+        };
         while let Some(index) = self.leased.iter().position(|buffer| !buffer.is_leased()) {
             let buffer = self.leased.swap_remove(index);
             self.recycle(buffer);

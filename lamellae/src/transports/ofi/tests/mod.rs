@@ -9,9 +9,11 @@ use parking_lot::Mutex;
 
 use super::Ofi;
 use super::abi::FI_MR_BASIC;
+use super::buffers::Buffers;
 use super::choice::{Placement, choose};
 use super::endpoint::Endpoint;
 use super::library::Library;
+use super::operation::ATOMIC_LEN;
 use super::provider_info::MR_MODES;
 use super::startup::Fabric;
 use super::state::EndpointState;
@@ -131,6 +133,16 @@ fn an_endpoint_is_pinned_to_the_chosen_address() {
     let check =
         |endpoint: &mut Endpoint| assert_eq!(endpoint.name().unwrap()[4..8], [127, 0, 0, 1]);
     connect_threads(2, &Config { ofi_provider: None, ..config }, connect_with(MR_MODES, check));
+}
+
+#[test]
+fn the_buffer_of_an_atomic_is_one_page() {
+    let Some(config) = using(RXM) else { return };
+    let check = |endpoint: &mut Endpoint| {
+        let buffer = Buffers::default().take(endpoint, ATOMIC_LEN).unwrap();
+        assert_eq!(buffer.pages.len(), 4096);
+    };
+    connect_threads(2, &config, connect_with(MR_MODES, check));
 }
 
 #[test]
