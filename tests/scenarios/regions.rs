@@ -78,19 +78,26 @@ pub async fn single_puts(world: World) -> Result<()> {
     pass()
 }
 
-pub async fn small_regions(world: World) -> Result<()> {
-    let before = Usage::at_rest(&world).await?;
+async fn make_small_regions(world: &World, rounds: usize) -> Result<Vec<MemoryRegion<u64>>> {
     let mut regions = Vec::<MemoryRegion<u64>>::new();
-    for index in 0..500 {
+    for index in 0..rounds {
         let len = 1 + index % 20;
-        regions.push(SharedMemoryRegion::new(&world, len).await?.into());
-        let mine = OneSidedMemoryRegion::new(&world, len)?;
+        regions.push(SharedMemoryRegion::new(world, len).await?.into());
+        let mine = OneSidedMemoryRegion::new(world, len)?;
         regions.extend(world.all_gather_value(mine).await?.into_iter().map(Into::into));
     }
     // Another PE's memory is mapped on first use.
     for region in &regions {
         region.put_all(0, 1).await?;
     }
+    Ok(regions)
+}
+
+pub async fn small_regions(world: World) -> Result<()> {
+    // Hardware pins each slab whole, and libfabric makes a pool of buffers for the first put.
+    let _first_of_each_length = make_small_regions(&world, 20).await?;
+    let before = Usage::at_rest(&world).await?;
+    let regions = make_small_regions(&world, 500).await?;
     let after = Usage::at_rest(&world).await?;
     after.assert_no_more_handles_than(&before);
     // Neighbouring mappings merge, so their number alone could hide a page for each region.

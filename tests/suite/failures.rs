@@ -117,7 +117,8 @@ fn a_pe_that_exits_before_joining_is_named() {
 fn assert_shared_memory_has_no_name(pid: i32) {
     let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
     for mapping in maps.lines().filter(|mapping| mapping.contains(" rw-s ")) {
-        assert!(mapping.ends_with("(deleted)"), "{mapping}");
+        let is_rdma_queue = mapping.contains(" /dev/infiniband/");
+        assert!(mapping.ends_with("(deleted)") || is_rdma_queue, "{mapping}");
     }
 }
 

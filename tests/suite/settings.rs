@@ -2,7 +2,7 @@
 
 use lamellar::{Backend, ErrorKind, World, WorldBuilder};
 
-use crate::support::{Job, SCENARIOS, expect_error};
+use crate::support::{Job, SCENARIOS, expect_error, is_on_verbs};
 
 fn describe(pes: usize, backend: &str) -> Job {
     Job::scenario("describe", pes).env("LAMELLAR_BACKEND", backend).env("LAMELLAR_PES_PER_HOST", "")
@@ -16,7 +16,8 @@ fn auto_picks_threads_for_one_pe_and_processes_for_more() {
 
 #[test]
 fn auto_uses_the_network_only_between_hosts() {
-    for (pes_per_host, backend) in [("1", "tcp"), ("2", "shmem+tcp"), ("3", "shmem")] {
+    let (network, both) = if is_on_verbs() { ("ofi", "shmem+ofi") } else { ("tcp", "shmem+tcp") };
+    for (pes_per_host, backend) in [("1", network), ("2", both), ("3", "shmem")] {
         let job = describe(3, "auto").env("LAMELLAR_PES_PER_HOST", pes_per_host);
         assert_eq!(job.run().expect_success(), format!("{backend}: 3 PEs in 3 processes\n"));
     }

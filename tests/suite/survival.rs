@@ -9,7 +9,7 @@ use lamellar::time::sleep;
 use lamellar::{ErrorKind, Result, sim};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{Job, SCENARIOS, block_until, expect_error, is_running, reversed, tries};
+use crate::support::{Job, SCENARIOS, block_until, expect_error, is_running, reversed, setting_or};
 
 #[lamellar::test(pes = [1, 4])]
 async fn shrinking_with_nobody_lost_keeps_everyone(world: World) -> Result<()> {
@@ -108,7 +108,7 @@ fn a_forked_child_can_build_a_world_of_its_own() {
 fn kills_at_random_moments_leave_no_hang_no_wrong_result_and_nothing_behind() {
     const PES: usize = 5;
     const KILLS: usize = PES - 2;
-    for _ in 0..tries("LAMELLAR_TEST_KILLS", 3).div_ceil(KILLS as u64) {
+    for _ in 0..setting_or("LAMELLAR_TEST_KILLS", 3).div_ceil(KILLS as u64) {
         let job = Job::lamrun(PES).arg("--keep-going").arg(Job::program(SCENARIOS));
         let job = job.arg("work-until-two-are-left").start();
         let numbers = |text: &str, prefix| -> Vec<u128> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use lamellar::prelude::*;
 use lamellar::{ErrorKind, Result};
 
-use crate::support::{Folder, Job, block_until, expect_error, is_running, skip, tries};
+use crate::support::{Folder, Job, block_until, expect_error, is_running, setting_or, skip};
 
 pub fn parts_in(checkpoint: &Path) -> Vec<PathBuf> {
     let paths = |folder: &Path| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -116,7 +116,7 @@ async fn what_would_not_load_is_not_saved(world: World) -> Result<()> {
 fn a_kill_in_mid_save_leaves_the_last_checkpoint() {
     let (folder, mut rng, mut saved) =
         (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1), 0);
-    for attempt in 0..tries("LAMELLAR_TEST_KILLS", 12) {
+    for attempt in 0..setting_or("LAMELLAR_TEST_KILLS", 12) {
         let job = Job::scenario("save-for-ever", 1 + attempt as usize % 3).in_processes();
         let mut running = job.arg(folder.path()).start();
         block_until("it has saved", || {

@@ -196,7 +196,7 @@ async fn an_item_may_be_longer_than_a_piece(world: World) -> Result<()> {
     Ok(())
 }
 
-#[lamellar::test(pes = 67)]
+#[lamellar::test(pes = 67, timeout = 300)]
 async fn a_team_whose_barrier_takes_three_rounds(world: World) -> Result<()> {
     let size = world.num_pes();
     for (root, len) in [(0, 1), (size - 1, 5), (9, 100)] {

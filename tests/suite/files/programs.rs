@@ -6,7 +6,7 @@ use std::process::Command;
 use fastrand::Rng;
 use tempfile::NamedTempFile;
 
-use crate::support::{Job, tries};
+use crate::support::{Job, setting_or};
 
 const PES: [usize; 4] = [1, 2, 3, 7];
 
@@ -90,7 +90,7 @@ fn word_count_adds_to_a_checkpoint_on_any_number_of_pes() {
 /// Sizes from no row to a few blocks, so that shares start anywhere in a row.
 #[test]
 fn each_example_gives_the_serial_answer_at_any_size() {
-    for seed in 0..tries("LAMELLAR_TEST_FILES", 12) {
+    for seed in 0..setting_or("LAMELLAR_TEST_FILES", 12) {
         let mut rng = Rng::with_seed(seed);
         let (pes, rows) = (PES[seed as usize % 4], rng.usize(..1 << (seed * 5 % 16)));
         let vertices = 1 + rows.min(500);

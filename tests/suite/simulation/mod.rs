@@ -12,7 +12,7 @@ use lamellar::{Result, World, sim};
 
 /// `LAMELLAR_TEST_SEEDS` makes the sweeps longer.
 fn seeds() -> std::ops::Range<u64> {
-    0..crate::support::tries("LAMELLAR_TEST_SEEDS", 12)
+    0..crate::support::setting_or("LAMELLAR_TEST_SEEDS", 12)
 }
 
 /// From no time at all to a few rounds of work.

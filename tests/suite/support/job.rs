@@ -8,11 +8,14 @@ use std::{env, fs, thread};
 
 use tempfile::{NamedTempFile, TempDir};
 
-use super::programs;
+use super::{programs, setting_or};
 
 /// The program in `tests/scenarios`.
 pub const SCENARIOS: &str = "scenarios";
-const TIME_LIMIT: Duration = Duration::from_secs(240);
+
+fn time_limit() -> Duration {
+    Duration::from_secs(setting_or("LAMELLAR_TEST_JOB_SECONDS", 240))
+}
 
 /// A job that has not started yet.
 pub struct Job(Command);
@@ -44,7 +47,7 @@ impl Job {
     pub fn new(program: &Path) -> Self {
         let mut command = Command::new(program);
         // A slow machine must not add a stall report to a job's output, and a hang should have one.
-        command.env("LAMELLAR_STALL_SECONDS", (TIME_LIMIT.as_secs() * 3 / 4).to_string());
+        command.env("LAMELLAR_STALL_SECONDS", (time_limit().as_secs() * 3 / 4).to_string());
         command.env_remove("LAMELLAR_PES").stdin(Stdio::null());
         Self(command)
     }
@@ -133,7 +136,11 @@ impl Running {
             if let Some(status) = self.child.try_wait().unwrap() {
                 break status;
             }
-            assert!(self.start.elapsed() < TIME_LIMIT, "the job hangs:\n{}", text_of(&self.stderr));
+            assert!(
+                self.start.elapsed() < time_limit(),
+                "the job hangs:\n{}",
+                text_of(&self.stderr)
+            );
             thread::sleep(Duration::from_millis(2));
         };
         let left_behind: Vec<_> = fs::read_dir(&self.scratch).unwrap().collect();

@@ -58,8 +58,13 @@ pub const fn scaled(debug: usize, optimised: usize) -> usize {
     if cfg!(debug_assertions) { debug } else { optimised }
 }
 
-/// How many times to try something at random: `usual`, unless `variable` asks for more.
-pub fn tries(variable: &str, usual: u64) -> u64 {
+/// Whether the tests run on an RDMA device.
+pub fn is_on_verbs() -> bool {
+    env::var("LAMELLAR_OFI_PROVIDER").is_ok_and(|provider| provider == "verbs")
+}
+
+/// The number in `variable`, or `usual` if that is unset.
+pub fn setting_or(variable: &str, usual: u64) -> u64 {
     env::var(variable).map_or(usual, |text| text.parse().expect(variable))
 }
 
