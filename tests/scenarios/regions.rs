@@ -97,7 +97,8 @@ pub async fn small_regions(world: World) -> Result<()> {
     // Hardware pins each slab whole, and libfabric makes a pool of buffers for the first put.
     let _first_of_each_length = make_small_regions(&world, 20).await?;
     let before = Usage::at_rest(&world).await?;
-    let regions = make_small_regions(&world, 500).await?;
+    // Enough that a page for each would be far more than the transport's pool of frames.
+    let regions = make_small_regions(&world, 1000).await?;
     let after = Usage::at_rest(&world).await?;
     after.assert_no_more_handles_than(&before);
     // Neighbouring mappings merge, so their number alone could hide a page for each region.
