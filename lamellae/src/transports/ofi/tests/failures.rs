@@ -186,7 +186,8 @@ fn a_lost_message_is_an_error_but_a_peer_that_never_polls_is_not() {
         state.token ^= 1;
     });
     let error = until(&[&ends[0], &ends[1]], |event| match event? {
-        Event::Departed { pe, how } => Some(how.as_error(pe).to_string()),
+        // PE 1 may hear that it was given up, and lose the others, before PE 0 is polled.
+        Event::Departed { pe, how } => (pe == 1).then(|| how.as_error(pe).to_string()),
         other => panic!("{other:?}"),
     });
     assert!(error.starts_with("PE 1 is lost to PE 0: it runs, but the fabric has lost"), "{error}");
