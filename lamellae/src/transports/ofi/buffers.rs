@@ -16,6 +16,8 @@ const SPARE_LIMIT: usize = 16 << 20;
 
 /// The length of a buffer for an atomic or a short put. Thousands may wait at once, and hardware pins each.
 const SHORT: usize = 4 << 10;
+/// The most short buffers that are kept, so that a burst of them leaves room for frames.
+const SHORT_SPARES: usize = 256;
 
 /// The most buffers that leases may hold.
 const LEASED_LIMIT: usize = 32;
@@ -80,8 +82,11 @@ impl Buffers {
         if buffer.is_leased() {
             self.leased.push(buffer);
         } else if buffer.is_pooled && self.spare_bytes + len <= SPARE_LIMIT {
-            self.spare_bytes += len;
-            self.spare.entry(len).or_default().push(buffer);
+            let spare = self.spare.entry(len).or_default();
+            if len != SHORT || spare.len() < SHORT_SPARES {
+                self.spare_bytes += len;
+                spare.push(buffer);
+            }
         }
     }
 

@@ -12,6 +12,7 @@ use super::abi::FI_MR_BASIC;
 use super::buffers::Buffers;
 use super::choice::{Placement, choose};
 use super::endpoint::Endpoint;
+use super::frame::FRAME;
 use super::library::Library;
 use super::operation::ATOMIC_LEN;
 use super::provider_info::MR_MODES;
@@ -141,6 +142,24 @@ fn the_buffer_of_an_atomic_is_one_page() {
     let check = |endpoint: &mut Endpoint| {
         let buffer = Buffers::default().take(endpoint, ATOMIC_LEN).unwrap();
         assert_eq!(buffer.pages.len(), 4096);
+    };
+    connect_threads(2, &config, connect_with(MR_MODES, check));
+}
+
+#[test]
+fn a_frame_is_reused_after_a_burst_of_atomics() {
+    let Some(config) = using(RXM) else { return };
+    let check = |endpoint: &mut Endpoint| {
+        let mut buffers = Buffers::default();
+        let frame = buffers.take(endpoint, FRAME).unwrap();
+        frame.pages.write(0, &[1]).unwrap();
+        let burst = Vec::from_iter((0..5000).map(|_| buffers.take(endpoint, ATOMIC_LEN).unwrap()));
+        for buffer in burst.into_iter().chain([frame]) {
+            buffers.recycle(buffer);
+        }
+        let mut mark = [0];
+        buffers.take(endpoint, FRAME).unwrap().pages.read(0, &mut mark).unwrap();
+        assert_eq!(mark, [1], "the frame is a new one");
     };
     connect_threads(2, &config, connect_with(MR_MODES, check));
 }
