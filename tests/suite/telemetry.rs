@@ -88,7 +88,8 @@ async fn waits_are_timed_by_their_kind(world: World) -> Result<()> {
 
 #[lamellar::test(pes = 1, builder = World::builder().stats(true))]
 async fn handlers_are_timed_by_their_type(world: World) -> Result<()> {
-    world.send(0, remote!(|_| thread::sleep(Duration::from_millis(30)))).await?;
+    // One at a time: threads that share a batch each book a run, even one that found nothing left.
+    world.spawn(0, remote!(|_| thread::sleep(Duration::from_millis(30)))).await?;
     world.spawn(0, Word(0)).await?;
     // A run is booked just after its last message has finished.
     while world.stats().times.unwrap().handlers_by_type.len() < 2 {
