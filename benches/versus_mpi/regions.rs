@@ -1,5 +1,6 @@
-//! One-sided operations from PE 0 on PE 1, each completed before the next.
+//! One-sided operations from PE 0 on PE 1. Each is completed before the next, unless it is streamed.
 
+use futures::{StreamExt, TryStreamExt, stream};
 use lamellar::Result;
 use lamellar::prelude::*;
 
@@ -54,6 +55,20 @@ pub async fn put_bandwidth(world: &World) -> Result<f64> {
     let (region, mut buffer) = region_and_buffer(world).await?;
     let data = &*buffer.items::<u64>();
     let timing = time_on_first(world, async || region.put(1, 0, data).await).await?;
+    region.get_into(1, 0, buffer.items()).await?;
+    buffer.assert_blocks([0].into_iter());
+    Ok(MIB as f64 / timing.seconds / 1e9)
+}
+
+/// A region needs no copy before it is sent. Two puts overlap, as one of MPI's sends does with the next.
+pub async fn streamed_put_bandwidth(world: &World) -> Result<f64> {
+    let (region, mut buffer) = region_and_buffer(world).await?;
+    let source = SharedMemoryRegion::from_input(world, buffer.items::<u64>()).await?;
+    let timing = time(world, async |n| {
+        let puts = stream::iter(0..if world.my_pe() == 0 { n } else { 0 });
+        puts.map(Ok).try_for_each_concurrent(2, |_| region.put(1, 0, &source)).await
+    });
+    let timing = timing.await?;
     region.get_into(1, 0, buffer.items()).await?;
     buffer.assert_blocks([0].into_iter());
     Ok(MIB as f64 / timing.seconds / 1e9)

@@ -148,6 +148,7 @@ pub const ROWS: &[Row] = &[
     over("ofi", versus("histogram by array", 2, "M/s", "histo", RateRatio(0.75)).aiming_at(1.5)),
     over("mpi", versus("round trip", 2, "µs", "rtt", TimeRatio(1.3))),
     over("mpi", versus("send rate", 2, "M/s", "msg_rate", RateRatio(100.0))),
+    over("mpi", beside_sends("puts of 1 MiB from a region, two at a time", "streamed_put_bw")),
     over("mpi", beside_sends("put of 1 MiB, beside MPI's sends", "put_bw")),
     over("mpi", beside_sends("slices of 1 MiB", "slice_bw")),
 ];
@@ -177,6 +178,7 @@ pub async fn run_case(world: World, case: String) -> lamellar::Result<()> {
         "fadd_lat" => regions::fetch_add_latency(&world).await?,
         "slice_bw" => messages::slice_bandwidth(&world).await?,
         "put_bw" => regions::put_bandwidth(&world).await?,
+        "streamed_put_bw" => regions::streamed_put_bandwidth(&world).await?,
         "get_bw" => regions::get_bandwidth(&world).await?,
         "actor_histo" => irregular::actor_histogram::<false>(&world, load).await?,
         "hinted_histo" => irregular::actor_histogram::<true>(&world, load).await?,
