@@ -68,6 +68,27 @@ pub async fn early_sends(world: World) -> Result<()> {
     Ok(())
 }
 
+/// The minor page faults of this process.
+fn page_faults() -> Result<usize> {
+    let status = std::fs::read_to_string("/proc/self/stat")?;
+    let after_name = status.rsplit(") ").next().unwrap();
+    Ok(after_name.split(' ').nth(7).unwrap().parse()?)
+}
+
+/// PE 0 sends PE 1 many long vectors, most of which must take memory that earlier ones have left.
+pub async fn streamed_vectors(world: World) -> Result<()> {
+    const VECTORS: usize = 500;
+    let before = page_faults()?;
+    for _ in 0..if world.my_pe() == 0 { VECTORS } else { 0 } {
+        let data = vec![1_u8; MIB];
+        world.send(1, remote!(|_, data: Vec<u8>| assert_eq!(data.len(), MIB))).await?;
+    }
+    world.quiesce().await?;
+    let faults = page_faults()? - before;
+    assert!(faults < VECTORS * MIB / 4096 / 4, "{faults} page faults");
+    Ok(())
+}
+
 /// Makes teams whose last handles go in every way that one can.
 pub async fn passing_teams(world: World) -> Result<()> {
     const ROUNDS: usize = 2000;

@@ -92,6 +92,7 @@ fn main() -> ExitCode {
         "long-collectives" => builder.run(footprint::long_collectives),
         "long-batches" => builder.run(footprint::long_batches),
         "early-sends" => builder.run(footprint::early_sends),
+        "streamed-vectors" => builder.run(footprint::streamed_vectors),
         "passing-teams" => builder.run(footprint::passing_teams),
 
         "hosts" => builder.run(hosts::describe),

@@ -109,3 +109,9 @@ async fn the_credit_for_vectors_comes_back(world: World) -> Result<()> {
     assert_eq!(handled.load(Relaxed), 24);
     Ok(())
 }
+
+#[test]
+#[cfg(target_env = "gnu")]
+fn a_stream_of_vectors_reuses_its_pages() {
+    crate::support::Job::scenario("streamed-vectors", 2).run().expect_success();
+}

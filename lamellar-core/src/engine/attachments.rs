@@ -5,11 +5,11 @@
 //! decoded value. So the bytes are copied twice, in chunks. A single copy by `process_vm_readv` is slower,
 //! since the vector must be zeroed first and the receiver does all the work.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use bytemuck::{Pod, Zeroable, bytes_of};
-use lamellae::Lease;
+use lamellae::{Lease, platform};
 
 use super::frame::{ATTACHMENT_CHUNK, Header};
 use super::service::Frame;
@@ -27,6 +27,15 @@ const SHORTEST: usize = 32 << 10;
 pub(super) struct Table {
     arrived: Lock<IdMap<(usize, u64), Box<dyn Vector>>>,
     next_key: AtomicU64,
+    has_prepared_allocator: AtomicBool,
+}
+
+/// Vectors in flight are freed several at a time. glibc would give their memory back to the system each
+/// time, and the page faults of the next ones would take four times as long as copying them.
+fn prepare_allocator(engine: &Engine) {
+    if !engine.attachments.has_prepared_allocator.swap(true, Relaxed) {
+        platform::reuse_freed_blocks(engine.limits.in_flight_budget());
+    }
 }
 
 /// What a trailer says of its record's attachments.
@@ -57,6 +66,7 @@ pub(crate) fn has_long(visit: impl FnOnce(Visitor<'_>)) -> bool {
 impl Attachments {
     /// Takes the long vectors that `visit` shows, and leaves them empty.
     pub(super) fn take(engine: &Engine, visit: impl FnOnce(Visitor<'_>)) -> Self {
+        prepare_allocator(engine);
         let (mut listing, mut vectors, mut place) = (Listing::zeroed(), Vec::new(), 1_u64);
         visit(&mut |vector| {
             if place != 0 && vector.bytes().len() >= SHORTEST {
@@ -136,7 +146,10 @@ pub(super) fn accept_chunk(engine: &Engine, frame: Frame<'_>, staged: Option<Lea
     let name = (frame.source, frame.header.object);
     // Taken out of the table, so that the copy holds no lock.
     let earlier = engine.attachments.arrived.lock().remove(&name);
-    let mut vector = earlier.unwrap_or_else(|| vector::with_room(frame.header.count, len));
+    let mut vector = earlier.unwrap_or_else(|| {
+        prepare_allocator(engine);
+        vector::with_room(frame.header.count, len)
+    });
     vector.append_bytes(staged.as_deref().unwrap_or(chunk));
     engine.attachments.arrived.lock().insert(name, vector);
 }

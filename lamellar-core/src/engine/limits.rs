@@ -61,6 +61,11 @@ impl Limits {
         self.window < LARGEST_BATCH as u64 && self.batch_len(CreditClass::FirstHop) > self.batch
     }
 
+    /// The bytes of outgoing and of received data together.
+    pub(super) fn in_flight_budget(&self) -> usize {
+        2 * self.quarter
+    }
+
     /// The bytes of unacknowledged batches at which no more are routed.
     pub(super) fn retained_budget(&self) -> usize {
         self.quarter / 2

@@ -5,6 +5,7 @@
 
 #[cfg_attr(all(target_os = "linux", not(lamellar_portable)), path = "linux/mod.rs")]
 #[cfg_attr(any(not(target_os = "linux"), lamellar_portable), path = "portable.rs")]
+#[cfg_attr(loom, allow(dead_code, reason = "a model has futexes of its own"))]
 mod calls;
 
 use std::ops::Range;
@@ -16,6 +17,15 @@ pub use calls::*;
     any(target_arch = "x86_64", target_arch = "aarch64")
 )))]
 compile_error!("Lamellar runs on Linux and macOS, on x86-64 and AArch64");
+
+/// Has glibc reuse freed blocks of under `len` bytes, and keep up to twice that for later ones.
+///
+/// It does so for the largest block of up to 32 MiB that the process has freed, so this frees one that
+/// was never touched. Limits that the program has set for its allocator stay as they are.
+pub fn reuse_freed_blocks(len: usize) {
+    // SAFETY: the block is freed once, and a null pointer may be freed too.
+    unsafe { libc::free(std::hint::black_box(libc::malloc(len.min(31 << 20)))) };
+}
 
 /// The addresses of this thread's stack, or none if they are unknown.
 #[cfg(target_os = "linux")]
