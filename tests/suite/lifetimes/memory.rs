@@ -18,7 +18,7 @@ fn a_put_of_one_value_allocates_nothing() {
     let job = || Job::scenario("single-puts", 2);
     if is_on_verbs() {
         // A card carries out even the shortest put, and then its completion is allocated.
-        job().env("LAMELLAR_RDMA", "off").run().expect_success();
+        assert_eq!(job().env("LAMELLAR_RDMA", "off").run().expect_success(), "passed\n".repeat(2));
     } else {
         run_with_and_without_rdma(job);
     }

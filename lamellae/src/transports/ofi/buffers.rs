@@ -13,11 +13,11 @@ use crate::sys::IdMap;
 
 /// The most bytes that are kept for reuse.
 const SPARE_LIMIT: usize = 16 << 20;
+/// The most buffers of one length that are kept, so that a burst of short ones leaves room for frames.
+const SPARES_OF_A_LENGTH: usize = 256;
 
 /// The length of a buffer for an atomic or a short put. Thousands may wait at once, and hardware pins each.
 const SHORT: usize = 4 << 10;
-/// The most short buffers that are kept, so that a burst of them leaves room for frames.
-const SHORT_SPARES: usize = 256;
 
 /// The most buffers that leases may hold.
 const LEASED_LIMIT: usize = 32;
@@ -83,7 +83,7 @@ impl Buffers {
             self.leased.push(buffer);
         } else if buffer.is_pooled && self.spare_bytes + len <= SPARE_LIMIT {
             let spare = self.spare.entry(len).or_default();
-            if len != SHORT || spare.len() < SHORT_SPARES {
+            if spare.len() < SPARES_OF_A_LENGTH {
                 self.spare_bytes += len;
                 spare.push(buffer);
             }
