@@ -11,7 +11,7 @@ from ._job import Job, join
 from ._mpi import join_communicator
 from ._pickling import script_definitions
 from ._team import Team
-from .errors import ConfigError, Mismatch
+from .errors import ConfigError, Mismatch, PeerFailed
 
 _current: "World | None" = None
 
@@ -30,6 +30,7 @@ class World(Team):
         super().__init__(job, job.native.world())
         self.backend = job.native.backend
         self._depth = 0
+        self._is_hidden = False
         job.world = self
 
     def quiesce(self) -> None:
@@ -48,7 +49,11 @@ class World(Team):
 
         Raises as `quiesce` does, or if a PE has failed and no `shrink` has left it out.
         """
-        self._job.shut_down()
+        try:
+            self._job.shut_down()
+        except PeerFailed:
+            if not self._is_hidden:
+                raise
 
     def __enter__(self) -> Self:
         self._depth += 1
@@ -79,6 +84,7 @@ def init(*, backend: str | None = None, comm: object = None) -> World:
     if running := current():
         if comm is not None:
             raise ConfigError("a world is already running: shut it down before making one of a communicator")
+        running._is_hidden = False
         return running
     native = join(backend) if comm is None else join_communicator(comm, backend)
     # A process that this PE starts would otherwise try to claim its rank from `lamrun`.
@@ -86,6 +92,18 @@ def init(*, backend: str | None = None, comm: object = None) -> World:
         os.environ["LAMELLAR_LAUNCHER"] = "none"
     world = begin(native)
     _endings.watch(world._job, world.shutdown)
+    return world
+
+
+def init_hidden() -> World:
+    """`init` for the package's own use. Until the program calls `init` too, the shutdown reports no death.
+
+    The program could not `shrink` a world that it does not have.
+    """
+    if running := current():
+        return running
+    world = init()
+    world._is_hidden = True
     return world
 
 

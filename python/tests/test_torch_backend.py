@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -104,6 +105,20 @@ for step in range(5):
         break
 """
     assert scripts.lines(START + text, pes=2, options=["--keep-going"], code=None) == ["3 True"]
+
+
+@pytest.mark.parametrize("before, after", [("", ""), ("lamellar.init()", ""), ("", "lamellar.init()")])
+def test_a_death_that_no_call_meets_fails_only_the_scripts_own_world(scripts, before, after):
+    text = f"""{before}{START}{after}
+dist.all_gather_object(pids := [None, None], os.getpid())
+if rank == 1:
+    time.sleep(100)
+os.kill(pids[1], signal.SIGKILL)
+print("done")
+"""
+    ended = scripts.run(text, pes=2, options=["--keep-going"], code=128 + signal.SIGKILL)
+    assert ended.stdout == "done\n"
+    assert ("PE 0 exited with code 1" in ended.stderr) == bool(before or after), ended.stderr
 
 
 def test_a_job_forms_again_after_an_elastic_restart(scripts):

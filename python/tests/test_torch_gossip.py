@@ -176,6 +176,7 @@ def test_the_digits_example_learns(options):
     command = [LAMRUN, "-n", "3", "--keep-going", sys.executable, example, *options.split(), "--steps", "600"]
     ended = subprocess.run(command, text=True, capture_output=True, timeout=200)
     assert (ended.returncode == 0) == ("--kill" not in options), ended.stderr
+    assert "PeerFailed" not in ended.stderr and "exited with code" not in ended.stderr
     accuracy, workers = re.search(r"accuracy ([\d.]+) .* with (\d) workers", ended.stdout).groups()
     assert float(accuracy) > 0.94 and workers == ("2" if "--kill" in options else "3")
 

@@ -162,7 +162,7 @@ def register() -> None:
         if has_own_store or "rank=" in url or os.environ.get("TORCHELASTIC_RUN_ID"):
             yield from from_variables(url, timeout, **options)
             return
-        world = _world.init()
+        world = _world.init_hidden()
         _stores.append(_ActorStore(world, timeout))
         # What scripts for torchrun read. They must not make a subprocess look like a rank.
         position = {"RANK": world.my_pe, "WORLD_SIZE": world.num_pes, "LOCAL_RANK": world.split_by_host().my_pe}
