@@ -1,6 +1,7 @@
 //! The columns that a program wants, and where a file has them.
 
 use std::io;
+use std::path::Path;
 
 use serde::de::{self, DeserializeOwned, Visitor};
 use serde::{Deserializer, forward_to_deserialize_any};
@@ -28,7 +29,7 @@ impl Columns {
     }
 
     /// For each wanted column that a file with these `names` has, its index among the wanted and in the file.
-    pub(super) fn find(&self, names: &[&[u8]]) -> io::Result<Vec<(usize, usize)>> {
+    pub(super) fn find(&self, path: &Path, names: &[&[u8]]) -> io::Result<Vec<(usize, usize)>> {
         let (mut positions, mut missing) = (Vec::new(), None);
         for (index, name) in self.names.iter().enumerate() {
             let matching = |is_it: &dyn Fn(&[u8]) -> bool| {
@@ -39,7 +40,10 @@ impl Columns {
                 found = matching(&|its| plain_name(its) == plain_name(name.as_bytes()));
             }
             match found[..] {
-                [] => missing = missing.or(Some(name)),
+                [] => {
+                    refuse_partition_column(path, name)?;
+                    missing = missing.or(Some(name));
+                }
                 // A field's alias can match the same column.
                 [at] if self.is_struct && positions.iter().any(|&(_, taken)| taken == at) => {
                     let is_exact = names[at] == name.as_bytes();
@@ -63,6 +67,21 @@ impl Columns {
             _ => Ok(positions),
         }
     }
+}
+
+/// Spark and pandas keep a partition's column only in a folder's name, such as `year=2024`. An optional
+/// field would be `None` in every row.
+fn refuse_partition_column(path: &Path, column: &str) -> io::Result<()> {
+    let prefix = plain_name(column.as_bytes()) + "=";
+    for folder in path.parent().into_iter().flatten() {
+        if plain_name(folder.as_encoded_bytes()).starts_with(&prefix) {
+            return Err(invalid(format!(
+                "the column {column:?} is only in the name of the folder {folder:?}, which is not read: \
+                 leave it out, or save it in the files"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Learns the names of a struct's fields, and gives no value.

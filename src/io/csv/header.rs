@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::io::{self, Read};
+use std::path::Path;
 
 use csv::{ByteRecord, ReaderBuilder};
 
@@ -40,7 +41,11 @@ pub(super) struct Header {
 
 impl Header {
     /// Also gives what it has taken from `bytes`.
-    pub(super) fn read(bytes: &mut Bytes, columns: &Columns) -> io::Result<(Self, Vec<u8>)> {
+    pub(super) fn read(
+        path: &Path,
+        bytes: &mut Bytes,
+        columns: &Columns,
+    ) -> io::Result<(Self, Vec<u8>)> {
         let mut head = Vec::new();
         bytes.take(HEAD_BYTES as u64).read_to_end(&mut head)?;
         let wanted = Vec::from_iter(columns.names.iter().map(|name| plain_name(name.as_bytes())));
@@ -56,7 +61,7 @@ impl Header {
             }
             return Ok((Self { delimiter: b',', end: head.len() as u64, ..Self::default() }, head));
         };
-        header.positions = columns.find(&Vec::from_iter(&header.names))?;
+        header.positions = columns.find(path, &Vec::from_iter(&header.names))?;
         Ok((header, head))
     }
 

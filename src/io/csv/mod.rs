@@ -99,12 +99,13 @@ impl<T> Csv<T> {
     fn find_rows(&self, piece: &Piece) -> io::Result<(Header, Checked)> {
         let Some(part) = &piece.part else {
             let mut bytes = piece.open_whole(true)?;
-            let (header, mut head) = Header::read(&mut bytes, &self.columns)?;
+            let (header, mut head) = Header::read(&piece.path, &mut bytes, &self.columns)?;
             let rest = Cursor::new(head.split_off(header.end as usize)).chain(bytes);
             let rows = Checked::new(Box::new(rest), header.delimiter, header.end);
             return Ok((header, rows));
         };
-        let (header, _) = Header::read(&mut piece.open_part(0..piece.len)?, &self.columns)?;
+        let (header, _) =
+            Header::read(&piece.path, &mut piece.open_part(0..piece.len)?, &self.columns)?;
         let start = quotes::next_row(piece, &header, part.start, self.state_at_start)?;
         let end = quotes::next_row(piece, &header, part.end, self.state_at_end)?;
         let bytes = piece.counted(piece.open_part(start..end)?);
@@ -117,7 +118,7 @@ fn transition_of(piece: &Piece, columns: &Columns) -> io::Result<Transition> {
     let Some(part) = piece.part.clone().filter(|part| part.end < piece.len) else {
         return Ok(Transition::IDENTITY);
     };
-    let (header, _) = Header::read(&mut piece.open_part(0..piece.len)?, columns)?;
+    let (header, _) = Header::read(&piece.path, &mut piece.open_part(0..piece.len)?, columns)?;
     Transition::over(piece, &header, part)
 }
 

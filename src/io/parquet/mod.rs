@@ -129,7 +129,7 @@ fn open(piece: &Piece, columns: &Columns) -> io::Result<(Reader, SchemaDescPtr, 
     let schema = file.metadata().file_metadata().schema();
     let fields = schema.get_fields();
     let mut positions =
-        columns.find(&Vec::from_iter(fields.iter().map(|it| it.name().as_bytes())))?;
+        columns.find(&piece.path, &Vec::from_iter(fields.iter().map(|it| it.name().as_bytes())))?;
     positions.sort_by_key(|&(_, at)| at);
     let wanted = Vec::from_iter(positions.iter().map(|&(_, at)| fields[at].clone()));
     let wanted =

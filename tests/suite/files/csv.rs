@@ -47,6 +47,19 @@ async fn every_row_comes_once_whatever_its_quotes(world: World) -> Result<()> {
 }
 
 #[lamellar::test(pes = [1, 3])]
+async fn a_column_that_only_a_folder_names_is_refused(world: World) -> Result<()> {
+    let folder = Folder::new(&world).await?;
+    let read = async |name| {
+        let path = folder.write(name, "item_name,price\ntea,2\n").await?;
+        everything(&world, io::csv::<Order>(&world, [path]).await?).await
+    };
+    expect_error(read("Paid=true/year=7/0").await, ErrorKind::InvalidData, "folder \"Paid=true\"");
+    let tea = Order { item_name: "tea".into(), price: 2.0, paid: None };
+    assert_eq!(read("price=2/unpaid=7/paid=7").await?, [tea]);
+    Ok(())
+}
+
+#[lamellar::test(pes = [1, 3])]
 async fn files_as_people_save_them_read_as_clean_ones(world: World) -> Result<()> {
     let folder = Folder::new(&world).await?;
     let order = |name: &str, price, paid| Order { item_name: name.into(), price, paid };

@@ -113,6 +113,8 @@ async fn what_cannot_be_read_is_named(world: World) -> Result<()> {
         let rows = io::parquet::<Named>(&world, [folder.write("orders", contents).await?]).await?;
         expect_error(everything(&world, rows).await, ErrorKind::InvalidData, words);
     }
+    let rows = io::parquet::<Order>(&world, [folder.write("absent=true/0", &bytes).await?]).await?;
+    expect_error(everything(&world, rows).await, ErrorKind::InvalidData, "folder \"absent=true\"");
     expect_error(io::parquet::<Named>(&world, ["-"]).await, ErrorKind::InvalidData, "a pipe");
     let lines = io::lines(&world, [folder.write("orders", &bytes).await?]).await?;
     expect_error(everything(&world, lines).await, ErrorKind::InvalidData, "Parquet, where text");
