@@ -13,6 +13,8 @@ pub(super) const BATCH: u16 = 0;
 pub(super) const ACK_REQUEST: u16 = 1;
 /// Only carries `received`, and has no number.
 pub(super) const ACK: u16 = 2;
+/// Asks for an ack and has no number, so it may be lost. See [`super::handshake`].
+pub(super) const HELLO: u16 = 3;
 
 /// In this host's byte order, since every PE runs the same binary.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -30,12 +32,16 @@ pub(super) struct Header {
     pub(super) received: u32,
 }
 
+pub(super) fn is_numbered(kind: u16) -> bool {
+    matches!(kind, BATCH | ACK_REQUEST)
+}
+
 impl Header {
     /// Whether a message of `len` bytes that starts with this is from a PE of the job, and whole.
     pub(super) fn is_good(&self, len: usize, token: u64, num_pes: usize) -> bool {
         let lengths = match self.kind {
             BATCH => HEADER + 1..=FRAME,
-            ACK_REQUEST | ACK => HEADER..=HEADER,
+            ACK_REQUEST | ACK | HELLO => HEADER..=HEADER,
             _ => return false,
         };
         self.token == token && lengths.contains(&len) && (self.source as usize) < num_pes

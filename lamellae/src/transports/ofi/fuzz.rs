@@ -1,6 +1,6 @@
 //! Feeds any headers to the checks that a message passes before it is delivered.
 
-use super::frame::{ACK, BATCH, FRAME, HEADER, Header};
+use super::frame::{BATCH, FRAME, HEADER, Header, is_numbered};
 use super::seq_window::SeqWindow;
 
 const TOKEN: u64 = u64::from_le_bytes(*b"thetoken");
@@ -27,7 +27,7 @@ pub(crate) fn messages(input: &[u8]) {
             sent = window.next_number() + 1;
             assert!(sent <= earlier + WINDOW, "an ack counted what was never sent");
         }
-        if header.kind != ACK {
+        if is_numbered(header.kind) {
             let mut next = window.arrive(header.number, header.number);
             while let Some(number) = next {
                 assert_eq!(number, delivered, "out of order");

@@ -14,6 +14,7 @@ mod fallback;
 mod frame;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+mod handshake;
 #[allow(unsafe_code)]
 mod library;
 mod memlock;

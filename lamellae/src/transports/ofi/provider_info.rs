@@ -49,6 +49,8 @@ pub(super) struct Capabilities {
     /// So would closing it as a long frame or an atomic arrives, which the provider would answer
     /// on a connection that it has freed.
     pub(super) crashes_closing_in_traffic: bool,
+    /// A new connection may lose its first messages. See [`super::handshake`].
+    pub(super) needs_handshake: bool,
     /// `ulimit -l` bounds its buffers.
     pub(super) locks_memory: bool,
     pub(super) key_mask: u64,
@@ -171,6 +173,7 @@ impl ProviderInfo {
             crashes_closing_gets: (self.has_layer("tcp") || self.has_layer("net"))
                 && self.library.version.is_before(1, 18),
             crashes_closing_in_traffic: self.has_layer("verbs"),
+            needs_handshake: matches!(&*self.provider(), "tcp" | "net"),
             locks_memory: super::choice::is_hardware(self),
             key_mask: u64::MAX >> (64 - 8 * key_bytes),
             longest_inject: transmit.inject_size,

@@ -10,7 +10,8 @@ use bytemuck::Zeroable;
 
 use super::buffers::{Buffer, Buffers};
 use super::endpoint::{Completion, Endpoint};
-use super::frame::{ACK, ACK_REQUEST, BATCH, FRAME, HEADER, Header};
+use super::frame::{ACK, ACK_REQUEST, BATCH, FRAME, HEADER, HELLO, Header, is_numbered};
+use super::handshake::Handshake;
 use super::operation::{Operation, Posting, Work};
 use super::seq_window::SeqWindow;
 use super::stalls::{Stall, Step};
@@ -49,6 +50,7 @@ struct Received {
 }
 
 struct Peer {
+    handshake: Handshake,
     window: SeqWindow<Received>,
     stall: Stall,
     was_refused: bool,
@@ -67,7 +69,7 @@ pub(super) struct EndpointState {
     peers: Box<[Peer]>,
     /// By context address. A departed peer's operations stay until the provider completes them.
     posted: IdMap<usize, Operation>,
-    /// By peer: the operations that the provider had no room for.
+    /// By peer: the operations that wait for the handshake, or for room in the provider.
     backlog: IdMap<usize, VecDeque<Operation>>,
     receives: usize,
     wanted_receives: usize,
@@ -91,6 +93,7 @@ impl EndpointState {
     pub(super) fn new(endpoint: Endpoint, my_pe: usize, token: u64) -> Result<Self> {
         let window_size = window_size(endpoint.peers.len()) as u32;
         let peer = |_| Peer {
+            handshake: Handshake::new(endpoint.caps.needs_handshake),
             window: SeqWindow::new(window_size),
             stall: Stall::default(),
             was_refused: false,
@@ -140,9 +143,26 @@ impl EndpointState {
         }
     }
 
+    /// Gives the operation back if it must wait.
+    fn post(&mut self, operation: Operation) -> Option<Operation> {
+        let (pe, handshake) = (operation.pe, &self.peers[operation.pe].handshake);
+        if !handshake.is_pending() {
+            return self.start(operation);
+        }
+        if handshake.is_hello_due()
+            && let Some(hello) = self.frame(pe, HELLO, 0, &[])
+        {
+            match self.start(hello) {
+                Some(refused) => self.buffers.recycle(refused.buffer),
+                None => self.peers[pe].handshake.note_hello(),
+            }
+        }
+        Some(operation)
+    }
+
     /// Gives the operation back if there is no room.
     #[allow(unsafe_code)]
-    fn post(&mut self, mut operation: Operation) -> Option<Operation> {
+    fn start(&mut self, mut operation: Operation) -> Option<Operation> {
         let peer = &mut self.peers[operation.pe];
         if peer.num_posted >= SMALLEST_SHARE.max(self.endpoint.caps.queue_len / QUEUE_SHARES) {
             return Some(operation);
@@ -386,8 +406,15 @@ impl EndpointState {
     }
 
     fn send(&mut self, pe: usize, kind: u16, head_len: u16, parts: &[&[u8]]) {
+        if let Some(operation) = self.frame(pe, kind, head_len, parts) {
+            self.submit(operation);
+        }
+    }
+
+    /// `None` if there is no buffer, which is a fault.
+    fn frame(&mut self, pe: usize, kind: u16, head_len: u16, parts: &[&[u8]]) -> Option<Operation> {
         let window = &mut self.peers[pe].window;
-        let number = if kind == ACK { 0 } else { window.next_number() };
+        let number = if is_numbered(kind) { window.next_number() } else { 0 };
         let (token, source) = (self.token, self.my_pe as u32);
         let header = Header { token, source, kind, head_len, number, received: window.take_ack() };
         let filled = self.buffers.take(&mut self.endpoint, FRAME).and_then(|buffer| {
@@ -398,10 +425,7 @@ impl EndpointState {
             }
             Ok(Operation { pe, work: Work::Send, buffer, len, done: None, age: 0 })
         });
-        match filled {
-            Ok(operation) => self.submit(operation),
-            Err(error) => self.fault(pe, error),
-        }
+        filled.map_err(|error| self.fault(pe, error)).ok()
     }
 
     #[allow(unsafe_code)]
@@ -441,10 +465,15 @@ impl EndpointState {
             return self.buffers.recycle(buffer);
         }
         let peer = &mut self.peers[pe];
+        peer.handshake = Handshake::Complete;
         peer.window.confirm(header.received);
         self.needs_wake |= peer.window.has_room() && std::mem::take(&mut peer.was_refused);
-        if header.kind == ACK {
-            return self.buffers.recycle(buffer);
+        if !is_numbered(header.kind) {
+            self.buffers.recycle(buffer);
+            if header.kind == HELLO {
+                self.send(pe, ACK, 0, &[]);
+            }
+            return;
         }
         let (mut next, mut is_asked) = (
             peer.window

@@ -43,6 +43,20 @@ fn pes_that_never_spoke_hear_of_kills_and_then_connect() {
     kill_in_waves(0, &[&[1, 2, 3], &[5]]);
 }
 
+/// Each survivor has had a connection to a dead PE, whose record libfabric's `tcp` reuses.
+#[test]
+fn survivors_that_connect_to_each_other_at_once_lose_nothing() {
+    for lamrun in launchers(&["ofi"]) {
+        let mut trial = Trial::start(lamrun, 24, &[(TALKERS, 0)]);
+        let (living, dead): (Vec<_>, Vec<_>) = (0..24).partition(|pe| pe % 2 == 0);
+        for pe in dead {
+            trial.signal(pe, Signal::KILL);
+        }
+        trial.await_groups(&[&living]);
+        trial.finish(KILLED, &[&living]);
+    }
+}
+
 #[test]
 fn kills_are_exits_in_a_job_too_large_for_each_pe_to_watch_all_others() {
     for lamrun in launchers(&["tcp"]) {

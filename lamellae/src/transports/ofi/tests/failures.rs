@@ -64,7 +64,7 @@ fn messages_that_are_not_the_jobs_are_ignored() {
         (Header { token: token ^ 1, ..good }, 100),
         (Header { source: 2, ..good }, 100),
         (Header { source: 1, number: 0, ..good }, 100),
-        (Header { kind: 3, ..good }, 100),
+        (Header { kind: 4, ..good }, 100),
         (good, HEADER),
         (good, HEADER - 1),
     ] {
