@@ -448,18 +448,32 @@ pub(crate) fn fail_calls_from(
     if !CallTable::of(team).0.lock().fail_from(number, error, &mut woken) {
         return;
     }
-    let (team, reason) = (team.clone(), codec::encode_own(error));
-    let tell_others = move |engine: &Engine| {
-        let header = Header::alone(CALL_FAILED, team.id, number.0);
-        for pe in team.pes().filter(|&pe| pe != engine.my_pe) {
-            link::transmit(engine, pe, &[header.as_bytes(), &reason]);
-        }
-    };
+    let (team, error) = (team.clone(), error.clone());
+    let tell_others = move |engine: &Engine| announce_failure(&team, engine, number, &error);
     // Delay during a panic: if it ends this PE, the others should report the panic instead.
     if std::thread::panicking() {
         departure::after_grace(engine, tell_others)
     } else {
         tell_others(engine)
+    }
+}
+
+/// Passes on the failure of the team's calls before this PE leaves because of it. Its departure could
+/// otherwise overtake the first announcement, and be reported as the cause.
+pub(crate) fn repeat_failure(team: &Group, engine: &Engine) {
+    let broken = CallTable::of(team).0.lock().broken.clone();
+    // Every member hears of a death by itself.
+    if let Some((number, error)) = broken.filter(|(_, error)| error.kind() != ErrorKind::PeerFailed)
+    {
+        announce_failure(team, engine, number, &error);
+    }
+}
+
+fn announce_failure(team: &Group, engine: &Engine, number: CallNumber, error: &Error) {
+    let (header, reason) =
+        (Header::alone(CALL_FAILED, team.id, number.0), codec::encode_own(error));
+    for pe in team.pes().filter(|&pe| pe != engine.my_pe) {
+        link::transmit(engine, pe, &[header.as_bytes(), &reason]);
     }
 }
 

@@ -13,6 +13,7 @@ use crate::base::failures::merge_errors;
 use crate::base::log::print_error;
 use crate::base::records::Subject;
 use crate::base::time::{now, sleep, timeout};
+use crate::collective::call_table;
 use crate::engine::run_queue::{self, Role};
 use crate::engine::waits::Waiting;
 use crate::engine::{Engine, departure, link, unobserved};
@@ -98,6 +99,9 @@ async fn quiesce_briefly(world: &World) -> Option<Ending> {
 /// last round. After a failure they may not be, so the attempt to tell them its cause has a time
 /// limit.
 async fn send_backlog(world: &World, how: &Departure) {
+    if *how != Departure::Goodbye {
+        call_table::repeat_failure(world.group(), world.engine());
+    }
     let start = now();
     while link::has_backlog(world.engine())
         && (*how == Departure::Goodbye || now() - start < FAILED_SEND_LIMIT)

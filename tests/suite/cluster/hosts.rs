@@ -180,3 +180,13 @@ fn a_host_that_is_cut_off_is_named_by_the_others() {
         }
     }
 }
+
+/// The PE that detects it needs new connections to tell the rest, while those that it has told leave.
+#[test]
+fn a_mismatch_reaches_every_host_before_the_exits_that_it_causes() {
+    for _ in 0..15 {
+        let job = Job::scenario("skip-barrier", 16).env("LAMELLAR_BACKEND", "auto");
+        let outcome = job.env("LAMELLAR_PES_PER_HOST", "2").run().expect_failure(&["barrier"]);
+        assert_eq!(outcome.stdout.matches("barrier: Mismatch").count(), 15, "{outcome:#?}");
+    }
+}
