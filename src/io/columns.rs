@@ -3,9 +3,9 @@
 use std::io;
 use std::path::Path;
 
-use serde::de::{self, DeserializeOwned, Visitor};
-use serde::{Deserializer, forward_to_deserialize_any};
+use serde::de::DeserializeOwned;
 
+use super::names::{field_names, plain_name, refuse_partition_column};
 use super::{invalid, refusal};
 use crate::Result;
 
@@ -18,8 +18,7 @@ pub(super) struct Columns {
 
 impl Columns {
     pub(super) fn of_struct<T: DeserializeOwned>() -> Result<Self> {
-        let mut fields: &[&str] = &[];
-        let _ = T::deserialize(FieldNames(&mut fields));
+        let fields = field_names::<T>();
         if fields.is_empty() {
             let name = std::any::type_name::<T>();
             let cause = "is not a struct with named fields and no `flatten`; for CSV there is `io::csv_columns`";
@@ -67,50 +66,4 @@ impl Columns {
             _ => Ok(positions),
         }
     }
-}
-
-/// Spark and pandas keep a partition's column only in a folder's name, such as `year=2024`. An optional
-/// field would be `None` in every row.
-fn refuse_partition_column(path: &Path, column: &str) -> io::Result<()> {
-    let prefix = plain_name(column.as_bytes()) + "=";
-    for folder in path.parent().into_iter().flatten() {
-        if plain_name(folder.as_encoded_bytes()).starts_with(&prefix) {
-            return Err(invalid(format!(
-                "the column {column:?} is only in the name of the folder {folder:?}, which is not read: \
-                 leave it out, or save it in the files"
-            )));
-        }
-    }
-    Ok(())
-}
-
-/// Learns the names of a struct's fields, and gives no value.
-struct FieldNames<'a>(&'a mut &'static [&'static str]);
-
-impl<'de> Deserializer<'de> for FieldNames<'_> {
-    type Error = de::value::Error;
-
-    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Self::Error> {
-        Err(de::Error::custom("there is no value"))
-    }
-
-    fn deserialize_struct<V: Visitor<'de>>(
-        self,
-        _: &'static str,
-        fields: &'static [&'static str],
-        visitor: V,
-    ) -> Result<V::Value, Self::Error> {
-        *self.0 = fields;
-        self.deserialize_any(visitor)
-    }
-
-    forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit
-        unit_struct newtype_struct seq tuple tuple_struct map enum identifier ignored_any
-    }
-}
-
-pub(super) fn plain_name(name: &[u8]) -> String {
-    let name = String::from_utf8_lossy(name);
-    name.trim_start_matches('\u{feff}').trim().to_lowercase().replace(' ', "_")
 }

@@ -80,6 +80,13 @@ impl Lines {
             None => invalid(cause).into(),
         }
     }
+
+    /// The last line's file, and then those that are still to be read.
+    #[cfg(feature = "json")]
+    pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {
+        let open = self.0.open.iter().map(|(piece, _)| piece);
+        open.chain(&self.0.share.0).map(|piece| &*piece.path)
+    }
 }
 
 impl Iterator for Lines {

@@ -42,6 +42,8 @@ mod input;
 mod json;
 mod lines;
 mod listing;
+#[cfg(any(feature = "csv", feature = "json", feature = "parquet"))]
+mod names;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod piece;

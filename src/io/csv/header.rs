@@ -8,9 +8,10 @@ use csv::{ByteRecord, ReaderBuilder};
 
 use super::quotes::are_quoted;
 use super::write::needs_quotes;
-use crate::io::columns::{Columns, plain_name};
+use crate::io::columns::Columns;
 use crate::io::input::Bytes;
 use crate::io::invalid;
+use crate::io::names::plain_name;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 

@@ -113,6 +113,23 @@ async fn errors_name_the_file_and_the_line(world: World) -> Result<()> {
     Ok(())
 }
 
+#[lamellar::test(pes = [1, 3])]
+async fn a_json_field_that_only_a_folder_names_is_refused(world: World) -> Result<()> {
+    #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+    struct Sale {
+        year: Option<u32>,
+    }
+    let folder = Folder::new(&world).await?;
+    let read =
+        async |paths: &[&_]| everything(&world, io::json_lines::<Sale>(&world, paths).await?).await;
+    let plain = folder.write("month=1/0", "{}\n").await?;
+    let named = folder.write("year=7/0", "{\"year\": 7}\n").await?;
+    let unnamed = folder.write("year=8/0", "{}\n").await?;
+    assert_eq!(read(&[&plain, &named]).await?, [None, Some(7)].map(|year| Sale { year }));
+    expect_error(read(&[&plain, &unnamed]).await, ErrorKind::InvalidData, "folder \"year=8\"");
+    Ok(())
+}
+
 #[lamellar::test(pes = 1)]
 async fn an_endless_line_is_refused(world: World) -> Result<()> {
     let mut lines = io::byte_lines(&world, ["/dev/zero"]).await?;
