@@ -137,6 +137,9 @@ pub(super) fn join(
             world.size
         )));
     }
+    if launcher == Launcher::Pmix && pmix::is_slurms(variables) {
+        pmix::wait_for_mpi_init(variables, config.start_timeout)?;
+    }
     Ok(Some(Box::new(MpiJob::new(world))))
 }
 

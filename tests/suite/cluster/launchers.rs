@@ -22,20 +22,25 @@ fn scenario(name: &str) -> Job {
 }
 
 /// The start of a command line, which takes `-n PES` and a program.
-struct Launcher(String);
+pub struct Launcher(String);
 
 impl Launcher {
     fn open_mpi(program: &str) -> Option<Self> {
         are_installed(&[program]).then(|| Self(format!("{program} {OPEN_MPI_OPTIONS}")))
     }
 
-    fn slurm(slurm: &Slurm, command: &str) -> Self {
+    pub fn slurm(slurm: &Slurm, command: &str) -> Self {
         Self(format!("env SLURM_CONF={} {command}", slurm.file("slurm.conf").display()))
     }
 
-    fn launch(&self, pes: usize, job: Job) -> Job {
+    pub fn command(&self, pes: usize, job: Job) -> Job {
         let line = format!("timeout -k 5 100 {} -n {pes}", self.0);
-        job.in_processes().under(&line.split(' ').collect::<Vec<_>>())
+        job.under(&line.split(' ').collect::<Vec<_>>())
+    }
+
+    /// Like [`Self::command`], on a backend that needs no MPI.
+    fn launch(&self, pes: usize, job: Job) -> Job {
+        self.command(pes, job.in_processes())
     }
 
     fn assert_jobs_work(&self) {

@@ -3,8 +3,9 @@
 use std::process::Command;
 
 use super::hosts::assert_one_side_goes_on_under;
-use super::launchers::{COUNTS, kmer_count};
-use super::slurm::with_slurm;
+use super::launchers::{COUNTS, Launcher, kmer_count};
+use super::own_network::output_of;
+use super::slurm::{Slurm, with_slurm};
 use crate::support::namespaces::Cluster;
 use crate::support::{Job, SCENARIOS, skip};
 
@@ -158,16 +159,25 @@ fn survivors_of_a_death_that_the_launcher_tolerates_finish() {
 
 #[test]
 fn between_slurms_nodes() {
+    with_slurm(|slurm| assert_works_under_srun(slurm, Job::scenario("hosts", 1)));
+}
+
+/// Open MPI crashes on a message that comes while it is still in `MPI_Init`.
+#[test]
+fn nothing_is_sent_to_a_slurm_node_that_is_still_starting_mpi() {
     with_slurm(|slurm| {
-        let configuration = format!("SLURM_CONF={}", slurm.file("slurm.conf").display());
-        let job = Job::scenario("hosts", 1)
-            .env("LAMELLAR_BACKEND", "mpi")
-            .env("OMPI_MCA_pml", "ob1")
-            .env("OMPI_MCA_btl", "tcp,self");
-        let job =
-            job.under(&["env", &configuration, "timeout", "100", "srun", "--mpi=pmix", "-n", "4"]);
-        assert_eq!(job.run().expect_success(), "shmem+mpi: [[0, 1], [2, 3]]\n");
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/cluster/late_fence.c");
+        output_of(slurm.command("cc -shared -fPIC -pthread -o late_fence.so").arg(source));
+        let preload = format!("LD_PRELOAD={}", slurm.file("late_fence.so").display());
+        assert_works_under_srun(slurm, Job::scenario("hosts", 1).under(&["env", &preload]));
     });
+}
+
+fn assert_works_under_srun(slurm: &Slurm, hosts: Job) {
+    let job = hosts.env("LAMELLAR_BACKEND", "mpi");
+    let job = job.env("OMPI_MCA_pml", "ob1").env("OMPI_MCA_btl", "tcp,self");
+    let job = Launcher::slurm(slurm, "srun --quiet --mpi=pmix").command(4, job);
+    assert_eq!(job.run().expect_success(), "shmem+mpi: [[0, 1], [2, 3]]\n");
 }
 
 #[test]

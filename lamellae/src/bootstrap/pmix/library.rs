@@ -138,11 +138,20 @@ pub(super) struct Library {
 
 impl Library {
     pub(super) fn load(name: &str) -> Result<Self, libloading::Error> {
+        Self::open(name, RTLD_LOCAL)
+    }
+
+    /// The library, if this process has loaded it already.
+    pub(super) fn present(name: &str) -> Option<Self> {
+        Self::open(name, libc::RTLD_NOLOAD).ok()
+    }
+
+    fn open(name: &str, flags: c_int) -> Result<Self, libloading::Error> {
         // SAFETY: the user has chosen to run this library. Each symbol is given the type that the
         // standard declares for it.
         unsafe {
             // Never unloaded, so the function pointers stay valid.
-            let library = ManuallyDrop::new(Loaded::open(Some(name), RTLD_NOW | RTLD_LOCAL)?);
+            let library = ManuallyDrop::new(Loaded::open(Some(name), RTLD_NOW | flags)?);
             Ok(Self {
                 init: *library.get("PMIx_Init")?,
                 put: *library.get("PMIx_Put")?,

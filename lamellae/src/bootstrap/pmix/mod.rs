@@ -58,6 +58,28 @@ pub(super) fn join(variables: &Variables, limit: Duration) -> Result<Box<dyn Boo
     Ok(install(session.rank(), num_pes, pmix))
 }
 
+/// Waits until every rank's `MPI_Init` has returned, if MPI is a client of the shared PMIx library. Collective.
+///
+/// Under Slurm 22.05 with PMIx 4.2.2, a fence that collects no data holds only the ranks of one node. Open MPI ends
+/// `MPI_Init` with such a fence, and crashes on a message that comes before its own has begun.
+pub(super) fn wait_for_mpi_init(variables: &Variables, limit: Duration) -> Result<()> {
+    let Some(library) = Library::present(library_name(variables)) else { return Ok(()) };
+    let fence = move || {
+        // The library counts its users, so MPI's connection is shared and stays open.
+        let session = library.init()?;
+        session.publish(c"lamellar.mpi", &[1])?;
+        session.finalize();
+        Ok(())
+    };
+    match within(limit, fence) {
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(Error::new(
+            ErrorKind::Timeout,
+            format!("some ranks did not join within {limit:?} (LAMELLAR_START_SECONDS)"),
+        )),
+        outcome => outcome.cannot("wait for the other ranks through the launcher's PMIx"),
+    }
+}
+
 /// Not every server honours a timeout, so calls run on a thread that can be left behind. The
 /// library's own thread inherits its blocked signals.
 fn within<T: Send + 'static>(
