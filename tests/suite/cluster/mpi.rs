@@ -176,7 +176,7 @@ fn nothing_is_sent_to_a_slurm_node_that_is_still_starting_mpi() {
 fn assert_works_under_srun(slurm: &Slurm, hosts: Job) {
     let job = hosts.env("LAMELLAR_BACKEND", "mpi");
     let job = job.env("OMPI_MCA_pml", "ob1").env("OMPI_MCA_btl", "tcp,self");
-    let job = Launcher::slurm(slurm, "srun --quiet --mpi=pmix").command(4, job);
+    let job = Launcher::slurm(slurm, "srun --mpi=pmix").command(4, job);
     assert_eq!(job.run().expect_success(), "shmem+mpi: [[0, 1], [2, 3]]\n");
 }
 
