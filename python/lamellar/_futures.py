@@ -64,9 +64,9 @@ class _DrivenFuture(Future[T]):
 class _InOrder(_DrivenFuture[Any]):
     """Ends after several futures, whose results it takes one by one. It has the last value, or the first failure."""
 
-    def __init__(self, owner: "Operations", steps: list[Step], is_awaited: bool) -> None:
+    def __init__(self, owner: "Operations", steps: list[Step], is_awaited: bool, at_end: Callable[[], object]) -> None:
         super().__init__(owner)
-        self._is_awaited = is_awaited
+        self._is_awaited, self._at_end = is_awaited, at_end
         self._steps = collections.deque(steps)
         self._value: object = None
         self._error: BaseException | None = None
@@ -90,6 +90,10 @@ class _InOrder(_DrivenFuture[Any]):
                     self._value = take(result)
             except BaseException as error:
                 self._error = self._error or error
+        try:
+            self._at_end()
+        except BaseException as error:
+            self._error = self._error or error
         if self._error is None:
             self.set_result(self._value)
         else:
@@ -153,8 +157,9 @@ class Operations:
             future.finish()
         return future
 
-    def in_order(self, steps: list[Step], is_awaited: bool = True) -> Future[Any]:
-        return _InOrder(self, steps, is_awaited)
+    def in_order(self, steps: list[Step], is_awaited: bool = True, at_end: Callable[[], object] = tuple) -> Future[Any]:
+        """`at_end` runs before the outcome is set, also after a failure."""
+        return _InOrder(self, steps, is_awaited, at_end)
 
     def cancel(self, future: Future[Any]) -> None:
         """Drops a tracked call, if it is still running."""

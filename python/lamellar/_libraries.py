@@ -91,7 +91,8 @@ class Tensor:
             self._devices.set_device(self.array.device)
         # In this mode any thread may write any tensor, whichever mode that was made in.
         with self._torch.inference_mode(), self._devices.stream(self._stream):
-            target.copy_(source, non_blocking=True)
+            # torch would apply a conjugate or negative view on the host, before the data has arrived there.
+            target.copy_(source.resolve_conj().resolve_neg(), non_blocking=True)
             event = self._devices.Event()
             event.record(self._stream)
         wait: Wait = event.synchronize

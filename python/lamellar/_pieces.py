@@ -46,8 +46,6 @@ def run_in_pieces(
 
     def store(start: int, _: object) -> object:
         staged.begin_store(start, start + step)
-        if start + step >= count:
-            staged.wait_for_stores()
         return result
 
     step = max(1, piece_bytes // buffer.item_size)
@@ -55,13 +53,16 @@ def run_in_pieces(
     if is_collective:
         # Pieces of different wholes could match, so the wholes are compared first.
         steps.append((job.run(call(buffer.without_bytes(), 0, async_op), async_op), bool))
-    for start in _loaded(staged, step, range(0, count, step)):
-        work = job.run(call(buffer.piece(start, step), start, async_op), async_op)
-        if async_op:
-            steps.append((work, functools.partial(store, start)))
-        else:
-            store(start, None)
-    return job.operations.in_order(steps) if async_op else result
+    try:
+        for start in _loaded(staged, step, range(0, count, step)):
+            work = job.run(call(buffer.piece(start, step), start, async_op), async_op)
+            if async_op:
+                steps.append((work, functools.partial(store, start)))
+            else:
+                store(start, None)
+    finally:
+        staged.wait_for_stores()
+    return job.operations.in_order(steps, at_end=staged.wait_for_stores) if async_op else result
 
 
 class BlockCall:
@@ -101,7 +102,9 @@ class BlockCall:
                 progress.note_loaded(start // self._step)
             pieces = range(-(-written.count // self._step) if self._cuts_output else 0)
             steps: list[Step] = [(track(operation.complete_piece(progress, it)), self._store) for it in pieces]
-            whole = operations.in_order([*steps, (work, self._finish)], is_awaited=not self._is_receive)
+            whole = operations.in_order(
+                [*steps, (work, self._finish)], not self._is_receive, self._written.wait_for_stores
+            )
             return whole if async_op else whole.result()
         except BaseException:
             operations.cancel(work)

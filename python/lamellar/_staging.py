@@ -31,7 +31,7 @@ class Staged:
         """Begins to copy back these items, which a call has written."""
 
     def wait_for_stores(self) -> None:
-        pass
+        """A call that fails must wait too, or a late copy would overwrite what the program puts there next."""
 
     def finish(self, result: Any = None) -> Any:
         """Copies all the items back, and gives `result`."""

@@ -29,9 +29,26 @@ def test_every_call_agrees_with_gloo(ranks, device):
     assert output_of(ranks, "beside_gloo.py", device) == ["714 agree"] * ranks
 
 
+@pytest.mark.parametrize("device", torch_devices())
 @pytest.mark.parametrize("ranks", [2, 3])
-def test_ddp_and_fsdp_get_the_weights_that_gloo_gets(ranks):
-    assert output_of(ranks, "training_beside_gloo.py") == ["agree"] * ranks
+def test_ddp_and_fsdp_get_the_weights_that_gloo_gets(ranks, device):
+    assert output_of(ranks, "training_beside_gloo.py", device) == ["agree"] * ranks
+
+
+@pytest.mark.parametrize("device", torch_devices())
+def test_a_group_may_be_given_its_device(scripts, device):
+    text = f"""
+import torch, torch.distributed as dist, lamellar.torch
+from torch.distributed.device_mesh import init_device_mesh
+dist.init_process_group("lamellar", device_id={0 if device == "cuda" else None})
+dist.barrier()
+# Without this, the mesh would choose a GPU for each rank.
+torch.empty(1, device="{device}")
+for group in dist.new_group(), init_device_mesh("{device}", (2, 1)).get_group(0):
+    dist.all_reduce(total := torch.ones(1, device="{device}"), group=group)
+    print(total.item())
+"""
+    assert scripts.lines(text, pes=2) == ["2.0"] * 4
 
 
 SUM = """

@@ -85,6 +85,8 @@ class ProcessGroup(dist.ProcessGroup):
     Its short forms have a bare tensor, and a root or an operation in place of the options.
     """
 
+    supports_splitting = False
+
     def __init__(self, world: World, store: Store, name: str) -> None:
         # The constructor that takes a store cannot make a subclass.
         super().__init__(world.my_pe, world.num_pes)  # type: ignore[call-arg]
@@ -98,6 +100,10 @@ class ProcessGroup(dist.ProcessGroup):
     @property
     def _device_types(self) -> list[torch.device]:
         return [torch.device(name) for name in (["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])]
+
+    def _get_backend(self, device: torch.device) -> Any:
+        """With a `device_id`, torch asks the device's backend what it can do. The group is its own backend."""
+        return self
 
     def get_group_store(self) -> Store:
         return self._store
