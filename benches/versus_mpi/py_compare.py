@@ -1,8 +1,9 @@
 """Runs the Python package alternately with its rivals, and prints a table of ratios.
 
-python py_compare.py [--update-docs]
+python py_compare.py [--cuda] [--update-docs]
 
-It needs Open MPI, and a Python with lamellar, mpi4py, PyTorch, scikit-learn, tqdm and matplotlib.
+It needs a Python with lamellar, PyTorch and matplotlib. Without --cuda it also needs Open MPI, mpi4py, scikit-learn
+and tqdm.
 """
 
 import argparse
@@ -33,6 +34,7 @@ PROGRAMS = [
     [*TORCHRUN, "2", *PEER, "gloo"],
     [*TORCHRUN, "2", *PEER, "torch"],
 ]
+CUDA_PROGRAMS = [[*TORCHRUN, "2", *PEER, peer] for peer in ("gloo_cuda", "torch_cuda")]
 TRAININGS = {
     "DDP on gloo": ["ddp", "--backend=gloo", "--steps=500"],
     "DDP on Lamellar": ["ddp", "--steps=500"],
@@ -45,8 +47,10 @@ RIVALS = {
     "gloo": "gloo",
 }
 
-# Each row's title, our figure, the rival's, and the ratio that it must keep.
-ROWS = [
+Row = tuple[str, str, str, float | None]
+"""A title, our figure, the rival's, and the ratio that it must keep."""
+
+ROWS: list[Row] = [
     ("ping-pong, 8 B", "lamellar_pingpong_8B", "mpi4py_pingpong_8B", 1),
     ("ping-pong, an object", "lamellar_pingpong_object", "mpi4py_pingpong_object", 1),
     ("barrier", "lamellar_barrier", "mpi4py_barrier", 1),
@@ -67,7 +71,20 @@ ROWS = [
     ("torch: DDP step", "torch_ddp_step", "gloo_ddp_step", 0.7),
     ("torch: `Gossip` to DDP's accuracy, with a slow worker", "torch_accuracy", "gloo_accuracy", 0.33),
 ]
-HEADING = "| From Python | Lamellar | Rival | Its time | Ratio | Must | Met |\n|---|--:|---|--:|--:|---|---|\n"
+CUDA_ROWS: list[Row] = [
+    (title, f"torch_{name}", f"gloo_{name}", None)
+    for name, title in {
+        "allreduce_8B": "all-reduce, 8 B",
+        "allreduce_32KiB": "all-reduce, 32 KiB",
+        "allreduce_4MiB": "all-reduce, 4 MiB",
+        "allreduce_64MiB": "all-reduce, 64 MiB",
+        "broadcast_64MiB": "broadcast, 64 MiB",
+        "allgather_64MiB": "all-gather, 64 MiB in all",
+        "ddp_step": "DDP step",
+        "ddp_step_large": "DDP step, 256 MiB of weights",
+    }.items()
+]
+COLUMNS = "| Lamellar | Rival | Its time | Ratio | Must | Met |\n|---|--:|---|--:|--:|---|---|\n"
 
 Figures = dict[str, float]
 Curve = list[tuple[float, float]]
@@ -87,8 +104,12 @@ def time_to(accuracy: float, curve: Curve) -> float:
     return next((seconds * 1e6 for seconds, reached in curve if reached >= accuracy), float("inf"))
 
 
+def figures_from(programs: list[list[str]]) -> Figures:
+    return {name: float(value) for program in programs for name, value in pairs_from(program)}
+
+
 def launch() -> tuple[Figures, dict[str, Curve]]:
-    figures = {name: float(value) for program in PROGRAMS for name, value in pairs_from(program)}
+    figures = figures_from(PROGRAMS)
     curves = {
         name: [(float(seconds), float(value)) for seconds, value in pairs_from([*TORCHRUN, "4", *DIGITS, *options])]
         for name, options in TRAININGS.items()
@@ -104,15 +125,18 @@ def duration(microseconds: float) -> str:
     return f"{microseconds / (scale or 1):.3g} {unit}"
 
 
-def table(launches: list[Figures]) -> str:
-    text = HEADING
-    for title, ours, theirs, must in ROWS:
+def report(heading: str, rows: list[Row], launches: list[Figures], updates_docs: bool) -> None:
+    text = f"| {heading} {COLUMNS}"
+    for title, ours, theirs, must in rows:
         our_time, their_time = (duration(statistics.median(it[name] for it in launches)) for name in (ours, theirs))
         ratio = statistics.median(it[ours] / it[theirs] for it in launches)
         verdict = " | " if must is None else f"time ≤ {must}× | {'must' if ratio <= must else '**no**'}"
         rival = RIVALS[theirs.partition("_")[0]]
         text += f"| {title} | {our_time} | {rival} | {their_time} | {ratio:.3g}× | {verdict} |\n"
-    return text
+    print(text)
+    if updates_docs:
+        page = ROOT / "docs/performance.md"
+        page.write_text(re.sub(rf"\| {heading} .*\n(\|.*\n)*", text, page.read_text()))
 
 
 def plot(curves: dict[str, Curve], path: Path) -> None:
@@ -130,11 +154,13 @@ def plot(curves: dict[str, Curve], path: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--update-docs", action="store_true", help="put the table and the plot in docs/")
+    parser.add_argument("--cuda", action="store_true", help="time CUDA tensors, on the first GPU")
     options = parser.parse_args()
+    if options.cuda:
+        report("CUDA tensors", CUDA_ROWS, [figures_from(CUDA_PROGRAMS) for _ in range(LAUNCHES)], options.update_docs)
+        sys.exit()
     results = [launch() for _ in range(LAUNCHES)]
-    print(text := table([figures for figures, _ in results]))
+    report("From Python", ROWS, [figures for figures, _ in results], options.update_docs)
     if options.update_docs:
-        page = ROOT / "docs/performance.md"
-        page.write_text(re.sub(r"\| From Python .*\n(\|.*\n)*", text, page.read_text()))
         results.sort(key=lambda result: result[0]["torch_accuracy"] / result[0]["gloo_accuracy"])
         plot(results[LAUNCHES // 2][1], ROOT / "docs/accuracy.svg")

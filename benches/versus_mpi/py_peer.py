@@ -4,8 +4,10 @@ mpirun -n 2 python py_peer.py mpi4py
 lamrun -n 2 --bind python py_peer.py lamellar
 python py_peer.py pools
 torchrun --nproc-per-node 2 --master-addr 127.0.0.1 py_peer.py gloo    # or torch, for our backend
+torchrun --nproc-per-node 2 --master-addr 127.0.0.1 py_peer.py gloo_cuda    # or torch_cuda
 """
 
+import itertools
 import statistics
 import subprocess
 import sys
@@ -84,7 +86,7 @@ def ours() -> None:
             report("lamellar", 0, calls, int)
 
 
-def process_group(peer: str, backend: str) -> None:
+def process_group(peer: str, backend: str, device: str) -> None:
     import torch
     import torch.distributed as dist
     from torch import nn
@@ -95,19 +97,33 @@ def process_group(peer: str, backend: str) -> None:
         dist.broadcast(shared := torch.tensor(count), 0)
         return int(shared)
 
-    def train() -> None:
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(model(inputs), labels).backward()  # type: ignore[no-untyped-call]
-        optimizer.step()
+    def training(widths: list[int], batch: int) -> Step:
+        layers = [layer for pair in itertools.pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
+        model = nn.parallel.DistributedDataParallel(nn.Sequential(*layers[:-1]).to(device))
+        optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+        inputs, labels = torch.randn(batch, widths[0]).to(device), torch.randint(widths[-1], (batch,)).to(device)
+
+        def train() -> None:
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(inputs), labels).backward()  # type: ignore[no-untyped-call]
+            optimizer.step()
+
+        return train
+
+    def waited_for(step: Step) -> Step:
+        return lambda: (step(), torch.cuda.synchronize())  # type: ignore[func-returns-value]
 
     torch.set_num_threads(1)
     dist.init_process_group(backend)
-    model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 10)))
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
-    inputs, labels = torch.randn(32, 784), torch.randint(10, (32,))
-    steps: dict[str, Step] = {"ddp_step": train}
+    steps = {"ddp_step": training([784, 256, 10], 32)}
     for name, size in SIZES.items():
-        steps[f"allreduce_{name}"] = partial(dist.all_reduce, torch.zeros(size // 4))
+        steps[f"allreduce_{name}"] = partial(dist.all_reduce, torch.zeros(size // 4, device=device))
+    if device == "cuda":
+        block, whole = torch.zeros(8 << 20, device=device), torch.zeros(16 << 20, device=device)
+        steps["broadcast_64MiB"] = partial(dist.broadcast, whole, 0)
+        steps["allgather_64MiB"] = partial(dist.all_gather, list(whole.chunk(2)), block)
+        steps["ddp_step_large"] = training([2048] * 17, 2048)
+        steps = {name: waited_for(step) for name, step in steps.items()}
     report(peer, dist.get_rank(), steps, agree)
     dist.destroy_process_group()
 
@@ -145,7 +161,9 @@ def pools() -> None:
 
 if __name__ == "__main__":
     peers: dict[str, Step] = {"mpi4py": mpi4py, "lamellar": ours, "pools": pools}
-    peers |= {"gloo": partial(process_group, "gloo", "gloo"), "torch": partial(process_group, "torch", "lamellar")}
+    for peer, backend in {"gloo": "gloo", "torch": "lamellar"}.items():
+        peers[peer] = partial(process_group, peer, backend, "cpu")
+        peers[f"{peer}_cuda"] = partial(process_group, peer, backend, "cuda")
     if len(sys.argv) != 2 or sys.argv[1] not in peers:
         sys.exit(__doc__)
     peers[sys.argv[1]]()
