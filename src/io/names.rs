@@ -23,6 +23,17 @@ pub(super) fn refuse_partition_column(path: &Path, column: &str) -> io::Result<(
     Ok(())
 }
 
+/// The columns that the folders above `path` name, as they are spelled there and as plain names.
+pub(super) fn partition_columns(path: &Path) -> Vec<String> {
+    let mut columns = Vec::new();
+    for folder in path.parent().into_iter().flatten() {
+        if let Some((column, _)) = folder.to_string_lossy().split_once('=') {
+            columns.extend([column.to_owned(), plain_name(column.as_bytes())]);
+        }
+    }
+    columns
+}
+
 /// Empty unless `T` is a struct with named fields and no `flatten`.
 pub(super) fn field_names<T: DeserializeOwned>() -> &'static [&'static str] {
     let mut fields: &[&str] = &[];

@@ -131,6 +131,48 @@ async fn a_json_field_that_only_a_folder_names_is_refused(world: World) -> Resul
 }
 
 #[lamellar::test(pes = 1)]
+async fn a_folder_is_compared_with_flattened_fields_and_variants(world: World) -> Result<()> {
+    #[derive(Debug, serde::Deserialize)]
+    struct Flat<T> {
+        #[serde(flatten)]
+        _rest: T,
+    }
+    #[derive(Debug, serde::Deserialize)]
+    struct Date {
+        #[serde(rename = "year")]
+        _year: Option<u32>,
+    }
+    #[derive(Debug, serde::Deserialize)]
+    #[serde(tag = "type")]
+    enum Event {
+        Start,
+        Sale(#[expect(dead_code)] Date),
+    }
+    async fn refusals<T: serde::de::DeserializeOwned>(world: &World, name: &str) -> Result<String> {
+        let folder = Folder::new(world).await?;
+        let text =
+            "{\"type\":\"Start\"}\n{\"type\":\"Sale\"}\n{\"type\":\"Sale\",\"year\":7}\n { }\n";
+        let lines = io::json_lines::<T>(world, [folder.write(name, text).await?]).await?;
+        let mark = |line: Result<T>| match line {
+            Ok(_) => '.',
+            Err(error) if error.to_string().contains("only in the name of the folder") => 'R',
+            Err(_) => 'e',
+        };
+        Ok(lines.map(mark).collect())
+    }
+    type Texts = std::collections::HashMap<String, String>;
+    type Numbers = std::collections::HashMap<String, u8>;
+    assert_eq!(refusals::<Flat<Date>>(&world, "year=7/0").await?, "RR.R");
+    assert_eq!(refusals::<Flat<Flat<Date>>>(&world, "Year=7/0").await?, "RR.R");
+    assert_eq!(refusals::<Flat<Date>>(&world, "month=7/0").await?, "....");
+    assert_eq!(refusals::<Event>(&world, "year=7/0").await?, ".R.e");
+    assert_eq!(refusals::<serde_json::Value>(&world, "year=7/0").await?, "....");
+    assert_eq!(refusals::<Flat<Texts>>(&world, "year=7/0").await?, "..e.");
+    assert_eq!(refusals::<Numbers>(&world, "year=7/0").await?, "eee.");
+    Ok(())
+}
+
+#[lamellar::test(pes = 1)]
 async fn an_endless_line_is_refused(world: World) -> Result<()> {
     let mut lines = io::byte_lines(&world, ["/dev/zero"]).await?;
     expect_error(
