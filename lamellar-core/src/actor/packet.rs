@@ -124,6 +124,7 @@ pub(super) fn append(
     let count = bytemuck::pod_read_unaligned::<PacketHeader>(&parts[0][..HEADER_LEN]).count;
     let route = Route {
         pe,
+        peer: team.group_ref().peer(pe),
         group: team.group_ref(),
         tag: Tag::new(PACKETS.with_class(class), 0),
         weight: WEIGHT,

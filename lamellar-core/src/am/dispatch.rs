@@ -27,6 +27,7 @@ use crate::engine::returned_errors::{self, Responder};
 use crate::engine::run_queue::{self, Batch, QueuedFrame, Scratch};
 use crate::engine::unobserved;
 use crate::engine::waits::Waiting;
+use crate::engine::{Engine, Peer};
 use crate::{ActiveMessage, AmContext, Error, Result, Team, Value};
 
 /// The approximate memory that a pending handler needs besides its future: a task and a queue entry.
@@ -167,24 +168,47 @@ impl Run<'_> {
     }
 }
 
-impl Origin<&GroupRef> {
+/// What a reply needs, which a loop over many requests looks up only once.
+#[derive(Clone, Copy)]
+struct Caller<'a> {
+    engine: &'a Engine,
+    peer: &'a Peer,
+}
+
+impl<'a> Origin<&'a GroupRef> {
     /// Sends a handler's output to its caller. With no caller, an `Err` goes to the next `quiesce`.
     #[inline(always)]
-    fn deliver_output<T: Value>(&self, request: Option<RequestId>, output: &mut T) -> Result<()> {
+    fn deliver_output<T: Value>(
+        &self,
+        caller: Caller<'_>,
+        request: Option<RequestId>,
+        output: &mut T,
+    ) -> Result<()> {
         let Some(id) = request else {
             let engine = self.team.engine();
             let from = Responder { code: RunningJob::Handler(self.handler.name), pe: engine.my_pe };
             returned_errors::report_if_err(engine, self.team.group(), from, output);
             return Ok(());
         };
-        self.reply(REPLY, id, output)
+        self.reply(caller, REPLY, id, output)
+    }
+
+    #[inline(always)]
+    fn caller(self) -> Caller<'a> {
+        Caller { engine: self.team.engine(), peer: self.team.peer(self.source) }
     }
 
     #[inline]
-    fn reply<T: Value>(self, kind: Kind, id: RequestId, value: &mut T) -> Result<()> {
-        let engine = self.team.engine();
+    fn reply<T: Value>(
+        self,
+        Caller { engine, peer }: Caller<'_>,
+        kind: Kind,
+        id: RequestId,
+        value: &mut T,
+    ) -> Result<()> {
         let route = Route {
             pe: self.source,
+            peer,
             group: self.team,
             tag: Tag::new(kind, codec::is_result::<T>().into()),
             weight: REQUEST_WEIGHT,
@@ -204,7 +228,9 @@ impl Origin<&GroupRef> {
             Error::panicked(RunningJob::Handler(self.handler.name), self.team.engine().my_pe, panic)
         });
         match request {
-            Some(id) => self.reply(FAILURE, id, &mut { error }).expect("an error can be encoded"),
+            Some(id) => self
+                .reply(self.caller(), FAILURE, id, &mut { error })
+                .expect("an error can be encoded"),
             None => unobserved::note_failed_message(
                 self.team.engine(),
                 self.team.group(),
@@ -252,11 +278,11 @@ where
     let slot = slot.get_or_insert_with(|| Box::new(Box::pin(None::<F>)));
     let slot: &mut Pin<Box<Option<F>>> = slot.downcast_mut().expect("the slot has this type");
     // The loop's state is kept in locals, and so in registers.
-    let (origin, mut records, engine) = (run.origin, run.records, &**run.origin.team.engine());
+    let (origin, mut records, caller) = (run.origin, run.records, run.origin.caller());
     let (mut count, mut bytes, mut spare_context) = (0, 0, None);
     let mut place = slot.as_mut();
     loop {
-        if origin.kind == SEND && credit::is_overflowing(engine) {
+        if origin.kind == SEND && credit::is_overflowing(caller.engine) {
             break run.hold_back(records.take_rest());
         }
         let Some(record) = records.next() else { break };
@@ -276,7 +302,7 @@ where
             let polled = poll_in(place.as_mut(), &mut Context::from_waker(Waker::noop()));
             let Poll::Ready((output, context)) = polled else { return Ok(Poll::Pending) };
             spare_context = Some(context);
-            run.origin.deliver_output(request, &mut output.into_sent()).map(Poll::Ready)
+            run.origin.deliver_output(caller, request, &mut output.into_sent()).map(Poll::Ready)
         });
         match outcome {
             Ok(Ok(Poll::Ready(()))) => {}
@@ -312,7 +338,9 @@ fn make_task<T, F, Way>(
     let task = poll_fn(move |cx| {
         let _until_dropped = &waiting;
         let origin = message.origin();
-        let deliver = |(output, _): (T, _)| origin.deliver_output(request, &mut output.into_sent());
+        let deliver = |(output, _): (T, _)| {
+            origin.deliver_output(origin.caller(), request, &mut output.into_sent())
+        };
         match catch(|| poll_in(slot.as_mut(), cx).map(deliver)) {
             Ok(Poll::Pending) => return Poll::Pending,
             Ok(Poll::Ready(Ok(()))) => {}

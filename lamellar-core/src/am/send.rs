@@ -87,15 +87,17 @@ impl Team {
             Ok(pe) => pe,
             Err(error) => return Reply::failed(self, error),
         };
+        let (engine, peer) = (self.engine(), self.group_ref().peer(pe));
         let route = Route {
             pe,
+            peer,
             group: self.group_ref(),
             tag: Tag::new(REQUEST, handler),
             weight: REQUEST_WEIGHT,
             name: Some(type_name::<M>),
         };
-        Reply::of_request(self, pe, reply_type.0, |id| {
-            outbox::append_owned(self.engine(), route, Some(id), message, visit)
+        Reply::of_request(self, (pe, peer), reply_type.0, |id| {
+            outbox::append_owned(engine, route, Some(id), message, visit)
         })
     }
 }
@@ -128,11 +130,33 @@ impl<M: ActiveMessage, H: Fn() -> u32, V: Fn(&mut M, Visitor<'_>)> Future for Se
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        let (team, engine, pe) = (self.team, self.team.engine(), self.team.to_world(self.rank)?);
+        let (team, engine) = (self.team, self.team.engine());
+        let pe = team.to_world(self.rank)?;
+        if outbox::try_append(engine, self.route(pe), None, &self.message) {
+            return Poll::Ready(Ok(()));
+        }
+        self.poll_append(pe, cx)
+    }
+}
+
+impl<'a, M: ActiveMessage, H: Fn() -> u32, V: Fn(&mut M, Visitor<'_>)> Sending<'a, M, H, V> {
+    #[inline(always)]
+    fn route(&self, pe: usize) -> Route<'a> {
         let kind = if Role::current() == Role::Handler { FORWARD } else { SEND };
-        let tag = Tag::new(kind, (self.handler)());
-        let (group, weight) = (team.group_ref(), weight_of::<M>());
-        let route = Route { pe, group, tag, weight, name: Some(type_name::<M>) };
+        let (group, tag) = (self.team.group_ref(), Tag::new(kind, (self.handler)()));
+        Route {
+            pe,
+            peer: group.peer(pe),
+            group,
+            tag,
+            weight: weight_of::<M>(),
+            name: Some(type_name::<M>),
+        }
+    }
+
+    #[inline(never)]
+    fn poll_append(&mut self, pe: usize, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let (engine, route) = (self.team.engine(), self.route(pe));
         let Self { message, visit, .. } = &mut *self;
         match outbox::append_owned(engine, route, None, message, &*visit)? {
             Admission::Taken => return Poll::Ready(Ok(())),

@@ -4,7 +4,7 @@
 //! digits of the index. Entries never move and are never removed, so a lookup takes no lock.
 
 use std::ops::{Index, IndexMut};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use super::lock::Lock;
 
@@ -23,7 +23,7 @@ struct Node<T> {
 
 /// Indexing makes a missing entry with its default value.
 pub(crate) struct SparseTable<T> {
-    dense: Box<[T]>,
+    dense: Arc<[T]>,
     roots: Box<[Link<T>]>,
     len: usize,
     /// Held to add or list entries. So a listing has an entry, or its maker sees all that preceded the
@@ -72,6 +72,11 @@ impl<T> SparseTable<T> {
     #[inline(always)]
     pub(crate) fn dense(&self) -> &[T] {
         &self.dense
+    }
+
+    /// As `dense`, for a holder that outlives this borrow. Entries cannot be borrowed mutably meanwhile.
+    pub(crate) fn share_dense(&self) -> Arc<[T]> {
+        self.dense.clone()
     }
 
     /// The entry at `index`, if it has been made.
@@ -128,7 +133,7 @@ impl<T: Default> IndexMut<usize> for SparseTable<T> {
     #[inline]
     fn index_mut(&mut self, index: usize) -> &mut T {
         if index < self.dense.len() {
-            return &mut self.dense[index];
+            return &mut Arc::get_mut(&mut self.dense).expect("the entries are not shared")[index];
         }
         self.find_or_add(index);
         let (mut link, mut digits) = (&mut self.roots[index % ROOTS], index / ROOTS);

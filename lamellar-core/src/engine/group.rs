@@ -9,7 +9,7 @@ use super::members::Members;
 use super::objects::{ObjectRef, WORLD, lifecycle};
 use super::service::{SERVICE_IDS, ServiceState};
 use super::work_counts::{CountPath, WorkCounts};
-use super::{Engine, departure};
+use super::{Engine, Peer, departure};
 use crate::Error;
 use crate::base::lock::Lock;
 use crate::base::sparse_table::SparseTable;
@@ -218,7 +218,8 @@ pub(crate) struct GroupRef(Arc<Shared>);
 struct Shared {
     engine: Arc<Engine>,
     group: Arc<Group>,
-    // Copied from `group`, to save a dependent load per message.
+    // Copied from `group` and `engine`, to save a dependent load per message.
+    peers: Arc<[Peer]>,
     id: u64,
     size: usize,
     object_ref: ObjectRef,
@@ -229,8 +230,9 @@ impl GroupRef {
     pub(crate) fn new(object_ref: ObjectRef) -> Option<Self> {
         let group = object_ref.members.clone();
         let (engine, id, size) = (object_ref.engine(), group.id, group.size());
+        let peers = engine.peers.share_dense();
         (object_ref.id == id)
-            .then(|| Self(Arc::new(Shared { engine, group, id, size, object_ref })))
+            .then(|| Self(Arc::new(Shared { engine, group, peers, id, size, object_ref })))
     }
 
     /// Creates a group. `id` must have been allocated by its first member.
@@ -272,6 +274,17 @@ impl GroupRef {
     #[inline]
     pub(crate) fn group(&self) -> &Arc<Group> {
         &self.0.group
+    }
+
+    /// The engine's state for the PE with world rank `pe`.
+    #[inline(always)]
+    pub(crate) fn peer(&self, pe: usize) -> &Peer {
+        self.0.peers.get(pe).unwrap_or_else(|| self.peer_in_long_table(pe))
+    }
+
+    #[cold]
+    fn peer_in_long_table(&self, pe: usize) -> &Peer {
+        &self.0.engine.peers[pe]
     }
 
     pub(crate) fn object_ref(&self) -> &ObjectRef {

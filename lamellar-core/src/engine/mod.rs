@@ -148,7 +148,7 @@ pub(crate) struct Engine {
 /// The state kept for each PE that this one has dealt with, including itself.
 #[derive(Default)]
 #[repr(align(128))]
-struct Peer {
+pub(crate) struct Peer {
     outbox: Lock<outbox::Outbox>,
     /// Set when a sender fills a batch. The next `send` then yields, so that its thread can receive.
     yield_due: AtomicBool,

@@ -15,7 +15,7 @@ use super::objects::WORLD;
 use super::router::relaying::{self, Unacknowledged};
 use super::traffic_stats::{RELAYED, TrafficStats};
 use super::work_counts::CountPath;
-use super::{Engine, credit, encoding, link, router};
+use super::{Engine, Peer, credit, encoding, link, router};
 use crate::Result;
 use crate::base::codec::vector::Visitor;
 use crate::base::codec::{self, PLAIN_BYTES, Value};
@@ -26,6 +26,8 @@ use crate::base::records::TypeName;
 pub(crate) struct Route<'a> {
     /// A world rank.
     pub(crate) pe: usize,
+    /// The state for `pe`, which a caller finds once for all that it does to it.
+    pub(crate) peer: &'a Peer,
     pub(crate) group: &'a GroupRef,
     pub(crate) tag: Tag,
     /// What each record is charged beyond its bytes.
@@ -61,6 +63,24 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
+    /// Adds `record` if that neither opens nor ends a frame, and the buffer has room. Every load comes before the
+    /// record's store, which [some processors](crate::base::vectorise::GROUP) would not let it pass.
+    #[inline(always)]
+    fn try_continue_frame(&mut self, tag: Tag, object: u64, record: &[u8], full: usize) -> bool {
+        let Self { buffer, frame, .. } = self;
+        let count = frame.count + 1;
+        let fits = frame.tag == tag
+            && frame.object == object
+            && count != frame.max_count
+            && buffer.len() + record.len() < full
+            && record.len() <= buffer.capacity() - buffer.len();
+        if fits {
+            frame.count = count;
+            buffer.extend_from_slice(record);
+        }
+        fits
+    }
+
     /// Takes note of what has just been appended from `start` on.
     fn note_deferrable(&mut self, is_deferrable: bool, start: usize) {
         if is_deferrable && self.deferrable.1 == start {
@@ -106,6 +126,38 @@ enum Admitted {
     Already,
 }
 
+/// The record of a small value that has no handles, and its length.
+#[inline(always)]
+fn encode_plain<T: Value>(
+    engine: &Engine,
+    request: Option<RequestId>,
+    value: &T,
+    record: &mut [u8; PLAIN_BYTES],
+) -> Option<usize> {
+    let id = request.map(|id| id.0.to_ne_bytes());
+    let value_at = PREFIX + id.map_or(0, |id| id.len());
+    let len = codec::encode_plain(value, &engine.shapes, record, value_at)?;
+    record[..PREFIX].copy_from_slice(&frame::prefix(len - PREFIX, false));
+    if let Some(id) = id {
+        record[PREFIX..value_at].copy_from_slice(&id);
+    }
+    (len <= engine.limits.max_message).then_some(len)
+}
+
+/// The common case of `append`, which is short enough for a caller's loop: a small value for the open frame.
+/// If it returns false, nothing has changed.
+#[inline(always)]
+pub(crate) fn try_append<T: Value>(
+    engine: &Engine,
+    route: Route<'_>,
+    request: Option<RequestId>,
+    value: &T,
+) -> bool {
+    let (mut record, object, full) = ([0; PLAIN_BYTES], route.group.id(), engine.limits.batch);
+    let Some(len) = encode_plain(engine, request, value, &mut record) else { return false };
+    route.peer.outbox.lock().try_continue_frame(route.tag, object, &record[..len], full)
+}
+
 /// Adds `value`, after `request` if there is one, to the batch for `route.pe`. If that fails,
 /// the batch is left as it was.
 #[inline(always)]
@@ -115,23 +167,15 @@ pub(crate) fn append<T: Value>(
     request: Option<RequestId>,
     value: &T,
 ) -> Result<Admission> {
-    let mut scratch = [0; PLAIN_BYTES];
-    let id = request.map(|id| id.0.to_ne_bytes());
-    let value_at = PREFIX + id.map_or(0, |id| id.len());
-    if let Some(len) = codec::encode_plain(value, &engine.shapes, &mut scratch, value_at)
-        && len <= engine.limits.max_message
-    {
-        scratch[..PREFIX].copy_from_slice(&frame::prefix(len - PREFIX, false));
-        if let Some(id) = id {
-            scratch[PREFIX..value_at].copy_from_slice(&id);
-        }
+    let mut record = [0; PLAIN_BYTES];
+    if let Some(len) = encode_plain(engine, request, value, &mut record) {
         return add_record(
             engine,
             route,
             engine.limits.batch,
             Admitted::NotYet,
             #[inline(always)]
-            |outbox| outbox.buffer.extend_from_slice(&scratch[..len]),
+            |outbox| outbox.buffer.extend_from_slice(&record[..len]),
         );
     }
     append_encoded(
@@ -187,7 +231,7 @@ fn add_with_attachments(
     encoded: Vec<u8>,
     attachments: Attachments,
 ) -> Result<Admission> {
-    let (bytes, peer) = (attachments.listing.bytes, &engine.peers[route.pe]);
+    let (bytes, peer) = (attachments.listing.bytes, route.peer);
     let mut outbox = peer.outbox.lock();
     // Earlier records need not wait behind the vectors.
     seal(engine, route.pe, &mut outbox);
@@ -250,7 +294,12 @@ fn append_encoded<T: Value>(
     let longest = if is_failure { usize::MAX } else { engine.limits.max_message };
     let has_trailer = encoding::encode_within(engine, longest, &mut encoded, pe, value)?
         .append_if_needed(pe, &mut encoded);
-    add_encoded(engine, Route { pe, group, tag, weight, name }, encoded, has_trailer)
+    add_encoded(
+        engine,
+        Route { pe, peer: group.peer(pe), group, tag, weight, name },
+        encoded,
+        has_trailer,
+    )
 }
 
 /// `encoded` starts with room for a header, so that a long record can be a batch with no copy.
@@ -264,7 +313,7 @@ fn add_encoded(
     prefix.copy_from_slice(&frame::prefix(record.len(), has_trailer));
     let fills_batch = encoded.len() >= engine.limits.batch;
     if fills_batch {
-        seal(engine, route.pe, &mut engine.peers[route.pe].outbox.lock());
+        seal(engine, route.pe, &mut route.peer.outbox.lock());
     }
     let added = add_record(engine, route, engine.limits.batch, Admitted::Already, |outbox| {
         if fills_batch && outbox.buffer.len() == HEADER {
@@ -318,7 +367,7 @@ pub(crate) fn append_packet(
 ) -> Result<Admission> {
     let (len, batch) =
         (parts[0].len() + parts[1].len(), engine.limits.batch_len(route.tag.kind().class()));
-    let mut outbox = engine.peers[route.pe].outbox.lock();
+    let mut outbox = route.peer.outbox.lock();
     if outbox.buffer.len() + len > batch {
         seal(engine, route.pe, &mut outbox);
     }
@@ -365,7 +414,7 @@ fn add_record(
     admitted: Admitted,
     write: impl FnOnce(&mut Outbox),
 ) -> Result<Admission> {
-    let outbox = &mut *engine.peers[route.pe].outbox.lock();
+    let outbox = &mut *route.peer.outbox.lock();
     if outbox.frame.tag != route.tag || outbox.frame.object != route.group.id() {
         cold_path();
         // A departure closes the open frame, so checking once per frame is enough.

@@ -4,7 +4,6 @@
 //! the `Reply` has gone, so no number ever wraps.
 
 use std::any::type_name;
-use std::ops::DerefMut;
 use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
@@ -13,9 +12,10 @@ use super::group::Group;
 use super::objects::trailer;
 use super::received::{self, RecvBuf};
 use super::returned_errors::{self, Reporter, Responder};
-use super::{Engine, credit, unobserved};
+use super::{Engine, Peer, credit, unobserved};
 use crate::base::codec::{self, Format};
 use crate::base::completion::Completions;
+use crate::base::lock::Guard;
 use crate::base::records::{RunningJob, TypeName};
 use crate::base::wakers::WakeOnDrop;
 use crate::{Error, Result, Value};
@@ -95,14 +95,14 @@ fn vacate(requests: &mut Requests, id: RequestId) {
 }
 
 #[inline]
-pub(crate) fn open_request(engine: &Engine, pe: usize) -> RequestId {
-    RequestId(engine.peers[pe].requests.lock().open())
+pub(crate) fn open_request(peer: &Peer) -> RequestId {
+    RequestId(peer.requests.lock().open())
 }
 
 /// Closes a request that was never sent.
 #[cold]
-pub(crate) fn cancel_request(engine: &Engine, pe: usize, id: RequestId) {
-    vacate(&mut engine.peers[pe].requests.lock(), id);
+pub(crate) fn cancel_request(peer: &Peer, id: RequestId) {
+    vacate(&mut peer.requests.lock(), id);
 }
 
 /// Once this is ready, the request is closed.
@@ -113,20 +113,43 @@ fn poll_request<T: Value>(
     waker: &Waker,
 ) -> Poll<Result<T>> {
     let mut requests = engine.peers[pe].requests.lock();
+    match requests.at(id.0).state.stage {
+        Stage::Short(len) => Poll::Ready(take_short(engine, requests, id, len)),
+        _ => poll_unless_short(engine, requests, pe, id, waker),
+    }
+}
+
+#[inline(always)]
+fn take_short<T: Value>(
+    engine: &Engine,
+    mut requests: Guard<'_, Requests>,
+    id: RequestId,
+    len: u8,
+) -> Result<T> {
+    let output = requests.at(id.0).state.short;
+    vacate(&mut requests, id);
+    drop(requests);
+    received::decode_bytes(engine, Format::Positional, &output[..len.into()])
+}
+
+#[inline(never)]
+fn poll_unless_short<'a, T: Value>(
+    engine: &'a Engine,
+    mut requests: Guard<'a, Requests>,
+    pe: usize,
+    id: RequestId,
+    waker: &Waker,
+) -> Poll<Result<T>> {
     if matches!(requests.at(id.0).state.stage, Stage::Awaited) {
         drop(requests);
         spin_for_answer(engine, pe, id);
         requests = engine.peers[pe].requests.lock();
     }
-    let entry = requests.at(id.0);
-    let Stage::Short(len) = entry.state.stage else {
-        return poll_outcome(engine, requests, pe, id, waker)
-            .map(|output| received::decode(engine, output?));
-    };
-    let output = entry.state.short;
-    vacate(&mut requests, id);
-    drop(requests);
-    Poll::Ready(received::decode_bytes(engine, Format::Positional, &output[..len.into()]))
+    match requests.at(id.0).state.stage {
+        Stage::Short(len) => Poll::Ready(take_short(engine, requests, id, len)),
+        _ => poll_outcome(engine, requests, pe, id, waker)
+            .map(|output| received::decode(engine, output?)),
+    }
 }
 
 /// Polls the transport briefly if `pe` is running on this host, which is quicker than a wake-up.
@@ -149,7 +172,7 @@ pub(crate) fn poll_answered(engine: &Engine, pe: usize, id: RequestId, waker: &W
 #[inline]
 fn poll_entry(
     engine: &Engine,
-    mut requests: impl DerefMut<Target = Requests>,
+    mut requests: Guard<'_, Requests>,
     pe: usize,
     id: RequestId,
     waker: &Waker,
@@ -168,7 +191,7 @@ fn poll_entry(
 #[inline(never)]
 fn poll_outcome(
     engine: &Engine,
-    requests: impl DerefMut<Target = Requests>,
+    requests: Guard<'_, Requests>,
     pe: usize,
     id: RequestId,
     waker: &Waker,
@@ -267,7 +290,11 @@ pub(super) fn accept_replies(
             continue;
         }
         if is_short {
-            entry.state.short[..record.bytes.len()].copy_from_slice(record.bytes);
+            // A copy of a fixed length needs no call. It takes in what follows the output.
+            match body[body.len() - rest.len() - record.bytes.len()..].first_chunk() {
+                Some(bytes) => entry.state.short = *bytes,
+                None => entry.state.short[..record.bytes.len()].copy_from_slice(record.bytes),
+            }
             entry.state.stage = Stage::Short(record.bytes.len() as u8);
         } else {
             (entry.state.stage, entry.state.outcome) =

@@ -45,6 +45,7 @@ struct Access {
 fn append(part: &Part, pe: usize, id: RequestId, access: Access, body: &[u8]) -> Result<Admission> {
     let route = Route {
         pe,
+        peer: part.team.group_ref().peer(pe),
         group: part.team.group_ref(),
         tag: Tag::new(ACCESS, 0),
         weight: REQUEST_WEIGHT,
@@ -54,7 +55,8 @@ fn append(part: &Part, pe: usize, id: RequestId, access: Access, body: &[u8]) ->
 }
 
 fn request<T: Value>(part: &Part, pe: usize, access: Access, body: &[u8]) -> Reply<T> {
-    Reply::of_request(&part.team, pe, OutputType::own(), |id| append(part, pe, id, access, body))
+    let (team, send) = (&part.team, |id| append(part, pe, id, access, body));
+    Reply::of_request(team, (pe, team.group_ref().peer(pe)), OutputType::own(), send)
 }
 
 /// An empty put, which only wakes the block's owner.

@@ -12,7 +12,7 @@ use crate::engine::group::Group;
 use crate::engine::outbox::Admission;
 use crate::engine::requests::{self, OutputType};
 use crate::engine::waits::Wait;
-use crate::engine::{Engine, returned_errors};
+use crate::engine::{Engine, Peer, returned_errors};
 use crate::{Error, Result};
 
 /// The output of a message that is already on its way. It runs on any executor.
@@ -26,10 +26,11 @@ pub struct Reply<T> {
     /// `Some` while the reply to a single request is outstanding. Every field is word-sized, so that
     /// moving a new `Reply` never loads from a narrower store, which would stall.
     engine: Option<Arc<Engine>>,
-    pe: usize,
-    id: usize,
+    /// The PE, above the request's number.
+    request: u64,
     wait: Wait,
-    other: Option<Box<dyn OtherReply<T>>>,
+    /// Boxed twice, so that it takes one word.
+    other: Option<Box<Box<dyn OtherReply<T>>>>,
     output: OutputType<T>,
 }
 
@@ -44,20 +45,19 @@ impl<T: 'static> Reply<T> {
     #[track_caller]
     pub(crate) fn of_request(
         team: &Team,
-        pe: usize,
+        (pe, peer): (usize, &Peer),
         output: OutputType<T>,
         send: impl FnOnce(RequestId) -> Result<Admission>,
     ) -> Self {
         let engine = team.engine();
-        let id = requests::open_request(engine, pe);
+        let id = requests::open_request(peer);
         if let Err(error) = send(id) {
-            requests::cancel_request(engine, pe, id);
+            requests::cancel_request(peer, id);
             return Self::failed(team, error);
         }
         Self {
             engine: Some(engine.clone()),
-            pe,
-            id: id.0 as usize,
+            request: (pe as u64) << u32::BITS | u64::from(id.0),
             wait: Wait::new(),
             other: None,
             output,
@@ -89,7 +89,7 @@ impl<T: 'static> Reply<T> {
             poll: |_, _, _, _| unreachable!("there is no request"),
             abandon: |_, _, _| {},
         };
-        Self { engine: None, pe: 0, id: 0, wait: Wait::new(), other: Some(other), output }
+        Self { engine: None, request: 0, wait: Wait::new(), other: Some(Box::new(other)), output }
     }
 }
 
@@ -147,9 +147,19 @@ impl<T> OtherReply<Vec<T>> for All<T> {
 }
 
 impl<T> Reply<T> {
+    #[inline(always)]
+    fn pe(&self) -> usize {
+        (self.request >> u32::BITS) as usize
+    }
+
+    #[inline(always)]
+    fn id(&self) -> RequestId {
+        RequestId(self.request as u32)
+    }
+
     fn poll_answered(&self, waker: &Waker) -> Poll<()> {
         let Some(engine) = &self.engine else { return Poll::Ready(()) };
-        let answered = requests::poll_answered(engine, self.pe, RequestId(self.id as u32), waker);
+        let answered = requests::poll_answered(engine, self.pe(), self.id(), waker);
         self.record_wait(engine, answered.is_pending());
         answered
     }
@@ -157,7 +167,7 @@ impl<T> Reply<T> {
     #[inline(always)]
     fn record_wait(&self, engine: &Engine, is_pending: bool) {
         if is_pending {
-            self.wait.on(engine, Subject::Reply { from: self.pe });
+            self.wait.on(engine, Subject::Reply { from: self.pe() });
         } else {
             self.wait.end(engine);
         }
@@ -178,7 +188,7 @@ impl<T> Future for Reply<T> {
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
         let Some(engine) = &self.engine else { return self.poll_other(cx.waker()) };
-        let output = (self.output.poll)(engine, self.pe, RequestId(self.id as u32), cx.waker());
+        let output = (self.output.poll)(engine, self.pe(), self.id(), cx.waker());
         self.record_wait(engine, output.is_pending());
         if output.is_ready() {
             self.engine = None;
@@ -192,7 +202,7 @@ impl<T> Drop for Reply<T> {
     fn drop(&mut self) {
         if let Some(engine) = &self.engine {
             self.wait.end(engine);
-            (self.output.abandon)(engine, self.pe, RequestId(self.id as u32));
+            (self.output.abandon)(engine, self.pe(), self.id());
         }
     }
 }
