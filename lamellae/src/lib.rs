@@ -71,7 +71,8 @@ pub use contract::{
 };
 #[doc(hidden)] // Not stable: only for the runtime.
 pub use sys::{
-    channel, fork, lock, membarrier, monitor::Monitor, newer_std, platform, prefetch::prefetch,
+    channel, copy, fork, lock, membarrier, monitor::Monitor, newer_std, platform,
+    prefetch::prefetch,
 };
 pub use transports::local;
 #[doc(hidden)] // Not stable: only for the runtime's simulator.

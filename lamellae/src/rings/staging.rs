@@ -13,6 +13,7 @@ use super::layout::{LINE_PAIR, Layout};
 use super::ring::Body;
 use super::sync::{self, IS_MODEL};
 use crate::contract::{BufferOwner, Lease};
+use crate::sys::copy::copy_nonoverlapping;
 use crate::sys::fork;
 use crate::sys::prefetch::{prefetch, prefetch_for_write};
 
@@ -67,7 +68,7 @@ impl Blocks {
         let to = layout.block(writer, block, bytes.len());
         sync::note_write(to.as_ptr(), bytes.len());
         // SAFETY: the block is mapped and long enough, and every reader has released it.
-        unsafe { to.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        unsafe { copy_nonoverlapping(bytes.as_ptr(), to.as_ptr(), bytes.len()) };
         Some(Body { block, len: bytes.len() as u32 })
     }
 

@@ -2,6 +2,8 @@
 
 pub mod channel;
 #[allow(unsafe_code)]
+pub mod copy;
+#[allow(unsafe_code)]
 pub mod fork;
 #[cfg(all(target_os = "linux", not(lamellar_portable)))]
 #[allow(unsafe_code)]

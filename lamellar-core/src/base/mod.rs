@@ -26,6 +26,7 @@ pub(crate) mod type_mark;
 pub(crate) mod vectorise;
 pub(crate) mod wakers;
 
+pub(crate) use lamellae::copy::copy_bytes;
 pub(crate) use lamellae::lock;
 
 /// Compiles faster than a `BTreeMap`. Its order too is the same in every run, as a replay needs.

@@ -12,6 +12,7 @@ use super::barrier::direct::{self, Sends};
 use super::combine::Combine;
 use super::signature::{Collective, Signature};
 use super::{movement, reduction, scan};
+use crate::base::copy_bytes;
 use crate::base::items::{Items, ItemsMut, Resizable};
 use crate::{Error, ErrorKind, Result, Team};
 
@@ -33,7 +34,7 @@ pub fn broadcast<S: ItemsMut + ?Sized>(
     async move {
         if is_direct {
             let into = if is_root { &mut [] } else { data };
-            return opening.finish_direct(|blocks| into.copy_from_slice(blocks.from(root))).await;
+            return opening.finish_direct(|blocks| copy_bytes(into, blocks.from(root))).await;
         }
         opening
             .run(data.len() <= movement::BROADCAST, async |call| {
@@ -131,11 +132,10 @@ pub fn scatter<S: Items + ?Sized, R: ItemsMut + ?Sized>(
     async move {
         if is_direct {
             let place = opening.finish_direct(|blocks| {
-                mine.copy_from_slice(if is_root {
-                    &all[root * len..][..len]
-                } else {
-                    blocks.from(root)
-                });
+                copy_bytes(
+                    mine,
+                    if is_root { &all[root * len..][..len] } else { blocks.from(root) },
+                );
             });
             return place.await;
         }

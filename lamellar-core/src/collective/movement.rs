@@ -5,6 +5,7 @@ use super::barrier::direct::{self, Blocks};
 use super::call::Call;
 use super::hierarchy;
 use super::participants::{EAGER_BYTES, Participants};
+use crate::base::copy_bytes;
 use crate::base::items::Staging;
 use crate::transfer::pipeline::pieces;
 use crate::{Result, Team, transfer};
@@ -52,7 +53,7 @@ pub(super) fn is_direct_broadcast(team: &Team, len: usize) -> bool {
 pub(super) fn place_blocks(team: &Team, blocks: &Blocks, own: &[u8], all: &mut [u8]) {
     for rank in 0..team.num_pes() {
         let block = if rank == team.my_pe() { own } else { blocks.from(rank) };
-        all[rank * own.len()..][..own.len()].copy_from_slice(block);
+        copy_bytes(&mut all[rank * own.len()..][..own.len()], block);
     }
 }
 
@@ -90,7 +91,7 @@ pub(super) async fn gather(
         if root.is_none_or(|root| root == call.team.my_pe()) {
             let len = mine.len();
             for rank in 0..call.team.num_pes() {
-                all[rank * len..][..len].copy_from_slice(call.block_of(rank, len));
+                copy_bytes(&mut all[rank * len..][..len], call.block_of(rank, len));
             }
         }
         return Ok(());
@@ -116,7 +117,7 @@ pub(super) async fn scatter(
     }
     let mut copy = if me == root { all.to_vec() } else { vec![0; total] };
     broadcast(call, root, &mut copy).await?;
-    mine.copy_from_slice(&copy[me * len..][..len]);
+    copy_bytes(mine, &copy[me * len..][..len]);
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 
 use super::call::Call;
 use super::movement::DIRECT_TEAM;
+use crate::base::copy_bytes;
 use crate::base::futures::try_join;
 use crate::base::items::{Staging, loaded};
 use crate::engine::Engine;
@@ -199,7 +200,7 @@ impl<'a> Participants<'a> {
             // A staged block is copied last, since it is still being loaded.
             if let Some((into, bytes)) = own.take_if(|_| self.staging.is_none()) {
                 self.call.agreed().await?;
-                into.copy_from_slice(bytes);
+                copy_bytes(into, bytes);
             }
             let mut receiver = BulkReceiver::new(self.call, is_busy);
             receiver.staging = self.staging;
@@ -260,7 +261,7 @@ async fn copy_staged(into: &mut [u8], bytes: &[u8], staging: &dyn Staging) {
     for range in pieces(0..bytes.len(), STAGED_COPY, 1) {
         let (into, bytes) = (&mut into[range.clone()], &bytes[range]);
         loaded(Some(staging), bytes).await;
-        into.copy_from_slice(bytes);
+        copy_bytes(into, bytes);
         staging.note_received(into);
     }
 }

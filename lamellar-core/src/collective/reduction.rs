@@ -10,6 +10,7 @@ use super::call::Call;
 use super::combine::Combine;
 use super::hierarchy;
 use super::participants::Participants;
+use crate::base::copy_bytes;
 use crate::base::futures::try_join;
 use crate::base::items::{Staging, loaded};
 use crate::engine::received;
@@ -56,7 +57,7 @@ pub(super) fn fold_direct(team: &Team, blocks: &Blocks, data: &mut [u8], op: &im
     // Every member uses only `append`, since `prepend` compiles separately and could pick another NaN.
     let own = (team.my_pe() > 0).then(|| received::copy(team.engine(), data));
     if own.is_some() {
-        data.copy_from_slice(blocks.from(0));
+        copy_bytes(data, blocks.from(0));
     }
     for rank in 1..team.num_pes() {
         op.append(
@@ -134,14 +135,14 @@ pub(super) async fn reduce_scatter(
     if !is_long(&everyone, all) {
         let mut copy = all.to_vec();
         all_reduce(call, &mut copy, op).await?;
-        mine.copy_from_slice(&copy[own]);
+        copy_bytes(mine, &copy[own]);
         return Ok(());
     }
     if let Some(hierarchy) = hierarchy::for_reduction(call, 0, op.commutes()) {
         return Box::pin(hierarchy.reduce_scatter(all, mine, op, staging)).await;
     }
     loaded(staging, &all[own.clone()]).await;
-    mine.copy_from_slice(&all[own]);
+    copy_bytes(mine, &all[own]);
     fold_blocks(&everyone, everyone.to_each(all), mine, op).await
 }
 
@@ -171,7 +172,7 @@ async fn recursive_doubling(
         Doubling::Active { for_next, partners } => (for_next, partners),
         Doubling::Idle { proxy } => {
             peers.send(proxy, data);
-            data.copy_from_slice(&peers.receive(proxy).await?);
+            copy_bytes(data, &peers.receive(proxy).await?);
             return Ok(());
         }
     };
@@ -185,7 +186,7 @@ async fn recursive_doubling(
         // NaN.
         if partner < me {
             let lower = std::mem::replace(&mut higher, received::copy(engine, data));
-            data.copy_from_slice(&lower);
+            copy_bytes(data, &lower);
             received::recycle(engine, lower);
         }
         op.append(data, &higher);

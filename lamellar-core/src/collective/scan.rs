@@ -5,6 +5,7 @@ use super::movement::{segment_len, suits_a_pipeline};
 use super::participants::Participants;
 use super::reduction::SCRATCH;
 use crate::Result;
+use crate::base::copy_bytes;
 use crate::transfer::pipeline::pieces;
 
 /// An exclusive scan leaves rank 0's `data` as it is.
@@ -44,7 +45,7 @@ async fn scan_by_doubling(
         if is_inclusive || distance > 1 {
             op.prepend(data, &lower)
         } else {
-            data.copy_from_slice(&lower)
+            copy_bytes(data, &lower)
         }
     }
     Ok(())
@@ -66,7 +67,7 @@ async fn scan_by_chain(
         peers.send_slices(vec![(me + 1, &covered)]).await?;
     }
     if is_inclusive {
-        data.copy_from_slice(&covered);
+        copy_bytes(data, &covered);
     }
     pool.give(covered);
     Ok(())

@@ -17,6 +17,7 @@ use super::service::{P2pService, READY_TO_SEND, RENDEZVOUS_STEP};
 use super::{Envelope, Pair, Received, eager};
 use crate::base::codec;
 use crate::base::completion::NO_KEY;
+use crate::base::copy_bytes;
 use crate::base::items::Staging;
 use crate::base::records::Subject;
 use crate::base::type_mark::TypeMark;
@@ -141,7 +142,7 @@ impl<'a> Rendezvous<'a> {
                 return Some(false);
             };
 
-            into.copy_from_slice(&message.contents);
+            copy_bytes(into, &message.contents);
             (source, len, bytes) = (message.source, message.envelope.len, into.len());
             received::recycle_in_place(engine, &mut message.contents);
             (request.message, request.recv) = (None, None);
@@ -191,7 +192,7 @@ impl<'a> Rendezvous<'a> {
         let message = self.fetching.insert(Box::new(message));
         let taken = match message.rest.as_deref() {
             None => {
-                into.copy_from_slice(&message.contents);
+                copy_bytes(into, &message.contents);
                 Ok(())
             }
             Some(Rest::Stream { .. }) => self.take_stream(into).await,
@@ -206,7 +207,7 @@ impl<'a> Rendezvous<'a> {
 
     async fn take_stream(&mut self, mut into: &mut [u8]) -> Result<()> {
         let mut place = |chunk: &[u8]| {
-            into.split_off_mut(..chunk.len()).expect("the chunk fits").copy_from_slice(chunk);
+            copy_bytes(into.split_off_mut(..chunk.len()).expect("the chunk fits"), chunk);
             into.is_empty()
         };
         let message = self.fetching.as_deref().expect("there is a message");

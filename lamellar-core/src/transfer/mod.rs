@@ -19,6 +19,7 @@ use std::task::{Poll, Waker};
 use lamellae::Scheduling;
 use pipeline::pieces;
 
+use crate::base::copy_bytes;
 use crate::base::futures::yield_now;
 use crate::base::items::{Staging, loaded};
 use crate::base::time::now;
@@ -334,6 +335,6 @@ fn pull_and_fold(
 pub(crate) fn place(into: &mut [u8], bytes: &[u8], folding: Option<Folding<'_>>) {
     match folding {
         Some(Folding { fold, .. }) => fold(into, bytes),
-        None => into.copy_from_slice(bytes),
+        None => copy_bytes(into, bytes),
     }
 }

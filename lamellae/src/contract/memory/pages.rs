@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use super::headroom::headroom;
 use super::{AtomicOp, Width};
 use crate::contract::{Context, Error, ErrorKind, Result};
+use crate::sys::copy::copy_shared;
 use crate::sys::platform;
 
 /// A range of mapped memory, which stays mapped while any clone or slice of it lives.
@@ -162,7 +163,7 @@ impl Pages {
     pub fn write(&self, at: usize, bytes: &[u8]) -> Result<()> {
         let to = self.locate(at, bytes.len())?;
         // SAFETY: `locate` checked the target, and the source is a live slice.
-        unsafe { opaque_copy(to.as_ptr(), bytes.as_ptr(), bytes.len()) };
+        unsafe { copy_shared(bytes.as_ptr(), to.as_ptr(), bytes.len()) };
         Ok(())
     }
 
@@ -182,7 +183,7 @@ impl Pages {
     pub fn read_uninit(&self, at: usize, out: &mut [MaybeUninit<u8>]) -> Result<()> {
         let from = self.locate(at, out.len())?;
         // SAFETY: `locate` checked the source, and the target is a live, exclusive slice.
-        unsafe { opaque_copy(out.as_mut_ptr().cast(), from.as_ptr(), out.len()) };
+        unsafe { copy_shared(from.as_ptr(), out.as_mut_ptr().cast(), out.len()) };
         Ok(())
     }
 
@@ -193,7 +194,7 @@ impl Pages {
     pub fn copy_from(&self, at: usize, source: &Pages, source_at: usize, len: usize) -> Result<()> {
         let (to, from) = (self.locate(at, len)?, source.locate(source_at, len)?);
         // SAFETY: `locate` checked both ranges.
-        unsafe { opaque_copy(to.as_ptr(), from.as_ptr(), len) };
+        unsafe { copy_shared(from.as_ptr(), to.as_ptr(), len) };
         Ok(())
     }
 
@@ -251,22 +252,5 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: this is a whole mapping of ours, and the last `Pages` in it has gone.
         unsafe { libc::munmap(ptr::with_exposed_provenance_mut(self.address), self.len) };
-    }
-}
-
-/// `memmove`, called from assembly. To the compiler it is a run of relaxed atomic byte accesses,
-/// so a race on either range is not undefined behaviour.
-///
-/// # Safety
-/// `from` must be readable and `to` writable for `len` bytes.
-#[inline]
-unsafe fn opaque_copy(to: *mut u8, from: *const u8, len: usize) {
-    let memmove: unsafe extern "C" fn(_, _, _) -> _ = libc::memmove;
-    // SAFETY: a call by the C convention, with arguments that the caller vouches for.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("call {}", in(reg) memmove, in("rdi") to, in("rsi") from, in("rdx") len, clobber_abi("C"));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("blr {}", in(reg) memmove, in("x0") to, in("x1") from, in("x2") len, clobber_abi("C"));
     }
 }

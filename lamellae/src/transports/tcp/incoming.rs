@@ -12,6 +12,7 @@ use super::vectored::{self, SpanMut};
 use crate::contract::memory::Pages;
 use crate::contract::{LeasableBuffer, Lease};
 use crate::net::socket;
+use crate::sys::copy::copy_bytes;
 use crate::transports::buffers::Buffers;
 
 /// How far into its buffer the longest frame may start.
@@ -104,7 +105,10 @@ impl Incoming {
             if let Some(frame) = &mut self.frame {
                 let (part, rest) = bytes.split_at(bytes.len().min(frame.len - frame.filled));
                 if let Some((buffer, start)) = &mut frame.buffer {
-                    buffer.bytes_mut()[*start + frame.filled..][..part.len()].copy_from_slice(part);
+                    copy_bytes(
+                        &mut buffer.bytes_mut()[*start + frame.filled..][..part.len()],
+                        part,
+                    );
                 } else if let Destination::Pages(pages) = &frame.destination {
                     pages.write(frame.filled, part).map_err(io::Error::other)?;
                 }

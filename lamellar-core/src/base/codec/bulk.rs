@@ -115,7 +115,7 @@ pub(super) fn extend_from_bytes<N: Pod>(numbers: &mut Vec<N>, bytes: &[u8]) -> b
     // The safe ways zero the vector first, or go item by item in an unoptimised build.
     unsafe {
         let end = numbers.as_mut_ptr().add(numbers.len());
-        end.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), len * size_of::<N>());
+        lamellae::copy::copy_nonoverlapping(bytes.as_ptr(), end.cast(), len * size_of::<N>());
         numbers.set_len(numbers.len() + len);
     }
     len * size_of::<N>() == bytes.len()

@@ -1,0 +1,115 @@
+//! Long copies, at the same speed wherever the two buffers lie.
+//!
+//! glibc copies from 2 KiB up to the size of the second-level cache with `rep movsb`. On Zen 3 that is 13 times
+//! slower if the target lies just past the source, within a page. `malloc` puts a long block at just that
+//! distance from any mapping. Such a copy is made in pieces, for which glibc uses vector instructions.
+
+use std::ptr;
+
+const PAGE: usize = 4 << 10;
+const SLOW_DISTANCES: std::ops::Range<usize> = 1..32;
+const PIECE: usize = 2 << 10;
+const LONGEST_SLOW: usize = 1 << 20;
+
+/// As `into.copy_from_slice(from)`.
+#[inline]
+#[track_caller]
+pub fn copy_bytes(into: &mut [u8], from: &[u8]) {
+    assert!(into.len() == from.len(), "a copy's source and target differ in length");
+    // SAFETY: the slices have that length, and the target is borrowed exclusively.
+    unsafe { copy_nonoverlapping(from.as_ptr(), into.as_mut_ptr(), from.len()) };
+}
+
+/// As [`ptr::copy_nonoverlapping`].
+///
+/// # Safety
+/// As for that.
+#[inline]
+pub unsafe fn copy_nonoverlapping(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller vouches for both ranges.
+    unsafe {
+        if is_slow(from, to, len) {
+            copy_in_pieces(from, to, len);
+        } else {
+            ptr::copy_nonoverlapping(from, to, len);
+        }
+    }
+}
+
+/// A copy between ranges that may overlap. To the compiler it is a run of relaxed atomic byte accesses,
+/// so a race on either range is not undefined behaviour.
+///
+/// # Safety
+/// `from` must be readable and `to` writable for `len` bytes.
+#[inline]
+pub(crate) unsafe fn copy_shared(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller vouches for both ranges.
+    unsafe {
+        if is_slow(from, to, len) && from.addr().abs_diff(to.addr()) >= len {
+            copy_in_pieces(from, to, len);
+        } else {
+            opaque_memmove(from, to, len);
+        }
+    }
+}
+
+#[inline(always)]
+fn is_slow(from: *const u8, to: *mut u8, len: usize) -> bool {
+    cfg!(target_arch = "x86_64")
+        && (PIECE + 1..=LONGEST_SLOW).contains(&len)
+        && SLOW_DISTANCES.contains(&(to.addr().wrapping_sub(from.addr()) % PAGE))
+}
+
+/// # Safety
+/// `from` must be readable and `to` writable for `len` bytes, and the two must not overlap.
+#[inline(never)]
+unsafe fn copy_in_pieces(from: *const u8, to: *mut u8, len: usize) {
+    for at in (0..len).step_by(PIECE) {
+        // SAFETY: the piece lies within both ranges.
+        unsafe { opaque_memmove(from.add(at), to.add(at), PIECE.min(len - at)) };
+    }
+}
+
+/// `memmove`, called from assembly, so that the compiler neither joins calls nor assumes that there is no race.
+///
+/// # Safety
+/// `from` must be readable and `to` writable for `len` bytes.
+#[inline]
+unsafe fn opaque_memmove(from: *const u8, to: *mut u8, len: usize) {
+    let memmove: unsafe extern "C" fn(_, _, _) -> _ = libc::memmove;
+    // SAFETY: a call by the C convention, with arguments that the caller vouches for.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("call {}", in(reg) memmove, in("rdi") to, in("rsi") from, in("rdx") len, clobber_abi("C"));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("blr {}", in(reg) memmove, in("x0") to, in("x1") from, in("x2") len, clobber_abi("C"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_is_right_at_every_distance_and_where_it_overlaps() {
+        let before = Vec::from_iter((0..8 * PAGE).map(|at| (at % 251) as u8));
+        for len in [0, PIECE, PIECE + 1, 2 * PIECE, 3 * PIECE - 1] {
+            for (from, page) in [(0, 0), (0, 3), (4 * PAGE, 0), (4 * PAGE, 3)] {
+                for to in (0..40).map(|distance| page * PAGE + distance) {
+                    let (mut expected, mut copied) = (before.clone(), before.clone());
+                    expected.copy_within(from..from + len, to);
+                    let start = copied.as_mut_ptr();
+                    // SAFETY: both ranges lie within `copied`.
+                    unsafe { copy_shared(start.add(from), start.add(to), len) };
+                    assert!(copied == expected, "{len} bytes from {from} to {to}");
+                }
+            }
+            for distance in 0..40 {
+                let mut copied = before.clone();
+                let (from, into) = copied.split_at_mut(4 * PAGE + distance);
+                copy_bytes(&mut into[..len], &from[..len]);
+                assert!(into[..len] == before[..len] && into[len..] == before[from.len() + len..]);
+            }
+        }
+    }
+}
