@@ -15,6 +15,7 @@ use std::slice;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
+use super::copier::Copier;
 use super::layout::LINE_PAIR;
 use super::sync::{self, IS_MODEL, Shared, shared};
 use crate::contract::MAX_HEAD;
@@ -65,6 +66,7 @@ pub(super) struct Writer {
     written: Position,
     /// The reader's position when last loaded. Loading it costs a cache miss.
     read: Position,
+    copier: Copier,
 }
 
 #[derive(Clone, Copy)]
@@ -107,7 +109,7 @@ impl<'a> Ring<'a> {
         for part in parts {
             // SAFETY: `place` gave `len` bytes of the ring, and the reader is done with them.
             unsafe {
-                ptr::copy_nonoverlapping(part.as_ptr(), to, part.len());
+                writer.copier.copy(part, to);
                 to = to.add(part.len());
             }
         }

@@ -9,11 +9,11 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use super::copier::Copier;
 use super::layout::{LINE_PAIR, Layout};
 use super::ring::Body;
 use super::sync::{self, IS_MODEL};
 use crate::contract::{BufferOwner, Lease};
-use crate::sys::copy::copy_nonoverlapping;
 use crate::sys::fork;
 use crate::sys::prefetch::{prefetch, prefetch_for_write};
 
@@ -42,11 +42,12 @@ pub(super) struct Blocks {
     free: u64,
     /// By reader, once it has been sent a block.
     sent: Box<[Option<u64>]>,
+    copier: Copier,
 }
 
 impl Blocks {
     pub(super) fn new(num_pes: usize) -> Self {
-        Self { free: 0, sent: vec![None; num_pes].into() }
+        Self { free: 0, sent: vec![None; num_pes].into(), copier: Copier::default() }
     }
 
     /// Copies `bytes`, which fit a block, to a free one.
@@ -68,7 +69,7 @@ impl Blocks {
         let to = layout.block(writer, block, bytes.len());
         sync::note_write(to.as_ptr(), bytes.len());
         // SAFETY: the block is mapped and long enough, and every reader has released it.
-        unsafe { copy_nonoverlapping(bytes.as_ptr(), to.as_ptr(), bytes.len()) };
+        unsafe { self.copier.copy(bytes, to.as_ptr()) };
         Some(Body { block, len: bytes.len() as u32 })
     }
 
@@ -84,7 +85,9 @@ impl Blocks {
         if self.free == 0 {
             self.collect(layout, writer);
         }
-        if let block @ ..BLOCKS = self.free.trailing_zeros() {
+        if let block @ ..BLOCKS = self.free.trailing_zeros()
+            && self.copier.wants_prefetch(len)
+        {
             prefetch_lines(layout.block(writer, block, len), len.min(PREPARED), prefetch_for_write);
         }
     }

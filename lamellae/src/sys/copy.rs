@@ -53,6 +53,39 @@ pub(crate) unsafe fn copy_shared(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
+/// Whether [`copy_streaming`] differs from an ordinary copy.
+pub(crate) const HAS_STREAMING: bool = cfg!(target_arch = "x86_64");
+
+/// As [`copy_nonoverlapping`], with stores that bypass the caches. They are ordered before any later store.
+///
+/// # Safety
+/// As for that.
+pub(crate) unsafe fn copy_streaming(from: *const u8, to: *mut u8, len: usize) {
+    const LINE: usize = 64;
+    // Only whole lines are streamed, since a part of one would be merged in memory.
+    let head = if HAS_STREAMING { to.align_offset(LINE).min(len) } else { len };
+    let tail = head + (len - head) / LINE * LINE;
+    // SAFETY: every access lies within the caller's ranges, and the vector stores are aligned. x86-64 has SSE2,
+    // and the fence comes before any other access to what was streamed.
+    unsafe {
+        ptr::copy_nonoverlapping(from, to, head);
+        ptr::copy_nonoverlapping(from.add(tail), to.add(tail), len - tail);
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
+            for at in (head..tail).step_by(LINE) {
+                let line = from.add(at).cast::<[__m128i; 4]>().read_unaligned();
+                let to = to.add(at).cast::<__m128i>();
+                _mm_stream_si128(to, line[0]);
+                _mm_stream_si128(to.add(1), line[1]);
+                _mm_stream_si128(to.add(2), line[2]);
+                _mm_stream_si128(to.add(3), line[3]);
+            }
+            _mm_sfence();
+        }
+    }
+}
+
 #[inline(always)]
 fn is_slow(from: *const u8, to: *mut u8, len: usize) -> bool {
     cfg!(target_arch = "x86_64")
@@ -89,6 +122,18 @@ unsafe fn opaque_memmove(from: *const u8, to: *mut u8, len: usize) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_streaming_copy_writes_just_its_range_at_every_alignment() {
+        let from = Vec::from_iter((1..=255).cycle().take(400));
+        for (at, len) in (0..70).flat_map(|at| [0, 1, 63, 64, 65, 200, 320].map(|len| (at, len))) {
+            let (mut copied, mut expected) = (vec![0_u8; 400], vec![0; 400]);
+            expected[at..at + len].copy_from_slice(&from[3..3 + len]);
+            // SAFETY: both ranges lie within their vectors.
+            unsafe { copy_streaming(from[3..].as_ptr(), copied[at..].as_mut_ptr(), len) };
+            assert_eq!(copied, expected);
+        }
+    }
 
     #[test]
     fn a_copy_is_right_at_every_distance_and_where_it_overlaps() {

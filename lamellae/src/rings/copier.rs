@@ -1,0 +1,132 @@
+//! Whether a writer copies into shared memory through its cache, or past it.
+//!
+//! An ordinary store first takes its line from the last reader. Between cores that share no cache, as on two
+//! chiplets or sockets, that takes three times as long as a streaming store to main memory. Between those that
+//! share one it is quicker, for the reader too. Threads move, so a writer times both ways now and then.
+
+use std::time::Instant;
+
+use crate::sys::copy::{HAS_STREAMING, copy_nonoverlapping, copy_streaming};
+
+/// A shorter copy is over before a streaming one would have reached memory.
+const SHORTEST: usize = 8 << 10;
+
+/// The copies from one trial to the next. It is prime, so that trials fall on every part of a message.
+const PERIOD: u8 = 127;
+/// The first trial comes once the pages have been touched.
+const FIRST_PERIOD: u8 = 67;
+/// The period after a trial that favoured the other way.
+const SHORT_PERIOD: u8 = 5;
+/// So many of those in a row change the way, since any one may meet an interrupt or a page fault.
+const TRIALS_TO_CHANGE: u8 = 3;
+
+/// How much slower cached stores must be, since streaming costs the reader too.
+const MARGIN: f32 = 1.75;
+
+/// A trial times two copies: one in the present way, and then one in the other.
+pub(super) struct Copier {
+    streams: bool,
+    /// The copies until the next trial has ended.
+    copies_left: u8,
+    contrary_trials: u8,
+    /// The nanoseconds for each byte of a trial's first copy.
+    present_time: f32,
+}
+
+impl Default for Copier {
+    fn default() -> Self {
+        Self { streams: false, copies_left: FIRST_PERIOD, contrary_trials: 0, present_time: 0.0 }
+    }
+}
+
+impl Copier {
+    /// Whether to prefetch the next copy's target. That would undo a streaming copy, and hide a timed one's cost.
+    #[inline]
+    pub(super) fn wants_prefetch(&self, len: usize) -> bool {
+        !(HAS_STREAMING && len >= SHORTEST && (self.streams || self.times_next()))
+    }
+
+    /// # Safety
+    /// As for [`std::ptr::copy_nonoverlapping`].
+    #[inline]
+    pub(super) unsafe fn copy(&mut self, from: &[u8], to: *mut u8) {
+        // SAFETY: the caller vouches for the target.
+        unsafe {
+            if HAS_STREAMING && from.len() >= SHORTEST {
+                self.copy_long(from, to);
+            } else {
+                copy_nonoverlapping(from.as_ptr(), to, from.len());
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `copy`.
+    unsafe fn copy_long(&mut self, from: &[u8], to: *mut u8) {
+        let copy = if self.streams_next() { copy_streaming } else { copy_nonoverlapping };
+        let start = self.times_next().then(Instant::now);
+        // SAFETY: the caller vouches for the target.
+        unsafe { copy(from.as_ptr(), to, from.len()) };
+        self.record(start.map(|start| start.elapsed().as_nanos() as f32 / from.len() as f32));
+    }
+
+    fn streams_next(&self) -> bool {
+        self.streams != (self.copies_left == 1)
+    }
+
+    #[inline]
+    fn times_next(&self) -> bool {
+        self.copies_left <= 2
+    }
+
+    /// Counts a copy, with its nanoseconds for each byte if it was timed.
+    fn record(&mut self, time: Option<f32>) {
+        self.copies_left -= 1;
+        match time {
+            Some(time) if self.copies_left == 0 => self.end_trial(time),
+            Some(time) => self.present_time = time,
+            None => {}
+        }
+    }
+
+    fn end_trial(&mut self, other_time: f32) {
+        let times = (self.present_time, other_time);
+        let (streamed, cached) = if self.streams { times } else { (times.1, times.0) };
+        let is_contrary = (cached > MARGIN * streamed) != self.streams;
+        self.contrary_trials = if is_contrary { self.contrary_trials + 1 } else { 0 };
+        if self.contrary_trials == TRIALS_TO_CHANGE {
+            (self.streams, self.contrary_trials) = (!self.streams, 0);
+        }
+        self.copies_left = if self.contrary_trials > 0 { SHORT_PERIOD } else { PERIOD };
+    }
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::*;
+
+    /// Makes `count` trials, in which the two ways take these times. Gives how many copies streamed, and how many did not.
+    fn run(copier: &mut Copier, count: usize, [cached, streamed]: [f32; 2]) -> [usize; 2] {
+        let (mut ways, mut timed) = ([0, 0], 0);
+        while timed < 2 * count {
+            let streams = copier.streams_next();
+            ways[usize::from(!streams)] += 1;
+            timed += usize::from(copier.times_next());
+            copier.record(copier.times_next().then_some(if streams { streamed } else { cached }));
+        }
+        ways
+    }
+
+    #[test]
+    fn the_choice_follows_the_cores_and_outlasts_interrupts() {
+        let (mut copier, near, far) = (Copier::default(), [0.05, 0.04], [0.15, 0.04]);
+        run(&mut copier, 2, [100.0, 0.04]);
+        run(&mut copier, 1, near);
+        assert_eq!(run(&mut copier, 2, near), [2, 252]);
+        assert_eq!(run(&mut copier, 3, far), [3, 134]);
+        assert_eq!(run(&mut copier, 2, far), [252, 2]);
+        assert!(copier.wants_prefetch(SHORTEST - 1) && !copier.wants_prefetch(SHORTEST));
+        assert_eq!(run(&mut copier, 3, near), [134, 3]);
+        assert_eq!(run(&mut copier, 2, near), [2, 252]);
+    }
+}
