@@ -133,15 +133,16 @@ impl<'a> Participants<'a> {
         &self,
         sends: Vec<(usize, &[u8])>,
     ) -> impl Future<Output = Result<()>> {
-        self.send_items(sends, 1)
+        self.send_items(sends, None)
     }
 
-    /// As `send_slices`, in chunks of whole items, which the receivers can fold.
+    /// As `send_slices`. If the receivers fold items of `folded_size` bytes, each chunk has whole ones.
     pub(super) async fn send_items(
         &self,
         mut sends: Vec<(usize, &[u8])>,
-        item_size: usize,
+        folded_size: Option<usize>,
     ) -> Result<()> {
+        let item_size = folded_size.unwrap_or(1);
         for (to, _) in &mut sends {
             *to = self.rank(*to);
         }
@@ -156,7 +157,12 @@ impl<'a> Participants<'a> {
                     &pes,
                     Step::Data,
                     false,
-                    &transfer::ready_to_send(self.engine(), bytes, self.staging.is_some()),
+                    &transfer::ready_to_send(
+                        self.engine(),
+                        bytes,
+                        self.staging.is_some(),
+                        folded_size.is_some(),
+                    ),
                 );
                 continue;
             }

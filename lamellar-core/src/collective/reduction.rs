@@ -228,7 +228,7 @@ pub(super) async fn fold_blocks(
         }
         receiver.finish().await
     };
-    try_join(peers.send_items(sends, item_size), folding).await
+    try_join(peers.send_items(sends, Some(item_size)), folding).await
 }
 
 /// Rabenseifner's scheme: a reduce-scatter, then a gather to `root` or to all. Only the receivers'

@@ -1,8 +1,8 @@
 //! Whether two PEs that exchange long slices do better to pull them, or to send them in chunks.
 //!
 //! That depends on the processor, the kernel and the size, by up to twice either way. So each PE times both, for
-//! each power of two, in trials at the start and now and then. PEs that make the same calls have their trials
-//! together, which matters: chunks are slow while their sender pulls.
+//! each power of two and for copies and folds apart, in trials at the start and now and then. PEs that make the
+//! same calls have their trials together, which matters: chunks are slow while their sender pulls.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ const FIRST_PERIOD: u32 = 4 * TRIAL;
 /// How much a best time grows with each later trial that does not match it.
 const FORGETTING: f32 = 1.05;
 
-/// By the base-2 logarithm of the length.
+/// By `class_of`.
 #[derive(Default)]
 pub(crate) struct PullCosts(Lock<Vec<Costs>>);
 
@@ -40,19 +40,19 @@ impl Costs {
     }
 }
 
-fn class_of(len: usize) -> usize {
-    len.max(1).ilog2() as usize
+fn class_of(len: usize, is_folded: bool) -> usize {
+    2 * len.max(1).ilog2() as usize + usize::from(is_folded)
 }
 
 impl PullCosts {
-    pub(crate) fn favours_pull(&self, len: usize) -> bool {
-        let costs = self.0.lock().get(class_of(len)).copied().unwrap_or(Costs::UNKNOWN);
+    pub(crate) fn favours_pull(&self, len: usize, is_folded: bool) -> bool {
+        let costs = self.0.lock().get(class_of(len, is_folded)).copied().unwrap_or(Costs::UNKNOWN);
         costs.trial().unwrap_or(costs.pulled <= costs.chunked)
     }
 
     /// Notes a fetch that could have gone either way.
-    pub(crate) fn record(&self, len: usize, was_pulled: bool, time: Duration) {
-        let (mut classes, class) = (self.0.lock(), class_of(len));
+    pub(crate) fn record(&self, len: usize, is_folded: bool, was_pulled: bool, time: Duration) {
+        let (mut classes, class) = (self.0.lock(), class_of(len, is_folded));
         if classes.len() <= class {
             classes.resize(class + 1, Costs::UNKNOWN);
         }
@@ -72,9 +72,10 @@ mod tests {
     /// How many of `count` fetches of `len` bytes are pulled, if the two ways take these microseconds.
     fn pulls(costs: &PullCosts, len: usize, count: u32, [pulled, chunked]: [u64; 2]) -> u32 {
         let fetch = |_| {
-            let is_pulled = costs.favours_pull(len);
+            let is_pulled = costs.favours_pull(len, false);
             costs.record(
                 len,
+                false,
                 is_pulled,
                 Duration::from_micros(if is_pulled { pulled } else { chunked }),
             );
@@ -88,6 +89,8 @@ mod tests {
         let costs = PullCosts::default();
         assert_eq!(pulls(&costs, 1 << 20, PERIOD, [200, 100]), 2 * TRIAL);
         assert_eq!(pulls(&costs, 1 << 25, PERIOD, [4000, 5000]), PERIOD - 2 * TRIAL);
+        pulls(&costs, 1 << 20, 2 * TRIAL, [200, 100]);
+        assert!(!costs.favours_pull(1 << 20, false) && costs.favours_pull(1 << 20, true));
     }
 
     #[test]

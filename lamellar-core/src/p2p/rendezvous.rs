@@ -79,7 +79,7 @@ impl<'a> Rendezvous<'a> {
         link::transmit(
             engine,
             pe,
-            &[bytemuck::bytes_of(&head), &transfer::ready_to_send(engine, bytes, is_staged)],
+            &[bytemuck::bytes_of(&head), &transfer::ready_to_send(engine, bytes, is_staged, false)],
         );
         Box::new(Self::new(team, id, true))
     }

@@ -111,8 +111,9 @@ pub(crate) fn ready_to_send(
     engine: &Engine,
     bytes: &[u8],
     is_staged: bool,
+    is_folded: bool,
 ) -> [u8; READY_TO_SEND_LEN] {
-    let may_pull = !is_staged && engine.pull_costs.favours_pull(bytes.len());
+    let may_pull = !is_staged && engine.pull_costs.favours_pull(bytes.len(), is_folded);
     if may_pull { bytes.as_ptr().expose_provenance() } else { NO_PULL }.to_ne_bytes()
 }
 
@@ -210,7 +211,8 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
             pe == engine.my_pe || engine.transport.scheduling_of(pe) == Scheduling::SharesCore;
         let can_pull = engine.rdma && folding.is_none_or(|folding| folding.is_builtin);
         let start = (can_pull && self.is_busy && !has_one_core).then(now);
-        let is_pull_quicker = has_one_core || (self.is_busy && engine.pull_costs.favours_pull(len));
+        let is_pull_quicker = has_one_core
+            || (self.is_busy && engine.pull_costs.favours_pull(len, folding.is_some()));
         let may_pull = can_pull && is_pull_quicker && address != NO_PULL;
         let pulled = if may_pull { self.pull(from, address, into, folding).await } else { 0 };
         if pulled == len {
@@ -220,7 +222,7 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
             self.take_chunks(from, pulled, into, folding).await?;
         }
         if let Some(start) = start {
-            engine.pull_costs.record(len, pulled == len, now() - start);
+            engine.pull_costs.record(len, folding.is_some(), pulled == len, now() - start);
         }
         Ok(())
     }
