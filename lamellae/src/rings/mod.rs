@@ -2,8 +2,6 @@
 
 #[cfg_attr(any(not(target_os = "linux"), lamellar_portable), path = "arena_private.rs")]
 mod arena;
-#[allow(unsafe_code)]
-mod copier;
 mod layout;
 #[cfg(all(test, loom))]
 #[allow(unsafe_code)]

@@ -15,11 +15,11 @@ use std::slice;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
-use super::copier::Copier;
 use super::layout::LINE_PAIR;
 use super::sync::{self, IS_MODEL, Shared, shared};
 use crate::contract::MAX_HEAD;
 use crate::contract::memory::Pages;
+use crate::sys::copier::Copier;
 use crate::sys::prefetch::{prefetch, prefetch_for_write};
 
 const LINE: usize = 64;
@@ -294,7 +294,7 @@ mod tests {
         let ring = Ring::at(&pages, 0, DATA);
         let mut read =
             Position { slots: u32::MAX - 200, bytes: 0u32.wrapping_sub(9 * DATA as u32) };
-        let mut writer = Writer { written: read, read };
+        let mut writer = Writer { written: read, read, ..Writer::default() };
         ring.published().store(read.pack(), Release);
         let batch = |n: usize| vec![n as u8; 1 + n * 37 % Ring::max_batch(DATA)];
 

@@ -9,11 +9,11 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::copier::Copier;
 use super::layout::{LINE_PAIR, Layout};
 use super::ring::Body;
 use super::sync::{self, IS_MODEL};
 use crate::contract::{BufferOwner, Lease};
+use crate::sys::copier::Copier;
 use crate::sys::fork;
 use crate::sys::prefetch::{prefetch, prefetch_for_write};
 

@@ -8,7 +8,9 @@ use std::ptr;
 
 const PAGE: usize = 4 << 10;
 const SLOW_DISTANCES: std::ops::Range<usize> = 1..32;
-const PIECE: usize = 2 << 10;
+/// The longest copy for which glibc always uses vector instructions.
+pub(super) const NEVER_SLOW: usize = 2 << 10;
+const PIECE: usize = NEVER_SLOW;
 const LONGEST_SLOW: usize = 1 << 20;
 
 /// As `into.copy_from_slice(from)`.
@@ -56,32 +58,50 @@ pub(crate) unsafe fn copy_shared(from: *const u8, to: *mut u8, len: usize) {
 /// Whether [`copy_streaming`] differs from an ordinary copy.
 pub(crate) const HAS_STREAMING: bool = cfg!(target_arch = "x86_64");
 
-/// As [`copy_nonoverlapping`], with stores that bypass the caches. They are ordered before any later store.
+/// As [`copy_shared`], with stores that bypass the caches. They keep their order with earlier and later stores.
 ///
 /// # Safety
-/// As for that.
+/// As for that, and the two ranges must not overlap.
 pub(crate) unsafe fn copy_streaming(from: *const u8, to: *mut u8, len: usize) {
     const LINE: usize = 64;
     // Only whole lines are streamed, since a part of one would be merged in memory.
-    let head = if HAS_STREAMING { to.align_offset(LINE).min(len) } else { len };
+    let head = if HAS_STREAMING { (to.addr().wrapping_neg() % LINE).min(len) } else { len };
     let tail = head + (len - head) / LINE * LINE;
-    // SAFETY: every access lies within the caller's ranges, and the vector stores are aligned. x86-64 has SSE2,
-    // and the fence comes before any other access to what was streamed.
+    // SAFETY: both parts lie within the caller's ranges.
     unsafe {
-        ptr::copy_nonoverlapping(from, to, head);
-        ptr::copy_nonoverlapping(from.add(tail), to.add(tail), len - tail);
-        #[cfg(target_arch = "x86_64")]
-        {
-            use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
-            for at in (head..tail).step_by(LINE) {
-                let line = from.add(at).cast::<[__m128i; 4]>().read_unaligned();
-                let to = to.add(at).cast::<__m128i>();
-                _mm_stream_si128(to, line[0]);
-                _mm_stream_si128(to.add(1), line[1]);
-                _mm_stream_si128(to.add(2), line[2]);
-                _mm_stream_si128(to.add(3), line[3]);
-            }
-            _mm_sfence();
+        opaque_memmove(from, to, head);
+        opaque_memmove(from.add(tail), to.add(tail), len - tail);
+    }
+    #[cfg(target_arch = "x86_64")]
+    if head < tail {
+        // SAFETY: the loop covers the whole lines from `head` to `tail`, whose stores are aligned. The two fences
+        // order them like ordinary stores.
+        unsafe {
+            std::arch::asm!(
+                "sfence",
+                "2:",
+                "movups {a}, [{from} + {at}]",
+                "movups {b}, [{from} + {at} + 16]",
+                "movups {c}, [{from} + {at} + 32]",
+                "movups {d}, [{from} + {at} + 48]",
+                "movntps [{to} + {at}], {a}",
+                "movntps [{to} + {at} + 16], {b}",
+                "movntps [{to} + {at} + 32], {c}",
+                "movntps [{to} + {at} + 48], {d}",
+                "add {at}, 64",
+                "cmp {at}, {tail}",
+                "jb 2b",
+                "sfence",
+                from = in(reg) from,
+                to = in(reg) to,
+                at = inout(reg) head => _,
+                tail = in(reg) tail,
+                a = out(xmm_reg) _,
+                b = out(xmm_reg) _,
+                c = out(xmm_reg) _,
+                d = out(xmm_reg) _,
+                options(nostack),
+            );
         }
     }
 }
@@ -89,7 +109,7 @@ pub(crate) unsafe fn copy_streaming(from: *const u8, to: *mut u8, len: usize) {
 #[inline(always)]
 fn is_slow(from: *const u8, to: *mut u8, len: usize) -> bool {
     cfg!(target_arch = "x86_64")
-        && (PIECE + 1..=LONGEST_SLOW).contains(&len)
+        && (NEVER_SLOW + 1..=LONGEST_SLOW).contains(&len)
         && SLOW_DISTANCES.contains(&(to.addr().wrapping_sub(from.addr()) % PAGE))
 }
 

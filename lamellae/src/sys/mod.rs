@@ -2,6 +2,8 @@
 
 pub mod channel;
 #[allow(unsafe_code)]
+pub(crate) mod copier;
+#[allow(unsafe_code)]
 pub mod copy;
 #[allow(unsafe_code)]
 pub mod fork;

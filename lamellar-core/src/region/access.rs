@@ -29,7 +29,7 @@ fn put_directly(
     origin: Origin<'_>,
 ) -> Result<()> {
     for (at, place) in runs.iter() {
-        origin.copy(place, pages, at)?;
+        origin.copy_to_peer(place, pages, at)?;
     }
     part.after_copy(member, pages);
     Ok(())

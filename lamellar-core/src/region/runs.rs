@@ -47,6 +47,17 @@ impl Origin<'_> {
             Self::Mapped(from, offset) => to.copy_from(at, from, offset + place.start, place.len()),
         }?)
     }
+
+    /// As `copy`, into a block that its owner is likely to read next.
+    #[inline(always)]
+    pub(super) fn copy_to_peer(self, place: Range<usize>, to: &Pages, at: usize) -> Result<()> {
+        Ok(match self {
+            Self::Private(bytes) => to.write_for_peer(at, &bytes[place]),
+            Self::Mapped(from, offset) => {
+                to.copy_for_peer(at, from, offset + place.start, place.len())
+            }
+        }?)
+    }
 }
 
 /// The local end of a get.

@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use super::headroom::headroom;
 use super::{AtomicOp, Width};
 use crate::contract::{Context, Error, ErrorKind, Result};
+use crate::sys::copier::copy_for_peer;
 use crate::sys::copy::copy_shared;
 use crate::sys::platform;
 
@@ -167,6 +168,16 @@ impl Pages {
         Ok(())
     }
 
+    /// As [`write`](Self::write), for bytes that another PE is likely to read next.
+    #[inline]
+    #[doc(hidden)] // Not stable: only for the runtime.
+    pub fn write_for_peer(&self, at: usize, bytes: &[u8]) -> Result<()> {
+        let to = self.locate(at, bytes.len())?;
+        // SAFETY: `locate` checked the target, and the source is a live slice.
+        unsafe { copy_for_peer(bytes.as_ptr(), to.as_ptr(), bytes.len()) };
+        Ok(())
+    }
+
     /// Fills `out`, from byte `at` on.
     ///
     /// # Errors
@@ -195,6 +206,21 @@ impl Pages {
         let (to, from) = (self.locate(at, len)?, source.locate(source_at, len)?);
         // SAFETY: `locate` checked both ranges.
         unsafe { copy_shared(from.as_ptr(), to.as_ptr(), len) };
+        Ok(())
+    }
+
+    /// As [`copy_from`](Self::copy_from), for bytes that another PE is likely to read next.
+    #[doc(hidden)] // Not stable: only for the runtime.
+    pub fn copy_for_peer(
+        &self,
+        at: usize,
+        source: &Pages,
+        source_at: usize,
+        len: usize,
+    ) -> Result<()> {
+        let (to, from) = (self.locate(at, len)?, source.locate(source_at, len)?);
+        // SAFETY: `locate` checked both ranges.
+        unsafe { copy_for_peer(from.as_ptr(), to.as_ptr(), len) };
         Ok(())
     }
 

@@ -4,9 +4,10 @@
 //! chiplets or sockets, that takes three times as long as a streaming store to main memory. Between those that
 //! share one it is quicker, for the reader too. Threads move, so a writer times both ways now and then.
 
+use std::cell::RefCell;
 use std::time::Instant;
 
-use crate::sys::copy::{HAS_STREAMING, copy_nonoverlapping, copy_streaming};
+use super::copy::{HAS_STREAMING, NEVER_SLOW, copy_nonoverlapping, copy_shared, copy_streaming};
 
 /// A shorter copy is over before a streaming one would have reached memory.
 const SHORTEST: usize = 8 << 10;
@@ -24,7 +25,7 @@ const TRIALS_TO_CHANGE: u8 = 3;
 const MARGIN: f32 = 1.75;
 
 /// A trial times two copies: one in the present way, and then one in the other.
-pub(super) struct Copier {
+pub(crate) struct Copier {
     streams: bool,
     /// The copies until the next trial has ended.
     copies_left: u8,
@@ -42,18 +43,18 @@ impl Default for Copier {
 impl Copier {
     /// Whether to prefetch the next copy's target. That would undo a streaming copy, and hide a timed one's cost.
     #[inline]
-    pub(super) fn wants_prefetch(&self, len: usize) -> bool {
+    pub(crate) fn wants_prefetch(&self, len: usize) -> bool {
         !(HAS_STREAMING && len >= SHORTEST && (self.streams || self.times_next()))
     }
 
     /// # Safety
     /// As for [`std::ptr::copy_nonoverlapping`].
     #[inline]
-    pub(super) unsafe fn copy(&mut self, from: &[u8], to: *mut u8) {
+    pub(crate) unsafe fn copy(&mut self, from: &[u8], to: *mut u8) {
         // SAFETY: the caller vouches for the target.
         unsafe {
             if HAS_STREAMING && from.len() >= SHORTEST {
-                self.copy_long(from, to);
+                self.copy_long(from.as_ptr(), to, from.len());
             } else {
                 copy_nonoverlapping(from.as_ptr(), to, from.len());
             }
@@ -61,13 +62,13 @@ impl Copier {
     }
 
     /// # Safety
-    /// As for `copy`.
-    unsafe fn copy_long(&mut self, from: &[u8], to: *mut u8) {
-        let copy = if self.streams_next() { copy_streaming } else { copy_nonoverlapping };
+    /// As for [`copy_streaming`].
+    unsafe fn copy_long(&mut self, from: *const u8, to: *mut u8, len: usize) {
+        let copy = if self.streams_next() { copy_streaming } else { copy_shared };
         let start = self.times_next().then(Instant::now);
-        // SAFETY: the caller vouches for the target.
-        unsafe { copy(from.as_ptr(), to, from.len()) };
-        self.record(start.map(|start| start.elapsed().as_nanos() as f32 / from.len() as f32));
+        // SAFETY: the caller vouches for both ranges.
+        unsafe { copy(from, to, len) };
+        self.record(start.map(|start| start.elapsed().as_nanos() as f32 / len as f32));
     }
 
     fn streams_next(&self) -> bool {
@@ -101,6 +102,47 @@ impl Copier {
     }
 }
 
+/// As [`copy_shared`], into memory that another core is likely to read next.
+///
+/// # Safety
+/// As for that.
+#[inline]
+pub(crate) unsafe fn copy_for_peer(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller vouches for both ranges.
+    unsafe {
+        if len <= NEVER_SLOW {
+            copy_shared(from, to, len);
+        } else {
+            copy_long_for_peer(from, to, len);
+        }
+    }
+}
+
+/// Cuts a copy evenly, so that a trial takes only a small part of a long one.
+///
+/// # Safety
+/// As for [`copy_shared`].
+#[inline(never)]
+unsafe fn copy_long_for_peer(from: *const u8, to: *mut u8, len: usize) {
+    /// The C library streams a longer copy by itself.
+    const LONGEST: usize = 16 << 20;
+    thread_local! {
+        static COPIER: RefCell<Copier> = RefCell::default();
+    }
+    let overlaps = from.addr().abs_diff(to.addr()) < len;
+    if !HAS_STREAMING || overlaps || !(SHORTEST..=LONGEST).contains(&len) {
+        // SAFETY: the caller vouches for both ranges.
+        return unsafe { copy_shared(from, to, len) };
+    }
+    let piece = len.div_ceil(len.div_ceil(32 << 10)).next_multiple_of(64);
+    COPIER.with_borrow_mut(|copier| {
+        for at in (0..len).step_by(piece) {
+            // SAFETY: the piece lies within both ranges.
+            unsafe { copier.copy_long(from.add(at), to.add(at), piece.min(len - at)) };
+        }
+    });
+}
+
 #[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
     use super::*;
@@ -115,6 +157,17 @@ mod tests {
             copier.record(copier.times_next().then_some(if streams { streamed } else { cached }));
         }
         ways
+    }
+
+    #[test]
+    fn a_long_copy_is_whole_either_way() {
+        let from = Vec::from_iter((1..=251).cycle().take(3 << 20));
+        for len in [SHORTEST, SHORTEST + 1, 100_001, from.len()] {
+            let mut to = vec![0_u8; from.len() + 4];
+            // SAFETY: both ranges lie within their vectors.
+            unsafe { copy_for_peer(from.as_ptr(), to[3..].as_mut_ptr(), len) };
+            assert!(to[3..][..len] == from[..len] && to[2] == 0 && to[3 + len] == 0);
+        }
     }
 
     #[test]
