@@ -106,6 +106,7 @@ pub(crate) fn cancel_request(peer: &Peer, id: RequestId) {
 }
 
 /// Once this is ready, the request is closed.
+#[inline]
 fn poll_request<T: Value>(
     engine: &Engine,
     pe: usize,

@@ -1,6 +1,7 @@
 //! The future of a spawned message's output.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
@@ -25,12 +26,12 @@ use crate::{Error, Result};
 pub struct Reply<T> {
     /// `Some` while the reply to a single request is outstanding. Every field is word-sized, so that
     /// moving a new `Reply` never loads from a narrower store, which would stall.
-    engine: Option<Arc<Engine>>,
+    engine: ManuallyDrop<Option<Arc<Engine>>>,
     /// The PE, above the request's number.
     request: u64,
     wait: Wait,
     /// Boxed twice, so that it takes one word.
-    other: Option<Box<Box<dyn OtherReply<T>>>>,
+    other: ManuallyDrop<Option<Box<Box<dyn OtherReply<T>>>>>,
     output: OutputType<T>,
 }
 
@@ -56,10 +57,10 @@ impl<T: 'static> Reply<T> {
             return Self::failed(team, error);
         }
         Self {
-            engine: Some(engine.clone()),
+            engine: ManuallyDrop::new(Some(engine.clone())),
             request: (pe as u64) << u32::BITS | u64::from(id.0),
             wait: Wait::new(),
-            other: None,
+            other: ManuallyDrop::new(None),
             output,
         }
     }
@@ -89,7 +90,13 @@ impl<T: 'static> Reply<T> {
             poll: |_, _, _, _| unreachable!("there is no request"),
             abandon: |_, _, _| {},
         };
-        Self { engine: None, request: 0, wait: Wait::new(), other: Some(Box::new(other)), output }
+        Self {
+            engine: ManuallyDrop::new(None),
+            request: 0,
+            wait: Wait::new(),
+            other: ManuallyDrop::new(Some(Box::new(other))),
+            output,
+        }
     }
 }
 
@@ -158,7 +165,7 @@ impl<T> Reply<T> {
     }
 
     fn poll_answered(&self, waker: &Waker) -> Poll<()> {
-        let Some(engine) = &self.engine else { return Poll::Ready(()) };
+        let Some(engine) = &*self.engine else { return Poll::Ready(()) };
         let answered = requests::poll_answered(engine, self.pe(), self.id(), waker);
         self.record_wait(engine, answered.is_pending());
         answered
@@ -173,11 +180,21 @@ impl<T> Reply<T> {
         }
     }
 
+    /// Drops the two owning fields, so that dropping a completed reply needs no call.
+    #[inline(never)]
+    fn abandon(&mut self) {
+        let _other = self.other.take();
+        if let Some(engine) = self.engine.take() {
+            self.wait.end(&engine);
+            (self.output.abandon)(&engine, self.pe(), self.id());
+        }
+    }
+
     #[inline(never)]
     fn poll_other(&mut self, waker: &Waker) -> Poll<Result<T>> {
         let other = self.other.as_mut().expect("a `Reply` was polled after it had completed");
         let output = ready!(other.poll(waker));
-        self.other = None;
+        *self.other = None;
         Poll::Ready(output)
     }
 }
@@ -187,11 +204,11 @@ impl<T> Future for Reply<T> {
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        let Some(engine) = &self.engine else { return self.poll_other(cx.waker()) };
+        let Some(engine) = &*self.engine else { return self.poll_other(cx.waker()) };
         let output = (self.output.poll)(engine, self.pe(), self.id(), cx.waker());
         self.record_wait(engine, output.is_pending());
         if output.is_ready() {
-            self.engine = None;
+            *self.engine = None;
         }
         output
     }
@@ -200,9 +217,8 @@ impl<T> Future for Reply<T> {
 impl<T> Drop for Reply<T> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(engine) = &self.engine {
-            self.wait.end(engine);
-            (self.output.abandon)(engine, self.pe(), self.id());
+        if self.engine.is_some() || self.other.is_some() {
+            self.abandon();
         }
     }
 }
