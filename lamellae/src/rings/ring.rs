@@ -101,18 +101,13 @@ impl<'a> Ring<'a> {
     #[inline]
     pub(super) unsafe fn push(self, writer: &mut Writer, parts: &[&[u8]]) -> bool {
         let len = parts.iter().map(|part| part.len()).sum();
-        let (mut to, next) = self.place(writer.written, len);
+        let (to, next) = self.place(writer.written, len);
         if !self.fits(next, writer.read) && !self.look_for_room(writer, next) {
             return false;
         }
         sync::note_write(to, len);
-        for part in parts {
-            // SAFETY: `place` gave `len` bytes of the ring, and the reader is done with them.
-            unsafe {
-                writer.copier.copy(part, to);
-                to = to.add(part.len());
-            }
-        }
+        // SAFETY: `place` gave `len` bytes of the ring, and the reader is done with them.
+        unsafe { writer.copier.copy_parts(parts, len, to) };
         self.publish(writer, next, len as u32);
         true
     }

@@ -69,7 +69,7 @@ impl Blocks {
         let to = layout.block(writer, block, bytes.len());
         sync::note_write(to.as_ptr(), bytes.len());
         // SAFETY: the block is mapped and long enough, and every reader has released it.
-        unsafe { self.copier.copy(bytes, to.as_ptr()) };
+        unsafe { self.copier.copy_parts(&[bytes], bytes.len(), to.as_ptr()) };
         Some(Body { block, len: bytes.len() as u32 })
     }
 

@@ -47,16 +47,41 @@ impl Copier {
         !(HAS_STREAMING && len >= SHORTEST && (self.streams || self.times_next()))
     }
 
+    /// Copies `parts`, which have `len` bytes in all, one after another.
+    ///
     /// # Safety
-    /// As for [`std::ptr::copy_nonoverlapping`].
-    #[inline]
-    pub(crate) unsafe fn copy(&mut self, from: &[u8], to: *mut u8) {
-        // SAFETY: the caller vouches for the target.
-        unsafe {
-            if HAS_STREAMING && from.len() >= SHORTEST {
-                self.copy_long(from.as_ptr(), to, from.len());
-            } else {
-                copy_nonoverlapping(from.as_ptr(), to, from.len());
+    /// `to` must be writable for `len` bytes, and nothing else may use those meanwhile.
+    #[inline(always)]
+    pub(crate) unsafe fn copy_parts(&mut self, parts: &[&[u8]], len: usize, mut to: *mut u8) {
+        if len > NEVER_SLOW {
+            // SAFETY: the caller vouches for the target.
+            return unsafe { self.copy_long_parts(parts, to) };
+        }
+        for part in parts {
+            // SAFETY: as above.
+            unsafe {
+                to.copy_from_nonoverlapping(part.as_ptr(), part.len());
+                to = to.add(part.len());
+            }
+        }
+    }
+
+    /// Inlined, this would delay a short message by a tenth.
+    ///
+    /// # Safety
+    /// As for `copy_parts`.
+    #[cold]
+    #[inline(never)]
+    unsafe fn copy_long_parts(&mut self, parts: &[&[u8]], mut to: *mut u8) {
+        for part in parts {
+            // SAFETY: the caller vouches for the target.
+            unsafe {
+                if HAS_STREAMING && part.len() >= SHORTEST {
+                    self.copy_long(part.as_ptr(), to, part.len());
+                } else {
+                    copy_nonoverlapping(part.as_ptr(), to, part.len());
+                }
+                to = to.add(part.len());
             }
         }
     }

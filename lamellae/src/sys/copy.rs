@@ -115,6 +115,7 @@ fn is_slow(from: *const u8, to: *mut u8, len: usize) -> bool {
 
 /// # Safety
 /// `from` must be readable and `to` writable for `len` bytes, and the two must not overlap.
+#[cold]
 #[inline(never)]
 unsafe fn copy_in_pieces(from: *const u8, to: *mut u8, len: usize) {
     for at in (0..len).step_by(PIECE) {
