@@ -1,11 +1,13 @@
 //! JSON lines.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::marker::PhantomData;
 use std::path::Path;
 
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 
+use super::json_fields::has_field;
 use super::names::{field_names, partition_columns, refuse_partition_column};
 use super::{Lines, lines};
 use crate::{Result, Team};
@@ -56,9 +58,7 @@ impl<T: DeserializeOwned> Iterator for JsonLines<T> {
                 Err(error) => return Some(Err(error)),
             };
             let parsed = serde_json::from_str(line);
-            let is_wanted = |key: &&String| self.knows_fields || has_field::<T>(line, key);
-            let wanted = self.partition_keys.iter().filter(is_wanted).collect();
-            for field in missing_keys(line, wanted) {
+            for field in missing_fields::<T>(line, &self.partition_keys, self.knows_fields) {
                 let path = self.lines.paths().next().expect("a line has been read");
                 if let Err(cause) = refuse_partition_column(path, field) {
                     return Some(Err(self.lines.error(cause)));
@@ -71,30 +71,16 @@ impl<T: DeserializeOwned> Iterator for JsonLines<T> {
     }
 }
 
-/// Whether the `T` that `line` stands for has a field `key`. Enums and structs with `flatten` do not list theirs.
-///
-/// A struct refuses a field that comes twice. A map, or a struct that lacks it, treats it like any other key.
-fn has_field<T: DeserializeOwned>(line: &str, key: &str) -> bool {
-    const OTHER: &str = "no-such-field";
-    let Some(rest) = line.trim_start().strip_prefix('{') else { return false };
-    let comma = if rest.trim_start().starts_with('}') { "" } else { "," };
-    let error_with = |key: &str| {
-        let entry = format!("{}:\"\"", serde_json::Value::from(key));
-        let error = serde_json::from_str::<T>(&format!("{{{entry},{entry}{comma}{rest}")).err()?;
-        error.to_string().split(" at line ").next().map(str::to_owned)
-    };
-    error_with(key).is_some_and(|error| {
-        error_with(OTHER).is_none_or(|other| other.replace(OTHER, key) != error)
-    })
-}
-
-/// Those of `keys` that `line` lacks, if it is an object.
-fn missing_keys<'a>(line: &str, mut keys: Vec<&'a String>) -> Vec<&'a String> {
-    if !keys.is_empty()
-        && let Ok(object) = serde_json::from_str::<HashMap<String, IgnoredAny>>(line)
-    {
-        keys.retain(|&key| !object.contains_key(key));
-        return keys;
+/// Those of `keys` that are fields of `T` and that `line` lacks, if it is an object.
+fn missing_fields<'a, T: DeserializeOwned>(
+    line: &str,
+    keys: &'a BTreeSet<String>,
+    are_fields: bool,
+) -> Vec<&'a String> {
+    if keys.is_empty() {
+        return Vec::new();
     }
-    Vec::new()
+    let Ok(object) = serde_json::from_str::<Map<String, Value>>(line) else { return Vec::new() };
+    let missing = keys.iter().filter(|&key| !object.contains_key(key));
+    missing.filter(|key| are_fields || has_field::<T>(&object, key)).collect()
 }

@@ -40,6 +40,8 @@ mod csv;
 mod input;
 #[cfg(feature = "json")]
 mod json;
+#[cfg(feature = "json")]
+mod json_fields;
 mod lines;
 mod listing;
 #[cfg(any(feature = "csv", feature = "json", feature = "parquet"))]

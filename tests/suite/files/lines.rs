@@ -148,6 +148,19 @@ async fn a_folder_is_compared_with_flattened_fields_and_variants(world: World) -
         Start,
         Sale(#[expect(dead_code)] Date),
     }
+    #[derive(Debug, serde::Deserialize)]
+    #[serde(untagged)]
+    enum Either {
+        Dated(#[expect(dead_code)] Date),
+        Other {},
+    }
+    #[derive(Debug, serde::Deserialize)]
+    struct Newtype(#[expect(dead_code)] Date);
+    #[derive(Debug, serde::Deserialize)]
+    struct Required {
+        #[serde(rename = "year")]
+        _year: u32,
+    }
     async fn refusals<T: serde::de::DeserializeOwned>(world: &World, name: &str) -> Result<String> {
         let folder = Folder::new(world).await?;
         let text =
@@ -165,6 +178,11 @@ async fn a_folder_is_compared_with_flattened_fields_and_variants(world: World) -
     assert_eq!(refusals::<Flat<Date>>(&world, "year=7/0").await?, "RR.R");
     assert_eq!(refusals::<Flat<Flat<Date>>>(&world, "Year=7/0").await?, "RR.R");
     assert_eq!(refusals::<Flat<Date>>(&world, "month=7/0").await?, "....");
+    assert_eq!(refusals::<Flat<Option<Date>>>(&world, "year=7/0").await?, "RR.R");
+    assert_eq!(refusals::<Flat<Option<Required>>>(&world, "year=7/0").await?, "RR.R");
+    assert_eq!(refusals::<Flat<Option<Required>>>(&world, "month=7/0").await?, "....");
+    assert_eq!(refusals::<Either>(&world, "year=7/0").await?, "RR.R");
+    assert_eq!(refusals::<Option<Newtype>>(&world, "year=7/0").await?, "RR.R");
     assert_eq!(refusals::<Event>(&world, "year=7/0").await?, ".R.e");
     assert_eq!(refusals::<serde_json::Value>(&world, "year=7/0").await?, "....");
     assert_eq!(refusals::<Flat<Texts>>(&world, "year=7/0").await?, "..e.");
