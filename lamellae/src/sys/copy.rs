@@ -6,7 +6,8 @@
 
 use std::ptr;
 
-const PAGE: usize = 4 << 10;
+/// The distance at which a processor may take two addresses for the same.
+pub const PAGE: usize = 4 << 10;
 const SLOW_DISTANCES: std::ops::Range<usize> = 1..32;
 /// The longest copy for which glibc always uses vector instructions.
 pub(super) const NEVER_SLOW: usize = 2 << 10;

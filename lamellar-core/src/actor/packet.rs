@@ -122,14 +122,8 @@ pub(super) fn append(
     is_deferrable: bool,
 ) {
     let count = bytemuck::pod_read_unaligned::<PacketHeader>(&parts[0][..HEADER_LEN]).count;
-    let route = Route {
-        pe,
-        peer: team.group_ref().peer(pe),
-        group: team.group_ref(),
-        tag: Tag::new(PACKETS.with_class(class), 0),
-        weight: WEIGHT,
-        name: None,
-    };
+    let route =
+        Route::new(team.group_ref(), pe, Tag::new(PACKETS.with_class(class), 0), WEIGHT, None);
     // If the PE has gone, every later call on the group says so.
     let _ = outbox::append_packet(team.engine(), route, (name, count), parts, is_deferrable);
 }

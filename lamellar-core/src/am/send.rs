@@ -87,16 +87,9 @@ impl Team {
             Ok(pe) => pe,
             Err(error) => return Reply::failed(self, error),
         };
-        let (engine, peer) = (self.engine(), self.group_ref().peer(pe));
-        let route = Route {
-            pe,
-            peer,
-            group: self.group_ref(),
-            tag: Tag::new(REQUEST, handler),
-            weight: REQUEST_WEIGHT,
-            name: Some(type_name::<M>),
-        };
-        Reply::of_request(self, (pe, peer), reply_type.0, |id| {
+        let (engine, tag) = (self.engine(), Tag::new(REQUEST, handler));
+        let route = Route::new(self.group_ref(), pe, tag, REQUEST_WEIGHT, Some(type_name::<M>));
+        Reply::of_request(self, (pe, route.peer), reply_type.0, |id| {
             outbox::append_owned(engine, route, Some(id), message, visit)
         })
     }
@@ -132,7 +125,7 @@ impl<M: ActiveMessage, H: Fn() -> u32, V: Fn(&mut M, Visitor<'_>)> Future for Se
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
         let (team, engine) = (self.team, self.team.engine());
         let pe = team.to_world(self.rank)?;
-        if outbox::try_append(engine, self.route(pe), None, &self.message) {
+        if outbox::try_append(engine, self.route(pe), &self.message) {
             return Poll::Ready(Ok(()));
         }
         self.poll_append(pe, cx)
@@ -144,14 +137,7 @@ impl<'a, M: ActiveMessage, H: Fn() -> u32, V: Fn(&mut M, Visitor<'_>)> Sending<'
     fn route(&self, pe: usize) -> Route<'a> {
         let kind = if Role::current() == Role::Handler { FORWARD } else { SEND };
         let (group, tag) = (self.team.group_ref(), Tag::new(kind, (self.handler)()));
-        Route {
-            pe,
-            peer: group.peer(pe),
-            group,
-            tag,
-            weight: weight_of::<M>(),
-            name: Some(type_name::<M>),
-        }
+        Route::new(group, pe, tag, weight_of::<M>(), Some(type_name::<M>))
     }
 
     #[inline(never)]

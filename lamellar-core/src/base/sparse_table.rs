@@ -3,7 +3,7 @@
 //! A short table is a slice. A long one is a digital search tree: each level is chosen by the next
 //! digits of the index. Entries never move and are never removed, so a lookup takes no lock.
 
-use std::ops::{Index, IndexMut};
+use std::ops::{Deref, Index, IndexMut};
 use std::sync::{Arc, OnceLock};
 
 use super::lock::Lock;
@@ -22,8 +22,8 @@ struct Node<T> {
 }
 
 /// Indexing makes a missing entry with its default value.
-pub(crate) struct SparseTable<T> {
-    dense: Arc<[T]>,
+pub(crate) struct SparseTable<T, Dense = Box<[T]>> {
+    dense: Dense,
     roots: Box<[Link<T>]>,
     len: usize,
     /// Held to add or list entries. So a listing has an entry, or its maker sees all that preceded the
@@ -31,7 +31,17 @@ pub(crate) struct SparseTable<T> {
     adding: Lock<()>,
 }
 
-impl<T: Default> SparseTable<T> {
+/// A table whose entries can be reached with one load less, and never mutably.
+pub(crate) type SharedTable<T> = SparseTable<T, Arc<[T]>>;
+
+impl<T> SharedTable<T> {
+    /// As `dense`, for a holder that outlives this borrow.
+    pub(crate) fn share_dense(&self) -> Arc<[T]> {
+        self.dense.clone()
+    }
+}
+
+impl<T: Default, Dense: Deref<Target = [T]> + FromIterator<T>> SparseTable<T, Dense> {
     pub(crate) fn new(len: usize) -> Self {
         Self::with(len, len <= LONGEST_DENSE)
     }
@@ -63,7 +73,7 @@ impl<T: Default> SparseTable<T> {
     }
 }
 
-impl<T> SparseTable<T> {
+impl<T, Dense: Deref<Target = [T]>> SparseTable<T, Dense> {
     pub(crate) fn len(&self) -> usize {
         self.len
     }
@@ -72,11 +82,6 @@ impl<T> SparseTable<T> {
     #[inline(always)]
     pub(crate) fn dense(&self) -> &[T] {
         &self.dense
-    }
-
-    /// As `dense`, for a holder that outlives this borrow. Entries cannot be borrowed mutably meanwhile.
-    pub(crate) fn share_dense(&self) -> Arc<[T]> {
-        self.dense.clone()
     }
 
     /// The entry at `index`, if it has been made.
@@ -120,7 +125,9 @@ impl<T> SparseTable<T> {
     }
 }
 
-impl<T: Default> Index<usize> for SparseTable<T> {
+impl<T: Default, Dense: Deref<Target = [T]> + FromIterator<T>> Index<usize>
+    for SparseTable<T, Dense>
+{
     type Output = T;
 
     #[inline(always)]
@@ -133,7 +140,7 @@ impl<T: Default> IndexMut<usize> for SparseTable<T> {
     #[inline]
     fn index_mut(&mut self, index: usize) -> &mut T {
         if index < self.dense.len() {
-            return &mut Arc::get_mut(&mut self.dense).expect("the entries are not shared")[index];
+            return &mut self.dense[index];
         }
         self.find_or_add(index);
         let (mut link, mut digits) = (&mut self.roots[index % ROOTS], index / ROOTS);

@@ -1,6 +1,7 @@
 //! What the engine knows about a team: its members, its work counts, and each service's state.
 
 use std::any::Any;
+use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
@@ -128,9 +129,18 @@ impl Group {
     }
 
     /// The sum of `count` over the members' entries in `table`, which is indexed by world rank.
-    pub(crate) fn total<T>(&self, table: &SparseTable<T>, count: impl Fn(&T) -> u64) -> u64 {
-        let entries = table.iter().filter(|&(pe, _)| self.find_rank(pe).is_some());
-        entries.map(|(_, entry)| count(entry)).fold(0, u64::wrapping_add)
+    pub(crate) fn total<T>(
+        &self,
+        table: &SparseTable<T, impl Deref<Target = [T]>>,
+        count: impl Fn(&T) -> u64,
+    ) -> u64 {
+        let mut total = 0_u64;
+        for (pe, entry) in table.iter() {
+            if self.find_rank(pe).is_some() {
+                total = total.wrapping_add(count(entry));
+            }
+        }
+        total
     }
 
     /// The rank `distance` places after this PE's, wrapping around. `distance` is at most the size.

@@ -60,7 +60,7 @@ use crate::base::codec::Shapes;
 use crate::base::error::forked_error;
 use crate::base::lock::Lock;
 use crate::base::records::Timer;
-use crate::base::sparse_table::SparseTable;
+use crate::base::sparse_table::SharedTable;
 use crate::{Error, ErrorKind, Result};
 
 /// Scheduling hooks that the engine calls on its driver. No method may block or run user code.
@@ -127,7 +127,7 @@ pub(crate) struct Engine {
     /// The size of the world, or 0 in a forked child.
     usable_pes: AtomicUsize,
 
-    peers: SparseTable<Peer>,
+    peers: SharedTable<Peer>,
     /// Peers whose outbox may be non-empty. A peer's bit changes only under its outbox's lock.
     unflushed: PeSet,
     /// Peers whose backlog is non-empty. A peer's bit changes only under its backlog's lock.
@@ -175,7 +175,7 @@ impl Engine {
             transport: config.transport,
             driver: config.driver,
             pool: pool::Pool::new(config.buffer_bytes / 4),
-            peers: SparseTable::new(num_pes),
+            peers: SharedTable::new(num_pes),
             world: world.clone(),
             unflushed: PeSet::new(num_pes),
             backlogged: PeSet::new(num_pes),

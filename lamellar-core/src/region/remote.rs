@@ -43,14 +43,9 @@ struct Access {
 }
 
 fn append(part: &Part, pe: usize, id: RequestId, access: Access, body: &[u8]) -> Result<Admission> {
-    let route = Route {
-        pe,
-        peer: part.team.group_ref().peer(pe),
-        group: part.team.group_ref(),
-        tag: Tag::new(ACCESS, 0),
-        weight: REQUEST_WEIGHT,
-        name: Some(|| "(accesses to memory)"),
-    };
+    let name = || "(accesses to memory)";
+    let route =
+        Route::new(part.team.group_ref(), pe, Tag::new(ACCESS, 0), REQUEST_WEIGHT, Some(name));
     outbox::append_bytes(part.team.engine(), route, id, [bytes_of(&access), body])
 }
 

@@ -17,6 +17,7 @@ use std::ops::Range;
 use std::task::{Poll, Waker};
 
 use lamellae::Scheduling;
+use lamellae::copy::PAGE;
 use pipeline::pieces;
 
 use crate::base::copy_bytes;
@@ -36,8 +37,6 @@ const HIGHEST_EAGER_LIMIT: usize = 256 << 10;
 const PULL: usize = 4 << 20;
 /// The bytes that are pulled into scratch memory and then folded, while they are still cached.
 const FOLDED_PULL: usize = 128 << 10;
-/// The distance at which a processor may take two addresses for the same.
-const ALIASING_STRIDE: usize = 4 << 10;
 /// The most bytes in one request, and the most requests in flight.
 const RANGE: usize = 256 << 10;
 const RANGES_AHEAD: usize = 3;
@@ -315,13 +314,13 @@ fn pull_and_fold(
     if !engine.transport.pull(pe, address, &mut [0]) {
         return 0;
     }
-    let (mut scratch, mut pulled) = (engine.pool.take(FOLDED_PULL + ALIASING_STRIDE), 0);
+    let (mut scratch, mut pulled) = (engine.pool.take(FOLDED_PULL + PAGE), 0);
     for range in pieces(0..into.len(), FOLDED_PULL, folding.item_size) {
         // On Zen 3 the kernel's copy is up to ten times slower to a place in a page just past its source's, which
         // is where `malloc` puts a long block if the source starts a page. So the copy keeps the source's place.
         let source = address + range.start;
-        scratch.resize(ALIASING_STRIDE + range.len(), 0);
-        let start = source.wrapping_sub(scratch.as_ptr().addr()) % ALIASING_STRIDE;
+        scratch.resize(PAGE + range.len(), 0);
+        let start = source.wrapping_sub(scratch.as_ptr().addr()) % PAGE;
         let copy = &mut scratch[start..][..range.len()];
         if !engine.transport.pull(pe, source, copy) {
             break;
