@@ -222,14 +222,21 @@ impl<T: Value> DistBag<T> {
 fn moves_from(me: usize, lens: Vec<usize>) -> Vec<usize> {
     let (total, size) = (lens.iter().sum::<usize>(), lens.len());
     let mut longest_first = Vec::from_iter(0..size);
-    longest_first.sort_by_key(|&rank| std::cmp::Reverse(lens[rank]));
+    longest_first.sort_by_cached_key(|&rank| u64::MAX - lens[rank] as u64);
     let mut shares = vec![total / size; size];
     for &rank in &longest_first[..total % size] {
         shares[rank] += 1;
     }
     let surplus = |rank: usize| lens[rank].saturating_sub(shares[rank]);
-    let room = |rank: usize| std::iter::repeat_n(rank, shares[rank].saturating_sub(lens[rank]));
-    (0..size).flat_map(room).skip((0..me).map(surplus).sum()).take(surplus(me)).collect()
+    let (mut earlier, mut moves) = ((0..me).map(surplus).sum::<usize>(), Vec::new());
+    for rank in 0..size {
+        // Lower ranks fill the first places.
+        let room = shares[rank].saturating_sub(lens[rank]);
+        let taken = room.min(earlier);
+        earlier -= taken;
+        moves.resize(surplus(me).min(moves.len() + room - taken), rank);
+    }
+    moves
 }
 
 impl<T> DistBag<T> {

@@ -26,16 +26,18 @@ impl Updates<'_> {
         apply: impl Fn(&mut T, A) -> R,
     ) -> Vec<u8> {
         let (items, Self { places, arguments, fetches }) = (cast_slice_mut::<u8, T>(part), self);
-        if !fetches && arguments.len() == size_of::<A>() {
-            let argument = pod_read_unaligned(arguments);
-            let (groups, rest) = places.as_chunks::<GROUP>();
+        let mut done = 0;
+        if const { size_of::<A>() <= 8 } && !fetches && arguments.len() == size_of::<A>() {
+            let (argument, groups) = (pod_read_unaligned(arguments), places.as_chunks::<GROUP>().0);
             for (index, &group) in groups.iter().enumerate() {
                 fetch_group_ahead(items, groups, index);
-                group.into_iter().for_each(|place| _ = apply(&mut items[place as usize], argument));
+                for &place in &group {
+                    apply(&mut items[place as usize], argument);
+                }
             }
-            rest.iter().for_each(|&place| _ = apply(&mut items[place as usize], argument));
-            return Vec::new();
+            done = groups.len() * GROUP;
         }
+        let places = &places[done..];
         let stride = if arguments.len() > size_of::<A>() { size_of::<A>() } else { 0 };
         let mut results = vec![0; if fetches { places.len() * size_of::<R>() } else { 0 }];
         for (index, &place) in places.iter().enumerate() {
@@ -89,7 +91,9 @@ fn fetch_ahead<T>(items: &[T], places: &[u32], index: usize) {
 #[inline(always)]
 fn fetch_group_ahead<T>(items: &[T], groups: &[[u32; GROUP]], index: usize) {
     if let Some(later) = groups.get(index + LOOK_AHEAD / GROUP) {
-        later.iter().for_each(|&place| prefetch(items.as_ptr().wrapping_add(place as usize)));
+        for &place in later {
+            prefetch(items.as_ptr().wrapping_add(place as usize));
+        }
     }
 }
 
@@ -155,11 +159,12 @@ impl Job<'_> {
                 std::mem::replace(item, function.combine(*item, argument))
             }),
             Self::Reduce(items) => {
-                let total = items
-                    .chunks_exact(size_of::<N>())
-                    .map(pod_read_unaligned::<N>)
-                    .reduce(|a, b| function.combine(a, b));
-                bytes_of(&total.unwrap_or(identity)).to_vec()
+                let mut items = items.chunks_exact(size_of::<N>());
+                let mut total = items.next().map_or(identity, pod_read_unaligned);
+                for item in items {
+                    total = function.combine(total, pod_read_unaligned(item));
+                }
+                bytes_of(&total).to_vec()
             }
         }
     }

@@ -107,7 +107,8 @@ impl Part {
     fn lock<'a, G>(
         &'a self,
         places: Range<usize>,
-        lock: impl Fn(&'a RwLock<()>) -> Option<G>,
+        limit: Duration,
+        lock: fn(&'a RwLock<()>, Duration) -> Option<G>,
     ) -> Option<(*mut u8, usize, Guards<G>)> {
         let (memory, size) =
             (self.memory.as_ref().expect("the array has been made"), self.item_size);
@@ -115,10 +116,10 @@ impl Part {
         let end = places.end.min(memory.len() / size);
         let start = places.start.min(end.saturating_sub(1));
         let (first, last) = (start >> segments.bits, end.saturating_sub(1) >> segments.bits);
-        let guards = (
-            lock(&locks[first])?,
-            locks[first + 1..=last].iter().map(lock).collect::<Option<_>>()?,
-        );
+        let mut guards = (lock(&locks[first], limit)?, Vec::new());
+        for later in &locks[first + 1..last + 1] {
+            guards.1.push(lock(later, limit)?);
+        }
         let len = end.saturating_sub(places.start) * size;
         Some((memory.as_mut_ptr().wrapping_add(start * size), len, guards))
     }
@@ -130,7 +131,7 @@ impl Part {
         limit: Duration,
         read: impl FnOnce(&[u8]) -> R,
     ) -> Option<R> {
-        let (start, len, _guards) = self.lock(places, |lock| lock.try_read_for(limit))?;
+        let (start, len, _guards) = self.lock(places, limit, RwLock::try_read_for)?;
         // SAFETY: the bytes are in the mapping, and the guards keep writers from all of their segments.
         Some(read(unsafe { std::slice::from_raw_parts(start, len) }))
     }
@@ -142,7 +143,7 @@ impl Part {
         limit: Duration,
         write: impl FnOnce(&mut [u8]) -> R,
     ) -> Option<R> {
-        let (start, len, _guards) = self.lock(places, |lock| lock.try_write_for(limit))?;
+        let (start, len, _guards) = self.lock(places, limit, RwLock::try_write_for)?;
         // SAFETY: the bytes are in the mapping, and the guards keep all others from all of their segments.
         Some(write(unsafe { std::slice::from_raw_parts_mut(start, len) }))
     }

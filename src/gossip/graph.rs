@@ -73,7 +73,11 @@ impl Graph {
                 circulant(pes, offsets.chain([1]).collect(), mine, |place| ranks[place])
             }
             Self::ParameterServer { server } => {
-                star(server).flat_map(|(from, to)| [(from, to), (to, from)]).collect()
+                let mut edges = Vec::new();
+                for (from, to) in star(server) {
+                    edges.extend_from_slice(&[(from, to), (to, from)]);
+                }
+                edges
             }
             Self::OneToAll { source } => star(source).collect(),
             Self::None => Vec::new(),
@@ -94,7 +98,7 @@ impl Graph {
                     others.push(far);
                 }
             }
-            others.sort_unstable();
+            others.sort_by_cached_key(|&rank| rank as u64);
             others.dedup();
             others
         };
@@ -110,10 +114,11 @@ fn circulant(
     rank_at: impl Fn(usize) -> usize,
 ) -> Vec<(usize, usize)> {
     let at = |offset: usize| rank_at((mine + offset) % len);
-    offsets
-        .into_iter()
-        .flat_map(|offset| [(at(0), at(offset)), (at(len - offset), at(0))])
-        .collect()
+    let mut edges = Vec::new();
+    for offset in offsets {
+        edges.extend_from_slice(&[(at(0), at(offset)), (at(len - offset), at(0))]);
+    }
+    edges
 }
 
 /// 1, and then the first terms of the base-2 Halton sequence, scaled to the team.

@@ -125,11 +125,15 @@ fn add_files(path: PathBuf, rules: Rules, files: &mut Vec<File>) -> Result<()> {
     if !metadata.is_dir() {
         return Err(refusal(format!("{}: a pipe or a device in a folder", path.display())));
     }
-    let names = fs::read_dir(&path).and_then(|all| all.map(|it| Ok(it?.file_name())).collect());
-    let mut names: Vec<_> = names.map_err(file_error(&path))?;
-    let is_skipped = |name: &[u8]| name.starts_with(b".") || (rules.is_skipped)(name);
-    names.retain(|name| !is_skipped(name.as_encoded_bytes()));
-    names.sort();
+    let mut names = Vec::new();
+    for entry in fs::read_dir(&path).map_err(file_error(&path))? {
+        let name = entry.map_err(file_error(&path))?.file_name();
+        let bytes = name.as_encoded_bytes();
+        if !bytes.starts_with(b".") && !(rules.is_skipped)(bytes) {
+            names.push(name);
+        }
+    }
+    names.sort_unstable();
     names.iter().try_for_each(|name| add_files(path.join(name), rules, files))
 }
 

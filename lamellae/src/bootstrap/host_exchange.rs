@@ -51,22 +51,33 @@ impl<'a> HostExchange<'a> {
         mine: Result<Vec<u8>>,
         parse: impl Fn(&mut Fields<'_>) -> Option<T>,
     ) -> Result<Vec<T>> {
+        let mut parsed = Vec::new();
+        self.gather_each(mine, &mut |fields| parse(fields).map(|answer| parsed.push(answer)))?;
+        Ok(parsed)
+    }
+
+    fn gather_each(
+        &self,
+        mine: Result<Vec<u8>>,
+        accept: &mut dyn FnMut(&mut Fields<'_>) -> Option<()>,
+    ) -> Result<()> {
         let (failure, body) = match mine {
             Ok(body) => (String::new(), body),
             Err(error) => (error.to_string(), Vec::new()),
         };
         let mine = [wire::encode(&[], &[failure.as_bytes()]), body].concat();
-        let read = |(pe, answer): (usize, &Vec<u8>)| {
+        for (pe, answer) in
+            self.job.all_gather(&mine, self.config.start_timeout)?.iter().enumerate()
+        {
             let mut fields = Fields(answer);
-            let parsed = match fields.text() {
-                Some(failure) if !failure.is_empty() => Err(format!("PE {pe}: {failure}")),
-                _ => parse(&mut fields)
-                    .ok_or_else(|| format!("PE {pe} runs a different version of Lamellar")),
+            let message = match fields.text() {
+                Some(failure) if !failure.is_empty() => format!("PE {pe}: {failure}"),
+                _ if accept(&mut fields).is_some() => continue,
+                _ => format!("PE {pe} runs a different version of Lamellar"),
             };
-            parsed.map_err(|message| Error::config(message).with_pe(pe))
-        };
-        let answers = self.job.all_gather(&mine, self.config.start_timeout)?;
-        answers.iter().enumerate().map(read).collect()
+            return Err(Error::config(message).with_pe(pe));
+        }
+        Ok(())
     }
 
     /// Returns `outcome`, unless it is an error on any PE. Collective.

@@ -147,13 +147,12 @@ impl Job {
 
     /// Has an MPI's launcher start the PEs. `command` is split at spaces, and is given `-n` and the program.
     #[doc(hidden)] // Not stable: only for the runtime.
-    pub fn through(self, command: &str) -> Self {
+    pub fn through(mut self, command: &str) -> Self {
         let mut words = command.split_whitespace().map(OsString::from);
         let program = words.next().unwrap_or_default();
-        let args = words
-            .chain(["-n".into(), self.num_pes.to_string().into(), self.program])
-            .chain(self.args)
-            .collect();
+        let mut args = Vec::from_iter(words);
+        args.append(&mut vec!["-n".into(), self.num_pes.to_string().into(), self.program]);
+        args.append(&mut self.args);
         Self { program, args, num_pes: 1, is_launcher: true, ..self }
     }
 

@@ -307,7 +307,7 @@ impl<'a> Supervisor<'a> {
             return;
         }
         let mut running = Vec::from_iter(self.running());
-        running.sort_unstable();
+        running.sort_by_cached_key(|&pe| pe as u64);
         let mut failures = self.remotes.abandon_unreached();
         match (self.phase, self.timeout) {
             (Phase::Running, Some((_, limit))) => self.stop(Stop::Timeout { limit, running }),

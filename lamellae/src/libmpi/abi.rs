@@ -2,6 +2,8 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
+use crate::sys::loader;
+
 /// A pointer in Open MPI, and an `int` in MPICH. As an argument either takes one whole register or stack
 /// slot, on little-endian x86-64 and AArch64, so one signature serves both. One that MPI writes starts as 0.
 pub(crate) type Handle = usize;
@@ -51,10 +53,7 @@ impl Constants {
 
     /// `None` if the library is not Open MPI.
     pub(super) fn of_open_mpi(library: &libloading::os::unix::Library) -> Option<Self> {
-        // SAFETY: only the symbol's address is taken.
-        let address = |name: &str| unsafe {
-            Some(library.get::<*mut c_void>(name).ok()?.expose_provenance())
-        };
+        let address = |name| Some(loader::address(library, name).ok()?.expose_provenance());
         Some(Self {
             family: Family::OpenMpi,
             comm_world: address("ompi_mpi_comm_world")?,
@@ -83,7 +82,7 @@ macro_rules! functions {
         impl Functions {
             pub(super) fn load(library: &libloading::os::unix::Library) -> Result<Self, libloading::Error> {
                 // SAFETY: these are the signatures of the MPI standard, and the library is never unloaded.
-                unsafe { Ok(Self { $($name: *library.get(stringify!($name))?,)* }) }
+                unsafe { Ok(Self { $($name: loader::function(library, stringify!($name))?,)* }) }
             }
         }
     };

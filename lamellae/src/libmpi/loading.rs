@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::abi::{Constants, Family, Functions};
 use super::{Library, read_text};
 use crate::contract::{Error, Result};
-use crate::sys::{loader_message, procfs};
+use crate::sys::{loader, procfs};
 
 pub(crate) const LIBRARY_VARIABLE: &str = "LAMELLAR_MPI_LIBRARY";
 
@@ -53,7 +53,7 @@ pub(crate) fn load(wanted: Wanted<'_>) -> Result<&'static Library> {
         // SAFETY: loading an MPI runs only its own set-up. Open MPI's plugins need its symbols to be global.
         match unsafe { SharedObject::open(Some(&path), RTLD_LAZY | RTLD_GLOBAL) } {
             Ok(object) => return install(object),
-            Err(error) => causes.push(loader_message(&error)),
+            Err(error) => causes.push(loader::message(&error)),
         }
     }
     let causes = causes.join("; ");
@@ -68,7 +68,7 @@ fn install(object: SharedObject) -> Result<&'static Library> {
     let functions = functions.map_err(|error| {
         Error::config(format!(
             "{LIBRARY_VARIABLE} names no MPI 3 library: {}",
-            loader_message(&error)
+            loader::message(&error)
         ))
     })?;
     // SAFETY: the call is allowed at any time, and the buffer has room for any version.
@@ -104,11 +104,21 @@ fn candidates(wanted: Wanted<'_>) -> Vec<PathBuf> {
         Wanted::Family(Family::Mpich) => MPICH_NAMES.to_vec(),
         Wanted::Any => [OPEN_MPI_NAMES, MPICH_NAMES].concat(),
     };
-    let prefix = launchers_prefix();
-    let folders =
-        prefix.iter().flat_map(|prefix| ["lib", "lib64", "lib/release"].map(|it| prefix.join(it)));
-    let beside = folders.flat_map(|folder| names.iter().map(move |name| folder.join(name)));
-    beside.filter(|path| path.exists()).chain(names.iter().map(PathBuf::from)).collect()
+    let mut paths = Vec::new();
+    if let Some(prefix) = launchers_prefix() {
+        for folder in ["lib", "lib64", "lib/release"] {
+            for name in &names {
+                let path = prefix.join(folder).join(name);
+                if path.exists() {
+                    paths.push(path);
+                }
+            }
+        }
+    }
+    for name in names {
+        paths.push(name.into());
+    }
+    paths
 }
 
 fn launchers_prefix() -> Option<PathBuf> {

@@ -37,14 +37,16 @@ impl Library {
         }
         match call(&self.functions) {
             SUCCESS => Ok(()),
-            code => {
-                // SAFETY: the buffer has room for any error's text.
-                let text = read_text(|text, len| unsafe {
-                    (self.functions.MPI_Error_string)(code, text, len)
-                });
-                Err(Error::new(ErrorKind::PeerFailed, format!("MPI has failed: {text}")))
-            }
+            code => Err(self.error_of(code)),
         }
+    }
+
+    #[cold]
+    fn error_of(&self, code: c_int) -> Error {
+        // SAFETY: the buffer has room for any error's text.
+        let text =
+            read_text(|text, len| unsafe { (self.functions.MPI_Error_string)(code, text, len) });
+        Error::new(ErrorKind::PeerFailed, format!("MPI has failed: {text}"))
     }
 
     /// Makes a call that writes one `int`.

@@ -16,7 +16,7 @@ use crate::bootstrap::HostExchange;
 use crate::contract::Departure;
 use crate::net::poller::{readable, until};
 use crate::net::{Acceptor, AuthedConn, Connector, JobKey, Notifier, Stream, socket};
-use crate::sys::{Receiver, Sender};
+use crate::sys::{IdSet, Receiver, Sender};
 
 const SHORTEST_TICK: Duration = Duration::from_millis(250);
 const RETRY_DELAY: Duration = Duration::from_millis(20);
@@ -179,15 +179,19 @@ impl EventLoop {
 
     /// The result starts with the readiness of each attempt in progress, in order.
     fn sleep(&self, notifier: &Notifier) -> Vec<bool> {
-        let attempts = self.reconnects.iter().map(|attempt| attempt.connector.as_ref());
-        let watched = (attempts.clone().flatten().map(|connector| readable(&connector.stream)))
-            .chain(self.acceptor.descriptors())
-            .chain(self.links.iter().flat_map(Link::descriptors));
-        let retries = attempts.filter_map(Result::err).copied();
-        notifier.sleep(
-            watched,
-            retries.chain(self.acceptor.deadline()).chain(self.next_tick()).min().and_then(until),
-        )
+        let mut watched = Vec::new();
+        let mut deadline = self.acceptor.deadline().into_iter().chain(self.next_tick()).min();
+        for attempt in &self.reconnects {
+            match &attempt.connector {
+                Ok(connector) => watched.push(readable(&connector.stream)),
+                Err(retry) => deadline = Some(deadline.map_or(*retry, |other| other.min(*retry))),
+            }
+        }
+        watched.extend(self.acceptor.descriptors());
+        for link in &self.links {
+            watched.extend(link.descriptors());
+        }
+        notifier.sleep(watched, deadline.and_then(until))
     }
 
     fn repair_ring(&mut self) {
@@ -206,21 +210,38 @@ impl EventLoop {
     }
 
     fn repair_watches(&mut self) {
-        let watches = self.links.iter().filter(|link| !link.is_in_ring);
-        let watched: HashSet<_> = watches.map(|link| link.pe).collect();
-        let unwatched = self.witnesses.iter().copied().filter(|pe| !watched.contains(pe));
-        for pe in Vec::from_iter(unwatched) {
+        let (mut watched_pes, mut unwatched) = (IdSet::default(), Vec::new());
+        for link in &self.links {
+            if !link.is_in_ring {
+                watched_pes.insert(link.pe);
+            }
+        }
+        for &pe in &self.witnesses {
+            if !watched_pes.contains(&pe) {
+                unwatched.push(pe);
+            }
+        }
+        for pe in unwatched {
             self.dial(pe, Purpose::Watch);
         }
 
-        let attempts = self.reconnects.iter().filter(|attempt| attempt.purpose == Purpose::Watch);
-        let watched =
-            attempts.map(|attempt| attempt.pe).chain(self.links.iter().map(|link| link.pe));
-        let watched: HashSet<_> = watched.map(|pe| self.addresses[pe].ip()).collect();
-        let unwatched = self.partners.iter().filter(|(host, _)| !watched.contains(host));
-        let is_alive = |&pe: &usize| self.states[pe] == PeerState::Alive;
-        let chosen = unwatched.filter_map(|(_, pes)| pes.iter().copied().find(is_alive));
-        for pe in Vec::from_iter(chosen) {
+        let (mut watched_hosts, mut chosen) = (HashSet::new(), Vec::new());
+        for attempt in &self.reconnects {
+            if attempt.purpose == Purpose::Watch {
+                watched_hosts.insert(self.addresses[attempt.pe].ip());
+            }
+        }
+        for link in &self.links {
+            watched_hosts.insert(self.addresses[link.pe].ip());
+        }
+        for (host, pes) in &self.partners {
+            if !watched_hosts.contains(host)
+                && let Some(&pe) = pes.iter().find(|&&pe| self.states[pe] == PeerState::Alive)
+            {
+                chosen.push(pe);
+            }
+        }
+        for pe in chosen {
             self.dial(pe, Purpose::Watch);
         }
     }

@@ -33,10 +33,10 @@ impl Notifier {
     /// each of `watched` is ready. Only one thread at a time may sleep.
     pub(crate) fn sleep<'a>(
         &'a self,
-        watched: impl Iterator<Item = PollFd<'a>>,
+        mut fds: Vec<PollFd<'a>>,
         limit: Option<Duration>,
     ) -> Vec<bool> {
-        let mut fds: Vec<_> = [readable(&self.event)].into_iter().chain(watched).collect();
+        fds.insert(0, readable(&self.event));
         self.wait(&mut fds, limit);
         fds[1..].iter().map(is_ready).collect()
     }

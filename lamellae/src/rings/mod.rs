@@ -80,7 +80,9 @@ impl Mesh {
     pub(crate) fn all_ends(name: &'static str, num_pes: usize) -> Result<Vec<Self>> {
         let arena = Arena::create(num_pes)?;
         // SAFETY: the arena is new, and each rank is used once.
-        Ok((0..num_pes).map(|pe| unsafe { Self::new(name, arena.clone(), pe, ()) }).collect())
+        Ok((0..num_pes)
+            .map(|pe| unsafe { Self::new(name, arena.clone(), pe, Box::new(())) })
+            .collect())
     }
 
     /// # Safety
@@ -90,7 +92,7 @@ impl Mesh {
         name: &'static str,
         arena: Arena,
         my_pe: usize,
-        keep_alive: impl Send + Sync + 'static,
+        keep_alive: Box<dyn Send + Sync>,
     ) -> Self {
         let pes = 0..arena.layout.num_pes();
         let positions = pes.clone().map(|_| Position::default()).collect();
@@ -110,7 +112,7 @@ impl Mesh {
             closed: AtomicBool::new(false),
             on_departure: |_| {},
             balancer: Default::default(),
-            _keep_alive: Box::new(keep_alive),
+            _keep_alive: keep_alive,
         }
     }
 
@@ -195,12 +197,16 @@ impl Mesh {
 
     #[cold]
     fn report_departures(&self, reader: &mut [Position], on_event: &mut dyn FnMut(Event<'_>)) {
-        let mut departed: Vec<_> = (0..self.num_pes())
-            .filter(|&pe| !self.sources[pe].is_gone.load(Relaxed))
-            .filter_map(|pe| Some((pe, self.arena.layout.header(pe).departure(self.my_pe)?)))
-            .collect();
-        departed.sort_by_cached_key(|(_, (sequence, _))| u64::from(*sequence));
-        for (pe, (_, how)) in departed {
+        let mut departed = Vec::new();
+        for pe in 0..self.num_pes() {
+            if !self.sources[pe].is_gone.load(Relaxed)
+                && let Some((sequence, how)) = self.arena.layout.header(pe).departure(self.my_pe)
+            {
+                departed.push((sequence, pe, how));
+            }
+        }
+        departed.sort_by_cached_key(|&(sequence, ..)| u64::from(sequence));
+        for (_, pe, how) in departed {
             self.drain(reader, pe, usize::MAX, on_event);
             self.sources[pe].is_gone.store(true, Relaxed);
             (self.on_departure)(&how);

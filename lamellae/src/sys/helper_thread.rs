@@ -9,7 +9,13 @@ pub(crate) fn spawn<T: Send + 'static>(
     body: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
     // Boxed, so that the code to start a thread is not compiled again for each body.
-    let body: Box<dyn FnOnce() -> T + Send> = Box::new(body);
+    spawn_boxed(name, Box::new(body))
+}
+
+fn spawn_boxed<T: Send + 'static>(
+    name: &str,
+    body: Box<dyn FnOnce() -> T + Send>,
+) -> io::Result<JoinHandle<T>> {
     // A thread inherits its creator's mask; setting it in the thread would leave a gap.
     // SAFETY: zeroed sets are valid, and both outlive the calls that are given them.
     let previous = unsafe {

@@ -13,6 +13,9 @@ pub(crate) mod helper_thread;
 #[cfg(all(target_os = "linux", not(lamellar_portable)))]
 #[allow(unsafe_code)]
 pub(crate) mod libfabric_env;
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
+#[allow(unsafe_code)]
+pub(crate) mod loader;
 #[allow(unsafe_code)]
 pub mod lock;
 pub mod membarrier;
@@ -41,9 +44,3 @@ pub(crate) use fork::{CloseOnFork, close_on_fork};
 pub(crate) type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
 
 pub(crate) type IdSet<K> = std::collections::HashSet<K, foldhash::fast::FixedState>;
-
-/// The dynamic loader's own words, which name the file or symbol. `error` only names the failed call.
-#[cfg(all(target_os = "linux", not(lamellar_portable)))]
-pub(crate) fn loader_message(error: &libloading::Error) -> String {
-    std::error::Error::source(error).unwrap_or(error).to_string()
-}

@@ -27,11 +27,18 @@ pub(crate) fn is_exiting(pid: Pid) -> bool {
 /// This process's children, those that it has adopted included.
 pub(crate) fn children() -> Vec<Pid> {
     let me = getpid().as_raw_pid() as u64;
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
-        .filter(|&pid| stat_field(pid, PARENT_FIELD) == Some(me))
-        .collect()
+    let (Ok(entries), mut children) = (fs::read_dir("/proc"), Vec::new()) else {
+        return Vec::new();
+    };
+    for entry in entries.flatten() {
+        let pid = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
+        if let Some(pid) = pid
+            && stat_field(pid, PARENT_FIELD) == Some(me)
+        {
+            children.push(pid);
+        }
+    }
+    children
 }
 
 /// Whether this process leads its session. In a container the session's id may be 0, which rustix's

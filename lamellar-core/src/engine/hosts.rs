@@ -19,27 +19,30 @@ pub(crate) struct Hosts {
 impl Hosts {
     /// `ids` has a value for each rank, equal for those of one host. Teams that are divided alike
     /// share the result, as do the PEs of one process.
-    pub(crate) fn shared(ids: impl Iterator<Item = u64>) -> Arc<Self> {
-        /// A host's number, and how many consecutive ranks are on it.
-        type Run = (u32, usize);
+    pub(crate) fn shared(mut ids: impl Iterator<Item = u64>) -> Arc<Self> {
+        Self::find_or_make(&mut ids)
+    }
+
+    fn find_or_make(ids: &mut dyn Iterator<Item = u64>) -> Arc<Self> {
         static IN_USE: Mutex<Vec<(Vec<Run>, Weak<Hosts>)>> = Mutex::new(Vec::new());
 
         let (mut numbers, mut runs, mut last_id) = (HashMap::new(), Vec::<Run>::new(), None);
-        ids.for_each(|id| match runs.last_mut() {
-            Some((_, len)) if last_id == Some(id) => *len += 1,
-            _ => {
-                let next = numbers.len() as u32;
-                runs.push((*numbers.entry(id).or_insert(next), 1));
-                last_id = Some(id);
+        for id in ids {
+            match runs.last_mut() {
+                Some((_, len)) if last_id == Some(id) => *len += 1,
+                _ => {
+                    let next = numbers.len() as u32;
+                    runs.push((*numbers.entry(id).or_insert(next), 1));
+                    last_id = Some(id);
+                }
             }
-        });
+        }
 
         let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
         in_use.retain(|(_, hosts)| hosts.strong_count() > 0);
         let alike = in_use.iter().find(|(other, _)| *other == runs);
         alike.and_then(|(_, hosts)| hosts.upgrade()).unwrap_or_else(|| {
-            let host_of = runs.iter().flat_map(|&(host, len)| std::iter::repeat_n(host, len));
-            let hosts = Arc::new(Self::new(host_of.collect()));
+            let hosts = Arc::new(Self::new(expand(&runs)));
             in_use.push((runs, Arc::downgrade(&hosts)));
             hosts
         })
@@ -54,8 +57,11 @@ impl Hosts {
             starts.push(starts[starts.len() - 1] + members.len() as u32);
         }
         let runs = (!host_of.is_sorted()).then(|| {
-            let runs = host_of.chunk_by(u32::eq).zip(0..);
-            Box::new(Self::new(runs.flat_map(|(run, id)| run.iter().map(move |_| id)).collect()))
+            let mut runs = Vec::new();
+            for run in host_of.chunk_by(u32::eq) {
+                runs.push((runs.len() as u32, run.len()));
+            }
+            Box::new(Self::new(expand(&runs)))
         });
         Self { host_of, ranks, starts: starts.into(), runs }
     }
@@ -122,6 +128,18 @@ impl Hosts {
             }
         }
     }
+}
+
+/// A host's number, and how many consecutive ranks are on it.
+type Run = (u32, usize);
+
+/// The host of each rank.
+fn expand(runs: &[Run]) -> Box<[u32]> {
+    let mut host_of = Vec::new();
+    for &(host, len) in runs {
+        host_of.resize(host_of.len() + len, host);
+    }
+    host_of.into()
 }
 
 #[cfg(test)]

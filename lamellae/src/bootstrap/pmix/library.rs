@@ -9,6 +9,8 @@ use std::{io, ptr, slice};
 
 use libloading::os::unix::{Library as Loaded, RTLD_LOCAL, RTLD_NOW};
 
+use crate::sys::loader;
+
 type Status = c_int;
 
 const SUCCESS: Status = 0;
@@ -153,14 +155,14 @@ impl Library {
             // Never unloaded, so the function pointers stay valid.
             let library = ManuallyDrop::new(Loaded::open(Some(name), RTLD_NOW | flags)?);
             Ok(Self {
-                init: *library.get("PMIx_Init")?,
-                put: *library.get("PMIx_Put")?,
-                commit: *library.get("PMIx_Commit")?,
-                fence: *library.get("PMIx_Fence")?,
-                get: *library.get("PMIx_Get")?,
-                finalize: *library.get("PMIx_Finalize")?,
-                abort: *library.get("PMIx_Abort")?,
-                error_string: *library.get("PMIx_Error_string")?,
+                init: loader::function(&library, "PMIx_Init")?,
+                put: loader::function(&library, "PMIx_Put")?,
+                commit: loader::function(&library, "PMIx_Commit")?,
+                fence: loader::function(&library, "PMIx_Fence")?,
+                get: loader::function(&library, "PMIx_Get")?,
+                finalize: loader::function(&library, "PMIx_Finalize")?,
+                abort: loader::function(&library, "PMIx_Abort")?,
+                error_string: loader::function(&library, "PMIx_Error_string")?,
             })
         }
     }

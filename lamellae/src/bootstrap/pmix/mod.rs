@@ -13,7 +13,7 @@ use super::host_cache::HostCache;
 use super::variables::{MAX_PES, Variables};
 use crate::contract::{Bootstrap, Context, Error, ErrorKind, Result};
 use crate::control::{Fields, name_pes, wire};
-use crate::sys::{channel, helper_thread, loader_message};
+use crate::sys::{channel, helper_thread, loader};
 use library::{Library, Session};
 
 const LIBRARY_VARIABLE: &str = "LAMELLAR_PMIX_LIBRARY";
@@ -32,7 +32,7 @@ pub(super) fn is_slurms(variables: &Variables) -> bool {
 pub(super) fn join(variables: &Variables, limit: Duration) -> Result<Box<dyn Bootstrap>> {
     let name = library_name(variables);
     let library = Library::load(name).map_err(|error| {
-        let cause = loader_message(&error);
+        let cause = loader::message(&error);
         Error::config(format!(
             "PMIX_RANK is set, but the PMIx library cannot be loaded: {cause} (install libpmix2 on \
              Debian or pmix on Fedora, or set {LIBRARY_VARIABLE} to the launcher's libpmix.so)"

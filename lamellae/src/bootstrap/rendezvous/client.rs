@@ -80,9 +80,12 @@ fn blame_pe_0(kind: ErrorKind, what: &str) -> Error {
 fn dial_server(setup: &Setup<'_>) -> Result<Stream> {
     let Setup { plan, config, key } = setup;
     let hosts = address::to_dial(&plan.host, setup.has_secret())?;
-    let mut attempts: Vec<(SocketAddr, Option<Connector>)> = (plan.ports.clone())
-        .flat_map(|port| hosts.iter().map(move |&host| (SocketAddr::new(host, port), None)))
-        .collect();
+    let mut attempts: Vec<(SocketAddr, Option<Connector>)> = Vec::new();
+    for port in plan.ports.clone() {
+        for &host in &hosts {
+            attempts.push((SocketAddr::new(host, port), None));
+        }
+    }
     let claim = [plan.my_pe, plan.num_pes.unwrap_or(0), 0].map(|word| word as u64);
     let deadline = deadline_after(config.start_timeout);
     let (mut pause, mut retry_at) = (PAUSES[0], Instant::now());

@@ -38,22 +38,26 @@ pub(super) fn headroom() -> Option<u64> {
 
 fn headroom_under(root: &Path) -> Option<u64> {
     let read = |path: &Path| fs::read_to_string(path).unwrap_or_default();
-    let host =
+    let mut least =
         number_after(&read(&root.join("proc/meminfo")), "MemAvailable:").map(|kib| kib << 10);
     let membership = read(&root.join("proc/self/cgroup"));
-    let groups = VERSIONS.iter().flat_map(|version| {
-        let own = membership.lines().find_map(|line| Some(line.split_once(version.marker)?.1));
-        own.into_iter().flat_map(|own| Path::new(own).ancestors()).filter_map(move |group| {
+    for version in &VERSIONS {
+        let Some((_, own)) = membership.lines().find_map(|line| line.split_once(version.marker))
+        else {
+            continue;
+        };
+        for group in Path::new(own).ancestors() {
             let file = |name| read(&root.join(version.mount).join(group).join(name));
-            let limit: u64 = file(version.limit).trim().parse().ok()?;
-            let usage: u64 = file(version.usage).trim().parse().ok()?;
+            let Ok(limit) = file(version.limit).trim().parse::<u64>() else { continue };
+            let Ok(mut usage) = file(version.usage).trim().parse::<u64>() else { continue };
             let statistics = file("memory.stat");
-            let cache =
-                version.reclaimable.iter().filter_map(|name| number_after(&statistics, name)).sum();
-            Some(limit.saturating_sub(usage.saturating_sub(cache)))
-        })
-    });
-    groups.chain(host).min()
+            for name in version.reclaimable {
+                usage = usage.saturating_sub(number_after(&statistics, name).unwrap_or(0));
+            }
+            least = Some(limit.saturating_sub(usage).min(least.unwrap_or(u64::MAX)));
+        }
+    }
+    least
 }
 
 fn number_after(text: &str, name: &str) -> Option<u64> {

@@ -63,10 +63,10 @@ impl Allocation {
         })?;
         if system == "Slurm" {
             // To Slurm, the case of a name counts.
-            let names = variable(source)
-                .into_iter()
-                .flat_map(|nodes| slurm_names(&nodes).unwrap_or_default());
-            hosts.slots.iter_mut().zip(names).for_each(|(entry, name)| entry.0 = name);
+            let names = slurm_names(&variable(source).unwrap_or_default()).unwrap_or_default();
+            for (entry, name) in hosts.slots.iter_mut().zip(names) {
+                entry.0 = name;
+            }
         }
         Ok(Some(Self { system, hosts: Hosts { fit: Fit::Spread, ..hosts } }))
     }
@@ -83,10 +83,11 @@ impl Allocation {
 }
 
 fn slurm_names(nodes: &str) -> Result<Vec<String>, String> {
-    Ok(ranges::split_list(nodes.trim())
-        .map(ranges::expand)
-        .collect::<Result<Vec<_>, _>>()?
-        .concat())
+    let mut names = Vec::new();
+    for pattern in ranges::split_list(nodes.trim()) {
+        names.append(&mut ranges::expand(pattern)?);
+    }
+    Ok(names)
 }
 
 /// `tasks` is as in `2(x3),1`.

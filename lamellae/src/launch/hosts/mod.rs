@@ -64,7 +64,7 @@ impl Hosts {
     /// # Errors
     /// Names the first bad entry, or says that there is no slot.
     pub fn from_list(list: &str) -> Result<Self> {
-        Self::from_entries("entry", ranges::split_list(list))
+        Self::from_entries("entry", &mut ranges::split_list(list))
     }
 
     /// Parses the text of a host file: `host`, `host:N` or `host slots=N` on each line, with
@@ -74,7 +74,10 @@ impl Hosts {
     /// Names the first bad line, or says that there is no slot.
     pub fn from_lines(text: &str) -> Result<Self> {
         let lines = text.trim_start_matches('\u{feff}').lines();
-        Self::from_entries("line", lines.map(|line| line.split('#').next().unwrap_or_default()))
+        Self::from_entries(
+            "line",
+            &mut lines.map(|line| line.split('#').next().unwrap_or_default()),
+        )
     }
 
     /// The slots of all hosts together.
@@ -109,7 +112,7 @@ impl Hosts {
         Self { local: Some(self.slots[first].0.clone()), ..self }
     }
 
-    fn from_entries<'a>(unit: &str, entries: impl Iterator<Item = &'a str>) -> Result<Self> {
+    fn from_entries<'a>(unit: &str, entries: &mut dyn Iterator<Item = &'a str>) -> Result<Self> {
         let mut hosts = Self { slots: Vec::new(), fit: Fit::Repeat, local: None };
         let (mut positions, mut total) = (HashMap::new(), 0);
         for (index, text) in entries.map(str::trim).enumerate().filter(|(_, t)| !t.is_empty()) {

@@ -78,7 +78,7 @@ fn spawn(work: impl FnOnce() + 'static) -> Spawned {
 fn job<const N: usize>() -> [End; N] {
     let arena = Arena::create(N).unwrap();
     // SAFETY: the arena is new, and each rank is used once.
-    let mesh = |pe| unsafe { Mesh::new("model", arena.clone(), pe, ()) };
+    let mesh = |pe| unsafe { Mesh::new("model", arena.clone(), pe, Box::new(())) };
     std::array::from_fn(|pe| End(ManuallyDrop::new(mesh(pe))))
 }
 

@@ -9,7 +9,7 @@ use libloading::os::unix::{Library as Loaded, RTLD_NOW};
 use super::abi::{Any, fi_fabric_attr, fi_info, fid_fabric};
 use super::signals::keeping_signal_handlers;
 use crate::contract::{Error, ErrorKind, Result};
-use crate::sys::loader_message;
+use crate::sys::loader;
 
 /// The version whose structs `abi` describes. Later libraries still serve it.
 const API_VERSION: u32 = 1 << 16 | 17;
@@ -63,7 +63,7 @@ impl Library {
     fn load() -> Result<Self> {
         // SAFETY: loading runs only libfabric's own initialisers, and the library is never unloaded.
         let loaded = unsafe { Loaded::open(Some("libfabric.so.1"), RTLD_NOW) };
-        let handle = loaded.map_err(|error| unusable(&loader_message(&error)))?.into_raw();
+        let handle = loaded.map_err(|error| unusable(&loader::message(&error)))?.into_raw();
         // SAFETY: each symbol has, at the version named, the signature that it is given.
         let library = unsafe {
             let version: unsafe extern "C" fn() -> u32 =

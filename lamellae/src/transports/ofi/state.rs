@@ -344,11 +344,18 @@ impl EndpointState {
 
     /// Fails every access to `pe`. What the provider has been given stays in `posted`.
     fn cancel(&mut self, pe: usize, how: &Departure) {
-        let waiting = self.backlog.remove(&pe).into_iter().flatten().filter_map(|one| one.done);
-        let posted = self.posted.values_mut().filter(|one| one.pe == pe);
-        let posted = posted.filter_map(|one| one.done.take());
-        let all = self.peers[pe].failed_accesses.drain(..).chain(posted).chain(waiting);
-        self.pending.extend(all.map(|done| PendingEvent::Finished(done, Err(how.as_error(pe)))));
+        let mut cancelled = Vec::from_iter(self.peers[pe].failed_accesses.drain(..));
+        for posted in self.posted.values_mut() {
+            if posted.pe == pe {
+                cancelled.extend(posted.done.take());
+            }
+        }
+        for waiting in self.backlog.remove(&pe).unwrap_or_default() {
+            cancelled.extend(waiting.done);
+        }
+        for done in cancelled {
+            self.pending.push(PendingEvent::Finished(done, Err(how.as_error(pe))));
+        }
     }
 
     /// Whether every batch has reached its peer and every access has ended, unless they never will.

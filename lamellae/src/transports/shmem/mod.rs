@@ -49,7 +49,7 @@ pub(crate) fn connect_neighbours(exchange: &HostExchange<'_>) -> Result<Mesh> {
     let watcher = DeathWatcher::start(pidfds, move |rank| reporter.report_death(rank, my_rank))
         .cannot("watch the other PEs")?;
     // SAFETY: the arena is new, and `serve` has let one process claim each rank.
-    let mut mesh = unsafe { Mesh::new(NAME, arena, my_rank, (pidfd, watcher)) };
+    let mut mesh = unsafe { Mesh::new(NAME, arena, my_rank, Box::new((pidfd, watcher))) };
     // MPI may have started the job.
     mesh.on_departure = lifetime::note_departure;
     Ok(mesh)

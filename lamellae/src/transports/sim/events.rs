@@ -192,18 +192,29 @@ impl State {
             return Vec::new();
         }
         let is_its = |step: &Step| matches!(step, Step::RmaRequest(rma) | Step::RmaResponse { rma, .. } if rma.source == pe);
-        let keys =
-            Vec::from_iter(self.queue.iter().filter(|(_, step)| is_its(step)).map(|(&key, _)| key));
-        let in_flight = keys.into_iter().filter_map(|key| match self.queue.remove(&key)? {
-            Step::RmaRequest(rma) | Step::RmaResponse { rma, .. } => Some(rma),
-            _ => None,
-        });
-        let Pe { inbox, stalled, .. } = &mut self.pes[pe];
-        let completed = inbox.drain(..).filter_map(|arrival| match arrival {
-            Arrival::Outcome(done, _) => Some(done),
-            _ => None,
-        });
-        in_flight.chain(stalled.drain(..)).map(|rma| rma.done).chain(completed).collect()
+        let mut keys = Vec::new();
+        for (&key, step) in &self.queue {
+            if is_its(step) {
+                keys.push(key);
+            }
+        }
+        let mut unfinished = Vec::new();
+        for key in keys {
+            if let Some(Step::RmaRequest(rma) | Step::RmaResponse { rma, .. }) =
+                self.queue.remove(&key)
+            {
+                unfinished.push(rma.done);
+            }
+        }
+        for rma in std::mem::take(&mut self.pes[pe].stalled) {
+            unfinished.push(rma.done);
+        }
+        for arrival in self.pes[pe].inbox.drain(..) {
+            if let Arrival::Outcome(done, _) = arrival {
+                unfinished.push(done);
+            }
+        }
+        unfinished
     }
 
     fn wake(&mut self, pe: usize) {

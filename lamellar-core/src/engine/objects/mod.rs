@@ -39,7 +39,7 @@ use super::group::Group;
 use super::work_counts::CountPath;
 use super::{Engine, link};
 use crate::base::IdMap;
-use crate::base::lock::Lock;
+use crate::base::lock::{Guard, Lock};
 use crate::base::sort::sort_by_number;
 
 /// The id of the world team.
@@ -185,9 +185,12 @@ impl Object {
     fn update(&self, change: impl FnOnce(&mut RefCounts)) {
         let mut counts = self.counts.lock();
         change(&mut counts);
-        if counts.refs > 0 {
-            return;
+        if counts.refs == 0 {
+            self.release_unused(counts);
         }
+    }
+
+    fn release_unused(&self, mut counts: Guard<'_, RefCounts>) {
         let RefCounts { acquired_for, failed, .. } = &mut *counts;
         for pe in &*failed {
             acquired_for.remove(pe);
