@@ -12,6 +12,7 @@ use std::task::{Context, Poll, Waker};
 use super::output::HandlerOutput;
 use super::registry::{self, HandlerVTable};
 use super::service::{REQUEST, SEND};
+use super::slot::{ContextRef, Slot, handle};
 use crate::base::codec::{self, vector};
 use crate::base::error::catch;
 use crate::base::records::{RunningJob, Subject};
@@ -36,16 +37,10 @@ const TASK_BYTES: usize = 192;
 /// What a sent `M` is charged beyond its bytes: the memory that it takes if its handler awaits.
 #[inline]
 pub(super) fn weight_of<M: ActiveMessage>() -> u64 {
-    fn output_size<M, F>(_: fn(M, AmContext) -> F) -> usize {
+    fn output_size<M, F>(_: fn(M, ContextRef) -> F) -> usize {
         size_of::<F>()
     }
     (TASK_BYTES + output_size(handle::<M>)) as u64
-}
-
-/// Owns the context so that the future can become a task, and returns it for the next message.
-#[inline]
-async fn handle<M: ActiveMessage>(message: M, cx: AmContext) -> (M::Output, AmContext) {
-    (message.exec(&cx).await, cx)
 }
 
 /// Runs the messages of one frame, which all have one type.
@@ -268,19 +263,20 @@ where
 }
 
 #[inline(always)]
-fn run_with<M, F, Way>(run: &Run<'_>, slot: &mut Scratch, handle: impl Fn(M, AmContext) -> F)
+fn run_with<M, F, Way>(run: &Run<'_>, slot: &mut Scratch, handle: impl Fn(M, ContextRef) -> F)
 where
     M: ActiveMessage<Output: HandlerOutput<Way>>,
-    F: Future<Output = (M::Output, AmContext)> + Send + 'static,
+    F: Future<Output = M::Output> + Send + 'static,
 {
     // Different teams reuse the same ids for registered handlers, so the slot may hold another type.
-    slot.take_if(|slot| !slot.is::<Pin<Box<Option<F>>>>());
-    let slot = slot.get_or_insert_with(|| Box::new(Box::pin(None::<F>)));
-    let slot: &mut Pin<Box<Option<F>>> = slot.downcast_mut().expect("the slot has this type");
+    slot.take_if(|slot| !slot.is::<Pin<Box<Slot<F>>>>());
+    let slot = slot.get_or_insert_with(|| Box::new(Slot::<F>::new(None)));
+    let slot: &mut Pin<Box<Slot<F>>> = slot.downcast_mut().expect("the slot has this type");
     // The loop's state is kept in locals, and so in registers.
     let (origin, mut records, caller) = (run.origin, run.records, run.origin.caller());
-    let (mut count, mut bytes, mut spare_context) = (0, 0, None);
+    let (mut count, mut bytes) = (0, 0);
     let mut place = slot.as_mut();
+    place.as_mut().reset(Some(run.context()));
     loop {
         if origin.kind == SEND && credit::is_overflowing(caller.engine) {
             break run.hold_back(records.take_rest());
@@ -297,17 +293,21 @@ where
         };
         let outcome = catch(|| {
             let message = run.decode(encoded)?;
-            place.set(Some(handle(message, spare_context.take().unwrap_or_else(|| run.context()))));
+            // SAFETY: the slot has a context throughout the loop, and `handle` keeps it in its future.
+            #[allow(unsafe_code)]
+            unsafe {
+                place.as_mut().start(|context| handle(message, context));
+            }
             // If the future is pending, its task polls it again with a real waker.
-            let polled = poll_in(place.as_mut(), &mut Context::from_waker(Waker::noop()));
-            let Poll::Ready((output, context)) = polled else { return Ok(Poll::Pending) };
-            spare_context = Some(context);
+            let polled = place.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+            let Poll::Ready(output) = polled else { return Ok(Poll::Pending) };
             run.origin.deliver_output(caller, request, &mut output.into_sent()).map(Poll::Ready)
         });
         match outcome {
             Ok(Ok(Poll::Ready(()))) => {}
             Ok(Ok(Poll::Pending)) => {
-                make_task(std::mem::replace(slot, Box::pin(None)), run.detach(record), request);
+                let pending = std::mem::replace(slot, Slot::new(Some(run.context())));
+                make_task(pending, run.detach(record), request);
                 place = slot.as_mut();
             }
             Ok(Err(error)) => run.origin.fail(request, Ok(error)),
@@ -315,21 +315,17 @@ where
         }
     }
     run.finish(count, bytes);
-}
-
-#[inline(always)]
-fn poll_in<F: Future>(place: Pin<&mut Option<F>>, cx: &mut Context<'_>) -> Poll<F::Output> {
-    place.as_pin_mut().expect("the slot holds a future").poll(cx)
+    place.reset(None);
 }
 
 #[cold]
 fn make_task<T, F, Way>(
-    mut slot: Pin<Box<Option<F>>>,
+    mut slot: Pin<Box<Slot<F>>>,
     message: Unfinished,
     request: Option<RequestId>,
 ) where
     T: HandlerOutput<Way>,
-    F: Future<Output = (T, AmContext)> + Send + 'static,
+    F: Future<Output = T> + Send + 'static,
 {
     let engine = message.origin.team.engine().clone();
     let (handler, source) = (message.origin.handler.name, message.origin.source);
@@ -338,10 +334,9 @@ fn make_task<T, F, Way>(
     let task = poll_fn(move |cx| {
         let _until_dropped = &waiting;
         let origin = message.origin();
-        let deliver = |(output, _): (T, _)| {
-            origin.deliver_output(origin.caller(), request, &mut output.into_sent())
-        };
-        match catch(|| poll_in(slot.as_mut(), cx).map(deliver)) {
+        let deliver =
+            |output: T| origin.deliver_output(origin.caller(), request, &mut output.into_sent());
+        match catch(|| slot.as_mut().poll(cx).map(deliver)) {
             Ok(Poll::Pending) => return Poll::Pending,
             Ok(Poll::Ready(Ok(()))) => {}
             Ok(Poll::Ready(Err(error))) => origin.fail(request, Ok(error)),

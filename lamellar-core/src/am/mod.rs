@@ -7,3 +7,4 @@ pub(crate) mod output;
 pub(crate) mod registry;
 mod send;
 pub(crate) mod service;
+mod slot;
