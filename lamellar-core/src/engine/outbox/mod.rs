@@ -150,13 +150,12 @@ pub(crate) fn append_packet(
 ) -> Result<Admission> {
     let (len, batch) =
         (parts[0].len() + parts[1].len(), engine.limits.batch_len(route.tag.kind().class()));
-    let mut outbox = route.peer.outbox.lock();
+    let outbox = &mut *route.peer.outbox.lock();
     if outbox.buffer.len() + len > batch {
-        seal(engine, route.pe, &mut outbox);
+        seal(engine, route.pe, outbox);
     }
-    drop(outbox);
     // Send the batch now if another packet of this size would not fit.
-    add_record(engine, route, batch.saturating_sub(len), Admitted::Already, |outbox| {
+    add_record(engine, route, outbox, batch.saturating_sub(len), Admitted::Already, |outbox| {
         let start =
             if outbox.frame.count == 0 { outbox.frame.header_at } else { outbox.buffer.len() };
         extend_batch(engine, outbox, &parts);
@@ -193,11 +192,11 @@ pub(super) fn append_routed(
 fn add_record(
     engine: &Engine,
     route: Route<'_>,
+    outbox: &mut Outbox,
     full: usize,
     admitted: Admitted,
     write: impl FnOnce(&mut Outbox),
 ) -> Result<Admission> {
-    let outbox = &mut *route.peer.outbox.lock();
     if outbox.frame.tag != route.tag || outbox.frame.object != route.group.id() {
         cold_path();
         // A departure closes the open frame, so checking once per frame is enough.

@@ -60,10 +60,12 @@ fn append<T: Value>(
 ) -> Result<Admission> {
     let mut record = [0; PLAIN_BYTES];
     if let Some(len) = encode_plain(engine, request, value, &mut record) {
+        let (outbox, full) = (&mut *route.peer.outbox.lock(), engine.limits.batch);
         return add_record(
             engine,
             route,
-            engine.limits.batch,
+            outbox,
+            full,
             Admitted::NotYet,
             #[inline(always)]
             |outbox| outbox.buffer.extend_from_slice(&record[..len]),
@@ -198,16 +200,19 @@ fn add_encoded(
     let (prefix, record) = encoded[HEADER..].split_at_mut(PREFIX);
     prefix.copy_from_slice(&frame::prefix(record.len(), has_trailer));
     let fills_batch = encoded.len() >= engine.limits.batch;
+    let mut outbox = route.peer.outbox.lock();
     if fills_batch {
-        seal(engine, route.pe, &mut route.peer.outbox.lock());
+        seal(engine, route.pe, &mut outbox);
     }
-    let added = add_record(engine, route, engine.limits.batch, Admitted::Already, |outbox| {
-        if fills_batch && outbox.buffer.len() == HEADER {
-            std::mem::swap(&mut outbox.buffer, &mut encoded);
-        } else {
-            extend_batch(engine, outbox, &[&encoded[HEADER..]]);
-        }
-    });
+    let added =
+        add_record(engine, route, &mut outbox, engine.limits.batch, Admitted::Already, |outbox| {
+            if fills_batch && outbox.buffer.len() == HEADER {
+                std::mem::swap(&mut outbox.buffer, &mut encoded);
+            } else {
+                extend_batch(engine, outbox, &[&encoded[HEADER..]]);
+            }
+        });
+    drop(outbox);
     if encoded.capacity() > LONGEST_KEPT_BUFFER {
         engine.pool.give(encoded);
     } else {
@@ -225,7 +230,14 @@ pub(crate) fn append_bytes(
 ) -> Result<Admission> {
     let id = id.0.to_ne_bytes();
     let prefix = frame::prefix(id.len() + first.len() + second.len(), false);
-    add_record(engine, route, engine.limits.batch, Admitted::NotYet, |outbox| {
-        extend_batch(engine, outbox, &[&prefix, &id, first, second]);
-    })
+    add_record(
+        engine,
+        route,
+        &mut route.peer.outbox.lock(),
+        engine.limits.batch,
+        Admitted::NotYet,
+        |outbox| {
+            extend_batch(engine, outbox, &[&prefix, &id, first, second]);
+        },
+    )
 }
