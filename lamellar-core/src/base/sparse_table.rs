@@ -34,7 +34,7 @@ pub(crate) struct SparseTable<T, Dense = Box<[T]>> {
 /// A table whose entries can be reached with one load less, and never mutably.
 pub(crate) type SharedTable<T> = SparseTable<T, Arc<[T]>>;
 
-impl<T> SharedTable<T> {
+impl<T> SparseTable<T, Arc<[T]>> {
     /// As `dense`, for a holder that outlives this borrow.
     pub(crate) fn share_dense(&self) -> Arc<[T]> {
         self.dense.clone()
