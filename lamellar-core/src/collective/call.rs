@@ -252,6 +252,11 @@ impl<'a> Call<'a> {
         Poll::Ready(argument_error.map_or(Ok(()), Err))
     }
 
+    /// The blocks that a complete barrier has carried directly.
+    pub(super) fn take_blocks(&self) -> Blocks {
+        self.table.take_blocks(self.call_id.number())
+    }
+
     /// Runs a second barrier within this call. It may be used only once per call.
     pub(crate) async fn synchronise(&mut self) -> Result<()> {
         self.table.begin_second_barrier(self.context());

@@ -276,6 +276,10 @@ impl CallTable {
             .is_none()
     }
 
+    pub(super) fn take_blocks(&self, number: CallNumber) -> Blocks {
+        std::mem::take(&mut self.0.lock().at(number).barrier.blocks)
+    }
+
     pub(super) fn begin_second_barrier(&self, context: CallContext<'_>) {
         self.0.lock().at(context.call_id.number()).barrier.begin_second(context);
     }

@@ -263,7 +263,10 @@ fn reduce_to(
     op: impl Combine + Send,
 ) -> impl Future<Output = Result<()>> + Send {
     let is_direct = reduction::is_direct(team, data);
+    let has_shares =
+        !is_direct && root.is_none() && reduction::has_direct_shares(team, data, op.item_size());
     let inline = match (is_direct, root) {
+        (false, _) if has_shares => Inline::Direct(Sends::Shares(data, op.item_size())),
         (true, None) => Inline::Direct(Sends::Same(data)),
         (true, Some(root)) => Inline::Direct(Sends::Only(data, root)),
         (false, _) => reduction::inline(team, data),
@@ -285,7 +288,8 @@ fn reduce_to(
             return Ok(());
         }
         opening
-            .run(reduction::is_gathered(team, data), async |call| match root {
+            .run(has_shares || reduction::is_gathered(team, data), async |call| match root {
+                None if has_shares => reduction::all_reduce_shares(call, data, &op).await,
                 None => reduction::all_reduce(call, data, &op).await,
                 Some(root) => reduction::reduce(call, root, data, &op).await,
             })

@@ -5,10 +5,11 @@
 //! floats get the same bits.
 
 use super::barrier::Inline;
-use super::barrier::direct::{self, Blocks};
+use super::barrier::direct::{self, Blocks, share_of};
 use super::call::Call;
 use super::combine::Combine;
 use super::hierarchy;
+use super::movement::DIRECT_TEAM;
 use super::participants::Participants;
 use crate::base::copy_bytes;
 use crate::base::futures::try_join;
@@ -49,6 +50,15 @@ pub(super) fn is_gathered(team: &Team, data: &[u8]) -> bool {
 #[inline]
 pub(super) fn is_direct(team: &Team, data: &[u8]) -> bool {
     direct::suits(team, data.len()) && data.len() * (team.num_pes() - 1) <= DIRECT
+}
+
+/// Whether an all-reduce is [by blocks](reduce_by_blocks), and these can go on the barrier. That saves a message
+/// to each member.
+pub(super) fn has_direct_shares(team: &Team, data: &[u8], item_size: usize) -> bool {
+    let size = team.num_pes();
+    let is_few_on_one_host = || size <= DIRECT_TEAM && team.group().hosts().count() == 1;
+    is_long_for(size, data, is_few_on_one_host)
+        && direct::suits(team, share_of(data.len(), item_size, size, size - 1).len())
 }
 
 /// Combines the other members' `blocks` with this one's `data`, in rank order.
@@ -147,7 +157,30 @@ pub(super) async fn reduce_scatter(
 }
 
 fn is_long(peers: &Participants<'_>, data: &[u8]) -> bool {
-    data.len() > peers.size * LONG_BLOCK && (data.len() > LONG || peers.are_few_on_one_host())
+    is_long_for(peers.size, data, || peers.are_few_on_one_host())
+}
+
+fn is_long_for(size: usize, data: &[u8], is_few_on_one_host: impl Fn() -> bool) -> bool {
+    data.len() > size * LONG_BLOCK && (data.len() > LONG || is_few_on_one_host())
+}
+
+/// Ends an all-reduce that [`has_direct_shares`], with the operands in the order of [`fold_blocks`].
+pub(super) async fn all_reduce_shares(
+    call: &Call<'_>,
+    data: &mut [u8],
+    op: &dyn Combine,
+) -> Result<()> {
+    let (peers, mut blocks, len) = (call.everyone(), call.take_blocks(), data.len());
+    let (mine, others) =
+        peers.split_blocks(data, |rank| share_of(len, op.item_size(), peers.size, rank).len());
+    for rank in (0..peers.me).rev() {
+        op.prepend(mine, blocks.from(rank));
+    }
+    for rank in peers.me + 1..peers.size {
+        op.append(mine, blocks.from(rank));
+    }
+    blocks.clear(peers.engine());
+    peers.exchange(peers.to_all(mine), others, None).await
 }
 
 pub(super) async fn all_reduce_among(
@@ -239,12 +272,12 @@ async fn reduce_by_blocks(
     data: &mut [u8],
     op: &dyn Combine,
 ) -> Result<()> {
-    let (size, item_size) = (peers.size, op.item_size());
-    let items = data.len() / item_size;
+    let (size, len) = (peers.size, data.len());
+    let len_of = |rank| share_of(len, op.item_size(), size, rank).len();
     // If only the longer blocks waited for their receivers, one member would make most of the copies.
     let in_step = peers.in_step();
-    let peers = if peers.is_eager(items.div_ceil(size) * item_size) { peers } else { &in_step };
-    let (mine, others) = peers.split_blocks(data, |rank| (items + rank) / size * item_size);
+    let peers = if peers.is_eager(len_of(size - 1)) { peers } else { &in_step };
+    let (mine, others) = peers.split_blocks(data, len_of);
     let sends = others.iter().map(|(rank, block)| (*rank, &**block)).collect();
     match root {
         Some(root) if root != peers.me => {

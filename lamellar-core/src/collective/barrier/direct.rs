@@ -2,6 +2,7 @@
 //!
 //! A member with nothing for a partner sends it an ordinary step.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{CallContext, RADIX, SignatureBarrier};
@@ -36,8 +37,22 @@ pub(in crate::collective) enum Sends<'a> {
     Same(&'a [u8]),
     /// Blocks of this length, in rank order.
     Blocks(&'a [u8], usize),
+    /// Items of this size, of which each rank gets its [share](share_of).
+    Shares(&'a [u8], usize),
     /// Bytes for this rank, and nothing for the others.
     Only(&'a [u8], usize),
+}
+
+/// The bytes of `rank`, if `len` bytes of whole items are divided among `size` ranks. The last ranks get one more.
+pub(in crate::collective) fn share_of(
+    len: usize,
+    item_size: usize,
+    size: usize,
+    rank: usize,
+) -> Range<usize> {
+    let items = len / item_size;
+    let start = |rank: usize| rank * (items / size) + rank.saturating_sub(size - items % size);
+    start(rank) * item_size..start(rank + 1) * item_size
 }
 
 /// The blocks that have arrived, by their sender's rank.
@@ -76,6 +91,9 @@ pub(super) fn begin(barrier: &mut SignatureBarrier, context: CallContext<'_>, se
         match sends {
             Sends::Same(_) => {}
             Sends::Blocks(all, len) => send(&[*pe], &all[rank * len..][..len]),
+            Sends::Shares(all, item_size) => {
+                send(&[*pe], &all[share_of(all.len(), item_size, team.size(), rank)]);
+            }
             Sends::Only(bytes, to) if to == rank => send(&[*pe], bytes),
             Sends::Only(..) => context.send_step(rank, distance as u32, 0, &[]),
         }
