@@ -1,5 +1,7 @@
 //! Type-erased reduction operations, for the algorithms that work on bytes.
 
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+
 use crate::base::op::{AVERAGE, sealed};
 use crate::base::vectorise::vectorised;
 use crate::{ReduceOp, Remote};
@@ -69,6 +71,10 @@ impl Combine for Chosen {
     }
 }
 
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+struct Unaligned<T: Copy>(T);
+
 /// An operation on items of `T`.
 pub struct Typed<T, O>(O, std::marker::PhantomData<T>);
 
@@ -81,11 +87,15 @@ impl<T: Remote, O: ReduceOp<T>> Typed<T, O> {
     /// Neither slice need be aligned.
     #[inline(always)]
     fn zip(into: &mut [u8], other: &[u8], combine: impl Fn(T, T) -> T) {
-        let size = size_of::<T>().max(1);
-        for (into, other) in into.chunks_exact_mut(size).zip(other.chunks_exact(size)) {
-            let item =
-                combine(bytemuck::pod_read_unaligned(into), bytemuck::pod_read_unaligned(other));
-            into.copy_from_slice(bytemuck::bytes_of(&item));
+        if size_of::<T>() == 0 {
+            return;
+        }
+        // With no LTO, `zip` and `chunks_exact` are not inlined, and the loop is not vectorised.
+        let (into, other): (&mut [Unaligned<T>], &[Unaligned<T>]) =
+            (cast_slice_mut(into), cast_slice(other));
+        let len = into.len().min(other.len());
+        for at in 0..len {
+            into[at].0 = combine(into[at].0, other[at].0);
         }
     }
 }
