@@ -109,9 +109,13 @@ pub(crate) unsafe fn copy_streaming(from: *const u8, to: *mut u8, len: usize) {
 
 #[inline(always)]
 fn is_slow(from: *const u8, to: *mut u8, len: usize) -> bool {
-    cfg!(target_arch = "x86_64")
-        && (NEVER_SLOW + 1..=LONGEST_SLOW).contains(&len)
-        && SLOW_DISTANCES.contains(&(to.addr().wrapping_sub(from.addr()) % PAGE))
+    (NEVER_SLOW + 1..=LONGEST_SLOW).contains(&len) && is_slow_distance(from.addr(), to.addr())
+}
+
+/// Whether `rep movsb` may be slow between these addresses. The kernel uses it for copies of any length.
+#[inline(always)]
+pub fn is_slow_distance(from: usize, to: usize) -> bool {
+    cfg!(target_arch = "x86_64") && SLOW_DISTANCES.contains(&(to.wrapping_sub(from) % PAGE))
 }
 
 /// # Safety

@@ -17,7 +17,7 @@ use std::ops::Range;
 use std::task::{Poll, Waker};
 
 use lamellae::Scheduling;
-use lamellae::copy::PAGE;
+use lamellae::copy::{PAGE, is_slow_distance};
 use pipeline::pieces;
 
 use crate::base::copy_bytes;
@@ -208,7 +208,11 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
         let (engine, pe) = (self.channel.team().engine(), self.channel.team().group().pe_of(from));
         let has_one_core =
             pe == engine.my_pe || engine.transport.scheduling_of(pe) == Scheduling::SharesCore;
-        let can_pull = engine.rdma && folding.is_none_or(|folding| folding.is_builtin);
+        let can_pull = engine.rdma
+            && match folding {
+                Some(folding) => folding.is_builtin,
+                None => !is_slow_distance(address, into.as_ptr().addr()),
+            };
         let start = (can_pull && self.is_busy && !has_one_core).then(now);
         let is_pull_quicker = has_one_core
             || (self.is_busy && engine.pull_costs.favours_pull(len, folding.is_some()));
