@@ -87,6 +87,23 @@ async fn a_sum_over_hosts_has_the_same_bits_whoever_is_late(world: World) -> Res
     in_each_layout(&world, sum_with_each_late).await
 }
 
+/// The transport decides which blocks are short enough for the barrier, and must not change the result.
+#[lamellar::test(pes = [3, 4])]
+async fn blocks_on_the_barrier_are_combined_in_the_order_of_longer_ones(
+    world: World,
+) -> Result<()> {
+    let team = world.split_by_host().await?;
+    let term = [1.0, 1e16, -1e16, 0.5][team.my_pe()];
+    let mut firsts = Vec::new();
+    for block in [3_000, 40_000] {
+        let mut sums: Vec<f64> = vec![term; block * team.num_pes()];
+        team.all_reduce(&mut sums, op::Sum).await?;
+        firsts.push(Vec::from_iter(sums.into_iter().step_by(block)));
+    }
+    assert_eq!(firsts[0], firsts[1]);
+    Ok(())
+}
+
 async fn sum_with_each_late(team: &Team) -> Result<()> {
     let terms = [1e16, 1.0, -1e16, 1.0].into_iter().cycle().skip(team.my_pe());
     for len in FLOAT_LENGTHS {
