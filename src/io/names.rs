@@ -24,6 +24,7 @@ pub(super) fn refuse_partition_column(path: &Path, column: &str) -> io::Result<(
 }
 
 /// The columns that the folders above `path` name, as they are spelled there and as plain names.
+#[cfg(feature = "json")]
 pub(super) fn partition_columns(path: &Path) -> Vec<String> {
     let mut columns = Vec::new();
     for folder in path.parent().into_iter().flatten() {

@@ -73,7 +73,7 @@ impl Combine for Chosen {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
-struct Unaligned<T: Copy>(T);
+struct Unaligned<T>(T);
 
 /// An operation on items of `T`.
 pub struct Typed<T, O>(O, std::marker::PhantomData<T>);

@@ -112,7 +112,7 @@ impl Hosts {
         Self { local: Some(self.slots[first].0.clone()), ..self }
     }
 
-    fn from_entries<'a>(unit: &str, entries: &mut dyn Iterator<Item = &'a str>) -> Result<Self> {
+    fn from_entries(unit: &str, entries: &mut dyn Iterator<Item = &str>) -> Result<Self> {
         let mut hosts = Self { slots: Vec::new(), fit: Fit::Repeat, local: None };
         let (mut positions, mut total) = (HashMap::new(), 0);
         for (index, text) in entries.map(str::trim).enumerate().filter(|(_, t)| !t.is_empty()) {
