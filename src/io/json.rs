@@ -1,10 +1,10 @@
 //! JSON lines.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::marker::PhantomData;
 use std::path::Path;
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Map, Value};
 
 use super::json_fields::has_field;
@@ -80,7 +80,16 @@ fn missing_fields<'a, T: DeserializeOwned>(
     if keys.is_empty() {
         return Vec::new();
     }
-    let Ok(object) = serde_json::from_str::<Map<String, Value>>(line) else { return Vec::new() };
-    let missing = keys.iter().filter(|&key| !object.contains_key(key));
-    missing.filter(|key| are_fields || has_field::<T>(&object, key)).collect()
+    // The values are skipped, since one that `T` ignores need not fit a `Value`.
+    let Ok(present) = serde_json::from_str::<HashMap<String, IgnoredAny>>(line) else {
+        return Vec::new();
+    };
+    let mut missing = Vec::from_iter(keys.iter().filter(|&key| !present.contains_key(key)));
+    if !are_fields
+        && !missing.is_empty()
+        && let Ok(object) = serde_json::from_str::<Map<String, Value>>(line)
+    {
+        missing.retain(|key| has_field::<T>(&object, key));
+    }
+    missing
 }

@@ -187,6 +187,11 @@ async fn a_folder_is_compared_with_flattened_fields_and_variants(world: World) -
     assert_eq!(refusals::<serde_json::Value>(&world, "year=7/0").await?, "....");
     assert_eq!(refusals::<Flat<Texts>>(&world, "year=7/0").await?, "..e.");
     assert_eq!(refusals::<Numbers>(&world, "year=7/0").await?, "eee.");
+
+    let folder = Folder::new(&world).await?;
+    let path = folder.write("year=7/0", "{\"ignored\":1e999}\n").await?;
+    let mut lines = io::json_lines::<Date>(&world, [path]).await?;
+    expect_error(lines.next().unwrap(), ErrorKind::InvalidData, "only in the name of the folder");
     Ok(())
 }
 
