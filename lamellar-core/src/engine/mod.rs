@@ -11,6 +11,7 @@
 //! request table or call table, and then the rest.
 
 pub(crate) mod attachments;
+mod auto_traits;
 pub(crate) mod credit;
 pub(crate) mod departure;
 pub(crate) mod detached;
