@@ -23,7 +23,7 @@ use std::any::type_name;
 pub(crate) use buffer::{Buffer, Refusal};
 use fault::Fault;
 use lamellae::newer_std::cold_path;
-use positional::{Recording, Scratch};
+use positional::{Copier, Recording, Scratch};
 pub(crate) use returned_error::{ReturnedError, is_encoded_err, is_err, is_result, returned_error};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize, Serializer};
@@ -81,17 +81,22 @@ pub(crate) fn encode<T: Value, G>(
                 return Ok(Format::Positional);
             }
             let _handles = admit_handles();
-            if positional::verify::<T>(buffer.written(), &unverified, shapes) {
+            if positional::verify(Copier::of::<T>(), buffer.written(), &unverified, shapes) {
                 return Ok(Format::Positional);
             }
         }
-        tracing::debug!(target: "lamellar", "`{}` travels with its names", type_name::<T>());
+        log_described(type_name::<T>());
         shapes.mark_described::<T>();
         buffer.restart();
     }
     described::write(&Outgoing(value), buffer)
         .map_err(|fault| fault.in_encoding(type_name::<T>()))?;
     Ok(Format::Described)
+}
+
+#[cold]
+fn log_described(name: &str) {
+    tracing::debug!(target: "lamellar", "`{name}` travels with its names");
 }
 
 /// The most that plain data may take when encoded on the stack.

@@ -3,7 +3,7 @@
 use std::any::type_name;
 use std::mem::discriminant;
 
-use super::{Buffer, Format, Value, described, shape};
+use super::{Buffer, Fault, Format, Value, described, shape};
 use crate::Error;
 use crate::base::error::catch;
 
@@ -39,12 +39,19 @@ pub(crate) fn is_encoded_err(format: Format, bytes: &[u8]) -> bool {
 /// made from what it serialises.
 #[cold]
 pub(crate) fn returned_error<T: Value>(output: &T) -> ReturnedError {
+    error_written_by(type_name::<T>(), &|buffer| described::write(output, buffer))
+}
+
+fn error_written_by(
+    name: &str,
+    write: &dyn Fn(&mut Buffer<'_>) -> Result<(), Fault>,
+) -> ReturnedError {
     let mut bytes = Vec::new();
-    let written = catch(|| described::write(output, &mut Buffer::unlimited(&mut bytes)));
+    let written = catch(|| write(&mut Buffer::unlimited(&mut bytes)));
     let (Ok(Ok(())), Some((_, contents))) = (written, described::split_variant(&bytes)) else {
         return ReturnedError::Text("an error that cannot be encoded".into());
     };
-    let is_own = type_name::<T>().ends_with(&format!(" {}>", type_name::<Error>()));
+    let is_own = name.ends_with(&format!(" {}>", type_name::<Error>()));
     match is_own.then(|| described::read(contents)) {
         Some(Ok(error)) => ReturnedError::Own(error),
         _ => ReturnedError::Text(described::to_text(contents)),

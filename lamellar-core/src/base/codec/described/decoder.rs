@@ -1,7 +1,7 @@
 //! Reading a value by its names and kinds. It accepts what `serde_json` does.
 
 use serde::de::value::BorrowedStrDeserializer;
-use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, Visitor};
+use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, Expected, Visitor};
 
 use super::Token;
 use crate::base::codec::depth::{DESCRIBED_LEVELS, descend};
@@ -102,13 +102,13 @@ impl<'de> Decoder<'de> {
         Ok(())
     }
 
-    /// Ends the sequence or map that `value` was read from.
-    fn close<T>(&mut self, value: Result<T>) -> Result<T> {
+    /// Ends a sequence or map.
+    fn close(&mut self) -> Result<()> {
         self.depth -= 1;
-        if value.is_ok() && (self.has_item() || !self.take_if(Token::End)) {
+        if self.has_item() || !self.take_if(Token::End) {
             return Err(Fault::too_long());
         }
-        value
+        Ok(())
     }
 
     /// Refuses a struct that seems to have renamed a field for writing alone. Read by name, that
@@ -146,6 +146,79 @@ impl<'de> Decoder<'de> {
     }
 }
 
+/// A request for one kind of value, like `serde_json`'s, offers the visitor only that kind. Each of a
+/// visitor's methods that is offered is compiled, for every type in every message.
+impl<'de> Decoder<'de> {
+    fn visit_number<V: Visitor<'de>>(token: Token<'_>, visitor: V) -> Result<V::Value> {
+        match token {
+            Token::Unsigned(value) => match value.try_into() {
+                Ok(narrow) => visitor.visit_u64(narrow),
+                Err(_) => visitor.visit_u128(value),
+            },
+            Token::Negative(value) => match value.try_into() {
+                Ok(narrow) => visitor.visit_i64(narrow),
+                Err(_) => visitor.visit_i128(value),
+            },
+            Token::F32(value) => visitor.visit_f32(value),
+            Token::F64(value) => visitor.visit_f64(value),
+            other => Err(other.unexpected(&visitor)),
+        }
+    }
+
+    /// Reads the sequence that `token` starts, or with `has_fields` the values of a struct.
+    fn visit_items<V: Visitor<'de>>(
+        &mut self,
+        token: Token<'de>,
+        has_fields: bool,
+        visitor: V,
+    ) -> Result<V::Value> {
+        let mut raw = None;
+        let items = self.open_items(token, has_fields, &mut raw, &visitor)?;
+        let value = visitor.visit_seq(items)?;
+        match raw {
+            Some(raw) if !raw.unread.is_empty() => Err(Fault::too_long()),
+            Some(_) => Ok(value),
+            None => self.close().map(|()| value),
+        }
+    }
+
+    /// `raw` gets the decoder of the items, if they are bytes.
+    fn open_items<'a>(
+        &'a mut self,
+        token: Token<'de>,
+        has_fields: bool,
+        raw: &'a mut Option<Self>,
+        expected: &dyn Expected,
+    ) -> Result<Items<'a, 'de>> {
+        match token {
+            Token::Bytes(unread) => {
+                let decoder = raw.insert(Self { unread, is_raw: true, ..*self });
+                return Ok(Items { decoder, are_fields: false });
+            }
+            Token::Seq => {}
+            Token::Map if has_fields => {}
+            other => return Err(other.unexpected(expected)),
+        }
+        self.descend()?;
+        Ok(Items { decoder: self, are_fields: token == Token::Map })
+    }
+
+    /// Reads the map whose first token has been taken.
+    fn visit_entries<V: Visitor<'de>>(&mut self, visitor: V) -> Result<V::Value> {
+        self.descend()?;
+        let value = visitor.visit_map(&mut *self)?;
+        self.close().map(|()| value)
+    }
+}
+
+macro_rules! forward {
+    ($($method:ident)* => $to:ident) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+            self.$to(visitor)
+        }
+    )*};
+}
+
 impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     type Error = Fault;
 
@@ -158,33 +231,79 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
             Token::Some(_) => self.deserialize_any(visitor),
             Token::Null => visitor.visit_unit(),
             Token::Bool(value) => visitor.visit_bool(value),
-            Token::Unsigned(value) => match value.try_into() {
-                Ok(narrow) => visitor.visit_u64(narrow),
-                Err(_) => visitor.visit_u128(value),
-            },
-            Token::Negative(value) => match value.try_into() {
-                Ok(narrow) => visitor.visit_i64(narrow),
-                Err(_) => visitor.visit_i128(value),
-            },
-            Token::F32(value) => visitor.visit_f32(value),
-            Token::F64(value) => visitor.visit_f64(value),
             Token::Str(value) => visitor.visit_borrowed_str(value),
-            Token::Bytes(unread) => {
-                let mut bytes = Decoder { unread, is_raw: true, ..*self };
-                let value = visitor.visit_seq(Items { decoder: &mut bytes, are_fields: false })?;
-                if bytes.unread.is_empty() { Ok(value) } else { Err(Fault::too_long()) }
-            }
-            Token::Seq => {
-                self.descend()?;
-                let value = visitor.visit_seq(Items { decoder: self, are_fields: false });
-                self.close(value)
-            }
-            Token::Map => {
-                self.descend()?;
-                let value = visitor.visit_map(&mut *self);
-                self.close(value)
-            }
-            Token::End | Token::Irregular => Err(Fault::too_short()),
+            token @ (Token::Bytes(_) | Token::Seq) => self.visit_items(token, false, visitor),
+            Token::Map => self.visit_entries(visitor),
+            other => Decoder::visit_number(other, visitor),
+        }
+    }
+
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self.take()? {
+            Token::Bool(value) => visitor.visit_bool(value),
+            other => Err(other.unexpected(&visitor)),
+        }
+    }
+
+    fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        Decoder::visit_number(self.take()?, visitor)
+    }
+
+    forward! {
+        deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u128 deserialize_i8 deserialize_i16
+        deserialize_i32 deserialize_i64 deserialize_i128 deserialize_f32 deserialize_f64 => deserialize_u64
+    }
+
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self.take()? {
+            Token::Str(value) => visitor.visit_borrowed_str(value),
+            other => Err(other.unexpected(&visitor)),
+        }
+    }
+
+    forward!(deserialize_char deserialize_string => deserialize_str);
+
+    fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        // A struct with a flattened field keeps the keys that it does not know, of whatever kind.
+        if const { std::mem::needs_drop::<V::Value>() } {
+            return self.deserialize_any(visitor);
+        }
+        match self.take()? {
+            Token::Str(name) => visitor.visit_borrowed_str(name),
+            Token::Unsigned(index) if index <= u64::MAX.into() => visitor.visit_u64(index as u64),
+            other => Err(other.unexpected(&visitor)),
+        }
+    }
+
+    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self.take()? {
+            Token::Null => visitor.visit_unit(),
+            other => Err(other.unexpected(&visitor)),
+        }
+    }
+
+    fn deserialize_unit_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value> {
+        self.deserialize_unit(visitor)
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        let token = self.take()?;
+        self.visit_items(token, false, visitor)
+    }
+
+    fn deserialize_tuple_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        _: usize,
+        visitor: V,
+    ) -> Result<V::Value> {
+        self.deserialize_seq(visitor)
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self.take()? {
+            Token::Map => self.visit_entries(visitor),
+            other => Err(other.unexpected(&visitor)),
         }
     }
 
@@ -208,17 +327,15 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     }
 
     fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        let bytes = match self.peek()? {
+        let bytes = match self.take()? {
             Token::Bytes(bytes) => bytes,
             Token::Str(text) => text.as_bytes(),
-            _ => return self.deserialize_any(visitor),
+            other => return self.visit_items(other, false, visitor),
         };
-        self.take().and_then(|_| visitor.visit_borrowed_bytes(bytes))
+        visitor.visit_borrowed_bytes(bytes)
     }
 
-    fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        self.deserialize_bytes(visitor)
-    }
+    forward!(deserialize_byte_buf => deserialize_bytes);
 
     fn deserialize_struct<V: Visitor<'de>>(
         self,
@@ -227,25 +344,20 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
         visitor: V,
     ) -> Result<V::Value> {
         let mut start = *self;
-        if !self.take_if(Token::Map) {
-            return self.deserialize_any(visitor);
-        }
-        self.descend()?;
-        let value = visitor.visit_map(&mut *self);
+        let value = match self.take()? {
+            Token::Map => self.visit_entries(visitor),
+            other => return self.visit_items(other, false, visitor),
+        };
         if self.ignored != start.ignored {
             start.take().and_then(|_| start.check_names(names))?;
         }
-        self.close(value)
+        value
     }
 
     /// A hand-written `Deserialize` often reads a derived struct as the tuple of its fields.
     fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value> {
-        if !self.take_if(Token::Map) {
-            return self.deserialize_any(visitor);
-        }
-        self.descend()?;
-        let value = visitor.visit_seq(Items { decoder: self, are_fields: true });
-        self.close(value)
+        let token = self.take()?;
+        self.visit_items(token, true, visitor)
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -258,8 +370,8 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
             Token::Str(name) => visitor.visit_enum(BorrowedStrDeserializer::new(name)),
             Token::Map => {
                 self.descend()?;
-                let value = visitor.visit_enum(&mut *self);
-                self.close(value)
+                let value = visitor.visit_enum(&mut *self)?;
+                self.close().map(|()| value)
             }
             _ => Err(Fault::new("it reads an enum where it wrote something else")),
         }
@@ -268,11 +380,6 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         self.ignored += 1;
         self.skip_value().and_then(|()| visitor.visit_unit())
-    }
-
-    serde::forward_to_deserialize_any! {
-        bool u8 u16 u32 u64 u128 i8 i16 i32 i64 i128 f32 f64 char str string unit unit_struct seq
-        tuple_struct map identifier
     }
 }
 
@@ -336,7 +443,7 @@ impl<'de> de::VariantAccess<'de> for &mut Decoder<'de> {
     }
 
     fn tuple_variant<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value> {
-        self.deserialize_any(visitor)
+        self.deserialize_seq(visitor)
     }
 
     fn struct_variant<V: Visitor<'de>>(

@@ -12,6 +12,7 @@ mod text;
 use bincode::{BorrowDecode, Encode};
 pub(super) use decoder::read;
 pub(super) use encoder::write;
+use serde::de::{Error, Expected, Unexpected};
 pub(super) use text::to_text;
 
 use super::fault::Fault;
@@ -89,6 +90,27 @@ numbering! {
     10 => Map,
     11 => End,
     12 => Irregular,
+}
+
+impl Token<'_> {
+    /// The error of a type that asks for another kind of value.
+    #[cold]
+    fn unexpected(self, expected: &dyn Expected) -> Fault {
+        let kind = match self {
+            Self::Null => Unexpected::Unit,
+            Self::Some(_) => Unexpected::Option,
+            Self::Bool(value) => Unexpected::Bool(value),
+            Self::Unsigned(_) | Self::Negative(_) => Unexpected::Other("integer"),
+            Self::F32(value) => Unexpected::Float(value.into()),
+            Self::F64(value) => Unexpected::Float(value),
+            Self::Str(value) => Unexpected::Str(value),
+            Self::Bytes(value) => Unexpected::Bytes(value),
+            Self::Seq => Unexpected::Seq,
+            Self::Map => Unexpected::Map,
+            Self::End | Self::Irregular => return Fault::too_short(),
+        };
+        Fault::invalid_type(kind, expected)
+    }
 }
 
 #[inline]

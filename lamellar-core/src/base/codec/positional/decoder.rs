@@ -81,18 +81,17 @@ fn malformed(cause: DecodeError) -> Fault {
     }
 }
 
+#[inline(always)]
+fn take<'de, T: BorrowDecode<'de, ()>>(unread: &mut &'de [u8]) -> Result<T> {
+    let (value, len) = bincode::borrow_decode_from_slice(unread, BINCODE).map_err(malformed)?;
+    *unread = &unread[len..];
+    Ok(value)
+}
+
 impl<'de, O: Observer> Decoder<'de, O> {
     #[inline(always)]
     pub(super) fn new(unread: &'de [u8], observer: O) -> Self {
         Self { unread, observer, depth: 0 }
-    }
-
-    #[inline(always)]
-    fn take<T: BorrowDecode<'de, ()>>(&mut self) -> Result<T> {
-        let (value, len) =
-            bincode::borrow_decode_from_slice(self.unread, BINCODE).map_err(malformed)?;
-        self.unread = &self.unread[len..];
-        Ok(value)
     }
 
     /// Reads the parts inside a value of `kind`. Every recursion passes through here.
@@ -117,7 +116,7 @@ impl<'de, O: Observer> Decoder<'de, O> {
 
     #[inline(always)]
     fn items(&mut self) -> Result<Items<'_, 'de, O>> {
-        let left = self.take::<usize>()?;
+        let left = take::<usize>(&mut self.unread)?;
         self.observer.begin_items(left, self.unread.len())?;
         Ok(Items { decoder: self, left })
     }
@@ -141,7 +140,7 @@ macro_rules! primitives {
         #[inline(always)]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
             self.observer.set_shape(Kind::$kind as u64);
-            visitor.$visit(self.take()?)
+            visitor.$visit(take(&mut self.unread)?)
         }
     )*};
 }
@@ -182,7 +181,7 @@ impl<'de, O: Observer> Deserializer<'de> for &mut Decoder<'de, O> {
     #[inline]
     fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         self.observer.set_shape(Kind::Bytes as u64);
-        visitor.visit_byte_buf(self.take::<&[u8]>()?.to_vec())
+        visitor.visit_byte_buf(take::<&[u8]>(&mut self.unread)?.to_vec())
     }
 
     #[inline(always)]
@@ -203,7 +202,7 @@ impl<'de, O: Observer> Deserializer<'de> for &mut Decoder<'de, O> {
 
     #[inline]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        if !self.take::<bool>()? {
+        if !take::<bool>(&mut self.unread)? {
             self.observer.set_shape(Kind::Option as u64);
             return visitor.visit_none();
         }
@@ -255,7 +254,7 @@ impl<'de, O: Observer> Deserializer<'de> for &mut Decoder<'de, O> {
         names: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value> {
-        let index: u32 = self.take()?;
+        let index: u32 = take(&mut self.unread)?;
         self.nested(Kind::Enum, |decoder| {
             let value = visitor.visit_enum(Variant { decoder, index });
             if O::IS_WATCHING {

@@ -8,6 +8,6 @@ mod verification;
 use bincode::config::{Configuration, Fixint, LittleEndian};
 pub(super) use decoder::{read, read_keyed};
 pub(super) use encoder::{Scratch, write};
-pub(super) use verification::{Recording, verify};
+pub(super) use verification::{Copier, Recording, verify};
 
 const BINCODE: Configuration<LittleEndian, Fixint> = bincode::config::legacy();

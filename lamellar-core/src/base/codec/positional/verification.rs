@@ -127,37 +127,47 @@ impl Observer for Comparison<'_> {
     }
 }
 
-/// Returns whether a `T` reads the `parts` of `bytes` as they were written, and if so remembers it.
+/// Decodes a value, and records the copy if it has variants. Returns whether that worked.
+pub(in crate::base::codec) struct Copier(
+    fn(&mut Decoder<'_, Comparison<'_>>, &mut Recording<'_, '_>) -> bool,
+);
+
+impl Copier {
+    /// Only this is compiled for each type.
+    pub(in crate::base::codec) const fn of<T: Value>() -> Self {
+        Self(|decoder, recording| match bulk::deserialize::<T, _>(&mut *decoder) {
+            Ok(copy) => !decoder.observer.has_variants || write(&copy, recording).is_ok(),
+            Err(_) => false,
+        })
+    }
+}
+
+/// Returns whether the type of `copier` reads the `parts` of `bytes` as they were written, and if so
+/// remembers it.
 #[cold]
-pub(in crate::base::codec) fn verify<T: Value>(
+pub(in crate::base::codec) fn verify(
+    copier: Copier,
     bytes: &[u8],
     parts: &[Unverified],
     shapes: &Shapes,
 ) -> bool {
-    let reads_back = || {
-        let comparison =
-            Comparison { expected: parts, len: bytes.len(), shape: 0, has_variants: false };
-        let mut decoder = Decoder::new(bytes, comparison);
-        let Ok(copy) = bulk::deserialize::<T, _>(&mut decoder) else { return false };
-        decoder.unread.is_empty()
-            && decoder.observer.end_part(0).is_ok()
-            && decoder.observer.expected.is_empty()
-            && (!decoder.observer.has_variants || has_parts(&copy, parts, shapes))
-    };
-    let is_verified = catch(reads_back).unwrap_or(false);
+    let comparison =
+        Comparison { expected: parts, len: bytes.len(), shape: 0, has_variants: false };
+    let (mut decoder, mut copy) = (Decoder::new(bytes, comparison), Vec::new());
+    let mut buffer = Buffer::unlimited(&mut copy);
+    let mut recording = Recording::new(&mut buffer, Some(shapes));
+    let reads_back = catch(|| copier.0(&mut decoder, &mut recording)).unwrap_or(false)
+        && decoder.unread.is_empty()
+        && decoder.observer.end_part(0).is_ok()
+        && decoder.observer.expected.is_empty();
+    // A decoder lists aliases among the names of its variants, so the right name can stand at an index that
+    // chooses the wrong one. The copy must therefore have the same variants.
+    let keys = recording.new.unwrap_or_default().keys;
+    let is_in_copy = |part: &Unverified| keys.contains(&part.key) || shapes.is_verified(part.key);
+    let is_verified =
+        reads_back && (!decoder.observer.has_variants || parts.iter().all(is_in_copy));
     if is_verified {
         shapes.mark_verified(&mut parts.iter().map(|part| part.key));
     }
     is_verified
-}
-
-/// Whether the decoded `copy` has the same variants. A decoder lists aliases among the names of its
-/// variants, so the right name can stand at an index that chooses the wrong one.
-fn has_parts<T: Value>(copy: &T, parts: &[Unverified], shapes: &Shapes) -> bool {
-    let mut bytes = Vec::new();
-    let mut buffer = Buffer::unlimited(&mut bytes);
-    let mut recording = Recording::new(&mut buffer, Some(shapes));
-    let is_written = write(copy, &mut recording).is_ok();
-    let keys = recording.new.unwrap_or_default().keys;
-    is_written && parts.iter().all(|part| keys.contains(&part.key) || shapes.is_verified(part.key))
 }
