@@ -222,7 +222,7 @@ impl<T: Value> DistBag<T> {
 fn moves_from(me: usize, lens: Vec<usize>) -> Vec<usize> {
     let (total, size) = (lens.iter().sum::<usize>(), lens.len());
     let mut longest_first = Vec::from_iter(0..size);
-    longest_first.sort_by_cached_key(|&rank| u64::MAX - lens[rank] as u64);
+    lamellae::sort_by_number(&mut longest_first, |&rank| u64::MAX - lens[rank] as u64);
     let mut shares = vec![total / size; size];
     for &rank in &longest_first[..total % size] {
         shares[rank] += 1;

@@ -72,7 +72,7 @@ pub use contract::{
 #[doc(hidden)] // Not stable: only for the runtime.
 pub use sys::{
     channel, copy, fork, lock, membarrier, monitor::Monitor, newer_std, platform,
-    prefetch::prefetch,
+    prefetch::prefetch, sort::sort_by_number, timer_queue::TimerQueue,
 };
 pub use transports::local;
 #[doc(hidden)] // Not stable: only for the runtime's simulator.

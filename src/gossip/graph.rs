@@ -98,7 +98,7 @@ impl Graph {
                     others.push(far);
                 }
             }
-            others.sort_by_cached_key(|&rank| rank as u64);
+            lamellae::sort_by_number(&mut others, |&rank| rank as u64);
             others.dedup();
             others
         };
@@ -136,14 +136,15 @@ fn halton_offsets(pes: usize) -> Vec<usize> {
 fn shuffled(numbers: std::ops::Range<usize>, seed: u64) -> Vec<usize> {
     let mut numbers = Vec::from_iter(numbers);
     let hasher = siphasher::sip::SipHasher13::new_with_keys(seed, 0);
-    numbers.sort_by_cached_key(|&number| hasher.hash(&(number as u64).to_le_bytes()));
+    lamellae::sort_by_number(&mut numbers, |&number| hasher.hash(&(number as u64).to_le_bytes()));
     numbers
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use std::collections::BTreeSet;
+
+    use super::*;
 
     #[test]
     fn built_in_graphs_are_strongly_connected_and_agreed_on() {

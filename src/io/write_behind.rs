@@ -25,12 +25,7 @@ impl Write for WriteBehind {
         let len = self.file.write(bytes)?;
         self.position += len as u64;
         if self.position >= self.flushed + FLUSH_BYTES {
-            #[cfg(target_os = "linux")]
-            {
-                use rustix::fs::{Advice, fadvise};
-                let len = std::num::NonZero::new(self.position - self.flushed);
-                let _ = fadvise(&self.file, self.flushed, len, Advice::DontNeed);
-            }
+            lamellae::platform::start_writeback(&self.file, self.flushed..self.position);
             self.flushed = self.position;
         }
         Ok(len)

@@ -1,6 +1,7 @@
 //! Detects from the environment which launcher started this process.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
 
 use super::client::Client;
 use super::rendezvous::{self, Plan};
@@ -8,7 +9,7 @@ use super::variables::Variables;
 use super::{ancestry, mpi, pmi1, pmix};
 use crate::contract::{Bootstrap, Config, Context, Error, Result};
 use crate::control::{LAUNCHER_VARIABLE, MY_PE_VARIABLE, NO_LAUNCHER};
-use crate::sys::procfs;
+use crate::sys::{file, procfs};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Launcher {
@@ -144,7 +145,7 @@ impl Launcher {
         }
         // Another job's socket may have the same number.
         if let (Self::Pmi1, Some(socket)) = (self, pmi1::inherited_socket(variables)) {
-            rustix::fs::fstat(socket).ok()?.st_ino.hash(&mut hasher);
+            file::metadata(socket).ok()?.ino().hash(&mut hasher);
         }
         Some(hasher.finish())
     }

@@ -1,6 +1,5 @@
 //! A snapshot of the environment, which tests can also construct.
 
-use std::collections::HashMap;
 use std::env;
 use std::ops::RangeInclusive;
 
@@ -10,7 +9,7 @@ use crate::contract::{Error, Result};
 pub(super) const MAX_PES: usize = 1 << 20;
 
 /// Values are trimmed, and a blank one counts as unset.
-pub(super) struct Variables(HashMap<String, String>);
+pub(super) struct Variables(Vec<(String, String)>);
 
 impl Variables {
     pub(super) fn of_process() -> Self {
@@ -26,7 +25,8 @@ impl Variables {
     }
 
     pub(super) fn text(&self, name: &str) -> Option<&str> {
-        Some(self.0.get(name)?.trim()).filter(|value| !value.is_empty())
+        let (_, value) = self.0.iter().rfind(|(its_name, _)| its_name == name)?;
+        Some(value.trim()).filter(|value| !value.is_empty())
     }
 
     pub(super) fn has(&self, name: &str) -> bool {

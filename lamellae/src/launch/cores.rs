@@ -9,7 +9,7 @@ pub(super) fn divide(num_pes: usize) -> io::Result<Vec<CpuSet>> {
     let allowed = sched_getaffinity(None)?;
     let mut cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
     // The hardware threads of a core are seldom numbered in a row, but belong in one share.
-    cpus.sort_by_cached_key(|&cpu| {
+    crate::sort_by_number(&mut cpus, |&cpu| {
         let id = |field| u64::from(topology(cpu, field).unwrap_or(0));
         id("physical_package_id") << 32 | id("core_id")
     });

@@ -1,10 +1,9 @@
 //! The events that the launcher's loops wait for.
 
 use std::io;
-
 use std::sync::Arc;
 
-use super::remote::LinkError;
+use super::local_procs::HostStatus;
 use crate::net::poller::{self, EventFd};
 use crate::sys::{Receiver, Sender, channel};
 
@@ -55,6 +54,28 @@ pub(super) enum LaunchEvent {
     Frame { link: usize, frame: Result<Vec<u8>, LinkError> },
     OutputFailed(io::Error),
     OutputFinished,
+}
+
+/// Why a link delivers no more frames.
+pub(super) enum LinkError {
+    Closed,
+    Silent,
+    /// What came in place of a frame.
+    Noise(String),
+}
+
+/// What another host's frame means for the supervisor.
+pub(super) enum RemoteEvent {
+    Status(HostStatus),
+    /// A host has failed, and no more status will come for its PEs.
+    Failure(HostFailure),
+}
+
+pub(super) struct HostFailure {
+    pub(super) line: String,
+    pub(super) was_reached: bool,
+    /// The PEs that had not exited.
+    pub(super) lost: Vec<usize>,
 }
 
 /// A channel that a [`Poller`] can wait on.

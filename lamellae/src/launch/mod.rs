@@ -9,6 +9,11 @@
 //! # Ok::<(), lamellae::Error>(())
 //! ```
 
+#![cfg_attr(
+    not(feature = "remote-hosts"),
+    allow(dead_code, unused_imports, reason = "`remote/` is left out")
+)]
+
 mod cores;
 mod events;
 pub(crate) mod hosts;
@@ -19,6 +24,7 @@ mod output;
 mod pe_server;
 mod processes;
 mod programs;
+#[cfg_attr(not(feature = "remote-hosts"), path = "one_host.rs")]
 mod remote;
 #[allow(unsafe_code)]
 mod signals;
@@ -31,15 +37,17 @@ use std::ops::Range;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::contract::{Error, Result};
-#[doc(hidden)] // Not stable: only for the runtime.
-pub use crate::control::GRACE;
+use hosts::Share;
 #[doc(hidden)] // Not stable: only for `lamrun`.
 pub use hosts::{Allocation, Hosts};
-use hosts::{Share, ThisHost};
+#[cfg(feature = "remote-hosts")]
 #[doc(hidden)] // Not stable: only for `lamrun`.
 pub use remote::{Agent, serve_host};
 use supervisor::supervise;
+
+use crate::contract::{Error, Result};
+#[doc(hidden)] // Not stable: only for the runtime.
+pub use crate::control::GRACE;
 
 /// The kernel's `PID_MAX_LIMIT`: no host runs more processes.
 const MAX_PES: usize = 1 << 22;
@@ -80,6 +88,7 @@ pub struct Job {
     timeout: Option<Duration>,
     grace: Duration,
     shares: Vec<Share>,
+    #[cfg(feature = "remote-hosts")]
     agent: Option<Agent>,
 }
 
@@ -112,6 +121,7 @@ impl Job {
             timeout: None,
             grace: TERM_GRACE,
             shares: Vec::new(),
+            #[cfg(feature = "remote-hosts")]
             agent: None,
         }
     }
@@ -186,8 +196,9 @@ impl Job {
     /// # Errors
     /// The PEs do not fit, or are [threads](Self::pes_as_threads) and would need another host.
     #[doc(hidden)] // Not stable: only for `lamrun`.
+    #[cfg(feature = "remote-hosts")]
     pub fn across(self, hosts: &Hosts, agent: Agent) -> Result<Self> {
-        let this_host = ThisHost::new();
+        let this_host = hosts::ThisHost::new();
         let hosts = hosts.clone().with_local(|name| !agent.is_srun && this_host.is_called(name));
         let shares = hosts.place(self.num_pes)?;
         if let Some(other) = shares.iter().find(|share| self.pes_as_threads && !share.is_local) {

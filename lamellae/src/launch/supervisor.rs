@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use super::events::{EventQueue, LaunchEvent, Poller, Token};
+use super::events::{EventQueue, HostFailure, LaunchEvent, Poller, RemoteEvent, Token};
 use super::job_outcome::{JobOutcome, Stop};
 use super::local_procs::{HostCommand, HostStatus, LocalProcs};
 use super::output::{self, Forwarder, Output, Sinks};
 use super::programs::Programs;
-use super::remote::{HostFailure, RemoteEvent, RemoteHosts};
+use super::remote::RemoteHosts;
 use super::signals::{Received, Signals};
 use super::{Captured, Job, MAX_PES, Role, processes};
 use crate::contract::{Context, Error, Result};
@@ -307,7 +307,7 @@ impl<'a> Supervisor<'a> {
             return;
         }
         let mut running = Vec::from_iter(self.running());
-        running.sort_by_cached_key(|&pe| pe as u64);
+        crate::sort_by_number(&mut running, |&pe| pe as u64);
         let mut failures = self.remotes.abandon_unreached();
         match (self.phase, self.timeout) {
             (Phase::Running, Some((_, limit))) => self.stop(Stop::Timeout { limit, running }),

@@ -1,40 +1,39 @@
 //! The memfd that the PEs of a host share. It has no name, so it is freed with its last user.
 
+use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use rustix::process::{Resource, getrlimit};
 
 use super::layout::{Layout, PAGE, Sizes};
 use super::peer_header::Exit;
 use crate::contract::memory::{Exposed, Memory, Pages, Window, exposed};
 use crate::contract::{Context, Error, ErrorKind, Result};
+use crate::sys::file;
 
 #[derive(Clone)]
 pub(crate) struct Arena {
-    file: Arc<OwnedFd>,
+    file: Arc<File>,
     pub(super) layout: Layout,
 }
 
 impl Arena {
     pub(crate) fn create(num_pes: usize) -> Result<Self> {
-        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-        let file = fs::memfd_create("lamellar", flags).cannot("create shared memory")?;
+        // Touching a page past the end of a file is a SIGBUS, so it must never shrink.
+        let file = file::create_in_memory(c"lamellar").cannot("create shared memory")?;
         let len = Sizes::new(num_pes).total() as u64;
         check_size_limit(len)?;
-        fs::ftruncate(&file, len).cannot(format_args!("size shared memory for {num_pes} PEs"))?;
-        // Touching a page past the end of a file is a SIGBUS.
-        fs::fcntl_add_seals(&file, SealFlags::SHRINK).cannot("seal shared memory")?;
-        Self::open(file, num_pes)
+        file.set_len(len).cannot(format_args!("size shared memory for {num_pes} PEs"))?;
+        Self::open(file.into(), num_pes)
     }
 
     /// Maps a file that `create` made for the same number of PEs.
     pub(crate) fn open(file: OwnedFd, num_pes: usize) -> Result<Self> {
         let sizes = Sizes::new(num_pes);
         let pages = map(file.as_fd(), 0, sizes.total())?;
-        Ok(Self { file: Arc::new(file), layout: Layout { pages, sizes } })
+        Ok(Self { file: Arc::new(file.into()), layout: Layout { pages, sizes } })
     }
 
     pub(crate) fn file(&self) -> BorrowedFd<'_> {
@@ -51,7 +50,7 @@ impl Arena {
 }
 
 fn map(file: BorrowedFd<'_>, offset: u64, len: usize) -> Result<Pages> {
-    let size = fs::fstat(file).cannot("measure shared memory")?.st_size as u64;
+    let size = file::metadata(file).cannot("measure shared memory")?.len();
     if offset.saturating_add(len as u64) > size {
         return Err(Error::new(ErrorKind::OutOfBounds, "no such shared memory has been made"));
     }
@@ -79,13 +78,11 @@ impl Memory for Arena {
         let offset = self.layout.sizes.total() as u64
             + self.layout.exposed_bytes().fetch_add(padded, Relaxed);
         check_size_limit(offset + padded)?;
-        // Unlike `ftruncate`, this cannot undo another PE's growth.
-        fs::fallocate(self.file(), FallocateFlags::empty(), offset + len as u64 - 1, 1)
+        file::grow(&self.file, offset + len as u64)
             .cannot(format_args!("add {len} bytes of shared memory"))?;
         let pages = Pages::shared(self.file(), offset, len)?;
         let (key, file) = ([offset.to_le_bytes(), len.to_le_bytes()].concat(), self.file.clone());
-        let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        Ok(exposed(pages, key, move |_| _ = fs::fallocate(&file, hole, offset, padded)))
+        Ok(exposed(pages, key, move |_| _ = file::punch_hole(&file, offset, padded)))
     }
 
     fn attach(&self, _pe: usize, key: &[u8]) -> Result<Box<dyn Window>> {

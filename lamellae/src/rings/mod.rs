@@ -205,7 +205,7 @@ impl Mesh {
                 departed.push((sequence, pe, how));
             }
         }
-        departed.sort_by_cached_key(|&(sequence, ..)| u64::from(sequence));
+        crate::sort_by_number(&mut departed, |&(sequence, ..)| u64::from(sequence));
         for (_, pe, how) in departed {
             self.drain(reader, pe, usize::MAX, on_event);
             self.sources[pe].is_gone.store(true, Relaxed);

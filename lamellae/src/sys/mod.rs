@@ -5,6 +5,9 @@ pub mod channel;
 pub(crate) mod copier;
 #[allow(unsafe_code)]
 pub mod copy;
+#[cfg(all(target_os = "linux", not(lamellar_portable)))]
+#[allow(unsafe_code)]
+pub(crate) mod file;
 #[allow(unsafe_code)]
 pub mod fork;
 #[cfg(all(target_os = "linux", not(lamellar_portable)))]
@@ -32,6 +35,8 @@ pub(crate) mod random;
 #[cfg(all(target_os = "linux", not(lamellar_portable)))]
 #[allow(unsafe_code)]
 pub(crate) mod signal;
+pub mod sort;
+pub mod timer_queue;
 #[cfg(all(target_os = "linux", not(lamellar_portable)))]
 #[allow(unsafe_code)]
 pub(crate) mod unix_socket;

@@ -6,12 +6,13 @@ use std::sync::LazyLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use lamellae::sort_by_number;
+
 use super::dispatch::{Run, run_messages, weight_of};
 use super::output::HandlerOutput;
 use super::service::TeamHandlers;
 use crate::base::codec;
 use crate::base::codec::vector::Visitor;
-use crate::base::sort::sort_by_number;
 use crate::engine::frame::OPERANDS;
 use crate::engine::group::Group;
 use crate::engine::run_queue::Scratch;

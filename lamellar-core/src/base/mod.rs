@@ -17,7 +17,6 @@ pub(crate) mod records;
 pub(crate) mod returned;
 pub mod selection;
 pub(crate) mod send_iterator;
-pub(crate) mod sort;
 pub(crate) mod sparse_table;
 pub(crate) mod spawn;
 pub mod stats;

@@ -1,6 +1,6 @@
 //! Formats lists of PEs for messages.
 
-use super::sort::sort_by_number;
+use lamellae::sort_by_number;
 
 const MOST_RANGES: usize = 16;
 

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
+use lamellae::sort_by_number;
 use serde::{Deserialize, Serialize};
 
 use super::call::Call;
 use super::signature::{Collective, Signature};
 use super::{call_table, value_algorithms};
 use crate::base::IdMap;
-use crate::base::sort::sort_by_number;
 use crate::engine::group::GroupRef;
 use crate::engine::members::Members;
 use crate::engine::objects::lifecycle;

@@ -35,12 +35,11 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use idle::Search;
-use lamellae::{fork, lock};
+use lamellae::{fork, lock, sort_by_number};
 use parker::Parker;
 use parking_lot::Mutex;
 
 use crate::base::error::forked_error;
-use crate::base::sort::sort_by_number;
 use crate::base::spawn::spawn_thread;
 use crate::engine::group::GroupRef;
 use crate::engine::{Driver, Engine, run_queue};

@@ -14,13 +14,14 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::{Poll, Waker};
 
+use lamellae::sort_by_number;
+
 use super::frame::{CREDIT_RETURN, CreditClass, Header, Kind, ONE_WAY, PAUSE, Tag};
 use super::group::Group;
 use super::run_queue::{self, Batch};
 use super::{Engine, link};
 use crate::base::counter::{self, Counter};
 use crate::base::lock::Lock;
-use crate::base::sort::sort_by_number;
 use crate::base::wakers::WaitList;
 
 /// The weight of a request or reply. Its credit is released even if its handler is still pending.

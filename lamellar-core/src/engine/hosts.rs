@@ -1,8 +1,9 @@
 //! Which ranks of a team share a host.
 
-use crate::base::sort::sort_by_number;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use lamellae::sort_by_number;
 
 /// A team's ranks, divided among hosts. Hosts are numbered in the order of their lowest ranks, and
 /// that rank is the host's leader.

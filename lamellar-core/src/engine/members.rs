@@ -1,8 +1,7 @@
 //! The world ranks of a team's members.
 
+use lamellae::sort_by_number;
 use serde::{Deserialize, Serialize};
-
-use crate::base::sort::sort_by_number;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Members {

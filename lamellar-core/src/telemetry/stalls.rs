@@ -31,21 +31,23 @@ fn visit_candidates(engine: &Engine, mut visit: impl FnMut(Candidate, &mut Age))
 /// Returns a report if a wait or job has lasted `limit`, or twice as long as when it was last
 /// reported. Call this [`CHECKS_PER_LIMIT`] times per `limit`. It runs no user code.
 fn find_stalls(engine: &Engine, now: Instant, limit: Duration) -> Option<String> {
-    let (mut candidates, mut is_due) = (Vec::new(), false);
+    let (mut candidates, mut longest, mut is_due) = (Vec::new(), Duration::ZERO, false);
     visit_candidates(engine, |candidate, age| {
         let seen = now - *age.first_seen.get_or_insert(now);
         is_due |= seen >= limit.max(2 * age.reported_at);
-        candidates.extend((seen >= limit / 2).then_some((candidate, seen)));
+        longest = longest.max(seen);
+        if seen >= limit / 2 {
+            candidates.push(candidate);
+        }
     });
-    probe_collectives(engine, candidates.iter().map(|&(candidate, _)| candidate));
+    probe_collectives(engine, &candidates);
     if !is_due {
         return None;
     }
     visit_candidates(engine, |_, age| {
         age.reported_at = age.first_seen.map_or(Duration::ZERO, |first| now - first);
     });
-    let longest = candidates.iter().map(|&(_, seen)| seen).max()?;
-    let lines = describe(engine, candidates.into_iter().map(|(candidate, _)| candidate));
+    let lines = describe(engine, &candidates);
     Some(format!(
         "PE {} has been stalled for {longest:.1?} (LAMELLAR_STALL_SECONDS):{lines}",
         engine.my_pe
@@ -54,22 +56,22 @@ fn find_stalls(engine: &Engine, now: Instant, limit: Duration) -> Option<String>
 
 /// Probes which PEs are missing from each collective that this PE waits in, for `describe_waits`.
 pub(crate) fn prepare_to_describe_waits(engine: &Engine) {
-    probe_collectives(engine, all_candidates(engine));
+    probe_collectives(engine, &all_candidates(engine));
 }
 
 /// A line for each wait, whatever its age.
 pub(crate) fn describe_waits(engine: &Engine) -> String {
-    describe(engine, all_candidates(engine))
+    describe(engine, &all_candidates(engine))
 }
 
-fn all_candidates(engine: &Engine) -> impl Iterator<Item = Candidate> {
+fn all_candidates(engine: &Engine) -> Vec<Candidate> {
     let mut candidates = Vec::new();
     visit_candidates(engine, |candidate, _| candidates.push(candidate));
-    candidates.into_iter()
+    candidates
 }
 
-fn probe_collectives(engine: &Engine, candidates: impl Iterator<Item = Candidate>) {
-    for candidate in candidates {
+fn probe_collectives(engine: &Engine, candidates: &[Candidate]) {
+    for &candidate in candidates {
         if let Candidate::Wait(Subject::Collective { team, call_id }, _) = candidate
             && let Some(team) = engine.objects.find(team)
         {
@@ -80,8 +82,8 @@ fn probe_collectives(engine: &Engine, candidates: impl Iterator<Item = Candidate
 
 /// One line per candidate, each preceded by a newline. Duplicates are merged, and running jobs come
 /// first.
-fn describe(engine: &Engine, candidates: impl Iterator<Item = Candidate>) -> String {
-    let mut lines = Vec::from_iter(candidates.map(|candidate| match candidate {
+fn describe(engine: &Engine, candidates: &[Candidate]) -> String {
+    let mut lines = Vec::from_iter(candidates.iter().map(|&candidate| match candidate {
         Candidate::Running(job) => (0, format!("{job} is stuck: it holds a thread")),
         Candidate::Wait(subject, site) => (1, describe_wait(engine, subject, site)),
     }));

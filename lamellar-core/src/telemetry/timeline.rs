@@ -5,10 +5,11 @@ use std::collections::{BTreeSet, BinaryHeap};
 use std::fmt::{self, Write};
 use std::time::Duration;
 
+use lamellae::sort_by_number;
+
 use super::Activity;
 use crate::base::log::warn;
 use crate::base::records::{Moment, Subject};
-use crate::base::sort::sort_by_number;
 use crate::base::time;
 use crate::collective::signature::CallId;
 

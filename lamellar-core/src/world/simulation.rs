@@ -4,28 +4,24 @@
 //! blocks that thread, and so all the other PEs.
 
 use std::cell::RefCell;
-
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, OnceLock, Weak};
-
 use std::time::{Duration, Instant};
 
-use crate::base::IdMap;
-use crate::base::sort::sort_by_number;
-use crate::base::spawn::spawn_thread;
-use lamellae::channel;
+use lamellae::{channel, sort_by_number};
 
 use super::World;
 use super::main_run::{FirstFailure, Main, run_main};
 use super::services::start_engine;
 use super::settings::Settings;
+use crate::base::IdMap;
 use crate::base::log::warn;
 use crate::base::pe_list::list_pes;
-
+use crate::base::spawn::spawn_thread;
 use crate::driver::sim::scheduler::{MainFuture, Scheduler, Stop};
 use crate::engine::Engine;
 use crate::telemetry::stalls;

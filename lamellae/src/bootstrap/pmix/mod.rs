@@ -8,13 +8,14 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use library::{Library, Session};
+
 use super::external::{EXIT_LIMIT, Protocol, install};
 use super::host_cache::HostCache;
 use super::variables::{MAX_PES, Variables};
 use crate::contract::{Bootstrap, Context, Error, ErrorKind, Result};
 use crate::control::{Fields, name_pes, wire};
 use crate::sys::{channel, helper_thread, loader};
-use library::{Library, Session};
 
 const LIBRARY_VARIABLE: &str = "LAMELLAR_PMIX_LIBRARY";
 /// How long to spend on finding out who is late.
@@ -127,7 +128,7 @@ impl Pmix {
             let is_late =
                 |&pe: &usize| pe != session.rank() && !session.has(pe, &key, LATE_QUERY_LIMIT);
             let mut late: Vec<_> = peers.filter(is_late).collect();
-            late.sort_unstable();
+            crate::sort_by_number(&mut late, |&pe| pe as u64);
             Ok(late)
         })
     }

@@ -7,6 +7,7 @@ mod ranges;
 mod syntax;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "remote-hosts")]
 mod this_host;
 
 use std::collections::HashMap;
@@ -14,6 +15,7 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 
 pub use allocation::Allocation;
+#[cfg(feature = "remote-hosts")]
 pub(super) use this_host::ThisHost;
 
 use super::MAX_PES;

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::BorrowedFd;
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use rustix::io::{Errno, retry_on_intr};
@@ -11,6 +12,7 @@ use rustix::stdio::{stderr, stdout};
 use rustix::termios::{Winsize, tcgetwinsize};
 
 use crate::net::poller::{self, writable};
+use crate::sys::file;
 
 /// By [`Stream`], the size of the terminal that it leads to.
 pub(in crate::launch) type Terminals = [Option<Winsize>; 2];
@@ -84,7 +86,7 @@ pub(in crate::launch) struct Sinks {
 impl Sinks {
     /// This process's stdout and stderr.
     pub(crate) fn standard() -> Self {
-        let identity = |fd| rustix::fs::fstat(fd).map(|stat| (stat.st_dev, stat.st_ino));
+        let identity = |fd| file::metadata(fd).ok().map(|it| (it.dev(), it.ino()));
         let joined = identity(stdout()) == identity(stderr());
         let terminals = [stdout(), stderr()].map(|fd| tcgetwinsize(fd).ok());
         Self { terminals, ..Self::new([stdout(), stderr()].map(Sink::File), joined) }

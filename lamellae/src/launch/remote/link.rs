@@ -11,7 +11,7 @@ use std::time::Duration;
 use rustix::io::retry_on_intr;
 
 use crate::control::framed;
-use crate::launch::events::{EventSender, LaunchEvent};
+use crate::launch::events::{EventSender, LaunchEvent, LinkError};
 use crate::launch::output::write_all;
 use crate::net::poller::{self, readable};
 use crate::sys::{Sender, channel, helper_thread};
@@ -20,14 +20,6 @@ use crate::sys::{Sender, channel, helper_thread};
 const MARK: [u8; 8] = *b"\0lamrun\0";
 /// How often an idle host daemon sends an empty frame.
 pub(super) const HEARTBEAT: Duration = Duration::from_millis(500);
-
-/// Why a link delivers no more frames.
-pub(in crate::launch) enum LinkError {
-    Closed,
-    Silent,
-    /// What came in place of a frame.
-    Noise(String),
-}
 
 impl From<io::Error> for LinkError {
     fn from(error: io::Error) -> Self {

@@ -15,6 +15,4 @@ mod remote_hosts;
 
 pub use agent::Agent;
 pub use host_daemon::serve_host;
-pub(super) use link::LinkError;
-pub(super) use remote_host::HostFailure;
-pub(super) use remote_hosts::{RemoteEvent, RemoteHosts};
+pub(super) use remote_hosts::RemoteHosts;

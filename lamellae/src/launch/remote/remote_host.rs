@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::agent::Agent;
-use super::link::{FrameSender, HEARTBEAT, LinkError};
+use super::link::{FrameSender, HEARTBEAT};
 use super::messages::{FromDaemon, GREETING, ToDaemon};
 use crate::control::{GRACE, quote};
+use crate::launch::events::{HostFailure, LinkError};
 use crate::launch::hosts::Share;
 use crate::launch::job_outcome::Exit;
 use crate::launch::local_procs::{HostCommand, HostStatus};
@@ -37,13 +38,6 @@ pub(super) struct RemoteHost<'a> {
     agent_exit: Option<Exit>,
     /// When to stop waiting for the agent to exit.
     pub(super) deadline: Option<Instant>,
-}
-
-pub(in crate::launch) struct HostFailure {
-    pub(crate) line: String,
-    pub(crate) was_reached: bool,
-    /// The PEs that had not exited.
-    pub(crate) lost: Vec<usize>,
 }
 
 impl<'a> RemoteHost<'a> {

@@ -7,25 +7,18 @@ use rustix::process::{Pid, Signal};
 
 use super::assignment::Assignment;
 use super::flow;
-use super::link::{FrameReceiver, FrameSender, LinkError};
+use super::link::{FrameReceiver, FrameSender};
 use super::messages::{FromDaemon, ToDaemon};
-use super::remote_host::{HostFailure, RemoteHost, Stage};
+use super::remote_host::{RemoteHost, Stage};
 use crate::contract::{Context, Result};
-use crate::launch::events::{EventQueue, LaunchEvent, Poller};
+use crate::launch::events::{EventQueue, HostFailure, LaunchEvent, LinkError, Poller, RemoteEvent};
 use crate::launch::job_outcome::Exit;
-use crate::launch::local_procs::{HostCommand, HostStatus};
+use crate::launch::local_procs::HostCommand;
 use crate::launch::output::{Forwarder, Output};
 use crate::launch::processes::Processes;
 use crate::launch::signals::is_warning;
 use crate::launch::{Job, Role};
 use crate::sys::Sender;
-
-/// What the supervisor must act on.
-pub(in crate::launch) enum RemoteEvent {
-    Status(HostStatus),
-    /// A host has failed, and no more status will come for its PEs.
-    Failure(HostFailure),
-}
 
 /// Kills the agents when it is dropped.
 pub(in crate::launch) struct RemoteHosts<'a> {

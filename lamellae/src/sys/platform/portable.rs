@@ -62,6 +62,9 @@ pub(crate) fn is_resident(_: *mut u8) -> bool {
 /// The system chooses its own pages.
 pub fn advise_huge_pages(_: usize, _: usize) {}
 
+/// Leaves the writing to the next sync.
+pub fn start_writeback(_: &fs::File, _: std::ops::Range<u64>) {}
+
 /// Hashes the program's length, which matters only to a transport of the program's own.
 pub fn hash_binaries(hasher: &mut DefaultHasher, is_embedded: bool) -> Result<(), String> {
     let len = env::current_exe().and_then(fs::metadata).map(|file| file.len());

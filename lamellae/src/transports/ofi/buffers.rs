@@ -1,6 +1,5 @@
 //! The local memory of operations, registered if the provider demands it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::abi::fi_context2;
@@ -46,8 +45,8 @@ pub(super) struct Buffers {
     spare_bytes: usize,
     /// Recycled buffers that were still leased.
     leased: Vec<Buffer>,
-    /// Exposed memory by address.
-    exposed: BTreeMap<usize, Exposure>,
+    /// Exposed memory, in order of address.
+    exposed: Vec<Exposure>,
     /// Withdrawn memory that a lost peer's put or get may still be using.
     quarantined: Vec<Pages>,
 }
@@ -99,8 +98,8 @@ impl Buffers {
     /// Wraps the caller's own pages in a buffer. Exposed pages reuse their registration.
     pub(super) fn around(&mut self, endpoint: &mut Endpoint, pages: Pages) -> Result<Buffer> {
         let registration = if endpoint.caps.needs_descriptors {
-            let nearest = self.exposed.range(..=pages.as_ptr().addr()).next_back();
-            Some(match nearest.map(|(_, exposure)| &exposure.registration) {
+            let nearest = self.exposed[..self.exposed_up_to(&pages)].last();
+            Some(match nearest.map(|exposure| &exposure.registration) {
                 Some(exposed) if exposed.covers(&pages) => exposed.clone(),
                 _ => Arc::new(Registration::new(endpoint, pages.clone(), Scope::ThisPe)?),
             })
@@ -112,28 +111,35 @@ impl Buffers {
     }
 
     pub(super) fn expose(&mut self, endpoint: &mut Endpoint, pages: Pages) -> Result<Remote> {
-        let address = pages.as_ptr().addr();
+        let index = self.exposed_up_to(&pages);
         let registration = Arc::new(Registration::new(endpoint, pages, Scope::Peers)?);
         let start = registration.start;
-        self.exposed.insert(address, Exposure { registration, has_seen_failure: false });
+        self.exposed.insert(index, Exposure { registration, has_seen_failure: false });
         Ok(start)
     }
 
+    /// How many exposures start at or before `pages`.
+    fn exposed_up_to(&self, pages: &Pages) -> usize {
+        self.exposed.partition_point(|it| it.registration.pages.as_ptr() <= pages.as_ptr())
+    }
+
     pub(super) fn exposed_under(&self, key: u64) -> Option<Pages> {
-        let mut all = self.exposed.values().map(|exposure| &exposure.registration);
+        let mut all = self.exposed.iter().map(|exposure| &exposure.registration);
         all.find(|exposed| exposed.start.key == key).map(|exposed| exposed.pages.clone())
     }
 
     pub(super) fn withdraw(&mut self, pages: &Pages) {
-        let exposure = self.exposed.remove(&pages.as_ptr().addr());
-        if exposure.is_some_and(|exposure| exposure.has_seen_failure) {
+        if let Some(index) = self.exposed_up_to(pages).checked_sub(1)
+            && self.exposed[index].registration.pages.as_ptr() == pages.as_ptr()
+            && self.exposed.remove(index).has_seen_failure
+        {
             self.quarantined.push(pages.clone());
         }
     }
 
     /// A peer has failed, so what is exposed now must stay mapped until the endpoint closes.
     pub(super) fn note_failure(&mut self) {
-        for exposure in self.exposed.values_mut() {
+        for exposure in &mut self.exposed {
             exposure.has_seen_failure = true;
         }
     }

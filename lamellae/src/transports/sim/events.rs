@@ -1,15 +1,15 @@
 //! The simulated network's event queue, and the effect of each event.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use fastrand::Rng;
 
 use super::memory::RmaOp;
+use crate::TimerQueue;
 use crate::contract::memory::Done;
 use crate::contract::{Departure, Result};
-use crate::sys::IdMap;
-use crate::sys::IdSet;
+use crate::sys::{IdMap, IdSet};
 
 /// A link refuses batches while this many bytes have not been polled.
 const LINK_BYTES: usize = 64 << 10;
@@ -73,8 +73,7 @@ pub(super) struct State {
     severed: IdSet<(usize, usize)>,
     /// Pairs that have given each other up, whether or not they have been told yet.
     separated: IdSet<(usize, usize)>,
-    queue: BTreeMap<(Duration, u64), Step>,
-    steps_made: u64,
+    queue: TimerQueue<Step>,
     now: Duration,
     random: Rng,
     /// One delay in `odds` is long.
@@ -93,8 +92,7 @@ impl State {
             links: IdMap::default(),
             severed: IdSet::default(),
             separated: IdSet::default(),
-            queue: BTreeMap::new(),
-            steps_made: 0,
+            queue: TimerQueue::new(),
             now: Duration::ZERO,
             odds: 1 << random.u32(2..8),
             random,
@@ -110,19 +108,16 @@ impl State {
     }
 
     pub(super) fn schedule(&mut self, delay: Duration, step: Step) {
-        self.steps_made += 1;
-        self.queue.insert((self.now.saturating_add(delay), self.steps_made), step);
+        self.queue.insert(self.now.saturating_add(delay), step);
     }
 
     pub(super) fn next_due(&self) -> Option<Duration> {
-        let next = self.queue.first_key_value().map(|(&(due, _), _)| due);
-        if self.woken.is_empty() { next } else { Some(self.now) }
+        if self.woken.is_empty() { self.queue.next_due() } else { Some(self.now) }
     }
 
     /// Returns the PEs to wake.
     pub(super) fn advance(&mut self, now: Duration) -> Vec<usize> {
-        while let Some(next) = self.queue.first_entry().filter(|next| next.key().0 <= now) {
-            let ((due, _), step) = next.remove_entry();
+        while let Some((due, step)) = self.queue.pop_due(now) {
             self.now = due;
             self.take(step);
         }
@@ -192,17 +187,9 @@ impl State {
             return Vec::new();
         }
         let is_its = |step: &Step| matches!(step, Step::RmaRequest(rma) | Step::RmaResponse { rma, .. } if rma.source == pe);
-        let mut keys = Vec::new();
-        for (&key, step) in &self.queue {
-            if is_its(step) {
-                keys.push(key);
-            }
-        }
         let mut unfinished = Vec::new();
-        for key in keys {
-            if let Some(Step::RmaRequest(rma) | Step::RmaResponse { rma, .. }) =
-                self.queue.remove(&key)
-            {
+        for step in self.queue.take_all(is_its) {
+            if let Step::RmaRequest(rma) | Step::RmaResponse { rma, .. } = step {
                 unfinished.push(rma.done);
             }
         }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Formatter};
 use std::time::Duration;
 
+use lamellae::sort_by_number;
+
 use super::{Stats, Times, Traffic};
-use crate::base::IdMap;
-use crate::base::sort::sort_by_number;
 
 /// Further rows, which have the fewest bytes, are summed into one.
 const MOST_ROWS: usize = 16;
@@ -23,19 +23,29 @@ impl fmt::Display for Summary<'_> {
         if let Some(elapsed) = times().map(|times| times.elapsed).max() {
             write!(f, " over {elapsed:.1?}")?;
         }
-        let handlers = |name: &String| -> Option<Duration> {
-            let spent = times().filter_map(|times| times.handlers_by_type.get(name)).copied();
-            spent.reduce(|a, b| a + b)
-        };
-        let by_type = self.0.iter().flat_map(|pe| &pe.by_type);
-        write_traffic(f, ["handlers", "type"], by_type, |name| {
-            [handlers(name).map_or(String::new(), |time| format!("{time:.1?}")), name.clone()]
-        })?;
-        let by_destination = self.0.iter().flat_map(|pe| &pe.by_destination);
-        write_traffic(f, ["", "destination"], by_destination, |pe| {
-            [String::new(), format!("PE {pe}")]
-        })?;
-        self.write_imbalance(f)
+        let (mut by_type, mut by_destination) = (BTreeMap::new(), BTreeMap::new());
+        for pe in self.0 {
+            add_traffic(&mut by_type, &pe.by_type);
+            add_traffic(&mut by_destination, &pe.by_destination);
+        }
+        let mut rows = Vec::new();
+        for (name, total) in &by_type {
+            let mut handlers = None;
+            for times in times() {
+                if let Some(&spent) = times.handlers_by_type.get(name) {
+                    *handlers.get_or_insert(Duration::ZERO) += spent;
+                }
+            }
+            let handlers = handlers.map_or(String::new(), |time| format!("{time:.1?}"));
+            rows.push(([handlers, name.clone()], *total));
+        }
+        write_traffic(f, ["handlers", "type"], rows)?;
+        let mut rows = Vec::new();
+        for (pe, total) in &by_destination {
+            rows.push(([String::new(), format!("PE {pe}")], *total));
+        }
+        write_traffic(f, ["", "destination"], rows)?;
+        self.write_imbalance(f, &by_destination)
     }
 }
 
@@ -47,18 +57,18 @@ fn write_row(f: &mut Formatter<'_>, cells: [&dyn fmt::Display; 5], name: &str) -
     write!(f, "  {name}")
 }
 
-/// `describe` gives a row's last two cells.
-fn write_traffic<'a, K: Ord + Clone + 'a>(
-    f: &mut Formatter<'_>,
-    [extra, name]: [&str; 2],
-    parts: impl Iterator<Item = (&'a K, &'a Traffic)>,
-    describe: impl Fn(&K) -> [String; 2],
-) -> fmt::Result {
-    let mut totals = BTreeMap::<K, Traffic>::new();
+fn add_traffic<K: Ord + Clone>(totals: &mut BTreeMap<K, Traffic>, parts: &BTreeMap<K, Traffic>) {
     for (key, part) in parts {
         totals.entry(key.clone()).or_default().add(part);
     }
-    let mut rows = Vec::from_iter(totals.iter().map(|(key, total)| (describe(key), *total)));
+}
+
+/// Each row comes with its last two cells.
+fn write_traffic(
+    f: &mut Formatter<'_>,
+    [extra, name]: [&str; 2],
+    mut rows: Vec<([String; 2], Traffic)>,
+) -> fmt::Result {
     sort_by_number(&mut rows, |(_, total)| u64::MAX - total.bytes);
     if rows.len() > MOST_ROWS + 1 {
         let (mut rest, name) = (Traffic::default(), format!("{} more", rows.len() - MOST_ROWS));
@@ -78,19 +88,19 @@ fn write_traffic<'a, K: Ord + Clone + 'a>(
 }
 
 impl Summary<'_> {
-    fn write_imbalance(&self, f: &mut Formatter<'_>) -> fmt::Result {
+    fn write_imbalance(
+        &self,
+        f: &mut Formatter<'_>,
+        received: &BTreeMap<usize, Traffic>,
+    ) -> fmt::Result {
         write_row(f, [&"least", &"mean", &"most", &"on", &"most/mean"], "for each PE")?;
-        let mut received = IdMap::<usize, u64>::default();
-        for (&pe, traffic) in self.0.iter().flat_map(|pe| &pe.by_destination) {
-            *received.entry(pe).or_default() += traffic.messages;
-        }
         let mut count = |name, of: &dyn Fn(&Stats) -> u64| {
             self.write_spread(f, name, &|pe| Some(of(pe) as f64), |count| format!("{count:.0}"))
         };
         count("messages sent", &|pe| pe.sent.messages)?;
         count("bytes sent", &|pe| pe.sent.bytes)?;
         if self.0.len() > 1 {
-            count("messages received", &|pe| received.get(&pe.pe).copied().unwrap_or(0))?;
+            count("messages received", &|pe| received.get(&pe.pe).map_or(0, |it| it.messages))?;
         }
         let mut time = |name, of: fn(&Times) -> Duration| {
             let seconds = |pe: &Stats| Some(of(pe.times.as_ref()?).as_secs_f64());
@@ -110,14 +120,18 @@ impl Summary<'_> {
         value: &dyn Fn(&Stats) -> Option<f64>,
         show: fn(f64) -> String,
     ) -> fmt::Result {
-        let values = Vec::from_iter(self.0.iter().filter_map(|pe| Some((value(pe)?, pe.pe))));
-        let order = |a: &&(f64, usize), b: &&(f64, usize)| a.0.total_cmp(&b.0).then(b.1.cmp(&a.1));
-        let (Some(&(least, _)), Some(&(most, pe))) =
-            (values.iter().min_by(order), values.iter().max_by(order))
-        else {
-            return Ok(());
-        };
-        let mean = values.iter().map(|(value, _)| value).sum::<f64>() / values.len() as f64;
+        let (mut least, mut sum, mut count) = (f64::INFINITY, 0.0, 0);
+        let mut greatest: Option<(f64, usize)> = None;
+        for stats in self.0 {
+            let Some(value) = value(stats) else { continue };
+            (least, sum, count) = (least.min(value), sum + value, count + 1);
+            // Of equal PEs, the first in the world is named.
+            if greatest.is_none_or(|(most, pe)| (value, pe) > (most, stats.pe)) {
+                greatest = Some((value, stats.pe));
+            }
+        }
+        let Some((most, pe)) = greatest else { return Ok(()) };
+        let mean = sum / f64::from(count);
         let imbalance = format!("{:.2}", if mean > 0.0 { most / mean } else { 1.0 });
         write_row(
             f,

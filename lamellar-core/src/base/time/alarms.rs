@@ -1,21 +1,26 @@
 //! The thread that wakes sleepers in real time.
 
-use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::task::Waker;
-
 use std::time::{Duration, Instant};
 
-use lamellae::{Monitor, fork};
+use lamellae::{Monitor, TimerQueue, fork};
 
 use crate::base::spawn::spawn_thread;
 
 /// The alarms of the whole process, since a sleep is not tied to a world.
 struct Alarms {
-    wakers: BTreeMap<(Instant, u64), Waker>,
-    next_id: u64,
+    wakers: TimerQueue<Waker>,
+    /// What the queue's times count from.
+    start: Option<Instant>,
     /// When the timer thread next wakes, or `None` if it is not running.
     next_wakeup: Option<Instant>,
+}
+
+impl Alarms {
+    fn since_start(&mut self, time: Instant) -> Duration {
+        time.saturating_duration_since(*self.start.get_or_insert_with(Instant::now))
+    }
 }
 
 struct Timer {
@@ -29,7 +34,7 @@ struct Timer {
 impl Timer {
     const fn new(generation: u32) -> Self {
         let alarms =
-            Monitor::new(Alarms { wakers: BTreeMap::new(), next_id: 0, next_wakeup: None });
+            Monitor::new(Alarms { wakers: TimerQueue::new(), start: None, next_wakeup: None });
         Self { generation, alarms, successor: OnceLock::new() }
     }
 
@@ -50,9 +55,8 @@ const IDLE_LIMIT: Duration = Duration::from_secs(1);
 pub(super) fn set(deadline: Instant, waker: &Waker) -> u64 {
     let timer = Timer::of_process();
     let mut alarms = timer.alarms.lock();
-    alarms.next_id += 1;
-    let id = alarms.next_id;
-    alarms.wakers.insert((deadline, id), waker.clone());
+    let due = alarms.since_start(deadline);
+    let id = alarms.wakers.insert(due, waker.clone());
     match alarms.next_wakeup {
         Some(wakeup) if wakeup <= deadline => {}
         Some(_) => {
@@ -69,8 +73,11 @@ pub(super) fn set(deadline: Instant, waker: &Waker) -> u64 {
 }
 
 pub(super) fn cancel(deadline: Instant, id: u64) {
-    // Dropped after the lock is released, since a waker may own a task.
-    let _waker = Timer::of_process().alarms.lock().wakers.remove(&(deadline, id));
+    let mut alarms = Timer::of_process().alarms.lock();
+    let due = alarms.since_start(deadline);
+    let _waker = alarms.wakers.remove(due, id);
+    // The lock is released first, since a waker may own a task.
+    drop(alarms);
 }
 
 fn run_timer(timer: &Timer) {
@@ -78,24 +85,23 @@ fn run_timer(timer: &Timer) {
     let mut has_idled = false;
     loop {
         let now = Instant::now();
-        let first = alarms.wakers.first_entry();
-        let is_empty = first.is_none();
-        let wakeup = match first {
-            Some(due) if due.key().0 <= now => {
-                let waker = due.remove();
-                drop(alarms);
-                waker.wake();
-                alarms = timer.alarms.lock();
-                continue;
-            }
-            Some(next) => next.key().0,
+        let elapsed = alarms.since_start(now);
+        if let Some((_, waker)) = alarms.wakers.pop_due(elapsed) {
+            drop(alarms);
+            waker.wake();
+            alarms = timer.alarms.lock();
+            continue;
+        }
+        let next_due = alarms.wakers.next_due();
+        let wakeup = match next_due {
+            Some(due) => now + (due - elapsed),
             None if has_idled => break,
             None => now + IDLE_LIMIT,
         };
         alarms.next_wakeup = Some(wakeup);
         let is_unchanged = |alarms: &mut Alarms| alarms.next_wakeup == Some(wakeup);
         alarms = timer.alarms.wait_while(alarms, wakeup - now, is_unchanged);
-        has_idled = is_empty && is_unchanged(&mut alarms);
+        has_idled = next_due.is_none() && is_unchanged(&mut alarms);
     }
     alarms.next_wakeup = None;
 }

@@ -1,13 +1,13 @@
 //! The simulation's virtual clock and its queue of scheduled events.
 
 use std::any::Any;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use async_task::Runnable;
 use fastrand::Rng;
+use lamellae::TimerQueue;
 use lamellae::sim::Network;
 use parking_lot::Mutex;
 
@@ -38,8 +38,7 @@ pub(crate) struct EventQueue {
 
 struct State {
     now: Duration,
-    events: BTreeMap<(Duration, u64), Event>,
-    last_id: u64,
+    events: TimerQueue<Event>,
     /// For each PE, whether a turn or a tick is already scheduled.
     has_turn: Box<[bool]>,
     has_tick: Box<[bool]>,
@@ -49,12 +48,6 @@ struct State {
 }
 
 impl State {
-    fn schedule_at(&mut self, due: Duration, event: Event) -> u64 {
-        self.last_id += 1;
-        self.events.insert((due, self.last_id), event);
-        self.last_id
-    }
-
     fn delay(&mut self) -> Duration {
         let doublings = if self.random.u32(..self.odds) == 0 { self.random.u32(1..11) } else { 0 };
         Duration::from_nanos(self.random.u64(1..USUAL_NANOS) << doublings)
@@ -67,8 +60,7 @@ impl EventQueue {
         let mut random = Rng::with_seed(seed).fork();
         let state = State {
             now: Duration::ZERO,
-            events: BTreeMap::new(),
-            last_id: 0,
+            events: TimerQueue::new(),
             has_turn: vec![false; num_pes].into(),
             has_tick: vec![false; num_pes].into(),
             odds: 1 << random.u32(3..10),
@@ -92,7 +84,7 @@ impl EventQueue {
 
     pub(super) fn schedule(&self, after: Duration, event: Event) {
         let state = &mut *self.state.lock();
-        state.schedule_at(state.now.saturating_add(after), event);
+        state.events.insert(state.now.saturating_add(after), event);
     }
 
     pub(super) fn schedule_soon(&self, event: Event) {
@@ -113,20 +105,20 @@ impl EventQueue {
     }
 
     pub(super) fn next_due(&self) -> Option<Duration> {
-        self.state.lock().events.first_key_value().map(|(&(due, _), _)| due)
+        self.state.lock().events.next_due()
     }
 
     /// Whether every scheduled event is a watchdog timer.
     pub(super) fn has_only_watchdogs(&self) -> bool {
         let is_watchdog = |event: &Event| matches!(event, Event::Alarm { is_watchdog: true, .. });
-        self.state.lock().events.values().all(is_watchdog)
+        self.state.lock().events.items().all(is_watchdog)
     }
 
     /// Moves the clock to `now`, and takes an event if one is due.
     pub(super) fn advance(&self, now: Duration) -> Option<Event> {
         let state = &mut *self.state.lock();
         state.now = state.now.max(now);
-        let event = state.events.first_entry().filter(|next| next.key().0 <= now)?.remove();
+        let (_, event) = state.events.pop_due(now)?;
         match event {
             Event::Turn(pe) => state.has_turn[pe] = false,
             Event::Tick(pe) => state.has_tick[pe] = false,
@@ -137,7 +129,7 @@ impl EventQueue {
 
     /// Takes any event, leaving the clock as it is.
     pub(super) fn take_any(&self) -> Option<Event> {
-        self.state.lock().events.pop_first().map(|(_, event)| event)
+        self.state.lock().events.pop_due(Duration::MAX).map(|(_, event)| event)
     }
 }
 
@@ -152,11 +144,11 @@ impl VirtualClock for EventQueue {
 
     fn set_alarm(&self, deadline: Instant, waker: &Waker, is_watchdog: bool) -> u64 {
         let alarm = Event::Alarm { waker: waker.clone(), is_watchdog };
-        self.state.lock().schedule_at(deadline - self.start, alarm)
+        self.state.lock().events.insert(deadline - self.start, alarm)
     }
 
     fn cancel_alarm(&self, deadline: Instant, id: u64) {
         // Dropped after the lock is released, since a waker may own a task.
-        let _alarm = self.state.lock().events.remove(&(deadline - self.start, id));
+        let _alarm = self.state.lock().events.remove(deadline - self.start, id);
     }
 }

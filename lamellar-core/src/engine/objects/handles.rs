@@ -8,10 +8,10 @@
 use std::cell::RefCell;
 use std::thread::LocalKey;
 
+use lamellae::sort_by_number;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::ObjectRef;
-use crate::base::sort::sort_by_number;
 
 type List = RefCell<Option<Vec<ObjectRef>>>;
 

@@ -32,7 +32,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 
-use lamellae::fork;
+use lamellae::{fork, sort_by_number};
 
 use super::frame::{DESTROY, Header, Kind, RELEASE};
 use super::group::Group;
@@ -40,7 +40,6 @@ use super::work_counts::CountPath;
 use super::{Engine, link};
 use crate::base::IdMap;
 use crate::base::lock::{Guard, Lock};
-use crate::base::sort::sort_by_number;
 
 /// The id of the world team.
 pub(crate) const WORLD: u64 = 0;

@@ -4,9 +4,10 @@
 //! description. The last word is the length of these entries, below two bits that give the value's
 //! format and say whether there is a listing.
 
+use lamellae::sort_by_number;
+
 use super::{ObjectRef, lifecycle};
 use crate::base::codec::Format;
-use crate::base::sort::sort_by_number;
 use crate::engine::Engine;
 use crate::engine::attachments::{Attachments, Listing};
 use crate::engine::frame::Record;

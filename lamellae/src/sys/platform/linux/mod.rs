@@ -2,6 +2,9 @@
 
 mod binaries;
 
+use std::fs::File;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 use std::{io, ptr};
@@ -99,4 +102,11 @@ pub fn advise_huge_pages(address: usize, len: usize) {
     let page = page_of(ptr::without_provenance_mut(address));
     // SAFETY: this advice changes neither the contents of any memory nor the access to it.
     unsafe { libc::madvise(page.cast(), address - page.addr() + len, libc::MADV_HUGEPAGE) };
+}
+
+/// Has the kernel start to write a range of `file` to the disk, and drop what it has written from its cache.
+pub fn start_writeback(file: &File, range: Range<u64>) {
+    let (offset, len) = (range.start as _, (range.end - range.start) as _);
+    // SAFETY: the call takes only numbers, and this advice changes no contents.
+    unsafe { libc::posix_fadvise(file.as_raw_fd(), offset, len, libc::POSIX_FADV_DONTNEED) };
 }
