@@ -1,7 +1,9 @@
 //! Combining repeated updates at the sender, so that a hot element's owner gets few of them.
 
+use super::arithmetic::Job;
 use super::buckets::Bucket;
-use super::kernel::{Job, Updates};
+use super::kernel::Updates;
+use super::part::Part;
 use super::request::Action;
 
 /// A shorter bucket costs its owner less than the message does.
@@ -21,7 +23,7 @@ fn has_many_repeats(places: &[u32]) -> bool {
 /// Replaces a bucket's updates by fewer that have the same effect, if `action` allows that and it is
 /// worthwhile. Their results are not wanted. `common` is the argument that they share, if they do. The
 /// new updates share it too if they have no arguments of their own.
-pub(super) fn combine(bucket: &mut Bucket, action: &Action, common: Option<&[u8]>, size: usize) {
+pub(super) fn combine(bucket: &mut Bucket, action: &Action, common: Option<&[u8]>, part: &Part) {
     if bucket.places.len() < SHORTEST {
         return;
     }
@@ -52,8 +54,9 @@ pub(super) fn combine(bucket: &mut Bucket, action: &Action, common: Option<&[u8]
         bucket.places = distinct;
         return;
     }
+    let size = part.item_size;
     let (combiner, identity) = match combiner {
-        Some(combiner) => (Action::Arithmetic(combiner), combiner.run(Job::Reduce(&[]))),
+        Some(combiner) => (Action::Arithmetic(combiner), part.compute(combiner, Job::Reduce(&[]))),
         None => (Action::Store, vec![0; size]),
     };
     // Backed by the most aligned of the numbers.
@@ -61,6 +64,6 @@ pub(super) fn combine(bucket: &mut Bucket, action: &Action, common: Option<&[u8]
     let joined = &mut bytemuck::cast_slice_mut(&mut backing)[..distinct.len() * size];
     joined.copy_from_slice(&identity.repeat(distinct.len()));
     let arguments = common.unwrap_or(&bucket.arguments);
-    combiner.update(Updates { places: &bucket.places, arguments, fetches: false }, joined, size);
+    combiner.update(Updates { places: &bucket.places, arguments, fetches: false }, joined, part);
     (bucket.places, bucket.arguments) = (distinct, joined.to_vec());
 }

@@ -134,7 +134,7 @@ impl<'a> Dispatch<'a> {
         let after_mine = |&bucket: &usize| {
             self.destinations[bucket].segment.wrapping_sub((me + 1) * segments.per_pe) as u64
         };
-        order.sort_by_cached_key(after_mine);
+        lamellae::sort_by_number(&mut order, after_mine);
         for bucket in order {
             if !self.buckets.get(bucket).places.is_empty() && self.make_room(bucket).await {
                 self.send(bucket, false, true);
@@ -174,7 +174,7 @@ impl<'a> Dispatch<'a> {
         }
         let mut taken = bucket.take(is_refilled);
         if self.plan.results.is_none() {
-            combine(&mut taken, self.plan.action, self.plan.common, self.part.item_size);
+            combine(&mut taken, self.plan.action, self.plan.common, self.part);
         }
         let data = match self.plan.common {
             Some(common) if taken.arguments.is_empty() => common.to_vec(),

@@ -1,5 +1,6 @@
 //! Arrays whose elements are dealt out to the PEs of a team.
 
+mod arithmetic;
 mod batch;
 mod buckets;
 mod combining;
@@ -21,15 +22,14 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Range, RangeBounds};
 
+use batch::Runs;
 use lamellar_core::support::{self, resolve_range};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-
 pub use layout::Distribution;
 pub use operation::{BuiltinOp, ElementOp, Operation};
+use part::Part;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::{Darc, Error, ErrorKind, Remote, Result, Team};
-use batch::Runs;
-use part::Part;
 
 /// An array, or a sub-array of one, that any member of its team can read and update.
 ///

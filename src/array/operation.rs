@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use serde::{Deserialize, Serialize};
 
 use super::DistArray;
-use super::kernel::{Arithmetic, Function};
+use super::arithmetic::{Arithmetic, Function};
 use super::request::{Action, Custom};
 use crate::agreement::agree;
 use crate::{Darc, Number, ReduceOp, Remote, Result, op};

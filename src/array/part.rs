@@ -12,6 +12,7 @@ use lamellae::memory::Pages;
 use memmap2::{MmapMut, MmapRaw};
 use parking_lot::{Mutex, RwLock};
 
+use super::arithmetic::{Arithmetic, Job, Loops, loops_for};
 use super::layout::{Layout, Segments};
 use crate::{Error, ErrorKind, Remote, Result};
 
@@ -25,6 +26,7 @@ pub(super) struct Part {
     memory: Option<MmapRaw>,
     pub(super) item_size: usize,
     pub(super) item_type: TypeId,
+    loops: Loops,
     /// Set before the constructor ends on any PE.
     division: Arc<OnceLock<Division>>,
     borrower: Mutex<Option<ThreadId>>,
@@ -83,6 +85,7 @@ impl Part {
             memory: memory.map(MmapRaw::from),
             item_size: size_of::<T>(),
             item_type: TypeId::of::<T>(),
+            loops: loops_for::<T>(),
             division,
             borrower: Mutex::new(None),
         }
@@ -100,6 +103,11 @@ impl Part {
 
     pub(super) fn segments(&self) -> Segments {
         self.division().segments
+    }
+
+    /// Runs `job` on numbers of this part's type.
+    pub(super) fn compute(&self, arithmetic: Arithmetic, job: Job<'_>) -> Vec<u8> {
+        (self.loops)(arithmetic, job)
     }
 
     /// Takes the locks of `places`, of which those past the end are ignored. Returns where their bytes

@@ -8,8 +8,8 @@ use bytemuck::{bytes_of, cast_slice, cast_slice_mut, pod_read_unaligned};
 use futures_core::Stream;
 use lamellar_core::support::{pipeline, resolve_range};
 
+use super::arithmetic::Job;
 use super::batch::Runs;
-use super::kernel::Job;
 use super::operation::BuiltinOp;
 use super::request::{RequestRef, Work};
 use super::{DistArray, zeroed};
@@ -166,7 +166,7 @@ impl<T: Remote> DistArray<T> {
             let (higher, lower) = totals.split_at(owners.partition_point(|&pe| pe >= owners[0]));
             let totals = lower.iter().chain(higher).filter(|total| !total.is_empty());
             let totals: Vec<T> = totals.map(|total| pod_read_unaligned(total)).collect();
-            Ok(pod_read_unaligned(&arithmetic.run(Job::Reduce(cast_slice(&totals)))))
+            Ok(pod_read_unaligned(&self.part.compute(arithmetic, Job::Reduce(cast_slice(&totals)))))
         })
     }
 }

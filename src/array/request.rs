@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::kernel::{self, Arithmetic, Job, Updates};
+use super::arithmetic::{Arithmetic, Job};
+use super::kernel::{self, Updates};
 use super::part::Part;
 use crate::{ActiveMessage, AmContext, Darc, Reply, Result, am};
 
@@ -36,13 +37,13 @@ impl Action {
         }
     }
 
-    /// Applies the action to `items`, which have `size` bytes each, and returns any results.
-    pub(super) fn update(&self, updates: Updates<'_>, items: &mut [u8], size: usize) -> Vec<u8> {
+    /// Applies the action to `items`, which are like those of `part`, and returns any results.
+    pub(super) fn update(&self, updates: Updates<'_>, items: &mut [u8], part: &Part) -> Vec<u8> {
         match self {
             Self::Load => unreachable!("a load changes nothing"),
-            Self::Store => updates.exchange(items, size, false),
-            Self::CompareExchange => updates.exchange(items, size, true),
-            Self::Arithmetic(kernel) => kernel.run(Job::Update(updates, items)),
+            Self::Store => updates.exchange(items, part.item_size, false),
+            Self::CompareExchange => updates.exchange(items, part.item_size, true),
+            Self::Arithmetic(arithmetic) => part.compute(*arithmetic, Job::Update(updates, items)),
             Self::Custom(custom) => custom.0(updates, items),
         }
     }
@@ -158,16 +159,16 @@ impl RequestRef<'_> {
             }
             Work::Each(ref action, fetches) => {
                 let updates = Updates { places, arguments: data, fetches };
-                part.write(segment, limit, |bytes| action.update(updates, bytes, size))
+                part.write(segment, limit, |bytes| action.update(updates, bytes, part))
             }
             Work::Get(len) => part.read(start..start + len, limit, <[u8]>::to_vec),
             Work::Put => part.write(start..start + data.len() / size, limit, |bytes| {
                 bytes.copy_from_slice(data);
                 Vec::new()
             }),
-            Work::Reduce(kernel, len) => {
-                part.read(start..start + len, limit, |bytes| kernel.run(Job::Reduce(bytes)))
-            }
+            Work::Reduce(arithmetic, len) => part.read(start..start + len, limit, |bytes| {
+                part.compute(arithmetic, Job::Reduce(bytes))
+            }),
         }
     }
 }

@@ -7,11 +7,11 @@ use lamellae::newer_std::cold_path;
 use lamellar_core::support::{GROUP, LOOK_AHEAD, prefetch, prefetch_stream, yield_now};
 use memmap2::MmapMut;
 
+use super::arithmetic::{Arithmetic, Job};
 use super::dispatch::{Dispatch, Plan};
-use super::kernel::{self, Arithmetic, Job};
-use super::out_of_bounds;
 use super::part::{Part, allocate};
 use super::request::Action;
+use super::{kernel, out_of_bounds};
 use crate::{Darc, Result};
 
 /// With fewer indices for each element, sending them is as quick.
@@ -62,9 +62,11 @@ impl Tally {
         let (size, mut unit) = (argument.len(), argument.to_vec());
         for digits in self.digits {
             // The arguments that stand for 0 to 256 applications of `unit`.
-            let mut multiples = combiner.run(Job::Reduce(&[]));
+            let mut multiples = part.compute(combiner, Job::Reduce(&[]));
             for last in (0..256).map(|count| count * size) {
-                multiples.extend(combiner.run(Job::Reduce(&[&multiples[last..], &unit].concat())));
+                multiples.extend(
+                    part.compute(combiner, Job::Reduce(&[&multiples[last..], &unit].concat())),
+                );
             }
             unit = multiples.split_off(256 * size);
             let plan = Plan {
