@@ -2,6 +2,9 @@
 
 /// Sorts by ascending `key`, and keeps the order of equal items.
 pub fn sort_by_number<T>(items: &mut [T], mut key: impl FnMut(&T) -> u64) {
+    if items.len() < 2 {
+        return;
+    }
     let keys = keys_of(items.len(), &mut |index| key(&items[index]));
     sort_by_swaps(keys, &mut |a, b| items.swap(a, b));
 }
