@@ -67,7 +67,7 @@ pub mod fuzz;
 
 pub use contract::{
     Config, Departure, Error, ErrorKind, Event, Lamellae, Lease, MAX_HEAD, MIN_BATCH, MpiUse,
-    Result, Scheduling, memory,
+    Result, memory,
 };
 #[doc(hidden)] // Not stable: only for the runtime.
 pub use sys::{

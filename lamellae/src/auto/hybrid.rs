@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::wake_bridge::WakeBridge;
 use crate::contract::memory::{Exposed, Memory, Pages, Window};
-use crate::contract::{Context, Departure, Error, Event, Lamellae, Result, Scheduling};
+use crate::contract::{Context, Departure, Error, Event, Lamellae, Result};
 use crate::control::{Fields, wire};
 use crate::rings::Mesh;
 use crate::sys::lock::Lock;
@@ -141,8 +141,12 @@ impl Lamellae for Hybrid {
         self.local.yield_now();
     }
 
-    fn scheduling_of(&self, pe: usize) -> Scheduling {
-        self.local_ranks[pe].map_or(Scheduling::Unknown, |rank| self.local.scheduling_of(rank))
+    fn shares_core(&self, pe: usize) -> Option<bool> {
+        self.local.shares_core(self.local_ranks[pe]?)
+    }
+
+    fn is_running(&self, pe: usize) -> bool {
+        self.local_ranks[pe].is_some_and(|rank| self.local.is_running(rank))
     }
 
     fn wake(&self) {

@@ -7,9 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use crate::contract::memory::{Access, Done, Exposed, Memory, Pages, Window};
-use crate::contract::{
-    Bootstrap, Departure, Error, ErrorKind, Event, Lamellae, Result, Scheduling,
-};
+use crate::contract::{Bootstrap, Departure, Error, ErrorKind, Event, Lamellae, Result};
 use crate::sys::fork::{generation, watch};
 
 const UNREACHABLE: &str = "cannot be reached from a forked child of a PE";
@@ -106,8 +104,12 @@ impl<L: Lamellae> Lamellae for ForkGuard<L> {
         self.own().map_or_else(thread::yield_now, L::yield_now);
     }
 
-    fn scheduling_of(&self, pe: usize) -> Scheduling {
-        self.inner.scheduling_of(pe)
+    fn shares_core(&self, pe: usize) -> Option<bool> {
+        self.inner.shares_core(pe)
+    }
+
+    fn is_running(&self, pe: usize) -> bool {
+        self.inner.is_running(pe)
     }
 
     fn wake(&self) {

@@ -18,4 +18,4 @@ pub use error::{Error, ErrorKind, Result};
 pub(crate) use fork_guard::ForkGuard;
 pub use lease::Lease;
 pub(crate) use lease::{BufferOwner, LeasableBuffer};
-pub use transport::{Departure, Event, Lamellae, MAX_HEAD, MIN_BATCH, Scheduling};
+pub use transport::{Departure, Event, Lamellae, MAX_HEAD, MIN_BATCH};

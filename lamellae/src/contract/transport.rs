@@ -101,10 +101,15 @@ pub trait Lamellae: Send + Sync + 'static {
         std::thread::yield_now();
     }
 
-    /// What `pe` was last seen to be doing. Where PEs outnumber cores, the runtime uses this to choose
-    /// between spinning and yielding. A wrong answer costs only time.
-    fn scheduling_of(&self, _pe: usize) -> Scheduling {
-        Scheduling::Unknown
+    /// Whether `pe` last ran on this thread's core, if the transport can tell. Where PEs outnumber cores,
+    /// the runtime uses this to choose between spinning and yielding. A wrong answer costs only time.
+    fn shares_core(&self, _pe: usize) -> Option<bool> {
+        None
+    }
+
+    /// Whether `pe` is known to be running now, on another core. It is advice, as `shares_core` is.
+    fn is_running(&self, _pe: usize) -> bool {
+        false
     }
 
     /// Ends the [`wait`](Self::wait) in progress, or else the next one.
@@ -184,8 +189,12 @@ impl<L: Lamellae + ?Sized> Lamellae for Box<L> {
         (**self).yield_now();
     }
 
-    fn scheduling_of(&self, pe: usize) -> Scheduling {
-        (**self).scheduling_of(pe)
+    fn shares_core(&self, pe: usize) -> Option<bool> {
+        (**self).shares_core(pe)
+    }
+
+    fn is_running(&self, pe: usize) -> bool {
+        (**self).is_running(pe)
     }
 
     fn wake(&self) {
@@ -203,20 +212,6 @@ impl<L: Lamellae + ?Sized> Lamellae for Box<L> {
     fn memory(&self) -> Option<&dyn Memory> {
         (**self).memory()
     }
-}
-
-/// Where another PE is, as seen from the calling thread.
-#[non_exhaustive]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scheduling {
-    /// The transport cannot tell.
-    Unknown,
-    /// It last ran on this thread's core.
-    SharesCore,
-    /// It is running on another core.
-    Running,
-    /// It has yielded another core, or sleeps.
-    Waiting,
 }
 
 /// What [`Lamellae::poll`] reports.

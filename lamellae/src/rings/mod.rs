@@ -28,7 +28,7 @@ use ring::{Position, Ring, Writer};
 use staging::{BLOCK, BlockReader, Blocks};
 
 use crate::contract::memory::{Exposed, Memory, Window};
-use crate::contract::{Departure, Event, Lamellae, Result, Scheduling};
+use crate::contract::{Departure, Event, Lamellae, Result};
 use crate::sys::lock::Lock;
 use crate::sys::platform::read_process;
 
@@ -320,8 +320,12 @@ impl Lamellae for Mesh {
         self.prefetch_inbound();
     }
 
-    fn scheduling_of(&self, pe: usize) -> Scheduling {
-        scheduling::of(&self.arena.layout, pe)
+    fn shares_core(&self, pe: usize) -> Option<bool> {
+        scheduling::shares_core(&self.arena.layout, pe)
+    }
+
+    fn is_running(&self, pe: usize) -> bool {
+        scheduling::is_running(&self.arena.layout, pe)
     }
 
     fn wake(&self) {

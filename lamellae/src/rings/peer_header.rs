@@ -30,11 +30,13 @@ const TOKEN: usize = 32;
 const TOKEN_ADDRESS: usize = 40;
 const ENDED: usize = 48;
 /// In a cache line of its own, since it changes often.
-const CORE: usize = LINE_PAIR / 2;
+const RUN_STATE: usize = LINE_PAIR / 2;
 const REASON: usize = LINE_PAIR;
 const MAX_REASON: usize = 1024;
+/// Apart from all that changes often, since every wait in a barrier may read it.
+const CORE: usize = REASON + MAX_REASON;
 /// A bit for each PE. A second such set follows, of the PEs that this one has given up.
-const WATCHED: usize = REASON + MAX_REASON;
+const WATCHED: usize = CORE + LINE_PAIR;
 
 // The values of the futex word at `WAKE_STATE`.
 const IDLE: u32 = 0;
@@ -117,10 +119,16 @@ impl<'a> PeerHeader<'a> {
         self.wake_state().swap(IDLE, AcqRel);
     }
 
-    /// The word in which this PE says [where it runs](super::scheduling).
+    /// The word in which this PE says [where it runs](super::scheduling): its core's number plus 1, or 0.
     #[inline]
     pub(super) fn core(self) -> &'a AtomicU32 {
         self.pages.word(self.start + CORE).expect(MAPPED)
+    }
+
+    /// The word in which this PE says whether it runs.
+    #[inline]
+    pub(super) fn run_state(self) -> &'a AtomicU32 {
+        self.pages.word(self.start + RUN_STATE).expect(MAPPED)
     }
 
     /// Publishes this PE's process id and token. The PE calls this before it sends anything.

@@ -6,44 +6,44 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::layout::Layout;
-use crate::contract::Scheduling;
+use super::peer_header::PeerHeader;
 use crate::sys::platform::{self, this_core};
 
-// A PE's word is 0 until it first leaves its core. It is then the core's number above one of these.
+// A PE's state is 0 until it first leaves its core, and then one of these.
 const RUNNING: u32 = 1;
 const YIELDED: u32 = 2;
 const ASLEEP: u32 = 3;
-const STATE_BITS: u32 = 2;
 
 /// The yields between two looks at the balance, at least and at most.
 const FEWEST_YIELDS: u32 = 128;
 const MOST_YIELDS: u32 = 1 << 16;
 
-fn split(word: u32) -> (usize, u32) {
-    ((word >> STATE_BITS) as usize, word % (1 << STATE_BITS))
+fn core_of(header: PeerHeader<'_>) -> Option<usize> {
+    (header.core().load(Relaxed) as usize).checked_sub(1)
 }
 
-fn off_core(word: &AtomicU32, state: u32, pause: impl FnOnce()) {
-    let publish = |state| {
-        word.store(this_core().map_or(0, |core| (core as u32) << STATE_BITS | state), Relaxed)
-    };
-    publish(state);
+fn off_core(header: PeerHeader<'_>, state: u32, pause: impl FnOnce()) {
+    header.run_state().store(state, Relaxed);
     pause();
-    publish(RUNNING);
+    header.run_state().store(RUNNING, Relaxed);
+    // A store of the same value would still take the line from its readers.
+    let core = this_core();
+    if core_of(header) != core {
+        header.core().store(core.map_or(0, |core| core as u32 + 1), Relaxed);
+    }
 }
 
 /// Runs `sleep`, and lets the other PEs see that `pe` needs no core meanwhile.
 pub(super) fn while_asleep(layout: &Layout, pe: usize, sleep: impl FnOnce()) {
-    off_core(layout.header(pe).core(), ASLEEP, sleep);
+    off_core(layout.header(pe), ASLEEP, sleep);
 }
 
-pub(super) fn of(layout: &Layout, pe: usize) -> Scheduling {
-    match split(layout.header(pe).core().load(Relaxed)) {
-        (_, 0) => Scheduling::Unknown,
-        (core, _) if Some(core) == this_core() => Scheduling::SharesCore,
-        (_, RUNNING) => Scheduling::Running,
-        _ => Scheduling::Waiting,
-    }
+pub(super) fn shares_core(layout: &Layout, pe: usize) -> Option<bool> {
+    Some(core_of(layout.header(pe))? == this_core()?)
+}
+
+pub(super) fn is_running(layout: &Layout, pe: usize) -> bool {
+    shares_core(layout, pe) == Some(false) && layout.header(pe).run_state().load(Relaxed) == RUNNING
 }
 
 /// Spreads PEs that keep yielding evenly over their cores. The kernel can take a second to do that, since
@@ -60,7 +60,7 @@ impl Balancer {
         let (yields, interval) =
             (self.yields.load(Relaxed), self.interval.load(Relaxed).max(FEWEST_YIELDS));
         self.yields.store(if yields < interval { yields + 1 } else { 0 }, Relaxed);
-        off_core(layout.header(pe).core(), YIELDED, || {
+        off_core(layout.header(pe), YIELDED, || {
             if yields >= interval {
                 let has_moved = move_to_emptier_core(layout, pe).is_some();
                 self.interval.store(
@@ -77,10 +77,14 @@ impl Balancer {
 /// so, or else all would at once. The thread's affinity ends as it was.
 #[cold]
 fn move_to_emptier_core(layout: &Layout, my_pe: usize) -> Option<()> {
-    let words = (0..layout.num_pes()).map(|pe| (pe, split(layout.header(pe).core().load(Relaxed))));
-    let awake = Vec::from_iter(words.filter(|(_, (_, state))| matches!(*state, RUNNING | YIELDED)));
+    let mut awake = Vec::new();
+    for pe in 0..layout.num_pes() {
+        if matches!(layout.header(pe).run_state().load(Relaxed), RUNNING | YIELDED) {
+            awake.push((pe, core_of(layout.header(pe))));
+        }
+    }
     let pes_on =
-        |wanted| awake.iter().filter(move |(_, (core, _))| *core == wanted).map(|(pe, _)| *pe);
+        |wanted| awake.iter().filter(move |(_, core)| *core == Some(wanted)).map(|(pe, _)| *pe);
     let (mine, here) = (this_core()?, |core| pes_on(core).count());
     if here(mine) < 2 || pes_on(mine).next_back() != Some(my_pe) {
         return None;

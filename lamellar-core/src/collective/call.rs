@@ -340,7 +340,7 @@ impl Channel for Call<'_> {
             Step::Request => poll(Some(waker)),
             _ => context.engine.poll_busily(
                 waker,
-                &|| address.0.is_some_and(|pe| context.engine.is_running(pe)),
+                &|| address.0.is_some_and(|pe| context.engine.transport.is_running(pe)),
                 &mut poll,
             ),
         };

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use lamellae::{Lease, Scheduling};
+use lamellae::Lease;
 
 use super::barrier::direct::{self, Blocks};
 use super::barrier::{CallContext, Inline, SignatureBarrier};
@@ -264,10 +264,7 @@ impl CallTable {
     /// Whether the call's barrier can move on without this core. The members that share it have then sent
     /// their steps and wait too, so yielding to them would gain nothing.
     pub(super) fn is_barrier_near(&self, context: CallContext<'_>) -> bool {
-        let may_need_core = |pe| {
-            let scheduling = context.engine.transport.scheduling_of(pe);
-            !matches!(scheduling, Scheduling::Running | Scheduling::Waiting)
-        };
+        let may_need_core = |pe| context.engine.transport.shares_core(pe) != Some(false);
         let calls = &mut *self.0.lock();
         calls
             .at(context.call_id.number())

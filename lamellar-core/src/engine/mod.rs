@@ -49,7 +49,7 @@ use std::time::Instant;
 
 use flush_list::{Buffered, FlushList};
 use group::{Group, GroupRef};
-use lamellae::{Lamellae, Scheduling};
+use lamellae::Lamellae;
 use limits::Limits;
 use objects::Objects;
 use pe_set::PeSet;
@@ -317,11 +317,6 @@ impl Engine {
             }
             last_waker = (!self.driver.busy_poll(self, 1, is_near)).then_some(waker);
         }
-    }
-
-    /// Whether `pe` is running now, on another core.
-    pub(crate) fn is_running(&self, pe: usize) -> bool {
-        self.transport.scheduling_of(pe) == Scheduling::Running
     }
 
     /// A future must call this, with no lock held, before it returns `Pending`.

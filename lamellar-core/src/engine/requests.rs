@@ -160,8 +160,10 @@ fn spin_for_answer(engine: &Engine, pe: usize, id: RequestId) {
     const WEIGHT: u32 = 32;
     let is_awaited =
         || matches!(engine.peers[pe].requests.lock().at(id.0).state.stage, Stage::Awaited);
-    if engine.is_running(pe) {
-        while engine.driver.busy_poll(engine, WEIGHT, &|| engine.is_running(pe)) && is_awaited() {}
+    if engine.transport.is_running(pe) {
+        while engine.driver.busy_poll(engine, WEIGHT, &|| engine.transport.is_running(pe))
+            && is_awaited()
+        {}
     }
 }
 

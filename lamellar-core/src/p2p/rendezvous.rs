@@ -314,7 +314,7 @@ impl<'a> Rendezvous<'a> {
         };
         let is_near = || {
             let awaited = queues.0.lock().request(self.id).awaited_pe();
-            awaited.is_some_and(|pe| engine.is_running(pe))
+            awaited.is_some_and(|pe| engine.transport.is_running(pe))
         };
         let poll =
             if may_spin { engine.poll_busily(waker, &is_near, poll) } else { poll(Some(waker)) };

@@ -16,7 +16,6 @@ use std::future::poll_fn;
 use std::ops::Range;
 use std::task::{Poll, Waker};
 
-use lamellae::Scheduling;
 use lamellae::copy::{PAGE, is_slow_distance};
 use pipeline::pieces;
 
@@ -206,8 +205,7 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
     ) -> Result<()> {
         let (len, address) = (into.len(), bytemuck::pod_read_unaligned(ready_to_send));
         let (engine, pe) = (self.channel.team().engine(), self.channel.team().group().pe_of(from));
-        let has_one_core =
-            pe == engine.my_pe || engine.transport.scheduling_of(pe) == Scheduling::SharesCore;
+        let has_one_core = pe == engine.my_pe || engine.transport.shares_core(pe) == Some(true);
         let can_pull = engine.rdma
             && match folding {
                 Some(folding) => folding.is_builtin,

@@ -155,6 +155,10 @@ impl SignatureBarrier {
         if argument_error.is_some() {
             self.argument_error = argument_error;
         }
+        // Each send waits for its cache miss, so those of the later ones start now.
+        for partner in context.team.partners(0).skip(1) {
+            link::prepare(context.engine, context.team.pe_of(context.team.rank_after(partner)));
+        }
         if let (Inline::Direct(sends), None) = (inline, &self.argument_error) {
             return direct::begin(self, context, sends);
         }
