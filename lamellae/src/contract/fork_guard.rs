@@ -50,6 +50,18 @@ fn forked() -> Error {
     Error::new(ErrorKind::PeerFailed, format!("the job {UNREACHABLE}"))
 }
 
+impl<L: Lamellae> ForkGuard<L> {
+    #[cold]
+    #[inline(never)]
+    fn report_peers_lost(&self, on_event: &mut dyn FnMut(Event<'_>)) {
+        if !self.has_reported.swap(true, Relaxed) {
+            for pe in (0..self.num_pes()).filter(|&pe| pe != self.my_pe()) {
+                on_event(Event::Departed { pe, how: Departure::Unreachable(UNREACHABLE.into()) });
+            }
+        }
+    }
+}
+
 impl<L: Lamellae> Lamellae for ForkGuard<L> {
     fn name(&self) -> &str {
         self.inner.name()
@@ -84,12 +96,9 @@ impl<L: Lamellae> Lamellae for ForkGuard<L> {
     }
 
     fn poll(&self, on_event: &mut dyn FnMut(Event<'_>)) {
-        if let Some(inner) = self.own() {
-            inner.poll(on_event);
-        } else if !self.has_reported.swap(true, Relaxed) {
-            for pe in (0..self.num_pes()).filter(|&pe| pe != self.my_pe()) {
-                on_event(Event::Departed { pe, how: Departure::Unreachable(UNREACHABLE.into()) });
-            }
+        match self.own() {
+            Some(inner) => inner.poll(on_event),
+            None => self.report_peers_lost(on_event),
         }
     }
 

@@ -33,7 +33,7 @@ impl Arena {
     pub(crate) fn open(file: OwnedFd, num_pes: usize) -> Result<Self> {
         let sizes = Sizes::new(num_pes);
         let pages = map(file.as_fd(), 0, sizes.total())?;
-        Ok(Self { file: Arc::new(file.into()), layout: Layout { pages, sizes } })
+        Ok(Self { file: Arc::new(file.into()), layout: Layout::new(pages, sizes) })
     }
 
     pub(crate) fn file(&self) -> BorrowedFd<'_> {
@@ -75,7 +75,7 @@ impl Memory for Arena {
         // Refuses absurd sizes before they use up offsets.
         drop(Pages::zeroed(len)?);
         let padded = len.next_multiple_of(PAGE) as u64;
-        let offset = self.layout.sizes.total() as u64
+        let offset = self.layout.sizes().total() as u64
             + self.layout.exposed_bytes().fetch_add(padded, Relaxed);
         check_size_limit(offset + padded)?;
         file::grow(&self.file, offset + len as u64)
@@ -89,7 +89,7 @@ impl Memory for Arena {
         let unknown = || Error::config("this is not a key to shared memory");
         let (&[offset, len], []) = key.as_chunks() else { return Err(unknown()) };
         let (offset, len) = (u64::from_le_bytes(offset), usize::from_le_bytes(len));
-        if offset < self.layout.sizes.total() as u64 {
+        if offset < self.layout.sizes().total() as u64 {
             return Err(unknown());
         }
         Ok(Box::new(map(self.file(), offset, len)?))

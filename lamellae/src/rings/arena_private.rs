@@ -17,7 +17,7 @@ impl Arena {
         let sizes = Sizes::new(num_pes);
         Ok(Self {
             segments: Arc::default(),
-            layout: Layout { pages: Pages::zeroed(sizes.total())?, sizes },
+            layout: Layout::new(Pages::zeroed(sizes.total())?, sizes),
         })
     }
 }

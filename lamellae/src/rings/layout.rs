@@ -53,11 +53,23 @@ impl Sizes {
 /// The mapped header, peer headers and rings.
 #[derive(Clone)]
 pub(super) struct Layout {
-    pub(super) pages: Pages,
-    pub(super) sizes: Sizes,
+    /// At least `sizes.total()` bytes, so that no access on a message's path needs a check of its own.
+    pages: Pages,
+    sizes: Sizes,
 }
 
 impl Layout {
+    pub(super) fn new(pages: Pages, sizes: Sizes) -> Self {
+        // `total` saturates only at a length that no mapping has.
+        assert!(sizes.total() <= pages.len(), "the layout is mapped");
+        Self { pages, sizes }
+    }
+
+    #[inline]
+    pub(super) fn sizes(&self) -> &Sizes {
+        &self.sizes
+    }
+
     pub(super) fn record_exit(&self, pe: usize, exit: Exit) {
         let sequence = self.departure_sequence().fetch_add(1, AcqRel);
         self.header(pe).set_exit(exit, sequence);
@@ -71,7 +83,8 @@ impl Layout {
     /// Changes after each departure, so that a poll need not look at every peer header.
     #[inline]
     pub(super) fn departures(&self) -> &Shared<AtomicU32> {
-        shared(self.pages.word::<AtomicU32>(0).expect("the header is mapped"))
+        // SAFETY: the first word is mapped and aligned, and only ever used atomically.
+        shared(unsafe { AtomicU32::from_ptr(self.pages.as_ptr().cast()) })
     }
 
     /// Numbers the departures, so that a cause is reported before its victims.
@@ -87,7 +100,10 @@ impl Layout {
     #[inline]
     pub(super) fn header(&self, pe: usize) -> PeerHeader<'_> {
         assert!(pe < self.num_pes());
-        PeerHeader::at(&self.pages, 2 * LINE_PAIR + pe * self.sizes.header, self.num_pes())
+        // SAFETY: each PE's header lies within `total`, at a multiple of a cache line.
+        unsafe {
+            PeerHeader::at(&self.pages, 2 * LINE_PAIR + pe * self.sizes.header, self.num_pes())
+        }
     }
 
     /// The start of one of `writer`'s staging blocks, of which `len` bytes will be used.
@@ -100,8 +116,9 @@ impl Layout {
 
     #[inline]
     pub(super) fn ring(&self, from: usize, to: usize) -> Ring<'_> {
-        assert!(from.max(to) < self.num_pes());
+        assert!(from < self.num_pes() && to < self.num_pes());
         let at = self.sizes.first_ring + (to * self.num_pes() + from) * self.sizes.ring;
-        Ring::at(&self.pages, at, self.sizes.ring_data)
+        // SAFETY: each pair's ring lies within `total`, at a multiple of a cache line.
+        unsafe { Ring::at(&self.pages, at, self.sizes.ring_data) }
     }
 }

@@ -2,10 +2,12 @@
 
 #[cfg_attr(any(not(target_os = "linux"), lamellar_portable), path = "arena_private.rs")]
 mod arena;
+#[allow(unsafe_code)]
 mod layout;
 #[cfg(all(test, loom))]
 #[allow(unsafe_code)]
 mod model;
+#[allow(unsafe_code)]
 mod peer_header;
 #[allow(unsafe_code)]
 mod ring;
@@ -42,12 +44,11 @@ pub(crate) struct Mesh {
     name: &'static str,
     my_pe: usize,
     arena: Arena,
-    writers: Box<[Lock<Writer>]>,
     /// Locked before a writer.
     blocks: Lock<Blocks>,
     /// Held across callbacks, so it is only locked with `try_lock`. Polls never overlap.
     reader: Lock<Box<[Position]>>,
-    sources: Box<[Source]>,
+    peers: Box<[Peer]>,
     departures_seen: AtomicU32,
     closed: AtomicBool,
     /// Is told of each departure that a poll reports.
@@ -61,14 +62,18 @@ pub(crate) struct Mesh {
     _keep_alive: Box<dyn Send + Sync>,
 }
 
-/// The read progress for one PE, which `wait` loads without a lock. Only the holder of `reader`
-/// stores it. A stale value only ends a wait early.
+/// The state for the two rings between this PE and one other.
 #[derive(Default)]
-struct Source {
+struct Peer {
+    writer: Lock<Writer>,
+    /// Only the holder of `reader` stores it, and `wait` loads it with no lock. A stale value only ends a
+    /// wait early.
     batches_taken: AtomicU32,
     /// Only a hint, since senders update it with no lock.
     batches_sent: AtomicU32,
 
+    /// Whether the last poll found a batch from it. Only the holder of `reader` uses it.
+    is_streaming: AtomicBool,
     /// Whether its departure has been reported.
     is_gone: AtomicBool,
     blocks: OnceLock<BlockReader>,
@@ -96,17 +101,16 @@ impl Mesh {
     ) -> Self {
         let pes = 0..arena.layout.num_pes();
         let positions = pes.clone().map(|_| Position::default()).collect();
-        let source = |pe| Source { is_gone: AtomicBool::new(pe == my_pe), ..Source::default() };
+        let peer = |pe| Peer { is_gone: AtomicBool::new(pe == my_pe), ..Peer::default() };
         arena.layout.header(my_pe).publish_process();
         Self {
             name,
             my_pe,
             readable: pes.clone().map(|_| OnceLock::new()).collect(),
             given_up: pes.clone().map(|_| OnceLock::new()).collect(),
-            sources: pes.clone().map(source).collect(),
+            peers: pes.clone().map(peer).collect(),
             arena,
             blocks: Lock::new(Blocks::new(pes.len())),
-            writers: pes.map(|_| Lock::default()).collect(),
             reader: Lock::new(positions),
             departures_seen: AtomicU32::new(0),
             closed: AtomicBool::new(false),
@@ -133,7 +137,7 @@ impl Mesh {
             let reader = &mut *self.reader.try_lock().expect("no poll is in progress");
             self.arena.layout.header(self.my_pe).give_up(pe);
             self.drain(reader, pe, MAX_IN_RING, on_event);
-            self.sources[pe].is_gone.store(true, Relaxed);
+            self.peers[pe].is_gone.store(true, Relaxed);
             on_event(Event::Departed { pe, how: self.given_up[pe].get_or_init(|| how).clone() });
         }
     }
@@ -141,7 +145,7 @@ impl Mesh {
     /// Tells `pe` of a batch that has just been pushed.
     #[inline(always)]
     fn announce(&self, pe: usize) {
-        let sent = &self.sources[pe].batches_sent;
+        let sent = &self.peers[pe].batches_sent;
         sent.store(sent.load(Relaxed).wrapping_add(1), Relaxed);
         self.arena.layout.header(pe).announce(self.my_pe);
         // In an exchange the other side has just sent too, and its slot can load while the caller returns.
@@ -156,7 +160,7 @@ impl Mesh {
     #[inline(always)]
     fn prefetch_from(&self, source: usize) {
         let ring = self.arena.layout.ring(source, self.my_pe);
-        ring.prefetch_slot(self.sources[source].batches_taken.load(Relaxed));
+        ring.prefetch_slot(self.peers[source].batches_taken.load(Relaxed));
     }
 
     /// Takes up to `most` batches from `source`'s ring.
@@ -169,7 +173,7 @@ impl Mesh {
         most: usize,
         on_event: &mut dyn FnMut(Event<'_>),
     ) {
-        let Source { batches_taken, is_gone, blocks, .. } = &self.sources[source];
+        let Peer { batches_taken, is_gone, blocks, .. } = &self.peers[source];
         if is_gone.load(Relaxed) {
             return;
         }
@@ -199,7 +203,7 @@ impl Mesh {
     fn report_departures(&self, reader: &mut [Position], on_event: &mut dyn FnMut(Event<'_>)) {
         let mut departed = Vec::new();
         for pe in 0..self.num_pes() {
-            if !self.sources[pe].is_gone.load(Relaxed)
+            if !self.peers[pe].is_gone.load(Relaxed)
                 && let Some((sequence, how)) = self.arena.layout.header(pe).departure(self.my_pe)
             {
                 departed.push((sequence, pe, how));
@@ -208,7 +212,7 @@ impl Mesh {
         crate::sort_by_number(&mut departed, |&(sequence, ..)| u64::from(sequence));
         for (_, pe, how) in departed {
             self.drain(reader, pe, usize::MAX, on_event);
-            self.sources[pe].is_gone.store(true, Relaxed);
+            self.peers[pe].is_gone.store(true, Relaxed);
             (self.on_departure)(&how);
             on_event(Event::Departed { pe, how });
         }
@@ -229,20 +233,19 @@ impl Lamellae for Mesh {
     }
 
     fn max_batch(&self) -> usize {
-        Ring::max_batch(self.arena.layout.sizes.ring_data)
+        Ring::max_batch(self.arena.layout.sizes().ring_data)
     }
 
     #[allow(unsafe_code)]
     fn try_send(&self, pe: usize, parts: &[&[u8]]) -> bool {
         let ring = self.arena.layout.ring(self.my_pe, pe);
         self.prepare_send(pe);
-        let header = self.arena.layout.header(pe);
         // SAFETY: only this `Mesh` writes rings out of its PE, and it has one writer for each.
-        if unsafe { ring.push(&mut self.writers[pe].lock(), parts) } {
+        if unsafe { ring.push(&mut self.peers[pe].writer.lock(), parts) } {
             self.announce(pe);
             return true;
         }
-        header.has_left()
+        self.arena.layout.header(pe).has_left()
     }
 
     /// Starts to take the next slot from the reader's cache. If that is written within a cache miss's time,
@@ -250,7 +253,7 @@ impl Lamellae for Mesh {
     #[inline(always)]
     fn prepare_send(&self, pe: usize) {
         let ring = self.arena.layout.ring(self.my_pe, pe);
-        ring.prepare_slot(self.sources[pe].batches_sent.load(Relaxed));
+        ring.prepare_slot(self.peers[pe].batches_sent.load(Relaxed));
     }
 
     fn staged_len(&self, _: usize) -> Option<usize> {
@@ -273,7 +276,7 @@ impl Lamellae for Mesh {
             // SAFETY: this `Mesh` has the only record of its PE's blocks, which notes each below.
             let fill = || filled.or_else(|| unsafe { blocks.fill(layout, self.my_pe, body) });
             // SAFETY: as in `try_send`.
-            filled = unsafe { ring.push_staged(&mut self.writers[pe].lock(), head, fill) };
+            filled = unsafe { ring.push_staged(&mut self.peers[pe].writer.lock(), head, fill) };
             let Some(filled) = filled else { return reached };
             blocks.note_sent(pe, filled);
             self.announce(pe);
@@ -287,9 +290,14 @@ impl Lamellae for Mesh {
         let reader = &mut *reader;
         let header = self.arena.layout.header(self.my_pe);
         header.for_each_watched(|source| {
-            if self.arena.layout.ring(source, self.my_pe).has_batch_at(reader[source]) {
-                self.drain(reader, source, BURST, on_event);
+            let has_batch = self.arena.layout.ring(source, self.my_pe).has_batch_at(reader[source]);
+            let is_streaming = &self.peers[source].is_streaming;
+            if has_batch {
+                // A look past a lone batch would take the next slot from a writer that has just prepared it.
+                let most = if is_streaming.load(Relaxed) { BURST } else { 1 };
+                self.drain(reader, source, most, on_event);
             }
+            is_streaming.store(has_batch, Relaxed);
         });
         let departures = self.arena.layout.departures().load(Acquire);
         if departures != self.departures_seen.load(Relaxed) {
@@ -304,7 +312,7 @@ impl Lamellae for Mesh {
         let mut ready = layout.departures().load(Acquire) != self.departures_seen.load(Relaxed);
         header.unwatch_all(|source| {
             let ring = layout.ring(source, self.my_pe);
-            let Source { batches_taken, is_gone, .. } = &self.sources[source];
+            let Peer { batches_taken, is_gone, .. } = &self.peers[source];
             if !is_gone.load(Relaxed) && ring.has_had_more_than(batches_taken.load(Relaxed)) {
                 header.watch(source);
                 ready = true;

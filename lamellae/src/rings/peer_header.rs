@@ -63,8 +63,10 @@ impl<'a> PeerHeader<'a> {
         WATCHED + 2 * bit_set_bytes(num_pes)
     }
 
+    /// # Safety
+    /// `start` must be a multiple of a cache line, and `pages` must have the header's [bytes](Self::bytes) there.
     #[inline]
-    pub(super) fn at(pages: &'a Pages, start: usize, num_pes: usize) -> Self {
+    pub(super) unsafe fn at(pages: &'a Pages, start: usize, num_pes: usize) -> Self {
         Self { pages, start, num_pes }
     }
 
@@ -122,13 +124,13 @@ impl<'a> PeerHeader<'a> {
     /// The word in which this PE says [where it runs](super::scheduling): its core's number plus 1, or 0.
     #[inline]
     pub(super) fn core(self) -> &'a AtomicU32 {
-        self.pages.word(self.start + CORE).expect(MAPPED)
+        self.half_word(CORE)
     }
 
     /// The word in which this PE says whether it runs.
     #[inline]
     pub(super) fn run_state(self) -> &'a AtomicU32 {
-        self.pages.word(self.start + RUN_STATE).expect(MAPPED)
+        self.half_word(RUN_STATE)
     }
 
     /// Publishes this PE's process id and token. The PE calls this before it sends anything.
@@ -210,12 +212,15 @@ impl<'a> PeerHeader<'a> {
     }
 
     fn wake_state(self) -> &'a Shared<AtomicU32> {
-        shared(self.pages.word::<AtomicU32>(self.start + WAKE_STATE).expect(MAPPED))
+        shared(self.half_word(WAKE_STATE))
     }
 
     #[inline]
     fn watched(self, word: usize) -> &'a Shared<AtomicU64> {
-        self.word(WATCHED + word * size_of::<u64>())
+        assert!(word < self.num_pes.div_ceil(64));
+        let address = self.address(WATCHED + word * size_of::<u64>());
+        // SAFETY: as in `word`, since the set has a bit for each PE.
+        shared(unsafe { AtomicU64::from_ptr(address.cast_mut().cast()) })
     }
 
     fn given_up(self, word: usize) -> &'a Shared<AtomicU64> {
@@ -224,7 +229,23 @@ impl<'a> PeerHeader<'a> {
 
     #[inline]
     fn word(self, offset: usize) -> &'a Shared<AtomicU64> {
-        shared(self.pages.word::<AtomicU64>(self.start + offset).expect(MAPPED))
+        // SAFETY: the word is in the header and aligned, and only ever used atomically.
+        shared(unsafe { AtomicU64::from_ptr(self.checked_address(offset).cast()) })
+    }
+
+    #[inline]
+    fn half_word(self, offset: usize) -> &'a AtomicU32 {
+        // SAFETY: as in `word`.
+        unsafe { AtomicU32::from_ptr(self.checked_address(offset).cast()) }
+    }
+
+    /// The check of a constant `offset` is optimised away.
+    #[inline]
+    fn checked_address(self, offset: usize) -> *mut u8 {
+        assert!(
+            offset.is_multiple_of(8) && (offset < WATCHED || offset < Self::bytes(self.num_pes))
+        );
+        self.address(offset).cast_mut()
     }
 }
 

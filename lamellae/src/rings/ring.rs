@@ -20,6 +20,7 @@ use super::sync::{self, IS_MODEL, Shared, shared};
 use crate::contract::MAX_HEAD;
 use crate::contract::memory::Pages;
 use crate::sys::copier::Copier;
+use crate::sys::copy::copy_short;
 use crate::sys::prefetch::{prefetch, prefetch_for_write};
 
 const LINE: usize = 64;
@@ -87,10 +88,15 @@ impl<'a> Ring<'a> {
         data_bytes / 4
     }
 
-    /// `at` is a multiple of a cache line, and `data_bytes` a power of two.
+    /// `data_bytes` is a power of two.
+    ///
+    /// # Safety
+    /// `at` must be a multiple of a cache line, and `pages` must have the ring's [bytes](Self::bytes) there.
     #[inline]
-    pub(super) fn at(pages: &'a Pages, at: usize, data_bytes: usize) -> Self {
-        let start = pages.address(at, Self::bytes(data_bytes)).expect("the ring is mapped");
+    pub(super) unsafe fn at(pages: &'a Pages, at: usize, data_bytes: usize) -> Self {
+        debug_assert!(pages.address(at, Self::bytes(data_bytes)).is_some());
+        // SAFETY: the address is within a mapping.
+        let start = unsafe { NonNull::new_unchecked(pages.as_ptr().add(at)) };
         Self { start, data_bytes: data_bytes as u32, _mapped: PhantomData }
     }
 
@@ -98,8 +104,36 @@ impl<'a> Ring<'a> {
     ///
     /// # Safety
     /// `writer` must be the only one ever used with this ring.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn push(self, writer: &mut Writer, parts: &[&[u8]]) -> bool {
+        let (first, second) = match *parts {
+            [only] => (only, &[][..]),
+            [first, second] => (first, second),
+            // SAFETY: the caller vouches for the writer.
+            _ => return unsafe { self.push_any(writer, parts) },
+        };
+        let len = first.len() + second.len();
+        if len > INLINE || writer.written.slots.wrapping_sub(writer.read.slots) >= SLOTS {
+            // SAFETY: as above.
+            return unsafe { self.push_any(writer, parts) };
+        }
+        let (to, next) = self.place(writer.written, len);
+        sync::note_write(to, len);
+        // SAFETY: `place` gave `len` bytes of a slot, and the reader is done with that.
+        unsafe {
+            copy_short(first, to);
+            copy_short(second, to.add(first.len()));
+        }
+        self.publish(writer, next, len as u32);
+        true
+    }
+
+    /// As `push`, which itself handles only a batch for a slot that is known to be free.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(never)]
+    unsafe fn push_any(self, writer: &mut Writer, parts: &[&[u8]]) -> bool {
         let len = parts.iter().map(|part| part.len()).sum();
         let (to, next) = self.place(writer.written, len);
         if !self.fits(next, writer.read) && !self.look_for_room(writer, next) {
@@ -286,7 +320,8 @@ mod tests {
     fn positions_wrap_at_two_to_the_32() {
         const DATA: usize = 4096;
         let pages = Pages::zeroed(Ring::bytes(DATA)).unwrap();
-        let ring = Ring::at(&pages, 0, DATA);
+        // SAFETY: the pages have the ring's length.
+        let ring = unsafe { Ring::at(&pages, 0, DATA) };
         let mut read =
             Position { slots: u32::MAX - 200, bytes: 0u32.wrapping_sub(9 * DATA as u32) };
         let mut writer = Writer { written: read, read, ..Writer::default() };

@@ -20,10 +20,16 @@ impl<S: Default> Side<S> {
     }
 }
 
+fn ring_in(pages: &Pages) -> Ring<'_> {
+    assert!(pages.len() >= Ring::bytes(RING_DATA));
+    // SAFETY: the pages have room for it.
+    unsafe { Ring::at(pages, 0, RING_DATA) }
+}
+
 impl Side<Writer> {
     /// Stops at the first refusal.
     fn push(&mut self, most: usize) {
-        let ring = Ring::at(&self.pages, 0, RING_DATA);
+        let ring = ring_in(&self.pages);
         for &len in self.lengths[self.done..].iter().take(most) {
             let batch = batch(self.done, len);
             // SAFETY: `race` makes one writer for each ring.
@@ -38,7 +44,7 @@ impl Side<Writer> {
 impl Side<Position> {
     /// Returns whether it was told that the writer waits for room.
     fn pop(&mut self, most: usize) -> bool {
-        let (ring, mut was_told) = (Ring::at(&self.pages, 0, RING_DATA), false);
+        let (ring, mut was_told) = (ring_in(&self.pages), false);
         for _ in 0..most {
             let expect =
                 |bytes: &[u8], _| assert_eq!(bytes, batch(self.done, self.lengths[self.done]));
