@@ -26,9 +26,8 @@ use crate::engine::outbox::{self, Route};
 use crate::engine::records::Records;
 use crate::engine::returned_errors::{self, Responder};
 use crate::engine::run_queue::{self, Batch, QueuedFrame, Scratch};
-use crate::engine::unobserved;
 use crate::engine::waits::Waiting;
-use crate::engine::{Engine, Peer};
+use crate::engine::{Engine, Peer, unobserved};
 use crate::{ActiveMessage, AmContext, Error, Result, Team, Value};
 
 /// The approximate memory that a pending handler needs besides its future: a task and a queue entry.
@@ -57,7 +56,7 @@ pub(super) fn run_frame(frame: QueuedFrame<'_>, slot: &mut Scratch) {
         last_refs: Cell::default(),
         attached: Cell::default(),
     };
-    permit.run(team.engine(), RunningJob::Handler(handler.name), || (handler.run)(&run, slot));
+    permit.run(team.engine(), || RunningJob::Handler(handler.name), || (handler.run)(&run, slot));
 }
 
 /// Where a message came from.

@@ -61,7 +61,7 @@ impl<'a> Call<'a> {
     pub(super) fn begin_with(
         team: &'a Team,
         signature: Signature,
-        opening: Option<(Option<Error>, Inline<'_>)>,
+        opening: Option<(Option<Error>, &Inline<'_>)>,
     ) -> Result<Self> {
         team.engine().check_process()?;
         let table = CallTable::of(team.group());

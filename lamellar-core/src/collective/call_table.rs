@@ -324,7 +324,7 @@ pub(super) fn begin_call(
     table: &CallTable,
     engine: &Engine,
     signature: Signature,
-    opening: Option<(Option<Error>, Inline<'_>)>,
+    opening: Option<(Option<Error>, &Inline<'_>)>,
 ) -> Result<CallNumber> {
     let mut calls = table.0.lock();
     let number = calls.next;

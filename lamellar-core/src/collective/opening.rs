@@ -54,7 +54,7 @@ impl Team {
         checked: Result<()>,
         inline: Inline<'_>,
     ) -> Opening<'_> {
-        Opening(Call::begin_with(self, signature, Some((checked.err(), inline))))
+        Opening(Call::begin_with(self, signature, Some((checked.err(), &inline))))
     }
 }
 

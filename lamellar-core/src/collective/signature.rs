@@ -150,7 +150,7 @@ impl CallId {
     #[inline]
     pub(super) fn split(body: &[u8]) -> (Self, &[u8]) {
         let (call_id, rest) = body.split_at(size_of::<Self>());
-        (bytemuck::pod_read_unaligned(call_id), rest)
+        (crate::engine::frame::read(call_id), rest)
     }
 
     #[inline]

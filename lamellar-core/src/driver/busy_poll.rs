@@ -29,11 +29,15 @@ struct State {
     unmet_waits: Cell<u32>,
     pause_left: Cell<u32>,
     is_alone: Cell<bool>,
+    /// Whether this poll has been stopped by the limit on its waits.
+    is_exhausted: Cell<bool>,
+    /// Whether the last poll was, and then had only one part waiting, so that it is no `join!`.
+    is_sequential: Cell<bool>,
 }
 
 thread_local! {
     static STATE: State = const {
-        State { waits_left: Cell::new(0), unmet_waits: Cell::new(0), pause_left: Cell::new(0), is_alone: Cell::new(false) }
+        State { waits_left: Cell::new(0), unmet_waits: Cell::new(0), pause_left: Cell::new(0), is_alone: Cell::new(false), is_exhausted: Cell::new(false), is_sequential: Cell::new(false) }
     };
 }
 
@@ -41,7 +45,9 @@ thread_local! {
 #[inline]
 pub(super) fn allow() {
     STATE.with(|state| {
-        if state.unmet_waits.take() > 1 {
+        let unmet_waits = state.unmet_waits.take();
+        state.is_sequential.set(state.is_exhausted.take() && unmet_waits == 1);
+        if unmet_waits > 1 {
             state.pause_left.set(PAUSE);
         }
         let pause_left = state.pause_left.replace(state.pause_left.get().saturating_sub(1));
@@ -69,14 +75,25 @@ pub(super) fn forbid() {
 /// Polls while `is_worthwhile` and then yields once, if this thread may. Returns whether anything arrived.
 #[inline]
 pub(super) fn poll(engine: &Engine, weight: u32, is_worthwhile: impl Fn() -> bool) -> bool {
-    let waits_left =
-        STATE.with(|state| state.waits_left.replace(state.waits_left.get().saturating_sub(weight)));
-    if waits_left > 0 && poll_briefly(engine, is_worthwhile) {
+    let may_poll = STATE.with(|state| state.waits_left.get() > 0);
+    charge(weight);
+    if may_poll && poll_briefly(engine, is_worthwhile) {
         return true;
     }
     forbid();
     STATE.with(|state| state.unmet_waits.set(state.unmet_waits.get().saturating_add(1)));
     false
+}
+
+#[inline]
+fn charge(weight: u32) {
+    STATE.with(|state| {
+        let weight = if state.is_sequential.get() { weight.div_ceil(8) } else { weight };
+        let waits_left = state.waits_left.replace(state.waits_left.get().saturating_sub(weight));
+        if (1..=weight).contains(&waits_left) {
+            state.is_exhausted.set(true);
+        }
+    });
 }
 
 #[inline]
@@ -87,9 +104,7 @@ fn poll_briefly(engine: &Engine, is_worthwhile: impl Fn() -> bool) -> bool {
             if !yielding::is_allowed() {
                 return None;
             }
-            STATE.with(|state| {
-                state.waits_left.set(state.waits_left.get().saturating_sub(YIELD_WEIGHT))
-            });
+            charge(YIELD_WEIGHT);
             yielding::yield_now(engine);
             spin(engine, &is_worthwhile)
         })

@@ -142,6 +142,16 @@ pub(crate) struct Header {
 
 pub(crate) const HEADER: usize = size_of::<Header>();
 
+/// As `pod_read_unaligned`, which copies a packed type in uneven pieces, and so stalls the load of a field.
+#[inline(always)]
+pub(crate) fn read<T: Pod>(bytes: &[u8]) -> T {
+    if const { align_of::<T>() == 1 } {
+        *bytemuck::from_bytes(bytes)
+    } else {
+        bytemuck::pod_read_unaligned(bytes)
+    }
+}
+
 impl Header {
     #[inline]
     pub(crate) fn new(tag: Tag, object: u64, count: u32, body_len: usize) -> Self {
@@ -165,7 +175,7 @@ impl Header {
 pub(super) fn frames(batch: &[u8]) -> impl Iterator<Item = (Header, std::ops::Range<usize>)> {
     let mut at = 0;
     std::iter::from_fn(move || {
-        let header: Header = bytemuck::pod_read_unaligned(batch.get(at..at + HEADER)?);
+        let header = read::<Header>(batch.get(at..at + HEADER)?);
         let start = at + HEADER;
         at = if header.len == u32::MAX { batch.len() } else { start + header.len as usize };
         Some((header, start..at))

@@ -22,9 +22,9 @@ use crate::base::IdMap;
 pub(super) type Assemblies = IdMap<usize, Vec<u8>>;
 
 /// Polls the transport unless another thread is doing so, and returns whether anything arrived.
-/// Batches that contain queued frames are passed to `take`.
+/// Batches that contain queued frames go to the run queue, or to `first` as in [`accept`].
 #[inline]
-pub(super) fn receive(engine: &Engine, mut take: impl FnMut(Batch)) -> bool {
+pub(super) fn receive(engine: &Engine, mut first: Option<&mut Option<Batch>>) -> bool {
     let Some(mut assemblies) = engine.receiving.try_lock() else { return false };
     let mut received = false;
     engine.transport.poll(&mut |event| {
@@ -34,7 +34,7 @@ pub(super) fn receive(engine: &Engine, mut take: impl FnMut(Batch)) -> bool {
                 Some((header, piece)) if header.tag.kind() == PIECE => {
                     assemble(engine, source, &mut assemblies, header, &bytes[piece]);
                 }
-                _ => accept(engine, source, bytes, &mut take),
+                _ => accept(engine, source, bytes, first.as_deref_mut()),
             },
             Event::Staged { source, head, body } => {
                 accept_staged(engine, source, &mut assemblies, head, body)
@@ -69,12 +69,26 @@ fn assemble(
     }
 }
 
-/// Copies a batch that has queued frames, so that a blocked handler holds no transport buffer.
+/// Copies a batch that has queued frames, so that a blocked handler holds no transport buffer. If it
+/// finds the run queue and `first` empty, it goes there instead, to be run at once.
 #[inline]
-pub(super) fn accept(engine: &Engine, source: usize, bytes: &[u8], take: impl FnOnce(Batch)) {
+pub(super) fn accept(
+    engine: &Engine,
+    source: usize,
+    bytes: &[u8],
+    first: Option<&mut Option<Batch>>,
+) {
     let mut groups = Vec::new();
     if let Some(messages @ 1..) = dispatch_frames(engine, source, bytes, &mut groups) {
-        take(Batch::new(source, engine.pool.join(&[bytes]), messages, groups));
+        let mut copy = engine.pool.take(bytes.len());
+        copy.extend_from_slice(bytes);
+        // Each arm builds the batch where it stays, since moving a new one would stall.
+        match first {
+            Some(first @ None) if run_queue::queued_work(engine) == 0 => {
+                *first = Some(Batch::new(source, copy, messages, groups));
+            }
+            _ => run_queue::enqueue_batch(engine, Batch::new(source, copy, messages, groups)),
+        }
     }
 }
 
@@ -118,7 +132,7 @@ fn accept_staged(
     data: Lease,
 ) {
     let (header, body) = head.split_at(HEADER);
-    let header: Header = bytemuck::pod_read_unaligned(header);
+    let header = frame::read::<Header>(header);
     if header.tag.kind() == PIECE {
         return assemble(engine, source, assemblies, header, &data);
     }

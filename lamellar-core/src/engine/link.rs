@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use lamellae::MAX_HEAD;
 
 use super::frame::{Header, PIECE};
-use super::{Engine, attachments, inbox, run_queue};
+use super::{Engine, attachments, inbox};
 use crate::base::codec::{self, Value};
 
 /// Chunks are multiples of this, and so hold whole items of any vector.
@@ -32,9 +32,7 @@ pub(crate) fn transmit(engine: &Engine, pe: usize, parts: &[&[u8]]) {
     }
     if pe == engine.my_pe {
         if let [batch] = parts {
-            return inbox::accept(engine, pe, batch, |batch| {
-                run_queue::enqueue_batch(engine, batch)
-            });
+            return inbox::accept(engine, pe, batch, None);
         }
     } else if try_transmit(engine, pe, parts) {
         return;

@@ -209,13 +209,10 @@ impl Engine {
     pub(crate) fn step(&self, world: &GroupRef) -> bool {
         // A batch that finds the queue empty need not pass through it.
         let mut first = None;
-        let received = inbox::receive(self, |batch| match first {
-            None if run_queue::queued_work(self) == 0 => first = Some(batch),
-            _ => run_queue::enqueue_batch(self, batch),
-        });
+        let received = inbox::receive(self, Some(&mut first));
         let communicated = received | link::retry_backlogs(self);
         let worked = (first.is_some() || run_queue::queued_work(self) > 0)
-            && run_queue::run_work(self, world, first);
+            && run_queue::run_work(self, world, &mut first);
         if worked || !received && self.router.take_relayed() {
             self.flush_if_idle();
         }
@@ -232,8 +229,7 @@ impl Engine {
     /// The part of a step that runs no user code.
     #[inline]
     pub(crate) fn communicate(&self) -> bool {
-        inbox::receive(self, |batch| run_queue::enqueue_batch(self, batch))
-            | link::retry_backlogs(self)
+        inbox::receive(self, None) | link::retry_backlogs(self)
     }
 
     /// Flushes overdue batches, shares out slow ones and runs expired grace timers. Runs no user

@@ -68,8 +68,16 @@ impl PeSet {
     }
 
     /// Visits the members. `visit` may change the set.
+    #[inline(always)]
+    pub(super) fn for_each(&self, visit: impl FnMut(usize)) {
+        // Every poll of a small job comes here, nearly always for an empty set.
+        if !matches!(&*self.words, [only] if only.load(SeqCst) == 0) {
+            self.visit_words(visit);
+        }
+    }
+
     #[inline]
-    pub(super) fn for_each(&self, mut visit: impl FnMut(usize)) {
+    fn visit_words(&self, mut visit: impl FnMut(usize)) {
         for (index, word) in self.words_in_use().iter().enumerate() {
             let mut bits = word.load(SeqCst);
             while bits != 0 {

@@ -25,10 +25,12 @@ impl Pool {
     }
 
     /// An empty buffer with room for `len` bytes.
+    #[inline]
     pub(crate) fn take(&self, len: usize) -> Vec<u8> {
         self.try_take(len).unwrap_or_else(|_| Vec::with_capacity(len))
     }
 
+    #[inline]
     fn try_take(&self, len: usize) -> Result<Vec<u8>, TryReserveError> {
         let mut capacity = len.max(SMALLEST).next_power_of_two();
         if capacity > self.limit {

@@ -310,8 +310,10 @@ pub(super) fn accept_replies(
         credit::release(engine, source, CreditClass::Free, attached);
     }
     // Dropping an output may release handles, which must be counted before these replies are.
-    for (outcome, unwanted) in discarded {
-        discard(engine, source, outcome, unwanted);
+    if !discarded.is_empty() {
+        for (outcome, unwanted) in discarded {
+            discard(engine, source, outcome, unwanted);
+        }
     }
 }
 

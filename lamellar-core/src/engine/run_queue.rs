@@ -125,14 +125,15 @@ pub(crate) struct WorkerPermit {
 }
 
 impl WorkerPermit {
-    /// Runs user code and records it for stall reports and statistics. `run` must not unwind.
+    /// Runs user code and records it for stall reports and statistics. `run` must not unwind. `job` is
+    /// a closure, since a value would be written to the stack and at once copied, which stalls.
     #[inline(always)]
-    pub(crate) fn run(&self, engine: &Engine, job: RunningJob, run: impl FnOnce()) {
-        *self.job.lock() = Some((job, Age::default()));
+    pub(crate) fn run(&self, engine: &Engine, job: impl Fn() -> RunningJob, run: impl FnOnce()) {
+        *self.job.lock() = Some((job(), Age::default()));
         let started = engine.timer.get().map(|timer| (timer, timer.now()));
         run();
         if let Some((timer, start)) = started {
-            timer.end_job(job, start);
+            timer.end_job(job(), start);
         }
     }
 }
@@ -284,28 +285,30 @@ pub(super) fn discard_work(engine: &Engine) {
 
 /// Runs `first` and a bounded amount of queued work, if a permit is free. Returns whether it ran
 /// anything.
-pub(super) fn run_work(engine: &Engine, world: &GroupRef, first: Option<Batch>) -> bool {
+pub(super) fn run_work(engine: &Engine, world: &GroupRef, first: &mut Option<Batch>) -> bool {
     let mut permits = engine.run_queue.permits().iter().filter(|_| !engine.is_closed());
     let Some((permit, mut slots)) =
         permits.find_map(|permit| Some((permit, permit.slots.try_lock()?)))
     else {
-        if let Some(batch) = first {
+        if let Some(batch) = first.take() {
             enqueue_batch(engine, batch);
         }
         return false;
     };
     let outer = ROLE.replace(Role::Handler);
-    let mut spent = first.map_or(0, |batch| start_batch(engine, world, permit, batch, &mut slots));
+    let mut spent =
+        first.as_mut().map_or(0, |batch| start_batch(engine, world, permit, batch, &mut slots));
+    *first = None;
     while spent < STEP_BUDGET
         && !engine.is_closed()
         && let Some(work) = engine.run_queue.pop()
     {
         spent += match work {
-            Work::Batch(batch) => start_batch(engine, world, permit, batch, &mut slots),
+            Work::Batch(mut batch) => start_batch(engine, world, permit, &mut batch, &mut slots),
             Work::Shared(batch) => run_shared(engine, world, permit, batch, &mut slots),
             Work::Task(runnable, what) => {
                 ROLE.set(Role::of(what));
-                permit.run(engine, what, || drop(catch(|| runnable.run())));
+                permit.run(engine, || what, || drop(catch(|| runnable.run())));
                 ROLE.set(Role::Handler);
                 1
             }
@@ -315,19 +318,21 @@ pub(super) fn run_work(engine: &Engine, world: &GroupRef, first: Option<Batch>) 
     spent > 0
 }
 
+/// Runs `batch`, and leaves it empty.
 #[inline]
 fn start_batch(
     engine: &Engine,
     world: &GroupRef,
     permit: &WorkerPermit,
-    batch: Batch,
+    batch: &mut Batch,
     slots: &mut Vec<Scratch>,
 ) -> u32 {
     if batch.has_several && permits(engine) > 1 {
+        let batch = std::mem::replace(batch, Batch::new(0, Vec::new(), 0, Vec::new()));
         return run_shared(engine, world, permit, Arc::new(batch), slots);
     }
-    run_batch(world, permit, &batch, false, slots);
-    engine.pool.give(batch.bytes);
+    run_batch(world, permit, batch, false, slots);
+    engine.pool.give(std::mem::take(&mut batch.bytes));
     BATCH_COST
 }
 

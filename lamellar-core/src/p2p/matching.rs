@@ -10,12 +10,11 @@ use super::Envelope;
 use super::message::{Rest, Stream, Streams, TaggedMsg};
 use super::service::{FIRST_CHUNK, NEXT_CHUNK, READY_TO_SEND, WHOLE};
 use super::unmatched::{ByTag, Unmatched, insert_in_order, take_first};
+use crate::Error;
 use crate::base::codec;
 use crate::base::completion::{Completion, Key, KeyedCompletions};
 use crate::base::lock::Lock;
 use crate::base::wakers::WakeOnDrop;
-
-use crate::Error;
 use crate::engine::Engine;
 use crate::engine::group::Group;
 use crate::engine::received::{self, RecvBuf};
@@ -232,7 +231,7 @@ fn accept_later_frame(engine: &Engine, frame: Frame<'_>, staged: Option<Lease>) 
 
 #[inline(always)]
 fn split<T: bytemuck::Pod>(bytes: &mut &[u8]) -> T {
-    bytemuck::pod_read_unaligned(bytes.split_off(..size_of::<T>()).expect("the head is whole"))
+    crate::engine::frame::read(bytes.split_off(..size_of::<T>()).expect("the head is whole"))
 }
 
 impl MatchQueues {

@@ -19,7 +19,6 @@ use crate::Error;
 use crate::base::codec;
 use crate::engine::frame::{Header, Tag};
 use crate::engine::group::Group;
-
 use crate::engine::{Engine, link};
 
 /// A PE has up to `RADIX - 1` partners per round. A high radix means few rounds, so PEs that share a
@@ -150,16 +149,16 @@ impl SignatureBarrier {
         &mut self,
         context: CallContext<'_>,
         argument_error: Option<Error>,
-        inline: Inline<'_>,
+        inline: &Inline<'_>,
     ) {
         if argument_error.is_some() {
             self.argument_error = argument_error;
         }
         // Each send waits for its cache miss, so those of the later ones start now.
-        for partner in context.team.partners(0).skip(1) {
+        for partner in 2..RADIX.min(context.team.size()) {
             link::prepare(context.engine, context.team.pe_of(context.team.rank_after(partner)));
         }
-        if let (Inline::Direct(sends), None) = (inline, &self.argument_error) {
+        if let (&Inline::Direct(sends), None) = (inline, &self.argument_error) {
             return direct::begin(self, context, sends);
         }
         if let Inline::Block(mine) | Inline::Broadcast(mine) = inline {
@@ -256,7 +255,8 @@ impl SignatureBarrier {
 
     #[inline]
     fn has_received_all(&self, ring: impl Ring, round: usize) -> bool {
-        self.received[round].count_ones() as usize == ring.partners(round).len()
+        // Partner 0 would be this PE.
+        usize::from(self.received[round]) + 2 == 1 << ring.partners(round).end
     }
 
     /// The ranks whose steps of `round` have not arrived.

@@ -250,10 +250,6 @@ fn open_frame(
     (weight, name): (u64, Option<TypeName>),
     admitted: Admitted,
 ) -> Admission {
-    if outbox.buffer.is_empty() {
-        // A lone request or reply is flushed at once.
-        link::prepare(engine, pe);
-    }
     close_frame(engine, pe, outbox);
     let mut max_count = u32::MAX;
     if tag.kind().has(THROTTLED) {
@@ -295,11 +291,14 @@ fn list_as_unflushed(engine: &Engine, pe: usize) {
 }
 
 /// Writes the open frame's header, and counts its records as sent.
-#[inline]
+#[inline(always)]
 fn close_frame(engine: &Engine, pe: usize, outbox: &mut Outbox) {
-    if outbox.frame.tag == Tag::default() {
-        return;
+    if outbox.frame.tag != Tag::default() {
+        close_open_frame(engine, pe, outbox);
     }
+}
+
+fn close_open_frame(engine: &Engine, pe: usize, outbox: &mut Outbox) {
     let open = std::mem::take(&mut outbox.frame);
     let (header, body) = outbox.buffer[open.header_at..].split_at_mut(HEADER);
     header.copy_from_slice(Header::new(open.tag, open.object, open.count, body.len()).as_bytes());
@@ -328,10 +327,12 @@ fn end_full_frame(engine: &Engine, pe: usize, outbox: &mut Outbox, full: usize) 
 
 /// Sends the batch, and leaves the outbox empty.
 fn seal(engine: &Engine, pe: usize, outbox: &mut Outbox) {
-    close_frame(engine, pe, outbox);
     if outbox.buffer.is_empty() {
         return;
     }
+    // An earlier hint would be undone by a nearby reader that polls, before the batch is written.
+    link::prepare(engine, pe);
+    close_frame(engine, pe, outbox);
     if outbox.buffer.len() > engine.limits.max_batch {
         link::transmit_owned(engine, pe, std::mem::take(&mut outbox.buffer));
     } else {

@@ -23,7 +23,7 @@ use bytemuck::{Pod, Zeroable, bytes_of};
 
 use super::{Routing, has_many_destinations, living_relay_to, relay_to};
 use crate::engine::frame::{self, CreditClass, FAILURE, Header, QUEUED, REPLY, ROUTED_BATCH};
-use crate::engine::{Engine, credit, inbox, link, outbox, run_queue};
+use crate::engine::{Engine, credit, inbox, link, outbox};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -141,7 +141,7 @@ pub(in crate::engine) fn accept(engine: &Engine, body: &[u8]) {
         peer.last_routed.store(number, SeqCst);
         peer.is_deferrable.store(is_deferrable == 1, Relaxed);
         ask_for_receipt(engine, source);
-        inbox::accept(engine, source, batch, |batch| run_queue::enqueue_batch(engine, batch));
+        inbox::accept(engine, source, batch, None);
     }
 }
 
