@@ -82,6 +82,60 @@ fn the_described_format_keeps_what_json_cannot() {
     }
 }
 
+fn read_described<T: Value>(written: impl Serialize) -> Result<T, Fault> {
+    let mut bytes = Vec::new();
+    described::write(&written, &mut Buffer::unlimited(&mut bytes)).unwrap();
+    described::read(&bytes)
+}
+
+#[test]
+fn a_described_key_is_read_as_text_or_from_it_as_in_json() {
+    let numbers = BTreeMap::from([(-1, 1), (2, 2)]);
+    let texts = BTreeMap::from([(String::from("-1"), 1), ("2".into(), 2)]);
+    assert_eq!(read_described::<BTreeMap<String, u8>>(&numbers).unwrap(), texts);
+    assert_eq!(read_described::<BTreeMap<i8, u8>>(&texts).unwrap(), numbers);
+    assert!(
+        read_described::<BTreeMap<bool, bool>>(BTreeMap::from([("true", true)])).unwrap()[&true]
+    );
+    assert!(read_described::<BTreeMap<String, String>>(&numbers).is_err());
+}
+
+#[test]
+fn a_small_described_number_is_offered_as_the_128_bits_asked_for() {
+    #[derive(Serialize)]
+    struct Wide(u128);
+
+    impl<'de> Deserialize<'de> for Wide {
+        fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+            deserializer.deserialize_u128(Self(0))
+        }
+    }
+
+    impl serde::de::Visitor<'_> for Wide {
+        type Value = Self;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("128 bits")
+        }
+
+        fn visit_u128<E>(self, value: u128) -> Result<Self, E> {
+            Ok(Self(value))
+        }
+    }
+    assert_eq!(read_described::<Wide>(Wide(7)).unwrap().0, 7);
+}
+
+#[test]
+fn a_described_value_of_another_kind_is_named() {
+    fn refusal<T: Value + Debug>(written: impl Serialize) -> String {
+        read_described::<T>(written).unwrap_err().to_string()
+    }
+    assert_eq!(refusal::<u8>("one"), "invalid type: string \"one\", expected u8");
+    assert_eq!(refusal::<String>(1), "invalid type: integer, expected a string");
+    assert_eq!(refusal::<Vec<bool>>(true), "invalid type: boolean `true`, expected a sequence");
+    assert_eq!(refusal::<BTreeMap<u8, u8>>([1]), "invalid type: sequence, expected a map");
+}
+
 #[test]
 fn an_err_is_found_in_a_value_and_in_either_format() {
     #[derive(Serialize, Deserialize)]

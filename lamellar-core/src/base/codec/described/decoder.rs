@@ -4,7 +4,7 @@ use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, Expected, Visitor};
 
 use super::Token;
-use crate::base::codec::depth::{DESCRIBED_LEVELS, descend};
+use super::tokens::Decoder;
 use crate::base::codec::fault::Fault;
 use crate::base::codec::shape;
 
@@ -14,6 +14,7 @@ pub(in crate::base::codec) fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<
     let start = Decoder {
         unread: bytes,
         is_raw: false,
+        is_key: false,
         depth: 0,
         shows_somes: true,
         has_shown_some: false,
@@ -30,120 +31,6 @@ pub(in crate::base::codec) fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<
         return Err(Fault::too_long());
     }
     value
-}
-
-#[derive(Clone, Copy)]
-struct Decoder<'de> {
-    unread: &'de [u8],
-    /// Whether `unread` is the contents of a `Bytes`, in which each byte stands for a number. With an access
-    /// of another type, every visitor would be compiled twice.
-    is_raw: bool,
-    depth: u32,
-    /// Whether `deserialize_any` tells of a `Some`, as JSON cannot.
-    shows_somes: bool,
-    has_shown_some: bool,
-    /// How many values have been passed over unread.
-    ignored: usize,
-}
-
-impl<'de> Decoder<'de> {
-    fn next(&mut self) -> Result<Token<'de>> {
-        if !self.is_raw {
-            return Token::take(&mut self.unread);
-        }
-        let byte = self.unread.split_off_first().ok_or_else(Fault::too_short)?;
-        Ok(Token::Unsigned((*byte).into()))
-    }
-
-    fn peek(&self) -> Result<Token<'de>> {
-        { *self }.next()
-    }
-
-    /// The next token that is not a `Some`.
-    fn take(&mut self) -> Result<Token<'de>> {
-        loop {
-            match self.next()? {
-                Token::Some(_) => {}
-                token => return Ok(token),
-            }
-        }
-    }
-
-    /// Takes `token`, which has no contents, if it is next.
-    fn take_if(&mut self, token: Token<'_>) -> bool {
-        let is_next = !self.is_raw && self.unread.first() == Some(&token.number());
-        self.unread = &self.unread[is_next.into()..];
-        is_next
-    }
-
-    /// Whether a sequence or map has another item.
-    fn has_item(&mut self) -> bool {
-        while self.take_if(Token::Irregular) {}
-        !self.unread.is_empty() && !{ *self }.take_if(Token::End)
-    }
-
-    fn skip_value(&mut self) -> Result<()> {
-        let mut open = 0usize;
-        loop {
-            match self.take()? {
-                Token::Seq | Token::Map => open += 1,
-                Token::End => open = open.checked_sub(1).ok_or_else(Fault::too_short)?,
-                _ => {}
-            }
-            if open == 0 {
-                return Ok(());
-            }
-        }
-    }
-
-    fn descend(&mut self) -> Result<()> {
-        // A variant is one level to the encoder, and may be a map in a map here.
-        self.depth = descend(self.depth, 2 * DESCRIBED_LEVELS + 2)?;
-        Ok(())
-    }
-
-    /// Ends a sequence or map.
-    fn close(&mut self) -> Result<()> {
-        self.depth -= 1;
-        if self.has_item() || !self.take_if(Token::End) {
-            return Err(Fault::too_long());
-        }
-        Ok(())
-    }
-
-    /// Refuses a struct that seems to have renamed a field for writing alone. Read by name, that
-    /// field would silently get its default. The decoder is inside the struct's map.
-    fn check_names(mut self, names: &[&str]) -> Result<()> {
-        let mut suspect = None;
-        for index in 0.. {
-            let name = match self.take()? {
-                Token::Str(name) => name,
-                Token::End if index == names.len() => break,
-                _ => return Ok(()),
-            };
-            let Some(&expected) = names.get(index) else { return Ok(()) };
-            if !names.contains(&name) && !self.is_at_default()? {
-                suspect = suspect.or(Some((name, expected)));
-            }
-            // With an alias in the list, the field may be written under its name at another index.
-            suspect = suspect.filter(|&(_, expected)| expected != name);
-            self.skip_value()?;
-        }
-        suspect.map_or(Ok(()), |(name, expected)| {
-            Err(Fault::new(&format!("it writes the field `{name}` where it reads `{expected}`")))
-        })
-    }
-
-    /// Whether the next value is zero or empty, as most defaults are.
-    fn is_at_default(mut self) -> Result<bool> {
-        Ok(match self.take()? {
-            Token::Seq | Token::Map => !self.has_item(),
-            Token::Null | Token::Bool(false) | Token::Unsigned(0) | Token::Str("") => true,
-            Token::F32(value) => value == 0.0,
-            Token::F64(value) => value == 0.0,
-            _ => false,
-        })
-    }
 }
 
 /// A request for one kind of value, like `serde_json`'s, offers the visitor only that kind. Each of a
@@ -239,25 +126,45 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        match self.take()? {
+        match self.take_scalar()? {
             Token::Bool(value) => visitor.visit_bool(value),
             other => Err(other.unexpected(&visitor)),
         }
     }
 
     fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        Decoder::visit_number(self.take()?, visitor)
+        Decoder::visit_number(self.take_scalar()?, visitor)
+    }
+
+    fn deserialize_u128<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self.take_scalar()? {
+            Token::Unsigned(value) => visitor.visit_u128(value),
+            other => Decoder::visit_number(other, visitor),
+        }
+    }
+
+    fn deserialize_i128<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self.take_scalar()? {
+            Token::Negative(value) => visitor.visit_i128(value),
+            Token::Unsigned(value) if value.cast_signed() >= 0 => {
+                visitor.visit_i128(value.cast_signed())
+            }
+            other => Decoder::visit_number(other, visitor),
+        }
     }
 
     forward! {
-        deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u128 deserialize_i8 deserialize_i16
-        deserialize_i32 deserialize_i64 deserialize_i128 deserialize_f32 deserialize_f64 => deserialize_u64
+        deserialize_u8 deserialize_u16 deserialize_u32 deserialize_i8 deserialize_i16
+        deserialize_i32 deserialize_i64 deserialize_f32 deserialize_f64 => deserialize_u64
     }
 
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         match self.take()? {
             Token::Str(value) => visitor.visit_borrowed_str(value),
-            other => Err(other.unexpected(&visitor)),
+            other => {
+                let text = self.key_text(other, &visitor)?;
+                visitor.visit_str(&text)
+            }
         }
     }
 
@@ -414,7 +321,13 @@ impl<'de> de::MapAccess<'de> for Decoder<'de> {
     type Error = Fault;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        if self.has_item() { seed.deserialize(self).map(Some) } else { Ok(None) }
+        if !self.has_item() {
+            return Ok(None);
+        }
+        self.is_key = true;
+        let key = seed.deserialize(&mut *self);
+        self.is_key = false;
+        key.map(Some)
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {

@@ -8,6 +8,7 @@
 mod decoder;
 mod encoder;
 mod text;
+mod tokens;
 
 use bincode::{BorrowDecode, Encode};
 pub(super) use decoder::read;
