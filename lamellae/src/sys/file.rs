@@ -14,7 +14,11 @@ fn checked(result: c_int) -> io::Result<c_int> {
 pub(crate) fn create_in_memory(label: &CStr) -> io::Result<File> {
     let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
     // SAFETY: the label ends in a zero byte, and nothing else owns the new descriptor.
-    let file = unsafe { File::from_raw_fd(checked(libc::memfd_create(label.as_ptr(), flags))?) };
+    let file = unsafe {
+        // glibc has a function for this only since 2.27.
+        let created = libc::syscall(libc::SYS_memfd_create, label.as_ptr(), flags);
+        File::from_raw_fd(checked(created as c_int)?)
+    };
     // SAFETY: this command takes a number, and touches no memory.
     checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, libc::F_SEAL_SHRINK) })?;
     Ok(file)
