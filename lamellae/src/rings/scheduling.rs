@@ -23,14 +23,17 @@ fn core_of(header: PeerHeader<'_>) -> Option<usize> {
 }
 
 fn off_core(header: PeerHeader<'_>, state: u32, pause: impl FnOnce()) {
-    header.run_state().store(state, Relaxed);
+    let publish = |state| {
+        header.run_state().store(state, Relaxed);
+        // A store of the same value would still take the line from its readers.
+        let core = this_core();
+        if core_of(header) != core {
+            header.core().store(core.map_or(0, |core| core as u32 + 1), Relaxed);
+        }
+    };
+    publish(state);
     pause();
-    header.run_state().store(RUNNING, Relaxed);
-    // A store of the same value would still take the line from its readers.
-    let core = this_core();
-    if core_of(header) != core {
-        header.core().store(core.map_or(0, |core| core as u32 + 1), Relaxed);
-    }
+    publish(RUNNING);
 }
 
 /// Runs `sleep`, and lets the other PEs see that `pe` needs no core meanwhile.
