@@ -188,6 +188,17 @@ mod tests {
     }
 
     #[test]
+    fn a_short_copy_writes_only_its_own_bytes() {
+        let from = Vec::from_iter(1..=64_u8);
+        for len in 0..=64 {
+            let mut copied = [0; 128];
+            // SAFETY: there is room for 64 bytes.
+            unsafe { copy_short(&from[..len], copied[32..].as_mut_ptr()) };
+            assert_eq!(copied[..], [&[0; 32], &from[..len], &vec![0; 96 - len]].concat());
+        }
+    }
+
+    #[test]
     fn a_copy_is_right_at_every_distance_and_where_it_overlaps() {
         let before = Vec::from_iter((0..8 * PAGE).map(|at| (at % 251) as u8));
         for len in [0, PIECE, PIECE + 1, 2 * PIECE, 3 * PIECE - 1] {

@@ -37,7 +37,14 @@ struct State {
 
 thread_local! {
     static STATE: State = const {
-        State { waits_left: Cell::new(0), unmet_waits: Cell::new(0), pause_left: Cell::new(0), is_alone: Cell::new(false), is_exhausted: Cell::new(false), is_sequential: Cell::new(false) }
+        State {
+            waits_left: Cell::new(0),
+            unmet_waits: Cell::new(0),
+            pause_left: Cell::new(0),
+            is_alone: Cell::new(false),
+            is_exhausted: Cell::new(false),
+            is_sequential: Cell::new(false),
+        }
     };
 }
 
@@ -85,6 +92,7 @@ pub(super) fn poll(engine: &Engine, weight: u32, is_worthwhile: impl Fn() -> boo
     false
 }
 
+/// A weight mostly guards the other parts of a `join!`, so a sequential future pays less of it.
 #[inline]
 fn charge(weight: u32) {
     STATE.with(|state| {

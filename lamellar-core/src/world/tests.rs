@@ -178,12 +178,14 @@ fn a_receive_that_is_dropped_between_eager_chunks_loses_none() {
     let job = Job::with_buffers(64 << 20);
     let data = Vec::from_iter(0..60_000_u32);
     let mut buffer = vec![0_u32; data.len()];
-    // One step takes eight frames, and so only half of the last slice's chunks.
-    for (tag, len) in [(0, 1), (0, 1), (0, 1), (0, 1), (7, data.len())] {
+    // Two steps take one frame and then eight, and so only half of the last slice's chunks.
+    for (tag, len) in [(0, 1), (0, 1), (0, 1), (0, 1), (0, 1), (7, data.len())] {
         let sent = poll(pin!(job.pes[0].send_slice(1, tag, &data[..len])));
         assert!(matches!(sent, Poll::Ready(Ok(()))));
     }
-    job.pes[1].engine().step(job.pes[1].group_ref());
+    for _ in 0..2 {
+        job.pes[1].engine().step(job.pes[1].group_ref());
+    }
     assert!(poll(pin!(job.pes[1].receive_slice(0, 7, &mut buffer))).is_pending());
     assert_eq!((buffer[9_000], buffer[59_999]), (9_000, 0));
 

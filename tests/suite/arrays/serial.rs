@@ -169,7 +169,7 @@ async fn arithmetic_equals_a_vecs(world: World) -> Result<()> {
             );
         )*};
     }
-    integers!(u8 i32 u128);
+    integers!(u8 i16 i32 isize u128);
     compare_arithmetic!(
         world,
         f64,
