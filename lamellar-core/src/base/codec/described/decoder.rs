@@ -33,69 +33,65 @@ pub(in crate::base::codec) fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<
     value
 }
 
-/// A request for one kind of value, like `serde_json`'s, offers the visitor only that kind. Each of a
-/// visitor's methods that is offered is compiled, for every type in every message.
-impl<'de> Decoder<'de> {
-    fn visit_number<V: Visitor<'de>>(token: Token<'_>, visitor: V) -> Result<V::Value> {
-        match token {
-            Token::Unsigned(value) => match value.try_into() {
-                Ok(narrow) => visitor.visit_u64(narrow),
-                Err(_) => visitor.visit_u128(value),
-            },
-            Token::Negative(value) => match value.try_into() {
-                Ok(narrow) => visitor.visit_i64(narrow),
-                Err(_) => visitor.visit_i128(value),
-            },
-            Token::F32(value) => visitor.visit_f32(value),
-            Token::F64(value) => visitor.visit_f64(value),
-            other => Err(other.unexpected(&visitor)),
-        }
+fn visit_number<'de, V: Visitor<'de>>(token: Token<'_>, visitor: V) -> Result<V::Value> {
+    match token {
+        Token::Unsigned(value) => match value.try_into() {
+            Ok(narrow) => visitor.visit_u64(narrow),
+            Err(_) => visitor.visit_u128(value),
+        },
+        Token::Negative(value) => match value.try_into() {
+            Ok(narrow) => visitor.visit_i64(narrow),
+            Err(_) => visitor.visit_i128(value),
+        },
+        Token::F32(value) => visitor.visit_f32(value),
+        Token::F64(value) => visitor.visit_f64(value),
+        other => Err(other.unexpected(&visitor)),
     }
+}
 
-    /// Reads the sequence that `token` starts, or with `has_fields` the values of a struct.
-    fn visit_items<V: Visitor<'de>>(
-        &mut self,
-        token: Token<'de>,
-        has_fields: bool,
-        visitor: V,
-    ) -> Result<V::Value> {
-        let mut raw = None;
-        let items = self.open_items(token, has_fields, &mut raw, &visitor)?;
-        let value = visitor.visit_seq(items)?;
-        match raw {
-            Some(raw) if !raw.unread.is_empty() => Err(Fault::too_long()),
-            Some(_) => Ok(value),
-            None => self.close().map(|()| value),
-        }
+/// Reads the sequence that `token` starts, or with `has_fields` the values of a struct.
+fn visit_items<'de, V: Visitor<'de>>(
+    decoder: &mut Decoder<'de>,
+    token: Token<'de>,
+    has_fields: bool,
+    visitor: V,
+) -> Result<V::Value> {
+    let mut raw = None;
+    let items = open_items(decoder, token, has_fields, &mut raw, &visitor)?;
+    let value = visitor.visit_seq(items)?;
+    match raw {
+        Some(raw) if !raw.unread.is_empty() => Err(Fault::too_long()),
+        Some(_) => Ok(value),
+        None => decoder.close().map(|()| value),
     }
+}
 
-    /// `raw` gets the decoder of the items, if they are bytes.
-    fn open_items<'a>(
-        &'a mut self,
-        token: Token<'de>,
-        has_fields: bool,
-        raw: &'a mut Option<Self>,
-        expected: &dyn Expected,
-    ) -> Result<Items<'a, 'de>> {
-        match token {
-            Token::Bytes(unread) => {
-                let decoder = raw.insert(Self { unread, is_raw: true, ..*self });
-                return Ok(Items { decoder, are_fields: false });
-            }
-            Token::Seq => {}
-            Token::Map if has_fields => {}
-            other => return Err(other.unexpected(expected)),
+/// `raw` gets the decoder of the items, if they are bytes.
+fn open_items<'a, 'de>(
+    decoder: &'a mut Decoder<'de>,
+    token: Token<'de>,
+    has_fields: bool,
+    raw: &'a mut Option<Decoder<'de>>,
+    expected: &dyn Expected,
+) -> Result<Items<'a, 'de>> {
+    match token {
+        Token::Bytes(unread) => {
+            let decoder = raw.insert(Decoder { unread, is_raw: true, ..*decoder });
+            return Ok(Items { decoder, are_fields: false });
         }
-        self.descend()?;
-        Ok(Items { decoder: self, are_fields: token == Token::Map })
+        Token::Seq => {}
+        Token::Map if has_fields => {}
+        other => return Err(other.unexpected(expected)),
     }
+    decoder.descend()?;
+    Ok(Items { decoder, are_fields: token == Token::Map })
+}
 
-    /// Reads the map whose first token has been taken.
-    fn visit_entries<V: Visitor<'de>>(&mut self, visitor: V) -> Result<V::Value> {
-        self.descend()?;
-        let value = visitor.visit_map(&mut *self)?;
-        self.close().map(|()| value)
-    }
+/// Reads the map whose first token has been taken.
+fn visit_entries<'de, V: Visitor<'de>>(decoder: &mut Decoder<'de>, visitor: V) -> Result<V::Value> {
+    decoder.descend()?;
+    let value = visitor.visit_map(&mut *decoder)?;
+    decoder.close().map(|()| value)
 }
 
 macro_rules! forward {
@@ -106,6 +102,8 @@ macro_rules! forward {
     )*};
 }
 
+/// A request for one kind of value, like `serde_json`'s, offers the visitor only that kind. Each of a
+/// visitor's methods that is offered is compiled, for every type in every message.
 impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     type Error = Fault;
 
@@ -119,9 +117,9 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
             Token::Null => visitor.visit_unit(),
             Token::Bool(value) => visitor.visit_bool(value),
             Token::Str(value) => visitor.visit_borrowed_str(value),
-            token @ (Token::Bytes(_) | Token::Seq) => self.visit_items(token, false, visitor),
-            Token::Map => self.visit_entries(visitor),
-            other => Decoder::visit_number(other, visitor),
+            token @ (Token::Bytes(_) | Token::Seq) => visit_items(self, token, false, visitor),
+            Token::Map => visit_entries(self, visitor),
+            other => visit_number(other, visitor),
         }
     }
 
@@ -133,13 +131,13 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     }
 
     fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        Decoder::visit_number(self.take_scalar()?, visitor)
+        visit_number(self.take_scalar()?, visitor)
     }
 
     fn deserialize_u128<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         match self.take_scalar()? {
             Token::Unsigned(value) => visitor.visit_u128(value),
-            other => Decoder::visit_number(other, visitor),
+            other => visit_number(other, visitor),
         }
     }
 
@@ -149,7 +147,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
             Token::Unsigned(value) if value.cast_signed() >= 0 => {
                 visitor.visit_i128(value.cast_signed())
             }
-            other => Decoder::visit_number(other, visitor),
+            other => visit_number(other, visitor),
         }
     }
 
@@ -195,7 +193,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         let token = self.take()?;
-        self.visit_items(token, false, visitor)
+        visit_items(self, token, false, visitor)
     }
 
     fn deserialize_tuple_struct<V: Visitor<'de>>(
@@ -209,7 +207,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         match self.take()? {
-            Token::Map => self.visit_entries(visitor),
+            Token::Map => visit_entries(self, visitor),
             other => Err(other.unexpected(&visitor)),
         }
     }
@@ -237,7 +235,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
         let bytes = match self.take()? {
             Token::Bytes(bytes) => bytes,
             Token::Str(text) => text.as_bytes(),
-            other => return self.visit_items(other, false, visitor),
+            other => return visit_items(self, other, false, visitor),
         };
         visitor.visit_borrowed_bytes(bytes)
     }
@@ -252,8 +250,8 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     ) -> Result<V::Value> {
         let mut start = *self;
         let value = match self.take()? {
-            Token::Map => self.visit_entries(visitor),
-            other => return self.visit_items(other, false, visitor),
+            Token::Map => visit_entries(self, visitor),
+            other => return visit_items(self, other, false, visitor),
         };
         if self.ignored != start.ignored {
             start.take().and_then(|_| start.check_names(names))?;
@@ -264,7 +262,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     /// A hand-written `Deserialize` often reads a derived struct as the tuple of its fields.
     fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value> {
         let token = self.take()?;
-        self.visit_items(token, true, visitor)
+        visit_items(self, token, true, visitor)
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
