@@ -161,7 +161,9 @@ fn with_full_ring(count: usize, len: usize) -> [End; 2] {
 fn make_room(count: usize, len: usize) {
     let [receiver, sender] = with_full_ring(count, len);
     let sending = spawn(move || sender.send(0, &batch(count, len)));
+    // The first poll takes one batch, and the second a burst, which publishes the free room.
     let mut received = receiver.poll();
+    received.extend(receiver.poll());
     drop(sending);
     received.extend(receiver.receive(count + 1 - received.len()));
     let sent = (0..=count).map(|number| Received::Batch(1, batch(number, len)));
