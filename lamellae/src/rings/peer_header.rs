@@ -217,10 +217,7 @@ impl<'a> PeerHeader<'a> {
 
     #[inline]
     fn watched(self, word: usize) -> &'a Shared<AtomicU64> {
-        assert!(word < self.num_pes.div_ceil(64));
-        let address = self.address(WATCHED + word * size_of::<u64>());
-        // SAFETY: as in `word`, since the set has a bit for each PE.
-        shared(unsafe { AtomicU64::from_ptr(address.cast_mut().cast()) })
+        self.word(WATCHED + word * size_of::<u64>())
     }
 
     fn given_up(self, word: usize) -> &'a Shared<AtomicU64> {

@@ -20,7 +20,6 @@ use super::sync::{self, IS_MODEL, Shared, shared};
 use crate::contract::MAX_HEAD;
 use crate::contract::memory::Pages;
 use crate::sys::copier::Copier;
-use crate::sys::copy::copy_short;
 use crate::sys::prefetch::{prefetch, prefetch_for_write};
 
 const LINE: usize = 64;
@@ -106,34 +105,6 @@ impl<'a> Ring<'a> {
     /// `writer` must be the only one ever used with this ring.
     #[inline(always)]
     pub(super) unsafe fn push(self, writer: &mut Writer, parts: &[&[u8]]) -> bool {
-        let (first, second) = match *parts {
-            [only] => (only, &[][..]),
-            [first, second] => (first, second),
-            // SAFETY: the caller vouches for the writer.
-            _ => return unsafe { self.push_any(writer, parts) },
-        };
-        let len = first.len() + second.len();
-        if len > INLINE || writer.written.slots.wrapping_sub(writer.read.slots) >= SLOTS {
-            // SAFETY: as above.
-            return unsafe { self.push_any(writer, parts) };
-        }
-        let (to, next) = self.place(writer.written, len);
-        sync::note_write(to, len);
-        // SAFETY: `place` gave `len` bytes of a slot, and the reader is done with that.
-        unsafe {
-            copy_short(first, to);
-            copy_short(second, to.add(first.len()));
-        }
-        self.publish(writer, next, len as u32);
-        true
-    }
-
-    /// As `push`, which itself handles only a batch for a slot that is known to be free.
-    ///
-    /// # Safety
-    /// As for that.
-    #[inline(never)]
-    unsafe fn push_any(self, writer: &mut Writer, parts: &[&[u8]]) -> bool {
         let len = parts.iter().map(|part| part.len()).sum();
         let (to, next) = self.place(writer.written, len);
         if !self.fits(next, writer.read) && !self.look_for_room(writer, next) {

@@ -39,32 +39,6 @@ pub unsafe fn copy_nonoverlapping(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
-/// Copies up to 64 bytes with no call, as two pieces of a fixed length that may overlap.
-///
-/// # Safety
-/// `to` must be writable for the length of `from`, and lie outside it.
-#[inline(always)]
-pub(crate) unsafe fn copy_short(from: &[u8], to: *mut u8) {
-    let len = from.len();
-    debug_assert!(len <= 64);
-    let copy_ends = |piece: usize| {
-        // SAFETY: both pieces lie within both ranges, since none is longer than `len`.
-        unsafe {
-            ptr::copy_nonoverlapping(from.as_ptr(), to, piece);
-            ptr::copy_nonoverlapping(from.as_ptr().add(len - piece), to.add(len - piece), piece);
-        }
-    };
-    match len {
-        0 => {}
-        32.. => copy_ends(32),
-        16.. => copy_ends(16),
-        8.. => copy_ends(8),
-        4.. => copy_ends(4),
-        2.. => copy_ends(2),
-        1 => copy_ends(1),
-    }
-}
-
 /// A copy between ranges that may overlap. To the compiler it is a run of relaxed atomic byte accesses,
 /// so a race on either range is not undefined behaviour.
 ///
@@ -184,17 +158,6 @@ mod tests {
             // SAFETY: both ranges lie within their vectors.
             unsafe { copy_streaming(from[3..].as_ptr(), copied[at..].as_mut_ptr(), len) };
             assert_eq!(copied, expected);
-        }
-    }
-
-    #[test]
-    fn a_short_copy_writes_only_its_own_bytes() {
-        let from = Vec::from_iter(1..=64_u8);
-        for len in 0..=64 {
-            let mut copied = [0; 128];
-            // SAFETY: there is room for 64 bytes.
-            unsafe { copy_short(&from[..len], copied[32..].as_mut_ptr()) };
-            assert_eq!(copied[..], [&[0; 32], &from[..len], &vec![0; 96 - len]].concat());
         }
     }
 

@@ -11,7 +11,7 @@ use super::{forwarder, pending_asks};
 use crate::Team;
 use crate::base::completion::{Key, NO_KEY};
 use crate::engine::credit;
-use crate::engine::frame::{CreditClass, Header, Record, Tag};
+use crate::engine::frame::{self, CreditClass, Header, Record, Tag};
 use crate::engine::objects::{Handle, lifecycle};
 use crate::engine::outbox::{self, Route};
 use crate::engine::received::{self, RecvBuf};
@@ -121,7 +121,7 @@ pub(super) fn append(
     parts: [&[u8]; 2],
     is_deferrable: bool,
 ) {
-    let count = bytemuck::pod_read_unaligned::<PacketHeader>(&parts[0][..HEADER_LEN]).count;
+    let count = frame::read::<PacketHeader>(&parts[0][..HEADER_LEN]).count;
     let route =
         Route::new(team.group_ref(), pe, Tag::new(PACKETS.with_class(class), 0), WEIGHT, None);
     // If the PE has gone, every later call on the group says so.
@@ -132,9 +132,7 @@ pub(super) fn append(
 pub(super) fn accept_packets(team: &Team, from: usize, header: Header, mut body: &[u8]) {
     let (engine, from) = (team.engine(), Hop { pe: from, class: header.tag.kind().class() });
     team.group().count_arrived(from.pe, CountPath::Batched, header.count);
-    while let Some(packet_header) =
-        body.get(..HEADER_LEN).map(bytemuck::pod_read_unaligned::<PacketHeader>)
-    {
+    while let Some(packet_header) = body.get(..HEADER_LEN).map(frame::read::<PacketHeader>) {
         let whole = body.split_off(..HEADER_LEN + packet_header.len).expect("the packet is whole");
         let credit = CreditGuard { team: team.clone(), from, cost: whole.len() as u64 + WEIGHT };
         if matches!(from.class, CreditClass::FirstHop) {

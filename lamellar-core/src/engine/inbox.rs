@@ -80,8 +80,7 @@ pub(super) fn accept(
 ) {
     let mut groups = Vec::new();
     if let Some(messages @ 1..) = dispatch_frames(engine, source, bytes, &mut groups) {
-        let mut copy = engine.pool.take(bytes.len());
-        copy.extend_from_slice(bytes);
+        let copy = engine.pool.join(&[bytes]);
         // Each arm builds the batch where it stays, since moving a new one would stall.
         match first {
             Some(first @ None) if run_queue::queued_work(engine) == 0 => {

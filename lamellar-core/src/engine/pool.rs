@@ -59,6 +59,7 @@ impl Pool {
     }
 
     /// Concatenates `parts` into a pooled buffer.
+    #[inline]
     pub(crate) fn join(&self, parts: &[&[u8]]) -> Vec<u8> {
         let mut buffer = self.take(parts.iter().map(|part| part.len()).sum());
         for part in parts {

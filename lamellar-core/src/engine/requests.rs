@@ -310,10 +310,8 @@ pub(super) fn accept_replies(
         credit::release(engine, source, CreditClass::Free, attached);
     }
     // Dropping an output may release handles, which must be counted before these replies are.
-    if !discarded.is_empty() {
-        for (outcome, unwanted) in discarded {
-            discard(engine, source, outcome, unwanted);
-        }
+    for (outcome, unwanted) in discarded {
+        discard(engine, source, outcome, unwanted);
     }
 }
 
