@@ -56,7 +56,7 @@ pub async fn leave_a_slice(world: World) -> Result<()> {
     let team = world.split(0, 0).await?;
     match (world.my_pe(), variant().as_str()) {
         (2, "short") => world.send_slice(1, 42, &[0_u32; 5]).await?,
-        (2, "long") => drop(world.send_vec(1, 42, vec![0_u32; 100_000])),
+        (2, "long") => drop(world.send_vec(1, 42, vec![0_u32; 200_000])),
         (2, "in-a-team") => team.send_slice(1, 42, &[0_u32; 5]).await?,
         _ => {}
     }

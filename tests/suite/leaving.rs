@@ -80,7 +80,7 @@ fn awaiting_a_task_that_never_ends_is_a_stall() {
 
 #[test]
 fn a_slice_that_nobody_receives_fails_the_shutdown() {
-    for (variant, len) in [("short", 5), ("long", 100_000), ("in-a-team", 5)] {
+    for (variant, len) in [("short", 5), ("long", 200_000), ("in-a-team", 5)] {
         let complaint = format!("PE 2 sent {len} × u32 with tag 42, which PE 1 never received");
         let job = || Job::scenario("leave-a-slice", 3).arg(variant);
         job().run().expect_failure(&[&complaint]);

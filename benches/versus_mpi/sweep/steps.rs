@@ -9,8 +9,9 @@ pub const HEADING: &str = "| Job | Largest step | Where | Slowest item type |\n|
 
 const JOBS: [(usize, Option<&str>); 4] = [(2, None), (3, None), (2, Some("tcp")), (3, Some("tcp"))];
 
-/// The longest slices in KiB that take one path. Each is compared with one of an odd length, 8 bytes longer.
-const THRESHOLDS: [usize; 7] = [4, 16, 32, 64, 127, 256, 512];
+/// The longest slices that take one path. Each is compared with one of an odd length, 8 bytes longer.
+const THRESHOLDS: [usize; 8] =
+    [4 << 10, 16 << 10, 32 << 10, 64 << 10, 128 << 10, 255 << 10, (1 << 20) / 3 / 8 * 8, 512 << 10];
 
 const TYPES: [&str; 4] = ["u8", "u16", "f32", "u64"];
 const TYPE_SIZES: [usize; 3] = [4104, 40_008, 1_000_008];
@@ -22,9 +23,9 @@ pub fn measure() -> Outcome<Vec<String>> {
         let times = |call: &str, sizes: &[usize]| median_times(call, sizes, pes, network);
         let mut steps = Vec::new();
         for (call, name) in CALLS {
-            let sizes = THRESHOLDS.map(|kib| [kib << 10, (kib << 10) + 8]);
-            for (kib, pair) in THRESHOLDS.iter().zip(times(call, sizes.as_flattened())?.chunks(2)) {
-                steps.push((pair[1] / pair[0], format!("{name}, {kib} KiB")));
+            let sizes = THRESHOLDS.map(|len| [len, len + 8]);
+            for (len, pair) in THRESHOLDS.iter().zip(times(call, sizes.as_flattened())?.chunks(2)) {
+                steps.push((pair[1] / pair[0], format!("{name}, {} KiB", len >> 10)));
             }
         }
         let (doubles, mut types) = (times("allreduce", &TYPE_SIZES)?, Vec::new());

@@ -37,7 +37,7 @@ pub trait Items: Send + Sync {
 
 /// Lets a binding load a long call's input, and store its output, while the call runs. The other PEs need not know.
 ///
-/// Sends and receives, gathers, scatters and all-to-alls support it, for blocks above the eager limit.
+/// Sends and receives, gathers, scatters and all-to-alls support it, for long blocks.
 pub trait Staging: Send + Sync {
     /// Whether the call may read `bytes`. Those outside its input are always ready.
     fn poll_loaded(&self, bytes: &[u8], waker: &Waker) -> Poll<()>;

@@ -4,11 +4,11 @@ use super::barrier::Inline;
 use super::barrier::direct::{self, Blocks};
 use super::call::Call;
 use super::hierarchy;
-use super::participants::{EAGER_BYTES, Participants};
+use super::participants::Participants;
 use crate::base::copy_bytes;
 use crate::base::items::Staging;
 use crate::transfer::pipeline::pieces;
-use crate::{Result, Team, transfer};
+use crate::{Result, Team};
 
 /// The longest broadcast that is sent inline with the barrier, where it may reach a PE several times.
 pub(super) const BROADCAST: usize = 1 << 10;
@@ -126,10 +126,11 @@ pub(super) async fn broadcast_among(
     root: usize,
     data: &mut [u8],
 ) -> Result<()> {
-    if peers.are_few_on_one_host() {
-        return flat_broadcast(peers, root, data).await;
+    if let Some(segment_len) = peers.shared_segment_len() {
+        return flat_broadcast(peers, root, data, segment_len).await;
     }
-    if suits_a_pipeline(data.len(), peers.size) {
+    // A lone receiver forwards nothing.
+    if peers.size > 2 && suits_a_pipeline(data.len(), peers.size) {
         return pipeline(&peers.in_step(), root, data).await;
     }
     let (parent, children) = peers.tree(root);
@@ -141,8 +142,13 @@ pub(super) async fn broadcast_among(
 
 /// The root sends each segment to all at once, so that they can share one copy of it. It stays at most
 /// `SEGMENTS_AHEAD` ahead of the slowest.
-async fn flat_broadcast(peers: &Participants<'_>, root: usize, data: &mut [u8]) -> Result<()> {
-    let segments = data.chunks_mut(transfer::eager_limit(EAGER_BYTES / peers.size));
+async fn flat_broadcast(
+    peers: &Participants<'_>,
+    root: usize,
+    data: &mut [u8],
+    segment_len: usize,
+) -> Result<()> {
+    let segments = data.chunks_mut(segment_len);
     let count = segments.len();
     for (index, segment) in segments.enumerate() {
         if peers.me == root {
@@ -186,13 +192,14 @@ pub(super) async fn gather_among(
     mine: &[u8],
     all: &mut [u8],
 ) -> Result<()> {
-    let sends = match root {
-        Some(root) if root != peers.me => return peers.send_slices(vec![(root, mine)]).await,
-        Some(_) => Vec::new(),
-        None => peers.to_all(mine),
-    };
-    let (own, fetches) = peers.split_blocks(all, |_| mine.len());
-    peers.exchange(sends, fetches, Some((own, mine))).await
+    if let Some(root) = root.filter(|&root| root != peers.me) {
+        return peers.send_slices(vec![(root, mine)]).await;
+    }
+    let (own, others) = peers.split_blocks(all, |_| mine.len());
+    match root {
+        Some(_) => peers.exchange(Vec::new(), others, Some((own, mine))).await,
+        None => peers.all_gather(mine, others, Some(own)).await,
+    }
 }
 
 /// Only the root uses `all`.

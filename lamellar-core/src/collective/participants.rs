@@ -14,7 +14,7 @@ use crate::transfer::{self, BulkReceiver, Channel, Folding, READY_TO_SEND_LEN, S
 use crate::{Result, Value};
 
 /// The most that a member is sent unasked by all the others together, unless they are very many.
-pub(super) const EAGER_BYTES: usize = 1 << 20;
+const EAGER_BYTES: usize = 1 << 20;
 
 /// The bytes of a staged call's own block that are copied at a time.
 const STAGED_COPY: usize = 1 << 20;
@@ -190,7 +190,9 @@ impl<'a> Participants<'a> {
         let (start, rest) = into.split_at_mut(first.len());
         transfer::place(start, &first, folding);
         received::recycle(self.engine(), first);
-        transfer::receive_chunks(self.call, self.rank(from), rest, folding).await
+        transfer::receive_chunks(self.call, self.rank(from), rest, folding).await?;
+        receiver.note_received(into);
+        Ok(())
     }
 
     /// Sends and receives concurrently. `own` is a local copy, made while the sends are in flight.
@@ -220,6 +222,36 @@ impl<'a> Participants<'a> {
             receiver.finish().await
         };
         try_join(self.send_slices(sends), fetching).await
+    }
+
+    /// Sends `mine` to all the others, takes their blocks, and copies `mine` to `own` if there is one.
+    pub(super) async fn all_gather(
+        &self,
+        mine: &[u8],
+        mut others: Vec<(usize, &mut [u8])>,
+        mut own: Option<&mut [u8]>,
+    ) -> Result<()> {
+        let longest = others.iter().map(|(_, block)| block.len()).fold(mine.len(), usize::max);
+        let segment_len = self.shared_segment_len().unwrap_or(longest);
+        // No member gets more than a segment ahead, since each waits for all.
+        for segment in pieces(0..longest, segment_len, 1) {
+            let within = |len: usize| segment.start.min(len)..segment.end.min(len);
+            let mine_now = &mine[within(mine.len())];
+            let fetches = others.iter_mut().map(|(from, block)| {
+                let range = within(block.len());
+                (*from, &mut block[range])
+            });
+            let copy = own.as_deref_mut().map(|own| (&mut own[within(mine.len())], mine_now));
+            self.exchange(self.to_all(mine_now), fetches.collect(), copy).await?;
+        }
+        Ok(())
+    }
+
+    /// If several receivers can share one copy of a slice, the length of the segments in which it is sent unasked.
+    /// All members agree on this, whatever their settings.
+    pub(super) fn shared_segment_len(&self) -> Option<usize> {
+        (self.size > 2 && self.are_few_on_one_host())
+            .then(|| transfer::eager_limit(EAGER_BYTES / self.size))
     }
 
     /// The same slice for each other member.

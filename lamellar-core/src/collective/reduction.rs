@@ -180,7 +180,7 @@ pub(super) async fn all_reduce_shares(
         op.append(mine, blocks.from(rank));
     }
     blocks.clear(peers.engine());
-    peers.exchange(peers.to_all(mine), others, None).await
+    peers.all_gather(mine, others, None).await
 }
 
 pub(super) async fn all_reduce_among(
@@ -276,26 +276,24 @@ async fn reduce_by_blocks(
     let len_of = |rank| share_of(len, op.item_size(), size, rank).len();
     // If only the longer blocks waited for their receivers, one member would make most of the copies.
     let in_step = peers.in_step();
-    let peers = if peers.is_eager(len_of(size - 1)) { peers } else { &in_step };
+    let folders = if peers.is_eager(len_of(size - 1)) { peers } else { &in_step };
     let (mine, others) = peers.split_blocks(data, len_of);
     let sends = others.iter().map(|(rank, block)| (*rank, &**block)).collect();
     match root {
-        Some(root) if root != peers.me => {
+        None => {
+            fold_blocks(folders, sends, mine, op).await?;
+            peers.all_gather(mine, others, None).await
+        }
+        Some(root) if root == peers.me => {
+            fold_blocks(folders, sends, mine, op).await?;
+            peers.exchange(Vec::new(), others, None).await
+        }
+        Some(root) => {
             let mut scratch = peers.engine().pool.join(&[mine]);
-            fold_blocks(peers, sends, &mut scratch, op).await?;
-            peers.send_slices(vec![(root, &scratch)]).await?;
+            fold_blocks(folders, sends, &mut scratch, op).await?;
+            folders.send_slices(vec![(root, &scratch)]).await?;
             peers.engine().pool.give(scratch);
             Ok(())
-        }
-        _ => {
-            fold_blocks(peers, sends, mine, op).await?;
-            peers
-                .exchange(
-                    if root.is_none() { peers.to_all(mine) } else { Vec::new() },
-                    others,
-                    None,
-                )
-                .await
         }
     }
 }

@@ -28,7 +28,7 @@ pub(crate) mod objects;
 pub(crate) mod outbox;
 mod pe_set;
 mod pool;
-mod pull_costs;
+pub(crate) mod pull_costs;
 pub(crate) mod received;
 pub(crate) mod records;
 pub(crate) mod requests;

@@ -1,8 +1,8 @@
-//! Whether two PEs that exchange long slices do better to pull them, or to send them in chunks.
+//! Whether a PE does better to pull a long slice, or to have it sent in chunks.
 //!
-//! That depends on the processor, the kernel and the size, by up to twice either way. So each PE times both, for
-//! each power of two and for copies and folds apart, in trials at the start and now and then. PEs that make the
-//! same calls have their trials together, which matters: chunks are slow while their sender pulls.
+//! That depends on the processor, the kernel, the pages and whether the slice has just been written, by up to
+//! twice either way. So each PE times both for each [`Class`], in trials at the start and now and then. PEs that
+//! make the same calls have their trials together, which matters: chunks are slow while their sender pulls.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ const FIRST_PERIOD: u32 = 4 * TRIAL;
 /// How much a best time grows with each later trial that does not match it.
 const FORGETTING: f32 = 1.05;
 
-/// By `class_of`.
+/// By `Class::index`.
 #[derive(Default)]
 pub(crate) struct PullCosts(Lock<Vec<Costs>>);
 
@@ -40,26 +40,38 @@ impl Costs {
     }
 }
 
-fn class_of(len: usize, is_folded: bool) -> usize {
-    2 * len.max(1).ilog2() as usize + usize::from(is_folded)
+/// Fetches are timed together if they agree in these, and in the logarithm of `len`.
+#[derive(Clone, Copy)]
+pub(crate) struct Class {
+    pub(crate) len: usize,
+    pub(crate) is_folded: bool,
+    /// Whether either PE has other slices to copy meanwhile.
+    pub(crate) is_exchange: bool,
+}
+
+impl Class {
+    fn index(self) -> usize {
+        let flags = 2 * usize::from(self.is_folded) + usize::from(self.is_exchange);
+        4 * self.len.max(1).ilog2() as usize + flags
+    }
 }
 
 impl PullCosts {
-    pub(crate) fn favours_pull(&self, len: usize, is_folded: bool) -> bool {
-        let costs = self.0.lock().get(class_of(len, is_folded)).copied().unwrap_or(Costs::UNKNOWN);
+    pub(crate) fn favours_pull(&self, class: Class) -> bool {
+        let costs = self.0.lock().get(class.index()).copied().unwrap_or(Costs::UNKNOWN);
         costs.trial().unwrap_or(costs.pulled <= costs.chunked)
     }
 
     /// Notes a fetch that could have gone either way.
-    pub(crate) fn record(&self, len: usize, is_folded: bool, was_pulled: bool, time: Duration) {
-        let (mut classes, class) = (self.0.lock(), class_of(len, is_folded));
-        if classes.len() <= class {
-            classes.resize(class + 1, Costs::UNKNOWN);
+    pub(crate) fn record(&self, class: Class, was_pulled: bool, time: Duration) {
+        let (mut classes, index) = (self.0.lock(), class.index());
+        if classes.len() <= index {
+            classes.resize(index + 1, Costs::UNKNOWN);
         }
-        let costs = &mut classes[class];
+        let costs = &mut classes[index];
         if costs.trial() == Some(was_pulled) {
             let best = if was_pulled { &mut costs.pulled } else { &mut costs.chunked };
-            *best = (*best * FORGETTING).min(time.as_nanos() as f32 / len as f32);
+            *best = (*best * FORGETTING).min(time.as_nanos() as f32 / class.len as f32);
         }
         costs.fetches = costs.fetches.wrapping_add(1);
     }
@@ -69,13 +81,16 @@ impl PullCosts {
 mod tests {
     use super::*;
 
+    fn one_way(len: usize) -> Class {
+        Class { len, is_folded: false, is_exchange: false }
+    }
+
     /// How many of `count` fetches of `len` bytes are pulled, if the two ways take these microseconds.
     fn pulls(costs: &PullCosts, len: usize, count: u32, [pulled, chunked]: [u64; 2]) -> u32 {
         let fetch = |_| {
-            let is_pulled = costs.favours_pull(len, false);
+            let is_pulled = costs.favours_pull(one_way(len));
             costs.record(
-                len,
-                false,
+                one_way(len),
                 is_pulled,
                 Duration::from_micros(if is_pulled { pulled } else { chunked }),
             );
@@ -90,7 +105,10 @@ mod tests {
         assert_eq!(pulls(&costs, 1 << 20, PERIOD, [200, 100]), 2 * TRIAL);
         assert_eq!(pulls(&costs, 1 << 25, PERIOD, [4000, 5000]), PERIOD - 2 * TRIAL);
         pulls(&costs, 1 << 20, 2 * TRIAL, [200, 100]);
-        assert!(!costs.favours_pull(1 << 20, false) && costs.favours_pull(1 << 20, true));
+        let timed = one_way(1 << 20);
+        assert!(!costs.favours_pull(timed));
+        assert!(costs.favours_pull(Class { is_folded: true, ..timed }));
+        assert!(costs.favours_pull(Class { is_exchange: true, ..timed }));
     }
 
     #[test]

@@ -4,8 +4,8 @@
 //! A slice up to an eager limit is sent unasked. For a longer one the sender announces its address in a
 //! ready-to-send, and the receiver asks for a few ranges at a time, which the sender sends from a poll.
 //!
-//! That takes two copies, on two cores. If those cores have other work, one copy may be quicker, and then the
-//! receiver pulls the bytes straight from that address where the transport can. A future can be
+//! That takes two copies, on two cores. Where one copy [proves quicker](crate::engine::pull_costs), the
+//! receiver pulls the bytes straight from that address, if the transport can. A future can be
 //! forgotten and its slice freed, so a pull counts only once the sender has confirmed it from a later poll.
 //!
 //! Regions and arrays need no sender's consent, and use only the [pipeline].
@@ -16,6 +16,7 @@ use std::future::poll_fn;
 use std::ops::Range;
 use std::task::{Poll, Waker};
 
+use bytemuck::{Pod, Zeroable};
 use lamellae::copy::{PAGE, is_slow_distance};
 use pipeline::pieces;
 
@@ -25,19 +26,20 @@ use crate::base::items::{Staging, loaded};
 use crate::base::time::now;
 use crate::engine::Engine;
 use crate::engine::frame::CreditClass;
+use crate::engine::pull_costs::Class;
 use crate::engine::received::{self, RecvBuf};
 use crate::{Result, Team};
 
 /// The eager limit lies between these. Above the higher, asking first adds little.
 pub(crate) const LOWEST_EAGER_LIMIT: usize = 16 << 10;
-const HIGHEST_EAGER_LIMIT: usize = 256 << 10;
+const HIGHEST_EAGER_LIMIT: usize = 512 << 10;
 
 /// The bytes of one pull. Between two, the thread does its other work.
 const PULL: usize = 4 << 20;
 /// The bytes that are pulled into scratch memory and then folded, while they are still cached.
 const FOLDED_PULL: usize = 128 << 10;
 /// The most bytes in one request, and the most requests in flight.
-const RANGE: usize = 256 << 10;
+const RANGE: usize = 512 << 10;
 const RANGES_AHEAD: usize = 3;
 
 /// More than any header.
@@ -99,20 +101,29 @@ pub(crate) trait Channel: Sync + Sized {
     }
 }
 
-pub(crate) const READY_TO_SEND_LEN: usize = size_of::<usize>();
+/// What a sender sends in place of a long slice.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+pub(crate) struct ReadyToSend {
+    /// 0 for staged bytes, which cannot be pulled since they are still to be loaded.
+    address: usize,
+    /// Whether the sender would pull in an exchange. If only one of two PEs did, both would be slow.
+    would_pull: u8,
+}
 
-/// In place of an address: the sender finds chunks quicker. If only one of two PEs pulled, both would be slow.
-const NO_PULL: usize = 0;
+pub(crate) const READY_TO_SEND_LEN: usize = size_of::<ReadyToSend>();
 
-/// What a sender sends in place of a long slice. Staged bytes cannot be pulled, since they are still to be loaded.
 pub(crate) fn ready_to_send(
     engine: &Engine,
     bytes: &[u8],
     is_staged: bool,
     is_folded: bool,
 ) -> [u8; READY_TO_SEND_LEN] {
-    let may_pull = !is_staged && engine.pull_costs.favours_pull(bytes.len(), is_folded);
-    if may_pull { bytes.as_ptr().expose_provenance() } else { NO_PULL }.to_ne_bytes()
+    let class = Class { len: bytes.len(), is_folded, is_exchange: true };
+    bytemuck::must_cast(ReadyToSend {
+        address: if is_staged { 0 } else { bytes.as_ptr().expose_provenance() },
+        would_pull: engine.pull_costs.favours_pull(class).into(),
+    })
 }
 
 /// Answers the receivers of slices that have been announced, at most one to each rank.
@@ -203,18 +214,20 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
         into: &mut [u8],
         folding: Option<Folding<'_>>,
     ) -> Result<()> {
-        let (len, address) = (into.len(), bytemuck::pod_read_unaligned(ready_to_send));
+        let ReadyToSend { address, would_pull } = bytemuck::pod_read_unaligned(ready_to_send);
+        let len = into.len();
+        let class = Class { len, is_folded: folding.is_some(), is_exchange: self.is_busy };
         let (engine, pe) = (self.channel.team().engine(), self.channel.team().group().pe_of(from));
         let has_one_core = pe == engine.my_pe || engine.transport.shares_core(pe) == Some(true);
         let can_pull = engine.rdma
+            && address != 0
             && match folding {
                 Some(folding) => folding.is_builtin,
                 None => !is_slow_distance(address, into.as_ptr().addr()),
             };
-        let start = (can_pull && self.is_busy && !has_one_core).then(now);
-        let is_pull_quicker = has_one_core
-            || (self.is_busy && engine.pull_costs.favours_pull(len, folding.is_some()));
-        let may_pull = can_pull && is_pull_quicker && address != NO_PULL;
+        let start = (can_pull && !has_one_core).then(now);
+        let is_quicker = has_one_core || engine.pull_costs.favours_pull(class);
+        let may_pull = can_pull && is_quicker && (would_pull != 0 || !self.is_busy);
         let pulled = if may_pull { self.pull(from, address, into, folding).await } else { 0 };
         if pulled == len {
             self.request(from, len..len);
@@ -223,7 +236,7 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
             self.take_chunks(from, pulled, into, folding).await?;
         }
         if let Some(start) = start {
-            engine.pull_costs.record(len, folding.is_some(), pulled == len, now() - start);
+            engine.pull_costs.record(class, pulled == len, now() - start);
         }
         Ok(())
     }
@@ -286,7 +299,7 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
         into.len()
     }
 
-    fn note_received(&self, bytes: &[u8]) {
+    pub(crate) fn note_received(&self, bytes: &[u8]) {
         if let Some(staging) = self.staging {
             staging.note_received(bytes);
         }

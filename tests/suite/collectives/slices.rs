@@ -20,19 +20,19 @@ const LONG_REDUCTION_PER_PE: usize = 2 << 10;
 const SCRATCH: usize = 256 << 10;
 const CHUNK: usize = 16 << 10;
 const DIRECT_REDUCTION: usize = 64 << 10;
-const RANGES_IN_FLIGHT: usize = 3 * (256 << 10);
+const RANGES_IN_FLIGHT: usize = 3 * (512 << 10);
 const PULL: usize = 4 << 20;
 
 fn direct_block(world: &World) -> usize {
     match world.backend() {
-        "tcp" => 127 << 10,
+        "tcp" => 128 << 10,
         "ofi" | "mpi" => 63 << 10,
         _ => 32 << 10,
     }
 }
 
 fn eager_limit(team: &Team) -> usize {
-    ((1 << 20) / team.num_pes()).clamp(16 << 10, 256 << 10)
+    ((1 << 20) / team.num_pes()).clamp(16 << 10, 512 << 10)
 }
 
 /// The work grows with the square of a team's size, so a debug build leaves out the large ones.
@@ -78,6 +78,14 @@ async fn gathers(world: World) -> Result<()> {
         for root in 0..world.num_pes() {
             serial::gather::<Affine>(&world, root, len).await?;
         }
+    }
+    Ok(())
+}
+
+#[lamellar::test(pes = 3)]
+async fn an_all_gather_of_many_segments(world: World) -> Result<()> {
+    for len in around(5 * eager_limit(&world)) {
+        serial::all_gather::<Affine>(&world, len).await?;
     }
     Ok(())
 }

@@ -25,8 +25,8 @@ async fn shift<T: Item>(team: &Team, len: usize) -> Result<()> {
 with_and_without_rdma!(pes = [1, 2, 3], every_size_reaches_another_pe_or_oneself);
 async fn every_size_reaches_another_pe_or_oneself(world: World) -> Result<()> {
     let team = reversed(&world).await?;
-    // Where a slice starts to wait, takes two pieces, fills the pieces in flight and takes two pulls.
-    for bytes in [64, 16 << 10, 64 << 10, 256 << 10, 4 << 20] {
+    // Where a slice starts to take several chunks, to wait, and to take two pulls.
+    for bytes in [64, 16 << 10, 64 << 10, 255 << 10, 512 << 10, 4 << 20] {
         let len = bytes / size_of::<Affine>();
         for len in len - 1..=len + 1 {
             shift::<Affine>(&team, len).await?;
@@ -34,6 +34,21 @@ async fn every_size_reaches_another_pe_or_oneself(world: World) -> Result<()> {
         shift::<[u8; 3]>(&team, bytes / 3 + 1).await?;
     }
     shift::<()>(&team, 1000).await
+}
+
+/// A receiver takes its first slices of one length in each of its two ways, to time them.
+#[lamellar::test(pes = 2)]
+async fn long_slices_in_one_direction_are_whole_however_they_are_taken(world: World) -> Result<()> {
+    let mut buffer = junk::<u8>(LONG);
+    for seed in 0..10 {
+        if world.my_pe() == 0 {
+            buffer.copy_from_slice(&noise(seed, LONG));
+            world.send_slice(1, 0, &buffer).await?;
+        } else {
+            expect_noise(&world, 0, 0, seed, LONG).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Long and short slices, mixed.

@@ -34,9 +34,9 @@ use outgoing::{Body, Outgoing};
 use reader::Reader;
 
 const NAME: &str = "tcp";
-const MAX_BATCH: usize = 128 << 10;
-/// With its headers, such a body still fits two of the kernel's largest segments.
-const STAGED_LEN: usize = 127 << 10;
+const MAX_BATCH: usize = 256 << 10;
+/// With its headers, such a body still fits four of the kernel's largest segments.
+const STAGED_LEN: usize = 255 << 10;
 
 /// Joins the other PEs of `job`. Collective.
 ///
