@@ -1,8 +1,11 @@
-//! Long copies, at the same speed wherever the two buffers lie.
+//! Long copies, cut into the pieces that glibc copies fastest.
 //!
-//! glibc copies from 2 KiB up to the size of the second-level cache with `rep movsb`. On Zen 3 that is 13 times
-//! slower if the target lies just past the source, within a page. `malloc` puts a long block at just that
-//! distance from any mapping. Such a copy is made in pieces, for which glibc uses vector instructions.
+//! glibc copies with `rep movsb` from 2 KiB up to the size of the second-level cache, and otherwise with vector
+//! instructions. That is the wrong choice in three cases:
+//! - Below 8 KiB, to or from another core's cache, vectors take a quarter less time on Zen 5.
+//! - If the target lies just past the source, within a page, `rep movsb` is 13 times slower on Zen 3. `malloc` puts a
+//!   long block at just that distance from any mapping.
+//! - From 1 MiB up, `rep movsb` is the quicker on Zen 5. The pieces for that fit its cache, and not a Zen 3's.
 
 use std::ptr;
 
@@ -11,8 +14,11 @@ pub const PAGE: usize = 4 << 10;
 const SLOW_DISTANCES: std::ops::Range<usize> = 1..32;
 /// The longest copy for which glibc always uses vector instructions.
 pub(super) const NEVER_SLOW: usize = 2 << 10;
-const PIECE: usize = NEVER_SLOW;
+const SHORTEST_UNCUT: usize = 8 << 10;
 const LONGEST_SLOW: usize = 1 << 20;
+/// glibc may stream a longer copy past the caches, which pieces would prevent.
+const CUT_LENGTHS: std::ops::RangeInclusive<usize> = 1 << 20..=16 << 20;
+const LONG_PIECE: usize = 512 << 10;
 
 /// As `into.copy_from_slice(from)`.
 #[inline]
@@ -31,8 +37,8 @@ pub fn copy_bytes(into: &mut [u8], from: &[u8]) {
 pub unsafe fn copy_nonoverlapping(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller vouches for both ranges.
     unsafe {
-        if is_slow(from, to, len) {
-            copy_in_pieces(from, to, len);
+        if let Some(piece) = piece_for(from, to, len) {
+            copy_in_pieces(from, to, len, piece);
         } else {
             ptr::copy_nonoverlapping(from, to, len);
         }
@@ -48,8 +54,10 @@ pub unsafe fn copy_nonoverlapping(from: *const u8, to: *mut u8, len: usize) {
 pub(crate) unsafe fn copy_shared(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller vouches for both ranges.
     unsafe {
-        if is_slow(from, to, len) && from.addr().abs_diff(to.addr()) >= len {
-            copy_in_pieces(from, to, len);
+        if let Some(piece) = piece_for(from, to, len)
+            && from.addr().abs_diff(to.addr()) >= len
+        {
+            copy_in_pieces(from, to, len, piece);
         } else {
             opaque_memmove(from, to, len);
         }
@@ -107,9 +115,18 @@ pub(crate) unsafe fn copy_streaming(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
+/// The length of the pieces, if the copy is quicker in pieces.
 #[inline(always)]
-fn is_slow(from: *const u8, to: *mut u8, len: usize) -> bool {
-    (NEVER_SLOW + 1..=LONGEST_SLOW).contains(&len) && is_slow_distance(from.addr(), to.addr())
+fn piece_for(from: *const u8, to: *mut u8, len: usize) -> Option<usize> {
+    if !cfg!(target_arch = "x86_64") || len <= NEVER_SLOW {
+        None
+    } else if len < SHORTEST_UNCUT {
+        Some(NEVER_SLOW)
+    } else if is_slow_distance(from.addr(), to.addr()) {
+        (len <= LONGEST_SLOW).then_some(NEVER_SLOW)
+    } else {
+        CUT_LENGTHS.contains(&len).then_some(LONG_PIECE)
+    }
 }
 
 /// Whether `rep movsb` may be slow between these addresses. The kernel uses it for copies of any length.
@@ -120,12 +137,11 @@ pub fn is_slow_distance(from: usize, to: usize) -> bool {
 
 /// # Safety
 /// `from` must be readable and `to` writable for `len` bytes, and the two must not overlap.
-#[cold]
 #[inline(never)]
-unsafe fn copy_in_pieces(from: *const u8, to: *mut u8, len: usize) {
-    for at in (0..len).step_by(PIECE) {
+unsafe fn copy_in_pieces(from: *const u8, to: *mut u8, len: usize, piece: usize) {
+    for at in (0..len).step_by(piece) {
         // SAFETY: the piece lies within both ranges.
-        unsafe { opaque_memmove(from.add(at), to.add(at), PIECE.min(len - at)) };
+        unsafe { opaque_memmove(from.add(at), to.add(at), piece.min(len - at)) };
     }
 }
 
@@ -162,9 +178,26 @@ mod tests {
     }
 
     #[test]
+    fn a_copy_in_long_pieces_is_whole() {
+        let from = Vec::from_iter((1..=251).cycle().take(3 * LONG_PIECE + 1));
+        let mut into = vec![0_u8; from.len() + 2 * PAGE];
+        let at = PAGE + (from.as_ptr().addr().wrapping_sub(into.as_ptr().addr())) % PAGE - 64;
+        assert_eq!(
+            piece_for(from.as_ptr(), into[at..].as_mut_ptr(), from.len()).is_some(),
+            HAS_STREAMING
+        );
+        copy_bytes(&mut into[at..][..from.len()], &from);
+        assert!(
+            into[at..][..from.len()] == from && into[at - 1] == 0 && into[at + from.len()] == 0
+        );
+    }
+
+    #[test]
     fn a_copy_is_right_at_every_distance_and_where_it_overlaps() {
         let before = Vec::from_iter((0..8 * PAGE).map(|at| (at % 251) as u8));
-        for len in [0, PIECE, PIECE + 1, 2 * PIECE, 3 * PIECE - 1] {
+        for len in
+            [0, NEVER_SLOW, NEVER_SLOW + 1, 2 * NEVER_SLOW, 3 * NEVER_SLOW - 1, SHORTEST_UNCUT + 1]
+        {
             for (from, page) in [(0, 0), (0, 3), (4 * PAGE, 0), (4 * PAGE, 3)] {
                 for to in (0..40).map(|distance| page * PAGE + distance) {
                     let (mut expected, mut copied) = (before.clone(), before.clone());
