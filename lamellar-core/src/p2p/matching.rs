@@ -157,8 +157,8 @@ impl Queues {
 
 /// Handles any frame of a transfer. The frame has no group if its team has ended.
 #[inline(always)]
-pub(super) fn accept(engine: &Engine, frame: Frame<'_>, staged: Option<Lease>) {
-    let Frame { source, header, mut body, group } = frame;
+pub(super) fn accept(engine: &Engine, frame: &Frame<'_>, staged: Option<Lease>) {
+    let &Frame { source, header, mut body, group } = frame;
     let (WHOLE, Some(team)) = (header.tag.kind(), group) else {
         return accept_other(engine, frame, staged);
     };
@@ -184,11 +184,11 @@ pub(super) fn accept(engine: &Engine, frame: Frame<'_>, staged: Option<Lease>) {
 }
 
 #[inline(never)]
-fn accept_other(engine: &Engine, frame: Frame<'_>, staged: Option<Lease>) {
-    let Frame { source, header, mut body, group } = frame;
+fn accept_other(engine: &Engine, frame: &Frame<'_>, staged: Option<Lease>) {
+    let &Frame { source, header, mut body, group } = frame;
     let kind = header.tag.kind();
     if !matches!(kind, WHOLE | FIRST_CHUNK | READY_TO_SEND) {
-        return accept_later_frame(engine, frame, staged);
+        return accept_later_frame(engine, *frame, staged);
     }
     let envelope = split(&mut body);
     let rest = match kind {

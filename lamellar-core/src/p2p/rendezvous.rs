@@ -131,7 +131,8 @@ impl<'a> Rendezvous<'a> {
         (room, room_items): (&mut [u8], usize),
     ) -> Poll<Result<Option<Received>>> {
         let (id, engine, mut _waker) = (self.id, self.team.engine(), None);
-        let (mut source, mut len, mut bytes) = (0, 0, 0);
+        // Returning this from `take` would stall store forwarding.
+        let mut taken = None;
         let take = |queues: &mut Queues| {
             let request = queues.request(id);
             let message = request.message.as_mut()?;
@@ -139,19 +140,18 @@ impl<'a> Rendezvous<'a> {
                 && message.envelope.item == item
                 && message.envelope.len <= room_items;
             let Some(into) = room.get_mut(..message.contents.len()).filter(|_| is_plain) else {
-                return Some(false);
+                return Some(());
             };
 
             copy_bytes(into, &message.contents);
-            (source, len, bytes) = (message.source, message.envelope.len, into.len());
+            taken = Some((message.source, message.envelope.len, into.len()));
             received::recycle_in_place(engine, &mut message.contents);
             (request.message, request.recv) = (None, None);
             _waker = queues.requests.close_unchanged(id);
-            Some(true)
+            Some(())
         };
-        if !ready!(self.poll_request(waker, true, take))? {
-            return Poll::Ready(Ok(None));
-        }
+        ready!(self.poll_request(waker, true, take))?;
+        let Some((source, len, bytes)) = taken else { return Poll::Ready(Ok(None)) };
         // An answer often follows at once.
         link::prepare(engine, source);
         credit::release(engine, source, CreditClass::Eager, message::cost(bytes));

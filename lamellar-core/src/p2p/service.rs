@@ -54,7 +54,7 @@ impl P2pService {
     }
 
     #[inline]
-    fn accept(&self, engine: &Engine, frame: Frame<'_>, staged: Option<Lease>) {
+    fn accept(&self, engine: &Engine, frame: &Frame<'_>, staged: Option<Lease>) {
         let len = frame.body.len() + staged.as_deref().map_or(0, <[u8]>::len);
         let weight = match frame.header.tag.kind() {
             WHOLE => message::cost(len - size_of::<Envelope>()),
@@ -92,11 +92,11 @@ impl ServiceState for MatchQueues {
 
 impl Service for P2pService {
     fn on_frame(&self, engine: &Engine, frame: Frame<'_>) {
-        self.accept(engine, frame, None);
+        self.accept(engine, &frame, None);
     }
 
     fn on_staged_frame(&self, engine: &Engine, frame: Frame<'_>, data: Lease) {
-        self.accept(engine, frame, Some(data));
+        self.accept(engine, &frame, Some(data));
     }
 
     fn wake_waiters(&self, engine: &Engine) {
