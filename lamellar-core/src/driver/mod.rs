@@ -24,7 +24,6 @@ mod progress_thread;
 pub mod sim;
 mod yielding;
 
-use std::cell::Cell;
 use std::pin::Pin;
 use std::ptr;
 use std::sync::Arc;
@@ -42,7 +41,7 @@ use parking_lot::Mutex;
 use crate::base::error::forked_error;
 use crate::base::spawn::spawn_thread;
 use crate::engine::group::GroupRef;
-use crate::engine::{Driver, Engine, run_queue};
+use crate::engine::{Driver, Engine, driver_thread, run_queue};
 
 /// Checks for stalls if a check is due, and returns the time until the next one.
 pub(crate) type StallCheck = Box<dyn FnMut(&Engine, Instant) -> Duration + Send>;
@@ -74,27 +73,22 @@ struct PoolState {
     has_listener: bool,
 }
 
-thread_local! {
-    /// The thread pool for which this thread is a driver.
-    static CURRENT: Cell<*const ThreadPool> = const { Cell::new(ptr::null()) };
-}
-
 /// Marks this thread as a driver until the guard is dropped.
 struct DriverGuard {
-    outer: *const ThreadPool,
+    outer: *const (),
 }
 
 impl DriverGuard {
     #[inline]
     fn begin(thread_pool: &ThreadPool) -> Self {
-        Self { outer: CURRENT.replace(thread_pool) }
+        Self { outer: driver_thread::set_driver(ptr::from_ref(thread_pool).cast()) }
     }
 }
 
 impl Drop for DriverGuard {
     #[inline]
     fn drop(&mut self) {
-        CURRENT.set(self.outer);
+        driver_thread::set_driver(self.outer);
         busy_poll::forbid();
     }
 }
@@ -292,7 +286,7 @@ impl PoolState {
 
 impl Driver for ThreadPool {
     fn is_current(&self) -> bool {
-        ptr::eq(CURRENT.get(), self)
+        ptr::addr_eq(driver_thread::driver(), self)
     }
 
     fn busy_poll(&self, engine: &Engine, weight: u32, is_near: &dyn Fn() -> bool) -> bool {

@@ -64,7 +64,7 @@ impl ProgressThread {
 fn run(thread_pool: &ThreadPool, engine: &Engine, mut check_stalls: StallCheck) {
     // Count as a driver, so that work queued from this thread wakes nobody. The loop below decides
     // how many workers to wake.
-    super::CURRENT.set(thread_pool);
+    let _driver = super::DriverGuard::begin(thread_pool);
     let steps = || (thread_pool.caller_steps.load(Relaxed), thread_pool.worker_steps.load(Relaxed));
     let is_stopped = || thread_pool.stopped.load(SeqCst);
     let mut driven_ticks = 0u32;

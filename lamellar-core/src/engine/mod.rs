@@ -15,6 +15,7 @@ mod auto_traits;
 pub(crate) mod credit;
 pub(crate) mod departure;
 pub(crate) mod detached;
+pub(crate) mod driver_thread;
 pub(crate) mod encoding;
 pub(crate) mod flush_list;
 pub(crate) mod frame;

@@ -13,7 +13,7 @@ use crate::engine::group::Group;
 use crate::engine::outbox::Admission;
 use crate::engine::requests::{self, OutputType};
 use crate::engine::waits::Wait;
-use crate::engine::{Engine, Peer, returned_errors};
+use crate::engine::{Engine, Peer, driver_thread, returned_errors};
 use crate::{Error, Result};
 
 /// The output of a message that is already on its way. It runs on any executor.
@@ -57,7 +57,7 @@ impl<T: 'static> Reply<T> {
             return Self::failed(team, error);
         }
         Self {
-            engine: ManuallyDrop::new(Some(engine.clone())),
+            engine: ManuallyDrop::new(Some(driver_thread::clone_handle(engine))),
             request: (pe as u64) << u32::BITS | u64::from(id.0),
             wait: Wait::new(),
             other: ManuallyDrop::new(None),
@@ -207,8 +207,8 @@ impl<T> Future for Reply<T> {
         let Some(engine) = &*self.engine else { return self.poll_other(cx.waker()) };
         let output = (self.output.poll)(engine, self.pe(), self.id(), cx.waker());
         self.record_wait(engine, output.is_pending());
-        if output.is_ready() {
-            *self.engine = None;
+        if let Some(engine) = self.engine.take_if(|_| output.is_ready()) {
+            driver_thread::drop_handle(engine);
         }
         output
     }

@@ -9,7 +9,7 @@ use lamellae::Departure;
 use serde::{Deserialize, Serialize};
 
 use super::services::all_services;
-use crate::engine::{Driver, Engine, EngineConfig, departure, run_queue};
+use crate::engine::{Driver, Engine, EngineConfig, departure, driver_thread, run_queue};
 use crate::{ActiveMessage, AmContext, ErrorKind, Result, Team};
 
 /// A driver that does nothing, since the test steps the engines itself.
@@ -193,4 +193,23 @@ fn a_receive_that_is_dropped_between_eager_chunks_loses_none() {
     job.settle();
     let received = poll(pin!(job.pes[1].receive_slice(None, 7, &mut buffer)));
     assert!(matches!(received, Poll::Ready(Ok(_))) && buffer == data);
+}
+
+#[test]
+fn a_driver_reuses_the_handles_of_its_own_replies_until_it_ends() {
+    let job = Job::of_three();
+    let handles = || [0, 1].map(|pe| Arc::strong_count(job.pes[pe].engine()));
+    let [own, other] = handles();
+    driver_thread::set_driver(Arc::as_ptr(&job.pes[0].engine().driver).cast());
+    for pe in [0, 1, 0, 1] {
+        let replies = Vec::from_iter((0..10).map(|_| job.pes[pe].spawn(2, Tour { hops: 0 })));
+        job.pes[pe].engine().flush();
+        job.settle();
+        for reply in replies {
+            assert!(matches!(poll(pin!(reply)), Poll::Ready(Ok(Ok(visited))) if visited == [2]));
+        }
+        assert_eq!(handles(), [own + 10, other]);
+    }
+    driver_thread::set_driver(std::ptr::null());
+    assert_eq!(handles(), [own, other]);
 }
