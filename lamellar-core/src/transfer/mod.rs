@@ -38,8 +38,10 @@ const HIGHEST_EAGER_LIMIT: usize = 512 << 10;
 const PULL: usize = 4 << 20;
 /// The bytes that are pulled into scratch memory and then folded, while they are still cached.
 const FOLDED_PULL: usize = 128 << 10;
-/// The most bytes in one request, and the most requests in flight.
+/// The most bytes and chunks in one request, and the most requests in flight.
+/// More chunks would exhaust the staging blocks of a sender with two receivers, and spill to its heap.
 const RANGE: usize = 512 << 10;
+const RANGE_CHUNKS: usize = 8;
 const RANGES_AHEAD: usize = 3;
 
 /// More than any header.
@@ -254,7 +256,7 @@ impl<'a, L: Channel> BulkReceiver<'a, L> {
         // A sender may keep all that its receivers have asked for, so each stays near its share of the budget.
         let (chunk_len, share) =
             (longest_chunk(engine, pe), engine.limits.window(CreditClass::Eager) as usize);
-        let range_len = (RANGE.min(share) / chunk_len).max(1) * chunk_len;
+        let range_len = (RANGE.min(share) / chunk_len).clamp(1, RANGE_CHUNKS) * chunk_len;
         let ranges =
             pieces(pulled..into.len(), range_len, folding.map_or(1, |folding| folding.item_size));
         let mut unrequested = ranges.clone();
