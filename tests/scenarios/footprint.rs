@@ -13,6 +13,14 @@ const MIB: usize = 1 << 20;
 
 /// Checks that the heap never rises by more than a few MiB during `work`.
 async fn assert_frugal(world: &World, work: impl Future<Output = Result<()>>) -> Result<()> {
+    assert_rise_under(world, 6 * MIB, work).await
+}
+
+async fn assert_rise_under(
+    world: &World,
+    limit: usize,
+    work: impl Future<Output = Result<()>>,
+) -> Result<()> {
     // The PEs may share a heap, so none allocates or frees its slices in between.
     world.barrier().await?;
     let before = LIVE_BYTES.load(Relaxed);
@@ -21,7 +29,7 @@ async fn assert_frugal(world: &World, work: impl Future<Output = Result<()>>) ->
     work.await?;
     world.barrier().await?;
     let rise = PEAK_BYTES.load(Relaxed).saturating_sub(before);
-    assert!(rise < 6 * MIB, "the heap rose by {rise} bytes");
+    assert!(rise < limit, "the heap rose by {rise} bytes");
     world.barrier().await
 }
 
@@ -44,7 +52,11 @@ pub async fn long_collectives(world: World) -> Result<()> {
         world.scan(all, last).await?;
         world.exclusive_scan(all, [0; _], last).await
     };
-    assert_frugal(&world, every_collective).await
+    match world.backend() {
+        // The chunks that are asked for fit the rings' staging blocks, and take no heap.
+        "local" => assert_rise_under(&world, 2 * MIB, every_collective).await,
+        _ => assert_frugal(&world, every_collective).await,
+    }
 }
 
 /// PE 1 sends 32 MiB, whole and then in short slices, to a PE 0 that is late for both.
