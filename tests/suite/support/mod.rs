@@ -69,8 +69,10 @@ pub fn setting_or(variable: &str, usual: u64) -> u64 {
 }
 
 pub fn is_running(pid: i32) -> bool {
-    // An orphan stays a zombie in a container whose first process reaps nothing.
-    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+    // An orphan stays a zombie in a container whose first process reaps nothing. Its main thread
+    // can be one while another, in `fsync`, still holds its files and their locks.
+    fs::read_to_string(format!("/proc/{pid}/status"))
+        .is_ok_and(|status| !(status.contains("State:\tZ") && status.contains("Threads:\t1\n")))
 }
 
 pub fn next_pe(team: &Team) -> usize {
