@@ -73,14 +73,14 @@ struct Replacement {
     path: PathBuf,
     name: String,
     is_committed: bool,
-    _lock: File,
+    _lock: FolderLock,
 }
 
 impl Replacement {
     fn begin(path: &Path) -> Result<Self> {
         create_synced(&std::path::absolute(path).map_err(file_error(path))?)
             .map_err(file_error(path))?;
-        let _lock = lock(&path.join(LOCK)).map_err(file_error(path))?;
+        let _lock = FolderLock::take(path).map_err(file_error(path))?;
         // Saves that were killed have left their parts, whose room this one may need.
         if let Ok(current) = read_own_manifest(path) {
             remove_other_parts(path, current.as_ref().map_or("", |manifest| &manifest.folder));
@@ -132,11 +132,24 @@ fn create_synced(path: &Path) -> io::Result<()> {
 }
 
 /// Keeps another job from saving to the same folder. Some cluster file systems have no locks.
-fn lock(path: &Path) -> io::Result<File> {
-    let file = File::options().create(true).append(true).open(path)?;
-    match file.try_lock() {
-        Err(TryLockError::WouldBlock) => Err(io::Error::other("another save to it is under way")),
-        Ok(()) | Err(TryLockError::Error(_)) => Ok(file),
+struct FolderLock(File);
+
+impl FolderLock {
+    fn take(folder: &Path) -> io::Result<Self> {
+        let file = File::options().create(true).append(true).open(folder.join(LOCK))?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                Err(io::Error::other("another save to it is under way"))
+            }
+            Ok(()) | Err(TryLockError::Error(_)) => Ok(Self(file)),
+        }
+    }
+}
+
+impl Drop for FolderLock {
+    /// Closing the file would leave it locked while a child that was forked during the save lives.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
     }
 }
 
@@ -214,5 +227,20 @@ impl<'a> Saved<'a> {
 
     pub(super) fn open_part(&self, part: &Part) -> Result<PartReader> {
         PartReader::open(&self.parts_folder, part)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lock_ends_though_a_child_has_inherited_its_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let lock = FolderLock::take(folder.path()).unwrap();
+        let _inherited = lock.0.try_clone().unwrap();
+        assert!(FolderLock::take(folder.path()).is_err());
+        drop(lock);
+        assert!(FolderLock::take(folder.path()).is_ok());
     }
 }
