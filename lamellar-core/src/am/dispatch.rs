@@ -27,7 +27,7 @@ use crate::engine::records::Records;
 use crate::engine::returned_errors::{self, Responder};
 use crate::engine::run_queue::{self, Batch, QueuedFrame, Scratch};
 use crate::engine::waits::Waiting;
-use crate::engine::{Engine, Peer, unobserved};
+use crate::engine::{Engine, unobserved};
 use crate::{ActiveMessage, AmContext, Error, Result, Team, Value};
 
 /// The approximate memory that a pending handler needs besides its future: a task and a queue entry.
@@ -166,7 +166,7 @@ impl Run<'_> {
 #[derive(Clone, Copy)]
 struct Caller<'a> {
     engine: &'a Engine,
-    peer: &'a Peer,
+    route: Route<'a>,
 }
 
 impl<'a> Origin<&'a GroupRef> {
@@ -189,25 +189,20 @@ impl<'a> Origin<&'a GroupRef> {
 
     #[inline(always)]
     fn caller(self) -> Caller<'a> {
-        Caller { engine: self.team.engine(), peer: self.team.peer(self.source) }
+        let (tag, name) = (Tag::default(), || "(replies)");
+        let route = Route::new(self.team, self.source, tag, REQUEST_WEIGHT, Some(name));
+        Caller { engine: self.team.engine(), route }
     }
 
     #[inline]
     fn reply<T: Value>(
         self,
-        Caller { engine, peer }: Caller<'_>,
+        Caller { engine, route }: Caller<'_>,
         kind: Kind,
         id: RequestId,
         value: &mut T,
     ) -> Result<()> {
-        let route = Route {
-            pe: self.source,
-            peer,
-            group: self.team,
-            tag: Tag::new(kind, codec::is_result::<T>().into()),
-            weight: REQUEST_WEIGHT,
-            name: Some(|| "(replies)"),
-        };
+        let route = Route { tag: Tag::new(kind, codec::is_result::<T>().into()), ..route };
         match outbox::append_owned(engine, route, Some(id), value, vector::visit) {
             // A departed caller needs no reply.
             Err(error) if engine.departure(self.source).is_none() => Err(error),

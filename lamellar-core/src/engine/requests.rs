@@ -7,7 +7,7 @@ use std::any::type_name;
 use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
-use super::frame::{self, CreditClass, FAILURE, Header, Record, RequestId};
+use super::frame::{self, CreditClass, FAILURE, Header, PREFIX, Record, RequestId};
 use super::group::Group;
 use super::objects::trailer;
 use super::received::{self, RecvBuf};
@@ -259,13 +259,12 @@ pub(super) fn accept_replies(
     body: &[u8],
 ) {
     let (failed, are_results) = (header.tag.kind() == FAILURE, header.tag.operand() == 1);
-    let is_err = |format, bytes: &[u8]| are_results && codec::is_encoded_err(format, bytes);
     let outcome = |record: Record<'_>| {
         let output = received::copy_record(engine, record, source);
         if failed {
             let error = codec::decode_as(output.format(), &output);
             Outcome::Failed(error.unwrap_or_else(|error| error), team.clone())
-        } else if is_err(output.format(), &output) {
+        } else if are_results && codec::is_encoded_err(output.format(), &output) {
             Outcome::ReturnedErr(output, team.clone())
         } else {
             Outcome::Answered(output)
@@ -274,14 +273,14 @@ pub(super) fn accept_replies(
     let (mut woken, mut discarded) = (WakeOnDrop::default(), Vec::new());
     let mut requests = engine.peers[source].requests.lock();
     let (mut rest, mut attached) = (body, 0);
-    while let Some((record, after)) = frame::split_record(rest) {
+    loop {
+        if !failed {
+            rest = store_short_outputs(&mut requests, rest, are_results, &mut woken);
+        }
+        let Some((record, after)) = frame::split_record(rest) else { break };
         rest = after;
         let (id, record) = RequestId::split(record);
         attached += trailer::attached_bytes(record) as u64;
-        let is_short = !failed
-            && !record.has_trailer
-            && record.bytes.len() <= SHORT
-            && !is_err(Format::Positional, record.bytes);
         let entry = requests.at(id.0);
         if matches!(entry.state.stage, Stage::Abandoned) {
             let unwanted = match entry.state.outcome.take().as_deref() {
@@ -289,21 +288,14 @@ pub(super) fn accept_replies(
                 _ => None,
             };
             vacate(&mut requests, id);
-            discarded.extend((!is_short).then(|| (outcome(record), unwanted)));
-            continue;
-        }
-        if is_short {
-            // A copy of a fixed length needs no call. It takes in what follows the output.
-            match body[body.len() - rest.len() - record.bytes.len()..].first_chunk() {
-                Some(bytes) => entry.state.short = *bytes,
-                None => entry.state.short[..record.bytes.len()].copy_from_slice(record.bytes),
+            if failed || !is_short(record, are_results) {
+                discarded.push((outcome(record), unwanted));
             }
-            entry.state.stage = Stage::Short(record.bytes.len() as u8);
         } else {
             (entry.state.stage, entry.state.outcome) =
                 (Stage::Other, Some(Box::new(outcome(record))));
+            woken.add(entry.take_waker());
         }
-        woken.add(entry.take_waker());
     }
     drop(requests);
     if attached > 0 {
@@ -313,6 +305,41 @@ pub(super) fn accept_replies(
     for (outcome, unwanted) in discarded {
         discard(engine, source, outcome, unwanted);
     }
+}
+
+/// Whether the output in `record` may be kept in the table itself, and dropped unseen.
+#[inline(always)]
+fn is_short(record: Record<'_>, is_result: bool) -> bool {
+    !record.has_trailer
+        && record.bytes.len() <= SHORT
+        && !(is_result && codec::is_encoded_err(Format::Positional, record.bytes))
+}
+
+/// Stores the leading `records` that are short and awaited, and returns the rest. As a function of its own,
+/// this loop keeps its state in registers.
+#[inline(never)]
+fn store_short_outputs<'a>(
+    requests: &mut Requests,
+    mut records: &'a [u8],
+    are_results: bool,
+    woken: &mut WakeOnDrop,
+) -> &'a [u8] {
+    while let Some((record, after)) = frame::split_record(records) {
+        let (id, record) = RequestId::split(record);
+        let entry = requests.at(id.0);
+        if !is_short(record, are_results) || matches!(entry.state.stage, Stage::Abandoned) {
+            break;
+        }
+        // A copy of a fixed length needs no call. It takes in what follows the output.
+        match records[PREFIX + size_of::<RequestId>()..].first_chunk() {
+            Some(bytes) => entry.state.short = *bytes,
+            None => entry.state.short[..record.bytes.len()].copy_from_slice(record.bytes),
+        }
+        entry.state.stage = Stage::Short(record.bytes.len() as u8);
+        woken.add(entry.take_waker());
+        records = after;
+    }
+    records
 }
 
 /// Wakes everything that awaits `pe`, whose departure has been recorded.

@@ -20,8 +20,6 @@ use crate::{Error, Result};
 ///
 /// Dropping it discards the output. If the message could not be sent, or its handler panics or
 /// returns an `Err`, the team's next [`quiesce`](crate::Team::quiesce) then fails.
-// `Option<Reply>` stores its discriminant in `output`. With that field last, every move copies the
-// others in the same pairs, so no load spans two earlier stores and defeats store forwarding.
 #[repr(C)]
 pub struct Reply<T> {
     /// `Some` while the reply to a single request is outstanding. Every field is word-sized, so that
@@ -30,9 +28,13 @@ pub struct Reply<T> {
     /// The PE, above the request's number.
     request: u64,
     wait: Wait,
-    /// Boxed twice, so that it takes one word.
-    other: ManuallyDrop<Option<Box<Box<dyn OtherReply<T>>>>>,
-    output: OutputType<T>,
+    source: ManuallyDrop<Source<T>>,
+}
+
+enum Source<T> {
+    Request(OutputType<T>),
+    /// `None` once it has completed. Boxed twice, so that it takes one word.
+    Other(Option<Box<Box<dyn OtherReply<T>>>>),
 }
 
 /// A reply that is not backed by a single request: a failed send, or a `spawn_all`.
@@ -60,8 +62,7 @@ impl<T: 'static> Reply<T> {
             engine: ManuallyDrop::new(Some(driver_thread::clone_handle(engine))),
             request: (pe as u64) << u32::BITS | u64::from(id.0),
             wait: Wait::new(),
-            other: ManuallyDrop::new(None),
-            output,
+            source: ManuallyDrop::new(Source::Request(output)),
         }
     }
 
@@ -86,16 +87,11 @@ impl<T: 'static> Reply<T> {
 
     #[inline(always)]
     fn of(other: Box<dyn OtherReply<T>>) -> Self {
-        let output = OutputType {
-            poll: |_, _, _, _| unreachable!("there is no request"),
-            abandon: |_, _, _| {},
-        };
         Self {
             engine: ManuallyDrop::new(None),
             request: 0,
             wait: Wait::new(),
-            other: ManuallyDrop::new(Some(Box::new(other))),
-            output,
+            source: ManuallyDrop::new(Source::Other(Some(Box::new(other)))),
         }
     }
 }
@@ -183,18 +179,22 @@ impl<T> Reply<T> {
     /// Drops the two owning fields, so that dropping a completed reply needs no call.
     #[inline(never)]
     fn abandon(&mut self) {
-        let _other = self.other.take();
-        if let Some(engine) = self.engine.take() {
-            self.wait.end(&engine);
-            (self.output.abandon)(&engine, self.pe(), self.id());
+        match (self.engine.take(), &mut *self.source) {
+            (Some(engine), &mut Source::Request(OutputType { abandon, .. })) => {
+                self.wait.end(&engine);
+                abandon(&engine, self.pe(), self.id());
+            }
+            (_, source) => *source = Source::Other(None),
         }
     }
 
     #[inline(never)]
     fn poll_other(&mut self, waker: &Waker) -> Poll<Result<T>> {
-        let other = self.other.as_mut().expect("a `Reply` was polled after it had completed");
+        let Source::Other(Some(other)) = &mut *self.source else {
+            panic!("a `Reply` was polled after it had completed")
+        };
         let output = ready!(other.poll(waker));
-        *self.other = None;
+        *self.source = Source::Other(None);
         Poll::Ready(output)
     }
 }
@@ -204,8 +204,10 @@ impl<T> Future for Reply<T> {
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        let Some(engine) = &*self.engine else { return self.poll_other(cx.waker()) };
-        let output = (self.output.poll)(engine, self.pe(), self.id(), cx.waker());
+        let (Some(engine), Source::Request(output)) = (&*self.engine, &*self.source) else {
+            return self.poll_other(cx.waker());
+        };
+        let output = (output.poll)(engine, self.pe(), self.id(), cx.waker());
         self.record_wait(engine, output.is_pending());
         if let Some(engine) = self.engine.take_if(|_| output.is_ready()) {
             driver_thread::drop_handle(engine);
@@ -217,7 +219,7 @@ impl<T> Future for Reply<T> {
 impl<T> Drop for Reply<T> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.engine.is_some() || self.other.is_some() {
+        if self.engine.is_some() || matches!(*self.source, Source::Other(Some(_))) {
             self.abandon();
         }
     }

@@ -25,6 +25,8 @@ pub(crate) struct Route<'a> {
     /// The state for `pe`, which a caller finds once for all that it does to it.
     pub(crate) peer: &'a Peer,
     pub(crate) group: &'a GroupRef,
+    /// The id of `group`, which a loop need then not load for each record.
+    pub(crate) object: u64,
     pub(crate) tag: Tag,
     /// What each record is charged beyond its bytes.
     pub(crate) weight: u64,
@@ -41,7 +43,7 @@ impl<'a> Route<'a> {
         weight: u64,
         name: Option<TypeName>,
     ) -> Self {
-        Self { pe, peer: group.peer(pe), group, tag, weight, name }
+        Self { pe, peer: group.peer(pe), group, object: group.id(), tag, weight, name }
     }
 }
 
@@ -197,7 +199,7 @@ fn add_record(
     admitted: Admitted,
     write: impl FnOnce(&mut Outbox),
 ) -> Result<Admission> {
-    if outbox.frame.tag != route.tag || outbox.frame.object != route.group.id() {
+    if outbox.frame.tag != route.tag || outbox.frame.object != route.object {
         cold_path();
         // A departure closes the open frame, so checking once per frame is enough.
         if let Some(departure) = engine.departure(route.pe) {

@@ -44,7 +44,7 @@ fn encode_plain<T: Value>(
 /// If it returns false, nothing has changed.
 #[inline(always)]
 pub(crate) fn try_append<T: Value>(engine: &Engine, route: Route<'_>, value: &T) -> bool {
-    let (mut record, object, full) = ([0; PLAIN_BYTES], route.group.id(), engine.limits.batch);
+    let (mut record, object, full) = ([0; PLAIN_BYTES], route.object, engine.limits.batch);
     let Some(len) = encode_plain(engine, None, value, &mut record) else { return false };
     route.peer.outbox.lock().try_continue_frame(route.tag, object, &record[..len], full)
 }
