@@ -70,6 +70,8 @@ pub use contract::{
     Result, memory,
 };
 #[doc(hidden)] // Not stable: only for the runtime.
+pub use rings::Board;
+#[doc(hidden)] // Not stable: only for the runtime.
 pub use sys::{
     channel, copy, fork, lock, membarrier, monitor::Monitor, newer_std, platform,
     prefetch::prefetch, sort::sort_by_number, timer_queue::TimerQueue,

@@ -137,6 +137,10 @@ impl<L: Lamellae> Lamellae for ForkGuard<L> {
         self.own().is_some_and(|inner| inner.pull(pe, address, into))
     }
 
+    fn board_pages(&self) -> Option<Pages> {
+        self.own()?.board_pages()
+    }
+
     fn memory(&self) -> Option<&dyn Memory> {
         self.inner.memory().map(|_| self as _)
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::contract::memory::Memory;
+use crate::contract::memory::{Memory, Pages};
 use crate::contract::{Error, ErrorKind, Lease};
 
 /// The least that [`Lamellae::max_batch`] may return.
@@ -128,6 +128,12 @@ pub trait Lamellae: Send + Sync + 'static {
         false
     }
 
+    /// The memory of a `Board`, if all PEs share one. It may be `None` on only some of them.
+    #[doc(hidden)] // Not stable: only for the runtime.
+    fn board_pages(&self) -> Option<Pages> {
+        None
+    }
+
     /// Memory that peers reach without this PE's help, if the transport has any.
     fn memory(&self) -> Option<&dyn Memory> {
         None
@@ -207,6 +213,10 @@ impl<L: Lamellae + ?Sized> Lamellae for Box<L> {
 
     fn pull(&self, pe: usize, address: usize, into: &mut [u8]) -> bool {
         (**self).pull(pe, address, into)
+    }
+
+    fn board_pages(&self) -> Option<Pages> {
+        (**self).board_pages()
     }
 
     fn memory(&self) -> Option<&dyn Memory> {

@@ -1,13 +1,14 @@
 //! The layout of the memory that the PEs of a host share.
 //!
-//! The file starts with a header, then has a peer header and staging blocks for each PE, and a ring for
-//! each ordered pair. It is sparse: a ring or block takes memory only once it is used. Exposed memory
+//! The file starts with a header, then has a peer header, a part of the board and staging blocks for each PE, and
+//! a ring for each ordered pair. It is sparse: a ring or block takes memory only once it is used. Exposed memory
 //! follows.
 
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::AcqRel;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use super::board::Board;
 use super::peer_header::{Exit, PeerHeader};
 use super::ring::Ring;
 use super::staging::{BLOCK, BLOCKS, STRIDE};
@@ -31,6 +32,7 @@ pub(super) struct Sizes {
     header: usize,
     pub(super) ring_data: usize,
     ring: usize,
+    board: usize,
     first_block: usize,
     first_ring: usize,
 }
@@ -39,9 +41,18 @@ impl Sizes {
     pub(super) fn new(num_pes: usize) -> Self {
         let header = PeerHeader::bytes(num_pes);
         let ring_data = (INBOUND_BYTES / num_pes.next_power_of_two()).clamp(MIN_RING, MAX_RING);
-        let first_block = 2 * LINE_PAIR + num_pes * header;
+        let board = 2 * LINE_PAIR + num_pes * header;
+        let first_block = board + num_pes * Board::BYTES_PER_PE;
         let first_ring = first_block + num_pes * BLOCKS as usize * STRIDE;
-        Self { num_pes, header, ring_data, ring: Ring::bytes(ring_data), first_block, first_ring }
+        Self {
+            num_pes,
+            header,
+            ring_data,
+            ring: Ring::bytes(ring_data),
+            board,
+            first_block,
+            first_ring,
+        }
     }
 
     pub(super) fn total(&self) -> usize {
@@ -104,6 +115,11 @@ impl Layout {
         unsafe {
             PeerHeader::at(&self.pages, 2 * LINE_PAIR + pe * self.sizes.header, self.num_pes())
         }
+    }
+
+    pub(super) fn board_pages(&self) -> Pages {
+        let pages = self.pages.slice(self.sizes.board, self.num_pes() * Board::BYTES_PER_PE);
+        pages.expect("the board is mapped")
     }
 
     /// The start of one of `writer`'s staging blocks, of which `len` bytes will be used.

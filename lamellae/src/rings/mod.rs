@@ -2,6 +2,7 @@
 
 #[cfg_attr(any(not(target_os = "linux"), lamellar_portable), path = "arena_private.rs")]
 mod arena;
+mod board;
 #[allow(unsafe_code)]
 mod layout;
 #[cfg(all(test, loom))]
@@ -25,11 +26,12 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 pub(crate) use arena::Arena;
+pub use board::Board;
 use peer_header::Exit;
 use ring::{Position, Ring, Writer};
 use staging::{BLOCK, BlockReader, Blocks};
 
-use crate::contract::memory::{Exposed, Memory, Window};
+use crate::contract::memory::{Exposed, Memory, Pages, Window};
 use crate::contract::{Departure, Event, Lamellae, Result};
 use crate::sys::lock::Lock;
 use crate::sys::platform::read_process;
@@ -365,6 +367,10 @@ impl Lamellae for Mesh {
         let process =
             self.readable[pe].get_or_init(|| self.arena.layout.header(pe).readable_process());
         process.is_some_and(|process| read_process(process, address, into))
+    }
+
+    fn board_pages(&self) -> Option<Pages> {
+        Some(self.arena.layout.board_pages())
     }
 
     fn memory(&self) -> Option<&dyn Memory> {

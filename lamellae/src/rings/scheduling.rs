@@ -22,6 +22,7 @@ fn core_of(header: PeerHeader<'_>) -> Option<usize> {
     (header.core().load(Relaxed) as usize).checked_sub(1)
 }
 
+#[inline(always)]
 fn off_core(header: PeerHeader<'_>, state: u32, pause: impl FnOnce()) {
     let publish = |state| {
         header.run_state().store(state, Relaxed);
@@ -59,6 +60,8 @@ pub(super) struct Balancer {
 }
 
 impl Balancer {
+    /// Inlined down to the system call, since a context switch makes the processor mispredict each return.
+    #[inline(always)]
     pub(super) fn yield_now(&self, layout: &Layout, pe: usize) {
         let (yields, interval) =
             (self.yields.load(Relaxed), self.interval.load(Relaxed).max(FEWEST_YIELDS));
@@ -71,7 +74,7 @@ impl Balancer {
                     Relaxed,
                 );
             }
-            std::thread::yield_now();
+            platform::yield_now();
         });
     }
 }

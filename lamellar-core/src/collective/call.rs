@@ -18,7 +18,7 @@ use crate::engine::frame::{Header, Tag};
 use crate::engine::objects::{Handle, lifecycle};
 use crate::engine::received::{self, RecvBuf};
 use crate::engine::waits::Wait;
-use crate::engine::{encoding, link};
+use crate::engine::{Awaited, encoding, link};
 use crate::transfer::{Channel, Step};
 use crate::{Error, ErrorKind, Result, Team, Value};
 
@@ -36,6 +36,8 @@ pub(crate) struct Call<'a> {
     since: Option<Moment>,
     /// What is known of the opening barrier. Atomic only so that the parts of a future can share it.
     check: AtomicU8,
+    /// Whether this member's steps were [posted](super::barrier::posted).
+    is_posted: bool,
 }
 
 /// The opening barrier has shown that the calls match, or the call has none.
@@ -70,12 +72,21 @@ impl<'a> Call<'a> {
             Some((None, _)) => UNCHECKED,
             Some((Some(_), _)) => INVALID,
         });
-        let number =
+        let (number, is_posted) =
             call_table::begin_call(team.group(), table, team.engine(), signature, opening)?;
         let call_id = CallId::new(number, signature);
         let subject = || Subject::Collective { team: team.id(), call_id: bytemuck::cast(call_id) };
         let since = team.engine().timer.get().map(|timer| timer.begin_wait(subject()));
-        Ok(Self { team, table, inline: Vec::new(), call_id, wait: Wait::new(), since, check })
+        Ok(Self {
+            team,
+            table,
+            inline: Vec::new(),
+            call_id,
+            wait: Wait::new(),
+            since,
+            check,
+            is_posted,
+        })
     }
 
     #[inline]
@@ -127,8 +138,10 @@ impl<'a> Call<'a> {
     /// Short calls often follow each other at once, and each first sends to the next rank.
     #[inline]
     pub(super) fn prepare_next(&self) {
-        let team = self.team.group();
-        link::prepare(self.team.engine(), team.pe_of(team.rank_after(1)));
+        if !self.is_posted {
+            let team = self.team.group();
+            link::prepare(self.team.engine(), team.pe_of(team.rank_after(1)));
+        }
     }
 
     /// Releases everything that the call owns, so that forgetting it leaks nothing.
@@ -222,15 +235,30 @@ impl<'a> Call<'a> {
         inline: &mut Vec<u8>,
     ) -> Poll<Result<Option<Error>>> {
         let context = self.context();
-        context.engine.check_process()?;
-        let poll = |waker| self.table.poll_barrier(context, waker, inline);
-        let argument_error = ready!(self.after_poll(context.engine.poll_busily(
-            waker,
-            &|| self.table.is_barrier_near(context),
-            poll
-        )))?;
+        let poll = |waker: Option<&Waker>| self.table.poll_barrier(context, waker, inline);
+        let argument_error = ready!(self.wait_for_barrier(waker, poll))?;
         self.check.store(if argument_error.is_some() { REFUSED } else { AGREED }, Relaxed);
         Poll::Ready(Ok(argument_error))
+    }
+
+    /// Calls `poll` as in a [busy poll](crate::engine::Engine::poll_busily).
+    #[inline(always)]
+    fn wait_for_barrier<T>(
+        &self,
+        waker: &Waker,
+        mut poll: impl FnMut(Option<&Waker>) -> Poll<Result<T>>,
+    ) -> Poll<Result<T>> {
+        let engine = self.team.engine();
+        engine.check_process()?;
+        self.after_poll(engine.poll_busily(waker, self, |waker| match waker {
+            // Posts complete the call only in its next poll, as messages would. Otherwise a member that is always
+            // the last to call would never let its thread run a handler or a timer.
+            Some(waker) if self.table.receive_last_posts(self.context())? => {
+                waker.wake_by_ref();
+                Poll::Pending
+            }
+            _ => poll(waker),
+        }))
     }
 
     /// Waits for a barrier that carries all the call's data, gives that to `finish`, and ends the call.
@@ -240,11 +268,8 @@ impl<'a> Call<'a> {
         finish: &mut dyn FnMut(&mut Blocks),
     ) -> Poll<Result<()>> {
         let context = self.context();
-        context.engine.check_process()?;
-        let poll = |waker| self.table.poll_direct(context, waker, finish);
-        let is_near = || self.table.is_barrier_near(context);
-        let argument_error =
-            ready!(self.after_poll(context.engine.poll_busily(waker, &is_near, poll)))?;
+        let poll = |waker: Option<&Waker>| self.table.poll_direct(context, waker, finish);
+        let argument_error = ready!(self.wait_for_barrier(waker, poll))?;
         self.prepare_next();
         *self.check.get_mut() = ENDED;
         self.wait.end(context.engine);
@@ -311,6 +336,17 @@ impl<'a> Call<'a> {
             self.team.engine().about_to_wait();
         }
         poll.map_err(|error| self.fail(error))
+    }
+}
+
+/// The call's barrier.
+impl Awaited for Call<'_> {
+    fn is_near(&self) -> bool {
+        self.table.is_barrier_near(self.context())
+    }
+
+    fn has_arrived(&self) -> bool {
+        self.table.receive_posts(self.context()).map_err(|error| self.fail(error)).unwrap_or(true)
     }
 }
 

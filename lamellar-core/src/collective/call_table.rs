@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use lamellae::Lease;
+use lamellae::{Board, Lease};
 
 use super::barrier::direct::{self, Blocks};
+use super::barrier::posted::{self, Posts};
 use super::barrier::{CallContext, Inline, SignatureBarrier};
 use super::service::{CALL_FAILED, TeamCalls};
 use super::signature::{CallId, CallNumber, Collective, Signature};
@@ -31,13 +32,23 @@ struct Calls {
     slots: Vec<Slot>,
     /// The first failed call and its error. All later calls fail too.
     broken: Option<(CallNumber, Error)>,
+    board: Option<Board>,
+    /// The number of `oldest` on the board, which never wraps.
+    oldest_post: u64,
 }
 
 impl Default for Calls {
     fn default() -> Self {
         // Start just before the wrap-around, so that tests exercise it.
         let first = CallNumber(u32::MAX - 2);
-        Self { next: first, oldest: first, slots: vec![Slot::default()], broken: None }
+        Self {
+            next: first,
+            oldest: first,
+            slots: vec![Slot::default()],
+            broken: None,
+            board: None,
+            oldest_post: 0,
+        }
     }
 }
 
@@ -71,6 +82,42 @@ impl Calls {
             self.grow();
         }
         Some(self.at(number)).filter(|slot| !slot.ended)
+    }
+
+    /// The slot of an open call, and its place on the board if the team has one.
+    #[inline]
+    fn with_posts(&mut self, number: CallNumber) -> (&mut Slot, Option<Posts<'_>>) {
+        let index = number.0 as usize & (self.slots.len() - 1);
+        let number = self.oldest_post + u64::from(number.0.wrapping_sub(self.oldest.0));
+        (&mut self.slots[index], self.board.as_mut().map(|board| Posts { board, number }))
+    }
+
+    /// Takes the steps that have been posted for the call's barrier, and returns whether one of them completes it.
+    #[inline]
+    fn receive_posts(&mut self, context: CallContext<'_>) -> Result<bool> {
+        let CallContext { engine, team, call_id } = context;
+        let (slot, Some(posts)) = self.with_posts(call_id.number()) else { return Ok(false) };
+        let mut is_complete = false;
+        for rank in slot.barrier.first_awaited(team) {
+            if let Some(step) = posts.step_of(rank) {
+                slot.check(step.call_id.signature(), rank, engine.my_pe)?;
+                is_complete = posts.receive_step(&mut slot.barrier, (engine, team), rank, step);
+            }
+        }
+        Ok(is_complete)
+    }
+
+    /// As `poll`, for the call's barrier.
+    #[inline]
+    fn poll_barrier<T>(
+        &mut self,
+        context: CallContext<'_>,
+        waker: Option<&Waker>,
+        complete: impl FnOnce(&mut SignatureBarrier) -> T,
+    ) -> Poll<Result<T>> {
+        let ready =
+            |Slot { barrier, .. }: &mut Slot| barrier.is_complete().then(|| complete(barrier));
+        self.poll(context, waker, ready, |slot| slot.barrier.departed_partner(context))
     }
 
     #[cold]
@@ -130,7 +177,11 @@ impl Calls {
             if !slot.messages.is_empty() {
                 slot.messages.clear();
             }
-            self.oldest = self.oldest.next();
+            (self.oldest, self.oldest_post) = (self.oldest.next(), self.oldest_post + 1);
+        }
+        if let Some(board) = &mut self.board {
+            board.release_before(self.oldest_post);
+            board.prepare_post(self.oldest_post);
         }
     }
 
@@ -224,15 +275,12 @@ impl CallTable {
         waker: Option<&Waker>,
         inline: &mut Vec<u8>,
     ) -> Poll<Result<Option<Error>>> {
-        let reached = |Slot { barrier, .. }: &mut Slot| {
-            barrier.is_complete().then(|| {
-                if !barrier.inline.is_empty() {
-                    std::mem::swap(&mut barrier.inline, inline);
-                }
-                barrier.argument_error.take()
-            })
-        };
-        self.0.lock().poll(context, waker, reached, |slot| slot.barrier.departed_partner(context))
+        self.0.lock().poll_barrier(context, waker, |barrier| {
+            if !barrier.inline.is_empty() {
+                std::mem::swap(&mut barrier.inline, inline);
+            }
+            barrier.argument_error.take()
+        })
     }
 
     /// Waits for the barrier of a call that has nothing more, and ends the call. Unless that gives an
@@ -244,21 +292,37 @@ impl CallTable {
         waker: Option<&Waker>,
         finish: &mut dyn FnMut(&mut Blocks),
     ) -> Poll<Result<Option<Error>>> {
-        let reached = |Slot { barrier, .. }: &mut Slot| {
-            barrier.is_complete().then(|| {
-                if barrier.argument_error.is_none() {
-                    finish(&mut barrier.blocks);
-                }
-                barrier.argument_error.take()
-            })
-        };
         let calls = &mut *self.0.lock();
-        let poll =
-            calls.poll(context, waker, reached, |slot| slot.barrier.departed_partner(context));
+        let poll = calls.poll_barrier(context, waker, |barrier| {
+            if barrier.argument_error.is_none() {
+                finish(&mut barrier.blocks);
+            }
+            barrier.argument_error.take()
+        });
         if matches!(poll, Poll::Ready(Ok(_))) {
             calls.end(context.engine, context.call_id.number(), &mut Vec::new());
         }
         poll
+    }
+
+    #[inline]
+    pub(super) fn receive_posts(&self, context: CallContext<'_>) -> Result<bool> {
+        self.0.lock().receive_posts(context)
+    }
+
+    /// As `receive_posts`, for a call that will not look again. Later steps come as messages.
+    pub(super) fn receive_last_posts(&self, context: CallContext<'_>) -> Result<bool> {
+        let calls = &mut *self.0.lock();
+        if calls.receive_posts(context)? {
+            return Ok(true);
+        }
+        match calls.with_posts(context.call_id.number()) {
+            (slot, Some(posts)) if slot.barrier.first_awaited(context.team).next().is_some() => {
+                posts.board.ask_for_messages(posts.number);
+                calls.receive_posts(context)
+            }
+            _ => Ok(false),
+        }
     }
 
     /// Whether the call's barrier can move on without this core. The members that share it have then sent
@@ -311,6 +375,12 @@ impl CallTable {
     }
 }
 
+/// Lets the world's calls use the transport's board. Every PE does this after the same call.
+pub(crate) fn open_board(engine: &Engine) {
+    let calls = &mut *CallTable::of(&engine.world).0.lock();
+    calls.board = posted::board_of(engine).inspect(|board| board.release_before(calls.oldest_post));
+}
+
 /// The oldest call that has not ended here and the first PE seen in it, if any member has begun it.
 pub(crate) fn oldest_open_call(team: &Group) -> Option<(CallNumber, Signature, usize)> {
     let calls = &mut *CallTable::of(team).0.lock();
@@ -318,14 +388,14 @@ pub(crate) fn oldest_open_call(team: &Group) -> Option<(CallNumber, Signature, u
     calls.at(oldest).first_seen.map(|(signature, pe)| (oldest, signature, pe))
 }
 
-/// Numbers a new call, and sends the first round of its barrier if it has one.
+/// Numbers a new call, and sends the first round of its barrier if it has one. Also returns whether that was posted.
 pub(super) fn begin_call(
     team: &Arc<Group>,
     table: &CallTable,
     engine: &Engine,
     signature: Signature,
     opening: Option<(Option<Error>, &Inline<'_>)>,
-) -> Result<CallNumber> {
+) -> Result<(CallNumber, bool)> {
     let mut calls = table.0.lock();
     let number = calls.next;
     let call_id = CallId::new(number, signature);
@@ -336,15 +406,13 @@ pub(super) fn begin_call(
             match slot.check(signature, engine.my_pe, engine.my_pe) {
                 Err(error) => error,
                 Ok(()) => {
-                    if let Some((argument_error, inline)) = opening {
-                        slot.barrier.begin(
-                            CallContext { engine, team, call_id },
-                            argument_error,
-                            inline,
-                        );
-                    }
+                    let (slot, posts) = calls.with_posts(number);
+                    let context = CallContext { engine, team, call_id };
+                    let is_posted = opening.is_some_and(|(argument_error, inline)| {
+                        slot.barrier.begin(context, argument_error, inline, posts)
+                    });
                     calls.next = number.next();
-                    return Ok(number);
+                    return Ok((number, is_posted));
                 }
             }
         }
@@ -379,7 +447,7 @@ pub(super) fn accept_direct_step(
     let (call_id, bytes) = CallId::split(body);
     let keep = |block: &mut RecvBuf| received::keep_in(block, engine, bytes, staged);
     accept_for(team, engine, source, call_id, |slot| {
-        direct::receive_step(&mut slot.barrier, team, source, keep)
+        direct::receive_step(&mut slot.barrier, team, team.rank_of(source), keep)
     });
 }
 

@@ -28,7 +28,8 @@ pub fn broadcast<S: ItemsMut + ?Sized>(
     let is_direct = movement::is_direct_broadcast(team, data.len());
     let inline = match (is_direct, is_root) {
         (true, true) => Inline::Direct(Sends::Same(data)),
-        _ => movement::inline_broadcast(data.len(), is_root, data),
+        (true, false) => Inline::Direct(Sends::NOTHING),
+        (false, _) => movement::inline_broadcast(data.len(), is_root, data),
     };
     let mut opening = team.open_with(signature, team.check_root(root), inline);
     async move {
@@ -126,7 +127,8 @@ pub fn scatter<S: Items + ?Sized, R: ItemsMut + ?Sized>(
     let is_direct = direct::suits(team, len);
     let inline = match (is_direct, is_root) {
         (true, true) => Inline::Direct(Sends::Blocks(all, len)),
-        _ => movement::inline_broadcast(all.len(), is_root, all),
+        (true, false) => Inline::Direct(Sends::NOTHING),
+        (false, _) => movement::inline_broadcast(all.len(), is_root, all),
     };
     let mut opening = team.open_with(signature, checked, inline);
     async move {

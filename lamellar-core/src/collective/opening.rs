@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::task::{Poll, ready};
 
-use super::barrier::direct::Blocks;
+use super::barrier::direct::{self, Blocks, Sends};
 use super::barrier::{CallContext, Inline};
 use super::call::Call;
 use super::call_table;
@@ -24,7 +24,9 @@ impl Team {
     #[inline]
     #[track_caller]
     pub fn barrier(&self) -> impl Future<Output = Result<()>> + Send {
-        self.open(Signature::of(Collective::Barrier), Ok(())).finish_with(|_| ())
+        let inline =
+            if direct::suits(self, 0) { Inline::Direct(Sends::NOTHING) } else { Inline::None };
+        self.open_with(Signature::of(Collective::Barrier), Ok(()), inline).finish_with(|_| ())
     }
 
     /// Begins a call. `checked` is the result of checking this member's arguments.

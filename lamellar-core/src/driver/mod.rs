@@ -41,7 +41,7 @@ use parking_lot::Mutex;
 use crate::base::error::forked_error;
 use crate::base::spawn::spawn_thread;
 use crate::engine::group::GroupRef;
-use crate::engine::{Driver, Engine, driver_thread, run_queue};
+use crate::engine::{Awaited, Driver, Engine, driver_thread, run_queue};
 
 /// Checks for stalls if a check is due, and returns the time until the next one.
 pub(crate) type StallCheck = Box<dyn FnMut(&Engine, Instant) -> Duration + Send>;
@@ -164,6 +164,10 @@ impl ThreadPool {
         lock::mark_hot_thread();
         let parker = Parker::new(engine, true);
         let waker = Waker::from(parker.clone());
+        // `poll_as_caller` may have left work here, and a future that is ready at once would leave it again.
+        if run_queue::queued_work(engine) > 0 {
+            engine.step(world);
+        }
         loop {
             busy_poll::allow();
             let poll = future.as_mut().poll(&mut Context::from_waker(&waker));
@@ -289,13 +293,13 @@ impl Driver for ThreadPool {
         ptr::addr_eq(driver_thread::driver(), self)
     }
 
-    fn busy_poll(&self, engine: &Engine, weight: u32, is_near: &dyn Fn() -> bool) -> bool {
+    fn busy_poll(&self, engine: &Engine, weight: u32, awaited: &dyn Awaited) -> bool {
         if !self.is_current() || engine.is_forked() {
             return false;
         }
         // A busy poll counts as a step, or the progress thread would wake a worker to compete with it.
         bump(&self.caller_steps);
-        busy_poll::poll(engine, weight, || !self.crowded.load(Relaxed) || is_near())
+        busy_poll::poll(engine, weight, awaited, self.crowded.load(Relaxed))
     }
 
     fn tick_soon(&self) {

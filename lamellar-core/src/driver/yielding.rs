@@ -24,15 +24,21 @@ thread_local! {
     static PAUSED_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
+#[inline]
 pub(super) fn is_allowed() -> bool {
     PAUSED_UNTIL.get().is_none_or(|end| Instant::now() >= end)
 }
 
+#[inline(always)]
 pub(super) fn yield_now(engine: &Engine) {
     YIELDS.set(YIELDS.get().wrapping_add(1));
     if SCORE.get() == 0 && !YIELDS.get().is_multiple_of(YIELDS_PER_TIMING) {
         return engine.transport.yield_now();
     }
+    timed_yield(engine);
+}
+
+fn timed_yield(engine: &Engine) {
     let start = Instant::now();
     engine.transport.yield_now();
     let now = Instant::now();

@@ -22,7 +22,10 @@ thread_local! {
 /// As `engine.clone()`.
 #[inline(always)]
 pub(crate) fn clone_handle(engine: &Arc<Engine>) -> Arc<Engine> {
-    (ENGINE.get() == Arc::as_ptr(engine)).then(take_spare).flatten().unwrap_or_else(|| engine.clone())
+    (ENGINE.get() == Arc::as_ptr(engine))
+        .then(take_spare)
+        .flatten()
+        .unwrap_or_else(|| engine.clone())
 }
 
 /// As `drop(engine)`.

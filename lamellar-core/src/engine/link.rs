@@ -1,6 +1,7 @@
 //! Handing batches to the transport, and keeping those that it has no room for.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use lamellae::MAX_HEAD;
 
@@ -46,6 +47,19 @@ pub(crate) fn prepare(engine: &Engine, pe: usize) {
     if pe != engine.my_pe {
         engine.transport.prepare_send(pe);
     }
+}
+
+/// Asks that what has been transmitted so far arrive before the world's next collective completes. A step that
+/// is posted in shared memory would overtake it.
+#[inline]
+pub(crate) fn request_order(engine: &Engine) {
+    engine.is_order_requested.store(true, Release);
+}
+
+/// Whether [`request_order`] has been called since the last call of this.
+#[inline]
+pub(crate) fn take_order_request(engine: &Engine) -> bool {
+    engine.is_order_requested.load(Relaxed) && engine.is_order_requested.swap(false, Acquire)
 }
 
 /// Sends one frame to each of `pes`: `head`, which starts with its [`Header`], and then `data`. Where

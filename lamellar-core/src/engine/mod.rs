@@ -65,6 +65,23 @@ use crate::base::records::Timer;
 use crate::base::sparse_table::SharedTable;
 use crate::{Error, ErrorKind, Result};
 
+/// What a future waits for in a [busy poll](Driver::busy_poll). A closure gives only `is_near`.
+pub(crate) trait Awaited {
+    /// Whether it can come without this core.
+    fn is_near(&self) -> bool;
+
+    /// Whether it has come by some other way than a poll of the transport.
+    fn has_arrived(&self) -> bool {
+        false
+    }
+}
+
+impl<F: Fn() -> bool> Awaited for F {
+    fn is_near(&self) -> bool {
+        self()
+    }
+}
+
 /// Scheduling hooks that the engine calls on its driver. No method may block or run user code.
 pub(crate) trait Driver: Send + Sync {
     /// Whether the calling thread will step this engine as soon as the present poll returns.
@@ -73,10 +90,9 @@ pub(crate) trait Driver: Send + Sync {
     /// Polls the transport briefly from inside a future's `poll`, if this thread may, and returns
     /// whether anything arrived. For a very short wait, this is faster than a wake-up.
     ///
-    /// If PEs outnumber their cores, it polls only while `is_near` says that what the
-    /// future waits for can come without this core, and otherwise yields once. A future gets only so many such waits in one poll, and
-    /// this one counts as `weight` of them.
-    fn busy_poll(&self, engine: &Engine, weight: u32, is_near: &dyn Fn() -> bool) -> bool;
+    /// If PEs outnumber their cores, it polls only while `awaited` is near, and otherwise yields once. A future gets
+    /// only so many such waits in one poll, and this one counts as `weight` of them.
+    fn busy_poll(&self, engine: &Engine, weight: u32, awaited: &dyn Awaited) -> bool;
 
     /// Called when `needs_tick` becomes true.
     fn tick_soon(&self);
@@ -134,6 +150,7 @@ pub(crate) struct Engine {
     unflushed: PeSet,
     /// Peers whose backlog is non-empty. A peer's bit changes only under its backlog's lock.
     backlogged: PeSet,
+    is_order_requested: AtomicBool,
     receiving: Lock<inbox::Assemblies>,
     attachments: attachments::Table,
     pub(crate) pull_costs: pull_costs::PullCosts,
@@ -181,6 +198,7 @@ impl Engine {
             world: world.clone(),
             unflushed: PeSet::new(num_pes),
             backlogged: PeSet::new(num_pes),
+            is_order_requested: AtomicBool::new(false),
             receiving: Lock::default(),
             attachments: Default::default(),
             pull_costs: Default::default(),
@@ -303,7 +321,7 @@ impl Engine {
     pub(crate) fn poll_busily<'a, T>(
         &self,
         waker: &'a Waker,
-        is_near: &dyn Fn() -> bool,
+        awaited: &dyn Awaited,
         mut poll: impl FnMut(Option<&'a Waker>) -> Poll<T>,
     ) -> Poll<T> {
         let mut last_waker = None;
@@ -312,7 +330,7 @@ impl Engine {
             if outcome.is_ready() || last_waker.is_some() {
                 return outcome;
             }
-            last_waker = (!self.driver.busy_poll(self, 1, is_near)).then_some(waker);
+            last_waker = (!self.driver.busy_poll(self, 1, awaited)).then_some(waker);
         }
     }
 

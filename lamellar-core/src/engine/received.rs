@@ -93,6 +93,29 @@ pub(crate) fn keep_in(empty: &mut RecvBuf, engine: &Engine, rest: &[u8], staged:
     }
 }
 
+/// Makes an [empty](RecvBuf::EMPTY) buffer hold `len` bytes, for the caller to fill.
+#[inline(always)]
+pub(crate) fn make_room_in<'a>(
+    empty: &'a mut RecvBuf,
+    engine: &Engine,
+    len: usize,
+) -> &'a mut [u8] {
+    if len > INLINE {
+        *empty = RecvBuf::Pooled(engine.pool.take(len));
+    }
+    match empty {
+        RecvBuf::Inline(used, bytes) => {
+            *used = len as u8;
+            &mut bytes[..len]
+        }
+        RecvBuf::Pooled(buffer) => {
+            buffer.resize(len, 0);
+            buffer
+        }
+        _ => unreachable!("the buffer is empty"),
+    }
+}
+
 /// As `recycle`, and leaves `received` to be dropped.
 #[inline]
 pub(crate) fn recycle_in_place(engine: &Engine, received: &mut RecvBuf) {

@@ -81,6 +81,7 @@ impl<'a> Rendezvous<'a> {
             pe,
             &[bytemuck::bytes_of(&head), &transfer::ready_to_send(engine, bytes, is_staged, false)],
         );
+        link::request_order(engine);
         Box::new(Self::new(team, id, true))
     }
 
@@ -291,6 +292,8 @@ impl<'a> Rendezvous<'a> {
             (self.team.engine(), Pair(header, [theirs.unwrap_or(NO_KEY), self.id]));
         P2pService::of(engine).count_sent(pe);
         link::transmit_data(engine, &[pe], bytemuck::bytes_of(&head), bytes);
+        // A receive that follows a barrier must not take a slice that was withdrawn before it.
+        link::request_order(engine);
     }
 
     /// Waits until `ready` gives a value, or it never can.

@@ -14,6 +14,7 @@ use super::settings::Settings;
 use crate::base::codec;
 use crate::base::time::timeout;
 use crate::collective::call::Call;
+use crate::collective::call_table;
 use crate::collective::service::CollectiveService;
 use crate::collective::signature::{Collective, Signature};
 use crate::engine::Engine;
@@ -79,7 +80,8 @@ pub(super) async fn exchange(
         0 => exchange_as_root(&call, mine, settings).await,
         _ => exchange_with_root(&call, &mine, settings).await,
     };
-    competitors.map_err(|error| call.fail(error)).and_then(|competitors| call.end(competitors))
+    let competitors = competitors.map_err(|error| call.fail(error))?;
+    call.end(competitors).inspect(|_| call_table::open_board(world.engine()))
 }
 
 async fn exchange_with_root(

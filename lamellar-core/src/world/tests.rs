@@ -9,7 +9,7 @@ use lamellae::Departure;
 use serde::{Deserialize, Serialize};
 
 use super::services::all_services;
-use crate::engine::{Driver, Engine, EngineConfig, departure, driver_thread, run_queue};
+use crate::engine::{Awaited, Driver, Engine, EngineConfig, departure, driver_thread, run_queue};
 use crate::{ActiveMessage, AmContext, ErrorKind, Result, Team};
 
 /// A driver that does nothing, since the test steps the engines itself.
@@ -20,7 +20,7 @@ impl Driver for ManualDriver {
         true
     }
 
-    fn busy_poll(&self, _: &Engine, _: u32, _: &dyn Fn() -> bool) -> bool {
+    fn busy_poll(&self, _: &Engine, _: u32, _: &dyn Awaited) -> bool {
         false
     }
 

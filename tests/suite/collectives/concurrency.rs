@@ -1,11 +1,15 @@
 //! Several collectives at once, and on executors other than `main`'s.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
+use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::try_join_all;
+use futures::future::{join, try_join_all};
 use lamellar::Result;
 use lamellar::prelude::*;
+use lamellar::time::sleep;
 
 use super::layouts::also_on_hosts;
 use super::serial;
@@ -58,6 +62,62 @@ async fn hundreds_can_be_in_flight(team: &Team) -> Result<()> {
     let sums = (0..300).map(|term: usize| team.all_reduce_value(term, op::Sum));
     assert_eq!(try_join_all(sums).await?, Vec::from_iter((0..300).map(|term| term * size)));
     Ok(())
+}
+
+/// Short calls in shared memory are posted, or sent as frames if they are too long or too far ahead, or a member
+/// has stopped polling.
+#[lamellar::test(pes = [2, 3, 8])]
+async fn short_calls_are_right_however_far_a_member_lags(world: World) -> Result<()> {
+    let (me, size) = (world.my_pe(), world.num_pes());
+    let mut alike = fastrand::Rng::with_seed(1);
+    for round in 0..150 {
+        let lens = [0, 1, 24, 25, 30, 31, 1024 / size, 1024 / size + 1, 1024, 1025];
+        let len = alike.choice(lens).unwrap();
+        let (count, late) = (alike.choice([1, 2, 16, 17, 40]).unwrap(), alike.usize(..4 * size));
+        if late == me {
+            sleep(Duration::from_millis(1)).await;
+        }
+        let block = |call: usize, from: usize, to: usize| {
+            noise::<u8>(((round * 40 + call) * size + from) * size + to, len)
+        };
+        let blocks = |of: &dyn Fn(usize) -> Vec<u8>| Vec::from_iter((0..size).flat_map(of));
+        let outgoing = Vec::from_iter((0..count).map(|call| blocks(&|to| block(call, me, to))));
+        let mut incoming = vec![junk::<u8>(size * len); count];
+        let mut calls = Vec::new();
+        for (call, (outgoing, incoming)) in outgoing.iter().zip(&mut incoming).enumerate() {
+            calls.push(match (round + call) % 2 {
+                0 => world.all_to_all(outgoing, incoming).boxed(),
+                _ => world.all_gather(&outgoing[..len], incoming).boxed(),
+            });
+        }
+        calls.rotate_left(me % count);
+        try_join_all(calls).await?;
+        for (call, incoming) in incoming.iter().enumerate() {
+            let to = if (round + call) % 2 == 0 { me } else { 0 };
+            assert_same(incoming, &blocks(&|from| block(call, from, to)));
+        }
+    }
+    Ok(())
+}
+
+#[lamellar::test]
+async fn a_member_that_never_has_to_wait_still_lets_other_futures_run(world: World) -> Result<()> {
+    let has_run = AtomicBool::new(false);
+    let calls = async {
+        for _ in 0..1000 {
+            if world.my_pe() == 0 {
+                thread::sleep(Duration::from_micros(500));
+            }
+            let mut everywhere = [u8::from(has_run.load(Relaxed))];
+            world.all_reduce(&mut everywhere, op::Min).await?;
+            if everywhere == [1] {
+                return Ok(());
+            }
+        }
+        panic!("the other part of the `join` never ran");
+    };
+    world.barrier().await?;
+    join(calls, async { has_run.store(true, Relaxed) }).await.0
 }
 
 /// Holds every kind of future across an await, with borrowing closures for operations.

@@ -66,7 +66,8 @@ async fn a_rank_outside_the_team_is_an_error(world: World) {
 #[lamellar::test(pes = [1, 2])]
 async fn a_long_send_that_is_dropped_is_withdrawn(world: World) -> Result<()> {
     let other = next_pe(&world);
-    for receive_is_posted in [false, true] {
+    // Often enough that some barrier ends while the withdrawal is still on its way, if it can.
+    for receive_is_posted in [false, true].repeat(100) {
         let mut buffer = junk::<u8>(LONG);
         let early = Some(world.receive_slice(other, 0, &mut buffer)).filter(|_| receive_is_posted);
         world.barrier().await?;

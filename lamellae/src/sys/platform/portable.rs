@@ -34,6 +34,10 @@ pub(crate) fn futex_wake(word: &AtomicU32) {
     unsafe { unpark_one(ptr::from_ref(word).addr(), |_| DEFAULT_UNPARK_TOKEN) };
 }
 
+pub(crate) fn yield_now() {
+    std::thread::yield_now();
+}
+
 pub(crate) fn this_core() -> Option<usize> {
     None
 }

@@ -1,10 +1,11 @@
 //! A barrier of one round, whose steps carry all the data of a call.
 //!
-//! A member with nothing for a partner sends it an ordinary step.
+//! A member with data for only one partner sends the others an ordinary step. Short steps may be [posted](super::posted).
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::posted::Posts;
 use super::{CallContext, RADIX, SignatureBarrier};
 use crate::Team;
 use crate::collective::service::{CollectiveService, DIRECT_STEP};
@@ -43,6 +44,10 @@ pub(in crate::collective) enum Sends<'a> {
     Only(&'a [u8], usize),
 }
 
+impl Sends<'_> {
+    pub(in crate::collective) const NOTHING: Self = Self::Same(&[]);
+}
+
 /// The bytes of `rank`, if `len` bytes of whole items are divided among `size` ranks. The last ranks get one more.
 pub(in crate::collective) fn share_of(
     len: usize,
@@ -77,15 +82,41 @@ impl Blocks {
     }
 }
 
+/// Returns whether the steps were posted.
 #[inline]
-pub(super) fn begin(barrier: &mut SignatureBarrier, context: CallContext<'_>, sends: Sends<'_>) {
+pub(super) fn begin(
+    barrier: &mut SignatureBarrier,
+    context: CallContext<'_>,
+    sends: Sends<'_>,
+    mut posts: Option<Posts<'_>>,
+) -> bool {
+    let team = context.team;
+    let posted = posts.take_if(|posts| posts.try_post(context, sends));
+    let mut distances = (1 << team.size()) - 2;
+    if let Some(Posts { board, number }) = &posted {
+        let has_asked = |&distance: &usize| board.has_asked(team.rank_after(distance), *number);
+        distances = (1..team.size()).filter(has_asked).map(|distance| 1 << distance).sum();
+    } else {
+        context.prepare_sends();
+    }
+    if distances != 0 {
+        send_steps(context, sends, distances);
+    }
+    barrier.round = (!barrier.has_received_all(team, 0)).then_some(0);
+    posted.is_some()
+}
+
+/// `distances` has a bit for each partner that gets a message.
+#[inline]
+fn send_steps(context: CallContext<'_>, sends: Sends<'_>, distances: u32) {
     let CallContext { engine, team, call_id } = context;
     let head = call_id.after(Header::alone(DIRECT_STEP, team.id, 0));
     let send =
         |pes: &[usize], bytes| link::transmit_data(engine, pes, bytemuck::bytes_of(&head), bytes);
 
     let mut pes = [0; RADIX];
-    for (distance, pe) in (1..team.size()).zip(&mut pes) {
+    let wanted = (1..team.size()).filter(|distance| distances & 1 << distance != 0);
+    for (distance, pe) in wanted.zip(&mut pes) {
         let rank = team.rank_after(distance);
         *pe = team.pe_of(rank);
         match sends {
@@ -99,20 +130,18 @@ pub(super) fn begin(barrier: &mut SignatureBarrier, context: CallContext<'_>, se
         }
     }
     if let Sends::Same(bytes) = sends {
-        send(&pes[..team.size() - 1], bytes);
+        send(&pes[..distances.count_ones() as usize], bytes);
     }
-    barrier.round = (!barrier.has_received_all(team, 0)).then_some(0);
 }
 
-/// Handles the step from the PE `source`, and returns whether it completed the barrier.
+/// Handles the step from `rank`, and returns whether it completed the barrier.
 #[inline]
 pub(in crate::collective) fn receive_step(
     barrier: &mut SignatureBarrier,
     team: &Group,
-    source: usize,
+    rank: usize,
     keep: impl FnOnce(&mut RecvBuf),
 ) -> bool {
-    let rank = team.rank_of(source);
     if barrier.blocks.0.is_empty() {
         barrier.blocks.0.resize_with(team.size(), || RecvBuf::EMPTY);
     }

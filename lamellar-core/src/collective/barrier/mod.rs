@@ -12,7 +12,9 @@
 
 pub(super) mod direct;
 mod hierarchical;
+pub(super) mod posted;
 
+use self::posted::Posts;
 use super::service::BARRIER_STEP;
 use super::signature::CallId;
 use crate::Error;
@@ -73,6 +75,14 @@ pub(super) struct CallContext<'a> {
 }
 
 impl CallContext<'_> {
+    /// Each send waits for its cache miss, so those of the later ones start now.
+    #[inline]
+    fn prepare_sends(self) {
+        for partner in 2..RADIX.min(self.team.size()) {
+            link::prepare(self.engine, self.team.pe_of(self.team.rank_after(partner)));
+        }
+    }
+
     #[inline]
     fn send_step(self, to: usize, code: u32, at: usize, bytes: &[u8]) {
         let header = Header::new(Tag::new(BARRIER_STEP, code), self.team.id, at as u32, usize::MAX);
@@ -119,6 +129,13 @@ fn stride(round: usize) -> usize {
     1 << ((round % ROUNDS) as u32 * RADIX_BITS)
 }
 
+/// The ranks of the partners in `round` that have no bit in `received`.
+#[inline]
+fn missing_partners(ring: impl Ring, round: usize, received: u8) -> impl Iterator<Item = usize> {
+    let missing = ring.partners(round).filter(move |partner| received & 1 << partner == 0);
+    missing.map(move |partner| ring.rank_after(ring.size() - partner * stride(round)))
+}
+
 impl Ring for &Group {
     #[inline]
     fn size(self) -> usize {
@@ -144,28 +161,28 @@ impl Ring for &Group {
 }
 
 impl SignatureBarrier {
+    /// Returns whether the steps were posted.
     #[inline]
     pub(super) fn begin(
         &mut self,
         context: CallContext<'_>,
         argument_error: Option<Error>,
         inline: &Inline<'_>,
-    ) {
+        posts: Option<Posts<'_>>,
+    ) -> bool {
         if argument_error.is_some() {
             self.argument_error = argument_error;
         }
-        // Each send waits for its cache miss, so those of the later ones start now.
-        for partner in 2..RADIX.min(context.team.size()) {
-            link::prepare(context.engine, context.team.pe_of(context.team.rank_after(partner)));
-        }
         if let (&Inline::Direct(sends), None) = (inline, &self.argument_error) {
-            return direct::begin(self, context, sends);
+            return direct::begin(self, context, sends, posts);
         }
+        context.prepare_sends();
         if let Inline::Block(mine) | Inline::Broadcast(mine) = inline {
             self.block_len = if matches!(inline, Inline::Block(_)) { mine.len() } else { 0 };
             self.load(0, mine);
         }
         self.start(context, 0);
+        false
     }
 
     pub(super) fn begin_second(&mut self, context: CallContext<'_>) {
@@ -198,6 +215,16 @@ impl SignatureBarrier {
             Some(_) => hierarchical::find_awaited(self, team, self.round?, is_wanted),
         };
         rank.map(|rank| team.pe_of(rank))
+    }
+
+    /// The ranks whose steps of the first round are awaited, in a team with no hierarchy.
+    #[inline]
+    pub(super) fn first_awaited<'a>(
+        &self,
+        team: &'a Group,
+    ) -> impl Iterator<Item = usize> + use<'a> {
+        let received = if self.round == Some(0) { self.received[0] } else { u8::MAX };
+        missing_partners(team, 0, received)
     }
 
     /// Handles a step, and returns whether it completed the barrier.
@@ -261,9 +288,7 @@ impl SignatureBarrier {
 
     /// The ranks whose steps of `round` have not arrived.
     fn missing_partners(&self, ring: impl Ring, round: usize) -> impl Iterator<Item = usize> {
-        let missing =
-            ring.partners(round).filter(move |partner| self.received[round] & 1 << partner == 0);
-        missing.map(move |partner| ring.rank_after(ring.size() - partner * stride(round)))
+        missing_partners(ring, round, self.received[round])
     }
 
     #[inline]

@@ -14,7 +14,7 @@ use super::event_queue::{Event, EventQueue};
 use crate::base::error::catch;
 use crate::base::time::virtual_clock::{self, VirtualClock};
 use crate::engine::group::GroupRef;
-use crate::engine::{Driver, Engine, departure};
+use crate::engine::{Awaited, Driver, Engine, departure};
 
 /// Inactivity for this long is a deadlock. It is longer than any watchdog timer needs to act.
 const DEADLOCK_TIMEOUT: Duration = Duration::from_secs(4);
@@ -64,7 +64,7 @@ impl Driver for SimDriver {
         true
     }
 
-    fn busy_poll(&self, _: &Engine, _: u32, _: &dyn Fn() -> bool) -> bool {
+    fn busy_poll(&self, _: &Engine, _: u32, _: &dyn Awaited) -> bool {
         false
     }
 

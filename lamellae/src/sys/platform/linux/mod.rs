@@ -35,6 +35,11 @@ pub(crate) fn futex_wake(word: &AtomicU32) {
     let _ = futex::wake(word, BETWEEN_PROCESSES, 1);
 }
 
+#[inline(always)]
+pub(crate) fn yield_now() {
+    rustix::thread::sched_yield();
+}
+
 pub(crate) fn this_core() -> Option<usize> {
     // SAFETY: the call has no arguments. rustix's own reads the vDSO, which crashes under valgrind.
     unsafe { libc::sched_getcpu() }.try_into().ok()
