@@ -23,9 +23,10 @@ pub(super) const BLOCK: usize = if IS_MODEL { 64 } else { 32 << 10 };
 /// Blocks start in different cache sets, since short bodies use only their first lines.
 pub(super) const STRIDE: usize = BLOCK + LINE_PAIR;
 
-/// The most bytes that are prefetched for a writer, and for a reader. More would delay the writer's own
-/// receive, or the reader's handling of the head.
-const PREPARED: usize = 16 << 10;
+/// A writer prefetches a block only for a body that is shorter than this. A longer one is copied by streaming stores
+/// or `rep movsb`, which on a Zen 5 take up to a quarter longer with a prefetch.
+const SHORTEST_UNPREPARED: usize = 8 << 10;
+/// The most bytes that are prefetched for a reader. More would delay its handling of the head.
 const READ_AHEAD: usize = 512;
 
 #[inline(always)]
@@ -86,9 +87,9 @@ impl Blocks {
             self.collect(layout, writer);
         }
         if let block @ ..BLOCKS = self.free.trailing_zeros()
-            && self.copier.wants_prefetch(len)
+            && len < SHORTEST_UNPREPARED
         {
-            prefetch_lines(layout.block(writer, block, len), len.min(PREPARED), prefetch_for_write);
+            prefetch_lines(layout.block(writer, block, len), len, prefetch_for_write);
         }
     }
 

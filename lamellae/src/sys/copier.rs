@@ -41,12 +41,6 @@ impl Default for Copier {
 }
 
 impl Copier {
-    /// Whether to prefetch the next copy's target. That would undo a streaming copy, and hide a timed one's cost.
-    #[inline]
-    pub(crate) fn wants_prefetch(&self, len: usize) -> bool {
-        !(HAS_STREAMING && len >= SHORTEST && (self.streams || self.times_next()))
-    }
-
     /// Copies `parts`, which have `len` bytes in all, one after another.
     ///
     /// # Safety
@@ -100,7 +94,6 @@ impl Copier {
         self.streams != (self.copies_left == 1)
     }
 
-    #[inline]
     fn times_next(&self) -> bool {
         self.copies_left <= 2
     }
@@ -203,7 +196,6 @@ mod tests {
         assert_eq!(run(&mut copier, 2, near), [2, 252]);
         assert_eq!(run(&mut copier, 3, far), [3, 134]);
         assert_eq!(run(&mut copier, 2, far), [252, 2]);
-        assert!(copier.wants_prefetch(SHORTEST - 1) && !copier.wants_prefetch(SHORTEST));
         assert_eq!(run(&mut copier, 3, near), [134, 3]);
         assert_eq!(run(&mut copier, 2, near), [2, 252]);
     }
