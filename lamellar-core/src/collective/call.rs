@@ -8,7 +8,7 @@ use std::task::{Poll, Waker, ready};
 
 use super::barrier::direct::Blocks;
 use super::barrier::{CallContext, Inline};
-use super::call_table::{self, CallTable};
+use super::call_table::{self, CallTable, posts};
 use super::participants::{Members, Participants};
 use super::service::COLLECTIVE_MSG;
 use super::signature::{CallId, Signature};
@@ -253,7 +253,7 @@ impl<'a> Call<'a> {
         self.after_poll(engine.poll_busily(waker, self, |waker| match waker {
             // Posts complete the call only in its next poll, as messages would. Otherwise a member that is always
             // the last to call would never let its thread run a handler or a timer.
-            Some(waker) if self.table.receive_last_posts(self.context())? => {
+            Some(waker) if posts::receive_last(self.table, self.context())? => {
                 waker.wake_by_ref();
                 Poll::Pending
             }
@@ -346,7 +346,7 @@ impl Awaited for Call<'_> {
     }
 
     fn has_arrived(&self) -> bool {
-        self.table.receive_posts(self.context()).map_err(|error| self.fail(error)).unwrap_or(true)
+        posts::receive(self.table, self.context()).map_err(|error| self.fail(error)).unwrap_or(true)
     }
 }
 

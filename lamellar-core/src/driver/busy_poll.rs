@@ -29,7 +29,7 @@ struct State {
     unmet_waits: Cell<u32>,
     pause_left: Cell<u32>,
     /// The waits that must still succeed before the last vain poll is forgotten.
-    probation_left: Cell<u32>,
+    waits_to_forget: Cell<u32>,
     is_alone: Cell<bool>,
     /// Whether this poll has been stopped by the limit on its waits.
     is_exhausted: Cell<bool>,
@@ -43,7 +43,7 @@ thread_local! {
             waits_left: Cell::new(0),
             unmet_waits: Cell::new(0),
             pause_left: Cell::new(0),
-            probation_left: Cell::new(0),
+            waits_to_forget: Cell::new(0),
             is_alone: Cell::new(false),
             is_exhausted: Cell::new(false),
             is_sequential: Cell::new(false),
@@ -89,7 +89,7 @@ pub(super) fn poll(engine: &Engine, weight: u32, awaited: &dyn Awaited, is_crowd
     let may_poll = STATE.with(|state| state.waits_left.get() > 0);
     charge(weight);
     if may_poll && poll_briefly(engine, awaited, is_crowded) {
-        STATE.with(|state| state.probation_left.update(|left| left.saturating_sub(1)));
+        STATE.with(|state| state.waits_to_forget.update(|left| left.saturating_sub(1)));
         return true;
     }
     forbid();
@@ -101,7 +101,7 @@ pub(super) fn poll(engine: &Engine, weight: u32, awaited: &dyn Awaited, is_crowd
 #[cold]
 fn note_vain_poll() {
     STATE.with(|state| {
-        if state.probation_left.replace(PAUSE) > 0 {
+        if state.waits_to_forget.replace(PAUSE) > 0 {
             state.pause_left.set(PAUSE);
         }
     });

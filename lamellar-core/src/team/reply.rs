@@ -20,6 +20,8 @@ use crate::{Error, Result};
 ///
 /// Dropping it discards the output. If the message could not be sent, or its handler panics or
 /// returns an `Err`, the team's next [`quiesce`](crate::Team::quiesce) then fails.
+// The fields keep their order, so that every move copies them in the same pairs. Then no load spans two earlier
+// stores and defeats store forwarding.
 #[repr(C)]
 pub struct Reply<T> {
     /// `Some` while the reply to a single request is outstanding. Every field is word-sized, so that

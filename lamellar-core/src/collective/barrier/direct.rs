@@ -1,6 +1,7 @@
 //! A barrier of one round, whose steps carry all the data of a call.
 //!
-//! A member with data for only one partner sends the others an ordinary step. Short steps may be [posted](super::posted).
+//! A member with data for only one partner sends the others an ordinary step.
+//! Short steps may be [posted](super::posted).
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -92,13 +93,16 @@ pub(super) fn begin(
 ) -> bool {
     let team = context.team;
     let posted = posts.take_if(|posts| posts.try_post(context, sends));
-    let mut distances = (1 << team.size()) - 2;
-    if let Some(Posts { board, number }) = &posted {
-        let has_asked = |&distance: &usize| board.has_asked(team.rank_after(distance), *number);
-        distances = (1..team.size()).filter(has_asked).map(|distance| 1 << distance).sum();
-    } else {
-        context.prepare_sends();
-    }
+    let distances = match &posted {
+        Some(Posts { board, number }) => (1..team.size())
+            .filter(|&distance| board.has_asked(team.rank_after(distance), *number))
+            .map(|distance| 1 << distance)
+            .sum(),
+        None => {
+            context.prepare_sends();
+            (1 << team.size()) - 2
+        }
+    };
     if distances != 0 {
         send_steps(context, sends, distances);
     }

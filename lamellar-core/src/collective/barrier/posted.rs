@@ -8,7 +8,6 @@ use lamellae::Board;
 use super::direct::Sends;
 use super::{CallContext, RADIX, SignatureBarrier};
 use crate::collective::signature::CallId;
-use crate::engine::group::Group;
 use crate::engine::{Engine, link, received};
 
 /// The world's board, if it has one round of partners and may use the transport's memory.
@@ -58,17 +57,17 @@ impl Posts<'_> {
         self.board.head(rank, self.number).map(bytemuck::cast)
     }
 
-    /// Handles the `step` of `rank`, which has the signature of this member's call. Returns whether it completed the barrier.
+    /// Handles the `step` of `rank`, whose signature has been checked, and returns whether it completed the barrier.
     #[inline]
     pub(in crate::collective) fn receive_step(
         &self,
         barrier: &mut SignatureBarrier,
-        (engine, world): (&Engine, &Group),
+        CallContext { engine, team, .. }: CallContext<'_>,
         rank: usize,
         step: Step,
     ) -> bool {
-        let at = world.my_rank * step.stride as usize;
-        super::direct::receive_step(barrier, world, rank, |block| {
+        let at = team.my_rank * step.stride as usize;
+        super::direct::receive_step(barrier, team, rank, |block| {
             if step.len > 0 {
                 let room = received::make_room_in(block, engine, step.len as usize);
                 self.board.read_body(rank, self.number, at, room);

@@ -1,5 +1,7 @@
 //! A team's collective calls in flight, and the messages that have come for them.
 
+pub(crate) mod posts;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -7,7 +9,6 @@ use std::task::{Poll, Waker};
 use lamellae::{Board, Lease};
 
 use super::barrier::direct::{self, Blocks};
-use super::barrier::posted::{self, Posts};
 use super::barrier::{CallContext, Inline, SignatureBarrier};
 use super::service::{CALL_FAILED, TeamCalls};
 use super::signature::{CallId, CallNumber, Collective, Signature};
@@ -70,8 +71,13 @@ struct CollectiveMsg {
 
 impl Calls {
     #[inline]
+    fn index_of(&self, number: CallNumber) -> usize {
+        number.0 as usize & (self.slots.len() - 1)
+    }
+
+    #[inline]
     fn at(&mut self, number: CallNumber) -> &mut Slot {
-        let index = number.0 as usize & (self.slots.len() - 1);
+        let index = self.index_of(number);
         &mut self.slots[index]
     }
 
@@ -82,29 +88,6 @@ impl Calls {
             self.grow();
         }
         Some(self.at(number)).filter(|slot| !slot.ended)
-    }
-
-    /// The slot of an open call, and its place on the board if the team has one.
-    #[inline]
-    fn with_posts(&mut self, number: CallNumber) -> (&mut Slot, Option<Posts<'_>>) {
-        let index = number.0 as usize & (self.slots.len() - 1);
-        let number = self.oldest_post + u64::from(number.0.wrapping_sub(self.oldest.0));
-        (&mut self.slots[index], self.board.as_mut().map(|board| Posts { board, number }))
-    }
-
-    /// Takes the steps that have been posted for the call's barrier, and returns whether one of them completes it.
-    #[inline]
-    fn receive_posts(&mut self, context: CallContext<'_>) -> Result<bool> {
-        let CallContext { engine, team, call_id } = context;
-        let (slot, Some(posts)) = self.with_posts(call_id.number()) else { return Ok(false) };
-        let mut is_complete = false;
-        for rank in slot.barrier.first_awaited(team) {
-            if let Some(step) = posts.step_of(rank) {
-                slot.check(step.call_id.signature(), rank, engine.my_pe)?;
-                is_complete = posts.receive_step(&mut slot.barrier, (engine, team), rank, step);
-            }
-        }
-        Ok(is_complete)
     }
 
     /// As `poll`, for the call's barrier.
@@ -305,26 +288,6 @@ impl CallTable {
         poll
     }
 
-    #[inline]
-    pub(super) fn receive_posts(&self, context: CallContext<'_>) -> Result<bool> {
-        self.0.lock().receive_posts(context)
-    }
-
-    /// As `receive_posts`, for a call that will not look again. Later steps come as messages.
-    pub(super) fn receive_last_posts(&self, context: CallContext<'_>) -> Result<bool> {
-        let calls = &mut *self.0.lock();
-        if calls.receive_posts(context)? {
-            return Ok(true);
-        }
-        match calls.with_posts(context.call_id.number()) {
-            (slot, Some(posts)) if slot.barrier.first_awaited(context.team).next().is_some() => {
-                posts.board.ask_for_messages(posts.number);
-                calls.receive_posts(context)
-            }
-            _ => Ok(false),
-        }
-    }
-
     /// Whether the call's barrier can move on without this core. The members that share it have then sent
     /// their steps and wait too, so yielding to them would gain nothing.
     pub(super) fn is_barrier_near(&self, context: CallContext<'_>) -> bool {
@@ -375,12 +338,6 @@ impl CallTable {
     }
 }
 
-/// Lets the world's calls use the transport's board. Every PE does this after the same call.
-pub(crate) fn open_board(engine: &Engine) {
-    let calls = &mut *CallTable::of(&engine.world).0.lock();
-    calls.board = posted::board_of(engine).inspect(|board| board.release_before(calls.oldest_post));
-}
-
 /// The oldest call that has not ended here and the first PE seen in it, if any member has begun it.
 pub(crate) fn oldest_open_call(team: &Group) -> Option<(CallNumber, Signature, usize)> {
     let calls = &mut *CallTable::of(team).0.lock();
@@ -406,7 +363,7 @@ pub(super) fn begin_call(
             match slot.check(signature, engine.my_pe, engine.my_pe) {
                 Err(error) => error,
                 Ok(()) => {
-                    let (slot, posts) = calls.with_posts(number);
+                    let (slot, posts) = posts::slot_and_posts(&mut calls, number);
                     let context = CallContext { engine, team, call_id };
                     let is_posted = opening.is_some_and(|(argument_error, inline)| {
                         slot.barrier.begin(context, argument_error, inline, posts)
