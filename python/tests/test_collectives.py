@@ -46,23 +46,6 @@ def test_a_nan_on_any_pe_wins_min_and_max(op):
     lamellar.run(main, 2)
 
 
-def test_a_pe_that_is_last_in_every_collective_still_serves_calls():
-    def main(world):
-        call = None
-        for step in range(20_000):
-            if world.my_pe == 0 and step == 200:
-                call = world.submit(1, abs, -7)
-            if world.my_pe == 1:
-                time.sleep(0.0001)
-            is_done = np.array([call is not None and call.done()], "uint8")
-            world.all_reduce(is_done, "max")
-            if is_done[0]:
-                return call and call.result()
-        return "never served"
-
-    assert lamellar.run(main, 2) == [7, None]
-
-
 @pytest.mark.parametrize("pes", [1, 2, 3])
 def test_reductions_agree_with_numpy(pes):
     def main(world):

@@ -2,10 +2,12 @@
 
 use std::sync::{Mutex, mpsc};
 use std::thread;
+use std::time::Instant;
 
 use lamellar::lamellae::local;
 use lamellar::prelude::*;
 use lamellar::{ErrorKind, Result};
+use lamellar_core::binding::poll_once;
 
 use crate::support::{Counter, PATIENCE, expect_error, next_pe};
 
@@ -37,6 +39,26 @@ fn block_on_drives_a_future() {
         world.block_on(ask_around(world.clone()))?;
         world.shutdown()
     });
+}
+
+/// As the Python package does for a short collective in which it is the last.
+#[test]
+fn work_that_a_single_poll_leaves_is_run_by_a_block_on_that_is_ready_at_once() {
+    let transport = local::mesh(1).unwrap().remove(0);
+    let world = World::builder().lamellae(transport).threads(1).build().unwrap();
+    let (sender, has_run) = mpsc::channel();
+    let mut waiting = Box::pin(async {
+        let _task = world.spawn_task(async move { sender.send(()).unwrap() });
+        world.receive_slice(0, 0, &mut [0_u8]).await
+    });
+    let start = Instant::now();
+    while has_run.try_recv().is_err() {
+        assert!(start.elapsed() < PATIENCE, "the task never runs");
+        assert!(poll_once(&world, waiting.as_mut()).is_pending());
+        world.block_on(async {});
+    }
+    drop(waiting);
+    world.shutdown().unwrap();
 }
 
 #[test]

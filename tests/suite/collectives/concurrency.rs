@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
-use futures::FutureExt;
 use futures::future::{join, try_join_all};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use lamellar::Result;
 use lamellar::prelude::*;
 use lamellar::time::sleep;
@@ -102,21 +102,22 @@ async fn short_calls_are_right_however_far_a_member_lags(world: World) -> Result
 
 #[lamellar::test]
 async fn a_member_that_never_has_to_wait_still_lets_other_futures_run(world: World) -> Result<()> {
+    const CALLS: usize = 600;
+    if world.my_pe() > 0 {
+        // Several calls ahead, so that even after a delay PE 0 finds their steps.
+        let barriers = stream::repeat_with(|| world.barrier()).take(CALLS);
+        return barriers.buffered(12).try_collect().await;
+    }
     let has_run = AtomicBool::new(false);
     let calls = async {
-        for _ in 0..1000 {
-            if world.my_pe() == 0 {
-                thread::sleep(Duration::from_micros(500));
-            }
-            let mut everywhere = [u8::from(has_run.load(Relaxed))];
-            world.all_reduce(&mut everywhere, op::Min).await?;
-            if everywhere == [1] {
-                return Ok(());
-            }
+        thread::sleep(Duration::from_millis(20));
+        for _ in 0..CALLS {
+            thread::sleep(Duration::from_micros(500));
+            world.barrier().await?;
         }
-        panic!("the other part of the `join` never ran");
+        assert!(has_run.load(Relaxed));
+        Ok(())
     };
-    world.barrier().await?;
     join(calls, async { has_run.store(true, Relaxed) }).await.0
 }
 
