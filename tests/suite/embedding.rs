@@ -12,7 +12,7 @@ use lamellar_core::binding::poll_once;
 use crate::support::{Counter, PATIENCE, expect_error, next_pe};
 
 /// Builds a world by hand on each of `pes` threads, and runs `main` there.
-fn with_own_worlds(pes: usize, main: fn(World) -> Result<()>) {
+pub fn with_own_worlds(pes: usize, main: fn(World) -> Result<()>) {
     let (sender, results) = mpsc::channel();
     for transport in local::mesh(pes).unwrap() {
         let sender = sender.clone();

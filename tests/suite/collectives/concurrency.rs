@@ -13,6 +13,7 @@ use lamellar::time::sleep;
 
 use super::layouts::also_on_hosts;
 use super::serial;
+use crate::embedding::with_own_worlds;
 use crate::support::data::{Affine, Item, LONG, assert_same, combined, joined, junk, noise};
 use crate::support::{next_pe, previous_pe, with_and_without_rdma};
 
@@ -100,8 +101,15 @@ async fn short_calls_are_right_however_far_a_member_lags(world: World) -> Result
     Ok(())
 }
 
-#[lamellar::test]
-async fn a_member_that_never_has_to_wait_still_lets_other_futures_run(world: World) -> Result<()> {
+#[test]
+fn a_member_that_always_finds_posts_still_lets_other_futures_run() {
+    with_own_worlds(2, |world| {
+        world.block_on(be_last_in_every_barrier(&world))?;
+        world.shutdown()
+    });
+}
+
+async fn be_last_in_every_barrier(world: &World) -> Result<()> {
     const CALLS: usize = 600;
     if world.my_pe() > 0 {
         // Several calls ahead, so that even after a delay PE 0 finds their steps.
