@@ -9,22 +9,7 @@ use lamellar::prelude::*;
 use lamellar::{ErrorKind, Result};
 use lamellar_core::binding::poll_once;
 
-use crate::support::{Counter, PATIENCE, expect_error, next_pe};
-
-/// Builds a world by hand on each of `pes` threads, and runs `main` there.
-pub fn with_own_worlds(pes: usize, main: fn(World) -> Result<()>) {
-    let (sender, results) = mpsc::channel();
-    for transport in local::mesh(pes).unwrap() {
-        let sender = sender.clone();
-        thread::spawn(move || {
-            sender.send(World::builder().lamellae(transport).build().and_then(main))
-        });
-    }
-    drop(sender);
-    for _ in 0..pes {
-        results.recv_timeout(PATIENCE).expect("a PE panicked or hangs").unwrap();
-    }
-}
+use crate::support::{Counter, PATIENCE, expect_error, next_pe, with_own_worlds};
 
 async fn ask_around(world: World) -> Result<()> {
     for pe in (0..world.num_pes()).cycle().take(100) {

@@ -25,7 +25,7 @@ const CALLS: [(&str, &str); 6] = [
 const SIZES: [usize; 6] = [8, 256, 4 << 10, 32 << 10, 256 << 10, 4 << 20];
 
 /// Launches of ours for each call, each beside one of every peer that is in the running.
-/// With five, the worst of 36 rows was often just one whose launches had met differently placed cores.
+/// There are so many because the host may move the cores between the two launches of a pair.
 const ROUNDS: usize = 9;
 /// A peer that takes this many times as long as the fastest at every size is not launched again.
 const OUT_OF_THE_RUNNING: f64 = 2.0;

@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use super::layout::LINE_PAIR;
 use super::sync::{self, IS_MODEL, Shared, fence, shared};
 use crate::contract::memory::Pages;
-use crate::sys::prefetch::prefetch_for_write;
+use crate::sys::prefetch::{prefetch_for_write, prefetch_lines};
 
 const SLOTS: u64 = if IS_MODEL { 2 } else { 16 };
 const WORD: usize = size_of::<u64>();
@@ -107,9 +107,7 @@ impl Board {
     #[inline]
     pub fn prepare_post(&mut self, number: u64) {
         let slot = self.pages.as_ptr().wrapping_add(Self::slot(self.my_pe, number));
-        for at in (0..std::mem::take(&mut self.last_len)).step_by(LINE_PAIR / 2) {
-            prefetch_for_write(slot.wrapping_add(at));
-        }
+        prefetch_lines(slot, std::mem::take(&mut self.last_len), prefetch_for_write);
     }
 
     /// Whether `pe` may have stopped looking for the post `number`.

@@ -5,7 +5,6 @@
 //! private bit as it sends the block. The reader flips the shared one (release) when it is done. The
 //! writer reuses a block once it has loaded (acquire) equal bits on every ring.
 
-use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -13,9 +12,9 @@ use super::layout::{LINE_PAIR, Layout};
 use super::ring::Body;
 use super::sync::{self, IS_MODEL};
 use crate::contract::{BufferOwner, Lease};
-use crate::sys::copier::Copier;
+use crate::sys::copier::{Copier, SHORTEST_STREAMED};
 use crate::sys::fork;
-use crate::sys::prefetch::{prefetch, prefetch_for_write};
+use crate::sys::prefetch::{prefetch, prefetch_for_write, prefetch_lines};
 
 pub(super) const BLOCKS: u32 = if IS_MODEL { 2 } else { u64::BITS };
 /// The longest body. It is short enough that copying in and copying out overlap for most of a transfer.
@@ -23,18 +22,8 @@ pub(super) const BLOCK: usize = if IS_MODEL { 64 } else { 32 << 10 };
 /// Blocks start in different cache sets, since short bodies use only their first lines.
 pub(super) const STRIDE: usize = BLOCK + LINE_PAIR;
 
-/// A writer prefetches a block only for a body that is shorter than this. A longer one is copied by streaming stores
-/// or `rep movsb`, which on a Zen 5 take up to a quarter longer with a prefetch.
-const SHORTEST_UNPREPARED: usize = 8 << 10;
 /// The most bytes that are prefetched for a reader. More would delay its handling of the head.
 const READ_AHEAD: usize = 512;
-
-#[inline(always)]
-fn prefetch_lines(start: NonNull<u8>, len: usize, prefetch: impl Fn(*const u8)) {
-    for at in (0..len).step_by(LINE_PAIR / 2) {
-        prefetch(start.as_ptr().wrapping_add(at));
-    }
-}
 
 /// A writer's private record of its blocks.
 pub(super) struct Blocks {
@@ -80,16 +69,17 @@ impl Blocks {
     }
 
     /// Takes the start of the next block back from its last readers' caches, which is most of the time of
-    /// a short copy. The next body is often as long as the last, which had `len` bytes.
+    /// a short copy. The next body is often as long as the last, which had `len` bytes. A long one is copied by
+    /// streaming stores or `rep movsb`, which on a Zen 5 take up to a quarter longer after a prefetch.
     #[inline]
     pub(super) fn prepare_next(&mut self, layout: &Layout, writer: usize, len: usize) {
         if self.free == 0 {
             self.collect(layout, writer);
         }
         if let block @ ..BLOCKS = self.free.trailing_zeros()
-            && len < SHORTEST_UNPREPARED
+            && len < SHORTEST_STREAMED
         {
-            prefetch_lines(layout.block(writer, block, len), len, prefetch_for_write);
+            prefetch_lines(layout.block(writer, block, len).as_ptr(), len, prefetch_for_write);
         }
     }
 
@@ -127,7 +117,7 @@ impl BlockReader {
     #[inline]
     pub(super) unsafe fn lease(&self, layout: &Layout, writer: usize, body: Body) -> Lease {
         let start = layout.block(writer, body.block, body.len as usize);
-        prefetch_lines(start, READ_AHEAD.min(body.len as usize), prefetch);
+        prefetch_lines(start.as_ptr(), READ_AHEAD.min(body.len as usize), prefetch);
         // SAFETY: the writer filled the block before it stamped the slot, and leaves it alone until
         // it is released. The owner keeps it mapped.
         unsafe { Lease::new(start, body.len, body.block, self.0.clone()) }

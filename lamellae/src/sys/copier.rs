@@ -10,7 +10,7 @@ use std::time::Instant;
 use super::copy::{HAS_STREAMING, NEVER_SLOW, copy_nonoverlapping, copy_shared, copy_streaming};
 
 /// A shorter copy is over before a streaming one would have reached memory.
-const SHORTEST: usize = 8 << 10;
+pub(crate) const SHORTEST_STREAMED: usize = 8 << 10;
 
 /// The copies from one trial to the next. It is prime, so that trials fall on every part of a message.
 const PERIOD: u8 = 127;
@@ -70,7 +70,7 @@ impl Copier {
         for part in parts {
             // SAFETY: the caller vouches for the target.
             unsafe {
-                if HAS_STREAMING && part.len() >= SHORTEST {
+                if HAS_STREAMING && part.len() >= SHORTEST_STREAMED {
                     self.copy_long(part.as_ptr(), to, part.len());
                 } else {
                     copy_nonoverlapping(part.as_ptr(), to, part.len());
@@ -148,7 +148,7 @@ unsafe fn copy_long_for_peer(from: *const u8, to: *mut u8, len: usize) {
         static COPIER: RefCell<Copier> = RefCell::default();
     }
     let overlaps = from.addr().abs_diff(to.addr()) < len;
-    if !HAS_STREAMING || overlaps || !(SHORTEST..=LONGEST).contains(&len) {
+    if !HAS_STREAMING || overlaps || !(SHORTEST_STREAMED..=LONGEST).contains(&len) {
         // SAFETY: the caller vouches for both ranges.
         return unsafe { copy_shared(from, to, len) };
     }
@@ -180,7 +180,7 @@ mod tests {
     #[test]
     fn a_long_copy_is_whole_either_way() {
         let from = Vec::from_iter((1..=251).cycle().take(3 << 20));
-        for len in [SHORTEST, SHORTEST + 1, 100_001, from.len()] {
+        for len in [SHORTEST_STREAMED, SHORTEST_STREAMED + 1, 100_001, from.len()] {
             let mut to = vec![0_u8; from.len() + 4];
             // SAFETY: both ranges lie within their vectors.
             unsafe { copy_for_peer(from.as_ptr(), to[3..].as_mut_ptr(), len) };

@@ -23,3 +23,11 @@ pub(crate) fn prefetch_for_write<T>(place: *const T) {
         std::arch::asm!("prfm pstl1keep, [{}]", in(reg) place, options(nostack, readonly, preserves_flags));
     }
 }
+
+/// Applies `prefetch` to each cache line of the `len` bytes from `start`.
+#[inline(always)]
+pub(crate) fn prefetch_lines(start: *const u8, len: usize, prefetch: impl Fn(*const u8)) {
+    for at in (0..len).step_by(64) {
+        prefetch(start.wrapping_add(at));
+    }
+}

@@ -13,9 +13,8 @@ use lamellar::time::sleep;
 
 use super::layouts::also_on_hosts;
 use super::serial;
-use crate::embedding::with_own_worlds;
 use crate::support::data::{Affine, Item, LONG, assert_same, combined, joined, junk, noise};
-use crate::support::{next_pe, previous_pe, with_and_without_rdma};
+use crate::support::{next_pe, previous_pe, with_and_without_rdma, with_own_worlds};
 
 with_and_without_rdma!(pes = [2, 3, 9], the_call_sets_the_order_and_not_the_poll);
 async fn the_call_sets_the_order_and_not_the_poll(world: World) -> Result<()> {

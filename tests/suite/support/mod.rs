@@ -17,7 +17,7 @@ pub use counter::Counter;
 pub use folder::Folder;
 pub use job::{Job, Outcome, Running, SCENARIOS};
 use lamellar::time::timeout;
-use lamellar::{Error, ErrorKind, Team};
+use lamellar::{Error, ErrorKind, Team, World};
 
 /// How long a test waits for something that should take milliseconds.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -123,6 +123,21 @@ pub fn block_until(what: &str, mut condition: impl FnMut() -> bool) {
     while !condition() {
         assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
         thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// Builds a world by hand on each of `pes` threads, and runs `main` there.
+pub fn with_own_worlds(pes: usize, main: fn(World) -> lamellar::Result<()>) {
+    let (sender, results) = std::sync::mpsc::channel();
+    for transport in lamellar::lamellae::local::mesh(pes).unwrap() {
+        let sender = sender.clone();
+        thread::spawn(move || {
+            sender.send(World::builder().lamellae(transport).build().and_then(main))
+        });
+    }
+    drop(sender);
+    for _ in 0..pes {
+        results.recv_timeout(PATIENCE).expect("a PE panicked or hangs").unwrap();
     }
 }
 
