@@ -70,7 +70,7 @@ pub use contract::{
     Result, memory,
 };
 #[doc(hidden)] // Not stable: only for the runtime.
-pub use rings::Board;
+pub use rings::MulticastRing;
 #[doc(hidden)] // Not stable: only for the runtime.
 pub use sys::{
     channel, copy, fork, lock, membarrier, monitor::Monitor, newer_std, platform,

@@ -137,8 +137,8 @@ impl<L: Lamellae> Lamellae for ForkGuard<L> {
         self.own().is_some_and(|inner| inner.pull(pe, address, into))
     }
 
-    fn board_pages(&self) -> Option<Pages> {
-        self.own()?.board_pages()
+    fn multicast_pages(&self) -> Option<Pages> {
+        self.own()?.multicast_pages()
     }
 
     fn memory(&self) -> Option<&dyn Memory> {

@@ -128,9 +128,9 @@ pub trait Lamellae: Send + Sync + 'static {
         false
     }
 
-    /// The memory of a `Board`, if all PEs share one. It may be `None` on only some of them.
+    /// The memory of a `MulticastRing`, if all PEs share one. It may be `None` on only some of them.
     #[doc(hidden)] // Not stable: only for the runtime.
-    fn board_pages(&self) -> Option<Pages> {
+    fn multicast_pages(&self) -> Option<Pages> {
         None
     }
 
@@ -215,8 +215,8 @@ impl<L: Lamellae + ?Sized> Lamellae for Box<L> {
         (**self).pull(pe, address, into)
     }
 
-    fn board_pages(&self) -> Option<Pages> {
-        (**self).board_pages()
+    fn multicast_pages(&self) -> Option<Pages> {
+        (**self).multicast_pages()
     }
 
     fn memory(&self) -> Option<&dyn Memory> {

@@ -1,6 +1,6 @@
 //! The layout of the memory that the PEs of a host share.
 //!
-//! The file starts with a header, then has a peer header, a part of the board and staging blocks for each PE, and
+//! The file starts with a header, then has a peer header, a part of the multicast ring and staging blocks for each PE, and
 //! a ring for each ordered pair. It is sparse: a ring or block takes memory only once it is used. Exposed memory
 //! follows.
 
@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::AcqRel;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::board::Board;
+use super::multicast::MulticastRing;
 use super::peer_header::{Exit, PeerHeader};
 use super::ring::Ring;
 use super::staging::{BLOCK, BLOCKS, STRIDE};
@@ -32,7 +32,7 @@ pub(super) struct Sizes {
     header: usize,
     pub(super) ring_data: usize,
     ring: usize,
-    board: usize,
+    multicast: usize,
     first_block: usize,
     first_ring: usize,
 }
@@ -41,15 +41,15 @@ impl Sizes {
     pub(super) fn new(num_pes: usize) -> Self {
         let header = PeerHeader::bytes(num_pes);
         let ring_data = (INBOUND_BYTES / num_pes.next_power_of_two()).clamp(MIN_RING, MAX_RING);
-        let board = 2 * LINE_PAIR + num_pes * header;
-        let first_block = board + num_pes * Board::BYTES_PER_PE;
+        let multicast = 2 * LINE_PAIR + num_pes * header;
+        let first_block = multicast + num_pes * MulticastRing::BYTES_PER_PE;
         let first_ring = first_block + num_pes * BLOCKS as usize * STRIDE;
         Self {
             num_pes,
             header,
             ring_data,
             ring: Ring::bytes(ring_data),
-            board,
+            multicast,
             first_block,
             first_ring,
         }
@@ -117,9 +117,10 @@ impl Layout {
         }
     }
 
-    pub(super) fn board_pages(&self) -> Pages {
-        let pages = self.pages.slice(self.sizes.board, self.num_pes() * Board::BYTES_PER_PE);
-        pages.expect("the board is mapped")
+    pub(super) fn multicast_pages(&self) -> Pages {
+        let pages =
+            self.pages.slice(self.sizes.multicast, self.num_pes() * MulticastRing::BYTES_PER_PE);
+        pages.expect("the multicast ring is mapped")
     }
 
     /// The start of one of `writer`'s staging blocks, of which `len` bytes will be used.

@@ -2,12 +2,12 @@
 
 #[cfg_attr(any(not(target_os = "linux"), lamellar_portable), path = "arena_private.rs")]
 mod arena;
-mod board;
 #[allow(unsafe_code)]
 mod layout;
 #[cfg(all(test, loom))]
 #[allow(unsafe_code)]
 mod model;
+mod multicast;
 #[allow(unsafe_code)]
 mod peer_header;
 #[allow(unsafe_code)]
@@ -26,7 +26,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 pub(crate) use arena::Arena;
-pub use board::Board;
+pub use multicast::MulticastRing;
 use peer_header::Exit;
 use ring::{Position, Ring, Writer};
 use staging::{BLOCK, BlockReader, Blocks};
@@ -369,8 +369,8 @@ impl Lamellae for Mesh {
         process.is_some_and(|process| read_process(process, address, into))
     }
 
-    fn board_pages(&self) -> Option<Pages> {
-        Some(self.arena.layout.board_pages())
+    fn multicast_pages(&self) -> Option<Pages> {
+        Some(self.arena.layout.multicast_pages())
     }
 
     fn memory(&self) -> Option<&dyn Memory> {

@@ -8,7 +8,7 @@ use std::task::{Poll, Waker, ready};
 
 use super::barrier::direct::Blocks;
 use super::barrier::{CallContext, Inline};
-use super::call_table::{self, CallTable, posts};
+use super::call_table::{self, CallTable, multicasts};
 use super::participants::{Members, Participants};
 use super::service::COLLECTIVE_MSG;
 use super::signature::{CallId, Signature};
@@ -36,8 +36,8 @@ pub(crate) struct Call<'a> {
     since: Option<Moment>,
     /// What is known of the opening barrier. Atomic only so that the parts of a future can share it.
     check: AtomicU8,
-    /// Whether this member's steps were [posted](super::barrier::posted).
-    is_posted: bool,
+    /// Whether this member's steps were [multicast](super::barrier::multicast).
+    is_multicast: bool,
 }
 
 /// The opening barrier has shown that the calls match, or the call has none.
@@ -72,7 +72,7 @@ impl<'a> Call<'a> {
             Some((None, _)) => UNCHECKED,
             Some((Some(_), _)) => INVALID,
         });
-        let (number, is_posted) =
+        let (number, is_multicast) =
             call_table::begin_call(team.group(), table, team.engine(), signature, opening)?;
         let call_id = CallId::new(number, signature);
         let subject = || Subject::Collective { team: team.id(), call_id: bytemuck::cast(call_id) };
@@ -85,7 +85,7 @@ impl<'a> Call<'a> {
             wait: Wait::new(),
             since,
             check,
-            is_posted,
+            is_multicast,
         })
     }
 
@@ -138,7 +138,7 @@ impl<'a> Call<'a> {
     /// Short calls often follow each other at once, and each first sends to the next rank.
     #[inline]
     pub(super) fn prepare_next(&self) {
-        if !self.is_posted {
+        if !self.is_multicast {
             let team = self.team.group();
             link::prepare(self.team.engine(), team.pe_of(team.rank_after(1)));
         }
@@ -251,9 +251,9 @@ impl<'a> Call<'a> {
         let engine = self.team.engine();
         engine.check_process()?;
         self.after_poll(engine.poll_busily(waker, self, |waker| match waker {
-            // Posts complete the call only in its next poll, as messages would. Otherwise a member that is always
+            // Multicasts complete the call only in its next poll, as messages would. Otherwise a member that is always
             // the last to call would never let its thread run a handler or a timer.
-            Some(waker) if posts::receive_last(self.table, self.context())? => {
+            Some(waker) if multicasts::receive_last(self.table, self.context())? => {
                 waker.wake_by_ref();
                 Poll::Pending
             }
@@ -346,7 +346,9 @@ impl Awaited for Call<'_> {
     }
 
     fn has_arrived(&self) -> bool {
-        posts::receive(self.table, self.context()).map_err(|error| self.fail(error)).unwrap_or(true)
+        multicasts::receive(self.table, self.context())
+            .map_err(|error| self.fail(error))
+            .unwrap_or(true)
     }
 }
 

@@ -50,7 +50,7 @@ pub(crate) fn prepare(engine: &Engine, pe: usize) {
 }
 
 /// Asks that what has been transmitted so far arrive before the world's next collective completes. A step that
-/// is posted in shared memory would overtake it.
+/// is multicast in shared memory would overtake it.
 #[inline]
 pub(crate) fn request_order(engine: &Engine) {
     engine.is_order_requested.store(true, Release);

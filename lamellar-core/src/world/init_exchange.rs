@@ -14,7 +14,7 @@ use super::settings::Settings;
 use crate::base::codec;
 use crate::base::time::timeout;
 use crate::collective::call::Call;
-use crate::collective::call_table::posts;
+use crate::collective::call_table::multicasts;
 use crate::collective::service::CollectiveService;
 use crate::collective::signature::{Collective, Signature};
 use crate::engine::Engine;
@@ -81,7 +81,7 @@ pub(super) async fn exchange(
         _ => exchange_with_root(&call, &mine, settings).await,
     };
     let competitors = competitors.map_err(|error| call.fail(error))?;
-    call.end(competitors).inspect(|_| posts::open_board(world.engine()))
+    call.end(competitors).inspect(|_| multicasts::open_ring(world.engine()))
 }
 
 async fn exchange_with_root(

@@ -64,7 +64,7 @@ async fn hundreds_can_be_in_flight(team: &Team) -> Result<()> {
     Ok(())
 }
 
-/// Short calls in shared memory are posted, or sent as frames if they are too long or too far ahead, or a member
+/// Short calls in shared memory are multicast, or sent as frames if they are too long or too far ahead, or a member
 /// has stopped polling.
 #[lamellar::test(pes = [2, 3, 8])]
 async fn short_calls_are_right_however_far_a_member_lags(world: World) -> Result<()> {
@@ -101,7 +101,7 @@ async fn short_calls_are_right_however_far_a_member_lags(world: World) -> Result
 }
 
 #[test]
-fn a_member_that_always_finds_posts_still_lets_other_futures_run() {
+fn a_member_that_always_finds_multicasts_still_lets_other_futures_run() {
     with_own_worlds(2, |world| {
         world.block_on(be_last_in_every_barrier(&world))?;
         world.shutdown()

@@ -1,7 +1,7 @@
-//! The real rings, board and peer headers under loom, which tries the interleavings and the stale loads that
+//! The real rings, multicast ring and peer headers under loom, which tries the interleavings and the stale loads that
 //! the memory model allows. A lost wake-up shows as a deadlock. `.ci/checks loom` runs these.
 
-mod board;
+mod multicast;
 mod ring;
 mod sleep;
 

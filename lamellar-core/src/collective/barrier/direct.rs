@@ -1,12 +1,12 @@
 //! A barrier of one round, whose steps carry all the data of a call.
 //!
 //! A member with data for only one partner sends the others an ordinary step.
-//! Short steps may be [posted](super::posted).
+//! Short steps may be [multicast](super::multicast).
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::posted::Posts;
+use super::multicast::Multicasts;
 use super::{CallContext, RADIX, SignatureBarrier};
 use crate::Team;
 use crate::collective::service::{CollectiveService, DIRECT_STEP};
@@ -83,19 +83,19 @@ impl Blocks {
     }
 }
 
-/// Returns whether the steps were posted.
+/// Returns whether the steps were multicast.
 #[inline]
 pub(super) fn begin(
     barrier: &mut SignatureBarrier,
     context: CallContext<'_>,
     sends: Sends<'_>,
-    mut posts: Option<Posts<'_>>,
+    mut multicasts: Option<Multicasts<'_>>,
 ) -> bool {
     let team = context.team;
-    let posted = posts.take_if(|posts| posts.try_post(context, sends));
-    let distances = match &posted {
-        Some(Posts { board, number }) => (1..team.size())
-            .filter(|&distance| board.has_asked(team.rank_after(distance), *number))
+    let multicast = multicasts.take_if(|multicasts| multicasts.try_send(context, sends));
+    let distances = match &multicast {
+        Some(Multicasts { ring, number }) => (1..team.size())
+            .filter(|&distance| ring.has_asked(team.rank_after(distance), *number))
             .map(|distance| 1 << distance)
             .sum(),
         None => {
@@ -107,7 +107,7 @@ pub(super) fn begin(
         send_steps(context, sends, distances);
     }
     barrier.round = (!barrier.has_received_all(team, 0)).then_some(0);
-    posted.is_some()
+    multicast.is_some()
 }
 
 /// `distances` has a bit for each partner that gets a message.

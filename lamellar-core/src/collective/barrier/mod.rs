@@ -12,9 +12,9 @@
 
 pub(super) mod direct;
 mod hierarchical;
-pub(super) mod posted;
+pub(super) mod multicast;
 
-use self::posted::Posts;
+use self::multicast::Multicasts;
 use super::service::BARRIER_STEP;
 use super::signature::CallId;
 use crate::Error;
@@ -161,20 +161,20 @@ impl Ring for &Group {
 }
 
 impl SignatureBarrier {
-    /// Returns whether the steps were posted.
+    /// Returns whether the steps were multicast.
     #[inline]
     pub(super) fn begin(
         &mut self,
         context: CallContext<'_>,
         argument_error: Option<Error>,
         inline: &Inline<'_>,
-        posts: Option<Posts<'_>>,
+        multicasts: Option<Multicasts<'_>>,
     ) -> bool {
         if argument_error.is_some() {
             self.argument_error = argument_error;
         }
         if let (&Inline::Direct(sends), None) = (inline, &self.argument_error) {
-            return direct::begin(self, context, sends, posts);
+            return direct::begin(self, context, sends, multicasts);
         }
         context.prepare_sends();
         if let Inline::Block(mine) | Inline::Broadcast(mine) = inline {

@@ -1,12 +1,12 @@
 //! A team's collective calls in flight, and the messages that have come for them.
 
-pub(crate) mod posts;
+pub(crate) mod multicasts;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use lamellae::{Board, Lease};
+use lamellae::{Lease, MulticastRing};
 
 use super::barrier::direct::{self, Blocks};
 use super::barrier::{CallContext, Inline, SignatureBarrier};
@@ -33,9 +33,9 @@ struct Calls {
     slots: Vec<Slot>,
     /// The first failed call and its error. All later calls fail too.
     broken: Option<(CallNumber, Error)>,
-    board: Option<Board>,
-    /// The number of `oldest` on the board, which never wraps.
-    oldest_post: u64,
+    ring: Option<MulticastRing>,
+    /// The number of `oldest` in the multicast ring, which never wraps.
+    oldest_multicast: u64,
 }
 
 impl Default for Calls {
@@ -47,8 +47,8 @@ impl Default for Calls {
             oldest: first,
             slots: vec![Slot::default()],
             broken: None,
-            board: None,
-            oldest_post: 0,
+            ring: None,
+            oldest_multicast: 0,
         }
     }
 }
@@ -160,11 +160,11 @@ impl Calls {
             if !slot.messages.is_empty() {
                 slot.messages.clear();
             }
-            (self.oldest, self.oldest_post) = (self.oldest.next(), self.oldest_post + 1);
+            (self.oldest, self.oldest_multicast) = (self.oldest.next(), self.oldest_multicast + 1);
         }
-        if let Some(board) = &mut self.board {
-            board.release_before(self.oldest_post);
-            board.prepare_post(self.oldest_post);
+        if let Some(ring) = &mut self.ring {
+            ring.release_before(self.oldest_multicast);
+            ring.prepare_send(self.oldest_multicast);
         }
     }
 
@@ -345,7 +345,7 @@ pub(crate) fn oldest_open_call(team: &Group) -> Option<(CallNumber, Signature, u
     calls.at(oldest).first_seen.map(|(signature, pe)| (oldest, signature, pe))
 }
 
-/// Numbers a new call, and sends the first round of its barrier if it has one. Also returns whether that was posted.
+/// Numbers a new call, and sends the first round of its barrier if it has one. Also returns whether that was multicast.
 pub(super) fn begin_call(
     team: &Arc<Group>,
     table: &CallTable,
@@ -363,13 +363,13 @@ pub(super) fn begin_call(
             match slot.check(signature, engine.my_pe, engine.my_pe) {
                 Err(error) => error,
                 Ok(()) => {
-                    let (slot, posts) = posts::slot_and_posts(&mut calls, number);
+                    let (slot, multicasts) = multicasts::slot_and_multicasts(&mut calls, number);
                     let context = CallContext { engine, team, call_id };
-                    let is_posted = opening.is_some_and(|(argument_error, inline)| {
-                        slot.barrier.begin(context, argument_error, inline, posts)
+                    let is_multicast = opening.is_some_and(|(argument_error, inline)| {
+                        slot.barrier.begin(context, argument_error, inline, multicasts)
                     });
                     calls.next = number.next();
-                    return Ok((number, is_posted));
+                    return Ok((number, is_multicast));
                 }
             }
         }

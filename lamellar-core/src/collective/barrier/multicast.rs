@@ -1,26 +1,26 @@
-//! The steps of a [direct](super::direct) barrier as posts on the transport's [`Board`].
+//! The steps of a [direct](super::direct) barrier as multicasts in the transport's [`MulticastRing`].
 //!
-//! Where a small world shares memory, a member writes one post in place of a message to each partner. It chooses
+//! Where a small world shares memory, a member sends one multicast in place of a message to each partner. It chooses
 //! anew for each call, so a barrier takes any mixture of the two, and a step that comes both ways does no harm.
 
-use lamellae::Board;
+use lamellae::MulticastRing;
 
 use super::direct::Sends;
 use super::{CallContext, RADIX, SignatureBarrier};
 use crate::collective::signature::CallId;
 use crate::engine::{Engine, link, received};
 
-/// The world's board, if it has one round of partners and may use the transport's memory.
-pub(in crate::collective) fn board_of(engine: &Engine) -> Option<Board> {
+/// The world's multicast ring, if it has one round of partners and may use the transport's memory.
+pub(in crate::collective) fn ring_of(engine: &Engine) -> Option<MulticastRing> {
     let is_suited =
         (2..=RADIX).contains(&engine.world.size()) && engine.world.hierarchy().is_none();
-    let pages = engine.transport.board_pages().filter(|_| is_suited && engine.rdma)?;
-    Some(Board::new(pages, engine.my_pe))
+    let pages = engine.transport.multicast_pages().filter(|_| is_suited && engine.rdma)?;
+    Some(MulticastRing::new(pages, engine.my_pe))
 }
 
-/// One call's place on the board. Its members' ranks are those of the world.
-pub(in crate::collective) struct Posts<'a> {
-    pub(in crate::collective) board: &'a mut Board,
+/// One call's place in the multicast ring. Its members' ranks are those of the world.
+pub(in crate::collective) struct Multicasts<'a> {
+    pub(in crate::collective) ring: &'a mut MulticastRing,
     pub(in crate::collective) number: u64,
 }
 
@@ -33,15 +33,15 @@ pub(in crate::collective) struct Step {
     len: u32,
 }
 
-impl Posts<'_> {
+impl Multicasts<'_> {
     #[inline]
-    pub(super) fn try_post(
+    pub(super) fn try_send(
         &mut self,
         CallContext { engine, call_id, .. }: CallContext<'_>,
         sends: Sends<'_>,
     ) -> bool {
         if link::take_order_request(engine) {
-            self.board.pause_from(self.number);
+            self.ring.pause_from(self.number);
         }
         let (body, stride, len) = match sends {
             Sends::Same(bytes) | Sends::Only(bytes, _) => (bytes, 0, bytes.len()),
@@ -49,12 +49,12 @@ impl Posts<'_> {
             Sends::Shares(..) => return false,
         };
         let step = Step { call_id, stride: stride as u32, len: len as u32 };
-        self.board.try_post(self.number, bytemuck::cast(step), body)
+        self.ring.try_send(self.number, bytemuck::cast(step), body)
     }
 
     #[inline]
     pub(in crate::collective) fn step_of(&self, rank: usize) -> Option<Step> {
-        self.board.head(rank, self.number).map(bytemuck::cast)
+        self.ring.head(rank, self.number).map(bytemuck::cast)
     }
 
     /// Handles the `step` of `rank`, whose signature has been checked, and returns whether it completed the barrier.
@@ -70,7 +70,7 @@ impl Posts<'_> {
         super::direct::receive_step(barrier, team, rank, |block| {
             if step.len > 0 {
                 let room = received::make_room_in(block, engine, step.len as usize);
-                self.board.read_body(rank, self.number, at, room);
+                self.ring.read_body(rank, self.number, at, room);
             }
         })
     }
