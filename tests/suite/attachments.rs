@@ -110,6 +110,25 @@ async fn the_credit_for_vectors_comes_back(world: World) -> Result<()> {
     Ok(())
 }
 
+/// On one host, most of these vectors are pulled, and those of the trials come in chunks.
+#[lamellar::test(pes = [2, 3])]
+async fn streamed_vectors_arrive_whole(world: World) -> Result<()> {
+    let handled = Darc::new(&world, AtomicUsize::new(0)).await?;
+    for turn in 0..40_usize {
+        let len = (128 << 10) + turn % 3 * 70_001;
+        let (data, handled) = (noise::<u8>(turn, len), handled.clone());
+        let check =
+            remote!(|_, turn: usize, len: usize, data: Vec<u8>, handled: Darc<AtomicUsize>| {
+                assert_same(&data, &noise(turn, len));
+                handled.fetch_add(1, Relaxed);
+            });
+        world.send(next_pe(&world), check).await?;
+    }
+    world.quiesce().await?;
+    assert_eq!(handled.load(Relaxed), 40);
+    Ok(())
+}
+
 #[test]
 #[cfg(target_env = "gnu")]
 fn a_stream_of_vectors_reuses_its_pages() {

@@ -162,6 +162,10 @@ impl Lamellae for Hybrid {
         self.local_ranks[pe].is_some_and(|local_rank| self.local.pull(local_rank, address, into))
     }
 
+    fn readable_process(&self, pe: usize) -> Option<u32> {
+        self.local.readable_process(self.local_ranks[pe]?)
+    }
+
     fn memory(&self) -> Option<&dyn Memory> {
         Some(self)
     }

@@ -137,6 +137,10 @@ impl<L: Lamellae> Lamellae for ForkGuard<L> {
         self.own().is_some_and(|inner| inner.pull(pe, address, into))
     }
 
+    fn readable_process(&self, pe: usize) -> Option<u32> {
+        self.own()?.readable_process(pe)
+    }
+
     fn multicast_pages(&self) -> Option<Pages> {
         self.own()?.multicast_pages()
     }

@@ -128,6 +128,12 @@ pub trait Lamellae: Send + Sync + 'static {
         false
     }
 
+    /// The id of `pe`'s process, if that is running and this one may read its memory.
+    #[doc(hidden)] // Not stable: only for the runtime.
+    fn readable_process(&self, _pe: usize) -> Option<u32> {
+        None
+    }
+
     /// The memory of a `MulticastRing`, if all PEs share one. It may be `None` on only some of them.
     #[doc(hidden)] // Not stable: only for the runtime.
     fn multicast_pages(&self) -> Option<Pages> {
@@ -213,6 +219,10 @@ impl<L: Lamellae + ?Sized> Lamellae for Box<L> {
 
     fn pull(&self, pe: usize, address: usize, into: &mut [u8]) -> bool {
         (**self).pull(pe, address, into)
+    }
+
+    fn readable_process(&self, pe: usize) -> Option<u32> {
+        (**self).readable_process(pe)
     }
 
     fn multicast_pages(&self) -> Option<Pages> {

@@ -360,13 +360,15 @@ impl Lamellae for Mesh {
     }
 
     fn pull(&self, pe: usize, address: usize, into: &mut [u8]) -> bool {
+        self.readable_process(pe).is_some_and(|process| read_process(process, address, into))
+    }
+
+    fn readable_process(&self, pe: usize) -> Option<u32> {
         // The process id of a departed PE may have been reused.
         if self.departure_of(pe).is_some() {
-            return false;
+            return None;
         }
-        let process =
-            self.readable[pe].get_or_init(|| self.arena.layout.header(pe).readable_process());
-        process.is_some_and(|process| read_process(process, address, into))
+        *self.readable[pe].get_or_init(|| self.arena.layout.header(pe).readable_process())
     }
 
     fn multicast_pages(&self) -> Option<Pages> {

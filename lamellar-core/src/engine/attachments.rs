@@ -2,21 +2,21 @@
 //!
 //! The sender moves each out of its message or output, and queues it on the [link](super::link) ahead of
 //! the record, whose trailer names it. The receiver builds the final vector, and moves that into the
-//! decoded value. So the bytes are copied twice, in chunks. A single copy by `process_vm_readv` is slower,
-//! since the vector must be zeroed first and the receiver does all the work.
+//! decoded value. So the bytes are copied twice, in chunks, unless they are [pulled](super::offers).
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 use lamellae::{Lease, platform};
 
-use super::frame::{ATTACHMENT_CHUNK, Header};
-use super::service::Frame;
-use super::{Engine, link};
+use super::frame::{ATTACHMENT_CHUNK, Header, Kind, ONE_WAY};
+use super::{Engine, link, offers};
 use crate::base::IdMap;
 use crate::base::codec::vector::{self, Vector, Visitor};
 use crate::base::lock::Lock;
+use crate::base::time::now;
 
 /// A shorter vector is quicker to copy with its batch.
 const SHORTEST: usize = 32 << 10;
@@ -81,12 +81,18 @@ impl Attachments {
     }
 
     /// Queues the vectors for `pe`. The record that lists them must follow.
-    pub(super) fn send(self, engine: &Engine, pe: usize) {
+    ///
+    /// A pull frees the sender sooner, but chunks arrive sooner, since both cores copy at once. So only the
+    /// vectors of a record that nobody awaits are offered.
+    pub(super) fn send(self, engine: &Engine, pe: usize, record: Kind) {
         for (key, vector) in (self.listing.first_key..).zip(self.vectors) {
+            let outgoing = Outgoing { key, vector, trial_time: None };
             if pe == engine.my_pe {
-                engine.attachments.arrived.lock().insert((pe, key), vector);
+                store(engine, pe, key, outgoing.vector);
+            } else if record.has(ONE_WAY) {
+                offers::offer_or_send(engine, pe, outgoing);
             } else {
-                link::transmit_vector(engine, pe, Outgoing { key, vector });
+                link::transmit_vector(engine, pe, outgoing);
             }
         }
     }
@@ -111,10 +117,12 @@ impl Attachments {
     }
 }
 
-/// A vector in a link's backlog.
+/// A vector that has been offered, or is in a link's backlog.
 pub(super) struct Outgoing {
-    key: u64,
-    vector: Box<dyn Vector>,
+    pub(super) key: u64,
+    pub(super) vector: Box<dyn Vector>,
+    /// In a trial of [costs](super::pull_costs), the time that its chunks have taken so far.
+    pub(super) trial_time: Option<Duration>,
 }
 
 /// The start of a chunk's frame: a header with the vector's key as `object` and its kind as `count`, and
@@ -129,27 +137,54 @@ impl Outgoing {
     }
 
     /// Sends the chunk at `from`, and returns its length if the transport took it.
-    pub(super) fn try_send_chunk(&self, engine: &Engine, pe: usize, from: usize) -> Option<usize> {
+    pub(super) fn try_send_chunk(
+        &mut self,
+        engine: &Engine,
+        pe: usize,
+        from: usize,
+    ) -> Option<usize> {
         let header = Header::alone(ATTACHMENT_CHUNK, self.key, vector::kind_of(&*self.vector));
-        link::try_send_chunk(
-            engine,
-            pe,
-            bytes_of(&Head(header, self.len())),
-            &self.vector.bytes()[from..],
-        )
+        let (head, rest) = (Head(header, self.len()), &self.vector.bytes()[from..]);
+        let trial = self.trial_time.as_mut().map(|time| (time, now()));
+        let sent = link::try_send_chunk(engine, pe, bytes_of(&head), rest)?;
+        if let Some((time, start)) = trial {
+            *time += now() - start;
+            if sent == rest.len() {
+                offers::record_chunks(engine, from + sent, *time);
+            }
+        }
+        Some(sent)
     }
 }
 
-pub(super) fn accept_chunk(engine: &Engine, frame: Frame<'_>, staged: Option<Lease>) {
-    let (len, chunk) = frame.body.split_at(size_of::<usize>());
+pub(super) fn accept_chunk(
+    engine: &Engine,
+    source: usize,
+    header: Header,
+    body: &[u8],
+    staged: Option<Lease>,
+) {
+    let (len, chunk) = body.split_at(size_of::<usize>());
     let len = bytemuck::pod_read_unaligned(len);
-    let name = (frame.source, frame.header.object);
     // Taken out of the table, so that the copy holds no lock.
-    let earlier = engine.attachments.arrived.lock().remove(&name);
-    let mut vector = earlier.unwrap_or_else(|| {
-        prepare_allocator(engine);
-        vector::with_room(frame.header.count, len)
-    });
+    let earlier = engine.attachments.arrived.lock().remove(&(source, header.object));
+    let mut vector = earlier.unwrap_or_else(|| allocate(engine, header.count, len));
     vector.append_bytes(staged.as_deref().unwrap_or(chunk));
-    engine.attachments.arrived.lock().insert(name, vector);
+    store(engine, source, header.object, vector);
+}
+
+/// An empty vector of this `kind`, in which to receive `len` bytes.
+pub(super) fn allocate(engine: &Engine, kind: u32, len: usize) -> Box<dyn Vector> {
+    prepare_allocator(engine);
+    vector::with_room(kind, len)
+}
+
+/// Keeps `vector` for its next chunk, or for its record.
+pub(super) fn store(engine: &Engine, source: usize, key: u64, vector: Box<dyn Vector>) {
+    engine.attachments.arrived.lock().insert((source, key), vector);
+}
+
+/// How many bytes of a vector have arrived.
+pub(super) fn received(engine: &Engine, source: usize, key: u64) -> usize {
+    engine.attachments.arrived.lock().get(&(source, key)).map_or(0, |vector| vector.bytes().len())
 }

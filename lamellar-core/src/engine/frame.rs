@@ -105,6 +105,10 @@ pub(crate) const DIRECT_REPLY: Kind = Kind::new(ENGINE, 9);
 pub(super) const ATTACHMENT_CHUNK: Kind = Kind::new(ENGINE, 10);
 /// A batch on its way through a relay, or a receipt for one. See [`relaying`](super::router::relaying).
 pub(super) const ROUTED_BATCH: Kind = Kind::new(ENGINE, 11);
+/// The address of an attachment that the receiver [may pull](super::offers).
+pub(super) const ATTACHMENT_OFFER: Kind = Kind::new(ENGINE, 12);
+/// Whether it has done so.
+pub(super) const ATTACHMENT_ANSWER: Kind = Kind::new(ENGINE, 13);
 
 /// A [`Kind`] and an operand whose meaning depends on the kind, such as a handler id.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]

@@ -6,47 +6,114 @@ use lamellae::{Event, Lease};
 
 use super::credit::{self, REQUEST_WEIGHT};
 use super::frame::{
-    self, ATTACHMENT_CHUNK, CREDIT_RETURN, CreditClass, DESTROY, DIRECT_REPLY, ENGINE, FAILURE,
-    HEADER, Header, ORPHAN_SCAN, PAUSE, PIECE, QUEUED, RELEASE, REPLY, ROUTED_BATCH,
+    self, ATTACHMENT_ANSWER, ATTACHMENT_CHUNK, ATTACHMENT_OFFER, CREDIT_RETURN, CreditClass,
+    DESTROY, DIRECT_REPLY, ENGINE, FAILURE, HEADER, Header, ORPHAN_SCAN, PAUSE, PIECE, QUEUED,
+    RELEASE, REPLY, ROUTED_BATCH,
 };
 use super::group::{Group, GroupRef};
+use super::held_events::{HeldEvent, HeldEvents};
 use super::objects::{WORLD, lifecycle, orphan_scan};
 use super::router::relaying;
 use super::run_queue::{self, Batch};
 use super::service::Frame;
 use super::work_counts::CountPath;
-use super::{Engine, attachments, departure, requests};
+use super::{Engine, attachments, departure, offers, requests};
 use crate::base::IdMap;
 
 /// The long batches that are being reassembled from their pieces, by source.
-pub(super) type Assemblies = IdMap<usize, Vec<u8>>;
+type Assemblies = IdMap<usize, Vec<u8>>;
+
+/// What has arrived, but cannot be delivered yet.
+#[derive(Default)]
+pub(super) struct Receiving {
+    assemblies: Assemblies,
+    held: HeldEvents,
+}
 
 /// Polls the transport unless another thread is doing so, and returns whether anything arrived.
 /// Batches that contain queued frames go to the run queue, or to `first` as in [`accept`].
 #[inline]
 pub(super) fn receive(engine: &Engine, mut first: Option<&mut Option<Batch>>) -> bool {
-    let Some(mut assemblies) = engine.receiving.try_lock() else { return false };
+    let Some(mut receiving) = engine.receiving.try_lock() else { return false };
     let mut received = false;
     engine.transport.poll(&mut |event| {
         received = true;
-        match event {
-            Event::Batch { source, bytes } => match frame::frames(bytes).next() {
-                Some((header, piece)) if header.tag.kind() == PIECE => {
-                    assemble(engine, source, &mut assemblies, header, &bytes[piece]);
-                }
-                _ => accept(engine, source, bytes, first.as_deref_mut()),
-            },
-            Event::Staged { source, head, body } => {
-                accept_staged(engine, source, &mut assemblies, head, body)
-            }
+        let (source, head, body) = match event {
+            Event::Batch { source, bytes } => (source, bytes, None),
+            Event::Staged { source, head, body } => (source, head, Some(body)),
             Event::Departed { pe, how } => {
-                assemblies.remove(&pe);
-                departure::accept_departure(engine, pe, &how);
+                receiving.assemblies.remove(&pe);
+                receiving.held.discard(pe);
+                return departure::accept_departure(engine, pe, &how);
             }
-            _ => {}
+            _ => return,
+        };
+        match first_header(head).tag.kind() {
+            ATTACHMENT_CHUNK | ATTACHMENT_OFFER | ATTACHMENT_ANSWER => {
+                accept_attachment_frame(engine, &mut receiving, source, head, body);
+            }
+            _ if receiving.held.holds(source) => receiving.held.push(engine, source, head, body),
+            _ => {
+                let first = first.as_deref_mut();
+                accept_event(engine, &mut receiving.assemblies, source, head, body, first);
+            }
         }
     });
     received
+}
+
+#[inline(always)]
+fn first_header(batch: &[u8]) -> Header {
+    frame::read(&batch[..HEADER])
+}
+
+/// Accepts a batch, or the head of a frame whose `body` is staged.
+#[inline(always)]
+fn accept_event(
+    engine: &Engine,
+    assemblies: &mut Assemblies,
+    source: usize,
+    head: &[u8],
+    body: Option<Lease>,
+    first: Option<&mut Option<Batch>>,
+) {
+    let header = first_header(head);
+    if header.tag.kind() == PIECE {
+        let piece = body.as_deref().unwrap_or(&head[HEADER..]);
+        return assemble(engine, source, assemblies, header, piece);
+    }
+    let Some(data) = body else { return accept(engine, source, head, first) };
+    let (service, body) = (engine.services.by_id(header.tag.kind().service()), &head[HEADER..]);
+    with_group(engine, header.object, |group| {
+        service.on_staged_frame(engine, Frame { source, header, body, group }, data);
+    });
+}
+
+/// These frames are never held, since the held ones wait for them. Each has a batch to itself.
+#[inline(never)]
+fn accept_attachment_frame(
+    engine: &Engine,
+    Receiving { assemblies, held }: &mut Receiving,
+    source: usize,
+    head: &[u8],
+    staged: Option<Lease>,
+) {
+    let (header, body) = (first_header(head), &head[HEADER..]);
+    match header.tag.kind() {
+        ATTACHMENT_CHUNK => attachments::accept_chunk(engine, source, header, body, staged),
+        ATTACHMENT_ANSWER => offers::accept_answer(engine, source, header.object, body),
+        _ => {
+            if let Some(len) = offers::accept_offer(engine, source, header, body) {
+                held.await_vector(source, header.object, len);
+            }
+        }
+    }
+    if held.holds(source) {
+        for HeldEvent(head, body) in held.take_ready(engine, source) {
+            accept_event(engine, assemblies, source, &head, body, None);
+            engine.pool.give(head);
+        }
+    }
 }
 
 fn assemble(
@@ -122,32 +189,6 @@ fn dispatch_frames(
     Some(queued)
 }
 
-#[inline]
-fn accept_staged(
-    engine: &Engine,
-    source: usize,
-    assemblies: &mut Assemblies,
-    head: &[u8],
-    data: Lease,
-) {
-    let (header, body) = head.split_at(HEADER);
-    let header = frame::read::<Header>(header);
-    if header.tag.kind() == PIECE {
-        return assemble(engine, source, assemblies, header, &data);
-    }
-    if header.tag.kind() == ATTACHMENT_CHUNK {
-        return attachments::accept_chunk(
-            engine,
-            Frame { source, header, body, group: None },
-            Some(data),
-        );
-    }
-    let service = engine.services.by_id(header.tag.kind().service());
-    with_group(engine, header.object, |group| {
-        service.on_staged_frame(engine, Frame { source, header, body, group }, data);
-    });
-}
-
 /// Gives `then` the members of the object `id`, unless that has been destroyed here.
 #[inline(always)]
 fn with_group(engine: &Engine, id: u64, then: impl FnOnce(Option<&Arc<Group>>)) {
@@ -201,9 +242,8 @@ fn deliver_own(engine: &Engine, frame: Frame<'_>) {
         RELEASE => lifecycle::accept_release(engine, source, header.object, body),
         DESTROY => lifecycle::accept_destruction(engine, source, header.object),
         ORPHAN_SCAN => orphan_scan::accept_scan_step(engine, source, header.object, body),
-        ATTACHMENT_CHUNK => attachments::accept_chunk(engine, frame, None),
         ROUTED_BATCH => relaying::accept(engine, body),
-        _ => unreachable!("a piece has a batch to itself"),
+        _ => unreachable!("a piece or an attachment's frame has a batch to itself"),
     }
 }
 

@@ -143,7 +143,7 @@ pub(crate) fn has_backlog(engine: &Engine) -> bool {
 
 fn drain(engine: &Engine, pe: usize, backlog: &mut Backlog) -> bool {
     let mut moved = false;
-    while let Some(entry) = backlog.entries.front() {
+    while let Some(entry) = backlog.entries.front_mut() {
         let (sent, len) = match entry {
             Entry::Batch(batch) => (try_send_piece(engine, pe, batch, backlog.sent), batch.len()),
             Entry::Vector(vector) => {

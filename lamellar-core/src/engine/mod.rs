@@ -1,4 +1,4 @@
-//! The per-PE communication engine. It owns no thread and reads no clock.
+//! The per-PE communication engine. It owns no thread, and reads a clock only to time copies.
 //!
 //! A driver calls [`step`](Engine::step) in a loop, [`flush`](Engine::flush) before it waits, and
 //! [`tick`](Engine::tick) about every millisecond while [`needs_tick`](Engine::needs_tick) is true.
@@ -20,12 +20,14 @@ pub(crate) mod encoding;
 pub(crate) mod flush_list;
 pub(crate) mod frame;
 pub(crate) mod group;
+mod held_events;
 pub(crate) mod hosts;
 pub(crate) mod inbox;
 mod limits;
 pub(crate) mod link;
 pub(crate) mod members;
 pub(crate) mod objects;
+pub(crate) mod offers;
 pub(crate) mod outbox;
 mod pe_set;
 mod pool;
@@ -151,8 +153,9 @@ pub(crate) struct Engine {
     /// Peers whose backlog is non-empty. A peer's bit changes only under its backlog's lock.
     backlogged: PeSet,
     is_order_requested: AtomicBool,
-    receiving: Lock<inbox::Assemblies>,
+    receiving: Lock<inbox::Receiving>,
     attachments: attachments::Table,
+    offers: offers::Table,
     pub(crate) pull_costs: pull_costs::PullCosts,
     flow: credit::Flow,
     run_queue: run_queue::RunQueue,
@@ -201,6 +204,7 @@ impl Engine {
             is_order_requested: AtomicBool::new(false),
             receiving: Lock::default(),
             attachments: Default::default(),
+            offers: Default::default(),
             pull_costs: Default::default(),
             flow: credit::Flow::default(),
             run_queue: run_queue::RunQueue::new(config.max_threads),

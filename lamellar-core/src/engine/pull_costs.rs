@@ -1,4 +1,4 @@
-//! Whether a PE does better to pull a long slice, or to have it sent in chunks.
+//! Whether a PE does better to pull a long slice or vector, or to have it sent in chunks.
 //!
 //! That depends on the processor, the kernel, the pages and whether the slice has just been written, by up to
 //! twice either way. So each PE times both for each [`Class`], in trials at the start and now and then. PEs that
@@ -38,6 +38,10 @@ impl Costs {
             self.fetches % if self.fetches < 2 * FIRST_PERIOD { FIRST_PERIOD } else { PERIOD };
         (step < 2 * TRIAL).then_some(step < TRIAL)
     }
+
+    fn favours_pull(self) -> bool {
+        self.trial().unwrap_or(self.pulled <= self.chunked)
+    }
 }
 
 /// Fetches are timed together if they agree in these, and in the logarithm of `len`.
@@ -56,24 +60,48 @@ impl Class {
     }
 }
 
+pub(super) struct Choice {
+    pub(super) is_pull: bool,
+    /// Whether the fetch's time should be given to `note`.
+    pub(super) is_trial: bool,
+}
+
 impl PullCosts {
     pub(crate) fn favours_pull(&self, class: Class) -> bool {
-        let costs = self.0.lock().get(class.index()).copied().unwrap_or(Costs::UNKNOWN);
-        costs.trial().unwrap_or(costs.pulled <= costs.chunked)
+        self.0.lock().get(class.index()).unwrap_or(&Costs::UNKNOWN).favours_pull()
     }
 
     /// Notes a fetch that could have gone either way.
     pub(crate) fn record(&self, class: Class, was_pulled: bool, time: Duration) {
+        let choice = self.choose(class);
+        if choice.is_trial && choice.is_pull == was_pulled {
+            self.note(class, was_pulled, time);
+        }
+    }
+
+    /// Counts a fetch as it starts, for a caller that may start others before it knows the time.
+    pub(super) fn choose(&self, class: Class) -> Choice {
+        self.update(class, |costs| {
+            let choice =
+                Choice { is_pull: costs.favours_pull(), is_trial: costs.trial().is_some() };
+            costs.fetches = costs.fetches.wrapping_add(1);
+            choice
+        })
+    }
+
+    pub(super) fn note(&self, class: Class, was_pulled: bool, time: Duration) {
+        self.update(class, |costs| {
+            let best = if was_pulled { &mut costs.pulled } else { &mut costs.chunked };
+            *best = (*best * FORGETTING).min(time.as_nanos() as f32 / class.len as f32);
+        });
+    }
+
+    fn update<T>(&self, class: Class, change: impl FnOnce(&mut Costs) -> T) -> T {
         let (mut classes, index) = (self.0.lock(), class.index());
         if classes.len() <= index {
             classes.resize(index + 1, Costs::UNKNOWN);
         }
-        let costs = &mut classes[index];
-        if costs.trial() == Some(was_pulled) {
-            let best = if was_pulled { &mut costs.pulled } else { &mut costs.chunked };
-            *best = (*best * FORGETTING).min(time.as_nanos() as f32 / class.len as f32);
-        }
-        costs.fetches = costs.fetches.wrapping_add(1);
+        change(&mut classes[index])
     }
 }
 

@@ -10,6 +10,7 @@ mod calls;
 
 use std::ops::Range;
 
+use bytemuck::Pod;
 pub use calls::*;
 
 #[cfg(not(all(
@@ -18,13 +19,40 @@ pub use calls::*;
 )))]
 compile_error!("Lamellar runs on Linux and macOS, on x86-64 and AArch64");
 
+/// A little under the most that glibc allows.
+pub const LONGEST_REUSED_BLOCK: usize = 31 << 20;
+
 /// Has glibc reuse freed blocks of under `len` bytes, and keep up to twice that for later ones.
 ///
 /// It does so for the largest block of up to 32 MiB that the process has freed, so this frees one that
 /// was never touched. Limits that the program has set for its allocator stay as they are.
 pub fn reuse_freed_blocks(len: usize) {
     // SAFETY: the block is freed once, and a null pointer may be freed too.
-    unsafe { libc::free(std::hint::black_box(libc::malloc(len.min(31 << 20)))) };
+    unsafe { libc::free(std::hint::black_box(libc::malloc(len.min(LONGEST_REUSED_BLOCK)))) };
+}
+
+/// Fills `into` from `address` in `process`, unless Yama or seccomp forbids it. Returns whether that worked.
+pub(crate) fn read_process(process: u32, address: usize, into: &mut [u8]) -> bool {
+    // SAFETY: the slice is writable, and any bytes are valid in it.
+    unsafe { copy_from_process(process, address, into.as_mut_ptr(), into.len()) }
+}
+
+/// Appends `count` items from `address` in `process`, and returns whether it could. It spares zeroing them first.
+pub fn extend_from_process<T: Pod>(
+    items: &mut Vec<T>,
+    process: u32,
+    address: usize,
+    count: usize,
+) -> bool {
+    items.reserve(count);
+    let room = &mut items.spare_capacity_mut()[..count];
+    // SAFETY: `room` is writable. A copy that succeeds fills it, and any bytes are a valid `T`.
+    unsafe {
+        let is_read =
+            copy_from_process(process, address, room.as_mut_ptr().cast(), size_of_val(room));
+        items.set_len(items.len() + if is_read { count } else { 0 });
+        is_read
+    }
 }
 
 /// The addresses of this thread's stack, or none if they are unknown.

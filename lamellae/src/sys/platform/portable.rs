@@ -51,7 +51,9 @@ pub(crate) fn move_to_core(_: usize) -> Option<()> {
     None
 }
 
-pub(crate) fn read_process(_: u32, _: usize, _: &mut [u8]) -> bool {
+/// # Safety
+/// It asks for nothing, since it copies nothing.
+pub(super) unsafe fn copy_from_process(_: u32, _: usize, _: *mut u8, _: usize) -> bool {
     false
 }
 

@@ -5,14 +5,21 @@ use std::any::{Any, TypeId};
 use bytemuck::Pod;
 
 use super::bulk::{extend_from_bytes, for_each_number, may_be_vector};
+use crate::base::huge_pages::prefer_huge_pages;
 
 /// A `Vec` of one of the primitive numbers.
 pub trait Vector: Any + Send + Sync {
     /// Its items.
     fn bytes(&self) -> &[u8];
 
+    /// Its items, to be changed.
+    fn bytes_mut(&mut self) -> &mut [u8];
+
     /// Appends whole items.
     fn append_bytes(&mut self, bytes: &[u8]);
+
+    /// Appends whole items from `len` bytes at `address` in `process`, and returns whether it could.
+    fn append_from_process(&mut self, process: u32, address: usize, len: usize) -> bool;
 
     /// Moves its items to a new vector.
     fn take(&mut self) -> Box<dyn Vector>;
@@ -29,8 +36,16 @@ impl<N: Pod + Send + Sync> Vector for Vec<N> {
         bytemuck::must_cast_slice(self)
     }
 
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        bytemuck::must_cast_slice_mut(self)
+    }
+
     fn append_bytes(&mut self, bytes: &[u8]) {
         assert!(extend_from_bytes(self, bytes), "a chunk holds whole items");
+    }
+
+    fn append_from_process(&mut self, process: u32, address: usize, len: usize) -> bool {
+        lamellae::platform::extend_from_process(self, process, address, len / size_of::<N>())
     }
 
     fn take(&mut self) -> Box<dyn Vector> {
@@ -73,7 +88,9 @@ fn as_vector(value: &mut dyn Any) -> Option<&mut dyn Vector> {
 type Make = fn(len: usize) -> Box<dyn Vector>;
 
 fn make<N: Pod + Send + Sync>(len: usize) -> Box<dyn Vector> {
-    Box::new(Vec::<N>::with_capacity(len / size_of::<N>()))
+    let mut vector = Vec::<N>::with_capacity(len / size_of::<N>());
+    prefer_huge_pages(&mut vector);
+    Box::new(vector)
 }
 
 macro_rules! kinds {

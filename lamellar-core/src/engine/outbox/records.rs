@@ -134,7 +134,7 @@ fn add_with_attachments(
     }
     outbox.attaching += 1;
     drop(outbox);
-    attachments.send(engine, route.pe);
+    attachments.send(engine, route.pe, route.tag.kind());
     let added = add_encoded(engine, route, encoded, true);
     let mut outbox = peer.outbox.lock();
     end_full_frame(engine, route.pe, &mut outbox, 0);

@@ -61,20 +61,29 @@ pub(crate) fn move_to_core(core: usize) -> Option<()> {
     sched_setaffinity(None, &allowed).ok()
 }
 
-/// Fills `into` from `address` in `process`, unless Yama or seccomp forbids it. Returns whether that worked.
-pub(crate) fn read_process(process: u32, mut address: usize, mut into: &mut [u8]) -> bool {
+/// Copies `len` bytes from `address` in `process`, and returns whether it could copy them all.
+///
+/// # Safety
+/// `to` must be writable for `len` bytes.
+pub(super) unsafe fn copy_from_process(
+    process: u32,
+    address: usize,
+    to: *mut u8,
+    len: usize,
+) -> bool {
+    let mut done = 0;
     // One call moves at most 2 GiB.
-    while !into.is_empty() {
-        let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+    while done < len {
+        let local = libc::iovec { iov_base: to.wrapping_add(done).cast(), iov_len: len - done };
         let remote = libc::iovec {
-            iov_base: ptr::with_exposed_provenance_mut(address),
-            iov_len: into.len(),
+            iov_base: ptr::with_exposed_provenance_mut(address + done),
+            iov_len: len - done,
         };
-        // SAFETY: the kernel writes only to `into`, and checks the remote address itself.
+        // SAFETY: the kernel writes only within the caller's range, and checks the remote address itself.
         let read =
             unsafe { libc::process_vm_readv(process.cast_signed(), &local, 1, &remote, 1, 0) };
         let Ok(read @ 1..) = usize::try_from(read) else { return false };
-        (address, into) = (address + read, &mut into[read..]);
+        done += read;
     }
     true
 }

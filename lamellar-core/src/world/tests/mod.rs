@@ -1,11 +1,13 @@
 //! Engines stepped on one thread, under a clock that the test moves.
 
+mod offered_vectors;
+
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use lamellae::Departure;
+use lamellae::{Departure, Lamellae};
 use serde::{Deserialize, Serialize};
 
 use super::services::all_services;
@@ -46,13 +48,17 @@ impl Job {
     }
 
     fn with_buffers(buffer_bytes: usize) -> Self {
+        Self::on(lamellae::local::mesh(3).unwrap(), buffer_bytes)
+    }
+
+    fn on(transports: impl IntoIterator<Item: Lamellae>, buffer_bytes: usize) -> Self {
         let mut pes = Vec::new();
-        for end in lamellae::local::mesh(3).unwrap() {
+        for end in transports {
             pes.push(Team::new(Engine::start(EngineConfig {
                 transport: Arc::new(end),
                 driver: Arc::new(ManualDriver),
                 buffer_bytes,
-                max_message: 1 << 20,
+                max_message: 4 << 20,
                 max_threads: 1,
                 rdma: true,
                 host_id: 0,
