@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
+use super::busy_stream::BusyStream;
 use super::frame::Header;
 use super::outgoing::{Body, Outgoing};
 use crate::contract::memory::Segments;
@@ -19,8 +20,10 @@ use crate::sys::lock::Lock;
 
 pub(super) struct Connections {
     pub(super) peers: Box<[Connection]>,
-    /// Holds every open stream, with its PE's rank as the token.
+    /// Holds every open stream but the busy one, with its PE's rank as the token.
     pub(super) poller: Poller<u64>,
+    /// Locked after a connection's `outgoing`.
+    pub(super) busy: Lock<BusyStream>,
     pub(super) notifier: Notifier,
     pub(super) segments: Segments,
     /// Departures that the reader has yet to report.
@@ -45,6 +48,7 @@ impl Connections {
         Ok(Self {
             peers: (0..num_pes).map(|_| Connection::default()).collect(),
             poller: Poller::new()?,
+            busy: Lock::default(),
             notifier: Notifier::new()?,
             segments: Segments::default(),
             peer_downs: Lock::default(),
@@ -57,12 +61,9 @@ impl Connections {
         match event {
             MembershipEvent::Connected(pe, stream) => {
                 let outgoing = self.peers[pe].outgoing.lock();
-                let stream = self.peers[pe].stream.get_or_init(|| stream);
+                self.peers[pe].stream.get_or_init(|| stream);
                 // One call, so that the first poll that reads the stream also writes what is queued.
-                if self.poller.add_with(stream, pe as u64, !outgoing.is_empty()).is_err() {
-                    // The peer reports the broken connection.
-                    let _ = stream.shutdown(Shutdown::Both);
-                }
+                self.watch(pe, !outgoing.is_empty());
             }
             MembershipEvent::Departed(down) => {
                 // Restore the timeout: its last batches may be awaited, and its host is unwatched.
@@ -74,6 +75,16 @@ impl Connections {
                 self.has_peer_downs.store(true, Release);
                 self.notifier.notify();
             }
+        }
+    }
+
+    /// Adds `pe`'s stream to the poller.
+    pub(super) fn watch(&self, pe: usize, wants_write: bool) {
+        if let Some(stream) = self.peers[pe].stream.get()
+            && self.poller.add_with(stream, pe as u64, wants_write).is_err()
+        {
+            // The peer reports the broken connection.
+            let _ = stream.shutdown(Shutdown::Both);
         }
     }
 
@@ -89,6 +100,7 @@ impl Connections {
             (self.peers[pe].stream.get().map(|it| &**it), outgoing.is_empty());
         let output = (!outgoing.is_closed).then(|| write(&mut outgoing, stream));
         if let Some(stream) = stream.filter(|_| outgoing.is_empty() != was_empty) {
+            self.watch_all();
             // This fails only for a stream that has ended.
             let _ = self.poller.want_write(stream, pe as u64, was_empty);
         }
@@ -134,6 +146,8 @@ impl Connections {
     /// Stops polling `pe`'s stream, but leaves it open. A live PE that has been given up would answer
     /// a hang-up by giving up this PE, and tell the job so.
     pub(super) fn ignore(&self, pe: usize) {
+        // Otherwise it could be put back later.
+        self.watch_all();
         if let Some(stream) = self.peers[pe].stream.get() {
             self.poller.remove(stream);
         }

@@ -1,5 +1,6 @@
 //! PEs on any hosts, joined by TCP. Two PEs get one connection, when either first has a use for it.
 
+mod busy_stream;
 mod connections;
 mod frame;
 #[cfg(any(test, fuzzing))]
@@ -163,7 +164,9 @@ impl Lamellae for Tcp {
 
     fn wait(&self, limit: Option<Duration>) {
         let connections = &self.shared.connections;
-        connections.notifier.sleep_on(Some(&connections.poller), limit);
+        connections.while_watching_all(|| {
+            _ = connections.notifier.sleep_on(Some(&connections.poller), limit)
+        });
     }
 
     fn wake(&self) {

@@ -22,6 +22,8 @@ const STREAMS_PER_POLL: usize = 32;
 const READS_IN_A_ROW: u32 = 4;
 /// The poller is then asked only in one of so many polls.
 const POLLS_PER_ASK: u32 = 8;
+/// After each run of so many reads, the stream is [taken out of the poller](super::busy_stream).
+const READS_TO_UNWATCH: u32 = 64;
 
 pub(super) struct Reader {
     /// `None` once the stream has ended.
@@ -82,8 +84,7 @@ impl Reader {
             }
         }
         if has_read {
-            self.latest =
-                (pe, if self.latest.0 == pe { self.latest.1.saturating_add(1) } else { 1 });
+            self.count_read(shared, pe);
         }
         match outcome {
             _ if handler.has_ended => {}
@@ -96,6 +97,17 @@ impl Reader {
         }
         self.incoming[pe] = None;
         shared.connections.ignore(pe);
+    }
+
+    #[inline]
+    fn count_read(&mut self, shared: &Shared, pe: usize) {
+        let (latest, reads) = self.latest;
+        self.latest = (pe, if latest == pe { reads.saturating_add(1) } else { 1 });
+        if latest != pe && reads >= READS_TO_UNWATCH {
+            shared.connections.watch_all();
+        } else if self.latest.1.is_multiple_of(READS_TO_UNWATCH) {
+            shared.connections.unwatch(pe);
+        }
     }
 
     /// Reports departures in order, each after all that its PE has sent.

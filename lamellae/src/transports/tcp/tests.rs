@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::frame::{BATCH, Header};
 use super::outgoing::Body;
-use super::{NAME, Tcp};
+use super::{MAX_BATCH, NAME, Tcp};
 use crate::bootstrap::HostExchange;
 use crate::conformance::tests::connect_threads;
 use crate::contract::{Config, Departure, Event, Lamellae};
@@ -109,5 +109,68 @@ fn a_frame_of_an_absurd_length_or_kind_cuts_off_its_sender() {
             .shared
             .write(1, |outgoing, stream| outgoing.send(stream, header, Body::Borrowed(&[])));
         assert_eq!(events(&[&ends[0], &ends[1]], 1), ["PE 0 sent a malformed frame"]);
+    }
+}
+
+/// Has PE 0 read from PE 1, without sleeping, until it has taken that stream out of its poller.
+fn make_busy(ends: &[Tcp]) {
+    let start = Instant::now();
+    while ends[0].shared.connections.busy.lock().pe.is_none() {
+        assert!(ends[1].try_send(0, &[&[0]]));
+        poll_until_batch(ends, 0, start);
+    }
+}
+
+/// Polls all of `ends`, none of which sleeps, until `pe` gets a batch. Returns its source.
+fn poll_until_batch(ends: &[Tcp], pe: usize, start: Instant) -> usize {
+    loop {
+        assert!(start.elapsed() < Duration::from_secs(60), "no batch came");
+        let mut from = None;
+        for end in ends {
+            end.poll(&mut |event| match event {
+                Event::Batch { source, .. } if end.my_pe == pe => from = Some(source),
+                _ => {}
+            });
+        }
+        if let Some(source) = from {
+            return source;
+        }
+    }
+}
+
+#[test]
+fn a_busy_stream_ends_a_sleep() {
+    let ends = job(2);
+    make_busy(&ends);
+    ends[0].wake();
+    ends[0].wait(None);
+    make_busy(&ends);
+    assert!(ends[1].try_send(0, &[&[1]]));
+    let (start, limit) = (Instant::now(), Duration::from_secs(60));
+    ends[0].wait(Some(limit));
+    assert!(start.elapsed() < limit);
+}
+
+#[test]
+fn a_busy_stream_is_still_read_after_another() {
+    let ends = job(3);
+    make_busy(&ends);
+    for source in [2, 1] {
+        assert!(ends[source].try_send(0, &[&[1]]));
+        assert_eq!(poll_until_batch(&ends, 0, Instant::now()), source);
+    }
+}
+
+#[test]
+fn a_busy_stream_sends_what_it_had_no_room_for() {
+    let ends = job(2);
+    make_busy(&ends);
+    let batch = vec![1; MAX_BATCH];
+    let sent = (0..1000).take_while(|_| ends[0].try_send(1, &[&batch])).count();
+    let (start, mut received) = (Instant::now(), 0);
+    while received < sent {
+        assert!(start.elapsed() < Duration::from_secs(60), "{received} of {sent} came");
+        ends[0].poll(&mut |_| {});
+        ends[1].poll(&mut |_| received += 1);
     }
 }

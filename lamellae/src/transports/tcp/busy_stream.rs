@@ -1,0 +1,45 @@
+//! Takes a stream out of the poller while the reader reads it on nearly every poll.
+//!
+//! For each segment that arrives on a stream in an epoll set, the kernel also updates the set, which is a twentieth
+//! of a short message's time. The stream goes back before anything relies on the poller for it: a sleep, a write
+//! that waits for room, or the reader's turning to another stream.
+
+use super::connections::Connections;
+
+#[derive(Default)]
+pub(super) struct BusyStream {
+    /// Whose stream is out of the poller.
+    pub(super) pe: Option<usize>,
+    is_sleeping: bool,
+}
+
+impl Connections {
+    /// The caller must go on reading `pe`'s stream unasked, until it calls `watch_all`.
+    #[cold]
+    pub(super) fn unwatch(&self, pe: usize) {
+        let (outgoing, mut busy) = (self.peers[pe].outgoing.lock(), self.busy.lock());
+        if let Some(stream) = self.peers[pe].stream.get()
+            && outgoing.is_empty()
+            && busy.pe.is_none()
+            && !busy.is_sleeping
+        {
+            self.poller.remove(stream);
+            busy.pe = Some(pe);
+        }
+    }
+
+    pub(super) fn watch_all(&self) {
+        let mut busy = self.busy.lock();
+        if let Some(pe) = busy.pe.take() {
+            self.watch(pe, false);
+        }
+    }
+
+    /// Calls `sleep` with every open stream in the poller.
+    pub(super) fn while_watching_all(&self, sleep: impl FnOnce()) {
+        self.busy.lock().is_sleeping = true;
+        self.watch_all();
+        sleep();
+        self.busy.lock().is_sleeping = false;
+    }
+}
