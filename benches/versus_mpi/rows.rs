@@ -87,6 +87,17 @@ pub const ROWS: &[Row] = &[
         ..versus("spawn rate", 2, "M/s", "msg_rate", RateRatio(3.0)).aiming_at(5.0)
     },
     versus("1 MiB message", 2, "GB/s", "send_bw", RateRatio(0.7)).aiming_at(1.2),
+    Row {
+        case: "send_bw",
+        ..versus(
+            "1 MiB message, if MPI too writes before each send",
+            2,
+            "GB/s",
+            "written_bw",
+            RateRatio(0.7),
+        )
+        .aiming_at(1.2)
+    },
     versus("barrier", 2, "µs", "barrier", TimeRatio(1.5)).aiming_at(0.8),
     versus("barrier", 8, "µs", "barrier", TimeRatio(1.25)).aiming_at(0.5),
     versus("put, 8 bytes", 2, "µs", "put_lat", TimeRatio(1.0)).aiming_at(0.5),

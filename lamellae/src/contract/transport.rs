@@ -128,7 +128,8 @@ pub trait Lamellae: Send + Sync + 'static {
         false
     }
 
-    /// The id of `pe`'s process, if that is running and this one may read its memory.
+    /// The id of `pe`'s process, if this one may read its memory. It is `None` from the moment that `pe`
+    /// leaves, or gives this PE up.
     #[doc(hidden)] // Not stable: only for the runtime.
     fn readable_process(&self, _pe: usize) -> Option<u32> {
         None

@@ -364,11 +364,12 @@ impl Lamellae for Mesh {
     }
 
     fn readable_process(&self, pe: usize) -> Option<u32> {
+        let header = self.arena.layout.header(pe);
         // The process id of a departed PE may have been reused.
-        if self.departure_of(pe).is_some() {
+        if self.departure_of(pe).is_some() || header.has_given_up(self.my_pe) {
             return None;
         }
-        *self.readable[pe].get_or_init(|| self.arena.layout.header(pe).readable_process())
+        *self.readable[pe].get_or_init(|| header.readable_process())
     }
 
     fn multicast_pages(&self) -> Option<Pages> {

@@ -185,12 +185,16 @@ impl<'a> PeerHeader<'a> {
         self.given_up(pe / 64).fetch_or(1 << (pe % 64), AcqRel);
     }
 
+    pub(super) fn has_given_up(self, pe: usize) -> bool {
+        self.given_up(pe / 64).load(Acquire) & 1 << (pe % 64) != 0
+    }
+
     /// The sequence number and kind of this PE's departure, as `observer` should report it.
     pub(super) fn departure(self, observer: usize) -> Option<(u32, Departure)> {
         let status = self.word(STATUS).load(Acquire);
         let how = match status as u32 {
             0 => return None,
-            _ if self.given_up(observer / 64).load(Acquire) & 1 << (observer % 64) != 0 => {
+            _ if self.has_given_up(observer) => {
                 Departure::Unreachable("is lost: it had given this PE up before it ended".into())
             }
             exit if exit == Exit::Goodbye as u32 => Departure::Goodbye,

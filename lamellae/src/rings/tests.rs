@@ -85,3 +85,12 @@ fn the_exit_of_a_pe_that_went_on_without_this_one_is_no_death() {
         "{departures:?}"
     );
 }
+
+#[test]
+fn a_pe_that_has_left_or_given_this_one_up_cannot_be_read() {
+    let ends = Mesh::all_ends("local", 4).unwrap();
+    let before = ends[0].readable_process(3);
+    ends[1].close(&Departure::Goodbye);
+    ends[2].give_up(0, Departure::Unreachable("is lost".into()), &mut |_| {});
+    assert_eq!([1, 2, 3].map(|pe| ends[0].readable_process(pe)), [None, None, before]);
+}

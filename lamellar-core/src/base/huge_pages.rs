@@ -42,13 +42,12 @@ impl AdvisedHeap {
     }
 }
 
-/// Whether `bytes` lie in the heap that this thread has advised to use huge pages. Its first call gives the
-/// advice, for which the allocator must be [reusing](lamellae::platform::reuse_freed_blocks) blocks of under
+/// Advises huge pages for the addresses that this thread is likely to allocate next, and returns those. Later calls
+/// only return them. The allocator must be [reusing](lamellae::platform::reuse_freed_blocks) blocks of under
 /// `reused` bytes.
-pub(crate) fn is_in_advised_heap(bytes: &[u8], reused: usize) -> bool {
-    let (start, end) = (bytes.as_ptr().addr(), bytes.as_ptr().addr() + bytes.len());
+pub(crate) fn advise_heap(reused: usize) -> Range<usize> {
     let range = HEAP.try_with(|heap| heap.get_or_init(|| AdvisedHeap::new(reused)).range.clone());
-    range.is_ok_and(|range| range.start <= start && end <= range.end)
+    range.unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -65,11 +64,10 @@ mod tests {
     fn later_blocks_come_from_the_advised_heap() {
         const REUSED: usize = 16 << 20;
         lamellae::platform::reuse_freed_blocks(REUSED);
-        let earlier = vec![0_u8; 1 << 20];
-        assert!(!is_in_advised_heap(&earlier, REUSED));
+        let heap = advise_heap(REUSED);
         // Earlier tests may have left holes in this heap, which are filled first.
-        let later: Vec<_> = (0..200).map(|_| earlier.clone()).collect();
-        let advised = later.iter().filter(|block| is_in_advised_heap(block, REUSED)).count();
+        let blocks: Vec<_> = (0..200).map(|_| Vec::<u8>::with_capacity(1 << 20)).collect();
+        let advised = blocks.iter().filter(|block| heap.contains(&block.as_ptr().addr())).count();
         assert!((10..15).contains(&advised), "{advised} blocks");
     }
 }

@@ -8,7 +8,7 @@ use lamellae::Departure;
 use super::group::Group;
 use super::objects::orphan_scan;
 use super::router::relaying;
-use super::{Engine, credit, link, outbox, requests, run_queue};
+use super::{Engine, credit, link, offers, outbox, requests, run_queue};
 use crate::Error;
 
 /// How long collectives in flight may go on after a member fails. One that the member had already
@@ -61,6 +61,7 @@ pub(super) fn accept_departure(engine: &Engine, pe: usize, how: &Departure) {
     engine.peers[pe].departure.get_or_init(|| error);
     disconnect(engine, pe);
     relaying::on_departure(engine, pe);
+    offers::on_departure(engine, pe);
     if has_failed {
         engine.objects.mark_failed(pe);
         orphan_scan::answer_scan_requests(engine);

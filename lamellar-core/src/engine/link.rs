@@ -137,7 +137,7 @@ pub(super) fn retry_backlogs(engine: &Engine) -> bool {
     moved
 }
 
-pub(crate) fn has_backlog(engine: &Engine) -> bool {
+pub(super) fn has_backlog(engine: &Engine) -> bool {
     !engine.backlogged.is_empty()
 }
 

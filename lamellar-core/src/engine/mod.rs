@@ -176,6 +176,8 @@ pub(crate) struct Peer {
     yield_due: AtomicBool,
     departure: OnceLock<Error>,
     backlog: Lock<link::Backlog>,
+    /// Whether it could not pull an [offered](offers) vector, and so gets no more offers.
+    has_declined_offer: AtomicBool,
     account: credit::Account,
     requests: Lock<requests::Requests>,
     /// The number of the last routed batch that has come from it.

@@ -5,12 +5,11 @@
 //! [holds](super::held_events) what has followed the offer.
 //!
 //! From small pages a pull takes longer than both copies of the chunks, since the kernel pins each page.
-//! So only vectors [on huge pages](huge_pages::is_in_advised_heap) are offered, and only while that
+//! So only vectors [on huge pages](huge_pages::advise_heap) are offered, and only while that
 //! [proves quicker](super::pull_costs).
 
 use std::hint::black_box;
-use std::mem::ManuallyDrop;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 use std::time::Duration;
 
@@ -21,7 +20,7 @@ use super::attachments::{self, Outgoing};
 use super::frame::{ATTACHMENT_ANSWER, ATTACHMENT_OFFER, Header};
 use super::pull_costs::{Class, PullCosts};
 use super::{Engine, link};
-use crate::base::codec::vector;
+use crate::base::codec::vector::{self, Vector};
 use crate::base::lock::Lock;
 use crate::base::time::now;
 use crate::base::{IdMap, huge_pages};
@@ -38,8 +37,8 @@ const CACHE_LINE: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Table {
-    /// By receiver and key. One that is never answered is leaked, since its receiver may still be reading it.
-    unanswered: Lock<IdMap<(usize, u64), ManuallyDrop<Outgoing>>>,
+    /// By receiver and key. It is locked before a backlog, and `costs` after one.
+    unanswered: Lock<IdMap<(usize, u64), Outgoing>>,
     costs: PullCosts,
 }
 
@@ -65,8 +64,9 @@ pub(super) fn offer_or_send(engine: &Engine, pe: usize, mut outgoing: Outgoing) 
     // That this PE may read `pe` suggests the reverse.
     let may_offer = offer.len >= SHORTEST
         && engine.rdma
+        && !engine.peers[pe].has_declined_offer.load(Relaxed)
         && engine.transport.readable_process(pe).is_some()
-        && huge_pages::is_in_advised_heap(bytes, engine.limits.in_flight_budget());
+        && is_on_huge_pages(engine, offer);
     if !may_offer {
         return link::transmit_vector(engine, pe, outgoing);
     }
@@ -76,8 +76,14 @@ pub(super) fn offer_or_send(engine: &Engine, pe: usize, mut outgoing: Outgoing) 
         return link::transmit_vector(engine, pe, outgoing);
     }
     let header = Header::alone(ATTACHMENT_OFFER, outgoing.key, vector::kind_of(&*outgoing.vector));
-    engine.offers.unanswered.lock().insert((pe, outgoing.key), ManuallyDrop::new(outgoing));
+    engine.offers.unanswered.lock().insert((pe, outgoing.key), outgoing);
     link::transmit(engine, pe, &[header.as_bytes(), bytes_of(&offer)]);
+}
+
+/// The first call on a thread also has that thread's later vectors put there.
+fn is_on_huge_pages(engine: &Engine, Offer { address, len }: Offer) -> bool {
+    let heap = huge_pages::advise_heap(engine.limits.in_flight_budget());
+    heap.start <= address && address + len <= heap.end
 }
 
 /// Ends a trial in which this PE took `time` to send `len` bytes in chunks.
@@ -93,28 +99,42 @@ pub(super) fn accept_offer(
     body: &[u8],
 ) -> Option<usize> {
     let (offer, start): (Offer, _) = (bytemuck::pod_read_unaligned(body), now());
-    let mut vector = attachments::allocate(engine, header.count, offer.len);
-    if is_slow_distance(offer.address, vector.bytes().as_ptr().addr()) {
-        // Allocated before the first is freed, so that it lies elsewhere.
-        vector = attachments::allocate(engine, header.count, offer.len);
-    }
-    let process = engine.transport.readable_process(source).filter(|_| engine.rdma);
-    let is_pulled = process
-        .is_some_and(|process| vector.append_from_process(process, offer.address, offer.len));
-    let answer = if is_pulled { (now() - start).as_nanos() as u64 } else { DECLINED };
-    attachments::store(engine, source, header.object, vector);
+    let answer = match pull(engine, source, header.count, offer) {
+        Some(vector) => {
+            attachments::store(engine, source, header.object, vector);
+            (now() - start).as_nanos() as u64
+        }
+        None => DECLINED,
+    };
     let header = Header::alone(ATTACHMENT_ANSWER, header.object, 0);
     link::transmit(engine, source, &[header.as_bytes(), bytes_of(&answer)]);
-    (!is_pulled).then_some(offer.len)
+    (answer == DECLINED).then_some(offer.len)
+}
+
+fn pull(engine: &Engine, source: usize, kind: u32, offer: Offer) -> Option<Box<dyn Vector>> {
+    let process = engine.transport.readable_process(source).filter(|_| engine.rdma)?;
+    let mut vector = attachments::allocate(engine, kind, offer.len);
+    if is_slow_distance(offer.address, vector.bytes().as_ptr().addr()) {
+        // Allocated before the first is freed, so that it lies elsewhere.
+        vector = attachments::allocate(engine, kind, offer.len);
+    }
+    let is_copied = vector.append_from_process(process, offer.address, offer.len);
+    // The sender frees the vector once either PE has departed, so the copy counts only if neither had by its end.
+    fence(SeqCst);
+    let was_kept = !engine.is_closed() && engine.transport.readable_process(source).is_some();
+    (is_copied && was_kept).then_some(vector)
 }
 
 pub(super) fn accept_answer(engine: &Engine, source: usize, key: u64, body: &[u8]) {
-    let offered = engine.offers.unanswered.lock().remove(&(source, key));
-    let mut outgoing = ManuallyDrop::into_inner(offered.expect("each offer is answered once"));
+    let mut unanswered = engine.offers.unanswered.lock();
+    let mut outgoing = unanswered.remove(&(source, key)).expect("each offer is answered once");
     let answer = bytemuck::pod_read_unaligned(body);
     if answer == DECLINED {
+        engine.peers[source].has_declined_offer.store(true, Relaxed);
+        // Under the lock, so that `has_unsent` finds the vector in one place or the other.
         return link::transmit_vector(engine, source, outgoing);
     }
+    drop(unanswered);
     // Every pull is noted, and not only a trial's, since one on the wrong cores takes twice as long as chunks.
     let time = Duration::from_nanos(answer) + time_to_overwrite(outgoing.vector.bytes_mut());
     engine.offers.costs.note(class_of(outgoing.len()), true, time);
@@ -132,7 +152,14 @@ fn time_to_overwrite(bytes: &mut [u8]) -> Duration {
     (now() - start) * samples
 }
 
-/// Whether a PE that has not departed may still need this one's memory.
-pub(crate) fn has_unanswered(engine: &Engine) -> bool {
-    engine.offers.unanswered.lock().keys().any(|&(pe, _)| engine.departure(pe).is_none())
+/// Frees what was offered to `pe`, which has departed.
+pub(super) fn on_departure(engine: &Engine, pe: usize) {
+    fence(SeqCst);
+    engine.offers.unanswered.lock().retain(|&(receiver, _), _| receiver != pe);
+}
+
+/// Whether a live PE has yet to answer an offer, or a link has a backlog.
+pub(crate) fn has_unsent(engine: &Engine) -> bool {
+    let unanswered = engine.offers.unanswered.lock();
+    unanswered.keys().any(|&(pe, _)| engine.departure(pe).is_none()) || link::has_backlog(engine)
 }

@@ -14,7 +14,7 @@ const TRIAL: u32 = 4;
 /// The first trials meet cold pages, so they are soon repeated.
 const FIRST_PERIOD: u32 = 4 * TRIAL;
 
-/// How much a best time grows with each later trial that does not match it.
+/// How much a best time grows with each later time that does not match it.
 const FORGETTING: f32 = 1.05;
 
 /// By `Class::index`.
@@ -62,7 +62,7 @@ impl Class {
 
 pub(super) struct Choice {
     pub(super) is_pull: bool,
-    /// Whether the fetch's time should be given to `note`.
+    /// Whether this way is being tried, and so its time must be given to `note`.
     pub(super) is_trial: bool,
 }
 

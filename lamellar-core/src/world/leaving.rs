@@ -16,7 +16,7 @@ use crate::base::time::{now, sleep, timeout};
 use crate::collective::call_table;
 use crate::engine::run_queue::{self, Role};
 use crate::engine::waits::Waiting;
-use crate::engine::{Engine, departure, link, offers, unobserved};
+use crate::engine::{Engine, departure, offers, unobserved};
 use crate::p2p::matching;
 use crate::recovery::final_quiesce::{Ending, final_quiesce};
 use crate::recovery::{membership, service};
@@ -95,15 +95,14 @@ async fn quiesce_briefly(world: &World) -> Option<Ending> {
     None
 }
 
-/// Waits for the backlog to drain, and for offered vectors to be taken. In an orderly exit the peers are receiving, and need this PE's
-/// last round. After a failure they may not be, so the attempt to tell them its cause has a time
-/// limit.
+/// Waits until the peers have taken all that was sent. In an orderly exit they are receiving, and need this
+/// PE's last round. After a failure they may not be, so the attempt to tell them its cause has a time limit.
 async fn send_backlog(world: &World, how: &Departure) {
     if *how != Departure::Goodbye {
         call_table::repeat_failure(world.group(), world.engine());
     }
     let start = now();
-    while (link::has_backlog(world.engine()) || offers::has_unanswered(world.engine()))
+    while offers::has_unsent(world.engine())
         && (*how == Departure::Goodbye || now() - start < FAILED_SEND_LIMIT)
     {
         sleep(Duration::from_micros(100)).await;

@@ -10,6 +10,7 @@ use super::connections::Connections;
 pub(super) struct BusyStream {
     /// Whose stream is out of the poller.
     pub(super) pe: Option<usize>,
+    /// Only one thread at a time sleeps.
     is_sleeping: bool,
 }
 

@@ -6,11 +6,12 @@ use lamellae::Event;
 
 use super::*;
 use crate::base::huge_pages;
-use crate::engine::offers::has_unanswered;
+use crate::engine::offers::has_unsent;
 
 thread_local! {
     static HANDLED: RefCell<Vec<(usize, Vec<u32>)>> = RefCell::default();
-    static FORBIDS_PULLS: Cell<bool> = const { Cell::new(false) };
+    /// How many more times a transport says that a process can be read.
+    static PERMISSIONS: Cell<u32> = const { Cell::new(u32::MAX) };
 }
 
 /// A transport that may lose its permission to read other processes.
@@ -62,7 +63,9 @@ impl<L: Lamellae> Lamellae for Restricted<L> {
     }
 
     fn readable_process(&self, pe: usize) -> Option<u32> {
-        self.0.readable_process(pe).filter(|_| !FORBIDS_PULLS.get())
+        self.0
+            .readable_process(pe)
+            .filter(|_| PERMISSIONS.replace(PERMISSIONS.get().saturating_sub(1)) > 0)
     }
 }
 
@@ -111,9 +114,9 @@ fn a_receiver_pulls_without_its_sender() {
     job.send(0, 1, items(7, LONG));
     job.settle_pe(1);
     assert!(HANDLED.take() == [(1, items(7, LONG))]);
-    assert!(has_unanswered(job.pes[0].engine()));
+    assert!(has_unsent(job.pes[0].engine()));
     job.settle_pe(0);
-    assert!(!has_unanswered(job.pes[0].engine()));
+    assert!(!has_unsent(job.pes[0].engine()));
 }
 
 #[test]
@@ -123,11 +126,11 @@ fn what_follows_a_declined_offer_waits_for_the_chunks() {
     job.send(0, 1, items(1, LONG));
     job.send(0, 1, items(2, 10));
     assert!(poll(pin!(job.pes[0].send_slice(1, 0, &slice))).is_ready());
-    FORBIDS_PULLS.set(true);
+    PERMISSIONS.set(0);
     job.settle_pe(1);
 
     // A vector that is pulled does not overtake, and another sender is not held.
-    FORBIDS_PULLS.set(false);
+    PERMISSIONS.set(u32::MAX);
     job.send(0, 1, items(4, LONG));
     job.send(2, 1, items(5, 10));
     job.settle_pe(1);
@@ -136,6 +139,13 @@ fn what_follows_a_declined_offer_waits_for_the_chunks() {
     job.settle();
     assert!(HANDLED.take() == [(1, items(1, LONG)), (1, items(2, 10)), (1, items(4, LONG))]);
     assert!(poll(pin!(job.pes[1].receive_slice(0, 0, &mut buffer))).is_ready() && buffer == slice);
+
+    // Having declined once, the PE gets chunks.
+    job.send(0, 1, items(6, LONG));
+    job.settle_pe(1);
+    assert!(HANDLED.take().is_empty());
+    job.settle();
+    assert!(HANDLED.take() == [(1, items(6, LONG))]);
 }
 
 #[test]
@@ -145,7 +155,7 @@ fn two_pes_can_decline_each_other() {
         job.send(0, 1, items(first, LONG));
         job.send(1, 0, items(first + 2, LONG));
     }
-    FORBIDS_PULLS.set(true);
+    PERMISSIONS.set(0);
     job.settle();
     let mut handled = HANDLED.take();
     handled.sort();
@@ -164,11 +174,22 @@ fn the_offer_of_a_failed_sender_runs_no_handler() {
 }
 
 #[test]
+fn a_pull_counts_only_if_its_sender_is_still_there_afterwards() {
+    let Some(job) = Job::offering() else { return };
+    job.send(0, 1, items(1, LONG));
+    PERMISSIONS.set(1);
+    job.settle_pe(1);
+    assert!(HANDLED.take().is_empty());
+    job.settle();
+    assert!(HANDLED.take() == [(1, items(1, LONG))]);
+}
+
+#[test]
 fn a_failed_receiver_is_not_waited_for() {
     let Some(job) = Job::offering() else { return };
     job.send(0, 1, items(1, LONG));
     departure::close(job.pes[1].engine(), &Departure::Failed("fell over".into()));
-    assert!(has_unanswered(job.pes[0].engine()));
+    assert!(has_unsent(job.pes[0].engine()));
     job.settle_pe(0);
-    assert!(!has_unanswered(job.pes[0].engine()));
+    assert!(!has_unsent(job.pes[0].engine()));
 }
