@@ -47,6 +47,8 @@ pub(super) struct Account {
     /// The total cost of one-way messages sent, and how much of it a world `quiesce` has confirmed.
     one_way: Counter,
     one_way_confirmed: Counter,
+    /// Held to add to the totals of the `Eager` class. For its usual thread it is quicker than an atomic update.
+    eager: Lock<()>,
 }
 
 impl Account {
@@ -175,7 +177,21 @@ pub(crate) fn has_eager_credit(engine: &Engine, pe: usize) -> bool {
 /// Charges for an eager message. This may follow the send, which it would otherwise delay.
 #[inline]
 pub(crate) fn charge_eager(engine: &Engine, pe: usize, cost: u64) {
-    engine.peers[pe].account.charged[CreditClass::Eager as usize].fetch_add(cost, SeqCst);
+    let account = &engine.peers[pe].account;
+    let _locked = account.eager.lock();
+    account.charged[CreditClass::Eager as usize].add_under_lock(cost);
+}
+
+/// As [`release`], for an eager message.
+#[inline]
+pub(crate) fn release_eager(engine: &Engine, source: usize, cost: u64) {
+    let (account, class) = (&engine.peers[source].account, CreditClass::Eager);
+    let locked = account.eager.lock();
+    let before = account.released[class as usize].add_under_lock(cost);
+    drop(locked);
+    if crosses_threshold(engine, class, before, cost) {
+        send_credit_return(engine, source, class);
+    }
 }
 
 /// All that has been charged for eager messages to the members of `group`.

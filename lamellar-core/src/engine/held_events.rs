@@ -22,8 +22,12 @@ enum Entry {
 
 impl HeldEvents {
     #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn holds(&self, source: usize) -> bool {
-        !self.0.is_empty() && self.0.contains_key(&source)
+        self.0.contains_key(&source)
     }
 
     /// Holds the later events from `source` until its vector `key` has `len` bytes.
@@ -31,7 +35,6 @@ impl HeldEvents {
         self.0.entry(source).or_default().push_back(Entry::Vector { key, len });
     }
 
-    #[cold]
     pub(super) fn push(
         &mut self,
         engine: &Engine,
@@ -44,7 +47,6 @@ impl HeldEvents {
     }
 
     /// Removes the events from `source` that follow no incomplete vector.
-    #[cold]
     pub(super) fn take_ready(&mut self, engine: &Engine, source: usize) -> Vec<HeldEvent> {
         let (mut queue, mut ready) = (self.0.remove(&source).unwrap_or_default(), Vec::new());
         while let Some(entry) = queue.pop_front() {

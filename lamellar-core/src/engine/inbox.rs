@@ -38,25 +38,24 @@ pub(super) fn receive(engine: &Engine, mut first: Option<&mut Option<Batch>>) ->
     let mut received = false;
     engine.transport.poll(&mut |event| {
         received = true;
-        let (source, head, body) = match event {
-            Event::Batch { source, bytes } => (source, bytes, None),
-            Event::Staged { source, head, body } => (source, head, Some(body)),
+        let is_plain = |head| receiving.held.is_empty() && !has_own_path(first_header(head));
+        match event {
+            Event::Batch { source, bytes } if is_plain(bytes) => {
+                accept(engine, source, bytes, first.as_deref_mut());
+            }
+            Event::Staged { source, head, body } if is_plain(head) => {
+                accept_staged(engine, source, head, body);
+            }
+            Event::Batch { source, bytes } => receiving.accept(engine, source, bytes, None),
+            Event::Staged { source, head, body } => {
+                receiving.accept(engine, source, head, Some(body))
+            }
             Event::Departed { pe, how } => {
                 receiving.assemblies.remove(&pe);
                 receiving.held.discard(pe);
-                return departure::accept_departure(engine, pe, &how);
+                departure::accept_departure(engine, pe, &how);
             }
-            _ => return,
-        };
-        match first_header(head).tag.kind() {
-            ATTACHMENT_CHUNK | ATTACHMENT_OFFER | ATTACHMENT_ANSWER => {
-                accept_attachment_frame(engine, &mut receiving, source, head, body);
-            }
-            _ if receiving.held.holds(source) => receiving.held.push(engine, source, head, body),
-            _ => {
-                let first = first.as_deref_mut();
-                accept_event(engine, &mut receiving.assemblies, source, head, body, first);
-            }
+            _ => {}
         }
     });
     received
@@ -67,51 +66,52 @@ fn first_header(batch: &[u8]) -> Header {
     frame::read(&batch[..HEADER])
 }
 
-/// Accepts a batch, or the head of a frame whose `body` is staged.
+/// Whether only [`Receiving::accept`] handles this frame, which then has a batch to itself.
 #[inline(always)]
-fn accept_event(
-    engine: &Engine,
-    assemblies: &mut Assemblies,
-    source: usize,
-    head: &[u8],
-    body: Option<Lease>,
-    first: Option<&mut Option<Batch>>,
-) {
-    let header = first_header(head);
-    if header.tag.kind() == PIECE {
-        let piece = body.as_deref().unwrap_or(&head[HEADER..]);
-        return assemble(engine, source, assemblies, header, piece);
-    }
-    let Some(data) = body else { return accept(engine, source, head, first) };
-    let (service, body) = (engine.services.by_id(header.tag.kind().service()), &head[HEADER..]);
-    with_group(engine, header.object, |group| {
-        service.on_staged_frame(engine, Frame { source, header, body, group }, data);
-    });
+fn has_own_path(header: Header) -> bool {
+    matches!(header.tag.kind(), PIECE | ATTACHMENT_CHUNK | ATTACHMENT_OFFER | ATTACHMENT_ANSWER)
 }
 
-/// These frames are never held, since the held ones wait for them. Each has a batch to itself.
-#[inline(never)]
-fn accept_attachment_frame(
-    engine: &Engine,
-    Receiving { assemblies, held }: &mut Receiving,
-    source: usize,
-    head: &[u8],
-    staged: Option<Lease>,
-) {
-    let (header, body) = (first_header(head), &head[HEADER..]);
-    match header.tag.kind() {
-        ATTACHMENT_CHUNK => attachments::accept_chunk(engine, source, header, body, staged),
-        ATTACHMENT_ANSWER => offers::accept_answer(engine, source, header.object, body),
-        _ => {
-            if let Some(len) = offers::accept_offer(engine, source, header, body) {
-                held.await_vector(source, header.object, len);
+impl Receiving {
+    /// Accepts any batch, or the head of a frame whose data is `staged`. An attachment's frames are never held,
+    /// since the held ones wait for them.
+    #[inline(never)]
+    fn accept(&mut self, engine: &Engine, source: usize, head: &[u8], staged: Option<Lease>) {
+        let (header, body) = (first_header(head), &head[HEADER..]);
+        match header.tag.kind() {
+            ATTACHMENT_CHUNK => attachments::accept_chunk(engine, source, header, body, staged),
+            ATTACHMENT_ANSWER => offers::accept_answer(engine, source, header.object, body),
+            ATTACHMENT_OFFER => {
+                if let Some(len) = offers::accept_offer(engine, source, header, body) {
+                    self.held.await_vector(source, header.object, len);
+                }
+            }
+            _ if self.held.holds(source) => self.held.push(engine, source, head, staged),
+            _ => self.accept_in_order(engine, source, head, staged),
+        }
+        if self.held.holds(source) {
+            for HeldEvent(head, staged) in self.held.take_ready(engine, source) {
+                self.accept_in_order(engine, source, &head, staged);
+                engine.pool.give(head);
             }
         }
     }
-    if held.holds(source) {
-        for HeldEvent(head, body) in held.take_ready(engine, source) {
-            accept_event(engine, assemblies, source, &head, body, None);
-            engine.pool.give(head);
+
+    fn accept_in_order(
+        &mut self,
+        engine: &Engine,
+        source: usize,
+        head: &[u8],
+        staged: Option<Lease>,
+    ) {
+        let header = first_header(head);
+        if header.tag.kind() == PIECE {
+            let piece = staged.as_deref().unwrap_or(&head[HEADER..]);
+            assemble(engine, source, &mut self.assemblies, header, piece);
+        } else if let Some(data) = staged {
+            accept_staged(engine, source, head, data);
+        } else {
+            accept(engine, source, head, None);
         }
     }
 }
@@ -187,6 +187,15 @@ fn dispatch_frames(
         }
     }
     Some(queued)
+}
+
+#[inline(always)]
+fn accept_staged(engine: &Engine, source: usize, head: &[u8], data: Lease) {
+    let (header, body) = (first_header(head), &head[HEADER..]);
+    let service = engine.services.by_id(header.tag.kind().service());
+    with_group(engine, header.object, |group| {
+        service.on_staged_frame(engine, Frame { source, header, body, group }, data);
+    });
 }
 
 /// Gives `then` the members of the object `id`, unless that has been destroyed here.

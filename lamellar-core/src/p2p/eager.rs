@@ -12,7 +12,7 @@ use crate::engine::{credit, link};
 use crate::transfer::{self, LOWEST_EAGER_LIMIT};
 
 /// Sends `bytes` to the PE `pe` if they are short and it has room, and returns whether it did.
-#[inline]
+#[inline(always)]
 pub(super) fn try_send(team: &Team, pe: usize, envelope: Envelope, bytes: &[u8]) -> bool {
     let engine = team.engine();
 
@@ -29,7 +29,7 @@ pub(super) fn try_send(team: &Team, pe: usize, envelope: Envelope, bytes: &[u8])
     true
 }
 
-#[inline]
+#[inline(always)]
 fn send_whole(team: &Team, pe: usize, envelope: Envelope, bytes: &[u8]) {
     let head = Pair(Header::alone(WHOLE, team.id(), 0), envelope);
     link::transmit_data(team.engine(), &[pe], bytes_of(&head), bytes);

@@ -36,8 +36,8 @@ pub(super) fn post<'a, S: Items + ?Sized>(
     tag: u64,
     data: &S,
 ) -> Result<Option<Box<Rendezvous<'a>>>> {
-    let envelope = Envelope { tag, len: data.count(), item: data.mark() };
-    Rendezvous::post_send(team, pe, envelope, data.bytes(), data.staging().is_some())
+    let is_staged = data.staging().is_some();
+    Rendezvous::post_send(team, pe, (tag, data.count()), data.mark(), data.bytes(), is_staged)
 }
 
 /// As [`Team::receive_slice`].

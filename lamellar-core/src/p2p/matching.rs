@@ -91,13 +91,14 @@ impl Queues {
             Unmatched { messages, receives } if messages.is_empty() => {
                 receives.push_back((id, recv))
             }
-            _ => self.match_receive(id, recv, &mut WakeOnDrop::default()),
+            _ => self.match_receive(id, &mut WakeOnDrop::default()),
         }
         id
     }
 
     /// Gives the receive `id` the oldest message that fits, or lets it wait.
-    fn match_receive(&mut self, id: RequestKey, recv: PostedRecv, woken: &mut WakeOnDrop) {
+    fn match_receive(&mut self, id: RequestKey, woken: &mut WakeOnDrop) {
+        let Some(recv) = self.request(id).recv else { return };
         let Unmatched { messages, receives } = self.by_tag.get(recv.tag);
         match take_first(messages, |message| recv.fits(message.source)) {
             Some(message) => self.hand_over(id, message, woken),
@@ -147,11 +148,8 @@ impl Queues {
         else {
             return;
         };
-        let request = &mut self.requests.get(id).expect("it has just been found").state;
-        request.message = None;
-        if let Some(recv) = request.recv {
-            self.match_receive(id, recv, woken);
-        }
+        self.request(id).message = None;
+        self.match_receive(id, woken);
     }
 }
 

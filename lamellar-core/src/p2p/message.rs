@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use super::Envelope;
 use super::matching::{MatchQueues, RequestKey};
 use crate::base::IdMap;
-use crate::engine::frame::CreditClass;
 use crate::engine::group::Group;
 use crate::engine::received::{self, RecvBuf};
 use crate::engine::{Engine, credit, unobserved};
@@ -67,7 +66,7 @@ impl TaggedMsg {
         };
         received::recycle(engine, self.contents);
         if let Some(len) = len {
-            credit::release(engine, self.source, CreditClass::Eager, cost(len));
+            credit::release_eager(engine, self.source, cost(len));
         }
     }
 }

@@ -22,11 +22,11 @@ use crate::base::items::Staging;
 use crate::base::records::Subject;
 use crate::base::type_mark::TypeMark;
 use crate::base::wakers::WakeOnDrop;
-use crate::engine::frame::{CreditClass, Header};
+use crate::engine::frame::Header;
 use crate::engine::received::{self, RecvBuf};
 use crate::engine::waits::Wait;
 use crate::engine::{credit, departure, link};
-use crate::transfer::{self, BulkReceiver, Channel, Step};
+use crate::transfer::{self, BulkReceiver, Channel, LOWEST_EAGER_LIMIT, Step};
 use crate::{Error, ErrorKind, Result, Team};
 
 /// If it is dropped unfinished, a send is cancelled, and a receive leaves its message to the next.
@@ -43,12 +43,15 @@ pub(super) struct Rendezvous<'a> {
 
 impl<'a> Rendezvous<'a> {
     /// Sends a message. Returns a rendezvous if the receiver has to fetch `bytes`.
+    ///
+    /// The envelope comes as its fields, which stay in registers. Copying a whole one would stall store forwarding.
     #[inline]
     #[track_caller]
     pub(super) fn post_send(
         team: &'a Team,
         to: usize,
-        envelope: Envelope,
+        (tag, len): (u64, usize),
+        item: TypeMark,
         bytes: &[u8],
         is_staged: bool,
     ) -> Result<Option<Box<Self>>> {
@@ -56,20 +59,27 @@ impl<'a> Rendezvous<'a> {
         if let Some(departure) = team.engine().departure(pe) {
             return Err(departure.clone());
         }
-        if eager::try_send(team, pe, envelope, bytes) {
+        let is_short = bytes.len() <= LOWEST_EAGER_LIMIT;
+        if is_short && eager::try_send(team, pe, Envelope { tag, len, item }, bytes) {
             return Ok(None);
         }
-        Ok(Some(Self::announce(team, pe, envelope, bytes, is_staged)))
+        Ok(Self::send_or_announce(team, pe, (tag, len), item, bytes, is_staged))
     }
 
+    #[inline(never)]
     #[track_caller]
-    fn announce(
+    fn send_or_announce(
         team: &'a Team,
         pe: usize,
-        envelope: Envelope,
+        (tag, len): (u64, usize),
+        item: TypeMark,
         bytes: &[u8],
         is_staged: bool,
-    ) -> Box<Self> {
+    ) -> Option<Box<Self>> {
+        let envelope = Envelope { tag, len, item };
+        if eager::try_send(team, pe, envelope, bytes) {
+            return None;
+        }
         let request = RequestState { peer: Some((pe, None)), ..RequestState::default() };
         let id = MatchQueues::of(team.group()).0.lock().requests.open(request);
         let (engine, header) = (team.engine(), Header::alone(READY_TO_SEND, team.id(), 0));
@@ -82,16 +92,20 @@ impl<'a> Rendezvous<'a> {
             &[bytemuck::bytes_of(&head), &transfer::ready_to_send(engine, bytes, is_staged, false)],
         );
         link::request_order(engine);
-        Box::new(Self::new(team, id, true))
+        Some(Box::new(Self::new(team, id, true)))
     }
 
-    /// Begins a receive.
-    #[inline]
+    /// Begins a receive. It is inlined so that the value is built in its future, and not copied there.
+    #[inline(always)]
     #[track_caller]
     pub(super) fn post_receive(team: &'a Team, source: Option<usize>, tag: u64) -> Result<Self> {
+        Ok(Self::new(team, Self::open_receive(team, source, tag)?, false))
+    }
+
+    fn open_receive(team: &Team, source: Option<usize>, tag: u64) -> Result<RequestKey> {
         team.engine().check_process()?;
         let source = source.map(|rank| team.to_world(rank)).transpose()?;
-        Ok(Self::new(team, MatchQueues::of(team.group()).post_receive(source, tag), false))
+        Ok(MatchQueues::of(team.group()).post_receive(source, tag))
     }
 
     #[inline]
@@ -155,7 +169,7 @@ impl<'a> Rendezvous<'a> {
         let Some((source, len, bytes)) = taken else { return Poll::Ready(Ok(None)) };
         // An answer often follows at once.
         link::prepare(engine, source);
-        credit::release(engine, source, CreditClass::Eager, message::cost(bytes));
+        credit::release_eager(engine, source, message::cost(bytes));
         self.id = NO_KEY;
         Poll::Ready(Ok(Some(Received { source: self.team.group().rank_of(source), len })))
     }

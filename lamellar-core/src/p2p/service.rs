@@ -53,7 +53,7 @@ impl P2pService {
         self.sent[pe].fetch_add(1, SeqCst);
     }
 
-    #[inline]
+    #[inline(always)]
     fn accept(&self, engine: &Engine, frame: &Frame<'_>, staged: Option<Lease>) {
         let len = frame.body.len() + staged.as_deref().map_or(0, <[u8]>::len);
         let weight = match frame.header.tag.kind() {
