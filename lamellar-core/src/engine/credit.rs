@@ -47,8 +47,6 @@ pub(super) struct Account {
     /// The total cost of one-way messages sent, and how much of it a world `quiesce` has confirmed.
     one_way: Counter,
     one_way_confirmed: Counter,
-    /// Held to add to the totals of the `Eager` class. For its usual thread it is quicker than an atomic update.
-    eager: Lock<()>,
 }
 
 impl Account {
@@ -64,6 +62,8 @@ pub(super) struct Flow {
     /// Written only under the lock of `held_back`.
     overflowing: AtomicBool,
     held_back: Lock<HeldBack>,
+    /// Held to add to any account's totals of the `Eager` class. It is usually quicker than an atomic update.
+    eager: Lock<()>,
 }
 
 #[derive(Default)]
@@ -178,7 +178,7 @@ pub(crate) fn has_eager_credit(engine: &Engine, pe: usize) -> bool {
 #[inline]
 pub(crate) fn charge_eager(engine: &Engine, pe: usize, cost: u64) {
     let account = &engine.peers[pe].account;
-    let _locked = account.eager.lock();
+    let _locked = engine.flow.eager.lock();
     account.charged[CreditClass::Eager as usize].add_under_lock(cost);
 }
 
@@ -186,7 +186,7 @@ pub(crate) fn charge_eager(engine: &Engine, pe: usize, cost: u64) {
 #[inline]
 pub(crate) fn release_eager(engine: &Engine, source: usize, cost: u64) {
     let (account, class) = (&engine.peers[source].account, CreditClass::Eager);
-    let locked = account.eager.lock();
+    let locked = engine.flow.eager.lock();
     let before = account.released[class as usize].add_under_lock(cost);
     drop(locked);
     if crosses_threshold(engine, class, before, cost) {
