@@ -14,33 +14,31 @@ pub(super) struct BusyStream {
     is_sleeping: bool,
 }
 
-impl Connections {
-    /// The caller must go on reading `pe`'s stream unasked, until it calls `watch_all`.
-    #[cold]
-    pub(super) fn unwatch(&self, pe: usize) {
-        let (outgoing, mut busy) = (self.peers[pe].outgoing.lock(), self.busy.lock());
-        if let Some(stream) = self.peers[pe].stream.get()
-            && outgoing.is_empty()
-            && busy.pe.is_none()
-            && !busy.is_sleeping
-        {
-            self.poller.remove(stream);
-            busy.pe = Some(pe);
-        }
+/// The caller must go on reading `pe`'s stream unasked, until it calls `watch_all`.
+#[cold]
+pub(super) fn unwatch(connections: &Connections, pe: usize) {
+    let (outgoing, mut busy) = (connections.peers[pe].outgoing.lock(), connections.busy.lock());
+    if let Some(stream) = connections.peers[pe].stream.get()
+        && outgoing.is_empty()
+        && busy.pe.is_none()
+        && !busy.is_sleeping
+    {
+        connections.poller.remove(stream);
+        busy.pe = Some(pe);
     }
+}
 
-    pub(super) fn watch_all(&self) {
-        let mut busy = self.busy.lock();
-        if let Some(pe) = busy.pe.take() {
-            self.watch(pe, false);
-        }
+pub(super) fn watch_all(connections: &Connections) {
+    let mut busy = connections.busy.lock();
+    if let Some(pe) = busy.pe.take() {
+        connections.watch(pe, false);
     }
+}
 
-    /// Calls `sleep` with every open stream in the poller.
-    pub(super) fn while_watching_all(&self, sleep: impl FnOnce()) {
-        self.busy.lock().is_sleeping = true;
-        self.watch_all();
-        sleep();
-        self.busy.lock().is_sleeping = false;
-    }
+/// Calls `sleep` with every open stream in the poller.
+pub(super) fn while_watching_all(connections: &Connections, sleep: impl FnOnce()) {
+    connections.busy.lock().is_sleeping = true;
+    watch_all(connections);
+    sleep();
+    connections.busy.lock().is_sleeping = false;
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
-use super::busy_stream::BusyStream;
+use super::busy_stream::{self, BusyStream};
 use super::frame::Header;
 use super::outgoing::{Body, Outgoing};
 use crate::contract::memory::Segments;
@@ -100,7 +100,7 @@ impl Connections {
             (self.peers[pe].stream.get().map(|it| &**it), outgoing.is_empty());
         let output = (!outgoing.is_closed).then(|| write(&mut outgoing, stream));
         if let Some(stream) = stream.filter(|_| outgoing.is_empty() != was_empty) {
-            self.watch_all();
+            busy_stream::watch_all(self);
             // This fails only for a stream that has ended.
             let _ = self.poller.want_write(stream, pe as u64, was_empty);
         }
@@ -147,7 +147,7 @@ impl Connections {
     /// a hang-up by giving up this PE, and tell the job so.
     pub(super) fn ignore(&self, pe: usize) {
         // Otherwise it could be put back later.
-        self.watch_all();
+        busy_stream::watch_all(self);
         if let Some(stream) = self.peers[pe].stream.get() {
             self.poller.remove(stream);
         }

@@ -164,7 +164,7 @@ impl Lamellae for Tcp {
 
     fn wait(&self, limit: Option<Duration>) {
         let connections = &self.shared.connections;
-        connections.while_watching_all(|| {
+        busy_stream::while_watching_all(connections, || {
             _ = connections.notifier.sleep_on(Some(&connections.poller), limit)
         });
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use super::frame::{BATCH, CLOSE, ERROR_RESPONSE, GET, Header, PUT, RESPONSE, STAGED};
 use super::incoming::{Destination, FrameSink, Incoming, Leaser};
 use super::outgoing::Body;
-use super::{MAX_BATCH, Shared};
+use super::{MAX_BATCH, Shared, busy_stream};
 use crate::contract::memory::Pages;
 use crate::contract::{Departure, Error, ErrorKind, Event};
 use crate::membership::{Exit, PeerDown};
@@ -22,7 +22,7 @@ const STREAMS_PER_POLL: usize = 32;
 const READS_IN_A_ROW: u32 = 4;
 /// The poller is then asked only in one of so many polls.
 const POLLS_PER_ASK: u32 = 8;
-/// After each run of so many reads, the stream is [taken out of the poller](super::busy_stream).
+/// After each run of so many reads, the stream is [taken out of the poller](busy_stream).
 const READS_TO_UNWATCH: u32 = 64;
 
 pub(super) struct Reader {
@@ -104,9 +104,9 @@ impl Reader {
         let (latest, reads) = self.latest;
         self.latest = (pe, if latest == pe { reads.saturating_add(1) } else { 1 });
         if latest != pe && reads >= READS_TO_UNWATCH {
-            shared.connections.watch_all();
+            busy_stream::watch_all(&shared.connections);
         } else if self.latest.1.is_multiple_of(READS_TO_UNWATCH) {
-            shared.connections.unwatch(pe);
+            busy_stream::unwatch(&shared.connections, pe);
         }
     }
 
